@@ -1,0 +1,93 @@
+#include "dpdk/doorbell.hh"
+
+#include <linux/if_packet.h>
+#include <rte_ethdev.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace egw::dpdk {
+namespace {
+
+constexpr long nap_nanoseconds = 1'000'000;         // between looks at a queue that cannot ring
+constexpr long backstop_nanoseconds = 100'000'000;  // in case a ring is lost
+
+// DPDK's driver binds to the interface and sets PACKET_LOSS, which a capture socket has no use for.
+bool is_driver_socket(int descriptor, unsigned interface_index) {
+    sockaddr_ll address{};
+    socklen_t address_size = sizeof address;
+    int loss = 0;
+    socklen_t loss_size = sizeof loss;
+    return getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &address_size) == 0 &&
+           address.sll_family == AF_PACKET && static_cast<unsigned>(address.sll_ifindex) == interface_index &&
+           getsockopt(descriptor, SOL_PACKET, PACKET_LOSS, &loss, &loss_size) == 0 && loss != 0;
+}
+
+}  // namespace
+
+std::vector<int> find_packet_sockets(unsigned interface_index, size_t queues) {
+    std::vector<int> sockets;
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unreadable)) {
+        const int descriptor = std::stoi(entry.path().filename());
+        if (is_driver_socket(descriptor, interface_index)) sockets.push_back(descriptor);
+    }
+    std::sort(sockets.begin(), sockets.end());  // the driver opens them in the order of its queues
+    return sockets.size() == queues ? sockets : std::vector<int>();
+}
+
+Doorbell::Doorbell(Kind kind, uint16_t port, uint16_t queue, int socket)
+    : kind_(kind),
+      port_(port),
+      queue_(queue),
+      socket_(socket),
+      timer_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "timerfd_create") {
+    if (kind_ == Kind::interrupt) {
+        interrupts_ = host::Descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+        if (rte_eth_dev_rx_intr_ctl_q(port_, queue_, interrupts_.get(), RTE_INTR_EVENT_ADD, nullptr) != 0)
+            kind_ = Kind::timer;
+    }
+    // All timers count from the same instant, so one wake-up serves every queue of a thread.
+    const itimerspec period{{0, kind_ == Kind::timer ? nap_nanoseconds : backstop_nanoseconds}, {0, 1}};
+    timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &period, nullptr);
+}
+
+Doorbell::~Doorbell() {
+    if (kind_ == Kind::interrupt)
+        rte_eth_dev_rx_intr_ctl_q(port_, queue_, interrupts_.get(), RTE_INTR_EVENT_DEL, nullptr);
+}
+
+const char* Doorbell::kind_name() const {
+    return kind_ == Kind::interrupt ? "interrupt" : kind_ == Kind::socket ? "socket" : "timer";
+}
+
+std::vector<int> Doorbell::descriptors() const {
+    if (kind_ == Kind::timer) return {timer_.get()};
+    return {timer_.get(), kind_ == Kind::socket ? socket_ : interrupts_.get()};
+}
+
+void Doorbell::arm() {
+    if (kind_ == Kind::interrupt) armed_ = rte_eth_dev_rx_intr_enable(port_, queue_) == 0;
+}
+
+void Doorbell::disarm() {
+    if (std::exchange(armed_, false)) rte_eth_dev_rx_intr_disable(port_, queue_);
+}
+
+void Doorbell::acknowledge(int descriptor) {
+    if (descriptor == timer_.get()) {
+        uint64_t ticks = 0;
+        if (read(descriptor, &ticks, sizeof ticks) < 0 || kind_ != Kind::socket) return;
+        int error = 0;  // a link that went down leaves one, which keeps the socket readable until it is read
+        socklen_t size = sizeof error;
+        getsockopt(socket_, SOL_SOCKET, SO_ERROR, &error, &size);
+    } else if (descriptor == interrupts_.get()) {
+        rte_epoll_event event{};
+        rte_epoll_wait(descriptor, &event, 1, 0);
+    }
+}
+
+}  // namespace egw::dpdk

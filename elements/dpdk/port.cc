@@ -1,0 +1,217 @@
+#include "dpdk/port.hh"
+
+#include <linux/if_packet.h>
+#include <rte_ethdev.h>
+#include <sys/socket.h>
+
+#include "host/text.hh"
+#include "registry.hh"
+#include "wire/limits.hh"
+
+namespace egw::dpdk {
+namespace {
+
+constexpr unsigned pool_cache = 256;
+constexpr unsigned frames_in_graph = 2048;  // waiting for ARP or reassembly, or in a Queue
+constexpr unsigned send_attempts = 100;     // for a full ring: enough for a burst, not for a dead link
+
+Registry<uint16_t, Port> ports;
+
+rte_eth_stats statistics_of(uint16_t id) {
+    rte_eth_stats statistics{};
+    rte_eth_stats_get(id, &statistics);
+    return statistics;
+}
+
+}  // namespace
+
+uint16_t parse_port(std::string_view text) {
+    if (rte_lcore_count() == 0) {
+        throw std::invalid_argument(
+            "expected a DPDK port, but DPDK is not running; start the router with --dpdk ... --");
+    }
+    std::string known;
+    for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS; id = rte_eth_find_next(id + 1)) {
+        char name[RTE_ETH_NAME_MAX_LEN] = "";
+        rte_eth_dev_get_name_by_port(id, name);
+        if (text == name || text == std::to_string(id)) return id;
+        known += (known.empty() ? "" : ", ") + std::to_string(id) + " (" + name + ")";
+    }
+    throw std::invalid_argument("expected a DPDK port's number or name; DPDK has " +
+                                (known.empty() ? "none" : known));
+}
+
+std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, unsigned threads) {
+    auto port = ports.find_or_make(
+        id, [&] { return std::make_unique<Port>(id, settings.value_or(PortSettings()), threads); });
+    if (settings && *settings != port->settings_) {
+        throw std::runtime_error("N_QUEUES, NDESC, MTU and PROMISC: expected those that port " +
+                                 std::to_string(id) + " is running with, since a hot-swap cannot change them");
+    }
+    return port;
+}
+
+Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
+    : id_(id), settings_(settings), queues_(settings.queues) {
+    rte_eth_dev_info device{};
+    check(rte_eth_dev_info_get(id_, &device), "be queried");
+    const std::string_view driver = device.driver_name;
+    const bool af_packet = driver == "net_af_packet";
+    const uint16_t most = std::min(device.max_rx_queues, device.max_tx_queues);
+    if (settings_.queues > most || (af_packet && settings_.queues != most)) {  // the kernel feeds all of its queues
+        throw std::runtime_error(std::string("N_QUEUES: expected ") + (af_packet ? "" : "at most ") +
+                                 std::to_string(most) + ", as port " + std::to_string(id_) + " has");
+    }
+
+    bool interrupts = true;
+    try {
+        start(true, threads);
+    } catch (const std::runtime_error&) {  // some devices start only without
+        start(interrupts = false, threads);
+    }
+    // A tap device has interrupts that are always on.
+    interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
+    if (af_packet) packet_sockets_ = find_packet_sockets(device.if_index, settings_.queues);
+    for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
+        if (packet_sockets_.empty()) {
+            queues_[queue].doorbell.emplace(interrupts ? Doorbell::Kind::interrupt : Doorbell::Kind::timer, id_,
+                                            queue, -1);
+        } else {
+            queues_[queue].doorbell.emplace(Doorbell::Kind::socket, id_, queue, packet_sockets_[queue]);
+        }
+    }
+}
+
+Port::~Port() {
+    queues_.clear();
+    rte_eth_dev_stop(id_);  // not closed, so that a later graph can start it again
+}
+
+void Port::start(bool with_interrupts, unsigned threads) {
+    rte_eth_dev_info device{};
+    check(rte_eth_dev_info_get(id_, &device), "be queried");
+    rte_eth_conf configuration{};
+    configuration.rxmode.mtu = settings_.mtu;
+    configuration.intr_conf.rxq = with_interrupts ? 1 : 0;
+    const uint64_t spread_by = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP) & device.flow_type_rss_offloads;
+    if (settings_.queues > 1 && spread_by != 0) {
+        configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+        configuration.rx_adv_conf.rss_conf.rss_hf = spread_by;
+    }
+    check(rte_eth_dev_configure(id_, settings_.queues, settings_.queues, &configuration), "be configured");
+
+    uint16_t receive_descriptors = settings_.descriptors;
+    uint16_t send_descriptors = settings_.descriptors;
+    check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors), "size its rings");
+    make_pool(threads, std::max(receive_descriptors, send_descriptors));
+    const int socket = rte_eth_dev_socket_id(id_);
+    for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
+        check(rte_eth_rx_queue_setup(id_, queue, receive_descriptors, socket, nullptr, pool_),
+              "set up a receive queue");
+        check(rte_eth_tx_queue_setup(id_, queue, send_descriptors, socket, nullptr), "set up a send queue");
+    }
+    check(rte_eth_dev_start(id_), "start");
+    if (settings_.promiscuous) rte_eth_promiscuous_enable(id_);  // the cloud's NICs cannot, and work without
+}
+
+// A pool is never freed, since a graph may still hold its frames. A port that starts again finds it by name.
+void Port::make_pool(unsigned threads, uint16_t descriptors) {
+    const unsigned count =
+        2 * settings_.queues * descriptors + threads * (2 * pool_cache + max_burst) + frames_in_graph;
+    const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
+    const unsigned size =
+        RTE_PKTMBUF_HEADROOM +
+        std::max<unsigned>(RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024));
+    const std::string name = "egw" + std::to_string(id_) + "_" + std::to_string(count) + "_" + std::to_string(size);
+    pool_ = rte_mempool_lookup(name.c_str());
+    if (pool_ == nullptr)
+        pool_ = rte_pktmbuf_pool_create(name.c_str(), count, pool_cache, 0, size, rte_eth_dev_socket_id(id_));
+    if (pool_ == nullptr) {
+        throw std::runtime_error("port " + std::to_string(id_) + " needs " +
+                                 std::to_string((uint64_t{count} * size >> 20) + 2) +
+                                 " MB for its buffers; give DPDK more with -m, or lower NDESC");
+    }
+}
+
+void Port::check(int result, const char* doing) const {
+    if (result >= 0) return;
+    throw std::runtime_error("port " + std::to_string(id_) + " cannot " + doing + ": " + rte_strerror(-result));
+}
+
+uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
+    const uint16_t count = rte_eth_rx_burst(id_, queue, frames, most);
+    if (count == 0) return 0;
+    uint16_t kept = 0;
+    for (uint16_t i = 0; i < count; ++i) {
+        if (frames[i]->nb_segs == 1) {
+            frames[kept++] = frames[i];
+        } else {
+            rte_pktmbuf_free(frames[i]);
+            ++received_in_pieces_;
+        }
+    }
+    queues_[queue].received.fetch_add(kept, std::memory_order_relaxed);
+    return kept;
+}
+
+void Port::send(unsigned thread, rte_mbuf** frames, uint16_t count) {
+    const auto queue = static_cast<uint16_t>(thread % queues_.size());
+    const std::lock_guard held(queues_[queue].sending);
+    uint16_t taken = 0;
+    for (unsigned attempt = 0; taken < count && attempt < send_attempts; ++attempt) {
+        taken += rte_eth_tx_burst(id_, queue, frames + taken, count - taken);
+    }
+    queues_[queue].sent.fetch_add(taken, std::memory_order_relaxed);
+    if (taken < count) {
+        rte_pktmbuf_free_bulk(frames + taken, count - taken);
+        unsent_ += count - taken;
+    }
+}
+
+rte_mbuf* Port::copy_to_frame(const uint8_t* data, size_t size) {
+    const bool fits = size + RTE_PKTMBUF_HEADROOM <= rte_pktmbuf_data_room_size(pool_);
+    rte_mbuf* frame = fits ? rte_pktmbuf_alloc(pool_) : nullptr;
+    if (frame == nullptr) {
+        ++(fits ? no_buffer_ : too_long_);
+        return nullptr;
+    }
+    memcpy(rte_pktmbuf_append(frame, size), data, size);
+    return frame;
+}
+
+std::string Port::mac_address() const {
+    rte_ether_addr address{};
+    rte_eth_macaddr_get(id_, &address);
+    char text[RTE_ETHER_ADDR_FMT_SIZE];
+    rte_ether_format_addr(text, sizeof text, &address);
+    return host::lower_case(text);
+}
+
+uint64_t Port::sent() const {
+    uint64_t total = 0;
+    for (const Queue& queue : queues_) total += queue.sent;
+    return total;
+}
+
+DropCounts Port::receive_drops() {
+    for (const int socket : packet_sockets_) {
+        tpacket_stats since_last_read{};
+        socklen_t size = sizeof since_last_read;
+        getsockopt(socket, SOL_PACKET, PACKET_STATISTICS, &since_last_read, &size);
+        missed_by_sockets_ += since_last_read.tp_drops;
+    }
+    const rte_eth_stats device = statistics_of(id_);
+    return {{"ring_full", device.imissed + missed_by_sockets_},
+            {"no_buffer", device.rx_nombuf},
+            {"too_long", received_in_pieces_},
+            {"device_error", device.ierrors}};
+}
+
+DropCounts Port::send_drops() const {
+    return {{"ring_full", unsent_},
+            {"no_buffer", no_buffer_},
+            {"too_long", too_long_},
+            {"device_error", statistics_of(id_).oerrors}};
+}
+
+}  // namespace egw::dpdk

@@ -1,0 +1,133 @@
+#include "enclaveesp.hh"
+
+#include <dlfcn.h>
+
+#include "host/sa_text.hh"
+#include "manualsa.hh"
+#include "registry.hh"
+
+namespace egw {
+namespace {
+
+Registry<std::string, SharedEsp> enclaves;
+
+// The images are in a folder beside this package, wherever that was built or installed.
+std::filesystem::path image_folder() {
+    Dl_info package{};
+    dladdr(&enclaves, &package);
+    return std::filesystem::absolute(package.dli_fname).parent_path() / "enclavegw";
+}
+
+}  // namespace
+
+int EnclaveESP::configure(Vector<String>& conf, ErrorHandler* errh) {
+    std::optional<host::Backend> backend;
+    if (Args(conf, this, errh)
+            .read("BACKEND", text_arg(host::parse_backend), backend)
+            .read("CAPACITY", number_arg(1, limits::sas), capacity_)
+            .read("TRANSITION_CYCLES", number_arg(0, 100'000'000), options_.transition_cycles)
+            .read("PMTU_AGE", number_arg(1, 86'400), pmtu_age_)
+            .complete() < 0) {
+        return -1;
+    }
+    return reporting_to(errh, [&] {
+        options_.backend = backend ? *backend : host::default_backend();
+        options_.folder = image_folder();
+        if (options_.transition_cycles != 0 && options_.backend != host::Backend::soft) {
+            throw std::invalid_argument("TRANSITION_CYCLES: expected only with BACKEND soft");
+        }
+    });
+}
+
+void EnclaveESP::declare(host::ManualSa sa, const Element* declarer) {
+    declared_.push_back(std::move(sa));
+    declarers_.push_back(declarer);
+}
+
+int EnclaveESP::initialize(ErrorHandler* errh) {
+    options_.large = std::max(capacity_, declared_.size()) > limits::usual_sas;
+    const auto load = [&] {
+        auto loaded = std::make_unique<SharedEsp>(options_, click_max_cpu_ids());
+        click_chatter("%s: backend %s, %s", name().c_str(), name_of(options_.backend),
+                      host::describe(loaded->enclave.protection()));
+        return loaded;
+    };
+    if (reporting_to(errh, [&] { shared_ = enclaves.find_or_make(name().c_str(), load); }) < 0) return -1;
+
+    const host::EnclaveOptions& running = shared_->enclave.options();
+    if (running.backend != options_.backend) {
+        return errh->error("BACKEND: expected %s, since a hot-swap cannot change it", name_of(running.backend));
+    }
+    if (running.transition_cycles != options_.transition_cycles) {
+        return errh->error("TRANSITION_CYCLES: expected %u, since a hot-swap cannot change it",
+                           running.transition_cycles);
+    }
+    task_.initialize(this, true);
+    return apply_declared(true, errh);
+}
+
+// A task's first run is the sign that the graph is live, even if no packet ever comes.
+bool EnclaveESP::run_task(Task* /*task*/) {
+    live();
+    return true;
+}
+
+void EnclaveESP::go_live() {
+    const std::lock_guard held(going_live_);
+    if (live_) return;
+    apply_declared(false, ErrorHandler::default_handler());
+    declared_ = {};
+    live_ = true;
+}
+
+int EnclaveESP::apply_declared(bool rehearsal, ErrorHandler* errh) {
+    return reporting_to(errh, [&] {
+        try {
+            shared_->manual_keys.declare(declared_, rehearsal);
+        } catch (const host::Refusal& refusal) {
+            if (refusal.culprit >= declarers_.size()) throw;
+            throw std::runtime_error(declarers_[refusal.culprit]->declaration().c_str() + std::string(": ") +
+                                     refusal.what());
+        }
+    });
+}
+
+int EnclaveESP::add_sa(const String& text, Element* element, void*, ErrorHandler* errh) {
+    Vector<String> conf;
+    cp_argvec(text, conf);
+    Element* named = element;  // ManualSA's first word may come along
+    Args args(conf, element, errh);
+    host::ManualSa sa;
+    if (read_manual_sa(args.read_p("ENCLAVE", ElementCastArg("EnclaveESP"), named), sa, errh) < 0) return -1;
+    if (named != element) return errh->error("ENCLAVE: expected this element's own name, or none");
+    return reporting_to(errh, [&] { static_cast<EnclaveESP*>(element)->live().manual_keys.add(sa); });
+}
+
+int EnclaveESP::delete_sa(const String& text, Element* element, void*, ErrorHandler* errh) {
+    Vector<String> conf;
+    cp_argvec(text, conf);
+    uint32_t spi = 0;
+    std::optional<Direction> direction;
+    Address remote;
+    if (Args(conf, element, errh)
+            .read_mp("SPI", number_arg(limits::min_spi, UINT32_MAX), spi)
+            .read("DIRECTION", text_arg(host::parse_direction), direction)
+            .read("REMOTE", text_arg(host::parse_address), remote)
+            .complete() < 0) {
+        return -1;
+    }
+    return reporting_to(
+        errh, [&] { static_cast<EnclaveESP*>(element)->live().manual_keys.remove(spi, direction, remote); });
+}
+
+void EnclaveESP::add_handlers() {
+    add_reader(this, "sas", [](EnclaveESP& self) { return host::to_json(self.live().enclave.report()); });
+    add_reader(this, "backend", [](EnclaveESP& self) { return name_of(self.options_.backend); });
+    add_reader(this, "protection",
+               [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
+    add_reader(this, "ecalls", [](EnclaveESP& self) { return std::to_string(self.live().enclave.ecalls()); });
+    add_write_handler("add_sa", add_sa, 0);
+    add_write_handler("delete_sa", delete_sa, 0);
+}
+
+}  // namespace egw

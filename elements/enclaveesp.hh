@@ -1,0 +1,133 @@
+#pragma once
+
+#include "host/manual_keys.hh"
+#include "host/path_mtu.hh"
+#include "support.hh"
+
+/*
+=c
+
+EnclaveESP([I<keywords> BACKEND, CAPACITY, TRANSITION_CYCLES, PMTU_AGE])
+
+=s ipsec
+
+owns an enclave and its IPsec security associations
+
+=d
+
+Loads the ESP enclave, which holds the keys, sequence numbers and replay windows of a set of security
+associations (SAs). It has no ports: EnclaveESPEncap and EnclaveESPDecap bring it packets, from up to 16
+threads, and ManualSA and the handlers bring it SAs.
+
+The enclave belongs to the process and is found by this element's name. A hot-swapped graph that keeps
+the name keeps the enclave and all that is in it. It is destroyed when a graph without the name goes live.
+
+Keyword arguments are:
+
+=over 8
+
+=item BACKEND
+
+C<sgx>, C<sgx-sim> or C<soft>. Only C<sgx> protects anything. The default is the environment variable
+ENCLAVEGW_BACKEND, or else C<sgx> where the device exists and C<soft> elsewhere. A backend that cannot
+run is an error. A hot-swap cannot change it.
+
+=item CAPACITY
+
+How many SAs to make room for, up to 200000. It matters where an enclave's heap cannot grow: in C<sgx-sim>,
+and on CPUs without SGX2. There the heap is 32 MB for up to 10000 SAs, and 512 MB for more. Default is the
+number that the first graph declares.
+
+=item TRANSITION_CYCLES
+
+With C<soft> only: time-stamp cycles to spend on each ECall, to model the cost of entering and leaving a
+real enclave. Default is 0. A hot-swap cannot change it.
+
+=item PMTU_AGE
+
+Seconds until a path MTU that an ICMP error lowered returns to the SA's MTU. Default is 600.
+
+=back
+
+=h sas read-only
+
+A JSON list of the SAs. Each has C<spi> (a number), C<direction>, C<suite>, C<packets>, C<bytes> (of inner
+packets), C<seq> (the highest number sent or accepted), C<state> (C<active>, C<rekey_due> from three
+quarters of the sequence or byte limit, or C<expired>), C<action>, C<local>, C<remote>, C<esn>, C<path_mtu>
+and C<inner_mtu>.
+
+=h backend read-only
+
+The backend's name.
+
+=h protection read-only
+
+What the enclave says of itself: whether it is real or simulated.
+
+=h ecalls read-only
+
+The number of calls into the enclave since it was loaded, of all kinds.
+
+=h add_sa write-only
+
+Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, until it is deleted.
+
+=h delete_sa write-only
+
+Deletes an SA and wipes its keys, given C<SPI n>, and C<DIRECTION> or C<REMOTE> where several have that
+SPI. If a ManualSA declared it, the next graph that does so brings it back.
+
+=a ManualSA, EnclaveESPEncap, EnclaveESPDecap
+*/
+
+namespace egw {
+
+// What outlives a graph.
+struct SharedEsp {
+    SharedEsp(host::EnclaveOptions options, unsigned workers) : enclave(std::move(options), workers) {}
+
+    host::EspEnclave enclave;
+    host::ManualKeys manual_keys{enclave};
+    host::PathMtus path_mtus{enclave};
+};
+
+class EnclaveESP : public Element {
+public:
+    const char* class_name() const override { return "EnclaveESP"; }
+    const char* port_count() const override { return PORTS_0_0; }
+
+    int configure(Vector<String>& conf, ErrorHandler* errh) override;
+    int initialize(ErrorHandler* errh) override;
+    bool run_task(Task* task) override;
+    void add_handlers() override;
+
+    // For ManualSA, while the graph is being configured.
+    void declare(host::ManualSa sa, const Element* declarer);
+
+    // For whatever runs only in a live graph. Until then the graph may be refused, so the first call
+    // is what installs its SAs.
+    SharedEsp& live() {
+        if (!live_.load(std::memory_order_acquire)) go_live();
+        return *shared_;
+    }
+
+    std::chrono::seconds pmtu_age() const { return std::chrono::seconds(pmtu_age_); }
+
+private:
+    void go_live();
+    int apply_declared(bool rehearsal, ErrorHandler* errh);
+    static int add_sa(const String& text, Element* element, void*, ErrorHandler* errh);
+    static int delete_sa(const String& text, Element* element, void*, ErrorHandler* errh);
+
+    host::EnclaveOptions options_;
+    size_t capacity_ = 0;
+    uint32_t pmtu_age_ = 600;
+    std::vector<host::ManualSa> declared_;
+    std::vector<const Element*> declarers_;
+    std::shared_ptr<SharedEsp> shared_;
+    std::atomic<bool> live_{false};
+    std::mutex going_live_;
+    Task task_{this};
+};
+
+}  // namespace egw

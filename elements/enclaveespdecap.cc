@@ -1,0 +1,17 @@
+#include "enclaveespdecap.hh"
+
+#include "wire/icmp.hh"
+
+namespace egw {
+
+int EnclaveESPDecap::configure(Vector<String>& conf, ErrorHandler* errh) {
+    return Args(conf, this, errh).read_mp("ENCLAVE", ElementCastArg("EnclaveESP"), esp_).complete();
+}
+
+bool EnclaveESPDecap::handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& /*errors*/) {
+    if (outcome.verdict != Verdict::not_esp) return false;
+    const std::optional<PathMtuNotice> notice = read_too_big(bytes_of(packet));
+    return notice && esp_->live().path_mtus.lower(notice->sa, notice->mtu, esp_->pmtu_age());
+}
+
+}  // namespace egw

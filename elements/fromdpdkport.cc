@@ -1,0 +1,119 @@
+#include "fromdpdkport.hh"
+
+#include "dpdk/frame.hh"
+
+namespace egw {
+namespace {
+
+// A few microseconds: long enough to stay awake between the frames of a burst.
+constexpr unsigned rounds_before_sleep = 128;
+
+}  // namespace
+
+int FromDPDKPort::configure(Vector<String>& conf, ErrorHandler* errh) {
+    return Args(conf, this, errh)
+        .read_mp("PORT", text_arg(dpdk::parse_port), id_)
+        .read("QUEUE", number_arg(0, dpdk::max_queues - 1), only_queue_)
+        .read("N_QUEUES", number_arg(1, dpdk::max_queues), queue_count_)
+        .read("BURST", number_arg(1, dpdk::max_burst), burst_)
+        .read("POLL", flag_arg(), poll_)
+        .read("NDESC", number_arg(32, 32768), settings_.descriptors)
+        .read("MTU", number_arg(576, 16000), settings_.mtu)
+        .read("PROMISC", flag_arg(), settings_.promiscuous)
+        .complete();
+}
+
+std::optional<dpdk::PortSettings> FromDPDKPort::settings_in(const Router& graph, uint16_t id) {
+    std::vector<const FromDPDKPort*> readers;
+    for (int i = 0; i < graph.nelements(); ++i) {
+        const auto* reader = static_cast<FromDPDKPort*>(graph.element(i)->cast("FromDPDKPort"));
+        if (reader != nullptr && reader->id_ == id) readers.push_back(reader);
+    }
+    if (readers.empty()) return std::nullopt;
+
+    const std::string port = "port " + std::to_string(id);
+    dpdk::PortSettings settings = readers.front()->settings_;
+    for (const FromDPDKPort* reader : readers) {
+        if (reader->settings_ != readers.front()->settings_) {
+            throw std::runtime_error("NDESC, MTU and PROMISC: expected the same from each reader of " + port);
+        }
+        settings.queues =
+            std::max<int>({settings.queues, reader->queue_count_.value_or(1), reader->only_queue_.value_or(0) + 1});
+    }
+    for (uint16_t queue = 0; queue < settings.queues; ++queue) {
+        const auto reads = [&](const FromDPDKPort* reader) { return reader->only_queue_.value_or(queue) == queue; };
+        if (const auto count = std::count_if(readers.begin(), readers.end(), reads); count != 1) {
+            throw std::runtime_error("QUEUE: expected one reader for queue " + std::to_string(queue) + " of " +
+                                     port + ", but it has " + std::to_string(count));
+        }
+    }
+    return settings;
+}
+
+int FromDPDKPort::initialize(ErrorHandler* errh) {
+    return reporting_to(errh, [&] {
+        const std::optional<dpdk::PortSettings> settings = settings_in(*router(), id_);
+        port_ = dpdk::Port::open(id_, settings, click_max_cpu_ids());
+        for (uint16_t queue = 0; queue < settings.value().queues; ++queue) {
+            if (only_queue_.value_or(queue) == queue) queues_.push_back(queue);
+        }
+        task_.initialize(this, true);
+    });
+}
+
+bool FromDPDKPort::read_queues() {
+    bool any = false;
+    for (const uint16_t queue : queues_) {
+        rte_mbuf* frames[dpdk::max_burst];
+        const uint16_t count = port_->receive(queue, frames, burst_);
+        BatchBuilder batch;
+        for (uint16_t i = 0; i < count; ++i) batch.append(dpdk::to_packet(frames[i]));
+        batch.push_to(*this, 0);
+        any = any || count != 0;
+    }
+    return any;
+}
+
+bool FromDPDKPort::run_task(Task* /*task*/) {
+    if (!listening_ && !poll_) listen();
+    if (empty_rounds_ == rounds_before_sleep) {
+        for (const uint16_t queue : queues_) port_->doorbell(queue).arm();
+    }
+    const bool worked = read_queues();
+    if (worked && empty_rounds_ >= rounds_before_sleep) {
+        for (const uint16_t queue : queues_) port_->doorbell(queue).disarm();
+    }
+    empty_rounds_ = worked || poll_ ? 0 : empty_rounds_ + 1;
+    if (empty_rounds_ <= rounds_before_sleep) task_.fast_reschedule();
+    return worked;
+}
+
+// Not in `initialize`: until this graph is live, the old one is listening to the same descriptors.
+void FromDPDKPort::listen() {
+    for (const uint16_t queue : queues_) {
+        for (const int descriptor : port_->doorbell(queue).descriptors()) add_select(descriptor, SELECT_READ);
+    }
+    listening_ = true;
+}
+
+void FromDPDKPort::selected(int descriptor, int /*mask*/) {
+    for (const uint16_t queue : queues_) port_->doorbell(queue).acknowledge(descriptor);
+    empty_rounds_ = std::min(empty_rounds_, rounds_before_sleep);  // one look, and back to sleep if it is empty
+    task_.reschedule();
+}
+
+void FromDPDKPort::add_handlers() {
+    add_reader(this, "count", [](FromDPDKPort& self) {
+        uint64_t total = 0;
+        for (const uint16_t queue : self.queues_) total += self.port_->received(queue);
+        return std::to_string(total);
+    });
+    add_reader(this, "drops", [](FromDPDKPort& self) { return total_of(self.port_->receive_drops()); });
+    add_reader(this, "drop_reasons", [](FromDPDKPort& self) { return json_of(self.port_->receive_drops()); });
+    add_reader(this, "mac", [](FromDPDKPort& self) { return self.port_->mac_address(); });
+    add_reader(this, "wakeup", [](FromDPDKPort& self) {
+        return self.poll_ ? "poll" : self.port_->doorbell(self.queues_.front()).kind_name();
+    });
+}
+
+}  // namespace egw

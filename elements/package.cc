@@ -1,0 +1,32 @@
+// What `require(package "enclavegw")` runs.
+#include "support.hh"
+
+// Click's configuration comes first.
+#include <click/package.hh>
+
+#include "enclaveespdecap.hh"
+#include "enclaveespencap.hh"
+#include "fromdpdkport.hh"
+#include "manualsa.hh"
+#include "todpdkport.hh"
+
+namespace {
+
+template <typename Type>
+void export_element() {
+    click_add_element_type(
+        Type().class_name(), [](uintptr_t) -> Element* { return new Type; }, 0);
+}
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) int init_module() {
+    click_provide("enclavegw");
+    export_element<egw::EnclaveESP>();
+    export_element<egw::EnclaveESPDecap>();
+    export_element<egw::EnclaveESPEncap>();
+    export_element<egw::ManualSA>();
+    export_element<egw::FromDPDKPort>();
+    export_element<egw::ToDPDKPort>();
+    return 0;
+}

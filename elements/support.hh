@@ -1,0 +1,123 @@
+// What every element of the package uses of Click.
+#pragma once
+
+// clang-format off
+#include <click/config.h>  // must come first
+// clang-format on
+#include <click/args.hh>
+#include <click/batchelement.hh>
+#include <click/confparse.hh>
+#include <click/error.hh>
+#include <click/router.hh>
+#include <click/task.hh>
+#include <exception>
+#include <string>
+#include <string_view>
+
+#include "host/text.hh"
+#include "wire/bytes.hh"
+
+#if !HAVE_BATCH || CLICK_PACKET_USE_DPDK || CLICK_PACKET_INSIDE_DPDK
+#error "enclavegw needs a FastClick with batching, and without --enable-dpdk-packet"
+#endif
+
+CLICK_USING_DECLS
+
+namespace egw {
+
+inline std::string_view view(const String& text) {
+    return {text.data(), static_cast<size_t>(text.length())};
+}
+
+inline String click_string(std::string_view text) {
+    return {text.data(), static_cast<int>(text.size())};
+}
+
+inline Bytes bytes_of(const Packet* packet) {
+    return {packet->data(), packet->length()};
+}
+
+// Lets Args use one of the parsers in host/, so that its message follows the keyword.
+template <typename Parser>
+struct TextArg {
+    Parser parser;
+
+    template <typename Value>
+    bool parse(const String& text, Value& value, const ArgContext& args) {
+        try {
+            value = parser(view(cp_unquote(text)));
+            return true;
+        } catch (const std::invalid_argument& error) {
+            args.error("%s", error.what());
+            return false;
+        }
+    }
+};
+
+template <typename Parser>
+TextArg<Parser> text_arg(Parser parser) {
+    return {parser};
+}
+
+inline auto number_arg(uint64_t least, uint64_t most) {
+    return text_arg([=](std::string_view text) { return host::parse_number(text, least, most); });
+}
+
+inline auto flag_arg() {
+    return text_arg([](std::string_view text) {
+        return host::parse_choice(text, std::array{"true", "false", "yes", "no", "1", "0"}) % 2 == 0;
+    });
+}
+
+// No exception may reach Click. Returns what `configure`, `initialize` and write handlers return.
+template <typename Work>
+int reporting_to(ErrorHandler* errh, Work work) {
+    try {
+        work();
+        return 0;
+    } catch (const std::exception& error) {
+        return errh->error("%s", error.what());
+    }
+}
+
+// Adds a read handler whose value is that of a function without captures, given the element.
+template <typename Owner, typename Read>
+void add_reader(Owner* element, const char* name, Read /*read*/) {
+    element->add_read_handler(
+        name,
+        [](Element* self, void*) -> String {
+            try {
+                return click_string(Read()(*static_cast<Owner*>(self)));
+            } catch (const std::exception& error) {
+                return String("error: ") + error.what();
+            }
+        },
+        0);
+}
+
+// Collects packets, in order, to push as one batch.
+class BatchBuilder {
+public:
+    void append(Packet* packet) {
+        if (count_++ == 0) {
+            head_ = packet;
+        } else {
+            tail_->set_next(packet);
+        }
+        tail_ = packet;
+    }
+
+    // Packets for an output that the element lacks are freed.
+    void push_to(BatchElement& element, int port) {
+        if (count_ == 0) return;
+        element.checked_output_push_batch(port, PacketBatch::make_from_simple_list(head_, tail_, count_));
+        count_ = 0;
+    }
+
+private:
+    Packet* head_ = nullptr;
+    Packet* tail_ = nullptr;
+    unsigned count_ = 0;
+};
+
+}  // namespace egw

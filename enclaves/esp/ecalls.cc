@@ -1,0 +1,170 @@
+// The ways into EnclaveESP. The host may call any of them, in any order, from many threads.
+#include <mutex>
+
+#include "common/host_memory.hh"
+#include "esp/worker.hh"
+#include "wire/esp_ecalls.hh"
+
+namespace egw::esp {
+namespace {
+
+// Lock order: `control`, then workers in order, then one SA.
+struct State {
+    FairSpinLock control;  // held by every call but esp_process
+    std::atomic<uint32_t> worker_count{0};
+    std::unique_ptr<Worker> workers[limits::workers];
+    SaDatabase database;
+} state;
+
+class AllWorkersOut {
+public:
+    AllWorkersOut() {
+        for (uint32_t i = 0; i < state.worker_count; ++i) state.workers[i]->lock.lock();
+    }
+    ~AllWorkersOut() {
+        for (uint32_t i = 0; i < state.worker_count; ++i) state.workers[i]->lock.unlock();
+    }
+};
+
+template <typename Call>
+uint32_t control_call(bool needs_start, Call call) {
+    const std::lock_guard<FairSpinLock> held(state.control);
+    if (needs_start != (state.worker_count != 0)) return static_cast<uint32_t>(Status::wrong_state);
+    try {
+        return static_cast<uint32_t>(call());
+    } catch (const std::bad_alloc&) {
+        return static_cast<uint32_t>(Status::out_of_memory);
+    }
+}
+
+template <typename Plain>
+bool read_host_list(std::vector<Plain>& list, const void* host, uint32_t count, size_t limit) {
+    if (count > limit) return false;
+    list.resize(count);
+    return read_host(list.data(), host, count);
+}
+
+Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
+    const Protection protection = platform::protection();
+    if (workers == 0 || workers > limits::workers || !write_host(protection_out, &protection))
+        return Status::bad_argument;
+    platform::assume_cpu_features(cpu_features);
+    for (uint32_t i = 0; i < workers; ++i) {
+        state.workers[i].reset(new Worker);
+        if (!state.workers[i]->cipher().usable()) return Status::unsupported_cpu;
+    }
+    state.worker_count = workers;
+    return Status::ok;
+}
+
+Status process(uint32_t operation, uint32_t worker, const void* host_slots, void* outcomes_out, uint32_t count) {
+    if (state.worker_count == 0) return Status::wrong_state;
+    Slot slots[limits::batch];
+    Outcome outcomes[limits::batch];
+    if (operation > static_cast<uint32_t>(Operation::encapsulate) || worker >= state.worker_count ||
+        count > limits::batch || !is_host_array<Outcome>(outcomes_out, count) ||
+        !read_host(slots, host_slots, count)) {
+        return Status::bad_argument;
+    }
+    {
+        const std::lock_guard<FairSpinLock> held(state.workers[worker]->lock);
+        state.workers[worker]->process(static_cast<Operation>(operation), state.database, slots, outcomes, count);
+    }
+    return write_host(outcomes_out, outcomes, count) ? Status::ok : Status::bad_argument;
+}
+
+Status read_manual_sa(const ManualSaRequest* host, SaDatabase::Owner& sa) {
+    Secret<ManualSaRequest> request;
+    Selectors local;
+    Selectors remote;
+    if (!read_host(&*request, host) ||
+        !read_host_list(local, request->local_selectors, request->local_count, limits::selectors) ||
+        !read_host_list(remote, request->remote_selectors, request->remote_count, limits::selectors) ||
+        find_fault(request->parameters, local, remote) != nullptr) {
+        return Status::bad_argument;
+    }
+    sa = std::make_unique<Sa>(request->parameters, std::move(local), std::move(remote));
+    const CipherEngine& cipher = state.workers[0]->cipher();
+    sa->fingerprint = cipher.fingerprint(sa->suite, request->keys);
+    return cipher.expand(sa->suite, request->keys, *sa->keys) ? Status::ok : Status::no_randomness;
+}
+
+Status change_sas(const void* host_change, uint32_t& culprit) {
+    SaChange change{};
+    std::vector<SaId> removals;
+    if (!read_host(&change, host_change) ||
+        !read_host_list(removals, change.removals, change.removal_count, 2 * limits::sas) ||
+        !is_host_array<ManualSaRequest>(change.additions, change.addition_count)) {
+        return Status::bad_argument;
+    }
+    if (change.addition_count > limits::sas) return Status::too_many_sas;
+
+    // Keys are expanded while traffic still flows.
+    std::vector<SaDatabase::Owner> additions(change.addition_count);
+    for (culprit = 0; culprit < additions.size(); ++culprit) {
+        const Status status = read_manual_sa(change.additions + culprit, additions[culprit]);
+        if (status != Status::ok) return status;
+    }
+    const AllWorkersOut stopped;
+    return state.database.change(removals, std::move(additions), change.rehearsal != 0, culprit);
+}
+
+Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity, void* count_out) {
+    SaId first;
+    if (!read_host(&first, first_id) || !is_host_array<SaReport>(reports_out, capacity))
+        return Status::bad_argument;
+    uint32_t count = 0;
+    const auto& sas = state.database.all();
+    for (auto entry = sas.lower_bound(first); entry != sas.end() && count < capacity; ++entry) {
+        Sa& sa = *entry->second;
+        const uint32_t mtu = sa.path_mtu;
+        SaReport report{sa.parameters, {}, mtu, static_cast<uint32_t>(sa.inner_mtu(mtu))};
+        {
+            const std::lock_guard<SpinLock> held(sa.lock);
+            report.usage = sa.usage;
+        }
+        if (!write_host(reports_out + count++, &report)) return Status::bad_argument;
+    }
+    return write_host(count_out, &count) ? Status::ok : Status::bad_argument;
+}
+
+Status set_path_mtu(const void* host_id, uint32_t mtu) {
+    SaId id;
+    if (!read_host(&id, host_id)) return Status::bad_argument;
+    const auto found = state.database.all().find(id);
+    if (found == state.database.all().end() || found->second->inbound()) return Status::no_such_sa;
+    Sa& sa = *found->second;
+    sa.path_mtu = std::min(std::max(mtu, min_mtu(sa.parameters.local.version)), sa.parameters.mtu);
+    return Status::ok;
+}
+
+}  // namespace
+}  // namespace egw::esp
+
+using namespace egw;
+
+uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
+    return esp::control_call(false, [&] { return esp::start(cpu_features, workers, protection_out); });
+}
+
+uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count) {
+    return static_cast<uint32_t>(esp::process(operation, worker, slots, outcomes_out, count));
+}
+
+uint32_t esp_change_sas(void* change, void* culprit_out) {
+    return esp::control_call(true, [&] {
+        uint32_t culprit = ~uint32_t{0};
+        if (!write_host(culprit_out, &culprit)) return Status::bad_argument;
+        const Status status = esp::change_sas(change, culprit);
+        return write_host(culprit_out, &culprit) ? status : Status::bad_argument;
+    });
+}
+
+uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, void* count_out) {
+    return esp::control_call(
+        true, [&] { return esp::report_sas(first_id, static_cast<SaReport*>(reports_out), capacity, count_out); });
+}
+
+uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
+    return esp::control_call(true, [&] { return esp::set_path_mtu(id, mtu); });
+}

@@ -1,0 +1,100 @@
+// A security association, as the enclave holds it.
+#pragma once
+
+#include <utility>
+
+#include "common/cache_aligned.hh"
+#include "common/secret.hh"
+#include "common/spin_lock.hh"
+#include "esp/cipher.hh"
+#include "esp/replay_window.hh"
+#include "wire/ip.hh"
+
+namespace egw::esp {
+
+struct Sa : CacheAligned {
+    // The arguments must have passed find_fault.
+    Sa(const SaParameters& given, Selectors local, Selectors remote)
+        : parameters(given),
+          suite(suites[given.suite]),
+          local_selectors(std::move(local)),
+          remote_selectors(std::move(remote)),
+          path_mtu(given.mtu),
+          window(inbound() ? given.window : 0) {
+        resume({given.first_sequence});
+    }
+
+    bool inbound() const { return parameters.direction == Direction::in; }
+    bool in_udp() const { return parameters.local_udp_port != 0; }
+
+    // The outer IP and UDP headers of what it sends.
+    size_t outer_size() const {
+        return ip_header_size(parameters.local.version) + (in_udp() ? udp_header_size : 0);
+    }
+    size_t lead_size() const { return outer_size() + esp_header_size + suite.iv_size; }
+    size_t padded_size(size_t inner) const {
+        return (inner + esp_trailer_size + suite.alignment - 1) & -size_t{suite.alignment};
+    }
+
+    // The largest inner packet whose ESP packet is no larger than `mtu`.
+    size_t inner_mtu(size_t mtu) const {
+        return ((mtu - lead_size() - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
+    }
+
+    // Goes on from where an earlier SA with this key stopped. Not while it is in use.
+    void resume(const SaUsage& earlier) {
+        if (earlier.sequence > usage.sequence) {
+            usage.sequence = earlier.sequence;
+            window.restart_after(earlier.sequence);
+        }
+        usage.packets = std::max(usage.packets, earlier.packets);
+        usage.bytes = std::max(usage.bytes, earlier.bytes);
+    }
+
+    // With `lock` held. False if the packet would pass the byte limit.
+    bool count(size_t size) {
+        if (usage.bytes > parameters.byte_limit || size > parameters.byte_limit - usage.bytes) return false;
+        usage.packets += 1;
+        usage.bytes += size;
+        return true;
+    }
+
+    const SaParameters parameters;
+    const Suite& suite;
+    const Selectors local_selectors;
+    const Selectors remote_selectors;
+    std::atomic<uint32_t> path_mtu;
+    uint64_t serial = 0;  // higher is newer
+    KeyFingerprint fingerprint{};
+
+    alignas(cache_line) SpinLock lock;  // guards these two
+    SaUsage usage;
+    ReplayWindow window;
+
+    Secret<ExpandedKeys> keys;
+};
+
+// Holds one SA's lock at a time, so that a run of packets for one SA takes it once.
+class SaGuard {
+public:
+    SaGuard() = default;
+    SaGuard(const SaGuard&) = delete;
+    SaGuard& operator=(const SaGuard&) = delete;
+    ~SaGuard() { release(); }
+
+    void hold(Sa& sa) {
+        if (held_ == &sa) return;
+        release();
+        sa.lock.lock();
+        held_ = &sa;
+    }
+
+private:
+    void release() {
+        if (held_ != nullptr) held_->lock.unlock();
+    }
+
+    Sa* held_ = nullptr;
+};
+
+}  // namespace egw::esp

@@ -1,0 +1,36 @@
+// The SAD of RFC 4301 4.4.2. Any number of threads may look up; a change needs all of them out.
+#pragma once
+
+#include "esp/key_ledger.hh"
+#include "esp/selector_index.hh"
+
+namespace egw::esp {
+
+class SaDatabase {
+public:
+    using Owner = std::unique_ptr<Sa>;
+
+    // All or nothing; a rehearsal is always nothing. `culprit` is the addition that failed.
+    Status change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
+                  uint32_t& culprit);
+
+    Sa* find_inbound(uint32_t spi) const {
+        const auto found = by_spi_.find(spi);
+        return found == by_spi_.end() ? nullptr : found->second;
+    }
+    Sa* find_outbound(const Flow& flow, const Address& peer = {}) const { return by_selector_.find(flow, peer); }
+    const std::map<SaId, Owner>& all() const { return sas_; }
+
+private:
+    Status link(Owner sa);
+    Owner unlink(const SaId& id);
+    void unindex(const Sa& sa);
+
+    std::map<SaId, Owner> sas_;
+    std::unordered_map<uint32_t, Sa*> by_spi_;
+    SelectorIndex by_selector_;
+    KeyLedger ledger_;
+    uint64_t last_serial_ = 0;
+};
+
+}  // namespace egw::esp

@@ -1,0 +1,87 @@
+#include "esp/selector_index.hh"
+
+namespace egw::esp {
+
+bool SelectorIndex::Shape::operator<(const Shape& other) const {
+    const auto rank = [](const Shape& shape) {
+        return std::tie(shape.version, shape.remote_length, shape.local_length, shape.has_protocol,
+                        shape.remote_ports, shape.local_ports);
+    };
+    return rank(*this) > rank(other);
+}
+
+// Only spreads entries: each is compared in full, and packets cannot add any.
+uint64_t SelectorIndex::Shape::hash(const Flow& flow) const {
+    const Address local = flow.source.address.prefix(local_length);
+    const Address remote = flow.destination.address.prefix(remote_length);
+    const uint64_t upper = (has_protocol ? uint64_t{flow.protocol} << 32 : 0) |
+                           (local_ports == Ports::one ? uint64_t{flow.source.port} << 16 : 0) |
+                           (remote_ports == Ports::one ? flow.destination.port : 0);
+    uint64_t mixed = 0;
+    for (const uint64_t word : {local.high, local.low, remote.high, remote.low, upper}) {
+        mixed = (mixed ^ word) * 0x9e3779b97f4a7c15;
+        mixed ^= mixed >> 32;
+    }
+    return mixed;
+}
+
+template <typename Visit>
+void SelectorIndex::for_each_entry(const Sa& sa, Visit visit) {
+    const auto ports = [](const Selector& one) {
+        return one.any_port() ? Ports::any : one.first_port == one.last_port ? Ports::one : Ports::range;
+    };
+    for (const Selector& local : sa.local_selectors) {
+        for (const Selector& remote : sa.remote_selectors) {
+            if (!compatible(local, remote)) continue;
+            const auto protocol = static_cast<uint8_t>(std::max(local.protocol, remote.protocol));
+            const Shape shape{static_cast<uint8_t>(local.prefix.version),
+                              static_cast<uint8_t>(remote.prefix_length),
+                              static_cast<uint8_t>(local.prefix_length),
+                              protocol != 0,
+                              ports(remote),
+                              ports(local)};
+            const Flow sample{{local.prefix, local.first_port}, {remote.prefix, remote.first_port}, protocol};
+            visit(shape, shape.hash(sample), local, remote);
+        }
+    }
+}
+
+void SelectorIndex::insert(Sa& sa) {
+    for_each_entry(sa, [&](const Shape& shape, uint64_t hash, const Selector& local, const Selector& remote) {
+        std::vector<Entry>& entries = shapes_[shape][hash];
+        const auto older = [&](const Entry& entry) { return entry.sa->serial <= sa.serial; };
+        entries.insert(std::partition_point(entries.begin(), entries.end(), older), {local, remote, &sa});
+    });
+}
+
+void SelectorIndex::erase(const Sa& sa) {
+    for_each_entry(sa, [&](const Shape& shape, uint64_t hash, const Selector&, const Selector&) {
+        const auto table = shapes_.find(shape);
+        if (table == shapes_.end()) return;
+        if (const auto found = table->second.find(hash); found != table->second.end()) {
+            std::vector<Entry>& entries = found->second;
+            const auto older = [&](const Entry& entry) { return entry.sa->serial < sa.serial; };
+            const auto own = std::partition_point(entries.begin(), entries.end(), older);
+            if (own != entries.end() && own->sa == &sa) entries.erase(own);
+            if (entries.empty()) table->second.erase(found);
+        }
+        if (table->second.empty()) shapes_.erase(table);
+    });
+}
+
+Sa* SelectorIndex::find(const Flow& flow, const Address& peer) const {
+    for (const auto& [shape, table] : shapes_) {
+        if (shape.version != flow.source.address.version) continue;
+        const auto found = table.find(shape.hash(flow));
+        if (found == table.end()) continue;
+        for (auto entry = found->second.rbegin(); entry != found->second.rend(); ++entry) {
+            if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
+                (peer.version == 0 || peer == entry->sa->parameters.remote)) {
+                return entry->sa;
+            }
+        }
+    }
+    return nullptr;
+}
+
+}  // namespace egw::esp

@@ -1,0 +1,49 @@
+// Finds the outbound SA for a flow, by tuple space search: one hash look-up for each shape of selector
+// in use (a pair of prefix lengths, with or without protocol and ports), however many SAs have it.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "esp/flow.hh"
+#include "esp/sa.hh"
+
+namespace egw::esp {
+
+class SelectorIndex {
+public:
+    void insert(Sa& sa);
+    void erase(const Sa& sa);  // also after an insert that ran out of memory
+
+    // The most specific match, and of equals the newest. If `peer` is an address, only SAs to it count.
+    Sa* find(const Flow& flow, const Address& peer) const;
+
+private:
+    enum class Ports : uint8_t { any, range, one };
+
+    struct Shape {
+        uint8_t version;
+        uint8_t remote_length;
+        uint8_t local_length;
+        bool has_protocol;
+        Ports remote_ports;
+        Ports local_ports;
+
+        bool operator<(const Shape& other) const;  // the more specific comes first
+        uint64_t hash(const Flow& flow) const;
+    };
+
+    struct Entry {
+        Selector local;
+        Selector remote;
+        Sa* sa;
+    };
+
+    template <typename Visit>
+    static void for_each_entry(const Sa& sa, Visit visit);
+
+    // Each vector is in order of age, the newest last.
+    std::map<Shape, std::unordered_map<uint64_t, std::vector<Entry>>> shapes_;
+};
+
+}  // namespace egw::esp

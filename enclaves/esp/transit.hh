@@ -1,0 +1,32 @@
+// One packet on its way through the enclave. All that it points to, but `slot.data`, is private memory.
+#pragma once
+
+#include "esp/sa.hh"
+#include "wire/batch.hh"
+
+namespace egw::esp {
+
+struct Transit {
+    Slot slot{};
+    Verdict verdict = Verdict::ok;
+    uint16_t mtu = 0;  // for the Outcome
+
+    MutableBytes frame;     // where the packet may grow: limits::esp_lead before it and esp_tail after
+    MutableBytes packet;    // as it now stands; what goes to the host if the verdict stays ok
+    MutableBytes original;  // to forward: the packet as it arrived
+    IpHeader outer;
+    IpHeader inner;
+
+    Sa* inbound = nullptr;   // the SA that it arrived under, if any
+    Sa* outbound = nullptr;  // the SA that it leaves under, if any
+    CipherJob job;
+};
+
+inline void prepare_job(CipherJob& job, const Sa& sa, MutableBytes packet) {
+    job.suite = &sa.suite;
+    job.keys = &*sa.keys;
+    job.packet = packet;
+    job.esn = sa.parameters.esn != 0;
+}
+
+}  // namespace egw::esp

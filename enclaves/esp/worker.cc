@@ -1,0 +1,148 @@
+#include "esp/worker.hh"
+
+#include "common/host_memory.hh"
+#include "esp/inbound.hh"
+#include "esp/outbound.hh"
+
+namespace egw::esp {
+namespace {
+
+// Trust rule 8: why a protected SA's packet failed would tell the host about its content.
+Verdict public_verdict(const Transit& transit) {
+    const bool guarded = transit.inbound != nullptr && transit.inbound->parameters.action != Action::terminate;
+    switch (transit.verdict) {
+        case Verdict::ok:
+        case Verdict::bad_length:  // these three depend on the ciphertext alone
+        case Verdict::replay:
+        case Verdict::authentication:
+            return transit.verdict;
+        default:
+            return guarded ? Verdict::refused : transit.verdict;
+    }
+}
+
+// The one place where a packet leaves the enclave.
+Outcome copy_out(Transit& transit) {
+    const auto size = static_cast<uint32_t>(transit.packet.size());
+    if (transit.verdict == Verdict::ok) {
+        if (size <= transit.slot.capacity && write_host(transit.slot.data, transit.packet.data(), size)) {
+            return {size, Verdict::ok, transit.mtu};
+        }
+        transit.verdict = Verdict::bad_buffer;
+    }
+    const Verdict verdict = public_verdict(transit);
+    return {0, verdict, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
+}
+
+// With many SAs the keys are seldom in cache, and a whole group can wait for them at once.
+void prefetch(const Sa* sa) {
+    constexpr size_t hot_size = 1024;
+    static_assert(hot_size <= sizeof(Sa));
+    for (size_t offset = 0; offset < hot_size; offset += cache_line) {
+        __builtin_prefetch(reinterpret_cast<const char*>(sa) + offset);
+    }
+}
+
+}  // namespace
+
+template <typename Step>
+void Worker::for_each_surviving(Step step) {
+    for (Transit* transit = group_; transit != group_ + group_count_; ++transit) {
+        if (transit->verdict == Verdict::ok) transit->verdict = step(*transit);
+    }
+}
+
+void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
+                     size_t count) {
+    for (size_t done = 0; done < count; done += group_count_) {
+        const bool arriving = operation == Operation::decapsulate;
+        group_count_ = copy_in(slots + done, count - done, arriving ? 2 : 1);
+        const Sa* previous = nullptr;
+        for_each_surviving([&](Transit& transit) {
+            const Verdict verdict =
+                arriving ? inbound::identify(transit, database) : outbound::select(transit, database);
+            const Sa* sa = arriving ? transit.inbound : transit.outbound;
+            if (sa != nullptr && sa != previous) prefetch(previous = sa);
+            return verdict;
+        });
+        if (arriving) decapsulate(database);
+        encapsulate();
+        for (size_t i = 0; i < group_count_; ++i) outcomes[done + i] = copy_out(group_[i]);
+    }
+}
+
+// Fills the group with as many packets as leave room for so many copies of each. That is at least one.
+size_t Worker::copy_in(const Slot* slots, size_t count, size_t copies) {
+    memory_used_ = 0;
+    size_t taken = 0;
+    for (; taken < count && taken < group_size; ++taken) {
+        const Slot& slot = slots[taken];
+        Transit& transit = group_[taken];
+        transit.slot = slot;
+        transit.inbound = transit.outbound = nullptr;
+        transit.mtu = 0;
+        transit.verdict = slot.size > limits::packet_size ? Verdict::bad_length : Verdict::bad_buffer;
+        if (slot.size > limits::packet_size || slot.size > slot.capacity) continue;
+        if ((memory_used_ + frame_size(slot.size)) * copies > sizeof memory_) break;
+
+        transit.frame = take_memory(frame_size(slot.size));
+        transit.packet = transit.frame.slice(limits::esp_lead, slot.size);
+        if (is_host_array<uint8_t>(slot.data, slot.capacity) &&
+            read_host(transit.packet.data(), slot.data, slot.size)) {
+            transit.verdict = Verdict::ok;
+        }
+    }
+    return taken;
+}
+
+MutableBytes Worker::take_memory(size_t size) {
+    const MutableBytes taken = MutableBytes(memory_, sizeof memory_).slice(memory_used_, size);
+    memory_used_ += size;
+    return taken;
+}
+
+void Worker::decapsulate(const SaDatabase& database) {
+    for_each_surviving([&](Transit& transit) {
+        if (const Verdict verdict = inbound::admit(transit); verdict != Verdict::ok) return verdict;
+        if (transit.inbound->parameters.action == Action::forward) {
+            transit.original = take_memory(transit.packet.size());
+            transit.original.set(0, transit.packet);
+        }
+        cipher_.open(transit.job);
+        return Verdict::ok;
+    });
+    cipher_.finish();
+
+    SaGuard guard;
+    for_each_surviving([&](Transit& transit) {
+        Verdict verdict = inbound::accept(transit, guard);
+        if (verdict == Verdict::ok) verdict = inbound::unwrap(transit);
+        if (verdict == Verdict::ok) verdict = inbound::account(transit, guard);
+        return verdict == Verdict::ok ? inbound::act(transit, database) : verdict;
+    });
+}
+
+// For the packets that have an outbound SA: the host's plaintext, and those to relay.
+void Worker::encapsulate() {
+    const auto for_each_leaving = [&](auto step) {
+        for_each_surviving(
+            [&](Transit& transit) { return transit.outbound != nullptr ? step(transit) : Verdict::ok; });
+    };
+    {
+        SaGuard guard;
+        for_each_leaving([&](Transit& transit) {
+            Verdict verdict = outbound::plan(transit);
+            if (verdict == Verdict::ok) verdict = outbound::number(transit, guard);
+            if (verdict == Verdict::ok) outbound::wrap(transit);
+            return verdict;
+        });
+    }
+    for_each_leaving([&](Transit& transit) {
+        cipher_.seal(transit.job);
+        return Verdict::ok;
+    });
+    cipher_.finish();
+    for_each_leaving(outbound::complete);
+}
+
+}  // namespace egw::esp

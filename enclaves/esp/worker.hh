@@ -1,0 +1,43 @@
+// One thread's way through a batch: copy in, every check and transform, copy out.
+#pragma once
+
+#include "esp/sa_database.hh"
+#include "esp/transit.hh"
+
+namespace egw::esp {
+
+class Worker : public CacheAligned {
+public:
+    // The slots and outcomes are private copies. The packets that the slots name are the host's.
+    void process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
+                 size_t count);
+
+    const CipherEngine& cipher() const { return cipher_; }
+
+    FairSpinLock lock;  // held while it works, and by whoever changes the database
+
+private:
+    // A batch is served in groups: large enough to fill the cipher's lanes, small enough to stay in cache.
+    static constexpr size_t group_size = 32;
+    static constexpr size_t frame_size(size_t packet) {
+        return (limits::esp_growth + packet + cache_line - 1) / cache_line * cache_line;
+    }
+
+    size_t copy_in(const Slot* slots, size_t count, size_t copies);
+    void decapsulate(const SaDatabase& database);
+    void encapsulate();
+    MutableBytes take_memory(size_t size);
+
+    template <typename Step>
+    void for_each_surviving(Step step);
+
+    CipherEngine cipher_;
+    Transit group_[group_size];
+    size_t group_count_ = 0;
+    size_t memory_used_ = 0;
+
+    // Enough for the largest packet twice, since a forwarded packet is kept as it arrived too.
+    alignas(cache_line) uint8_t memory_[2 * (limits::packet_size + limits::esp_growth + cache_line)];
+};
+
+}  // namespace egw::esp

@@ -1,0 +1,79 @@
+// One instance of an enclave image, on any backend.
+#pragma once
+
+#include <csignal>
+#include <filesystem>
+#include <memory>
+#include <type_traits>
+
+#include "host/backend.hh"
+#include "host/descriptor.hh"
+
+namespace egw::host {
+
+// An entry point, typed by its declaration in wire/.
+template <typename Signature>
+struct Ecall {
+    void* address;
+};
+
+struct EnclaveOptions {
+    Backend backend = Backend::soft;
+    std::filesystem::path folder;    // of the images
+    bool large = false;              // the image with the larger heap, on backends that have two
+    uint32_t transition_cycles = 0;  // charged for each call, to model hardware
+};
+
+class Enclave {
+public:
+    // Loads `name` from the folder. Throws std::runtime_error, and never falls back to another backend.
+    Enclave(const std::string& name, EnclaveOptions options);
+    Enclave(const Enclave&) = delete;
+    Enclave& operator=(const Enclave&) = delete;
+    ~Enclave();
+
+    const EnclaveOptions& options() const { return options_; }
+
+    template <typename Signature>
+    Ecall<Signature> find(const char* name) const {
+        return {symbol(name)};
+    }
+
+    template <typename... Parameters>
+    Status call(Ecall<uint32_t(Parameters...)> ecall, std::type_identity_t<Parameters>... arguments) const {
+        if (options_.backend == Backend::soft) {
+            if (options_.transition_cycles != 0) charge_transition();
+            return static_cast<Status>(reinterpret_cast<uint32_t (*)(Parameters...)>(ecall.address)(arguments...));
+        }
+        // The proxies that sgx_edger8r writes take the enclave and the result first.
+        const auto proxy = reinterpret_cast<uint32_t (*)(uint64_t, uint32_t*, Parameters...)>(ecall.address);
+        const SignalsHeld held(options_.backend == Backend::sgx_sim);
+        uint32_t result = 0;
+        return proxy(id_, &result, arguments...) == 0 ? static_cast<Status>(result) : Status::enclave_failed;
+    }
+
+private:
+    // During a simulated ECall, a signal handler would run with the enclave's thread-local storage.
+    class SignalsHeld {
+    public:
+        explicit SignalsHeld(bool needed);
+        ~SignalsHeld();
+
+    private:
+        bool needed_;
+        sigset_t previous_;
+    };
+
+    void load_soft(const std::filesystem::path& image);
+    void load_sgx(const std::filesystem::path& stem);
+    void open_library(const std::string& path, int flags, const std::string& advice);
+    void* symbol(const char* name) const;
+    void charge_transition() const;
+
+    EnclaveOptions options_;
+    Descriptor private_copy_;
+    std::unique_ptr<void, int (*)(void*)> library_;
+    uint64_t id_ = 0;
+};
+
+}  // namespace egw::host

@@ -1,0 +1,151 @@
+#include "host/sa_text.hh"
+
+#include <arpa/inet.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "host/text.hh"
+#include "wire/ip.hh"
+
+namespace egw::host {
+namespace {
+
+constexpr std::array<const char*, 2> direction_names = {"in", "out"};
+constexpr std::array<const char*, 3> action_names = {"terminate", "forward", "relay"};
+
+uint16_t parse_protocol(std::string_view text) {
+    static const std::map<std::string, uint16_t> names = {
+        {"any", 0},  {"icmp", protocol::icmp},     {"tcp", protocol::tcp},          {"udp", protocol::udp},
+        {"gre", 47}, {"icmpv6", protocol::icmpv6}, {"ipv6-icmp", protocol::icmpv6}, {"sctp", protocol::sctp}};
+    const auto found = names.find(lower_case(text));
+    return found != names.end() ? found->second : parse_number(text, 0, 255);
+}
+
+// For ICMP the number is a message type, and stands for all its codes.
+void parse_ports(std::string_view text, Selector& selector) {
+    if (!has_ports(selector.protocol) && !is_icmp(selector.protocol)) throw std::invalid_argument("no ports");
+    const uint64_t most = is_icmp(selector.protocol) ? 0xff : 0xffff;
+    const size_t dash = text.find('-');
+    const uint64_t first = parse_number(text.substr(0, dash), 0, most);
+    const uint64_t last = dash == std::string_view::npos ? first : parse_number(text.substr(dash + 1), first, most);
+    selector.first_port = is_icmp(selector.protocol) ? first << 8 : first;
+    selector.last_port = is_icmp(selector.protocol) ? last << 8 | 0xff : last;
+}
+
+Selector parse_selector(std::string_view text) {
+    Selector selector;
+    if (const size_t bracket = text.find('['); bracket != std::string_view::npos && text.ends_with(']')) {
+        const std::string_view upper = text.substr(bracket + 1, text.size() - bracket - 2);
+        const size_t slash = upper.find('/');
+        selector.protocol = parse_protocol(upper.substr(0, slash));
+        if (slash != std::string_view::npos) parse_ports(upper.substr(slash + 1), selector);
+        text = text.substr(0, bracket);
+    }
+    const size_t slash = text.find('/');
+    const Address address = parse_address(text.substr(0, slash));
+    selector.prefix_length =
+        slash == std::string_view::npos ? address.bits() : parse_number(text.substr(slash + 1), 0, address.bits());
+    selector.prefix = address.prefix(selector.prefix_length);
+    return selector;
+}
+
+// A rekey is due at three quarters of either limit.
+const char* state_of(const SaReport& report) {
+    const uint64_t sequence_limit = report.parameters.sequence_limit();
+    const uint64_t byte_limit = report.parameters.byte_limit;
+    if (report.usage.sequence >= sequence_limit || report.usage.bytes >= byte_limit) return "expired";
+    const bool due = report.usage.sequence >= sequence_limit / 4 * 3 || report.usage.bytes >= byte_limit / 4 * 3;
+    return due ? "rekey_due" : "active";
+}
+
+}  // namespace
+
+Direction parse_direction(std::string_view text) {
+    return static_cast<Direction>(parse_choice(text, direction_names));
+}
+
+Action parse_action(std::string_view text) {
+    return static_cast<Action>(parse_choice(text, action_names));
+}
+
+DontFragment parse_dont_fragment(std::string_view text) {
+    return static_cast<DontFragment>(parse_choice(text, std::array{"copy", "set", "clear"}));
+}
+
+uint8_t parse_dscp(std::string_view text) {
+    return lower_case(text) == "copy" ? copy_dscp : parse_number(text, 0, 63);
+}
+
+uint16_t parse_suite(std::string_view text) {
+    static const std::map<std::string, std::string> synonyms = {{"aes", "aes128"},
+                                                                {"aes128gcm", "aes128gcm16"},
+                                                                {"aes128gcm128", "aes128gcm16"},
+                                                                {"aes256gcm", "aes256gcm16"},
+                                                                {"aes256gcm128", "aes256gcm16"},
+                                                                {"sha2_256", "sha256"},
+                                                                {"sha2_384", "sha384"},
+                                                                {"sha2_512", "sha512"}};
+    std::string name;
+    for (const std::string_view part : split(text, "-")) {
+        const auto synonym = synonyms.find(lower_case(part));
+        name.append(name.empty() ? "" : "-").append(synonym == synonyms.end() ? part : synonym->second);
+    }
+    std::array<const char*, suite_count> names{};
+    for (size_t i = 0; i < suite_count; ++i) names[i] = suites[i].name;
+    return parse_choice(name, names);
+}
+
+Address parse_address(std::string_view text) {
+    const std::string terminated(text);
+    uint8_t bytes[16];
+    if (inet_pton(AF_INET, terminated.c_str(), bytes) == 1) return Address::read_ipv4({bytes, sizeof bytes}, 0);
+    if (inet_pton(AF_INET6, terminated.c_str(), bytes) == 1) return Address::read_ipv6({bytes, sizeof bytes}, 0);
+    throw std::invalid_argument("expected an IPv4 or IPv6 address");
+}
+
+Selectors parse_selectors(std::string_view text) {
+    Selectors selectors;
+    for (const std::string_view one : split(text, " \t\r\n,")) {
+        try {
+            selectors.push_back(parse_selector(one));
+        } catch (const std::invalid_argument&) {
+            throw std::invalid_argument("selector " + std::to_string(selectors.size() + 1) +
+                                        ": expected a prefix such as 10.1.0.0/16, perhaps followed by "
+                                        "[tcp], [tcp/443] or [udp/5000-5100]");
+        }
+    }
+    return selectors;
+}
+
+std::string to_text(const Address& address) {
+    uint8_t bytes[16];
+    char text[INET6_ADDRSTRLEN];
+    address.write({bytes, sizeof bytes}, 0);
+    return inet_ntop(address.version == 4 ? AF_INET : AF_INET6, bytes, text, sizeof text);
+}
+
+std::string to_json(const std::vector<SaReport>& reports) {
+    std::string list = "[";
+    for (const SaReport& report : reports) {
+        const SaParameters& sa = report.parameters;
+        nlohmann::ordered_json entry;
+        entry["spi"] = sa.spi;
+        entry["direction"] = direction_names.at(static_cast<size_t>(sa.direction));
+        entry["suite"] = suites[sa.suite].name;
+        entry["packets"] = report.usage.packets;
+        entry["bytes"] = report.usage.bytes;
+        entry["seq"] = report.usage.sequence;
+        entry["state"] = state_of(report);
+        entry["action"] = action_names.at(static_cast<size_t>(sa.action));
+        entry["local"] = to_text(sa.local);
+        entry["remote"] = to_text(sa.remote);
+        entry["esn"] = sa.esn != 0;
+        entry["path_mtu"] = report.path_mtu;
+        entry["inner_mtu"] = report.inner_mtu;
+        list.append(list.size() > 1 ? ",\n" : "").append(entry.dump());
+    }
+    return list + "]";
+}
+
+}  // namespace egw::host

@@ -1,0 +1,49 @@
+// IPv4 and IPv6 addresses as one type.
+#pragma once
+
+#include <tuple>
+
+#include "wire/bytes.hh"
+
+namespace egw {
+
+// The bits are left-aligned, so one prefix mask serves both versions.
+struct Address {
+    uint64_t high = 0;
+    uint64_t low = 0;
+    uint64_t version = 0;  // 4, 6, or 0 for no address; this wide so that there is no padding
+
+    static Address read_ipv4(Bytes bytes, size_t offset) { return {uint64_t{bytes.u32(offset)} << 32, 0, 4}; }
+    static Address read_ipv6(Bytes bytes, size_t offset) { return {bytes.u64(offset), bytes.u64(offset + 8), 6}; }
+
+    void write(MutableBytes bytes, size_t offset) const {
+        if (version == 4) {
+            bytes.set_u32(offset, high >> 32);
+        } else {
+            bytes.set_u64(offset, high);
+            bytes.set_u64(offset + 8, low);
+        }
+    }
+
+    unsigned bits() const { return version == 4 ? 32 : 128; }
+
+    Address prefix(unsigned length) const {
+        const auto mask = [](unsigned ones) { return ones >= 64 ? ~uint64_t{0} : ~(~uint64_t{0} >> ones); };
+        return {high & mask(length), length > 64 ? low & mask(length - 64) : 0, version};
+    }
+
+    // For IPv4 also the reserved and broadcast addresses above it.
+    bool multicast() const { return version == 4 ? high >> 60 >= 0xe : high >> 56 == 0xff; }
+
+    bool valid() const { return (version == 4 || version == 6) && prefix(bits()) == *this; }
+
+    bool operator==(const Address& other) const {
+        return high == other.high && low == other.low && version == other.version;
+    }
+    bool operator!=(const Address& other) const { return !(*this == other); }
+    bool operator<(const Address& other) const {
+        return std::tie(version, high, low) < std::tie(other.version, other.high, other.low);
+    }
+};
+
+}  // namespace egw

@@ -1,0 +1,56 @@
+// The descriptors of one batch of packets, and what became of each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace egw {
+
+enum class Operation : uint8_t { decapsulate, encapsulate };
+
+// A packet in host memory. The result is written over it; a rejected packet is left as it was.
+struct Slot {
+    uint8_t* data;
+    uint32_t size;
+    uint32_t capacity;  // `size` and limits::esp_growth are always enough
+};
+
+// docs/esp.md describes each. The names below are public, in this order.
+enum class Verdict : uint16_t {
+    ok,
+    bad_buffer,
+    bad_ip_header,
+    fragment,
+    not_esp,
+    keepalive,
+    bad_length,
+    unknown_spi,
+    replay,
+    authentication,
+    bad_padding,
+    dummy,
+    bad_inner_packet,
+    selector,
+    congestion,
+    no_sa,
+    too_big,
+    expired,
+    refused,
+    enclave_failed,
+};
+
+inline constexpr const char* verdict_names[] = {
+    "ok",          "bad_buffer", "bad_ip_header",  "fragment",    "not_esp", "keepalive",        "bad_length",
+    "unknown_spi", "replay",     "authentication", "bad_padding", "dummy",   "bad_inner_packet", "selector",
+    "congestion",  "no_sa",      "too_big",        "expired",     "refused", "enclave_failed",
+};
+constexpr size_t verdict_count = sizeof verdict_names / sizeof verdict_names[0];
+static_assert(verdict_count == static_cast<size_t>(Verdict::enclave_failed) + 1);
+
+struct Outcome {
+    uint32_t size;  // of the result
+    Verdict verdict;
+    uint16_t mtu;  // with too_big, the largest inner packet; with a new ESP packet, its path's MTU
+};
+
+}  // namespace egw

@@ -1,0 +1,64 @@
+// The one type through which packet bytes are read and written.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace egw {
+
+// A parser checks sizes before it reads. If it forgets, the access traps instead of straying.
+template <typename Byte>
+class ByteView {
+public:
+    ByteView() = default;
+    ByteView(Byte* data, size_t size) : data_(data), size_(size) {}
+    template <typename Other>
+    ByteView(ByteView<Other> other) : data_(other.data()), size_(other.size()) {}
+
+    Byte* data() const { return data_; }
+    size_t size() const { return size_; }
+
+    ByteView slice(size_t offset, size_t count) const { return {at(offset, count), count}; }
+    ByteView first(size_t count) const { return slice(0, count); }
+    ByteView from(size_t offset) const { return slice(offset, size_ - offset); }
+    ByteView last(size_t count) const { return slice(size_ - count, count); }
+
+    Byte& operator[](size_t offset) const { return *at(offset, 1); }
+
+    // Integers are in network byte order.
+    uint16_t u16(size_t offset) const { return __builtin_bswap16(load<uint16_t>(offset)); }
+    uint32_t u32(size_t offset) const { return __builtin_bswap32(load<uint32_t>(offset)); }
+    uint64_t u64(size_t offset) const { return __builtin_bswap64(load<uint64_t>(offset)); }
+    void set_u16(size_t offset, uint16_t value) const { store(offset, __builtin_bswap16(value)); }
+    void set_u32(size_t offset, uint32_t value) const { store(offset, __builtin_bswap32(value)); }
+    void set_u64(size_t offset, uint64_t value) const { store(offset, __builtin_bswap64(value)); }
+
+    void set(size_t offset, ByteView<const uint8_t> source) const {
+        __builtin_memcpy(at(offset, source.size()), source.data(), source.size());
+    }
+
+private:
+    Byte* at(size_t offset, size_t count) const {
+        if (offset > size_ || count > size_ - offset) __builtin_trap();
+        return data_ + offset;
+    }
+    template <typename Integer>
+    Integer load(size_t offset) const {
+        Integer value;
+        __builtin_memcpy(&value, at(offset, sizeof value), sizeof value);
+        return value;
+    }
+    template <typename Integer>
+    void store(size_t offset, Integer value) const {
+        __builtin_memcpy(at(offset, sizeof value), &value, sizeof value);
+    }
+
+    Byte* data_ = nullptr;
+    size_t size_ = 0;
+};
+
+using Bytes = ByteView<const uint8_t>;
+using MutableBytes = ByteView<uint8_t>;
+
+}  // namespace egw

@@ -1,0 +1,23 @@
+// The whole interface of EnclaveESP, as in esp/esp.edl. Each call returns a Status.
+// Every pointer is to host memory, and the enclave checks and copies it itself.
+#pragma once
+
+#include <cstdint>
+
+extern "C" {
+
+// Once, before any other. `cpu_features` is what the multi-buffer library would learn from CPUID.
+uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out);
+
+// Serves `count` Slots with one Operation, and fills in as many Outcomes.
+uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count);
+
+// Applies a SaChange. If an addition is at fault, its index is written to the uint32_t `culprit_out`.
+uint32_t esp_change_sas(void* change, void* culprit_out);
+
+// Writes up to `capacity` SaReports in order of SaId, from `first_id` on, and their number as a uint32_t.
+uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, void* count_out);
+
+// Sets an outbound SA's path MTU, kept between the IP minimum and the SA's own MTU.
+uint32_t esp_set_path_mtu(void* id, uint32_t mtu);
+}

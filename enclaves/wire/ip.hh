@@ -1,0 +1,79 @@
+// Reading and writing IPv4 (RFC 791) and IPv6 (RFC 8200) headers.
+#pragma once
+
+#include "wire/checksum.hh"
+#include "wire/limits.hh"
+
+namespace egw {
+
+namespace protocol {
+constexpr uint8_t hop_by_hop = 0, icmp = 1, ipv4 = 4, tcp = 6, udp = 17, dccp = 33, ipv6 = 41, routing = 43,
+                  fragment = 44, esp = 50, icmpv6 = 58, none = 59, destination_options = 60, sctp = 132,
+                  udp_lite = 136;
+}
+
+namespace ecn {
+constexpr uint8_t not_ect = 0, ect1 = 1, ect0 = 2, ce = 3, mask = 3;
+}
+
+constexpr size_t ipv4_header_size = 20;
+constexpr size_t ipv6_header_size = 40;
+constexpr size_t udp_header_size = 8;
+constexpr uint8_t default_hop_limit = 64;
+
+constexpr size_t ip_header_size(uint64_t version) {
+    return version == 4 ? ipv4_header_size : ipv6_header_size;
+}
+
+constexpr uint8_t ip_in_ip_protocol(uint64_t version) {
+    return version == 4 ? protocol::ipv4 : protocol::ipv6;
+}
+
+// Whether its header starts with a source and a destination port.
+constexpr bool has_ports(unsigned number) {
+    return number == protocol::tcp || number == protocol::udp || number == protocol::dccp ||
+           number == protocol::sctp || number == protocol::udp_lite;
+}
+
+constexpr bool is_icmp(unsigned number) {
+    return number == protocol::icmp || number == protocol::icmpv6;
+}
+
+constexpr uint32_t min_mtu(uint64_t version) {
+    return version == 4 ? limits::min_ipv4_mtu : limits::min_ipv6_mtu;
+}
+
+struct IpHeader {
+    Address source;
+    Address destination;
+    uint32_t total_size = 0;
+    uint32_t payload_offset = 0;  // past options and extension headers
+    uint8_t protocol = 0;
+    uint8_t traffic_class = 0;  // DSCP and ECN
+    uint8_t hop_limit = default_hop_limit;
+    bool dont_fragment = false;
+    bool fragment = false;
+    bool later_fragment = false;  // one that does not start with the upper-layer header
+
+    uint64_t version() const { return source.version; }
+};
+
+inline Checksum pseudo_header_sum(const IpHeader& header, uint32_t payload_size) {
+    return Checksum().add(header.source).add(header.destination).add(payload_size).add(header.protocol);
+}
+
+// Reads the headers alone, as for the start of a packet that an ICMP error quotes.
+bool parse_ip_headers(Bytes bytes, IpHeader& header);
+
+// Also checks that the whole packet is there, and IPv4's checksum. Bytes may follow it.
+bool parse_ip_packet(Bytes bytes, IpHeader& header);
+
+// Writes a header with no options, for a whole packet.
+void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification);
+
+// These change one field of a parsed packet, and keep IPv4's checksum right.
+void set_traffic_class(MutableBytes packet, IpHeader& header, uint8_t traffic_class);
+void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit);
+void set_destination(MutableBytes packet, IpHeader& header, const Address& destination);
+
+}  // namespace egw

@@ -1,0 +1,31 @@
+// Every limit of the data plane. docs/limits.md explains them to users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace egw::limits {
+
+constexpr size_t workers = 16;  // threads in one enclave; esp.config.xml.in has a TCS for each
+constexpr size_t batch = 256;   // packets in one ECall
+constexpr size_t packet_size = 65535;
+constexpr size_t ipv6_extension_headers = 8;
+
+// The most that ESP adds: IPv6, UDP, SPI and number, IV; padding, trailer, ICV.
+constexpr size_t esp_lead = 40 + 8 + 8 + 16;
+constexpr size_t esp_tail = 15 + 2 + 32;
+constexpr size_t esp_growth = esp_lead + esp_tail;
+
+constexpr size_t sas = 200000;
+constexpr size_t usual_sas = 10000;         // what the smaller image holds where its heap cannot grow
+constexpr size_t remembered_keys = 400000;  // those of live SAs, and of deleted ones that were used
+constexpr size_t selectors = 32;            // on each side of an SA
+constexpr size_t key_size = 64;
+
+constexpr uint32_t min_spi = 256;  // RFC 4303 2.1 reserves the rest
+constexpr uint32_t min_window = 64;
+constexpr uint32_t max_window = 4096;
+constexpr uint32_t min_ipv4_mtu = 576;
+constexpr uint32_t min_ipv6_mtu = 1280;
+
+}  // namespace egw::limits

@@ -1,0 +1,27 @@
+# Driven by ./configure and the Makefile, which install into build/ itself.
+project(
+  'enclavegw', 'c', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'libdir=lib'],
+)
+
+cpp = meson.get_compiler('cpp')
+threads = dependency('threads')
+json = dependency('nlohmann_json')
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+
+# The library's header aligns its key schedules only when LINUX is defined.
+ipsec_mb = declare_dependency(
+  compile_args: '-DLINUX',
+  dependencies: cpp.find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h'),
+)
+
+image_folder = get_option('libdir') / 'enclavegw'
+
+subdir('enclaves')
+if import('fs').exists('tools/miniclick/meson.build')
+  subdir('tools/miniclick')
+endif
+subdir('elements')
