@@ -25,3 +25,9 @@ if import('fs').exists('tools/miniclick/meson.build')
   subdir('tools/miniclick')
 endif
 subdir('elements')
+subdir('tools/enclavegw')
+install_subdir('configs', install_dir: get_option('datadir') / 'enclavegw')
+
+if get_option('tests')
+  subdir('test')
+endif

@@ -1,0 +1,64 @@
+# The front doors. Each does its own set-up; Meson does the building, in build/meson.
+#
+#   make          build/bin and build/lib
+#   make demo     two gateways carry ping and iperf3, and one is hot-swapped
+#   make check    all tests; TESTS='-k replay' passes options to pytest
+#   make lint     clang-format, clang-tidy, ruff and mypy
+#   make bench    encap and decap beside librte_ipsec and the bare cipher
+#   make install  into ./configure's --prefix, under DESTDIR if that is set
+
+.PHONY: all demo check lint bench install clean test-programs
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+venv := build/venv/bin
+sources = $$(git ls-files --cached --others --exclude-standard '*.cc' '*.hh')
+
+all:
+	@scripts/packages build $(JOBS)
+	@./configure --again
+	@$(MAKE) --no-print-directory build/configured $(venv)/python
+	@ninja -C build/meson
+	@meson install -C build/meson --no-rebuild --only-changed --quiet
+
+demo: JOBS = run
+demo: all
+	build/bin/enclavegw demo
+
+check: JOBS = run test
+check: test-programs build/venv/test.installed
+	$(venv)/python -m pytest $(TESTS)
+
+lint: JOBS = test lint
+lint: test-programs build/venv/lint.installed
+	clang-format --dry-run -Werror $(sources)
+	$(venv)/ruff check
+	$(venv)/ruff format --check
+	$(venv)/mypy
+	$(venv)/python scripts/tidy.py build/meson
+
+bench: JOBS = test
+bench: test-programs
+	$(venv)/python test/bench/report.py
+
+install: all
+	. build/config.sh && mkdir -p "$(DESTDIR)$$prefix" && cp -R --remove-destination build/bin build/lib build/share "$(DESTDIR)$$prefix"
+
+clean:
+	rm -rf build
+
+test-programs: all
+	@meson configure build/meson -Dtests=true >/dev/null
+	@ninja -C build/meson test-programs
+
+build/configured: build/config.sh
+	rm -rf build/meson build/bin build/lib build/share
+	. build/config.sh && scripts/quietly meson setup build/meson --prefix "$$PWD/build" -Dclick="$$click" -Dsgx_sdk="$$sdk"
+	@touch $@
+
+$(venv)/python:
+	python3 -m venv build/venv
+
+build/venv/%.installed: requirements/%.txt
+	$(venv)/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@

@@ -1,0 +1,90 @@
+"""Runs each test on every driver and backend, and names those that this machine lacks."""
+
+import logging
+from contextlib import ExitStack
+
+import pytest
+
+from enclavegw import Failure
+from enclavegw.installation import BACKENDS, DRIVERS, Installation
+from enclavegw.lab import Lab
+from enclavegw.router import Router
+
+logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
+pytest.register_assert_rewrite("harness")
+
+from harness.graphs import Click  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def installation():
+    return Installation.find()
+
+
+@pytest.fixture(scope="session")
+def fastclick(installation):
+    try:
+        return installation.driver("fastclick")
+    except Failure:
+        pytest.skip("driver fastclick: this build is without FastClick")
+
+
+@pytest.fixture(scope="session")
+def miniclick(installation):
+    return installation.driver("miniclick")
+
+
+@pytest.fixture(scope="session", params=DRIVERS)
+def driver(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request, installation):
+    if reason := installation.why_not(request.param):
+        pytest.skip(f"backend {request.param}: {reason}")
+    return request.param
+
+
+@pytest.fixture
+def click(driver, backend, tmp_path):
+    return Click(driver, backend, tmp_path)
+
+
+@pytest.fixture
+def soft_click(driver, tmp_path):
+    """For what cannot depend on the backend."""
+    return Click(driver, "soft", tmp_path)
+
+
+@pytest.fixture
+def start_router():
+    """Starts routers as `Router` does. Each must still be running when the test ends, and then stop cleanly."""
+    routers = []
+    with ExitStack() as resources:
+
+        def start(*arguments, **options):
+            routers.append(resources.enter_context(Router(*arguments, **options)))
+            return routers[-1]
+
+        yield start
+        for router in routers:
+            assert router.process.poll() is None, router.log
+    assert [router.process.returncode for router in routers] == [0] * len(routers)
+
+
+@pytest.fixture
+def lab():
+    with Lab() as made:
+        try:
+            made.namespace()
+        except Failure as failure:
+            pytest.skip(str(failure))
+        yield made
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, since a missing driver or backend skips hundreds of tests."""
+    reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])]
+    for reason in sorted(set(reasons)):
+        terminalreporter.write_line(f"skipped {reasons.count(reason)} tests: {reason}")

@@ -1,0 +1,5 @@
+import sys
+
+from enclavegw.cli import main
+
+sys.exit(main())

@@ -1,0 +1,60 @@
+"""A client of Click's ControlSocket protocol, version 1.3."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+from enclavegw import Failure
+
+
+class HandlerError(Failure):
+    """The router refused a command. The message is the router's own."""
+
+
+class Control:
+    def __init__(self, path: Path, timeout: float = 60) -> None:
+        with socket.socket(socket.AF_UNIX) as connection:  # the stream keeps it open
+            connection.settimeout(timeout)
+            connection.connect(str(path))
+            self._stream = connection.makefile("rwb")
+        if not self._line().startswith("Click::ControlSocket/1."):
+            raise Failure(f"{path} is not a Click control socket")
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def read(self, handler: str) -> str:
+        self._command("READ", handler)
+        size = int(self._line().removeprefix("DATA "))
+        return self._stream.read(size).decode(errors="replace").removesuffix("\n")
+
+    def read_json(self, handler: str) -> Any:
+        """Also for a handler whose value is a number."""
+        return json.loads(self.read(handler))
+
+    def write(self, handler: str, text: str = "") -> None:
+        self._command("WRITEDATA", handler, text.encode())
+
+    def hot_swap(self, graph: str) -> None:
+        """Returns once the new graph is live. If it is refused, the old one runs on."""
+        self.write("hotconfig", graph)
+        self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
+
+    def _command(self, verb: str, handler: str, data: bytes | None = None) -> None:
+        if handler.split() != [handler]:
+            raise Failure(f"{handler!r} is not a handler's name")
+        size = "" if data is None else f" {len(data)}"
+        self._stream.write(f"{verb} {handler}{size}\r\n".encode() + (data or b""))
+        self._stream.flush()
+        lines = [self._line()]
+        while lines[-1][3:4] == "-":
+            lines.append(self._line())
+        if not lines[-1].startswith("2"):
+            raise HandlerError("\n".join(line[4:] for line in lines))
+
+    def _line(self) -> str:
+        line = self._stream.readline()
+        if not line:
+            raise Failure("the router closed its control socket")
+        return line.decode(errors="replace").rstrip("\r\n")

@@ -1,0 +1,57 @@
+"""Where the built parts are, and which drivers and backends they offer."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from enclavegw import Failure
+
+DRIVERS = ("fastclick", "miniclick")  # the preferred one first
+BACKENDS = ("soft", "sgx-sim", "sgx")
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    program: Path
+    package_folder: Path
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A tree with bin/, lib/ and share/: the checkout's build/, or an install prefix."""
+
+    prefix: Path
+
+    @classmethod
+    def find(cls) -> "Installation":
+        for folder in Path(__file__).resolve().parents:
+            for prefix in (folder, folder / "build"):
+                if (prefix / "lib/enclavegw/click-path").exists():
+                    return cls(prefix)
+        raise Failure("the gateway is not built; run make")
+
+    @property
+    def images(self) -> Path:
+        return self.prefix / "lib/enclavegw"
+
+    @property
+    def configs(self) -> Path:
+        return self.prefix / "share/enclavegw/configs"
+
+    def driver(self, name: str | None = None) -> Driver:
+        """The named driver, or else FastClick if the package was built for it."""
+        click = (self.images / "click-path").read_text()
+        if name == "miniclick" or (name is None and not click):
+            return Driver("miniclick", self.prefix / "bin/miniclick", self.prefix / "lib")
+        if not click:
+            raise Failure("this build is without FastClick; see ./configure --help")
+        return Driver("fastclick", Path(click), self.prefix / "lib")
+
+    def why_not(self, backend: str) -> str | None:
+        """Why a backend cannot run here, or None if it can."""
+        if backend != "soft" and not (self.images / f"esp.{backend}.signed.so").exists():
+            return "this build is without the SGX SDK"
+        if backend == "sgx" and not any(map(os.path.exists, ("/dev/sgx_enclave", "/dev/sgx/enclave"))):
+            return "this machine has no SGX hardware"
+        return None

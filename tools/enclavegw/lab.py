@@ -1,0 +1,71 @@
+"""Network namespaces joined by veth pairs. They have no name and no link to the host's network, need no
+privilege where user namespaces work, and vanish with this process."""
+
+import os
+import subprocess
+from contextlib import ExitStack
+
+from enclavegw import Failure
+from enclavegw.processes import TIED_TO_PARENT, Command, finish, program, stop
+
+
+class Namespace:
+    def __init__(self, resources: ExitStack, create: Command) -> None:
+        self._resources = resources
+        # `cat` holds the namespace open until its input, our pipe, closes.
+        holder = subprocess.Popen(
+            [*create, "sh", "-c", "echo ready; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        resources.callback(stop, holder)
+        answer = holder.stdout.readline().strip() if holder.stdout else ""
+        if answer != "ready":
+            raise Failure(f"cannot make a network namespace ({answer}); allow user namespaces, or run as root")
+        self.pid = holder.pid
+        user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
+        self.wrapper: Command = [program("nsenter"), f"--target={self.pid}", "--net", *user, "--"]
+
+    def start(self, command: str) -> subprocess.Popen[str]:
+        """Starts a command whose words have no spaces. It is stopped with the lab, if not before."""
+        name, *arguments = command.split()
+        process = subprocess.Popen(
+            [*self.wrapper, *TIED_TO_PARENT, program(name), *arguments],
+            env={**os.environ, "LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        self._resources.callback(lambda: stop(process) if process.returncode is None else None)
+        return process
+
+    def run(self, command: str) -> str:
+        return finish(self.start(command), f"`{command}`")
+
+
+class Lab(ExitStack):
+    """Closing it also closes whatever was given to `enter_context`."""
+
+    _first: Namespace | None = None
+
+    def namespace(self) -> Namespace:
+        unshare = [program("unshare"), "--net"]
+        if self._first is not None:  # all share the first one's user namespace, so links can join them
+            return Namespace(self, [*self._first.wrapper, *unshare])
+        self._first = Namespace(self, unshare if os.geteuid() == 0 else [*unshare, "--map-root-user"])
+        return self._first
+
+    @staticmethod
+    def link(one: Namespace, one_name: str, other: Namespace, other_name: str) -> None:
+        one.run(f"ip link add {one_name} type veth peer name {other_name} netns {other.pid}")
+        for namespace, name in ((one, one_name), (other, other_name)):
+            # With offloads on, a packet socket would see unfinished checksums and oversized segments.
+            namespace.run(f"ethtool --offload {name} tx off")
+            if os.path.exists("/proc/net/if_inet6"):
+                namespace.run(f"ip link set {name} addrgenmode none")
+            namespace.run(f"ip link set {name} up")

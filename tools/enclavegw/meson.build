@@ -1,0 +1,15 @@
+install_subdir(
+  meson.current_source_dir(),
+  install_dir: image_folder / 'python',
+  exclude_directories: '__pycache__',
+  exclude_files: ['meson.build', 'launcher.sh'],
+)
+install_data('launcher.sh', rename: 'enclavegw', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
+
+# The FastClick that the package was built for.
+configure_file(
+  output: 'click-path',
+  command: ['printf', '%s', get_option('click') == '' ? '' : get_option('click') / 'bin/click'],
+  capture: true,
+  install_dir: image_folder,
+)

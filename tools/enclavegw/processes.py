@@ -1,0 +1,52 @@
+"""Child processes that cannot outlive this one."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from enclavegw import Failure
+
+Command = Sequence[str | Path]
+
+# The kernel kills the command when this process ends, however it does.
+TIED_TO_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")
+
+
+def program(name: str) -> str:
+    """Also looks in sbin, which is not on an ordinary user's PATH."""
+    path = shutil.which(name, path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin")
+    if path is None:
+        raise Failure(f"the program {name} is not installed")
+    return path
+
+
+def stop(process: subprocess.Popen[str], patience: float = 10) -> None:
+    process.terminate()
+    try:
+        process.communicate(timeout=patience)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.communicate()
+
+
+def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
+    """The output of a process that must end well, and in time."""
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        stop(process)
+        raise Failure(f"{what} did not finish in {timeout:g} seconds") from None
+    if process.returncode != 0:
+        raise Failure(f"{what} failed:\n{output.strip()}")
+    return output
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Failure(f"waited {timeout:g} seconds for {what}")
+        time.sleep(0.01)

@@ -1,0 +1,86 @@
+"""A running Click router, on either driver, with its control socket."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.control import Control
+from enclavegw.installation import Driver
+from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
+
+
+def dpdk_arguments(devices: Sequence[str], threads: int = 1) -> list[str]:
+    """For virtual devices: no huge pages, no PCI, no files shared with other DPDK programs, no pinning."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    options = ["--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "--log-level=lib.eal:warning", "-m", "256"]
+    virtual = [f"--vdev={device}" for device in devices]
+    return ["--dpdk", *options, f"--lcores=(0-{threads - 1})@({cores})", *virtual, "--"]
+
+
+def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
+    chosen = {"ENCLAVEGW_BACKEND": backend} if backend else {}
+    return {**os.environ, "CLICKPATH": str(driver.package_folder), **chosen}
+
+
+class Router:
+    """Starts a graph and waits until it answers. `options` go to the driver; `wrapper` runs it."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        graph: str,
+        *,
+        backend: str | None = None,
+        options: Sequence[str] = (),
+        defines: Mapping[str, object] | None = None,
+        wrapper: Command = (),
+    ) -> None:
+        with ExitStack() as resources:
+            # The graph may hold keys, and the socket controls the gateway: the folder is ours alone.
+            folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
+            self.socket_path = folder / "control"
+            self._log = folder / "log"
+            (folder / "graph.click").write_text(graph)
+            assignments = [f"{name}={value}" for name, value in (defines or {}).items()]
+            command: Command = [driver.program, *options, "-R", "-u", self.socket_path, "graph.click", *assignments]
+            with self._log.open("w") as log:
+                self.process = subprocess.Popen(
+                    [*wrapper, *TIED_TO_PARENT, *command],
+                    cwd=folder,
+                    env=router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    text=True,
+                    start_new_session=True,
+                )
+            resources.callback(stop, self.process)
+            wait_until(self._connect, f"{driver.name} to start", timeout=120)
+            resources.callback(self.control.close)
+            self._resources = resources.pop_all()
+
+    def _connect(self) -> bool:
+        if self.process.poll() is not None:
+            raise Failure(f"the router did not start:\n{self.log.strip()}")
+        try:
+            self.control = Control(self.socket_path)
+        except (FileNotFoundError, ConnectionError, Failure):
+            return False
+        return True
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> "Router":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
