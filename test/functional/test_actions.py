@@ -1,0 +1,89 @@
+"""The protected actions, after which the host has seen no plaintext."""
+
+import pytest
+from scapy.layers.inet import IP, UDP
+
+from harness.esp import OVER_IPV6, Sa, datagram, decap, encap, esp_bytes, inner, parse, spi_of
+
+SECRET = b"for the tenant's eyes only"
+TO_VM = Sa(0x2001, "aes128-sha256", source="10.2.0.1", destination="10.2.0.9")
+
+
+@pytest.mark.parametrize("udp", [{}, {"UDP_PORT": 4500}], ids=["bare", "udp"])
+@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize("suite", ["aes256gcm16", "aes256-sha256"])
+def test_forward_readdresses_the_same_ciphertext(click, suite, version, udp):
+    packet = inner(version) / UDP() / SECRET
+    outer = OVER_IPV6 if version == 6 else {}
+    sa = Sa(suite=suite, destination_ts=packet.dst, options=udp | {"ESN": "true"}, **outer)
+    sealed = sa.seal(packet)
+
+    (forwarded,) = decap(click, sa.receiver(ACTION="forward"), [sealed, sealed]).results
+    assert forwarded == sa.carry(esp_bytes(sealed), dst=packet.dst)  # with Scapy's checksums
+    assert decap(click, sa.receiver(LOCAL=packet.dst), [forwarded]).results == [bytes(packet)]
+
+
+@pytest.mark.parametrize("next_hop", [TO_VM, Sa(0x2001, "aes256-sha512", options={"UDP_PORT": 4500}, **OVER_IPV6)], ids=["4", "6"])
+def test_relay_encrypts_under_the_next_sa_and_spends_a_ttl(click, next_hop):
+    sa = Sa()
+    sealed = [sa.seal(inner(ttl=9) / UDP() / SECRET, 1), sa.seal(inner(6, hlim=9) / UDP() / SECRET, 2)]
+    passage = decap(click, sa.receiver(ACTION="relay") + next_hop.sender(), sealed)
+    assert [next_hop.open(packet) for packet in passage.results] == [
+        bytes(inner(ttl=8) / UDP() / SECRET),
+        bytes(inner(6, hlim=8) / UDP() / SECRET),
+    ]
+    assert (parse(passage.results[0]).dst, passage.ecalls) == (next_hop.destination, 1)
+    assert [one["packets"] for one in passage.sas] == [2, 2]
+
+
+def test_relay_shows_no_inner_field_and_lets_a_large_packet_be_fragmented(click):
+    sa = Sa()
+    sealed = [sa.seal(inner(tos=0xBA, flags="DF") / bytes(size), n, tos=0x20) for n, size in ((1, 10), (2, 1426))]
+    small, large = map(IP, decap(click, sa.receiver(ACTION="relay") + TO_VM.sender(), sealed).results)
+    assert [(packet.tos, int(packet.flags)) for packet in (small, large)] == [(0x20, 0)] * 2
+    assert len(large) > 1500
+
+
+def test_next_hop_pins_the_peer_and_a_missing_one_drops(click):
+    sa, broad = Sa(), Sa(0x2002, destination="198.51.100.1", destination_ts="0.0.0.0/0")
+    sealed = [sa.seal(datagram(100))]
+
+    def relayed_under(peer, *hops):
+        sas = sa.receiver(ACTION="relay", NEXT_HOP=peer) + "".join(hop.sender() for hop in hops)
+        return [spi_of(packet) for packet in decap(click, sas, sealed).results]
+
+    assert relayed_under(broad.destination, TO_VM, broad) == [broad.spi]
+    assert relayed_under(TO_VM.destination, TO_VM, broad) == [TO_VM.spi]
+    assert relayed_under(TO_VM.destination, broad) == []
+
+
+def test_an_outbound_sa_for_relaying_takes_no_plaintext_from_the_graph(click):
+    sa, broad = Sa(), Sa(0x2002, destination_ts="0.0.0.0/0")
+    sas = sa.receiver(ACTION="relay") + TO_VM.sender(ACTION="relay") + broad.sender()
+    assert encap(click, sas, [datagram(100)]).reasons == {"refused": 1}
+    assert spi_of(decap(click, sas, [sa.seal(datagram(100))]).results[0]) == TO_VM.spi
+
+
+@pytest.mark.parametrize("action", ["forward", "relay"])
+def test_the_host_learns_one_coarse_reason(click, action):
+    sa = Sa(destination_ts="10.2.0.0/16")
+    bad = [
+        sa.seal_exactly(inner(dst="10.3.0.1"), 1),
+        sa.seal_exactly(datagram(100), 2, padding=b"\7\7"),
+        sa.seal_exactly(b"", 3, next_header=59),
+        sa.seal_exactly(SECRET, 4),
+    ]
+    if action == "relay":
+        bad.append(sa.seal(inner(ttl=1), 5))
+    passage = decap(click, sa.receiver(ACTION=action) + TO_VM.sender(), bad)
+    assert (passage.reasons, passage.rejects) == ({"refused": len(bad)}, bad)
+
+
+def test_one_batch_mixes_all_three(click):
+    sas = {action: Sa(0x100 + n, destination_ts="10.2.0.0/16") for n, action in enumerate(("terminate", "forward", "relay"))}
+    sealed = [sa.seal(datagram(100), n) for n in range(1, 11) for sa in sas.values()]
+    passage = decap(click, "".join(sa.receiver(ACTION=action) for action, sa in sas.items()) + TO_VM.sender(), sealed)
+    assert passage.ecalls == 1
+    assert passage.results[::3] == [datagram(100)] * 10
+    assert [sas["forward"].open(packet) for packet in passage.results[1::3]] == [datagram(100)] * 10
+    assert [TO_VM.open(packet)[20:] for packet in passage.results[2::3]] == [datagram(100)[20:]] * 10

@@ -1,0 +1,32 @@
+"""Runs the C++ tests, which are built with AddressSanitizer and UBSan."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+ON_EACH_BACKEND = ["HostileSender", "HostileChecks", "HostileMemory", "HostileBuffers", "HostileSimulation", "Scale"]
+
+
+def run_unit_tests(installation, pattern, backend="soft"):
+    folder = installation.prefix / "meson/test/unit"
+    images = folder if backend == "soft" else installation.images
+    result = subprocess.run(
+        [folder / "unit-tests", f"--gtest_filter={pattern}"],
+        env=os.environ | {"ENCLAVEGW_BACKEND": backend, "ENCLAVEGW_IMAGES": str(images)},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"PASSED +\] [1-9]", result.stdout), result.stdout
+
+
+@pytest.mark.parametrize("suite", ON_EACH_BACKEND)
+def test_ecalls(installation, backend, suite):
+    run_unit_tests(installation, f"{suite}.*", backend)
+
+
+def test_all_the_rest(installation):
+    run_unit_tests(installation, "-" + ":".join(f"{suite}.*" for suite in ON_EACH_BACKEND))
