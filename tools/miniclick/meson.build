@@ -24,6 +24,7 @@ executable(
   'elements/arpquerier.cc',
   'elements/arpresponder.cc',
   'elements/checkipheader.cc',
+  'elements/checklength.cc',
   'elements/classifier.cc',
   'elements/counter.cc',
   'elements/decipttl.cc',

@@ -24,8 +24,7 @@ public:
     }
 
     void push_batch(int /*port*/, PacketBatch* batch) override {
-        uint64_t unanswered = 0;
-        filter(batch, unanswered, [&](Packet* frame) { return answer(frame); });
+        filter(batch, [&](Packet* frame) { return answer(frame); });
     }
 
     void add_handlers() override {

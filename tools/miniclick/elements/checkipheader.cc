@@ -21,7 +21,7 @@ public:
     }
 
     void push_batch(int /*port*/, PacketBatch* batch) override {
-        filter(batch, drops_, [&](Packet* packet) { return check(packet); });
+        drops_ += filter(batch, [&](Packet* packet) { return check(packet); });
     }
 
     void add_handlers() override {

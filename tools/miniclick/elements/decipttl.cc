@@ -20,7 +20,7 @@ public:
     }
 
     void push_batch(int /*port*/, PacketBatch* batch) override {
-        filter(batch, drops_, [&](Packet* packet) { return active_ ? decrement(packet) : packet; });
+        drops_ += filter(batch, [&](Packet* packet) { return active_ ? decrement(packet) : packet; });
     }
 
     void add_handlers() override {

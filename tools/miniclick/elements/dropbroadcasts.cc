@@ -12,7 +12,7 @@ public:
     DropBroadcasts() : StockElement("DropBroadcasts", with_rejects) {}
 
     void push_batch(int /*port*/, PacketBatch* batch) override {
-        filter(batch, drops_, [](Packet* packet) { return packet->notes().link_broadcast ? nullptr : packet; });
+        drops_ += filter(batch, [](Packet* packet) { return packet->notes().link_broadcast ? nullptr : packet; });
     }
 
     void add_handlers() override { add_number("drops", drops_); }

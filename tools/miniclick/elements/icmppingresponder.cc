@@ -37,10 +37,7 @@ class ICMPPingResponder final : public StockElement {
 public:
     ICMPPingResponder() : StockElement("ICMPPingResponder", with_rejects) {}
 
-    void push_batch(int /*port*/, PacketBatch* batch) override {
-        uint64_t others = 0;
-        filter(batch, others, answer);
-    }
+    void push_batch(int /*port*/, PacketBatch* batch) override { filter(batch, answer); }
 };
 
 const Exported<ICMPPingResponder> exported;

@@ -80,18 +80,19 @@ protected:
         emit(0, results);
     }
 
-    // `accept` returns the packet for output 0, or null to have it go to output 1. Those are added to `drops`.
+    // `accept` returns the packet for output 0, or null to have it go to output 1. Returns how many did.
     template <typename Accept>
-    void filter(PacketBatch* batch, uint64_t& drops, Accept accept) const {
+    unsigned filter(PacketBatch* batch, Accept accept) const {
         PacketList accepted;
         PacketList rejects;
         for_each_packet(batch, [&](Packet* packet) {
             Packet* result = accept(packet);
             result != nullptr ? accepted.append(result) : rejects.append(packet);
         });
-        drops += rejects.count();
+        const unsigned rejected = rejects.count();
         emit(1, rejects);
         emit(0, accepted);
+        return rejected;
     }
 
     // Sends each packet to the output that `choose` returns, as one batch for each output, lowest first.
