@@ -13,6 +13,7 @@ inline constexpr size_t expanded_text = 128 * mebibyte;  // all names and argume
 inline constexpr size_t elements = 500'000;              // compound ones and their parts included
 inline constexpr size_t connections = 1'000'000;
 inline constexpr size_t nesting = 64;
+inline constexpr size_t variable_nesting = 8;  // FastClick stops substituting a little past this
 inline constexpr size_t ports = 4096;
 inline constexpr int reported_errors = 20;
 

@@ -66,7 +66,12 @@ public:
     }
 
 private:
-    [[noreturn]] void fail(const std::string& why) const { throw std::runtime_error(name_ + ": " + why); }
+    // Nothing after the damage is read, even if the element is made active again.
+    [[noreturn]] void fail(const std::string& why) const {
+        if (stream_ != nullptr) fseek(stream_.get(), 0, SEEK_END);
+        throw std::runtime_error(name_ + ": " + why);
+    }
+
     uint32_t native(uint32_t field) const { return swapped_ ? __builtin_bswap32(field) : field; }
 
     std::string name_;
@@ -153,8 +158,6 @@ public:
             task_.fast_reschedule();
         } else if (stop_) {
             router()->please_stop_driver();
-        } else {
-            active_ = false;
         }
         return true;
     }

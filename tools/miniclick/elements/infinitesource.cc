@@ -71,11 +71,7 @@ public:
         add_number("burst", burst_);
         add_setter("burst", burst_arg, burst_);
         add_reader("active", [this] { return text_of(active_); });
-        // As on FastClick, a source that has reached its limit starts afresh when it is made active.
-        add_setter("active", bool_arg, active_, [this] {
-            if (active_ && limit_ >= 0 && count_ >= limit_) count_ = 0;
-            task_.reschedule();
-        });
+        add_setter("active", bool_arg, active_, wake);
     }
 
 private:

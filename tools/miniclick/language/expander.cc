@@ -6,7 +6,6 @@
 #include <set>
 #include <utility>
 
-#include "limits.hh"
 #include "runtime/text.hh"
 
 namespace miniclick {
@@ -100,26 +99,19 @@ public:
     }
 
 private:
-    std::string charged(std::string text, int line) {
-        const size_t cost = text.size() + 1;
-        if (cost > budget_) {
-            throw LanguageError(line, "the graph expands to more than " +
-                                          std::to_string(limits::expanded_text / limits::mebibyte) +
-                                          " MiB, which needs FastClick");
-        }
-        budget_ -= cost;
-        return text;
-    }
-
-    std::string substitute(const Scope& scope, std::string_view text, int line) {
-        return charged(scope.substitute(text, budget_), line);
+    std::string full_name(const std::string& prefix, const std::string& name, int line) {
+        budget_.spend(prefix.size() + name.size(), line);
+        return prefix + name;
     }
 
     // Plain elements come before the parts of compound ones, as in FastClick's `list` handler.
     void expand_body(Scope scope, const std::string& prefix, Ends outside) {
         const Body& body = *scope.body;
+        // As on FastClick, a compound element's definitions are filled in at once, and the file's where they are
+        // used.
         for (const auto& [name, value, line] : body.definitions) {
-            scope.variables.try_emplace(name, substitute(scope, value, line));
+            scope.variables.try_emplace(name,
+                                        body.enclosing != nullptr ? scope.substitute(value, line, budget_) : value);
         }
 
         std::vector<Ends> ends;
@@ -131,8 +123,8 @@ private:
             }
             const int index = static_cast<int>(graph_.elements.size());
             ends.push_back({index, index});
-            graph_.elements.push_back({charged(prefix + name, line), element_class.factory,
-                                       substitute(scope, configuration, line), line});
+            graph_.elements.push_back({full_name(prefix, name, line), element_class.factory,
+                                       scope.substitute(configuration, line, budget_), line});
         }
 
         for (const auto& [from, to, line] : body.connections) {
@@ -158,8 +150,8 @@ private:
         const Scope* definer = &user;
         while (definer->body != compound->enclosing) definer = definer->enclosing;
 
-        const std::string name = charged(prefix + declaration.name, declaration.line);
-        const std::string configuration = substitute(user, declaration.configuration, declaration.line);
+        const std::string name = full_name(prefix, declaration.name, declaration.line);
+        const std::string configuration = user.substitute(declaration.configuration, declaration.line, budget_);
         expand_body({compound, definer, bind_arguments(declaration, name, configuration)}, name + '/', ends);
     }
 
@@ -178,7 +170,7 @@ private:
     FlatGraph graph_;
     std::map<Port, Connection, PortOrder> links_;
     int junctions_ = 0;
-    size_t budget_ = limits::expanded_text;
+    TextBudget budget_;
 };
 
 }  // namespace

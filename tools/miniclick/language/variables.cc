@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "limits.hh"
+#include "language/syntax.hh"
 #include "runtime/text.hh"
 
 namespace miniclick {
@@ -15,12 +15,8 @@ size_t reference_length(std::string_view text) {
         const size_t end = std::find_if_not(text.begin() + 1, text.end(), is_word_character) - text.begin();
         return end > 1 ? end : 0;
     }
-    size_t depth = 0;
-    for (size_t at = 1; at < text.size(); ++at) {
-        if (text[at] == '{') ++depth;
-        if (text[at] == '}' && --depth == 0) return at + 1;
-    }
-    return text.size();
+    const size_t brace = text.find('}');
+    return brace == std::string_view::npos ? text.size() : brace + 1;
 }
 
 // Inside double quotes a value stands for itself, quotes and backslashes and all.
@@ -33,6 +29,15 @@ void append_value(std::string_view value, bool quoted, std::string& result) {
 
 }  // namespace
 
+void TextBudget::spend(size_t size, int line) {
+    if (size > left_) {
+        throw LanguageError(line, "the graph expands to more than " +
+                                      std::to_string(limits::expanded_text / limits::mebibyte) +
+                                      " MiB, which needs FastClick");
+    }
+    left_ -= size;
+}
+
 const std::string* Scope::find(std::string_view name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->enclosing) {
         if (const auto found = scope->variables.find(name); found != scope->variables.end()) return &found->second;
@@ -40,11 +45,16 @@ const std::string* Scope::find(std::string_view name) const {
     return nullptr;
 }
 
-std::string Scope::substitute(std::string_view text, size_t budget, size_t nesting) const {
-    if (text.find('$') == std::string_view::npos || nesting == limits::nesting) return std::string(text);
+std::string Scope::substitute(std::string_view text, int line, TextBudget& budget, size_t depth) const {
+    budget.spend(text.size(), line);
+    if (text.find('$') == std::string_view::npos) return std::string(text);
+    if (depth == limits::variable_nesting) {
+        throw LanguageError(
+            line, "a variable refers to itself, or through more than " + std::to_string(depth) + " others");
+    }
     std::string result;
     bool quoted = false;
-    for (size_t length = 0; !text.empty() && result.size() <= budget; text.remove_prefix(length)) {
+    for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
         length = reference_length(text);
         if (length == 0) {
             if (text[0] == '"') quoted = !quoted;
@@ -59,9 +69,9 @@ std::string Scope::substitute(std::string_view text, size_t budget, size_t nesti
             reference.ends_with('}') ? reference.substr(2, length - 3) : reference.substr(1);
         const size_t dash = reference.ends_with('}') ? inside.find('-') : std::string_view::npos;
         if (const std::string* value = find(inside.substr(0, dash))) {
-            append_value(*value, quoted, result);
+            append_value(substitute(*value, line, budget, depth + 1), quoted, result);
         } else if (dash != std::string_view::npos) {
-            append_value(substitute(inside.substr(dash + 1), budget - result.size(), nesting + 1), quoted, result);
+            append_value(substitute(inside.substr(dash + 1), line, budget, depth + 1), quoted, result);
         } else {
             result += reference;
         }
