@@ -21,9 +21,7 @@ ipsec_mb = declare_dependency(
 image_folder = get_option('libdir') / 'enclavegw'
 
 subdir('enclaves')
-if import('fs').exists('tools/miniclick/meson.build')
-  subdir('tools/miniclick')
-endif
+subdir('tools/miniclick')
 subdir('elements')
 subdir('tools/enclavegw')
 install_subdir('configs', install_dir: get_option('datadir') / 'enclavegw')

@@ -18,10 +18,9 @@ peer :: EnclaveESP;
 ManualSA(peer, DIRECTION in, SPI 0x1001, SUITE $SUITE, KEY $KEY, MTU 65535, CLAMP_MSS false,
          LOCAL 192.0.2.2, REMOTE 192.0.2.1, LOCAL_TS 0.0.0.0/0 ::/0, REMOTE_TS 0.0.0.0/0 ::/0);
 
-FromDump("$IN", STOP true) -> kind :: Classifier(12/0800, 12/86dd, -);
-kind[0], kind[1] -> Strip(14)
+// Frames that are not IP are dropped by encap, and counted as bad_ip_header.
+FromDump("$IN", STOP true) -> Strip(14)
     -> encap :: EnclaveESPEncap(esp)
     -> ToDump("$ESP", ENCAP IP, SNAPLEN 0)
     -> decap :: EnclaveESPDecap(peer)
     -> ToDump("$OUT", ENCAP IP, SNAPLEN 0);
-kind[2] -> not_ip :: Counter -> Discard;

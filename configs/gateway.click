@@ -47,6 +47,14 @@ elementclass Reassemble {
     whole[1] -> IPReassembler -> output;
 }
 
+// Splits what is too long, or rejects it to output 1 if it may not be split. Only long packets may
+// reach FastClick's IPFragmenter: it corrupts a batch in which a short packet comes before a long one.
+elementclass Fragment { $mtu |
+    input -> fits :: CheckLength($mtu) -> output;
+    fits[1] -> split :: IPFragmenter($mtu) -> output;
+    split[1] -> [1] output;
+}
+
 outside :: Interface(0, $OUTSIDE_IP, $OUTSIDE_MAC);
 inside :: Interface(1, $INSIDE_IP, $INSIDE_MAC);
 encap :: EnclaveESPEncap(esp, ICMP_SOURCE $INSIDE_IP);
@@ -55,7 +63,7 @@ decap :: EnclaveESPDecap(esp);
 // The clear side. All that is not for the inside goes to encap, which drops what no SA covers:
 // no path leads from here to the outside port around it.
 clear :: StaticIPLookup($INSIDE_NET 0, 0.0.0.0/0 1);
-clear[0] -> inside_mtu :: IPFragmenter($MTU) -> inside;
+clear[0] -> inside_mtu :: Fragment($MTU) -> inside;
 clear[1] -> encap;
 inside_mtu[1] -> ICMPError($INSIDE_IP, unreachable, needfrag, MTU $MTU) -> clear;
 encap[1] -> Discard;
@@ -69,7 +77,8 @@ arrivals[1] -> ttl :: DecIPTTL -> clear;
 ttl[1] -> ICMPError($INSIDE_IP, timeexceeded) -> clear;
 
 // The ESP side. It takes only packets for this gateway, and forwards none.
-wire :: StaticIPLookup($OUTSIDE_NET 0, 0.0.0.0/0 $ROUTER 0) -> IPFragmenter($MTU) -> outside;
+wire :: StaticIPLookup($OUTSIDE_NET 0, 0.0.0.0/0 $ROUTER 0) -> outside_mtu :: Fragment($MTU) -> outside;
+outside_mtu[1] -> Discard;
 encap -> wire;
 outside -> ours :: StaticIPLookup($OUTSIDE_IP/32 0, 0.0.0.0/0 1);
 ours[0] -> Reassemble -> ping :: Classifier(0/45 9/01 20/08, -);

@@ -22,7 +22,8 @@ carries rejects, unchanged. The inner TTL is left to the graph.
 
 A packet that is too big for the SA and may not be fragmented is a reject, and the optional output 2
 carries an ICMP error for its sender, with the largest size that fits. One that may be fragmented is
-encrypted whole: follow this element with an IPFragmenter. An outer IPv6 packet leaves in fragments.
+encrypted whole: follow this element with an IPFragmenter, as in gateway.click. An outer IPv6 packet leaves in
+fragments.
 
 The counters go on across a hot-swap if the element keeps its name.
 

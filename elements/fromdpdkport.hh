@@ -53,7 +53,7 @@ Descriptors in each ring. Default is 1024.
 
 =item MTU
 
-The device's MTU, up to 16000, for jumbo frames. Default is 1500.
+The device's MTU, up to 16000, for jumbo frames. Default is 1500. An af_packet device takes C<framesz> instead.
 
 =item PROMISC
 

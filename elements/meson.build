@@ -14,14 +14,14 @@ element_needs = declare_dependency(
   include_directories: '.',
   dependencies: [host, dpdk],
   link_with: static_library(
-    'element-support', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc',
+    'element-support', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc',
     dependencies: [host, dpdk],
     gnu_symbol_visibility: 'hidden',
   ),
 )
 
 # The package, by the file suffix that each driver loads.
-drivers = {}
+drivers = {'mo': miniclick_headers}
 if get_option('click') != ''
   drivers += {
     'uo': declare_dependency(
@@ -30,16 +30,14 @@ if get_option('click') != ''
     ),
   }
 endif
-if is_variable('miniclick_headers')
-  drivers += {'mo': miniclick_headers}
-endif
 
+# Meson allows one module of a name in a folder, so each gets its name by a copy.
 foreach suffix, headers : drivers
-  shared_module(
-    'enclavegw', element_sources,
-    name_prefix: '',
-    name_suffix: suffix,
-    dependencies: [element_needs, headers],
+  custom_target(
+    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers]),
+    output: 'enclavegw.' + suffix,
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
     install: true,
+    install_dir: get_option('libdir'),
   )
 endforeach

@@ -24,7 +24,9 @@ def main(build: Path) -> int:
         Path(database, "compile_commands.json").write_text(json.dumps(list(entries.values())))
 
         def passes(source: Path) -> bool:
-            result = subprocess.run(["clang-tidy", "--quiet", "-p", database, source], capture_output=True, text=True)
+            result = subprocess.run(
+                ["clang-tidy", "--quiet", "-p", database, source], capture_output=True, text=True
+            )
             if result.returncode != 0:
                 print(result.stdout, result.stderr, flush=True)
             return result.returncode == 0

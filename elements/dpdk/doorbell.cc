@@ -1,13 +1,9 @@
 #include "dpdk/doorbell.hh"
 
-#include <linux/if_packet.h>
 #include <rte_ethdev.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
-
-#include <algorithm>
-#include <filesystem>
 
 namespace egw::dpdk {
 namespace {
@@ -15,29 +11,7 @@ namespace {
 constexpr long nap_nanoseconds = 1'000'000;         // between looks at a queue that cannot ring
 constexpr long backstop_nanoseconds = 100'000'000;  // in case a ring is lost
 
-// DPDK's driver binds to the interface and sets PACKET_LOSS, which a capture socket has no use for.
-bool is_driver_socket(int descriptor, unsigned interface_index) {
-    sockaddr_ll address{};
-    socklen_t address_size = sizeof address;
-    int loss = 0;
-    socklen_t loss_size = sizeof loss;
-    return getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &address_size) == 0 &&
-           address.sll_family == AF_PACKET && static_cast<unsigned>(address.sll_ifindex) == interface_index &&
-           getsockopt(descriptor, SOL_PACKET, PACKET_LOSS, &loss, &loss_size) == 0 && loss != 0;
-}
-
 }  // namespace
-
-std::vector<int> find_packet_sockets(unsigned interface_index, size_t queues) {
-    std::vector<int> sockets;
-    std::error_code unreadable;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unreadable)) {
-        const int descriptor = std::stoi(entry.path().filename());
-        if (is_driver_socket(descriptor, interface_index)) sockets.push_back(descriptor);
-    }
-    std::sort(sockets.begin(), sockets.end());  // the driver opens them in the order of its queues
-    return sockets.size() == queues ? sockets : std::vector<int>();
-}
 
 Doorbell::Doorbell(Kind kind, uint16_t port, uint16_t queue, int socket)
     : kind_(kind),

@@ -8,10 +8,6 @@
 
 namespace egw::dpdk {
 
-// The sockets of an af_packet port, by queue. Its driver has no interrupts and counts no drops, but
-// these do both jobs. Empty if they cannot be told from the process's other sockets.
-std::vector<int> find_packet_sockets(unsigned interface_index, size_t queues);
-
 class Doorbell {
 public:
     enum class Kind { interrupt, socket, timer };

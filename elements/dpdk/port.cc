@@ -1,8 +1,8 @@
 #include "dpdk/port.hh"
 
-#include <linux/if_packet.h>
 #include <rte_ethdev.h>
-#include <sys/socket.h>
+
+#include <algorithm>
 
 #include "host/text.hh"
 #include "registry.hh"
@@ -63,6 +63,7 @@ Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
                                  std::to_string(most) + ", as port " + std::to_string(id_) + " has");
     }
 
+    if (af_packet) packet_sockets_.emplace(device);
     bool interrupts = true;
     try {
         start(true, threads);
@@ -71,13 +72,13 @@ Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
     }
     // A tap device has interrupts that are always on.
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
-    if (af_packet) packet_sockets_ = find_packet_sockets(device.if_index, settings_.queues);
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
-        if (packet_sockets_.empty()) {
+        if (!packet_sockets_ || packet_sockets_->descriptors().empty()) {
             queues_[queue].doorbell.emplace(interrupts ? Doorbell::Kind::interrupt : Doorbell::Kind::timer, id_,
                                             queue, -1);
         } else {
-            queues_[queue].doorbell.emplace(Doorbell::Kind::socket, id_, queue, packet_sockets_[queue]);
+            queues_[queue].doorbell.emplace(Doorbell::Kind::socket, id_, queue,
+                                            packet_sockets_->descriptors()[queue]);
         }
     }
 }
@@ -119,9 +120,10 @@ void Port::make_pool(unsigned threads, uint16_t descriptors) {
     const unsigned count =
         2 * settings_.queues * descriptors + threads * (2 * pool_cache + max_burst) + frames_in_graph;
     const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
-    const unsigned size =
-        RTE_PKTMBUF_HEADROOM +
-        std::max<unsigned>(RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024));
+    const unsigned room =
+        std::max<unsigned>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
+                            packet_sockets_ ? packet_sockets_->frame_size() : 0});
+    const unsigned size = std::min<unsigned>(RTE_PKTMBUF_HEADROOM + room, UINT16_MAX);
     const std::string name = "egw" + std::to_string(id_) + "_" + std::to_string(count) + "_" + std::to_string(size);
     pool_ = rte_mempool_lookup(name.c_str());
     if (pool_ == nullptr)
@@ -194,12 +196,7 @@ uint64_t Port::sent() const {
 }
 
 DropCounts Port::receive_drops() {
-    for (const int socket : packet_sockets_) {
-        tpacket_stats since_last_read{};
-        socklen_t size = sizeof since_last_read;
-        getsockopt(socket, SOL_PACKET, PACKET_STATISTICS, &since_last_read, &size);
-        missed_by_sockets_ += since_last_read.tp_drops;
-    }
+    if (packet_sockets_) missed_by_sockets_ += packet_sockets_->take_drops();
     const rte_eth_stats device = statistics_of(id_);
     return {{"ring_full", device.imissed + missed_by_sockets_},
             {"no_buffer", device.rx_nombuf},

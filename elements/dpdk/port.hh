@@ -8,6 +8,7 @@
 #include <optional>
 #include <string_view>
 
+#include "dpdk/af_packet.hh"
 #include "dpdk/doorbell.hh"
 #include "drop_reasons.hh"
 
@@ -74,7 +75,7 @@ private:
     PortSettings settings_;
     rte_mempool* pool_ = nullptr;
     std::deque<Queue> queues_;
-    std::vector<int> packet_sockets_;
+    std::optional<PacketSockets> packet_sockets_;
     std::atomic<uint64_t> missed_by_sockets_{0};
     std::atomic<uint64_t> received_in_pieces_{0};
     std::atomic<uint64_t> unsent_{0};

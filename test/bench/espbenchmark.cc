@@ -72,7 +72,8 @@ private:
             }
         }
         const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start_time;
-        const double scale = elapsed.count() / static_cast<double>(__rdtsc() - start_cycles) / static_cast<double>(bursts * burst);
+        const double scale =
+            elapsed.count() / static_cast<double>(__rdtsc() - start_cycles) / static_cast<double>(bursts * burst);
         result_ = "[" + std::to_string(scale * cycles_[0]) + "," + std::to_string(scale * cycles_[1]) + "]";
     }
 
@@ -106,7 +107,11 @@ private:
     }
 
     PacketBatch* whole_batch() {
-        if (returned_ == nullptr || returned_->count() != burst) throw std::runtime_error("packets were dropped");
+        unsigned count = 0;
+        for (Packet* packet = returned_ != nullptr ? returned_->first() : nullptr; packet != nullptr;
+             packet = packet->next())
+            ++count;
+        if (count != burst) throw std::runtime_error("packets were dropped");
         return std::exchange(returned_, nullptr);
     }
 
@@ -133,6 +138,7 @@ private:
 
 extern "C" int init_module() {
     click_provide("espbenchmark");
-    click_add_element_type("ESPBenchmark", [](uintptr_t) -> Element* { return new egw::bench::ESPBenchmark; }, 0);
+    click_add_element_type(
+        "ESPBenchmark", [](uintptr_t) -> Element* { return new egw::bench::ESPBenchmark; }, 0);
     return 0;
 }

@@ -23,11 +23,13 @@ public:
         const int found = rte_cryptodev_get_dev_id(device_name);
         require(found >= 0, "find its crypto device");
         device_ = found;
-        sessions_ = rte_cryptodev_sym_session_pool_create(device_name, 4, rte_cryptodev_sym_get_private_session_size(device_), 0, 0, 0);
+        sessions_ = rte_cryptodev_sym_session_pool_create(
+            device_name, 4, rte_cryptodev_sym_get_private_session_size(device_), 0, 0, 0);
         rte_cryptodev_config device_config{0, 1, 0};
         const rte_cryptodev_qp_conf queue_config{128, sessions_};
         require(sessions_ != nullptr && rte_cryptodev_configure(device_, &device_config) == 0 &&
-                    rte_cryptodev_queue_pair_setup(device_, 0, &queue_config, 0) == 0 && rte_cryptodev_start(device_) == 0,
+                    rte_cryptodev_queue_pair_setup(device_, 0, &queue_config, 0) == 0 &&
+                    rte_cryptodev_start(device_) == 0,
                 "start its crypto device");
         make_session(outbound_, true);
         make_session(inbound_, false);
@@ -78,8 +80,10 @@ private:
         session.sa = static_cast<rte_ipsec_sa*>(rte_zmalloc(nullptr, size, RTE_CACHE_LINE_SIZE));
         session.type = RTE_SECURITY_ACTION_TYPE_CPU_CRYPTO;
         session.crypto.dev_id = device_;
-        session.crypto.ses = static_cast<rte_cryptodev_sym_session*>(rte_cryptodev_sym_session_create(device_, &cipher, sessions_));
-        require(rte_ipsec_sa_init(session.sa, &sa, size) > 0 && rte_ipsec_session_prepare(&session) == 0, "make an SA");
+        session.crypto.ses =
+            static_cast<rte_cryptodev_sym_session*>(rte_cryptodev_sym_session_create(device_, &cipher, sessions_));
+        require(rte_ipsec_sa_init(session.sa, &sa, size) > 0 && rte_ipsec_session_prepare(&session) == 0,
+                "make an SA");
     }
 
     uint8_t device_;

@@ -9,12 +9,11 @@ peers = static_library(
 
 benchmark_packages = []
 foreach suffix, headers : drivers
-  benchmark_packages += shared_module(
-    'espbenchmark', 'espbenchmark.cc',
-    name_prefix: '',
-    name_suffix: suffix,
+  module = shared_module(
+    'package-' + suffix, 'espbenchmark.cc',
     dependencies: [element_needs, headers],
     link_with: peers,
     build_by_default: false,
   )
+  benchmark_packages += custom_target(input: module, output: 'espbenchmark.' + suffix, command: ['cp', '@INPUT@', '@OUTPUT@'])
 endforeach

@@ -32,7 +32,9 @@ def tunnel(number, backend="soft", suite="aes256gcm16", sas=1):
         f"bench[{2 * number + 1}] -> EnclaveESPDecap(receiver{number}) -> bench;",
     ]
     for i in range(sas):
-        keys = secrets.token_hex(32) + ", AUTH_KEY " + secrets.token_hex(32) if "-" in suite else secrets.token_hex(36)
+        keys = (
+            secrets.token_hex(32) + ", AUTH_KEY " + secrets.token_hex(32) if "-" in suite else secrets.token_hex(36)
+        )
         both, far = f"SPI {0x1000 + i}, SUITE {suite}, KEY {keys}, ESN true", IPv4Address("10.128.0.0") + i
         lines += [
             f"ManualSA(sender{number}, DIRECTION out, {both}, LOCAL 192.0.2.1, REMOTE 192.0.2.2,"
@@ -92,7 +94,9 @@ def beside_peers(installation, driver):
             size: [at[f"librte_ipsec, {device} device"][way] / at["enclavegw, soft"][way] for way in (0, 1)]
             for size, at in times.items()
         }
-        rows[f"soft's rate over the {device} device's"] = ["{:.2f} / {:.2f}".format(*r) for r in ratios[device].values()]
+        rows[f"soft's rate over the {device} device's"] = [
+            "{:.2f} / {:.2f}".format(*r) for r in ratios[device].values()
+        ]
     print_table("ns for a packet, encap / decap", [f"{size} bytes" for size in SIZES], rows)
     return {size: min(ratios["multi-buffer"][size]) for size in TARGETS}
 

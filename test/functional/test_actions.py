@@ -23,7 +23,9 @@ def test_forward_readdresses_the_same_ciphertext(click, suite, version, udp):
     assert decap(click, sa.receiver(LOCAL=packet.dst), [forwarded]).results == [bytes(packet)]
 
 
-@pytest.mark.parametrize("next_hop", [TO_VM, Sa(0x2001, "aes256-sha512", options={"UDP_PORT": 4500}, **OVER_IPV6)], ids=["4", "6"])
+@pytest.mark.parametrize(
+    "next_hop", [TO_VM, Sa(0x2001, "aes256-sha512", options={"UDP_PORT": 4500}, **OVER_IPV6)], ids=["4", "6"]
+)
 def test_relay_encrypts_under_the_next_sa_and_spends_a_ttl(click, next_hop):
     sa = Sa()
     sealed = [sa.seal(inner(ttl=9) / UDP() / SECRET, 1), sa.seal(inner(6, hlim=9) / UDP() / SECRET, 2)]
@@ -80,9 +82,14 @@ def test_the_host_learns_one_coarse_reason(click, action):
 
 
 def test_one_batch_mixes_all_three(click):
-    sas = {action: Sa(0x100 + n, destination_ts="10.2.0.0/16") for n, action in enumerate(("terminate", "forward", "relay"))}
+    sas = {
+        action: Sa(0x100 + n, destination_ts="10.2.0.0/16")
+        for n, action in enumerate(("terminate", "forward", "relay"))
+    }
     sealed = [sa.seal(datagram(100), n) for n in range(1, 11) for sa in sas.values()]
-    passage = decap(click, "".join(sa.receiver(ACTION=action) for action, sa in sas.items()) + TO_VM.sender(), sealed)
+    passage = decap(
+        click, "".join(sa.receiver(ACTION=action) for action, sa in sas.items()) + TO_VM.sender(), sealed
+    )
     assert passage.ecalls == 1
     assert passage.results[::3] == [datagram(100)] * 10
     assert [sas["forward"].open(packet) for packet in passage.results[1::3]] == [datagram(100)] * 10

@@ -60,7 +60,10 @@ def test_manual_sa(soft_click, words, complaint):
     [
         ("it :: EnclaveESP(BACKEND tdx)", "BACKEND: expected soft, sgx-sim or sgx"),
         ("it :: EnclaveESP(CAPACITY 200001)", "CAPACITY: expected a number from 1 to 200000"),
-        ("it :: EnclaveESP(BACKEND sgx, TRANSITION_CYCLES 1)", "TRANSITION_CYCLES: expected only with BACKEND soft"),
+        (
+            "it :: EnclaveESP(BACKEND sgx, TRANSITION_CYCLES 1)",
+            "TRANSITION_CYCLES: expected only with BACKEND soft",
+        ),
         ("Idle -> it :: EnclaveESPDecap -> Discard", "ENCLAVE: required"),
         ("Idle -> it :: EnclaveESPDecap(nobody) -> Discard", "ENCLAVE: "),
         ("other :: Idle -> it :: EnclaveESPEncap(other) -> Discard", "EnclaveESP"),
@@ -99,7 +102,9 @@ def test_the_backend_says_what_it_is(click):
 def test_an_argument_overrides_the_environment_and_a_wrong_one_is_named(soft_click):
     wrong = {"ENCLAVEGW_BACKEND": "sxg"}
     assert "ENCLAVEGW_BACKEND: expected soft, sgx-sim or sgx" in soft_click.refusal(ESP, env=wrong)
-    result = soft_click.run("-q", "-h", "esp.backend", stdin=f"{PACKAGE} esp :: EnclaveESP(BACKEND soft)", env=wrong)
+    result = soft_click.run(
+        "-q", "-h", "esp.backend", stdin=f"{PACKAGE} esp :: EnclaveESP(BACKEND soft)", env=wrong
+    )
     assert result.stdout.strip() == "soft"
 
 

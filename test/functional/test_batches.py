@@ -63,15 +63,23 @@ def test_transition_cycles_are_charged(soft_click):
 def on_threads(threads, arguments, path):
     """A source on each thread, and after each the path with its number for {n}."""
     return "".join(
-        f"source{n} :: {source(arguments)} -> {path.format(n=n)}; StaticThreadSched(source{n} {n});" for n in range(threads)
+        f"source{n} :: {source(arguments)} -> {path.format(n=n)}; StaticThreadSched(source{n} {n});"
+        for n in range(threads)
     )
 
 
 @pytest.mark.parametrize("suite", ["aes256gcm16", "aes128-sha256"])
 def test_threads_sharing_an_sa_repeat_no_number_or_iv(fastclick, backend, start_router, tmp_path, suite):
     threads, each, sa = 4, 8000, Sa(suite=suite)
-    paths = on_threads(threads, f"LIMIT {each}, BURST 16", f"EnclaveESPEncap(esp) -> ToDump({tmp_path}/{{n}}, ENCAP IP, UNBUFFERED true) -> done{{n}} :: Counter -> Discard")
-    control = start_router(fastclick, f"{PACKAGE} esp :: EnclaveESP; {sa.sender()} {paths}", backend=backend, options=["-j", "4"]).control
+    paths = on_threads(
+        threads,
+        f"LIMIT {each}, BURST 16",
+        f"EnclaveESPEncap(esp) -> ToDump({tmp_path}/{{n}}, ENCAP IP, UNBUFFERED true)"
+        " -> done{n} :: Counter -> Discard",
+    )
+    control = start_router(
+        fastclick, f"{PACKAGE} esp :: EnclaveESP; {sa.sender()} {paths}", backend=backend, options=["-j", "4"]
+    ).control
     wait_until(lambda: all(control.read_json(f"done{n}.count") == each for n in range(threads)), "all threads")
 
     sealed = [packet for n in range(threads) for packet in read_pcap(tmp_path / str(n))]

@@ -40,7 +40,9 @@ def test_large_packets_are_fragmented_or_teach_the_host_the_mtu(tunnel):
 
 
 def test_tcp_uses_segments_that_fit(tunnel):
-    server, client = (open_socket(tunnel.lab, site.host, kind=socket.SOCK_STREAM) for site in (tunnel.right, tunnel.left))
+    server, client = (
+        open_socket(tunnel.lab, site.host, kind=socket.SOCK_STREAM) for site in (tunnel.right, tunnel.left)
+    )
     server.bind(("10.2.0.2", 5000))
     server.listen()
     client.connect(("10.2.0.2", 5000))
@@ -92,7 +94,9 @@ def test_batches_stay_whole_from_port_to_port(tunnel):
         for _ in range(96):
             sender.send(SECRET)
         if sent is not None:
-            wait_until(lambda sent=sent: tunnel.near.control.read_json("outside/to.count") == sent + 96, "the frames")
+            wait_until(
+                lambda sent=sent: tunnel.near.control.read_json("outside/to.count") == sent + 96, "the frames"
+            )
         router.process.send_signal(signal.SIGCONT)
         assert [receiver.recv(100) for _ in range(96)] == [SECRET] * 96
         assert router.control.read_json(f"{element}.ecalls") - before == 3

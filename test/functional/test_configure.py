@@ -24,7 +24,9 @@ def pretend_fastclick(folder, features):
 def test_help_names_the_options(configure):
     result = configure("--help")
     assert result.returncode == 0
-    assert all(option in result.stdout for option in ("--prefix", "--with-click", "--with-sgx-sdk", "--with-sgx-ssl"))
+    assert all(
+        option in result.stdout for option in ("--prefix", "--with-click", "--with-sgx-sdk", "--with-sgx-ssl")
+    )
 
 
 def test_the_table_says_what_each_missing_part_costs(configure):

@@ -33,8 +33,14 @@ def test_200_swaps_under_a_stream_lose_nothing_and_repeat_no_number(tunnel):
 
     assert stream.received == list(range(stream.sent))
     total = stream.sent + 1
-    assert [(sa["seq"], sa["packets"]) for sa in near.read_json("esp.sas") if sa["direction"] == "out"] == [(total, total)]
-    assert (near.read_json("encap.count"), far.read_json("decap.count"), far.read_json("decap.drops")) == (total, total, 0)
+    assert [(sa["seq"], sa["packets"]) for sa in near.read_json("esp.sas") if sa["direction"] == "out"] == [
+        (total, total)
+    ]
+    assert (near.read_json("encap.count"), far.read_json("decap.count"), far.read_json("decap.drops")) == (
+        total,
+        total,
+        0,
+    )
     (memory_then, descriptors_then), (memory, descriptors) = footprints[49], footprints[-1]
     assert descriptors == descriptors_then
     assert memory - memory_then < 512

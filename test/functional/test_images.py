@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 # Illegal in an enclave, though simulation would run them (Intel SDM, volume 3, "Illegal Instructions").
-ILLEGAL = r"cpuid|rdtscp?|rdpmc|syscall|sysenter|int|getsec|sgdt|sidt|sldt|str|vmcall|vmfunc|in|out|ins[bwl]|outs[bwl]"
+ILLEGAL = (
+    r"cpuid|rdtscp?|rdpmc|syscall|sysenter|int|getsec|sgdt|sidt|sldt|str|vmcall|vmfunc|in|out|ins[bwl]|outs[bwl]"
+)
 
 
 def output_of(*command):
@@ -49,10 +51,15 @@ def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image
     output_of(f"{sdk}/bin/x64/sgx_sign", "dump", "-enclave", hardware_image, "-dumpfile", tmp_path / "dump")
     fields = dict(re.findall(r"enclave_css\.body\.(\S+): (0x\w+)$", (tmp_path / "dump").read_text(), re.MULTILINE))
     debug = 2
-    assert (int(fields["attributes.flags"], 16) & debug, int(fields["attribute_mask.flags"], 16) & debug) == (0, debug)
+    assert (int(fields["attributes.flags"], 16) & debug, int(fields["attribute_mask.flags"], 16) & debug) == (
+        0,
+        debug,
+    )
 
 
 def test_the_soft_image_exports_the_ecalls_of_the_edl_and_nothing_else(installation, pytestconfig):
     declared = re.findall(r"public \w+ (\w+)\(", (pytestconfig.rootpath / "enclaves/esp/esp.edl").read_text())
-    exported = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / "esp.soft.so")
+    exported = output_of(
+        "nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / "esp.soft.so"
+    )
     assert sorted(exported.split()) == sorted(declared) != []

@@ -15,7 +15,10 @@ from harness.graphs import PACKAGE, read_pcap, write_pcap
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_size_arrives_or_earns_an_error_whose_mtu_works(click, suite):
     forms = [(outer, udp) for outer in ({}, OVER_IPV6) for udp in ({}, {"UDP_PORT": 4500})]
-    sas = [Sa(0x100 + n, suite, destination_ts=f"10.2.{n}.9", options=udp, **outer) for n, (outer, udp) in enumerate(forms)]
+    sas = [
+        Sa(0x100 + n, suite, destination_ts=f"10.2.{n}.9", options=udp, **outer)
+        for n, (outer, udp) in enumerate(forms)
+    ]
     packets = [datagram(size, sa.destination_ts, dont_fragment=True) for sa in sas for size in range(20, 1521)]
 
     sent = encap(click, "".join(sa.sender() for sa in sas), packets)
@@ -34,18 +37,25 @@ def test_every_size_that_may_be_fragmented_arrives_through_stock_elements(click,
     write_pcap(click.folder / "in.pcap", packets)
     click.read(
         f"""{PACKAGE} esp :: EnclaveESP; {sa.sender(DF="set")} {sa.receiver()}
-        FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> IPFragmenter(1500) -> IPReassembler
-            -> EnclaveESPDecap(esp) -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
+        FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> fits :: CheckLength(1500)
+            -> decap :: EnclaveESPDecap(esp) -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);
+        fits[1] -> IPFragmenter(1500) -> IPReassembler -> decap;""",
         [],
     )
-    assert read_pcap(click.folder / "out.pcap") == packets
+    assert sorted(read_pcap(click.folder / "out.pcap"), key=len) == packets
 
 
 def test_the_error_is_a_proper_one(click):
     big4, big6 = datagram(1447, dont_fragment=True), datagram(1447, "fd02::9")
     error4, error6 = encap(click, Sa().sender(), [big4, big6]).errors
     icmp = IP(error4)
-    assert (icmp.src, icmp.dst, icmp[ICMP].type, icmp[ICMP].code, icmp.nexthopmtu) == ("10.2.0.9", "10.1.0.5", 3, 4, 1446)
+    assert (icmp.src, icmp.dst, icmp[ICMP].type, icmp[ICMP].code, icmp.nexthopmtu) == (
+        "10.2.0.9",
+        "10.1.0.5",
+        3,
+        4,
+        1446,
+    )
     assert (checksum(error4[:20]), checksum(error4[20:]), error4[28:]) == (0, 0, big4[:548])
     icmp6 = IPv6(error6)
     assert (icmp6.src, icmp6.dst, icmp6[ICMPv6PacketTooBig].mtu) == ("fd02::9", "fd01::5", 1446)
@@ -57,7 +67,13 @@ def test_the_error_is_a_proper_one(click):
 
 def test_some_packets_earn_no_error(click):
     sa = Sa(source_ts="0.0.0.0/0", destination_ts="0.0.0.0/0")
-    headers = [inner() / ICMP(type=11), inner(frag=9), inner(src="0.0.0.0"), inner(src="224.0.0.1"), inner(dst="224.0.0.1")]
+    headers = [
+        inner() / ICMP(type=11),
+        inner(frag=9),
+        inner(src="0.0.0.0"),
+        inner(src="224.0.0.1"),
+        inner(dst="224.0.0.1"),
+    ]
     for header in headers:
         header.flags = "DF"
     passage = encap(click, sa.sender(), [header / bytes(1480) for header in headers])
@@ -94,7 +110,9 @@ def from_the_path(sa, mtu, quoted=None):
 
 
 @pytest.mark.parametrize(
-    ("sa", "floor"), [(Sa(), 576), (Sa(options={"UDP_PORT": 4500}), 576), (Sa(**OVER_IPV6), 1280)], ids=["4", "udp", "6"]
+    ("sa", "floor"),
+    [(Sa(), 576), (Sa(options={"UDP_PORT": 4500}), 576), (Sa(**OVER_IPV6), 1280)],
+    ids=["4", "udp", "6"],
 )
 def test_the_path_lowers_the_mtu_but_never_raises_it_or_passes_the_floor(click, sa, floor):
     passage = decap(click, sa.sender(), [from_the_path(sa, mtu) for mtu in (1400, 1450)])
@@ -120,7 +138,8 @@ def test_a_lowered_mtu_is_passed_on_and_then_ages(driver, backend, start_router)
     control = start_router(
         driver,
         f"""{PACKAGE} esp :: EnclaveESP(PMTU_AGE 2); {sa.sender()}
-        path :: InfiniteSource(DATA \\<{from_the_path(sa, 1400).hex()}>, LIMIT 1) -> EnclaveESPDecap(esp) -> Discard;
+        path :: InfiniteSource(DATA \\<{from_the_path(sa, 1400).hex()}>, LIMIT 1)
+            -> EnclaveESPDecap(esp) -> Discard;
         host :: InfiniteSource(DATA \\<{datagram(1400, dont_fragment=True).hex()}>, LIMIT 1, ACTIVE false)
             -> encap :: EnclaveESPEncap(esp) -> Discard;""",
         backend=backend,

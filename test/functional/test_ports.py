@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from scapy.layers.inet import IP, UDP
+from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import Ether
 
 from enclavegw.control import HandlerError
@@ -33,7 +33,9 @@ def on_veth(lab, driver, start_router):
         lab.link(here, "port", there, "wire")
         here.run(f"ip link set port mtu {mtu}")
         there.run(f"ip link set wire mtu {mtu}")
-        router = start_router(driver, PACKAGE + graph, options=dpdk_arguments([device], threads), wrapper=here.wrapper)
+        router = start_router(
+            driver, PACKAGE + graph, options=dpdk_arguments([device], threads), wrapper=here.wrapper
+        )
         return router, open_tap(lab, there, "wire")
 
     return start
@@ -60,7 +62,9 @@ def test_frames_pass_without_a_copy_unless_shared(on_veth):
     assert echoes(tap, [frame(size=size) for size in (60, 61, 1514)])
     assert [router.control.read_json(name) for name in ("from.count", "to.count", "to.copies")] == [3, 3, 0]
 
-    router.control.hot_swap(f"{PACKAGE} FromDPDKPort(net_af_packet0) -> t :: Tee; t[0], t[1] -> to :: ToDPDKPort(0);")
+    router.control.hot_swap(
+        f"{PACKAGE} FromDPDKPort(net_af_packet0) -> t :: Tee; t[0], t[1] -> to :: ToDPDKPort(0);"
+    )
     tap.send(frame())
     assert [tap.recv(2000), tap.recv(2000)] == [frame()] * 2
     assert router.control.read_json("to.count") == 5
@@ -69,8 +73,17 @@ def test_frames_pass_without_a_copy_unless_shared(on_veth):
 
 def test_jumbo_frames(on_veth):
     device = "net_af_packet0,iface=port,framesz=16384,blocksz=16384,framecnt=32"
-    _, tap = on_veth("FromDPDKPort(0, MTU 16000, NDESC 64) -> ToDPDKPort(0);", device, mtu=9000)
+    _, tap = on_veth("FromDPDKPort(0, NDESC 64) -> ToDPDKPort(0);", device, mtu=9000)
     assert echoes(tap, [frame(size=9014)])
+
+
+@pytest.mark.parametrize("queues", [1, 2])
+def test_fragments_arrive_as_they_were_sent(on_veth, queues):
+    """Left to itself, the af_packet driver has them reassembled, and then cut short."""
+    _, tap = on_veth(
+        f"FromDPDKPort(0, N_QUEUES {queues}) -> ToDPDKPort(0);", f"net_af_packet0,iface=port,qpairs={queues}"
+    )
+    assert echoes(tap, [bytes(part) for part in fragment(Ether(frame(size=5000)), 1480)])
 
 
 def test_one_element_reads_several_queues(on_veth):
@@ -137,7 +150,9 @@ def test_an_idle_port_sleeps_until_its_interrupt(lab, driver, start_router):
         pytest.skip("this user cannot open /dev/net/tun")
     here = lab.namespace()
     here.run("sysctl -qew net.ipv6.conf.default.disable_ipv6=1")
-    router = start_router(driver, PACKAGE + ECHO, options=dpdk_arguments(["net_tap0,iface=tap"]), wrapper=here.wrapper)
+    router = start_router(
+        driver, PACKAGE + ECHO, options=dpdk_arguments(["net_tap0,iface=tap"]), wrapper=here.wrapper
+    )
     assert router.control.read("from.wakeup") == "interrupt"
     assert_idles(router)
     assert echoes(open_tap(lab, here, "tap"), [frame(flow) for flow in range(50)])

@@ -15,8 +15,18 @@ CASES = {  # source selectors, destination selectors, packets that match, packet
         [inner(src="10.7.0.2"), inner(dst="10.2.0.128"), inner(dst="172.32.0.0"), inner(6)],
     ),
     "all of IPv4 is none of IPv6": ("0.0.0.0/0", "0.0.0.0/0", [inner(src="1.2.3.4")], [inner(6)]),
-    "a long IPv6 prefix": ("::/0", "fd02::8/127", [inner(6), inner(6, dst="fd02::8")], [inner(6, dst="fd02::a"), inner()]),
-    "a protocol on one side": ("10.1.0.0/16[udp]", "10.2.0.0/16", [inner() / UDP(), inner(proto=17, frag=9)], [inner() / TCP()]),
+    "a long IPv6 prefix": (
+        "::/0",
+        "fd02::8/127",
+        [inner(6), inner(6, dst="fd02::8")],
+        [inner(6, dst="fd02::a"), inner()],
+    ),
+    "a protocol on one side": (
+        "10.1.0.0/16[udp]",
+        "10.2.0.0/16",
+        [inner() / UDP(), inner(proto=17, frag=9)],
+        [inner() / TCP()],
+    ),
     "a port": (
         "10.1.0.0/16",
         "10.2.0.0/16[tcp/443]",
@@ -27,7 +37,11 @@ CASES = {  # source selectors, destination selectors, packets that match, packet
         "10.1.0.0/16[17/1000-2000]",
         "10.2.0.0/16[udp/53] 10.2.0.0/16[udp/123]",
         [inner() / UDP(sport=1000, dport=53), inner() / UDP(sport=2000, dport=123)],
-        [inner() / UDP(sport=999, dport=53), inner() / UDP(sport=2001, dport=53), inner() / UDP(sport=1000, dport=54)],
+        [
+            inner() / UDP(sport=999, dport=53),
+            inner() / UDP(sport=2001, dport=53),
+            inner() / UDP(sport=1000, dport=54),
+        ],
     ),
     "past extension headers": (
         "fd01::/16",

@@ -53,7 +53,9 @@ def test_we_open_what_scapy_seals(click, suite):
     passage = decap(click, "".join(sa.receiver() for sa, _ in forms), sealed)
 
     assert passage.results == [packet for _, packets in forms for _, packet in packets]
-    assert [(sa["spi"], sa["direction"], sa["suite"], sa["packets"], sa["bytes"], sa["seq"]) for sa in passage.sas] == [
+    assert [
+        (sa["spi"], sa["direction"], sa["suite"], sa["packets"], sa["bytes"], sa["seq"]) for sa in passage.sas
+    ] == [
         (sa.spi, "in", suite, len(packets), sum(len(packet) for _, packet in packets), packets[-1][0])
         for sa, packets in forms
     ]
@@ -107,7 +109,8 @@ def test_rfc3602_cases_7_and_8(click):
     assert decap(click, sa.receiver(), sealed).results == [
         bytes.fromhex("45000054 09040000 4001f988 c0a87b03 c0a87bc8 08009f76 a90a0100 b49c083d 02a20400")
         + bytes(range(0x08, 0x38)),
-        bytes.fromhex("45000044 090c0000 4001f990 c0a87b03 c0a87bc8 0800d63c aa0a0200 c69c083d a3de0300") + b"\xff" * 32,
+        bytes.fromhex("45000044 090c0000 4001f990 c0a87b03 c0a87bc8 0800d63c aa0a0200 c69c083d a3de0300")
+        + b"\xff" * 32,
     ]
 
 

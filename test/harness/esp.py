@@ -11,7 +11,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.ipsec import ESP, SecurityAssociation, _ESPPlain
 from scapy.utils import checksum
 
-from harness.graphs import PACKAGE, read_pcap, write_pcap
+from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
 # Scapy's cipher and the size of its key, then the same for integrity.
 SUITES = {
@@ -44,7 +44,9 @@ def datagram(size, destination="10.2.0.9", dont_fragment=False):
     to = ip_address(destination).packed
     payload = hashlib.shake_128(b"%d" % size).digest(size)
     if len(to) == 16:
-        return (struct.pack("!IHBB", 6 << 28, size - 40, 253, 64) + ip_address("fd01::5").packed + to + payload)[:size]
+        return (struct.pack("!IHBB", 6 << 28, size - 40, 253, 64) + ip_address("fd01::5").packed + to + payload)[
+            :size
+        ]
     header = struct.pack("!HHHHBBH4B", 0x4500, size, 1, dont_fragment << 14, 64, 253, 0, 10, 1, 0, 5) + to
     return (header[:10] + struct.pack("!H", checksum(header)) + header[12:] + payload)[:size]
 
@@ -155,7 +157,8 @@ class Passage:
 
 
 def _through(click, element, outputs, sas, packets):
-    write_pcap(click.folder / "in.pcap", packets)
+    # Called Ethernet, the packets reach the element unchecked and with no IP annotation.
+    write_pcap(click.folder / "in.pcap", packets, ETHERNET)
     graph = f"{PACKAGE} esp :: EnclaveESP; {sas} FromDump(in.pcap, STOP true) -> it :: {element};"
     graph += "".join(f"it[{port}] -> ToDump({port}.pcap, ENCAP IP, SNAPLEN 0);" for port in range(outputs))
     values = click.read(graph, ["it.count", "it.drops", "it.drop_reasons", "it.ecalls", "esp.sas"])

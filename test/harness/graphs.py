@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw.installation import Driver
+from enclavegw.processes import TIED_TO_PARENT
 from enclavegw.router import router_environment
 
 ETHERNET, RAW_IP = 1, 101
@@ -39,14 +40,16 @@ class Click:
 
     def run(self, *arguments, stdin="", env=None):
         return subprocess.run(
-            [self.driver.program, *map(str, arguments)],
+            [*TIED_TO_PARENT, self.driver.program, *map(str, arguments)],
             cwd=self.folder,
-            env=router_environment(self.driver, self.backend) | {"RUNTIME_DIRECTORY": str(self.folder)} | (env or {}),
+            env=router_environment(self.driver, self.backend)
+            | {"RUNTIME_DIRECTORY": str(self.folder)}
+            | (env or {}),
             input=stdin,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=120,
+            timeout=60,
         )
 
     def read(self, graph, handlers, *options):

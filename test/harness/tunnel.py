@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enclavegw.lab import Lab
 from enclavegw.router import Router
 from enclavegw.sites import Site
-
 from harness.sockets import open_socket
 
 

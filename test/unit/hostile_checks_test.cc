@@ -24,7 +24,8 @@ protected:
 
 TEST_F(HostileChecks, NothingOutsideTheSelectorsIsEncrypted) {
     ASSERT_EQ(gateway.add(sending(0x200, 2)), Status::ok);
-    for (const Packet& stray : {datagram("10.9.0.5"), datagram("10.1.0.5", "10.3.0.9"), datagram("a01::5", "a02::9")}) {
+    for (const Packet& stray :
+         {datagram("10.9.0.5"), datagram("10.1.0.5", "10.3.0.9"), datagram("a01::5", "a02::9")}) {
         const Result result = gateway.encapsulate(stray);
         EXPECT_EQ(result.verdict, Verdict::no_sa);
         EXPECT_EQ(result.packet, stray);

@@ -38,7 +38,8 @@ protected:
         return enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), change, culprit);
     }
     Status report(void* first, void* reports, uint32_t capacity, void* count) {
-        return enclave.call(enclave.find<decltype(esp_report_sas)>("esp_report_sas"), first, reports, capacity, count);
+        return enclave.call(enclave.find<decltype(esp_report_sas)>("esp_report_sas"), first, reports, capacity,
+                            count);
     }
     Status set_path_mtu(void* id) {
         return enclave.call(enclave.find<decltype(esp_set_path_mtu)>("esp_set_path_mtu"), id, 1400);
@@ -120,9 +121,9 @@ TEST_F(HostileMemory, EveryPointerOfEveryCallIsChecked) {
         SaReport one{};
         for (const Status status :
              {process(Operation::encapsulate, bad, &outcome, 1), process(Operation::encapsulate, &slot, bad, 1),
-              change(bad, &word), change(&nothing, bad), change(&bad_removals, &word), change(&bad_additions, &word),
-              add(bad_local), add(bad_remote), report(bad, &one, 1, &word), report(&id, bad, 1, &word),
-              report(&id, &one, 1, bad), set_path_mtu(bad)}) {
+              change(bad, &word), change(&nothing, bad), change(&bad_removals, &word),
+              change(&bad_additions, &word), add(bad_local), add(bad_remote), report(bad, &one, 1, &word),
+              report(&id, bad, 1, &word), report(&id, &one, 1, bad), set_path_mtu(bad)}) {
             EXPECT_EQ(status, Status::bad_argument) << bad;
         }
         for (const Operation operation : {Operation::encapsulate, Operation::decapsulate}) {
@@ -164,6 +165,7 @@ TEST_F(HostileMemory, AnSaWithAnyBitsIsRefusedOrHarmless) {
         packet.resize(100 + limits::esp_growth);
         verdict_on(Operation::encapsulate, {packet.data(), 100, static_cast<uint32_t>(packet.size())});
     }
+    answers.erase(Status::duplicate_sa);  // a changed SPI may be another round's
     EXPECT_EQ(answers, (std::set{Status::ok, Status::bad_argument}));
 }
 
@@ -197,7 +199,8 @@ TEST_F(HostileMemory, AnAddressThatChangesMidCallEscapesNoSelector) {
     for (int i = 0; i < 20'000 || (verdicts.size() < 2 && i < 5'000'000); ++i) {
         std::copy_n(allowed.begin(), 16, buffer.begin());
         std::copy(allowed.begin() + 20, allowed.end(), buffer.begin() + 20);
-        const Verdict verdict = verdict_on(Operation::encapsulate, {buffer.data(), 100, static_cast<uint32_t>(buffer.size())});
+        const Verdict verdict =
+            verdict_on(Operation::encapsulate, {buffer.data(), 100, static_cast<uint32_t>(buffer.size())});
         if (verdict == Verdict::ok) {
             Packet esp = datagram("192.0.2.1", "192.0.2.2", Bytes(buffer.data(), 4).u16(2));
             IpHeader outer;

@@ -83,7 +83,8 @@ TEST(HostileSender, ThreadsOnOneSaNeverRepeatANumberOrAnIv) {
             for (unsigned thread = 0; thread < threads; ++thread) {
                 senders.emplace_back([&, thread] {
                     for (unsigned i = 0; i < batches; ++i) {
-                        const auto sent = gateway.run(Operation::encapsulate, std::vector(batch, datagram()), thread);
+                        const auto sent =
+                            gateway.run(Operation::encapsulate, std::vector(batch, datagram()), thread);
                         const std::lock_guard held(collecting);
                         for (const Result& one : sent) {
                             numbers.insert(sequence_of(one.packet));

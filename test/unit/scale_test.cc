@@ -83,7 +83,8 @@ TEST(Scale, RekeyingUnderTrafficLosesNothing) {
         for (unsigned worker = 0; worker < threads; ++worker) {
             traffic.emplace_back([&, worker](const std::stop_token& stop) {
                 for (; !stop.stop_requested(); ++batches) {
-                    for (const Result& sent : gateway.run(Operation::encapsulate, std::vector(8, datagram()), worker)) {
+                    for (const Result& sent :
+                         gateway.run(Operation::encapsulate, std::vector(8, datagram()), worker)) {
                         ASSERT_EQ(sent.verdict, Verdict::ok);
                     }
                 }
@@ -108,11 +109,13 @@ TEST(Scale, AFullBatchOfMixedSuitesAndSizesIsOneEcallAndComesBackInOrder) {
     for (const size_t largest : {100, 1500, 65400}) {
         std::vector<Packet> plain(limits::batch);
         for (Packet& packet : plain) {
-            packet = datagram("10.1.0.5", host_number(random() % suite_count).c_str(), 20 + random() % (largest - 19));
+            packet =
+                datagram("10.1.0.5", host_number(random() % suite_count).c_str(), 20 + random() % (largest - 19));
         }
         const uint64_t before = gateway.ecalls();
         std::vector<Packet> sealed;
-        for (Result& result : gateway.run(Operation::encapsulate, plain)) sealed.push_back(std::move(result.packet));
+        for (Result& result : gateway.run(Operation::encapsulate, plain))
+            sealed.push_back(std::move(result.packet));
         const std::vector<Result> opened = gateway.run(Operation::decapsulate, sealed);
         EXPECT_EQ(gateway.ecalls() - before, 2U);
         for (size_t i = 0; i < plain.size(); ++i) {

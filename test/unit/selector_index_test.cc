@@ -14,14 +14,17 @@ protected:
     Sa* add(const std::string& local, const std::string& remote) {
         SaParameters parameters;
         parameters.direction = Direction::out;
-        sas.push_back(std::make_unique<Sa>(parameters, host::parse_selectors(local), host::parse_selectors(remote)));
+        sas.push_back(
+            std::make_unique<Sa>(parameters, host::parse_selectors(local), host::parse_selectors(remote)));
         sas.back()->serial = ++serial;
         index.insert(*sas.back());
         return sas.back().get();
     }
 
     Sa* find(const char* destination, uint8_t protocol = protocol::tcp, uint16_t port = 80, bool has_ports = true) {
-        return index.find({{host::parse_address("10.1.0.1"), 999}, {host::parse_address(destination), port}, protocol, has_ports}, {});
+        return index.find(
+            {{host::parse_address("10.1.0.1"), 999}, {host::parse_address(destination), port}, protocol, has_ports},
+            {});
     }
 
     std::vector<std::unique_ptr<Sa>> sas;
@@ -59,7 +62,8 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         std::string text;
         for (unsigned i = random() % 3; i < 3; ++i) {
             const bool ipv6 = random() % 2 == 0;
-            const int length = ipv6 ? std::array{32, 64, 127, 128}[random() % 4] : std::array{16, 24, 31, 32}[random() % 4];
+            const int length =
+                ipv6 ? std::array{32, 64, 127, 128}[random() % 4] : std::array{16, 24, 31, 32}[random() % 4];
             text += address(ipv6) + "/" + std::to_string(length) +
                     std::array{" ", "[tcp] ", "[udp/1] ", "[tcp/1-2] "}[random() % 4];
         }
@@ -74,10 +78,13 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
             sas.erase(victim);
         }
         const bool ipv6 = random() % 2 == 0;
-        const auto end = [&] { return Endpoint{host::parse_address(address(ipv6)), static_cast<uint16_t>(random() % 4)}; };
+        const auto end = [&] {
+            return Endpoint{host::parse_address(address(ipv6)), static_cast<uint16_t>(random() % 4)};
+        };
         const Flow flow{end(), end(), random() % 2 == 0 ? protocol::tcp : protocol::udp, random() % 8 != 0};
         const auto covers = [&](const auto& sa) {
-            return matches(sa->local_selectors, flow, flow.source) && matches(sa->remote_selectors, flow, flow.destination);
+            return matches(sa->local_selectors, flow, flow.source) &&
+                   matches(sa->remote_selectors, flow, flow.destination);
         };
         const Sa* found = index.find(flow, {});
         ASSERT_EQ(found != nullptr, std::any_of(sas.begin(), sas.end(), covers));

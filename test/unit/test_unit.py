@@ -6,7 +6,14 @@ import subprocess
 
 import pytest
 
-ON_EACH_BACKEND = ["HostileSender", "HostileChecks", "HostileMemory", "HostileBuffers", "HostileSimulation", "Scale"]
+ON_EACH_BACKEND = [
+    "HostileSender",
+    "HostileChecks",
+    "HostileMemory",
+    "HostileBuffers",
+    "HostileSimulation",
+    "Scale",
+]
 
 
 def run_unit_tests(installation, pattern, backend="soft"):

@@ -39,7 +39,8 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         header.total_size = header.payload_offset + random() % 80;
         write_ip_header(whole, header, 0);
         for (size_t i = header.payload_offset; i < packet.size(); ++i) {
-            packet[i] = std::array<uint8_t, 10>{0, 0, 1, 2, 3, 4, 6, 44, 0x62, static_cast<uint8_t>(random())}[random() % 10];
+            packet[i] = std::array<uint8_t, 10>{
+                0, 0, 1, 2, 3, 4, 6, 44, 0x62, static_cast<uint8_t>(random())}[random() % 10];
         }
         if (round % 5 == 0) packet[random() % 40] = random();
         const MutableBytes bytes = whole.first(round % 7 == 0 ? random() % 120 : 120);
@@ -50,7 +51,8 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         uint8_t error[max_icmp_error_size];
         esp::flow_of(bytes.first(header.total_size), header);
         esp::clamp_tcp_mss(bytes.first(header.total_size), header, 600);
-        if (may_answer_too_big(bytes, header)) write_too_big({error, sizeof error}, header.destination, bytes, header, 600);
+        if (may_answer_too_big(bytes, header))
+            write_too_big({error, sizeof error}, header.destination, bytes, header, 600);
     }
     EXPECT_GT(parsed, rounds / 4);
     EXPECT_LT(parsed, rounds);

@@ -90,7 +90,9 @@ def run(installation: Installation, driver: Driver, backend: str | None) -> None
 
         step("Reading the first gateway's handlers")
         for sa in gateway.read_json("esp.sas"):
-            say(f"SA {sa['spi']:#x} {sa['direction']:3} {sa['suite']}: {sa['packets']} packets, {sa['bytes']} bytes")
+            say(
+                f"SA {sa['spi']:#x} {sa['direction']:3} {sa['suite']}: {sa['packets']} packets, {sa['bytes']} bytes"
+            )
         for name in ("encap", "decap"):
             count, ecalls, drops = (gateway.read(f"{name}.{handler}") for handler in ("count", "ecalls", "drops"))
             say(f"{name}: {count} packets in {ecalls} ECalls, {drops} dropped")

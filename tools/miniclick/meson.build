@@ -1,13 +1,5 @@
 # All that a package is compiled against.
-headers = declare_dependency(include_directories: 'include')
-
-# Meson 1.0 allows one target of a name in a folder, and elements/meson.build names both packages 'enclavegw'.
-# Once it names them apart, miniclick_headers needs no condition.
-if get_option('click') == ''
-  miniclick_headers = headers
-else
-  warning('enclavegw.mo is not built beside enclavegw.uo: see tools/miniclick/meson.build')
-endif
+miniclick_headers = declare_dependency(include_directories: 'include')
 
 executable(
   'miniclick',
@@ -57,7 +49,7 @@ executable(
   'runtime/packet.cc',
   'runtime/router.cc',
   'runtime/text.cc',
-  dependencies: [headers, dpdk, dependency('dl')],
+  dependencies: [miniclick_headers, dpdk, dependency('dl')],
   export_dynamic: true,  # for packages
   install: true,
 )
