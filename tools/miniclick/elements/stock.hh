@@ -160,7 +160,7 @@ private:
 // A constant of this type makes the class known to the language.
 template <typename Type>
 struct Exported {
-    Exported() noexcept {
+    Exported() {
         click_add_element_type(
             Type().class_name(), [](uintptr_t) -> Element* { return new Type; }, 0);
     }
