@@ -37,12 +37,6 @@ elementclass Interface { $port, $ip, $mac |
     input -> arp -> to;
 }
 
-// Passes whole packets. IPReassembler breaks batches up, so only fragments go through it.
-elementclass Reassemble {
-    input -> whole :: Classifier(6/0000%3fff, -) -> output;
-    whole[1] -> IPReassembler -> output;
-}
-
 // Splits what is too long, or rejects it to output 1 if it may not be split. Only long packets may
 // reach FastClick's IPFragmenter: it corrupts a batch in which a short packet comes before a long one.
 elementclass Fragment { $mtu |
@@ -61,14 +55,14 @@ decap :: EnclaveESPDecap(esp);
 clear :: StaticIPLookup($INSIDE_NET 0, 0.0.0.0/0 1);
 clear[0] -> inside_mtu :: Fragment($MTU) -> inside;
 clear[1] -> encap;
-inside_mtu[1] -> ICMPError($INSIDE_IP, unreachable, needfrag, MTU $MTU) -> clear;
+inside_mtu[1] -> ICMPError($INSIDE_IP, unreachable, needfrag, PMTU $MTU) -> clear;
 encap[1] -> Discard;
 encap[2] -> clear;    // too-big errors
 
 // What arrives on the clear side is a ping for this gateway, or is forwarded.
 arrivals :: StaticIPLookup($INSIDE_IP/32 0, 0.0.0.0/0 1);
 inside -> arrivals;
-arrivals[0] -> Reassemble -> ICMPPingResponder -> clear;
+arrivals[0] -> IPDefragmenter -> ICMPPingResponder -> clear;
 arrivals[1] -> ttl :: DecIPTTL -> clear;
 ttl[1] -> ICMPError($INSIDE_IP, timeexceeded) -> clear;
 
@@ -77,7 +71,7 @@ wire :: StaticIPLookup($OUTSIDE_NET 0, 0.0.0.0/0 $ROUTER 0) -> outside_mtu :: Fr
 outside_mtu[1] -> Discard;
 encap -> wire;
 outside -> ours :: StaticIPLookup($OUTSIDE_IP/32 0, 0.0.0.0/0 1);
-ours[0] -> Reassemble -> ping :: Classifier(0/45 9/01 20/08, -);
+ours[0] -> fragments :: IPDefragmenter -> ping :: Classifier(0/45 9/01 20/08, -);
 ours[1] -> Discard;
 ping[0] -> ICMPPingResponder -> wire;
 ping[1] -> decap -> arrivals;    // ESP, and ICMP errors that lower the path MTU

@@ -19,7 +19,7 @@ packet, checks for a replay, decrypts, checks the selectors and does what the SA
 
 Output 0 carries the results, with their IP header and destination annotations set: the inner packet for
 C<terminate>, and an ESP packet for C<forward> and C<relay>. The optional output 1 carries rejects,
-unchanged. Fragments are rejects, so reassemble them first.
+unchanged. Fragments are rejects, so put an IPDefragmenter first.
 
 An ICMP too-big error that quotes a packet of an outbound SA lowers that SA's path MTU, and is consumed.
 Keep such errors away from this element to ignore them.
@@ -42,7 +42,7 @@ A JSON object with the number of rejects for each reason that has occurred.
 
 The number of ECalls that served this element's batches.
 
-=a EnclaveESP, EnclaveESPEncap, ManualSA, IPReassembler
+=a EnclaveESP, EnclaveESPEncap, ManualSA, IPDefragmenter
 */
 
 namespace egw {

@@ -1,6 +1,7 @@
 #include "enclaveespencap.hh"
 
 #include "host/sa_text.hh"
+#include "ip_packet.hh"
 #include "wire/icmp.hh"
 
 namespace egw {
@@ -31,10 +32,7 @@ bool EnclaveESPEncap::handle_reject(const Packet* packet, const Outcome& outcome
 
     uint8_t bytes[max_icmp_error_size];
     const size_t size = write_too_big({bytes, sizeof bytes}, source, bytes_of(packet), header, outcome.mtu);
-    if (WritablePacket* error = Packet::make(headroom, bytes, size, limits::esp_growth)) {
-        annotate(error);
-        errors.append(error);
-    }
+    if (Packet* error = make_ip_packet({bytes, size})) errors.append(error);
     return false;
 }
 

@@ -1,24 +1,23 @@
 #include "espelement.hh"
 
-#include <click/packet_anno.hh>
 #include <random>
 
-#include "wire/ip.hh"
+#include "ip_packet.hh"
 
 namespace egw {
 namespace {
 
 // The packet itself if the result can be written over it, as with any from a port; otherwise a copy.
-WritablePacket* with_room(Packet* packet, uint32_t headroom) {
+WritablePacket* with_room(Packet* packet) {
     if (!packet->shared() && packet->tailroom() >= limits::esp_growth) return static_cast<WritablePacket*>(packet);
-    WritablePacket* copy = Packet::make(headroom, packet->data(), packet->length(), limits::esp_growth);
+    WritablePacket* copy = Packet::make(link_headroom, packet->data(), packet->length(), limits::esp_growth);
     if (copy != nullptr) copy->copy_annotations(packet);
     return copy;
 }
 
 // RFC 8200 4.5. Only the source may fragment IPv6, and Click has no element for it.
 template <typename Emit>
-void fragment_ipv6(Packet* whole, size_t mtu, uint32_t headroom, Emit emit) {
+void fragment_ipv6(Packet* whole, size_t mtu, Emit emit) {
     constexpr size_t headers = ipv6_header_size + 8;
     static std::atomic<uint32_t> last_identification{std::random_device()()};
     const uint32_t identification = ++last_identification;
@@ -26,7 +25,7 @@ void fragment_ipv6(Packet* whole, size_t mtu, uint32_t headroom, Emit emit) {
     const size_t step = (mtu - headers) / 8 * 8;
     for (size_t offset = 0; offset < payload.size(); offset += step) {
         const Bytes part = payload.slice(offset, std::min(step, payload.size() - offset));
-        WritablePacket* fragment = Packet::make(headroom, nullptr, headers + part.size(), 0);
+        WritablePacket* fragment = Packet::make(link_headroom, nullptr, headers + part.size(), 0);
         if (fragment == nullptr) break;
         const MutableBytes bytes(fragment->data(), fragment->length());
         bytes.set(0, bytes_of(whole).first(ipv6_header_size));
@@ -44,18 +43,6 @@ void fragment_ipv6(Packet* whole, size_t mtu, uint32_t headroom, Emit emit) {
 
 }  // namespace
 
-void ESPElement::annotate(WritablePacket* packet) {
-    const uint8_t* header = packet->data();
-    packet->clear_mac_header();
-    if (header[0] >> 4 == 4) {
-        packet->set_network_header(header, (header[0] & 0x0f) * 4);
-        memcpy(packet->anno_u8() + DST_IP_ANNO_OFFSET, header + 16, DST_IP_ANNO_SIZE);
-    } else {
-        packet->set_network_header(header, ipv6_header_size);
-        memcpy(packet->anno_u8() + DST_IP6_ANNO_OFFSET, header + 24, DST_IP6_ANNO_SIZE);
-    }
-}
-
 void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
     for (Packet* rest = batch->first(); rest != nullptr;) rest = serve(rest);
 }
@@ -69,7 +56,7 @@ Packet* ESPElement::serve(Packet* first) {
     size_t count = 0;
     Packet* rest = first;
     for (; rest != nullptr && count < limits::batch; rest = rest->next(), ++count) {
-        WritablePacket* result = with_room(rest, headroom);
+        WritablePacket* result = with_room(rest);
         arrivals[count] = rest;
         results[count] = result;
         slots[count] = {result != nullptr ? result->data() : nullptr, rest->length(),
@@ -84,7 +71,7 @@ Packet* ESPElement::serve(Packet* first) {
     BatchBuilder rejects;
     BatchBuilder errors;
     const auto emit = [&](WritablePacket* packet) {
-        annotate(packet);
+        annotate_ip(packet);
         done.append(packet);
     };
     size_t passed = 0;
@@ -96,7 +83,7 @@ Packet* ESPElement::serve(Packet* first) {
             if (result != arrivals[i]) arrivals[i]->kill();
             result->change_headroom_and_length(result->headroom(), outcome.size);
             if (outcome.mtu != 0 && outcome.size > outcome.mtu && result->data()[0] >> 4 == 6) {
-                fragment_ipv6(result, outcome.mtu, headroom, emit);
+                fragment_ipv6(result, outcome.mtu, emit);
             } else {
                 emit(result);
             }

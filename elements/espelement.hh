@@ -16,16 +16,10 @@ public:
     void add_handlers() override;
 
 protected:
-    // Room for the link-layer headers that the graph will add.
-    static constexpr uint32_t headroom = 64;
-
     explicit ESPElement(Operation operation) : operation_(operation) { in_batch_mode = BATCH_MODE_YES; }
 
     // Sees each reject first, and may add to the errors for output 2. True if it was no reject after all.
     virtual bool handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& errors) = 0;
-
-    // Sets the annotations that routing elements read, for a packet that starts at its IP header.
-    static void annotate(WritablePacket* packet);
 
     EnclaveESP* esp_ = nullptr;
 

@@ -4,6 +4,7 @@ element_sources = files(
   'enclaveespencap.cc',
   'espelement.cc',
   'fromdpdkport.cc',
+  'ipdefragmenter.cc',
   'manualsa.cc',
   'package.cc',
   'todpdkport.cc',
@@ -14,7 +15,7 @@ element_needs = declare_dependency(
   include_directories: '.',
   dependencies: [host, dpdk],
   link_with: static_library(
-    'element-support', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc',
+    'element-support', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
     dependencies: [host, dpdk],
     gnu_symbol_visibility: 'hidden',
   ),

@@ -7,6 +7,7 @@
 #include "enclaveespdecap.hh"
 #include "enclaveespencap.hh"
 #include "fromdpdkport.hh"
+#include "ipdefragmenter.hh"
 #include "manualsa.hh"
 #include "todpdkport.hh"
 
@@ -28,5 +29,6 @@ extern "C" __attribute__((visibility("default"))) int init_module() {
     export_element<egw::ManualSA>();
     export_element<egw::FromDPDKPort>();
     export_element<egw::ToDPDKPort>();
+    export_element<egw::IPDefragmenter>();
     return 0;
 }

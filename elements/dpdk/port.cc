@@ -12,7 +12,7 @@ namespace egw::dpdk {
 namespace {
 
 constexpr unsigned pool_cache = 256;
-constexpr unsigned frames_in_graph = 2048;  // waiting for ARP or reassembly, or in a Queue
+constexpr unsigned frames_in_graph = 2048;  // waiting for ARP, or in a Queue
 constexpr unsigned send_attempts = 100;     // for a full ring: enough for a burst, not for a dead link
 
 Registry<uint16_t, Port> ports;

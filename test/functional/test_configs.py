@@ -1,12 +1,15 @@
 """The graphs in configs/, with real hosts on either side."""
 
 import os
+import random
 import signal
 import socket
+import struct
 import subprocess
 
-from scapy.layers.inet import IP, UDP
+from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import ARP, Ether
+from scapy.utils import checksum
 
 from enclavegw.processes import wait_until
 from enclavegw.sites import two_sites
@@ -37,6 +40,17 @@ def test_large_packets_are_fragmented_or_teach_the_host_the_mtu(tunnel):
         assert "1 received" in ping(left, f"-M dont -s {size} 10.2.0.2")
     assert "From 10.1.0.1 icmp_seq=1 Frag needed and DF set (mtu = 1446)" in ping(left, "-M do -s 1419 10.2.0.2")
     assert "1 received" in ping(left, "-M do -s 1418 10.2.0.2")
+
+
+def test_a_packet_too_big_for_the_inside_earns_an_error_through_the_tunnel(tunnel):
+    tunnel.udp_pair()
+    wire = open_tap(tunnel.lab, tunnel.right.gateway, "outside")
+    inbound = Sa(0x1001, source="192.0.2.2", destination="192.0.2.1", key=bytes.fromhex(tunnel.right.key))
+    big = IP(src="10.2.0.2", dst="10.1.0.2", flags="DF") / UDP() / bytes(1600)
+    for part in reversed(fragment(IP(inbound.seal(big)), 1480)):
+        wire.send(bytes(Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01") / part))
+    error = IP(Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).open(wire.recv(2000)[14:]))
+    assert (error.src, error.dst, error.nexthopmtu) == ("10.1.0.1", "10.2.0.2", 1500)
 
 
 def test_tcp_uses_segments_that_fit(tunnel):
@@ -82,6 +96,45 @@ def test_plaintext_from_the_wire_does_not_get_in(tunnel):
     wire.send(bytes(Ether(src="02:00:00:00:00:99", dst="02:00:00:00:00:02") / spoofed))
     sender.send(b"honest")
     assert receiver.recv(100) == b"honest"
+
+
+def hostile_frames(generator, mac, address, count):
+    """IPv4 with sound checksums and little else: overlapping fragments, odd options, cut-off headers."""
+    for _ in range(count):
+        options = generator.randbytes(generator.choice([0, 0, 0, 4, 40]))
+        payload = generator.choice([b"", b"\x08\0", b"\3\4"]) + generator.randbytes(
+            generator.choice([0, 1, 6, 8, 16, 22, 62, 64, 1398, 1400])
+        )
+        flags = generator.choice([0, 0x2000, 0x2000, 0x4000]) | generator.choice(
+            [0, 0, 1, 2, 8, 175, 350, 8100, 8191]
+        )
+        size, ttl, protocol = 20 + len(options), generator.choice([1, 64, 64]), generator.choice([1, 17, 50])
+        header = struct.pack(
+            "!BBHHHBB", 0x40 | size // 4, 0, size + len(payload), generator.randrange(200), flags, ttl, protocol
+        )
+        rest = socket.inet_aton(address.rpartition(".")[0] + ".77") + socket.inet_aton(address) + options
+        packet = header + checksum(header + rest).to_bytes(2) + rest + payload
+        yield bytes.fromhex(mac.replace(":", "") + "020000000099" + "0800") + packet
+
+
+def test_hostile_frames_on_either_port_do_not_stop_a_gateway(tunnel):
+    sender, receiver = tunnel.udp_pair()
+    generator = random.Random(4)
+    outside, inside = (
+        open_tap(tunnel.lab, tunnel.right.gateway, "outside"),
+        open_tap(tunnel.lab, tunnel.left.host, "eth0"),
+    )
+    for tap, mac, address in [
+        (outside, "02:00:00:00:00:01", "192.0.2.1"),
+        (inside, "02:00:00:00:01:01", "10.1.0.1"),
+        (inside, "02:00:00:00:01:01", "10.2.0.1"),
+    ]:
+        for _ in range(50):
+            for frame in hostile_frames(generator, mac, address, 100):
+                tap.send(frame)
+            sender.send(b"still here")
+            assert receiver.recv(100) == b"still here", tunnel.near.log
+    assert len(tunnel.near.log.splitlines()) < 30, "counters count, and logs do not"
 
 
 def test_batches_stay_whole_from_port_to_port(tunnel):

@@ -9,7 +9,7 @@ from scapy.utils import checksum
 
 from enclavegw.processes import wait_until
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, decap, encap, inner
-from harness.graphs import PACKAGE, read_pcap, write_pcap
+from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -93,6 +93,22 @@ def test_outer_ipv6_leaves_in_fragments(click):
     fragments = encap(click, sa.sender(), [datagram(3000)]).results
     assert [len(fragment) for fragment in fragments[:-1]] == [1280, 1280]
     assert sa.open(bytes(defragment6([IPv6(fragment) for fragment in fragments]))) == datagram(3000)
+
+
+def test_every_size_arrives_over_ipv6(click):
+    sa = Sa(options={"MTU": 1280}, **OVER_IPV6)
+    packets = [datagram(size) for size in range(1100, 2600)] + [
+        datagram(size, "fd02::9") for size in range(1100, 1281)
+    ]
+    write_pcap(click.folder / "in.pcap", packets, ETHERNET)
+    click.read(
+        f"""{PACKAGE} esp :: EnclaveESP; {sa.sender()} {sa.receiver()}
+        FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> ToDump(wire.pcap, ENCAP IP, SNAPLEN 0)
+            -> IPDefragmenter -> EnclaveESPDecap(esp) -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
+        [],
+    )
+    assert max(map(len, read_pcap(click.folder / "wire.pcap"))) == 1280
+    assert read_pcap(click.folder / "out.pcap") == packets
 
 
 def test_the_largest_packet(click):

@@ -13,11 +13,12 @@
 namespace egw::test {
 namespace {
 
-// The process's mappings: start and size.
+// The process's writable mappings: start and size.
 std::map<uintptr_t, size_t> mappings() {
     std::map<uintptr_t, size_t> found;
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
+        if (line.find(" rw") == std::string::npos) continue;
         size_t dash = 0;
         const uintptr_t start = std::stoul(line, &dash, 16);
         found[start] = std::stoul(line.substr(dash + 1), nullptr, 16) - start;

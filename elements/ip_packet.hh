@@ -1,0 +1,38 @@
+// Click packets that start at an IP header.
+#pragma once
+
+#include "support.hh"
+
+// Click's configuration comes first.
+#include <click/packet_anno.hh>
+
+#include "wire/ip.hh"
+
+namespace egw {
+
+// Room for the link-layer headers that the graph will add.
+constexpr uint32_t link_headroom = 64;
+
+// Sets the annotations that routing elements read. The header must be sound.
+inline void annotate_ip(WritablePacket* packet) {
+    const uint8_t* header = packet->data();
+    packet->clear_mac_header();
+    if (header[0] >> 4 == 4) {
+        packet->set_network_header(header, (header[0] & 0x0f) * 4);
+        memcpy(packet->anno_u8() + DST_IP_ANNO_OFFSET, header + 16, DST_IP_ANNO_SIZE);
+    } else {
+        packet->set_network_header(header, ipv6_header_size);
+        memcpy(packet->anno_u8() + DST_IP6_ANNO_OFFSET, header + 24, DST_IP6_ANNO_SIZE);
+    }
+}
+
+// A packet that is ready to route, with room for ESP, and with the other annotations of `origin`, if any.
+inline WritablePacket* make_ip_packet(Bytes bytes, const Packet* origin = nullptr) {
+    WritablePacket* packet = Packet::make(link_headroom, bytes.data(), bytes.size(), limits::esp_growth);
+    if (packet == nullptr) return nullptr;
+    if (origin != nullptr) packet->copy_annotations(origin);
+    annotate_ip(packet);
+    return packet;
+}
+
+}  // namespace egw
