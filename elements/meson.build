@@ -35,7 +35,7 @@ endif
 # Meson allows one module of a name in a folder, so each gets its name by a copy.
 foreach suffix, headers : drivers
   custom_target(
-    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers]),
+    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers], override_options: ['optimization=3']),
     output: 'enclavegw.' + suffix,
     command: ['cp', '@INPUT@', '@OUTPUT@'],
     install: true,

@@ -14,7 +14,7 @@ esp_sources = wire_sources + files(
 esp_edl = files('esp/esp.edl')
 esp_config = files('esp/esp.config.xml.in')
 trusted_options = ['cpp_std=c++17', 'optimization=3']
-trusted_args = ['-DLINUX', '-flto', '-fno-semantic-interposition', '-fstack-protector-strong']
+trusted_args = ['-fno-plt', '-DLINUX', '-flto', '-fno-semantic-interposition', '-fstack-protector-strong']
 
 host_sources = wire_sources + files(
   'host/backend.cc',

@@ -26,4 +26,25 @@ template <typename Plain>
     return true;
 }
 
+// A packet's buffer in host memory, checked once for the way in and the way out.
+class HostBuffer {
+public:
+    HostBuffer() = default;
+
+    // It has no room at all unless the whole of it is the host's.
+    HostBuffer(uint8_t* host, uint32_t capacity)
+        : bytes_(platform::is_host_memory(host, capacity) ? MutableBytes(host, capacity) : MutableBytes()) {}
+
+    size_t capacity() const { return bytes_.size(); }
+    void read(MutableBytes to) const {
+        platform::copy_from_host(to.data(), bytes_.first(to.size()).data(), to.size());
+    }
+    void write(Bytes from) const {
+        platform::copy_to_host(bytes_.first(from.size()).data(), from.data(), from.size());
+    }
+
+private:
+    MutableBytes bytes_;
+};
+
 }  // namespace egw

@@ -11,15 +11,22 @@ constexpr size_t nonce_size = 12;
 
 // RFC 4106 4 and 5, RFC 7634 2 and 2.1. Returns the size of the associated data.
 size_t prepare_combined_mode(CipherJob& job, bool sealing) {
-    if (sealing) job.packet.set_u64(esp_header_size, job.keys->iv_base + job.sequence);
-    const MutableBytes nonce(job.nonce, nonce_size);
-    nonce.set(0, {job.keys->salt, salt_size});
-    nonce.set(salt_size, job.packet.slice(esp_header_size, 8));
+    const MutableBytes start = job.packet.first(esp_header_size + 8);
+    const uint64_t sequence = job.sequence;
+    const uint64_t iv = sealing ? job.keys->iv_base + sequence : start.u64(esp_header_size);
+    const uint64_t salt = Bytes(job.keys->salt, salt_size).u32(0);
+    const uint64_t spi = start.u32(0);
+    const bool esn = job.esn;
+    if (sealing) start.set_u64(esp_header_size, iv);
 
+    // Each is written as the library reads it, eight bytes and then four: any other way stalls the CPU.
+    const MutableBytes nonce(job.nonce, nonce_size);
+    nonce.set_u64(0, salt << 32 | iv >> 32);
+    nonce.set_u32(8, iv);
     const MutableBytes associated(job.associated_data, sizeof job.associated_data);
-    associated.set_u32(0, job.packet.u32(0));
-    associated.set_u64(4, job.esn ? job.sequence : job.sequence << 32);
-    return job.esn ? 12 : 8;
+    associated.set_u64(0, spi << 32 | static_cast<uint32_t>(esn ? sequence >> 32 : sequence));
+    associated.set_u32(8, sequence);
+    return esn ? 12 : 8;
 }
 
 void describe_chacha20_poly1305(CipherJob& job, bool sealing, IMB_JOB& work) {
@@ -158,6 +165,7 @@ void CipherEngine::run_gcm(CipherJob& job, bool sealing) {
 
 void CipherEngine::submit(CipherJob& job, bool sealing) {
     job.succeeded = false;
+    queued_ = true;
     if (!sealing)
         MutableBytes(job.received_icv, sizeof job.received_icv).set(0, job.packet.last(job.suite->icv_size));
 
@@ -186,6 +194,7 @@ void CipherEngine::submit(CipherJob& job, bool sealing) {
 }
 
 void CipherEngine::finish() {
+    if (!queued_) return;
     while (const IMB_JOB* done = IMB_FLUSH_JOB(manager_.get())) complete(*done);
 }
 

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "wire/sa.hh"
 
@@ -66,6 +67,9 @@ public:
     void open(CipherJob& job);  // decrypts, and spoils the ICV
     void finish();
 
+    // Whether any job was of that kind since this was last asked.
+    bool take_queued() { return std::exchange(queued_, false); }
+
 private:
     void run_gcm(CipherJob& job, bool sealing);
     void submit(CipherJob& job, bool sealing);
@@ -73,6 +77,7 @@ private:
 
     std::unique_ptr<IMB_MGR, void (*)(IMB_MGR*)> manager_;
     bool usable_ = false;
+    bool queued_ = false;
 };
 
 }  // namespace egw::esp

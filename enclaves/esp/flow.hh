@@ -1,8 +1,6 @@
 // What selectors see of a packet (RFC 4301 4.4.1.1), and whether they match it.
 #pragma once
 
-#include <algorithm>
-
 #include "wire/ip.hh"
 #include "wire/sa.hh"
 
@@ -32,15 +30,25 @@ inline Flow flow_of(Bytes packet, const IpHeader& header) {
     return flow;
 }
 
+// All that flow_of reads besides the addresses, in one word that is quick to compare.
+inline uint64_t upper_layer_of(Bytes packet, const IpHeader& header) {
+    const Bytes payload = packet.from(header.payload_offset);
+    if (header.later_fragment || payload.size() < 4) return header.protocol;
+    return uint64_t{payload.u32(0)} << 32 | 0x100 | header.protocol;
+}
+
 inline bool matches(const Selector& selector, const Flow& flow, const Endpoint& end) {
-    return end.address.prefix(selector.prefix_length) == selector.prefix &&
+    return end.address.has_prefix(selector.prefix, selector.prefix_length) &&
            (selector.protocol == 0 || selector.protocol == flow.protocol) &&
            (selector.any_port() ||
             (flow.has_ports && selector.first_port <= end.port && end.port <= selector.last_port));
 }
 
 inline bool matches(const Selectors& side, const Flow& flow, const Endpoint& end) {
-    return std::any_of(side.begin(), side.end(), [&](const Selector& one) { return matches(one, flow, end); });
+    for (const Selector& one : side) {
+        if (matches(one, flow, end)) return true;
+    }
+    return false;
 }
 
 }  // namespace egw::esp

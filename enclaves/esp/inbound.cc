@@ -78,13 +78,13 @@ Verdict identify(Transit& transit, const SaDatabase& database) {
 Verdict admit(Transit& transit) {
     const Sa& sa = *transit.inbound;
     CipherJob& job = transit.job;
-    prepare_job(job, sa, job.packet);
+    const uint32_t low = job.packet.u32(4);
+    prepare_job(job, sa, job.packet, sa.parameters.esn != 0 ? sa.window.extend(low) : low);
     if (job.packet.size() < esp_header_size + sa.suite.iv_size + esp_trailer_size + sa.suite.icv_size) {
         return Verdict::bad_length;
     }
     if (sa.suite.cipher == Cipher::aes_cbc && job.payload().size() % IMB_AES_BLOCK_SIZE != 0)
         return Verdict::bad_length;
-    job.sequence = job.esn ? sa.window.extend(job.packet.u32(4)) : job.packet.u32(4);
     return sa.window.is_fresh(job.sequence) ? Verdict::ok : Verdict::replay;
 }
 
@@ -129,7 +129,8 @@ Verdict account(Transit& transit, SaGuard& guard) {
 Verdict act(Transit& transit, const SaDatabase& database) {
     const Sa& sa = *transit.inbound;
     if (sa.parameters.action == Action::forward) return forward(transit);
-    if (sa.parameters.clamp_mss != 0) clamp_tcp_mss(transit.packet, transit.inner, sa.inner_mtu(sa.parameters.mtu));
+    if (transit.inner.protocol == protocol::tcp && sa.parameters.clamp_mss != 0)
+        clamp_tcp_mss(transit.packet, transit.inner, sa.inner_mtu(sa.parameters.mtu));
     return sa.parameters.action == Action::relay ? relay(transit, database) : Verdict::ok;
 }
 

@@ -6,8 +6,17 @@ namespace egw::esp::outbound {
 namespace {
 
 // An IPv6 link must carry 1280 bytes (RFC 8200 5), even if the tunnel has to fragment them.
-size_t advertised_mtu(size_t inner_mtu, const IpHeader& inner) {
-    return inner.version() == 6 ? std::max<size_t>(inner_mtu, limits::min_ipv6_mtu) : inner_mtu;
+size_t advertised_mtu(const Transit& transit, size_t path_mtu) {
+    const size_t inner_mtu = transit.outbound->inner_mtu(path_mtu);
+    return transit.inner.version() == 6 ? std::max<size_t>(inner_mtu, limits::min_ipv6_mtu) : inner_mtu;
+}
+
+// RFC 4301 8.2.1: whether an ESP packet over the path's MTU may be fragmented after encryption.
+// A relayed one may, since the host could not be trusted to tell its sender.
+bool may_fragment(const Transit& transit, size_t size) {
+    const IpHeader& inner = transit.inner;
+    const bool must_pass = inner.version() == 6 && inner.total_size <= limits::min_ipv6_mtu;
+    return size <= limits::packet_size && (!inner.dont_fragment || must_pass || transit.inbound != nullptr);
 }
 
 // RFC 4301 8.1. Nothing of a relayed packet shows outside (trust rule 8).
@@ -26,88 +35,80 @@ uint8_t outer_traffic_class(const Transit& transit) {
     return dscp == copy_dscp ? copied : dscp << 2 | (copied & ecn::mask);
 }
 
+// RFC 3948 2.1.
+void write_udp_header(MutableBytes datagram, const SaParameters& sa) {
+    datagram.set_u16(0, sa.local_udp_port);
+    datagram.set_u16(2, sa.remote_udp_port);
+    datagram.set_u16(4, datagram.size());
+    datagram.set_u16(6, 0);
+}
+
+// RFC 4303 2.4 to 2.6. The most padding is written, and then the trailer and the ICV over the excess.
+void write_trailer(MutableBytes tail, size_t padding, uint64_t inner_version) {
+    tail.set_u64(8, 0x090a0b0c0d0e0f10);
+    tail.set_u64(0, 0x0102030405060708);
+    tail.set_u16(padding, padding << 8 | ip_in_ip_protocol(inner_version));
+}
+
 }  // namespace
 
-Verdict select(Transit& transit, const SaDatabase& database) {
+Verdict select(Transit& transit, const SaDatabase& database, LastSearch& last) {
     if (!parse_ip_packet(transit.packet, transit.inner)) return Verdict::bad_ip_header;
     transit.packet = transit.packet.first(transit.inner.total_size);
-    Sa* sa = database.find_outbound(flow_of(transit.packet, transit.inner));
+    const IpHeader& inner = transit.inner;
+    const uint64_t upper_layer = upper_layer_of(transit.packet, inner);
+    if (inner.source != last.source || inner.destination != last.destination || upper_layer != last.upper_layer) {
+        last = {inner.source, inner.destination, upper_layer,
+                database.find_outbound(flow_of(transit.packet, inner))};
+    }
+    Sa* sa = last.sa;
     if (sa == nullptr) return Verdict::no_sa;
     if (sa->parameters.action != Action::terminate) return Verdict::refused;  // it is for relayed packets alone
     transit.outbound = sa;
     return Verdict::ok;
 }
 
-Verdict plan(Transit& transit) {
-    const Sa& sa = *transit.outbound;
+Verdict wrap(Transit& transit, SaGuard& guard) {
+    Sa& sa = *transit.outbound;
+    const MutableBytes inner = transit.packet;
     const size_t path_mtu = sa.path_mtu.load(std::memory_order_relaxed);
-    const size_t mtu = advertised_mtu(sa.inner_mtu(path_mtu), transit.inner);
-    const size_t size = sa.lead_size() + sa.padded_size(transit.packet.size()) + sa.suite.icv_size;
-
-    // RFC 4301 8.2.1. What may be fragmented is, after encryption. So is a relayed packet, whose
-    // sender the host could not be trusted to tell.
-    const bool must_fit = transit.inner.dont_fragment && transit.inbound == nullptr;
-    if ((must_fit && transit.packet.size() > mtu) || size > limits::packet_size) {
-        transit.mtu = mtu;
+    const size_t padded_size = sa.padded_size(inner.size());
+    const size_t size = sa.lead_size + padded_size + sa.suite.icv_size;
+    if (size > path_mtu && !may_fragment(transit, size)) {
+        transit.mtu = advertised_mtu(transit, path_mtu);
         return Verdict::too_big;
     }
-    if (size > transit.slot.capacity) return Verdict::bad_buffer;
+    if (size > transit.buffer.capacity()) return Verdict::bad_buffer;
     transit.mtu = path_mtu;
-    if (sa.parameters.clamp_mss != 0) clamp_tcp_mss(transit.packet, transit.inner, mtu);
 
-    IpHeader& outer = transit.outer;
-    outer.traffic_class = outer_traffic_class(transit);
-    outer.dont_fragment = size <= path_mtu && outer_dont_fragment(transit);
-    outer.source = sa.parameters.local;
-    outer.destination = sa.parameters.remote;
-    outer.total_size = size;
-    outer.protocol = sa.in_udp() ? protocol::udp : protocol::esp;
-    outer.hop_limit = default_hop_limit;
-    return Verdict::ok;
-}
-
-Verdict number(Transit& transit, SaGuard& guard) {
-    Sa& sa = *transit.outbound;
-    guard.hold(sa);
     // RFC 4303 3.3.3: the counter never cycles.
-    if (sa.usage.sequence >= sa.parameters.sequence_limit() || !sa.count(transit.packet.size()))
-        return Verdict::expired;
-    transit.job.sequence = ++sa.usage.sequence;
-    return Verdict::ok;
-}
+    guard.hold(sa);
+    if (sa.usage.sequence >= sa.parameters.sequence_limit() || !sa.count(inner.size())) return Verdict::expired;
+    const uint64_t sequence = ++sa.usage.sequence;
 
-void wrap(Transit& transit) {
-    const Sa& sa = *transit.outbound;
-    const size_t inner_size = transit.packet.size();
-    const size_t inner_offset = transit.packet.data() - transit.frame.data();
-    transit.packet = transit.frame.slice(inner_offset - sa.lead_size(), transit.outer.total_size);
-
-    write_ip_header(transit.packet, transit.outer, sa.keys->iv_base + transit.job.sequence);
-    if (sa.in_udp()) {  // RFC 3948 2.1
-        const MutableBytes udp = transit.packet.from(ip_header_size(transit.outer.version()));
-        udp.set_u16(0, sa.parameters.local_udp_port);
-        udp.set_u16(2, sa.parameters.remote_udp_port);
-        udp.set_u16(4, udp.size());
-        udp.set_u16(6, 0);
+    if (transit.inner.protocol == protocol::tcp && sa.parameters.clamp_mss != 0) {
+        clamp_tcp_mss(inner, transit.inner, advertised_mtu(transit, path_mtu));
     }
-    const MutableBytes esp = transit.packet.from(sa.outer_size());
-    esp.set_u32(0, sa.parameters.spi);
-    esp.set_u32(4, transit.job.sequence);
-    prepare_job(transit.job, sa, esp);
+    const MutableBytes packet = transit.frame.slice(inner.data() - transit.frame.data() - sa.lead_size, size);
+    const uint8_t traffic_class = outer_traffic_class(transit);
+    const bool dont_fragment = size <= path_mtu && outer_dont_fragment(transit);
+    transit.packet = packet;
+    prepare_job(transit.job, sa, packet.from(sa.outer_size), sequence);
 
-    const MutableBytes tail = transit.job.payload().from(inner_size);
-    const size_t padding = tail.size() - esp_trailer_size;
-    for (size_t i = 0; i < padding; ++i) tail[i] = i + 1;
-    tail[padding] = padding;
-    tail[padding + 1] = ip_in_ip_protocol(transit.inner.version());
+    write_trailer(packet.from(sa.lead_size + inner.size()), padded_size - inner.size() - esp_trailer_size,
+                  transit.inner.version());
+    transit.job.packet.set_u64(0, uint64_t{sa.parameters.spi} << 32 | static_cast<uint32_t>(sequence));
+    if (sa.in_udp()) write_udp_header(packet.from(sa.outer_size - udp_header_size), sa.parameters);
+    write_ip_header(packet, sa.outer, sa.keys->iv_base + sequence, size, traffic_class, dont_fragment);
+    return Verdict::ok;
 }
 
 Verdict complete(Transit& transit) {
     if (!transit.job.succeeded) return Verdict::enclave_failed;
-    const IpHeader& outer = transit.outer;
-    if (outer.version() == 6 && outer.protocol == protocol::udp) {  // RFC 8200 8.1: not optional
+    const Sa& sa = *transit.outbound;
+    if (sa.in_udp() && sa.parameters.local.version == 6) {  // RFC 8200 8.1: its checksum is not optional
         const MutableBytes udp = transit.packet.from(ipv6_header_size);
-        udp.set_u16(6, pseudo_header_sum(outer, udp.size()).add(udp).udp_field());
+        udp.set_u16(6, pseudo_header_sum(sa.outer, udp.size()).add(udp).udp_field());
     }
     return Verdict::ok;
 }

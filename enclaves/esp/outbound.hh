@@ -6,17 +6,20 @@
 
 namespace egw::esp::outbound {
 
-// Finds the SA for the host's plaintext. A relayed packet has one already.
-Verdict select(Transit& transit, const SaDatabase& database);
+// Packets come in runs of one flow, so a batch remembers its last search.
+struct LastSearch {
+    Address source;
+    Address destination;
+    uint64_t upper_layer = 0;
+    Sa* sa = nullptr;
+};
 
-// Checks the packet against the path's MTU, and decides the outer header.
-Verdict plan(Transit& transit);
+// Reads the headers of the host's plaintext, and finds its SA. A relayed packet has one already.
+Verdict select(Transit& transit, const SaDatabase& database, LastSearch& last);
 
-// Takes the SA's next sequence number, within its limits.
-Verdict number(Transit& transit, SaGuard& guard);
-
-// Puts headers and trailer around the packet, and readies the job for CipherEngine::seal.
-void wrap(Transit& transit);
+// Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
+// around the packet, and readies the job for CipherEngine::seal.
+Verdict wrap(Transit& transit, SaGuard& guard);
 
 // Finishes what depends on the ciphertext.
 Verdict complete(Transit& transit);

@@ -17,6 +17,9 @@ struct Sa : CacheAligned {
     Sa(const SaParameters& given, Selectors local, Selectors remote)
         : parameters(given),
           suite(suites[given.suite]),
+          outer{given.local, given.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp},
+          outer_size(ip_header_size(given.local.version) + (in_udp() ? udp_header_size : 0)),
+          lead_size(outer_size + esp_header_size + suite.iv_size),
           local_selectors(std::move(local)),
           remote_selectors(std::move(remote)),
           path_mtu(given.mtu),
@@ -27,18 +30,13 @@ struct Sa : CacheAligned {
     bool inbound() const { return parameters.direction == Direction::in; }
     bool in_udp() const { return parameters.local_udp_port != 0; }
 
-    // The outer IP and UDP headers of what it sends.
-    size_t outer_size() const {
-        return ip_header_size(parameters.local.version) + (in_udp() ? udp_header_size : 0);
-    }
-    size_t lead_size() const { return outer_size() + esp_header_size + suite.iv_size; }
     size_t padded_size(size_t inner) const {
         return (inner + esp_trailer_size + suite.alignment - 1) & -size_t{suite.alignment};
     }
 
     // The largest inner packet whose ESP packet is no larger than `mtu`.
     size_t inner_mtu(size_t mtu) const {
-        return ((mtu - lead_size() - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
+        return ((mtu - lead_size - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
     }
 
     // Goes on from where an earlier SA with this key stopped. Not while it is in use.
@@ -60,7 +58,10 @@ struct Sa : CacheAligned {
     }
 
     const SaParameters parameters;
-    const Suite& suite;
+    const Suite suite;
+    const IpHeader outer;       // what the outer headers of its packets have in common
+    const uint32_t outer_size;  // the IP and UDP headers of what it sends
+    const uint32_t lead_size;   // all that comes before the inner packet
     const Selectors local_selectors;
     const Selectors remote_selectors;
     std::atomic<uint32_t> path_mtu;

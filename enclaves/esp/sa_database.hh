@@ -15,8 +15,8 @@ public:
                   uint32_t& culprit);
 
     Sa* find_inbound(uint32_t spi) const {
-        const auto found = by_spi_.find(spi);
-        return found == by_spi_.end() ? nullptr : found->second;
+        Sa* const* found = by_spi_.find(spi);
+        return found != nullptr ? *found : nullptr;
     }
     Sa* find_outbound(const Flow& flow, const Address& peer = {}) const { return by_selector_.find(flow, peer); }
     const std::map<SaId, Owner>& all() const { return sas_; }
@@ -27,7 +27,7 @@ private:
     void unindex(const Sa& sa);
 
     std::map<SaId, Owner> sas_;
-    std::unordered_map<uint32_t, Sa*> by_spi_;
+    FlatMap<Sa*> by_spi_;
     SelectorIndex by_selector_;
     KeyLedger ledger_;
     uint64_t last_serial_ = 0;

@@ -17,12 +17,11 @@ uint64_t SelectorIndex::Shape::hash(const Flow& flow) const {
     const uint64_t upper = (has_protocol ? uint64_t{flow.protocol} << 32 : 0) |
                            (local_ports == Ports::one ? uint64_t{flow.source.port} << 16 : 0) |
                            (remote_ports == Ports::one ? flow.destination.port : 0);
-    uint64_t mixed = 0;
-    for (const uint64_t word : {local.high, local.low, remote.high, remote.low, upper}) {
-        mixed = (mixed ^ word) * 0x9e3779b97f4a7c15;
-        mixed ^= mixed >> 32;
-    }
-    return mixed;
+    const auto mix = [](uint64_t word, uint64_t odd) { return (word ^ word >> 32) * odd; };
+    const uint64_t sum = mix(local.high, 0x9e3779b97f4a7c15) + mix(local.low, 0xc2b2ae3d27d4eb4f) +
+                         mix(remote.high, 0x165667b19e3779f9) + mix(remote.low, 0xd6e8feb86659fd93) +
+                         mix(upper, 0xff51afd7ed558ccd);
+    return (sum ^ sum >> 32) | 1;
 }
 
 template <typename Visit>
@@ -58,12 +57,12 @@ void SelectorIndex::erase(const Sa& sa) {
     for_each_entry(sa, [&](const Shape& shape, uint64_t hash, const Selector&, const Selector&) {
         const auto table = shapes_.find(shape);
         if (table == shapes_.end()) return;
-        if (const auto found = table->second.find(hash); found != table->second.end()) {
-            std::vector<Entry>& entries = found->second;
+        if (std::vector<Entry>* found = table->second.find(hash)) {
+            std::vector<Entry>& entries = *found;
             const auto older = [&](const Entry& entry) { return entry.sa->serial < sa.serial; };
             const auto own = std::partition_point(entries.begin(), entries.end(), older);
             if (own != entries.end() && own->sa == &sa) entries.erase(own);
-            if (entries.empty()) table->second.erase(found);
+            if (entries.empty()) table->second.erase(hash);
         }
         if (table->second.empty()) shapes_.erase(table);
     });
@@ -72,9 +71,9 @@ void SelectorIndex::erase(const Sa& sa) {
 Sa* SelectorIndex::find(const Flow& flow, const Address& peer) const {
     for (const auto& [shape, table] : shapes_) {
         if (shape.version != flow.source.address.version) continue;
-        const auto found = table.find(shape.hash(flow));
-        if (found == table.end()) continue;
-        for (auto entry = found->second.rbegin(); entry != found->second.rend(); ++entry) {
+        const std::vector<Entry>* found = table.find(shape.hash(flow));
+        if (found == nullptr) continue;
+        for (auto entry = found->rbegin(); entry != found->rend(); ++entry) {
             if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
                 (peer.version == 0 || peer == entry->sa->parameters.remote)) {
                 return entry->sa;

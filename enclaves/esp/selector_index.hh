@@ -3,8 +3,8 @@
 #pragma once
 
 #include <map>
-#include <unordered_map>
 
+#include "common/flat_map.hh"
 #include "esp/flow.hh"
 #include "esp/sa.hh"
 
@@ -43,7 +43,7 @@ private:
     static void for_each_entry(const Sa& sa, Visit visit);
 
     // Each vector is in order of age, the newest last.
-    std::map<Shape, std::unordered_map<uint64_t, std::vector<Entry>>> shapes_;
+    std::map<Shape, FlatMap<std::vector<Entry>>> shapes_;
 };
 
 }  // namespace egw::esp

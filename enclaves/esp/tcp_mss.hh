@@ -7,12 +7,13 @@
 
 namespace egw::esp {
 
+// For a packet whose protocol is TCP.
 inline void clamp_tcp_mss(MutableBytes packet, const IpHeader& header, size_t mtu) {
     constexpr size_t tcp_header_size = 20, checksum_offset = 16;
     constexpr uint8_t syn = 0x02, end_of_options = 0, no_operation = 1, maximum_segment_size = 2;
 
     const MutableBytes segment = packet.from(header.payload_offset);
-    if (header.protocol != protocol::tcp || header.later_fragment || segment.size() < tcp_header_size) return;
+    if (header.later_fragment || segment.size() < tcp_header_size) return;
     const size_t header_size = size_t{4} * (segment[12] >> 4);
     if ((segment[13] & syn) == 0 || header_size > segment.size()) return;
 

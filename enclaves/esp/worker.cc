@@ -1,6 +1,5 @@
 #include "esp/worker.hh"
 
-#include "common/host_memory.hh"
 #include "esp/inbound.hh"
 #include "esp/outbound.hh"
 
@@ -23,12 +22,12 @@ Verdict public_verdict(const Transit& transit) {
 
 // The one place where a packet leaves the enclave.
 Outcome copy_out(Transit& transit) {
-    const auto size = static_cast<uint32_t>(transit.packet.size());
+    if (transit.verdict == Verdict::ok && transit.outbound != nullptr)
+        transit.verdict = outbound::complete(transit);
     if (transit.verdict == Verdict::ok) {
-        if (size <= transit.slot.capacity && write_host(transit.slot.data, transit.packet.data(), size)) {
-            return {size, Verdict::ok, transit.mtu};
-        }
-        transit.verdict = Verdict::bad_buffer;
+        // It fits: outbound::wrap has checked, and nothing else makes a packet grow.
+        transit.buffer.write(transit.packet);
+        return {static_cast<uint32_t>(transit.packet.size()), Verdict::ok, transit.mtu};
     }
     const Verdict verdict = public_verdict(transit);
     return {0, verdict, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
@@ -36,7 +35,7 @@ Outcome copy_out(Transit& transit) {
 
 // With many SAs the keys are seldom in cache, and a whole group can wait for them at once.
 void prefetch(const Sa* sa) {
-    constexpr size_t hot_size = 1024;
+    constexpr size_t hot_size = 960;
     static_assert(hot_size <= sizeof(Sa));
     for (size_t offset = 0; offset < hot_size; offset += cache_line) {
         __builtin_prefetch(reinterpret_cast<const char*>(sa) + offset);
@@ -47,50 +46,54 @@ void prefetch(const Sa* sa) {
 
 template <typename Step>
 void Worker::for_each_surviving(Step step) {
-    for (Transit* transit = group_; transit != group_ + group_count_; ++transit) {
-        if (transit->verdict == Verdict::ok) transit->verdict = step(*transit);
+    for (Transit *transit = group_, *end = group_ + group_count_; transit != end; ++transit) {
+        if (transit->verdict != Verdict::ok) continue;
+        if (const Verdict verdict = step(*transit); verdict != Verdict::ok) transit->verdict = verdict;
     }
 }
 
-void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
-                     size_t count) {
+// Flattened, since at 64 bytes the calls between the steps would cost as much as the steps.
+__attribute__((flatten)) void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots,
+                                              Outcome* outcomes, size_t count) {
+    const bool arriving = operation == Operation::decapsulate;
+    outbound::LastSearch last_search;
+    const Sa* previous = nullptr;
     for (size_t done = 0; done < count; done += group_count_) {
-        const bool arriving = operation == Operation::decapsulate;
-        group_count_ = copy_in(slots + done, count - done, arriving ? 2 : 1);
-        const Sa* previous = nullptr;
+        group_count_ = copy_in(slots + done, count - done);
         for_each_surviving([&](Transit& transit) {
             const Verdict verdict =
-                arriving ? inbound::identify(transit, database) : outbound::select(transit, database);
+                arriving ? inbound::identify(transit, database) : outbound::select(transit, database, last_search);
             const Sa* sa = arriving ? transit.inbound : transit.outbound;
             if (sa != nullptr && sa != previous) prefetch(previous = sa);
             return verdict;
         });
-        if (arriving) decapsulate(database);
-        encapsulate();
+        if (!arriving || decapsulate(database)) encapsulate();
         for (size_t i = 0; i < group_count_; ++i) outcomes[done + i] = copy_out(group_[i]);
     }
 }
 
-// Fills the group with as many packets as leave room for so many copies of each. That is at least one.
-size_t Worker::copy_in(const Slot* slots, size_t count, size_t copies) {
+// Fills the group, and half the memory at most, with one packet at least.
+size_t Worker::copy_in(const Slot* slots, size_t count) {
+    const size_t group_bytes = cipher_.take_queued() ? sizeof memory_ : direct_group_bytes;
     memory_used_ = 0;
     size_t taken = 0;
     for (; taken < count && taken < group_size; ++taken) {
-        const Slot& slot = slots[taken];
+        const Slot slot = slots[taken];
         Transit& transit = group_[taken];
-        transit.slot = slot;
+        transit.buffer = HostBuffer(slot.data, slot.capacity);
         transit.inbound = transit.outbound = nullptr;
         transit.mtu = 0;
-        transit.verdict = slot.size > limits::packet_size ? Verdict::bad_length : Verdict::bad_buffer;
-        if (slot.size > limits::packet_size || slot.size > slot.capacity) continue;
-        if ((memory_used_ + frame_size(slot.size)) * copies > sizeof memory_) break;
+        if (slot.size == 0 || slot.size > limits::packet_size || slot.size > transit.buffer.capacity()) {
+            transit.verdict =
+                slot.size == 0 || slot.size > limits::packet_size ? Verdict::bad_length : Verdict::bad_buffer;
+            continue;
+        }
+        if (memory_used_ > group_bytes || memory_used_ + frame_size(slot.size) > sizeof memory_ / 2) break;
 
+        transit.verdict = Verdict::ok;
         transit.frame = take_memory(frame_size(slot.size));
         transit.packet = transit.frame.slice(limits::esp_lead, slot.size);
-        if (is_host_array<uint8_t>(slot.data, slot.capacity) &&
-            read_host(transit.packet.data(), slot.data, slot.size)) {
-            transit.verdict = Verdict::ok;
-        }
+        transit.buffer.read(transit.packet);
     }
     return taken;
 }
@@ -101,7 +104,8 @@ MutableBytes Worker::take_memory(size_t size) {
     return taken;
 }
 
-void Worker::decapsulate(const SaDatabase& database) {
+// Returns whether any packet is to be relayed.
+bool Worker::decapsulate(const SaDatabase& database) {
     for_each_surviving([&](Transit& transit) {
         if (const Verdict verdict = inbound::admit(transit); verdict != Verdict::ok) return verdict;
         if (transit.inbound->parameters.action == Action::forward) {
@@ -113,13 +117,17 @@ void Worker::decapsulate(const SaDatabase& database) {
     });
     cipher_.finish();
 
+    bool relaying = false;
     SaGuard guard;
     for_each_surviving([&](Transit& transit) {
         Verdict verdict = inbound::accept(transit, guard);
         if (verdict == Verdict::ok) verdict = inbound::unwrap(transit);
         if (verdict == Verdict::ok) verdict = inbound::account(transit, guard);
-        return verdict == Verdict::ok ? inbound::act(transit, database) : verdict;
+        if (verdict == Verdict::ok) verdict = inbound::act(transit, database);
+        relaying = relaying || transit.outbound != nullptr;
+        return verdict;
     });
+    return relaying;
 }
 
 // For the packets that have an outbound SA: the host's plaintext, and those to relay.
@@ -130,19 +138,13 @@ void Worker::encapsulate() {
     };
     {
         SaGuard guard;
-        for_each_leaving([&](Transit& transit) {
-            Verdict verdict = outbound::plan(transit);
-            if (verdict == Verdict::ok) verdict = outbound::number(transit, guard);
-            if (verdict == Verdict::ok) outbound::wrap(transit);
-            return verdict;
-        });
+        for_each_leaving([&](Transit& transit) { return outbound::wrap(transit, guard); });
     }
     for_each_leaving([&](Transit& transit) {
         cipher_.seal(transit.job);
         return Verdict::ok;
     });
     cipher_.finish();
-    for_each_leaving(outbound::complete);
 }
 
 }  // namespace egw::esp

@@ -17,14 +17,16 @@ public:
     FairSpinLock lock;  // held while it works, and by whoever changes the database
 
 private:
-    // A batch is served in groups: large enough to fill the cipher's lanes, small enough to stay in cache.
+    // A batch is served in groups. Jobs that queue need a large one to fill the cipher's lanes; the rest
+    // are faster in one that stays in the first-level cache.
     static constexpr size_t group_size = 32;
+    static constexpr size_t direct_group_bytes = 6144;
     static constexpr size_t frame_size(size_t packet) {
         return (limits::esp_growth + packet + cache_line - 1) / cache_line * cache_line;
     }
 
-    size_t copy_in(const Slot* slots, size_t count, size_t copies);
-    void decapsulate(const SaDatabase& database);
+    size_t copy_in(const Slot* slots, size_t count);
+    bool decapsulate(const SaDatabase& database);
     void encapsulate();
     MutableBytes take_memory(size_t size);
 
@@ -36,7 +38,7 @@ private:
     size_t group_count_ = 0;
     size_t memory_used_ = 0;
 
-    // Enough for the largest packet twice, since a forwarded packet is kept as it arrived too.
+    // Half for the largest packet, and half for the copy that is kept of a forwarded one.
     alignas(cache_line) uint8_t memory_[2 * (limits::packet_size + limits::esp_growth + cache_line)];
 };
 

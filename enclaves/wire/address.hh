@@ -32,6 +32,12 @@ struct Address {
         return {high & mask(length), length > 64 ? low & mask(length - 64) : 0, version};
     }
 
+    bool has_prefix(const Address& other, unsigned length) const {
+        if (version != other.version) return false;
+        if (length <= 64) return length == 0 || (high ^ other.high) >> (64 - length) == 0;
+        return high == other.high && (low ^ other.low) >> (128 - length) == 0;
+    }
+
     // For IPv4 also the reserved and broadcast addresses above it.
     bool multicast() const { return version == 4 ? high >> 60 >= 0xe : high >> 56 == 0xff; }
 

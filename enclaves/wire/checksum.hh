@@ -34,9 +34,9 @@ public:
 
     // The value for the checksum field. It is zero if what was added held a correct field.
     uint16_t field() const {
-        uint64_t sum = (sum_ & 0xffffffff) + (sum_ >> 32);
-        for (int fold = 0; fold < 3; ++fold) sum = (sum & 0xffff) + (sum >> 16);
-        return ~sum;
+        // Adding a number to itself rotated by half leaves the halves' end-around sum in the top half.
+        const auto half = static_cast<uint32_t>((sum_ + (sum_ << 32 | sum_ >> 32)) >> 32);
+        return ~((half + (half << 16 | half >> 16)) >> 16);
     }
 
     // UDP spells a computed zero as all ones (RFC 768).

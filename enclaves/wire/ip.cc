@@ -70,25 +70,33 @@ bool parse_ip_headers(Bytes bytes, IpHeader& header) {
 }
 
 bool parse_ip_packet(Bytes bytes, IpHeader& header) {
-    return parse_ip_headers(bytes, header) && header.total_size <= bytes.size() &&
-           (header.version() == 6 || Checksum().add(bytes.first(header.payload_offset)).field() == 0);
+    if (!parse_ip_headers(bytes, header) || header.total_size > bytes.size()) return false;
+    if (header.version() == 6) return true;
+    Checksum sum = Checksum().add(bytes.first(ipv4_header_size));
+    if (header.payload_offset != ipv4_header_size)
+        sum.add(bytes.first(header.payload_offset).from(ipv4_header_size));
+    return sum.field() == 0;
 }
 
 void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification) {
+    write_ip_header(packet, header, identification, header.total_size, header.traffic_class, header.dont_fragment);
+}
+
+void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification, uint32_t total_size,
+                     uint8_t traffic_class, bool dont_fragment) {
     if (header.version() == 4) {
-        const uint32_t first = 0x45000000 | header.traffic_class << 16 | header.total_size;
-        const uint32_t second = uint32_t{identification} << 16 | (header.dont_fragment ? ipv4_dont_fragment : 0);
+        const uint32_t first = 0x45000000 | traffic_class << 16 | total_size;
+        const uint32_t second = uint32_t{identification} << 16 | (dont_fragment ? ipv4_dont_fragment : 0);
         const uint32_t third = uint32_t{header.hop_limit} << 24 | header.protocol << 16;
         Checksum sum;
-        sum.add(first).add(second).add(third).add(header.source).add(header.destination);
-        packet.set_u32(0, first);
-        packet.set_u32(4, second);
-        packet.set_u32(8, third | sum.field());
-        header.source.write(packet, 12);
-        header.destination.write(packet, 16);
+        sum.add(first).add(second).add(third).add(header.source.high >> 32).add(header.destination.high >> 32);
+        const MutableBytes bytes = packet.first(ipv4_header_size);
+        bytes.set_u64(12, header.source.high | header.destination.high >> 32);
+        bytes.set_u64(0, uint64_t{first} << 32 | second);
+        bytes.set_u32(8, third | sum.field());
     } else {
-        packet.set_u32(0, 0x60000000 | header.traffic_class << 20);
-        packet.set_u16(4, header.total_size - ipv6_header_size);
+        packet.set_u32(0, 0x60000000 | traffic_class << 20);
+        packet.set_u16(4, total_size - ipv6_header_size);
         packet[6] = header.protocol;
         packet[7] = header.hop_limit;
         header.source.write(packet, 8);

@@ -71,6 +71,10 @@ bool parse_ip_packet(Bytes bytes, IpHeader& header);
 // Writes a header with no options, for a whole packet.
 void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification);
 
+// The same, for packets that share the rest of `header`.
+void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification, uint32_t total_size,
+                     uint8_t traffic_class, bool dont_fragment);
+
 // These change one field of a parsed packet, and keep IPv4's checksum right.
 void set_traffic_class(MutableBytes packet, IpHeader& header, uint8_t traffic_class);
 void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit);

@@ -35,7 +35,8 @@ def tunnel(number, backend="soft", suite="aes256gcm16", sas=1):
         keys = (
             secrets.token_hex(32) + ", AUTH_KEY " + secrets.token_hex(32) if "-" in suite else secrets.token_hex(36)
         )
-        both, far = f"SPI {0x1000 + i}, SUITE {suite}, KEY {keys}, ESN true", IPv4Address("10.128.0.0") + i
+        both = f"SPI {0x1000 + i}, SUITE {suite}, KEY {keys}, ESN true"
+        far = IPv4Address("10.128.0.0") + i if sas > 1 else "10.128.0.0/9"
         lines += [
             f"ManualSA(sender{number}, DIRECTION out, {both}, LOCAL 192.0.2.1, REMOTE 192.0.2.2,"
             f" LOCAL_TS 10.1.0.0/16, REMOTE_TS {far});",
@@ -103,7 +104,8 @@ def beside_peers(installation, driver):
 
 def with_many_sas(installation, driver):
     contenders = {
-        "1 SA": (0, 1),
+        "1 SA, one flow": (0, 1),
+        f"1 SA, {MANY:,} flows at random": (0, MANY),
         f"{MANY:,} SAs, traffic on 1": (1, 1),
         f"{MANY:,} SAs, traffic on 100 at random": (1, 100),
         f"{MANY:,} SAs, traffic on all at random": (1, MANY),

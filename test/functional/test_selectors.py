@@ -83,6 +83,22 @@ def test_the_closest_match_wins_and_then_the_later(click):
     assert [spi_of(packet) for packet in encap(click, sas, packets).results] == [0x100, 0x101, 0x102, 0x104]
 
 
+def test_neighbours_in_a_batch_that_differ_in_one_field_are_told_apart(click):
+    sa = Sa(source_ts="10.1.0.5[udp/1] fd01::5", destination_ts="10.2.0.9[udp/2] fd02::9")
+    ports = UDP(sport=1, dport=2)
+    strangers = [
+        inner(src="10.1.0.6") / ports,
+        inner(dst="10.2.0.8") / ports,
+        inner() / UDP(sport=2, dport=2),
+        inner() / UDP(sport=1, dport=1),
+        inner(proto=6) / ports,
+        inner(frag=1) / ports,
+        inner(6, src="a01:5::", dst="a02:9::") / ports,
+    ]
+    passage = encap(click, sa.sender(), [packet for one in strangers for packet in (inner() / ports, one)])
+    assert (passage.ecalls, passage.rejects) == (1, list(map(bytes, strangers)))
+
+
 def test_an_expired_sa_does_not_fall_through_to_a_broader_one(click):
     sas = Sa().sender(SEQ=0xFFFFFFFF) + Sa(0x1002, destination_ts="0.0.0.0/0").sender()
     assert encap(click, sas, [inner()]).reasons == {"expired": 1}

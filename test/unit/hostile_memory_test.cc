@@ -147,7 +147,7 @@ TEST_F(HostileMemory, CountsAndSizesAreChecked) {
     EXPECT_EQ(verdict_on(Operation::encapsulate, {packet.data(), 100, 100}), Verdict::bad_buffer) << "no room";
     EXPECT_EQ(verdict_on(Operation::encapsulate, {packet.data(), 101, 100}), Verdict::bad_buffer);
     EXPECT_EQ(verdict_on(Operation::encapsulate, {packet.data(), ~0U, ~0U}), Verdict::bad_length);
-    EXPECT_EQ(verdict_on(Operation::encapsulate, {packet.data(), 0, 0}), Verdict::bad_ip_header);
+    EXPECT_EQ(verdict_on(Operation::encapsulate, {packet.data(), 0, 0}), Verdict::bad_length);
     EXPECT_EQ(packet, datagram());
 }
 

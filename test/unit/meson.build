@@ -18,6 +18,7 @@ unit_tests = executable(
   '../../elements/reassembly.cc',
   '../../enclaves/esp/selector_index.cc',
   '../../enclaves/platform/soft/platform.cc',
+  'flat_map_test.cc',
   'hostile_checks_test.cc',
   'hostile_memory_test.cc',
   'hostile_sender_test.cc',

@@ -50,7 +50,7 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         ++parsed;
         uint8_t error[max_icmp_error_size];
         esp::flow_of(bytes.first(header.total_size), header);
-        esp::clamp_tcp_mss(bytes.first(header.total_size), header, 600);
+        if (header.protocol == protocol::tcp) esp::clamp_tcp_mss(bytes.first(header.total_size), header, 600);
         if (may_answer_too_big(bytes, header))
             write_too_big({error, sizeof error}, header.destination, bytes, header, 600);
     }
