@@ -120,10 +120,10 @@ void Port::make_pool(unsigned threads, uint16_t descriptors) {
     const unsigned count =
         2 * settings_.queues * descriptors + threads * (2 * pool_cache + max_burst) + frames_in_graph;
     const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
-    const unsigned room =
-        std::max<unsigned>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
-                            packet_sockets_ ? packet_sockets_->frame_size() : 0});
-    const unsigned size = std::min<unsigned>(RTE_PKTMBUF_HEADROOM + room, UINT16_MAX);
+    const size_t room =
+        std::max<size_t>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
+                          packet_sockets_ ? packet_sockets_->frame_size() : 0});
+    const unsigned size = std::min<size_t>(RTE_PKTMBUF_HEADROOM + room, UINT16_MAX);
     const std::string name = "egw" + std::to_string(id_) + "_" + std::to_string(count) + "_" + std::to_string(size);
     pool_ = rte_mempool_lookup(name.c_str());
     if (pool_ == nullptr)

@@ -1,9 +1,10 @@
 // The one type through which packet bytes are read and written.
 #pragma once
 
+#include <string.h>
+
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 namespace egw {
 

@@ -47,7 +47,7 @@ Packet datagram(const char* source, const char* destination, size_t size) {
 }
 
 bool shows_plaintext(const Packet& packet) {
-    return !std::ranges::search(packet, payload_marker).empty();
+    return std::search(packet.begin(), packet.end(), payload_marker.begin(), payload_marker.end()) != packet.end();
 }
 
 uint32_t sequence_of(const Packet& esp) {
