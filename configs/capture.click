@@ -8,14 +8,17 @@
 
 require(package "enclavegw");
 
-define($IN plain.pcap, $ESP esp.pcap, $OUT again.pcap, $SUITE aes256gcm16);
+define($IN plain.pcap, $ESP esp.pcap, $OUT again.pcap, $SUITE aes256gcm16,
+       $AUTH_KEY "");    // for suites with SHA-2
 
 // One SA from 192.0.2.1 to 192.0.2.2, for all traffic. Each end has an enclave of its own.
 esp :: EnclaveESP;
-ManualSA(esp, DIRECTION out, SPI 0x1001, SUITE $SUITE, KEY $KEY, MTU 65535, CLAMP_MSS false,
+ManualSA(esp, DIRECTION out, SPI 0x1001, SUITE $SUITE, KEY $KEY, AUTH_KEY $AUTH_KEY,
+         MTU 65535, CLAMP_MSS false,
          LOCAL 192.0.2.1, REMOTE 192.0.2.2, LOCAL_TS 0.0.0.0/0 ::/0, REMOTE_TS 0.0.0.0/0 ::/0);
 peer :: EnclaveESP;
-ManualSA(peer, DIRECTION in, SPI 0x1001, SUITE $SUITE, KEY $KEY, MTU 65535, CLAMP_MSS false,
+ManualSA(peer, DIRECTION in, SPI 0x1001, SUITE $SUITE, KEY $KEY, AUTH_KEY $AUTH_KEY,
+         MTU 65535, CLAMP_MSS false,
          LOCAL 192.0.2.2, REMOTE 192.0.2.1, LOCAL_TS 0.0.0.0/0 ::/0, REMOTE_TS 0.0.0.0/0 ::/0);
 
 // Frames that are not IP are dropped by encap, and counted as bad_ip_header.

@@ -4,7 +4,7 @@
 //
 // Run it with two fresh keys, and at the peer with the keys, SPIs and addresses the other way round:
 //
-//   CLICKPATH=build/lib click --dpdk --no-huge --no-pci -m 256 -l 0 \
+//   CLICKPATH=build/lib click --dpdk --no-huge --no-pci --no-shconf -m 256 -l 0 \
 //       --vdev net_af_packet0,iface=eth0 --vdev net_af_packet1,iface=eth1 -- \
 //       -R -u gateway.sock configs/gateway.click \
 //       OUTSIDE_MAC=... INSIDE_MAC=... KEY_IN=... KEY_OUT=...
@@ -19,17 +19,19 @@ define($OUTSIDE_MAC 02:00:00:00:00:01, $OUTSIDE_IP 192.0.2.1, $OUTSIDE_NET 192.0
        $ROUTER 192.0.2.254,    // the next hop to a peer that is not on OUTSIDE_NET
        $INSIDE_MAC 02:00:00:00:01:01, $INSIDE_IP 10.1.0.1, $INSIDE_NET 10.1.0.0/16,
        $PEER 192.0.2.2, $REMOTE_NET 10.2.0.0/16,
-       $SUITE aes256gcm16, $SPI_IN 0x1001, $SPI_OUT 0x1002, $MTU 1500);
+       $SUITE aes256gcm16, $SPI_IN 0x1001, $SPI_OUT 0x1002,
+       $AUTH_KEY_IN "", $AUTH_KEY_OUT "",    // for suites with SHA-2
+       $MTU 1500, $QUEUES 1);                // of both ports
 
 esp :: EnclaveESP;
-ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, MTU $MTU,
+ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, AUTH_KEY $AUTH_KEY_IN, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
-ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, MTU $MTU,
+ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, AUTH_KEY $AUTH_KEY_OUT, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
 
 // An Ethernet port that speaks ARP. IP packets to send go in; checked ones that arrived come out.
 elementclass Interface { $port, $ip, $mac |
-    from :: FromDPDKPort($port, PROMISC false)
+    from :: FromDPDKPort($port, N_QUEUES $QUEUES, MTU $MTU, PROMISC false)
         -> HostEtherFilter($mac)
         -> kind :: Classifier(12/0800, 12/0806 20/0001, 12/0806 20/0002, -);
     to :: ToDPDKPort($port);

@@ -5,7 +5,8 @@
 //   CLICKPATH=build/lib click configs/kernel-ports.click OUTSIDE=eth0 INSIDE=eth1 \
 //       OUTSIDE_MAC=... INSIDE_MAC=... KEY_IN=... KEY_OUT=...
 //
-// Give the kernel no address on either interface. gateway.click explains the keys.
+// Give the kernel no address on either interface, though FastClick then warns that it has none.
+// gateway.click explains the keys.
 
 require(package "enclavegw");
 
@@ -15,12 +16,14 @@ define($OUTSIDE eth0, $INSIDE eth1,
        $ROUTER 192.0.2.254,    // the next hop to a peer that is not on OUTSIDE_NET
        $INSIDE_MAC 02:00:00:00:01:01, $INSIDE_IP 10.1.0.1, $INSIDE_NET 10.1.0.0/16,
        $PEER 192.0.2.2, $REMOTE_NET 10.2.0.0/16,
-       $SUITE aes256gcm16, $SPI_IN 0x1001, $SPI_OUT 0x1002, $MTU 1500);
+       $SUITE aes256gcm16, $SPI_IN 0x1001, $SPI_OUT 0x1002,
+       $AUTH_KEY_IN "", $AUTH_KEY_OUT "",    // for suites with SHA-2
+       $MTU 1500);                           // of both links; for jumbo frames, raise SNAPLEN too
 
 esp :: EnclaveESP;
-ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, MTU $MTU,
+ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, AUTH_KEY $AUTH_KEY_IN, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
-ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, MTU $MTU,
+ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, AUTH_KEY $AUTH_KEY_OUT, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
 
 // An Ethernet port that speaks ARP. IP packets to send go in; checked ones that arrived come out.

@@ -62,6 +62,10 @@ int EnclaveESP::initialize(ErrorHandler* errh) {
         return errh->error("TRANSITION_CYCLES: expected %u, since a hot-swap cannot change it",
                            running.transition_cycles);
     }
+    if (capacity_ > limits::usual_sas && !running.large && running.backend != host::Backend::soft) {
+        return errh->error("CAPACITY: expected at most %d, since a hot-swap cannot raise it",
+                           static_cast<int>(limits::usual_sas));
+    }
     task_.initialize(this, true);
     return apply_declared(true, errh);
 }
@@ -75,7 +79,11 @@ bool EnclaveESP::run_task(Task* /*task*/) {
 void EnclaveESP::go_live() {
     const std::lock_guard held(going_live_);
     if (live_) return;
-    apply_declared(false, ErrorHandler::default_handler());
+    ErrorHandler* log = ErrorHandler::default_handler();
+    if (apply_declared(false, log) < 0) {  // something has changed since the rehearsal
+        log->error("%s: the graph is live without its new and changed SAs", name().c_str());
+        reporting_to(log, [&] { shared_->manual_keys.withdraw_others(declared_); });
+    }
     declared_ = {};
     live_ = true;
 }
@@ -96,6 +104,7 @@ int EnclaveESP::add_sa(const String& text, Element* element, void*, ErrorHandler
     Vector<String> conf;
     cp_argvec(text, conf);
     Element* named = element;  // ManualSA's first word may come along
+    rejoin_selectors(conf);
     Args args(conf, element, errh);
     host::ManualSa sa;
     if (read_manual_sa(args.read_p("ENCLAVE", ElementCastArg("EnclaveESP"), named), sa, errh) < 0) return -1;

@@ -36,7 +36,7 @@ run is an error. A hot-swap cannot change it.
 
 How many SAs to make room for, up to 200000. It matters where an enclave's heap cannot grow: in C<sgx-sim>,
 and on CPUs without SGX2. There the heap is 32 MB for up to 10000 SAs, and 512 MB for more. Default is the
-number that the first graph declares.
+number that the first graph declares. A hot-swap cannot raise it past 10000.
 
 =item TRANSITION_CYCLES
 

@@ -50,11 +50,19 @@ std::optional<dpdk::PortSettings> FromDPDKPort::settings_in(const Router& graph,
     return settings;
 }
 
+std::shared_ptr<dpdk::Port> FromDPDKPort::open_port(const Router& graph, uint16_t id) {
+    dpdk::Demand demand{click_max_cpu_ids(), 0};
+    for (const uint16_t other : dpdk::all_ports()) {
+        const dpdk::PortSettings settings = settings_in(graph, other).value_or(dpdk::PortSettings());
+        demand.in_send_rings += settings.queues * settings.descriptors;
+    }
+    return dpdk::Port::open(id, settings_in(graph, id), demand);
+}
+
 int FromDPDKPort::initialize(ErrorHandler* errh) {
     return reporting_to(errh, [&] {
-        const std::optional<dpdk::PortSettings> settings = settings_in(*router(), id_);
-        port_ = dpdk::Port::open(id_, settings, click_max_cpu_ids());
-        for (uint16_t queue = 0; queue < settings.value().queues; ++queue) {
+        port_ = open_port(*router(), id_);
+        for (uint16_t queue = 0; queue < port_->queue_count(); ++queue) {
             if (only_queue_.value_or(queue) == queue) queues_.push_back(queue);
         }
         task_.initialize(this, true);
@@ -67,7 +75,12 @@ bool FromDPDKPort::read_queues() {
         rte_mbuf* frames[dpdk::max_burst];
         const uint16_t count = port_->receive(queue, frames, burst_);
         BatchBuilder batch;
-        for (uint16_t i = 0; i < count; ++i) batch.append(dpdk::to_packet(frames[i]));
+        for (uint16_t i = 0, room = burst_; i < count; ++i) {
+            batch.append(dpdk::to_packet(frames[i]));
+            if (--room != 0) continue;
+            batch.push_to(*this, 0);
+            room = burst_;
+        }
         batch.push_to(*this, 0);
         any = any || count != 0;
     }

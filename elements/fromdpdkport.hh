@@ -53,7 +53,8 @@ Descriptors in each ring. Default is 1024.
 
 =item MTU
 
-The device's MTU, up to 16000, for jumbo frames. Default is 1500. An af_packet device takes C<framesz> instead.
+The device's MTU, up to 16000, for jumbo frames. Default is 1500. An af_packet device needs a
+C<framesz> to match.
 
 =item PROMISC
 
@@ -100,10 +101,11 @@ public:
     void selected(int descriptor, int mask) override;
     void add_handlers() override;
 
-    // What the readers of a port in this graph ask for, if it has any. Throws if they disagree.
-    static std::optional<dpdk::PortSettings> settings_in(const Router& graph, uint16_t id);
+    // A port with the settings that its readers in this graph ask for. Throws if they disagree.
+    static std::shared_ptr<dpdk::Port> open_port(const Router& graph, uint16_t id);
 
 private:
+    static std::optional<dpdk::PortSettings> settings_in(const Router& graph, uint16_t id);
     bool read_queues();
     void listen();
 

@@ -34,6 +34,22 @@ int copy_key(const char* keyword, const Key& key, size_t size, const Suite& suit
 
 }  // namespace
 
+void rejoin_selectors(Vector<String>& conf) {
+    Vector<String> joined;
+    std::string last;
+    for (const String& one : conf) {
+        const std::string_view argument = view(one);
+        const bool in_list = last.starts_with("LOCAL_TS") || last.starts_with("REMOTE_TS");
+        if (in_list && argument.find_first_of(".:") < argument.find_first_of(" \t\r\n")) {
+            joined.back() = click_string(last.append(" ").append(argument));
+        } else {
+            joined.push_back(one);
+            last = argument;
+        }
+    }
+    conf = joined;
+}
+
 int read_manual_sa(Args& args, host::ManualSa& sa, ErrorHandler* errh) {
     SaParameters& given = sa.parameters;
     Key key;
@@ -75,6 +91,7 @@ int read_manual_sa(Args& args, host::ManualSa& sa, ErrorHandler* errh) {
 int ManualSA::configure(Vector<String>& conf, ErrorHandler* errh) {
     EnclaveESP* esp = nullptr;
     host::ManualSa sa;
+    rejoin_selectors(conf);
     Args args(conf, this, errh);
     if (read_manual_sa(args.read_mp("ENCLAVE", ElementCastArg("EnclaveESP"), esp), sa, errh) < 0) return -1;
     esp->declare(std::move(sa), this);

@@ -54,7 +54,8 @@ This gateway's outer address and the peer's, whatever the direction. Both IPv4 o
 
 =item LOCAL_TS, REMOTE_TS
 
-The inner addresses on this side and on the peer's: up to 32 selectors each, with spaces between. A
+The inner addresses on this side and on the peer's: up to 32 selectors each, with spaces or commas
+between. A
 selector is a prefix, perhaps with a protocol and ports, as in C<10.1.0.0/16>, C<10.1.0.7[tcp/443]>,
 C<fd00::/8[udp/5000-5100]> and C<10.1.0.0/16[icmp/8]>.
 
@@ -131,6 +132,9 @@ public:
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
 };
+
+// Takes back the commas inside lists of selectors, which Click reads as ending the argument.
+void rejoin_selectors(Vector<String>& conf);
 
 // Reads and checks the keyword arguments above, and completes `args`.
 int read_manual_sa(Args& args, host::ManualSa& sa, ErrorHandler* errh);

@@ -22,12 +22,13 @@ bool Reassembly::parse(Bytes fragment, Piece& piece) {
         piece.protocol = header.protocol;
     } else {
         const Bytes extension = fragment.slice(ipv6_header_size, ipv6_fragment_header_size);
-        piece.key = {header.source, header.destination, 0, extension.u32(4)};
         piece.header = fragment.first(ipv6_header_size);
         piece.data = fragment.from(ipv6_header_size + ipv6_fragment_header_size);
         piece.offset = extension.u16(2) & 0xfff8;
         piece.last = (extension.u16(2) & 1) == 0;
         piece.protocol = extension[0];
+        const bool atomic = piece.offset == 0 && piece.last;  // RFC 8200 4.5: it stands apart from any other
+        piece.key = {header.source, header.destination, atomic ? 1 : 0, extension.u32(4)};
     }
     return piece.data.size() != 0 && (piece.last || piece.data.size() % 8 == 0);
 }
@@ -41,6 +42,8 @@ bool Reassembly::fits(const Partial& partial, const Piece& piece) {
         std::prev(after)->first + std::prev(after)->second.size() > piece.offset) {
         return false;
     }
+    // RFC 3168 5.3: a congestion mark may be neither lost nor put on a packet that cannot take one.
+    if (piece.ecn == ecn::ce ? partial.not_ect : piece.ecn == ecn::not_ect && partial.congested) return false;
     return (partial.size == 0 || end < partial.size) && partial.pieces.size() < max_pieces;
 }
 
@@ -69,6 +72,7 @@ std::vector<uint8_t> Reassembly::add(Bytes fragment, Time now) {
     memory_ += data.size() + piece_overhead;
     partial.received += data.size();
     partial.congested = partial.congested || piece.ecn == ecn::ce;
+    partial.not_ect = partial.not_ect || piece.ecn == ecn::not_ect;
     if (piece.last) partial.size = piece.offset + data.size();
     if (piece.offset == 0) {
         partial.header.assign(piece.header.data(), piece.header.data() + piece.header.size());
@@ -92,7 +96,6 @@ std::vector<uint8_t> Reassembly::join(const Partial& partial) {
     whole.reserve(whole.size() + partial.size);
     for (const auto& [offset, data] : partial.pieces) whole.insert(whole.end(), data.begin(), data.end());
 
-    // RFC 3168 5.3: a congestion mark on any fragment is one on the whole.
     const MutableBytes bytes(whole.data(), whole.size());
     if (bytes[0] >> 4 == 4) {
         bytes[1] |= partial.congested ? ecn::ce : 0;

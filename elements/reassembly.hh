@@ -53,7 +53,8 @@ private:
         size_t received = 0;
         size_t size = 0;  // 0 until the last piece is here
         uint8_t protocol = 0;
-        bool congested = false;
+        bool congested = false;  // these two are true if they are of any piece
+        bool not_ect = false;
     };
     using Partials = std::list<Partial>;  // the oldest first
 

@@ -45,6 +45,8 @@ struct TextArg {
     template <typename Value>
     bool parse(const String& text, Value& value, const ArgContext& args) {
         try {
+            if (view(text).starts_with('$'))
+                throw std::invalid_argument("expected a value, but its variable is not defined");
             value = parser(view(cp_unquote(text)));
             return true;
         } catch (const std::invalid_argument& error) {

@@ -10,9 +10,7 @@ int ToDPDKPort::configure(Vector<String>& conf, ErrorHandler* errh) {
 }
 
 int ToDPDKPort::initialize(ErrorHandler* errh) {
-    return reporting_to(errh, [&] {
-        port_ = dpdk::Port::open(id_, FromDPDKPort::settings_in(*router(), id_), click_max_cpu_ids());
-    });
+    return reporting_to(errh, [&] { port_ = FromDPDKPort::open_port(*router(), id_); });
 }
 
 void ToDPDKPort::push_batch(int /*port*/, PacketBatch* batch) {

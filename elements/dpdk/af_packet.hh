@@ -17,6 +17,9 @@ public:
     // The size of a slot in its rings, which a buffer must be able to hold.
     unsigned frame_size() const { return frame_size_; }
 
+    // The kernel cuts a longer frame to fill the slot after its own 66 bytes, and the driver does not tell.
+    unsigned longest_whole_frame() const { return frame_size_ - 66 - 1; }
+
     // By queue. Empty if they cannot be told from the process's other sockets.
     const std::vector<int>& descriptors() const { return sockets_; }
 

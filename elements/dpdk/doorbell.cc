@@ -5,11 +5,15 @@
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
+#include <mutex>
+
 namespace egw::dpdk {
 namespace {
 
 constexpr long nap_nanoseconds = 1'000'000;         // between looks at a queue that cannot ring
 constexpr long backstop_nanoseconds = 100'000'000;  // in case a ring is lost
+
+std::mutex switching;  // a NIC's queues may share one interrupt mask
 
 }  // namespace
 
@@ -44,11 +48,15 @@ std::vector<int> Doorbell::descriptors() const {
 }
 
 void Doorbell::arm() {
-    if (kind_ == Kind::interrupt) armed_ = rte_eth_dev_rx_intr_enable(port_, queue_) == 0;
+    if (kind_ != Kind::interrupt) return;
+    const std::lock_guard held(switching);
+    armed_ = rte_eth_dev_rx_intr_enable(port_, queue_) == 0;
 }
 
 void Doorbell::disarm() {
-    if (std::exchange(armed_, false)) rte_eth_dev_rx_intr_disable(port_, queue_);
+    if (!std::exchange(armed_, false)) return;
+    const std::lock_guard held(switching);
+    rte_eth_dev_rx_intr_disable(port_, queue_);
 }
 
 void Doorbell::acknowledge(int descriptor) {

@@ -25,13 +25,20 @@ rte_eth_stats statistics_of(uint16_t id) {
 
 }  // namespace
 
+std::vector<uint16_t> all_ports() {
+    std::vector<uint16_t> ids;
+    for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS; id = rte_eth_find_next(id + 1))
+        ids.push_back(id);
+    return ids;
+}
+
 uint16_t parse_port(std::string_view text) {
     if (rte_lcore_count() == 0) {
         throw std::invalid_argument(
             "expected a DPDK port, but DPDK is not running; start the router with --dpdk ... --");
     }
     std::string known;
-    for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS; id = rte_eth_find_next(id + 1)) {
+    for (const uint16_t id : all_ports()) {
         char name[RTE_ETH_NAME_MAX_LEN] = "";
         rte_eth_dev_get_name_by_port(id, name);
         if (text == name || text == std::to_string(id)) return id;
@@ -41,9 +48,9 @@ uint16_t parse_port(std::string_view text) {
                                 (known.empty() ? "none" : known));
 }
 
-std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, unsigned threads) {
+std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, Demand demand) {
     auto port = ports.find_or_make(
-        id, [&] { return std::make_unique<Port>(id, settings.value_or(PortSettings()), threads); });
+        id, [&] { return std::make_unique<Port>(id, settings.value_or(PortSettings()), demand); });
     if (settings && *settings != port->settings_) {
         throw std::runtime_error("N_QUEUES, NDESC, MTU and PROMISC: expected those that port " +
                                  std::to_string(id) + " is running with, since a hot-swap cannot change them");
@@ -51,7 +58,7 @@ std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>&
     return port;
 }
 
-Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
+Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
     : id_(id), settings_(settings), queues_(settings.queues) {
     rte_eth_dev_info device{};
     check(rte_eth_dev_info_get(id_, &device), "be queried");
@@ -60,15 +67,23 @@ Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
     const uint16_t most = std::min(device.max_rx_queues, device.max_tx_queues);
     if (settings_.queues > most || (af_packet && settings_.queues != most)) {  // the kernel feeds all of its queues
         throw std::runtime_error(std::string("N_QUEUES: expected ") + (af_packet ? "" : "at most ") +
-                                 std::to_string(most) + ", as port " + std::to_string(id_) + " has");
+                                 std::to_string(most) + ", the number of queues that the device of port " +
+                                 std::to_string(id_) + " has");
     }
 
-    if (af_packet) packet_sockets_.emplace(device);
+    if (af_packet) {
+        packet_sockets_.emplace(device);
+        longest_ = packet_sockets_->longest_whole_frame();
+        if (settings_.mtu + unsigned{RTE_ETHER_HDR_LEN} > longest_) {
+            throw std::runtime_error("MTU: expected at most " + std::to_string(longest_ - RTE_ETHER_HDR_LEN) +
+                                     ", unless the af_packet device has a larger framesz and blocksz");
+        }
+    }
     bool interrupts = true;
     try {
-        start(true, threads);
+        start(true, demand);
     } catch (const std::runtime_error&) {  // some devices start only without
-        start(interrupts = false, threads);
+        start(interrupts = false, demand);
     }
     // A tap device has interrupts that are always on.
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
@@ -85,14 +100,15 @@ Port::Port(uint16_t id, const PortSettings& settings, unsigned threads)
 
 Port::~Port() {
     queues_.clear();
-    rte_eth_dev_stop(id_);  // not closed, so that a later graph can start it again
+    rte_eth_promiscuous_disable(id_);  // does nothing unless we enabled it
+    rte_eth_dev_stop(id_);             // not closed, so that a later graph can start it again
 }
 
-void Port::start(bool with_interrupts, unsigned threads) {
+void Port::start(bool with_interrupts, Demand demand) {
     rte_eth_dev_info device{};
     check(rte_eth_dev_info_get(id_, &device), "be queried");
     rte_eth_conf configuration{};
-    configuration.rxmode.mtu = settings_.mtu;
+    configuration.rxmode.mtu = packet_sockets_ ? RTE_ETHER_MTU : settings_.mtu;  // af_packet takes no other
     configuration.intr_conf.rxq = with_interrupts ? 1 : 0;
     const uint64_t spread_by = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP) & device.flow_type_rss_offloads;
     if (settings_.queues > 1 && spread_by != 0) {
@@ -104,7 +120,7 @@ void Port::start(bool with_interrupts, unsigned threads) {
     uint16_t receive_descriptors = settings_.descriptors;
     uint16_t send_descriptors = settings_.descriptors;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors), "size its rings");
-    make_pool(threads, std::max(receive_descriptors, send_descriptors));
+    make_pool(demand, receive_descriptors);
     const int socket = rte_eth_dev_socket_id(id_);
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         check(rte_eth_rx_queue_setup(id_, queue, receive_descriptors, socket, nullptr, pool_),
@@ -116,9 +132,9 @@ void Port::start(bool with_interrupts, unsigned threads) {
 }
 
 // A pool is never freed, since a graph may still hold its frames. A port that starts again finds it by name.
-void Port::make_pool(unsigned threads, uint16_t descriptors) {
-    const unsigned count =
-        2 * settings_.queues * descriptors + threads * (2 * pool_cache + max_burst) + frames_in_graph;
+void Port::make_pool(Demand demand, uint16_t descriptors) {
+    const unsigned count = settings_.queues * descriptors + demand.in_send_rings +
+                           demand.threads * (2 * pool_cache + max_burst) + frames_in_graph;
     const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
     const size_t room =
         std::max<size_t>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
@@ -141,15 +157,15 @@ void Port::check(int result, const char* doing) const {
 }
 
 uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
-    const uint16_t count = rte_eth_rx_burst(id_, queue, frames, most);
+    const uint16_t count = rte_eth_rx_burst(id_, queue, frames, RTE_ALIGN_CEIL(most, 8));
     if (count == 0) return 0;
     uint16_t kept = 0;
     for (uint16_t i = 0; i < count; ++i) {
-        if (frames[i]->nb_segs == 1) {
+        if (frames[i]->nb_segs == 1 && frames[i]->data_len <= longest_) {
             frames[kept++] = frames[i];
         } else {
             rte_pktmbuf_free(frames[i]);
-            ++received_in_pieces_;
+            ++received_too_long_;
         }
     }
     queues_[queue].received.fetch_add(kept, std::memory_order_relaxed);
@@ -200,7 +216,7 @@ DropCounts Port::receive_drops() {
     const rte_eth_stats device = statistics_of(id_);
     return {{"ring_full", device.imissed + missed_by_sockets_},
             {"no_buffer", device.rx_nombuf},
-            {"too_long", received_in_pieces_},
+            {"too_long", received_too_long_},
             {"device_error", device.ierrors}};
 }
 

@@ -23,7 +23,7 @@ constexpr uint16_t max_queues = 64;
 struct PortSettings {
     uint16_t queues = 1;
     uint16_t descriptors = 1024;
-    uint16_t mtu = 0;  // 0 leaves the device's
+    uint16_t mtu = 1500;
     bool promiscuous = true;
 
     bool operator==(const PortSettings&) const = default;
@@ -32,18 +32,28 @@ struct PortSettings {
 // A port's number, or its device's name. Throws std::invalid_argument.
 uint16_t parse_port(std::string_view text);
 
+// How many of a port's frames can be away from it at once.
+struct Demand {
+    unsigned threads;
+    unsigned in_send_rings;  // of all ports: a NIC keeps what it has sent until its ring is nearly full
+};
+
+// The numbers of all ports.
+std::vector<uint16_t> all_ports();
+
 class Port {
 public:
     // The port as it is running, or else started with these settings, or the defaults.
     // Throws std::runtime_error if it cannot start, or is running with other settings.
-    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings, unsigned threads);
+    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings, Demand demand);
 
-    Port(uint16_t id, const PortSettings& settings, unsigned threads);
+    Port(uint16_t id, const PortSettings& settings, Demand demand);
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
     ~Port();
 
-    // One thread at a time reads a queue. Each frame is in one piece.
+    // One thread at a time reads a queue. Each frame is whole and in one piece. `frames` has room for `most`
+    // rounded up to a multiple of 8, which is all that some drivers can be asked for.
     uint16_t receive(uint16_t queue, rte_mbuf** frames, uint16_t most);
     Doorbell& doorbell(uint16_t queue) { return *queues_[queue].doorbell; }
 
@@ -53,6 +63,7 @@ public:
     // A frame with a copy of the data, or nullptr, counted as a drop.
     rte_mbuf* copy_to_frame(const uint8_t* data, size_t size);
 
+    uint16_t queue_count() const { return settings_.queues; }
     std::string mac_address() const;
     uint64_t received(uint16_t queue) const { return queues_[queue].received; }
     uint64_t sent() const;
@@ -67,17 +78,18 @@ private:
         std::atomic<uint64_t> sent{0};
     };
 
-    void start(bool with_interrupts, unsigned threads);
-    void make_pool(unsigned threads, uint16_t descriptors);
+    void start(bool with_interrupts, Demand demand);
+    void make_pool(Demand demand, uint16_t descriptors);
     void check(int result, const char* doing) const;
 
     uint16_t id_;
     PortSettings settings_;
+    unsigned longest_ = UINT16_MAX;  // a frame beyond this was cut short
     rte_mempool* pool_ = nullptr;
     std::deque<Queue> queues_;
     std::optional<PacketSockets> packet_sockets_;
     std::atomic<uint64_t> missed_by_sockets_{0};
-    std::atomic<uint64_t> received_in_pieces_{0};
+    std::atomic<uint64_t> received_too_long_{0};
     std::atomic<uint64_t> unsent_{0};
     std::atomic<uint64_t> too_long_{0};
     std::atomic<uint64_t> no_buffer_{0};

@@ -2,16 +2,22 @@
 
 namespace egw::esp {
 
-// An inbound SA means that a peer sends with its key, unless it has our outbound SA's own SPI:
-// then it is the other end of that same SA, as in a loop.
+KeyLedger::Path KeyLedger::path_of(const Sa& sa) {
+    const SaParameters& given = sa.parameters;
+    return sa.inbound() ? Path(given.spi, given.remote, given.local) : Path(given.spi, given.local, given.remote);
+}
+
+// An inbound SA means that a peer sends with its key, unless it is the other end of our own outbound SA,
+// as in a loop.
 bool KeyLedger::has_other_sender(const Sa& sa) const {
     auto use = records_.lower_bound({sa.fingerprint, 0});
     for (; use != records_.end() && use->first.first == sa.fingerprint; ++use) {
-        const bool outbound = use->first.second == 0;
         const Record& record = use->second;
-        const bool other_spi = (record.live_spi != 0 ? record.live_spi : record.spi) != sa.parameters.spi;
-        if (sa.inbound()) return outbound && other_spi;
-        if (outbound ? record.live_spi != 0 : other_spi) return true;
+        const bool outbound = use->first.second == 0;
+        const bool other_path = record.live != nullptr ? path_of(*record.live) != path_of(sa)
+                                                       : record.used() && record.path != path_of(sa);
+        if (sa.inbound()) return outbound && other_path;
+        if (outbound ? record.live != nullptr : other_path) return true;
     }
     return false;
 }
@@ -20,8 +26,8 @@ Status KeyLedger::claim(Sa& sa) {
     if (has_other_sender(sa)) return Status::second_sender;
     if (records_.size() >= limits::remembered_keys && records_.count(use_of(sa)) == 0) return Status::too_many_keys;
     Record& record = records_[use_of(sa)];
-    record.live_spi = sa.parameters.spi;
-    if (record.spi != 0) {
+    record.live = &sa;
+    if (record.used()) {
         sa.resume(record.usage);
         sa.keys->iv_base = record.iv_base;
     }
@@ -29,15 +35,20 @@ Status KeyLedger::claim(Sa& sa) {
 }
 
 void KeyLedger::release(const Sa& sa) {
-    const auto found = records_.find(use_of(sa));
-    Record& record = found->second;
-    record.live_spi = 0;
-
-    // An SA that did nothing, such as one in a refused change, leaves no trace.
+    Record& record = records_.at(use_of(sa));
+    record.live = nullptr;
     if (sa.usage.sequence > std::max(record.usage.sequence, sa.parameters.first_sequence)) {
-        record = {0, sa.parameters.spi, sa.keys->iv_base, sa.usage};
+        record = {nullptr, path_of(sa), sa.keys->iv_base, sa.usage};
     }
-    if (record.spi == 0) records_.erase(found);
+}
+
+void KeyLedger::restore(const Sa& sa) {
+    records_.at(use_of(sa)).live = &sa;
+}
+
+void KeyLedger::forget(const Sa& sa) {
+    const auto found = records_.find(use_of(sa));
+    if (found != records_.end() && found->second.live == nullptr && !found->second.used()) records_.erase(found);
 }
 
 }  // namespace egw::esp

@@ -15,23 +15,31 @@ public:
     // from there, so that no number or IV is sent, and no number accepted, twice.
     Status claim(Sa& sa);
 
-    // Only for an SA whose claim succeeded. It allocates nothing.
+    // None of these can fail. An SA whose claim succeeded is released, and then restored or forgotten.
     void release(const Sa& sa);
+    void restore(const Sa& sa);
+    void forget(const Sa& sa);  // keeps its record only if the key has carried packets
 
 private:
     // The SPI is an inbound SA's, and 0 for the key's one outbound use, which so comes first.
     using Use = std::pair<KeyFingerprint, uint32_t>;
 
-    struct Record {
-        uint32_t live_spi = 0;  // of the SA that has it now, if any
+    // SPI, sender and receiver: the same for both ends of an SA.
+    using Path = std::tuple<uint32_t, Address, Address>;
 
-        // Of the last SA that carried packets with it.
-        uint32_t spi = 0;
+    struct Record {
+        const Sa* live = nullptr;
+
+        // Of the last SA that carried packets with the key.
+        Path path;
         uint64_t iv_base = 0;
         SaUsage usage;
+
+        bool used() const { return usage.sequence != 0; }
     };
 
     static Use use_of(const Sa& sa) { return {sa.fingerprint, sa.inbound() ? sa.parameters.spi : 0}; }
+    static Path path_of(const Sa& sa);
     bool has_other_sender(const Sa& sa) const;
 
     std::map<Use, Record> records_;

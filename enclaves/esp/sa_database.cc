@@ -2,34 +2,42 @@
 
 namespace egw::esp {
 
+// Only additions allocate, so neither going back nor finishing can fail.
 Status SaDatabase::change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
                           uint32_t& culprit) {
-    std::vector<Owner> removed;
+    std::vector<SetAside> removed;
+    std::vector<SetAside> undone;
     std::vector<SaId> added;
     removed.reserve(removals.size());  // running out of memory here has changed nothing yet
+    undone.reserve(additions.size());
     added.reserve(additions.size());
 
     for (const SaId& id : removals) {
-        if (Owner sa = unlink(id)) removed.push_back(std::move(sa));
+        if (sas_.count(id) != 0) removed.push_back(set_aside(id));
     }
     Status status = Status::ok;
     for (culprit = 0; culprit < additions.size(); ++culprit) {
         const SaId id = additions[culprit]->parameters.id();
-        additions[culprit]->serial = ++last_serial_;
-        status = link(std::move(additions[culprit]));
+        status = add(additions[culprit]);
         if (status != Status::ok) break;
         added.push_back(id);
     }
 
-    if (status != Status::ok || rehearsal) {
-        for (auto id = added.rbegin(); id != added.rend(); ++id) unlink(*id);
-        for (Owner& sa : removed) link(std::move(sa));  // into the room that they left
+    if (status == Status::ok && !rehearsal) {
+        for (const SetAside& gone : removed) discard(*gone.mapped());
+        return status;
     }
+    for (auto id = added.rbegin(); id != added.rend(); ++id) undone.push_back(set_aside(*id));
+    for (SetAside& kept : removed) put_back(std::move(kept));
+    for (const SetAside& gone : undone) discard(*gone.mapped());
+    if (status != Status::ok) discard(*additions[culprit]);
     return status;
 }
 
-Status SaDatabase::link(Owner sa) {
+// If it fails, the SA is still the caller's, to discard.
+Status SaDatabase::add(Owner& sa) {
     const SaId id = sa->parameters.id();
+    sa->serial = ++last_serial_;
     if (sas_.count(id) != 0) return Status::duplicate_sa;
     if (sas_.size() >= limits::sas) return Status::too_many_sas;
     bool claimed = false;
@@ -45,27 +53,33 @@ Status SaDatabase::link(Owner sa) {
         place = std::move(sa);
         return Status::ok;
     } catch (const std::bad_alloc&) {
-        if (claimed) unindex(*sa);
+        if (claimed) withdraw(*sa);
         return Status::out_of_memory;
     }
 }
 
-SaDatabase::Owner SaDatabase::unlink(const SaId& id) {
-    const auto found = sas_.find(id);
-    if (found == sas_.end()) return nullptr;
-    Owner sa = std::move(found->second);
-    sas_.erase(found);
-    unindex(*sa);
-    return sa;
+// Frees the SA's SPI and key for another, and nothing else.
+void SaDatabase::withdraw(const Sa& sa) {
+    if (sa.inbound()) by_spi_.erase(sa.parameters.spi);
+    ledger_.release(sa);
 }
 
-void SaDatabase::unindex(const Sa& sa) {
-    if (sa.inbound()) {
-        by_spi_.erase(sa.parameters.spi);
-    } else {
-        by_selector_.erase(sa);
-    }
-    ledger_.release(sa);
+SaDatabase::SetAside SaDatabase::set_aside(const SaId& id) {
+    SetAside node = sas_.extract(id);
+    withdraw(*node.mapped());
+    return node;
+}
+
+void SaDatabase::put_back(SetAside node) {
+    Sa& sa = *node.mapped();
+    if (sa.inbound()) by_spi_[sa.parameters.spi] = &sa;  // the table never shrinks, so it has room
+    ledger_.restore(sa);
+    sas_.insert(std::move(node));
+}
+
+void SaDatabase::discard(const Sa& sa) {
+    if (!sa.inbound()) by_selector_.erase(sa);
+    ledger_.forget(sa);
 }
 
 }  // namespace egw::esp

@@ -22,9 +22,13 @@ public:
     const std::map<SaId, Owner>& all() const { return sas_; }
 
 private:
-    Status link(Owner sa);
-    Owner unlink(const SaId& id);
-    void unindex(const Sa& sa);
+    using SetAside = std::map<SaId, Owner>::node_type;
+
+    Status add(Owner& sa);
+    void withdraw(const Sa& sa);
+    SetAside set_aside(const SaId& id);
+    void put_back(SetAside node);
+    void discard(const Sa& sa);
 
     std::map<SaId, Owner> sas_;
     FlatMap<Sa*> by_spi_;

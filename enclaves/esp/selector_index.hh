@@ -13,7 +13,7 @@ namespace egw::esp {
 class SelectorIndex {
 public:
     void insert(Sa& sa);
-    void erase(const Sa& sa);  // also after an insert that ran out of memory
+    void erase(const Sa& sa);  // allocates nothing; the SA may be only partly in, or not at all
 
     // The most specific match, and of equals the newest. If `peer` is an address, only SAs to it count.
     Sa* find(const Flow& flow, const Address& peer) const;

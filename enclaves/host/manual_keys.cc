@@ -28,6 +28,18 @@ void ManualKeys::declare(const std::vector<ManualSa>& declared, bool rehearsal) 
     if (!rehearsal) declared_ = std::move(next);
 }
 
+void ManualKeys::withdraw_others(const std::vector<ManualSa>& declared) {
+    std::vector<ManualSa> kept;
+    {
+        const std::lock_guard held(mutex_);
+        for (const ManualSa& sa : declared) {
+            const auto old = declared_.find(sa.parameters.id());
+            if (old != declared_.end() && old->second == sa) kept.push_back(sa);
+        }
+    }
+    declare(kept, false);
+}
+
 void ManualKeys::add(const ManualSa& sa) {
     enclave_.change({}, std::array{&sa});
 }

@@ -17,6 +17,9 @@ public:
     // this lacks is deleted. A Refusal's culprit is an index into `declared`.
     void declare(const std::vector<ManualSa>& declared, bool rehearsal);
 
+    // For when that fails too late to refuse the graph: deletes what the last graph had and this has not.
+    void withdraw_others(const std::vector<ManualSa>& declared);
+
     // An SA that belongs to no graph, and so outlasts them.
     void add(const ManualSa& sa);
 

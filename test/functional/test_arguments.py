@@ -22,6 +22,7 @@ ESP = f"{PACKAGE} esp :: EnclaveESP;\n"
         ({"SUITE": "null"}, "SUITE: expected"),
         ({"KEY": KEY[:64]}, "KEY: expected 36 bytes (72 hex digits, the 4-byte salt last) for aes256gcm16, not 32"),
         ({"KEY": KEY[:-1]}, "KEY: expected hex digits"),
+        ({"KEY": "$KEY"}, "KEY: expected a value, but its variable is not defined"),
         ({"KEY": ""}, "KEY: expected 36 bytes"),
         ({"AUTH_KEY": KEY}, "AUTH_KEY: expected none with aes256gcm16"),
         ({"SUITE": "aes256-sha384", "KEY": KEY[:64]}, "AUTH_KEY: expected 48 bytes"),
@@ -71,8 +72,9 @@ def test_manual_sa(soft_click, words, complaint):
         ("it :: FromDPDKPort(0) -> Discard", "start the router with --dpdk"),
         (f"{SA.sender()} it :: {SA.sender(KEY=KEY[::-1])}", "SPI: expected a new one"),
         (f"{SA.sender()} it :: {SA.receiver(SPI=0x1002)}", "KEY: expected a key of its own"),
+        (f"{SA.sender()} it :: {SA.sender(DIRECTION='in')}", "KEY: expected a key of its own"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_other_mistakes(soft_click, graph, complaint):
     said = soft_click.refusal(ESP + graph)
@@ -86,6 +88,7 @@ def test_the_usual_spellings_mean_the_same(soft_click):
         {"KEY": "0x" + KEY.upper(), "SPI": 4097, "SUITE": "AES256GCM16", "DIRECTION": "OUT"},
         {"KEY": f"\\<{KEY[:64]} {KEY[64:]}>", "SUITE": "aes256gcm128", "ESN": "no"},
         {"KEY": f'"{pairs}"', "LOCAL": '"192.0.2.1"', "LOCAL_TS": '"10.9.0.0/16, 10.1.2.3/16"'},
+        {"LOCAL_TS": "10.9.0.0/16, fd01::/16,10.1.0.0/16", "REMOTE_TS": "10.2.0.0/16, 10.3.0.1"},
         {"KEY": f"{KEY[:36]}\r\n\t{KEY[36:]} /* salt last */", "REMOTE_TS": "10.2.0.0/16[any]"},
     ]:
         (sealed,) = encap(soft_click, SA.sender(**words), [datagram(100)]).results

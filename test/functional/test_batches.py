@@ -1,6 +1,7 @@
 """One ECall serves a batch, with no allocation for each packet, from any number of threads."""
 
 import re
+import shutil
 import time
 
 import pytest
@@ -33,8 +34,10 @@ def test_one_ecall_for_a_batch(click, burst, ecalls):
 
 
 def test_allocations_do_not_grow_with_packets(click, installation):
+    shutil.copy(installation.prefix / "meson/test/allocation_counter.so", click.folder)
+
     def allocations(packets):
-        counter = {"LD_PRELOAD": str(installation.prefix / "meson/test/allocation_counter.so")}
+        counter = {"LD_PRELOAD": "./allocation_counter.so"}  # it cannot take a path with spaces
         result = click.run("-h", "decap.count", stdin=loop(packets, 32), env=counter)
         assert int(result.stdout) == packets
         return int(re.search(r"allocations: (\d+)", result.stderr)[1])

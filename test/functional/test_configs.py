@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 
+import pytest
 from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import checksum
@@ -171,11 +172,13 @@ def test_kernel_ports_talk_to_dpdk_ports(lab, installation, fastclick, backend, 
         assert "1 received" in ping(right, "-M dont -s 4000 10.1.0.2")
 
 
-def test_capture_files(click, installation):
-    sa, packets = Sa(), [datagram(100), bytes(inner(6) / UDP()), datagram(9000, dont_fragment=True)]
+@pytest.mark.parametrize("suite", ["aes256gcm16", "aes256-sha256"])
+def test_capture_files(click, installation, suite):
+    sa, packets = Sa(suite=suite), [datagram(100), bytes(inner(6) / UDP()), datagram(9000, dont_fragment=True)]
+    keys = [f"SUITE={suite}", f"KEY={sa.key.hex()}"] + ([f"AUTH_KEY={sa.auth_key.hex()}"] if sa.auth_key else [])
     frames = [bytes(12) + (b"\x08\x00" if packet[0] >> 4 == 4 else b"\x86\xdd") + packet for packet in packets]
     write_pcap(click.folder / "my capture.pcap", [*frames, bytes(12) + b"\x08\x06" + bytes(28)], ETHERNET)
-    result = click.run(installation.configs / "capture.click", "IN=my capture.pcap", f"KEY={sa.key.hex()}")
+    result = click.run(installation.configs / "capture.click", "IN=my capture.pcap", *keys)
     assert result.returncode == 0, result.stderr
     assert [sa.open(packet) for packet in read_pcap(click.folder / "esp.pcap")] == packets
     assert read_pcap(click.folder / "again.pcap") == packets

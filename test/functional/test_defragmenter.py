@@ -41,6 +41,16 @@ def test_a_congestion_mark_on_any_fragment_is_kept(soft_click):
     assert IP(whole).tos == 3
 
 
+def test_an_atomic_fragment_disturbs_no_other(soft_click):
+    first, atomic, last = (
+        inner(6) / IPv6ExtHdrFragment(nh=253, id=1, **fields) / bytes(8) for fields in ({"m": 1}, {}, {"offset": 1})
+    )
+    assert defragment(soft_click, [first, atomic, last]) == (
+        [bytes(inner(6, nh=253) / bytes(n)) for n in (8, 16)],
+        {},
+    )
+
+
 def test_a_repeated_fragment_does_no_harm(soft_click):
     output, reasons = defragment(soft_click, [piece(0, 8), piece(0, 8), piece(8, 1, more=False)])
     assert (len(output), reasons) == (1, {"duplicate": 1})
@@ -52,6 +62,7 @@ def test_fragments_that_cannot_be_of_one_packet_yield_none(soft_click):
         [piece(8, 16, id=2), piece(0, 16, id=2)],
         [piece(24, 8, id=3), piece(8, 8, more=False, id=3)],
         [piece(8, 8, more=False, id=4), piece(24, 8, id=4)],
+        [piece(0, 8, id=8), piece(8, 8, more=False, tos=3, id=8)],
         [piece(8 * n, 8, id=5) for n in range(129)],
     ]
     malformed = [

@@ -42,8 +42,9 @@ def test_the_hardware_image_has_no_illegal_instruction_but_the_reviewed(hardware
     assert illegal_instructions(hardware_image).items() <= REVIEWED.items()
 
 
-def test_that_check_finds_what_the_simulation_has(hardware_image):
-    assert illegal_instructions(hardware_image.with_name("esp.sgx-sim.signed.so")).keys() > REVIEWED.keys()
+def test_that_check_finds_cpuid_in_the_crypto_library_as_shipped(installation):
+    library = re.search(r"=> (\S+libIPSec_MB\S+)", output_of("ldd", installation.images / "esp.soft.so"))[1]
+    assert any("cpuid" in found for found in illegal_instructions(library).values())
 
 
 def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image, installation, tmp_path):

@@ -4,12 +4,14 @@ import os
 import re
 import signal
 import time
+from itertools import islice
 from pathlib import Path
 
 import pytest
 from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import Ether
 
+from enclavegw import Failure
 from enclavegw.control import HandlerError
 from enclavegw.processes import wait_until
 from enclavegw.router import dpdk_arguments
@@ -44,7 +46,10 @@ def on_veth(lab, driver, start_router):
 def echoes(tap, frames):
     for one in frames:
         tap.send(one)
-    return sorted(tap.recv(65535) for _ in frames) == sorted(frames)
+    arrivals = (
+        one for one in iter(lambda: tap.recv(65535), None) if one[12:14] != b"\x86\xdd"
+    )  # the kernel's IPv6
+    return sorted(islice(arrivals, len(frames))) == sorted(frames)
 
 
 def cpu_seconds(router):
@@ -73,8 +78,29 @@ def test_frames_pass_without_a_copy_unless_shared(on_veth):
 
 def test_jumbo_frames(on_veth):
     device = "net_af_packet0,iface=port,framesz=16384,blocksz=16384,framecnt=32"
-    _, tap = on_veth("FromDPDKPort(0, NDESC 64) -> ToDPDKPort(0);", device, mtu=9000)
+    _, tap = on_veth("FromDPDKPort(0, MTU 9000, NDESC 64) -> ToDPDKPort(0);", device, mtu=9000)
     assert echoes(tap, [frame(size=9014)])
+
+
+def test_a_frame_too_long_for_the_ring_is_counted_and_not_cut(on_veth):
+    router, tap = on_veth(ECHO, mtu=9000)
+    for size in (1982, 9014):
+        tap.send(frame(size=size))
+    assert echoes(tap, [frame(size=1981)])
+    assert router.control.read_json("from.drop_reasons") == {"too_long": 2}
+
+
+def test_an_mtu_too_large_for_the_ring_is_refused(on_veth):
+    with pytest.raises(Failure, match="MTU: expected at most 1967"):
+        on_veth("FromDPDKPort(0, MTU 9000) -> Discard;")
+
+
+def test_any_burst_size_holds(driver, start_router, tmp_path):
+    write_pcap(tmp_path / "in.pcap", [frame()] * 24, ETHERNET)
+    graph = f"{PACKAGE} esp :: EnclaveESP; FromDPDKPort(0, BURST 3) -> it :: EnclaveESPDecap(esp) -> Discard;"
+    control = start_router(driver, graph, options=dpdk_arguments([f"net_pcap0,rx_pcap={tmp_path}/in.pcap"])).control
+    wait_until(lambda: control.read_json("it.drops") == 24, "the frames")
+    assert control.read_json("it.ecalls") == 9  # three times 3, 3 and 2
 
 
 @pytest.mark.parametrize("queues", [1, 2])
@@ -149,7 +175,6 @@ def test_an_idle_port_sleeps_until_its_interrupt(lab, driver, start_router):
     if not os.access("/dev/net/tun", os.W_OK):
         pytest.skip("this user cannot open /dev/net/tun")
     here = lab.namespace()
-    here.run("sysctl -qew net.ipv6.conf.default.disable_ipv6=1")
     router = start_router(
         driver, PACKAGE + ECHO, options=dpdk_arguments(["net_tap0,iface=tap"]), wrapper=here.wrapper
     )

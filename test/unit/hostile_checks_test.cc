@@ -1,4 +1,5 @@
 // Trust rule 6: selectors, replay and limits are checked inside.
+#include <random>
 #include <thread>
 
 #include "host.hh"
@@ -122,6 +123,41 @@ TEST_F(HostileChecks, ARefusedChangeChangesNothing) {
     EXPECT_EQ(gateway.report().size(), 1U);
     EXPECT_EQ(gateway.decapsulate(early).verdict, Verdict::ok) << "the window is as it was";
     EXPECT_EQ(gateway.add(receiving(0x300, 2)), Status::ok) << "the key left no trace";
+}
+
+// Whatever came before, a change that is refused or rehearsed leaves the same SAs, and they work.
+TEST_F(HostileChecks, NoHistoryMakesARefusedChangeLoseAnSa) {
+    std::mt19937 random(10);
+    const auto state = [&] { return host::to_json(gateway.report()); };
+    unsigned refused = 0;
+    for (uint32_t step = 0; step < 3000; ++step) {
+        std::vector<SaId> removals;
+        std::vector<host::ManualSa> sas;
+        for (int i = 0; i < 3; ++i) {
+            const auto any = [&] {
+                return (random() % 2 == 0 ? sending : receiving)(0x100 + random() % 2, step / 20 + random() % 2,
+                                                                 "aes128gcm16");
+            };
+            removals.push_back(any().parameters.id());
+            if (random() % 2 == 0) sas.push_back(any());
+        }
+        std::vector<const host::ManualSa*> additions;
+        additions.reserve(sas.size());
+        for (const host::ManualSa& sa : sas) additions.push_back(&sa);
+        const std::string before = state();
+        bool unchanged = random() % 3 == 0;
+        try {
+            gateway.change(removals, additions, unchanged);
+        } catch (const host::Refusal&) {
+            unchanged = true;
+            ++refused;
+        }
+        ASSERT_TRUE(!unchanged || state() == before) << step;
+        const bool can_send = state().find("\"out\"") != std::string::npos;
+        ASSERT_EQ(gateway.encapsulate(datagram()).verdict, can_send ? Verdict::ok : Verdict::no_sa) << step;
+    }
+    EXPECT_GT(refused, 300U);
+    EXPECT_LT(refused, 2700U);
 }
 
 TEST_F(HostileChecks, ThePathMtuStaysWithinItsBounds) {

@@ -26,6 +26,9 @@ TEST(HostileSender, CannotSendWithAKeyThatThePeerSendsWith) {
     ASSERT_EQ(gateway.add(sending(0x102, 2)), Status::ok);
     EXPECT_EQ(gateway.add(sending(0x101, 1)), Status::second_sender);
     EXPECT_EQ(gateway.add(receiving(0x103, 2)), Status::second_sender);
+    host::ManualSa copied_both_ways = sending(0x102, 2);
+    copied_both_ways.parameters.direction = Direction::in;
+    EXPECT_EQ(gateway.add(copied_both_ways), Status::second_sender);
     EXPECT_EQ(gateway.add(receiving(0x102, 2)), Status::ok) << "the other end of the same SA";
 }
 

@@ -1,5 +1,5 @@
 """Carries ping and iperf3 between two hosts through two gateways, and hot-swaps one gateway's graph in
-mid-stream. It all runs in network namespaces of its own, and leaves nothing behind."""
+mid-stream. It all runs in network namespaces of its own, which end with it."""
 
 import json
 import re

@@ -18,7 +18,8 @@ public:
         const int count = static_cast<int>(arguments.size());
         arguments.push_back(nullptr);
         if (rte_eal_init(count, arguments.data()) < 0) {
-            throw std::runtime_error(std::string("DPDK did not start: ") + rte_strerror(rte_errno));
+            throw std::runtime_error(std::string("DPDK did not start: ") +
+                                     (rte_errno != 0 ? rte_strerror(rte_errno) : "see its messages above"));
         }
         if (rte_lcore_count() > 1) {
             rte_eal_cleanup();

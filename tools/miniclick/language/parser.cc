@@ -136,7 +136,8 @@ private:
             }
         }
         throw LanguageError(name.line,
-                            complaint + name.description() + "; a class that miniclick lacks needs FastClick");
+                            complaint + name.description() +
+                                "; unless it is misspelt or a require(package ...) is missing, it needs FastClick");
     }
 
     std::optional<ElementClass> find_class(std::string_view name) const {
