@@ -1,10 +1,10 @@
 # The front doors. Each does its own set-up; Meson does the building, in build/meson.
 #
 #   make          build/bin and build/lib
-#   make demo     two gateways carry ping and iperf3, and one is hot-swapped
+#   make demo     a tunnel with strongSwan, through rekeys, a hot-swap and restarts
 #   make check    all tests; TESTS='-k replay' passes options to pytest
 #   make lint     clang-format, clang-tidy, ruff and mypy
-#   make bench    encap and decap beside librte_ipsec and the bare cipher
+#   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 
 .PHONY: all demo check lint bench install clean test-programs
@@ -16,16 +16,17 @@ sources = $$(git ls-files --cached --others --exclude-standard '*.cc' '*.hh')
 
 all:
 	@scripts/packages build $(JOBS)
+	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan build/strongswan)
 	@./configure --again
-	@$(MAKE) --no-print-directory build/configured $(venv)/python
+	@$(MAKE) --no-print-directory build/configured build/venv/run.installed
 	@ninja -C build/meson
 	@meson install -C build/meson --no-rebuild --only-changed --quiet
 
-demo: JOBS = run
+demo: JOBS = run strongswan
 demo: all
 	build/bin/enclavegw demo
 
-check: JOBS = run test
+check: JOBS = run test strongswan
 check: test-programs build/venv/test.installed
 	$(venv)/python -m pytest $(TESTS)
 
@@ -37,10 +38,11 @@ lint: test-programs build/venv/lint.installed
 	$(venv)/mypy
 	$(venv)/python scripts/tidy.py build/meson
 
-bench: JOBS = test
+bench: JOBS = run test strongswan
 bench: test-programs
 	$(venv)/python test/bench/report.py
 
+install: JOBS = install
 install: all
 	. build/config.sh && mkdir -p "$(DESTDIR)$$prefix" && cp -R --remove-destination build/bin build/lib build/share "$(DESTDIR)$$prefix"
 
@@ -53,12 +55,12 @@ test-programs: all
 
 build/configured: build/config.sh
 	rm -rf build/meson build/bin build/lib build/share
-	. build/config.sh && scripts/quietly meson setup build/meson --prefix "$$PWD/build" -Dclick="$$click" -Dsgx_sdk="$$sdk"
+	. build/config.sh && scripts/quietly meson setup build/meson --prefix "$$PWD/build" -Dclick="$$click" -Dsgx_sdk="$$sdk" -Dsgx_ssl="$$ssl"
 	@touch $@
 
 $(venv)/python:
 	python3 -m venv build/venv
 
-build/venv/%.installed: requirements/%.txt
+build/venv/%.installed: requirements/%.txt | $(venv)/python
 	$(venv)/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@

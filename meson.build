@@ -10,6 +10,7 @@ project(
 cpp = meson.get_compiler('cpp')
 threads = dependency('threads')
 json = dependency('nlohmann_json')
+libcrypto = dependency('libcrypto', version: '>= 3.0')
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 
 # The library's header aligns its key schedules only when LINUX is defined.
@@ -23,6 +24,7 @@ image_folder = get_option('libdir') / 'enclavegw'
 subdir('enclaves')
 subdir('tools/miniclick')
 subdir('elements')
+subdir('ikeagent')
 subdir('tools/enclavegw')
 install_subdir('configs', install_dir: get_option('datadir') / 'enclavegw')
 

@@ -135,6 +135,7 @@ void EnclaveESP::add_handlers() {
     add_reader(this, "protection",
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
     add_reader(this, "ecalls", [](EnclaveESP& self) { return std::to_string(self.live().enclave.ecalls()); });
+    add_reader(this, "peak_heap", [](EnclaveESP& self) { return std::to_string(self.live().enclave.peak_heap()); });
     add_write_handler("add_sa", add_sa, 0);
     add_write_handler("delete_sa", delete_sa, 0);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent_link.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
 #include "support.hh"
@@ -17,7 +18,8 @@ owns an enclave and its IPsec security associations
 
 Loads the ESP enclave, which holds the keys, sequence numbers and replay windows of a set of security
 associations (SAs). It has no ports: EnclaveESPEncap and EnclaveESPDecap bring it packets, from up to 16
-threads, and ManualSA and the handlers bring it SAs.
+threads, and its SAs come either from ikeagent, through EnclaveIKEBridge, or from ManualSA and the handlers.
+An enclave that has had one kind refuses the other.
 
 The enclave belongs to the process and is found by this element's name. A hot-swapped graph that keeps
 the name keeps the enclave and all that is in it. It is destroyed when a graph without the name goes live.
@@ -52,9 +54,10 @@ Seconds until a path MTU that an ICMP error lowered returns to the SA's MTU. Def
 =h sas read-only
 
 A JSON list of the SAs. Each has C<spi> (a number), C<direction>, C<suite>, C<packets>, C<bytes> (of inner
-packets), C<seq> (the highest number sent or accepted), C<state> (C<active>, C<rekey_due> from three
-quarters of the sequence or byte limit, or C<expired>), C<action>, C<local>, C<remote>, C<esn>, C<path_mtu>
-and C<inner_mtu>.
+packets), C<seq> (the highest number sent or accepted), C<state> (C<active>; C<standby> until the agent
+lets it send; C<rekey_due> from a soft limit, or three quarters of the sequence or byte limit; or C<expired>),
+C<action>, C<local>, C<remote>, C<esn>, C<path_mtu> and C<inner_mtu>. One in UDP also has C<remote_port>, and one
+from the agent has C<child>, the inbound SPI of its pair.
 
 =h backend read-only
 
@@ -68,6 +71,10 @@ What the enclave says of itself: whether it is real or simulated.
 
 The number of calls into the enclave since it was loaded, of all kinds.
 
+=h peak_heap read-only
+
+The most bytes of its heap that the enclave has used. It is 0 on C<soft>, which has no heap of its own.
+
 =h add_sa write-only
 
 Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, until it is deleted.
@@ -77,7 +84,7 @@ Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, unti
 Deletes an SA and wipes its keys, given C<SPI n>, and C<DIRECTION> or C<REMOTE> where several have that
 SPI. If a ManualSA declared it, the next graph that does so brings it back.
 
-=a ManualSA, EnclaveESPEncap, EnclaveESPDecap
+=a ManualSA, EnclaveIKEBridge, EnclaveESPEncap, EnclaveESPDecap
 */
 
 namespace egw {
@@ -86,6 +93,9 @@ namespace egw {
 struct SharedEsp {
     SharedEsp(host::EnclaveOptions options, unsigned workers) : enclave(std::move(options), workers) {}
 
+    static inline std::atomic<uint64_t> last_serial{0};
+
+    const uint64_t serial = ++last_serial;
     host::EspEnclave enclave;
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
@@ -111,6 +121,12 @@ public:
         return *shared_;
     }
 
+    // For EnclaveIKEBridge, while the graph is being initialised. Without one, events are dropped.
+    void report_to(std::shared_ptr<AgentLink> agent) { agent_ = std::move(agent); }
+    void report(const SaEvent& event) const {
+        if (agent_) agent_->report(event);
+    }
+
     std::chrono::seconds pmtu_age() const { return std::chrono::seconds(pmtu_age_); }
 
 private:
@@ -125,6 +141,7 @@ private:
     std::vector<host::ManualSa> declared_;
     std::vector<const Element*> declarers_;
     std::shared_ptr<SharedEsp> shared_;
+    std::shared_ptr<AgentLink> agent_;
     std::atomic<bool> live_{false};
     std::mutex going_live_;
     Task task_{this};

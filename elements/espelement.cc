@@ -15,6 +15,14 @@ WritablePacket* with_room(Packet* packet) {
     return copy;
 }
 
+std::optional<SaEvent> missing_sa(Bytes packet, Verdict verdict) {
+    IpHeader header;
+    if ((verdict != Verdict::no_sa && verdict != Verdict::unknown_spi) || !parse_ip_headers(packet, header))
+        return std::nullopt;
+    const auto kind = verdict == Verdict::no_sa ? SaEvent::Kind::no_sa : SaEvent::Kind::unknown_spi;
+    return SaEvent{0, kind, 0, header.source, header.destination};
+}
+
 // RFC 8200 4.5. Only the source may fragment IPv6, and Click has no element for it.
 template <typename Emit>
 void fragment_ipv6(Packet* whole, size_t mtu, Emit emit) {
@@ -65,7 +73,9 @@ Packet* ESPElement::serve(Packet* first) {
 
     SharedEsp& shared = esp_->live();
     shared.path_mtus.restore_aged();
-    shared.enclave.process(operation_, click_current_cpu_id(), {slots, count}, outcomes);
+    for (const SaEvent& event :
+         shared.enclave.process(operation_, click_current_cpu_id(), {slots, count}, outcomes))
+        esp_->report(event);
 
     BatchBuilder done;
     BatchBuilder rejects;
@@ -90,6 +100,7 @@ Packet* ESPElement::serve(Packet* first) {
             continue;
         }
         if (result != arrivals[i] && result != nullptr) result->kill();
+        if (const auto event = missing_sa(bytes_of(arrivals[i]), outcome.verdict)) esp_->report(*event);
         if (handle_reject(arrivals[i], outcome, errors)) {
             arrivals[i]->kill();
         } else {

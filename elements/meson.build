@@ -2,6 +2,7 @@ element_sources = files(
   'enclaveesp.cc',
   'enclaveespdecap.cc',
   'enclaveespencap.cc',
+  'enclaveikebridge.cc',
   'espelement.cc',
   'fromdpdkport.cc',
   'ipdefragmenter.cc',
@@ -15,7 +16,8 @@ element_needs = declare_dependency(
   include_directories: '.',
   dependencies: [host, dpdk],
   link_with: static_library(
-    'element-support', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
+    'element-support',
+    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
     dependencies: [host, dpdk],
     gnu_symbol_visibility: 'hidden',
   ),

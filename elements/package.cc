@@ -6,6 +6,7 @@
 
 #include "enclaveespdecap.hh"
 #include "enclaveespencap.hh"
+#include "enclaveikebridge.hh"
 #include "fromdpdkport.hh"
 #include "ipdefragmenter.hh"
 #include "manualsa.hh"
@@ -26,6 +27,7 @@ extern "C" __attribute__((visibility("default"))) int init_module() {
     export_element<egw::EnclaveESP>();
     export_element<egw::EnclaveESPDecap>();
     export_element<egw::EnclaveESPEncap>();
+    export_element<egw::EnclaveIKEBridge>();
     export_element<egw::ManualSA>();
     export_element<egw::FromDPDKPort>();
     export_element<egw::ToDPDKPort>();

@@ -1,29 +1,63 @@
 enclaves_include = include_directories('.')
 
 wire_sources = files('wire/ip.cc', 'wire/sa.cc')
-esp_sources = wire_sources + files(
-  'esp/cipher.cc',
-  'esp/ecalls.cc',
-  'esp/inbound.cc',
-  'esp/key_ledger.cc',
-  'esp/outbound.cc',
-  'esp/sa_database.cc',
-  'esp/selector_index.cc',
-  'esp/worker.cc',
-)
-esp_edl = files('esp/esp.edl')
-esp_config = files('esp/esp.config.xml.in')
+ike_wire_sources = files('wire/ike/message.cc', 'wire/ike/proposal.cc', 'wire/ike/selectors.cc')
+common_sources = wire_sources + files('common/channel.cc', 'common/crypto.cc')
+
+# For each enclave: its sources, its EDL, and how many threads may be in it.
+enclaves = {
+  'esp': {
+    'edl': files('esp/esp.edl'),
+    'product': 1,
+    'threads': 17,  # limits::workers, and one for control calls
+    'sources': files(
+      'esp/cipher.cc',
+      'esp/delivered_sa.cc',
+      'esp/ecalls.cc',
+      'esp/inbound.cc',
+      'esp/key_ledger.cc',
+      'esp/outbound.cc',
+      'esp/sa_database.cc',
+      'esp/selector_index.cc',
+      'esp/worker.cc',
+    ),
+  },
+  'ike': {
+    'edl': files('ike/ike.edl'),
+    'product': 2,
+    'threads': 2,
+    'sources': ike_wire_sources + files(
+      'ike/auth.cc',
+      'ike/certificates.cc',
+      'ike/child.cc',
+      'ike/clear_and_seal.cc',
+      'ike/ecalls.cc',
+      'ike/engine.cc',
+      'ike/envelope.cc',
+      'ike/exchanges.cc',
+      'ike/identity.cc',
+      'ike/informational.cc',
+      'ike/keys.cc',
+      'ike/policy.cc',
+      'ike/rekey.cc',
+      'ike/sa_init.cc',
+      'ike/signature.cc',
+    ),
+  },
+}
 trusted_options = ['cpp_std=c++17', 'optimization=3']
 trusted_args = ['-fno-plt', '-DLINUX', '-flto', '-fno-semantic-interposition', '-fstack-protector-strong']
 
-host_sources = wire_sources + files(
+host_sources = wire_sources + ike_wire_sources + files(
   'host/backend.cc',
   'host/enclave.cc',
   'host/esp_enclave.cc',
   'host/manual_keys.cc',
   'host/path_mtu.cc',
+  'host/refusal.cc',
   'host/sa_text.cc',
   'host/text.cc',
+  'host/unix_socket.cc',
   'wire/icmp.cc',
 )
 host_needs = [ipsec_mb, json, threads, dependency('dl')]
@@ -34,6 +68,6 @@ host = declare_dependency(
 )
 
 subdir('platform/soft')
-if get_option('sgx_sdk') != ''
+if get_option('sgx_sdk') != '' and get_option('sgx_ssl') != ''
   subdir('platform/sgx')
 endif

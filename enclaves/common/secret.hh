@@ -1,5 +1,7 @@
-// The one type in which secrets live.
+// The types in which secrets live.
 #pragma once
+
+#include <memory>
 
 #include "platform/platform.hh"
 
@@ -22,6 +24,32 @@ public:
 private:
     Plain value_{};
 };
+
+template <typename Item>
+struct WipingAllocator {
+    using value_type = Item;
+
+    WipingAllocator() = default;
+    template <typename Other>
+    WipingAllocator(const WipingAllocator<Other>& /*other*/) {}
+
+    Item* allocate(size_t count) { return std::allocator<Item>().allocate(count); }
+    void deallocate(Item* items, size_t count) {
+        platform::wipe(items, count * sizeof(Item));
+        std::allocator<Item>().deallocate(items, count);
+    }
+    bool operator==(const WipingAllocator& /*other*/) const { return true; }
+    bool operator!=(const WipingAllocator& /*other*/) const { return false; }
+};
+
+// For a secret whose size varies. All memory that it has had is wiped when it is given back.
+using SecretBytes = std::vector<uint8_t, WipingAllocator<uint8_t>>;
+
+// The libraries leave key material in dead stack frames. This reaches deeper than they do.
+__attribute__((noinline)) inline void wipe_stack() {
+    uint8_t below[32768];
+    platform::wipe(below, sizeof below);
+}
 
 // Takes a time that depends on the size alone, which must be a multiple of 8.
 inline bool equal_in_constant_time(Bytes one, Bytes other) {

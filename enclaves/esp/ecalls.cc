@@ -1,7 +1,7 @@
 // The ways into EnclaveESP. The host may call any of them, in any order, from many threads.
-#include <mutex>
-
-#include "common/host_memory.hh"
+#include "common/channel.hh"
+#include "common/control_call.hh"
+#include "esp/delivered_sa.hh"
 #include "esp/worker.hh"
 #include "wire/esp_ecalls.hh"
 
@@ -10,10 +10,12 @@ namespace {
 
 // Lock order: `control`, then workers in order, then one SA.
 struct State {
-    FairSpinLock control;  // held by every call but esp_process
+    FairSpinLock control;  // held by every call but esp_process and esp_take_events
     std::atomic<uint32_t> worker_count{0};
     std::unique_ptr<Worker> workers[limits::workers];
     SaDatabase database;
+    channel::Listener ike{Role::esp, Role::ike};
+    bool took_manual_key = false;  // trust rule 3: it has had manual keys, or a tenant, and never both
 } state;
 
 class AllWorkersOut {
@@ -28,13 +30,8 @@ public:
 
 template <typename Call>
 uint32_t control_call(bool needs_start, Call call) {
-    const std::lock_guard<FairSpinLock> held(state.control);
-    if (needs_start != (state.worker_count != 0)) return static_cast<uint32_t>(Status::wrong_state);
-    try {
-        return static_cast<uint32_t>(call());
-    } catch (const std::bad_alloc&) {
-        return static_cast<uint32_t>(Status::out_of_memory);
-    }
+    return egw::control_call(
+        state.control, [&] { return needs_start == (state.worker_count != 0) ? call() : Status::wrong_state; });
 }
 
 template <typename Plain>
@@ -48,6 +45,7 @@ Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
     const Protection protection = platform::protection();
     if (workers == 0 || workers > limits::workers || !write_host(protection_out, &protection))
         return Status::bad_argument;
+    crypto::start();
     platform::assume_cpu_features(cpu_features);
     for (uint32_t i = 0; i < workers; ++i) {
         state.workers[i].reset(new Worker);
@@ -66,11 +64,22 @@ Status process(uint32_t operation, uint32_t worker, const void* host_slots, void
         !read_host(slots, host_slots, count)) {
         return Status::bad_argument;
     }
+    Status status = Status::ok;
     {
         const std::lock_guard<FairSpinLock> held(state.workers[worker]->lock);
         state.workers[worker]->process(static_cast<Operation>(operation), state.database, slots, outcomes, count);
+        if (state.workers[worker]->has_events()) status = Status::events_waiting;
     }
-    return write_host(outcomes_out, outcomes, count) ? Status::ok : Status::bad_argument;
+    return write_host(outcomes_out, outcomes, count) ? status : Status::bad_argument;
+}
+
+Status take_events(uint32_t worker, void* events_out, void* count_out) {
+    if (worker >= state.worker_count) return Status::bad_argument;
+    SaEvent events[limits::events];
+    const std::lock_guard<FairSpinLock> held(state.workers[worker]->lock);
+    const uint32_t count = state.workers[worker]->take_events(events);
+    return write_host(events_out, events, count) && write_host(count_out, &count) ? Status::ok
+                                                                                  : Status::bad_argument;
 }
 
 Status read_manual_sa(const ManualSaRequest* host, SaDatabase::Owner& sa) {
@@ -98,6 +107,7 @@ Status change_sas(const void* host_change, uint32_t& culprit) {
         return Status::bad_argument;
     }
     if (change.addition_count > limits::sas) return Status::too_many_sas;
+    if (change.addition_count != 0 && state.ike.has_tenant()) return Status::has_tenant;
 
     // Keys are expanded while traffic still flows.
     std::vector<SaDatabase::Owner> additions(change.addition_count);
@@ -106,7 +116,27 @@ Status change_sas(const void* host_change, uint32_t& culprit) {
         if (status != Status::ok) return status;
     }
     const AllWorkersOut stopped;
-    return state.database.change(removals, std::move(additions), change.rehearsal != 0, culprit);
+    const Status status = state.database.change(removals, std::move(additions), change.rehearsal != 0, culprit);
+    if (status == Status::ok && change.addition_count != 0 && change.rehearsal == 0) state.took_manual_key = true;
+    return status;
+}
+
+Buffer listen(Bytes message) {
+    require(!state.took_manual_key, Status::has_manual_keys);
+    return state.ike.take(message, [](Bytes content) {
+        auto pair = make_pair_of_sas(decode<Delivery>(content), state.workers[0]->cipher());
+        const AllWorkersOut stopped;
+        uint32_t culprit = 0;
+        const Status status = state.database.change({}, std::move(pair), false, culprit);
+        require(status == Status::ok, status);
+    });
+}
+
+Status steer(const void* host_steer) {
+    Steer steer;
+    if (!read_host(&steer, host_steer)) return Status::bad_argument;
+    const AllWorkersOut stopped;
+    return state.database.steer(steer);
 }
 
 Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity, void* count_out) {
@@ -118,10 +148,11 @@ Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity
     for (auto entry = sas.lower_bound(first); entry != sas.end() && count < capacity; ++entry) {
         Sa& sa = *entry->second;
         const uint32_t mtu = sa.path_mtu;
-        SaReport report{sa.parameters, {}, mtu, static_cast<uint32_t>(sa.inner_mtu(mtu))};
+        SaReport report{sa.parameters, {}, mtu, static_cast<uint32_t>(sa.inner_mtu(mtu)), sa.child, sa.standby, 0};
         {
             const std::lock_guard<SpinLock> held(sa.lock);
             report.usage = sa.usage;
+            report.rekey_due = sa.rekey_due();
         }
         if (!write_host(reports_out + count++, &report)) return Status::bad_argument;
     }
@@ -167,4 +198,21 @@ uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, vo
 
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
     return esp::control_call(true, [&] { return esp::set_path_mtu(id, mtu); });
+}
+
+uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
+    return esp::control_call(
+        true, [&] { return answer_message(message, size, limits::call_size, reply_out, esp::listen); });
+}
+
+uint32_t esp_steer(void* steer) {
+    return esp::control_call(true, [&] { return esp::steer(steer); });
+}
+
+uint32_t esp_take_events(uint32_t worker, void* events_out, void* count_out) {
+    return static_cast<uint32_t>(esp::take_events(worker, events_out, count_out));
+}
+
+uint32_t esp_peak_heap(void* size_out) {
+    return esp::control_call(true, [&] { return write_peak_heap(size_out); });
 }

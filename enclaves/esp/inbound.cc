@@ -58,8 +58,10 @@ Verdict identify(Transit& transit, const SaDatabase& database) {
 
     // RFC 7296 2.23: any SA takes ESP both bare and in UDP, on port 4500 or on its own.
     uint16_t port = nat_traversal_port;
+    transit.source_port = 0;
     if (outer.protocol == protocol::udp) {
         if (const Verdict verdict = check_udp(esp); verdict != Verdict::ok) return verdict;
+        transit.source_port = esp.u16(0);
         port = esp.u16(2);
         esp = esp.from(udp_header_size);
     } else if (outer.protocol != protocol::esp) {
@@ -93,7 +95,14 @@ Verdict accept(Transit& transit, SaGuard& guard) {
     Sa& sa = *transit.inbound;
     guard.hold(sa);
     if (!sa.window.accept(transit.job.sequence)) return Verdict::replay;
-    sa.usage.sequence = std::max(sa.usage.sequence, transit.job.sequence);
+    if (transit.job.sequence <= sa.usage.sequence) return Verdict::ok;
+    sa.usage.sequence = transit.job.sequence;
+
+    // RFC 7296 2.23: only the newest authentic packet says where the peer is.
+    if (transit.source_port != 0 && sa.delivered() && sa.in_udp() &&
+        (transit.source_port != sa.parameters.remote_udp_port || transit.outer.source != sa.parameters.remote)) {
+        transit.moved = sa.move_reminder.due();
+    }
     return Verdict::ok;
 }
 
@@ -122,8 +131,10 @@ Verdict unwrap(Transit& transit) {
 }
 
 Verdict account(Transit& transit, SaGuard& guard) {
-    guard.hold(*transit.inbound);
-    return transit.inbound->count(transit.packet.size()) ? Verdict::ok : Verdict::expired;
+    Sa& sa = *transit.inbound;
+    guard.hold(sa);
+    if (sa.rekey_due()) transit.inbound_rekey_due = sa.rekey_reminder.due();
+    return sa.count(transit.packet.size()) ? Verdict::ok : Verdict::expired;
 }
 
 Verdict act(Transit& transit, const SaDatabase& database) {

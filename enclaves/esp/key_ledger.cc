@@ -23,6 +23,7 @@ bool KeyLedger::has_other_sender(const Sa& sa) const {
 }
 
 Status KeyLedger::claim(Sa& sa) {
+    if (sa.delivered()) return Status::ok;
     if (has_other_sender(sa)) return Status::second_sender;
     if (records_.size() >= limits::remembered_keys && records_.count(use_of(sa)) == 0) return Status::too_many_keys;
     Record& record = records_[use_of(sa)];
@@ -35,6 +36,7 @@ Status KeyLedger::claim(Sa& sa) {
 }
 
 void KeyLedger::release(const Sa& sa) {
+    if (sa.delivered()) return;
     Record& record = records_.at(use_of(sa));
     record.live = nullptr;
     if (sa.usage.sequence > std::max(record.usage.sequence, sa.parameters.first_sequence)) {
@@ -43,7 +45,7 @@ void KeyLedger::release(const Sa& sa) {
 }
 
 void KeyLedger::restore(const Sa& sa) {
-    records_.at(use_of(sa)).live = &sa;
+    if (!sa.delivered()) records_.at(use_of(sa)).live = &sa;
 }
 
 void KeyLedger::forget(const Sa& sa) {

@@ -1,5 +1,6 @@
 // Trust rule 5, one sender for each key, as far as one enclave can see to it.
 // The ledger knows the keys of live SAs, and how far each deleted SA got, by fingerprint.
+// It passes over SAs from EnclaveIKE, whose keys are new and come once.
 #pragma once
 
 #include <map>

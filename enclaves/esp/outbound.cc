@@ -83,6 +83,7 @@ Verdict wrap(Transit& transit, SaGuard& guard) {
 
     // RFC 4303 3.3.3: the counter never cycles.
     guard.hold(sa);
+    if (sa.rekey_due()) transit.outbound_rekey_due = sa.rekey_reminder.due();
     if (sa.usage.sequence >= sa.parameters.sequence_limit() || !sa.count(inner.size())) return Verdict::expired;
     const uint64_t sequence = ++sa.usage.sequence;
 

@@ -8,9 +8,16 @@
 #include "common/spin_lock.hh"
 #include "esp/cipher.hh"
 #include "esp/replay_window.hh"
+#include "wire/child.hh"
 #include "wire/ip.hh"
 
 namespace egw::esp {
+
+// Lets an event be raised for the first packet that gives cause, and again for each 256th.
+struct Reminder {
+    bool due() { return causes++ == 0; }
+    uint8_t causes = 0;
+};
 
 struct Sa : CacheAligned {
     // The arguments must have passed find_fault.
@@ -57,9 +64,12 @@ struct Sa : CacheAligned {
         return true;
     }
 
-    const SaParameters parameters;
+    bool delivered() const { return child != 0; }
+    bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
+
+    SaParameters parameters;  // the peer's address and port may move, while no worker is in
     const Suite suite;
-    const IpHeader outer;       // what the outer headers of its packets have in common
+    IpHeader outer;             // what the outer headers of its packets have in common
     const uint32_t outer_size;  // the IP and UDP headers of what it sends
     const uint32_t lead_size;   // all that comes before the inner packet
     const Selectors local_selectors;
@@ -68,7 +78,16 @@ struct Sa : CacheAligned {
     uint64_t serial = 0;  // higher is newer
     KeyFingerprint fingerprint{};
 
-    alignas(cache_line) SpinLock lock;  // guards these two
+    // For an SA from EnclaveIKE.
+    uint32_t child = 0;         // the inbound SPI of its pair
+    uint32_t outbound_spi = 0;  // of its pair
+    bool standby = false;       // outbound, and not yet chosen for any packet
+    uint64_t rekey_bytes = ~uint64_t{0};
+    uint64_t rekey_sequence = ~uint64_t{0};
+
+    alignas(cache_line) SpinLock lock;  // guards these four
+    Reminder rekey_reminder;
+    Reminder move_reminder;
     SaUsage usage;
     ReplayWindow window;
 

@@ -46,7 +46,7 @@ Status SaDatabase::add(Owner& sa) {
         claimed = true;
         if (sa->inbound()) {
             by_spi_[id.spi] = sa.get();
-        } else {
+        } else if (!sa->standby) {
             by_selector_.insert(*sa);
         }
         Owner& place = sas_[id];
@@ -56,6 +56,59 @@ Status SaDatabase::add(Owner& sa) {
         if (claimed) withdraw(*sa);
         return Status::out_of_memory;
     }
+}
+
+Status SaDatabase::steer(const Steer& steer) {
+    Sa* inbound = find_inbound(steer.child);
+    if (inbound == nullptr || !inbound->delivered()) return Status::no_such_sa;
+    const SaId outbound_id{static_cast<uint32_t>(Direction::out), inbound->outbound_spi,
+                           inbound->parameters.remote};
+    const auto found = sas_.find(outbound_id);
+    Sa* outbound = found != sas_.end() && found->second->child == steer.child ? found->second.get() : nullptr;
+
+    std::vector<SaId> removals;
+    uint32_t culprit = 0;
+    switch (steer.what) {
+        case Steering::send:
+            if (outbound == nullptr) return Status::no_such_sa;
+            if (!outbound->standby) return Status::ok;
+            by_selector_.erase(*outbound);  // what an earlier try left, if it ran out of memory
+            outbound->serial = ++last_serial_;
+            by_selector_.insert(*outbound);
+            outbound->standby = false;
+            return Status::ok;
+        case Steering::move:
+            return move(*inbound, outbound, steer.address, steer.port);
+        case Steering::remove:
+            removals.push_back(inbound->parameters.id());
+            [[fallthrough]];
+        case Steering::stop_sending:
+            if (outbound != nullptr) removals.push_back(outbound_id);
+            return change(removals, {}, false, culprit);
+    }
+    return Status::bad_argument;
+}
+
+// The host carries the packets, so it gains nothing by choosing where they are addressed.
+Status SaDatabase::move(Sa& inbound, Sa* outbound, const Address& address, uint16_t port) {
+    if (!inbound.in_udp() || port == 0 || !address.valid() || address.version != inbound.parameters.local.version)
+        return Status::bad_argument;
+    const auto readdress = [&](Sa& sa) {
+        sa.parameters.remote = sa.outer.destination = address;
+        sa.parameters.remote_udp_port = port;
+        sa.move_reminder = {};
+    };
+    if (outbound != nullptr) {
+        const SaId old_id = outbound->parameters.id();
+        const SaId new_id{old_id.direction, old_id.spi, address};
+        if (address != old_id.remote && sas_.count(new_id) != 0) return Status::duplicate_sa;
+        SetAside node = sas_.extract(old_id);
+        node.key() = new_id;
+        readdress(*outbound);
+        sas_.insert(std::move(node));
+    }
+    readdress(inbound);
+    return Status::ok;
 }
 
 // Frees the SA's SPI and key for another, and nothing else.

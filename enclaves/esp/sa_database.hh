@@ -14,6 +14,8 @@ public:
     Status change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
                   uint32_t& culprit);
 
+    Status steer(const Steer& steer);
+
     Sa* find_inbound(uint32_t spi) const {
         Sa* const* found = by_spi_.find(spi);
         return found != nullptr ? *found : nullptr;
@@ -25,6 +27,7 @@ private:
     using SetAside = std::map<SaId, Owner>::node_type;
 
     Status add(Owner& sa);
+    Status move(Sa& inbound, Sa* outbound, const Address& address, uint16_t port);
     void withdraw(const Sa& sa);
     SetAside set_aside(const SaId& id);
     void put_back(SetAside node);

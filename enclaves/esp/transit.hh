@@ -10,7 +10,11 @@ namespace egw::esp {
 struct Transit {
     HostBuffer buffer;
     Verdict verdict = Verdict::ok;
-    uint16_t mtu = 0;  // for the Outcome
+    uint16_t mtu = 0;          // for the Outcome
+    uint16_t source_port = 0;  // if it arrived in UDP
+    bool moved = false;        // these three are to be reported as SaEvents
+    bool inbound_rekey_due = false;
+    bool outbound_rekey_due = false;
 
     MutableBytes frame;     // where the packet may grow: limits::esp_lead before it and esp_tail after
     MutableBytes packet;    // as it now stands; what goes to the host if the verdict stays ok

@@ -68,8 +68,28 @@ __attribute__((flatten)) void Worker::process(Operation operation, const SaDatab
             return verdict;
         });
         if (!arriving || decapsulate(database)) encapsulate();
-        for (size_t i = 0; i < group_count_; ++i) outcomes[done + i] = copy_out(group_[i]);
+        for (size_t i = 0; i < group_count_; ++i) {
+            Transit& transit = group_[i];
+            outcomes[done + i] = copy_out(transit);
+            if (transit.moved || transit.inbound_rekey_due || transit.outbound_rekey_due) raise_events(transit);
+        }
     }
+}
+
+__attribute__((noinline, cold)) void Worker::raise_events(Transit& transit) {
+    const auto raise = [&](bool& cause, const Sa* sa, SaEvent event) {
+        if (!std::exchange(cause, false) || event_count_ == limits::events) return;
+        event.child = sa->child;
+        events_[event_count_++] = event;
+    };
+    raise(transit.moved, transit.inbound, {0, SaEvent::Kind::moved, transit.source_port, transit.outer.source, {}});
+    raise(transit.inbound_rekey_due, transit.inbound, {0, SaEvent::Kind::rekey_due, 0, {}, {}});
+    raise(transit.outbound_rekey_due, transit.outbound, {0, SaEvent::Kind::rekey_due, 0, {}, {}});
+}
+
+uint32_t Worker::take_events(SaEvent (&events)[limits::events]) {
+    std::copy_n(events_, event_count_, events);
+    return std::exchange(event_count_, 0);
 }
 
 // Fills the group, and half the memory at most, with one packet at least.

@@ -12,6 +12,9 @@ public:
     void process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
                  size_t count);
 
+    bool has_events() const { return event_count_ != 0; }
+    uint32_t take_events(SaEvent (&events)[limits::events]);
+
     const CipherEngine& cipher() const { return cipher_; }
 
     FairSpinLock lock;  // held while it works, and by whoever changes the database
@@ -28,6 +31,7 @@ private:
     size_t copy_in(const Slot* slots, size_t count);
     bool decapsulate(const SaDatabase& database);
     void encapsulate();
+    void raise_events(Transit& transit);
     MutableBytes take_memory(size_t size);
 
     template <typename Step>
@@ -37,6 +41,8 @@ private:
     Transit group_[group_size];
     size_t group_count_ = 0;
     size_t memory_used_ = 0;
+    uint32_t event_count_ = 0;
+    SaEvent events_[limits::events];
 
     // Half for the largest packet, and half for the copy that is kept of a forwarded one.
     alignas(cache_line) uint8_t memory_[2 * (limits::packet_size + limits::esp_growth + cache_line)];

@@ -27,6 +27,7 @@ public:
     }
 
     int get() const { return number_; }
+    int release() { return std::exchange(number_, -1); }
 
 private:
     int number_ = -1;

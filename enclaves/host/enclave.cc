@@ -8,6 +8,9 @@
 
 #include <sstream>
 
+#include "wire/ike/limits.hh"
+#include "wire/record.hh"
+
 namespace egw::host {
 
 Enclave::Enclave(const std::string& name, EnclaveOptions options)
@@ -26,6 +29,23 @@ Enclave::~Enclave() {
     reinterpret_cast<uint32_t (*)(uint64_t)>(dlsym(library_.get(), "sgx_destroy_enclave"))(id_);
 }
 
+void Enclave::check(Protection protection) const {
+    const Backend backend = options_.backend;
+    const bool fits = backend == Backend::sgx
+                          ? protection == Protection::hardware || protection == Protection::debug_hardware
+                          : protection == (backend == Backend::soft ? Protection::none : Protection::simulated);
+    if (!fits)
+        throw std::runtime_error(std::string("the image is not for backend ") + name_of(backend) + ": " +
+                                 describe(protection));
+}
+
+Buffer Enclave::exchange(const char* name, Bytes message) {
+    reply_.resize(limits::call_size);
+    require_ok(call(find<uint32_t(void*, uint32_t, void*)>(name), const_cast<uint8_t*>(message.data()),
+                    message.size(), reply_.data()));
+    return Reader(reply_).get<Buffer>();
+}
+
 // The loader shares a file that is opened twice, so each instance gets a copy, and with it its own globals.
 void Enclave::load_soft(const std::filesystem::path& image) {
     const Descriptor file(open(image.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + image.string());
@@ -42,8 +62,9 @@ void Enclave::load_sgx(const std::filesystem::path& stem) {
     const std::string backend = std::string("backend ") + name_of(options_.backend);
     const std::string image = stem.string() + (options_.large ? ".large" : "") + ".signed.so";
     if (!std::filesystem::exists(image)) {
-        throw std::runtime_error(backend + " was not built: there is no " + image +
-                                 ". Install the SGX SDK and run ./configure again, or ask for BACKEND soft");
+        throw std::runtime_error(
+            backend + " was not built: there is no " + image +
+            ". Install the SGX SDK and SGX SSL and run ./configure again, or ask for BACKEND soft");
     }
     if (options_.backend == Backend::sgx && !has_sgx_device()) {
         throw std::runtime_error(backend + " needs SGX hardware, and there is no /dev/sgx_enclave");

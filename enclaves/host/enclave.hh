@@ -8,6 +8,8 @@
 
 #include "host/backend.hh"
 #include "host/descriptor.hh"
+#include "host/refusal.hh"
+#include "wire/bytes.hh"
 
 namespace egw::host {
 
@@ -33,6 +35,12 @@ public:
     ~Enclave();
 
     const EnclaveOptions& options() const { return options_; }
+
+    // Throws unless what the enclave says of itself fits the backend.
+    void check(Protection protection) const;
+
+    // For an ECall that takes a message and gives a reply. One thread at a time. Throws Refusal.
+    Buffer exchange(const char* name, Bytes message);
 
     template <typename Signature>
     Ecall<Signature> find(const char* name) const {
@@ -74,6 +82,7 @@ private:
     Descriptor private_copy_;
     std::unique_ptr<void, int (*)(void*)> library_;
     uint64_t id_ = 0;
+    Buffer reply_;
 };
 
 }  // namespace egw::host

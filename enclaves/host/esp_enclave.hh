@@ -8,18 +8,10 @@
 #include "host/enclave.hh"
 #include "host/manual_sa.hh"
 #include "wire/batch.hh"
+#include "wire/child.hh"
 #include "wire/esp_ecalls.hh"
 
 namespace egw::host {
-
-// The enclave said no. Where an added SA is the cause, `culprit` is its index.
-struct Refusal : std::runtime_error {
-    static constexpr size_t nobody = ~uint32_t{0};
-    explicit Refusal(Status status, size_t culprit = nobody);
-
-    Status status;
-    size_t culprit;
-};
 
 class EspEnclave {
 public:
@@ -30,13 +22,17 @@ public:
     Protection protection() const { return protection_; }
     uint64_t ecalls() const;
 
-    // One ECall. Threads that give the same `worker` take turns. It does not throw: if the call
-    // fails, every verdict is enclave_failed.
-    void process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
+    // One ECall. Threads that give the same `worker` take turns. If the call fails, every verdict is
+    // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
+    std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
 
     // These throw Refusal.
     void change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool rehearsal = false);
     std::vector<SaReport> report(SaId first = {}, size_t most = limits::sas);
+    Buffer listen(Bytes message);
+    uint64_t peak_heap();
+
+    Status steer(Steer steer);
 
     // False if there is no such outbound SA.
     bool set_path_mtu(SaId id, uint32_t mtu);
@@ -45,6 +41,8 @@ private:
     struct alignas(64) CallCount {
         std::atomic<uint64_t> value{0};
     };
+
+    std::vector<SaEvent> take_events(unsigned worker);
 
     // One at a time, so that however many threads make them, they need one TCS.
     template <typename Signature, typename... Arguments>
@@ -56,6 +54,7 @@ private:
 
     Enclave enclave_;
     Ecall<decltype(esp_process)> process_;
+    Ecall<decltype(esp_take_events)> take_events_;
     Protection protection_ = Protection::none;
     std::vector<CallCount> batch_calls_;
     std::atomic<uint64_t> control_calls_{0};

@@ -50,13 +50,13 @@ Selector parse_selector(std::string_view text) {
     return selector;
 }
 
-// A rekey is due at three quarters of either limit.
+// A rekey is due at three quarters of either limit, or at the policy's soft limit.
 const char* state_of(const SaReport& report) {
     const uint64_t sequence_limit = report.parameters.sequence_limit();
     const uint64_t byte_limit = report.parameters.byte_limit;
     if (report.usage.sequence >= sequence_limit || report.usage.bytes >= byte_limit) return "expired";
     const bool due = report.usage.sequence >= sequence_limit / 4 * 3 || report.usage.bytes >= byte_limit / 4 * 3;
-    return due ? "rekey_due" : "active";
+    return report.standby != 0 ? "standby" : due || report.rekey_due != 0 ? "rekey_due" : "active";
 }
 
 }  // namespace
@@ -125,6 +125,19 @@ std::string to_text(const Address& address) {
     return inet_ntop(address.version == 4 ? AF_INET : AF_INET6, bytes, text, sizeof text);
 }
 
+std::string to_text(const Selectors& selectors) {
+    std::string text;
+    for (const Selector& one : selectors) {
+        text += (text.empty() ? "" : " ") + to_text(one.prefix) + "/" + std::to_string(one.prefix_length);
+        if (one.protocol == 0) continue;
+        text += "[" + std::to_string(one.protocol);
+        if (!one.any_port()) text += "/" + std::to_string(one.first_port);
+        if (!one.any_port() && one.last_port != one.first_port) text += "-" + std::to_string(one.last_port);
+        text += "]";
+    }
+    return text.empty() ? "nothing" : text;
+}
+
 std::string to_json(const std::vector<SaReport>& reports) {
     std::string list = "[";
     for (const SaReport& report : reports) {
@@ -143,6 +156,8 @@ std::string to_json(const std::vector<SaReport>& reports) {
         entry["esn"] = sa.esn != 0;
         entry["path_mtu"] = report.path_mtu;
         entry["inner_mtu"] = report.inner_mtu;
+        if (sa.remote_udp_port != 0) entry["remote_port"] = sa.remote_udp_port;
+        if (report.child != 0) entry["child"] = report.child;
         list.append(list.size() > 1 ? ",\n" : "").append(entry.dump());
     }
     return list + "]";

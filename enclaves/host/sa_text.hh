@@ -19,6 +19,7 @@ Address parse_address(std::string_view text);
 Selectors parse_selectors(std::string_view text);
 
 std::string to_text(const Address& address);
+std::string to_text(const Selectors& selectors);
 
 // The value of the `sas` handler.
 std::string to_json(const std::vector<SaReport>& reports);

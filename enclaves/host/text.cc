@@ -65,4 +65,18 @@ std::vector<uint8_t> parse_hex(std::string_view text) {
     return bytes;
 }
 
+std::string to_hex(std::span<const uint8_t> bytes) {
+    std::string text;
+    for (const uint8_t byte : bytes) text.append({"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]});
+    return text;
+}
+
+std::string printable(std::span<const uint8_t> bytes) {
+    std::string text;
+    for (const uint8_t& byte : bytes) {
+        text += byte >= ' ' && byte <= '~' && byte != '\\' ? std::string(1, byte) : "\\x" + to_hex({&byte, 1});
+    }
+    return text;
+}
+
 }  // namespace egw::host

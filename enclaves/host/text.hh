@@ -27,4 +27,9 @@ uint64_t parse_number(std::string_view text, uint64_t least, uint64_t most);
 // Pairs of hex digits, perhaps after 0x and with spaces or colons between them.
 std::vector<uint8_t> parse_hex(std::string_view text);
 
+std::string to_hex(std::span<const uint8_t> bytes);
+
+// Someone else's bytes, as one line of ASCII.
+std::string printable(std::span<const uint8_t> bytes);
+
 }  // namespace egw::host

@@ -1,8 +1,7 @@
 // All that differs between the backends. sgx/ and soft/ each implement it.
 #pragma once
 
-#include "wire/bytes.hh"
-#include "wire/status.hh"
+#include "wire/channel.hh"
 
 namespace egw::platform {
 
@@ -20,6 +19,12 @@ bool fill_random(MutableBytes bytes);
 
 // Zeroes memory in a way that the compiler keeps.
 void wipe(void* start, size_t size);
+
+// Local attestation. Only the enclave that made `addressee`, on this machine, can verify the report.
+Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data);
+bool verify_report(const Report& report);
+
+uint64_t peak_heap();  // in bytes; 0 if the enclave has no heap of its own
 
 // Tells the multi-buffer library what the CPU has, where it cannot ask.
 void assume_cpu_features(uint64_t features);

@@ -13,6 +13,8 @@ struct Address {
     uint64_t low = 0;
     uint64_t version = 0;  // 4, 6, or 0 for no address; this wide so that there is no padding
 
+    auto fields() { return std::tie(high, low, version); }
+
     static Address read_ipv4(Bytes bytes, size_t offset) { return {uint64_t{bytes.u32(offset)} << 32, 0, 4}; }
     static Address read_ipv6(Bytes bytes, size_t offset) { return {bytes.u64(offset), bytes.u64(offset + 8), 6}; }
 

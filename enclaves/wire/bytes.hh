@@ -5,6 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 namespace egw {
 
@@ -14,11 +17,17 @@ class ByteView {
 public:
     ByteView() = default;
     ByteView(Byte* data, size_t size) : data_(data), size_(size) {}
-    template <typename Other>
-    ByteView(ByteView<Other> other) : data_(other.data()), size_(other.size()) {}
+
+    // Of another view, an array or a vector, which must outlast it.
+    template <typename Other,
+              typename = std::enable_if_t<std::is_convertible_v<decltype(std::declval<Other&>().data()), Byte*>>>
+    ByteView(Other&& other) : data_(other.data()), size_(other.size()) {}
 
     Byte* data() const { return data_; }
     size_t size() const { return size_; }
+    bool empty() const { return size_ == 0; }
+    Byte* begin() const { return data_; }
+    Byte* end() const { return data_ + size_; }
 
     ByteView slice(size_t offset, size_t count) const { return {at(offset, count), count}; }
     ByteView first(size_t count) const { return slice(0, count); }
@@ -61,5 +70,20 @@ private:
 
 using Bytes = ByteView<const uint8_t>;
 using MutableBytes = ByteView<uint8_t>;
+using Buffer = std::vector<uint8_t>;
+
+inline Buffer copy_of(Bytes bytes) {
+    return {bytes.begin(), bytes.end()};
+}
+
+// Not for secrets: its time depends on the content.
+inline bool same(Bytes one, Bytes other) {
+    return one.size() == other.size() && (one.empty() || memcmp(one.data(), other.data(), one.size()) == 0);
+}
+
+template <typename Text>
+Bytes text_bytes(const Text& text) {
+    return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+}
 
 }  // namespace egw

@@ -20,4 +20,17 @@ uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, vo
 
 // Sets an outbound SA's path MTU, kept between the IP minimum and the SA's own MTU.
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu);
+
+// Takes EnclaveIKE's next message on the attested channel; a record installs a Child SA. `reply_out` is as
+// in wire/ike_ecalls.hh.
+uint32_t esp_listen(void* message, uint32_t size, void* reply_out);
+
+// Applies a Steer to a delivered Child SA.
+uint32_t esp_steer(void* steer);
+
+// Writes one worker's SaEvents, at most limits::events, and their number as a uint32_t.
+uint32_t esp_take_events(uint32_t worker, void* events_out, void* count_out);
+
+// Writes the most heap that it has used, as a uint64_t; 0 where that is not known.
+uint32_t esp_peak_heap(void* size_out);
 }

@@ -7,24 +7,6 @@
 namespace egw {
 namespace {
 
-bool well_formed(const Selectors& side) {
-    return !side.empty() && side.size() <= limits::selectors &&
-           std::all_of(side.begin(), side.end(), [](const Selector& one) {
-               return one.prefix.valid() && one.prefix_length <= one.prefix.bits() &&
-                      one.prefix.prefix(one.prefix_length) == one.prefix && one.protocol <= 0xff &&
-                      one.first_port <= one.last_port && (one.protocol != 0 || one.any_port());
-           });
-}
-
-bool any_compatible(const Selectors& local, const Selectors& remote) {
-    for (const Selector& ours : local) {
-        for (const Selector& theirs : remote) {
-            if (compatible(ours, theirs)) return true;
-        }
-    }
-    return false;
-}
-
 const char* find_action_fault(const SaParameters& sa, const Selectors& local) {
     if (sa.action > Action::relay) return "ACTION: expected terminate, forward or relay";
     if (sa.action == Action::forward) {
@@ -44,6 +26,24 @@ const char* find_action_fault(const SaParameters& sa, const Selectors& local) {
 }
 
 }  // namespace
+
+bool well_formed(const Selectors& side) {
+    return !side.empty() && side.size() <= limits::selectors &&
+           std::all_of(side.begin(), side.end(), [](const Selector& one) {
+               return one.prefix.valid() && one.prefix_length <= one.prefix.bits() &&
+                      one.prefix.prefix(one.prefix_length) == one.prefix && one.protocol <= 0xff &&
+                      one.first_port <= one.last_port && (one.protocol != 0 || one.any_port());
+           });
+}
+
+bool any_compatible(const Selectors& local, const Selectors& remote) {
+    for (const Selector& ours : local) {
+        for (const Selector& theirs : remote) {
+            if (compatible(ours, theirs)) return true;
+        }
+    }
+    return false;
+}
 
 const char* find_fault(const SaParameters& sa, const Selectors& local, const Selectors& remote) {
     if (sa.direction > Direction::out) return "DIRECTION: expected in or out";

@@ -24,6 +24,7 @@ struct Selector {
     uint16_t first_port = 0;
     uint16_t last_port = 0xffff;
 
+    auto fields() { return std::tie(prefix, prefix_length, protocol, first_port, last_port); }
     bool any_port() const { return first_port == 0 && last_port == 0xffff; }
 };
 using Selectors = std::vector<Selector>;
@@ -33,6 +34,11 @@ inline bool compatible(const Selector& one, const Selector& other) {
     return one.prefix.version == other.prefix.version &&
            (one.protocol == 0 || other.protocol == 0 || one.protocol == other.protocol);
 }
+
+bool any_compatible(const Selectors& local, const Selectors& remote);
+
+// 1 to limits::selectors of them, each making sense.
+bool well_formed(const Selectors& side);
 
 // We choose inbound SPIs, so one names an SA. Two peers may choose the same outbound SPI.
 struct SaId {
@@ -105,6 +111,9 @@ struct SaReport {
     SaUsage usage;
     uint32_t path_mtu;
     uint32_t inner_mtu;
+    uint32_t child;  // if EnclaveIKE delivered it, the inbound SPI of its pair; else 0
+    uint16_t standby;
+    uint16_t rekey_due;
 };
 
 // What is wrong with an SA, in ManualSA's words, or nullptr.

@@ -17,8 +17,41 @@ enum class Status : uint32_t {
     duplicate_sa,
     second_sender,
     no_such_sa,
+    events_waiting,  // esp_process succeeded, and esp_take_events has something
+    crypto_failed,
+
+    // The attested channel and what it carries.
+    bad_message,
+    bad_version,
+    bad_signature,
+    bad_report,
+    wrong_tenant,
+    wrong_gateway,
+    wrong_role,
+    wrong_measurement,
+    old_policy,
+    bad_record,  // forged, replayed, or from another channel
+    has_manual_keys,
+    has_tenant,
+    has_policy,
+    bad_policy,
+    bad_credential,
+    no_policy,
+    not_paired,
+
+    no_such_tunnel,
+    bad_sealed_key,  // stale or foreign
     enclave_failed,  // from the host's side: the call did not get in, or the enclave is gone
 };
+
+// Ends a control call, which then returns the status.
+struct Refused {
+    Status status;
+};
+
+inline void require(bool condition, Status otherwise) {
+    if (!condition) throw Refused{otherwise};
+}
 
 // Trust rule 11. It is part of the image, so no host can change what an image says.
 enum class Protection : uint32_t { none, simulated, debug_hardware, hardware };

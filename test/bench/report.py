@@ -14,8 +14,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
 
+from enclavegw.devices import dpdk_arguments
 from enclavegw.installation import Installation
-from enclavegw.router import Router, dpdk_arguments
+from enclavegw.router import Router
 
 SIZES = (64, 512, 1420)
 TARGETS = {64: 1.0, 1420: 0.9}  # soft's rate over librte_ipsec's, for encap and for decap

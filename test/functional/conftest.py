@@ -1,6 +1,6 @@
 import pytest
 
-from enclavegw.sites import two_sites
+from enclavegw.demos.sites import two_sites
 from harness.tunnel import Tunnel
 
 

@@ -13,8 +13,8 @@ from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import checksum
 
+from enclavegw.demos.sites import two_sites
 from enclavegw.processes import wait_until
-from enclavegw.sites import two_sites
 from harness.esp import Sa, datagram, inner
 from harness.graphs import ETHERNET, read_pcap, write_pcap
 from harness.sockets import drain, open_socket, open_tap
@@ -192,7 +192,7 @@ def test_the_graph_in_the_readme(soft_click, pytestconfig):
 
 
 def run_demo(installation, *options, **environment):
-    command = [installation.prefix / "bin/enclavegw", "demo", *options]
+    command = [installation.prefix / "bin/enclavegw", "demo", "manual", *options]
     return subprocess.run(command, capture_output=True, text=True, timeout=180, env=os.environ | environment)
 
 

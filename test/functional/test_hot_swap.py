@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from enclavegw.control import HandlerError
+from enclavegw.devices import dpdk_arguments
 from enclavegw.processes import wait_until
-from enclavegw.router import dpdk_arguments
 from harness.esp import Sa, datagram
 from harness.graphs import PACKAGE
 from harness.tunnel import Stream

@@ -13,8 +13,8 @@ from scapy.layers.l2 import Ether
 
 from enclavegw import Failure
 from enclavegw.control import HandlerError
+from enclavegw.devices import dpdk_arguments
 from enclavegw.processes import wait_until
-from enclavegw.router import dpdk_arguments
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 from harness.sockets import open_tap
 

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from enclavegw.devices import dpdk_arguments
 from enclavegw.processes import wait_until
-from enclavegw.router import Router, dpdk_arguments
+from enclavegw.router import Router
 from harness.graphs import PACKAGE, read_pcap
 
 GRAPH = "InfiniteSource(abc, ${N-3}, STOP true) -> c :: Counter -> d :: Discard"

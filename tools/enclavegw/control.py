@@ -56,5 +56,5 @@ class Control:
     def _line(self) -> str:
         line = self._stream.readline()
         if not line:
-            raise Failure("the router closed its control socket")
+            raise ConnectionResetError("the router closed its control socket")
         return line.decode(errors="replace").rstrip("\r\n")

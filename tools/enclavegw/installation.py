@@ -10,6 +10,10 @@ DRIVERS = ("fastclick", "miniclick")  # the preferred one first
 BACKENDS = ("soft", "sgx-sim", "sgx")
 
 
+def _has_sgx_device() -> bool:
+    return any(map(os.path.exists, ("/dev/sgx_enclave", "/dev/sgx/enclave")))
+
+
 @dataclass(frozen=True)
 class Driver:
     name: str
@@ -39,6 +43,10 @@ class Installation:
     def configs(self) -> Path:
         return self.prefix / "share/enclavegw/configs"
 
+    @property
+    def agent(self) -> Path:
+        return self.prefix / "bin/ikeagent"
+
     def driver(self, name: str | None = None) -> Driver:
         """The named driver, or else FastClick if the package was built for it."""
         click = (self.images / "click-path").read_text()
@@ -48,10 +56,19 @@ class Installation:
             raise Failure("this build is without FastClick; see ./configure --help")
         return Driver("fastclick", Path(click), self.prefix / "lib")
 
+    def backend(self, name: str | None = None) -> str:
+        """The named backend, or else the default. It must be able to run here."""
+        chosen = name or os.environ.get("ENCLAVEGW_BACKEND", "").lower() or ("sgx" if _has_sgx_device() else "soft")
+        if chosen not in BACKENDS:
+            raise Failure(f"ENCLAVEGW_BACKEND: expected {' or '.join(BACKENDS)}")
+        if reason := self.why_not(chosen):
+            raise Failure(f"backend {chosen}: {reason}")
+        return chosen
+
     def why_not(self, backend: str) -> str | None:
         """Why a backend cannot run here, or None if it can."""
         if backend != "soft" and not (self.images / f"esp.{backend}.signed.so").exists():
-            return "this build is without the SGX SDK"
-        if backend == "sgx" and not any(map(os.path.exists, ("/dev/sgx_enclave", "/dev/sgx/enclave"))):
+            return "this build is without the SGX SDK and SGX SSL"
+        if backend == "sgx" and not _has_sgx_device():
             return "this machine has no SGX hardware"
         return None

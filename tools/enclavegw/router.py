@@ -13,14 +13,6 @@ from enclavegw.installation import Driver
 from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 
 
-def dpdk_arguments(devices: Sequence[str], threads: int = 1) -> list[str]:
-    """For virtual devices: no huge pages, no PCI, no files shared with other DPDK programs, no pinning."""
-    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-    options = ["--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "--log-level=lib.eal:warning", "-m", "256"]
-    virtual = [f"--vdev={device}" for device in devices]
-    return ["--dpdk", *options, f"--lcores=(0-{threads - 1})@({cores})", *virtual, "--"]
-
-
 def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
     chosen = {"ENCLAVEGW_BACKEND": backend} if backend else {}
     return {**os.environ, "CLICKPATH": str(driver.package_folder), **chosen}
@@ -68,7 +60,7 @@ class Router:
             raise Failure(f"the router did not start:\n{self.log.strip()}")
         try:
             self.control = Control(self.socket_path)
-        except (FileNotFoundError, ConnectionError, Failure):
+        except (FileNotFoundError, ConnectionError):
             return False
         return True
 

@@ -1,5 +1,6 @@
 # Builds and signs each enclave twice from its EDL: for the SDK's simulation, and for hardware.
 sdk = get_option('sgx_sdk')
+ssl = get_option('sgx_ssl')
 sdk_lib = sdk / 'lib64'
 edger8r = find_program(sdk / 'bin/x64/sgx_edger8r')
 sign = find_program(sdk / 'bin/x64/sgx_sign')
@@ -11,75 +12,94 @@ signing_key = custom_target(
   command: [find_program('openssl'), 'genrsa', '-3', '-out', '@OUTPUT@', '3072'],
 )
 
-bridge = custom_target(
-  input: esp_edl,
-  output: ['esp_t.c', 'esp_t.h'],
-  command: [edger8r, '--trusted', '--trusted-dir', '@OUTDIR@', '@INPUT@'],
-)
-proxy = custom_target(
-  input: esp_edl,
-  output: ['esp_u.c', 'esp_u.h'],
-  command: [edger8r, '--untrusted', '--untrusted-dir', '@OUTDIR@', '@INPUT@'],
-)
-
 # The multi-buffer library's header comes from the system, after the SDK's own C library.
 enclave_c_args = [
   '-nostdinc', '-fvisibility=hidden', '-ffunction-sections', '-fdata-sections', '-U_FORTIFY_SOURCE',
-  '-isystem', sdk / 'include', '-isystem', sdk / 'include/tlibc', '-idirafter', '/usr/include',
+  '-isystem', sdk / 'include', '-isystem', sdk / 'include/tlibc', '-isystem', ssl / 'include',
+  '-idirafter', '/usr/include',
 ]
 enclave_cpp_args = trusted_args + ['-nostdinc++', '-isystem', sdk / 'include/libcxx'] + enclave_c_args
+trusted = {
+  'include_directories': enclaves_include,
+  'override_options': trusted_options,
+  'c_args': enclave_c_args + ['-fstack-protector-strong'],
+  'cpp_args': enclave_cpp_args,
+}
 
-trusted = static_library(
-  'esp-trusted', esp_sources, 'library_hooks.cc', bridge,
-  include_directories: enclaves_include,
-  override_options: trusted_options,
-  c_args: enclave_c_args + ['-fstack-protector-strong'],
-  cpp_args: enclave_cpp_args,
+sgx_common = static_library(
+  'sgx-common', common_sources, 'attestation.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc',
+  kwargs: trusted,
 )
 
-configs = {}
-foreach size, heap : {'': '0x2000000', '.large': '0x20000000'}
-  config = configure_file(input: esp_config, output: 'esp' + size + '.config.xml', configuration: {'FIXED_HEAP': heap})
-  configs += {size: config}
+backends = {'sgx-sim': '_sim', 'sgx': ''}
+platforms = {}
+foreach backend, suffix : backends
+  simulation = '-DENCLAVEGW_SGX_SIMULATION=' + (suffix == '' ? '0' : '1')
+  platform = static_library('platform-' + backend, 'platform.cc', kwargs: trusted + {'cpp_args': enclave_cpp_args + simulation})
+  platforms += {backend: platform}
 endforeach
 
-foreach backend, suffix : {'sgx-sim': '_sim', 'sgx': ''}
-  platform = static_library(
-    'platform-' + backend, 'platform.cc',
-    include_directories: enclaves_include,
-    override_options: trusted_options,
-    cpp_args: enclave_cpp_args + ['-DENCLAVEGW_SGX_SIMULATION=' + (suffix == '' ? '0' : '1')],
-  )
-  unsigned = custom_target(
-    input: [trusted, platform, 'exports.map'],
-    output: 'esp.' + backend + '.unsigned.so',
-    command: [
-      cpp.cmd_array(), '-o', '@OUTPUT@', '-O3', '-flto=auto', '-nostdlib', '-L' + sdk_lib,
-      '-Wl,-Bstatic,--whole-archive', '@INPUT0@', '@INPUT1@', '-lsgx_trts' + suffix, '-Wl,--no-whole-archive',
-      '-Wl,--start-group', '-lIPSec_MB', '-lsgx_tstdc', '-lsgx_tcxx', '-lsgx_tservice' + suffix,
+link_commands = {}
+foreach backend, suffix : backends
+  link_commands += {
+    backend: [
+      cpp.cmd_array(), '-o', '@OUTPUT@', '-O3', '-flto=auto', '-nostdlib', '-L' + sdk_lib, '-L' + ssl / 'lib64',
+      '-Wl,-Bstatic,--whole-archive', '@INPUT@', '-lsgx_trts' + suffix, '-lsgx_tsgxssl', '-Wl,--no-whole-archive',
+      '-Wl,--start-group', '-lIPSec_MB', '-lsgx_tsgxssl_crypto', '-lsgx_tstdc', '-lsgx_tcxx', '-lsgx_tservice' + suffix,
       '-Wl,--end-group', '-Wl,-pie,-eenclave_entry,-Bsymbolic,--export-dynamic,--no-undefined,--gc-sections',
-      '-Wl,-z,relro,-z,now,-z,noexecstack,--defsym,__ImageBase=0,--version-script=@INPUT2@',
+      '-Wl,-z,relro,-z,now,-z,noexecstack,--defsym,__ImageBase=0,--version-script=' + meson.current_source_dir() / 'exports.map',
     ],
+  }
+endforeach
+sign_command = [quietly, sign, 'sign', '-enclave', '@INPUT0@', '-key', '@INPUT1@', '-config', '@INPUT2@', '-out', '@OUTPUT@']
+
+archives = {}
+configs = {}
+foreach name, enclave : enclaves
+  bridge = custom_target(
+    input: enclave['edl'],
+    output: [name + '_t.c', name + '_t.h'],
+    command: [edger8r, '--trusted', '--trusted-dir', '@OUTDIR@', '@INPUT@'],
   )
-  foreach size, config : configs
-    custom_target(
-      input: [unsigned, signing_key, config],
-      output: 'esp.' + backend + size + '.signed.so',
-      command: [quietly, sign, 'sign', '-enclave', '@INPUT0@', '-key', '@INPUT1@', '-config', '@INPUT2@', '-out', '@OUTPUT@'],
+  proxy = custom_target(
+    input: enclave['edl'],
+    output: [name + '_u.c', name + '_u.h'],
+    command: [edger8r, '--untrusted', '--untrusted-dir', '@OUTDIR@', '@INPUT@'],
+  )
+  archives += {name: static_library(name + '-trusted', enclave['sources'], bridge, kwargs: trusted)}
+
+  foreach size, heap : {'': '0x2000000', '.large': '0x20000000'}
+    values = {'FIXED_HEAP': heap, 'PRODUCT': enclave['product'], 'THREADS': enclave['threads']}
+    configs += {name + size: configure_file(input: 'config.xml.in', output: name + size + '.config.xml', configuration: values)}
+  endforeach
+
+  foreach backend, suffix : backends
+    unsigned = custom_target(
+      input: [archives[name], sgx_common, platforms[backend]],
+      output: name + '.' + backend + '.unsigned.so',
+      command: link_commands[backend],
+      depend_files: 'exports.map',
+    )
+    foreach size : ['', '.large']
+      custom_target(
+        input: [unsigned, signing_key, configs[name + size]],
+        output: name + '.' + backend + size + '.signed.so',
+        command: sign_command,
+        install: true,
+        install_dir: image_folder,
+      )
+    endforeach
+
+    # The SDK's libsgx_urts is only for linking: on hardware, the platform software's is found at run time.
+    shared_library(
+      name + '.' + backend + '.proxy', proxy,
+      name_prefix: '',
+      c_args: ['-isystem', sdk / 'include'],
+      link_args: [sdk_lib / 'libsgx_urts' + suffix + '.so', '-Wl,--allow-shlib-undefined,--disable-new-dtags'],
+      build_rpath: suffix == '' ? '' : sdk_lib,
+      install_rpath: suffix == '' ? '' : sdk_lib,
       install: true,
       install_dir: image_folder,
     )
   endforeach
-
-  # The SDK's libsgx_urts is only for linking: on hardware, the platform software's is found at run time.
-  shared_library(
-    'esp.' + backend + '.proxy', proxy,
-    name_prefix: '',
-    c_args: ['-isystem', sdk / 'include'],
-    link_args: [sdk_lib / 'libsgx_urts' + suffix + '.so', '-Wl,--allow-shlib-undefined,--disable-new-dtags'],
-    build_rpath: suffix == '' ? '' : sdk_lib,
-    install_rpath: suffix == '' ? '' : sdk_lib,
-    install: true,
-    install_dir: image_folder,
-  )
 endforeach

@@ -5,6 +5,8 @@
 #include <sgx_trts.h>
 #include <sgx_utils.h>
 
+extern "C" size_t g_peak_heap_used;  // the SDK's allocator keeps it
+
 namespace {
 
 // Visits the aligned words under a range, saying which of each word's bytes belong to it. An enclave
@@ -77,6 +79,10 @@ bool fill_random(MutableBytes bytes) {
 
 void wipe(void* start, size_t size) {
     memset_s(start, size, 0, size);
+}
+
+uint64_t peak_heap() {
+    return g_peak_heap_used;
 }
 
 }  // namespace egw::platform

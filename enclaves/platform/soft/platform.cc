@@ -5,7 +5,7 @@
 
 // The linker marks both ends of this image.
 // NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end[];
+extern "C" __attribute__((visibility("hidden"))) const uint8_t __ehdr_start[], _end[];
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace egw::platform {
@@ -37,6 +37,10 @@ bool fill_random(MutableBytes bytes) {
 
 void wipe(void* start, size_t size) {
     explicit_bzero(start, size);
+}
+
+uint64_t peak_heap() {
+    return 0;
 }
 
 void assume_cpu_features(uint64_t /*features*/) {}  // here the library can run CPUID

@@ -3,9 +3,10 @@
 import secrets
 from dataclasses import dataclass
 
+from enclavegw.devices import dpdk_arguments
 from enclavegw.installation import Driver
 from enclavegw.lab import Lab, Namespace
-from enclavegw.router import Router, dpdk_arguments
+from enclavegw.router import Router
 
 
 @dataclass

@@ -1,0 +1,193 @@
+#include "enclaveikebridge.hh"
+
+#include <random>
+
+#include "host/sa_text.hh"
+#include "ip_packet.hh"
+#include "registry.hh"
+#include "wire/ike/limits.hh"
+#include "wire/ike/message.hh"
+
+namespace egw {
+namespace {
+
+Registry<std::string, AgentLink> links;
+
+constexpr uint8_t keepalive[] = {0xff};  // RFC 3948 2.3
+
+// Before any parsing, so that ESP passes at the cost of a few loads.
+bool surely_esp(Bytes packet) {
+    if (packet.size() < ipv4_header_size + udp_header_size + ike::non_esp_marker_size || packet[0] != 0x45)
+        return false;
+    return packet[9] != protocol::udp ||
+           (packet.u16(22) == nat_traversal_port && packet.u32(28) != 0 && packet.u16(24) >= 12);
+}
+
+Packet* to_packet(const host::Datagram& datagram) {
+    static std::atomic<uint16_t> last_identification(std::random_device{}());
+    const Path& path = datagram.path;
+    if (!path.local.valid() || path.remote.version != path.local.version) return nullptr;
+    const Buffer marker(path.local_port == nat_traversal_port ? ike::non_esp_marker_size : 0);
+    const Buffer payload = datagram.message.empty() ? copy_of({keepalive, 1}) : join(marker, datagram.message);
+    const size_t offset = ip_header_size(path.local.version);
+    const auto udp_size = static_cast<uint16_t>(udp_header_size + payload.size());
+    Buffer bytes = join(Buffer(offset), encode(path.local_port, path.remote_port, udp_size, uint16_t{0}), payload);
+
+    const IpHeader header{path.local, path.remote, static_cast<uint32_t>(bytes.size()), 0, protocol::udp};
+    write_ip_header(bytes, header, ++last_identification);
+    const MutableBytes udp = MutableBytes(bytes).from(offset);
+    udp.set_u16(6, pseudo_header_sum(header, udp_size).add(udp).udp_field());
+    return make_ip_packet(bytes);
+}
+
+std::string children_of(host::EspEnclave& enclave) {
+    std::string list;
+    for (const SaReport& sa : enclave.report()) {
+        if (sa.child == 0 || sa.parameters.direction != Direction::in) continue;
+        list += (list.empty() ? "{\"spi\":" : ",\n{\"spi\":") + std::to_string(sa.child) + ",\"remote\":\"" +
+                host::to_text(sa.parameters.remote) + "\"}";
+    }
+    return "[" + list + "]";
+}
+
+}  // namespace
+
+int EnclaveIKEBridge::configure(Vector<String>& conf, ErrorHandler* errh) {
+    const auto path = text_arg([](std::string_view text) { return std::string(text); });
+    if (Args(conf, this, errh)
+            .read_mp("ENCLAVE", ElementCastArg("EnclaveESP"), esp_)
+            .read_mp("AGENT", path, path_)
+            .complete() < 0)
+        return -1;
+    for (int i = 0; i < router()->nelements(); ++i) {
+        const auto* other = static_cast<EnclaveIKEBridge*>(router()->element(i)->cast(class_name()));
+        if (other != nullptr && other != this && (other->esp_ == esp_ || other->path_ == path_))
+            return errh->error("expected an ENCLAVE and an AGENT of its own, but %s has one of them",
+                               other->name().c_str());
+    }
+    return 0;
+}
+
+int EnclaveIKEBridge::initialize(ErrorHandler* errh) {
+    return reporting_to(errh, [&] {
+        link_ = links.find_or_make(path_, [&] { return std::make_unique<AgentLink>(path_); });
+        esp_->report_to(link_);
+        task_.initialize(this, true);
+    });
+}
+
+// Runs once, when the graph is live. Until then the old graph is listening.
+bool EnclaveIKEBridge::run_task(Task* /*task*/) {
+    link_->serve(esp_->live().serial);
+    add_select(link_->descriptor(), SELECT_READ);
+    return true;
+}
+
+void EnclaveIKEBridge::selected(int /*descriptor*/, int /*mask*/) {
+    BatchBuilder batch;
+    for (const host::Datagram& datagram : link_->receive(64)) {
+        Packet* packet = to_packet(datagram);
+        ++counters_[packet != nullptr ? sent : bad_length];
+        if (packet != nullptr) batch.append(packet);
+    }
+    batch.push_to(*this, 0);
+}
+
+void EnclaveIKEBridge::push_batch(int /*port*/, PacketBatch* batch) {
+    BatchBuilder others;
+    for (Packet *packet = batch->first(), *next = nullptr; packet != nullptr; packet = next) {
+        next = packet->next();
+        if (!surely_esp(bytes_of(packet)) && take(bytes_of(packet))) {
+            packet->kill();
+        } else {
+            others.append(packet);
+        }
+    }
+    others.push_to(*this, 1);
+}
+
+// RFC 3948 2 and RFC 7296 2.23. False if the packet is neither IKE nor a keepalive.
+bool EnclaveIKEBridge::take(Bytes packet) {
+    IpHeader header;
+    if (!parse_ip_packet(packet, header) || header.protocol != protocol::udp || header.fragment) return false;
+    const Bytes udp = packet.first(header.total_size).from(header.payload_offset);
+    if (udp.size() < udp_header_size || (udp.u16(2) != ike::port && udp.u16(2) != nat_traversal_port)) return false;
+    Bytes message = udp.from(udp_header_size);
+    if (udp.u16(2) == nat_traversal_port) {
+        if (same(message, {keepalive, 1})) {
+            ++counters_[keepalives];
+            return true;
+        }
+        if (message.size() < ike::non_esp_marker_size || message.u32(0) != 0) return false;
+        message = message.from(ike::non_esp_marker_size);
+    }
+
+    const std::optional<ike::Header> start = ike::read_header(message);
+    if (!start || udp.u16(4) != udp.size() || message.size() > limits::ike_size) {
+        ++counters_[bad_length];
+        return true;
+    }
+    host::Datagram datagram{{header.destination, header.source, udp.u16(2), udp.u16(0)}, copy_of(message)};
+    const AgentLink::Sent result = link_->send({std::move(datagram), std::nullopt}, start->receiver_spi() == 0);
+    ++counters_[result == AgentLink::Sent::ok         ? passed
+                : result == AgentLink::Sent::no_agent ? no_agent
+                                                      : agent_busy];
+    return true;
+}
+
+void EnclaveIKEBridge::take_state(Element* old, ErrorHandler* /*errh*/) {
+    const auto* previous = static_cast<EnclaveIKEBridge*>(old->cast(class_name()));
+    if (previous == nullptr) return;
+    for (size_t i = 0; i < counter_count; ++i) counters_[i] = previous->counters_[i].load();
+    last_reply_ = previous->last_reply_;
+}
+
+DropCounts EnclaveIKEBridge::drop_counts() const {
+    return {{"no_agent", counters_[no_agent]},
+            {"agent_busy", counters_[agent_busy]},
+            {"bad_length", counters_[bad_length]}};
+}
+
+int EnclaveIKEBridge::write_channel(const String& text, Element* element, void*, ErrorHandler* errh) {
+    auto& self = *static_cast<EnclaveIKEBridge*>(element);
+    return reporting_to(errh,
+                        [&] { self.last_reply_ = self.esp_->live().enclave.listen(host::parse_hex(view(text))); });
+}
+
+template <Steering what>
+int EnclaveIKEBridge::steer(const String& text, Element* element, void*, ErrorHandler* errh) {
+    Vector<String> conf;
+    cp_argvec(text, conf);
+    Steer steer{0, what, 0, {}};
+    Args args(conf, element, errh);
+    args.read_mp("SPI", number_arg(limits::min_spi, UINT32_MAX), steer.child);
+    if (what == Steering::move) {
+        args.read_mp("REMOTE", text_arg(host::parse_address), steer.address)
+            .read_mp("PORT", number_arg(1, UINT16_MAX), steer.port);
+    }
+    if (args.complete() < 0) return -1;
+    return reporting_to(errh, [&] {
+        const Status status = static_cast<EnclaveIKEBridge*>(element)->esp_->live().enclave.steer(steer);
+        const bool deletes = what == Steering::stop_sending || what == Steering::remove;
+        if (!deletes || status != Status::no_such_sa) host::require_ok(status);
+    });
+}
+
+void EnclaveIKEBridge::add_handlers() {
+    using Self = EnclaveIKEBridge;
+    add_reader(this, "count", [](Self& self) { return std::to_string(self.counters_[passed]); });
+    add_reader(this, "sent", [](Self& self) { return std::to_string(self.counters_[sent]); });
+    add_reader(this, "keepalives", [](Self& self) { return std::to_string(self.counters_[keepalives]); });
+    add_reader(this, "drops", [](Self& self) { return total_of(self.drop_counts()); });
+    add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });
+    add_reader(this, "connected", [](Self& self) { return self.link_->connected() ? "true" : "false"; });
+    add_reader(this, "children", [](Self& self) { return children_of(self.esp_->live().enclave); });
+    add_reader(this, "channel", [](Self& self) { return host::to_hex(self.last_reply_); });
+    add_write_handler("channel", write_channel, 0);
+    add_write_handler("send", steer<Steering::send>, 0);
+    add_write_handler("stop_sending", steer<Steering::stop_sending>, 0);
+    add_write_handler("delete", steer<Steering::remove>, 0);
+    add_write_handler("move", steer<Steering::move>, 0);
+}
+
+}  // namespace egw

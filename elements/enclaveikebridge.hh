@@ -1,0 +1,130 @@
+#pragma once
+
+#include "drop_reasons.hh"
+#include "enclaveesp.hh"
+
+/*
+=c
+
+EnclaveIKEBridge(ENCLAVE, AGENT)
+
+=s ipsec
+
+passes IKE datagrams between the graph and ikeagent
+
+=d
+
+Takes whole IPv4 or IPv6 packets that are addressed to this gateway. Those that are IKE, on UDP port 500 or
+behind the non-ESP marker on port 4500, go to the agent. NAT keepalives are counted and freed. All else, ESP
+in UDP too, leaves unchanged and in its batch by output 1, which usually leads to EnclaveESPDecap.
+
+Output 0 carries the agent's datagrams and keepalives, as IP packets that are ready to route.
+
+The bridge also tells the agent what happens in the EnclaveESP named ENCLAVE: an SA reaches a soft limit, a
+peer's NAT mapping changes, a packet has no SA, or one arrives under an unknown SPI. It never waits for the
+agent. If the agent is slow or gone, datagrams for it are dropped and counted, and ESP goes on.
+
+UDP checksums are not checked, since IKE authenticates every byte that it acts on.
+
+=over 8
+
+=item AGENT
+
+The path of a UNIX socket to listen at, for the router's owner alone. The socket and the agent's connection
+belong to the process: a hot-swapped graph that keeps the path keeps them. The agent finds the handlers by
+this element's name.
+
+=back
+
+=h count read-only
+
+IKE datagrams passed to the agent.
+
+=h sent read-only
+
+Datagrams and keepalives from the agent.
+
+=h keepalives read-only
+
+Keepalives that arrived.
+
+=h drops read-only
+
+The sum of C<drop_reasons>.
+
+=h drop_reasons read-only
+
+A JSON object: C<no_agent>, C<agent_busy> (its queue is full, or half full and this is an IKE_SA_INIT request)
+and C<bad_length>.
+
+=h connected read-only
+
+Whether an agent is connected.
+
+=h channel read/write
+
+Takes EnclaveIKE's next message on the attested channel, in hex: a step of pairing, or a Child SA that only the
+paired EnclaveESP can open, and only once. Reading gives the enclave's last reply. A new Child SA receives at
+once, and sends only after C<send>.
+
+=h send write-only
+
+Given a Child SA's inbound SPI, makes it the one that sends for its selectors.
+
+=h stop_sending write-only
+
+Deletes the outbound half of a Child SA.
+
+=h delete write-only
+
+Deletes a Child SA and wipes its keys. It is no error if it is gone.
+
+=h move write-only
+
+Given C<SPI, REMOTE address, PORT n>, sends a Child SA's ESP in UDP there from now on.
+
+=h children read-only
+
+A JSON list of the Child SAs, each with its inbound C<spi> and its C<remote> address.
+
+=a EnclaveESP, EnclaveESPDecap
+*/
+
+namespace egw {
+
+class EnclaveIKEBridge : public BatchElement {
+public:
+    EnclaveIKEBridge() { in_batch_mode = BATCH_MODE_YES; }
+
+    const char* class_name() const override { return "EnclaveIKEBridge"; }
+    const char* port_count() const override { return "1/1-2"; }
+    const char* processing() const override { return PUSH; }
+
+    int configure(Vector<String>& conf, ErrorHandler* errh) override;
+    int initialize(ErrorHandler* errh) override;
+    void take_state(Element* old, ErrorHandler* errh) override;
+    void add_handlers() override;
+
+    void push(int port, Packet* packet) override { push_batch(port, PacketBatch::make_from_packet(packet)); }
+    void push_batch(int port, PacketBatch* batch) override;
+    bool run_task(Task* task) override;
+    void selected(int descriptor, int mask) override;
+
+private:
+    enum Counter : uint8_t { passed, sent, keepalives, no_agent, agent_busy, bad_length, counter_count };
+
+    bool take(Bytes packet);
+    DropCounts drop_counts() const;
+    static int write_channel(const String& text, Element* element, void*, ErrorHandler* errh);
+    template <Steering what>
+    static int steer(const String& text, Element* element, void*, ErrorHandler* errh);
+
+    EnclaveESP* esp_ = nullptr;
+    std::string path_;
+    std::shared_ptr<AgentLink> link_;
+    Buffer last_reply_;
+    std::atomic<uint64_t> counters_[counter_count] = {};
+    Task task_{this};
+};
+
+}  // namespace egw

@@ -1,0 +1,162 @@
+#include "common/crypto.hh"
+
+#include <openssl/core_names.h>
+#include <openssl/crypto.h>
+
+namespace egw::crypto {
+namespace {
+
+using KeyContext = Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free>;
+
+constexpr uint8_t uncompressed_point[] = {4};
+constexpr int exponent_bits = 384;  // over twice the strength of the largest group (RFC 3526 8)
+
+class Cipher {
+public:
+    Cipher(const char* name, Bytes key, Bytes iv, bool encrypting) : context_(must(EVP_CIPHER_CTX_new())) {
+        const Owned<EVP_CIPHER, EVP_CIPHER_free> cipher(must(EVP_CIPHER_fetch(nullptr, name, nullptr)));
+        require(key.size() == static_cast<size_t>(EVP_CIPHER_get_key_length(cipher.get())) &&
+                    iv.size() == static_cast<size_t>(EVP_CIPHER_get_iv_length(cipher.get())),
+                Status::crypto_failed);
+        must(EVP_CipherInit_ex2(context_.get(), cipher.get(), key.data(), iv.data(), encrypting, nullptr));
+        must(EVP_CIPHER_CTX_set_padding(context_.get(), 0));
+    }
+
+    void associate(Bytes data) { update(nullptr, data); }
+    void tag(int control, uint8_t* tag) { must(EVP_CIPHER_CTX_ctrl(context_.get(), control, tag_size, tag)); }
+    bool run(Bytes from, MutableBytes to) {
+        update(to.first(from.size()).data(), from);
+        uint8_t nothing[EVP_MAX_BLOCK_LENGTH];
+        int size = 0;
+        return EVP_CipherFinal_ex(context_.get(), nothing, &size) > 0;
+    }
+
+private:
+    void update(uint8_t* to, Bytes from) {
+        int size = 0;
+        if (!from.empty()) must(EVP_CipherUpdate(context_.get(), to, &size, from.data(), from.size()));
+    }
+
+    Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_;
+};
+
+}  // namespace
+
+void start() {
+    must(OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, nullptr));
+}
+
+Buffer hash(const char* algorithm, Bytes data) {
+    Buffer digest(EVP_MAX_MD_SIZE);
+    size_t size = 0;
+    must(EVP_Q_digest(nullptr, algorithm, nullptr, data.data(), data.size(), digest.data(), &size));
+    digest.resize(size);
+    return digest;
+}
+
+Digest sha256(Bytes data) {
+    return decode<Digest>(hash("SHA256", data));
+}
+
+SecretBytes hmac(const char* hash, Bytes key, Bytes data) {
+    SecretBytes mac(EVP_MAX_MD_SIZE);
+    size_t size = 0;
+    must(EVP_Q_mac(nullptr, "HMAC", nullptr, hash, nullptr, key.data(), key.size(), data.data(), data.size(),
+                   mac.data(), mac.size(), &size));
+    mac.resize(size);
+    return mac;
+}
+
+bool equal_secrets(Bytes one, Bytes other) {
+    return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+Buffer seal(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes plain) {
+    Buffer sealed(plain.size() + tag_size);
+    Cipher work(cipher, key, nonce, true);
+    work.associate(associated);
+    must(work.run(plain, sealed));
+    work.tag(EVP_CTRL_AEAD_GET_TAG, &sealed[plain.size()]);
+    return sealed;
+}
+
+std::optional<SecretBytes> open(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes sealed) {
+    if (sealed.size() < tag_size) return std::nullopt;
+    SecretBytes plain(sealed.size() - tag_size);
+    Cipher work(cipher, key, nonce, false);
+    work.tag(EVP_CTRL_AEAD_SET_TAG, copy_of(sealed.last(tag_size)).data());
+    work.associate(associated);
+    if (!work.run(sealed.first(plain.size()), plain)) return std::nullopt;
+    return plain;
+}
+
+Buffer encrypt(const char* cipher, Bytes key, Bytes iv, Bytes plain) {
+    Buffer encrypted(plain.size());
+    must(Cipher(cipher, key, iv, true).run(plain, encrypted));
+    return encrypted;
+}
+
+SecretBytes decrypt(const char* cipher, Bytes key, Bytes iv, Bytes encrypted) {
+    SecretBytes plain(encrypted.size());
+    must(Cipher(cipher, key, iv, false).run(encrypted, plain));
+    return plain;
+}
+
+bool verify_ed25519(const PublicKey& signer, Bytes message, Bytes signature) {
+    const Key key(must(EVP_PKEY_new_raw_public_key_ex(nullptr, "ED25519", nullptr, signer.data(), signer.size())));
+    const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(must(EVP_MD_CTX_new()));
+    must(EVP_DigestVerifyInit_ex(context.get(), nullptr, nullptr, nullptr, nullptr, key.get(), nullptr));
+    return EVP_DigestVerify(context.get(), signature.data(), signature.size(), message.data(), message.size()) == 1;
+}
+
+KeyShare::KeyShare(const char* group) : curve_(group[0] == 'P') {
+    const bool modular = group[0] == 'm';
+    const KeyContext context(must(EVP_PKEY_CTX_new_from_name(nullptr,
+                                                             curve_    ? "EC"
+                                                             : modular ? "DH"
+                                                                       : group,
+                                                             nullptr)));
+    must(EVP_PKEY_keygen_init(context.get()));
+    if (curve_ || modular) must(EVP_PKEY_CTX_set_group_name(context.get(), group));
+    if (modular) {
+        int bits = exponent_bits;
+        const OSSL_PARAM length[] = {OSSL_PARAM_int(OSSL_PKEY_PARAM_DH_PRIV_LEN, &bits), OSSL_PARAM_END};
+        must(EVP_PKEY_CTX_set_params(context.get(), length));
+    }
+    EVP_PKEY* key = nullptr;
+    must(EVP_PKEY_generate(context.get(), &key));
+    key_.reset(key);
+}
+
+Buffer KeyShare::public_value() const {
+    uint8_t value[1024];
+    size_t size = 0;
+    must(EVP_PKEY_get_octet_string_param(key_.get(), OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY, value, sizeof value,
+                                         &size));
+    return copy_of(Bytes(value, size).from(curve_ ? 1 : 0));
+}
+
+// Setting the peer's value checks its size, and its range or its curve. The library's further check is
+// for subgroups, which these groups lack, and would cost more than the exchange itself.
+std::optional<SecretBytes> KeyShare::agree(Bytes peer_value) {
+    const Key own(must(key_.release()));
+    const Key peer(must(EVP_PKEY_new()));
+    must(EVP_PKEY_copy_parameters(peer.get(), own.get()));
+    const Buffer encoded = join(Bytes(uncompressed_point, curve_ ? 1 : 0), peer_value);
+    if (EVP_PKEY_set1_encoded_public_key(peer.get(), encoded.data(), encoded.size()) <= 0) return std::nullopt;
+
+    const KeyContext context(must(EVP_PKEY_CTX_new_from_pkey(nullptr, own.get(), nullptr)));
+    unsigned yes = 1;
+    const OSSL_PARAM padded[] = {OSSL_PARAM_uint(OSSL_EXCHANGE_PARAM_PAD, &yes), OSSL_PARAM_END};
+    must(EVP_PKEY_derive_init_ex(context.get(), padded));
+    SecretBytes secret(peer_value.size());
+    size_t size = secret.size();
+    if (EVP_PKEY_derive_set_peer_ex(context.get(), peer.get(), 0) <= 0 ||
+        EVP_PKEY_derive(context.get(), secret.data(), &size) <= 0) {
+        return std::nullopt;
+    }
+    secret.resize(size);
+    return secret;
+}
+
+}  // namespace egw::crypto

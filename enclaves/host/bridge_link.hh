@@ -1,0 +1,27 @@
+// What passes between EnclaveIKEBridge and the agent: one encoded LinkMessage to each packet of a
+// UNIX SOCK_SEQPACKET socket.
+#pragma once
+
+#include "wire/child.hh"
+
+namespace egw::host {
+
+// An IKE message, without the marker of port 4500. An empty one, from the agent, is a NAT keepalive.
+struct Datagram {
+    Path path;
+    Buffer message;
+
+    auto fields() { return std::tie(path, message); }
+};
+
+struct LinkMessage {
+    std::optional<Datagram> datagram;
+    std::optional<SaEvent> event;  // from the bridge only
+
+    auto fields() { return std::tie(datagram, event); }
+};
+
+constexpr size_t link_message_size = 20000;  // room for limits::ike_size
+constexpr int link_buffer_size = 4 << 20;    // asked of the kernel, which may give less
+
+}  // namespace egw::host

@@ -1,0 +1,41 @@
+// EnclaveIKE's ECalls, typed. One thread at a time may call them, and they throw Refusal.
+#pragma once
+
+#include "host/enclave.hh"
+#include "wire/ike_ecalls.hh"
+
+namespace egw::host {
+
+class IkeEnclave {
+public:
+    explicit IkeEnclave(EnclaveOptions options) : enclave_("ike", std::move(options)) {
+        require_ok(enclave_.call(enclave_.find<decltype(ike_start)>("ike_start"), &protection_));
+        enclave_.check(protection_);
+    }
+
+    Backend backend() const { return enclave_.options().backend; }
+    Protection protection() const { return protection_; }
+    uint64_t ecalls() const { return ecalls_; }
+
+    Buffer provision(Bytes message) { return exchange("ike_provision", message); }
+    Buffer pair(Bytes answer = {}) { return exchange("ike_pair", answer); }
+    ike::Reply call(const ike::Call& call) { return decode<ike::Reply>(exchange("ike_call", encode(call))); }
+
+    uint64_t peak_heap() const {
+        uint64_t size = 0;
+        require_ok(enclave_.call(enclave_.find<decltype(ike_peak_heap)>("ike_peak_heap"), &size));
+        return size;
+    }
+
+private:
+    Buffer exchange(const char* name, Bytes message) {
+        ++ecalls_;
+        return enclave_.exchange(name, message);
+    }
+
+    Enclave enclave_;
+    Protection protection_ = Protection::none;
+    uint64_t ecalls_ = 0;
+};
+
+}  // namespace egw::host

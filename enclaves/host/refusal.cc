@@ -1,0 +1,82 @@
+#include "host/refusal.hh"
+
+#include <string>
+
+#include "wire/limits.hh"
+
+namespace egw::host {
+namespace {
+
+std::string explain(Status status) {
+    switch (status) {
+        case Status::unsupported_cpu:
+            return "the crypto library needs a CPU with AES-NI, PCLMULQDQ and SSE4.2";
+        case Status::no_randomness:
+            return "the enclave could get no random numbers";
+        case Status::out_of_memory:
+            return "the enclave is out of memory; start it with a higher CAPACITY";
+        case Status::too_many_sas:
+            return "an enclave holds at most " + std::to_string(limits::sas) + " SAs";
+        case Status::too_many_keys:
+            return "an enclave takes at most " + std::to_string(limits::remembered_keys) +
+                   " manual keys in its life";
+        case Status::duplicate_sa:
+            return "SPI: expected a new one, but an SA with this SPI and direction exists";
+        case Status::second_sender:
+            return "KEY: expected a key of its own, but another SA has used this one, and two senders repeat "
+                   "nonces";
+        case Status::no_such_sa:
+            return "the enclave has no such SA";
+        case Status::crypto_failed:
+            return "the enclave's crypto library failed; it may be out of memory";
+        case Status::bad_message:
+            return "the message to the enclave is malformed";
+        case Status::bad_version:
+            return "the message or the policy has a format that this enclave does not know";
+        case Status::bad_signature:
+            return "the tenant's signature does not cover this";
+        case Status::bad_report:
+            return "the other enclave's report is not for this exchange, this machine or this backend";
+        case Status::wrong_tenant:
+            return "the enclave belongs to another tenant";
+        case Status::wrong_gateway:
+            return "the enclave belongs to another of the tenant's gateways";
+        case Status::wrong_role:
+            return "the other end of the channel has the wrong role";
+        case Status::wrong_measurement:
+            return "the policy does not name an enclave's measurement; it may be for another build or backend";
+        case Status::old_policy:
+            return "the enclave has seen a newer policy";
+        case Status::bad_record:
+            return "the record has been opened before, is damaged, or is for another enclave";
+        case Status::has_manual_keys:
+            return "the enclave has taken a manual key, so it takes no tenant";
+        case Status::has_tenant:
+            return "the enclave has a tenant, so it takes no manual key";
+        case Status::has_policy:
+            return "the enclave has its policy; restart the agent to give it another";
+        case Status::bad_policy:
+            return "the policy has a tunnel that the enclave cannot run";
+        case Status::bad_credential:
+            return "a credential is unusable: a weak or unknown key, or one that is not its certificate's";
+        case Status::no_policy:
+            return "the enclave has not been provisioned";
+        case Status::not_paired:
+            return "EnclaveIKE is not paired with an EnclaveESP";
+        case Status::no_such_tunnel:
+            return "the policy has no tunnel of this name";
+        case Status::bad_sealed_key:
+            return "the sealed key is not this IKE SA's";
+        case Status::enclave_failed:
+            return "the enclave is lost; restart the program that holds it";
+        default:
+            return "the enclave refused the call, with status " + std::to_string(static_cast<uint32_t>(status));
+    }
+}
+
+}  // namespace
+
+Refusal::Refusal(Status status, size_t culprit)
+    : std::runtime_error(explain(status)), status(status), culprit(culprit) {}
+
+}  // namespace egw::host

@@ -1,0 +1,80 @@
+#include "ike/certificates.hh"
+
+#include <openssl/x509v3.h>
+
+#include "ike/rejection.hh"
+#include "wire/ike/limits.hh"
+
+namespace egw::ike {
+namespace {
+
+constexpr int strength_of_112_bits = 2;  // so no SHA-1, and no RSA under 2048 bits
+
+void free_stack(STACK_OF(X509) * stack) {
+    sk_X509_pop_free(stack, X509_free);
+}
+using Stack = Owned<STACK_OF(X509), free_stack>;
+
+void push(const Stack& stack, Certificate certificate) {
+    must(X509_add_cert(stack.get(), certificate.get(), X509_ADD_FLAG_UP_REF));
+}
+
+[[noreturn]] void distrust(std::string_view reason) {
+    reject_peer(Fault::bad_certificate, text_bytes(reason));
+}
+
+}  // namespace
+
+Certificate read_certificate(Bytes der) {
+    const uint8_t* next = der.data();
+    Certificate certificate(d2i_X509(nullptr, &next, der.size()));
+    expect(certificate != nullptr && next == der.end() && X509_get0_pubkey(certificate.get()) != nullptr);
+    return certificate;
+}
+
+Authorities::Authorities(const std::vector<Buffer>& certificates) : certificates_(certificates) {
+    expect(!certificates.empty());
+    for (const Buffer& der : certificates) read_certificate(der);
+}
+
+std::vector<Buffer> Authorities::key_hashes() const {
+    std::vector<Buffer> hashes;
+    for (const Buffer& der : certificates_) {
+        const Certificate certificate = read_certificate(der);
+        const X509_PUBKEY* key = X509_get_X509_PUBKEY(certificate.get());
+        Buffer encoded(std::max(i2d_X509_PUBKEY(key, nullptr), 0));
+        uint8_t* next = encoded.data();
+        must(i2d_X509_PUBKEY(key, &next));
+        hashes.push_back(crypto::hash("SHA1", encoded));
+    }
+    return hashes;
+}
+
+Certificate Authorities::verify(const std::vector<Bytes>& payloads, uint64_t time) const {
+    const Stack trusted(must(sk_X509_new_null()));
+    const Stack sent(must(sk_X509_new_null()));
+    for (const Buffer& der : certificates_) push(trusted, read_certificate(der));
+    if (payloads.size() > limits::certificates) distrust("the chain is too long");
+    for (const Bytes payload : payloads) {
+        if (payload.empty() || payload[0] != x509_signature_encoding) continue;
+        if (attempt([&] { push(sent, read_certificate(payload.from(1))); })) distrust("it cannot be read");
+    }
+    const bool silent = sk_X509_num(sent.get()) == 0;
+    X509* own = sk_X509_value(silent ? trusted.get() : sent.get(), 0);
+    if (silent && X509_check_ca(own) != 0) distrust("the peer sent none");
+
+    const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(must(X509_STORE_CTX_new()));
+    must(X509_STORE_CTX_init(check.get(), nullptr, own, sent.get()));
+    X509_STORE_CTX_set0_trusted_stack(check.get(), trusted.get());
+    X509_STORE_CTX_set_time(check.get(), 0, static_cast<time_t>(time));
+    X509_STORE_CTX_set_flags(check.get(), X509_V_FLAG_PARTIAL_CHAIN);
+    X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(check.get()), strength_of_112_bits);
+    if (X509_verify_cert(check.get()) != 1)
+        distrust(X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get())));
+    if ((X509_get_key_usage(own) & (KU_DIGITAL_SIGNATURE | KU_NON_REPUDIATION)) == 0)
+        distrust("its key usage does not allow signatures");
+    must(X509_up_ref(own));
+    return Certificate(own);
+}
+
+}  // namespace egw::ike

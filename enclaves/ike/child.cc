@@ -1,0 +1,234 @@
+// Creating and rekeying a Child SA (RFC 7296 1.3.1, 1.3.3 and 2.17), within the tunnel's rules.
+#include <algorithm>
+
+#include "ike/exchanges.hh"
+#include "wire/ike/selectors.hh"
+
+namespace egw::ike::child {
+namespace {
+
+constexpr uint8_t spi_size = 4;
+
+uint32_t new_spi() {
+    uint32_t spi = 0;
+    while (spi < limits::min_spi) spi = decode<uint32_t>(crypto::random(spi_size));
+    return spi;
+}
+
+const Child* find_child(const Session& session, uint32_t Child::*which, uint32_t spi) {
+    const auto found = std::find_if(session.children.begin(), session.children.end(),
+                                    [&](const Child& one) { return one.*which == spi; });
+    return found != session.children.end() ? &*found : nullptr;
+}
+
+// The first Child SA is keyed from IKE_SA_INIT's nonces and key exchange, and has none of its own.
+bool in_auth(const Turn& turn) {
+    return turn.sa.handshake != nullptr;
+}
+
+Buffer auth_nonces(const Turn& turn) {
+    return join(turn.sa.handshake->initiator_nonce, turn.sa.handshake->responder_nonce);
+}
+
+Proposals proposals_for(const Turn& turn, const TunnelRules& rules) {
+    return in_auth(turn) ? without_groups(rules.esp) : rules.esp;
+}
+
+uint16_t esp_suite(const Proposal& chosen) {
+    std::string name = first_algorithm(chosen, TransformType::cipher)->name;
+    if (const Algorithm* integrity = first_algorithm(chosen, TransformType::integrity))
+        name.append("-").append(integrity->name);
+    return std::find_if(std::begin(suites), std::end(suites), [&](const Suite& one) { return name == one.name; }) -
+           suites;
+}
+
+// For a Failure's detail.
+Buffer encode_selectors(Selectors local, Selectors remote) {
+    for (Selectors* side : {&local, &remote}) side->resize(std::min(side->size(), limits::selectors));
+    return encode(local, remote);
+}
+
+void add_selectors(Chain& chain, const Selectors& initiator, const Selectors& responder) {
+    chain.add(PayloadType::initiator_selectors, write_selectors(initiator));
+    chain.add(PayloadType::responder_selectors, write_selectors(responder));
+}
+
+// The keys go straight into a record for EnclaveESP, and nowhere else.
+void deliver(Turn& turn, bool asked, Child child, uint32_t replaces, const Proposal& chosen, SecretBytes secret,
+             Bytes nonces) {
+    Session& session = *turn.sa.session;
+    const TunnelRules& rules = session.tunnel.rules;
+    const uint16_t suite = esp_suite(chosen);
+    const size_t size = suites[suite].key_size + suites[suite].auth_key_size;
+    SecretBytes keys = turn.sa.envelope.suite().prf_plus(turn.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
+    const Bytes from_initiator = Bytes(keys).first(size);
+    const Bytes from_responder = Bytes(keys).last(size);
+
+    const Delivery delivery{turn.call.path,
+                            turn.call.mtu,
+                            suite,
+                            std::count(chosen.begin(), chosen.end(), with_esn) != 0,
+                            child.inbound_spi,
+                            child.outbound_spi,
+                            child.local,
+                            child.remote,
+                            rules.rekey_bytes,
+                            rules.rekey_packets,
+                            rules.byte_limit,
+                            asked ? from_responder : from_initiator,
+                            asked ? from_initiator : from_responder};
+    turn.reply.new_child = {child.inbound_spi, replaces,     chosen,
+                            child.local,       child.remote, turn.state.esp.seal(encode<SecretBytes>(delivery))};
+    clear(std::move(keys));
+    clear(std::move(secret));
+    if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);
+    session.children.push_back(std::move(child));
+}
+
+// RFC 7296 2.25.1 and 2.25.2. Returns the Child SA that the request is to replace, or 0.
+uint32_t admit(const Turn& turn, const Payloads& payloads) {
+    const IkeSa& sa = turn.sa;
+    const Intent busy = sa.request != nullptr ? sa.request->intent : Intent::probe;
+    if (sa.phase == IkeSa::Phase::replaced || busy == Intent::rekey || busy == Intent::close)
+        reject(Fault::collision, NotifyType::temporary_failure);
+    if (sa.session->children.size() >= limits::children)
+        reject(Fault::too_many_children, NotifyType::no_additional_sas);
+
+    const Notify* rekey = payloads.find(NotifyType::rekey_sa);
+    if (rekey == nullptr) return 0;
+    const Child* old = find_child(*sa.session, &Child::outbound_spi, decode<uint32_t>(rekey->spi));
+    if (old == nullptr || rekey->protocol != Protocol::esp)
+        reject(Fault::collision, NotifyType::child_sa_not_found);
+    if (busy == Intent::delete_child && sa.request->child == old->inbound_spi)
+        reject(Fault::collision, NotifyType::temporary_failure);
+    return old->inbound_spi;
+}
+
+}  // namespace
+
+Request offer(const Turn& turn, const TunnelRules& rules, Exchange exchange, Chain& chain) {
+    const Call& call = turn.call;
+    Request request;
+    request.intent = in_auth(turn) ? Intent::create_child : call.intent;
+    request.exchange = exchange;
+    request.local = rules.local;
+    request.remote = rules.remote;
+    if (request.intent == Intent::rekey_child) {
+        const Child* old = find_child(*turn.sa.session, &Child::inbound_spi, call.child);
+        require(old != nullptr, Status::no_such_sa);
+        request.child = call.child;
+        request.local = old->local;
+        request.remote = old->remote;
+        chain.notify(NotifyType::rekey_sa, {}, Protocol::esp, encode(call.child));
+    } else if (!call.local.empty()) {
+        require(well_formed(call.local) && well_formed(call.remote), Status::bad_argument);
+        request.local = narrow(call.local, rules.local);
+        request.remote = narrow(call.remote, rules.remote);
+        require(any_compatible(request.local, request.remote), Status::bad_argument);
+    }
+
+    const Proposals proposals = proposals_for(turn, rules);
+    request.new_spi = new_spi();
+    chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, spi_size)));
+    if (!in_auth(turn)) {
+        request.nonce = crypto::random(nonce_size);
+        chain.add(PayloadType::nonce, request.nonce);
+        const uint16_t last = turn.sa.session->pfs_group;
+        const uint16_t usual = last != 0 ? last : turn.sa.envelope.suite().group->transform.id;
+        if (const uint16_t group = group_to_try(turn, proposals, usual))
+            chain.add(PayloadType::key_exchange, write_share(request.share.emplace(group)));
+    }
+    add_selectors(chain, request.local, request.remote);
+    return request;
+}
+
+void ask(Turn& turn) {
+    const Session& session = *turn.sa.session;
+    if (session.children.size() >= limits::children)
+        reject(Fault::too_many_children, NotifyType::no_additional_sas);
+    Chain chain;
+    Request request = offer(turn, session.tunnel.rules, Exchange::create_child_sa, chain);
+    send_request(turn, std::move(request), chain);
+}
+
+void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
+    const TunnelRules& rules = turn.sa.session->tunnel.rules;
+    turn.reply.about_child = true;
+    const uint32_t replaces = admit(turn, payloads);
+    const Bytes sa_payload = payloads.need(PayloadType::sa);
+    const PeerShare peer = in_auth(turn) ? PeerShare() : read_share(payloads);
+
+    // A group that a peer leaves in IKE_AUTH's proposals means nothing there.
+    std::vector<Offer> offers = read_offers(sa_payload);
+    if (in_auth(turn)) {
+        for (Offer& one : offers) one.transforms = without_groups({one.transforms}).front();
+    }
+    std::optional<Offer> choice = choose(proposals_for(turn, rules), offers, Protocol::esp, spi_size, peer.group);
+    if (!choice || choice->spi < limits::min_spi)
+        reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
+
+    Selectors their_local = read_selectors(payloads.need(PayloadType::responder_selectors));
+    Selectors their_remote = read_selectors(payloads.need(PayloadType::initiator_selectors));
+    Child child{new_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
+                narrow(their_remote, rules.remote)};
+    if (!any_compatible(child.local, child.remote))
+        reject(Fault::selectors, NotifyType::ts_unacceptable,
+               encode_selectors(std::move(their_local), std::move(their_remote)));
+
+    choice->spi = child.inbound_spi;
+    chain.add(PayloadType::sa, write_offers({*choice}));
+    Buffer nonces;
+    SecretBytes secret;
+    if (in_auth(turn)) {
+        nonces = auth_nonces(turn);
+    } else {
+        const Bytes peer_nonce = read_nonce(payloads);
+        const Buffer nonce = crypto::random(nonce_size);
+        chain.add(PayloadType::nonce, nonce);
+        nonces = join(peer_nonce, nonce);
+        if (group_of(choice->transforms) != 0) {
+            OwnShare share = answer_share(choice->transforms, peer);
+            chain.add(PayloadType::key_exchange, write_share(share));
+            secret = agree(share, peer);
+        }
+        Request* own = turn.sa.request.get();
+        if (own != nullptr && replaces != 0 && own->child == replaces)
+            own->rival_nonce = lower_nonce(peer_nonce, nonce);
+    }
+    add_selectors(chain, child.remote, child.local);
+    deliver(turn, false, std::move(child), replaces, choice->transforms, std::move(secret), nonces);
+}
+
+// A peer that chooses what we did not offer has made an SA that we cannot use. That is fatal, so that both
+// ends start again.
+void conclude(Turn& turn, Request& request, const Payloads& payloads) {
+    turn.reply.about_child = true;
+    heed_error(payloads);
+    const TunnelRules& rules = turn.sa.session->tunnel.rules;
+    const Bytes sa_payload = payloads.need(PayloadType::sa);
+    const std::optional<Offer> choice =
+        check_choice(proposals_for(turn, rules), sa_payload, Protocol::esp, spi_size);
+    const uint16_t group = choice ? group_of(choice->transforms) : 0;
+    if (!choice || choice->spi < limits::min_spi ||
+        (group != 0 && (!request.share || request.share->group != group)))
+        reject(Fault::bad_choice, NotifyType::invalid_syntax, sa_payload);
+
+    Child child{static_cast<uint32_t>(request.new_spi), static_cast<uint32_t>(choice->spi),
+                read_selectors(payloads.need(PayloadType::initiator_selectors)),
+                read_selectors(payloads.need(PayloadType::responder_selectors))};
+    if (!all_within(child.local, request.local) || !all_within(child.remote, request.remote) ||
+        !well_formed(child.local) || !well_formed(child.remote) || !any_compatible(child.local, child.remote)) {
+        reject(Fault::widened_selectors, NotifyType::invalid_syntax, encode_selectors(child.local, child.remote));
+    }
+    if (request.deleted_early.count(child.outbound_spi) != 0)
+        reject(Fault::collision, NotifyType::child_sa_not_found);
+
+    if (in_auth(turn)) return deliver(turn, true, std::move(child), 0, choice->transforms, {}, auth_nonces(turn));
+    const Bytes peer_nonce = read_nonce(payloads);
+    SecretBytes secret = group != 0 ? agree(*request.share, read_share(payloads)) : SecretBytes();
+    turn.reply.redundant = redundant(request, peer_nonce);
+    deliver(turn, true, std::move(child), request.child, choice->transforms, std::move(secret),
+            join(request.nonce, peer_nonce));
+}
+
+}  // namespace egw::ike::child

@@ -1,0 +1,106 @@
+#include "ike/policy.hh"
+
+#include <algorithm>
+
+#include "ike/identity.hh"
+#include "ike/rejection.hh"
+#include "ike/signature.hh"
+#include "wire/ike/limits.hh"
+
+namespace egw::ike {
+namespace {
+
+bool all_usable(const Proposals& proposals, Protocol protocol) {
+    return !proposals.empty() && proposals.size() <= limits::proposals &&
+           std::all_of(proposals.begin(), proposals.end(),
+                       [&](const Proposal& one) { return usable(one, protocol); });
+}
+
+crypto::Key read_private_key(Bytes der) {
+    const uint8_t* next = der.data();
+    const Owned<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
+        d2i_PKCS8_PRIV_KEY_INFO(nullptr, &next, der.size()));
+    crypto::Key key(info != nullptr ? EVP_PKCS82PKEY(info.get()) : nullptr);
+    expect(key != nullptr && can_sign_with(key.get()));
+    return key;
+}
+
+}  // namespace
+
+Credential::Credential(const CredentialBytes& given)
+    : shared_key(given.shared_key.begin(), given.shared_key.end()), chain(given.chain) {
+    if (given.private_key.empty()) {
+        expect(!shared_key.empty() && chain.empty());
+        return;
+    }
+    private_key = read_private_key(given.private_key);
+    expect(!chain.empty() && chain.size() <= limits::certificates && encode(chain).size() <= limits::chain_size);
+    expect(X509_check_private_key(read_certificate(chain.front()).get(), private_key.get()) == 1);
+}
+
+Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : issued_(mandate.manifest.issued) {
+    require(crypto::sha256(provisions.rules) == mandate.manifest.rules, Status::bad_signature);
+    const auto read_credentials = [&] {
+        credentials_.reserve(provisions.credentials.size());
+        for (const CredentialBytes& given : provisions.credentials) credentials_.emplace_back(given);
+    };
+    require(!attempt(read_credentials), Status::bad_credential);
+
+    const auto read_rules = [&] {
+        auto rules = decode<Rules>(provisions.rules);
+        expect(rules.tunnels.size() <= limits::tunnels);
+        std::vector<Buffer> key_hashes;
+        for (const std::vector<Buffer>& certificates : rules.authorities) {
+            for (Buffer& hash : authorities_.emplace_back(certificates).key_hashes())
+                key_hashes.push_back(std::move(hash));
+        }
+        if (!key_hashes.empty()) certificate_request_ = write_certificate_request(std::move(key_hashes));
+        rules_ = std::move(rules.tunnels);
+        for (const TunnelRules& tunnel : rules_) add(tunnel);
+    };
+    require(!attempt(read_rules), Status::bad_policy);
+}
+
+// With the same identity at both ends, our own AUTH, reflected, could pass for the peer's.
+void Policy::add(const TunnelRules& rules) {
+    expect(rules.name.size() <= limits::identity_size && (rules.peer.valid() || rules.peer == Address()));
+    expect(canonical(rules.local_id) != canonical(rules.remote_id));
+    expect(all_usable(rules.ike, Protocol::ike) && all_usable(rules.esp, Protocol::esp));
+    expect(well_formed(rules.local) && well_formed(rules.remote) && any_compatible(rules.local, rules.remote));
+    expect(rules.credential < credentials_.size());
+    const Credential& credential = credentials_[rules.credential];
+    expect(rules.authorities ? *rules.authorities < authorities_.size() : !credential.shared_key.empty());
+
+    const Authorities* authorities = rules.authorities ? &authorities_[*rules.authorities] : nullptr;
+    const auto [entry, fresh] = by_name_.emplace(rules.name, Tunnel{rules, credential, authorities});
+    expect(fresh);
+    by_peer_.emplace(rules.peer, &entry->second);
+    by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
+}
+
+const Tunnel& Policy::named(Bytes name) const {
+    const auto found = by_name_.find({reinterpret_cast<const char*>(name.data()), name.size()});
+    require(found != by_name_.end(), Status::no_such_tunnel);
+    return found->second;
+}
+
+std::vector<const Tunnel*> Policy::for_peer(const Address& peer, const Identity& identity) const {
+    std::vector<const Tunnel*> tunnels;
+    for (auto [entry, end] = by_remote_id_.equal_range(canonical(identity)); entry != end; ++entry) {
+        const Address& expected = entry->second->rules.peer;
+        if (expected == peer || expected == Address()) tunnels.push_back(entry->second);
+    }
+    return tunnels;
+}
+
+Buffer write_certificate_request(std::vector<Buffer> key_hashes) {
+    std::sort(key_hashes.begin(), key_hashes.end());
+    key_hashes.erase(std::unique(key_hashes.begin(), key_hashes.end()), key_hashes.end());
+    Writer body;
+    body.put(x509_signature_encoding);
+    if (key_hashes.size() > limits::named_authorities) key_hashes.clear();
+    for (const Buffer& hash : key_hashes) body.raw(hash);
+    return body.finish();
+}
+
+}  // namespace egw::ike

@@ -1,0 +1,69 @@
+// The tenant's rules and credentials, checked and ready for use.
+#pragma once
+
+#include <map>
+
+#include "common/channel.hh"
+#include "ike/certificates.hh"
+#include "wire/policy.hh"
+
+namespace egw::ike {
+
+struct Credential {
+    explicit Credential(const CredentialBytes& given);
+
+    SecretBytes shared_key;
+    crypto::Key private_key;
+    std::vector<Buffer> chain;
+};
+
+struct Tunnel {
+    const TunnelRules& rules;
+    const Credential& credential;
+    const Authorities* authorities;  // none if the peer uses the shared key
+    mutable size_t sessions = 0;     // how many peers are authenticated for it now
+};
+
+class Policy {
+public:
+    Policy(const channel::Mandate& mandate, const Provisions& provisions);
+
+    const Tunnel& named(Bytes name) const;
+
+    // Those that a peer at this address may be, if it has this identity.
+    std::vector<const Tunnel*> for_peer(const Address& peer, const Identity& identity) const;
+
+    // Visits those that a peer at this address may be, until `visit` returns true.
+    template <typename Visit>
+    bool any_for_peer(const Address& peer, Visit visit) const {
+        for (const Address& key : {peer, Address()}) {
+            for (auto [entry, end] = by_peer_.equal_range(key); entry != end; ++entry) {
+                if (visit(*entry->second)) return true;
+            }
+        }
+        return false;
+    }
+
+    // The body of a responder's CERTREQ, which is sent before the tunnel is known. Empty if none is needed.
+    Bytes certificate_request() const { return certificate_request_; }
+
+    // Trust rule 10: the clock is the host's, but it is not before the policy was signed.
+    uint64_t bound_time(uint64_t host_time) const { return std::max(host_time, issued_); }
+
+private:
+    void add(const TunnelRules& rules);
+
+    uint64_t issued_;
+    std::vector<TunnelRules> rules_;
+    std::vector<Credential> credentials_;
+    std::vector<Authorities> authorities_;
+    std::map<std::string_view, Tunnel> by_name_;
+    std::multimap<Address, const Tunnel*> by_peer_;
+    std::multimap<std::string, const Tunnel*> by_remote_id_;
+    Buffer certificate_request_;
+};
+
+// A CERTREQ's body. Past the limit it names no authority, which asks for any certificate.
+Buffer write_certificate_request(std::vector<Buffer> key_hashes);
+
+}  // namespace egw::ike

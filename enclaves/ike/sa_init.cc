@@ -1,0 +1,173 @@
+// IKE_SA_INIT (RFC 7296 1.2), with NAT detection (2.23).
+#include "ike/exchanges.hh"
+#include "ike/signature.hh"
+
+namespace egw::ike::sa_init {
+namespace {
+
+Buffer nat_hash(const Header& header, const Address& address, uint16_t port) {
+    require(address.valid(), Status::bad_argument);
+    const Buffer bits = encode(address);
+    return crypto::hash("SHA1", join(encode(header.initiator_spi, header.responder_spi),
+                                     Bytes(bits).first(address.bits() / 8), encode(port)));
+}
+
+void add_abilities(Chain& chain, const Header& header, const Path& path, bool nat_detection, bool fragmentation) {
+    if (nat_detection) {
+        chain.notify(NotifyType::nat_detection_source, nat_hash(header, path.local, path.local_port));
+        chain.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
+    }
+    if (fragmentation) chain.notify(NotifyType::fragmentation_supported);
+    chain.notify(NotifyType::signature_hash_algorithms, signature_hashes);
+}
+
+void read_abilities(Turn& turn, const Header& header, const Payloads& payloads) {
+    const auto changed = [&](NotifyType type, const Address& address, uint16_t port) {
+        const Buffer expected = nat_hash(header, address, port);
+        for (const Notify& notify : payloads.notifies()) {
+            if (notify.type == type && same(notify.data, expected)) return false;
+        }
+        return payloads.find(type) != nullptr;
+    };
+    const Path& path = turn.call.path;
+    turn.reply.local_nat = changed(NotifyType::nat_detection_destination, path.local, path.local_port);
+    turn.reply.remote_nat = changed(NotifyType::nat_detection_source, path.remote, path.remote_port);
+    turn.sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
+    if (const Notify* hashes = payloads.find(NotifyType::signature_hash_algorithms))
+        turn.sa.handshake->peer_hashes = copy_of(hashes->data);
+}
+
+void derive(Turn& turn, const Proposal& chosen, SecretBytes secret) {
+    IkeSa& sa = turn.sa;
+    Handshake& handshake = *sa.handshake;
+    const IkeSuite suite(chosen);
+    const Buffer nonces = join(handshake.initiator_nonce, handshake.responder_nonce);
+    DerivedKeys keys = key_sa(sa, suite, suite.prf(nonces, secret), nonces);
+    clear(std::move(secret));
+    handshake.sk_d = std::move(keys.sk_d);
+    handshake.own_sk_p = std::move(sa.initiator ? keys.sk_pi : keys.sk_pr);
+    handshake.peer_sk_p = std::move(sa.initiator ? keys.sk_pr : keys.sk_pi);
+    handshake.peer_message = copy_of(turn.call.data);
+    sa.phase = IkeSa::Phase::authenticating;
+}
+
+void accept(State& state, const Call& call, const Header& header, Reply& reply) {
+    const Payloads payloads = read_payloads(header.first, call.data.from(header_size));
+    const Bytes sa_payload = payloads.need(PayloadType::sa);
+    const std::vector<Offer> offers = read_offers(sa_payload);
+    const Bytes nonce = read_nonce(payloads);
+    const PeerShare peer = read_share(payloads);
+    expect(peer.group != 0);
+
+    std::optional<Offer> choice;
+    state.policy->any_for_peer(call.path.remote, [&](const Tunnel& tunnel) {
+        choice = choose(tunnel.rules.ike, offers, Protocol::ike, 0, peer.group);
+        return choice.has_value();
+    });
+    if (!choice) reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
+    OwnShare share = answer_share(choice->transforms, peer);
+
+    IkeSa sa = make_sa(state, false);
+    sa.initiator_spi = header.initiator_spi;
+    sa.peer_requests = 1;
+    sa.handshake = std::make_unique<Handshake>();
+    Handshake& handshake = *sa.handshake;
+    handshake.peer = call.path.remote;
+    handshake.initiator_nonce = copy_of(nonce);
+    handshake.responder_nonce = crypto::random(nonce_size);
+    Turn turn{state, sa, call, reply, {}};
+    read_abilities(turn, header, payloads);
+
+    Chain chain;
+    chain.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::key_exchange, write_share(share));
+    chain.add(PayloadType::nonce, handshake.responder_nonce);
+    const Header own = header_for(sa, Exchange::sa_init, 0, true);
+    add_abilities(chain, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
+                  sa.fragmentation);
+    if (!state.policy->certificate_request().empty())
+        chain.add(PayloadType::certificate_request, state.policy->certificate_request());
+    handshake.own_message = chain.message(own);
+    derive(turn, choice->transforms, agree(share, peer));
+
+    reply.messages = {handshake.own_message};
+    reply.sa = sa.own_spi();
+    keep_sa(state, std::move(sa)).half_open = true;
+    ++state.half_open;
+}
+
+// Anyone could have sent it, so a response that fails leaves the request waiting for a better one.
+void take_response(Turn& turn, const Header& header) {
+    IkeSa& sa = turn.sa;
+    const Payloads payloads = read_payloads(header.first, turn.call.data.from(header_size));
+    if (const Notify* cookie = payloads.find(NotifyType::cookie))
+        reject(Fault::refused_by_peer, cookie->type, cookie->data);
+    heed_error(payloads);
+    const Bytes sa_payload = payloads.need(PayloadType::sa);
+    const std::optional<Offer> choice = check_choice(sa.handshake->tunnel->rules.ike, sa_payload, Protocol::ike, 0);
+    std::optional<OwnShare>& share = sa.request->share;
+    if (!choice || !share || group_of(choice->transforms) != share->group)
+        reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
+    const Bytes nonce = read_nonce(payloads);
+    const PeerShare peer = read_share(payloads);
+    expect(header.responder_spi != 0 && !same(nonce, sa.handshake->initiator_nonce));
+    read_abilities(turn, header, payloads);
+
+    turn.reply.closed = true;  // from here on the key share is spent
+    const std::unique_ptr<Request> request = std::move(sa.request);
+    sa.responder_spi = header.responder_spi;
+    sa.handshake->responder_nonce = copy_of(nonce);
+    derive(turn, choice->transforms, agree(*share, peer));
+    auth::ask(turn);
+    turn.reply.closed = false;
+}
+
+}  // namespace
+
+// RFC 7296 2.6: with a cookie, all else stays as it was.
+void ask(Turn& turn) {
+    IkeSa& sa = turn.sa;
+    Handshake& handshake = *sa.handshake;
+    const Proposals& proposals = handshake.tunnel->rules.ike;
+    const Bytes cookie = turn.call.intent == Intent::retry ? turn.call.data : Bytes();
+    expect(cookie.size() <= limits::cookie_size);
+    if (handshake.initiator_nonce.empty()) handshake.initiator_nonce = crypto::random(nonce_size);
+    if (sa.request == nullptr) sa.request = std::make_unique<Request>();
+    std::optional<OwnShare>& share = sa.request->share;
+    const uint16_t group = group_to_try(turn, proposals, share ? share->group : 0);
+    if (!share || share->group != group) share = OwnShare(group);
+
+    Chain chain;
+    if (!cookie.empty()) chain.notify(NotifyType::cookie, cookie);
+    chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::ike, 0, 0)));
+    chain.add(PayloadType::key_exchange, write_share(*share)).add(PayloadType::nonce, handshake.initiator_nonce);
+    const Header header = header_for(sa, Exchange::sa_init, 0, false);
+    add_abilities(chain, header, turn.call.path, true, true);
+    handshake.own_message = chain.message(header);
+    turn.reply.messages = {handshake.own_message};
+    sa.own_requests = 1;
+}
+
+// One that bears an SPI of ours is our own, reflected.
+void answer(State& state, const Call& call, const Header& header, Reply& reply) {
+    if (!header.opens_sa() || call.data.size() > limits::init_size || state.sas.count(header.initiator_spi) != 0 ||
+        state.half_open >= limits::half_open) {
+        return;
+    }
+    reply.reception = Reception::request;
+    reply.failure = attempt([&] { accept(state, call, header, reply); });
+
+    // RFC 7296 3.10.1: INVALID_SYNTAX is only for a message that was authentic.
+    if (reply.failure && reply.failure->notify != NotifyType::invalid_syntax)
+        reply.messages = {unprotected_answer(header, reply.failure->notify, notify_data(*reply.failure))};
+}
+
+void conclude(Turn& turn, const Header& header) {
+    if (header.exchange != Exchange::sa_init || !header.response() || header.id != 0 ||
+        turn.sa.request == nullptr || turn.call.data.size() > limits::init_size) {
+        return;
+    }
+    turn.reply.reception = Reception::response;
+    turn.reply.failure = attempt([&] { take_response(turn, header); });
+}
+
+}  // namespace egw::ike::sa_init

@@ -1,0 +1,110 @@
+// All that EnclaveIKE holds. Timers, addresses and what to do next are the agent's.
+#pragma once
+
+#include <set>
+
+#include "ike/clear_and_seal.hh"
+#include "ike/envelope.hh"
+#include "ike/policy.hh"
+#include "wire/ike_ecalls.hh"
+
+namespace egw::ike {
+
+// Its keys went to EnclaveESP; this is what it takes to rekey and delete it.
+struct Child {
+    uint32_t inbound_spi = 0;
+    uint32_t outbound_spi = 0;
+    Selectors local;
+    Selectors remote;
+};
+
+// What one authentication of a peer has earned. An IKE SA shares it with those that its rekeys make, so
+// Child SAs never have to change hands, however two rekeys collide.
+struct Session {
+    explicit Session(const Tunnel& its) : tunnel(its) { ++tunnel.sessions; }
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    ~Session() { --tunnel.sessions; }
+
+    const Tunnel& tunnel;
+    std::vector<Child> children;
+    uint16_t pfs_group = 0;  // the last that was agreed
+};
+
+// What IKE_AUTH needs of IKE_SA_INIT.
+struct Handshake {
+    const Tunnel* tunnel = nullptr;  // an initiator knows it from the start
+    Address peer;
+    Buffer own_message;
+    Buffer peer_message;
+    Buffer initiator_nonce;
+    Buffer responder_nonce;
+    Buffer peer_hashes;
+    SecretBytes sk_d;
+    SecretBytes own_sk_p;
+    SecretBytes peer_sk_p;
+};
+
+struct OwnShare {
+    explicit OwnShare(uint16_t id) : group(id), key(find_algorithm({TransformType::group, id, 0})->library) {}
+
+    uint16_t group;
+    crypto::KeyShare key;
+};
+
+// Our request that awaits its response. The window is one (RFC 7296 2.3).
+struct Request {
+    Intent intent = Intent::probe;
+    Exchange exchange = Exchange::informational;
+    Buffer nonce;
+    std::optional<OwnShare> share;
+    uint64_t new_spi = 0;
+    uint32_t child = 0;  // to rekey or delete
+    Selectors local;
+    Selectors remote;
+    Buffer rival_nonce;                // the lower of the peer's rekey of the same SA, if we answered one
+    std::set<uint32_t> deleted_early;  // SPIs that the peer deleted before we knew them
+};
+
+struct IkeSa {
+    enum class Phase { starting, authenticating, established, replaced, closed };
+
+    uint64_t own_spi() const { return initiator ? initiator_spi : responder_spi; }
+
+    Phase phase = Phase::starting;
+    bool initiator = false;
+    bool fragmentation = false;
+    bool half_open = false;  // a peer began it, and has not been authenticated
+    uint64_t serial = 0;
+    uint64_t initiator_spi = 0;
+    uint64_t responder_spi = 0;
+    uint32_t own_requests = 0;  // each is the next message ID
+    uint32_t peer_requests = 0;
+    Envelope envelope;
+    Reassembly request_parts;
+    Reassembly response_parts;
+    std::unique_ptr<Handshake> handshake;
+    std::unique_ptr<Request> request;
+    std::shared_ptr<Session> session;
+};
+
+struct State {
+    channel::Listener tenant{Role::ike, Role::tenant};
+    channel::Caller esp{Role::ike, Role::esp};
+    std::unique_ptr<Policy> policy;
+    Sealer sealer;
+    std::map<uint64_t, IkeSa> sas;  // by our own SPI
+    uint64_t last_serial = 0;
+    size_t half_open = 0;
+};
+
+// One ECall's work on one IKE SA.
+struct Turn {
+    State& state;
+    IkeSa& sa;
+    const Call& call;
+    Reply& reply;
+    SecretBytes sk_d;  // for as long as an exchange needs it
+};
+
+}  // namespace egw::ike

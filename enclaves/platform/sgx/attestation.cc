@@ -1,0 +1,52 @@
+// Local attestation with the CPU's reports, or with the SDK's simulation of them.
+#include <openssl/evp.h>
+#include <sgx_tcrypto.h>
+#include <sgx_utils.h>
+
+#include "platform/platform.hh"
+
+namespace egw::platform {
+namespace {
+
+sgx_report_t to_sdk(const Report& report) {
+    sgx_report_t same;
+    static_assert(sizeof same == sizeof report.bytes);
+    memcpy(&same, report.bytes.data(), sizeof same);
+    return same;
+}
+
+}  // namespace
+
+Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data) {
+    sgx_target_info_t target{};
+    if (addressee) {
+        const sgx_report_body_t body = to_sdk(*addressee).body;
+        target.mr_enclave = body.mr_enclave;
+        target.attributes = body.attributes;
+        target.config_svn = body.config_svn;
+        target.misc_select = body.misc_select;
+        memcpy(target.config_id, body.config_id, sizeof target.config_id);
+    }
+    sgx_report_data_t report_data;
+    memcpy(report_data.d, data.data(), sizeof report_data.d);
+    sgx_report_t made;
+    require(sgx_create_report(&target, &report_data, &made) == SGX_SUCCESS, Status::crypto_failed);
+    Report report;
+    memcpy(report.bytes.data(), &made, sizeof made);
+    return report;
+}
+
+bool verify_report(const Report& report) {
+    const sgx_report_t given = to_sdk(report);
+    return sgx_verify_report(&given) == SGX_SUCCESS;
+}
+
+}  // namespace egw::platform
+
+// The one function that reports need of the SDK's crypto library, which is left out.
+extern "C" sgx_status_t sgx_rijndael128_cmac_msg(const sgx_cmac_128bit_key_t* key, const uint8_t* message,
+                                                 uint32_t size, sgx_cmac_128bit_tag_t* tag) {
+    const bool done = EVP_Q_mac(nullptr, "CMAC", nullptr, "AES-128-CBC", nullptr, key, sizeof *key, message, size,
+                                *tag, sizeof *tag, nullptr) != nullptr;
+    return done ? SGX_SUCCESS : SGX_ERROR_UNEXPECTED;
+}

@@ -1,0 +1,69 @@
+// A Child SA on its way from EnclaveIKE to EnclaveESP, and what the agent and EnclaveESP say of it afterwards.
+// Everywhere, a Child SA is named by its inbound SPI.
+#pragma once
+
+#include "wire/record.hh"
+#include "wire/sa.hh"
+
+namespace egw {
+
+struct Path {
+    Address local;
+    Address remote;
+    uint16_t local_port = 0;  // for ESP, both 0 means without UDP
+    uint16_t remote_port = 0;
+
+    auto fields() { return std::tie(local, remote, local_port, remote_port); }
+};
+
+// The content of EnclaveIKE's records on the attested channel.
+struct Delivery {
+    Path path;
+    uint32_t mtu = 0;
+    uint16_t suite = 0;  // index in `suites`
+    bool esn = false;
+    uint32_t inbound_spi = 0;
+    uint32_t outbound_spi = 0;
+    Selectors local;
+    Selectors remote;
+    uint64_t rekey_bytes = 0;
+    uint64_t rekey_packets = 0;
+    uint64_t byte_limit = 0;
+    Bytes inbound_keys;  // the cipher's, then the integrity key
+    Bytes outbound_keys;
+
+    auto fields() {
+        return std::tie(path, mtu, suite, esn, inbound_spi, outbound_spi, local, remote, rekey_bytes, rekey_packets,
+                        byte_limit, inbound_keys, outbound_keys);
+    }
+};
+
+// A delivered Child SA receives at once, and sends only when told to: its peer may not have it yet.
+enum class Steering : uint16_t { send, stop_sending, move, remove };
+
+struct Steer {
+    uint32_t child = 0;
+    Steering what = Steering::send;
+    uint16_t port = 0;  // of the peer, as is the address; both only to move
+    Address address;
+};
+
+struct SaEvent {
+    enum class Kind : uint16_t {
+        none,
+        rekey_due,    // it has reached a soft limit
+        moved,        // an authentic, fresh packet came from `source` and `port`
+        unknown_spi,  // from `source`; this and the next are the host's own findings
+        no_sa,        // for a packet from `source` to `destination`
+    };
+
+    uint32_t child = 0;
+    Kind kind = Kind::none;
+    uint16_t port = 0;
+    Address source;
+    Address destination;
+
+    auto fields() { return std::tie(child, kind, port, source, destination); }
+};
+
+}  // namespace egw

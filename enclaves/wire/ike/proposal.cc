@@ -1,0 +1,194 @@
+#include "wire/ike/proposal.hh"
+
+#include <algorithm>
+
+#include "wire/ike/limits.hh"
+
+namespace egw::ike {
+namespace {
+
+constexpr TransformType all_types[] = {TransformType::cipher, TransformType::prf, TransformType::integrity,
+                                       TransformType::group, TransformType::esn};
+constexpr uint16_t key_length_attribute = 0x800e;
+constexpr uint8_t more_proposals = 2, more_transforms = 3;
+constexpr uint16_t unknown_id = 0xffff;  // stands for a transform with an attribute that we do not know
+
+bool contains(const Proposal& proposal, const Transform& transform) {
+    return std::find(proposal.begin(), proposal.end(), transform) != proposal.end();
+}
+
+Proposal of_type(const Proposal& proposal, TransformType type) {
+    Proposal some;
+    std::copy_if(proposal.begin(), proposal.end(), std::back_inserter(some),
+                 [&](const Transform& one) { return one.type == type; });
+    return some;
+}
+
+// Proposals and transforms both start with a byte that says whether more follow, a spare one and a length.
+Reader next_substructure(Reader& list) {
+    list.take(2);
+    const auto length = list.get<uint16_t>();
+    expect(length >= 4);
+    return Reader(list.take(length - 4));
+}
+
+Transform read_transform(Reader reader) {
+    Transform transform;
+    transform.type = reader.get<TransformType>();
+    reader.take(1);
+    transform.id = reader.get<uint16_t>();
+    while (!reader.done()) {
+        const auto attribute = reader.get<uint16_t>();
+        const auto value = reader.get<uint16_t>();
+        if ((attribute & 0x8000) == 0) reader.take(value);
+        if (attribute != key_length_attribute || transform.key_bits != 0) transform.id = unknown_id;
+        transform.key_bits = value;
+    }
+    return transform;
+}
+
+// RFC 7296 3.3.3 and 3.3.6. Integrity and a group may be left out, which is the same as offering NONE.
+std::optional<Proposal> match(const Proposal& ours, const Proposal& theirs, std::optional<uint16_t> only_group) {
+    const auto unknown = [](const Transform& one) {
+        return one.type < TransformType::cipher || one.type > TransformType::esn;
+    };
+    if (std::any_of(theirs.begin(), theirs.end(), unknown)) return std::nullopt;
+
+    Proposal chosen;
+    for (const TransformType type : all_types) {
+        const Transform none{type, 0, 0};
+        const bool optional = type == TransformType::integrity || type == TransformType::group;
+        Proposal wanted = of_type(ours, type);
+        const Proposal offered = of_type(theirs, type);
+        if (wanted.empty() && optional) wanted = {none};
+        if (wanted.empty() && offered.empty()) continue;
+        const auto found = std::find_if(wanted.begin(), wanted.end(), [&](const Transform& one) {
+            if (type == TransformType::group && only_group.value_or(one.id) != one.id) return false;
+            return contains(offered, one) || (optional && offered.empty() && one == none);
+        });
+        if (found == wanted.end()) return std::nullopt;
+        if (!offered.empty()) chosen.push_back(*found);
+    }
+    return chosen;
+}
+
+}  // namespace
+
+const Algorithm* find_algorithm(const Transform& transform) {
+    for (const Algorithm& algorithm : algorithms) {
+        if (algorithm.transform == transform) return &algorithm;
+    }
+    return nullptr;
+}
+
+const Algorithm* first_algorithm(const Proposal& proposal, TransformType type) {
+    for (const Transform& transform : proposal) {
+        if (transform.type == type) return find_algorithm(transform);
+    }
+    return nullptr;
+}
+
+uint16_t group_of(const Proposal& proposal) {
+    const Algorithm* group = first_algorithm(proposal, TransformType::group);
+    return group != nullptr ? group->transform.id : 0;
+}
+
+bool has_group(const Proposals& proposals, uint16_t group) {
+    return std::any_of(proposals.begin(), proposals.end(), [&](const Proposal& proposal) {
+        return contains(proposal, {TransformType::group, group, 0});
+    });
+}
+
+bool usable(const Proposal& proposal, Protocol protocol) {
+    const auto has = [&](TransformType type) { return first_algorithm(proposal, type) != nullptr; };
+    const bool ike = protocol == Protocol::ike;
+    for (const Transform& transform : proposal) {
+        if (find_algorithm(transform) == nullptr) return false;
+        if (transform.type != TransformType::cipher) continue;
+        if (combined_mode(transform) == has(TransformType::integrity)) return false;
+        if (transform.id == null_cipher &&
+            (ike || of_type(proposal, TransformType::integrity) != Proposal{hmac_sha256})) {
+            return false;
+        }
+    }
+    return proposal.size() <= limits::transforms && has(TransformType::cipher) && has(TransformType::prf) == ike &&
+           has(TransformType::esn) != ike && (!ike || has(TransformType::group));
+}
+
+Proposals without_groups(Proposals proposals) {
+    Proposals distinct;
+    for (Proposal& proposal : proposals) {
+        const auto is_group = [](const Transform& one) { return one.type == TransformType::group; };
+        proposal.erase(std::remove_if(proposal.begin(), proposal.end(), is_group), proposal.end());
+        if (std::find(distinct.begin(), distinct.end(), proposal) == distinct.end()) distinct.push_back(proposal);
+    }
+    return distinct;
+}
+
+std::vector<Offer> read_offers(Bytes sa_payload) {
+    std::vector<Offer> offers;
+    Reader list(sa_payload);
+    do {
+        Reader reader = next_substructure(list);
+        Offer& offer = offers.emplace_back();
+        offer.number = reader.get<uint8_t>();
+        offer.protocol = reader.get<Protocol>();
+        offer.spi_size = reader.get<uint8_t>();
+        const auto count = reader.get<uint8_t>();
+        for (const uint8_t byte : reader.take(offer.spi_size)) offer.spi = offer.spi << 8 | byte;
+        while (!reader.done()) offer.transforms.push_back(read_transform(next_substructure(reader)));
+        expect(offer.transforms.size() == count);
+    } while (!list.done());
+    return offers;
+}
+
+Buffer write_offers(const std::vector<Offer>& offers) {
+    Writer list;
+    const auto add = [](Writer<>& to, uint8_t more, const Buffer& body) {
+        to.put(more, uint8_t{0}, static_cast<uint16_t>(4 + body.size())).raw(body);
+    };
+    for (const Offer& offer : offers) {
+        Writer body;
+        body.put(offer.number, offer.protocol, offer.spi_size, static_cast<uint8_t>(offer.transforms.size()));
+        body.raw(Bytes(encode(offer.spi)).last(offer.spi_size));
+        for (const Transform& one : offer.transforms) {
+            const Buffer attribute = one.key_bits != 0 ? encode(key_length_attribute, one.key_bits) : Buffer();
+            add(body, &one == &offer.transforms.back() ? 0 : more_transforms,
+                join(encode(one.type, uint8_t{0}, one.id), attribute));
+        }
+        add(list, &offer == &offers.back() ? 0 : more_proposals, body.finish());
+    }
+    return list.finish();
+}
+
+std::vector<Offer> offers_of(const Proposals& proposals, Protocol protocol, uint64_t spi, uint8_t spi_size) {
+    std::vector<Offer> offers;
+    for (const Proposal& proposal : proposals) {
+        offers.push_back({static_cast<uint8_t>(offers.size() + 1), protocol, spi, spi_size, proposal});
+    }
+    return offers;
+}
+
+std::optional<Offer> choose(const Proposals& ours, const std::vector<Offer>& theirs, Protocol protocol,
+                            uint8_t spi_size, uint16_t their_group) {
+    for (const std::optional<uint16_t> only_group : {std::optional(their_group), std::optional<uint16_t>()}) {
+        for (const Proposal& proposal : ours) {
+            for (const Offer& offer : theirs) {
+                if (offer.protocol != protocol || offer.spi_size != spi_size) continue;
+                if (auto chosen = match(proposal, offer.transforms, only_group)) {
+                    return Offer{offer.number, protocol, offer.spi, spi_size, std::move(*chosen)};
+                }
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<Offer> check_choice(const Proposals& ours, Bytes sa_payload, Protocol protocol, uint8_t spi_size) {
+    const std::vector<Offer> theirs = read_offers(sa_payload);
+    std::optional<Offer> choice = choose(ours, theirs, protocol, spi_size, 0);
+    const bool single = choice && theirs.size() == 1 && choice->transforms.size() == theirs[0].transforms.size();
+    return single ? choice : std::nullopt;
+}
+
+}  // namespace egw::ike

@@ -1,0 +1,63 @@
+// What the tenant gives EnclaveIKE, in the encoding of wire/record.hh. The manifest's format number covers it.
+#pragma once
+
+#include "wire/ike/proposal.hh"
+#include "wire/sa.hh"
+
+namespace egw::ike {
+
+// As in an ID payload (RFC 7296 3.5).
+struct Identity {
+    uint8_t type = 0;
+    Buffer data;
+
+    auto fields() { return std::tie(type, data); }
+};
+
+// No two have the same name, or the same pair of identities, and a tunnel's own two differ.
+struct TunnelRules {
+    std::string name;
+    Address peer;  // all zeros for any
+    Identity local_id;
+    Identity remote_id;
+    Proposals ike;  // each has a cipher, a PRF, a group, and integrity unless its ciphers are combined modes
+    Proposals esp;  // each has a cipher and ESN transforms, integrity likewise, and groups only if it wants PFS
+    Selectors local;
+    Selectors remote;
+    uint32_t credential = 0;              // index in Provisions::credentials
+    std::optional<uint32_t> authorities;  // index in Rules::authorities; none if the peer uses the pre-shared key
+    uint64_t rekey_bytes = 0;             // under one SA, as are these two; all ones for no limit
+    uint64_t rekey_packets = 0;
+    uint64_t byte_limit = 0;
+
+    auto fields() {
+        return std::tie(name, peer, local_id, remote_id, ike, esp, local, remote, credential, authorities,
+                        rekey_bytes, rekey_packets, byte_limit);
+    }
+};
+
+struct Rules {
+    std::vector<std::vector<Buffer>> authorities;  // sets of DER certificates: of CAs, or of peers themselves
+    std::vector<TunnelRules> tunnels;
+
+    auto fields() { return std::tie(authorities, tunnels); }
+};
+
+// We sign if there is a private key, and otherwise use the pre-shared key.
+struct CredentialBytes {
+    Bytes shared_key;
+    Bytes private_key;          // PKCS #8 DER, not encrypted
+    std::vector<Buffer> chain;  // DER certificates, our own first
+
+    auto fields() { return std::tie(shared_key, private_key, chain); }
+};
+
+// The content of the tenant's record on the attested channel.
+struct Provisions {
+    Bytes rules;  // encoded Rules
+    std::vector<CredentialBytes> credentials;
+
+    auto fields() { return std::tie(rules, credentials); }
+};
+
+}  // namespace egw::ike

@@ -1,0 +1,71 @@
+#include "io/control_server.hh"
+
+#include <asio/read_until.hpp>
+#include <asio/write.hpp>
+
+#include "host/unix_socket.hh"
+#include "wire/ike/limits.hh"
+
+namespace egw::agent {
+namespace {
+
+using Json = nlohmann::json;
+using Protocol = asio::local::stream_protocol;
+
+constexpr size_t longest_line = 2 * limits::provisions_size + 1024;  // in hex
+
+// Every request is one flat object.
+Json parse_request(std::string_view line) {
+    return Json::parse(line, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+        if (depth > 1) throw std::invalid_argument("expected an object of strings");
+        return true;
+    });
+}
+
+}  // namespace
+
+struct ControlServer::Client {
+    Protocol::socket socket;
+    std::string received{};
+    std::string reply{};
+};
+
+ControlServer::ControlServer(asio::io_context& loop, std::string path, Answer answer)
+    : path_(std::move(path)),
+      answer_(std::move(answer)),
+      acceptor_(loop, Protocol(), host::listen_privately(path_, SOCK_STREAM).release()) {
+    accept();
+}
+
+ControlServer::~ControlServer() {
+    unlink(path_.c_str());
+}
+
+void ControlServer::accept() {
+    acceptor_.async_accept([this](std::error_code error, Protocol::socket socket) {
+        if (error == asio::error::operation_aborted) return;
+        if (!error) serve(std::make_shared<Client>(Client{std::move(socket)}));
+        accept();
+    });
+}
+
+void ControlServer::serve(const std::shared_ptr<Client>& client) {
+    const auto respond = [this, client](std::error_code error, size_t size) {
+        if (error) return;
+        Json reply;
+        try {
+            reply = answer_(parse_request(std::string_view(client->received).substr(0, size)));
+        } catch (const std::exception& failure) {
+            reply = {{"error", failure.what()}};
+        }
+        client->received = client->received.substr(size);
+        client->reply = reply.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+        asio::async_write(client->socket, asio::buffer(client->reply),
+                          [this, client](std::error_code failed, size_t /*size*/) {
+                              if (!failed) serve(client);
+                          });
+    };
+    asio::async_read_until(client->socket, asio::dynamic_buffer(client->received, longest_line), '\n', respond);
+}
+
+}  // namespace egw::agent

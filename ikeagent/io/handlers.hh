@@ -1,0 +1,33 @@
+// Calls the bridge's handlers over Click's ControlSocket, and waits for each answer.
+#pragma once
+
+#include <string>
+
+#include "host/descriptor.hh"
+
+namespace egw::agent {
+
+// The router understood, and said no. Any other exception means that the connection is of no more use.
+struct HandlerError : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+class Handlers {
+public:
+    Handlers(const std::string& socket_path, std::string element);
+
+    std::string read(const char* handler);
+    void write(const char* handler, const std::string& value);
+
+private:
+    void command(const std::string& text);
+    std::string line();
+    void await(short event) const;
+    void fill();
+
+    host::Descriptor socket_;
+    std::string element_;
+    std::string received_;
+};
+
+}  // namespace egw::agent

@@ -1,0 +1,65 @@
+#include "io/router.hh"
+
+#include <nlohmann/json.hpp>
+
+#include "host/sa_text.hh"
+#include "host/text.hh"
+#include "host/unix_socket.hh"
+
+namespace egw::agent {
+
+Router::Router(asio::io_context& loop, const Configuration& configuration)
+    : handlers_(configuration.router_socket, configuration.bridge),
+      link_(host::connect_to(configuration.bridge_socket, SOCK_SEQPACKET)),
+      watcher_(loop, link_.get()) {
+    setsockopt(link_.get(), SOL_SOCKET, SO_SNDBUF, &host::link_buffer_size, sizeof host::link_buffer_size);
+}
+
+std::vector<HeldChild> Router::pair(host::IkeEnclave& enclave) {
+    handlers_.write("channel", host::to_hex(enclave.pair()));
+    handlers_.write("channel", host::to_hex(enclave.pair(host::parse_hex(handlers_.read("channel")))));
+    std::vector<HeldChild> held;
+    for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
+        held.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>())});
+    return held;
+}
+
+// One that does not fit is lost, as on any network.
+void Router::perform(const Datagram& datagram) {
+    const Buffer bytes = encode(host::LinkMessage{datagram, std::nullopt});
+    if (send(link_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) < 0 && errno != EAGAIN && errno != EINTR)
+        throw std::runtime_error("the router closed the bridge's socket");
+}
+
+void Router::perform(const Install& install) {
+    handlers_.write("channel", host::to_hex(install.delivery));
+}
+
+void Router::perform(const Steer& steer) {
+    constexpr const char* names[] = {"send", "stop_sending", "move", "delete"};
+    std::string words = std::to_string(steer.child);
+    if (steer.what == Steering::move)
+        words += ", REMOTE " + host::to_text(steer.address) + ", PORT " + std::to_string(steer.port);
+    handlers_.write(names[static_cast<size_t>(steer.what)], words);
+}
+
+std::optional<host::LinkMessage> Router::receive() {
+    uint8_t bytes[host::link_message_size];
+    const ssize_t size = recv(link_.get(), bytes, sizeof bytes, 0);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+    if (size <= 0) throw std::runtime_error("the router closed the bridge's socket");
+    try {
+        return decode<host::LinkMessage>({bytes, static_cast<size_t>(size)});
+    } catch (const Malformed&) {
+        throw std::runtime_error("the bridge is from another release");
+    }
+}
+
+void Router::when_readable(std::function<void()> callback) {
+    watcher_.async_wait(asio::posix::stream_descriptor::wait_read,
+                        [callback = std::move(callback)](std::error_code error) {
+                            if (!error) callback();
+                        });
+}
+
+}  // namespace egw::agent

@@ -1,0 +1,34 @@
+// A connection to the router: the bridge's socket for datagrams and events, and its handlers for SAs.
+#pragma once
+
+#include <asio/posix/stream_descriptor.hpp>
+
+#include "io/configuration.hh"
+#include "io/handlers.hh"
+#include "machine/agent.hh"
+
+namespace egw::agent {
+
+// Everything throws std::runtime_error when the router is out of reach, and HandlerError when it refuses.
+class Router {
+public:
+    Router(asio::io_context& loop, const Configuration& configuration);
+    ~Router() { watcher_.release(); }
+
+    // Relays the attested channel's handshake, and returns the Child SAs that the router has.
+    std::vector<HeldChild> pair(host::IkeEnclave& enclave);
+
+    void perform(const Datagram& datagram);
+    void perform(const Install& install);
+    void perform(const Steer& steer);
+
+    std::optional<host::LinkMessage> receive();  // none if nothing is waiting
+    void when_readable(std::function<void()> callback);
+
+private:
+    Handlers handlers_;
+    host::Descriptor link_;
+    asio::posix::stream_descriptor watcher_;
+};
+
+}  // namespace egw::agent

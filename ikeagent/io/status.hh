@@ -1,0 +1,12 @@
+// The answer to the `status` command. docs/agent.md gives its keys.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "machine/agent.hh"
+
+namespace egw::agent {
+
+nlohmann::json status_of(const Tunnel& tunnel, Time now);
+
+}  // namespace egw::agent

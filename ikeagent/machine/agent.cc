@@ -1,0 +1,222 @@
+#include "machine/agent.hh"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "host/sa_text.hh"
+
+namespace egw::agent {
+namespace {
+
+bool covers(const Selectors& selectors, const Address& address) {
+    return std::ranges::any_of(
+        selectors, [&](const Selector& one) { return address.has_prefix(one.prefix, one.prefix_length); });
+}
+
+}  // namespace
+
+Agent::Agent(host::IkeEnclave& enclave, Settings settings, uint32_t seed)
+    : context_{enclave, std::move(settings), std::minstd_rand(seed)} {
+    for (const TunnelSettings& one : context_.settings.tunnels) {
+        Tunnel& tunnel = tunnels_.emplace_back(context_, leftovers_, one);
+        by_name_[one.name] = &tunnel;
+        by_peer_.emplace(one.peer, &tunnel);
+    }
+}
+
+// The enclave refuses a call when it is out of memory, or when the settings are not the policy's. That costs
+// one datagram or one tunnel. A lost enclave ends the agent.
+template <typename Work>
+std::vector<Action> Agent::turn(Instant now, Work work) {
+    context_.now = now.steady;
+    context_.seconds_since_1970 = now.seconds_since_1970;
+    try {
+        work();
+    } catch (const host::Refusal& refusal) {
+        if (refusal.status == Status::enclave_failed) throw;
+        note_stranger(refusal.what());
+    }
+    start_tunnels();
+    return std::exchange(context_.actions, {});
+}
+
+template <typename Work>
+void Agent::on_tunnel(Tunnel& tunnel, Work work) {
+    try {
+        work();
+        tunnel.advance();
+    } catch (const host::Refusal& refusal) {
+        if (refusal.status == Status::enclave_failed) throw;
+        tunnel.fail(refusal.what());
+        tunnel.advance();
+    }
+    Time& scheduled = scheduled_[&tunnel];
+    schedule_.erase({scheduled, &tunnel});
+    scheduled = tunnel.deadline();
+    if (scheduled != never) schedule_.emplace(scheduled, &tunnel);
+    if (tunnel.wants_to_start() && is_waiting_.insert(&tunnel).second) waiting_.push_back(&tunnel);
+}
+
+// Of many tunnels with one peer, a few stand for all: a datagram must not cost more for there being many.
+template <typename Visit>
+void Agent::for_tunnels_of(const Address& peer, Visit visit) {
+    size_t left = 8;
+    for (const Address& key : {peer, Address()}) {
+        for (auto entry = by_peer_.lower_bound(key); entry != by_peer_.end() && entry->first == key && left != 0;
+             ++entry, --left)
+            visit(*entry->second);
+    }
+}
+
+void Agent::start_tunnels() {
+    std::erase_if(starting_,
+                  [&](const auto& one) { return one.first <= context_.now || !one.second->negotiating(); });
+    while (!waiting_.empty() && starting_.size() < timing::starting_at_once) {
+        Tunnel& tunnel = *waiting_.front();
+        waiting_.pop_front();
+        is_waiting_.erase(&tunnel);
+        if (!tunnel.wants_to_start()) continue;
+        starting_.emplace_back(context_.now + timing::start_makes_way, &tunnel);
+        on_tunnel(tunnel, [&] { tunnel.initiate(); });
+    }
+}
+
+std::vector<Action> Agent::attach(Instant now, const std::vector<HeldChild>& held) {
+    return turn(now, [&] {
+        Duration longest{};
+        for (const Tunnel& tunnel : tunnels_) longest = std::max(longest, tunnel.settings().esp_lifetime);
+        std::unordered_set<uint32_t> spis;
+        for (const HeldChild& child : held) {
+            spis.insert(child.spi);
+            if (!context_.tunnel_of_child.contains(child.spi)) leftovers_.adopt(child.spi, child.remote, longest);
+        }
+        for (Tunnel& tunnel : tunnels_)
+            on_tunnel(tunnel, [&] { tunnel.reconcile([&](uint32_t spi) { return spis.contains(spi); }); });
+    });
+}
+
+std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
+    return turn(now, [&] {
+        const std::optional<ike::Header> header = ike::read_header(datagram.message);
+        if (header && datagram.path.local == context_.settings.address && datagram.path.remote_port != 0)
+            dispatch(*header, datagram);
+    });
+}
+
+void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
+    const uint64_t spi = header.receiver_spi();
+    if (header.major_version() > 2) return answer_stray(header, datagram, ike::NotifyType::invalid_major_version);
+    if (header.major_version() < 2)
+        return note_stranger(host::to_text(datagram.path.remote) + " speaks IKEv1: on the peer, choose IKEv2");
+    if (header.opens_sa()) return knock(header, datagram);
+    if (const auto found = context_.tunnel_of_sa.find(spi); found != context_.tunnel_of_sa.end()) {
+        Tunnel& tunnel = *found->second;
+        return on_tunnel(tunnel, [&] { tunnel.receive(header, datagram); });
+    }
+    if (const HalfOpen* half_open = gate_.find(spi)) return authenticate(*half_open, header, datagram);
+    if (!leftovers_.receive(spi, datagram) && spi != 0)
+        answer_stray(header, datagram, ike::NotifyType::invalid_ike_spi);
+}
+
+void Agent::knock(const ike::Header& header, const Datagram& datagram) {
+    const Address& peer = datagram.path.remote;
+    if (!by_peer_.contains(peer) && !by_peer_.contains(Address()))
+        return note_stranger(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
+    const std::optional<ike::Failure> failure = gate_.knock(header, datagram);
+    if (failure && failure->fault != ike::Fault::other_group) blame(peer, {}, *failure);
+}
+
+void Agent::authenticate(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram) {
+    ike::Call call;
+    call.sa = half_open.sa;
+    call.data = datagram.message;
+    call.path = esp_path(datagram.path, half_open.nat);
+    const ike::Reply reply = context_.call(call);
+    if (reply.reception != ike::Reception::request) return;
+
+    const auto found = by_name_.find(reply.tunnel);
+    if (reply.failure && reply.closed) {
+        context_.send(datagram.path, reply.messages);
+        blame(half_open.peer, reply.tunnel, *reply.failure);
+        leftovers_.keep_sa(reply.sa, reply.messages);
+    } else if (found == by_name_.end()) {
+        note_stranger("the policy has a tunnel that the agent's settings lack");
+        context_.forget(reply.sa);
+    } else {
+        on_tunnel(*found->second, [&] { found->second->accept(half_open, header, datagram, reply); });
+    }
+    gate_.release(reply.sa);
+}
+
+// Until a peer has named itself, its address is all that says which tunnel it meant.
+void Agent::blame(const Address& peer, const std::string& name, const ike::Failure& failure) {
+    const auto record = [&](Tunnel& tunnel) {
+        tunnel.journal().fail(explain(failure, Subject::ike_sa, tunnel.settings()));
+    };
+    const auto found = by_name_.find(name);
+    found != by_name_.end() ? record(*found->second) : for_tunnels_of(peer, record);
+}
+
+void Agent::answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error) {
+    if (!header.response() && stray_answers_.allow(context_.now))
+        context_.send(datagram.path, {ike::unprotected_answer(header, error)});
+}
+
+void Agent::note_stranger(const std::string& text) {
+    if (stranger_notes_.allow(context_.now)) context_.note(Note::Level::warning, text);
+}
+
+std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
+    return turn(now, [&] {
+        const auto pass_to = [&](Tunnel& tunnel) { on_tunnel(tunnel, [&] { tunnel.handle(event); }); };
+        if (event.kind == SaEvent::Kind::unknown_spi) {
+            for_tunnels_of(event.source, pass_to);
+        } else if (event.kind == SaEvent::Kind::no_sa) {
+            for (Tunnel& tunnel : tunnels_) {
+                const TunnelSettings& its = tunnel.settings();
+                if (its.start == Start::traffic && covers(its.remote, event.destination) &&
+                    covers(its.local, event.source))
+                    pass_to(tunnel);
+            }
+        } else if (const auto found = context_.tunnel_of_child.find(event.child);
+                   found != context_.tunnel_of_child.end()) {
+            pass_to(*found->second);
+        }
+    });
+}
+
+std::vector<Action> Agent::advance(Instant now) {
+    return turn(now, [&] {
+        gate_.advance();
+        leftovers_.advance();
+        std::vector<Tunnel*> due;  // a few at a time, so that datagrams are not kept waiting
+        for (auto entry = schedule_.begin();
+             entry != schedule_.end() && entry->first <= now.steady && due.size() < 16; ++entry)
+            due.push_back(entry->second);
+        for (Tunnel* tunnel : due) on_tunnel(*tunnel, [] {});
+    });
+}
+
+std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_sa) {
+    const auto found = by_name_.find(name);
+    if (found == by_name_.end()) throw std::invalid_argument("there is no such tunnel");
+    if (!found->second->up()) throw std::invalid_argument("the tunnel is down");
+    return turn(now, [&] { on_tunnel(*found->second, [&] { found->second->rekey_soon(ike_sa); }); });
+}
+
+std::vector<Action> Agent::stop(Instant now) {
+    return turn(now, [&] {
+        for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.stop(); });
+    });
+}
+
+Time Agent::deadline() const {
+    return std::min({gate_.deadline(), leftovers_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
+                     waiting_.empty() ? never : starting_.front().first});
+}
+
+bool Agent::idle() const {
+    return std::ranges::all_of(tunnels_, [](const Tunnel& tunnel) { return tunnel.sessions().empty(); });
+}
+
+}  // namespace egw::agent

@@ -1,0 +1,71 @@
+// The whole of IKEv2's behaviour, with no I/O: datagrams, events and the time go in; actions and the next
+// deadline come out. It calls the enclave, which must have been provisioned and paired.
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "machine/tunnel.hh"
+
+namespace egw::agent {
+
+struct HeldChild {
+    uint32_t spi;
+    Address remote;
+};
+
+class Agent {
+public:
+    Agent(host::IkeEnclave& enclave, Settings settings, uint32_t seed);
+
+    // Each returns what is to be done.
+
+    // Whenever the router has been reached, with the Child SAs that it has. Nothing starts before the first time.
+    std::vector<Action> attach(Instant now, const std::vector<HeldChild>& held);
+    std::vector<Action> receive(Instant now, const Datagram& datagram);
+    std::vector<Action> handle(Instant now, const SaEvent& event);
+    std::vector<Action> advance(Instant now);
+    std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);  // throws std::invalid_argument
+    std::vector<Action> stop(Instant now);                                           // deletes every SA
+
+    Time deadline() const;
+    bool idle() const;  // no tunnel has an IKE SA
+
+    const std::deque<Tunnel>& tunnels() const { return tunnels_; }
+    const Gate& gate() const { return gate_; }
+
+private:
+    template <typename Work>
+    std::vector<Action> turn(Instant now, Work work);
+    template <typename Work>
+    void on_tunnel(Tunnel& tunnel, Work work);
+    template <typename Visit>
+    void for_tunnels_of(const Address& peer, Visit visit);
+
+    void dispatch(const ike::Header& header, const Datagram& datagram);
+    void knock(const ike::Header& header, const Datagram& datagram);
+    void authenticate(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
+    void blame(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
+    void answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
+    void note_stranger(const std::string& text);
+    void start_tunnels();
+
+    Context context_;
+    Leftovers leftovers_{context_};
+    Gate gate_{context_};
+    std::deque<Tunnel> tunnels_;
+    std::unordered_map<std::string_view, Tunnel*> by_name_;
+    std::multimap<Address, Tunnel*> by_peer_;
+    std::set<std::pair<Time, Tunnel*>> schedule_;
+    std::unordered_map<Tunnel*, Time> scheduled_;
+
+    // Tunnels start a few at a time, and one that gets no quick answer makes way.
+    std::deque<Tunnel*> waiting_;
+    std::set<Tunnel*> is_waiting_;
+    std::deque<std::pair<Time, Tunnel*>> starting_;
+
+    RateLimit stray_answers_{timing::unprotected_answers, 1s};
+    RateLimit stranger_notes_{10, timing::same_note};
+};
+
+}  // namespace egw::agent

@@ -1,0 +1,188 @@
+#include "machine/children.hh"
+
+#include <algorithm>
+
+#include "host/sa_text.hh"
+#include "machine/explain.hh"
+#include "wire/ike/selectors.hh"
+
+namespace egw::agent {
+
+using Sending = Child::Sending;
+
+Child* Children::find(uint32_t spi) {
+    const auto found =
+        std::find_if(children_.begin(), children_.end(), [&](const Child& one) { return one.spi == spi; });
+    return found != children_.end() ? &*found : nullptr;
+}
+
+// RFC 7296 2.8.1: whoever made the surviving Child SA deletes the old one, and whoever made the redundant one
+// deletes that.
+void Children::add(const ike::Reply& reply) {
+    const ike::NewChild& made = reply.new_child.value();
+    const bool asked = reply.reception == ike::Reception::response;
+    Context& context = scope_.context;
+    context.actions.emplace_back(Install{made.delivery});
+    context.tunnel_of_child[made.child] = scope_.tunnel;
+
+    Child child{made.child, made.replaces, made.suite, made.local, made.remote};
+    child.rekey_at = scope_.rekey_time(scope_.settings.esp_lifetime);
+    child.expire_at = scope_.expiry_time(scope_.settings.esp_lifetime);
+    child.first = reply.new_sa.has_value();
+    child.peer_has_it = asked;
+    const auto retire = [&](Child& old, Time when) {
+        old.replaced = true;
+        old.delete_at = std::min(old.delete_at, when);
+    };
+    if (reply.redundant) {
+        retire(child, context.now);
+    } else if (made.replaces != 0) {
+        for (Child& other : children_) {
+            if (other.spi == made.replaces) retire(other, asked ? context.now : scope_.patience());
+            if (other.predecessor == made.replaces && asked) retire(other, scope_.patience());
+        }
+        ++scope_.journal.child_rekeys;
+        scope_.journal.tell("rekeyed a Child SA: " + to_text(made.suite));
+    } else {
+        scope_.journal.tell("carries " + host::to_text(made.local) + " to " + host::to_text(made.remote) + ": " +
+                            to_text(made.suite));
+    }
+    children_.push_back(std::move(child));
+}
+
+// If the peer takes back a successor, the old one is in service again.
+void Children::deleted(uint32_t spi) {
+    Child* child = find(spi);
+    if (child == nullptr) return;
+    child->gone = true;
+    if (!child->replaced && child->delete_at == never) scope_.journal.tell("the peer deleted a Child SA");
+    Child* old = find(child->predecessor);
+    const auto succeeds = [&](const Child& one) { return one.predecessor == child->predecessor && !leaving(one); };
+    if (old != nullptr && !leaving(*old) && !child->replaced && std::ranges::none_of(children_, succeeds)) {
+        old->replaced = false;
+        old->delete_at = never;
+    }
+}
+
+void Children::give_up() {
+    for (Child& child : children_) child.gone = true;
+}
+
+void Children::rekey_soon(uint32_t spi) {
+    if (Child* child = find(spi))
+        child->rekey_at = std::min(child->rekey_at, std::max(scope_.context.now, child->not_before));
+}
+
+// RFC 7296 2.25.
+void Children::rekey_failed(uint32_t spi, const ike::Failure& failure) {
+    Child* child = find(spi);
+    if (child == nullptr) return;
+    const bool passing = failure.notify == ike::NotifyType::temporary_failure;
+    child->rekey_at = child->not_before =
+        passing ? scope_.after_collision() : scope_.context.now + timing::after_refusal;
+    if (failure.notify == ike::NotifyType::child_sa_not_found && failure.fault == ike::Fault::refused_by_peer)
+        child->delete_at = scope_.context.now;
+}
+
+void Children::heard(ike::Reception reception) {
+    for (Child& child : children_) {
+        if (child.first || (reception == ike::Reception::request && child.predecessor == 0))
+            child.peer_has_it = true;
+    }
+}
+
+void Children::move_to(const Path& path) {
+    for (const Child& child : children_) {
+        if (!leaving(child))
+            scope_.context.actions.emplace_back(Steer{child.spi, Steering::move, path.remote_port, path.remote});
+    }
+}
+
+bool Children::reconcile(const std::function<bool(uint32_t)>& held) {
+    bool lost = false;
+    for (Child& child : children_) {
+        if (!held(child.spi)) {
+            child.delete_at = scope_.context.now;
+            lost = true;
+        } else if (child.sending != Sending::not_yet) {
+            scope_.context.steer(child.spi,
+                                 child.sending == Sending::yes ? Steering::send : Steering::stop_sending);
+        }
+    }
+    return lost;
+}
+
+void Children::start_senders(const std::function<bool(const Child&)>& carried) {
+    for (Child& child : children_) {
+        if (child.expire_at <= scope_.context.now && !leaving(child)) {
+            if (!child.replaced) scope_.journal.tell("a Child SA has expired");
+            child.delete_at = scope_.context.now;
+        }
+    }
+    for (Child& child : children_) {
+        if (child.sending != Sending::not_yet || leaving(child)) continue;
+        const Child* old = find(child.predecessor);
+        const bool needed = (old == nullptr || leaving(*old)) && !carried(child);
+        if (!child.peer_has_it && !needed) continue;
+        child.sending = Sending::yes;
+        scope_.context.steer(child.spi, Steering::send);
+    }
+}
+
+void Children::stop_senders() {
+    Context& context = scope_.context;
+    for (Child& child : children_) {
+        if (!leaving(child)) continue;
+        if (child.gone && !child.replaced) {
+            context.steer(child.spi, Steering::remove);
+        } else if (std::exchange(child.sending, Sending::no_more) != Sending::no_more) {
+            context.steer(child.spi, Steering::stop_sending);
+        }
+        if (child.gone && child.replaced) scope_.leftovers.keep_child(child.spi);
+        if (child.gone) context.tunnel_of_child.erase(child.spi);
+    }
+    std::erase_if(children_, [](const Child& child) { return child.gone; });
+}
+
+bool Children::carries(const Child& other) const {
+    return std::ranges::any_of(children_, [&](const Child& child) {
+        return child.sending == Sending::yes && !leaving(child) && ike::all_within(other.local, child.local) &&
+               ike::all_within(other.remote, child.remote);
+    });
+}
+
+bool Children::overlaps(const Selectors& local, const Selectors& remote) const {
+    return std::ranges::any_of(children_, [&](const Child& child) {
+        return !leaving(child) && ike::overlap(child.local, local) && ike::overlap(child.remote, remote);
+    });
+}
+
+bool Children::any_stays() const {
+    return std::ranges::any_of(children_, [&](const Child& child) { return !leaving(child); });
+}
+
+const Child* Children::to_delete() const {
+    const auto found = std::find_if(children_.begin(), children_.end(),
+                                    [&](const Child& child) { return !child.gone && leaving(child); });
+    return found != children_.end() ? &*found : nullptr;
+}
+
+const Child* Children::to_rekey() const {
+    const Child* due = nullptr;
+    for (const Child& child : children_) {
+        if (child.replaced || leaving(child) || child.rekey_at > scope_.context.now) continue;
+        if (due == nullptr || child.rekey_at < due->rekey_at) due = &child;
+    }
+    return due;
+}
+
+Time Children::deadline(bool may_ask) const {
+    Time next = never;
+    for (const Child& child : children_) {
+        if (!leaving(child)) next = std::min({next, child.expire_at, child.delete_at});
+        if (may_ask) next = std::min({next, child.delete_at, child.replaced ? never : child.rekey_at});
+    }
+    return next;
+}
+
+}  // namespace egw::agent

@@ -1,0 +1,72 @@
+// What the state machines share: the enclave, the time, and what they want done.
+#pragma once
+
+#include <random>
+#include <unordered_map>
+#include <variant>
+
+#include "host/bridge_link.hh"
+#include "host/ike_enclave.hh"
+#include "machine/settings.hh"
+
+namespace egw::agent {
+
+using host::Datagram;
+
+struct Install {
+    Buffer delivery;
+};
+
+struct Note {
+    enum class Level { info, warning };
+
+    Level level;
+    std::string text;
+};
+
+// To be carried out in order, so that an inbound SA is there before the peer hears of it.
+using Action = std::variant<Datagram, Install, Steer, Note>;
+
+struct Instant {
+    Time steady;
+    uint64_t seconds_since_1970;
+};
+
+class Tunnel;
+
+struct Context {
+    ike::Reply call(ike::Call call) {
+        call.mtu = settings.mtu;
+        call.time = seconds_since_1970;
+        return enclave.call(call);
+    }
+    void forget(uint64_t sa) {
+        ike::Call forgetting;
+        forgetting.intent = ike::Intent::forget;
+        forgetting.sa = sa;
+        call(forgetting);
+        tunnel_of_sa.erase(sa);
+    }
+
+    void send(const Path& path, const std::vector<Buffer>& messages) {
+        for (const Buffer& message : messages) actions.emplace_back(Datagram{path, message});
+    }
+    void steer(uint32_t child, Steering what) { actions.emplace_back(Steer{child, what, 0, {}}); }
+    void note(Note::Level level, std::string text) { actions.emplace_back(Note{level, std::move(text)}); }
+
+    // So that two ends with the same settings seldom act at once.
+    Time sometime(Duration soonest, Duration latest) {
+        return now + Duration(std::uniform_int_distribution(soonest.count(), latest.count())(random));
+    }
+
+    host::IkeEnclave& enclave;
+    const Settings settings;
+    std::minstd_rand random;
+    Time now{};
+    uint64_t seconds_since_1970 = 0;
+    std::vector<Action> actions{};
+    std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};
+    std::unordered_map<uint32_t, Tunnel*> tunnel_of_child{};
+};
+
+}  // namespace egw::agent

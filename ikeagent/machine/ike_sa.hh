@@ -1,0 +1,54 @@
+// One IKE SA as the agent sees it: a window of one request each way, and retransmission (RFC 7296 2.1 to 2.3).
+#pragma once
+
+#include "machine/coverage.hh"
+
+namespace egw::agent {
+
+// What we ask of the peer, in a form that can be asked again with another group or cookie.
+struct Question {
+    ike::Intent intent = ike::Intent::start;
+    uint32_t child = 0;
+    Coverage::Subnets subnets{};
+    uint16_t group = 0;
+    Buffer cookie{};
+    unsigned retries = 0;
+};
+
+struct IkeSa {
+    enum class State {
+        starting,        // IKE_SA_INIT is out
+        authenticating,  // IKE_AUTH is
+        active,
+        retired,  // replaced, redundant or no longer wanted; we delete it at `close_at` unless the peer has
+    };
+
+    struct Request {
+        Question question;
+        std::vector<Buffer> messages;
+        Time sent;
+        Time give_up;
+        Duration wait = timing::first_wait;
+        Time resend = sent + wait;
+        bool overdue = false;
+        bool answered = false;  // with an error that is not authentic
+    };
+
+    bool asks(ike::Intent intent) const { return request && request->question.intent == intent; }
+    void retire(Time when) {
+        state = State::retired;
+        close_at = std::min(close_at, when);
+    }
+
+    uint64_t spi = 0;
+    State state = State::starting;
+    ike::Proposal suite{};
+    Buffer sealed_key{};
+    std::optional<Request> request{};
+    std::vector<Buffer> last_response{};
+    bool peer_has_it = false;
+    Time rekey_at = never;
+    Time close_at = never;  // for an active one, its expiry
+};
+
+}  // namespace egw::agent

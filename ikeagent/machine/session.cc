@@ -1,0 +1,198 @@
+#include "machine/session.hh"
+
+#include <algorithm>
+
+#include "host/sa_text.hh"
+
+namespace egw::agent {
+
+using ike::Intent;
+using State = IkeSa::State;
+
+void Session::initiate() {
+    initiator_ = true;
+    began_ = scope_.context.now;
+    path_ = {scope_.context.settings.address, scope_.settings.peer, ike::port, ike::port};
+    ike::Call call = call_for({});
+    call.intent = Intent::start;
+    call.data = text_bytes(scope_.settings.name);
+    ike::Reply reply = scope_.context.call(call);
+    IkeSa& sa = sas_.emplace_back(IkeSa{reply.sa});
+    first_spi_ = sa.spi;
+    scope_.context.tunnel_of_sa[sa.spi] = scope_.tunnel;
+    await(sa, {}, std::move(reply.messages));
+}
+
+ike::Call Session::call_for(const IkeSa& sa) const {
+    ike::Call call;
+    call.sa = sa.spi;
+    call.sealed_key = sa.sealed_key;
+    call.path = sa.state == State::starting ? path_ : esp_path(path_, nat_);
+    return call;
+}
+
+void Session::ask(IkeSa& sa, Question question) {
+    ike::Call call = call_for(sa);
+    call.intent = question.intent;
+    call.child = question.child;
+    call.group = question.group;
+    call.data = question.cookie;
+    call.local = question.subnets.local;
+    call.remote = question.subnets.remote;
+    ike::Reply reply = scope_.context.call(call);
+    if (reply.failure) return failed(sa, question, *reply.failure);
+    await(sa, std::move(question), std::move(reply.messages));
+}
+
+void Session::await(IkeSa& sa, Question question, std::vector<Buffer> messages) {
+    const Time now = scope_.context.now;
+    scope_.context.send(path_, messages);
+    sa.request = IkeSa::Request{std::move(question), std::move(messages), now, now + scope_.settings.timeout};
+}
+
+// False when it is time to give up.
+bool Session::retransmit(IkeSa& sa) {
+    IkeSa::Request& request = sa.request.value();
+    const Time now = scope_.context.now;
+    if (now < std::min(request.resend, request.give_up)) return true;
+    request.overdue = now >= request.give_up || now - request.sent >= timing::overdue;
+    if (request.overdue && sa.state != State::retired && !request.answered) {
+        scope_.journal.fail("no answer from " + peer_text() +
+                            (sa.state == State::authenticating && nat_.any()
+                                 ? " on UDP port 4500, though it answers on port 500"
+                                 : ""));
+    }
+    if (now >= request.give_up) return false;
+    request.wait = std::min(request.wait * 3 / 2, timing::longest_wait);
+    request.resend = now + request.wait;
+    ++scope_.journal.retransmissions;
+    scope_.context.send(path_, request.messages);
+    return true;
+}
+
+bool Session::rekeying() const {
+    return std::ranges::any_of(sas_, [](const IkeSa& sa) { return sa.asks(Intent::rekey); });
+}
+
+// While a rekey of ours is out, it is not known which IKE SA will survive.
+bool Session::may_ask() const {
+    const IkeSa* sa = active();
+    return sa != nullptr && !sa->request && !rekeying();
+}
+
+void Session::ask_next(IkeSa& sa) {
+    const Time now = scope_.context.now;
+    if (const Child* child = children_.to_delete()) return ask(sa, {Intent::delete_child, child->spi});
+    if (sa.rekey_at <= now) return ask(sa, {Intent::rekey});
+    if (const Child* child = children_.to_rekey()) return ask(sa, {Intent::rekey_child, child->spi});
+    if (const auto subnets = coverage_.next()) return ask(sa, {Intent::create_child, 0, *subnets});
+    if (probe_at_ <= now) ask(sa, {Intent::probe});
+}
+
+// A session with no Child SA to be had starts again, since IKE_AUTH may succeed where CREATE_CHILD_SA cannot.
+void Session::check_alive() {
+    const auto keeps_alive = [](const IkeSa& sa) { return sa.state != State::retired || sa.asks(Intent::rekey); };
+    if (!over_ && (std::ranges::none_of(sas_, keeps_alive) || (coverage_.hopeless() && !children_.any_stays())))
+        close();
+}
+
+void Session::advance() {
+    Context& context = scope_.context;
+    for (auto sa = sas_.begin(); sa != sas_.end();) {
+        if (sa->state == State::active && sa->close_at <= context.now) {
+            scope_.journal.tell("the IKE SA has expired");
+            sa->retire(context.now);
+        }
+        const bool keep = !sa->request || retransmit(*sa);
+        if (!keep) context.forget(sa->spi);
+        sa = keep ? std::next(sa) : sas_.erase(sa);
+    }
+    check_alive();
+    for (IkeSa& sa : sas_) {
+        if (sa.state == State::active && may_ask()) ask_next(sa);
+    }
+    check_alive();
+    for (IkeSa& sa : sas_) {
+        if (sa.state == State::retired && !sa.request && sa.close_at <= context.now) ask(sa, {Intent::close});
+    }
+    if (keepalive_at_ <= context.now) {  // RFC 3948 4
+        context.send(esp_path(path_, nat_), {Buffer()});
+        keepalive_at_ = context.now + scope_.settings.keepalive;
+    }
+}
+
+Time Session::deadline() const {
+    const bool asking = may_ask();
+    Time next = std::min(keepalive_at_, children_.deadline(asking));
+    if (asking) next = std::min({next, active()->rekey_at, coverage_.deadline(), probe_at_});
+    for (const IkeSa& sa : sas_) {
+        if (sa.request) next = std::min({next, sa.request->resend, sa.request->give_up});
+        if (!sa.request || sa.state == State::active) next = std::min(next, sa.close_at);
+    }
+    return next;
+}
+
+void Session::close() {
+    if (up()) scope_.journal.tell("disconnected from " + peer_text());
+    const bool authenticated = established_ != never;
+    over_ = true;
+    keepalive_at_ = never;
+    children_.give_up();
+    for (IkeSa& sa : sas_) {
+        sa.retire(scope_.context.now);
+        if (!authenticated) scope_.context.forget(sa.spi);
+    }
+    if (!authenticated) sas_.clear();
+}
+
+void Session::drop() {
+    close();
+    for (const IkeSa& sa : std::exchange(sas_, {})) scope_.context.forget(sa.spi);
+}
+
+void Session::handle(const SaEvent& event) {
+    const auto ours = [&](const Child& child) { return child.spi == event.child; };
+    if (event.kind == SaEvent::Kind::no_sa && up()) coverage_.check_by(scope_.context.now);
+    if (event.kind == SaEvent::Kind::unknown_spi) probe_at_ = std::min(probe_at_, last_heard_ + 1s);
+    if (std::ranges::none_of(children_.all(), ours)) return;
+    if (event.kind == SaEvent::Kind::rekey_due) children_.rekey_soon(event.child);
+    if (event.kind == SaEvent::Kind::moved) follow(event.source, event.port);
+}
+
+void Session::reconcile(const std::function<bool(uint32_t)>& held) {
+    if (children_.reconcile(held)) {
+        scope_.journal.tell("the router has lost a Child SA");
+        coverage_.check_by(scope_.context.now);
+    }
+    if (nat_.any()) children_.move_to(esp_path(path_, nat_));
+}
+
+void Session::probe_soon() {
+    probe_at_ = scope_.context.now;
+}
+
+void Session::rekey_soon(bool ike_sa) {
+    for (IkeSa& sa : sas_) {
+        if (ike_sa) sa.rekey_at = scope_.context.now;
+    }
+    for (const Child& child : children_.all()) {
+        if (!ike_sa) children_.rekey_soon(child.spi);
+    }
+}
+
+bool Session::promising() const {
+    const IkeSa* sa = active();
+    return !over_ && (sa == nullptr || !sa->request || !sa->request->overdue);
+}
+
+const IkeSa* Session::active() const {
+    const auto found =
+        std::find_if(sas_.begin(), sas_.end(), [](const IkeSa& sa) { return sa.state == State::active; });
+    return found != sas_.end() ? &*found : nullptr;
+}
+
+std::string Session::peer_text() const {
+    return host::to_text(path_.remote);
+}
+
+}  // namespace egw::agent

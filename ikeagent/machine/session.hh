@@ -1,0 +1,98 @@
+// One authentication of a peer: its IKE SA, those that rekeys make of it, and their Child SAs.
+//
+// Nothing here is queued. After each input, `advance` looks at the state and asks for what is most urgent:
+// deleting a Child SA, rekeying the IKE SA, rekeying a Child SA, making a missing one, or a sign of life.
+#pragma once
+
+#include <list>
+
+#include "machine/explain.hh"
+#include "machine/gate.hh"
+#include "machine/ike_sa.hh"
+
+namespace egw::agent {
+
+class Session {
+public:
+    explicit Session(const Scope& scope) : scope_(scope) {}
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+
+    // It begins with one of these.
+    void initiate();
+    void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
+                const ike::Reply& reply);
+
+    bool receive(const ike::Header& header, const Datagram& datagram);  // false if it is for another session
+    void handle(const SaEvent& event);
+    void reconcile(const std::function<bool(uint32_t)>& held);
+    void probe_soon();
+    void rekey_soon(bool ike_sa);
+
+    // With a Delete for the peer, or without if it is known to have no state.
+    void close();
+    void drop();
+
+    void advance();
+    Time deadline() const;
+
+    bool starting() const { return !over_ && !up() && sas_.front().state == IkeSa::State::starting; }
+    bool up() const { return !over_ && established_ != never; }
+    bool promising() const;  // being set up, or up with a peer that answers
+    bool over() const { return over_; }
+    bool finished() const { return sas_.empty(); }
+    bool take_initial_contact() { return std::exchange(initial_contact_, false); }
+
+    bool initiator() const { return initiator_; }
+    uint64_t rank() const { return first_spi_; }  // the same at both ends
+    Time began() const { return began_; }
+    Time established() const { return established_; }
+    Time last_heard() const { return last_heard_; }
+    const Path& path() const { return path_; }
+    Nat nat() const { return nat_; }
+    const IkeSa* active() const;
+    Children& children() { return children_; }
+    const Children& children() const { return children_; }
+
+private:
+    // session.cc: requests.
+    ike::Call call_for(const IkeSa& sa) const;
+    void ask(IkeSa& sa, Question question);
+    void await(IkeSa& sa, Question question, std::vector<Buffer> messages);
+    void ask_next(IkeSa& sa);
+    bool retransmit(IkeSa& sa);
+    bool rekeying() const;
+    bool may_ask() const;
+    void check_alive();
+    std::string peer_text() const;
+
+    // session_replies.cc: what arrives.
+    void take(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply);
+    void take_init_response(IkeSa& sa, const ike::Reply& reply);
+    void take_hint(IkeSa& sa, const ike::Header& header, Bytes message);
+    void establish(IkeSa& sa, const ike::Reply& reply);
+    void add_successor(IkeSa& old, const ike::Reply& reply);
+    void activate(IkeSa& sa, const ike::NewSa& made);
+    bool ask_again(IkeSa& sa, Question question, const ike::Failure& failure);
+    void failed(IkeSa& sa, const Question& question, const ike::Failure& failure);
+    void report(const ike::Failure& failure, Subject subject);
+    void follow(const Address& address, uint16_t port);
+
+    const Scope& scope_;
+    std::list<IkeSa> sas_;
+    Children children_{scope_};
+    Coverage coverage_{scope_, children_};
+    Path path_;  // of IKE
+    Nat nat_;
+    bool initiator_ = false;
+    bool initial_contact_ = false;
+    bool over_ = false;
+    uint64_t first_spi_ = 0;
+    Time began_{};
+    Time established_ = never;
+    Time last_heard_{};
+    Time probe_at_ = never;
+    Time keepalive_at_ = never;
+};
+
+}  // namespace egw::agent

@@ -1,0 +1,45 @@
+// The agent's settings: when to do things. What may be done is the tenant's policy, inside the enclave.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "wire/sa.hh"
+
+namespace egw::agent {
+
+using Time = std::chrono::steady_clock::time_point;
+using Duration = std::chrono::milliseconds;
+using namespace std::chrono_literals;
+
+constexpr Time never = Time::max();
+
+enum class Start { always, traffic, respond };
+
+struct TunnelSettings {
+    std::string name;
+    Address peer;  // none for any
+    Start start = Start::always;
+    Selectors local;
+    Selectors remote;
+    Duration ike_lifetime = 4h;
+    Duration esp_lifetime = 1h;
+    Duration liveness = 10s;  // 0 for no checks
+    Duration timeout = 30s;   // for a request's response
+    Duration keepalive = 20s;
+
+    // The policy's, as people wrote them, for messages alone.
+    std::string ike;
+    std::string esp;
+    std::string local_id;
+    std::string remote_id;
+    bool signs = false;  // with a certificate
+};
+
+struct Settings {
+    Address address;
+    uint32_t mtu = 1500;
+    std::vector<TunnelSettings> tunnels;
+};
+
+}  // namespace egw::agent

@@ -1,0 +1,37 @@
+// Every timer and limit of the agent that is not a setting. docs/ike.md and docs/limits.md explain them.
+#pragma once
+
+#include "machine/settings.hh"
+
+namespace egw::agent::timing {
+
+// A request is sent again after the first wait, and then after half as long again each time.
+constexpr Duration first_wait = 500ms;
+constexpr Duration longest_wait = 3s;
+constexpr Duration overdue = 4s;     // "no answer" is reported, and a new IKE SA is tried beside this one
+constexpr Duration after_hint = 5s;  // the wait for a response once the peer has denied knowing the SA
+constexpr unsigned retries = 5;      // of one request, with another cookie or group
+
+// After a tunnel fails, it starts again; the pause doubles.
+constexpr Duration first_pause = 500ms;
+constexpr Duration longest_pause = 8s;
+constexpr Duration after_collision = 1s;  // at most
+constexpr Duration after_refusal = 10s;   // of a rekey or a further Child SA
+constexpr Duration peer_goes_first = 3s;  // a responder leaves missing Child SAs to the initiator for this long
+constexpr Duration duplicate_settles = 5s;
+
+constexpr Duration old_child_receives = 5s;  // for packets that were on their way during a rekey
+constexpr Duration closed_sa_answers = 10s;  // in case our response to its last request was lost
+
+constexpr Duration half_open = 30s;
+constexpr Duration cookie_secret = 60s;  // a cookie is good for one to two of these
+constexpr size_t without_cookie = 32;    // half-open SAs, and IKE_SA_INIT requests in a second
+constexpr size_t half_open_per_address = 64;
+constexpr size_t unprotected_answers = 100;  // in a second, to messages for no SA of ours
+
+constexpr size_t starting_at_once = 16;
+constexpr Duration start_makes_way = 250ms;
+constexpr size_t sessions = 16;  // of one tunnel
+constexpr Duration same_note = 60s;
+
+}  // namespace egw::agent::timing

@@ -1,0 +1,126 @@
+#include "machine/tunnel.hh"
+
+#include <algorithm>
+
+namespace egw::agent {
+
+void Tunnel::initiate() {
+    attended_ = true;
+    sessions_.emplace_back(scope_).initiate();
+}
+
+// With another session sending, the new one may send only once the peer shows that it has it.
+void Tunnel::accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
+                    const ike::Reply& reply) {
+    const bool rival = up();
+    attended_ = true;
+    Session& session = sessions_.emplace_back(scope_);
+    session.accept(half_open, header, datagram, reply);
+    if (stopped_) session.close();
+    settle_sessions();
+    if (rival && std::ranges::count_if(sessions_, &Session::up) > 1) session.probe_soon();
+}
+
+void Tunnel::receive(const ike::Header& header, const Datagram& datagram) {
+    for (Session& session : sessions_) {
+        if (session.receive(header, datagram)) return;
+    }
+}
+
+void Tunnel::handle(const SaEvent& event) {
+    if (event.kind == SaEvent::Kind::no_sa && !attended_) wanted_ = true;
+    for (Session& session : sessions_) {
+        if (session.up()) session.handle(event);
+    }
+}
+
+void Tunnel::reconcile(const std::function<bool(uint32_t)>& held) {
+    for (Session& session : sessions_) session.reconcile(held);
+}
+
+void Tunnel::rekey_soon(bool ike_sa) {
+    for (Session& session : sessions_) session.rekey_soon(ike_sa);
+}
+
+void Tunnel::stop() {
+    stopped_ = true;
+    for (Session& session : sessions_) session.close();
+}
+
+void Tunnel::fail(const std::string& error) {
+    journal_.fail(error);
+    attended_ = true;
+    for (Session& session : sessions_) session.drop();
+}
+
+// When both ends started at once, both sessions work, and after a while the lower is closed by its initiator.
+// Waiting leaves a peer that has a rule of its own time to apply it, so that never are both closed.
+bool Tunnel::duplicate(const Session& session) const {
+    return session.up() && session.initiator() && std::ranges::any_of(sessions_, [&](const Session& other) {
+               const auto carried = [&](const Child& child) { return other.children().carries(child); };
+               return other.up() && other.rank() > session.rank() &&
+                      other.last_heard() >=
+                          std::max(session.established(), other.established()) + timing::duplicate_settles &&
+                      std::ranges::all_of(session.children().all(), carried);
+           });
+}
+
+// RFC 7296 2.4: INITIAL_CONTACT speaks for the time when its sender began. What has come up since is not stale.
+void Tunnel::settle_sessions() {
+    for (Session& session : sessions_) {
+        const bool initial_contact = session.take_initial_contact();
+        for (Session& other : sessions_) {
+            if (&other == &session || !session.up()) continue;
+            if (initial_contact && other.established() < session.began()) other.drop();
+            if (other.starting() && session.promising()) other.close();
+        }
+        if (duplicate(session)) session.close();
+    }
+    if (sessions_.size() > timing::sessions) sessions_.front().drop();
+}
+
+void Tunnel::settle_children() {
+    const auto carried = [&](const Child& child) {
+        return std::ranges::any_of(sessions_, [&](const Session& one) { return one.children().carries(child); });
+    };
+    for (Session& session : sessions_) session.children().start_senders(carried);
+    for (Session& session : sessions_) session.children().stop_senders();
+}
+
+// Senders are settled before a Delete goes out, and again for what `advance` has given up.
+void Tunnel::advance() {
+    settle_sessions();
+    settle_children();
+    for (Session& session : sessions_) session.advance();
+    settle_children();
+    sessions_.remove_if([](const Session& session) { return session.finished(); });
+
+    const bool promising = std::ranges::any_of(sessions_, &Session::promising);
+    if (promising && up() && !negotiating()) pause_ = timing::first_pause;
+    if (std::exchange(attended_, promising) && !promising) {
+        wanted_ = settings().start == Start::always || (settings().start == Start::traffic && up());
+        start_at_ = scope_.context.sometime(pause_ / 2, pause_);
+        pause_ = std::min(2 * pause_, timing::longest_pause);
+    }
+}
+
+Time Tunnel::start_time() const {
+    return wanted_ && !stopped_ && !attended_ ? start_at_ : never;
+}
+
+Time Tunnel::deadline() const {
+    Time next = wants_to_start() ? never : start_time();  // once it is due, the agent gives it a turn
+    for (const Session& session : sessions_) next = std::min(next, session.deadline());
+    return next;
+}
+
+bool Tunnel::negotiating() const {
+    return std::ranges::any_of(sessions_, [](const Session& session) { return !session.up() && !session.over(); });
+}
+
+bool Tunnel::up() const {
+    return std::ranges::any_of(
+        sessions_, [](const Session& session) { return session.up() && session.children().any_stays(); });
+}
+
+}  // namespace egw::agent

@@ -1,0 +1,56 @@
+// One configured tunnel: keeps a session up for it, and settles things when it has several.
+#pragma once
+
+#include "machine/session.hh"
+
+namespace egw::agent {
+
+class Tunnel {
+public:
+    Tunnel(Context& context, Leftovers& leftovers, const TunnelSettings& settings)
+        : journal_(context, settings.name),
+          scope_{context, leftovers, settings, journal_, this},
+          wanted_(settings.start == Start::always) {}
+    Tunnel(const Tunnel&) = delete;
+    Tunnel& operator=(const Tunnel&) = delete;
+
+    // After any of these, `advance`.
+    void initiate();
+    void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
+                const ike::Reply& reply);
+    void receive(const ike::Header& header, const Datagram& datagram);
+    void handle(const SaEvent& event);
+    void reconcile(const std::function<bool(uint32_t)>& held);
+    void rekey_soon(bool ike_sa);
+    void stop();
+    void fail(const std::string& error);  // gives up every session
+
+    void advance();
+    Time deadline() const;
+
+    bool wants_to_start() const { return start_time() <= scope_.context.now; }
+    bool negotiating() const;
+    bool up() const;  // with a Child SA
+
+    const TunnelSettings& settings() const { return scope_.settings; }
+    Journal& journal() { return journal_; }
+    const Journal& journal() const { return journal_; }
+    const std::list<Session>& sessions() const { return sessions_; }
+
+private:
+    Time start_time() const;
+    void settle_sessions();
+    void settle_children();
+    bool duplicate(const Session& session) const;
+
+    Journal journal_;
+    Scope scope_;
+    std::list<Session> sessions_;  // the oldest first
+    bool wanted_;
+    bool stopped_ = false;
+    bool attended_ = false;  // it had a promising session when last seen
+    Time start_at_{};
+    Duration pause_ = timing::first_pause;
+};
+
+}  // namespace egw::agent

@@ -1,0 +1,28 @@
+machine_include = include_directories('.')
+machine_sources = files(
+  'machine/agent.cc',
+  'machine/children.cc',
+  'machine/coverage.cc',
+  'machine/explain.cc',
+  'machine/gate.cc',
+  'machine/leftovers.cc',
+  'machine/session.cc',
+  'machine/session_replies.cc',
+  'machine/tunnel.cc',
+)
+
+executable(
+  'ikeagent',
+  machine_sources,
+  'io/configuration.cc',
+  'io/control_server.cc',
+  'io/daemon.cc',
+  'io/handlers.cc',
+  'io/router.cc',
+  'io/status.cc',
+  'main.cc',
+  cpp_args: '-DENCLAVEGW_VERSION="' + meson.project_version() + '"',
+  dependencies: [host, libcrypto, dependency('spdlog'), dependency('CLI11')],
+  override_options: 'optimization=1',  # its time goes to the enclave and the kernel
+  install: true,
+)

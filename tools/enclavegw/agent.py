@@ -1,0 +1,35 @@
+"""A client of ikeagent's control socket."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+from enclavegw import Failure
+
+
+class AgentControl:
+    """Connects anew for each command, so it outlasts the agent's restarts."""
+
+    def __init__(self, path: Path, timeout: float = 60) -> None:
+        self._path, self._timeout = path, timeout
+
+    def ask(self, command: str, **arguments: str) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(self._timeout)
+            connection.connect(str(self._path))
+            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            with connection.makefile("rb") as stream:
+                line = stream.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionResetError("the agent closed its control socket")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise Failure(f"the agent refused: {reply['error']}")
+        return reply
+
+    def status(self) -> Any:
+        return self.ask("status")
+
+    def to_enclave(self, message: bytes) -> bytes:
+        return bytes.fromhex(self.ask("provision", message=message.hex())["message"])

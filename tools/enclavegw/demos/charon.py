@@ -1,0 +1,103 @@
+"""An unmodified strongSwan in a namespace, with ESP in user space."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.installation import Installation
+from enclavegw.lab import Namespace
+from enclavegw.processes import TIED_TO_PARENT, program, stop, wait_until
+
+# kernel-libipsec must come before kernel-netlink.
+PLUGINS = (
+    "random nonce openssl pem pkcs1 pkcs8 x509 pubkey constraints hmac kdf gcm "
+    "kernel-libipsec kernel-netlink socket-default vici"
+)
+
+
+def find_program(installation: Installation, path: str) -> Path:
+    """`make` unpacks charon and does not install it, since its package would start a daemon on the host."""
+    for root in (installation.prefix / "strongswan", Path("/")):
+        if (root / path).exists():
+            return root / path
+    raise Failure(
+        "strongSwan is not installed; it needs strongswan-charon, strongswan-swanctl, "
+        "libcharon-extra-plugins and libstrongswan-standard-plugins"
+    )
+
+
+class Charon(ExitStack):
+    """`options` are lines for the charon section of strongswan.conf."""
+
+    def __init__(
+        self, installation: Installation, namespace: Namespace, options: str = "", log_level: int = 1
+    ) -> None:
+        super().__init__()
+        self._charon = find_program(installation, "usr/lib/ipsec/charon")
+        self._swanctl = find_program(installation, "usr/sbin/swanctl")
+        self._namespace = namespace
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="charon-")))
+        self._environment = {
+            **os.environ,
+            "STRONGSWAN_CONF": str(self.folder / "strongswan.conf"),
+            "SWANCTL_DIR": str(self.folder),
+            "LC_ALL": "C",
+        }
+        (self.folder / "strongswan.conf").write_text(
+            f"charon {{\n load = {PLUGINS}\n plugins {{\n vici {{\n socket = unix://vici\n }}\n }}\n"
+            f" filelog {{\n stderr {{\n default = {log_level}\n time_format = %T\n time_add_ms = yes\n }}\n }}\n"
+            f"{options}\n}}\n"
+            "swanctl {\n load = openssl pem pkcs1 pkcs8 x509 pubkey\n socket = unix://vici\n}\n"
+        )
+        self.process: subprocess.Popen[str] | None = None
+        self.callback(self.kill)
+
+    def start(self) -> None:
+        """Each has a /run of its own, for its PID file."""
+        (self.folder / "vici").unlink(missing_ok=True)
+        private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
+        with (self.folder / "log").open("a") as log:
+            process = self.process = subprocess.Popen(
+                [*self._namespace.wrapper, *private, *TIED_TO_PARENT, self._charon],
+                cwd=self.folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+        wait_until(lambda: (self.folder / "vici").exists() or process.poll() is not None, "strongSwan to start")
+        if process.returncode is not None:
+            raise Failure(f"strongSwan did not start:\n{self.log}")
+        self.swanctl("--load-all")
+
+    def configure(self, swanctl_conf: str) -> None:
+        (self.folder / "swanctl.conf").write_text(swanctl_conf)
+
+    def swanctl(self, *arguments: str) -> str:
+        result = subprocess.run(
+            [self._swanctl, *arguments],
+            cwd=self.folder,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        if result.returncode != 0:
+            raise Failure(f"swanctl {' '.join(arguments)} failed:\n{result.stdout}{result.stderr}")
+        return result.stdout
+
+    def kill(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+            stop(self.process)
+        self.process = None
+
+    @property
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")

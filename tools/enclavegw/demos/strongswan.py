@@ -1,0 +1,147 @@
+"""`enclavegw up` holds a tunnel with an unmodified strongSwan through rekeys, a hot-swap and restarts."""
+
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from enclavegw import Failure, generate
+from enclavegw.demos.charon import Charon
+from enclavegw.demos.gateway import Gateway
+from enclavegw.demos.show import carry_iperf3, finish_ping, say, step, swap_in_mid_stream
+from enclavegw.installation import Driver, Installation
+from enclavegw.lab import Lab, Namespace
+from enclavegw.processes import stop, wait_until
+
+TOPOLOGY = "10.1.0.2 -- enclavegw 198.51.100.1 == IKEv2 and ESP == strongSwan 198.51.100.7 -- 10.2.0.2"
+TUNNEL = "head-office"
+FAR_HOST = "10.2.0.2"
+
+
+def swanctl_conf(key: str) -> str:
+    """With strongSwan's default proposals."""
+    return f"""
+        connections {{
+            cloud {{
+                local_addrs = 198.51.100.7
+                remote_addrs = 198.51.100.1
+                local {{
+                    auth = psk
+                }}
+                remote {{
+                    auth = psk
+                }}
+                children {{
+                    net {{
+                        local_ts = 10.2.0.0/16
+                        remote_ts = 10.1.0.0/24
+                    }}
+                }}
+            }}
+        }}
+        secrets {{
+            ike {{
+                secret = "{key}"
+            }}
+        }}
+    """
+
+
+def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
+    """The host behind the gateway, the gateway, and the peer, which is the far host too."""
+    host, gateway, peer = lab.namespace(), lab.namespace(), lab.namespace()
+    lab.link(host, "eth0", gateway, "eth1")
+    host.run("ip address add 10.1.0.2/24 dev eth0")
+    host.run("ip route add default via 10.1.0.1")
+    peer.run("ip link set lo up")
+    peer.run(f"ip address add {FAR_HOST}/32 dev lo")
+    return host, gateway, peer
+
+
+def reaches(host: Namespace, address: str) -> bool:
+    ping = host.start(f"ping -q -c 1 -W 0.2 {address}")
+    ping.wait()
+    stop(ping)
+    return ping.returncode == 0
+
+
+def _rekey(gateway: Gateway, counter: str, ask: Callable[[], object]) -> None:
+    """Each rekey ends with a Delete, after which one Child SA is left."""
+    before = gateway.tunnel(TUNNEL)[counter]
+    ask()
+    wait_until(lambda: gateway.tunnel(TUNNEL)[counter] > before, "the rekey")
+    wait_until(lambda: [len(sa["children"]) for sa in gateway.tunnel(TUNNEL)["ike_sas"]] == [1], "the old SA's end")
+    time.sleep(0.3)
+
+
+def _rekey_under_ping(host: Namespace, gateway: Gateway, charon: Charon) -> None:
+    ping = host.start(f"ping -q -c 1000 -i 0.004 {FAR_HOST}")
+    for who, what, counter, ask in (
+        ("enclavegw", "Child SA", "child_rekeys", partial(gateway.agent.ask, "rekey", tunnel=TUNNEL, sa="child")),
+        ("strongSwan", "IKE SA", "ike_rekeys", partial(charon.swanctl, "--rekey", "--ike", "cloud")),
+        ("strongSwan", "Child SA", "child_rekeys", partial(charon.swanctl, "--rekey", "--child", "net")),
+        ("enclavegw", "IKE SA", "ike_rekeys", partial(gateway.agent.ask, "rekey", tunnel=TUNNEL, sa="ike")),
+    ):
+        _rekey(gateway, counter, ask)
+        say(f"{who} rekeyed the {what}")
+    say(finish_ping(ping))
+
+
+def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> None:
+    began = time.monotonic()
+    cause()
+    wait_until(
+        lambda: gateway.tunnel(TUNNEL)["state"] == "up" and reaches(host, FAR_HOST), "the tunnel", timeout=90
+    )
+    say(f"the tunnel carries pings again after {time.monotonic() - began:.1f} s")
+
+
+def run(installation: Installation, driver: Driver, backend: str) -> None:
+    with Lab() as lab:
+        step("Making three network namespaces")
+        host, middle, peer = make_hosts(lab)
+        lab.link(middle, "eth0", peer, "eth0")
+        peer.run("ip address add 198.51.100.7/24 dev eth0")
+        say(TOPOLOGY)
+
+        step("Starting strongSwan, with a fresh pre-shared key")
+        key = secrets.token_urlsafe(32)
+        charon = lab.enter_context(Charon(installation, peer))
+        charon.configure(swanctl_conf(key))
+        charon.start()
+
+        step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK")
+        gateway = lab.enter_context(Gateway(middle, driver, backend))
+        site = (installation.configs / "site.toml").read_text()
+        (gateway.folder / "site.toml").write_text(site)
+        gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
+        gateway.start()
+        wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
+        for line in gateway.log.splitlines():
+            say(f"| {line}")
+        say(finish_ping(host.start(f"ping -q -c 5 -i 0.1 {FAR_HOST}")))
+
+        step("Rekeying from both ends during 1000 pings")
+        _rekey_under_ping(host, gateway, charon)
+
+        step("Hot-swapping the gateway's graph during 4 seconds of iperf3")
+        with gateway.router() as router:
+            graph = (gateway.run_folder / generate.GRAPH).read_text()
+            carry_iperf3(host, peer, FAR_HOST, partial(swap_in_mid_stream, router, graph, "during_iperf3"))
+
+        for service in ("agent", "router"):
+            step(f"Killing the {service}, which `up` starts again")
+            _recover(host, gateway, partial(gateway.kill, service))
+
+        step(
+            "Killing strongSwan and starting it again; it forgets the tunnel, and only the liveness check can tell"
+        )
+        charon.kill()
+        _recover(host, gateway, charon.start)
+
+        step("Stopping the gateway")
+        stop(gateway.process)
+        if gateway.process.returncode != 0 or "ESTABLISHED" in charon.swanctl("--list-sas"):
+            raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
+        say("strongSwan was told, and has deleted its SAs")
+    print("\nThe demo passed.")

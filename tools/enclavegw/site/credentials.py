@@ -1,0 +1,118 @@
+"""Pre-shared keys, private keys and certificates, from their files. No error repeats what a key file holds."""
+
+import base64
+import re
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from enclavegw.site import files
+
+MOST_KEY_BYTES = 1024
+MOST_IN_CHAIN = 8
+MOST_CHAIN_BYTES = 10_000
+DER = serialization.Encoding.DER
+
+PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
+
+
+def read_shared_key(path: Path) -> bytes:
+    """Text, text in double quotes, hex after 0x or base64 after 0s, as in strongSwan. Space around it is not
+    part of it."""
+    spelling = files.decode(files.read_bytes(path)).strip()
+    prefix, digits = spelling[:2].lower(), "".join(spelling[2:].split())
+    if prefix in ("0x", "0s"):
+        try:
+            padded = digits.rstrip("=") + "=" * (-len(digits.rstrip("=")) % 4)
+            key = (
+                bytes.fromhex(digits.replace(":", ""))
+                if prefix == "0x"
+                else base64.b64decode(padded, validate=True)
+            )
+        except ValueError:
+            expected = "pairs of hex digits" if prefix == "0x" else "base64"
+            raise ValueError(
+                f"expected {expected} after {prefix}; if the key is text, put it in double quotes"
+            ) from None
+    elif any(ord(letter) < 32 for letter in spelling.replace("\t", "")):
+        raise ValueError("expected the key alone, on one line; write a binary key as 0x and hex digits")
+    else:
+        quoted = len(spelling) >= 2 and spelling[0] == spelling[-1] == '"'
+        key = (spelling[1:-1] if quoted else spelling).encode()
+    if not 0 < len(key) <= MOST_KEY_BYTES:
+        raise ValueError(f"expected a key of 1 to {MOST_KEY_BYTES} bytes")
+    return key
+
+
+def guessable(key: bytes) -> bool:
+    """Too short to hold 112 bits even if it is random, or too repetitive to be random."""
+    return len(key) < (20 if key.isascii() else 14) or len(set(key)) < 10
+
+
+def _blocks(path: Path, label: str) -> list[bytes] | bytes:
+    """The PEM blocks whose label ends so, or else the file's bytes."""
+    data = files.read_bytes(path)
+    if b"-----BEGIN" not in data.replace(b"\0", b""):
+        return data
+    lines = "\n".join(filter(None, map(str.strip, files.decode(data).splitlines())))
+    blocks = re.findall(rf"-----BEGIN [A-Z ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z ]*{label}-----", lines)
+    return [f"{block}\n".encode() for block in blocks]
+
+
+def read_certificates(path: Path) -> tuple[x509.Certificate, ...]:
+    blocks = _blocks(path, "CERTIFICATE")
+    try:
+        found = (
+            [x509.load_der_x509_certificate(blocks)]
+            if isinstance(blocks, bytes)
+            else list(map(x509.load_pem_x509_certificate, blocks))
+        )
+        for certificate in found:
+            certificate.public_key()
+            len(certificate.extensions)
+    except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.InvalidVersion):
+        found = []
+    if not found:
+        raise ValueError(f"expected X.509 certificates in {str(path)!r}, as PEM or DER")
+    return tuple(found)
+
+
+def read_private_key(path: Path) -> PrivateKey:
+    blocks = _blocks(path, "PRIVATE KEY")
+    try:
+        if isinstance(blocks, bytes):
+            key = serialization.load_der_private_key(blocks, None)
+        elif b"ENCRYPTED" in blocks[0]:
+            raise TypeError
+        else:
+            key = serialization.load_pem_private_key(blocks[0], None)
+    except TypeError:
+        raise ValueError("the key has a passphrase; `openssl pkey` writes it without one") from None
+    except (ValueError, IndexError, UnsupportedAlgorithm):
+        raise ValueError(f"expected a private key in {str(path)!r}, as PEM or DER") from None
+    if isinstance(key, rsa.RSAPrivateKey) and key.key_size >= 2048:
+        return key
+    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in ("secp256r1", "secp384r1", "secp521r1"):
+        return key
+    if isinstance(key, ed25519.Ed25519PrivateKey):
+        return key
+    raise ValueError("expected RSA of 2048 bits or more, ECDSA on P-256, P-384 or P-521, or Ed25519")
+
+
+def chain_for(key: PrivateKey, certificates: tuple[x509.Certificate, ...]) -> tuple[x509.Certificate, ...]:
+    """The key's own certificate first, wherever the file has it."""
+    form = DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    own = [
+        one for one in certificates if one.public_key().public_bytes(*form) == key.public_key().public_bytes(*form)
+    ]
+    if not own:
+        raise ValueError("the certificate is not for the key in key_file")
+    if (
+        len(certificates) > MOST_IN_CHAIN
+        or sum(len(one.public_bytes(DER)) for one in certificates) > MOST_CHAIN_BYTES
+    ):
+        raise ValueError(f"expected at most {MOST_IN_CHAIN} certificates, of {MOST_CHAIN_BYTES} bytes in all")
+    return (own[0], *(one for one in certificates if one not in own))

@@ -1,0 +1,37 @@
+"""Reading the files that people save, however their editor encodes them."""
+
+import codecs
+import stat
+from pathlib import Path
+
+MOST_BYTES = 16 << 20
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+            raise ValueError(f"{str(path)!r} is not a file")
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {str(path)!r}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"{str(path)!r} is over {MOST_BYTES >> 20} MB")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark, or else Windows-1252. Lines end in newlines."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif data[:4].count(0) == 2:
+        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        except UnicodeDecodeError:
+            continue
+    raise ValueError("the file is not text")

@@ -1,0 +1,62 @@
+"""What a site file says, once it has been checked."""
+
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Interface
+
+from cryptography import x509
+
+from enclavegw.site.credentials import PrivateKey
+from enclavegw.site.identities import Identity
+from enclavegw.site.proposals import Proposals
+from enclavegw.site.values import Subnet
+
+
+@dataclass(frozen=True)
+class Side:
+    """The outside or the inside."""
+
+    interface: str
+    address: IPv4Interface
+    gateway: IPv4Address | None
+    mac: str | None
+    mtu: int
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """We sign if there is a private key, and the peer must if there are authorities. Otherwise each uses the
+    shared key."""
+
+    shared_key: bytes = field(repr=False)
+    private_key: PrivateKey | None
+    chain: tuple[x509.Certificate, ...]
+    authorities: tuple[x509.Certificate, ...]
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    name: str
+    peer: IPv4Address | None  # none for any
+    local_subnets: tuple[Subnet, ...]
+    remote_subnets: tuple[Subnet, ...]
+    local_id: Identity
+    remote_id: Identity
+    credentials: Credentials
+    ike: Proposals
+    esp: Proposals
+    start: str
+    ike_lifetime: float
+    esp_lifetime: float
+    esp_bytes: int | None
+    esp_packets: int | None
+    liveness: float
+    timeout: float
+    keepalive: float
+
+
+@dataclass(frozen=True)
+class Site:
+    outside: Side
+    inside: Side
+    tunnels: tuple[Tunnel, ...]
+    warnings: tuple[str, ...]

@@ -1,0 +1,103 @@
+"""One table of a TOML file. Its errors give the file, the line and the key."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from enclavegw import Failure
+from enclavegw.site import files
+
+Value = TypeVar("Value")
+Default = TypeVar("Default")
+
+
+def _line_of(text: str, names: tuple[str, ...]) -> int:
+    """Of that key, or else of the nearest table around it. The standard parser keeps no positions."""
+    table: tuple[str, ...] = ()
+    best, best_length = 1, 0
+    for number, line in enumerate(text.split("\n"), 1):
+        match = re.match(r"\s*(?:\[([^\]=]+)\]\s*(?:#|$)|([^#=\[]+)=)", line)
+        if match is None:
+            continue
+        parts = tuple(part.strip("\"'") for part in re.findall(r"\"[^\"]*\"|'[^']*'|[^.\s]+", match[1] or match[2]))
+        table, here = (parts, parts) if match[1] else (table, table + parts)
+        shared = min(len(here), len(names))
+        if [part.lower() for part in here[:shared]] == [
+            name.lower() for name in names[:shared]
+        ] and shared > best_length:
+            best, best_length = number, shared
+    return best
+
+
+class Table:
+    def __init__(self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any]) -> None:
+        self.path, self._text, self._names, self._items = path, text, names, items
+
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        try:
+            text = files.decode(files.read_bytes(path))
+            return cls(path, text, (), tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))
+            advice = "; text needs plain double quotes" if str(error).startswith("Invalid value") else ""
+            raise Failure(f"{path}:{match[2]}: {match[1]}{advice}" if match else f"{path}: {error}") from None
+        except RecursionError:
+            raise Failure(f"{path}: its values are nested too deeply") from None
+        except ValueError as error:
+            raise Failure(str(error)) from None
+
+    def place(self, key: str | None = None) -> str:
+        names = self._names if key is None else (*self._names, key)
+        shown = ".".join(name if name.isprintable() else repr(name) for name in names)
+        return f"{self.path}:{_line_of(self._text, names)}: {shown}"
+
+    def fail(self, key: str | None, message: str) -> NoReturn:
+        raise Failure(f"{self.place(key)}: {message}")
+
+    def allow(self, *keys: str) -> None:
+        """From here on, keys are in lower case."""
+        items = {}
+        for key, value in self._items.items():
+            name = key.lower().replace("-", "_")
+            if name not in keys:
+                near = difflib.get_close_matches(name, keys, 1)
+                self.fail(
+                    key,
+                    f"unknown key; did you mean {near[0]}?" if near else f"unknown key; expected {', '.join(keys)}",
+                )
+            if name in items:
+                self.fail(key, "it is given twice")
+            items[name] = value
+        self._items = items
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def is_table(self, key: str) -> bool:
+        return isinstance(self._items[key], dict)
+
+    def need(self, key: str, parse: Callable[[Any], Value]) -> Value:
+        if key not in self._items:
+            self.fail(key, "it is missing")
+        try:
+            return parse(self._items[key])
+        except ValueError as error:
+            self.fail(key, str(error))
+
+    def get(self, key: str, parse: Callable[[Any], Value], default: Default) -> Value | Default:
+        return self.need(key, parse) if key in self._items else default
+
+    def table(self, key: str) -> "Table":
+        def as_table(value: object) -> "Table":
+            if not isinstance(value, dict):
+                raise ValueError(f"expected a table, such as [{'.'.join((*self._names, key))}]")
+            return Table(self.path, self._text, (*self._names, key), value)
+
+        return self.need(key, as_table)

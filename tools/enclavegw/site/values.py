@@ -1,0 +1,134 @@
+"""The small values of a site file. Each parser raises ValueError, saying what it expected."""
+
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+
+MOST_SUBNETS = 32
+PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
+SECONDS = {
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "m": 60,
+    "min": 60,
+    "minute": 60,
+    "h": 3600,
+    "hour": 3600,
+    "d": 86400,
+    "day": 86400,
+}
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("expected text in quotes")
+    if not value.strip().isprintable():
+        raise ValueError("expected one line of text, with no control characters")
+    return value.strip()
+
+
+def texts(value: object) -> list[str]:
+    """A list, or one value."""
+    items = [text(item) for item in (value if isinstance(value, list) else [value])]
+    if not items:
+        raise ValueError("expected at least one")
+    return items
+
+
+def words(value: object) -> list[str]:
+    """As `texts`, and each may hold several, with commas between them."""
+    found = [word.strip() for item in texts(value) for word in item.split(",") if word.strip()]
+    return texts(found)
+
+
+def choice(value: object, choices: tuple[str, ...]) -> str:
+    if text(value).lower() not in choices:
+        raise ValueError(f"expected {' or '.join(choices)}")
+    return text(value).lower()
+
+
+def _refuse_ipv6(spelling: str) -> None:
+    if ":" in spelling:
+        raise ValueError("expected IPv4, since generated graphs do not route IPv6")
+
+
+def address(value: object) -> IPv4Address:
+    spelling = text(value)
+    _refuse_ipv6(spelling)
+    try:
+        parsed = IPv4Address(spelling)
+    except ValueError:
+        raise ValueError(f"expected an address such as 198.51.100.7, not {spelling!r}") from None
+    if parsed.is_unspecified or parsed.is_multicast or parsed.is_reserved:
+        raise ValueError(f"expected one host's address, not {spelling!r}")
+    return parsed
+
+
+def interface_address(value: object) -> IPv4Interface:
+    spelling = text(value).replace(" ", "")
+    host, _, length = spelling.partition("/")
+    own = address(host)
+    try:
+        return IPv4Interface(f"{own}/{length}")
+    except ValueError:
+        raise ValueError(f"expected an address with its prefix length, such as {own}/24") from None
+
+
+@dataclass(frozen=True)
+class Subnet:
+    network: IPv4Network
+    protocol: int = 0
+    first_port: int = 0
+    last_port: int = 65535
+
+    def __str__(self) -> str:
+        ports = "" if (self.first_port, self.last_port) == (0, 65535) else f"/{self.first_port}-{self.last_port}"
+        return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
+
+
+def _subnet(spelling: str) -> Subnet:
+    _refuse_ipv6(spelling)
+    match = re.fullmatch(
+        r"([\d./]+)(?:\[(\w+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", spelling.lower().replace(" ", "")
+    )
+    try:
+        if match is None:
+            raise ValueError
+        network = IPv4Network(match[1], strict=False)
+        protocol = PROTOCOLS.get(match[2]) or int(match[2] or 0)
+        first, last = int(match[3] or 0), int(match[4] or match[3] or 65535)
+        if protocol > 255 or not first <= last <= 65535 or (match[3] and protocol not in (6, 17, 132)):
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"expected a subnet such as 10.1.0.0/16 or 10.1.0.7[tcp/443], not {spelling!r}") from None
+    return Subnet(network, protocol, first, last)
+
+
+def subnets(value: object) -> tuple[Subnet, ...]:
+    parsed = tuple(dict.fromkeys(map(_subnet, words(value))))
+    if len(parsed) > MOST_SUBNETS:
+        raise ValueError(f"expected at most {MOST_SUBNETS} subnets")
+    return parsed
+
+
+def _number_and_unit(value: object) -> tuple[float, str] | None:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", str(value).strip().lower())
+    return (float(match[1]), match[2]) if match else None
+
+
+def seconds(value: object, least: float = 1) -> float:
+    number, unit = _number_and_unit(value) or (-1, "")
+    scale = SECONDS.get(unit or "s") or (SECONDS.get(unit.removesuffix("s")) if len(unit) > 3 else None)
+    if scale is None or not least <= number * scale <= 365 * 86400:
+        raise ValueError(f'expected a duration such as "30s", "20m" or "8h", from {least:g}s to 365d')
+    return number * scale
+
+
+def amount(value: object, least: int) -> int:
+    number, unit = _number_and_unit(value) or (-1, "")
+    match = re.fullmatch(r"(?:([kmgt])(i?))?b?", unit)
+    scale = (1024 if match[2] else 1000) ** " kmgt".index(match[1] or " ") if match else 0
+    if not least <= number * scale <= 2**62:
+        raise ValueError(f'expected a number such as 5000000 or "5M", at least {least}')
+    return int(number * scale)

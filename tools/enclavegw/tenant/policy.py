@@ -1,0 +1,123 @@
+"""A site's policy and credentials, as enclaves/wire/policy.hh and channel.hh lay them out."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw.site.identities import Identity
+from enclavegw.site.model import Credentials, Site, Tunnel
+from enclavegw.site.proposals import Proposals
+from enclavegw.site.values import Subnet
+from enclavegw.tenant.record import counted, integer, listed, optional
+
+FORMAT = 1
+MANIFEST_LABEL = b"enclavegw policy manifest"
+NO_LIMIT = 2**64 - 1
+REKEY_MARGIN = 2**30  # bytes: a second's traffic at 10 Gbit/s, for the rekey to finish in
+DER = serialization.Encoding.DER
+
+
+@dataclass(frozen=True)
+class Policy:
+    gateway: str
+    ike_measurements: Sequence[bytes]
+    signed_manifest: bytes
+    provisions: bytes = field(repr=False)  # secret
+
+
+def _address(address: IPv4Address | None) -> bytes:
+    return bytes(24) if address is None else address.packed.ljust(16, b"\0") + integer(4, 8)
+
+
+def _selectors(subnets: Sequence[Subnet]) -> bytes:
+    return listed(
+        [
+            _address(one.network.network_address)
+            + b"".join(
+                integer(number, 2)
+                for number in (one.network.prefixlen, one.protocol, one.first_port, one.last_port)
+            )
+            for one in subnets
+        ]
+    )
+
+
+def _proposals(proposals: Proposals) -> bytes:
+    return listed(
+        [
+            listed([integer(kind, 1) + integer(number, 2) + integer(bits, 2) for kind, number, bits in offer])
+            for offer in proposals.offers
+        ]
+    )
+
+
+def _identity(identity: Identity) -> bytes:
+    return integer(identity.kind, 1) + counted(identity.data)
+
+
+def _certificates(certificates: Sequence[x509.Certificate]) -> bytes:
+    return listed([counted(one.public_bytes(DER)) for one in certificates])
+
+
+def _credential(own: Credentials) -> bytes:
+    key = own.private_key and own.private_key.private_bytes(
+        DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return counted(own.shared_key) + counted(key or b"") + _certificates(own.chain)
+
+
+def _tunnel(tunnel: Tunnel, credentials: dict[bytes, int], authorities: dict[bytes, int]) -> bytes:
+    """What several tunnels share goes once in `credentials` or `authorities`."""
+
+    def index(table: dict[bytes, int], entry: bytes) -> bytes:
+        return integer(table.setdefault(entry, len(table)), 4)
+
+    trusted = tunnel.credentials.authorities
+    soft = tunnel.esp_bytes
+    return b"".join(
+        [
+            counted(tunnel.name.encode()),
+            _address(tunnel.peer),
+            _identity(tunnel.local_id),
+            _identity(tunnel.remote_id),
+            _proposals(tunnel.ike),
+            _proposals(tunnel.esp),
+            _selectors(tunnel.local_subnets),
+            _selectors(tunnel.remote_subnets),
+            index(credentials, _credential(tunnel.credentials)),
+            optional(index(authorities, _certificates(trusted)) if trusted else None),
+            integer(soft or NO_LIMIT, 8),
+            integer(tunnel.esp_packets or NO_LIMIT, 8),
+            integer(soft + max(soft // 10, REKEY_MARGIN) if soft else NO_LIMIT, 8),
+        ]
+    )
+
+
+def sign_policy(
+    site: Site, key: Ed25519PrivateKey, ike_measurements: Sequence[bytes], esp_measurements: Sequence[bytes]
+) -> Policy:
+    """The gateway is named by its outside address, and the policy numbered by the time."""
+    credentials: dict[bytes, int] = {}
+    authorities: dict[bytes, int] = {}
+    tunnels = listed([_tunnel(tunnel, credentials, authorities) for tunnel in site.tunnels])
+    rules = listed(list(authorities)) + tunnels
+    gateway, now = str(site.outside.address.ip), time.time_ns()
+    manifest = b"".join(
+        [
+            integer(FORMAT, 2),
+            integer(now, 8),
+            integer(now // 10**9, 8),
+            counted(gateway.encode()),
+            listed(ike_measurements),
+            listed(esp_measurements),
+            hashlib.sha256(rules).digest(),
+        ]
+    )
+    signed = counted(manifest) + key.sign(MANIFEST_LABEL + manifest)
+    return Policy(gateway, ike_measurements, signed, counted(rules) + listed(list(credentials)))
