@@ -13,7 +13,7 @@ public:
         enclave_.check(protection_);
     }
 
-    Backend backend() const { return enclave_.options().backend; }
+    const Enclave& enclave() const { return enclave_; }
     Protection protection() const { return protection_; }
     uint64_t ecalls() const { return ecalls_; }
 

@@ -29,7 +29,8 @@ Daemon::Daemon(Configuration configuration, host::EnclaveOptions options)
       enclave_(std::move(options)),
       agent_(enclave_, std::move(configuration_.settings), std::random_device()()),
       control_(loop_, configuration_.control_socket, [this](const Json& request) { return answer(request); }) {
-    spdlog::info("EnclaveIKE: backend {}, {}", name_of(enclave_.backend()), host::describe(enclave_.protection()));
+    spdlog::info("EnclaveIKE: backend {}, {}", name_of(enclave_.enclave().options().backend),
+                 host::describe(enclave_.protection()));
     signals_.async_wait([this](std::error_code /*error*/, int /*signal*/) { stop(); });
 }
 
@@ -56,7 +57,7 @@ Json Daemon::answer(const Json& request) {
 Json Daemon::status() {
     Json tunnels = Json::object();
     for (const Tunnel& tunnel : agent_.tunnels()) tunnels[tunnel.settings().name] = status_of(tunnel, now().steady);
-    return {{"backend", name_of(enclave_.backend())},
+    return {{"backend", name_of(enclave_.enclave().options().backend)},
             {"protection", host::describe(enclave_.protection())},
             {"provisioned", provisioned_},
             {"attached", router_ != nullptr},

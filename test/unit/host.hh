@@ -19,6 +19,15 @@ using Packet = std::vector<uint8_t>;
 
 host::EnclaveOptions options(bool large = false);
 
+// An enclave that has not been started, and an address in it.
+struct Located {
+    explicit Located(const std::string& name);
+    std::vector<void*> bad_pointers() const { return {nullptr, inside, reinterpret_cast<void*>(~uintptr_t{1})}; }
+
+    std::unique_ptr<host::Enclave> enclave;
+    uint8_t* inside;
+};
+
 // An SA for traffic from 10.1.0.0/16 to 10.2.0.0/16, as its sender or its receiver holds it.
 host::ManualSa sending(uint32_t spi, uint32_t key, const char* suite = "aes256gcm16");
 host::ManualSa receiving(uint32_t spi, uint32_t key, const char* suite = "aes256gcm16");

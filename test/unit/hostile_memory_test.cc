@@ -1,6 +1,4 @@
 // Trust rule 7: check the pointer, copy in, work in private memory, copy out.
-#include <fstream>
-#include <map>
 #include <random>
 #include <set>
 #include <thread>
@@ -8,23 +6,11 @@
 #include <intel-ipsec-mb.h>
 
 #include "host.hh"
+#include "wire/ike/limits.hh"
 #include "wire/ip.hh"
 
 namespace egw::test {
 namespace {
-
-// The process's writable mappings: start and size.
-std::map<uintptr_t, size_t> mappings() {
-    std::map<uintptr_t, size_t> found;
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; std::getline(maps, line);) {
-        if (line.find(" rw") == std::string::npos) continue;
-        size_t dash = 0;
-        const uintptr_t start = std::stoul(line, &dash, 16);
-        found[start] = std::stoul(line.substr(dash + 1), nullptr, 16) - start;
-    }
-    return found;
-}
 
 // Makes ECalls with any arguments.
 class HostileMemory : public testing::Test {
@@ -59,23 +45,14 @@ protected:
         ASSERT_EQ(add(sa.request()), Status::ok);
     }
 
-    // On soft, the image's code. In SGX, the middle of the largest mapping that came with the enclave.
-    uint8_t* inside() const {
-        if (options().backend == host::Backend::soft) return static_cast<uint8_t*>(process_.address);
-        std::pair<size_t, uintptr_t> largest;
-        for (const auto& [start, size] : after_) {
-            if (!before_.contains(start)) largest = std::max(largest, {size, start});
-        }
-        return reinterpret_cast<uint8_t*>(largest.second + largest.first / 2);
-    }
-    std::vector<void*> bad_pointers() const { return {nullptr, inside(), reinterpret_cast<void*>(~uintptr_t{1})}; }
+    uint8_t* inside() const { return located.inside; }
+    std::vector<void*> bad_pointers() const { return located.bad_pointers(); }
 
     uint32_t word = 0;
+    Located located{"esp"};
+    const host::Enclave& enclave = *located.enclave;
 
 private:
-    std::map<uintptr_t, size_t> before_ = mappings();
-    host::Enclave enclave{"esp", options()};
-    std::map<uintptr_t, size_t> after_ = mappings();
     host::Ecall<decltype(esp_process)> process_ = enclave.find<decltype(esp_process)>("esp_process");
 };
 
@@ -133,6 +110,26 @@ TEST_F(HostileMemory, EveryPointerOfEveryCallIsChecked) {
     }
     auto* below = reinterpret_cast<uint8_t*>(reinterpret_cast<uintptr_t>(inside()) - (1U << 31));
     EXPECT_EQ(verdict_on(Operation::encapsulate, {below, 100, ~0U}), Verdict::bad_buffer) << "a range across it";
+}
+
+TEST_F(HostileMemory, TheCallsForTheAgentCheckTheirPointersToo) {
+    start_with(sending(0x100, 1));
+    Buffer room(limits::call_size);
+    const auto listen = enclave.find<decltype(esp_listen)>("esp_listen");
+    const auto take_events = enclave.find<decltype(esp_take_events)>("esp_take_events");
+    const auto steer = enclave.find<decltype(esp_steer)>("esp_steer");
+    for (void* bad : bad_pointers()) {
+        EXPECT_EQ(enclave.call(listen, bad, 100, room.data()), Status::bad_argument);
+        EXPECT_EQ(enclave.call(listen, room.data(), 100, bad), Status::bad_argument);
+        EXPECT_EQ(enclave.call(take_events, 0, room.data(), bad), Status::bad_argument);
+        EXPECT_EQ(enclave.call(steer, bad), Status::bad_argument);
+        EXPECT_EQ(enclave.call(enclave.find<decltype(esp_peak_heap)>("esp_peak_heap"), bad), Status::bad_argument);
+    }
+    EXPECT_EQ(enclave.call(take_events, 1, room.data(), &word), Status::bad_argument);
+
+    ASSERT_EQ(add(receiving(0x101, 2).request()), Status::ok);
+    Steer manual{0x101, Steering::remove, 0, {}};
+    EXPECT_EQ(enclave.call(steer, &manual), Status::no_such_sa);
 }
 
 TEST_F(HostileMemory, CountsAndSizesAreChecked) {

@@ -1,20 +1,30 @@
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g1']
 
 # The trusted code as the hostile-host tests load it on `soft`.
-sanitized_image = shared_library(
-  'esp.soft', soft_sources,
-  name_prefix: '',
-  include_directories: enclaves_include,
-  dependencies: ipsec_mb,
-  override_options: ['cpp_std=c++17', 'optimization=1'],
-  cpp_args: sanitizers + soft_args,
-  link_args: sanitizers + soft_link_args,
-  build_by_default: false,
-)
+sanitized = {
+  'include_directories': enclaves_include,
+  'dependencies': [ipsec_mb, libcrypto],
+  'override_options': ['cpp_std=c++17', 'optimization=0'],
+  'cpp_args': sanitizers + soft_args,
+  'build_by_default': false,
+}
+sanitized_common = static_library('common', soft_sources, kwargs: sanitized)
+sanitized_images = []
+foreach name, enclave : enclaves
+  sanitized_images += shared_library(
+    name + '.soft', enclave['sources'],
+    name_prefix: '',
+    link_whole: sanitized_common,
+    link_args: sanitizers + soft_link_args,
+    kwargs: sanitized,
+  )
+endforeach
 
 unit_tests = executable(
   'unit-tests',
   host_sources,
+  machine_sources,
+  '../../enclaves/common/crypto.cc',
   '../../elements/reassembly.cc',
   '../../enclaves/esp/selector_index.cc',
   '../../enclaves/platform/soft/platform.cc',
@@ -24,14 +34,23 @@ unit_tests = executable(
   'hostile_sender_test.cc',
   'hostile_simulation_test.cc',
   'host.cc',
+  'ike/collision_test.cc',
+  'ike/end.cc',
+  'ike/hostile_channel_test.cc',
+  'ike/hostile_keys_test.cc',
+  'ike/lifecycle_test.cc',
+  'ike/negotiation_test.cc',
+  'ike/network.cc',
+  'ike/tenant.cc',
+  'ike/wire_test.cc',
   'reassembly_test.cc',
   'replay_window_test.cc',
   'scale_test.cc',
   'selector_index_test.cc',
   'wire_test.cc',
-  include_directories: [enclaves_include, '../../elements'],
-  dependencies: host_needs + dependency('gtest', main: true),
-  override_options: ['optimization=1'],
+  include_directories: [enclaves_include, machine_include, '../../elements'],
+  dependencies: host_needs + [libcrypto, dependency('gtest', main: true)],
+  override_options: ['optimization=0'],
   cpp_args: sanitizers,
   link_args: sanitizers,
   build_by_default: false,

@@ -13,6 +13,11 @@ ON_EACH_BACKEND = [
     "HostileBuffers",
     "HostileSimulation",
     "Scale",
+    "HostileChannel",
+    "HostileKeys",
+    "Collision",
+    "Lifecycle",
+    "Negotiation",
 ]
 
 

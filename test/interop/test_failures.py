@@ -1,0 +1,101 @@
+"""A tunnel that strongSwan and the gateway cannot agree on stays down, and the gateway says why."""
+
+import base64
+import contextlib
+
+import pytest
+
+from enclavegw import Failure
+from harness.sockets import drain, open_tap
+from harness.stage import THEIRS, connection
+
+pytestmark = pytest.mark.usefixtures("strongswan")
+
+WEAK = "SHA-1, MD5, DES and groups under 2048 bits such as modp1024 are refused: on the peer, choose SHA-256"
+NO_MATCH = "the pre-shared key or identity does not match"
+
+# Our keys, strongSwan's, and what we say as initiator and as responder.
+MISMATCHES = {
+    "ike": (
+        {"ike": "aes256gcm16-prfsha256-x25519"},
+        {"proposals": "aes128-sha256-ecp256"},
+        "accepts none of our IKE proposals, or has no tunnel for our address: offered aes256gcm16-prfsha256-x25519",
+        "offered aes128-sha256-prfsha256-ecp256; configured aes256gcm16-prfsha256-x25519",
+    ),
+    "sha1": ({}, {"proposals": "aes128-sha1-modp2048"}, "If it wants SHA-1 or modp1024, which are refused", WEAK),
+    "modp1024": ({}, {"proposals": "aes256-sha256-modp1024"}, "choose SHA-256 and modp2048 (group 14) there", WEAK),
+    "esp": ({}, {"child": {"esp_proposals": "aes128-sha1"}}, "accepts none of our ESP proposals", WEAK),
+    "subnets": (
+        {"remote_subnets": "10.9.0.0/16"},
+        {},
+        "accepts none of these subnets: offered local 10.1.0.0/24, remote 10.9.0.0/16",
+        "offered local 10.1.0.0/24, remote 10.2.0.0/16; configured local 10.1.0.0/24, remote 10.9.0.0/16",
+    ),
+    "key": ({"psk_file": "other"}, {}, NO_MATCH, NO_MATCH),
+    "identity": ({"remote_id": "hq.example"}, {}, NO_MATCH, f"the peer is {THEIRS}, and remote_id is hq.example"),
+}
+
+
+def try_to_connect(stage, initiator, **keys):
+    stage.start_gateway(start="always" if initiator == "enclavegw" else "respond", **keys)
+    if initiator == "strongswan":
+        with contextlib.suppress(Failure):
+            stage.initiate()
+    error = stage.error()
+    assert stage.status()["state"] != "up" and error in stage.gateway.log
+    with stage.gateway.router() as router:
+        assert router.read_json("esp.sas") == []
+    return error
+
+
+@pytest.mark.parametrize("initiator", ["enclavegw", "strongswan"])
+@pytest.mark.parametrize("name", MISMATCHES)
+def test_a_mismatch_is_named(one_stage, name, initiator):
+    ours, theirs, as_initiator, as_responder = MISMATCHES[name]
+    one_stage.gateway.write_secret("other", b"Jm4Tq9Zx2Lw7Rb5Nc8Vd3Kf6Hs1Gp0Ya")
+    one_stage.start_charon(connection(**theirs))
+    assert (as_initiator if initiator == "enclavegw" else as_responder) in try_to_connect(
+        one_stage, initiator, **ours
+    )
+
+
+def test_a_pfs_mismatch_is_named_at_the_first_rekey_from_either_side(one_stage):
+    stage = one_stage
+    stage.connect(theirs=connection(child={"esp_proposals": "aes256gcm16-ecp256"}), esp="aes256gcm16")
+    stage.gateway.agent.ask("rekey", tunnel="t")
+    assert "the likely cause is the PFS group" in stage.error()
+    stage.charon.swanctl("--rekey", "--child", "t")
+    named = "offered aes256gcm16-ecp256-noesn; configured aes256gcm16. The peer offers PFS"
+    stage.wait(lambda: named in stage.error(), "the other message")
+    assert stage.echo().works()
+
+
+def test_with_no_peer_it_says_so_and_sends_nothing_in_the_clear(one_stage):
+    stage = one_stage
+    stage.join()
+    wire = open_tap(stage.lab, stage.peer, "eth0")
+    stage.start_gateway(timeout=1)
+    assert not stage.echo().forth(0.2)
+    assert stage.error() == f"no answer from {THEIRS}"
+    packets = [frame[14:] for frame in drain(wire) if frame[12:14] == b"\x08\x00"]
+    assert packets and all(packet[9] == 17 and packet[22:24] == (500).to_bytes(2) for packet in packets)
+
+
+def test_every_spelling_of_one_key_authenticates(one_stage):
+    stage, key = one_stage, b"one key, spelled five ways #7~"
+    spellings = [
+        key,
+        key + b"\r\n",
+        b'"' + key + b'"\n',
+        b"0x" + key.hex().encode() + b"\n",
+        b"0s" + base64.b64encode(key),
+    ]
+    tunnels, connections = {}, {}
+    for number, spelling in enumerate(spellings):
+        stage.gateway.write_secret(f"key{number}", spelling)
+        tunnels[f"t{number}"] = {"psk_file": f"key{number}", "local_id": f"near{number}"}
+        connections |= connection(f"t{number}", remote={"auth": "psk", "id": f"near{number}"})
+    stage.start_charon(connections, secret=f"0x{key.hex()}")
+    stage.start_gateway(tunnels)
+    for name in tunnels:
+        stage.wait_up(name)

@@ -1,0 +1,107 @@
+"""Trust rules 1 and 9, against a host that runs key exchanges of its own and reads its processes' memory."""
+
+import os
+import re
+
+import pytest
+
+from harness import ike
+from harness.ike import Peer, Share, Wire, notifies
+from harness.stage import KEY, OURS, THEIRS
+
+SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16-x25519"}
+
+
+@pytest.fixture
+def stage(backend_stage):
+    return backend_stage
+
+
+def test_the_host_gets_no_auth_for_a_key_share_of_its_own(stage):
+    """It answers the enclave's IKE_SA_INIT, and so reads an AUTH. It shows that to the real peer, in an exchange
+    with the same SPIs and nonces, and its own key share."""
+    wire = Wire(stage)
+    stage.start_gateway(**SUITE)
+    real = Peer(wire, initiator=False)
+    facing_enclave = Peer(wire, initiator=False)
+    facing_enclave.nonce = real.nonce
+    facing_enclave.answer_init()
+    payloads, answer = facing_enclave.request()
+    obtained = dict(payloads)[ike.AUTH]
+    assert obtained == facing_enclave.auth(own=False, address=OURS)[1]
+
+    request = facing_enclave.their_message
+    enclaves_share = dict(ike.unchain(request[16], request[28:]))[ike.KE][4:]
+    real.spis = facing_enclave.spis
+    for shown in (request.replace(enclaves_share, Share().value), request):
+        real.derive(real.plain(real.init_payloads(), response=True), shown)
+        assert obtained != real.auth(own=False, address=OURS)[1]
+
+    # Nor does the enclave take its own AUTH back as the peer's.
+    answer([(ike.IDR, ike.identity(THEIRS)), (ike.AUTH, obtained), *facing_enclave.child_payloads(False)])
+    assert stage.error() == "the pre-shared key or identity does not match"
+    assert 24 in notifies(facing_enclave.request()[0])
+
+
+def test_the_host_gets_no_child_sa_and_no_auth_without_the_peers(stage):
+    wire = Wire(stage)
+    stage.start_gateway(start="respond", **SUITE)
+    for proof in (
+        lambda peer: [],
+        lambda peer: [peer.auth(key="a guess")],
+        lambda peer: [(ike.AUTH, b"\2\0\0\0")],
+        lambda peer: [(ike.AUTH, peer.auth()[1][:-1])],
+        lambda peer: [(ike.AUTH, b"\x0d" + peer.auth()[1][1:])],  # RFC 7619's, which proves nothing
+        lambda peer: [peer.auth(own=False)],
+    ):
+        peer = Peer(wire)
+        peer.init()
+        answer = peer.ask(ike.IKE_AUTH, [(ike.IDI, ike.identity(THEIRS)), *proof(peer), *peer.child_payloads(True)])
+        assert answer == [ike.notify(24)]
+
+    skipping = Peer(wire)
+    skipping.init()
+    child = [*skipping.child_payloads(True), (ike.NONCE, os.urandom(32))]
+    wire.send(skipping.seal(*ike.chain(child), ike.CREATE_CHILD_SA, 1))
+    assert skipping.ask(ike.IKE_AUTH, skipping.auth_payloads()[:1]) == [ike.notify(24)]
+    with stage.gateway.router() as router:
+        assert router.read_json("esp.sas") == []
+
+
+def found_in(pid, secrets):
+    """The names of those of which the process has 16 bytes, in or out of its enclave."""
+    found = set()
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for start, end in re.findall(r"^(\w+)-(\w+) rw", maps.read(), re.MULTILINE):
+            memory.seek(int(start, 16))
+            data = memory.read(int(end, 16) - int(start, 16))
+            found |= {name for name, secret in secrets.items() if secret[:16] in data or secret[16:32] in data}
+    return found
+
+
+@pytest.mark.parametrize("initiator", [True, False], ids=["as-responder", "as-initiator"])
+def test_after_an_exchange_only_the_keys_for_messages_remain(stage, backend, initiator):
+    if backend == "sgx" or os.geteuid() != 0:
+        pytest.skip("reading an enclave's memory needs root and a simulation")
+    peer = Peer(Wire(stage), initiator)
+    stage.start_gateway(start="respond" if initiator else "always", liveness=0, **SUITE)
+    peer.connect() if initiator else peer.accept()
+    stage.wait_up()
+    secrets = peer.secrets | dict(zip(("child i", "child r"), peer.child_keys(peer.nonces), strict=True))
+    secrets["psk"] = KEY.encode()
+    remaining = {"SK_ei", "SK_er", "psk"}  # that they are found shows that the search works
+    assert found_in(stage.gateway.pid("agent"), secrets) == remaining
+
+    share, nonce, peer.child_spi = Share(), os.urandom(32), b"\xc2\0\0\1"
+    request = [*peer.child_payloads(True, group=ike.X25519), (ike.NONCE, nonce), share.payload]
+    answer = dict(peer.ask(ike.CREATE_CHILD_SA, request))
+    secrets["pfs"] = share.agree(answer[ike.KE][4:])
+    keys = peer.child_keys(secrets["pfs"] + nonce + answer[ike.NONCE])
+    secrets |= dict(zip(("second i", "second r"), keys, strict=True))
+    assert found_in(stage.gateway.pid("agent"), secrets) == remaining
+    assert found_in(stage.gateway.pid("router"), secrets) == {"child i", "child r", "second i", "second r"}
+
+    peer.ask(ike.INFORMATIONAL, [(ike.DELETE, b"\1\0\0\0")])
+    with stage.gateway.router() as router:
+        stage.wait(lambda: router.read_json("esp.sas") == [], "the SAs to go")
+    assert found_in(stage.gateway.pid("router"), secrets) == set()

@@ -1,0 +1,101 @@
+#include "end.hh"
+
+namespace egw::test {
+namespace {
+
+ike::Identity name(int number) {
+    return {2, copy_of(text_bytes("gateway" + std::to_string(number) + ".example"))};
+}
+
+}  // namespace
+
+Plan::Plan(int number) : address(host::parse_address("192.0.2." + std::to_string(number))) {
+    const int other = 3 - number;
+    rules.name = settings.name = "tunnel";
+    rules.peer = settings.peer = host::parse_address("192.0.2." + std::to_string(other));
+    rules.local_id = name(number);
+    rules.remote_id = name(other);
+    rules.rekey_bytes = rules.rekey_packets = rules.byte_limit = ~uint64_t{0};
+    subnets(("10." + std::to_string(number) + ".0.0/16").c_str(),
+            ("10." + std::to_string(other) + ".0.0/16").c_str());
+    ike("aes256gcm16-prfsha256-x25519").esp("aes256gcm16-noesn");
+    start(number == 1 ? agent::Start::always : agent::Start::respond);
+}
+
+Plan& Plan::subnets(const char* local, const char* remote) {
+    rules.local = settings.local = host::parse_selectors(local);
+    rules.remote = settings.remote = host::parse_selectors(remote);
+    return *this;
+}
+
+Plan& Plan::ike(const char* spelling) {
+    rules.ike = proposals(settings.ike = spelling);
+    return *this;
+}
+
+Plan& Plan::esp(const char* spelling) {
+    rules.esp = proposals(settings.esp = spelling);
+    return *this;
+}
+
+Plan& Plan::start(agent::Start when) {
+    settings.start = when;
+    return *this;
+}
+
+void pair(host::IkeEnclave& ike, host::EspEnclave& esp) {
+    esp.listen(ike.pair(esp.listen(ike.pair())));
+}
+
+End::End(Plan its) : plan(std::move(its)), esp(std::make_unique<Gateway>()) {
+    if (!plan.shared_key.empty()) tenant.shared_key = plan.shared_key;
+    lose_agent();
+}
+
+void End::renew_agent(uint32_t seed) {
+    agent = std::make_unique<agent::Agent>(*ike, agent::Settings{plan.address, 1500, {plan.settings}}, seed);
+}
+
+void End::lose_agent() {
+    ike = std::make_unique<host::IkeEnclave>(options());
+    tenant.provision(*ike, {{}, {plan.rules}});
+    pair(*ike, *esp);
+    renew_agent(plan.address.high >> 32);
+}
+
+void End::lose_router() {
+    esp = std::make_unique<Gateway>();
+    pair(*ike, *esp);
+}
+
+std::vector<agent::HeldChild> End::held() {
+    std::vector<agent::HeldChild> children;
+    for (const SaReport& sa : esp->report()) {
+        if (sa.parameters.direction == Direction::in) children.push_back({sa.child, sa.parameters.remote});
+    }
+    return children;
+}
+
+std::vector<agent::Child> End::children() const {
+    std::vector<agent::Child> all;
+    for (const agent::Session& session : tunnel().sessions())
+        std::ranges::copy(session.children().all(), std::back_inserter(all));
+    return all;
+}
+
+std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& actions) {
+    std::vector<agent::Datagram> datagrams;
+    for (const agent::Action& action : actions) {
+        if (const auto* datagram = std::get_if<agent::Datagram>(&action)) datagrams.push_back(*datagram);
+        if (const auto* install = std::get_if<agent::Install>(&action)) esp->listen(install->delivery);
+        if (const auto* note = std::get_if<agent::Note>(&action)) log += note->text + "\n";
+        if (const auto* steer = std::get_if<Steer>(&action)) {
+            const bool deletes = steer->what == Steering::remove || steer->what == Steering::stop_sending;
+            const Status status = esp->steer(*steer);
+            EXPECT_TRUE(status == Status::ok || (deletes && status == Status::no_such_sa)) << log;
+        }
+    }
+    return datagrams;
+}
+
+}  // namespace egw::test

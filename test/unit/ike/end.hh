@@ -1,0 +1,53 @@
+// One gateway in memory: both enclaves, real, and the agent's state machines.
+#pragma once
+
+#include "machine/agent.hh"
+#include "tenant.hh"
+
+namespace egw::test {
+
+using namespace std::chrono_literals;
+
+// End 1 is 192.0.2.1 with 10.1.0.0/16, and end 2 likewise. Each has one tunnel, to the other.
+struct Plan {
+    explicit Plan(int number);
+
+    Plan& subnets(const char* local, const char* remote);
+    Plan& ike(const char* spelling);
+    Plan& esp(const char* spelling);
+    Plan& start(agent::Start when);
+
+    Address address;
+    ike::TunnelRules rules;
+    agent::TunnelSettings settings;
+    std::string shared_key;
+};
+
+void pair(host::IkeEnclave& ike, host::EspEnclave& esp);
+
+class End {
+public:
+    explicit End(Plan its);
+
+    // Carries out what is meant for the router, and returns what is meant for the network.
+    std::vector<agent::Datagram> perform(const std::vector<agent::Action>& actions);
+
+    // A new agent on the same enclaves, with no SA. The last one must have stopped.
+    void renew_agent(uint32_t seed);
+    void lose_agent();  // and its enclave, as when the process is killed
+    void lose_router();
+    std::vector<agent::HeldChild> held();
+
+    const agent::Tunnel& tunnel() const { return agent->tunnels().front(); }
+    const agent::Journal& journal() const { return tunnel().journal(); }
+    std::vector<agent::Child> children() const;
+
+    Plan plan;
+    Tenant tenant;
+    std::unique_ptr<host::IkeEnclave> ike;
+    std::unique_ptr<Gateway> esp;
+    std::unique_ptr<agent::Agent> agent;
+    std::string log;
+};
+
+}  // namespace egw::test
