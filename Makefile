@@ -3,11 +3,12 @@
 #   make          build/bin and build/lib
 #   make demo     a tunnel with strongSwan, through rekeys, a hot-swap and restarts
 #   make check    all tests; TESTS='-k replay' passes options to pytest
+#   make interop-kernel   raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
 #   make lint     clang-format, clang-tidy, ruff and mypy
 #   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 
-.PHONY: all demo check lint bench install clean test-programs
+.PHONY: all demo check interop-kernel lint bench install clean test-programs
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -30,6 +31,11 @@ check: JOBS = run test strongswan
 check: test-programs build/venv/test.installed
 	$(venv)/python -m pytest $(TESTS)
 
+interop-kernel: JOBS = run strongswan kernel
+interop-kernel: all build/venv/test.installed
+	@scripts/unpack-guest build/guest
+	$(venv)/python -m pytest test/kernel $(TESTS)
+
 lint: JOBS = test lint
 lint: test-programs build/venv/lint.installed
 	clang-format --dry-run -Werror $(sources)
@@ -40,7 +46,8 @@ lint: test-programs build/venv/lint.installed
 
 bench: JOBS = run test strongswan
 bench: test-programs
-	$(venv)/python test/bench/report.py
+	$(venv)/python test/bench/esp.py
+	$(venv)/python test/bench/ike.py
 
 install: JOBS = install
 install: all

@@ -30,8 +30,7 @@ void add_proof(const IkeSa& sa, const Tunnel& tunnel, Chain& chain) {
         chain.add(PayloadType::certificate, join(encode(x509_signature_encoding), der));
     if (sa.initiator) {
         if (tunnel.authorities != nullptr)
-            chain.add(PayloadType::certificate_request,
-                      write_certificate_request(tunnel.authorities->key_hashes()));
+            chain.add(PayloadType::certificate_request, tunnel.authorities->request());
         chain.add(PayloadType::responder_id, write_identity(tunnel.rules.remote_id));
     }
     const SecretBytes octets = signed_octets(sa, true, id);
@@ -77,7 +76,7 @@ const Tunnel& identify(Turn& turn, const Payloads& payloads) {
         const auto its_failure = attempt([&] {
             if (wanted && canonical(read_identity(*wanted)) != canonical(tunnel->rules.local_id))
                 reject_peer(Fault::not_our_identity, *wanted);
-            if (!choose(tunnel->rules.ike, suite, Protocol::ike, 0, 0))
+            if (!choose(tunnel->ike, suite, Protocol::ike, 0, 0))
                 reject_peer(Fault::no_proposal, write_offers(suite));
             check_proof(turn, *tunnel, payloads, id);
         });
@@ -113,7 +112,7 @@ void ask(Turn& turn) {
     Chain chain;
     add_proof(turn.sa, tunnel, chain);
     if (tunnel.sessions == 0) chain.notify(NotifyType::initial_contact);
-    Request request = child::offer(turn, tunnel.rules, Exchange::auth, chain);
+    Request request = child::offer(turn, tunnel, Exchange::auth, chain);
     send_request(turn, std::move(request), chain);
 }
 

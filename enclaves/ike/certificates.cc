@@ -34,20 +34,15 @@ Certificate read_certificate(Bytes der) {
 
 Authorities::Authorities(const std::vector<Buffer>& certificates) : certificates_(certificates) {
     expect(!certificates.empty());
-    for (const Buffer& der : certificates) read_certificate(der);
-}
-
-std::vector<Buffer> Authorities::key_hashes() const {
-    std::vector<Buffer> hashes;
-    for (const Buffer& der : certificates_) {
+    for (const Buffer& der : certificates) {
         const Certificate certificate = read_certificate(der);
         const X509_PUBKEY* key = X509_get_X509_PUBKEY(certificate.get());
         Buffer encoded(std::max(i2d_X509_PUBKEY(key, nullptr), 0));
         uint8_t* next = encoded.data();
         must(i2d_X509_PUBKEY(key, &next));
-        hashes.push_back(crypto::hash("SHA1", encoded));
+        if (certificates.size() <= limits::named_authorities)
+            request_ = join(request_, crypto::hash("SHA1", encoded));
     }
-    return hashes;
 }
 
 Certificate Authorities::verify(const std::vector<Bytes>& payloads, uint64_t time) const {

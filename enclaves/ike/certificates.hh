@@ -18,8 +18,8 @@ class Authorities {
 public:
     explicit Authorities(const std::vector<Buffer>& certificates);
 
-    // What a CERTREQ payload calls each.
-    std::vector<Buffer> key_hashes() const;
+    // The body of a CERTREQ payload that names them, or none of them if they are too many.
+    Bytes request() const { return request_; }
 
     // Of a chain from CERT payloads, the first, if the chain leads to one of these at that time. A peer
     // that sends none is taken to mean the first of these.
@@ -27,6 +27,7 @@ public:
 
 private:
     std::vector<Buffer> certificates_;  // parsed, they would be four times the size
+    Buffer request_{x509_signature_encoding};
 };
 
 }  // namespace egw::ike

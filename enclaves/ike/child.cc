@@ -30,8 +30,8 @@ Buffer auth_nonces(const Turn& turn) {
     return join(turn.sa.handshake->initiator_nonce, turn.sa.handshake->responder_nonce);
 }
 
-Proposals proposals_for(const Turn& turn, const TunnelRules& rules) {
-    return in_auth(turn) ? without_groups(rules.esp) : rules.esp;
+Proposals proposals_for(const Turn& turn, const Tunnel& tunnel) {
+    return in_auth(turn) ? without_groups(tunnel.esp) : tunnel.esp;
 }
 
 uint16_t esp_suite(const Proposal& chosen) {
@@ -106,7 +106,8 @@ uint32_t admit(const Turn& turn, const Payloads& payloads) {
 
 }  // namespace
 
-Request offer(const Turn& turn, const TunnelRules& rules, Exchange exchange, Chain& chain) {
+Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& chain) {
+    const TunnelRules& rules = tunnel.rules;
     const Call& call = turn.call;
     Request request;
     request.intent = in_auth(turn) ? Intent::create_child : call.intent;
@@ -127,7 +128,7 @@ Request offer(const Turn& turn, const TunnelRules& rules, Exchange exchange, Cha
         require(any_compatible(request.local, request.remote), Status::bad_argument);
     }
 
-    const Proposals proposals = proposals_for(turn, rules);
+    const Proposals proposals = proposals_for(turn, tunnel);
     request.new_spi = new_spi();
     chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, spi_size)));
     if (!in_auth(turn)) {
@@ -147,7 +148,7 @@ void ask(Turn& turn) {
     if (session.children.size() >= limits::children)
         reject(Fault::too_many_children, NotifyType::no_additional_sas);
     Chain chain;
-    Request request = offer(turn, session.tunnel.rules, Exchange::create_child_sa, chain);
+    Request request = offer(turn, session.tunnel, Exchange::create_child_sa, chain);
     send_request(turn, std::move(request), chain);
 }
 
@@ -163,7 +164,8 @@ void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
     if (in_auth(turn)) {
         for (Offer& one : offers) one.transforms = without_groups({one.transforms}).front();
     }
-    std::optional<Offer> choice = choose(proposals_for(turn, rules), offers, Protocol::esp, spi_size, peer.group);
+    std::optional<Offer> choice =
+        choose(proposals_for(turn, turn.sa.session->tunnel), offers, Protocol::esp, spi_size, peer.group);
     if (!choice || choice->spi < limits::min_spi)
         reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
 
@@ -204,10 +206,9 @@ void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
 void conclude(Turn& turn, Request& request, const Payloads& payloads) {
     turn.reply.about_child = true;
     heed_error(payloads);
-    const TunnelRules& rules = turn.sa.session->tunnel.rules;
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::optional<Offer> choice =
-        check_choice(proposals_for(turn, rules), sa_payload, Protocol::esp, spi_size);
+        check_choice(proposals_for(turn, turn.sa.session->tunnel), sa_payload, Protocol::esp, spi_size);
     const uint16_t group = choice ? group_of(choice->transforms) : 0;
     if (!choice || choice->spi < limits::min_spi ||
         (group != 0 && (!request.share || request.share->group != group)))

@@ -60,7 +60,7 @@ void conclude(Turn& turn, Request& request, const Payloads& payloads);
 
 // The Child SA's part of IKE_AUTH and of CREATE_CHILD_SA.
 namespace child {
-Request offer(const Turn& turn, const TunnelRules& rules, Exchange exchange, Chain& chain);
+Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& chain);
 void ask(Turn& turn);
 void answer(Turn& turn, const Payloads& payloads, Chain& chain);
 void conclude(Turn& turn, Request& request, const Payloads& payloads);

@@ -16,6 +16,12 @@ bool all_usable(const Proposals& proposals, Protocol protocol) {
                        [&](const Proposal& one) { return usable(one, protocol); });
 }
 
+// A peer leaves out of its chain any authority that we name, so one tunnel's must not be named to another's
+// peer. Where they differ, the request names none, which asks for any certificate.
+void merge(Bytes& request, Bytes other) {
+    request = request.empty() || same(request, other) ? other : other.first(1);
+}
+
 crypto::Key read_private_key(Bytes der) {
     const uint8_t* next = der.data();
     const Owned<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
@@ -49,12 +55,8 @@ Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : 
     const auto read_rules = [&] {
         auto rules = decode<Rules>(provisions.rules);
         expect(rules.tunnels.size() <= limits::tunnels);
-        std::vector<Buffer> key_hashes;
-        for (const std::vector<Buffer>& certificates : rules.authorities) {
-            for (Buffer& hash : authorities_.emplace_back(certificates).key_hashes())
-                key_hashes.push_back(std::move(hash));
-        }
-        if (!key_hashes.empty()) certificate_request_ = write_certificate_request(std::move(key_hashes));
+        for (const std::vector<Buffer>& certificates : rules.authorities) authorities_.emplace_back(certificates);
+        proposals_ = std::move(rules.proposals);
         rules_ = std::move(rules.tunnels);
         for (const TunnelRules& tunnel : rules_) add(tunnel);
     };
@@ -65,15 +67,18 @@ Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : 
 void Policy::add(const TunnelRules& rules) {
     expect(rules.name.size() <= limits::identity_size && (rules.peer.valid() || rules.peer == Address()));
     expect(canonical(rules.local_id) != canonical(rules.remote_id));
-    expect(all_usable(rules.ike, Protocol::ike) && all_usable(rules.esp, Protocol::esp));
+    expect(rules.ike < proposals_.size() && all_usable(proposals_[rules.ike], Protocol::ike));
+    expect(rules.esp < proposals_.size() && all_usable(proposals_[rules.esp], Protocol::esp));
     expect(well_formed(rules.local) && well_formed(rules.remote) && any_compatible(rules.local, rules.remote));
     expect(rules.credential < credentials_.size());
     const Credential& credential = credentials_[rules.credential];
     expect(rules.authorities ? *rules.authorities < authorities_.size() : !credential.shared_key.empty());
 
     const Authorities* authorities = rules.authorities ? &authorities_[*rules.authorities] : nullptr;
-    const auto [entry, fresh] = by_name_.emplace(rules.name, Tunnel{rules, credential, authorities});
+    const auto [entry, fresh] = by_name_.emplace(
+        rules.name, Tunnel{rules, proposals_[rules.ike], proposals_[rules.esp], credential, authorities});
     expect(fresh);
+    if (authorities != nullptr) merge(certificate_requests_[rules.peer], authorities->request());
     by_peer_.emplace(rules.peer, &entry->second);
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
 }
@@ -93,14 +98,13 @@ std::vector<const Tunnel*> Policy::for_peer(const Address& peer, const Identity&
     return tunnels;
 }
 
-Buffer write_certificate_request(std::vector<Buffer> key_hashes) {
-    std::sort(key_hashes.begin(), key_hashes.end());
-    key_hashes.erase(std::unique(key_hashes.begin(), key_hashes.end()), key_hashes.end());
-    Writer body;
-    body.put(x509_signature_encoding);
-    if (key_hashes.size() > limits::named_authorities) key_hashes.clear();
-    for (const Buffer& hash : key_hashes) body.raw(hash);
-    return body.finish();
+Bytes Policy::certificate_request(const Address& peer) const {
+    Bytes request;
+    for (const Address& key : {peer, Address()}) {
+        if (const auto found = certificate_requests_.find(key); found != certificate_requests_.end())
+            merge(request, found->second);
+    }
+    return request;
 }
 
 }  // namespace egw::ike

@@ -19,6 +19,8 @@ struct Credential {
 
 struct Tunnel {
     const TunnelRules& rules;
+    const Proposals& ike;
+    const Proposals& esp;
     const Credential& credential;
     const Authorities* authorities;  // none if the peer uses the shared key
     mutable size_t sessions = 0;     // how many peers are authenticated for it now
@@ -45,7 +47,7 @@ public:
     }
 
     // The body of a responder's CERTREQ, which is sent before the tunnel is known. Empty if none is needed.
-    Bytes certificate_request() const { return certificate_request_; }
+    Bytes certificate_request(const Address& peer) const;
 
     // Trust rule 10: the clock is the host's, but it is not before the policy was signed.
     uint64_t bound_time(uint64_t host_time) const { return std::max(host_time, issued_); }
@@ -55,15 +57,13 @@ private:
 
     uint64_t issued_;
     std::vector<TunnelRules> rules_;
+    std::vector<Proposals> proposals_;
     std::vector<Credential> credentials_;
     std::vector<Authorities> authorities_;
     std::map<std::string_view, Tunnel> by_name_;
     std::multimap<Address, const Tunnel*> by_peer_;
     std::multimap<std::string, const Tunnel*> by_remote_id_;
-    Buffer certificate_request_;
+    std::map<Address, Bytes> certificate_requests_;
 };
-
-// A CERTREQ's body. Past the limit it names no authority, which asks for any certificate.
-Buffer write_certificate_request(std::vector<Buffer> key_hashes);
 
 }  // namespace egw::ike

@@ -61,7 +61,7 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
 
     std::optional<Offer> choice;
     state.policy->any_for_peer(call.path.remote, [&](const Tunnel& tunnel) {
-        choice = choose(tunnel.rules.ike, offers, Protocol::ike, 0, peer.group);
+        choice = choose(tunnel.ike, offers, Protocol::ike, 0, peer.group);
         return choice.has_value();
     });
     if (!choice) reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
@@ -84,8 +84,8 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     const Header own = header_for(sa, Exchange::sa_init, 0, true);
     add_abilities(chain, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
                   sa.fragmentation);
-    if (!state.policy->certificate_request().empty())
-        chain.add(PayloadType::certificate_request, state.policy->certificate_request());
+    if (const Bytes request = state.policy->certificate_request(call.path.remote); !request.empty())
+        chain.add(PayloadType::certificate_request, request);
     handshake.own_message = chain.message(own);
     derive(turn, choice->transforms, agree(share, peer));
 
@@ -103,7 +103,7 @@ void take_response(Turn& turn, const Header& header) {
         reject(Fault::refused_by_peer, cookie->type, cookie->data);
     heed_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
-    const std::optional<Offer> choice = check_choice(sa.handshake->tunnel->rules.ike, sa_payload, Protocol::ike, 0);
+    const std::optional<Offer> choice = check_choice(sa.handshake->tunnel->ike, sa_payload, Protocol::ike, 0);
     std::optional<OwnShare>& share = sa.request->share;
     if (!choice || !share || group_of(choice->transforms) != share->group)
         reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
@@ -127,7 +127,7 @@ void take_response(Turn& turn, const Header& header) {
 void ask(Turn& turn) {
     IkeSa& sa = turn.sa;
     Handshake& handshake = *sa.handshake;
-    const Proposals& proposals = handshake.tunnel->rules.ike;
+    const Proposals& proposals = handshake.tunnel->ike;
     const Bytes cookie = turn.call.intent == Intent::retry ? turn.call.data : Bytes();
     expect(cookie.size() <= limits::cookie_size);
     if (handshake.initiator_nonce.empty()) handshake.initiator_nonce = crypto::random(nonce_size);

@@ -20,8 +20,8 @@ struct TunnelRules {
     Address peer;  // all zeros for any
     Identity local_id;
     Identity remote_id;
-    Proposals ike;  // each has a cipher, a PRF, a group, and integrity unless its ciphers are combined modes
-    Proposals esp;  // each has a cipher and ESN transforms, integrity likewise, and groups only if it wants PFS
+    uint32_t ike = 0;  // both are indexes in Rules::proposals
+    uint32_t esp = 0;
     Selectors local;
     Selectors remote;
     uint32_t credential = 0;              // index in Provisions::credentials
@@ -36,11 +36,14 @@ struct TunnelRules {
     }
 };
 
+// A proposal has a cipher, and integrity unless its ciphers are combined modes. One for IKE has a PRF and a
+// group. One for ESP has ESN transforms, and groups only if it wants PFS.
 struct Rules {
+    std::vector<Proposals> proposals;
     std::vector<std::vector<Buffer>> authorities;  // sets of DER certificates: of CAs, or of peers themselves
     std::vector<TunnelRules> tunnels;
 
-    auto fields() { return std::tie(authorities, tunnels); }
+    auto fields() { return std::tie(proposals, authorities, tunnels); }
 };
 
 // We sign if there is a private key, and otherwise use the pre-shared key.

@@ -17,3 +17,20 @@ foreach suffix, headers : drivers
   )
   benchmark_packages += custom_target(input: module, output: 'espbenchmark.' + suffix, command: ['cp', '@INPUT@', '@OUTPUT@'])
 endforeach
+
+# EnclaveIKE as it would be without clear-and-seal. The first definition of a function is the one that is linked.
+keeping_images = []
+if is_variable('sgx_common')
+  unsigned = custom_target(
+    input: [static_library('keeping', 'keeping_secrets.cc', build_by_default: false, kwargs: trusted), archives['ike'], sgx_common, platforms['sgx-sim']],
+    output: 'ike.sgx-sim.unsigned.so',
+    command: link_commands['sgx-sim'] + '-Wl,--allow-multiple-definition',
+  )
+  foreach size : ['', '.large']
+    keeping_images += custom_target(
+      input: [unsigned, signing_key, configs['ike' + size]],
+      output: 'ike.sgx-sim' + size + '.signed.so',
+      command: sign_command,
+    )
+  endforeach
+endif

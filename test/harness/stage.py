@@ -54,7 +54,7 @@ class Stage:
     def __init__(self, lab, installation, driver, backend):
         self.lab, self.installation = lab, installation
         self.host, self.middle, self.peer = make_hosts(lab)
-        self.gateway = lab.enter_context(Gateway(self.middle, driver, backend))
+        self.gateway = lab.enter_context(Gateway(installation, self.middle, driver, backend))
         self.gateway.write_secret("key", f"{KEY}\n".encode())
         self.charon = None
         self._joined = False

@@ -32,7 +32,12 @@ MISMATCHES = {
         "offered local 10.1.0.0/24, remote 10.2.0.0/16; configured local 10.1.0.0/24, remote 10.9.0.0/16",
     ),
     "key": ({"psk_file": "other"}, {}, NO_MATCH, NO_MATCH),
-    "identity": ({"remote_id": "hq.example"}, {}, NO_MATCH, f"the peer is {THEIRS}, and remote_id is hq.example"),
+    "identity": (
+        {"remote_id": "hq.example"},
+        {"local": {"auth": "psk", "id": THEIRS}},
+        NO_MATCH,
+        f"the peer is {THEIRS}, and remote_id is hq.example",
+    ),
 }
 
 

@@ -13,6 +13,7 @@ Plan::Plan(int number) : address(host::parse_address("192.0.2." + std::to_string
     const int other = 3 - number;
     rules.name = settings.name = "tunnel";
     rules.peer = settings.peer = host::parse_address("192.0.2." + std::to_string(other));
+    rules.esp = 1;
     rules.local_id = name(number);
     rules.remote_id = name(other);
     rules.rekey_bytes = rules.rekey_packets = rules.byte_limit = ~uint64_t{0};
@@ -29,12 +30,12 @@ Plan& Plan::subnets(const char* local, const char* remote) {
 }
 
 Plan& Plan::ike(const char* spelling) {
-    rules.ike = proposals(settings.ike = spelling);
+    settings.ike = spelling;
     return *this;
 }
 
 Plan& Plan::esp(const char* spelling) {
-    rules.esp = proposals(settings.esp = spelling);
+    settings.esp = spelling;
     return *this;
 }
 
@@ -58,7 +59,7 @@ void End::renew_agent(uint32_t seed) {
 
 void End::lose_agent() {
     ike = std::make_unique<host::IkeEnclave>(options());
-    tenant.provision(*ike, {{}, {plan.rules}});
+    tenant.provision(*ike, plan.policy());
     pair(*ike, *esp);
     renew_agent(plan.address.high >> 32);
 }

@@ -17,6 +17,8 @@ struct Plan {
     Plan& esp(const char* spelling);
     Plan& start(agent::Start when);
 
+    ike::Rules policy() const { return {{proposals(settings.ike), proposals(settings.esp)}, {}, {rules}}; }
+
     Address address;
     ike::TunnelRules rules;
     agent::TunnelSettings settings;

@@ -6,7 +6,7 @@ namespace egw::test {
 namespace {
 
 const ike::Rules& rules() {
-    static const ike::Rules made{{}, {Plan(1).rules}};
+    static const ike::Rules made = Plan(1).policy();
     return made;
 }
 
@@ -94,7 +94,7 @@ TEST(HostileChannel, AnEnclaveKeepsItsTenantAndItsPolicy) {
     host::IkeEnclave ike(options());
     ike.provision(tenant.proof(ike.provision(tenant.hello(rules()))));
     EXPECT_EQ(status_of([&] { host.provision(ike, rules()); }), Status::wrong_tenant);
-    EXPECT_EQ(status_of([&] { ike.provision(tenant.record({{}, {Plan(2).rules}})); }), Status::bad_signature);
+    EXPECT_EQ(status_of([&] { ike.provision(tenant.record(Plan(2).policy())); }), Status::bad_signature);
     tenant.provision(ike, rules());
     EXPECT_EQ(status_of([&] { tenant.provision(ike, rules()); }), Status::has_policy);
 }
@@ -158,19 +158,24 @@ TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
 TEST(HostileChannel, APolicyThatCouldNotBeRunSafelyIsRefused) {
     const auto with = [](auto change) {
         ike::Rules changed = rules();
-        change(changed.tunnels[0]);
+        change(changed);
         host::IkeEnclave ike(options());
         return status_of([&] { Tenant().provision(ike, changed); });
     };
-    using Rules = ike::TunnelRules;
-    EXPECT_EQ(with([](Rules& it) { it.remote_id = it.local_id; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.ike = proposals("aes128-prfsha256-x25519"); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.ike = proposals("null-sha256-prfsha256-x25519"); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.ike[0].push_back({ike::TransformType::group, 2, 0}); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.esp = proposals("null-sha512-noesn"); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.credential = 1; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.authorities = 0; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.local.clear(); }), Status::bad_policy);
+    using ike::Rules;
+    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].remote_id = it.tunnels[0].local_id; }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("aes128-prfsha256-x25519"); }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("null-sha256-prfsha256-x25519"); }),
+              Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) {
+                  it.proposals[0][0].push_back({ike::TransformType::group, 2, 0});
+              }),
+              Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.proposals[1] = proposals("null-sha512-noesn"); }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].credential = 1; }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].authorities = 0; }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].local.clear(); }), Status::bad_policy);
+    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].esp = 2; }), Status::bad_policy);
     EXPECT_EQ(with([](Rules& /*it*/) {}), Status::ok);
 }
 

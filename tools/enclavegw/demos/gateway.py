@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import Any
 from enclavegw import Failure, generate
 from enclavegw.agent import AgentControl
 from enclavegw.control import Control
-from enclavegw.installation import Driver
+from enclavegw.installation import Driver, Installation
 from enclavegw.lab import Namespace
-from enclavegw.processes import TIED_TO_PARENT, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 
 
 class Gateway(ExitStack):
@@ -22,9 +21,10 @@ class Gateway(ExitStack):
 
     process: subprocess.Popen[str]
 
-    def __init__(self, namespace: Namespace, driver: Driver, backend: str) -> None:
+    def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
         super().__init__()
         self._namespace, self._options = namespace, ["--driver", driver.name, "--backend", backend]
+        self._program = installation.prefix / "bin/enclavegw"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="site-")))
         self.run_folder = self.folder / "run"
         self.agent = AgentControl(self.run_folder / generate.AGENT_SOCKET)
@@ -34,12 +34,11 @@ class Gateway(ExitStack):
         (self.folder / name).write_bytes(content)
 
     def start(self) -> None:
-        command = [sys.executable, "-B", "-m", "enclavegw", "up", "site.toml", "--run-dir", "run", *self._options]
+        command: Command = [self._program, "up", "site.toml", "--run-dir", "run", *self._options]
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 [*self._namespace.wrapper, *TIED_TO_PARENT, *command],
                 cwd=self.folder,
-                env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -111,7 +111,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         charon.start()
 
         step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK")
-        gateway = lab.enter_context(Gateway(middle, driver, backend))
+        gateway = lab.enter_context(Gateway(installation, middle, driver, backend))
         site = (installation.configs / "site.toml").read_text()
         (gateway.folder / "site.toml").write_text(site)
         gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from ipaddress import IPv4Address
 
 from cryptography import x509
@@ -48,6 +49,7 @@ def _selectors(subnets: Sequence[Subnet]) -> bytes:
     )
 
 
+@cache
 def _proposals(proposals: Proposals) -> bytes:
     return listed(
         [
@@ -72,12 +74,17 @@ def _credential(own: Credentials) -> bytes:
     return counted(own.shared_key) + counted(key or b"") + _certificates(own.chain)
 
 
-def _tunnel(tunnel: Tunnel, credentials: dict[bytes, int], authorities: dict[bytes, int]) -> bytes:
-    """What several tunnels share goes once in `credentials` or `authorities`."""
+class _Table(dict[bytes, int]):
+    """What several tunnels share is sent once."""
 
-    def index(table: dict[bytes, int], entry: bytes) -> bytes:
-        return integer(table.setdefault(entry, len(table)), 4)
+    def index(self, entry: bytes) -> bytes:
+        return integer(self.setdefault(entry, len(self)), 4)
 
+    def encode(self) -> bytes:
+        return listed(list(self))
+
+
+def _tunnel(tunnel: Tunnel, proposals: _Table, credentials: _Table, authorities: _Table) -> bytes:
     trusted = tunnel.credentials.authorities
     soft = tunnel.esp_bytes
     return b"".join(
@@ -86,12 +93,12 @@ def _tunnel(tunnel: Tunnel, credentials: dict[bytes, int], authorities: dict[byt
             _address(tunnel.peer),
             _identity(tunnel.local_id),
             _identity(tunnel.remote_id),
-            _proposals(tunnel.ike),
-            _proposals(tunnel.esp),
+            proposals.index(_proposals(tunnel.ike)),
+            proposals.index(_proposals(tunnel.esp)),
             _selectors(tunnel.local_subnets),
             _selectors(tunnel.remote_subnets),
-            index(credentials, _credential(tunnel.credentials)),
-            optional(index(authorities, _certificates(trusted)) if trusted else None),
+            credentials.index(_credential(tunnel.credentials)),
+            optional(authorities.index(_certificates(trusted)) if trusted else None),
             integer(soft or NO_LIMIT, 8),
             integer(tunnel.esp_packets or NO_LIMIT, 8),
             integer(soft + max(soft // 10, REKEY_MARGIN) if soft else NO_LIMIT, 8),
@@ -103,10 +110,9 @@ def sign_policy(
     site: Site, key: Ed25519PrivateKey, ike_measurements: Sequence[bytes], esp_measurements: Sequence[bytes]
 ) -> Policy:
     """The gateway is named by its outside address, and the policy numbered by the time."""
-    credentials: dict[bytes, int] = {}
-    authorities: dict[bytes, int] = {}
-    tunnels = listed([_tunnel(tunnel, credentials, authorities) for tunnel in site.tunnels])
-    rules = listed(list(authorities)) + tunnels
+    proposals, credentials, authorities = _Table(), _Table(), _Table()
+    tunnels = listed([_tunnel(tunnel, proposals, credentials, authorities) for tunnel in site.tunnels])
+    rules = proposals.encode() + authorities.encode() + tunnels
     gateway, now = str(site.outside.address.ip), time.time_ns()
     manifest = b"".join(
         [
@@ -120,4 +126,4 @@ def sign_policy(
         ]
     )
     signed = counted(manifest) + key.sign(MANIFEST_LABEL + manifest)
-    return Policy(gateway, ike_measurements, signed, counted(rules) + listed(list(credentials)))
+    return Policy(gateway, ike_measurements, signed, counted(rules) + credentials.encode())

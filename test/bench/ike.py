@@ -1,0 +1,248 @@
+"""Prints the IKE tables of docs/performance.md, and fails if a target is missed."""
+
+import hashlib
+import shutil
+import socket
+import statistics
+import struct
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])  # the harness, in place of this folder
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+
+from enclavegw.demos.charon import Charon
+from enclavegw.demos.gateway import Gateway
+from enclavegw.installation import Installation
+from enclavegw.lab import Lab
+from enclavegw.processes import wait_until
+from harness.ike import IKE_AUTH, SA_INIT
+from harness.sockets import open_socket, open_tap
+from harness.stage import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
+
+ROOT = Path(__file__).resolve().parents[2]
+SINGLES = 15  # tunnels that are set up one at a time
+SO_TIMESTAMPNS = 35
+MOST_ECALLS, MOST_IKE_BYTES, MOST_ESP_BYTES = 6, 2.18e6, 2.55e6
+
+
+def host(site, number):
+    return f"10.{site}.{1 + number // 250}.{1 + number % 250}"
+
+
+def write_site(gateway, count, ike, start, own_keys=False):
+    """Each tunnel has its own identity, and one host of its own."""
+    tunnels, responder = {}, start == "respond"
+    for number in range(count):
+        near, far, name = host(1, number), "10.2.0.0/16", f"site{number}.example"
+        tunnels[f"t{number}"] = {
+            "ike": ike,
+            "liveness": 0,
+            "psk_file": f"key{number * own_keys}",
+            "start": start,
+        } | (
+            {"peer": OURS, "remote_id": name, "local_subnets": far, "remote_subnets": near}
+            if responder
+            else {"local_id": name, "local_subnets": near, "remote_subnets": far}
+        )
+        if own_keys or number == 0:
+            key = hashlib.sha256(name.encode()).hexdigest()[:32] if own_keys else KEY
+            gateway.write_secret(f"key{number}", key.encode())
+    outside = {"interface": "eth0", "address": f"{THEIRS if responder else OURS}/24"}
+    inside = {"interface": "eth1", "address": f"10.{2 if responder else 1}.0.1/16"}
+    (gateway.folder / "site.toml").write_text(site_text(tunnels, outside, inside))
+
+
+def start_responder(stage, installation, backend, count, ike, own_keys=False):
+    stage.lab.link(stage.peer, "eth1", stage.lab.namespace(), "eth0")
+    responder = stage.lab.enter_context(Gateway(installation, stage.peer, installation.driver(), backend))
+    write_site(responder, count, ike, "respond", own_keys)
+    responder.start()
+    return responder
+
+
+def start_strongswan(stage, ike):
+    """At its best: no cookies or limits, short exponents, a hash table, no routes and no log."""
+    stage.peer.run(f"ip address add {THEIRS}/24 dev eth0")
+    options = "dos_protection = no\ndh_exponent_ansi_x9_42 = no\nikesa_table_size = 1024\ninstall_routes = no"
+    charon = stage.lab.enter_context(Charon(stage.installation, stage.peer, options, log_level=-1))
+    every = connection(child={"remote_ts": "10.1.0.0/16"}, proposals=ike, unique="never", mobike="no")
+    charon.configure(swanctl_text({"connections": every, "secrets": {"ike": {"secret": f'"{KEY}"'}}}))
+    charon.start()
+
+
+def open_stage(lab, installation):
+    stage = Stage(lab, installation, installation.driver(), "soft")
+    lab.link(stage.middle, "eth0", stage.peer, "eth0")
+    return stage
+
+
+def wait_for_tunnels(gateway, count):
+    with (gateway.folder / "log").open() as log:
+        seen = [0]
+
+        def enough():
+            seen[0] += log.read().count(": carries ")
+            return seen[0] >= count
+
+        wait_until(enough, f"{count} tunnels", timeout=60)
+
+
+class Arrivals:
+    """When IKE messages arrive at a namespace's eth0."""
+
+    def __init__(self, lab, namespace):
+        self._tap = open_tap(lab, namespace, "eth0")
+        self._tap.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+
+    def next_time(self, exchange):
+        while True:
+            frame, ((_, _, stamp),), *_ = self._tap.recvmsg(2048, 64)
+            message = frame[42:] if frame[36:38] == (500).to_bytes(2) else frame[46:]
+            if frame[23] == 17 and len(message) > 28 and message[18] == exchange:
+                seconds, nanoseconds = struct.unpack("qq", stamp)
+                return seconds + nanoseconds / 1e9
+
+
+@contextmanager
+def race(installation, responder, group, count, start):
+    """The initiator is always enclavegw on soft, which has 16 tunnels under way at a time."""
+    ike = f"aes256gcm16-prfsha256-{group}"
+    with Lab() as lab:
+        stage, ours = open_stage(lab, installation), None
+        if responder == "strongSwan":
+            start_strongswan(stage, ike)
+        else:
+            ours = start_responder(stage, installation, responder, count, ike)
+        write_site(stage.gateway, count, ike, start)
+        yield stage, ours
+
+
+def measure_rate(installation, responder, group, count):
+    """Tunnels a second, and the responder's ECalls for each."""
+    with race(installation, responder, group, count, "always") as (stage, ours):
+        before = ours and ours.agent.status()["ecalls"]
+        requests = Arrivals(stage.lab, stage.peer)
+        stage.gateway.start()
+        wait_for_tunnels(stage.gateway, count)
+        rate = count / (time.time() - requests.next_time(SA_INIT))
+        return rate, ours and (ours.agent.status()["ecalls"] - before) / count
+
+
+def measure_time(installation, responder, group):
+    """From the first message's arrival to the fourth's, one tunnel at a time."""
+    with race(installation, responder, group, SINGLES, "traffic") as (stage, _):
+        stage.gateway.start()
+        requests, responses = Arrivals(stage.lab, stage.peer), Arrivals(stage.lab, stage.middle)
+        times = []
+        for number in range(SINGLES):
+            stage.host.run(f"ip address add {host(1, number)}/32 dev eth0")
+            sender = open_socket(stage.lab, stage.host)
+            sender.bind((host(1, number), 0))
+            time.sleep(0.1)
+            sender.sendto(b"start", (host(2, number), 9))
+            times.append(responses.next_time(IKE_AUTH) - requests.next_time(SA_INIT))
+        return statistics.median(times)
+
+
+def measure_memory(installation, count):
+    """The most heap that the responder's two enclaves have used, with default proposals and a key each."""
+    with Lab() as lab:
+        stage = open_stage(lab, installation)
+        responder = start_responder(stage, installation, "sgx-sim", count, "default", own_keys=True)
+        write_site(stage.gateway, count, "default", "always", own_keys=True)
+        stage.gateway.start()
+        wait_for_tunnels(stage.gateway, count)
+        with responder.router() as router:
+            return responder.agent.status()["peak_heap"], router.read_json("esp.peak_heap")
+
+
+def without_clear_and_seal(installation, folder):
+    for part in ("bin", "lib"):
+        shutil.copytree(installation.prefix / part, folder / part)
+    (folder / "venv").symlink_to(installation.prefix / "venv")
+    for image in (installation.prefix / "meson/test/bench").glob("ike.*.signed.so"):
+        shutil.copy(image, folder / "lib/enclavegw")
+    return Installation(folder)
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    row("---", *["--:"] * (len(headings) - 1))
+
+
+def report_speed(installation):
+    table("Responder", "Tunnels a second", "Over strongSwan's", "Set-up time, ms", "ECalls for a tunnel")
+    backends = [name for name in ("soft", "sgx-sim") if not installation.why_not(name)]
+    for group, count in (("x25519", 500), ("modp3072", 200)):
+        rates = {name: measure_rate(installation, name, group, count) for name in ("strongSwan", *backends)}
+        for name, (rate, ecalls) in rates.items():
+            ratio, seconds = rate / rates["strongSwan"][0], measure_time(installation, name, group)
+            row(
+                f"{group}, {name}",
+                f"{rate:.0f}",
+                f"{ratio:.2f}",
+                f"{1000 * seconds:.1f}",
+                f"{ecalls:.1f}" if ecalls else "",
+            )
+            if name == "soft" and (ratio < 1 or ecalls > MOST_ECALLS):
+                yield f"{group}: strongSwan's rate, with at most {MOST_ECALLS} ECalls"
+
+
+def report_memory(installation):
+    if reason := installation.why_not("sgx-sim"):
+        print(f"\nMemory is not measured: it needs an enclave's own heap, and {reason}.")
+        return
+    table("Tunnels", "EnclaveIKE, MB", "Without clear-and-seal", "EnclaveESP, MB")
+    with tempfile.TemporaryDirectory() as folder:
+        keeping = without_clear_and_seal(installation, Path(folder))
+        for count in (1, 100, 1000, 10_000):
+            ike, esp = measure_memory(installation, count)
+            row(f"{count:,}", *(f"{size / 1e6:.2f}" for size in (ike, measure_memory(keeping, count)[0], esp)))
+            for name, size, most in (("IKE", ike, MOST_IKE_BYTES), ("ESP", esp, MOST_ESP_BYTES)):
+                if count == 1000 and size >= most:
+                    yield f"Enclave{name} under {most / 1e6} MB at 1,000 tunnels"
+
+
+def report_lines():
+    def count(*folders):
+        sources = [
+            path
+            for folder in folders
+            for path in (ROOT / folder).rglob("*")
+            if path.suffix in (".cc", ".hh", ".py", ".edl")
+        ]
+        lines = (line.strip() for path in sources for line in path.read_text().splitlines())
+        return sum(1 for line in lines if line and not line.startswith(("//", "# ")))
+
+    shared = count("enclaves/common", "enclaves/platform", "enclaves/wire") - count("enclaves/platform/soft")
+    parts = {"EnclaveESP": count("enclaves/esp"), "EnclaveIKE": count("enclaves/ike"), "Shared by both": shared}
+    parts |= {
+        "All trusted code": sum(parts.values()),
+        "The whole, without tests": count("enclaves", "elements", "ikeagent", "tools"),
+    }
+    table("Code", "Lines, without blanks and line comments")
+    for name, lines in parts.items():
+        row(name, f"{lines:,}")
+
+
+def main():
+    installation = Installation.find()
+    print(f"IKE, on {installation.driver().name}. No figure is from SGX hardware.")
+    missed = [*report_speed(installation), *report_memory(installation)]
+    report_lines()
+    for target in missed:
+        print(f"Missed: {target}")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
