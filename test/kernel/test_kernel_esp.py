@@ -1,0 +1,142 @@
+"""Raw ESP with extended sequence numbers against Linux's own, which strongSwan's user-space ESP cannot stand for.
+
+Each peer, role and case makes one tunnel, which all the tests then use.
+"""
+
+from dataclasses import dataclass
+
+import pytest
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+
+from enclavegw.demos.show import finish_ping
+from enclavegw.demos.strongswan import FAR_HOST
+from enclavegw.processes import stop
+from harness.sockets import drain, open_tap
+from kernel.peers import PEERS
+from kernel.stage import Annex, GuestStage
+
+ESP = 50
+PING_HEADERS = 28
+
+
+@dataclass
+class Suite:
+    algorithms: dict  # the kernel's names, and the bits of key and salt
+    inner: int  # the largest packet that fits an MTU of 1500
+
+
+SUITES = {
+    "aes256gcm16": Suite({"rfc4106(gcm(aes))": 288}, 1446),
+    "aes128-sha256": Suite({"cbc(aes)": 128, "hmac(sha256)": 256}, 1438),
+    "chacha20poly1305": Suite({"rfc7539esp(chacha20,poly1305)": 288}, 1446),
+    "aes256-sha256": Suite({"cbc(aes)": 256, "hmac(sha256)": 256}, 1438),
+}
+EXACT = ("aes256gcm16-esn", "chacha20poly1305-esn", "aes256-sha256-esn", "aes256gcm16-noesn")
+CASES = {  # our `esp`, and theirs
+    **{esp: (esp, esp) for esp in EXACT},
+    "our-defaults": (None, "aes256gcm16-esn"),
+    "both-defaults": (None, None),
+}
+# By the peer, and our role in the exchange: the responder chooses. strongSwan offers no ESN unless told to.
+BY_DEFAULT = {
+    ("strongswan", "initiator"): "aes128-sha256-noesn",
+    ("strongswan", "responder"): "aes256gcm16-noesn",
+    ("libreswan", "initiator"): "aes256gcm16-esn",
+    ("libreswan", "responder"): "aes256gcm16-esn",
+}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(peer, role, case) for peer in PEERS for role in ("initiator", "responder") for case in CASES],
+    ids="-".join,
+)
+def stage(request, guest, installation, backend):
+    peer, role, case = request.param
+    (ours, theirs), daemon = CASES[case], PEERS[peer](guest)
+    with Annex(guest) as lab:
+        stage = GuestStage(lab, installation, backend, guest, daemon)
+        stage.peer_name, stage.role, stage.their_esp = peer, role, theirs
+        expect(stage, role)
+        lab.callback(daemon.kill)
+        daemon.start(theirs)
+        stage.start_gateway(start="always" if role == "initiator" else "respond", esp=ours)
+        if role == "responder":
+            daemon.initiate()
+        stage.wait_up()
+        stage.wait(lambda: len(guest.states()) == 2, "the kernel's SAs")
+        yield stage
+        stop(stage.gateway.process)
+        assert stage.gateway.process.returncode == 0 and "ended with" not in stage.gateway.log, stage.gateway.log
+
+
+def expect(stage, role):
+    stage.expected = stage.their_esp or BY_DEFAULT[stage.peer_name, role]
+
+
+def suite_of(stage):
+    return SUITES[stage.expected.rpartition("-")[0]]
+
+
+def assert_both_ends_hold_the_expected_sas(stage, states):
+    (child,) = stage.children()
+    suite, _, esn = stage.expected.rpartition("-")
+    # A rekey may add a group between the two.
+    assert child["suite"].startswith(f"{suite}-") and child["suite"].endswith(f"-{esn}")
+    assert len(states) == 2 and child["spi"] in [state.spi for state in states]
+    for state in states:
+        assert (state.algorithms, state.esn) == (suite_of(stage).algorithms, esn == "esn"), state.text
+        assert "mode tunnel" in state.text and "encap" not in state.text, state.text
+
+
+def ping_and_capture(stage, size, count):
+    """The protocol, size and fragment bits of each IP packet from the gateway, and of each from the guest."""
+    with Annex(stage.guest) as lab:
+        taps = [open_tap(lab, stage.guest.namespace, port) for port in ("gateway", "guest")]
+        finish_ping(stage.host.start(f"ping -q -c {count} -i 0.02 -M do -s {size - PING_HEADERS} {FAR_HOST}"))
+        arrivals = [[frame[IP] for frame in map(Ether, drain(tap)) if IP in frame] for tap in taps]
+    return [[(ip.proto, ip.len, bool(ip.flags.MF or ip.frag)) for ip in packets] for packets in arrivals]
+
+
+def test_the_kernel_holds_the_suite_and_esn_flag_with_no_udp(stage):
+    assert_both_ends_hold_the_expected_sas(stage, stage.guest.states())
+    (sa,) = stage.status()["ike_sas"]
+    assert (sa["initiator"], sa["local_nat"], sa["remote_nat"]) == (stage.role == "initiator", False, False)
+
+
+def test_the_largest_packets_cross_whole_as_protocol_50(stage):
+    errors, before = stage.guest.errors(), sum(state.packets for state in stage.guest.states())
+    assert ping_and_capture(stage, suite_of(stage).inner, count=10) == [[(ESP, 1500, False)] * 10] * 2
+    assert sum(state.packets for state in stage.guest.states()) == before + 20
+    assert stage.guest.errors() == errors
+
+
+def test_one_byte_more_is_too_big(stage):
+    inner = suite_of(stage).inner
+    ping = stage.host.start(f"ping -c 1 -W 5 -M do -s {inner + 1 - PING_HEADERS} {FAR_HOST}")
+    assert f"Frag needed and DF set (mtu = {inner})" in ping.communicate(timeout=30)[0]
+
+
+@pytest.mark.parametrize(
+    ("who", "sa"), [("enclavegw", "child"), ("peer", "ike"), ("peer", "child"), ("enclavegw", "ike")]
+)
+def test_a_rekey_loses_no_ping(stage, who, sa):
+    errors, old_spis = stage.guest.errors(), {state.spi for state in stage.guest.states()}
+    with stage.pinging() as lost:
+        stage.rekey(who, sa)
+
+    new = [state for state in stage.guest.states() if state.spi not in old_spis]
+    if sa == "child":
+        expect(stage, "initiator" if who == "enclavegw" else "responder")
+        assert_both_ends_hold_the_expected_sas(stage, new)
+    else:
+        assert not new
+    status = stage.status()
+    assert (status["last_error"], status["connections"]) == (None, 1), stage.logs()
+    assert stage.guest.errors() == errors
+    if lost and (stage.peer_name, who, sa) == ("libreswan", "enclavegw", "child"):
+        # The keys depend on the nonce in the response (RFC 7296, 2.17). Any other loss is still a failure.
+        assert lost == list(range(lost[0], lost[0] + stage.missed())), stage.logs()
+        pytest.xfail(f"lost {len(lost)}: libreswan sends on the new SA before it sends its response")
+    assert not lost, stage.logs()
