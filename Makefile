@@ -3,7 +3,8 @@
 #   make          build/bin and build/lib
 #   make demo     a tunnel with strongSwan, through rekeys, a hot-swap and restarts
 #   make check    all tests; TESTS='-k replay' passes options to pytest
-#   make interop-kernel   raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
+#   make interop-kernel
+#                 raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
 #   make lint     clang-format, clang-tidy, ruff and mypy
 #   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
 #   make install  into ./configure's --prefix, under DESTDIR if that is set

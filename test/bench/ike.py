@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])  # the harness, in place of this folder
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
 
 from enclavegw.demos.charon import Charon

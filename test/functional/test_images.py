@@ -10,19 +10,36 @@ ILLEGAL = (
     r"cpuid|rdtscp?|rdpmc|syscall|sysenter|int|getsec|sgdt|sidt|sldt|str|vmcall|vmfunc|in|out|ins[bwl]|outs[bwl]"
 )
 
-# The SDK's unwinder runs this only to leave a signal frame, and an enclave's stack has none.
-REVIEWED = {"_ULx86_64_sigreturn": {"syscall"}}
+REVIEWED = {
+    # The SDK's unwinder runs this only to leave a signal frame, and an enclave's stack has none.
+    "_ULx86_64_sigreturn": {"syscall"},
+    # SGX SSL's exception handler stands in for these two instructions.
+    "OPENSSL_ia32_cpuid": {"cpuid"},
+    **{name: {"rdtsc"} for name in ("OPENSSL_rdtsc", "OPENSSL_instrument_bus", "OPENSSL_instrument_bus2")},
+}
+
+# OpenSSL's assembly keeps tables and text among its code, and they disassemble as these.
+AS_DATA = {"in", "out", "int", "insb", "insw", "insl", "outsb", "outsw", "outsl"}
 
 
 def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def configured(installation, name):
+    return re.search(rf"^{name}='(.*)'$", (installation.prefix / "config.sh").read_text(), re.MULTILINE)[1]
+
+
+@pytest.fixture(scope="module", params=["esp", "ike"])
+def enclave(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def hardware_image(installation):
-    image = installation.images / "esp.sgx.signed.so"
+def hardware_image(installation, enclave):
+    image = installation.images / f"{enclave}.sgx.signed.so"
     if not image.exists():
-        pytest.skip("backend sgx: this build is without the SGX SDK")
+        pytest.skip("backend sgx: this build is without the SGX SDK and SGX SSL")
     return image
 
 
@@ -38,8 +55,11 @@ def illegal_instructions(image):
     return found
 
 
-def test_the_hardware_image_has_no_illegal_instruction_but_the_reviewed(hardware_image):
-    assert illegal_instructions(hardware_image).items() <= REVIEWED.items()
+def test_the_hardware_image_has_no_illegal_instruction_but_the_reviewed(hardware_image, installation):
+    library = f"{configured(installation, 'ssl')}/lib64/libsgx_tsgxssl_crypto.a"
+    openssl = set(output_of("nm", "--defined-only", "--format=just-symbols", library).split())
+    for function, found in illegal_instructions(hardware_image).items():
+        assert found <= REVIEWED.get(function, AS_DATA if function in openssl else set()), function
 
 
 def test_that_check_finds_cpuid_in_the_crypto_library_as_shipped(installation):
@@ -47,11 +67,11 @@ def test_that_check_finds_cpuid_in_the_crypto_library_as_shipped(installation):
     assert any("cpuid" in found for found in illegal_instructions(library).values())
 
 
-def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image, installation, tmp_path):
-    bridge = (installation.prefix / "meson/enclaves/platform/sgx/esp_t.c").read_text()
+def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image, enclave, installation, tmp_path):
+    bridge = (installation.prefix / f"meson/enclaves/platform/sgx/{enclave}_t.c").read_text()
     assert re.search(r"g_dyn_entry_table = \{\s*0,", bridge)
 
-    sdk = re.search(r"^sdk='(.*)'$", (installation.prefix / "config.sh").read_text(), re.MULTILINE)[1]
+    sdk = configured(installation, "sdk")
     output_of(f"{sdk}/bin/x64/sgx_sign", "dump", "-enclave", hardware_image, "-dumpfile", tmp_path / "dump")
     fields = dict(re.findall(r"enclave_css\.body\.(\S+): (0x\w+)$", (tmp_path / "dump").read_text(), re.MULTILINE))
     debug = 2
@@ -61,9 +81,11 @@ def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image
     )
 
 
-def test_the_soft_image_exports_the_ecalls_of_the_edl_and_nothing_else(installation, pytestconfig):
-    declared = re.findall(r"public \w+ (\w+)\(", (pytestconfig.rootpath / "enclaves/esp/esp.edl").read_text())
+def test_the_soft_image_exports_the_ecalls_of_the_edl_and_nothing_else(enclave, installation, pytestconfig):
+    declared = re.findall(
+        r"public \w+ (\w+)\(", (pytestconfig.rootpath / f"enclaves/{enclave}/{enclave}.edl").read_text()
+    )
     exported = output_of(
-        "nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / "esp.soft.so"
+        "nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / f"{enclave}.soft.so"
     )
     assert sorted(exported.split()) == sorted(declared) != []

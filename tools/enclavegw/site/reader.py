@@ -223,9 +223,9 @@ class _Reader:
             timeout=table.get("timeout", values.seconds, 30),
             keepalive=table.get("keepalive", values.seconds, 20),
         )
+        self._check_routes(table, tunnel)
         if tunnel.local_id == tunnel.remote_id:
             table.fail("remote_id", "expected another identity than local_id")
-        self._check_routes(table, tunnel)
         return tunnel
 
 

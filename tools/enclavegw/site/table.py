@@ -39,7 +39,7 @@ class Table:
     @classmethod
     def read(cls, path: Path) -> "Table":
         try:
-            text = files.decode(files.read_bytes(path))
+            text = files.decode(files.read_bytes(path)).replace("\N{NO-BREAK SPACE}", " ")  # as web pages have
             return cls(path, text, (), tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))

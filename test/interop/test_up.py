@@ -1,0 +1,109 @@
+"""`enclavegw up` itself, and two gateways as each other's peer."""
+
+import os
+import signal
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from enclavegw import Failure
+from enclavegw.demos.gateway import Gateway
+from enclavegw.demos.show import finish_ping
+from harness.stage import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
+
+
+def test_two_gateways_agree_on_bare_esp_with_esn_and_pfs(stage, driver, backend):
+    far_host = stage.lab.namespace()
+    stage.lab.link(stage.middle, "eth0", stage.peer, "eth0")
+    stage.lab.link(stage.peer, "eth1", far_host, "eth0")
+    far_host.run("ip address add 10.2.0.9/16 dev eth0")
+    far_host.run("ip route add default via 10.2.0.1")
+    other = stage.lab.enter_context(Gateway(stage.installation, stage.peer, driver, backend))
+    other.write_secret("key", KEY.encode())
+    mirrored = {"peer": OURS, "local_subnets": "10.2.0.0/16", "remote_subnets": "10.1.0.0/24", "esp_packets": 100}
+    sides = OUTSIDE | {"address": f"{THEIRS}/24"}, INSIDE | {"address": "10.2.0.1/16"}
+    (other.folder / "site.toml").write_text(site_text({"t": mirrored}, *sides))
+    (stage.gateway.folder / "site.toml").write_text(site_text({"t": {"esp_packets": 100}}))
+    other.start()
+    stage.gateway.start()
+    stage.wait(lambda: stage.status()["state"] == other.tunnel("t")["state"] == "up", "the tunnel")
+
+    assert "500 of 500" in finish_ping(stage.host.start("ping -q -c 500 -i 0.002 -s 1418 -M do 10.2.0.9"))
+    assert stage.status()["child_rekeys"] >= 2
+    assert "aes256gcm16-x25519-esn" in [child["suite"] for child in stage.children()]
+    with stage.gateway.router() as router:
+        assert all(sa["esn"] and "remote_port" not in sa for sa in router.read_json("esp.sas"))
+
+
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda it: it.name
+)
+def test_a_signal_leaves_nothing_running(one_stage, ending):
+    one_stage.start_gateway()
+    gateway = one_stage.gateway
+    children = [Path(f"/proc/{gateway.pid(service)}/cmdline") for service in ("router", "agent")]
+    sockets = list(gateway.run_folder.glob("*.sock"))
+    assert len(sockets) == 3 and not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in sockets)
+
+    gateway.process.send_signal(ending)
+    assert gateway.process.wait(30) == (-ending if ending == signal.SIGKILL else 0)
+    one_stage.wait(lambda: not any(path.exists() and path.read_bytes() for path in children), "the children's end")
+    if ending != signal.SIGKILL:
+        assert sorted(path.name for path in gateway.run_folder.iterdir()) == ["agent.json", "dpdk", "gateway.click"]
+    gateway.start()  # in the same folder
+
+
+def test_it_says_who_can_read_what_and_runs_only_once_in_a_folder(one_stage):
+    stage = one_stage
+    stage.start_gateway()
+    assert "this host can read the credential files" in stage.gateway.log
+    assert ("is a simulation" in stage.gateway.log) == (stage.installation.backend() != "sgx")
+    command = [stage.installation.prefix / "bin/enclavegw", "up", "site.toml", "--run-dir", "run"]
+    second = subprocess.run(
+        [*stage.middle.wrapper, *command], cwd=stage.gateway.folder, capture_output=True, text=True, timeout=60
+    )
+    assert second.returncode == 1 and "another gateway is running" in second.stderr
+    assert stage.gateway.attached()
+
+
+def test_a_missing_interface_is_named(one_stage):
+    with pytest.raises(Failure, match=r"outside.interface: there is no eth7; this machine has .*eth1"):
+        one_stage.start_gateway(outside=OUTSIDE | {"interface": "eth7"})
+
+
+@pytest.mark.usefixtures("strongswan")
+def test_a_dpdk_device_string_and_a_large_mtu(stage):
+    stage.join()
+    for namespace in (stage.middle, stage.peer):
+        namespace.run("ip link set eth0 mtu 9000")
+    stage.start_charon()
+    stage.start_gateway(outside=OUTSIDE | {"mtu": 9000}, inside=INSIDE | {"interface": "net_af_packet7,iface=eth1"})
+    stage.echo().wait()
+    assert "1 of 1" in finish_ping(stage.host.start("ping -c 1 -M do -s 1472 10.2.0.2"))
+
+
+def test_the_agents_socket_answers_a_bad_request_with_an_error(one_stage):
+    one_stage.start_gateway()
+    agent = one_stage.gateway.agent
+    for command, arguments, message in (
+        ("dance", {}, "expected status, rekey or provision"),
+        ("rekey", {"tunnel": "nowhere"}, "no such tunnel"),
+        ("rekey", {"tunnel": "t"}, "the tunnel is down"),
+        ("provision", {"message": "xyz"}, "expected hex digits"),
+        ("provision", {"message": "01"}, "has its policy"),
+    ):
+        with pytest.raises(Failure, match=message):
+            agent.ask(command, **arguments)
+
+
+@pytest.mark.usefixtures("strongswan")
+def test_the_demo_passes(lab, installation, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("d")
+    command = [installation.prefix / "bin/enclavegw", "demo"]
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, env=os.environ | {"TMPDIR": str(folder)}
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "1000 of 1000 answered" in result.stdout and list(folder.iterdir()) == []

@@ -1,0 +1,194 @@
+"""A site file means the same however it was typed or saved, and a mistake is named with its line."""
+
+import pytest
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+
+from enclavegw import Failure
+from enclavegw.site import identities
+from harness import pki
+from harness.stage import KEY, OURS, site_text
+
+SAVED = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "spaces": lambda text: "".join(f"  {line} \t\n" for line in text.splitlines()).encode() + b"\n\n",
+    "no-last-newline": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_every_file_reads_the_same_however_it_was_saved(folder, save):
+    root = pki.issue("root", ca=True)
+    own = pki.issue("near", root, names=[OURS])
+    files = {"key": f"{KEY}\n".encode(), "own.pem": own.pem + root.pem, "own.key": own.key_bytes()}
+    text = "# Zürich\n" + site_text({"t": {"cert_file": "own.pem", "key_file": "own.key"}})
+    for name, content in files.items():
+        folder.write(name, save(content.decode()))
+    read = folder.read(save(text)).tunnels[0].credentials
+    assert (read.shared_key, read.chain) == (KEY.encode(), (own.certificate, root.certificate))
+    assert folder.read(text.replace(" = ", "\xa0=\xa0").encode("cp1252")).tunnels[0].name == "t"
+
+
+@pytest.mark.parametrize(
+    ("key", "spellings"),
+    [
+        (
+            "local_subnets",
+            [["10.1.0.0/24"], "10.1.0.0/24", " 10.1.0.1/24 ", "10.1.0.0/255.255.255.0", ["10.1.0.0/24"] * 2],
+        ),
+        ("remote_subnets", [["10.2.0.0/16", "10.3.0.7/32[6/443]"], "10.2.0.0/16, 10.3.0.7[TCP/443],"]),
+        ("esp_lifetime", [5400, "5400", "90m", "90 min", "1.5H", "90 minutes"]),
+        ("esp_bytes", [2_000_000, "2M", "2 MB", "2000k"]),
+        ("start", ["respond", " Respond"]),
+        ("remote_id", ["hq.example", "@HQ.example", "fqdn:hq.example"]),
+        ("remote_id", ["C=CH, O=Example, CN=a, b", "c = CH,o=Example,cn=A, b", "/C=CH/O=Example/CN=a, b"]),
+        ("remote_id", ["keyid:ab", "@#6162", "keyid:#61:62"]),
+    ],
+)
+def test_spellings_of_one_value(folder, key, spellings):
+    first, *rest = (getattr(folder.tunnel(**{key: spelling}), key) for spelling in spellings)
+    assert rest == [first] * len(rest)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "spellings"),
+    [
+        ("ike", ["aes128-sha256-prfsha256-x25519", "AES-SHA2_256-Curve25519", ["x25519-sha256-aes128"]]),
+        ("ike", ["aes256gcm16-prfsha384-ecp384", "aes256gcm128-sha384-ecp384"]),
+        (
+            "esp",
+            [
+                ["aes256gcm16-x25519-noesn", "aes256gcm16"],
+                "aes256gcm-x25519-none",
+                "aes256gcm16-x25519, aes256gcm16-sha256",
+            ],
+        ),
+    ],
+)
+def test_spellings_of_one_proposal(folder, protocol, spellings):
+    assert len({getattr(folder.tunnel(**{protocol: spelling}), protocol).offers for spelling in spellings}) == 1
+
+
+def test_the_kinds_of_identity():
+    kinds = {"192.0.2.1": 1, "gw.example": 2, "gw@example.org": 3, "2001:db8::1": 5, "CN=gw": 9, "keyid:gw": 11}
+    assert {spelling: identities.parse(spelling).kind for spelling in kinds} == kinds
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"pear": "x"}, "unknown key; did you mean peer?"),
+        ({"peer": "198.51.100"}, "expected an address such as"),
+        ({"peer": "2001:db8::1"}, "generated graphs do not route IPv6"),
+        ({"peer": OURS}, "not this gateway's own"),
+        ({"local_subnets": []}, "expected at least one"),
+        ({"local_subnets": "10.1.0.0/33"}, "expected a subnet such as"),
+        ({"local_subnets": [f"10.1.{n}.0/24" for n in range(33)]}, "at most 32 subnets"),
+        ({"remote_subnets": "10.1.0.0/24"}, "is also on this side"),
+        ({"psk_file": "absent"}, "No such file or directory"),
+        ({"psk_file": "/dev/zero"}, "is not a file"),
+        (
+            {"ike": "aes256-sha1-modp2048"},
+            "sha1 is too weak and is refused: choose sha256 or stronger, here and on the peer",
+        ),
+        ({"ike": "aes256-sha256-modp1024"}, "choose modp2048 (group 14) or stronger"),
+        ({"ike": "aes256-sha256"}, "IKE needs a group"),
+        ({"ike": "aes256gcm16-x25519"}, "expected a PRF"),
+        ({"esp": "aes256gmc16"}, "did you mean aes256gcm16?"),
+        ({"esp": "aes256"}, "needs an integrity algorithm"),
+        ({"esp": "aes256-aes256gcm16-sha256"}, "needs a proposal of its own"),
+        ({"esp_lifetime": "500ms"}, "expected a duration"),
+        ({"esp_lifetime": True}, "expected a duration"),
+        ({"esp_bytes": "lots"}, "expected a number"),
+        ({"start": "sometimes"}, "expected always or traffic or respond"),
+        ({"action": "relay"}, "so far only for ManualSA"),
+        ({"remote_id": OURS}, "another identity than local_id"),
+        ({"remote_id": "%any"}, "no wildcard"),
+        ({"local_id": "one\ntwo"}, "no control characters"),
+    ],
+    ids=str,
+)
+def test_a_mistake_gets_file_line_key_and_cause(folder, keys, message):
+    (key,) = keys
+    with pytest.raises(Failure) as caught:
+        folder.read(**keys)
+    lines = folder.file.read_text().splitlines()
+    line = max(number for number, text in enumerate(lines, 1) if text.startswith(f"{key} ="))
+    assert str(caught.value).startswith(f"{folder.file}:{line}: tunnel.t.{key}: ") and message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"eth0"', "eth0", ":2: Invalid value; text needs plain double quotes"),
+        ('"eth0"', '"eth0) -> Discard; //"', ":2: outside.interface: expected a name such as eth0"),
+        ('"eth1"', '"eth0"', "inside.interface: expected another"),
+        ("10.1.0.1/24", "10.1.0.1", "with its prefix length, such as 10.1.0.1/24"),
+        ("[tunnel.t]", "[tunnel]", "expected [tunnel.NAME]"),
+        ("[tunnel.t]", '[tunnel."a\\nb"]', "tunnel.'a\\nb': expected [tunnel.NAME]"),
+        ("[tunnel.t]", "[tunnels.t]", "did you mean tunnel?"),
+        ("[outside]", "version = 2\n[outside]", ":1: version: expected 1"),
+        ("[outside]", "x = " + "[" * 100_000, "nested too deeply"),
+        ('psk_file = "key"', "", ":10: tunnel.t: expected psk_file, or else cert_file"),
+        ('"198.51.100.7"', '"any"', "remote_id: it is needed"),
+    ],
+    ids=range(11),
+)
+def test_a_mistake_in_the_shape_is_named(folder, old, new, message):
+    with pytest.raises(Failure) as caught:
+        folder.read(site_text({"t": {}}).replace(old, new))
+    assert message in str(caught.value)
+
+
+def test_two_tunnels_with_the_same_identities_are_refused(folder):
+    with pytest.raises(Failure, match=r"tunnel.b: it has the identities of tunnel a"):
+        folder.read(site_text({"a": {}, "b": {"remote_subnets": "10.3.0.0/16"}}))
+
+
+@pytest.mark.parametrize("content", ["", "\n", "0xsecret", "0s!secret", "a secret\nand more", b"\x01secret\x81"])
+def test_a_bad_key_file_is_refused_without_showing_it(folder, content):
+    folder.write("key", content)
+    with pytest.raises(Failure, match="psk_file") as caught:
+        folder.read()
+    assert "secret" not in str(caught.value).partition("psk_file")[2]
+
+
+def test_a_guessable_or_readable_key_gets_a_warning(folder):
+    assert folder.read().warnings == ()
+    folder.write("key", "hunter2")
+    (folder.path / "key").chmod(0o644)
+    readable, guessable = folder.read().warnings
+    assert "other users can read" in readable and "could be guessed" in guessable
+
+
+def test_keys_and_certificates_come_in_any_usual_form(folder):
+    root = pki.issue("root", ca=True)
+    own = pki.issue("near", root, "rsa", names=["near.example"])
+    keys = {"cert_file": "cert", "key_file": "own", "ca_file": "ca", "psk_file": None}
+    folder.write("ca", root.der)
+    for cert, key in (
+        (own.der, own.key_bytes(Encoding.DER)),
+        (b"Bag Attributes\n" + root.pem + own.pem, own.key_bytes(form=PrivateFormat.TraditionalOpenSSL)),
+        (own.key_bytes() + own.pem,) * 2,
+    ):
+        folder.write("cert", cert)
+        folder.write("own", key)
+        tunnel = folder.tunnel(**keys)
+        assert (tunnel.credentials.chain[0], tunnel.local_id.spelling) == (
+            own.certificate,
+            "C=CH, O=Example, CN=near",
+        )
+
+    with pytest.raises(Failure, match=r"local_id: the certificate does not have it, only .*near.example"):
+        folder.read(**keys, local_id="other.example")
+    for key, message in (
+        (root.key_bytes(), "not for the key in key_file"),
+        (own.key_bytes(password=b"word"), "has a passphrase"),
+        (pki.issue("weak", kind="rsa1024").key_bytes(), "2048 bits or more"),
+        (own.pem, "expected a private key"),
+    ):
+        folder.write("own", key)
+        with pytest.raises(Failure, match=message):
+            folder.read(**keys)
