@@ -37,11 +37,13 @@ void AgentLink::serve(uint64_t enclave) {
 void AgentLink::disconnect() {
     connected_ = false;
     agent_ = {};
+    early.clear();
 }
 
 void AgentLink::accept_agent() {
     const int accepted = accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0) return;
+    disconnect();
     agent_ = host::Descriptor(accepted, "accept");
     socklen_t size = sizeof queue_size_;
     setsockopt(accepted, SOL_SOCKET, SO_SNDBUF, &host::link_buffer_size, size);
@@ -76,22 +78,22 @@ void AgentLink::report(const SaEvent& event) {
     if (connected_ && !(unsolicited && recently_reported(event))) send({std::nullopt, event}, unsolicited);
 }
 
-std::vector<host::Datagram> AgentLink::receive(size_t most) {
+std::vector<host::LinkMessage> AgentLink::receive(size_t most) {
     const std::lock_guard held(mutex_);
     accept_agent();
-    std::vector<host::Datagram> datagrams;
+    std::vector<host::LinkMessage> messages;
     uint8_t bytes[host::link_message_size];
     for (; connected_ && most != 0; --most) {
         const ssize_t size = recv(agent_.get(), bytes, sizeof bytes, 0);
         if (size < 0 && (errno == EAGAIN || errno == EINTR)) break;
         try {
-            auto message = decode<host::LinkMessage>({bytes, static_cast<size_t>(std::max<ssize_t>(size, 0))});
-            if (message.datagram) datagrams.push_back(std::move(*message.datagram));
+            messages.push_back(decode<host::LinkMessage>({bytes, static_cast<size_t>(std::max<ssize_t>(size, 0))}));
         } catch (const Malformed&) {  // as is the nothing that a closed socket gives
             disconnect();
+            std::erase_if(messages, [](const host::LinkMessage& message) { return message.hold.has_value(); });
         }
     }
-    return datagrams;
+    return messages;
 }
 
 }  // namespace egw

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "early_packets.hh"
 #include "host/bridge_link.hh"
 #include "host/descriptor.hh"
 
@@ -30,7 +31,9 @@ public:
     void report(const SaEvent& event);
 
     // Also takes a new agent's connection, in place of any other.
-    std::vector<host::Datagram> receive(size_t most);
+    std::vector<host::LinkMessage> receive(size_t most);
+
+    EarlyPackets early;  // emptied whenever an agent goes
 
 private:
     void accept_agent();

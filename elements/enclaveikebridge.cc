@@ -84,20 +84,32 @@ bool EnclaveIKEBridge::run_task(Task* /*task*/) {
 }
 
 void EnclaveIKEBridge::selected(int /*descriptor*/, int /*mask*/) {
-    BatchBuilder batch;
-    for (const host::Datagram& datagram : link_->receive(64)) {
-        Packet* packet = to_packet(datagram);
+    BatchBuilder datagrams;
+    for (const host::LinkMessage& message : link_->receive(64)) {
+        if (message.hold)
+            message.hold->hold ? link_->early.expect(message.hold->child) : release(message.hold->child);
+        if (!message.datagram) continue;
+        Packet* packet = to_packet(*message.datagram);
         ++counters_[packet != nullptr ? sent : bad_length];
-        if (packet != nullptr) batch.append(packet);
+        if (packet != nullptr) datagrams.append(packet);
     }
-    batch.push_to(*this, 0);
+    datagrams.push_to(*this, 0);
+}
+
+void EnclaveIKEBridge::release(uint32_t child) {
+    BatchBuilder batch;
+    for (const Buffer& bytes : link_->early.release(child)) {
+        if (Packet* packet = make_ip_packet(bytes)) batch.append(packet);
+        if (++counters_[held] % 32 == 0) batch.push_to(*this, 1);
+    }
+    batch.push_to(*this, 1);
 }
 
 void EnclaveIKEBridge::push_batch(int /*port*/, PacketBatch* batch) {
     BatchBuilder others;
     for (Packet *packet = batch->first(), *next = nullptr; packet != nullptr; packet = next) {
         next = packet->next();
-        if (!surely_esp(bytes_of(packet)) && take(bytes_of(packet))) {
+        if ((link_->early.expecting() || !surely_esp(bytes_of(packet))) && take(bytes_of(packet))) {
             packet->kill();
         } else {
             others.append(packet);
@@ -106,11 +118,14 @@ void EnclaveIKEBridge::push_batch(int /*port*/, PacketBatch* batch) {
     others.push_to(*this, 1);
 }
 
-// RFC 3948 2 and RFC 7296 2.23. False if the packet is neither IKE nor a keepalive.
+// RFC 3948 2 and RFC 7296 2.23. False if the packet is to go on.
 bool EnclaveIKEBridge::take(Bytes packet) {
     IpHeader header;
-    if (!parse_ip_packet(packet, header) || header.protocol != protocol::udp || header.fragment) return false;
+    if (!parse_ip_packet(packet, header) || header.fragment) return false;
     const Bytes udp = packet.first(header.total_size).from(header.payload_offset);
+    if (header.protocol == protocol::esp)
+        return udp.size() >= esp_header_size && link_->early.keep(udp.u32(0), packet);
+    if (header.protocol != protocol::udp) return false;
     if (udp.size() < udp_header_size || (udp.u16(2) != ike::port && udp.u16(2) != nat_traversal_port)) return false;
     Bytes message = udp.from(udp_header_size);
     if (udp.u16(2) == nat_traversal_port) {
@@ -118,7 +133,8 @@ bool EnclaveIKEBridge::take(Bytes packet) {
             ++counters_[keepalives];
             return true;
         }
-        if (message.size() < ike::non_esp_marker_size || message.u32(0) != 0) return false;
+        if (message.size() < ike::non_esp_marker_size) return false;
+        if (message.u32(0) != 0) return link_->early.keep(message.u32(0), packet);
         message = message.from(ike::non_esp_marker_size);
     }
 
@@ -177,6 +193,7 @@ void EnclaveIKEBridge::add_handlers() {
     using Self = EnclaveIKEBridge;
     add_reader(this, "count", [](Self& self) { return std::to_string(self.counters_[passed]); });
     add_reader(this, "sent", [](Self& self) { return std::to_string(self.counters_[sent]); });
+    add_reader(this, "held", [](Self& self) { return std::to_string(self.counters_[held]); });
     add_reader(this, "keepalives", [](Self& self) { return std::to_string(self.counters_[keepalives]); });
     add_reader(this, "drops", [](Self& self) { return total_of(self.drop_counts()); });
     add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });

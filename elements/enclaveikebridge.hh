@@ -24,6 +24,9 @@ The bridge also tells the agent what happens in the EnclaveESP named ENCLAVE: an
 peer's NAT mapping changes, a packet has no SA, or one arrives under an unknown SPI. It never waits for the
 agent. If the agent is slow or gone, datagrams for it are dropped and counted, and ESP goes on.
 
+While the agent awaits the response that will make a Child SA, ESP under that SA's SPI is held back, up to 4 MB
+in all, and leaves by output 1 once the SA is installed.
+
 UDP checksums are not checked, since IKE authenticates every byte that it acts on.
 
 =over 8
@@ -43,6 +46,10 @@ IKE datagrams passed to the agent.
 =h sent read-only
 
 Datagrams and keepalives from the agent.
+
+=h held read-only
+
+ESP packets that came before their SA, and were held back for it.
 
 =h keepalives read-only
 
@@ -111,9 +118,10 @@ public:
     void selected(int descriptor, int mask) override;
 
 private:
-    enum Counter : uint8_t { passed, sent, keepalives, no_agent, agent_busy, bad_length, counter_count };
+    enum Counter : uint8_t { passed, sent, held, keepalives, no_agent, agent_busy, bad_length, counter_count };
 
     bool take(Bytes packet);
+    void release(uint32_t child);
     DropCounts drop_counts() const;
     static int write_channel(const String& text, Element* element, void*, ErrorHandler* errh);
     template <Steering what>

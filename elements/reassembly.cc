@@ -30,7 +30,7 @@ bool Reassembly::parse(Bytes fragment, Piece& piece) {
         const bool atomic = piece.offset == 0 && piece.last;  // RFC 8200 4.5: it stands apart from any other
         piece.key = {header.source, header.destination, atomic ? 1 : 0, extension.u32(4)};
     }
-    return piece.data.size() != 0 && (piece.last || piece.data.size() % 8 == 0);
+    return !piece.data.empty() && (piece.last || piece.data.size() % 8 == 0);
 }
 
 // RFC 8200 4.5 gives up a packet whose fragments overlap. So do we for IPv4, as Linux does.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ def main(build: Path) -> int:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         for flag in GCC_ONLY_FLAGS:
             entry["command"] = entry["command"].replace(flag, "")
+        # clang cannot read the SDK's C++ library, so it is given the system's.
+        entry["command"] = re.sub(r"-nostdinc\S*|-isystem \S+/(libcxx|tlibc)", "", entry["command"])
         if entry["file"].endswith(".cc"):
             entries.setdefault(Path(entry["directory"], entry["file"]).resolve(), entry)
 

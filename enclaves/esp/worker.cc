@@ -83,8 +83,9 @@ __attribute__((noinline, cold)) void Worker::raise_events(Transit& transit) {
         events_[event_count_++] = event;
     };
     raise(transit.moved, transit.inbound, {0, SaEvent::Kind::moved, transit.source_port, transit.outer.source, {}});
-    raise(transit.inbound_rekey_due, transit.inbound, {0, SaEvent::Kind::rekey_due, 0, {}, {}});
-    raise(transit.outbound_rekey_due, transit.outbound, {0, SaEvent::Kind::rekey_due, 0, {}, {}});
+    const auto limit = transit.verdict == Verdict::expired ? SaEvent::Kind::exhausted : SaEvent::Kind::rekey_due;
+    raise(transit.inbound_rekey_due, transit.inbound, {0, limit, 0, {}, {}});
+    raise(transit.outbound_rekey_due, transit.outbound, {0, limit, 0, {}, {}});
 }
 
 uint32_t Worker::take_events(SaEvent (&events)[limits::events]) {

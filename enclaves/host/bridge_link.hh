@@ -14,11 +14,20 @@ struct Datagram {
     auto fields() { return std::tie(path, message); }
 };
 
+// Asks the bridge to hold back ESP for a Child SA that is about to be installed, or to let it go.
+struct Hold {
+    uint32_t child = 0;
+    bool hold = false;
+
+    auto fields() { return std::tie(child, hold); }
+};
+
 struct LinkMessage {
     std::optional<Datagram> datagram;
-    std::optional<SaEvent> event;  // from the bridge only
+    std::optional<SaEvent> event{};  // from the bridge only
+    std::optional<Hold> hold{};      // from the agent only
 
-    auto fields() { return std::tie(datagram, event); }
+    auto fields() { return std::tie(datagram, event, hold); }
 };
 
 constexpr size_t link_message_size = 20000;  // room for limits::ike_size

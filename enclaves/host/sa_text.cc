@@ -130,7 +130,9 @@ std::string to_text(const Selectors& selectors) {
     for (const Selector& one : selectors) {
         text += (text.empty() ? "" : " ") + to_text(one.prefix) + "/" + std::to_string(one.prefix_length);
         if (one.protocol == 0) continue;
-        text += "[" + std::to_string(one.protocol);
+        text += "[" + (one.protocol == protocol::tcp   ? "tcp"
+                       : one.protocol == protocol::udp ? "udp"
+                                                       : std::to_string(one.protocol));
         if (!one.any_port()) text += "/" + std::to_string(one.first_port);
         if (!one.any_port() && one.last_port != one.first_port) text += "-" + std::to_string(one.last_port);
         text += "]";

@@ -9,10 +9,12 @@ namespace {
 
 constexpr uint8_t spi_size = 4;
 
-uint32_t new_spi() {
-    uint32_t spi = 0;
-    while (spi < limits::min_spi) spi = decode<uint32_t>(crypto::random(spi_size));
-    return spi;
+// An odd step visits every number once before it repeats any, so no two of ours are the same.
+uint32_t new_spi(State& state) {
+    do {
+        state.last_child_spi += state.child_spi_step;
+    } while (state.last_child_spi < limits::min_spi);
+    return state.last_child_spi;
 }
 
 const Child* find_child(const Session& session, uint32_t Child::*which, uint32_t spi) {
@@ -129,7 +131,7 @@ Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& 
     }
 
     const Proposals proposals = proposals_for(turn, tunnel);
-    request.new_spi = new_spi();
+    request.new_spi = turn.reply.offered_child = new_spi(turn.state);
     chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, spi_size)));
     if (!in_auth(turn)) {
         request.nonce = crypto::random(nonce_size);
@@ -171,7 +173,7 @@ void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
 
     Selectors their_local = read_selectors(payloads.need(PayloadType::responder_selectors));
     Selectors their_remote = read_selectors(payloads.need(PayloadType::initiator_selectors));
-    Child child{new_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
+    Child child{new_spi(turn.state), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
                 narrow(their_remote, rules.remote)};
     if (!any_compatible(child.local, child.remote))
         reject(Fault::selectors, NotifyType::ts_unacceptable,

@@ -79,7 +79,7 @@ void Policy::add(const TunnelRules& rules) {
         rules.name, Tunnel{rules, proposals_[rules.ike], proposals_[rules.esp], credential, authorities});
     expect(fresh);
     if (authorities != nullptr) merge(certificate_requests_[rules.peer], authorities->request());
-    by_peer_.emplace(rules.peer, &entry->second);
+    peers_proposals_.emplace(rules.peer, rules.ike);
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
 }
 
@@ -96,6 +96,16 @@ std::vector<const Tunnel*> Policy::for_peer(const Address& peer, const Identity&
         if (expected == peer || expected == Address()) tunnels.push_back(entry->second);
     }
     return tunnels;
+}
+
+std::vector<const Proposals*> Policy::proposals_for(const Address& peer) const {
+    std::vector<const Proposals*> found;
+    for (const Address& key : {peer, Address()}) {
+        for (auto entry = peers_proposals_.lower_bound({key, 0});
+             entry != peers_proposals_.end() && entry->first == key; ++entry)
+            found.push_back(&proposals_[entry->second]);
+    }
+    return found;
 }
 
 Bytes Policy::certificate_request(const Address& peer) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "common/channel.hh"
 #include "ike/certificates.hh"
@@ -35,16 +36,8 @@ public:
     // Those that a peer at this address may be, if it has this identity.
     std::vector<const Tunnel*> for_peer(const Address& peer, const Identity& identity) const;
 
-    // Visits those that a peer at this address may be, until `visit` returns true.
-    template <typename Visit>
-    bool any_for_peer(const Address& peer, Visit visit) const {
-        for (const Address& key : {peer, Address()}) {
-            for (auto [entry, end] = by_peer_.equal_range(key); entry != end; ++entry) {
-                if (visit(*entry->second)) return true;
-            }
-        }
-        return false;
-    }
+    // The IKE proposals of the tunnels that a peer at this address may be. Each is there once.
+    std::vector<const Proposals*> proposals_for(const Address& peer) const;
 
     // The body of a responder's CERTREQ, which is sent before the tunnel is known. Empty if none is needed.
     Bytes certificate_request(const Address& peer) const;
@@ -61,7 +54,7 @@ private:
     std::vector<Credential> credentials_;
     std::vector<Authorities> authorities_;
     std::map<std::string_view, Tunnel> by_name_;
-    std::multimap<Address, const Tunnel*> by_peer_;
+    std::set<std::pair<Address, uint32_t>> peers_proposals_;
     std::multimap<std::string, const Tunnel*> by_remote_id_;
     std::map<Address, Bytes> certificate_requests_;
 };

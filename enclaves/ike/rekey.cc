@@ -47,6 +47,8 @@ Chain answer(Turn& turn, const Payloads& payloads) {
     if (turn.sa.phase == IkeSa::Phase::replaced || (busy != Intent::probe && busy != Intent::rekey))
         reject(Fault::collision, NotifyType::temporary_failure);  // RFC 7296 2.25
 
+    if (turn.sa.session.use_count() >= limits::generations) reject(Fault::collision, NotifyType::temporary_failure);
+
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const Bytes peer_nonce = read_nonce(payloads);
     const PeerShare peer = read_share(payloads);

@@ -60,10 +60,9 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     expect(peer.group != 0);
 
     std::optional<Offer> choice;
-    state.policy->any_for_peer(call.path.remote, [&](const Tunnel& tunnel) {
-        choice = choose(tunnel.ike, offers, Protocol::ike, 0, peer.group);
-        return choice.has_value();
-    });
+    for (const Proposals* proposals : state.policy->proposals_for(call.path.remote)) {
+        if (!choice) choice = choose(*proposals, offers, Protocol::ike, 0, peer.group);
+    }
     if (!choice) reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
     OwnShare share = answer_share(choice->transforms, peer);
 

@@ -96,6 +96,8 @@ struct State {
     std::map<uint64_t, IkeSa> sas;  // by our own SPI
     uint64_t last_serial = 0;
     size_t half_open = 0;
+    uint32_t last_child_spi = decode<uint32_t>(crypto::random(4));
+    uint32_t child_spi_step = decode<uint32_t>(crypto::random(4)) | 1;
 };
 
 // One ECall's work on one IKE SA.

@@ -21,7 +21,8 @@ public:
     // Of another view, an array or a vector, which must outlast it.
     template <typename Other,
               typename = std::enable_if_t<std::is_convertible_v<decltype(std::declval<Other&>().data()), Byte*>>>
-    ByteView(Other&& other) : data_(other.data()), size_(other.size()) {}
+    ByteView(Other&& other)  // NOLINT(bugprone-forwarding-reference-overload): it copies as they would
+        : data_(other.data()), size_(other.size()) {}
 
     Byte* data() const { return data_; }
     size_t size() const { return size_; }

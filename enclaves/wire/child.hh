@@ -52,6 +52,7 @@ struct SaEvent {
     enum class Kind : uint16_t {
         none,
         rekey_due,    // it has reached a soft limit
+        exhausted,    // and now a hard one
         moved,        // an authentic, fresh packet came from `source` and `port`
         unknown_spi,  // from `source`; this and the next are the host's own findings
         no_sa,        // for a packet from `source` to `destination`

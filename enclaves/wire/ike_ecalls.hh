@@ -125,6 +125,7 @@ struct Reply {
     std::string tunnel;            // in IKE_AUTH, once it is known
     bool local_nat = false;        // in IKE_SA_INIT (RFC 7296 2.23)
     bool remote_nat = false;
+    uint32_t offered_child = 0;  // the Child SA that our request asks for
     std::optional<NewSa> new_sa;
     std::optional<NewChild> new_child;
     bool redundant = false;  // both ends rekeyed at once, and what our request made is the one to delete
@@ -134,8 +135,8 @@ struct Reply {
     bool about_child = false;  // the exchange got as far as a Child SA
 
     auto fields() {
-        return std::tie(reception, sa, messages, tunnel, local_nat, remote_nat, new_sa, new_child, redundant,
-                        deleted_children, closed, failure, about_child);
+        return std::tie(reception, sa, messages, tunnel, local_nat, remote_nat, offered_child, new_sa, new_child,
+                        redundant, deleted_children, closed, failure, about_child);
     }
 };
 

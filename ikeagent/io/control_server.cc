@@ -12,14 +12,19 @@ namespace {
 using Json = nlohmann::json;
 using Protocol = asio::local::stream_protocol;
 
+constexpr const char* expected_request = R"(expected a JSON object of strings, such as {"command": "status"})";
 constexpr size_t longest_line = 2 * limits::provisions_size + 1024;  // in hex
 
-// Every request is one flat object.
+// Every request is one object of strings.
 Json parse_request(std::string_view line) {
-    return Json::parse(line, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-        if (depth > 1) throw std::invalid_argument("expected an object of strings");
+    const auto flat = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+        if (depth > 1) throw std::invalid_argument(expected_request);
         return true;
-    });
+    };
+    Json request = Json::parse(line, flat, false);
+    if (!request.is_object() || !std::all_of(request.begin(), request.end(), std::mem_fn(&Json::is_string)))
+        throw std::invalid_argument(expected_request);
+    return request;
 }
 
 }  // namespace

@@ -35,16 +35,16 @@ Daemon::Daemon(Configuration configuration, host::EnclaveOptions options)
 }
 
 Json Daemon::answer(const Json& request) {
-    const std::string command = request.at("command");
+    const std::string command = request.value("command", "");
     if (command == "status") return status();
     if (command == "rekey") {
         const bool ike_sa = host::parse_choice(request.value("sa", "child"), std::array{"child", "ike"}) == 1;
-        perform(agent_.rekey(now(), request.at("tunnel"), ike_sa));
+        perform(agent_.rekey(now(), request.value("tunnel", ""), ike_sa));
         schedule();
         return Json::object();
     }
     if (command != "provision") throw std::invalid_argument("command: expected status, rekey or provision");
-    const Buffer message = host::parse_hex(request.at("message").get_ref<const std::string&>());
+    const Buffer message = host::parse_hex(request.value("message", ""));
     const Buffer reply = enclave_.provision(message);
     if (static_cast<Step>(message.front()) == Step::record) {
         provisioned_ = true;

@@ -1,5 +1,7 @@
 #include "io/router.hh"
 
+#include <poll.h>
+
 #include <nlohmann/json.hpp>
 
 #include "host/sa_text.hh"
@@ -24,11 +26,25 @@ std::vector<HeldChild> Router::pair(host::IkeEnclave& enclave) {
     return held;
 }
 
+// False if the bridge's queue is full.
+bool Router::send(const host::LinkMessage& message) {
+    const Buffer bytes = encode(message);
+    if (::send(link_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return true;
+    if (errno != EAGAIN) throw std::runtime_error("the router closed the bridge's socket");
+    return false;
+}
+
 // One that does not fit is lost, as on any network.
 void Router::perform(const Datagram& datagram) {
-    const Buffer bytes = encode(host::LinkMessage{datagram, std::nullopt});
-    if (send(link_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) < 0 && errno != EAGAIN && errno != EINTR)
-        throw std::runtime_error("the router closed the bridge's socket");
+    send({datagram});
+}
+
+// This must not be lost. If the connection ends, so do all holds.
+void Router::perform(const Hold& hold) {
+    pollfd room{link_.get(), POLLOUT, 0};
+    while (!send({std::nullopt, std::nullopt, hold})) {
+        if (poll(&room, 1, 10'000) == 0) throw std::runtime_error("the router does not read the bridge's socket");
+    }
 }
 
 void Router::perform(const Install& install) {

@@ -19,6 +19,7 @@ public:
     std::vector<HeldChild> pair(host::IkeEnclave& enclave);
 
     void perform(const Datagram& datagram);
+    void perform(const Hold& hold);
     void perform(const Install& install);
     void perform(const Steer& steer);
 
@@ -26,6 +27,8 @@ public:
     void when_readable(std::function<void()> callback);
 
 private:
+    bool send(const host::LinkMessage& message);
+
     Handlers handlers_;
     host::Descriptor link_;
     asio::posix::stream_descriptor watcher_;

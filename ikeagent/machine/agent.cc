@@ -37,6 +37,8 @@ std::vector<Action> Agent::turn(Instant now, Work work) {
         note_stranger(refusal.what());
     }
     start_tunnels();
+    std::stable_partition(context_.actions.begin(), context_.actions.end(),
+                          [](const Action& action) { return !std::holds_alternative<Datagram>(action); });
     return std::exchange(context_.actions, {});
 }
 
@@ -54,7 +56,7 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
     schedule_.erase({scheduled, &tunnel});
     scheduled = tunnel.deadline();
     if (scheduled != never) schedule_.emplace(scheduled, &tunnel);
-    if (tunnel.wants_to_start() && is_waiting_.insert(&tunnel).second) waiting_.push_back(&tunnel);
+    if (tunnel.wants_to_start()) start_queue_.add(tunnel);
 }
 
 // Of many tunnels with one peer, a few stand for all: a datagram must not cost more for there being many.
@@ -69,15 +71,8 @@ void Agent::for_tunnels_of(const Address& peer, Visit visit) {
 }
 
 void Agent::start_tunnels() {
-    std::erase_if(starting_,
-                  [&](const auto& one) { return one.first <= context_.now || !one.second->negotiating(); });
-    while (!waiting_.empty() && starting_.size() < timing::starting_at_once) {
-        Tunnel& tunnel = *waiting_.front();
-        waiting_.pop_front();
-        is_waiting_.erase(&tunnel);
-        if (!tunnel.wants_to_start()) continue;
-        starting_.emplace_back(context_.now + timing::start_makes_way, &tunnel);
-        on_tunnel(tunnel, [&] { tunnel.initiate(); });
+    while (Tunnel* tunnel = start_queue_.next(context_.now)) {
+        if (tunnel->wants_to_start()) on_tunnel(*tunnel, [&] { tunnel->initiate(); });
     }
 }
 
@@ -113,7 +108,7 @@ void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
         Tunnel& tunnel = *found->second;
         return on_tunnel(tunnel, [&] { tunnel.receive(header, datagram); });
     }
-    if (const HalfOpen* half_open = gate_.find(spi)) return authenticate(*half_open, header, datagram);
+    if (HalfOpen* half_open = gate_.find(spi)) return authenticate(*half_open, header, datagram);
     if (!leftovers_.receive(spi, datagram) && spi != 0)
         answer_stray(header, datagram, ike::NotifyType::invalid_ike_spi);
 }
@@ -126,20 +121,23 @@ void Agent::knock(const ike::Header& header, const Datagram& datagram) {
     if (failure && failure->fault != ike::Fault::other_group) blame(peer, {}, *failure);
 }
 
-void Agent::authenticate(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram) {
+void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram) {
     ike::Call call;
     call.sa = half_open.sa;
     call.data = datagram.message;
     call.path = esp_path(datagram.path, half_open.nat);
     const ike::Reply reply = context_.call(call);
+    if (reply.reception == ike::Reception::repeated) context_.send(datagram.path, half_open.refusal);
     if (reply.reception != ike::Reception::request) return;
 
     const auto found = by_name_.find(reply.tunnel);
     if (reply.failure && reply.closed) {
         context_.send(datagram.path, reply.messages);
         blame(half_open.peer, reply.tunnel, *reply.failure);
-        leftovers_.keep_sa(reply.sa, reply.messages);
-    } else if (found == by_name_.end()) {
+        half_open.refusal = reply.messages;
+        return;
+    }
+    if (found == by_name_.end()) {
         note_stranger("the policy has a tunnel that the agent's settings lack");
         context_.forget(reply.sa);
     } else {
@@ -212,7 +210,7 @@ std::vector<Action> Agent::stop(Instant now) {
 
 Time Agent::deadline() const {
     return std::min({gate_.deadline(), leftovers_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
-                     waiting_.empty() ? never : starting_.front().first});
+                     start_queue_.deadline()});
 }
 
 bool Agent::idle() const {

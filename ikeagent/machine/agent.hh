@@ -5,7 +5,7 @@
 #include <deque>
 #include <set>
 
-#include "machine/tunnel.hh"
+#include "machine/start_queue.hh"
 
 namespace egw::agent {
 
@@ -44,7 +44,7 @@ private:
 
     void dispatch(const ike::Header& header, const Datagram& datagram);
     void knock(const ike::Header& header, const Datagram& datagram);
-    void authenticate(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
+    void authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
     void blame(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
     void answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
     void note_stranger(const std::string& text);
@@ -58,11 +58,7 @@ private:
     std::multimap<Address, Tunnel*> by_peer_;
     std::set<std::pair<Time, Tunnel*>> schedule_;
     std::unordered_map<Tunnel*, Time> scheduled_;
-
-    // Tunnels start a few at a time, and one that gets no quick answer makes way.
-    std::deque<Tunnel*> waiting_;
-    std::set<Tunnel*> is_waiting_;
-    std::deque<std::pair<Time, Tunnel*>> starting_;
+    StartQueue start_queue_;
 
     RateLimit stray_answers_{timing::unprotected_answers, 1s};
     RateLimit stranger_notes_{10, timing::same_note};

@@ -22,6 +22,7 @@ void Children::add(const ike::Reply& reply) {
     const ike::NewChild& made = reply.new_child.value();
     const bool asked = reply.reception == ike::Reception::response;
     Context& context = scope_.context;
+    scope_.leftovers.make_way(made.child);
     context.actions.emplace_back(Install{made.delivery});
     context.tunnel_of_child[made.child] = scope_.tunnel;
 
@@ -66,6 +67,15 @@ void Children::deleted(uint32_t spi) {
 
 void Children::give_up() {
     for (Child& child : children_) child.gone = true;
+}
+
+void Children::expire(uint32_t spi) {
+    if (Child* child = find(spi)) child->expire_at = scope_.context.now;
+}
+
+bool Children::in_service(uint32_t spi) {
+    const Child* child = find(spi);
+    return child != nullptr && !child->replaced && !leaving(*child);
 }
 
 void Children::rekey_soon(uint32_t spi) {
@@ -119,13 +129,14 @@ void Children::start_senders(const std::function<bool(const Child&)>& carried) {
             child.delete_at = scope_.context.now;
         }
     }
-    for (Child& child : children_) {
-        if (child.sending != Sending::not_yet || leaving(child)) continue;
-        const Child* old = find(child.predecessor);
-        const bool needed = (old == nullptr || leaving(*old)) && !carried(child);
-        if (!child.peer_has_it && !needed) continue;
-        child.sending = Sending::yes;
-        scope_.context.steer(child.spi, Steering::send);
+    for (const bool peer_has_it : {true, false}) {
+        for (Child& child : children_) {
+            if (child.sending != Sending::not_yet || leaving(child) || child.peer_has_it != peer_has_it) continue;
+            const Child* old = find(child.predecessor);
+            if (!peer_has_it && ((old != nullptr && !leaving(*old)) || carried(child))) continue;
+            child.sending = Sending::yes;
+            scope_.context.steer(child.spi, Steering::send);
+        }
     }
 }
 

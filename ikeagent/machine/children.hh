@@ -36,6 +36,7 @@ public:
     void add(const ike::Reply& reply);
     void deleted(uint32_t spi);
     void give_up();  // all of them
+    void expire(uint32_t spi);
     void rekey_soon(uint32_t spi);
     void rekey_failed(uint32_t spi, const ike::Failure& failure);
 
@@ -56,6 +57,7 @@ public:
     bool carries(const Child& other) const;
     bool overlaps(const Selectors& local, const Selectors& remote) const;
     bool any_stays() const;
+    bool in_service(uint32_t spi);
 
     const Child* to_delete() const;
     const Child* to_rekey() const;

@@ -12,6 +12,7 @@
 namespace egw::agent {
 
 using host::Datagram;
+using host::Hold;
 
 struct Install {
     Buffer delivery;
@@ -24,8 +25,9 @@ struct Note {
     std::string text;
 };
 
-// To be carried out in order, so that an inbound SA is there before the peer hears of it.
-using Action = std::variant<Datagram, Install, Steer, Note>;
+// To be carried out in order. Datagrams come last, so that an SA is installed, or has stopped sending, before the
+// peer hears of it.
+using Action = std::variant<Datagram, Hold, Install, Steer, Note>;
 
 struct Instant {
     Time steady;

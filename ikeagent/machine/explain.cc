@@ -60,17 +60,27 @@ std::string shorten(const std::string& text) {
     return text.size() <= longest_list ? text : text.substr(0, longest_list) + "...";
 }
 
+// As a site file spells a DN. Empty if it is none.
+std::string name_text(Bytes der) {
+    const uint8_t* next = der.data();
+    const std::unique_ptr<X509_NAME, void (*)(X509_NAME*)> name(d2i_X509_NAME(nullptr, &next, der.size()),
+                                                                X509_NAME_free);
+    const std::unique_ptr<BIO, int (*)(BIO*)> memory(BIO_new(BIO_s_mem()), BIO_free);
+    if (!name || !memory ||
+        X509_NAME_print_ex(memory.get(), name.get(), 0, XN_FLAG_SEP_CPLUS_SPC | ASN1_STRFLGS_UTF8_CONVERT) <= 0)
+        return {};
+    char* text = nullptr;
+    const size_t size = BIO_get_mem_data(memory.get(), &text);
+    return {text, size};
+}
+
 std::string identity_text(Bytes payload) {
     if (payload.size() < 4) return "nothing";
     const Bytes data = payload.from(4);
     if (payload[0] == 1 && data.size() == 4) return host::to_text(Address::read_ipv4(data, 0));
     if (payload[0] == 5 && data.size() == 16) return host::to_text(Address::read_ipv6(data, 0));
-    const uint8_t* next = data.data();
-    const std::unique_ptr<X509_NAME, void (*)(X509_NAME*)> name(
-        payload[0] == 9 ? d2i_X509_NAME(nullptr, &next, data.size()) : nullptr, X509_NAME_free);
-    char line[256] = "";
-    if (name) X509_NAME_oneline(name.get(), line, sizeof line);
-    const std::string text = shorten(host::printable(name ? text_bytes(std::string_view(line)) : data));
+    const std::string name = payload[0] == 9 ? name_text(data) : "";
+    const std::string text = shorten(host::printable(name.empty() ? data : text_bytes(name)));
     return (payload[0] == 11 ? "keyid:\"" : "\"") + text + "\"";
 }
 
@@ -108,6 +118,11 @@ std::string selectors_side_by_side(Bytes detail, const TunnelSettings& tunnel) {
            host::to_text(tunnel.local) + ", remote " + host::to_text(tunnel.remote);
 }
 
+std::string mismatch(const TunnelSettings& tunnel) {
+    return tunnel.signs ? "the certificate or identity does not match"
+                        : "the pre-shared key or identity does not match";
+}
+
 std::string explain_refusal(const Failure& failure, Subject subject, const TunnelSettings& tunnel) {
     switch (failure.notify) {
         case NotifyType::no_proposal_chosen:
@@ -123,10 +138,8 @@ std::string explain_refusal(const Failure& failure, Subject subject, const Tunne
                           "the same, or none"
                         : ". If it wants SHA-1, which is refused, choose SHA-256 or AES-GCM there");
         case NotifyType::authentication_failed:
-            return std::string("the peer rejected us: ") +
-                   (tunnel.signs ? "the certificate or identity does not match"
-                                 : "the pre-shared key or identity does not match") +
-                   " (we are " + tunnel.local_id + ", and expect " + tunnel.remote_id + ")";
+            return "the peer rejected us: " + mismatch(tunnel) + " (we are " + tunnel.local_id + ", and expect " +
+                   tunnel.remote_id + ")";
         case NotifyType::ts_unacceptable:
         case NotifyType::single_pair_required:
             return "the peer accepts none of these subnets: offered local " + host::to_text(tunnel.local) +
@@ -180,11 +193,11 @@ std::string explain(const Failure& failure, Subject subject, const TunnelSetting
         case Fault::too_many_children:
             return "the IKE SA has as many Child SAs as it may";
         case Fault::unknown_identity:
-            return "the pre-shared key or identity does not match: the peer is " + identity_text(detail) +
-                   ", and remote_id is " + tunnel.remote_id;
+            return mismatch(tunnel) + ": the peer is " + identity_text(detail) + ", and remote_id is " +
+                   tunnel.remote_id;
         case Fault::not_our_identity:
-            return "the pre-shared key or identity does not match: the peer wants us to be " +
-                   identity_text(detail) + ", and local_id is " + tunnel.local_id;
+            return mismatch(tunnel) + ": the peer wants us to be " + identity_text(detail) + ", and local_id is " +
+                   tunnel.local_id;
         case Fault::wrong_method:
             return detail.empty()    ? "the peer wants EAP, which is not supported"
                    : detail[0] == 2  ? "the peer uses a pre-shared key, and a certificate is configured"

@@ -85,7 +85,7 @@ std::optional<ike::Failure> Gate::knock(const ike::Header& header, const Datagra
     return std::nullopt;
 }
 
-const HalfOpen* Gate::find(uint64_t sa) const {
+HalfOpen* Gate::find(uint64_t sa) {
     const auto found =
         std::find_if(half_open_.begin(), half_open_.end(), [&](const HalfOpen& one) { return one.sa == sa; });
     return sa != 0 && found != half_open_.end() ? &*found : nullptr;

@@ -26,6 +26,7 @@ struct HalfOpen {
     std::vector<Buffer> response;
     Nat nat;
     Time began;
+    std::vector<Buffer> refusal{};  // of its IKE_AUTH; it goes on counting, as it does in the enclave
 };
 
 class Gate {
@@ -35,8 +36,8 @@ public:
     // For an IKE_SA_INIT request. Returns why the enclave refused it, if it did.
     std::optional<ike::Failure> knock(const ike::Header& header, const Datagram& datagram);
 
-    const HalfOpen* find(uint64_t sa) const;
-    void release(uint64_t sa);  // it has authenticated, or failed to
+    HalfOpen* find(uint64_t sa);
+    void release(uint64_t sa);  // it has authenticated
 
     size_t size() const { return half_open_.size(); }
     uint64_t cookies_sent() const { return cookies_sent_; }

@@ -15,6 +15,26 @@ struct Question {
     unsigned retries = 0;
 };
 
+// For as long as one lasts, the bridge holds back packets for the Child SA that we have asked for.
+class Expectation {
+public:
+    Expectation(Context& context, uint32_t child) : context_(&context), child_(child) { tell(true); }
+    Expectation(Expectation&& other) noexcept : context_(other.context_), child_(std::exchange(other.child_, 0)) {}
+    Expectation& operator=(Expectation&& other) noexcept {
+        std::swap(child_, other.child_);
+        return *this;
+    }
+    ~Expectation() { tell(false); }
+
+private:
+    void tell(bool hold) {
+        if (child_ != 0) context_->actions.emplace_back(Hold{child_, hold});
+    }
+
+    Context* context_;
+    uint32_t child_;
+};
+
 struct IkeSa {
     enum class State {
         starting,        // IKE_SA_INIT is out
@@ -26,6 +46,7 @@ struct IkeSa {
     struct Request {
         Question question;
         std::vector<Buffer> messages;
+        Expectation expectation;
         Time sent;
         Time give_up;
         Duration wait = timing::first_wait;

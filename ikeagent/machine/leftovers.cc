@@ -25,6 +25,7 @@ void Leftovers::keep_child(uint32_t child) {
 }
 
 void Leftovers::adopt(uint32_t child, const Address& peer, Duration lifetime) {
+    if (!adopted_.insert(child).second) return;
     orphans_.emplace(peer, child);
     children_.emplace(context_.now + lifetime, child);
 }
@@ -34,9 +35,14 @@ void Leftovers::peer_has_new_child(const Address& peer) {
     orphans_.erase(peer);
 }
 
+void Leftovers::make_way(uint32_t child) {
+    if (adopted_.erase(child) != 0) context_.steer(child, Steering::remove);
+}
+
 void Leftovers::advance() {
     while (!children_.empty() && children_.begin()->first <= context_.now) {
         const uint32_t child = children_.extract(children_.begin()).mapped();
+        adopted_.erase(child);
         if (!context_.tunnel_of_child.contains(child)) context_.steer(child, Steering::remove);
     }
     while (!sas_.empty() && sas_.begin()->first <= context_.now) {

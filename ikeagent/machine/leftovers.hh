@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "machine/context.hh"
 
@@ -22,6 +23,9 @@ public:
     void adopt(uint32_t child, const Address& peer, Duration lifetime);
     void peer_has_new_child(const Address& peer);
 
+    // For a new Child SA, in the rare case that one from before has its SPI.
+    void make_way(uint32_t child);
+
     void advance();
     Time deadline() const;
 
@@ -31,6 +35,7 @@ private:
     std::multimap<Time, uint64_t> sas_;
     std::multimap<Time, uint32_t> children_;
     std::multimap<Address, uint32_t> orphans_;
+    std::set<uint32_t> adopted_;
 };
 
 }  // namespace egw::agent

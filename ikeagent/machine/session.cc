@@ -16,11 +16,11 @@ void Session::initiate() {
     ike::Call call = call_for({});
     call.intent = Intent::start;
     call.data = text_bytes(scope_.settings.name);
-    ike::Reply reply = scope_.context.call(call);
+    const ike::Reply reply = scope_.context.call(call);
     IkeSa& sa = sas_.emplace_back(IkeSa{reply.sa});
     first_spi_ = sa.spi;
     scope_.context.tunnel_of_sa[sa.spi] = scope_.tunnel;
-    await(sa, {}, std::move(reply.messages));
+    await(sa, {}, reply);
 }
 
 ike::Call Session::call_for(const IkeSa& sa) const {
@@ -39,15 +39,17 @@ void Session::ask(IkeSa& sa, Question question) {
     call.data = question.cookie;
     call.local = question.subnets.local;
     call.remote = question.subnets.remote;
-    ike::Reply reply = scope_.context.call(call);
+    const ike::Reply reply = scope_.context.call(call);
     if (reply.failure) return failed(sa, question, *reply.failure);
-    await(sa, std::move(question), std::move(reply.messages));
+    await(sa, std::move(question), reply);
 }
 
-void Session::await(IkeSa& sa, Question question, std::vector<Buffer> messages) {
+void Session::await(IkeSa& sa, Question question, const ike::Reply& reply) {
     const Time now = scope_.context.now;
-    scope_.context.send(path_, messages);
-    sa.request = IkeSa::Request{std::move(question), std::move(messages), now, now + scope_.settings.timeout};
+    scope_.context.send(path_, reply.messages);
+    sa.request =
+        IkeSa::Request{std::move(question), reply.messages, Expectation(scope_.context, reply.offered_child), now,
+                       now + scope_.settings.timeout};
 }
 
 // False when it is time to give up.
@@ -133,7 +135,7 @@ Time Session::deadline() const {
 }
 
 void Session::close() {
-    if (up()) scope_.journal.tell("disconnected from " + peer_text());
+    if (up()) scope_.journal.tell("closed an IKE SA with " + peer_text());
     const bool authenticated = established_ != never;
     over_ = true;
     keepalive_at_ = never;
@@ -156,6 +158,7 @@ void Session::handle(const SaEvent& event) {
     if (event.kind == SaEvent::Kind::unknown_spi) probe_at_ = std::min(probe_at_, last_heard_ + 1s);
     if (std::ranges::none_of(children_.all(), ours)) return;
     if (event.kind == SaEvent::Kind::rekey_due) children_.rekey_soon(event.child);
+    if (event.kind == SaEvent::Kind::exhausted) children_.expire(event.child);
     if (event.kind == SaEvent::Kind::moved) follow(event.source, event.port);
 }
 

@@ -40,6 +40,7 @@ public:
     bool up() const { return !over_ && established_ != never; }
     bool promising() const;  // being set up, or up with a peer that answers
     bool over() const { return over_; }
+    bool closed_by_peer() const { return over_ && peer_deleted_; }
     bool finished() const { return sas_.empty(); }
     bool take_initial_contact() { return std::exchange(initial_contact_, false); }
 
@@ -58,7 +59,7 @@ private:
     // session.cc: requests.
     ike::Call call_for(const IkeSa& sa) const;
     void ask(IkeSa& sa, Question question);
-    void await(IkeSa& sa, Question question, std::vector<Buffer> messages);
+    void await(IkeSa& sa, Question question, const ike::Reply& reply);
     void ask_next(IkeSa& sa);
     bool retransmit(IkeSa& sa);
     bool rekeying() const;
@@ -75,7 +76,7 @@ private:
     void activate(IkeSa& sa, const ike::NewSa& made);
     bool ask_again(IkeSa& sa, Question question, const ike::Failure& failure);
     void failed(IkeSa& sa, const Question& question, const ike::Failure& failure);
-    void report(const ike::Failure& failure, Subject subject);
+    void report(const ike::Failure& failure, Subject subject, const Coverage::Subnets& asked = {});
     void follow(const Address& address, uint16_t port);
 
     const Scope& scope_;
@@ -87,6 +88,7 @@ private:
     bool initiator_ = false;
     bool initial_contact_ = false;
     bool over_ = false;
+    bool peer_deleted_ = false;  // an IKE SA, with its last message
     uint64_t first_spi_ = 0;
     Time began_{};
     Time established_ = never;

@@ -72,14 +72,15 @@ void Session::take_init_response(IkeSa& sa, const ike::Reply& reply) {
     nat_ = {reply.local_nat, reply.remote_nat};
     if (nat_.any()) path_.local_port = path_.remote_port = nat_traversal_port;
     sa.state = State::authenticating;
-    await(sa, {Intent::create_child}, reply.messages);
+    await(sa, {Intent::create_child}, reply);
 }
 
 void Session::take(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply) {
     Context& context = scope_.context;
     const bool asked = reply.reception == Reception::response;
     const bool authenticating = sa.state == State::authenticating;
-    const Question question = asked ? std::exchange(sa.request, std::nullopt).value().question : Question();
+    const auto request = asked ? std::exchange(sa.request, std::nullopt) : std::nullopt;  // ends after the install
+    const Question question = request ? request->question : Question();
     sa.peer_has_it = asked || !authenticating;
     last_heard_ = context.now;
     probe_at_ = scope_.settings.liveness != 0s ? context.now + scope_.settings.liveness : never;
@@ -103,8 +104,7 @@ void Session::take(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply)
     }
     if (datagram.path.local_port == path_.local_port) follow(datagram.path.remote, datagram.path.remote_port);
 
-    if (reply.closed && !asked && !reply.failure && sa.state == State::active && !rekeying())
-        scope_.journal.fail("the peer closed the tunnel");
+    peer_deleted_ = reply.closed && !asked && !reply.failure;
     if (!reply.failure) return;
     if (!asked || reply.closed) {
         report(*reply.failure, !reply.about_child ? Subject::ike_sa
@@ -170,6 +170,7 @@ bool Session::ask_again(IkeSa& sa, Question question, const ike::Failure& failur
     } else {
         return false;
     }
+    if (question.intent == Intent::rekey_child && !children_.in_service(question.child)) return true;
     if (++question.retries > timing::retries) return false;
     if (starting) question.intent = Intent::retry;
     ask(sa, std::move(question));
@@ -178,7 +179,7 @@ bool Session::ask_again(IkeSa& sa, Question question, const ike::Failure& failur
 
 void Session::failed(IkeSa& sa, const Question& question, const ike::Failure& failure) {
     const bool about_child = question.intent == Intent::create_child || question.intent == Intent::rekey_child;
-    report(failure, about_child ? Subject::later_child : Subject::ike_sa);
+    report(failure, about_child ? Subject::later_child : Subject::ike_sa, question.subnets);
     if (question.intent == Intent::create_child) coverage_.refused(failure);
     if (question.intent == Intent::rekey_child) {
         children_.rekey_failed(question.child, failure);
@@ -190,10 +191,13 @@ void Session::failed(IkeSa& sa, const Question& question, const ike::Failure& fa
     }
 }
 
-void Session::report(const ike::Failure& failure, Subject subject) {
+void Session::report(const ike::Failure& failure, Subject subject, const Coverage::Subnets& asked) {
     const bool routine = failure.fault == Fault::other_group || failure.notify == NotifyType::temporary_failure ||
                          failure.notify == NotifyType::child_sa_not_found;
-    if (!routine) scope_.journal.fail(explain(failure, subject, scope_.settings));
+    if (routine) return;
+    TunnelSettings shown = scope_.settings;
+    if (!asked.local.empty()) std::tie(shown.local, shown.remote) = std::tie(asked.local, asked.remote);
+    scope_.journal.fail(explain(failure, subject, shown));
 }
 
 // RFC 7296 2.23: only a peer behind a NAT moves, and an end that is behind one itself does not follow. But a

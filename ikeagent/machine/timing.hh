@@ -29,7 +29,8 @@ constexpr size_t without_cookie = 32;    // half-open SAs, and IKE_SA_INIT reque
 constexpr size_t half_open_per_address = 64;
 constexpr size_t unprotected_answers = 100;  // in a second, to messages for no SA of ours
 
-constexpr size_t starting_at_once = 16;
+constexpr size_t starting_at_once = 256;
+constexpr size_t starting_for_a_peer = 16;
 constexpr Duration start_makes_way = 250ms;
 constexpr size_t sessions = 16;  // of one tunnel
 constexpr Duration same_note = 60s;

@@ -23,12 +23,16 @@ void Tunnel::accept(const HalfOpen& half_open, const ike::Header& header, const 
 
 void Tunnel::receive(const ike::Header& header, const Datagram& datagram) {
     for (Session& session : sessions_) {
-        if (session.receive(header, datagram)) return;
+        const bool was_up = session.up();
+        if (!session.receive(header, datagram)) continue;
+        if (was_up && session.closed_by_peer() && !up()) journal_.fail("the peer closed the tunnel");
+        return;
     }
 }
 
 void Tunnel::handle(const SaEvent& event) {
     if (event.kind == SaEvent::Kind::no_sa && !attended_) wanted_ = true;
+    if (event.kind == SaEvent::Kind::no_sa && wants_to_start()) initiate();  // traffic waits in no queue
     for (Session& session : sessions_) {
         if (session.up()) session.handle(event);
     }

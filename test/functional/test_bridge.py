@@ -32,7 +32,7 @@ def link_message(outer, local_port, remote_port, message):
         + address(outer.src)
         + struct.pack("!HHI", local_port, remote_port, len(message))
         + message
-        + b"\0"
+        + b"\0\0"
     )
 
 
@@ -98,6 +98,30 @@ def test_the_agents_datagrams_leave_as_scapy_would_make_them(bridge, tmp_path, v
         assert packet == bytes(
             type(outer)(src=outer.dst, dst=outer.src, **fields) / UDP(sport=port, dport=7) / payload
         )
+
+
+def test_esp_that_comes_before_its_sa_is_held_back_in_order_and_within_a_limit(bridge, tmp_path):
+    def esp(spi, number):
+        return bytes(OUTER[4] / UDP(dport=4500) / (struct.pack("!II", spi, number) + bytes(20_000)))
+
+    def tell(agent, hold):
+        sent = router.control.read_json("ike.sent")
+        agent.send(b"\0\0\1" + struct.pack("!I?", 0x1001, hold))
+        agent.send(link_message(OUTER[4], 500, 500, IKE))
+        wait_until(lambda: router.control.read_json("ike.sent") > sent, "the bridge to read it")
+
+    early = [esp(0x1001, number) for number in range(220)]
+    fits = (4 << 20) // (len(early[0]) + 64)
+    router = bridge([*early, esp(0x1002, 0)])
+    with connect(router) as agent:
+        tell(agent, True)
+        router.control.write("source.active", "true")
+        wait_until(lambda: router.control.read_json("passed.count") == 221 - fits, "the rest")
+        tell(agent, False)
+    assert router.control.read_json("ike.held") == fits
+    assert [packet[28:36] for packet in read_pcap(tmp_path / "rest.pcap")] == [
+        packet[28:36] for packet in (*early[fits:], esp(0x1002, 0), *early[:fits])
+    ]
 
 
 def test_with_no_agent_ike_is_counted_and_the_rest_goes_on(bridge):

@@ -18,24 +18,20 @@ def stage(backend_stage):
 
 
 def test_the_host_gets_no_auth_for_a_key_share_of_its_own(stage):
-    """It answers the enclave's IKE_SA_INIT, and so reads an AUTH. It shows that to the real peer, in an exchange
-    with the same SPIs and nonces, and its own key share."""
+    """It answers the enclave's IKE_SA_INIT, and so reads an AUTH. That is the AUTH of the enclave's own
+    message, key share and all, and no second response gets another."""
     wire = Wire(stage)
     stage.start_gateway(**SUITE)
-    real = Peer(wire, initiator=False)
     facing_enclave = Peer(wire, initiator=False)
-    facing_enclave.nonce = real.nonce
     facing_enclave.answer_init()
     payloads, answer = facing_enclave.request()
     obtained = dict(payloads)[ike.AUTH]
     assert obtained == facing_enclave.auth(own=False, address=OURS)[1]
 
-    request = facing_enclave.their_message
-    enclaves_share = dict(ike.unchain(request[16], request[28:]))[ike.KE][4:]
-    real.spis = facing_enclave.spis
-    for shown in (request.replace(enclaves_share, Share().value), request):
-        real.derive(real.plain(real.init_payloads(), response=True), shown)
-        assert obtained != real.auth(own=False, address=OURS)[1]
+    other = Peer(wire, initiator=False)
+    other.spis = facing_enclave.spis[:8] + os.urandom(8)
+    wire.send(other.plain(other.init_payloads(), response=True))
+    assert wire.receive()[:16] == facing_enclave.spis  # only the same IKE_AUTH again
 
     # Nor does the enclave take its own AUTH back as the peer's.
     answer([(ike.IDR, ike.identity(THEIRS)), (ike.AUTH, obtained), *facing_enclave.child_payloads(False)])

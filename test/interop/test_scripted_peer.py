@@ -134,6 +134,68 @@ def test_a_widened_answer_is_refused(stage, wider):
     assert sas_of(stage) == []
 
 
+def test_esp_that_overtakes_the_response_that_makes_its_sa_is_not_lost(stage):
+    peer = Peer(Wire(stage), initiator=False)
+    bare, near = (
+        open_socket(stage.lab, stage.peer, kind=socket.SOCK_RAW, protocol=50),
+        open_socket(stage.lab, stage.host),
+    )
+    near.bind(("10.1.0.2", 5000))
+    stage.start_gateway(**SUITE)
+    peer.accept()
+    stage.wait_up()
+    stage.gateway.agent.ask("rekey", tunnel="t")
+    (request, answer), nonce, peer.child_spi = peer.request(), os.urandom(32), b"\xc2\0\0\1"
+    key = peer.child_keys(dict(request)[ike.NONCE] + nonce)[1]
+    sa = SecurityAssociation(
+        ESP,
+        int.from_bytes(dict(request)[ike.SA][8:12]),
+        crypt_algo="AES-GCM",
+        crypt_key=key,
+        tunnel_header=IP(src=THEIRS, dst=OURS),
+    )
+    for number in range(10):
+        if number == 5:
+            answer([*peer.child_payloads(False), (ike.NONCE, nonce)])
+        bare.sendto(
+            bytes(sa.encrypt(IP(src="10.2.0.2", dst="10.1.0.2") / UDP(dport=5000) / bytes([number])))[20:],
+            (OURS, 0),
+        )
+    assert sorted(near.recv(9)[0] for _ in range(10)) == list(range(10))
+
+
+def test_another_group_for_a_child_sa_that_is_gone_harms_nothing(stage):
+    peer = Peer(Wire(stage), initiator=False)
+    stage.start_gateway(ike=SUITE["ike"], esp="aes256gcm16-x25519-modp2048-none")
+    peer.accept()
+    stage.wait_up()
+    stage.gateway.agent.ask("rekey", tunnel="t")
+    answer, old, peer.child_spi = peer.request()[1], peer.child_spi, b"\xc2\0\0\1"
+    peer.ask(
+        ike.CREATE_CHILD_SA,
+        [notify(ike.REKEY_SA, spi=old), *peer.child_payloads(True), (ike.NONCE, os.urandom(32))],
+    )
+    peer.ask(ike.INFORMATIONAL, [ike.delete(old)])
+    answer([notify(17, b"\0\x0e")])
+    assert peer.ask(ike.INFORMATIONAL, []) == []
+    assert (stage.status()["last_error"], len(stage.children())) == (None, 1)
+
+
+def test_failed_authentications_count_against_their_address_alone(stage):
+    wire = Wire(stage)
+    stage.peer.run("ip address add 198.51.100.66/24 dev eth0")
+    stranger = Wire(stage, "198.51.100.66")
+    stage.start_gateway(peer="any", remote_id=THEIRS, **SUITE)
+    for _ in range(64):
+        peer = Peer(stranger)
+        peer.init()
+        assert notifies(peer.ask(ike.IKE_AUTH, [(ike.IDI, ike.identity(OURS))])) == {24: b""}
+    stranger.socket.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        Peer(stranger).init()
+    Peer(wire).connect()
+
+
 def test_values_and_secrets_that_start_with_zero_authenticate(stage):
     wire = Wire(stage)
     stage.start_gateway(ike="aes256gcm16-prfsha256-modp2048", esp=SUITE["esp"])
@@ -229,7 +291,7 @@ def test_no_change_to_an_authentic_message_harms_the_agent(stage, wire):
             data[dice.randrange(len(data))] = dice.choice([0, 1, 4, 255, dice.randrange(256)])
         return bytes(data)
 
-    for turn in range(150):
+    for turn in range(100):  # fewer failures than one address may have
         peer = Peer(wire)
         if turn % 2:
             peer.connect()

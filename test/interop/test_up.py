@@ -73,6 +73,20 @@ def test_a_missing_interface_is_named(one_stage):
         one_stage.start_gateway(outside=OUTSIDE | {"interface": "eth7"})
 
 
+def test_what_is_wrong_with_an_interface_is_named(one_stage):
+    stage = one_stage
+    stage.middle.run("ip link set eth1 down mtu 1400")
+    with pytest.raises(Failure, match="eth1 is down; run `ip link set eth1 up`"):
+        stage.start_gateway()
+    stage.middle.run("ip link set eth1 up")
+    with pytest.raises(Failure, match="mtu: expected at most 1400"):
+        stage.start_gateway(inside=INSIDE | {"mtu": 1500})
+    stage.middle.run(f"ip address add {OURS}/24 dev eth1")
+    stage.start_gateway()
+    assert f"the kernel has {OURS} too" in stage.gateway.log and "the kernel has 10.1.0.1" not in stage.gateway.log
+    assert "$INSIDE_MTU 1400" in (stage.gateway.run_folder / "gateway.click").read_text()
+
+
 @pytest.mark.usefixtures("strongswan")
 def test_a_dpdk_device_string_and_a_large_mtu(stage):
     stage.join()

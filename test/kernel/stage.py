@@ -73,11 +73,3 @@ class GuestStage(Stage):
             reader.join()
         assert len(answers) == len(set(answers)), "a ping was answered twice"
         lost += sorted(set(range(1, last + 1)) - set(answers))
-
-    def missed(self):
-        """How many packets the kernel has sent on the present Child SA that the gateway has not accepted."""
-        spi = self.spi()
-        (sent,) = [state.packets for state in self.guest.states() if state.spi == spi]
-        with self.gateway.router() as router:
-            (accepted,) = [sa["packets"] for sa in router.read_json("esp.sas") if int(str(sa["spi"]), 0) == spi]
-        return sent - int(accepted)

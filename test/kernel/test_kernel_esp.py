@@ -135,8 +135,4 @@ def test_a_rekey_loses_no_ping(stage, who, sa):
     status = stage.status()
     assert (status["last_error"], status["connections"]) == (None, 1), stage.logs()
     assert stage.guest.errors() == errors
-    if lost and (stage.peer_name, who, sa) == ("libreswan", "enclavegw", "child"):
-        # The keys depend on the nonce in the response (RFC 7296, 2.17). Any other loss is still a failure.
-        assert lost == list(range(lost[0], lost[0] + stage.missed())), stage.logs()
-        pytest.xfail(f"lost {len(lost)}: libreswan sends on the new SA before it sends its response")
     assert not lost, stage.logs()

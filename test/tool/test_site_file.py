@@ -43,7 +43,15 @@ def test_every_file_reads_the_same_however_it_was_saved(folder, save):
         ("esp_bytes", [2_000_000, "2M", "2 MB", "2000k"]),
         ("start", ["respond", " Respond"]),
         ("remote_id", ["hq.example", "@HQ.example", "fqdn:hq.example"]),
-        ("remote_id", ["C=CH, O=Example, CN=a, b", "c = CH,o=Example,cn=A, b", "/C=CH/O=Example/CN=a, b"]),
+        (
+            "remote_id",
+            [
+                "C=CH, O=Example, CN=a, b",
+                "c = CH,o=Example,cn=A, b",
+                "/C=CH/O=Example/CN=a, b",
+                'C=CH, O=Example, CN="a, b"',
+            ],
+        ),
         ("remote_id", ["keyid:ab", "@#6162", "keyid:#61:62"]),
     ],
 )
@@ -126,6 +134,9 @@ def test_a_mistake_gets_file_line_key_and_cause(folder, keys, message):
         ('"eth0"', '"eth0) -> Discard; //"', ":2: outside.interface: expected a name such as eth0"),
         ('"eth1"', '"eth0"', "inside.interface: expected another"),
         ("10.1.0.1/24", "10.1.0.1", "with its prefix length, such as 10.1.0.1/24"),
+        ("10.1.0.1/24", "10.1.0.0/24", "the gateway's own address, such as 10.1.0.1/24"),
+        ("[inside]", '[inside]\nmac = "01:00:00:00:00:01"', "not a multicast one"),
+        ("[inside]", "[inside]\nmtu = " + "9" * 5000, "site.toml: a number in it is too long"),
         ("[tunnel.t]", "[tunnel]", "expected [tunnel.NAME]"),
         ("[tunnel.t]", '[tunnel."a\\nb"]', "tunnel.'a\\nb': expected [tunnel.NAME]"),
         ("[tunnel.t]", "[tunnels.t]", "did you mean tunnel?"),
@@ -134,7 +145,7 @@ def test_a_mistake_gets_file_line_key_and_cause(folder, keys, message):
         ('psk_file = "key"', "", ":10: tunnel.t: expected psk_file, or else cert_file"),
         ('"198.51.100.7"', '"any"', "remote_id: it is needed"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_mistake_in_the_shape_is_named(folder, old, new, message):
     with pytest.raises(Failure) as caught:
@@ -161,6 +172,13 @@ def test_a_guessable_or_readable_key_gets_a_warning(folder):
     (folder.path / "key").chmod(0o644)
     readable, guessable = folder.read().warnings
     assert "other users can read" in readable and "could be guessed" in guessable
+
+
+def test_tunnels_that_would_get_in_each_others_way_get_a_warning(folder):
+    subnets, suites = folder.read(
+        site_text({"a": {}, "b": {"remote_id": "b", "ike": "aes128-sha256-x25519"}})
+    ).warnings
+    assert "tunnel a has the same subnets" in subnets and "its proposals may be chosen for both" in suites
 
 
 def test_keys_and_certificates_come_in_any_usual_form(folder):

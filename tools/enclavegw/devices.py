@@ -6,10 +6,13 @@ import re
 import socket
 from collections.abc import Sequence
 from ipaddress import IPv4Address
+from pathlib import Path
 
 from enclavegw.site.model import Side
 
-SIOCGIFADDR, SIOCGIFHWADDR = 0x8915, 0x8927
+SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8921, 0x8927
+IFF_UP, IFF_RUNNING = 0x1, 0x40
+USUAL_MTU = 1500
 
 
 def is_pci(side: Side) -> bool:
@@ -23,7 +26,7 @@ def is_kernel_interface(side: Side) -> bool:
 def device(side: Side, name: str) -> str:
     """`name` tells the two sides' devices apart."""
     if is_kernel_interface(side):
-        frames = ",framesz=16384,blocksz=16384,framecnt=512" if side.mtu > 1900 else ",framecnt=1024"
+        frames = ",framesz=16384,blocksz=16384,framecnt=512" if mtu(side) > 1900 else ",framecnt=1024"
         return f"net_af_packet_{name},iface={side.interface}{frames}"
     return side.interface
 
@@ -34,7 +37,7 @@ def port_name(side: Side, name: str) -> str:
 
 
 def _ask_kernel(side: Side, request: int) -> bytes:
-    """The socket address that it answers with, or nothing."""
+    """Nothing if it is no interface of the kernel's."""
     try:
         with socket.socket(type=socket.SOCK_DGRAM) as probe:
             return fcntl.ioctl(probe, request, side.interface.encode().ljust(40, b"\0"))[16:]
@@ -42,9 +45,26 @@ def _ask_kernel(side: Side, request: int) -> bytes:
         return b""
 
 
-def kernel_address(side: Side) -> IPv4Address | None:
-    answer = _ask_kernel(side, SIOCGIFADDR)
-    return IPv4Address(answer[4:8]) if answer else None
+def kernel_flags(side: Side) -> int:
+    return int.from_bytes(_ask_kernel(side, SIOCGIFFLAGS)[:2], "little")
+
+
+def kernel_mtu(side: Side) -> int | None:
+    return int.from_bytes(_ask_kernel(side, SIOCGIFMTU)[:4], "little") or None
+
+
+def mtu(side: Side) -> int:
+    return side.mtu or min(kernel_mtu(side) or USUAL_MTU, USUAL_MTU)
+
+
+def kernel_has(address: IPv4Address) -> bool:
+    """On any interface."""
+    return (
+        re.search(
+            rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", Path("/proc/net/fib_trie").read_text()
+        )
+        is not None
+    )
 
 
 def known_mac(side: Side) -> str | None:

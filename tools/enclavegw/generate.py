@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, collapse_addresses
 from pathlib import Path
 from string import Template
 
-from enclavegw import devices
+from enclavegw import Failure, devices
 from enclavegw.site.model import Side, Site, Tunnel
 
 GRAPH, SETTINGS = "gateway.click", "agent.json"
@@ -34,7 +34,9 @@ def _defines(site: Site) -> str:
     for name, side in sides(site).items():
         prefix, mac = f"${name.upper()}", devices.known_mac(side)
         port = devices.port_name(side, name)
-        lines.append(f"define({prefix}_PORT {port}, {prefix}_IP {side.address.ip}, {prefix}_MTU {side.mtu});")
+        lines.append(
+            f"define({prefix}_PORT {port}, {prefix}_IP {side.address.ip}, {prefix}_MTU {devices.mtu(side)});"
+        )
         lines.append(
             f"define({prefix}_MAC {mac});"
             if mac
@@ -111,7 +113,7 @@ def settings(site: Site) -> str:
         "bridge": "ike",
         "control_socket": AGENT_SOCKET,
         "address": str(site.outside.address.ip),
-        "mtu": site.outside.mtu,
+        "mtu": devices.mtu(site.outside),
         "tunnels": [_tunnel_settings(tunnel) for tunnel in site.tunnels],
     }
     return json.dumps(content, indent=2) + "\n"
@@ -120,12 +122,16 @@ def settings(site: Site) -> str:
 def write(site: Site, folder: Path) -> list[Path]:
     """Each file is replaced whole, or not at all."""
     texts = {folder / GRAPH: graph(site), folder / SETTINGS: settings(site)}
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, text in texts.items():
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(text)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in texts.items():
+            draft = path.with_name(f".{path.name}.{os.getpid()}")
+            try:
+                draft.write_text(text)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise Failure(f"cannot write in {folder}: {cause}") from None
     return list(texts)

@@ -130,10 +130,14 @@ def _check_interface(name: str, side: Side) -> None:
         socket.socket(socket.AF_PACKET, socket.SOCK_RAW).close()
     except PermissionError:
         raise Failure(f"opening {side.interface} needs root, or CAP_NET_RAW and CAP_NET_ADMIN") from None
-    if devices.kernel_address(side) == side.address.ip:
-        say(
-            f"warning: the kernel has {side.address.ip} on {side.interface} too, and will answer for it with errors"
-        )
+    if not devices.kernel_flags(side) & devices.IFF_UP:
+        raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
+    if not devices.kernel_flags(side) & devices.IFF_RUNNING:
+        say(f"warning: {side.interface} has no link")
+    if devices.mtu(side) > (most := devices.kernel_mtu(side) or 0):
+        raise Failure(f"{name}.mtu: expected at most {most}, which is the MTU of {side.interface}")
+    if devices.kernel_has(side.address.ip):
+        say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
 def _ask_dpdk_for_macs(site: Site, driver: Driver, environment: dict[str, str]) -> Iterator[str]:

@@ -8,6 +8,7 @@ namespace egw::limits {
 constexpr size_t tunnels = 10000;
 constexpr size_t usual_tunnels = 1000;  // what the smaller images hold where a heap cannot grow
 constexpr size_t children = 256;        // Child SAs under one IKE SA, with those that are being replaced
+constexpr long generations = 8;         // IKE SAs of one session, with those that are being replaced
 constexpr size_t proposals = 32;
 constexpr size_t transforms = 32;  // in one of our proposals
 

@@ -87,6 +87,8 @@ std::vector<agent::Child> End::children() const {
 std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& actions) {
     std::vector<agent::Datagram> datagrams;
     for (const agent::Action& action : actions) {
+        EXPECT_TRUE(datagrams.empty() || std::holds_alternative<agent::Datagram>(action));
+        if (const auto* hold = std::get_if<agent::Hold>(&action)) holds += hold->hold ? 1 : -1;
         if (const auto* datagram = std::get_if<agent::Datagram>(&action)) datagrams.push_back(*datagram);
         if (const auto* install = std::get_if<agent::Install>(&action)) esp->listen(install->delivery);
         if (const auto* note = std::get_if<agent::Note>(&action)) log += note->text + "\n";

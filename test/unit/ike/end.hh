@@ -50,6 +50,7 @@ public:
     std::unique_ptr<Gateway> esp;
     std::unique_ptr<agent::Agent> agent;
     std::string log;
+    int holds = 0;
 };
 
 }  // namespace egw::test

@@ -211,6 +211,18 @@ TEST_F(HostileKeys, ADeliveryOpensOnceAndInOneEnclave) {
     EXPECT_TRUE(first.esp->report().empty());
 }
 
+TEST_F(HostileKeys, APeerThatNeverDeletesWhatItRekeysIsStopped) {
+    connect();
+    for (long count = 1; count < limits::generations; ++count) {
+        const Reply response = two.take(one.call(Intent::rekey));
+        for (const auto& [hand, made] : {std::pair(&one, one.take(response).new_sa), {&two, response.new_sa}}) {
+            hand->sa = made.value().sa;
+            hand->sealed_key = made->sealed_key;
+        }
+    }
+    EXPECT_EQ(two.take(one.call(Intent::rekey)).failure.value().notify, ike::NotifyType::temporary_failure);
+}
+
 // Rule 9.
 
 TEST_F(HostileKeys, AStaleOrForeignSealedKeyIsRefusedAndSpendsNoMessage) {

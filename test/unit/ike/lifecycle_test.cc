@@ -61,6 +61,39 @@ TEST(Lifecycle, TheEnclaveKeepsTheByteLimitWhateverTheAgentDoes) {
     EXPECT_EQ(network.send(network.one), Verdict::expired);
 }
 
+TEST(Lifecycle, AChildSaThatCannotBeRekeyedIsReplacedOnceItIsExhausted) {
+    Plan limited(1);
+    limited.rules.rekey_bytes = 1000;
+    limited.rules.byte_limit = 2000;
+    Network network(limited.esp("aes256gcm16-x25519-noesn"));
+    network.connect();
+    for (int i = 0; i < 300; ++i) network.send(network.one);
+    network.run_for(2s);
+    EXPECT_TRUE(network.settled());
+}
+
+TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
+    host::IkeEnclave ike(options());
+    ike::Rules policy = Plan(1).policy();
+    agent::Settings settings{Plan(1).address, 1500, {}};
+    policy.tunnels.clear();
+    for (int i = 0; i < 300; ++i) {
+        Plan plan(1);
+        plan.rules.name = plan.settings.name = std::to_string(i);
+        plan.rules.peer = plan.settings.peer = host::parse_address(i < 299 ? "192.0.2.2" : "192.0.2.3");
+        policy.tunnels.push_back(plan.rules);
+        settings.tunnels.push_back(plan.settings);
+    }
+    Tenant().provision(ike, policy);
+    Gateway esp;
+    pair(ike, esp);
+    std::map<std::string, size_t> requests;
+    for (const agent::Action& action : agent::Agent(ike, settings, 1).attach({agent::Time() + 1h, 0}, {}))
+        ++requests[host::to_text(std::get<agent::Datagram>(action).path.remote)];
+    EXPECT_EQ(requests,
+              (std::map<std::string, size_t>{{"192.0.2.2", agent::timing::starting_for_a_peer}, {"192.0.2.3", 1}}));
+}
+
 TEST(Lifecycle, APacketThatWasOnItsWayDuringARekeyArrives) {
     Network network;
     network.connect();

@@ -23,7 +23,7 @@ void Network::renew(uint32_t seed) {
     for (End* end : {&one, &two}) take(*end, end->agent->stop(now()));
     run_for(2min);
     for (End* end : {&one, &two}) {
-        EXPECT_TRUE(end->agent->idle() && end->esp->report().empty());
+        EXPECT_TRUE(end->agent->idle() && end->esp->report().empty() && end->holds == 0);
         end->renew_agent(seed + (end == &one ? 1 : 1'000'000));
         end->log.clear();
     }

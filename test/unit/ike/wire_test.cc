@@ -44,7 +44,7 @@ TEST(IkeSelectors, NarrowingKeepsWhatBothAllow) {
         return to_text(ike::narrow(parse_selectors(offered), parse_selectors(allowed)));
     };
     EXPECT_EQ(narrowed("10.1.0.7[tcp/80] 10.0.0.0/8", "10.1.0.0/16"), "10.1.0.0/16");
-    EXPECT_EQ(narrowed("10.1.2.0/24[tcp/1-100]", "10.1.0.0/16[tcp/80-443]"), "10.1.2.0/24[6/80-100]");
+    EXPECT_EQ(narrowed("10.1.2.0/24[tcp/1-100]", "10.1.0.0/16[tcp/80-443]"), "10.1.2.0/24[tcp/80-100]");
     EXPECT_EQ(narrowed("10.1.0.0/16[udp]", "10.1.0.0/16[tcp]"), "nothing");
     EXPECT_EQ(narrowed("::/0", "0.0.0.0/0"), "nothing");
 }

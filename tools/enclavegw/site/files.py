@@ -9,8 +9,7 @@ MOST_BYTES = 16 << 20
 
 def read_bytes(path: Path) -> bytes:
     try:
-        mode = path.stat().st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+        if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError(f"{str(path)!r} is not a file")
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)

@@ -62,6 +62,7 @@ def _distinguished_name(spelling: str) -> Identity:
     attributes = []
     for part in parts:
         key, _, value = (piece.strip() for piece in part.partition("="))
+        value = value.removeprefix('"').removesuffix('"').replace("\\,", ",")
         if key.upper() not in ATTRIBUTES or not value:
             raise ValueError(f'expected a name such as "C=CH, O=Example, CN=gw", made of {", ".join(ATTRIBUTES)}')
         attributes.append(x509.NameAttribute(ATTRIBUTES[key.upper()], value))

@@ -19,7 +19,7 @@ class Side:
     address: IPv4Interface
     gateway: IPv4Address | None
     mac: str | None
-    mtu: int
+    mtu: int | None
 
 
 @dataclass(frozen=True)

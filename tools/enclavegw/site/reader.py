@@ -67,8 +67,13 @@ def _read_side(table: Table) -> Side:
         table.need("address", values.interface_address),
         table.get("gateway", values.address, None),
         mac and mac.lower().replace("-", ":"),
-        table.get("mtu", _mtu, 1500),
+        table.get("mtu", _mtu, None),
     )
+    network = side.address.network
+    if network.prefixlen < 31 and side.address.ip in (network.network_address, network.broadcast_address):
+        table.fail("address", f"expected the gateway's own address, such as {network[1]}/{network.prefixlen}")
+    if mac and int(mac[:2], 16) % 2:
+        table.fail("mac", "expected one station's address, not a multicast one")
     if side.gateway == side.address.ip:
         table.fail("gateway", "expected the next router's address, not this gateway's own")
     return side
@@ -92,6 +97,7 @@ class _Reader:
         self._folder = root.path.parent
         self._outside, self._inside = _read_side(root.table("outside")), _read_side(root.table("inside"))
         self._warnings: dict[object, str] = {}
+        self._first: dict[object, Tunnel] = {}
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
         self._defaults = {protocol: proposals.parse("default", protocol) for protocol in ("ike", "esp")}
 
@@ -196,6 +202,25 @@ class _Reader:
                     f"{network} is not on {inside.address.network}, and [inside] has no gateway to reach it by",
                 )
 
+    def _compare(self, table: Table, tunnel: Tunnel) -> None:
+        """With the tunnels before it."""
+        first = self._first.setdefault((tunnel.local_subnets, tunnel.remote_subnets), tunnel)
+        if first is not tunnel:
+            self._warn(
+                first.name,
+                table,
+                "remote_subnets",
+                f"tunnel {first.name} has the same subnets; the newest SA carries them",
+            )
+        first = self._first.setdefault(tunnel.peer, tunnel)
+        if first.ike.offers != tunnel.ike.offers:
+            self._warn(
+                first.ike,
+                table,
+                "ike",
+                f"tunnel {first.name} has this peer too, and its proposals may be chosen for both",
+            )
+
     def _tunnel(self, name: str, table: Table) -> Tunnel:
         table.allow(*TUNNEL_KEYS)
         table.get("action", _action, None)
@@ -203,7 +228,7 @@ class _Reader:
         own = self._credentials(table)
         if peer is None and "remote_id" not in table:
             table.fail("remote_id", "it is needed, since the peer has no fixed address")
-        starts = ("always", "traffic", "respond") if peer else ("respond",)
+        starts = ("always", "traffic", "respond")
         tunnel = Tunnel(
             name=name,
             peer=peer,
@@ -214,7 +239,7 @@ class _Reader:
             credentials=own,
             ike=table.get("ike", partial(proposals.parse, protocol="ike"), self._defaults["ike"]),
             esp=table.get("esp", partial(proposals.parse, protocol="esp"), self._defaults["esp"]),
-            start=table.get("start", partial(values.choice, choices=starts), starts[0]),
+            start=table.get("start", partial(values.choice, choices=starts), "always" if peer else "respond"),
             ike_lifetime=table.get("ike_lifetime", values.seconds, 4 * 3600),
             esp_lifetime=table.get("esp_lifetime", values.seconds, 3600),
             esp_bytes=table.get("esp_bytes", partial(values.amount, least=10_000), None),
@@ -223,7 +248,10 @@ class _Reader:
             timeout=table.get("timeout", values.seconds, 30),
             keepalive=table.get("keepalive", values.seconds, 20),
         )
+        if peer is None and tunnel.start != "respond":
+            table.fail("start", "expected respond, since the peer has no address to call")
         self._check_routes(table, tunnel)
+        self._compare(table, tunnel)
         if tunnel.local_id == tunnel.remote_id:
             table.fail("remote_id", "expected another identity than local_id")
         return tunnel

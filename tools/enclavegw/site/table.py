@@ -48,7 +48,8 @@ class Table:
         except RecursionError:
             raise Failure(f"{path}: its values are nested too deeply") from None
         except ValueError as error:
-            raise Failure(str(error)) from None
+            cause = "a number in it is too long" if "digits" in str(error) else str(error)
+            raise Failure(cause if str(path) in cause else f"{path}: {cause}") from None
 
     def place(self, key: str | None = None) -> str:
         names = self._names if key is None else (*self._names, key)
