@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from enclavegw import Failure
@@ -21,6 +21,21 @@ def program(name: str) -> str:
     if path is None:
         raise Failure(f"the program {name} is not installed")
     return path
+
+
+def start_logged(command: Command, folder: Path, environment: Mapping[str, str]) -> subprocess.Popen[str]:
+    """In the folder, with its output added to the file `log` there."""
+    with (folder / "log").open("a") as log:
+        return subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        )
 
 
 def stop(process: subprocess.Popen[str], patience: float = 10) -> None:

@@ -1,7 +1,6 @@
 """A running Click router, on either driver, with its control socket."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from pathlib import Path
 from enclavegw import Failure
 from enclavegw.control import Control
 from enclavegw.installation import Driver
-from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
 
 
 def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
@@ -39,17 +38,8 @@ class Router:
             (folder / "graph.click").write_text(graph)
             assignments = [f"{name}={value}" for name, value in (defines or {}).items()]
             command: Command = [driver.program, *options, "-R", "-u", self.socket_path, "graph.click", *assignments]
-            with self._log.open("w") as log:
-                self.process = subprocess.Popen(
-                    [*wrapper, *TIED_TO_PARENT, *command],
-                    cwd=folder,
-                    env=router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)},
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    text=True,
-                    start_new_session=True,
-                )
+            environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
+            self.process = start_logged([*wrapper, *TIED_TO_PARENT, *command], folder, environment)
             resources.callback(stop, self.process)
             wait_until(self._connect, f"{driver.name} to start", timeout=120)
             resources.callback(self.control.close)

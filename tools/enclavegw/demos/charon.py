@@ -9,7 +9,7 @@ from pathlib import Path
 from enclavegw import Failure
 from enclavegw.installation import Installation
 from enclavegw.lab import Namespace
-from enclavegw.processes import TIED_TO_PARENT, program, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, program, start_logged, stop, wait_until
 
 # kernel-libipsec must come before kernel-netlink.
 PLUGINS = (
@@ -59,17 +59,8 @@ class Charon(ExitStack):
         """Each has a /run of its own, for its PID file."""
         (self.folder / "vici").unlink(missing_ok=True)
         private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
-        with (self.folder / "log").open("a") as log:
-            process = self.process = subprocess.Popen(
-                [*self._namespace.wrapper, *private, *TIED_TO_PARENT, self._charon],
-                cwd=self.folder,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                text=True,
-                start_new_session=True,
-            )
+        command: Command = [*self._namespace.wrapper, *private, *TIED_TO_PARENT, self._charon]
+        process = self.process = start_logged(command, self.folder, self._environment)
         wait_until(lambda: (self.folder / "vici").exists() or process.poll() is not None, "strongSwan to start")
         if process.returncode is not None:
             raise Failure(f"strongSwan did not start:\n{self.log}")

@@ -13,7 +13,7 @@ from enclavegw.agent import AgentControl
 from enclavegw.control import Control
 from enclavegw.installation import Driver, Installation
 from enclavegw.lab import Namespace
-from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
 
 
 class Gateway(ExitStack):
@@ -35,16 +35,7 @@ class Gateway(ExitStack):
 
     def start(self) -> None:
         command: Command = [self._program, "up", "site.toml", "--run-dir", "run", *self._options]
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                [*self._namespace.wrapper, *TIED_TO_PARENT, *command],
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                text=True,
-                start_new_session=True,
-            )
+        self.process = start_logged([*self._namespace.wrapper, *TIED_TO_PARENT, *command], self.folder, os.environ)
         self.callback(stop, self.process)
         wait_until(self.attached, "the gateway to start", timeout=120)
 
