@@ -9,7 +9,7 @@
 #   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 
-.PHONY: all demo check interop-kernel lint bench install clean test-programs
+.PHONY: all demo check interop-kernel lint bench install clean prepare test-programs
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -56,6 +56,10 @@ install: all
 
 clean:
 	rm -rf build
+
+# All that demo, check and lint need, so that they can then run side by side.
+prepare: JOBS = run test strongswan lint
+prepare: test-programs build/venv/test.installed build/venv/lint.installed
 
 test-programs: all
 	@meson configure build/meson -Dtests=true >/dev/null

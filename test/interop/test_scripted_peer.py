@@ -29,6 +29,7 @@ def wire(stage):
     """To a gateway that waits for its peer."""
     made = Wire(stage)
     stage.start_gateway(start="respond", liveness=0, **SUITE)
+    answers_to(made, [])  # until ARP is done, answers may not keep their order
     return made
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from enclavegw import Failure
@@ -38,13 +39,15 @@ def start_logged(command: Command, folder: Path, environment: Mapping[str, str])
         )
 
 
-def stop(process: subprocess.Popen[str], patience: float = 10) -> None:
-    process.terminate()
-    try:
-        process.communicate(timeout=patience)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.communicate()
+def stop(process: subprocess.Popen[str], patience: int = 10) -> None:
+    """The signal is repeated each second, since FastClick with several threads now and then sleeps through one."""
+    for _ in range(patience):
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=1)
+            return
+    process.kill()
+    process.communicate()
 
 
 def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
