@@ -12,10 +12,15 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr Duration between_attachments = 200ms;
-constexpr size_t messages_in_a_turn = 64;
+constexpr size_t messages_in_a_turn = 8;
+constexpr size_t writes_in_a_round_trip = 32;
 
 Instant now() {
     return {std::chrono::steady_clock::now(), static_cast<uint64_t>(std::time(nullptr))};
+}
+
+bool by_handler(const Action& action) {
+    return std::holds_alternative<Install>(action) || std::holds_alternative<Steer>(action);
 }
 
 void log(const Note& note) {
@@ -96,7 +101,12 @@ void Daemon::detach(const std::string& why) {
     attach_at_ = now().steady + between_attachments;
 }
 
+// A turn's messages share one round trip to the handlers.
 void Daemon::read_router() {
+    std::vector<Action> actions;
+    const auto add = [&](std::vector<Action> more) {
+        std::move(more.begin(), more.end(), std::back_inserter(actions));
+    };
     for (size_t count = 0; router_ != nullptr && count < messages_in_a_turn; ++count) {
         std::optional<host::LinkMessage> message;
         try {
@@ -105,32 +115,42 @@ void Daemon::read_router() {
             detach(error.what());
         }
         if (!message) break;
-        if (message->datagram) perform(agent_.receive(now(), *message->datagram));
-        if (message->event) perform(agent_.handle(now(), *message->event));
+        if (message->datagram) add(agent_.receive(now(), *message->datagram));
+        if (message->event) add(agent_.handle(now(), *message->event));
     }
+    std::stable_partition(actions.begin(), actions.end(), by_handler);
+    perform(actions);
     if (router_ != nullptr) router_->when_readable([this] { read_router(); });
     schedule();
 }
 
+template <typename Work>
+void Daemon::with_router(Work work) try {
+    if (router_ != nullptr) work(*router_);
+} catch (const HandlerError& error) {
+    if (refusals_.allow(now().steady))
+        spdlog::warn("the router refused: {}", host::printable(text_bytes(std::string(error.what()))));
+    attach_at_ = std::min(attach_at_, now().steady + between_attachments);
+} catch (const std::runtime_error& error) {
+    detach(error.what());
+}
+
+// What goes by the bridge's socket must not overtake the handlers before it.
 void Daemon::perform(const std::vector<Action>& actions) {
-    const auto perform_one = [this](const auto& action) {
-        if constexpr (std::is_same_v<decltype(action), const Note&>) {
+    const auto perform_one = [this]<typename Kind>(const Kind& action) {
+        if constexpr (std::is_same_v<Kind, Note>) {
             log(action);
-        } else if (router_ != nullptr) {
-            router_->perform(action);
+        } else {
+            with_router([&](Router& router) { router.perform(action); });
         }
     };
     for (const Action& action : actions) {
-        try {
-            std::visit(perform_one, action);
-        } catch (const HandlerError& error) {
-            if (refusals_.allow(now().steady))
-                spdlog::warn("the router refused: {}", host::printable(text_bytes(std::string(error.what()))));
-            attach_at_ = std::min(attach_at_, now().steady + between_attachments);
-        } catch (const std::runtime_error& error) {
-            detach(error.what());
-        }
+        with_router([&](Router& router) {
+            if (!by_handler(action) || router.unfinished() >= writes_in_a_round_trip) router.finish();
+        });
+        std::visit(perform_one, action);
     }
+    with_router([](Router& router) { router.finish(); });
 }
 
 // The timer is moved only forward in urgency: one that goes off early finds nothing to do.

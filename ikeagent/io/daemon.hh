@@ -25,6 +25,8 @@ private:
     void detach(const std::string& why);
     void read_router();
     void perform(const std::vector<Action>& actions);
+    template <typename Work>
+    void with_router(Work work);
     void schedule();
     void stop();
 

@@ -19,7 +19,10 @@ Handlers::Handlers(const std::string& socket_path, std::string element)
 }
 
 std::string Handlers::read(const char* handler) {
-    command("READ " + element_ + "." + handler + "\r\n");
+    finish();
+    commands_ = "READ " + element_ + "." + handler + "\r\n";
+    ++command_count_;
+    finish();
     const size_t size = host::parse_number(line().substr(sizeof "DATA"), 0, 1 << 30);
     while (received_.size() < size) fill();
     std::string value = received_.substr(0, size);
@@ -28,11 +31,13 @@ std::string Handlers::read(const char* handler) {
 }
 
 void Handlers::write(const char* handler, const std::string& value) {
-    command("WRITEDATA " + element_ + "." + handler + " " + std::to_string(value.size()) + "\r\n" + value);
+    commands_ += "WRITEDATA " + element_ + "." + handler + " " + std::to_string(value.size()) + "\r\n" + value;
+    ++command_count_;
 }
 
-// Each line of the answer has a code, and a dash after it unless it is the last.
-void Handlers::command(const std::string& text) {
+// Each line of an answer has a code, and a dash after it unless it is the last.
+void Handlers::finish() {
+    const std::string text = std::exchange(commands_, {});
     for (size_t sent = 0; sent < text.size();) {
         const ssize_t count = send(socket_.get(), text.data() + sent, text.size() - sent, MSG_NOSIGNAL);
         if (count < 0 && errno != EAGAIN && errno != EINTR)
@@ -40,9 +45,13 @@ void Handlers::command(const std::string& text) {
         if (count < 0) await(POLLOUT);
         sent += std::max<ssize_t>(count, 0);
     }
-    std::string answer = line();
-    while (answer.size() > 3 && answer[3] == '-') answer = line();
-    if (!answer.starts_with('2')) throw HandlerError(answer.substr(std::min<size_t>(answer.size(), 4)));
+    std::string refusal;
+    for (; command_count_ != 0; --command_count_) {
+        std::string answer = line();
+        while (answer.size() > 3 && answer[3] == '-') answer = line();
+        if (!answer.starts_with('2') && refusal.empty()) refusal = answer;
+    }
+    if (!refusal.empty()) throw HandlerError(refusal.substr(std::min<size_t>(refusal.size(), 4)));
 }
 
 std::string Handlers::line() {

@@ -1,4 +1,4 @@
-// Calls the bridge's handlers over Click's ControlSocket, and waits for each answer.
+// Calls the bridge's handlers over Click's ControlSocket.
 #pragma once
 
 #include <string>
@@ -17,16 +17,21 @@ public:
     Handlers(const std::string& socket_path, std::string element);
 
     std::string read(const char* handler);
+
+    // Writes go together, in `finish`, which waits for their answers and throws if any was refused.
     void write(const char* handler, const std::string& value);
+    void finish();
+    size_t unfinished() const { return command_count_; }
 
 private:
-    void command(const std::string& text);
     std::string line();
     void await(short event) const;
     void fill();
 
     host::Descriptor socket_;
     std::string element_;
+    std::string commands_;
+    size_t command_count_ = 0;
     std::string received_;
 };
 

@@ -23,6 +23,10 @@ public:
     void perform(const Install& install);
     void perform(const Steer& steer);
 
+    // Those last two take effect only here, a round trip for all of them.
+    void finish() { handlers_.finish(); }
+    size_t unfinished() const { return handlers_.unfinished(); }
+
     std::optional<host::LinkMessage> receive();  // none if nothing is waiting
     void when_readable(std::function<void()> callback);
 

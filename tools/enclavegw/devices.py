@@ -13,10 +13,11 @@ from enclavegw.site.model import Side
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8921, 0x8927
 IFF_UP, IFF_RUNNING = 0x1, 0x40
 USUAL_MTU = 1500
+PCI_ADDRESS = re.compile(r"[\da-fA-F]+:")
 
 
 def is_pci(side: Side) -> bool:
-    return re.match(r"[\da-fA-F]+:", side.interface) is not None
+    return PCI_ADDRESS.match(side.interface) is not None
 
 
 def is_kernel_interface(side: Side) -> bool:
@@ -77,8 +78,8 @@ def known_mac(side: Side) -> str | None:
 def dpdk_arguments(devices: Sequence[str], threads: int = 1) -> list[str]:
     """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-    pci = [f"--allow={one}" for one in devices if not one.startswith("net_")]
-    virtual = [f"--vdev={one}" for one in devices if one.startswith("net_")]
+    pci = [f"--allow={one}" for one in devices if PCI_ADDRESS.match(one)]
+    virtual = [f"--vdev={one}" for one in devices if not PCI_ADDRESS.match(one)]
     memory = ["--in-memory", *pci] if pci else ["--no-huge", "--no-pci", "--no-shconf", "-m", "256"]
     quiet = ["--no-telemetry", "--log-level=lib.eal:warning"]
     return ["--dpdk", *memory, *quiet, f"--lcores=(0-{threads - 1})@({cores})", *virtual, "--"]
