@@ -18,8 +18,9 @@ def main(build: Path) -> int:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         for flag in GCC_ONLY_FLAGS:
             entry["command"] = entry["command"].replace(flag, "")
-        # clang cannot read the SDK's C++ library, so it is given the system's.
+        # clang cannot read the SDK's C++ library, so it is given the system's, which lacks memset_s.
         entry["command"] = re.sub(r"-nostdinc\S*|-isystem \S+/(libcxx|tlibc)", "", entry["command"])
+        entry["command"] += " -Dmemset_s(to,room,value,size)=memset(to,value,size)"
         if entry["file"].endswith(".cc"):
             entries.setdefault(Path(entry["directory"], entry["file"]).resolve(), entry)
 
