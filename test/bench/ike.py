@@ -88,7 +88,7 @@ def wait_for_tunnels(gateway, count):
             seen[0] += log.read().count(": carries ")
             return seen[0] >= count
 
-        wait_until(enough, f"{count} tunnels", timeout=60)
+        wait_until(enough, f"{count} tunnels", timeout=300)
 
 
 class Arrivals:

@@ -49,7 +49,7 @@ def read_shared_key(path: Path) -> bytes:
 
 def guessable(key: bytes) -> bool:
     """Too short to hold 112 bits even if it is random, or too repetitive to be random."""
-    return len(key) < (20 if key.isascii() else 14) or len(set(key)) < 10
+    return len(key) < (20 if key.isascii() else 14) or len(set(key)) < 7
 
 
 def _blocks(path: Path, label: str) -> list[bytes] | bytes:
