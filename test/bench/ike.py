@@ -82,11 +82,13 @@ def open_stage(lab, installation):
 
 def wait_for_tunnels(gateway, count):
     with (gateway.folder / "log").open() as log:
-        seen = [0]
+        seen, unfinished = 0, ""
 
         def enough():
-            seen[0] += log.read().count(": carries ")
-            return seen[0] >= count
+            nonlocal seen, unfinished
+            lines, _, unfinished = (unfinished + log.read()).rpartition("\n")
+            seen += lines.count(": carries ")
+            return seen >= count
 
         wait_until(enough, f"{count} tunnels", timeout=300)
 
