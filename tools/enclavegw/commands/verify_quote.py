@@ -1,0 +1,150 @@
+"""Verifies an SGX DCAP quote against Intel's collateral, and prints what it says."""
+
+import argparse
+import re
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.site import files
+from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
+
+MEASUREMENT_BYTES = 32
+REPORT_DATA_BYTES = 64
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser("verify-quote", help="verify an SGX DCAP quote in a file", description=__doc__)
+    parser.add_argument("quote", type=Path, metavar="QUOTE", help="the quote's file: binary, or hex text")
+    parser.add_argument(
+        "--measurement",
+        type=_measurement,
+        action="append",
+        default=[],
+        metavar="HEX",
+        help="the MRENCLAVE to expect; repeat it to allow several",
+    )
+    parser.add_argument(
+        "--report-data", type=_report_data, metavar="HEX", help="the report data to expect, less any final zeros"
+    )
+    add_quote_options(parser)
+    parser.set_defaults(run=run)
+
+
+def add_quote_options(parser: argparse.ArgumentParser) -> None:
+    options = parser.add_argument_group("verifying quotes")
+    source = options.add_mutually_exclusive_group()
+    source.add_argument("--collateral", type=Path, metavar="FILE", help="Intel's collateral, as dcap-qvl's JSON")
+    source.add_argument("--pccs", metavar="URL", help="fetch the collateral from this PCCS; there is no default")
+    options.add_argument(
+        "--at", type=_time, metavar="DATE", help="verify as at this ISO date or time, UTC unless it says otherwise"
+    )
+    options.add_argument(
+        "--accept-status",
+        type=_statuses,
+        action="extend",
+        default=[],
+        metavar="STATUS",
+        help=f"accept this status besides {UP_TO_DATE}; repeat it or use commas: {', '.join(STATUSES[1:])}",
+    )
+    options.add_argument(
+        "--accept-debug",
+        action="store_true",
+        help="accept a debug enclave, whose memory its host can read; dcap-qvl 0.7.0 refuses its quote even so",
+    )
+    options.add_argument(
+        "--root-ca", type=Path, metavar="FILE", help="for tests and labs: trust this root instead of Intel's"
+    )
+
+
+def quote_rules(arguments: argparse.Namespace) -> QuoteRules:
+    if arguments.root_ca:
+        print(
+            f"enclavegw: warning: trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
+            "so a quote does not prove that an enclave runs on SGX",
+            file=sys.stderr,
+        )
+    return QuoteRules(
+        collateral=arguments.collateral,
+        pccs=arguments.pccs,
+        at=arguments.at,
+        statuses=tuple(arguments.accept_status),
+        accept_debug=arguments.accept_debug,
+        root=arguments.root_ca,
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    rules = quote_rules(arguments)
+    quoted = examine(_read_quote(arguments.quote), rules)
+    unchecked = "" if arguments.measurement else " (not checked: give --measurement)"
+    print(f"measurement: {quoted.measurement.hex()}{unchecked}")
+    print(f"status:      {quoted.status}")
+    print(f"advisories:  {', '.join(quoted.advisories) or 'none'}")
+    print(f"debug:       {'yes' if quoted.debug else 'no'}")
+    print(f"report data: {quoted.report_data.hex()}", flush=True)
+    # The wrong enclave comes first: no flag should be suggested for it.
+    if arguments.measurement and quoted.measurement not in arguments.measurement:
+        expected = " or ".join(one.hex() for one in arguments.measurement)
+        raise Failure(f"wrong measurement: expected {expected}, got {quoted.measurement.hex()}")
+    if arguments.report_data not in (None, quoted.report_data):
+        raise Failure(f"wrong report data: expected {arguments.report_data.hex()}, got {quoted.report_data.hex()}")
+    accept(quoted, rules)
+
+
+def _read_quote(path: Path) -> bytes:
+    try:
+        data = files.read_bytes(path)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    try:
+        digits = _digits(files.decode(data))
+    except ValueError:
+        return data
+    if not re.fullmatch("[0-9a-f]*", digits):  # a binary quote starts with the byte 3
+        return data
+    if len(digits) % 2:
+        raise Failure(f"the quote is truncated: {str(path)!r} has an odd number of hex digits")
+    return bytes.fromhex(digits)
+
+
+def _digits(text: str) -> str:
+    return "".join(text.lower().replace(":", "").split()).removeprefix("0x")
+
+
+def _hex(text: str, least: int, most: int) -> bytes:
+    digits = _digits(text)
+    if not re.fullmatch(f"([0-9a-f]{{2}}){{{least},{most}}}", digits):
+        size = most if least == most else f"{least} to {most}"
+        raise argparse.ArgumentTypeError(f"expected {size} bytes as pairs of hex digits, got {text!r}")
+    return bytes.fromhex(digits)
+
+
+def _measurement(text: str) -> bytes:
+    return _hex(text, MEASUREMENT_BYTES, MEASUREMENT_BYTES)
+
+
+def _report_data(text: str) -> bytes:
+    return _hex(text, 1, REPORT_DATA_BYTES).ljust(REPORT_DATA_BYTES, b"\0")
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a date such as 2025-07-01 or 2025-07-01T12:00:00+02:00, got {text!r}"
+        ) from None
+    return time.replace(tzinfo=time.tzinfo or UTC)
+
+
+def _statuses(text: str) -> list[str]:
+    known = {status.lower(): status for status in STATUSES}
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name.lower() == "revoked":
+            raise argparse.ArgumentTypeError("Revoked can never be accepted")
+        if name.lower() not in known:
+            raise argparse.ArgumentTypeError(f"expected one of {', '.join(STATUSES)}; got {name!r}")
+    return [known[name.lower()] for name in names]

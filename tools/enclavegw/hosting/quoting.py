@@ -1,0 +1,90 @@
+"""Turning an enclave's report into a DCAP quote, with Intel's quote library (sgx_dcap_ql_wrapper.h)."""
+
+import ctypes
+import struct
+import threading
+from pathlib import Path
+
+from enclavegw import Failure
+
+LIBRARY = "libsgx_dcap_ql.so.1"
+MOST_QUOTE_BYTES = 64 << 10
+
+# From sgx_report.h. MRENCLAVE, ATTRIBUTES, CONFIGSVN, MISCSELECT and CONFIGID in sgx_target_info_t ...
+TARGET_INFO = struct.Struct("32s16s2x2s4s8x64s384x")
+# ... and MISCSELECT, ATTRIBUTES, MRENCLAVE, CONFIGID and CONFIGSVN in sgx_report_t.
+REPORT = struct.Struct("16x4s28x16s32s96x64s4x2s170x")
+
+NO_CERTIFICATE = "the PCCS has no PCK certificate for this platform; is the platform registered?"
+NO_PCCS = "the PCCS named in /etc/sgx_default_qcnl.conf cannot be reached"
+WRONG_REPORT = "the quoting enclave rejects the report, which must be made for it on this machine's SGX hardware"
+ERRORS = {  # quote3_error_t, in sgx_ql_lib_common.h
+    0xE001: "an unexpected error in Intel's library",
+    0xE002: "Intel's library rejects a parameter",
+    0xE003: "out of memory",
+    0xE00D: "Intel's quoting enclaves cannot be loaded; is SGX enabled?",
+    0xE00E: "the quote provider library is missing; install Intel's package libsgx-dcap-default-qpl",
+    0xE00F: "the attestation key is not made or not certified yet",
+    0xE010: "the platform's PCK certificate data is invalid",
+    0xE011: NO_CERTIFICATE,
+    0xE012: "too little enclave memory (EPC) is free for the quoting enclave",
+    0xE013: WRONG_REPORT,
+    0xE014: "the quoting enclave was lost in a power transition; try again",
+    0xE015: WRONG_REPORT,
+    0xE016: "Intel's quoting enclaves cannot be loaded; are libsgx-ae-qe3 and libsgx-ae-pce installed?",
+    0xE018: "the PCK certificate is for newer firmware than the platform has",
+    0xE019: NO_PCCS,
+    0xE01A: "the PCCS answered the request for the PCK certificate with an error",
+    0xE035: "no permission to use /dev/sgx_provision; join the group sgx_prv",
+    0xE03F: "there is no SGX device",
+    0xE040: "the AESM service or the PCCS is not available",
+    0xE041: NO_PCCS,
+    0xE042: "the AESM service did not answer in time",
+    0xE043: "the quoting service is busy; try again",
+    0xE047: NO_CERTIFICATE,
+    0xE049: NO_CERTIFICATE,
+    0xE052: "Intel's SGX runtime cannot be loaded; install Intel's package libsgx-urts",
+    0xE065: "the TLS certificate of the PCCS is not trusted",
+}
+
+
+class Quoter:
+    """Loads the library at first use, so that a machine without it can do everything else."""
+
+    def __init__(self, library: str | Path = LIBRARY) -> None:
+        self._path = str(library)
+        self._library: ctypes.CDLL | None = None
+        self._lock = threading.Lock()
+
+    def addressee(self) -> bytes:
+        """A report that stands for the quoting enclave: an enclave addresses its own report to it."""
+        info = ctypes.create_string_buffer(TARGET_INFO.size)
+        with self._lock:
+            self._call("sgx_qe_get_target_info", info)
+        measurement, attributes, config_svn, misc_select, config_id = TARGET_INFO.unpack(info.raw)
+        return REPORT.pack(misc_select, attributes, measurement, config_id, config_svn)
+
+    def quote(self, report: bytes) -> bytes:
+        """For a report made for `addressee()`, which also has the library set up its attestation key."""
+        if len(report) != REPORT.size:
+            raise Failure(f"cannot make a quote: expected a report of {REPORT.size} bytes, got {len(report)}")
+        with self._lock:
+            size = ctypes.c_uint32()
+            self._call("sgx_qe_get_quote_size", ctypes.byref(size))
+            if not 0 < size.value <= MOST_QUOTE_BYTES:
+                raise Failure(f"cannot make a quote: expected 1 to {MOST_QUOTE_BYTES} bytes, got {size.value}")
+            quote = ctypes.create_string_buffer(size.value)
+            self._call("sgx_qe_get_quote", report, size, quote)
+        return quote.raw
+
+    def _call(self, name: str, *arguments: object) -> None:
+        try:
+            self._library = self._library or ctypes.CDLL(self._path)
+            function = getattr(self._library, name)
+        except (OSError, AttributeError) as error:
+            raise Failure(
+                f"cannot load the quote library; install Intel's package libsgx-dcap-ql ({error})"
+            ) from None
+        if code := function(*arguments):
+            cause = ERRORS.get(code, "see quote3_error_t in Intel's sgx_ql_lib_common.h")
+            raise Failure(f"cannot make a quote: {cause} ({name} returned {code:#06x})")
