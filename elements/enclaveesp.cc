@@ -136,6 +136,11 @@ void EnclaveESP::add_handlers() {
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
     add_reader(this, "ecalls", [](EnclaveESP& self) { return std::to_string(self.live().enclave.ecalls()); });
     add_reader(this, "peak_heap", [](EnclaveESP& self) { return std::to_string(self.live().enclave.peak_heap()); });
+    const auto destroy = [](const String&, Element* self, void*, ErrorHandler*) {
+        static_cast<EnclaveESP*>(self)->live().enclave.destroy();
+        return 0;
+    };
+    add_write_handler("destroy", destroy, 0);
     add_write_handler("add_sa", add_sa, 0);
     add_write_handler("delete_sa", delete_sa, 0);
 }

@@ -18,8 +18,8 @@ owns an enclave and its IPsec security associations
 
 Loads the ESP enclave, which holds the keys, sequence numbers and replay windows of a set of security
 associations (SAs). It has no ports: EnclaveESPEncap and EnclaveESPDecap bring it packets, from up to 16
-threads, and its SAs come either from ikeagent, through EnclaveIKEBridge, or from ManualSA and the handlers.
-An enclave that has had one kind refuses the other.
+threads, and its SAs come from ikeagent, through EnclaveIKEBridge; or from a gateway, through EnclaveEndpoint; or
+from ManualSA and the handlers. An enclave that has had one kind refuses the others.
 
 The enclave belongs to the process and is found by this element's name. A hot-swapped graph that keeps
 the name keeps the enclave and all that is in it. It is destroyed when a graph without the name goes live.
@@ -75,6 +75,11 @@ The number of calls into the enclave since it was loaded, of all kinds.
 
 The most bytes of its heap that the enclave has used. It is 0 on C<soft>, which has no heap of its own.
 
+=h destroy write-only
+
+Destroys the enclave and all that is in it, as the CPU does when the machine sleeps. A tenant's enclave is
+then rebuilt and gets new SAs. One with manual keys stays lost until the router restarts.
+
 =h add_sa write-only
 
 Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, until it is deleted.
@@ -84,7 +89,7 @@ Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, unti
 Deletes an SA and wipes its keys, given C<SPI n>, and C<DIRECTION> or C<REMOTE> where several have that
 SPI. If a ManualSA declared it, the next graph that does so brings it back.
 
-=a ManualSA, EnclaveIKEBridge, EnclaveESPEncap, EnclaveESPDecap
+=a ManualSA, EnclaveIKEBridge, EnclaveEndpoint, EnclaveESPEncap, EnclaveESPDecap
 */
 
 namespace egw {

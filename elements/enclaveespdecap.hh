@@ -19,7 +19,8 @@ packet, checks for a replay, decrypts, checks the selectors and does what the SA
 
 Output 0 carries the results, with their IP header and destination annotations set: the inner packet for
 C<terminate>, and an ESP packet for C<forward> and C<relay>. The optional output 1 carries rejects,
-unchanged. Fragments are rejects, so put an IPDefragmenter first.
+unchanged. Fragments are rejects, so put an IPDefragmenter first. If there is an output 2, the results of
+C<forward> and C<relay> leave there instead, so that the graph can route them apart from plaintext.
 
 An ICMP too-big error that quotes a packet of an outbound SA lowers that SA's path MTU, and is consumed.
 Keep such errors away from this element to ignore them.
@@ -52,7 +53,7 @@ public:
     EnclaveESPDecap() : ESPElement(Operation::decapsulate) {}
 
     const char* class_name() const override { return "EnclaveESPDecap"; }
-    const char* port_count() const override { return "1/1-2"; }
+    const char* port_count() const override { return "1/1-3"; }
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
 

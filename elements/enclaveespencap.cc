@@ -23,7 +23,7 @@ int EnclaveESPEncap::configure(Vector<String>& conf, ErrorHandler* errh) {
 bool EnclaveESPEncap::handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& errors) {
     IpHeader header;
     if (outcome.verdict != Verdict::too_big || noutputs() < 3 || !parse_ip_packet(bytes_of(packet), header) ||
-        !may_answer_too_big(bytes_of(packet), header)) {
+        !may_answer(bytes_of(packet), header)) {
         return false;
     }
     const Address& configured = header.version() == 4 ? icmp_source_ : icmp6_source_;
@@ -31,7 +31,7 @@ bool EnclaveESPEncap::handle_reject(const Packet* packet, const Outcome& outcome
     if (source.multicast()) return false;
 
     uint8_t bytes[max_icmp_error_size];
-    const size_t size = write_too_big({bytes, sizeof bytes}, source, bytes_of(packet), header, outcome.mtu);
+    const size_t size = write_icmp_error({bytes, sizeof bytes}, source, bytes_of(packet), header, outcome.mtu);
     if (Packet* error = make_ip_packet({bytes, size})) errors.append(error);
     return false;
 }

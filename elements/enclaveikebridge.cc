@@ -1,7 +1,5 @@
 #include "enclaveikebridge.hh"
 
-#include <random>
-
 #include "host/sa_text.hh"
 #include "ip_packet.hh"
 #include "registry.hh"
@@ -24,20 +22,11 @@ bool surely_esp(Bytes packet) {
 }
 
 Packet* to_packet(const host::Datagram& datagram) {
-    static std::atomic<uint16_t> last_identification(std::random_device{}());
     const Path& path = datagram.path;
     if (!path.local.valid() || path.remote.version != path.local.version) return nullptr;
     const Buffer marker(path.local_port == nat_traversal_port ? ike::non_esp_marker_size : 0);
-    const Buffer payload = datagram.message.empty() ? copy_of({keepalive, 1}) : join(marker, datagram.message);
-    const size_t offset = ip_header_size(path.local.version);
-    const auto udp_size = static_cast<uint16_t>(udp_header_size + payload.size());
-    Buffer bytes = join(Buffer(offset), encode(path.local_port, path.remote_port, udp_size, uint16_t{0}), payload);
-
-    const IpHeader header{path.local, path.remote, static_cast<uint32_t>(bytes.size()), 0, protocol::udp};
-    write_ip_header(bytes, header, ++last_identification);
-    const MutableBytes udp = MutableBytes(bytes).from(offset);
-    udp.set_u16(6, pseudo_header_sum(header, udp_size).add(udp).udp_field());
-    return make_ip_packet(bytes);
+    return make_udp_packet(path,
+                           datagram.message.empty() ? copy_of({keepalive, 1}) : join(marker, datagram.message));
 }
 
 std::string children_of(host::EspEnclave& enclave) {
@@ -45,7 +34,8 @@ std::string children_of(host::EspEnclave& enclave) {
     for (const SaReport& sa : enclave.report()) {
         if (sa.child == 0 || sa.parameters.direction != Direction::in) continue;
         list += (list.empty() ? "{\"spi\":" : ",\n{\"spi\":") + std::to_string(sa.child) + ",\"remote\":\"" +
-                host::to_text(sa.parameters.remote) + "\"}";
+                host::to_text(sa.parameters.remote) + "\",\"action\":\"" + host::name_of(sa.parameters.action) +
+                "\"}";
     }
     return "[" + list + "]";
 }
@@ -86,8 +76,11 @@ bool EnclaveIKEBridge::run_task(Task* /*task*/) {
 void EnclaveIKEBridge::selected(int /*descriptor*/, int /*mask*/) {
     BatchBuilder datagrams;
     for (const host::LinkMessage& message : link_->receive(64)) {
-        if (message.hold)
-            message.hold->hold ? link_->early.expect(message.hold->child) : release(message.hold->child);
+        if (message.hold && message.hold->hold) link_->early.expect(message.hold->child);
+        if (message.hold && !message.hold->hold) {
+            datagrams.push_to(*this, 0);  // an endpoint's keys go ahead of the packets for them
+            release(message.hold->child);
+        }
         if (!message.datagram) continue;
         Packet* packet = to_packet(*message.datagram);
         ++counters_[packet != nullptr ? sent : bad_length];
@@ -126,7 +119,9 @@ bool EnclaveIKEBridge::take(Bytes packet) {
     if (header.protocol == protocol::esp)
         return udp.size() >= esp_header_size && link_->early.keep(udp.u32(0), packet);
     if (header.protocol != protocol::udp) return false;
-    if (udp.size() < udp_header_size || (udp.u16(2) != ike::port && udp.u16(2) != nat_traversal_port)) return false;
+    if (udp.size() < udp_header_size) return false;
+    const bool from_endpoint = udp.u16(2) == host::endpoint_port;
+    if (udp.u16(2) != ike::port && udp.u16(2) != nat_traversal_port && !from_endpoint) return false;
     Bytes message = udp.from(udp_header_size);
     if (udp.u16(2) == nat_traversal_port) {
         if (same(message, {keepalive, 1})) {
@@ -139,12 +134,13 @@ bool EnclaveIKEBridge::take(Bytes packet) {
     }
 
     const std::optional<ike::Header> start = ike::read_header(message);
-    if (!start || udp.u16(4) != udp.size() || message.size() > limits::ike_size) {
+    if ((!start && !from_endpoint) || udp.u16(4) != udp.size() || message.size() > limits::ike_size) {
         ++counters_[bad_length];
         return true;
     }
     host::Datagram datagram{{header.destination, header.source, udp.u16(2), udp.u16(0)}, copy_of(message)};
-    const AgentLink::Sent result = link_->send({std::move(datagram), std::nullopt}, start->receiver_spi() == 0);
+    const AgentLink::Sent result =
+        link_->send({std::move(datagram), std::nullopt}, start && start->receiver_spi() == 0);
     ++counters_[result == AgentLink::Sent::ok         ? passed
                 : result == AgentLink::Sent::no_agent ? no_agent
                                                       : agent_busy];

@@ -15,8 +15,9 @@ passes IKE datagrams between the graph and ikeagent
 =d
 
 Takes whole IPv4 or IPv6 packets that are addressed to this gateway. Those that are IKE, on UDP port 500 or
-behind the non-ESP marker on port 4500, go to the agent. NAT keepalives are counted and freed. All else, ESP
-in UDP too, leaves unchanged and in its batch by output 1, which usually leads to EnclaveESPDecap.
+behind the non-ESP marker on port 4500, go to the agent, as does what endpoints send to port 4510. NAT keepalives
+are counted and freed. All else, ESP in UDP too, leaves unchanged and in its batch by output 1, which usually leads
+to EnclaveESPDecap.
 
 Output 0 carries the agent's datagrams and keepalives, as IP packets that are ready to route.
 
@@ -72,7 +73,8 @@ Whether an agent is connected.
 
 Takes EnclaveIKE's next message on the attested channel, in hex: a step of pairing, or a Child SA that only the
 paired EnclaveESP can open, and only once. Reading gives the enclave's last reply. A new Child SA receives at
-once, and sends only after C<send>.
+once, and sends only after C<send>. If the enclave is lost, writing starts an empty one in its place, and fails
+until that is ready.
 
 =h send write-only
 
@@ -92,9 +94,10 @@ Given C<SPI, REMOTE address, PORT n>, sends a Child SA's ESP in UDP there from n
 
 =h children read-only
 
-A JSON list of the Child SAs, each with its inbound C<spi> and its C<remote> address.
+A JSON list of the Child SAs and the hops to endpoints, each with its inbound C<spi>, its C<remote> address and
+its C<action>.
 
-=a EnclaveESP, EnclaveESPDecap
+=a EnclaveESP, EnclaveESPDecap, EnclaveEndpoint
 */
 
 namespace egw {

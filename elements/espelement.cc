@@ -15,11 +15,15 @@ WritablePacket* with_room(Packet* packet) {
     return copy;
 }
 
-std::optional<SaEvent> missing_sa(Bytes packet, Verdict verdict) {
+std::optional<SaEvent> event_for(Bytes packet, Verdict verdict) {
     IpHeader header;
-    if ((verdict != Verdict::no_sa && verdict != Verdict::unknown_spi) || !parse_ip_headers(packet, header))
-        return std::nullopt;
-    const auto kind = verdict == Verdict::no_sa ? SaEvent::Kind::no_sa : SaEvent::Kind::unknown_spi;
+    using Kind = SaEvent::Kind;
+    if (verdict == Verdict::enclave_failed) return SaEvent{0, Kind::enclave_lost, 0, {}, {}};
+    const Kind kind = verdict == Verdict::no_sa         ? Kind::no_sa
+                      : verdict == Verdict::unknown_spi ? Kind::unknown_spi
+                      : verdict == Verdict::refused     ? Kind::refused
+                                                        : Kind::none;
+    if (kind == Kind::none || !parse_ip_headers(packet, header)) return std::nullopt;
     return SaEvent{0, kind, 0, header.source, header.destination};
 }
 
@@ -79,16 +83,17 @@ Packet* ESPElement::serve(Packet* first) {
 
     BatchBuilder done;
     BatchBuilder rejects;
-    BatchBuilder errors;
-    const auto emit = [&](WritablePacket* packet) {
-        annotate_ip(packet);
-        done.append(packet);
-    };
+    BatchBuilder third;  // encap's errors, or what decap passes on as ESP
+    const bool apart = noutputs() > 2;
     size_t passed = 0;
     for (size_t i = 0; i < count; ++i) {
         const Outcome& outcome = outcomes[i];
         WritablePacket* result = results[i];
         if (outcome.verdict == Verdict::ok) {
+            const auto emit = [&](WritablePacket* packet) {
+                annotate_ip(packet);
+                (outcome.onward && apart ? third : done).append(packet);
+            };
             ++passed;
             if (result != arrivals[i]) arrivals[i]->kill();
             result->change_headroom_and_length(result->headroom(), outcome.size);
@@ -100,8 +105,8 @@ Packet* ESPElement::serve(Packet* first) {
             continue;
         }
         if (result != arrivals[i] && result != nullptr) result->kill();
-        if (const auto event = missing_sa(bytes_of(arrivals[i]), outcome.verdict)) esp_->report(*event);
-        if (handle_reject(arrivals[i], outcome, errors)) {
+        if (const auto event = event_for(bytes_of(arrivals[i]), outcome.verdict)) esp_->report(*event);
+        if (handle_reject(arrivals[i], outcome, third)) {
             arrivals[i]->kill();
         } else {
             verdicts_[static_cast<size_t>(outcome.verdict)].fetch_add(1, std::memory_order_relaxed);
@@ -113,7 +118,7 @@ Packet* ESPElement::serve(Packet* first) {
 
     done.push_to(*this, 0);
     rejects.push_to(*this, 1);
-    errors.push_to(*this, 2);
+    third.push_to(*this, 2);
     return rest;
 }
 

@@ -16,7 +16,9 @@ reads frames from a DPDK port that stays open across hot-swaps
 
 Pushes batches of Ethernet frames from PORT, a DPDK port's number or its device's name, such as
 C<0000:3b:00.0> or C<net_af_packet0>. The packets use the device's buffers, with no copy. Start the router
-with C<--dpdk ... -->; huge pages are needed only where the device needs them.
+with C<--dpdk ... -->; huge pages are needed only where the device needs them. PORT may also be a whole device
+string in quotes, with a comma, such as C<"net_af_packet7,iface=eth7">: a device that DPDK lacks is then added,
+and stays for the life of the process.
 
 The port belongs to the process: during a hot-swap, frames wait in its queues. It stops when a graph that
 neither reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC, and all

@@ -6,6 +6,10 @@
 // Click's configuration comes first.
 #include <click/packet_anno.hh>
 
+#include <atomic>
+#include <random>
+
+#include "wire/child.hh"
 #include "wire/ip.hh"
 
 namespace egw {
@@ -33,6 +37,19 @@ inline WritablePacket* make_ip_packet(Bytes bytes, const Packet* origin = nullpt
     if (origin != nullptr) packet->copy_annotations(origin);
     annotate_ip(packet);
     return packet;
+}
+
+inline WritablePacket* make_udp_packet(const Path& path, Bytes payload) {
+    static std::atomic<uint16_t> last_identification(std::random_device{}());
+    const size_t offset = ip_header_size(path.local.version);
+    const auto udp_size = static_cast<uint16_t>(udp_header_size + payload.size());
+    Buffer bytes = join(Buffer(offset), encode(path.local_port, path.remote_port, udp_size, uint16_t{0}), payload);
+
+    const IpHeader header{path.local, path.remote, static_cast<uint32_t>(bytes.size()), 0, protocol::udp};
+    write_ip_header(bytes, header, ++last_identification);
+    const MutableBytes udp = MutableBytes(bytes).from(offset);
+    udp.set_u16(6, pseudo_header_sum(header, udp_size).add(udp).udp_field());
+    return make_ip_packet(bytes);
 }
 
 }  // namespace egw

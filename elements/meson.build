@@ -1,4 +1,5 @@
 element_sources = files(
+  'enclaveendpoint.cc',
   'enclaveesp.cc',
   'enclaveespdecap.cc',
   'enclaveespencap.cc',

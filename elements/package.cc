@@ -4,6 +4,7 @@
 // Click's configuration comes first.
 #include <click/package.hh>
 
+#include "enclaveendpoint.hh"
 #include "enclaveespdecap.hh"
 #include "enclaveespencap.hh"
 #include "enclaveikebridge.hh"
@@ -24,6 +25,7 @@ void export_element() {
 
 extern "C" __attribute__((visibility("default"))) int init_module() {
     click_provide("enclavegw");
+    export_element<egw::EnclaveEndpoint>();
     export_element<egw::EnclaveESP>();
     export_element<egw::EnclaveESPDecap>();
     export_element<egw::EnclaveESPEncap>();

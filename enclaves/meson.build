@@ -1,8 +1,8 @@
 enclaves_include = include_directories('.')
 
-wire_sources = files('wire/ip.cc', 'wire/sa.cc')
+wire_sources = files('wire/icmp.cc', 'wire/ip.cc', 'wire/sa.cc')
 ike_wire_sources = files('wire/ike/message.cc', 'wire/ike/proposal.cc', 'wire/ike/selectors.cc')
-common_sources = wire_sources + files('common/channel.cc', 'common/crypto.cc')
+common_sources = wire_sources + files('common/channel.cc', 'common/crypto.cc', 'common/evidence.cc', 'common/tenancy.cc')
 
 # For each enclave: its sources, its EDL, and how many threads may be in it.
 enclaves = {
@@ -16,6 +16,7 @@ enclaves = {
       'esp/ecalls.cc',
       'esp/inbound.cc',
       'esp/key_ledger.cc',
+      'esp/onward.cc',
       'esp/outbound.cc',
       'esp/sa_database.cc',
       'esp/selector_index.cc',
@@ -32,6 +33,7 @@ enclaves = {
       'ike/child.cc',
       'ike/clear_and_seal.cc',
       'ike/ecalls.cc',
+      'ike/endpoints.cc',
       'ike/engine.cc',
       'ike/envelope.cc',
       'ike/exchanges.cc',
@@ -42,6 +44,7 @@ enclaves = {
       'ike/rekey.cc',
       'ike/sa_init.cc',
       'ike/signature.cc',
+      'ike/update.cc',
     ),
   },
 }
@@ -58,7 +61,6 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/sa_text.cc',
   'host/text.cc',
   'host/unix_socket.cc',
-  'wire/icmp.cc',
 )
 host_needs = [ipsec_mb, json, threads, dependency('dl')]
 host = declare_dependency(

@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 
 #include "io/daemon.hh"
-#include "wire/ike/limits.hh"
 
 using namespace egw;
 
@@ -28,12 +27,11 @@ int main(int argc, char** argv) try {
     spdlog::set_pattern(bare ? "%l: %v" : "%Y-%m-%d %H:%M:%S %l: %v");
     spdlog::set_level(quiet ? spdlog::level::warn : spdlog::level::info);
 
-    agent::Configuration configuration = agent::read_configuration(file);
+    const agent::Configuration configuration = agent::read_configuration(file);
     host::EnclaveOptions options;
     options.backend = backend.empty() ? host::default_backend() : host::parse_backend(backend);
     options.folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/enclavegw";
-    options.large = configuration.settings.tunnels.size() > limits::usual_tunnels;
-    agent::Daemon(std::move(configuration), options).run();
+    agent::Daemon(file, configuration, options).run();
     return 0;
 } catch (const std::exception& error) {
     std::cerr << "ikeagent: " << error.what() << "\n";

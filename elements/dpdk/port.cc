@@ -37,6 +37,17 @@ uint16_t parse_port(std::string_view text) {
         throw std::invalid_argument(
             "expected a DPDK port, but DPDK is not running; start the router with --dpdk ... --");
     }
+    if (const size_t comma = text.find(','); comma != std::string_view::npos) {
+        const std::string device(text.ends_with(',') ? text.substr(0, comma) : text);
+        const std::string name(text.substr(0, comma));
+        uint16_t id = 0;
+        if (rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0 &&
+            (rte_dev_probe(device.c_str()) != 0 || rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0)) {
+            throw std::invalid_argument("DPDK cannot open this device, or has its " +
+                                        std::to_string(RTE_MAX_ETHPORTS) + " ports already");
+        }
+        return id;
+    }
     std::string known;
     for (const uint16_t id : all_ports()) {
         char name[RTE_ETH_NAME_MAX_LEN] = "";

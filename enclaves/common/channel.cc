@@ -1,24 +1,16 @@
 #include "common/channel.hh"
 
-#include <algorithm>
-
 namespace egw::channel {
 namespace {
 
 constexpr const char* record_cipher = "AES-256-GCM";
 
-Buffer record_nonce(uint64_t number) {
-    return encode(uint32_t{0}, number);
+Buffer nonce_of(Step step, uint64_t number) {
+    return encode(uint32_t{step == Step::reply}, number);
 }
 
 Digest transcript_of(Bytes hello, const Answer& answer) {
-    return crypto::sha256(join(hello, encode(answer.claims, answer.protection)));
-}
-
-std::array<uint8_t, 64> report_data(const Digest& transcript, Step step) {
-    std::array<uint8_t, 64> data{};
-    MutableBytes(data).set(0, encode(transcript, step));
-    return data;
+    return crypto::sha256(join(hello, encode(answer)));
 }
 
 SecretBytes channel_key(crypto::KeyShare& own, const PublicKey& peer, const Digest& transcript) {
@@ -27,34 +19,10 @@ SecretBytes channel_key(crypto::KeyShare& own, const PublicKey& peer, const Dige
     return crypto::hmac("SHA256", transcript, *secret);
 }
 
-Report own_report() {
-    return platform::make_report(std::nullopt, {});
-}
-
-void check_measurement(const Report& report, Role role, const Manifest& manifest) {
-    const std::vector<Digest>& named = role == Role::ike ? manifest.ike_measurements : manifest.esp_measurements;
-    const auto matches = [&](const Digest& one) { return same(one, report.measurement()); };
-    require(std::any_of(named.begin(), named.end(), matches), Status::wrong_measurement);
-}
-
-// The host can read a debug enclave, whatever its measurement.
-void check_report(const Report& report, Role role, const Manifest& manifest, Bytes data) {
-    require(platform::verify_report(report) && same(report.data(), data) && report.debug() == own_report().debug(),
-            Status::bad_report);
-    check_measurement(report, role, manifest);
-}
-
 void check_claims(const Claims& claims, Role role, const Mandate& mandate) {
     require(claims.role == role, Status::wrong_role);
     require(claims.tenant == mandate.tenant, Status::wrong_tenant);
     require(claims.gateway == mandate.manifest.gateway, Status::wrong_gateway);
-}
-
-Mandate read_mandate(const PublicKey& tenant, const SignedManifest& given) {
-    require(crypto::verify_ed25519(tenant, join(text_bytes(manifest_label), given.manifest), given.signature),
-            Status::bad_signature);
-    require(Reader(given.manifest).get<uint16_t>() == policy_format, Status::bad_version);
-    return {tenant, given, decode<Manifest>(given.manifest)};
 }
 
 Claims claims_of(Role role, const Mandate& mandate, const crypto::KeyShare& share) {
@@ -63,75 +31,117 @@ Claims claims_of(Role role, const Mandate& mandate, const crypto::KeyShare& shar
 
 }  // namespace
 
-Buffer Listener::answer(Bytes message) {
+Buffer Records::seal(Step step, Bytes content) {
+    const uint64_t number = ++last_sealed_;
+    return join(encode(step, number), crypto::seal(record_cipher, key_, nonce_of(step, number), {}, content));
+}
+
+Opened Records::open(Step step, Bytes message) const {
+    Reader reader(message);
+    expect(reader.get<Step>() == step);
+    const auto number = reader.get<uint64_t>();
+    require(keyed(), Status::bad_record);
+    std::optional<SecretBytes> content =
+        crypto::open(record_cipher, key_, nonce_of(step, number), {}, reader.rest());
+    if (!content) throw Refused{Status::bad_record};
+    return {number, std::move(*content)};
+}
+
+void Listener::pin(const Mandate& mandate) {
+    if (!has_tenant() || mandate.manifest.serial > mandate_->manifest.serial)
+        mandate_ = std::make_unique<Mandate>(mandate);
+}
+
+void Listener::check_succession(const Mandate& mandate) const {
+    if (!has_tenant()) return;
+    require(mandate.tenant == mandate_->tenant, Status::wrong_tenant);
+    require(mandate.manifest.gateway == mandate_->manifest.gateway, Status::wrong_gateway);
+    require(mandate.manifest.serial >= mandate_->manifest.serial, Status::old_policy);
+}
+
+Buffer Listener::answer(Bytes message, const std::optional<Report>& addressee) {
     require(Reader(message.from(1)).get<uint16_t>() == channel_version, Status::bad_version);
     const auto hello = decode<Hello>(message.from(1));
-    Mandate mandate = read_mandate(hello.claims.tenant, hello.manifest);
+    Mandate mandate = Mandate::read(hello.claims.tenant, hello.manifest);
     check_claims(hello.claims, caller_, mandate);
-    if (has_tenant()) {
-        check_claims(hello.claims, caller_, *mandate_);
-        require(mandate.manifest.serial >= mandate_->manifest.serial, Status::old_policy);
-    }
-    check_measurement(own_report(), own_, mandate.manifest);
+    check_succession(mandate);
+    require(mandate.names(own_, own_report().measurement()), Status::wrong_measurement);
 
     crypto::KeyShare share("X25519");
-    Answer answer{claims_of(own_, mandate, share), platform::protection(), {}};
+    const Answer answer{claims_of(own_, mandate, share), platform::protection()};
     const Digest transcript = transcript_of(message, answer);
-    answer.report = platform::make_report(hello.addressee, report_data(transcript, Step::answer));
     pending_.reset(new Pending{std::move(mandate), transcript, channel_key(share, hello.claims.share, transcript)});
-    return encode(Step::answer, answer);
+    if (passport_ != nullptr)
+        return encode(Step::answer, answer, voucher_for(*passport_, transcript, Step::answer));
+    return encode(Step::answer, answer,
+                  report_for(addressee ? addressee : hello.addressee, transcript, Step::answer));
 }
 
-void Listener::check_proof(Bytes proof) {
-    require(pending_ != nullptr, Status::wrong_state);
-    const std::unique_ptr<Pending> pending = std::move(pending_);
-    const Mandate& mandate = pending->mandate;
+void Listener::check_proof(Bytes message) {
+    require(pending_ != nullptr, Status::stale_proof);
+    const auto proof = decode<Bytes>(message.from(1));
+    const auto& [mandate, transcript, key] = *pending_;
     if (caller_ == Role::tenant) {
-        require(crypto::verify_ed25519(mandate.tenant, join(text_bytes(proof_label), pending->transcript), proof),
-                Status::bad_signature);
+        require(crypto::verify_ed25519(mandate.tenant, join(text_bytes(proof_label), transcript), proof),
+                Status::stale_proof);
+    } else if (passport_ != nullptr) {
+        check_voucher(decode<Voucher>(proof), mandate, caller_, {}, transcript, Step::proof);
     } else {
-        check_report(decode<Report>(proof), caller_, mandate.manifest,
-                     report_data(pending->transcript, Step::proof));
+        check_report(decode<Report>(proof), mandate, caller_, transcript, Step::proof);
     }
-    mandate_ = std::make_unique<Mandate>(mandate);
-    key_ = std::move(pending->key);
-    last_number_ = 0;
+    check_succession(mandate);  // it may have been pinned since the hello
+    const std::unique_ptr<Pending> proven = std::move(pending_);
+    mandate_ = std::make_unique<Mandate>(std::move(proven->mandate));
+    records_ = Records(std::move(proven->key));
+    last_opened_ = 0;
 }
 
-SecretBytes Listener::open(Reader& record) {
-    const auto number = record.get<uint64_t>();
-    require(has_tenant() && number > last_number_, Status::bad_record);
-    std::optional<SecretBytes> content = crypto::open(record_cipher, key_, record_nonce(number), {}, record.rest());
-    if (!content) throw Refused{Status::bad_record};
-    last_number_ = number;
-    return std::move(*content);
+std::optional<SecretBytes> Listener::open(Bytes record) {
+    Opened opened = records_.open(Step::record, record);
+    const bool next = opened.number == last_opened_ + 1;
+    if (passport_ != nullptr && !next) return std::nullopt;
+    require(next || (last_opened_ != 0 && opened.number > last_opened_), Status::bad_record);
+    last_opened_ = opened.number;
+    return std::move(opened.content);
 }
 
 Buffer Caller::hello(const Mandate& mandate) {
     pending_ = std::make_unique<Pending>();
-    const Hello hello{channel_version, claims_of(own_, mandate, pending_->share), mandate.signed_manifest,
-                      own_report()};
+    Hello hello{channel_version, claims_of(Role::ike, mandate, pending_->share), mandate.signed_manifest, {}};
+    if (passport_ == nullptr) hello.addressee = own_report();
     return pending_->hello = encode(Step::hello, hello);
 }
 
+// An answer that fails leaves the hello waiting for a better one.
 Buffer Caller::prove(const Mandate& mandate, Bytes message) {
-    require(pending_ != nullptr, Status::wrong_state);
-    const std::unique_ptr<Pending> pending = std::move(pending_);
+    require(pending_ != nullptr, Status::stale_proof);
     Reader reader(message);
     expect(reader.get<Step>() == Step::answer);
-    const auto answer = decode<Answer>(reader.rest());
-    const Digest transcript = transcript_of(pending->hello, answer);
-    check_report(answer.report, listener_, mandate.manifest, report_data(transcript, Step::answer));
-    check_claims(answer.claims, listener_, mandate);
+    const auto answer = reader.get<Answer>();
+    const Digest transcript = transcript_of(pending_->hello, answer);
+    const Role role = passport_ != nullptr ? Role::endpoint : Role::esp;
+    Digest measurement{};
+    Buffer proof;
+    if (passport_ != nullptr) {
+        measurement =
+            check_voucher(decode<Voucher>(reader.rest()), mandate, role, endpoint_, transcript, Step::answer);
+        proof = encode(voucher_for(*passport_, transcript, Step::proof));
+    } else {
+        const auto report = decode<Report>(reader.rest());
+        measurement = check_report(report, mandate, role, transcript, Step::answer);
+        proof = encode(report_for(report, transcript, Step::proof));
+    }
+    check_claims(answer.claims, role, mandate);
 
-    key_ = channel_key(pending->share, answer.claims.share, transcript);
-    last_number_ = 0;
-    return encode(Step::proof, encode(platform::make_report(answer.report, report_data(transcript, Step::proof))));
+    const std::unique_ptr<Pending> answered = std::move(pending_);
+    records_ = Records(channel_key(answered->share, answer.claims.share, transcript));
+    measurement_ = measurement;
+    return encode(Step::proof, proof);
 }
 
-Buffer Caller::seal(Bytes content) {
-    const uint64_t number = ++last_number_;
-    return join(encode(Step::record, number), crypto::seal(record_cipher, key_, record_nonce(number), {}, content));
+void Caller::abandon() {
+    pending_ = nullptr;
+    if (connected()) records_ = Records(crypto::random<SecretBytes>(records_.key().size()));
 }
 
 }  // namespace egw::channel

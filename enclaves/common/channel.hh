@@ -1,37 +1,50 @@
 // The two ends of the attested channel (trust rules 2 and 3). wire/channel.hh gives its messages.
 #pragma once
 
-#include "common/crypto.hh"
+#include "common/evidence.hh"
 
 namespace egw::channel {
 
-// Whose enclave this is, and which enclaves it may talk to.
-struct Mandate {
-    PublicKey tenant{};
-    SignedManifest signed_manifest;
-    Manifest manifest;
+struct Opened {
+    uint64_t number;
+    SecretBytes content;
+};
+
+// One channel's key. Records go from the caller, and replies from the listener.
+class Records {
+public:
+    Records() = default;
+    explicit Records(SecretBytes key) : key_(std::move(key)) {}
+
+    bool keyed() const { return !key_.empty(); }
+    Bytes key() const { return key_; }
+    Buffer seal(Step step, Bytes content);
+    Opened open(Step step, Bytes message) const;
+
+private:
+    SecretBytes key_;
+    uint64_t last_sealed_ = 0;
 };
 
 // The first caller to prove itself fixes the tenant and the gateway for the enclave's life. Each one that
 // does so replaces the channel before it; until then, a hello disturbs nothing.
 class Listener {
 public:
-    Listener(Role own, Role caller) : own_(own), caller_(caller) {}
+    // With a passport, which must outlast it, the evidence of both ends is a Voucher.
+    Listener(Role own, Role caller, const Passport* passport = nullptr)
+        : own_(own), caller_(caller), passport_(passport) {}
 
-    // Takes any of the caller's messages. The content of a record goes to `deliver`.
-    template <typename Deliver>
-    Buffer take(Bytes message, Deliver deliver) {
-        Reader reader(message);
-        const auto step = reader.get<Step>();
-        if (step == Step::hello) return answer(message);
-        if (step == Step::proof) {
-            check_proof(decode<Bytes>(reader.rest()));
-        } else {
-            expect(step == Step::record);
-            deliver(Bytes(open(reader)));
-        }
-        return {};
-    }
+    // Fixes them without a caller, or raises the least serial.
+    void pin(const Mandate& mandate);
+
+    Buffer answer(Bytes message, const std::optional<Report>& addressee = std::nullopt);
+    void check_proof(Bytes message);
+
+    // Each opens once, and none before the first. Vouchers are for a network that loses and repeats: there they
+    // open strictly in turn, and one that is out of turn gives nothing.
+    std::optional<SecretBytes> open(Bytes record);
+    uint64_t last_opened() const { return last_opened_; }
+    Records& records() { return records_; }
 
     bool has_tenant() const { return mandate_ != nullptr; }
     const Mandate& mandate() const { return *mandate_; }
@@ -43,27 +56,33 @@ private:
         SecretBytes key;
     };
 
-    Buffer answer(Bytes message);
-    void check_proof(Bytes proof);
-    SecretBytes open(Reader& record);
+    void check_succession(const Mandate& mandate) const;
 
     Role own_;
     Role caller_;
+    const Passport* passport_;
     std::unique_ptr<Pending> pending_;
     std::unique_ptr<Mandate> mandate_;
-    SecretBytes key_;
-    uint64_t last_number_ = 0;
+    Records records_;
+    uint64_t last_opened_ = 0;
 };
 
+// EnclaveIKE's end.
 class Caller {
 public:
-    Caller(Role own, Role listener) : own_(own), listener_(listener) {}
+    Caller() = default;  // of its own EnclaveESP
+    Caller(const Passport& passport, std::string endpoint) : passport_(&passport), endpoint_(std::move(endpoint)) {}
 
     Buffer hello(const Mandate& mandate);
-    Buffer prove(const Mandate& mandate, Bytes answer);
+    Buffer prove(const Mandate& mandate, Bytes message);
 
-    bool connected() const { return !key_.empty(); }
-    Buffer seal(Bytes content);
+    bool connected() const { return records_.keyed(); }
+    const Digest& measurement() const { return measurement_; }  // the listener's
+    Buffer seal(Bytes content) { return records_.seal(Step::record, content); }
+    SecretBytes open(Bytes reply) const { return records_.open(Step::reply, reply).content; }
+
+    // Nobody can open what is sealed from now until the next proof.
+    void abandon();
 
 private:
     struct Pending {
@@ -71,11 +90,11 @@ private:
         Buffer hello;
     };
 
-    Role own_;
-    Role listener_;
+    const Passport* passport_ = nullptr;
+    std::string endpoint_;
     std::unique_ptr<Pending> pending_;
-    SecretBytes key_;
-    uint64_t last_number_ = 0;
+    Records records_;
+    Digest measurement_{};
 };
 
 }  // namespace egw::channel

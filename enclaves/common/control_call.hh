@@ -36,7 +36,9 @@ Status answer_message(const void* host_message, uint32_t size, size_t limit, voi
     struct WipeStack {
         ~WipeStack() { wipe_stack(); }
     } afterwards;
-    reply.write(encode(answer(Bytes(message))));
+    const Buffer encoded = encode(answer(Bytes(message)));
+    require(encoded.size() <= reply.capacity(), Status::out_of_memory);
+    reply.write(encoded);
     return Status::ok;
 }
 

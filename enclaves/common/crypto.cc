@@ -40,6 +40,11 @@ private:
     Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_;
 };
 
+Key ed25519_key(Bytes private_key) {
+    return Key(
+        must(EVP_PKEY_new_raw_private_key_ex(nullptr, "ED25519", nullptr, private_key.data(), private_key.size())));
+}
+
 }  // namespace
 
 void start() {
@@ -100,6 +105,23 @@ SecretBytes decrypt(const char* cipher, Bytes key, Bytes iv, Bytes encrypted) {
     SecretBytes plain(encrypted.size());
     must(Cipher(cipher, key, iv, false).run(encrypted, plain));
     return plain;
+}
+
+PublicKey ed25519_public_key(Bytes private_key) {
+    PublicKey key{};
+    size_t size = key.size();
+    must(EVP_PKEY_get_raw_public_key(ed25519_key(private_key).get(), key.data(), &size));
+    return key;
+}
+
+Signature sign_ed25519(Bytes private_key, Bytes message) {
+    const Key key = ed25519_key(private_key);
+    const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(must(EVP_MD_CTX_new()));
+    Signature signature{};
+    size_t size = signature.size();
+    must(EVP_DigestSignInit_ex(context.get(), nullptr, nullptr, nullptr, nullptr, key.get(), nullptr));
+    must(EVP_DigestSign(context.get(), signature.data(), &size, message.data(), message.size()));
+    return signature;
 }
 
 bool verify_ed25519(const PublicKey& signer, Bytes message, Bytes signature) {

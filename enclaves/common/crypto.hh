@@ -35,6 +35,9 @@ std::optional<SecretBytes> open(const char* cipher, Bytes key, Bytes nonce, Byte
 Buffer encrypt(const char* cipher, Bytes key, Bytes iv, Bytes plain);
 SecretBytes decrypt(const char* cipher, Bytes key, Bytes iv, Bytes encrypted);
 
+// A private key is 32 random bytes.
+PublicKey ed25519_public_key(Bytes private_key);
+Signature sign_ed25519(Bytes private_key, Bytes message);
 bool verify_ed25519(const PublicKey& signer, Bytes message, Bytes signature);
 
 // One side of a Diffie-Hellman exchange, in "X25519", a curve such as "P-256", or a group such as "modp_2048".

@@ -16,12 +16,19 @@ SaDatabase::Owner make_sa(const Delivery& delivery, Direction direction, const C
     parameters.local_udp_port = delivery.path.local_port;
     parameters.remote_udp_port = delivery.path.remote_port;
     parameters.mtu = delivery.mtu;
+    parameters.action = inbound || delivery.action == Action::terminate ? delivery.action : Action::relay;
     require(find_fault(parameters, delivery.local, delivery.remote) == nullptr, Status::bad_argument);
 
     auto sa = std::make_unique<Sa>(parameters, delivery.local, delivery.remote);
     sa->child = delivery.inbound_spi;
     sa->outbound_spi = delivery.outbound_spi;
-    sa->standby = !inbound;
+    sa->standby = !inbound && !delivery.sending;
+    sa->leg = inbound ? delivery.leg : opposite(delivery.leg);
+    if (delivery.only) {
+        std::vector<Address> sorted = *delivery.only;
+        std::sort(sorted.begin(), sorted.end());
+        sa->only = std::make_unique<std::vector<Address>>(std::move(sorted));
+    }
     sa->rekey_bytes = delivery.rekey_bytes;
     sa->rekey_sequence = std::min(delivery.rekey_packets, parameters.sequence_limit() / 4 * 3);
 
@@ -35,11 +42,20 @@ SaDatabase::Owner make_sa(const Delivery& delivery, Direction direction, const C
 
 }  // namespace
 
-std::vector<SaDatabase::Owner> make_pair_of_sas(const Delivery& delivery, const CipherEngine& cipher) {
-    std::vector<SaDatabase::Owner> pair;
-    for (const Direction direction : {Direction::in, Direction::out})
-        pair.push_back(make_sa(delivery, direction, cipher));
-    return pair;
+std::vector<SaDatabase::Owner> make_sas(const Delivery& delivery, const CipherEngine& cipher) {
+    std::vector<SaDatabase::Owner> sas;
+    sas.push_back(make_sa(delivery, Direction::in, cipher));
+    if (!delivery.outbound_keys.empty()) sas.push_back(make_sa(delivery, Direction::out, cipher));
+    return sas;
+}
+
+std::vector<SaId> sas_not_among(std::vector<uint32_t> children, const SaDatabase& database) {
+    std::sort(children.begin(), children.end());
+    std::vector<SaId> others;
+    for (const auto& [id, sa] : database.all()) {
+        if (!std::binary_search(children.begin(), children.end(), sa->child)) others.push_back(id);
+    }
+    return others;
 }
 
 }  // namespace egw::esp

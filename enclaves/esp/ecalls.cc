@@ -1,6 +1,6 @@
 // The ways into EnclaveESP. The host may call any of them, in any order, from many threads.
-#include "common/channel.hh"
 #include "common/control_call.hh"
+#include "common/tenancy.hh"
 #include "esp/delivered_sa.hh"
 #include "esp/worker.hh"
 #include "wire/esp_ecalls.hh"
@@ -8,14 +8,21 @@
 namespace egw::esp {
 namespace {
 
+void become_endpoint(const channel::Mandate& mandate, Bytes provisions);
+
 // Lock order: `control`, then workers in order, then one SA.
 struct State {
     FairSpinLock control;  // held by every call but esp_process and esp_take_events
     std::atomic<uint32_t> worker_count{0};
     std::unique_ptr<Worker> workers[limits::workers];
     SaDatabase database;
-    channel::Listener ike{Role::esp, Role::ike};
-    bool took_manual_key = false;  // trust rule 3: it has had manual keys, or a tenant, and never both
+    std::optional<Digest> policy;  // that its SAs are under
+
+    // Trust rule 3: for life, it takes manual keys, or is a gateway's, or is an endpoint.
+    bool took_manual_key = false;
+    channel::Listener local_ike{Role::esp, Role::ike};
+    channel::Tenancy tenancy{Role::endpoint, become_endpoint};
+    channel::Listener distant_ike{Role::endpoint, Role::ike, &tenancy.passport()};
 } state;
 
 class AllWorkersOut {
@@ -107,7 +114,8 @@ Status change_sas(const void* host_change, uint32_t& culprit) {
         return Status::bad_argument;
     }
     if (change.addition_count > limits::sas) return Status::too_many_sas;
-    if (change.addition_count != 0 && state.ike.has_tenant()) return Status::has_tenant;
+    if (change.addition_count != 0 && (state.local_ike.has_tenant() || state.tenancy.claimed()))
+        return Status::has_tenant;
 
     // Keys are expanded while traffic still flows.
     std::vector<SaDatabase::Owner> additions(change.addition_count);
@@ -121,15 +129,55 @@ Status change_sas(const void* host_change, uint32_t& culprit) {
     return status;
 }
 
-Buffer listen(Bytes message) {
-    require(!state.took_manual_key, Status::has_manual_keys);
-    return state.ike.take(message, [](Bytes content) {
-        auto pair = make_pair_of_sas(decode<Delivery>(content), state.workers[0]->cipher());
+void obey(const Orders& orders) {
+    std::vector<SaId> removals;
+    std::vector<SaDatabase::Owner> additions;
+    const std::optional<Roll>& roll = orders.roll;
+    if (roll && (!roll->policy || roll->policy != state.policy))
+        removals = sas_not_among(roll->children, state.database);
+    if (orders.delivery) additions = make_sas(*orders.delivery, state.workers[0]->cipher());
+    if (!removals.empty() || !additions.empty()) {
         const AllWorkersOut stopped;
         uint32_t culprit = 0;
-        const Status status = state.database.change({}, std::move(pair), false, culprit);
+        const Status status = state.database.change(removals, std::move(additions), false, culprit);
         require(status == Status::ok, status);
-    });
+    }
+    if (roll) state.policy = roll->policy;
+}
+
+Buffer listen(Bytes message) {
+    require(!state.took_manual_key, Status::has_manual_keys);
+    const bool endpoint = state.tenancy.claimed();
+    require(!endpoint || state.tenancy.provisioned(), Status::no_policy);
+    channel::Listener& ike = endpoint ? state.distant_ike : state.local_ike;
+    if (step_of(message) == Step::hello) {
+        require(endpoint || from_this_machine(message), Status::no_policy);
+        return ike.answer(message);
+    }
+    if (step_of(message) == Step::proof) {
+        ike.check_proof(message);
+    } else if (const std::optional<SecretBytes> content = ike.open(message)) {
+        try {
+            obey(decode<Orders>(*content));
+        } catch (...) {  // no later record may pass a first one that failed
+            if (ike.last_opened() == 1) ike.records() = {};
+            throw;
+        }
+        if (!endpoint) return {};
+    }
+    return ike.records().seal(Step::reply, encode(ike.last_opened()));
+}
+
+Buffer provision(Bytes message) {
+    require(!state.took_manual_key, Status::has_manual_keys);
+    require(!state.local_ike.has_tenant(), Status::wrong_role);
+    return state.tenancy.take(message);
+}
+
+void become_endpoint(const channel::Mandate& mandate, Bytes provisions) {
+    require(mandate.manifest.format != first_policy_format, Status::bad_version);
+    expect(provisions.empty());
+    state.distant_ike.pin(mandate);
 }
 
 Status steer(const void* host_steer) {
@@ -203,6 +251,11 @@ uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
     return esp::control_call(
         true, [&] { return answer_message(message, size, limits::call_size, reply_out, esp::listen); });
+}
+
+uint32_t esp_provision(void* message, uint32_t size, void* reply_out) {
+    return esp::control_call(
+        true, [&] { return answer_message(message, size, limits::call_size, reply_out, esp::provision); });
 }
 
 uint32_t esp_steer(void* steer) {

@@ -1,5 +1,6 @@
 #include "esp/inbound.hh"
 
+#include "esp/onward.hh"
 #include "esp/tcp_mss.hh"
 
 namespace egw::esp::inbound {
@@ -22,29 +23,6 @@ Verdict merge_congestion_marks(Transit& transit) {
         set_traffic_class(transit.packet, transit.inner, (transit.inner.traffic_class & ~ecn::mask) | outer);
     }
     return Verdict::ok;
-}
-
-// In-Enclave Forwarding: the ciphertext that was verified, now addressed to the inner destination.
-Verdict forward(Transit& transit) {
-    IpHeader& outer = transit.outer;
-    if (outer.version() != transit.inner.version()) return Verdict::refused;
-    transit.packet = transit.original;
-    const MutableBytes payload = transit.packet.from(outer.payload_offset);
-    if (outer.protocol == protocol::udp && payload.u16(6) != 0) {
-        Checksum sum = Checksum::resume(payload.u16(6)).remove(outer.destination);
-        payload.set_u16(6, sum.add(transit.inner.destination).udp_field());
-    }
-    set_destination(transit.packet, outer, transit.inner.destination);
-    return Verdict::ok;
-}
-
-// The graph cannot see this hop's TTL, so it is spent here.
-Verdict relay(Transit& transit, const SaDatabase& database) {
-    if (transit.inner.hop_limit <= 1) return Verdict::refused;
-    set_hop_limit(transit.packet, transit.inner, transit.inner.hop_limit - 1);
-    transit.outbound =
-        database.find_outbound(flow_of(transit.packet, transit.inner), transit.inbound->parameters.next_hop);
-    return transit.outbound != nullptr ? Verdict::ok : Verdict::no_sa;
 }
 
 }  // namespace
@@ -139,10 +117,10 @@ Verdict account(Transit& transit, SaGuard& guard) {
 
 Verdict act(Transit& transit, const SaDatabase& database) {
     const Sa& sa = *transit.inbound;
-    if (sa.parameters.action == Action::forward) return forward(transit);
+    if (sa.parameters.action == Action::forward) return onward::forward(transit, database);
     if (transit.inner.protocol == protocol::tcp && sa.parameters.clamp_mss != 0)
         clamp_tcp_mss(transit.packet, transit.inner, sa.inner_mtu(sa.parameters.mtu));
-    return sa.parameters.action == Action::relay ? relay(transit, database) : Verdict::ok;
+    return sa.parameters.action == Action::relay ? onward::relay(transit, database) : Verdict::ok;
 }
 
 }  // namespace egw::esp::inbound

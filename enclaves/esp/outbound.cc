@@ -12,7 +12,7 @@ size_t advertised_mtu(const Transit& transit, size_t path_mtu) {
 }
 
 // RFC 4301 8.2.1: whether an ESP packet over the path's MTU may be fragmented after encryption.
-// A relayed one may, since the host could not be trusted to tell its sender.
+// A relayed one may: its sender has been told from inside, if it could be.
 bool may_fragment(const Transit& transit, size_t size) {
     const IpHeader& inner = transit.inner;
     const bool must_pass = inner.version() == 6 && inner.total_size <= limits::min_ipv6_mtu;

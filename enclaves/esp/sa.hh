@@ -64,6 +64,10 @@ struct Sa : CacheAligned {
         return true;
     }
 
+    bool serves(const Address& local) const {
+        return !only || std::binary_search(only->begin(), only->end(), local);
+    }
+
     bool delivered() const { return child != 0; }
     bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
 
@@ -84,6 +88,8 @@ struct Sa : CacheAligned {
     bool standby = false;       // outbound, and not yet chosen for any packet
     uint64_t rekey_bytes = ~uint64_t{0};
     uint64_t rekey_sequence = ~uint64_t{0};
+    uint64_t leg = 0;  // these two as in a Delivery
+    std::unique_ptr<const std::vector<Address>> only;
 
     alignas(cache_line) SpinLock lock;  // guards these four
     Reminder rekey_reminder;

@@ -20,7 +20,9 @@ public:
         Sa* const* found = by_spi_.find(spi);
         return found != nullptr ? *found : nullptr;
     }
-    Sa* find_outbound(const Flow& flow, const Address& peer = {}) const { return by_selector_.find(flow, peer); }
+    Sa* find_outbound(const Flow& flow, const Address& peer = {}, uint64_t leg = 0) const {
+        return by_selector_.find(flow, peer, leg);
+    }
     const std::map<SaId, Owner>& all() const { return sas_; }
 
 private:

@@ -68,14 +68,15 @@ void SelectorIndex::erase(const Sa& sa) {
     });
 }
 
-Sa* SelectorIndex::find(const Flow& flow, const Address& peer) const {
+Sa* SelectorIndex::find(const Flow& flow, const Address& peer, uint64_t leg) const {
     for (const auto& [shape, table] : shapes_) {
         if (shape.version != flow.source.address.version) continue;
         const std::vector<Entry>* found = table.find(shape.hash(flow));
         if (found == nullptr) continue;
         for (auto entry = found->rbegin(); entry != found->rend(); ++entry) {
             if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
-                (peer.version == 0 || peer == entry->sa->parameters.remote)) {
+                (peer.version == 0 || peer == entry->sa->parameters.remote) &&
+                (leg == 0 || leg == entry->sa->leg)) {
                 return entry->sa;
             }
         }

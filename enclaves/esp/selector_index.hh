@@ -15,8 +15,9 @@ public:
     void insert(Sa& sa);
     void erase(const Sa& sa);  // allocates nothing; the SA may be only partly in, or not at all
 
-    // The most specific match, and of equals the newest. If `peer` is an address, only SAs to it count.
-    Sa* find(const Flow& flow, const Address& peer) const;
+    // The most specific match, and of equals the newest. If `peer` is an address, only SAs to it count;
+    // and likewise for a leg.
+    Sa* find(const Flow& flow, const Address& peer, uint64_t leg = 0) const;
 
 private:
     enum class Ports : uint8_t { any, range, one };

@@ -6,9 +6,12 @@
 namespace egw::esp {
 namespace {
 
+bool guarded(const Transit& transit) {
+    return transit.inbound != nullptr && transit.inbound->parameters.action != Action::terminate;
+}
+
 // Trust rule 8: why a protected SA's packet failed would tell the host about its content.
 Verdict public_verdict(const Transit& transit) {
-    const bool guarded = transit.inbound != nullptr && transit.inbound->parameters.action != Action::terminate;
     switch (transit.verdict) {
         case Verdict::ok:
         case Verdict::bad_length:  // these three depend on the ciphertext alone
@@ -16,7 +19,7 @@ Verdict public_verdict(const Transit& transit) {
         case Verdict::authentication:
             return transit.verdict;
         default:
-            return guarded ? Verdict::refused : transit.verdict;
+            return guarded(transit) ? Verdict::refused : transit.verdict;
     }
 }
 
@@ -27,10 +30,10 @@ Outcome copy_out(Transit& transit) {
     if (transit.verdict == Verdict::ok) {
         // It fits: outbound::wrap has checked, and nothing else makes a packet grow.
         transit.buffer.write(transit.packet);
-        return {static_cast<uint32_t>(transit.packet.size()), Verdict::ok, transit.mtu};
+        return {static_cast<uint32_t>(transit.packet.size()), Verdict::ok, guarded(transit), transit.mtu};
     }
     const Verdict verdict = public_verdict(transit);
-    return {0, verdict, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
+    return {0, verdict, false, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
 }
 
 // With many SAs the keys are seldom in cache, and a whole group can wait for them at once.

@@ -2,11 +2,24 @@
 // UNIX SOCK_SEQPACKET socket.
 #pragma once
 
+#include "wire/channel.hh"
 #include "wire/child.hh"
 
 namespace egw::host {
 
-// An IKE message, without the marker of port 4500. An empty one, from the agent, is a NAT keepalive.
+// The attested channel to an endpoint goes in UDP, with this port at both ends and a message to a datagram.
+constexpr uint16_t endpoint_port = 4510;
+
+// An endpoint's host sends this, after Step::refusal, when its enclave refuses a message. It is not authentic.
+struct EndpointRefusal {
+    Status status = Status::ok;
+    std::array<uint8_t, 16> end_of_message{};
+
+    auto fields() { return std::tie(status, end_of_message); }
+};
+
+// An endpoint's message, or an IKE message without the marker of port 4500. An empty one, from the agent, is a
+// NAT keepalive.
 struct Datagram {
     Path path;
     Buffer message;

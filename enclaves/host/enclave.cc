@@ -23,10 +23,13 @@ Enclave::Enclave(const std::string& name, EnclaveOptions options)
     }
 }
 
-Enclave::~Enclave() {
-    if (id_ == 0) return;
-    const SignalsHeld held(options_.backend == Backend::sgx_sim);
-    reinterpret_cast<uint32_t (*)(uint64_t)>(dlsym(library_.get(), "sgx_destroy_enclave"))(id_);
+void Enclave::destroy() {
+    if (id_ != 0) {
+        const SignalsHeld held(options_.backend == Backend::sgx_sim);
+        reinterpret_cast<uint32_t (*)(uint64_t)>(dlsym(library_.get(), "sgx_destroy_enclave"))(
+            std::exchange(id_, 0));
+    }
+    library_.reset();
 }
 
 void Enclave::check(Protection protection) const {
@@ -40,10 +43,10 @@ void Enclave::check(Protection protection) const {
 }
 
 Buffer Enclave::exchange(const char* name, Bytes message) {
-    reply_.resize(limits::call_size);
+    if (!reply_) reply_ = std::make_unique_for_overwrite<uint8_t[]>(limits::call_size);
     require_ok(call(find<uint32_t(void*, uint32_t, void*)>(name), const_cast<uint8_t*>(message.data()),
-                    message.size(), reply_.data()));
-    return Reader(reply_).get<Buffer>();
+                    message.size(), reply_.get()));
+    return Reader({reply_.get(), limits::call_size}).get<Buffer>();
 }
 
 // The loader shares a file that is opened twice, so each instance gets a copy, and with it its own globals.

@@ -32,7 +32,10 @@ public:
     Enclave(const std::string& name, EnclaveOptions options);
     Enclave(const Enclave&) = delete;
     Enclave& operator=(const Enclave&) = delete;
-    ~Enclave();
+    ~Enclave() { destroy(); }
+
+    // As the CPU does when the machine sleeps. Every call then fails. No thread may be in it.
+    void destroy();
 
     const EnclaveOptions& options() const { return options_; }
 
@@ -44,11 +47,12 @@ public:
 
     template <typename Signature>
     Ecall<Signature> find(const char* name) const {
-        return {symbol(name)};
+        return {library_ ? symbol(name) : nullptr};
     }
 
     template <typename... Parameters>
     Status call(Ecall<uint32_t(Parameters...)> ecall, std::type_identity_t<Parameters>... arguments) const {
+        if (!library_) return Status::enclave_failed;
         if (options_.backend == Backend::soft) {
             if (options_.transition_cycles != 0) charge_transition();
             return static_cast<Status>(reinterpret_cast<uint32_t (*)(Parameters...)>(ecall.address)(arguments...));
@@ -82,7 +86,7 @@ private:
     Descriptor private_copy_;
     std::unique_ptr<void, int (*)(void*)> library_;
     uint64_t id_ = 0;
-    Buffer reply_;
+    std::unique_ptr<uint8_t[]> reply_;
 };
 
 }  // namespace egw::host

@@ -6,41 +6,76 @@
 
 namespace egw::host {
 
-EspEnclave::EspEnclave(EnclaveOptions options, unsigned workers)
-    : enclave_("esp", std::move(options)),
-      process_(enclave_.find<decltype(esp_process)>("esp_process")),
-      take_events_(enclave_.find<decltype(esp_take_events)>("esp_take_events")),
-      batch_calls_(workers) {
+EspEnclave::Instance::Instance(const EnclaveOptions& options, unsigned workers)
+    : enclave("esp", options),
+      process(enclave.find<decltype(esp_process)>("esp_process")),
+      take_events(enclave.find<decltype(esp_take_events)>("esp_take_events")) {
     if (workers > limits::workers) {
         throw std::runtime_error("an enclave serves at most " + std::to_string(limits::workers) +
                                  " threads, and the router has " + std::to_string(workers));
     }
-    require_ok(control_call<decltype(esp_start)>("esp_start", imb_get_feature_flags(), workers, &protection_));
-    enclave_.check(protection_);
+    require_ok(enclave.call(enclave.find<decltype(esp_start)>("esp_start"), imb_get_feature_flags(), workers,
+                            &protection));
+    enclave.check(protection);
 }
+
+EspEnclave::EspEnclave(EnclaveOptions options, unsigned workers)
+    : options_(std::move(options)),
+      workers_(workers),
+      instance_(std::make_unique<Instance>(options_, workers)),
+      protection_(instance_->protection),
+      control_calls_(1) {}
 
 uint64_t EspEnclave::ecalls() const {
     uint64_t total = control_calls_;
-    for (const CallCount& calls : batch_calls_) total += calls.value;
+    for (const Worker& worker : workers_) total += worker.calls;
     return total;
+}
+
+std::vector<std::unique_lock<std::mutex>> EspEnclave::keep_workers_out() {
+    std::vector<std::unique_lock<std::mutex>> held;
+    held.reserve(workers_.size());
+    for (Worker& worker : workers_) held.emplace_back(worker.inside);
+    return held;
+}
+
+void EspEnclave::destroy() {
+    const std::lock_guard held(control_);
+    const auto stopped = keep_workers_out();
+    instance_->enclave.destroy();
+}
+
+void EspEnclave::recover() {
+    const std::lock_guard held(control_);
+    if (!successor_.valid()) {
+        successor_ = std::async(std::launch::async,
+                                [this] { return std::make_unique<Instance>(options_, workers_.size()); });
+    }
+    if (successor_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+        throw std::runtime_error("the enclave was lost, and is being rebuilt");
+    std::unique_ptr<Instance> other = successor_.get();
+    const auto stopped = keep_workers_out();
+    instance_.swap(other);
 }
 
 std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, std::span<Slot> slots,
                                          Outcome* outcomes) {
-    if (worker >= batch_calls_.size()) worker %= batch_calls_.size();
-    batch_calls_[worker].value.fetch_add(1, std::memory_order_relaxed);
-    const Status status =
-        enclave_.call(process_, static_cast<uint32_t>(operation), worker, slots.data(), outcomes, slots.size());
-    if (status == Status::events_waiting) return take_events(worker);
-    if (status != Status::ok) std::fill_n(outcomes, slots.size(), Outcome{0, Verdict::enclave_failed, 0});
-    return {};
-}
-
-std::vector<SaEvent> EspEnclave::take_events(unsigned worker) {
+    if (worker >= workers_.size()) worker %= workers_.size();
+    std::atomic<uint64_t>& calls = workers_[worker].calls;
+    const std::lock_guard held(workers_[worker].inside);
+    const Instance& instance = *instance_;
+    calls.store(calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    const Status status = instance.enclave.call(instance.process, static_cast<uint32_t>(operation), worker,
+                                                slots.data(), outcomes, slots.size());
+    if (status == Status::ok) return {};
+    if (status != Status::events_waiting) {
+        std::fill_n(outcomes, slots.size(), Outcome{0, Verdict::enclave_failed, false, 0});
+        return {};
+    }
     std::vector<SaEvent> events(limits::events);
     uint32_t count = 0;
-    batch_calls_[worker].value.fetch_add(1, std::memory_order_relaxed);
-    enclave_.call(take_events_, worker, events.data(), &count);
+    ++calls;
+    instance.enclave.call(instance.take_events, worker, events.data(), &count);
     events.resize(count);
     return events;
 }
@@ -81,10 +116,19 @@ bool EspEnclave::set_path_mtu(SaId id, uint32_t mtu) {
     return control_call<decltype(esp_set_path_mtu)>("esp_set_path_mtu", &id, mtu) == Status::ok;
 }
 
-Buffer EspEnclave::listen(Bytes message) {
-    const std::lock_guard held(control_);
-    ++control_calls_;
-    return enclave_.exchange("esp_listen", message);
+Buffer EspEnclave::exchange(const char* name, Bytes message) {
+    const auto attempt = [&] {
+        const std::lock_guard held(control_);
+        ++control_calls_;
+        return instance_->enclave.exchange(name, message);
+    };
+    try {
+        return attempt();
+    } catch (const Refusal& refusal) {
+        if (refusal.status != Status::enclave_failed) throw;
+    }
+    recover();
+    return attempt();
 }
 
 Status EspEnclave::steer(Steer steer) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <mutex>
 #include <span>
 
@@ -18,9 +19,11 @@ public:
     // `workers` is how many threads will bring packets.
     EspEnclave(EnclaveOptions options, unsigned workers);
 
-    const EnclaveOptions& options() const { return enclave_.options(); }
+    const EnclaveOptions& options() const { return options_; }
     Protection protection() const { return protection_; }
     uint64_t ecalls() const;
+
+    void destroy();  // as Enclave's
 
     // One ECall. Threads that give the same `worker` take turns. If the call fails, every verdict is
     // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
@@ -29,8 +32,12 @@ public:
     // These throw Refusal.
     void change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool rehearsal = false);
     std::vector<SaReport> report(SaId first = {}, size_t most = limits::sas);
-    Buffer listen(Bytes message);
     uint64_t peak_heap();
+
+    // So do these. If the enclave is lost, they begin to load an empty one, on another thread so that no other
+    // enclave's packets wait, and throw std::runtime_error until that is in its place.
+    Buffer listen(Bytes message) { return exchange("esp_listen", message); }
+    Buffer provision(Bytes message) { return exchange("esp_provision", message); }
 
     Status steer(Steer steer);
 
@@ -38,27 +45,39 @@ public:
     bool set_path_mtu(SaId id, uint32_t mtu);
 
 private:
-    struct alignas(64) CallCount {
-        std::atomic<uint64_t> value{0};
+    struct Instance {
+        Instance(const EnclaveOptions& options, unsigned workers);
+
+        Enclave enclave;
+        Ecall<decltype(esp_process)> process;
+        Ecall<decltype(esp_take_events)> take_events;
+        Protection protection = Protection::none;
     };
 
-    std::vector<SaEvent> take_events(unsigned worker);
+    struct alignas(64) Worker {
+        std::mutex inside;
+        std::atomic<uint64_t> calls{0};  // changed only with that held
+    };
+
+    std::vector<std::unique_lock<std::mutex>> keep_workers_out();
+    Buffer exchange(const char* name, Bytes message);
+    void recover();
 
     // One at a time, so that however many threads make them, they need one TCS.
     template <typename Signature, typename... Arguments>
     Status control_call(const char* name, Arguments... arguments) {
         const std::lock_guard held(control_);
         ++control_calls_;
-        return enclave_.call(enclave_.find<Signature>(name), arguments...);
+        return instance_->enclave.call(instance_->enclave.find<Signature>(name), arguments...);
     }
 
-    Enclave enclave_;
-    Ecall<decltype(esp_process)> process_;
-    Ecall<decltype(esp_take_events)> take_events_;
-    Protection protection_ = Protection::none;
-    std::vector<CallCount> batch_calls_;
-    std::atomic<uint64_t> control_calls_{0};
+    const EnclaveOptions options_;
+    std::vector<Worker> workers_;
     std::mutex control_;
+    std::unique_ptr<Instance> instance_;  // replaced only with all of those held
+    const Protection protection_;
+    std::future<std::unique_ptr<Instance>> successor_;
+    std::atomic<uint64_t> control_calls_{0};
 };
 
 }  // namespace egw::host

@@ -16,9 +16,14 @@ public:
     const Enclave& enclave() const { return enclave_; }
     Protection protection() const { return protection_; }
     uint64_t ecalls() const { return ecalls_; }
+    void destroy() { enclave_.destroy(); }
 
     Buffer provision(Bytes message) { return exchange("ike_provision", message); }
-    Buffer pair(Bytes answer = {}) { return exchange("ike_pair", answer); }
+    Buffer hello() { return exchange("ike_pair", {}); }
+    ike::Pairing pair(Bytes answer) { return decode<ike::Pairing>(exchange("ike_pair", answer)); }
+    ike::LinkReply link(const ike::LinkCall& call) {
+        return decode<ike::LinkReply>(exchange("ike_link", encode(call)));
+    }
     ike::Reply call(const ike::Call& call) { return decode<ike::Reply>(exchange("ike_call", encode(call))); }
 
     uint64_t peak_heap() const {

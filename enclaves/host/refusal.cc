@@ -54,7 +54,19 @@ std::string explain(Status status) {
         case Status::has_tenant:
             return "the enclave has a tenant, so it takes no manual key";
         case Status::has_policy:
-            return "the enclave has its policy; restart the agent to give it another";
+            return "the enclave has heard from its tenant, so it takes no sealed state";
+        case Status::same_serial:
+            return "the enclave has another policy of the same version";
+        case Status::stale_proof:
+            return "the proof is not for this exchange: it is replayed, or made with another key";
+        case Status::bad_certificate:
+            return "the tenant has not certified the other enclave for this place";
+        case Status::bad_sealed_state:
+            return "the sealed state is damaged, or is from another machine";
+        case Status::sealed_elsewhere:
+            return "the sealed state is for another build of the enclave";
+        case Status::no_such_endpoint:
+            return "the policy has no such endpoint for this tunnel";
         case Status::bad_policy:
             return "the policy has a tunnel that the enclave cannot run";
         case Status::bad_credential:
@@ -68,7 +80,7 @@ std::string explain(Status status) {
         case Status::bad_sealed_key:
             return "the sealed key is not this IKE SA's";
         case Status::enclave_failed:
-            return "the enclave is lost; restart the program that holds it";
+            return "the enclave is lost";
         default:
             return "the enclave refused the call, with status " + std::to_string(static_cast<uint32_t>(status));
     }

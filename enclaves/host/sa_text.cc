@@ -118,6 +118,10 @@ Selectors parse_selectors(std::string_view text) {
     return selectors;
 }
 
+const char* name_of(Action action) {
+    return action_names.at(static_cast<size_t>(action));
+}
+
 std::string to_text(const Address& address) {
     uint8_t bytes[16];
     char text[INET6_ADDRSTRLEN];
@@ -152,7 +156,7 @@ std::string to_json(const std::vector<SaReport>& reports) {
         entry["bytes"] = report.usage.bytes;
         entry["seq"] = report.usage.sequence;
         entry["state"] = state_of(report);
-        entry["action"] = action_names.at(static_cast<size_t>(sa.action));
+        entry["action"] = name_of(sa.action);
         entry["local"] = to_text(sa.local);
         entry["remote"] = to_text(sa.remote);
         entry["esn"] = sa.esn != 0;

@@ -18,6 +18,7 @@ Address parse_address(std::string_view text);
 // As strongSwan writes them: 10.1.0.0/16, 10.2.0.7[tcp/443], fd00::/8[udp/5000-5100].
 Selectors parse_selectors(std::string_view text);
 
+const char* name_of(Action action);
 std::string to_text(const Address& address);
 std::string to_text(const Selectors& selectors);
 

@@ -58,10 +58,11 @@ void check_proof(const Turn& turn, const Tunnel& tunnel, const Payloads& payload
             reject_peer(Fault::wrong_shared_key);
         return;
     }
-    const Certificate certificate = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
-                                                               turn.state.policy->bound_time(turn.call.time));
+    const auto [certificate, anchor] = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
+                                                                  turn.state.policy->bound_time(turn.call.time));
     if (!certifies(certificate.get(), tunnel.rules.remote_id)) reject_peer(Fault::identity_not_listed, id);
     check_signature(X509_get0_pubkey(certificate.get()), proof.rest(), octets);
+    turn.sa.handshake->anchor = copy_of(anchor);
 }
 
 // The peer's identity finds the tunnel. If several share it, the identity that it asks of us decides, or else
@@ -69,15 +70,15 @@ void check_proof(const Turn& turn, const Tunnel& tunnel, const Payloads& payload
 const Tunnel& identify(Turn& turn, const Payloads& payloads) {
     const Bytes id = payloads.need(PayloadType::initiator_id);
     const std::optional<Bytes> wanted = payloads.find(PayloadType::responder_id);
-    const std::vector<Offer> suite = offers_of({turn.sa.envelope.suite().transforms()}, Protocol::ike, 0, 0);
+    const Proposal suite = turn.sa.envelope.suite().transforms();
     Failure failure{Fault::unknown_identity, NotifyType::authentication_failed, copy_of(id)};
     for (const Tunnel* tunnel : turn.state.policy->for_peer(turn.sa.handshake->peer, read_identity(id))) {
         turn.reply.tunnel = tunnel->rules.name;
         const auto its_failure = attempt([&] {
             if (wanted && canonical(read_identity(*wanted)) != canonical(tunnel->rules.local_id))
                 reject_peer(Fault::not_our_identity, *wanted);
-            if (!choose(tunnel->ike, suite, Protocol::ike, 0, 0))
-                reject_peer(Fault::no_proposal, write_offers(suite));
+            if (!has_suite(tunnel->ike, suite, Protocol::ike))
+                reject_peer(Fault::no_proposal, write_offers(offers_of({suite}, Protocol::ike, 0, 0)));
             check_proof(turn, *tunnel, payloads, id);
         });
         if (!its_failure) return *tunnel;
@@ -91,6 +92,7 @@ template <typename MakeChild>
 void establish(Turn& turn, const Tunnel& tunnel, const Payloads& payloads, MakeChild make_child) {
     IkeSa& sa = turn.sa;
     sa.session = std::make_shared<Session>(tunnel);
+    sa.session->anchor = std::move(sa.handshake->anchor);
     turn.sk_d = std::move(sa.handshake->sk_d);
     const std::optional<Failure>& failure = turn.reply.failure = attempt(make_child);
     if (failure && failure->notify == NotifyType::invalid_syntax)
@@ -108,7 +110,7 @@ void establish(Turn& turn, const Tunnel& tunnel, const Payloads& payloads, MakeC
 }  // namespace
 
 void ask(Turn& turn) {
-    const Tunnel& tunnel = *turn.sa.handshake->tunnel;
+    const Tunnel& tunnel = still_allowed(turn.sa.handshake->tunnel);
     Chain chain;
     add_proof(turn.sa, tunnel, chain);
     if (tunnel.sessions == 0) chain.notify(NotifyType::initial_contact);
@@ -128,7 +130,7 @@ Chain answer(Turn& turn, const Payloads& payloads) {
 }
 
 void conclude(Turn& turn, Request& request, const Payloads& payloads) {
-    const Tunnel& tunnel = *turn.sa.handshake->tunnel;
+    const Tunnel& tunnel = still_allowed(turn.sa.handshake->tunnel);
     if (!payloads.find(PayloadType::auth)) heed_error(payloads);
     const Bytes id = payloads.need(PayloadType::responder_id);
     if (canonical(read_identity(id)) != canonical(tunnel.rules.remote_id)) reject_peer(Fault::unknown_identity, id);

@@ -2,6 +2,8 @@
 
 #include <openssl/x509v3.h>
 
+#include <algorithm>
+
 #include "ike/rejection.hh"
 #include "wire/ike/limits.hh"
 
@@ -45,7 +47,7 @@ Authorities::Authorities(const std::vector<Buffer>& certificates) : certificates
     }
 }
 
-Certificate Authorities::verify(const std::vector<Bytes>& payloads, uint64_t time) const {
+Authorities::Verified Authorities::verify(const std::vector<Bytes>& payloads, uint64_t time) const {
     const Stack trusted(must(sk_X509_new_null()));
     const Stack sent(must(sk_X509_new_null()));
     for (const Buffer& der : certificates_) push(trusted, read_certificate(der));
@@ -68,8 +70,17 @@ Certificate Authorities::verify(const std::vector<Bytes>& payloads, uint64_t tim
         distrust(X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get())));
     if ((X509_get_key_usage(own) & (KU_DIGITAL_SIGNATURE | KU_NON_REPUDIATION)) == 0)
         distrust("its key usage does not allow signatures");
+
+    const STACK_OF(X509)* chain = X509_STORE_CTX_get0_chain(check.get());
+    Digest anchor{};
+    must(X509_digest(sk_X509_value(chain, sk_X509_num(chain) - 1), EVP_sha256(), anchor.data(), nullptr));
     must(X509_up_ref(own));
-    return Certificate(own);
+    return {Certificate(own), anchor};
+}
+
+bool Authorities::has(const Digest& anchor) const {
+    return std::any_of(certificates_.begin(), certificates_.end(),
+                       [&](const Buffer& der) { return crypto::sha256(der) == anchor; });
 }
 
 }  // namespace egw::ike

@@ -23,7 +23,13 @@ public:
 
     // Of a chain from CERT payloads, the first, if the chain leads to one of these at that time. A peer
     // that sends none is taken to mean the first of these.
-    Certificate verify(const std::vector<Bytes>& payloads, uint64_t time) const;
+    struct Verified {
+        Certificate own;
+        Digest anchor;  // of the one of these that it leads to
+    };
+    Verified verify(const std::vector<Bytes>& payloads, uint64_t time) const;
+
+    bool has(const Digest& anchor) const;
 
 private:
     std::vector<Buffer> certificates_;  // parsed, they would be four times the size

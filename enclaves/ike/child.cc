@@ -1,6 +1,7 @@
 // Creating and rekeying a Child SA (RFC 7296 1.3.1, 1.3.3 and 2.17), within the tunnel's rules.
 #include <algorithm>
 
+#include "ike/endpoints.hh"
 #include "ike/exchanges.hh"
 #include "wire/ike/selectors.hh"
 
@@ -8,14 +9,6 @@ namespace egw::ike::child {
 namespace {
 
 constexpr uint8_t spi_size = 4;
-
-// An odd step visits every number once before it repeats any, so no two of ours are the same.
-uint32_t new_spi(State& state) {
-    do {
-        state.last_child_spi += state.child_spi_step;
-    } while (state.last_child_spi < limits::min_spi);
-    return state.last_child_spi;
-}
 
 const Child* find_child(const Session& session, uint32_t Child::*which, uint32_t spi) {
     const auto found = std::find_if(session.children.begin(), session.children.end(),
@@ -55,32 +48,35 @@ void add_selectors(Chain& chain, const Selectors& initiator, const Selectors& re
     chain.add(PayloadType::responder_selectors, write_selectors(responder));
 }
 
-// The keys go straight into a record for EnclaveESP, and nowhere else.
+// The keys go straight into records for EnclaveESP and the endpoints, and nowhere else.
 void deliver(Turn& turn, bool asked, Child child, uint32_t replaces, const Proposal& chosen, SecretBytes secret,
              Bytes nonces) {
     Session& session = *turn.sa.session;
-    const TunnelRules& rules = session.tunnel.rules;
-    const uint16_t suite = esp_suite(chosen);
-    const size_t size = suites[suite].key_size + suites[suite].auth_key_size;
+    const Tunnel& tunnel = session.tunnel();
+    Delivery delivery;
+    delivery.suite = esp_suite(chosen);
+    const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
     SecretBytes keys = turn.sa.envelope.suite().prf_plus(turn.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
-    const Bytes from_initiator = Bytes(keys).first(size);
-    const Bytes from_responder = Bytes(keys).last(size);
+    delivery.inbound_keys = Bytes(keys).slice(asked ? size : 0, size);  // the initiator's come first
+    delivery.outbound_keys = Bytes(keys).slice(asked ? 0 : size, size);
+    delivery.path = turn.call.path;
+    delivery.mtu = turn.call.mtu;
+    delivery.esn = std::count(chosen.begin(), chosen.end(), with_esn) != 0;
+    delivery.inbound_spi = child.inbound_spi;
+    delivery.outbound_spi = child.outbound_spi;
+    delivery.local = child.local;
+    delivery.remote = child.remote;
+    delivery.rekey_bytes = tunnel.rules.rekey_bytes;
+    delivery.rekey_packets = tunnel.rules.rekey_packets;
+    delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
+    child.action = tunnel.action();
+    child.suite = without_groups({chosen}).front();
 
-    const Delivery delivery{turn.call.path,
-                            turn.call.mtu,
-                            suite,
-                            std::count(chosen.begin(), chosen.end(), with_esn) != 0,
-                            child.inbound_spi,
-                            child.outbound_spi,
-                            child.local,
-                            child.remote,
-                            rules.rekey_bytes,
-                            rules.rekey_packets,
-                            rules.byte_limit,
-                            asked ? from_responder : from_initiator,
-                            asked ? from_initiator : from_responder};
-    turn.reply.new_child = {child.inbound_spi, replaces,     chosen,
-                            child.local,       child.remote, turn.state.esp.seal(encode<SecretBytes>(delivery))};
+    std::vector<Share> shares = endpoints::protect(turn.state, session, child, delivery);
+    turn.reply.new_child = {
+        child.inbound_spi, replaces,     chosen,
+        child.local,       child.remote, turn.state.esp.seal(encode<SecretBytes>(Orders{delivery, {}})),
+        std::move(shares)};
     clear(std::move(keys));
     clear(std::move(secret));
     if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);
@@ -131,7 +127,7 @@ Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& 
     }
 
     const Proposals proposals = proposals_for(turn, tunnel);
-    request.new_spi = turn.reply.offered_child = new_spi(turn.state);
+    request.new_spi = turn.reply.offered_child = turn.state.new_child_spi();
     chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, spi_size)));
     if (!in_auth(turn)) {
         request.nonce = crypto::random(nonce_size);
@@ -142,6 +138,7 @@ Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& 
             chain.add(PayloadType::key_exchange, write_share(request.share.emplace(group)));
     }
     add_selectors(chain, request.local, request.remote);
+    endpoints::announce(*turn.state.policy, tunnel, call.path, chain);
     return request;
 }
 
@@ -150,14 +147,15 @@ void ask(Turn& turn) {
     if (session.children.size() >= limits::children)
         reject(Fault::too_many_children, NotifyType::no_additional_sas);
     Chain chain;
-    Request request = offer(turn, session.tunnel, Exchange::create_child_sa, chain);
+    Request request = offer(turn, session.tunnel(), Exchange::create_child_sa, chain);
     send_request(turn, std::move(request), chain);
 }
 
 void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
-    const TunnelRules& rules = turn.sa.session->tunnel.rules;
+    const TunnelRules& rules = turn.sa.session->tunnel().rules;
     turn.reply.about_child = true;
     const uint32_t replaces = admit(turn, payloads);
+    endpoints::heed(*turn.state.policy, *turn.sa.session, turn.call.path, payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const PeerShare peer = in_auth(turn) ? PeerShare() : read_share(payloads);
 
@@ -167,13 +165,13 @@ void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
         for (Offer& one : offers) one.transforms = without_groups({one.transforms}).front();
     }
     std::optional<Offer> choice =
-        choose(proposals_for(turn, turn.sa.session->tunnel), offers, Protocol::esp, spi_size, peer.group);
+        choose(proposals_for(turn, turn.sa.session->tunnel()), offers, Protocol::esp, spi_size, peer.group);
     if (!choice || choice->spi < limits::min_spi)
         reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
 
     Selectors their_local = read_selectors(payloads.need(PayloadType::responder_selectors));
     Selectors their_remote = read_selectors(payloads.need(PayloadType::initiator_selectors));
-    Child child{new_spi(turn.state), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
+    Child child{turn.state.new_child_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
                 narrow(their_remote, rules.remote)};
     if (!any_compatible(child.local, child.remote))
         reject(Fault::selectors, NotifyType::ts_unacceptable,
@@ -210,7 +208,7 @@ void conclude(Turn& turn, Request& request, const Payloads& payloads) {
     heed_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::optional<Offer> choice =
-        check_choice(proposals_for(turn, turn.sa.session->tunnel), sa_payload, Protocol::esp, spi_size);
+        check_choice(proposals_for(turn, turn.sa.session->tunnel()), sa_payload, Protocol::esp, spi_size);
     const uint16_t group = choice ? group_of(choice->transforms) : 0;
     if (!choice || choice->spi < limits::min_spi ||
         (group != 0 && (!request.share || request.share->group != group)))
@@ -219,7 +217,9 @@ void conclude(Turn& turn, Request& request, const Payloads& payloads) {
     Child child{static_cast<uint32_t>(request.new_spi), static_cast<uint32_t>(choice->spi),
                 read_selectors(payloads.need(PayloadType::initiator_selectors)),
                 read_selectors(payloads.need(PayloadType::responder_selectors))};
+    const TunnelRules& rules = turn.sa.session->tunnel().rules;  // which may be newer than the request
     if (!all_within(child.local, request.local) || !all_within(child.remote, request.remote) ||
+        !all_within(child.local, rules.local) || !all_within(child.remote, rules.remote) ||
         !well_formed(child.local) || !well_formed(child.remote) || !any_compatible(child.local, child.remote)) {
         reject(Fault::widened_selectors, NotifyType::invalid_syntax, encode_selectors(child.local, child.remote));
     }

@@ -1,6 +1,8 @@
 // The ways into EnclaveIKE. The host may call any of them, in any order, from many threads.
 #include "common/control_call.hh"
+#include "ike/endpoints.hh"
 #include "ike/engine.hh"
+#include "ike/update.hh"
 
 namespace egw::ike {
 namespace {
@@ -13,26 +15,38 @@ Status start(void* protection_out) {
     require(state == nullptr, Status::wrong_state);
     require(write_host(protection_out, &protection), Status::bad_argument);
     crypto::start();
-    state = std::make_unique<State>();
+    state = std::make_unique<State>(
+        [](const channel::Mandate& mandate, Bytes provisions) { update_policy(*state, mandate, provisions); });
     return Status::ok;
 }
 
 Buffer provision(Bytes message) {
-    require(state->policy == nullptr, Status::has_policy);
-    return state->tenant.take(message, [](Bytes content) {
-        state->policy = std::make_unique<Policy>(state->tenant.mandate(), decode<Provisions>(content));
-    });
+    return state->tenancy.take(message);
 }
 
 Buffer pair(Bytes message) {
     require(state->policy != nullptr, Status::no_policy);
-    const channel::Mandate& mandate = state->tenant.mandate();
-    return message.empty() ? state->esp.hello(mandate) : state->esp.prove(mandate, message);
+    const channel::Mandate& mandate = state->tenancy.mandate();
+    if (message.empty()) return state->esp.hello(mandate);
+    const auto orders = encode<SecretBytes>(Orders{{}, call_roll(*state)});
+    Pairing pairing{state->esp.prove(mandate, message), {}};
+    try {
+        pairing.roll = state->esp.seal(orders);
+    } catch (...) {  // no other record may be the first
+        state->esp.abandon();
+        throw;
+    }
+    return encode(pairing);
 }
 
 Buffer call(Bytes message) {
     require(state->esp.connected(), Status::not_paired);
     return encode(serve(*state, decode<Call>(message)));
+}
+
+Buffer link(Bytes message) {
+    require(state->esp.connected(), Status::not_paired);
+    return encode(endpoints::serve(*state, decode<LinkCall>(message)));
 }
 
 uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Buffer (*answer)(Bytes)) {
@@ -61,6 +75,10 @@ uint32_t ike_pair(void* message, uint32_t size, void* reply_out) {
 
 uint32_t ike_call(void* message, uint32_t size, void* reply_out) {
     return ike::message_call(message, size, limits::call_size, reply_out, ike::call);
+}
+
+uint32_t ike_link(void* message, uint32_t size, void* reply_out) {
+    return ike::message_call(message, size, limits::call_size, reply_out, ike::link);
 }
 
 uint32_t ike_peak_heap(void* size_out) {

@@ -71,6 +71,7 @@ bool expected(const IkeSa& sa, const Header& header) {
     if (header.response())
         return sa.request && sa.request->exchange == header.exchange && header.id == sa.own_requests - 1;
     if (header.id != sa.peer_requests || header.id == UINT32_MAX) return false;
+    if (sa.disallowed()) return false;  // should the host not close it, the peer's liveness checks will
     return authenticated(sa) ||
            (sa.phase == Phase::authenticating && !sa.initiator && header.exchange == Exchange::auth);
 }
@@ -101,6 +102,8 @@ void receive(Turn& turn, const Header& header) {
 void ask(Turn& turn) {
     const IkeSa& sa = turn.sa;
     const Intent intent = turn.call.intent;
+    if (sa.disallowed() && intent != Intent::close) reject(Fault::disallowed, NotifyType::no_additional_sas);
+    if (intent == Intent::review) return;
     if (intent == Intent::start || intent == Intent::retry) {
         require(sa.phase == Phase::starting, Status::wrong_state);
         return sa_init::ask(turn);

@@ -53,12 +53,15 @@ Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : 
     require(!attempt(read_credentials), Status::bad_credential);
 
     const auto read_rules = [&] {
-        auto rules = decode<Rules>(provisions.rules);
-        expect(rules.tunnels.size() <= limits::tunnels);
+        Reader reader(provisions.rules);
+        auto rules = reader.get<Rules>();
+        if (mandate.manifest.format != first_policy_format) paths_ = reader.get<Paths>();
+        expect(reader.done() && rules.tunnels.size() <= limits::tunnels);
         for (const std::vector<Buffer>& certificates : rules.authorities) authorities_.emplace_back(certificates);
         proposals_ = std::move(rules.proposals);
         rules_ = std::move(rules.tunnels);
         for (const TunnelRules& tunnel : rules_) add(tunnel);
+        add_paths();
     };
     require(!attempt(read_rules), Status::bad_policy);
 }
@@ -83,10 +86,56 @@ void Policy::add(const TunnelRules& rules) {
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
 }
 
-const Tunnel& Policy::named(Bytes name) const {
+// A protected tunnel whose packets were not encrypted would protect nothing.
+void Policy::add_paths() {
+    expect(paths_.endpoints.size() <= limits::endpoints);
+    for (const EndpointRules& endpoint : paths_.endpoints) {
+        expect(!endpoint.name.empty() && endpoint.name.size() <= limits::identity_size);
+        expect(endpoint.address.valid() && find_endpoint(endpoint.name) == &endpoint);
+    }
+    for (const PathRules& path : paths_.tunnels) {
+        expect(path.tunnel < rules_.size() && path.action <= Action::relay);
+        expect(path.endpoints.size() <= limits::endpoints && path.peer_endpoints.size() <= limits::endpoints);
+        Tunnel& tunnel = by_name_.at(rules_[path.tunnel].name);
+        expect(std::exchange(tunnel.path, &path) == nullptr);
+        expect(path.endpoints.empty() == (path.action == Action::terminate));
+        for (const uint32_t index : path.endpoints) expect(index < paths_.endpoints.size());
+        for (const Address& address : path.peer_endpoints) expect(address.valid());
+        for (const Proposal& proposal : tunnel.esp) {
+            const Transform null{TransformType::cipher, null_cipher, 0};
+            expect(path.action == Action::terminate || std::count(proposal.begin(), proposal.end(), null) == 0);
+        }
+    }
+}
+
+const Tunnel* Policy::find(Bytes name) const {
     const auto found = by_name_.find({reinterpret_cast<const char*>(name.data()), name.size()});
-    require(found != by_name_.end(), Status::no_such_tunnel);
-    return found->second;
+    return found != by_name_.end() ? &found->second : nullptr;
+}
+
+const Tunnel& Policy::named(Bytes name) const {
+    const Tunnel* tunnel = find(name);
+    if (tunnel == nullptr) throw Refused{Status::no_such_tunnel};
+    return *tunnel;
+}
+
+const EndpointRules* Policy::find_endpoint(const std::string& name) const {
+    const auto found = std::find_if(paths_.endpoints.begin(), paths_.endpoints.end(),
+                                    [&](const EndpointRules& one) { return one.name == name; });
+    return found != paths_.endpoints.end() ? &*found : nullptr;
+}
+
+std::vector<const EndpointRules*> Policy::endpoints_of(const Tunnel& tunnel) const {
+    std::vector<const EndpointRules*> endpoints;
+    if (tunnel.path == nullptr) return endpoints;
+    for (const uint32_t index : tunnel.path->endpoints) endpoints.push_back(&paths_.endpoints[index]);
+    return endpoints;
+}
+
+bool Policy::reaches(const Tunnel& tunnel, const std::string& endpoint) const {
+    const std::vector<const EndpointRules*> endpoints = endpoints_of(tunnel);
+    return std::any_of(endpoints.begin(), endpoints.end(),
+                       [&](const EndpointRules* one) { return one->name == endpoint; });
 }
 
 std::vector<const Tunnel*> Policy::for_peer(const Address& peer, const Identity& identity) const {

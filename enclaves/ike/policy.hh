@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "common/channel.hh"
+#include "common/evidence.hh"
 #include "ike/certificates.hh"
 #include "wire/policy.hh"
 
@@ -24,7 +24,10 @@ struct Tunnel {
     const Proposals& esp;
     const Credential& credential;
     const Authorities* authorities;  // none if the peer uses the shared key
-    mutable size_t sessions = 0;     // how many peers are authenticated for it now
+    const PathRules* path = nullptr;
+    mutable size_t sessions = 0;  // how many peers are authenticated for it now
+
+    Action action() const { return path != nullptr ? path->action : Action::terminate; }
 };
 
 class Policy {
@@ -32,6 +35,11 @@ public:
     Policy(const channel::Mandate& mandate, const Provisions& provisions);
 
     const Tunnel& named(Bytes name) const;
+    const Tunnel* find(Bytes name) const;
+
+    const EndpointRules* find_endpoint(const std::string& name) const;
+    std::vector<const EndpointRules*> endpoints_of(const Tunnel& tunnel) const;
+    bool reaches(const Tunnel& tunnel, const std::string& endpoint) const;
 
     // Those that a peer at this address may be, if it has this identity.
     std::vector<const Tunnel*> for_peer(const Address& peer, const Identity& identity) const;
@@ -47,9 +55,11 @@ public:
 
 private:
     void add(const TunnelRules& rules);
+    void add_paths();
 
     uint64_t issued_;
     std::vector<TunnelRules> rules_;
+    Paths paths_;
     std::vector<Proposals> proposals_;
     std::vector<Credential> credentials_;
     std::vector<Authorities> authorities_;

@@ -7,7 +7,7 @@ namespace {
 constexpr uint8_t spi_size = 8;
 
 const Proposals& proposals_of(const Turn& turn) {
-    return turn.sa.session->tunnel.ike;
+    return turn.sa.session->tunnel().ike;
 }
 
 // SKEYSEED comes from the old SA's PRF, and the keys from the new one's.

@@ -102,7 +102,8 @@ void take_response(Turn& turn, const Header& header) {
         reject(Fault::refused_by_peer, cookie->type, cookie->data);
     heed_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
-    const std::optional<Offer> choice = check_choice(sa.handshake->tunnel->ike, sa_payload, Protocol::ike, 0);
+    const std::optional<Offer> choice =
+        check_choice(still_allowed(sa.handshake->tunnel).ike, sa_payload, Protocol::ike, 0);
     std::optional<OwnShare>& share = sa.request->share;
     if (!choice || !share || group_of(choice->transforms) != share->group)
         reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
@@ -126,9 +127,10 @@ void take_response(Turn& turn, const Header& header) {
 void ask(Turn& turn) {
     IkeSa& sa = turn.sa;
     Handshake& handshake = *sa.handshake;
-    const Proposals& proposals = handshake.tunnel->ike;
+    const Proposals& proposals = still_allowed(handshake.tunnel).ike;
     const Bytes cookie = turn.call.intent == Intent::retry ? turn.call.data : Bytes();
     expect(cookie.size() <= limits::cookie_size);
+    require(turn.call.path.local.valid() && turn.call.path.remote.valid(), Status::bad_argument);
     if (handshake.initiator_nonce.empty()) handshake.initiator_nonce = crypto::random(nonce_size);
     if (sa.request == nullptr) sa.request = std::make_unique<Request>();
     std::optional<OwnShare>& share = sa.request->share;

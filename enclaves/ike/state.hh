@@ -3,32 +3,62 @@
 
 #include <set>
 
+#include "common/tenancy.hh"
 #include "ike/clear_and_seal.hh"
 #include "ike/envelope.hh"
 #include "ike/policy.hh"
-#include "wire/ike_ecalls.hh"
+#include "ike/rejection.hh"
 
 namespace egw::ike {
 
-// Its keys went to EnclaveESP; this is what it takes to rekey and delete it.
+// An endpoint that was given a Child SA's inbound keys.
+struct Holder {
+    std::string endpoint;
+    Digest measurement;
+};
+
+// Its keys went to EnclaveESP; this is what it takes to rekey and delete it, and to judge it by a new policy.
 struct Child {
     uint32_t inbound_spi = 0;
     uint32_t outbound_spi = 0;
     Selectors local;
     Selectors remote;
+    Proposal suite{};
+    uint64_t byte_limit = 0;
+    Action action = Action::terminate;
+    std::vector<Holder> holders{};
 };
+
+// A new policy leaves no tunnel to what it disallows.
+inline const Tunnel& still_allowed(const Tunnel* tunnel) {
+    if (tunnel == nullptr) reject(Fault::disallowed, NotifyType::no_additional_sas);
+    return *tunnel;
+}
 
 // What one authentication of a peer has earned. An IKE SA shares it with those that its rekeys make, so
 // Child SAs never have to change hands, however two rekeys collide.
-struct Session {
-    explicit Session(const Tunnel& its) : tunnel(its) { ++tunnel.sessions; }
+class Session {
+public:
+    explicit Session(const Tunnel& tunnel) { move_to(&tunnel); }
     Session(const Session&) = delete;
     Session& operator=(const Session&) = delete;
-    ~Session() { --tunnel.sessions; }
+    ~Session() { move_to(nullptr); }
 
-    const Tunnel& tunnel;
+    bool allowed() const { return tunnel_ != nullptr; }
+    const Tunnel& tunnel() const { return still_allowed(tunnel_); }
+    void move_to(const Tunnel* tunnel) {
+        if (tunnel_ != nullptr) --tunnel_->sessions;
+        tunnel_ = tunnel;
+        if (tunnel_ != nullptr) ++tunnel_->sessions;
+    }
+
     std::vector<Child> children;
-    uint16_t pfs_group = 0;  // the last that was agreed
+    uint16_t pfs_group = 0;                      // the last that was agreed
+    Buffer anchor;                               // if the peer signed, as Authorities::verify gave it
+    std::optional<std::vector<Address>> wanted;  // of our endpoints, if the peer has said which
+
+private:
+    const Tunnel* tunnel_ = nullptr;
 };
 
 // What IKE_AUTH needs of IKE_SA_INIT.
@@ -40,6 +70,7 @@ struct Handshake {
     Buffer initiator_nonce;
     Buffer responder_nonce;
     Buffer peer_hashes;
+    Buffer anchor;
     SecretBytes sk_d;
     SecretBytes own_sk_p;
     SecretBytes peer_sk_p;
@@ -70,6 +101,9 @@ struct IkeSa {
     enum class Phase { starting, authenticating, established, replaced, closed };
 
     uint64_t own_spi() const { return initiator ? initiator_spi : responder_spi; }
+    bool disallowed() const {
+        return session ? !session->allowed() : initiator && handshake && handshake->tunnel == nullptr;
+    }
 
     Phase phase = Phase::starting;
     bool initiator = false;
@@ -88,10 +122,35 @@ struct IkeSa {
     std::shared_ptr<Session> session;
 };
 
+struct Hop {
+    uint32_t spi = 0;
+    std::string tunnel;
+    Selectors endpoint;
+    Selectors remote;
+};
+
+struct Link {
+    Address address;
+    channel::Caller channel;
+    std::vector<Hop> hops{};  // for each tunnel the newest, and the one that it replaces
+};
+
 struct State {
-    channel::Listener tenant{Role::ike, Role::tenant};
-    channel::Caller esp{Role::ike, Role::esp};
+    explicit State(channel::Tenancy::Apply apply) : tenancy(Role::ike, apply) {}
+
+    // An odd step visits every number once before it repeats any, so no two of ours are the same.
+    uint32_t new_child_spi() {
+        do {
+            last_child_spi += child_spi_step;
+        } while (last_child_spi < limits::min_spi);
+        return last_child_spi;
+    }
+
+    channel::Tenancy tenancy;
     std::unique_ptr<Policy> policy;
+    Digest policy_digest{};  // secret, since it covers the credentials
+    channel::Caller esp;
+    std::map<std::string, Link> links;  // by the endpoint's name
     Sealer sealer;
     std::map<uint64_t, IkeSa> sas;  // by our own SPI
     uint64_t last_serial = 0;

@@ -1,7 +1,7 @@
 // All that differs between the backends. sgx/ and soft/ each implement it.
 #pragma once
 
-#include "wire/channel.hh"
+#include "wire/tenancy.hh"
 
 namespace egw::platform {
 
@@ -23,6 +23,10 @@ void wipe(void* start, size_t size);
 // Local attestation. Only the enclave that made `addressee`, on this machine, can verify the report.
 Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data);
 bool verify_report(const Report& report);
+
+// Sealing. Only an enclave with this measurement, on this machine, gets the same 16 bytes for a salt.
+SealingSalt new_sealing_salt();
+[[nodiscard]] bool derive_sealing_key(const SealingSalt& salt, MutableBytes key);
 
 uint64_t peak_heap();  // in bytes; 0 if the enclave has no heap of its own
 

@@ -16,7 +16,7 @@ struct Slot {
 };
 
 // docs/esp.md describes each. The names below are public, in this order.
-enum class Verdict : uint16_t {
+enum class Verdict : uint8_t {
     ok,
     bad_buffer,
     bad_ip_header,
@@ -50,6 +50,7 @@ static_assert(verdict_count == static_cast<size_t>(Verdict::enclave_failed) + 1)
 struct Outcome {
     uint32_t size;  // of the result
     Verdict verdict;
+    bool onward;   // the result is ESP from `forward` or `relay`
     uint16_t mtu;  // with too_big, the largest inner packet; with a new ESP packet, its path's MTU
 };
 

@@ -1,15 +1,22 @@
 // The attested channel's messages, in the encoding of wire/record.hh. Each starts with its Step.
-// The tenant calls EnclaveIKE with it, and EnclaveIKE calls EnclaveESP. Records go from caller to listener.
 //
 //   caller     hello   Hello
-//   listener   answer  Answer, whose report has the data  transcript | 0x02 | zeros
-//   caller     proof   bytes: from an enclave, a report with  transcript | 0x03 | zeros;
-//                      from the tenant, an Ed25519 signature of  proof_label | transcript
-//   caller     record  a 64-bit number, higher than any before, then to the end: AES-256-GCM of the content,
+//   listener   answer  its Claims and Protection, then its evidence for the transcript
+//   caller     proof   bytes: its evidence for the transcript
+//   listener   reply   like a record, with  00 00 00 01  for the zeros; the first answers the proof
+//   caller     record  a 64-bit number, 1 and then ever higher, then to the end: AES-256-GCM of the content,
 //                      with the nonce  four zeros | number,  no associated data and a 16-byte tag
 //
 //   transcript = SHA-256(the hello with its Step | the listener's Claims | its Protection)
 //   key        = HMAC-SHA-256(key: transcript, X25519 of the two shares)
+//
+//   caller and listener              evidence                                             records hold
+//   tenant, EnclaveIKE or endpoint   an Ed25519 signature of  proof_label | transcript;   wire/tenancy.hh
+//                                    a Report, which the host has quoted
+//   EnclaveIKE, its EnclaveESP       Reports                                              Orders, wire/child.hh
+//   EnclaveIKE, an endpoint          Vouchers                                             Orders
+//
+// A Report has the data  transcript | the message's Step | zeros.
 #pragma once
 
 #include <string_view>
@@ -20,12 +27,16 @@
 namespace egw {
 
 constexpr uint16_t channel_version = 1;
-constexpr uint16_t policy_format = 1;
+constexpr uint16_t first_policy_format = 1, policy_format = 2;
+constexpr uint16_t certificate_format = 1;
 constexpr std::string_view proof_label = "enclavegw channel proof";
 constexpr std::string_view manifest_label = "enclavegw policy manifest";
+constexpr std::string_view certificate_label = "enclavegw enclave certificate";
+constexpr std::string_view voucher_label = "enclavegw channel voucher";
 
 using Digest = std::array<uint8_t, 32>;
 using PublicKey = std::array<uint8_t, 32>;
+using Signature = std::array<uint8_t, 64>;  // Ed25519
 
 // SGX's REPORT, or soft's imitation of one.
 struct Report {
@@ -45,20 +56,54 @@ struct Manifest {
     std::string gateway;  // the instance that it is for
     std::vector<Digest> ike_measurements;
     std::vector<Digest> esp_measurements;
-    Digest rules{};  // SHA-256 of the encoded Rules, wire/policy.hh
+    Digest rules{};  // SHA-256 of Provisions::rules, wire/policy.hh
 
     auto fields() { return std::tie(format, serial, issued, gateway, ike_measurements, esp_measurements, rules); }
 };
 
-struct SignedManifest {
-    Buffer manifest;
-    std::array<uint8_t, 64> signature{};  // the tenant's Ed25519, of  manifest_label | manifest
+// A Manifest or an EnclaveCertificate, with the tenant's signature of  its label | content.
+struct Signed {
+    Buffer content;
+    Signature signature{};
 
-    auto fields() { return std::tie(manifest, signature); }
+    auto fields() { return std::tie(content, signature); }
 };
 
-enum class Step : uint8_t { hello = 1, answer, proof, record };
-enum class Role : uint8_t { tenant, ike, esp };
+// From `attest` on they are in wire/tenancy.hh, and `refusal` is in host/bridge_link.hh.
+enum class Step : uint8_t {
+    hello = 1,
+    answer,
+    proof,
+    record,
+    reply,
+    attest,
+    evidence,
+    addressed,
+    restore,
+    refusal
+};
+
+// An endpoint is an EnclaveESP that the tenant has attested itself.
+enum class Role : uint8_t { tenant, ike, esp, endpoint };
+
+// The tenant's word that an enclave which it attested made this key.
+struct EnclaveCertificate {
+    uint16_t format = certificate_format;
+    Role role = Role::tenant;
+    std::string gateway;
+    std::string endpoint;  // empty for EnclaveIKE
+    Digest measurement{};
+    PublicKey key{};
+
+    auto fields() { return std::tie(format, role, gateway, endpoint, measurement, key); }
+};
+
+struct Voucher {
+    Signed certificate;
+    Signature signature{};  // by its key, of  voucher_label | transcript | the message's Step
+
+    auto fields() { return std::tie(certificate, signature); }
+};
 
 struct Claims {
     Role role = Role::tenant;
@@ -72,7 +117,7 @@ struct Claims {
 struct Hello {
     uint16_t version = channel_version;
     Claims claims;
-    SignedManifest manifest;
+    Signed manifest;
     std::optional<Report> addressee;  // any report by a calling enclave, so that the answer's can be made for it
 
     auto fields() { return std::tie(version, claims, manifest, addressee); }
@@ -81,9 +126,16 @@ struct Hello {
 struct Answer {
     Claims claims;
     Protection protection = Protection::none;
-    Report report;
 
-    auto fields() { return std::tie(claims, protection, report); }
+    auto fields() { return std::tie(claims, protection); }
 };
+
+inline bool from_this_machine(Bytes hello) {
+    return decode<Hello>(hello.from(1)).addressee.has_value();
+}
+
+inline Step step_of(Bytes message) {
+    return Reader(message).get<Step>();
+}
 
 }  // namespace egw

@@ -16,7 +16,7 @@ struct Path {
     auto fields() { return std::tie(local, remote, local_port, remote_port); }
 };
 
-// The content of EnclaveIKE's records on the attested channel.
+// A pair of SAs, or with no outbound keys an inbound one alone.
 struct Delivery {
     Path path;
     uint32_t mtu = 0;
@@ -26,16 +26,43 @@ struct Delivery {
     uint32_t outbound_spi = 0;
     Selectors local;
     Selectors remote;
-    uint64_t rekey_bytes = 0;
-    uint64_t rekey_packets = 0;
-    uint64_t byte_limit = 0;
+    uint64_t rekey_bytes = ~uint64_t{0};
+    uint64_t rekey_packets = ~uint64_t{0};
+    uint64_t byte_limit = ~uint64_t{0};
     Bytes inbound_keys;  // the cipher's, then the integrity key
     Bytes outbound_keys;
+    bool sending = false;  // at once, with no Steer
+
+    // Trust rule 4. What arrives under a protected SA goes on only by an outbound SA of its leg.
+    Action action = Action::terminate;
+    uint64_t leg = 0;                          // the inbound SA's; the outbound one's is its opposite
+    std::optional<std::vector<Address>> only;  // of the local addresses, if not all that the selectors have
 
     auto fields() {
         return std::tie(path, mtu, suite, esn, inbound_spi, outbound_spi, local, remote, rekey_bytes, rekey_packets,
-                        byte_limit, inbound_keys, outbound_keys);
+                        byte_limit, inbound_keys, outbound_keys, sending, action, leg, only);
     }
+};
+
+// A leg is one direction of one protected tunnel: from its peer to its endpoints, or back. 0 is none.
+constexpr uint64_t opposite(uint64_t leg) {
+    return leg != 0 ? leg ^ 1 : 0;
+}
+
+// The Child SAs to keep. All others end, unless the enclave's SAs are already under this same policy.
+struct Roll {
+    std::optional<std::array<uint8_t, 32>> policy;  // a digest that covers the credentials too
+    std::vector<uint32_t> children;
+
+    auto fields() { return std::tie(policy, children); }
+};
+
+// The content of EnclaveIKE's records on the attested channel.
+struct Orders {
+    std::optional<Delivery> delivery;
+    std::optional<Roll> roll;
+
+    auto fields() { return std::tie(delivery, roll); }
 };
 
 // A delivered Child SA receives at once, and sends only when told to: its peer may not have it yet.
@@ -54,8 +81,10 @@ struct SaEvent {
         rekey_due,    // it has reached a soft limit
         exhausted,    // and now a hard one
         moved,        // an authentic, fresh packet came from `source` and `port`
-        unknown_spi,  // from `source`; this and the next are the host's own findings
+        unknown_spi,  // from `source`; this and the rest are the host's own findings
         no_sa,        // for a packet from `source` to `destination`
+        refused,      // a packet from `source`, under a protected SA
+        enclave_lost,
     };
 
     uint32_t child = 0;

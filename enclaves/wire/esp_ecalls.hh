@@ -21,9 +21,12 @@ uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, vo
 // Sets an outbound SA's path MTU, kept between the IP minimum and the SA's own MTU.
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu);
 
-// Takes EnclaveIKE's next message on the attested channel; a record installs a Child SA. `reply_out` is as
-// in wire/ike_ecalls.hh.
+// Takes EnclaveIKE's next message on the attested channel; a record holds Orders. `reply_out` is as in
+// wire/ike_ecalls.hh.
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out);
+
+// As ike_provision. An enclave that the tenant calls becomes an endpoint, and listens to a distant EnclaveIKE.
+uint32_t esp_provision(void* message, uint32_t size, void* reply_out);
 
 // Applies a Steer to a delivered Child SA.
 uint32_t esp_steer(void* steer);

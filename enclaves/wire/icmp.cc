@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t icmp_header_size = 8;
 constexpr uint16_t fragmentation_needed = 0x0304, packet_too_big = 0x0200;  // type and code
+constexpr uint16_t ttl_exceeded = 0x0b00, hop_limit_exceeded = 0x0300;
 
 bool is_icmp_error(Bytes packet, const IpHeader& header) {
     if (!is_icmp(header.protocol) || header.payload_offset == header.total_size) return false;
@@ -21,18 +22,19 @@ uint16_t icmp_checksum(Bytes message, const IpHeader& header) {
 
 }  // namespace
 
-bool may_answer_too_big(Bytes packet, const IpHeader& header) {
+bool may_answer(Bytes packet, const IpHeader& header) {
     const bool unspecified = header.source.high == 0 && header.source.low == 0;
     if (unspecified || header.source.multicast()) return false;
     if (header.later_fragment) return header.version() == 6;
     return !is_icmp_error(packet, header) && (header.version() == 6 || !header.destination.multicast());
 }
 
-size_t write_too_big(MutableBytes error, const Address& source, Bytes packet, const IpHeader& header,
-                     uint16_t mtu) {
+size_t write_icmp_error(MutableBytes error, const Address& source, Bytes packet, const IpHeader& header,
+                        std::optional<uint16_t> mtu) {
     const bool ipv4 = header.version() == 4;
     const size_t headers = ip_header_size(header.version()) + icmp_header_size;
-    const Bytes quote = packet.first(std::min<size_t>(header.total_size, min_mtu(header.version()) - headers));
+    const size_t room = std::min<size_t>(error.size(), min_mtu(header.version())) - headers;
+    const Bytes quote = packet.first(std::min<size_t>(header.total_size, room));
 
     IpHeader reply;
     reply.source = source;
@@ -43,9 +45,10 @@ size_t write_too_big(MutableBytes error, const Address& source, Bytes packet, co
     write_ip_header(error, reply, 0);
 
     const MutableBytes message = error.slice(headers - icmp_header_size, icmp_header_size + quote.size());
-    message.set_u16(0, ipv4 ? fragmentation_needed : packet_too_big);
+    message.set_u16(
+        0, mtu ? (ipv4 ? fragmentation_needed : packet_too_big) : (ipv4 ? ttl_exceeded : hop_limit_exceeded));
     message.set_u16(2, 0);
-    message.set_u32(4, mtu);
+    message.set_u32(4, mtu.value_or(0));
     message.set(icmp_header_size, quote);
     message.set_u16(2, icmp_checksum(message, reply));
     return reply.total_size;

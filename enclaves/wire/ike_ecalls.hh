@@ -13,20 +13,32 @@ extern "C" {
 // Once, before any other.
 uint32_t ike_start(void* protection_out);
 
-// Takes the tenant's next message on the attested channel.
+// Takes any message of wire/tenancy.hh, or the tenant's next on the attested channel.
 uint32_t ike_provision(void* message, uint32_t size, void* reply_out);
 
-// With no message, gives a hello for EnclaveESP. With its answer, gives the proof.
+// With no message, gives a hello for EnclaveESP. With its answer, gives an encoded ike::Pairing.
+// A new policy needs a new pairing.
 uint32_t ike_pair(void* message, uint32_t size, void* reply_out);
 
 // Takes an encoded ike::Call, and gives an encoded ike::Reply.
 uint32_t ike_call(void* message, uint32_t size, void* reply_out);
+
+// Takes an encoded ike::LinkCall, and gives an encoded ike::LinkReply.
+uint32_t ike_link(void* message, uint32_t size, void* reply_out);
 
 // Writes the most heap that it has used, as a uint64_t; 0 where that is not known.
 uint32_t ike_peak_heap(void* size_out);
 }
 
 namespace egw::ike {
+
+// For EnclaveESP, in this order. It opens no other record before the roll.
+struct Pairing {
+    Buffer proof;
+    Buffer roll;
+
+    auto fields() { return std::tie(proof, roll); }
+};
 
 enum class Intent : uint8_t {
     receive,       // `data` is a message
@@ -39,6 +51,7 @@ enum class Intent : uint8_t {
     close,
     probe,
     forget,  // at once, and with no word to the peer
+    review,  // fails if a new policy has disallowed the SA, which can then only be closed
 };
 
 struct Call {
@@ -87,6 +100,7 @@ enum class Fault : uint8_t {
     bad_certificate,      // the library's reason
     identity_not_listed,  // the ID payload, which the certificate lacks
     bad_signature,        //
+    disallowed,           // by a new policy
 };
 
 struct Failure {
@@ -107,15 +121,24 @@ struct NewSa {
     auto fields() { return std::tie(sa, suite, sealed_key, initial_contact); }
 };
 
+// A record that only this endpoint can open.
+struct Share {
+    std::string endpoint;
+    Buffer record;
+
+    auto fields() { return std::tie(endpoint, record); }
+};
+
 struct NewChild {
     uint32_t child = 0;
     uint32_t replaces = 0;
     Proposal suite;
     Selectors local;
     Selectors remote;
-    Buffer delivery;  // a record that only the paired EnclaveESP can open
+    Buffer delivery;            // a record that only the paired EnclaveESP can open
+    std::vector<Share> shares;  // to forward: the inbound SA, for each endpoint that is linked
 
-    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery); }
+    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, shares); }
 };
 
 struct Reply {
@@ -138,6 +161,36 @@ struct Reply {
         return std::tie(reception, sa, messages, tunnel, local_nat, remote_nat, offered_child, new_sa, new_child,
                         redundant, deleted_children, closed, failure, about_child);
     }
+};
+
+// A link is the attested channel to one endpoint. A hop is the pair of SAs between that endpoint and EnclaveESP,
+// for one tunnel. Both have the same SPI, which names the hop as it would a Child SA.
+enum class LinkIntent : uint8_t {
+    call,     // a hello. The channel that there is stays until another is answered.
+    receive,  // `data` is the endpoint's message
+    new_hop,  // `data` is the tunnel's name
+    probe,    // a record, which tells the endpoint to `keep` only these SAs
+    hang_up,
+};
+
+struct LinkCall {
+    LinkIntent intent = LinkIntent::call;
+    std::string endpoint;
+    Bytes data;
+    Address local;  // ours, and the MTU, on the way to the endpoint
+    uint32_t mtu = 0;
+    std::optional<std::vector<uint32_t>> keep;
+
+    auto fields() { return std::tie(intent, endpoint, data, local, mtu, keep); }
+};
+
+struct LinkReply {
+    Buffer message;                        // for the endpoint
+    std::optional<uint64_t> acknowledged;  // its last record; 0 when it has taken the proof
+    uint32_t hop = 0;
+    Buffer delivery;  // of that hop, for EnclaveESP
+
+    auto fields() { return std::tie(message, acknowledged, hop, delivery); }
 };
 
 }  // namespace egw::ike

@@ -120,6 +120,12 @@ void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit) {
     refresh_ipv4_checksum(packet, header);
 }
 
+void allow_fragments(MutableBytes packet, IpHeader& header, uint16_t identification) {
+    header.dont_fragment = false;
+    packet.set_u32(4, uint32_t{identification} << 16);
+    refresh_ipv4_checksum(packet, header);
+}
+
 void set_destination(MutableBytes packet, IpHeader& header, const Address& destination) {
     header.destination = destination;
     destination.write(packet, header.version() == 4 ? 16 : 24);

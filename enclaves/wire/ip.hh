@@ -75,9 +75,10 @@ void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t ident
 void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification, uint32_t total_size,
                      uint8_t traffic_class, bool dont_fragment);
 
-// These change one field of a parsed packet, and keep IPv4's checksum right.
+// These change a parsed packet, and keep IPv4's checksum right.
 void set_traffic_class(MutableBytes packet, IpHeader& header, uint8_t traffic_class);
 void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit);
 void set_destination(MutableBytes packet, IpHeader& header, const Address& destination);
+void allow_fragments(MutableBytes packet, IpHeader& header, uint16_t identification);  // for IPv4
 
 }  // namespace egw

@@ -46,6 +46,30 @@ struct Rules {
     auto fields() { return std::tie(proposals, authorities, tunnels); }
 };
 
+struct EndpointRules {
+    std::string name;
+    Address address;
+
+    auto fields() { return std::tie(name, address); }
+};
+
+// For a tunnel that does more than terminate.
+struct PathRules {
+    uint32_t tunnel = 0;  // index in Rules::tunnels
+    Action action = Action::terminate;
+    std::vector<uint32_t> endpoints;      // indexes in Paths::endpoints; some, unless the action is terminate
+    std::vector<Address> peer_endpoints;  // for the Data Plane Address payload
+
+    auto fields() { return std::tie(tunnel, action, endpoints, peer_endpoints); }
+};
+
+struct Paths {
+    std::vector<EndpointRules> endpoints;
+    std::vector<PathRules> tunnels;
+
+    auto fields() { return std::tie(endpoints, tunnels); }
+};
+
 // We sign if there is a private key, and otherwise use the pre-shared key.
 struct CredentialBytes {
     Bytes shared_key;
@@ -55,9 +79,8 @@ struct CredentialBytes {
     auto fields() { return std::tie(shared_key, private_key, chain); }
 };
 
-// The content of the tenant's record on the attested channel.
 struct Provisions {
-    Bytes rules;  // encoded Rules
+    Bytes rules;  // encoded Rules, and from format 2 on then Paths
     std::vector<CredentialBytes> credentials;
 
     auto fields() { return std::tie(rules, credentials); }

@@ -33,6 +33,11 @@ enum class Status : uint32_t {
     bad_record,  // forged, replayed, or from another channel
     has_manual_keys,
     has_tenant,
+    same_serial,  // as the policy in force, with other content
+    stale_proof,
+    bad_certificate,
+    bad_sealed_state,
+    sealed_elsewhere,
     has_policy,
     bad_policy,
     bad_credential,
@@ -40,6 +45,7 @@ enum class Status : uint32_t {
     not_paired,
 
     no_such_tunnel,
+    no_such_endpoint,
     bad_sealed_key,  // stale or foreign
     enclave_failed,  // from the host's side: the call did not get in, or the enclave is gone
 };

@@ -6,14 +6,13 @@
 
 #include "host/sa_text.hh"
 #include "host/text.hh"
-#include "wire/ike/limits.hh"
 
 namespace egw::agent {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr unsigned format_version = 1;
+constexpr size_t most_tenants = 100;  // each has a connection to the ControlSocket
 
 template <typename Convert>
 auto field(const Json& object, const std::string& key, Convert convert) {
@@ -73,24 +72,104 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     tunnel.local_id = field(entry, "local_id", text);
     tunnel.remote_id = field(entry, "remote_id", text);
     tunnel.signs = field(entry, "signs", [](const Json& value) { return value.get<bool>(); });
+    if (!entry.contains("action")) return tunnel;
+    tunnel.action = field(entry, "action", [](const Json& value) { return host::parse_action(text(value)); });
+    tunnel.endpoints = field(entry, "endpoints", [](const Json& names) {
+        if (names.size() > limits::endpoints) throw std::invalid_argument("there are too many");
+        return names.get<std::vector<std::string>>();
+    });
     return tunnel;
 }
 
-std::vector<TunnelSettings> read_tunnels(const Json& list, const Address& own) {
-    if (!list.is_array() || list.size() > limits::tunnels)
-        throw std::invalid_argument("expected a list of at most " + std::to_string(limits::tunnels));
-    std::vector<TunnelSettings> tunnels;
-    std::set<std::string> names;
-    for (const Json& entry : list) {
-        try {
-            tunnels.push_back(read_tunnel(entry, own));
-        } catch (const std::exception& error) {
-            throw std::runtime_error("number " + std::to_string(tunnels.size() + 1) + ": " + error.what());
+EndpointSettings read_endpoint(const Json& entry, const Address& own) {
+    EndpointSettings endpoint{field(entry, "name", text), field(entry, "address", address)};
+    if (endpoint.address.version != own.version)
+        throw std::invalid_argument("address: expected the IP version of inside_address");
+    return endpoint;
+}
+
+template <typename Read>
+auto named_list(size_t most, const Address& own, Read read) {
+    return [most, own, read](const Json& list) {
+        if (!list.is_array() || list.size() > most)
+            throw std::invalid_argument("expected a list of at most " + std::to_string(most));
+        std::vector<decltype(read(list, own))> entries;
+        std::set<std::string> names;
+        for (const Json& entry : list) {
+            try {
+                entries.push_back(read(entry, own));
+            } catch (const std::exception& error) {
+                throw std::runtime_error("number " + std::to_string(entries.size() + 1) + ": " + error.what());
+            }
+            if (!names.insert(entries.back().name).second)
+                throw std::invalid_argument("two are named " + entries.back().name);
         }
-        if (!names.insert(tunnels.back().name).second)
-            throw std::invalid_argument("two are named " + tunnels.back().name);
-    }
-    return tunnels;
+        return entries;
+    };
+}
+
+TenantSettings read_lists(const Json& root, const Place& place) {
+    TenantSettings settings{
+        field(root, "tunnels", named_list(place.most_tunnels, place.settings.address, read_tunnel))};
+    if (root.contains("endpoints"))
+        settings.endpoints =
+            field(root, "endpoints", named_list(limits::endpoints, place.settings.inside_address, read_endpoint));
+    size_t hops = 0;
+    for (const TunnelSettings& tunnel : settings.tunnels) hops += tunnel.endpoints.size();
+    if (hops > limits::hops)
+        throw std::runtime_error("tunnels: expected at most " + std::to_string(limits::hops) +
+                                 " endpoints in all their lists");
+    return settings;
+}
+
+auto number(uint64_t least, uint64_t most) {
+    return [=](const Json& value) { return host::parse_number(value.dump(), least, most); };
+}
+
+auto mtu_for(const Address& own) {
+    return number(own.version == 4 ? limits::min_ipv4_mtu : limits::min_ipv6_mtu, limits::packet_size);
+}
+
+auto path_from(const std::filesystem::path& file) {
+    return
+        [folder = file.parent_path()](const Json& value) { return (folder / value.get<std::string>()).string(); };
+}
+
+Place read_place(const Json& root, const Json& entry, const std::filesystem::path& file) {
+    Place place;
+    place.router_socket = field(root, "router_socket", path_from(file));
+    place.bridge_socket = field(entry, "bridge_socket", path_from(file));
+    place.bridge = field(entry, "bridge", [](const Json& value) {
+        if (text(value).find_first_of(" \\") != std::string::npos)
+            throw std::invalid_argument("expected an element's name");
+        return text(value);
+    });
+    place.settings.address = field(entry, "address", address);
+    place.settings.mtu = field(entry, "mtu", mtu_for(place.settings.address));
+    return place;
+}
+
+Place read_tenant(const Json& root, const Json& entry, const std::filesystem::path& file) {
+    Place place = read_place(root, entry, file);
+    place.settings.inside_address = field(entry, "inside_address", address);
+    place.settings.inside_mtu = field(entry, "inside_mtu", mtu_for(place.settings.inside_address));
+    place.key = field(entry, "public_key", [](const Json& value) {
+        const Buffer key = host::parse_hex(text(value));
+        if (key.size() != sizeof(PublicKey)) throw std::invalid_argument("expected 32 bytes, in hex");
+        return decode<PublicKey>(key);
+    });
+    place.most_tunnels = field(entry, "max_tunnels", number(1, limits::tunnels));
+    place.large = place.most_tunnels > limits::usual_tunnels;
+    return place;
+}
+
+unsigned version_of(const Json& root, unsigned newest) {
+    return field(root, "version", [&](const Json& value) {
+        if (!value.is_number_unsigned() || value < 1 || value > newest)
+            throw std::invalid_argument(std::string("expected 1") + (newest == 2 ? " or 2" : "") +
+                                        "; the file is for another release");
+        return value.get<unsigned>();
+    });
 }
 
 }  // namespace
@@ -99,32 +178,39 @@ Configuration read_configuration(const std::filesystem::path& file) try {
     std::ifstream stream(file);
     if (!stream) throw std::system_error(errno, std::generic_category(), "cannot be read");
     const Json root = Json::parse(stream);
-    field(root, "version", [](const Json& value) {
-        if (value != format_version) throw std::invalid_argument("expected 1; the file is for another release");
-    });
-    const auto path = [&](const Json& value) { return (file.parent_path() / value.get<std::string>()).string(); };
-
+    const unsigned version = version_of(root, 2);
     Configuration configuration;
-    configuration.router_socket = field(root, "router_socket", path);
-    configuration.bridge_socket = field(root, "bridge_socket", path);
-    configuration.control_socket = field(root, "control_socket", path);
-    configuration.bridge = field(root, "bridge", [](const Json& value) {
-        if (text(value).find_first_of(" \\") != std::string::npos)
-            throw std::invalid_argument("expected an element's name");
-        return text(value);
-    });
-    Settings& settings = configuration.settings;
-    settings.address = field(root, "address", address);
-    settings.mtu = field(root, "mtu", [&](const Json& value) {
-        return host::parse_number(value.dump(),
-                                  settings.address.version == 4 ? limits::min_ipv4_mtu : limits::min_ipv6_mtu,
-                                  limits::packet_size);
-    });
-    settings.tunnels =
-        field(root, "tunnels", [&](const Json& list) { return read_tunnels(list, settings.address); });
+    if (version == 1) {
+        Place& place = configuration.tenants[""] = read_place(root, root, file);
+        configuration.first_settings = read_lists(root, place);
+        place.large = configuration.first_settings.tunnels.size() > limits::usual_tunnels;
+    } else {
+        field(root, "tenants", [&](const Json& tenants) {
+            if (!tenants.is_object() || tenants.size() > most_tenants)
+                throw std::invalid_argument("expected an object with at most " + std::to_string(most_tenants));
+            for (const auto& [name, entry] : tenants.items()) {
+                if (name.empty() || text(name) != name) throw std::invalid_argument("expected plain names");
+                configuration.tenants[name] =
+                    field(tenants, name, [&](const Json& one) { return read_tenant(root, one, file); });
+            }
+        });
+    }
+    configuration.control_socket = field(root, "control_socket", path_from(file));
     return configuration;
 } catch (const std::exception& error) {
     throw std::runtime_error(file.string() + ": " + error.what());
+}
+
+TenantSettings read_tenant_settings(const std::string& json, const Place& place) try {
+    const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+        if (depth > 4) throw std::invalid_argument("they are nested too deeply");
+        return true;
+    };
+    const Json root = Json::parse(json, shallow);
+    version_of(root, 1);
+    return read_lists(root, place);
+} catch (const std::exception& error) {
+    throw std::runtime_error(std::string("settings: ") + error.what());
 }
 
 }  // namespace egw::agent

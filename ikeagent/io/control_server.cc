@@ -13,7 +13,7 @@ using Json = nlohmann::json;
 using Protocol = asio::local::stream_protocol;
 
 constexpr const char* expected_request = R"(expected a JSON object of strings, such as {"command": "status"})";
-constexpr size_t longest_line = 2 * limits::provisions_size + 1024;  // in hex
+constexpr size_t longest_line = 3 * limits::provisions_size;  // in hex, and with the settings
 
 // Every request is one object of strings.
 Json parse_request(std::string_view line) {

@@ -1,50 +1,35 @@
-// The event loop around the state machines.
+// The process: its tenants, and its control socket's commands.
 #pragma once
 
-#include <asio/io_context.hpp>
 #include <asio/signal_set.hpp>
-#include <asio/steady_timer.hpp>
 
 #include "io/control_server.hh"
-#include "io/router.hh"
+#include "io/tenant.hh"
 
 namespace egw::agent {
 
 class Daemon {
 public:
-    Daemon(Configuration configuration, host::EnclaveOptions options);
+    Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options);
 
     // Until SIGINT or SIGTERM, and then until the peers have been told, for a second at most.
     void run() { loop_.run(); }
 
 private:
     nlohmann::json answer(const nlohmann::json& request);
-    nlohmann::json status();
-
-    void attach();
-    void detach(const std::string& why);
-    void read_router();
-    void perform(const std::vector<Action>& actions);
-    template <typename Work>
-    void with_router(Work work);
-    void schedule();
+    Tenant& tenant_for(const nlohmann::json& request);
+    void add_tenants(const Configuration& configuration);
+    void reload();
+    void remove(const std::string& name);
     void stop();
 
     asio::io_context loop_{1};
-    Configuration configuration_;
-    host::IkeEnclave enclave_;
-    Agent agent_;
-    std::unique_ptr<Router> router_;
+    std::filesystem::path file_;
+    host::EnclaveOptions options_;
+    std::map<std::string, std::shared_ptr<Tenant>> tenants_;
     ControlServer control_;
-    asio::steady_timer timer_{loop_};
     asio::signal_set signals_{loop_, SIGINT, SIGTERM};
-    Time armed_for_ = never;
-    Time attach_at_ = never;  // from when it is provisioned
-    Time exit_at_ = never;
-    bool provisioned_ = false;
-    bool attached_once_ = false;
-    std::string last_trouble_;
-    RateLimit refusals_{10, timing::same_note};
+    bool stopping_ = false;
 };
 
 }  // namespace egw::agent

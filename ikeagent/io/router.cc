@@ -10,19 +10,22 @@
 
 namespace egw::agent {
 
-Router::Router(asio::io_context& loop, const Configuration& configuration)
-    : handlers_(configuration.router_socket, configuration.bridge),
-      link_(host::connect_to(configuration.bridge_socket, SOCK_SEQPACKET)),
+Router::Router(asio::io_context& loop, const Place& place)
+    : handlers_(place.router_socket, place.bridge),
+      link_(host::connect_to(place.bridge_socket, SOCK_SEQPACKET)),
       watcher_(loop, link_.get()) {
     setsockopt(link_.get(), SOL_SOCKET, SO_SNDBUF, &host::link_buffer_size, sizeof host::link_buffer_size);
 }
 
 std::vector<HeldChild> Router::pair(host::IkeEnclave& enclave) {
-    handlers_.write("channel", host::to_hex(enclave.pair()));
-    handlers_.write("channel", host::to_hex(enclave.pair(host::parse_hex(handlers_.read("channel")))));
+    handlers_.write("channel", host::to_hex(enclave.hello()));
+    const ike::Pairing pairing = enclave.pair(host::parse_hex(handlers_.read("channel")));
+    handlers_.write("channel", host::to_hex(pairing.proof));
+    handlers_.write("channel", host::to_hex(pairing.roll));
     std::vector<HeldChild> held;
     for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
-        held.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>())});
+        held.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
+                        host::parse_action(child.at("action").get<std::string>())});
     return held;
 }
 

@@ -12,13 +12,14 @@ namespace egw::agent {
 // Everything throws std::runtime_error when the router is out of reach, and HandlerError when it refuses.
 class Router {
 public:
-    Router(asio::io_context& loop, const Configuration& configuration);
+    Router(asio::io_context& loop, const Place& place);
     ~Router() { watcher_.release(); }
 
     // Relays the attested channel's handshake, and returns the Child SAs that the router has.
     std::vector<HeldChild> pair(host::IkeEnclave& enclave);
 
     void perform(const Datagram& datagram);
+    void perform(const Dispatch& dispatch) { perform(dispatch.datagram); }
     void perform(const Hold& hold);
     void perform(const Install& install);
     void perform(const Steer& steer);

@@ -34,25 +34,49 @@ Json status_of(const Session& session, const IkeSa& sa, Time now) {
             {"children", children}};
 }
 
-}  // namespace
+Json status_of(const Journal& journal) {
+    const bool failed = !journal.last_error.empty();
+    return {{"last_error", failed ? Json(journal.last_error) : Json()},
+            {"last_error_time", failed ? Json(journal.last_error_time) : Json()},
+            {"connections", journal.connections},
+            {"retransmissions", journal.retransmissions}};
+}
+
+Json status_of(const Link& link) {
+    Json status = status_of(link.journal());
+    status.update({{"state", link.linked() ? "up" : "down"},
+                   {"address", host::to_text(link.settings().address)},
+                   {"hops", Json::object()}});
+    for (const auto& [tunnel, hop] : link.hops()) status["hops"][tunnel] = hop.spi != 0 ? Json(hop.spi) : Json();
+    return status;
+}
 
 Json status_of(const Tunnel& tunnel, Time now) {
     Json sessions = Json::array();
     for (const Session& session : tunnel.sessions()) {
         if (const IkeSa* sa = session.active()) sessions.push_back(status_of(session, *sa, now));
     }
-    const Journal& journal = tunnel.journal();
-    const bool failed = !journal.last_error.empty();
-    return {{"state", tunnel.up()            ? "up"
-                      : tunnel.negotiating() ? "connecting"
-                                             : "down"},
-            {"last_error", failed ? Json(journal.last_error) : Json()},
-            {"last_error_time", failed ? Json(journal.last_error_time) : Json()},
-            {"connections", journal.connections},
-            {"ike_rekeys", journal.ike_rekeys},
-            {"child_rekeys", journal.child_rekeys},
-            {"retransmissions", journal.retransmissions},
-            {"ike_sas", sessions}};
+    Json status = status_of(tunnel.journal());
+    status.update({{"state", tunnel.up()            ? "up"
+                             : tunnel.negotiating() ? "connecting"
+                                                    : "down"},
+                   {"action", host::name_of(tunnel.settings().action)},
+                   {"ike_rekeys", tunnel.journal().ike_rekeys},
+                   {"child_rekeys", tunnel.journal().child_rekeys},
+                   {"ike_sas", sessions}});
+    return status;
+}
+
+}  // namespace
+
+Json status_of(const Agent& agent, Time now) {
+    Json status{{"half_open", agent.gate().size()},
+                {"cookies_sent", agent.gate().cookies_sent()},
+                {"tunnels", Json::object()},
+                {"endpoints", Json::object()}};
+    for (const Tunnel& tunnel : agent.tunnels()) status["tunnels"][tunnel.settings().name] = status_of(tunnel, now);
+    for (const auto& [name, link] : agent.endpoints().links()) status["endpoints"][name] = status_of(link);
+    return status;
 }
 
 }  // namespace egw::agent

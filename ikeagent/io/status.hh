@@ -7,6 +7,6 @@
 
 namespace egw::agent {
 
-nlohmann::json status_of(const Tunnel& tunnel, Time now);
+nlohmann::json status_of(const Agent& agent, Time now);
 
 }  // namespace egw::agent

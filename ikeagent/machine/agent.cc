@@ -15,17 +15,11 @@ bool covers(const Selectors& selectors, const Address& address) {
 
 }  // namespace
 
-Agent::Agent(host::IkeEnclave& enclave, Settings settings, uint32_t seed)
-    : context_{enclave, std::move(settings), std::minstd_rand(seed)} {
-    for (const TunnelSettings& one : context_.settings.tunnels) {
-        Tunnel& tunnel = tunnels_.emplace_back(context_, leftovers_, one);
-        by_name_[one.name] = &tunnel;
-        by_peer_.emplace(one.peer, &tunnel);
-    }
-}
+Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed)
+    : context_{enclave, settings, std::minstd_rand(seed)} {}
 
 // The enclave refuses a call when it is out of memory, or when the settings are not the policy's. That costs
-// one datagram or one tunnel. A lost enclave ends the agent.
+// one datagram or one tunnel. A lost enclave is the end of this Agent.
 template <typename Work>
 std::vector<Action> Agent::turn(Instant now, Work work) {
     context_.now = now.steady;
@@ -37,13 +31,17 @@ std::vector<Action> Agent::turn(Instant now, Work work) {
         note_stranger(refusal.what());
     }
     start_tunnels();
-    std::stable_partition(context_.actions.begin(), context_.actions.end(),
-                          [](const Action& action) { return !std::holds_alternative<Datagram>(action); });
+    removed_.remove_if([&](Tunnel& tunnel) {
+        if (tunnel.sessions().empty()) scheduled_.erase(&tunnel);
+        return tunnel.sessions().empty();
+    });
+    std::ranges::stable_sort(context_.actions, goes_before);
     return std::exchange(context_.actions, {});
 }
 
 template <typename Work>
 void Agent::on_tunnel(Tunnel& tunnel, Work work) {
+    const size_t first_action = context_.actions.size();
     try {
         work();
         tunnel.advance();
@@ -52,6 +50,7 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
         tunnel.fail(refusal.what());
         tunnel.advance();
     }
+    endpoints_.share(first_action);
     Time& scheduled = scheduled_[&tunnel];
     schedule_.erase({scheduled, &tunnel});
     scheduled = tunnel.deadline();
@@ -76,6 +75,29 @@ void Agent::start_tunnels() {
     }
 }
 
+std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings) {
+    return turn(now, [&] {
+        std::unordered_map<std::string, std::list<Tunnel>::iterator> old;
+        for (auto tunnel = tunnels_.begin(); tunnel != tunnels_.end(); ++tunnel)
+            old[tunnel->settings().name] = tunnel;
+        by_name_.clear();
+        by_peer_.clear();
+        start_queue_ = {};
+        for (const TunnelSettings& one : settings.tunnels) {
+            const auto kept = old.extract(one.name);
+            Tunnel& tunnel = kept ? *kept.mapped() : tunnels_.emplace_back(context_, leftovers_, one);
+            tunnel.configure(one);
+            by_name_[tunnel.settings().name] = &tunnel;
+            by_peer_.emplace(one.peer, &tunnel);
+        }
+        for (const auto& [name, tunnel] : old) removed_.splice(removed_.end(), tunnels_, tunnel);
+        endpoints_.configure(settings);
+        if (!attached_) return;
+        for (Tunnel& tunnel : removed_) on_tunnel(tunnel, [&] { tunnel.stop(); });
+        for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.review(); });
+    });
+}
+
 std::vector<Action> Agent::attach(Instant now, const std::vector<HeldChild>& held) {
     return turn(now, [&] {
         Duration longest{};
@@ -83,8 +105,11 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<HeldChild>& hel
         std::unordered_set<uint32_t> spis;
         for (const HeldChild& child : held) {
             spis.insert(child.spi);
-            if (!context_.tunnel_of_child.contains(child.spi)) leftovers_.adopt(child.spi, child.remote, longest);
+            if (!context_.tunnel_of_child.contains(child.spi) && !context_.protected_children.contains(child.spi))
+                leftovers_.adopt(child.spi, child.remote, longest);
         }
+        attached_ = true;
+        endpoints_.attach(held);
         for (Tunnel& tunnel : tunnels_)
             on_tunnel(tunnel, [&] { tunnel.reconcile([&](uint32_t spi) { return spis.contains(spi); }); });
     });
@@ -92,10 +117,21 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<HeldChild>& hel
 
 std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
     return turn(now, [&] {
+        if (datagram.path.local_port == host::endpoint_port) return take_from_endpoint(datagram);
         const std::optional<ike::Header> header = ike::read_header(datagram.message);
         if (header && datagram.path.local == context_.settings.address && datagram.path.remote_port != 0)
             dispatch(*header, datagram);
     });
+}
+
+// An endpoint gets no Child SA that is older than its link, so a new link needs new ones.
+void Agent::take_from_endpoint(const Datagram& datagram) {
+    const Link* made = endpoints_.receive(datagram);
+    if (made == nullptr) return;
+    for (const auto& [name, hop] : made->hops()) {
+        Tunnel& tunnel = *by_name_.at(name);
+        if (hop.forwards) on_tunnel(tunnel, [&] { tunnel.rekey_soon(false); });
+    }
 }
 
 void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
@@ -176,6 +212,14 @@ std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
                     covers(its.local, event.source))
                     pass_to(tunnel);
             }
+        } else if (event.kind == SaEvent::Kind::refused) {  // perhaps for want of a Child SA
+            const Link* link = endpoints_.find(event.source);
+            if (link == nullptr) return;
+            for (const auto& [name, hop] : link->hops()) {
+                Tunnel& tunnel = *by_name_.at(name);
+                if (tunnel.settings().start == Start::traffic)
+                    on_tunnel(tunnel, [&] { tunnel.handle({0, SaEvent::Kind::no_sa, 0, {}, {}}); });
+            }
         } else if (const auto found = context_.tunnel_of_child.find(event.child);
                    found != context_.tunnel_of_child.end()) {
             pass_to(*found->second);
@@ -187,6 +231,7 @@ std::vector<Action> Agent::advance(Instant now) {
     return turn(now, [&] {
         gate_.advance();
         leftovers_.advance();
+        endpoints_.advance();
         std::vector<Tunnel*> due;  // a few at a time, so that datagrams are not kept waiting
         for (auto entry = schedule_.begin();
              entry != schedule_.end() && entry->first <= now.steady && due.size() < 16; ++entry)
@@ -204,17 +249,19 @@ std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_
 
 std::vector<Action> Agent::stop(Instant now) {
     return turn(now, [&] {
+        endpoints_.stop();
         for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.stop(); });
     });
 }
 
 Time Agent::deadline() const {
     return std::min({gate_.deadline(), leftovers_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
-                     start_queue_.deadline()});
+                     start_queue_.deadline(), endpoints_.deadline()});
 }
 
 bool Agent::idle() const {
-    return std::ranges::all_of(tunnels_, [](const Tunnel& tunnel) { return tunnel.sessions().empty(); });
+    return removed_.empty() &&
+           std::ranges::all_of(tunnels_, [](const Tunnel& tunnel) { return tunnel.sessions().empty(); });
 }
 
 }  // namespace egw::agent

@@ -2,23 +2,22 @@
 // deadline come out. It calls the enclave, which must have been provisioned and paired.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <set>
 
+#include "machine/endpoints.hh"
 #include "machine/start_queue.hh"
 
 namespace egw::agent {
 
-struct HeldChild {
-    uint32_t spi;
-    Address remote;
-};
-
 class Agent {
 public:
-    Agent(host::IkeEnclave& enclave, Settings settings, uint32_t seed);
+    Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed);
 
     // Each returns what is to be done.
+
+    // At first, and whenever the enclave has taken a new policy.
+    std::vector<Action> configure(Instant now, const TenantSettings& settings);
 
     // Whenever the router has been reached, with the Child SAs that it has. Nothing starts before the first time.
     std::vector<Action> attach(Instant now, const std::vector<HeldChild>& held);
@@ -31,7 +30,8 @@ public:
     Time deadline() const;
     bool idle() const;  // no tunnel has an IKE SA
 
-    const std::deque<Tunnel>& tunnels() const { return tunnels_; }
+    const std::list<Tunnel>& tunnels() const { return tunnels_; }
+    const Endpoints& endpoints() const { return endpoints_; }
     const Gate& gate() const { return gate_; }
 
 private:
@@ -43,6 +43,7 @@ private:
     void for_tunnels_of(const Address& peer, Visit visit);
 
     void dispatch(const ike::Header& header, const Datagram& datagram);
+    void take_from_endpoint(const Datagram& datagram);
     void knock(const ike::Header& header, const Datagram& datagram);
     void authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
     void blame(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
@@ -53,12 +54,15 @@ private:
     Context context_;
     Leftovers leftovers_{context_};
     Gate gate_{context_};
-    std::deque<Tunnel> tunnels_;
+    Endpoints endpoints_{context_, leftovers_};
+    std::list<Tunnel> tunnels_;
+    std::list<Tunnel> removed_;  // until their peers have been told
     std::unordered_map<std::string_view, Tunnel*> by_name_;
     std::multimap<Address, Tunnel*> by_peer_;
     std::set<std::pair<Time, Tunnel*>> schedule_;
     std::unordered_map<Tunnel*, Time> scheduled_;
     StartQueue start_queue_;
+    bool attached_ = false;
 
     RateLimit stray_answers_{timing::unprotected_answers, 1s};
     RateLimit stranger_notes_{10, timing::same_note};

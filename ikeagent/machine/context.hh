@@ -3,6 +3,7 @@
 
 #include <random>
 #include <unordered_map>
+#include <unordered_set>
 #include <variant>
 
 #include "host/bridge_link.hh"
@@ -18,6 +19,11 @@ struct Install {
     Buffer delivery;
 };
 
+// A datagram for an endpoint.
+struct Dispatch {
+    Datagram datagram;
+};
+
 struct Note {
     enum class Level { info, warning };
 
@@ -25,9 +31,14 @@ struct Note {
     std::string text;
 };
 
-// To be carried out in order. Datagrams come last, so that an SA is installed, or has stopped sending, before the
-// peer hears of it.
-using Action = std::variant<Datagram, Hold, Install, Steer, Note>;
+// To be carried out in order. An SA is installed, or has stopped sending, before an endpoint hears of it; that
+// is before the packets that were held for it go on; and the peer hears last.
+using Action = std::variant<Install, Steer, Note, Dispatch, Hold, Datagram>;
+
+inline bool goes_before(const Action& one, const Action& other) {
+    constexpr size_t unordered = 2;
+    return std::max(one.index(), unordered) < std::max(other.index(), unordered);
+}
 
 struct Instant {
     Time steady;
@@ -53,7 +64,10 @@ struct Context {
     void send(const Path& path, const std::vector<Buffer>& messages) {
         for (const Buffer& message : messages) actions.emplace_back(Datagram{path, message});
     }
-    void steer(uint32_t child, Steering what) { actions.emplace_back(Steer{child, what, 0, {}}); }
+    void steer(uint32_t child, Steering what) {
+        actions.emplace_back(Steer{child, what, 0, {}});
+        if (what == Steering::remove) protected_children.erase(child);
+    }
     void note(Note::Level level, std::string text) { actions.emplace_back(Note{level, std::move(text)}); }
 
     // So that two ends with the same settings seldom act at once.
@@ -69,6 +83,8 @@ struct Context {
     std::vector<Action> actions{};
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};
     std::unordered_map<uint32_t, Tunnel*> tunnel_of_child{};
+    std::unordered_set<uint32_t> protected_children{};      // and hops, for as long as the router has them
+    std::vector<std::pair<uint32_t, ike::Share>> shares{};  // of new Child SAs, for the agent to pass on
 };
 
 }  // namespace egw::agent

@@ -215,6 +215,8 @@ std::string explain(const Failure& failure, Subject subject, const TunnelSetting
             return "the peer's certificate does not have its identity " + identity_text(detail);
         case Fault::bad_signature:
             return "the peer's signature is not its certificate's";
+        case Fault::disallowed:
+            return "a new policy does not allow the IKE SA";
         case Fault::critical_payload:
             return "the peer sent a critical payload of unknown type " + std::to_string(detail[0]);
         default:

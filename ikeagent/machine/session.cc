@@ -164,10 +164,25 @@ void Session::handle(const SaEvent& event) {
 
 void Session::reconcile(const std::function<bool(uint32_t)>& held) {
     if (children_.reconcile(held)) {
-        scope_.journal.tell("the router has lost a Child SA");
+        scope_.journal.tell("a Child SA is gone: the router has lost it, or a new policy does not allow it");
         coverage_.check_by(scope_.context.now);
     }
     if (nat_.any()) children_.move_to(esp_path(path_, nat_));
+}
+
+void Session::review() {
+    const auto disallowed = [&](const IkeSa& sa) {
+        ike::Call call = call_for(sa);
+        call.intent = Intent::review;
+        return scope_.context.call(call).failure.has_value();
+    };
+    if (over_ || std::ranges::none_of(sas_, disallowed)) return;
+    if (up()) scope_.journal.tell("the new policy does not allow the IKE SA");
+    close();
+}
+
+void Session::cover_soon() {
+    if (up() && (initiator_ || scope_.settings.start == Start::always)) coverage_.check_by(scope_.context.now);
 }
 
 void Session::probe_soon() {

@@ -26,6 +26,8 @@ public:
     bool receive(const ike::Header& header, const Datagram& datagram);  // false if it is for another session
     void handle(const SaEvent& event);
     void reconcile(const std::function<bool(uint32_t)>& held);
+    void review();
+    void cover_soon();
     void probe_soon();
     void rekey_soon(bool ike_sa);
 

@@ -27,6 +27,8 @@ struct TunnelSettings {
     Duration liveness = 10s;  // 0 for no checks
     Duration timeout = 30s;   // for a request's response
     Duration keepalive = 20s;
+    egw::Action action = egw::Action::terminate;
+    std::vector<std::string> endpoints{};
 
     // The policy's, as people wrote them, for messages alone.
     std::string ike;
@@ -36,10 +38,25 @@ struct TunnelSettings {
     bool signs = false;  // with a certificate
 };
 
+struct EndpointSettings {
+    std::string name;
+    Address address;
+};
+
+// The tenant's part, which changes with its policy.
+struct TenantSettings {
+    std::vector<TunnelSettings> tunnels;
+    std::vector<EndpointSettings> endpoints{};
+};
+
+// The operator's part.
 struct Settings {
     Address address;
     uint32_t mtu = 1500;
-    std::vector<TunnelSettings> tunnels;
+    Address inside_address{};  // none if it can have no endpoints
+    uint32_t inside_mtu = 1500;
+
+    bool operator==(const Settings& other) const = default;
 };
 
 }  // namespace egw::agent

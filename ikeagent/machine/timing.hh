@@ -29,6 +29,16 @@ constexpr size_t without_cookie = 32;    // half-open SAs, and IKE_SA_INIT reque
 constexpr size_t half_open_per_address = 64;
 constexpr size_t unprotected_answers = 100;  // in a second, to messages for no SA of ours
 
+// An endpoint's link.
+constexpr Duration between_calls = 500ms;  // doubling while nothing answers
+constexpr Duration longest_between_calls = 2s;
+constexpr Duration between_probes = 1s;
+constexpr Duration first_resend = 100ms;  // doubling, up to the time between probes
+constexpr Duration link_timeout = 10s;
+constexpr Duration endpoints_go_first = 300ms;  // the longest that a rekey waits for them; less than first_wait
+constexpr size_t resent_at_once = 16;
+constexpr size_t longest_roll = 2048;  // SAs; an endpoint with more is told to drop none
+
 constexpr size_t starting_at_once = 256;
 constexpr size_t starting_for_a_peer = 16;
 constexpr Duration start_makes_way = 250ms;

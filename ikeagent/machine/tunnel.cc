@@ -4,6 +4,21 @@
 
 namespace egw::agent {
 
+void Tunnel::configure(const TunnelSettings& settings) {
+    const bool other_subnets = encode(settings.local, settings.remote) != encode(settings_.local, settings_.remote);
+    if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
+    settings_ = settings;
+    pause_ = timing::first_pause;
+    start_at_ = std::min(start_at_, scope_.context.now + pause_);
+    for (Session& session : sessions_) {
+        if (other_subnets) session.cover_soon();
+    }
+}
+
+void Tunnel::review() {
+    for (Session& session : sessions_) session.review();
+}
+
 void Tunnel::initiate() {
     attended_ = true;
     sessions_.emplace_back(scope_).initiate();

@@ -8,13 +8,16 @@ namespace egw::agent {
 class Tunnel {
 public:
     Tunnel(Context& context, Leftovers& leftovers, const TunnelSettings& settings)
-        : journal_(context, settings.name),
-          scope_{context, leftovers, settings, journal_, this},
+        : settings_(settings),
+          journal_(context, settings_.name),
+          scope_{context, leftovers, settings_, journal_, this},
           wanted_(settings.start == Start::always) {}
     Tunnel(const Tunnel&) = delete;
     Tunnel& operator=(const Tunnel&) = delete;
 
     // After any of these, `advance`.
+    void configure(const TunnelSettings& settings);
+    void review();  // by a new policy
     void initiate();
     void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
                 const ike::Reply& reply);
@@ -43,6 +46,7 @@ private:
     void settle_children();
     bool duplicate(const Session& session) const;
 
+    TunnelSettings settings_;
     Journal journal_;
     Scope scope_;
     std::list<Session> sessions_;  // the oldest first

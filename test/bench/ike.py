@@ -20,7 +20,7 @@ from enclavegw.installation import Installation
 from enclavegw.lab import Lab
 from enclavegw.processes import wait_until
 from harness.ike import IKE_AUTH, SA_INIT
-from harness.sockets import open_socket, open_tap
+from harness.sockets import open_tap
 from harness.stage import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -97,7 +97,7 @@ class Arrivals:
     """When IKE messages arrive at a namespace's eth0."""
 
     def __init__(self, lab, namespace):
-        self._tap = open_tap(lab, namespace, "eth0")
+        self._tap = open_tap(namespace, "eth0")
         self._tap.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
 
     def next_time(self, exchange):
@@ -142,7 +142,7 @@ def measure_time(installation, responder, group):
         times = []
         for number in range(SINGLES):
             stage.host.run(f"ip address add {host(1, number)}/32 dev eth0")
-            sender = open_socket(stage.lab, stage.host)
+            sender = stage.host.open_socket()
             sender.bind((host(1, number), 0))
             time.sleep(0.1)
             sender.sendto(b"start", (host(2, number), 9))

@@ -17,7 +17,7 @@ from enclavegw.demos.sites import two_sites
 from enclavegw.processes import wait_until
 from harness.esp import Sa, datagram, inner
 from harness.graphs import ETHERNET, read_pcap, write_pcap
-from harness.sockets import drain, open_socket, open_tap
+from harness.sockets import drain, open_tap
 
 SECRET = b"not for the wire"
 
@@ -46,7 +46,7 @@ def test_large_packets_are_fragmented_or_teach_the_host_the_mtu(tunnel):
 
 def test_a_packet_too_big_for_the_inside_earns_an_error_through_the_tunnel(tunnel):
     tunnel.udp_pair()
-    wire = open_tap(tunnel.lab, tunnel.right.gateway, "outside")
+    wire = open_tap(tunnel.right.gateway, "outside")
     inbound = Sa(0x1001, source="192.0.2.2", destination="192.0.2.1", key=bytes.fromhex(tunnel.right.key))
     big = IP(src="10.2.0.2", dst="10.1.0.2", flags="DF") / UDP() / bytes(1600)
     for part in reversed(fragment(IP(inbound.seal(big)), 1480)):
@@ -56,9 +56,7 @@ def test_a_packet_too_big_for_the_inside_earns_an_error_through_the_tunnel(tunne
 
 
 def test_tcp_uses_segments_that_fit(tunnel):
-    server, client = (
-        open_socket(tunnel.lab, site.host, kind=socket.SOCK_STREAM) for site in (tunnel.right, tunnel.left)
-    )
+    server, client = (site.host.open_socket(kind=socket.SOCK_STREAM) for site in (tunnel.right, tunnel.left))
     server.bind(("10.2.0.2", 5000))
     server.listen()
     client.connect(("10.2.0.2", 5000))
@@ -73,7 +71,7 @@ def test_tcp_uses_segments_that_fit(tunnel):
 
 
 def test_the_wire_carries_only_esp_that_scapy_can_open_and_nothing_without_an_sa(tunnel):
-    wire = open_tap(tunnel.lab, tunnel.right.gateway, "outside")
+    wire = open_tap(tunnel.right.gateway, "outside")
     sender, receiver = tunnel.udp_pair()
     sender.send(SECRET)
     assert receiver.recv(100) == SECRET
@@ -93,7 +91,7 @@ def test_the_wire_carries_only_esp_that_scapy_can_open_and_nothing_without_an_sa
 
 def test_plaintext_from_the_wire_does_not_get_in(tunnel):
     sender, receiver = tunnel.udp_pair()
-    wire = open_tap(tunnel.lab, tunnel.left.gateway, "outside")
+    wire = open_tap(tunnel.left.gateway, "outside")
     spoofed = IP(src="10.1.0.2", dst="10.2.0.2") / UDP(dport=5000) / b"spoofed"
     wire.send(bytes(Ether(src="02:00:00:00:00:99", dst="02:00:00:00:00:02") / spoofed))
     sender.send(b"honest")
@@ -123,8 +121,8 @@ def test_hostile_frames_on_either_port_do_not_stop_a_gateway(tunnel):
     sender, receiver = tunnel.udp_pair()
     generator = random.Random(4)
     outside, inside = (
-        open_tap(tunnel.lab, tunnel.right.gateway, "outside"),
-        open_tap(tunnel.lab, tunnel.left.host, "eth0"),
+        open_tap(tunnel.right.gateway, "outside"),
+        open_tap(tunnel.left.host, "eth0"),
     )
     for tap, mac, address in [
         (outside, "02:00:00:00:00:01", "192.0.2.1"),

@@ -38,7 +38,7 @@ def on_veth(lab, driver, start_router):
         router = start_router(
             driver, PACKAGE + graph, options=dpdk_arguments([device], threads), wrapper=here.wrapper
         )
-        return router, open_tap(lab, there, "wire")
+        return router, open_tap(there, "wire")
 
     return start
 
@@ -180,7 +180,7 @@ def test_an_idle_port_sleeps_until_its_interrupt(lab, driver, start_router):
     )
     assert router.control.read("from.wakeup") == "interrupt"
     assert_idles(router)
-    assert echoes(open_tap(lab, here, "tap"), [frame(flow) for flow in range(50)])
+    assert echoes(open_tap(here, "tap"), [frame(flow) for flow in range(50)])
 
 
 def test_an_idle_port_with_no_way_to_ring_naps(on_veth):

@@ -9,7 +9,6 @@ from ipaddress import IPv4Network, ip_address
 from cryptography.hazmat.primitives.asymmetric import x25519
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from harness.sockets import open_socket
 from harness.stage import KEY, OURS, THEIRS
 
 SA_INIT, IKE_AUTH, CREATE_CHILD_SA, INFORMATIONAL = 34, 35, 36, 37
@@ -117,7 +116,7 @@ class Wire:
 
     def __init__(self, stage, address=THEIRS):
         stage.join()
-        self.socket = open_socket(stage.lab, stage.peer)
+        self.socket = stage.peer.open_socket()
         self.socket.bind((address, 500))
 
     def send(self, message):

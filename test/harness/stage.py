@@ -9,7 +9,6 @@ from enclavegw.demos.charon import Charon
 from enclavegw.demos.gateway import Gateway
 from enclavegw.demos.strongswan import FAR_HOST, make_hosts
 from enclavegw.processes import wait_until
-from harness.sockets import open_socket
 
 OURS, THEIRS = "198.51.100.1", "198.51.100.7"
 KEY = "yDq0lM3vK8zR5tW2nB7xC4hJ9fG6sA1e"
@@ -155,7 +154,7 @@ class Echo:
 
     def __init__(self, stage, address):
         self._stage = stage
-        self._near, self._far = (open_socket(stage.lab, namespace) for namespace in (stage.host, stage.peer))
+        self._near, self._far = (namespace.open_socket() for namespace in (stage.host, stage.peer))
         self._far.bind((address, 0))
         self._near.bind(("10.1.0.2", 0))
         self._number = 0

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enclavegw.demos.sites import Site
 from enclavegw.lab import Lab
 from enclavegw.router import Router
-from harness.sockets import open_socket
 
 
 @dataclass
@@ -22,7 +21,7 @@ class Tunnel:
 
     def udp_pair(self):
         """A socket on the left host, connected to one on the right host, with ARP done all the way."""
-        sender, receiver = open_socket(self.lab, self.left.host), open_socket(self.lab, self.right.host)
+        sender, receiver = self.left.host.open_socket(), self.right.host.open_socket()
         receiver.bind((self.right.host_address, 5000))
         sender.connect(receiver.getsockname())
         sender.send(b"first")

@@ -13,7 +13,6 @@ import pytest
 from enclavegw.demos.show import finish_ping
 from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
-from harness.sockets import open_socket
 from harness.stage import OURS, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")
@@ -228,7 +227,7 @@ def test_a_responder_that_was_killed_takes_the_peer_back(one_stage):
 def test_a_stopped_agent_holds_up_no_traffic(stage):
     stage.connect()
     agent = stage.gateway.pid("agent")
-    knocker = open_socket(stage.lab, stage.peer)
+    knocker = stage.peer.open_socket()
     request = (b"\1" * 8 + bytes(8) + bytes([0, 0x20, 34, 8, 0, 0, 0, 0]) + (1400).to_bytes(4)).ljust(1400, b"\0")
     echo = stage.echo()
     os.kill(agent, signal.SIGSTOP)

@@ -78,7 +78,7 @@ def test_a_pfs_mismatch_is_named_at_the_first_rekey_from_either_side(one_stage):
 def test_with_no_peer_it_says_so_and_sends_nothing_in_the_clear(one_stage):
     stage = one_stage
     stage.join()
-    wire = open_tap(stage.lab, stage.peer, "eth0")
+    wire = open_tap(stage.peer, "eth0")
     stage.start_gateway(timeout=1)
     assert not stage.echo().forth(0.2)
     assert stage.error() == f"no answer from {THEIRS}"

@@ -12,7 +12,7 @@ from scapy.layers.ipsec import ESP, SecurityAssociation
 
 from harness import ike
 from harness.ike import Peer, Share, Wire, notifies, notify
-from harness.sockets import drain, open_socket
+from harness.sockets import drain
 from harness.stage import OURS, THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519-modp2048", "esp": "aes256gcm16-esn-noesn"}
@@ -55,8 +55,8 @@ def errors_in(answers):
 
 
 def test_without_a_nat_esp_goes_bare_and_with_esn(stage, wire):
-    bare = open_socket(stage.lab, stage.peer, kind=socket.SOCK_RAW, protocol=50)
-    near = open_socket(stage.lab, stage.host)
+    bare = stage.peer.open_socket(kind=socket.SOCK_RAW, protocol=50)
+    near = stage.host.open_socket()
     near.bind(("10.1.0.2", 5000))
     peer = Peer(wire)
     their_spi = peer.connect(esn=1)[ike.SA][8:12]
@@ -138,8 +138,8 @@ def test_a_widened_answer_is_refused(stage, wider):
 def test_esp_that_overtakes_the_response_that_makes_its_sa_is_not_lost(stage):
     peer = Peer(Wire(stage), initiator=False)
     bare, near = (
-        open_socket(stage.lab, stage.peer, kind=socket.SOCK_RAW, protocol=50),
-        open_socket(stage.lab, stage.host),
+        stage.peer.open_socket(kind=socket.SOCK_RAW, protocol=50),
+        stage.host.open_socket(),
     )
     near.bind(("10.1.0.2", 5000))
     stage.start_gateway(**SUITE)

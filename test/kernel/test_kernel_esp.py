@@ -3,6 +3,7 @@
 Each peer, role and case makes one tunnel, which all the tests then use.
 """
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
@@ -92,8 +93,8 @@ def assert_both_ends_hold_the_expected_sas(stage, states):
 
 def ping_and_capture(stage, size, count):
     """The protocol, size and fragment bits of each IP packet from the gateway, and of each from the guest."""
-    with Annex(stage.guest) as lab:
-        taps = [open_tap(lab, stage.guest.namespace, port) for port in ("gateway", "guest")]
+    with ExitStack() as resources:
+        taps = [resources.enter_context(open_tap(stage.guest.namespace, port)) for port in ("gateway", "guest")]
         finish_ping(stage.host.start(f"ping -q -c {count} -i 0.02 -M do -s {size - PING_HEADERS} {FAR_HOST}"))
         arrivals = [[frame[IP] for frame in map(Ether, drain(tap)) if IP in frame] for tap in taps]
     return [[(ip.proto, ip.len, bool(ip.flags.MF or ip.frag)) for ip in packets] for packets in arrivals]

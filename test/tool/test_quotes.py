@@ -19,7 +19,7 @@ from enclavegw.commands import verify_quote
 from enclavegw.hosting.quoting import Quoter
 from enclavegw.tenant.quote import STATUSES, Quoted, QuoteRules, accept, examine
 from harness.pki import issue
-from harness.quotes import FMSPC, PCE_SVN, Platform, report
+from harness.quotes import FMSPC, PCE_SVN, YEAR, Platform, issue, report
 
 MEASUREMENT, DATA = bytes(range(32)), b"a fresh nonce"
 REPORT = report(MEASUREMENT, DATA)
@@ -112,16 +112,17 @@ def test_a_revoked_status_is_never_accepted(platform, verify):
         accept(replace(GOOD, status="Revoked"), QuoteRules(statuses=("Revoked",)))
 
 
-@pytest.mark.parametrize("options", [(), ("--accept-debug",)])
-def test_the_library_verifies_no_quote_from_a_debug_enclave(platform, verify, options):
-    result = verify(*options, quote=platform.quote(REPORT, debug=True))
+def test_a_quote_from_a_debug_enclave_is_refused(platform, verify):
+    result = verify(quote=platform.quote(REPORT, debug=True))
     assert "debug enclave" in result.refusal and not result.out
+    with pytest.raises(Failure, match="debug enclave"):
+        accept(replace(GOOD, debug=True), QuoteRules())
 
 
-def test_the_rules_accept_a_debug_enclave_only_when_told_to():
-    with pytest.raises(Failure, match="--accept-debug"):
-        accept(replace(GOOD, debug=True), verify_quote.quote_rules(parse("quote")))
-    accept(replace(GOOD, debug=True), verify_quote.quote_rules(parse("quote", "--accept-debug")))
+def test_a_platform_cannot_sign_its_own_status(platform, verify):
+    platform.tcb_signer = issue("Test SGX PCK Certificate", platform.root_ca, days=YEAR)
+    platform.publish()
+    assert "not by SGX TCB Signing" in verify().refusal
 
 
 TAMPERED = {

@@ -18,6 +18,10 @@ ON_EACH_BACKEND = [
     "Collision",
     "Lifecycle",
     "Negotiation",
+    "*Endpoints",
+    "*HostilePath*",
+    "HostilePolicy",
+    "ManyTenants",
 ]
 
 

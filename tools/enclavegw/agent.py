@@ -8,6 +8,12 @@ from typing import Any
 from enclavegw import Failure
 
 
+class Refusal(Failure):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the agent refused: {reason}")
+        self.reason = reason
+
+
 class AgentControl:
     """Connects anew for each command, so it outlasts the agent's restarts."""
 
@@ -24,12 +30,16 @@ class AgentControl:
         if not line.endswith(b"\n"):
             raise ConnectionResetError("the agent closed its control socket")
         reply = json.loads(line)
-        if "error" in reply:
-            raise Failure(f"the agent refused: {reply['error']}")
+        if isinstance(reply.get("error"), str):
+            raise Refusal(reply["error"])
         return reply
 
     def status(self) -> Any:
         return self.ask("status")
 
-    def to_enclave(self, message: bytes) -> bytes:
-        return bytes.fromhex(self.ask("provision", message=message.hex())["message"])
+    def to_enclave(self, message: bytes, settings: str | None = None, tenant: str = "") -> bytes:
+        more = {"settings": settings} if settings is not None else {}
+        try:
+            return bytes.fromhex(self.ask("provision", message=message.hex(), tenant=tenant, **more)["message"])
+        except Refusal as refusal:
+            raise Failure(refusal.reason) from None

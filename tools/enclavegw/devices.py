@@ -1,6 +1,7 @@
 """From a site's interfaces to DPDK's devices and the router's arguments."""
 
 import fcntl
+import hashlib
 import os
 import re
 import socket
@@ -8,9 +9,10 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 
+from enclavegw import Failure, say
 from enclavegw.site.model import Side
 
-SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8921, 0x8927
+SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
 USUAL_MTU = 1500
 PCI_ADDRESS = re.compile(r"[\da-fA-F]+:")
@@ -30,6 +32,14 @@ def device(side: Side, name: str) -> str:
         frames = ",framesz=16384,blocksz=16384,framecnt=512" if mtu(side) > 1900 else ",framecnt=1024"
         return f"net_af_packet_{name},iface={side.interface}{frames}"
     return side.interface
+
+
+def later_device(side: Side) -> str:
+    """For a graph to open. An interface that has been made anew, or has another MTU, is another device."""
+    if not is_kernel_interface(side):
+        return side.interface if "," in side.interface else f"{side.interface},"
+    index = int.from_bytes(_ask_kernel(side, SIOCGIFINDEX)[:4], "little")
+    return device(side, hashlib.sha256(f"{side.interface} {index} {mtu(side)}".encode()).hexdigest()[:8])
 
 
 def port_name(side: Side, name: str) -> str:
@@ -75,11 +85,32 @@ def known_mac(side: Side) -> str | None:
     return _ask_kernel(side, SIOCGIFHWADDR)[2:8].hex(":") or None
 
 
-def dpdk_arguments(devices: Sequence[str], threads: int = 1) -> list[str]:
+def dpdk_arguments(devices: Sequence[str], threads: int = 1, megabytes: int = 256) -> list[str]:
     """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))))
     pci = [f"--allow={one}" for one in devices if PCI_ADDRESS.match(one)]
     virtual = [f"--vdev={one}" for one in devices if not PCI_ADDRESS.match(one)]
-    memory = ["--in-memory", *pci] if pci else ["--no-huge", "--no-pci", "--no-shconf", "-m", "256"]
+    memory = ["--in-memory", *pci] if pci else ["--no-huge", "--no-pci", "--no-shconf", "-m", str(megabytes)]
     quiet = ["--no-telemetry", "--log-level=lib.eal:warning"]
     return ["--dpdk", *memory, *quiet, f"--lcores=(0-{threads - 1})@({cores})", *virtual, "--"]
+
+
+def check_interface(name: str, side: Side, shared: bool = False) -> None:
+    """`name` is its table's in the site file. A `shared` one is the kernel's too, with the same address."""
+    if not is_kernel_interface(side):
+        return
+    present = [interface for _, interface in socket.if_nameindex()]
+    if side.interface not in present:
+        raise Failure(f"{name}.interface: there is no {side.interface}; this machine has {', '.join(present)}")
+    try:
+        socket.socket(socket.AF_PACKET, socket.SOCK_RAW).close()
+    except PermissionError:
+        raise Failure(f"opening {side.interface} needs root, or CAP_NET_RAW and CAP_NET_ADMIN") from None
+    if not kernel_flags(side) & IFF_UP:
+        raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
+    if not kernel_flags(side) & IFF_RUNNING:
+        say(f"warning: {side.interface} has no link")
+    if mtu(side) > (most := kernel_mtu(side) or 0):
+        raise Failure(f"{name}.mtu: expected at most {most}, which is the MTU of {side.interface}")
+    if not shared and kernel_has(side.address.ip):
+        say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")

@@ -2,11 +2,20 @@
 privilege where user namespaces work, and vanish with this process."""
 
 import os
+import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 
 from enclavegw import Failure
 from enclavegw.processes import TIED_TO_PARENT, Command, finish, program, stop
+
+OPEN_AND_PASS_BACK = """
+import socket, sys
+back, family, kind, protocol = map(int, sys.argv[1:])
+made = socket.socket(family, kind, protocol)
+socket.send_fds(socket.socket(fileno=back), [b"."], [made.fileno()])
+"""
 
 
 class Namespace:
@@ -43,6 +52,20 @@ class Namespace:
         )
         self._resources.callback(lambda: stop(process) if process.returncode is None else None)
         return process
+
+    def open_socket(
+        self, family: int = socket.AF_INET, kind: int = socket.SOCK_DGRAM, protocol: int = 0
+    ) -> socket.socket:
+        """One of this namespace's, for this process to use. It is closed with the lab."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            numbers = [str(int(number)) for number in (theirs.fileno(), family, kind, protocol)]
+            command = [*self.wrapper, sys.executable, "-S", "-c", OPEN_AND_PASS_BACK, *numbers]
+            subprocess.run(command, pass_fds=[theirs.fileno()], check=True, timeout=30)
+            (descriptor,) = socket.recv_fds(ours, 1, 1)[1]
+        made = self._resources.enter_context(socket.socket(fileno=descriptor))
+        made.settimeout(10)
+        return made
 
     def run(self, command: str) -> str:
         return finish(self.start(command), f"`{command}`")

@@ -38,6 +38,7 @@ executable(
   'elements/tee.cc',
   'elements/todump.cc',
   'elements/unstrip.cc',
+  'elements/vlan.cc',
   'language/expander.cc',
   'language/lexer.cc',
   'language/parser.cc',

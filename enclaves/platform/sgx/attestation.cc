@@ -1,9 +1,8 @@
-// Local attestation with the CPU's reports, or with the SDK's simulation of them.
-#include <openssl/evp.h>
+// Local attestation and sealing keys, from the CPU or from the SDK's simulation of it.
 #include <sgx_tcrypto.h>
 #include <sgx_utils.h>
 
-#include "platform/platform.hh"
+#include "common/crypto.hh"
 
 namespace egw::platform {
 namespace {
@@ -39,6 +38,27 @@ Report make_report(const std::optional<Report>& addressee, const std::array<uint
 bool verify_report(const Report& report) {
     const sgx_report_t given = to_sdk(report);
     return sgx_verify_report(&given) == SGX_SUCCESS;
+}
+
+SealingSalt new_sealing_salt() {
+    const sgx_report_body_t& own = sgx_self_report()->body;
+    const Bytes cpu_version(own.cpu_svn.svn, sizeof own.cpu_svn.svn);
+    return decode<SealingSalt>(join(crypto::random(SGX_KEYID_SIZE), cpu_version, encode(own.isv_svn)));
+}
+
+// Trust rule 9: to the measurement, not the signer. The masks are the SDK's usual ones, which cover the debug flag.
+bool derive_sealing_key(const SealingSalt& salt, MutableBytes key) {
+    sgx_key_request_t request{};
+    request.key_name = SGX_KEYSELECT_SEAL;
+    request.key_policy = SGX_KEYPOLICY_MRENCLAVE;
+    request.attribute_mask.flags = 0xff0000000000000b;
+    request.misc_mask = 0xf0000000;
+    Reader reader(salt);
+    MutableBytes(request.key_id.id, sizeof request.key_id.id).set(0, reader.take(SGX_KEYID_SIZE));
+    MutableBytes(request.cpu_svn.svn, sizeof request.cpu_svn.svn).set(0, reader.take(SGX_CPUSVN_SIZE));
+    request.isv_svn = reader.get<uint16_t>();
+    auto* derived = reinterpret_cast<sgx_key_128bit_t*>(key.first(sizeof(sgx_key_128bit_t)).data());
+    return sgx_get_key(&request, derived) == SGX_SUCCESS;
 }
 
 }  // namespace egw::platform

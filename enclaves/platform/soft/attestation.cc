@@ -1,5 +1,5 @@
-// An imitation of SGX's reports, which proves nothing: anyone can make one. It lets the attested channel
-// run unchanged on `soft`. The measurement is the image's build ID.
+// An imitation of SGX's reports and sealing keys, which protects nothing: anyone can make them. It lets the
+// attested channel run unchanged on `soft`. The measurement is the image's build ID.
 #include <elf.h>
 
 #include "common/crypto.hh"
@@ -42,6 +42,15 @@ Report make_report(const std::optional<Report>& addressee, const std::array<uint
 
 bool verify_report(const Report& report) {
     return same(Bytes(report.bytes).slice(body_size, sizeof(Digest)), checksum(report, build_id()));
+}
+
+SealingSalt new_sealing_salt() {
+    return decode<SealingSalt>(crypto::random(sizeof(SealingSalt)));
+}
+
+bool derive_sealing_key(const SealingSalt& salt, MutableBytes key) {
+    key.set(0, Bytes(crypto::sha256(join(build_id(), salt))).first(key.size()));
+    return true;
 }
 
 }  // namespace egw::platform

@@ -24,7 +24,11 @@ constexpr size_t certificates = 8;    // in a chain
 constexpr size_t chain_size = 10240;  // of our own, which must fit in IKE_AUTH
 constexpr size_t named_authorities = 32;
 
+constexpr size_t endpoints = 256;
+constexpr size_t tunnels_of_endpoint = 64;
+constexpr size_t hops = 4096;  // pairs of an endpoint and a tunnel
+
 constexpr size_t provisions_size = 32 << 20;
-constexpr size_t call_size = 65536;  // of any other message to or from an enclave
+constexpr size_t call_size = 1 << 20;  // of any other message to or from an enclave
 
 }  // namespace egw::limits

@@ -38,8 +38,9 @@ Payloads::Payloads(PayloadType first, Bytes bytes) {
             break;
         }
         if (type == PayloadType::notify) notifies_.push_back(read_notify(body));
-        if ((type < PayloadType::sa || type > PayloadType::eap) && (flags & critical_flag) != 0)
-            unsupported_critical_ = type;
+        const bool known =
+            (type >= PayloadType::sa && type <= PayloadType::eap) || type == PayloadType::data_plane_address;
+        if (!known && (flags & critical_flag) != 0) unsupported_critical_ = type;
         type = next;
     }
     expect(reader.done());

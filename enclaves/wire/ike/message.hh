@@ -30,7 +30,8 @@ enum class PayloadType : uint8_t {
     encrypted,
     configuration,
     eap,
-    encrypted_fragment = 53,  // RFC 7383
+    encrypted_fragment = 53,   // RFC 7383
+    data_plane_address = 200,  // from the range for private use
 };
 
 enum class NotifyType : uint16_t {

@@ -93,6 +93,11 @@ std::vector<Offer> offers_of(const Proposals& proposals, Protocol protocol, uint
 std::optional<Offer> choose(const Proposals& ours, const std::vector<Offer>& theirs, Protocol protocol,
                             uint8_t spi_size, uint16_t their_group);
 
+// Whether a choice that was made could be made from `ours`.
+inline bool has_suite(const Proposals& ours, const Proposal& chosen, Protocol protocol) {
+    return choose(ours, offers_of({chosen}, protocol, 0, 0), protocol, 0, 0).has_value();
+}
+
 // The responder's choice, if it is one and comes from `ours`.
 std::optional<Offer> check_choice(const Proposals& ours, Bytes sa_payload, Protocol protocol, uint8_t spi_size);
 

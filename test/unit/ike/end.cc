@@ -44,24 +44,71 @@ Plan& Plan::start(agent::Start when) {
     return *this;
 }
 
+Plan& Plan::protect(Action action, int endpoints) {
+    paths = {{}, {{0, settings.action = action, {}, {}}}};
+    settings.endpoints.clear();
+    for (int i = 0; i < endpoints; ++i) {
+        const std::string site = std::to_string(address.high >> 32 & 0xff);
+        paths.endpoints.push_back(
+            {"vm" + std::to_string(i + 1), host::parse_address("10." + site + ".0." + std::to_string(11 + i))});
+        paths.tunnels[0].endpoints.push_back(i);
+        settings.endpoints.push_back(paths.endpoints.back().name);
+    }
+    return *this;
+}
+
+agent::TenantSettings Plan::tenant_settings() const {
+    agent::TenantSettings all{{settings}};
+    for (const ike::EndpointRules& one : paths.endpoints) all.endpoints.push_back({one.name, one.address});
+    return all;
+}
+
 void pair(host::IkeEnclave& ike, host::EspEnclave& esp) {
-    esp.listen(ike.pair(esp.listen(ike.pair())));
+    const ike::Pairing pairing = ike.pair(esp.listen(ike.hello()));
+    esp.listen(pairing.proof);
+    esp.listen(pairing.roll);
+}
+
+Buffer Vm::answer(Bytes message) try { return esp->listen(message); } catch (const host::Refusal& refusal) {
+    return encode(Step::refusal, refusal.status, decode<std::array<uint8_t, 16>>(message.last(16)));
 }
 
 End::End(Plan its) : plan(std::move(its)), esp(std::make_unique<Gateway>()) {
     if (!plan.shared_key.empty()) tenant.shared_key = plan.shared_key;
     lose_agent();
+    for (const ike::EndpointRules& endpoint : plan.paths.endpoints) restart(endpoint.name);
+}
+
+void End::restart(const std::string& vm) {
+    vms[vm] = {};
+    tenant.certify(*vms[vm].esp, vm);
 }
 
 void End::renew_agent(uint32_t seed) {
-    agent = std::make_unique<agent::Agent>(*ike, agent::Settings{plan.address, 1500, {plan.settings}}, seed);
+    const Address inside = host::parse_address("10." + std::to_string(plan.address.high >> 32 & 0xff) + ".0.1");
+    agent =
+        std::make_unique<agent::Agent>(*ike, agent::Settings{plan.address, 1500, inside, plan.inside_mtu}, seed);
+    agent->configure({}, plan.tenant_settings());
 }
 
 void End::lose_agent() {
     ike = std::make_unique<host::IkeEnclave>(options());
+    tenant.paths = plan.paths;
     tenant.provision(*ike, plan.policy());
     pair(*ike, *esp);
     renew_agent(plan.address.high >> 32);
+}
+
+std::vector<agent::Action> End::update(agent::Instant now) {
+    ++tenant.manifest.serial;
+    tenant.paths = plan.paths;
+    tenant.provision(*ike, plan.policy());
+    pair(*ike, *esp);
+    const std::vector<agent::HeldChild> kept = held();
+    std::vector<agent::Action> actions = agent->configure(now, plan.tenant_settings());
+    std::ranges::move(agent->attach(now, kept), std::back_inserter(actions));
+    std::ranges::stable_sort(actions, agent::goes_before);
+    return actions;
 }
 
 void End::lose_router() {
@@ -72,7 +119,8 @@ void End::lose_router() {
 std::vector<agent::HeldChild> End::held() {
     std::vector<agent::HeldChild> children;
     for (const SaReport& sa : esp->report()) {
-        if (sa.parameters.direction == Direction::in) children.push_back({sa.child, sa.parameters.remote});
+        if (sa.parameters.direction == Direction::in)
+            children.push_back({sa.child, sa.parameters.remote, sa.parameters.action});
     }
     return children;
 }
@@ -91,6 +139,14 @@ std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& acti
         if (const auto* hold = std::get_if<agent::Hold>(&action)) holds += hold->hold ? 1 : -1;
         if (const auto* datagram = std::get_if<agent::Datagram>(&action)) datagrams.push_back(*datagram);
         if (const auto* install = std::get_if<agent::Install>(&action)) esp->listen(install->delivery);
+        if (const auto* dispatch = std::get_if<agent::Dispatch>(&action)) {
+            const auto& [path, message] = dispatch->datagram;
+            const auto endpoint =
+                std::ranges::find(plan.paths.endpoints, path.remote, &ike::EndpointRules::address);
+            Vm& vm = vms[endpoint->name];
+            vm.heard.push_back(message);
+            if (vm.reachable) from_vms.push_back({path, vm.answer(message)});
+        }
         if (const auto* note = std::get_if<agent::Note>(&action)) log += note->text + "\n";
         if (const auto* steer = std::get_if<Steer>(&action)) {
             const bool deletes = steer->what == Steering::remove || steer->what == Steering::stop_sending;

@@ -17,15 +17,30 @@ struct Plan {
     Plan& esp(const char* spelling);
     Plan& start(agent::Start when);
 
+    // With endpoints vm1 at 10.N.0.11, vm2 at 10.N.0.12, and so on.
+    Plan& protect(Action action, int endpoints = 2);
+    agent::TenantSettings tenant_settings() const;
+
     ike::Rules policy() const { return {{proposals(settings.ike), proposals(settings.esp)}, {}, {rules}}; }
 
     Address address;
     ike::TunnelRules rules;
     agent::TunnelSettings settings;
     std::string shared_key;
+    ike::Paths paths;
+    uint32_t inside_mtu = 1500;
 };
 
 void pair(host::IkeEnclave& ike, host::EspEnclave& esp);
+
+// An endpoint, as EnclaveEndpoint and its VM would serve it.
+struct Vm {
+    Buffer answer(Bytes message);
+
+    std::unique_ptr<Gateway> esp = std::make_unique<Gateway>();
+    bool reachable = true;
+    std::vector<Buffer> heard;  // whether reachable or not
+};
 
 class End {
 public:
@@ -38,6 +53,8 @@ public:
     void renew_agent(uint32_t seed);
     void lose_agent();  // and its enclave, as when the process is killed
     void lose_router();
+    std::vector<agent::Action> update(agent::Instant now);  // to the plan, as it now is
+    void restart(const std::string& vm);
     std::vector<agent::HeldChild> held();
 
     const agent::Tunnel& tunnel() const { return agent->tunnels().front(); }
@@ -49,6 +66,8 @@ public:
     std::unique_ptr<host::IkeEnclave> ike;
     std::unique_ptr<Gateway> esp;
     std::unique_ptr<agent::Agent> agent;
+    std::map<std::string, Vm> vms;
+    std::vector<agent::Datagram> from_vms;
     std::string log;
     int holds = 0;
 };

@@ -25,11 +25,11 @@ TEST(HostileChannel, TheHostCannotPairItsOwnEnclaveIkeWithTheTenantsEnclaveEsp) 
     EXPECT_EQ(pairing(own, *network.one.esp), Status::wrong_tenant);
 
     // Nor by passing on the tenant's hello, which anyone may copy, and proving it with its own enclave.
-    const Buffer answer = network.one.esp->listen(network.one.ike->pair());
-    own.pair();
+    const Buffer answer = network.one.esp->listen(network.one.ike->hello());
+    own.hello();
     EXPECT_EQ(status_of([&] { own.pair(answer); }), Status::bad_report);
     Gateway spare;
-    const Buffer own_proof = own.pair(spare.listen(own.pair()));
+    const Buffer own_proof = own.pair(spare.listen(own.hello())).proof;
     EXPECT_EQ(status_of([&] { network.one.esp->listen(own_proof); }), Status::bad_report);
 
     network.connect();  // none of which has disturbed the channel that was there
@@ -44,8 +44,8 @@ TEST(HostileChannel, TheTenantsEnclaveIkeDoesNotPairWithTheHostsEnclaveEsp) {
     Gateway esp;
     ASSERT_EQ(pairing(own, esp), Status::ok);
     EXPECT_EQ(pairing(theirs, esp), Status::wrong_tenant);
-    theirs.pair();
-    EXPECT_EQ(status_of([&] { theirs.pair(esp.listen(own.pair())); }), Status::bad_report);
+    theirs.hello();
+    EXPECT_EQ(status_of([&] { theirs.pair(esp.listen(own.hello())); }), Status::bad_report);
     EXPECT_EQ(status_of([&] { theirs.call({}); }), Status::not_paired);
 }
 
@@ -55,21 +55,20 @@ TEST(HostileChannel, AKeyShareOfTheHostsInEitherMessageSpoilsThePairing) {
     Gateway esp;
     const auto share = decode<PublicKey>(crypto::KeyShare("X25519").public_value());
 
-    auto hello = decode<Hello>(Bytes(ike.pair()).from(1));
+    auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
     hello.claims.share = share;
     EXPECT_EQ(status_of([&] { ike.pair(esp.listen(encode(Step::hello, hello))); }), Status::bad_report);
 
-    auto answer = decode<Answer>(Bytes(esp.listen(ike.pair())).from(1));
+    const Buffer sent = ike.hello();
+    const Buffer message = esp.listen(sent);
+    Answer answer = answer_in(message);
+    Report report = report_in(message);
     answer.claims.share = share;
-    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer)); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer, report)); }), Status::bad_report);
 
     // And so it does if the host mends the report's data to match.
-    const Buffer sent = ike.pair();
-    answer = decode<Answer>(Bytes(esp.listen(sent)).from(1));
-    answer.claims.share = share;
-    MutableBytes(answer.report.bytes)
-        .set(320, crypto::sha256(join(sent, encode(answer.claims, answer.protection))));
-    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer)); }), Status::bad_report);
+    MutableBytes(report.bytes).set(320, crypto::sha256(join(sent, encode(answer))));
+    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer, report)); }), Status::bad_report);
 }
 
 TEST(HostileChannel, NobodyButTheTenantCanGiveAnEnclaveTheTenantsKey) {
@@ -83,12 +82,12 @@ TEST(HostileChannel, NobodyButTheTenantCanGiveAnEnclaveTheTenantsKey) {
     const Buffer hello = tenant.hello(rules());
     const Buffer proof = tenant.proof(first.provision(hello));
     ike.provision(hello);
-    EXPECT_EQ(status_of([&] { ike.provision(proof); }), Status::bad_signature);
+    EXPECT_EQ(status_of([&] { ike.provision(proof); }), Status::stale_proof);
     EXPECT_EQ(status_of([&] { ike.provision(tenant.record(rules())); }), Status::bad_record);
-    EXPECT_EQ(status_of([&] { ike.pair(); }), Status::no_policy);
+    EXPECT_EQ(status_of([&] { ike.hello(); }), Status::no_policy);
 }
 
-TEST(HostileChannel, AnEnclaveKeepsItsTenantAndItsPolicy) {
+TEST(HostileChannel, AnEnclaveKeepsItsTenant) {
     Tenant tenant;
     Tenant host;
     host::IkeEnclave ike(options());
@@ -96,7 +95,7 @@ TEST(HostileChannel, AnEnclaveKeepsItsTenantAndItsPolicy) {
     EXPECT_EQ(status_of([&] { host.provision(ike, rules()); }), Status::wrong_tenant);
     EXPECT_EQ(status_of([&] { ike.provision(tenant.record(Plan(2).policy())); }), Status::bad_signature);
     tenant.provision(ike, rules());
-    EXPECT_EQ(status_of([&] { tenant.provision(ike, rules()); }), Status::has_policy);
+    EXPECT_EQ(status_of([&] { host.provision(ike, rules()); }), Status::wrong_tenant);
 }
 
 TEST(HostileChannel, BothEndsCheckGatewayMeasurementAndSerial) {
@@ -126,17 +125,22 @@ TEST(HostileChannel, NoEndCanPlayAnothersRole) {
     Provisioned ike(tenant);
     host::IkeEnclave fresh(options());
     Gateway esp;
-    EXPECT_EQ(status_of([&] { fresh.provision(ike.pair()); }), Status::wrong_role);
-    EXPECT_EQ(status_of([&] { esp.listen(tenant.hello(rules())); }), Status::wrong_role);
+    EXPECT_EQ(status_of([&] { fresh.provision(ike.hello()); }), Status::wrong_role);
+    const auto local = [&] {
+        auto hello = decode<Hello>(Bytes(tenant.hello(rules())).from(1));
+        hello.addressee.emplace();
+        return encode(Step::hello, hello);
+    };
+    EXPECT_EQ(status_of([&] { esp.listen(local()); }), Status::wrong_role);
     tenant.role = Role::ike;
-    EXPECT_EQ(status_of([&] { esp.listen(tenant.proof(esp.listen(tenant.hello(rules())))); }), Status::bad_message);
+    EXPECT_EQ(status_of([&] { esp.listen(tenant.proof(esp.listen(local()))); }), Status::bad_message);
 
     // An EnclaveESP's genuine report, made for another EnclaveESP, is no proof that it is an EnclaveIKE.
     Gateway other;
-    auto hello = decode<Hello>(Bytes(ike.pair()).from(1));
-    hello.addressee = decode<Answer>(Bytes(esp.listen(encode(Step::hello, hello))).from(1)).report;
+    auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
+    hello.addressee = report_in(esp.listen(encode(Step::hello, hello)));
     esp.listen(encode(Step::hello, hello));
-    const Report report = decode<Answer>(Bytes(other.listen(encode(Step::hello, hello))).from(1)).report;
+    const Report report = report_in(other.listen(encode(Step::hello, hello)));
     EXPECT_EQ(status_of([&] { esp.listen(encode(Step::proof, encode(report))); }), Status::bad_report);
 }
 
@@ -148,7 +152,7 @@ TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
     EXPECT_EQ(paired.add(sending(0x1001, 1)), Status::has_tenant);
 
     Gateway manual;
-    const Buffer proof = ike.pair(manual.listen(ike.pair()));
+    const Buffer proof = ike.pair(manual.listen(ike.hello())).proof;
     ASSERT_EQ(manual.add(sending(0x1001, 1)), Status::ok);
     manual.remove(sending(0x1001, 1));
     EXPECT_EQ(status_of([&] { manual.listen(proof); }), Status::has_manual_keys);

@@ -45,6 +45,11 @@ void Network::take(End& from, const std::vector<agent::Action>& actions) {
         history.push_back({&other(from), {arrival, message}});
         if (!cut) flying.push_back(history.back());
     }
+    while (!from.from_vms.empty()) {
+        const agent::Datagram reply = from.from_vms.front();
+        from.from_vms.erase(from.from_vms.begin());
+        take(from, from.agent->receive(now(), reply));
+    }
 }
 
 void Network::deliver(size_t index) {
@@ -85,6 +90,28 @@ Result Network::process(End& end, Operation operation, Packet packet) {
         take(end, end.agent->handle(now(), event));
     packet.resize(outcome.size);
     return {outcome.verdict, packet};
+}
+
+Result Network::pass(End& from, const Packet& plain) {
+    const Result sent = process(from, Operation::encapsulate, plain);
+    return sent.verdict != Verdict::ok ? sent : process(other(from), Operation::decapsulate, sent.packet);
+}
+
+Verdict Network::to_vm(const std::string& vm) {
+    const Result onward = pass(two, datagram("10.2.0.9", address_of(vm).c_str()));
+    EXPECT_FALSE(shows_plaintext(onward.packet));
+    if (onward.verdict != Verdict::ok) return onward.verdict;
+    const Result arrived = one.vms.at(vm).esp->decapsulate(onward.packet);
+    EXPECT_EQ(shows_plaintext(arrived.packet), arrived.verdict == Verdict::ok);
+    return arrived.verdict;
+}
+
+Verdict Network::from_vm(const std::string& vm) {
+    const Result sent = one.vms.at(vm).esp->encapsulate(datagram(address_of(vm).c_str(), "10.2.0.9"));
+    const Result onward = sent.verdict != Verdict::ok ? sent : process(one, Operation::decapsulate, sent.packet);
+    if (onward.verdict != Verdict::ok) return onward.verdict;
+    EXPECT_FALSE(shows_plaintext(onward.packet));
+    return arrive(two, onward.packet);
 }
 
 Verdict Network::arrive(End& at, const Packet& esp) {

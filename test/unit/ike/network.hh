@@ -22,6 +22,7 @@ public:
     void renew(uint32_t seed);
 
     void rekey(End& end, bool ike_sa);
+    void update(End& end) { take(end, end.update(now())); }
     void take(End& from, const std::vector<agent::Action>& actions);
 
     void deliver(size_t index = 0);
@@ -34,6 +35,11 @@ public:
 
     // A packet's verdict at the far end, or at its own if it gets no further. Events go to the agents.
     Verdict send(End& from, const char* source = nullptr, const char* destination = nullptr);
+    Result pass(End& from, const Packet& plain);  // what leaves the far end's enclave
+    Verdict to_vm(const std::string& vm);         // of end 1, from end 2; on the way the host must see no plaintext
+    Verdict from_vm(const std::string& vm);
+    bool reaches(const std::string& vm) { return to_vm(vm) == Verdict::ok && from_vm(vm) == Verdict::ok; }
+    static std::string address_of(const std::string& vm) { return "10.1.0.1" + vm.substr(2); }
     Verdict arrive(End& at, const Packet& esp);
     bool carries() { return send(one) == Verdict::ok && send(two) == Verdict::ok; }
 

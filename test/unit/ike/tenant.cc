@@ -37,48 +37,78 @@ Digest measurement_of(const char* enclave) {
     return known[enclave];
 }
 
-Tenant::Tenant() : key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519")) {
-    size_t size = claimed_key.size();
-    must(EVP_PKEY_get_raw_public_key(key_.get(), claimed_key.data(), &size));
+Answer answer_in(Bytes message) {
+    return Reader(message.from(1)).get<Answer>();
+}
+
+Report report_in(Bytes message) {
+    return decode<Report>(message.last(sizeof(Report)));
+}
+
+Tenant::Tenant() {
+    claimed_key = crypto::ed25519_public_key(key_);
     manifest = {policy_format, 5, 1'700'000'000, "gateway", {measurement_of("ike")}, {measurement_of("esp")}};
 }
 
-std::array<uint8_t, 64> Tenant::sign(std::string_view label, Bytes data) const {
-    const Buffer message = join(text_bytes(label), data);
-    const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
-    std::array<uint8_t, 64> signature{};
-    size_t size = signature.size();
-    must(EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key_.get()));
-    must(EVP_DigestSign(context.get(), signature.data(), &size, message.data(), message.size()));
-    return signature;
+Signature Tenant::sign(std::string_view label, Bytes data) const {
+    return crypto::sign_ed25519(key_, join(text_bytes(label), data));
+}
+
+Buffer Tenant::encode_rules(const ike::Rules& rules) const {
+    return manifest.format == first_policy_format ? encode(rules) : encode(rules, paths);
 }
 
 Buffer Tenant::hello(const ike::Rules& rules) {
-    manifest.rules = crypto::sha256(encode(rules));
+    manifest.rules = crypto::sha256(encode_rules(rules));
     const Claims claims{role, claimed_key, manifest.gateway,
                         decode<PublicKey>(share_.emplace("X25519").public_value())};
-    const SignedManifest signed_manifest{encode(manifest), sign(manifest_label, encode(manifest))};
+    const Signed signed_manifest{encode(manifest), sign(manifest_label, encode(manifest))};
     return hello_ = encode(Step::hello, Hello{channel_version, claims, signed_manifest, std::nullopt});
 }
 
 Buffer Tenant::proof(Bytes answer_message) {
-    const auto answer = decode<Answer>(answer_message.from(1));
-    const Digest transcript = crypto::sha256(join(hello_, encode(answer.claims, answer.protection)));
+    const Answer answer = answer_in(answer_message);
+    const Digest transcript = crypto::sha256(join(hello_, encode(answer)));
+    attested_ = decode<Digest>(report_in(answer_message).measurement());
     channel_key_ = crypto::hmac("SHA256", transcript, share_.value().agree(answer.claims.share).value());
     return encode(Step::proof, copy_of(sign(proof_label, transcript)));
 }
 
-Buffer Tenant::record(const ike::Rules& rules) {
-    const Buffer encoded = encode(rules);
-    const Buffer content = encode(ike::Provisions{encoded, {{text_bytes(shared_key), {}, {}}}});
+Buffer Tenant::record(const ike::Rules& rules, Bytes welcome, const std::string& endpoint) {
     const uint64_t number = 1;
+    EnclaveCertificate certificate{certificate_format, endpoint.empty() ? Role::ike : Role::endpoint,
+                                   manifest.gateway, endpoint, attested_};
+    if (!welcome.empty()) {
+        certificate.key = decode<PublicKey>(
+            crypto::open("AES-256-GCM", channel_key_, encode(uint32_t{1}, number), {}, welcome.from(9)).value());
+    }
+    const Grant grant{{encode(certificate), sign(certificate_label, encode(certificate))}, seal};
+    const Buffer encoded = encode_rules(rules);
+    const Buffer content =
+        join(manifest.format == first_policy_format ? Buffer() : encode(grant),
+             endpoint.empty() ? encode(ike::Provisions{encoded, {{text_bytes(shared_key), {}, {}}}}) : Buffer());
     return join(encode(Step::record, number),
                 crypto::seal("AES-256-GCM", channel_key_, encode(uint32_t{0}, number), {}, content));
 }
 
-void Tenant::provision(host::IkeEnclave& enclave, const ike::Rules& rules) {
-    enclave.provision(proof(enclave.provision(hello(rules))));
-    enclave.provision(record(rules));
+namespace {
+
+template <typename Enclave>
+Buffer exchange(Tenant& tenant, Enclave& enclave, const ike::Rules& rules, const std::string& endpoint) {
+    const Buffer welcome = enclave.provision(tenant.proof(enclave.provision(tenant.hello(rules))));
+    const Buffer record = tenant.record(rules, welcome, endpoint);
+    const Buffer state = decode<Receipt>(enclave.provision(record)).sealed_state;
+    return state.empty() ? state : join(encode(Step::restore, state), record);
+}
+
+}  // namespace
+
+Buffer Tenant::provision(host::IkeEnclave& enclave, const ike::Rules& rules) {
+    return exchange(*this, enclave, rules, {});
+}
+
+Buffer Tenant::certify(host::EspEnclave& enclave, const std::string& endpoint) {
+    return exchange(*this, enclave, {}, endpoint);
 }
 
 }  // namespace egw::test

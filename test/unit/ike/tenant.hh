@@ -7,6 +7,7 @@
 #include "common/crypto.hh"
 #include "host/ike_enclave.hh"
 #include "wire/policy.hh"
+#include "wire/tenancy.hh"
 
 namespace egw::test {
 
@@ -14,6 +15,9 @@ namespace egw::test {
 ike::Proposals proposals(std::string_view spelling);
 
 Digest measurement_of(const char* enclave);
+
+Answer answer_in(Bytes message);
+Report report_in(Bytes message);
 
 // What a call makes the enclave say.
 template <typename Call>
@@ -33,22 +37,28 @@ public:
     // The three messages, for a test that sends them itself.
     Buffer hello(const ike::Rules& rules);
     Buffer proof(Bytes answer);
-    Buffer record(const ike::Rules& rules);
+    Buffer record(const ike::Rules& rules, Bytes welcome = {}, const std::string& endpoint = {});
 
-    void provision(host::IkeEnclave& enclave, const ike::Rules& rules);
+    // Each returns the message that restores it, if it was sealed.
+    Buffer provision(host::IkeEnclave& enclave, const ike::Rules& rules);
+    Buffer certify(host::EspEnclave& enclave, const std::string& endpoint);
 
     PublicKey claimed_key;  // its own, unless it lies
     Manifest manifest;
     std::string shared_key = "a key that both ends of the tunnel know";
     Role role = Role::tenant;
+    ike::Paths paths;
+    bool seal = false;
 
 private:
-    std::array<uint8_t, 64> sign(std::string_view label, Bytes data) const;
+    Signature sign(std::string_view label, Bytes data) const;
+    Buffer encode_rules(const ike::Rules& rules) const;
 
-    crypto::Key key_;
+    SecretBytes key_ = crypto::random<SecretBytes>(32);
     std::optional<crypto::KeyShare> share_;
     Buffer hello_;
     SecretBytes channel_key_;
+    Digest attested_{};
 };
 
 }  // namespace egw::test

@@ -49,11 +49,6 @@ def add_quote_options(parser: argparse.ArgumentParser) -> None:
         help=f"accept this status besides {UP_TO_DATE}; repeat it or use commas: {', '.join(STATUSES[1:])}",
     )
     options.add_argument(
-        "--accept-debug",
-        action="store_true",
-        help="accept a debug enclave, whose memory its host can read; dcap-qvl 0.7.0 refuses its quote even so",
-    )
-    options.add_argument(
         "--root-ca", type=Path, metavar="FILE", help="for tests and labs: trust this root instead of Intel's"
     )
 
@@ -70,7 +65,6 @@ def quote_rules(arguments: argparse.Namespace) -> QuoteRules:
         pccs=arguments.pccs,
         at=arguments.at,
         statuses=tuple(arguments.accept_status),
-        accept_debug=arguments.accept_debug,
         root=arguments.root_ca,
     )
 

@@ -1,4 +1,4 @@
-"""`enclavegw up` in a namespace, as a user would run it."""
+"""`enclavegw up` and the other lasting commands, in a namespace, as a user would run them."""
 
 import os
 import signal
@@ -16,32 +16,85 @@ from enclavegw.lab import Namespace
 from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
 
 
-class Gateway(ExitStack):
-    """Write site.toml and the credentials in `folder`, and then start it."""
+class Machine(ExitStack):
+    """A namespace and a folder. Write site.toml and any credentials there, and then start its command."""
 
     process: subprocess.Popen[str]
 
-    def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
+    def __init__(self, installation: Installation, namespace: Namespace) -> None:
         super().__init__()
-        self._namespace, self._options = namespace, ["--driver", driver.name, "--backend", backend]
+        self.namespace = namespace
         self._program = installation.prefix / "bin/enclavegw"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="site-")))
         self.run_folder = self.folder / "run"
-        self.agent = AgentControl(self.run_folder / generate.AGENT_SOCKET)
 
     def write_secret(self, name: str, content: bytes) -> None:
         (self.folder / name).touch(0o600)
         (self.folder / name).write_bytes(content)
 
-    def start(self) -> None:
-        command: Command = [self._program, "up", "site.toml", "--run-dir", "run", *self._options]
-        self.process = start_logged([*self._namespace.wrapper, *TIED_TO_PARENT, *command], self.folder, os.environ)
+    def launch(self, *arguments: str) -> None:
+        command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
+        self.process = start_logged(command, self.folder, os.environ)
         self.callback(stop, self.process)
+
+    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
+        return subprocess.run(
+            command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+        )
+
+    def enclavegw(self, *arguments: str) -> str:
+        result = self.attempt(*arguments)
+        if result.returncode != 0:
+            raise Failure(f"`enclavegw {' '.join(arguments)}` failed:\n{result.stderr.strip()}")
+        return result.stdout
+
+    def check_running(self) -> None:
+        if self.process.poll() is not None:
+            raise Failure(f"it has stopped:\n{self.log.strip()}")
+
+    def router(self) -> closing[Control]:
+        return closing(Control(self.run_folder / generate.ROUTER_SOCKET))
+
+    def pid(self, service: str) -> int:
+        return int((self.run_folder / f"{service}.pid").read_text())
+
+    @property
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
+
+class Server(Machine):
+    """One whose command starts a router."""
+
+    def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
+        super().__init__(installation, namespace)
+        self._options = ["--run-dir", "run", "--driver", driver.name, "--backend", backend]
+
+    def serve(self, *arguments: str) -> None:
+        (self.folder / "log").touch()
+        starts = self.log.count("running on")
+        self.launch(*arguments, *self._options)
+
+        def running() -> bool:
+            self.check_running()
+            return self.log.count("running on") > starts
+
+        wait_until(running, f"`enclavegw {arguments[0]}` to start", timeout=120)
+
+
+class Gateway(Server):
+    def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
+        super().__init__(installation, namespace, driver, backend)
+        self.agent = AgentControl(self.run_folder / generate.AGENT_SOCKET)
+
+    def start(self) -> None:
+        """Where the operator is the tenant too."""
+        self.serve("up", "site.toml")
         wait_until(self.attached, "the gateway to start", timeout=120)
 
     def attached(self) -> bool:
-        if self.process.poll() is not None:
-            raise Failure(f"the gateway has stopped:\n{self.log.strip()}")
+        self.check_running()
         try:
             return bool(self.agent.status()["attached"])
         except (FileNotFoundError, ConnectionError):
@@ -50,18 +103,8 @@ class Gateway(ExitStack):
     def tunnel(self, name: str) -> Any:
         return self.agent.status()["tunnels"][name]
 
-    def router(self) -> closing[Control]:
-        return closing(Control(self.run_folder / generate.ROUTER_SOCKET))
-
-    def pid(self, service: str) -> int:
-        return int((self.run_folder / f"{service}.pid").read_text())
-
     def kill(self, service: str) -> None:
         """Returns when `up` has started another, and the agent has the router again."""
         pairings = self.log.count("paired with")
         os.kill(self.pid(service), signal.SIGKILL)
         wait_until(lambda: self.log.count("paired with") > pairings and self.attached(), f"a new {service}")
-
-    @property
-    def log(self) -> str:
-        return (self.folder / "log").read_text(errors="replace")

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from functools import cache
 from pathlib import Path
 
 from cryptography import x509
@@ -47,9 +48,26 @@ def read_shared_key(path: Path) -> bytes:
     return key
 
 
+@cache
 def guessable(key: bytes) -> bool:
-    """Too short to hold 112 bits even if it is random, or too repetitive to be random."""
-    return len(key) < (20 if key.isascii() else 14) or len(set(key)) < 7
+    """Too short to hold 112 bits even if it is random, or made of words, runs and repeats. It is a rough guide:
+    only a key from a random source is known to be good."""
+    if len(key) < (20 if key.isascii() else 14) or len(set(key)) < 7:
+        return True
+    hexadecimal = re.fullmatch(rb"[0-9a-fA-F]+", key)
+    bits = [4.0 if hexadecimal else 6.0 if key.isascii() else 8.0] * len(key)
+    for word in re.finditer(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}", key):
+        if (
+            not hexadecimal
+            and re.search(rb"(?i)[aeiouy]", word[0])
+            and not re.search(rb"(?i)[^aeiouy]{4}", word[0])
+        ):
+            bits[word.start() : word.end()] = [2.0] * len(word[0])
+    for at in range(2, len(key)):
+        step = key[at] - key[at - 1]
+        if (abs(step) <= 1 and step == key[at - 1] - key[at - 2]) or key.find(key[at - 2 : at + 1]) < at - 2:
+            bits[at] = 0.5
+    return sum(bits) < 72
 
 
 def _blocks(path: Path, label: str) -> list[bytes] | bytes:

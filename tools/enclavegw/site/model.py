@@ -8,7 +8,15 @@ from cryptography import x509
 from enclavegw.site.credentials import PrivateKey
 from enclavegw.site.identities import Identity
 from enclavegw.site.proposals import Proposals
-from enclavegw.site.values import Subnet
+from enclavegw.site.values import Port, Subnet
+
+
+@dataclass(frozen=True)
+class Listening:
+    """A provisioning port. Behind a NAT the two differ."""
+
+    address: Port  # that the tenant calls
+    listen: Port
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,36 @@ class Side:
     gateway: IPv4Address | None
     mac: str | None
     mtu: int | None
+    vlan: int | None = None
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """What the operator knows of one."""
+
+    name: str
+    public_key: bytes
+    outside: Side  # with the tenant's own address
+    inside: Side
+    max_tunnels: int
+
+
+@dataclass(frozen=True)
+class Host:
+    """The operator's half. With no provisioning port, operator and tenant are one."""
+
+    outside: Side
+    inside: Side
+    provisioning: Listening | None
+    tenants: tuple[Tenant, ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    address: IPv4Address
+    provisioning: Listening
+    token: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -52,11 +90,22 @@ class Tunnel:
     liveness: float
     timeout: float
     keepalive: float
+    action: str
+    endpoints: tuple[str, ...]
+    peer_endpoints: tuple[IPv4Address, ...]
 
 
 @dataclass(frozen=True)
 class Site:
+    """A gateway as one tenant has it."""
+
+    host: Host
+    tenant: Tenant | None
     outside: Side
     inside: Side
     tunnels: tuple[Tunnel, ...]
+    endpoints: tuple[Endpoint, ...]
+    policy_version: int | None
+    seal: bool
+    guessable_keys: tuple[str, ...]  # where they are named
     warnings: tuple[str, ...]

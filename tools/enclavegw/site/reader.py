@@ -1,6 +1,5 @@
-"""Reads and checks a site file, and the credentials that it names."""
+"""Reads and checks the tenant's half of a site file, and the credentials that it names."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -10,13 +9,13 @@ from typing import Any, TypeVar
 
 from cryptography import x509
 
-from enclavegw.site import credentials, identities, proposals, values
+from enclavegw import Failure
+from enclavegw.site import credentials, endpoints, identities, proposals, values
+from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
 from enclavegw.site.identities import Identity
-from enclavegw.site.model import Credentials, Side, Site, Tunnel
+from enclavegw.site.model import Credentials, Host, Site, Tenant, Tunnel
 from enclavegw.site.table import Table
 
-FORMAT_VERSION = 1
-MOST_TUNNELS = 10_000
 MOST_WARNINGS = 20
 TUNNEL_KEYS = (
     *(
@@ -31,93 +30,71 @@ TUNNEL_KEYS = (
         "remote_id",
     ),
     *("ike", "esp", "start", "action", "ike_lifetime", "esp_lifetime", "esp_bytes", "esp_packets"),
-    *("liveness", "timeout", "keepalive"),
+    *("liveness", "timeout", "keepalive", "endpoints", "peer_endpoints"),
 )
 
 Content = TypeVar("Content")
-
-
-def _matching(pattern: str, expected: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        if not re.fullmatch(pattern, values.text(value), re.ASCII):
-            raise ValueError(f"expected {expected}")
-        return values.text(value)
-
-    return parse
-
-
-def _mtu(value: object) -> int:
-    if not str(value).strip().isdecimal() or not 1280 <= int(str(value)) <= 9216:
-        raise ValueError("expected 1280 to 9216")
-    return int(str(value))
-
-
-def _read_side(table: Table) -> Side:
-    table.allow("interface", "address", "gateway", "mac", "mtu")
-    device = (
-        r"\w[\w.-]{0,14}|([\da-fA-F]{4}:)?[\da-fA-F]{2}:[\da-fA-F]{2}\.[0-7](,[\w=.:/,-]+)?|net_\w+(,[\w=.:/,-]+)?"
-    )
-    mac = table.get(
-        "mac",
-        _matching(r"[\da-fA-F]{2}([:-][\da-fA-F]{2}){5}", "an Ethernet address such as 02:00:00:00:00:01"),
-        None,
-    )
-    side = Side(
-        table.need("interface", _matching(device, "a name such as eth0, a PCI address, or a DPDK device string")),
-        table.need("address", values.interface_address),
-        table.get("gateway", values.address, None),
-        mac and mac.lower().replace("-", ":"),
-        table.get("mtu", _mtu, None),
-    )
-    network = side.address.network
-    if network.prefixlen < 31 and side.address.ip in (network.network_address, network.broadcast_address):
-        table.fail("address", f"expected the gateway's own address, such as {network[1]}/{network.prefixlen}")
-    if mac and int(mac[:2], 16) % 2:
-        table.fail("mac", "expected one station's address, not a multicast one")
-    if side.gateway == side.address.ip:
-        table.fail("gateway", "expected the next router's address, not this gateway's own")
-    return side
 
 
 def _peer(value: object) -> IPv4Address | None:
     return None if values.text(value).lower() in ("any", "%any") else values.address(value)
 
 
-def _action(value: object) -> None:
-    if values.choice(value, ("terminate", "forward", "relay")) != "terminate":
-        raise ValueError("expected terminate; forward and relay are so far only for ManualSA")
-
-
 def _expiry(certificate: x509.Certificate) -> datetime:
     return getattr(certificate, "not_valid_after_utc", None) or certificate.not_valid_after.replace(tzinfo=UTC)
 
 
+def _read_policy(root: Table) -> tuple[int | None, bool]:
+    if "policy" not in root:
+        return None, False
+    table = root.table("policy")
+    table.allow("version", "seal")
+    return table.get("version", values.whole_number(1, 2**63 - 1), None), table.get("seal", values.flag, False)
+
+
 class _Reader:
-    def __init__(self, root: Table) -> None:
-        self._folder = root.path.parent
-        self._outside, self._inside = _read_side(root.table("outside")), _read_side(root.table("inside"))
+    def __init__(self, root: Table, host: Host, tenant: Tenant | None) -> None:
+        self._folder, self._host, self._tenant = root.path.parent, host, tenant
+        self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
+        self._endpoints = endpoints.read_endpoints(root, self._inside)
+        self._hops = endpoints.Hops()
+        self._guessable: dict[bytes, str] = {}
         self._warnings: dict[object, str] = {}
         self._first: dict[object, Tunnel] = {}
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
         self._defaults = {protocol: proposals.parse("default", protocol) for protocol in ("ike", "esp")}
 
     def site(self, root: Table) -> Site:
-        if self._outside.interface == self._inside.interface:
-            root.table("inside").fail("interface", "expected another than the outside's")
-        tables = root.table("tunnel")
-        if not 0 < len(list(tables)) <= MOST_TUNNELS:
-            tables.fail(None, f"expected 1 to {MOST_TUNNELS} tunnels, each as [tunnel.NAME]")
+        for key in ("endpoint", "policy"):
+            if key in root and self._tenant is None:
+                root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
+        most = self._tenant.max_tunnels if self._tenant else MOST_TUNNELS
+        if len(list(root.table("tunnel"))) > most and self._tenant:
+            root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {self._tenant.name}")
+        if not 0 < len(list(root.table("tunnel"))) <= most:
+            root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
         tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
-        for name in tables:
-            if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or not tables.is_table(name):
-                tables.fail(
-                    name, "expected [tunnel.NAME], with a name of up to 64 letters, digits, dots and dashes"
-                )
-            tunnel = self._tunnel(name, tables.table(name))
+        for name, table in root.named("tunnel", most):
+            tunnel = self._tunnel(name, table)
             first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
             if first is not tunnel:
-                tables.fail(name, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
-        return Site(self._outside, self._inside, tuple(tunnels.values()), tuple(self._warnings.values()))
+                table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
+        used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
+        for name in sorted(self._endpoints.keys() - used):
+            self._warn(name, root.table("endpoint"), name, "no tunnel forwards or relays to it")
+        version, seal = _read_policy(root)
+        return Site(
+            self._host,
+            self._tenant,
+            self._outside,
+            self._inside,
+            tuple(tunnels.values()),
+            tuple(self._endpoints.values()),
+            version,
+            seal,
+            tuple(self._guessable.values()),
+            tuple(self._warnings.values()),
+        )
 
     def _warn(self, about: object, table: Table, key: str, message: str) -> None:
         if about not in self._warnings and len(self._warnings) < MOST_WARNINGS:
@@ -156,11 +133,13 @@ class _Reader:
             table.fail(None, "expected psk_file, or else cert_file, key_file and ca_file")
         shared_key = self._secret(table, "psk_file", credentials.read_shared_key)
         if credentials.guessable(shared_key):
+            if shared_key not in self._guessable and len(self._guessable) < MOST_WARNINGS:
+                self._guessable[shared_key] = table.place("psk_file")
             self._warn(
                 shared_key,
                 table,
                 "psk_file",
-                "the key could be guessed, offline too; `openssl rand -base64 32` makes a good one",
+                "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one",
             )
         return Credentials(shared_key, key, chain, authorities)
 
@@ -181,7 +160,7 @@ class _Reader:
         outside, inside = self._outside, self._inside
         if tunnel.peer == outside.address.ip:
             table.fail("peer", "expected the other end's address, not this gateway's own")
-        if tunnel.peer and tunnel.peer not in outside.address.network and outside.gateway is None:
+        if tunnel.peer and tunnel.peer not in self._host.outside.address.network and outside.gateway is None:
             table.fail("peer", f"it is not on {outside.address.network}, so [outside] needs a gateway")
         local = {subnet.network for subnet in tunnel.local_subnets}
         for subnet in tunnel.remote_subnets:
@@ -223,7 +202,7 @@ class _Reader:
 
     def _tunnel(self, name: str, table: Table) -> Tunnel:
         table.allow(*TUNNEL_KEYS)
-        table.get("action", _action, None)
+        action, reached = endpoints.read_path(table, self._endpoints)
         peer = table.need("peer", _peer)
         own = self._credentials(table)
         if peer is None and "remote_id" not in table:
@@ -247,20 +226,34 @@ class _Reader:
             liveness=table.get("liveness", partial(values.seconds, least=0), 10),
             timeout=table.get("timeout", values.seconds, 30),
             keepalive=table.get("keepalive", values.seconds, 20),
+            action=action,
+            endpoints=reached,
+            peer_endpoints=table.get("peer_endpoints", endpoints.peer_endpoints, ()),
         )
         if peer is None and tunnel.start != "respond":
             table.fail("start", "expected respond, since the peer has no address to call")
         self._check_routes(table, tunnel)
         self._compare(table, tunnel)
+        self._hops.add(table, tunnel)
         if tunnel.local_id == tunnel.remote_id:
             table.fail("remote_id", "expected another identity than local_id")
         return tunnel
 
 
-def read_site(path: Path) -> Site:
+def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
+    """The one with that key; with no key, the only one."""
+    found = [tenant for tenant in host.tenants if public_key in (None, tenant.public_key)]
+    if len(found) == 1:
+        return found[0]
+    if public_key is None and found:
+        root.fail("tenant", "expected just your own [tenant.NAME]")
+    wanted = f' with public_key = "ed25519:{public_key.hex()}"' if public_key else ""
+    raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
+
+
+def read_site(path: Path, public_key: bytes | None = None) -> Site:
     """Raises Failure, with the file, the line and the key."""
-    root = Table.read(path)
-    if root.get("version", lambda value: str(value).strip(), str(FORMAT_VERSION)) != str(FORMAT_VERSION):
-        root.fail("version", f"expected {FORMAT_VERSION}; the file is for a later release")
-    root.allow("version", "outside", "inside", "tunnel")
-    return _Reader(root).site(root)
+    root = read_root(path)
+    host = read_host(root)
+    tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
+    return _Reader(root, host, tenant).site(root)

@@ -81,9 +81,6 @@ class Table:
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
 
-    def is_table(self, key: str) -> bool:
-        return isinstance(self._items[key], dict)
-
     def need(self, key: str, parse: Callable[[Any], Value]) -> Value:
         if key not in self._items:
             self.fail(key, "it is missing")
@@ -94,6 +91,20 @@ class Table:
 
     def get(self, key: str, parse: Callable[[Any], Value], default: Default) -> Value | Default:
         return self.need(key, parse) if key in self._items else default
+
+    def named(self, key: str, most: int) -> Iterator[tuple[str, "Table"]]:
+        """Each [key.NAME]."""
+        if key not in self._items:
+            return
+        tables = self.table(key)
+        if len(tables._items) > most:
+            tables.fail(None, f"expected at most {most}, each as [{key}.NAME]")
+        for name in tables:
+            if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or not isinstance(tables._items[name], dict):
+                tables.fail(
+                    name, f"expected [{key}.NAME], with a name of up to 64 letters, digits, dots and dashes"
+                )
+            yield name, tables.table(name)
 
     def table(self, key: str) -> "Table":
         def as_table(value: object) -> "Table":

@@ -1,10 +1,12 @@
 """The small values of a site file. Each parser raises ValueError, saying what it expected."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 MOST_SUBNETS = 32
+PROVISIONING_PORT = 7500
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
 SECONDS = {
     "s": 1,
@@ -46,6 +48,57 @@ def choice(value: object, choices: tuple[str, ...]) -> str:
     if text(value).lower() not in choices:
         raise ValueError(f"expected {' or '.join(choices)}")
     return text(value).lower()
+
+
+def matching(pattern: str, expected: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not re.fullmatch(pattern, text(value), re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return text(value)
+
+    return parse
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"[0-9]{1,20}", str(value).strip()) or not least <= int(str(value)) <= most:
+            raise ValueError(f"expected {least} to {most}")
+        return int(str(value))
+
+    return parse
+
+
+def flag(value: object) -> bool:
+    return (
+        value if isinstance(value, bool) else choice(str(value), ("true", "false", "yes", "no")) in ("true", "yes")
+    )
+
+
+@dataclass(frozen=True)
+class Port:
+    host: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.number}" if ":" in self.host else f"{self.host}:{self.number}"
+
+
+def port(value: object) -> Port:
+    match = re.fullmatch(
+        r"(?:\[([\da-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)) *(?:: *(\d{1,5}))?", text(value).lower(), re.ASCII
+    )
+    if match is None or not 0 < int(match[3] or PROVISIONING_PORT) < 65536:
+        raise ValueError(
+            f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{PROVISIONING_PORT}"
+        )
+    return Port(match[1] or match[2], int(match[3] or PROVISIONING_PORT))
+
+
+def public_key(value: object) -> bytes:
+    digits = "".join(text(value).lower().split()).removeprefix("ed25519:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError("expected ed25519: and 64 hex digits, as `enclavegw keygen` prints them")
+    return bytes.fromhex(digits)
 
 
 def _refuse_ipv6(spelling: str) -> None:

@@ -1,63 +1,136 @@
-"""The tenant's end of the attested channel, as enclaves/wire/channel.hh describes it."""
+"""The tenant's end of the attested channel, as enclaves/wire/channel.hh and tenancy.hh describe it."""
 
 import hashlib
 import hmac
+import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from enclavegw import Failure
+from enclavegw.tenant.evidence import REPORT_SIZE, Evidence, Finding, Trust
+from enclavegw.tenant.keys import raw
 from enclavegw.tenant.policy import Policy
-from enclavegw.tenant.record import counted, integer, optional
+from enclavegw.tenant.record import Reader, counted, integer, optional
 
-VERSION = 1
-HELLO, ANSWER, PROOF, RECORD = b"\1", b"\2", b"\3", b"\4"
-TENANT_ROLE, IKE_ROLE = b"\0", b"\1"
+VERSION, CERTIFICATE_FORMAT = 1, 1
+HELLO, ANSWER, PROOF, RECORD, REPLY, ATTEST, EVIDENCE, ADDRESSED, RESTORE = (bytes([step]) for step in range(1, 10))
 PROOF_LABEL = b"enclavegw channel proof"
-REPORT_SIZE, MEASUREMENT, REPORT_DATA = 432, slice(64, 96), slice(320, 384)
+CERTIFICATE_LABEL = b"enclavegw enclave certificate"
+NONCE_SIZE = 32
 
 
-def _raw(key: Ed25519PublicKey | X25519PublicKey) -> bytes:
-    return key.public_bytes(Encoding.Raw, PublicFormat.Raw)
+class Role(IntEnum):
+    TENANT = 0
+    IKE = 1
+    ENDPOINT = 3
+
+    @property
+    def enclave(self) -> str:
+        return "ike" if self == Role.IKE else "esp"
 
 
-def provision(exchange: Callable[[bytes], bytes], key: Ed25519PrivateKey, policy: Policy) -> None:
-    """`exchange` takes a message to EnclaveIKE and brings back its reply.
+@dataclass(frozen=True)
+class Reply:
+    message: bytes
+    quote: bytes | None = None
 
-    Only another enclave can check that a report is genuine. So this is for a tenant who trusts the host that
-    it runs on; it shows that the right build answers, not that an enclave does.
-    """
+
+Exchange = Callable[[bytes], Reply]  # takes a message to the enclave
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What an enclave says of itself. Nothing in it is to be believed until `evidence` has been judged."""
+
+    tenant: bytes | None
+    gateway: str
+    version: int  # of its policy; 0 for none
+    evidence: Evidence
+
+
+def _report_data(subject: bytes, step: bytes) -> bytes:
+    return (hashlib.sha256(subject).digest() + step).ljust(64, b"\0")
+
+
+def _expect(reader: Reader, step: bytes, role: Role) -> None:
+    if reader.take(2) != step + integer(role, 1):
+        raise Failure(f"what answers is not {'a gateway' if role == Role.IKE else 'an endpoint'} of this release")
+
+
+def attest(exchange: Exchange, role: Role) -> Statement:
+    nonce = secrets.token_bytes(NONCE_SIZE)
+    reply = exchange(ATTEST + nonce)
+    reader = Reader(reply.message)
+    _expect(reader, EVIDENCE, role)
+    protection = reader.integer(4)
+    tenant = reader.take(32) if reader.integer(1) else None
+    gateway, version = reader.counted().decode(errors="replace"), reader.integer(8)
+    data = _report_data(nonce + reply.message[1 : len(reply.message) - len(reader.rest)], EVIDENCE)
+    return Statement(
+        tenant, gateway, version, Evidence(role.enclave, protection, reader.take(REPORT_SIZE), reply.quote, data)
+    )
+
+
+def _open(cipher: AESGCM, reply: bytes, number: int) -> bytes:
+    reader = Reader(reply)
+    try:
+        if reader.take(9) == REPLY + integer(number, 8):
+            return cipher.decrypt(integer(1, 4) + integer(number, 8), reader.rest, None)
+    except InvalidTag:
+        pass
+    raise Failure("the reply is not from the enclave that was attested")
+
+
+def provision(
+    exchange: Exchange, key: Ed25519PrivateKey, policy: Policy, trust: Trust, endpoint: str = ""
+) -> Finding:
+    """No secret and no certificate leaves before the evidence is judged. An endpoint gets only its certificate."""
+    role = Role.ENDPOINT if endpoint else Role.IKE
     share = X25519PrivateKey.generate()
-    owner = _raw(key.public_key()) + counted(policy.gateway.encode())
+    owner = raw(key.public_key()) + counted(policy.gateway.encode())
     hello = (
         HELLO
         + integer(VERSION, 2)
-        + TENANT_ROLE
+        + integer(Role.TENANT, 1)
         + owner
-        + _raw(share.public_key())
+        + raw(share.public_key())
         + policy.signed_manifest
         + optional(None)
     )
 
     answer = exchange(hello)
-    start = ANSWER + IKE_ROLE + owner
-    claims, report = answer[1:-REPORT_SIZE], answer[-REPORT_SIZE:]
-    transcript = hashlib.sha256(hello + claims).digest()
-    if not answer.startswith(start) or len(answer) != len(start) + 32 + 4 + REPORT_SIZE:
-        raise Failure("the enclave's answer is not EnclaveIKE's, for this tenant and gateway")
-    if report[REPORT_DATA] != (transcript + ANSWER).ljust(64, b"\0"):
-        raise Failure("the enclave's report is not for this exchange")
-    if report[MEASUREMENT] not in policy.ike_measurements:
-        raise Failure(f"the policy does not name the enclave's measurement, {report[MEASUREMENT].hex()}")
-
-    secret = share.exchange(X25519PublicKey.from_public_bytes(answer[len(start) : len(start) + 32]))
-    exchange(PROOF + counted(key.sign(PROOF_LABEL + transcript)))
-    number = integer(1, 8)
-    exchange(
-        RECORD
-        + number
-        + AESGCM(hmac.digest(transcript, secret, "sha256")).encrypt(bytes(4) + number, policy.provisions, None)
+    reader = Reader(answer.message)
+    _expect(reader, ANSWER, role)
+    if reader.take(len(owner)) != owner:
+        raise Failure("the enclave's answer is for another tenant or gateway")
+    their_share, protection = reader.take(32), reader.integer(4)
+    said = hello + answer.message[1 : len(answer.message) - len(reader.rest)]
+    finding = trust.judge(
+        Evidence(role.enclave, protection, reader.take(REPORT_SIZE), answer.quote, _report_data(said, ANSWER))
     )
+
+    transcript = hashlib.sha256(said).digest()
+    try:
+        cipher = AESGCM(
+            hmac.digest(transcript, share.exchange(X25519PublicKey.from_public_bytes(their_share)), "sha256")
+        )
+    except ValueError:
+        raise Failure("the enclave's key share is not valid") from None
+    its_key = _open(cipher, exchange(PROOF + counted(key.sign(PROOF_LABEL + transcript))).message, 1)
+
+    names = counted(policy.gateway.encode()) + counted(endpoint.encode())
+    certificate = (
+        integer(CERTIFICATE_FORMAT, 2) + integer(role, 1) + names + finding.measurement + Reader(its_key).take(32)
+    )
+    grant = counted(certificate) + key.sign(CERTIFICATE_LABEL + certificate) + integer(policy.seal, 1)
+    number = integer(1, 8)
+    record = cipher.encrypt(bytes(4) + number, grant + (b"" if endpoint else policy.provisions), None)
+    if _open(cipher, Reader(exchange(RECORD + number + record).message).counted(), 2) != integer(policy.version, 8):
+        raise Failure("the enclave has put another version of the policy into force")
+    return finding

@@ -1,25 +1,91 @@
-"""The measurements of a build's enclave images."""
+"""The measurements of a build's enclave images, and the file in which a tenant keeps them."""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.installation import Installation
+from enclavegw.installation import BACKENDS, Installation
+from enclavegw.site import values
+from enclavegw.site.table import Table
 
+FORMAT_VERSION = 1
+ENCLAVES = ("ike", "esp")
+MOST_MEASUREMENTS = 64  # of one enclave: the manifest must fit in a datagram
 SIGSTRUCT = bytes.fromhex("06000000e10000000000010000000000")  # Intel SDM, volume 3: its header
 SIGSTRUCT_HASH = 960
 BUILD_ID_NOTE = bytes.fromhex("040000001400000003000000") + b"GNU\0"
 
+Measurements = dict[tuple[str, str], list[bytes]]  # by backend and enclave
 
-def measurements(installation: Installation, enclave: str, backend: str) -> list[bytes]:
-    """MRENCLAVE of the usual and the large image. On soft, the build ID stands in for it."""
-    soft = backend == "soft"
-    names = [f"{enclave}.soft.so"] if soft else [f"{enclave}.{backend}{size}.signed.so" for size in ("", ".large")]
-    found = []
-    for name in names:
-        image = (installation.images / name).read_bytes()
-        marks = [mark.start() for mark in re.finditer(re.escape(BUILD_ID_NOTE if soft else SIGSTRUCT), image)]
-        if not marks:
-            raise Failure(f"{name} is not an enclave image")
-        start = marks[0] + len(BUILD_ID_NOTE) if soft else marks[-1] + SIGSTRUCT_HASH
-        found.append(image[start : start + (20 if soft else 32)].ljust(32, b"\0"))
+
+def _of_image(path: Path, soft: bool) -> bytes:
+    image = path.read_bytes()
+    mark = image.find(BUILD_ID_NOTE) if soft else image.rfind(SIGSTRUCT)
+    if mark < 0:
+        raise Failure(f"{path} is not an enclave image")
+    start = mark + (len(BUILD_ID_NOTE) if soft else SIGSTRUCT_HASH)
+    return image[start : start + (20 if soft else 32)].ljust(32, b"\0")
+
+
+def measure(images: Path, backends: Iterable[str] = BACKENDS) -> Measurements:
+    """MRENCLAVE of the usual and the large image, for each backend built. On soft, the build ID stands in."""
+    found = {}
+    for backend in backends:
+        for enclave in ENCLAVES:
+            soft = backend == "soft"
+            endings = [".so"] if soft else [".signed.so", ".large.signed.so"]
+            paths = [images / f"{enclave}.{backend}{ending}" for ending in endings]
+            if paths[0].exists():
+                found[backend, enclave] = [_of_image(path, soft) for path in paths]
     return found
+
+
+def to_text(measurements: Measurements) -> str:
+    lines = [
+        "# Measurements of enclavegw's enclaves: for SGX, of the usual and of the large image.",
+        f"version = {FORMAT_VERSION}",
+    ]
+    for backend in reversed(BACKENDS):
+        if (backend, "ike") in measurements:
+            lines += ["", f"[{backend}]" + ("" if backend == "sgx" else "  # a simulation, which protects nothing")]
+            for enclave in ENCLAVES:
+                lines += [f"{enclave} = [", *(f'  "{one.hex()}",' for one in measurements[backend, enclave]), "]"]
+    return "\n".join(lines) + "\n"
+
+
+def _digests(value: object) -> list[bytes]:
+    words = [word.lower().removeprefix("0x") for word in values.words(value)]
+    if not all(re.fullmatch(r"[0-9a-f]{64}", word) for word in words):
+        raise ValueError("expected 64 hex digits for each, as `enclavegw measure` prints them")
+    return list(map(bytes.fromhex, words))
+
+
+def read_measurements(paths: list[Path]) -> Measurements:
+    """Of all the files together; with none, of this machine's build."""
+    if not paths:
+        try:
+            return measure(Installation.find().images)
+        except Failure:
+            raise Failure(
+                "this machine has no build to measure; give --measurements FILE, from `enclavegw measure`"
+            ) from None
+    found: Measurements = {}
+    for path in paths:
+        root = Table.read(path)
+        if root.get("version", lambda value: str(value).strip(), "1") != str(FORMAT_VERSION):
+            root.fail("version", f"expected {FORMAT_VERSION}; the file is for a later release")
+        root.allow("version", *(backend.replace("-", "_") for backend in BACKENDS))
+        for backend in BACKENDS:
+            if (key := backend.replace("-", "_")) in root:
+                table = root.table(key)
+                table.allow(*ENCLAVES)
+                for enclave in ENCLAVES:
+                    found.setdefault((backend, enclave), []).extend(table.need(enclave, _digests))
+    if any(len(named(found, enclave, BACKENDS)) > MOST_MEASUREMENTS for enclave in ENCLAVES):
+        raise Failure(f"expected at most {MOST_MEASUREMENTS} measurements of each enclave")
+    return found
+
+
+def named(measurements: Measurements, enclave: str, backends: Iterable[str]) -> list[bytes]:
+    return sorted({one for backend in backends for one in measurements.get((backend, enclave), [])})

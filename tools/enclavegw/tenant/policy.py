@@ -11,14 +11,17 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from enclavegw import Failure
+from enclavegw.site.endpoints import ACTIONS
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Credentials, Site, Tunnel
 from enclavegw.site.proposals import Proposals
 from enclavegw.site.values import Subnet
 from enclavegw.tenant.record import counted, integer, listed, optional
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_LABEL = b"enclavegw policy manifest"
+MOST_BYTES = (32 << 20) - 1024  # with room for the certificate
 NO_LIMIT = 2**64 - 1
 REKEY_MARGIN = 2**30  # bytes: a second's traffic at 10 Gbit/s, for the rekey to finish in
 DER = serialization.Encoding.DER
@@ -27,7 +30,8 @@ DER = serialization.Encoding.DER
 @dataclass(frozen=True)
 class Policy:
     gateway: str
-    ike_measurements: Sequence[bytes]
+    version: int
+    seal: bool
     signed_manifest: bytes
     provisions: bytes = field(repr=False)  # secret
 
@@ -106,18 +110,32 @@ def _tunnel(tunnel: Tunnel, proposals: _Table, credentials: _Table, authorities:
     )
 
 
+def _paths(site: Site) -> bytes:
+    index = {endpoint.name: integer(number, 4) for number, endpoint in enumerate(site.endpoints)}
+    paths = [
+        integer(number, 4)
+        + integer(ACTIONS.index(tunnel.action), 1)
+        + listed([index[name] for name in tunnel.endpoints])
+        + listed([_address(address) for address in tunnel.peer_endpoints])
+        for number, tunnel in enumerate(site.tunnels)
+        if tunnel.endpoints or tunnel.peer_endpoints
+    ]
+    return listed([counted(one.name.encode()) + _address(one.address) for one in site.endpoints]) + listed(paths)
+
+
 def sign_policy(
     site: Site, key: Ed25519PrivateKey, ike_measurements: Sequence[bytes], esp_measurements: Sequence[bytes]
 ) -> Policy:
-    """The gateway is named by its outside address, and the policy numbered by the time."""
+    """The gateway is named by its outside address. The version is by default the time, in milliseconds."""
     proposals, credentials, authorities = _Table(), _Table(), _Table()
     tunnels = listed([_tunnel(tunnel, proposals, credentials, authorities) for tunnel in site.tunnels])
-    rules = proposals.encode() + authorities.encode() + tunnels
+    rules = proposals.encode() + authorities.encode() + tunnels + _paths(site)
     gateway, now = str(site.outside.address.ip), time.time_ns()
+    version = site.policy_version or now // 10**6
     manifest = b"".join(
         [
             integer(FORMAT, 2),
-            integer(now, 8),
+            integer(version, 8),
             integer(now // 10**9, 8),
             counted(gateway.encode()),
             listed(ike_measurements),
@@ -126,4 +144,7 @@ def sign_policy(
         ]
     )
     signed = counted(manifest) + key.sign(MANIFEST_LABEL + manifest)
-    return Policy(gateway, ike_measurements, signed, counted(rules) + credentials.encode())
+    provisions = counted(rules) + credentials.encode()
+    if len(provisions) > MOST_BYTES:
+        raise Failure(f"the policy and its credentials come to {len(provisions) >> 20} MB; the most is 32")
+    return Policy(gateway, version, site.seal, signed, provisions)

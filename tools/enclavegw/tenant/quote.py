@@ -11,18 +11,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from enclavegw import Failure
+from cryptography import x509
+
+from enclavegw import Failure, one_line
 from enclavegw.site import credentials, files
 
 REQUIREMENT = "dcap-qvl==0.7.0"
 PCCS_SECONDS = 30.0
 MOST_QUOTE_BYTES = 64 << 10
-MOST_SHOWN = 300
 
 # Version, kind of key, kind of TEE, the rest of the header, the enclave's report, the size of all that follows.
 START = struct.Struct("<H2xI40x384xI")
 VERSION, SGX, TDX = 3, 0, 0x81
 DEBUG_FLAG = 2
+TCB_SIGNER = "SGX TCB Signing"
 
 UP_TO_DATE = "UpToDate"
 STATUSES = (  # all but Revoked
@@ -38,7 +40,7 @@ DEBUG = "the quote is from a debug enclave, whose memory its host can read"
 
 # The library's errors are only text. The first pattern that matches gives the cause; no match is a refusal too.
 CAUSES = {
-    "^Debug mode is enabled": f"{DEBUG}; dcap-qvl verifies no such quote, even with --accept-debug",
+    "^Debug mode is enabled": DEBUG,
     "^TCB status is invalid: Revoked": REVOKED,
     "CertRevoked": "the platform's PCK certificate, or another that the quote depends on, is revoked",
     "^Fmspc mismatch|non-SGX TCB info": "the collateral is for another kind of platform",
@@ -76,7 +78,6 @@ class QuoteRules:
     pccs: str | None = None
     at: datetime | None = None  # None: the time of each call
     statuses: tuple[str, ...] = ()  # accepted besides UpToDate
-    accept_debug: bool = False
     root: Path | None = None  # instead of Intel's
 
 
@@ -113,16 +114,17 @@ def examine(quote: bytes, rules: QuoteRules) -> Quoted:
             verified = library.verify_with_root_ca(quote, collateral, root, seconds)
     except ValueError as error:
         raise Failure(_cause(_said(error), collateral, seconds, rules)) from None
+    _check_signers(collateral)
     debug = bool(report.attributes[0] & DEBUG_FLAG)
-    advisories = tuple(map(_one_line, verified.advisory_ids))
+    advisories = tuple(map(one_line, verified.advisory_ids))
     return Quoted(report.mr_enclave, report.report_data, debug, verified.status, advisories)
 
 
 def accept(quoted: Quoted, rules: QuoteRules) -> None:
     if quoted.status == "Revoked":
         raise Failure(REVOKED)
-    if quoted.debug and not rules.accept_debug:
-        raise Failure(f"{DEBUG}; --accept-debug accepts that")
+    if quoted.debug:
+        raise Failure(DEBUG)
     if quoted.status not in (UP_TO_DATE, *rules.statuses):
         advisories = f" ({', '.join(quoted.advisories)})" if quoted.advisories else ""
         raise Failure(
@@ -155,6 +157,16 @@ def _check_shape(quote: bytes) -> None:
         raise Failure(f"expected an SGX DCAP quote of version {VERSION}, but this starts with {quote[:8].hex()}")
     if len(quote) < START.size + rest:
         raise Failure(f"the quote is truncated: expected {START.size + rest} bytes, got {len(quote)}")
+
+
+def _check_signers(collateral: Any) -> None:
+    """The library takes any certificate under the root, so a platform's leaked key could sign its status."""
+    for chain in (collateral.tcb_info_issuer_chain, collateral.qe_identity_issuer_chain):
+        signer = x509.load_pem_x509_certificate(chain.encode()).subject
+        if not any(
+            str(part.value).endswith(TCB_SIGNER) for part in signer.get_attributes_for_oid(x509.OID_COMMON_NAME)
+        ):
+            raise Failure(f"the collateral is signed by {one_line(signer.rfc4514_string())}, not by {TCB_SIGNER}")
 
 
 def _read_root(path: Path) -> bytes:
@@ -204,7 +216,7 @@ def _cause(said: str, collateral: Any, seconds: int, rules: QuoteRules) -> str:
         dates = dict(re.findall(r'"(issueDate|nextUpdate)"\s*:\s*"([^"]*)"', document))
         state = "has expired" if found[2] == "expired" else "is not valid yet"
         period = f"from {dates.get('issueDate')} to {dates.get('nextUpdate')}"
-        return _one_line(f"the collateral {state}: it is valid {period}, and the time is {at}")
+        return one_line(f"the collateral {state}: it is valid {period}, and the time is {at}")
     if found := re.search(r"CrlExpired .*next_update: UnixTime\((\d{1,11})\)", said):
         end = _date(int(found[1]))
         return f"the collateral has expired: a revocation list in it is valid to {end}, and the time is {at}"
@@ -222,10 +234,4 @@ def _date(seconds: int) -> str:
 def _said(error: Exception) -> str:
     """The library's error and its causes, without its preamble."""
     text = re.sub(r"^(Verification failed|Failed to (parse (quote|JSON)|get collateral)): ", "", str(error))
-    return _one_line(re.sub(r"\s*Caused by:", ":", text))
-
-
-def _one_line(text: str) -> str:
-    """Whoever made the quote or the collateral chose this text, and must not get to steer the terminal."""
-    line = "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
-    return line if len(line) <= MOST_SHOWN else f"{line[:MOST_SHOWN]}..."
+    return one_line(re.sub(r"\s*Caused by:", ":", text))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from enclavegw import Failure
+
 
 def integer(value: int, size: int) -> bytes:
     return value.to_bytes(size, "big")
@@ -17,3 +19,22 @@ def listed(items: Sequence[bytes]) -> bytes:
 
 def optional(data: bytes | None) -> bytes:
     return b"\0" if data is None else b"\1" + data
+
+
+class Reader:
+    """Of what someone else sent. It raises Failure where that is cut short."""
+
+    def __init__(self, data: bytes) -> None:
+        self.rest = data
+
+    def take(self, size: int) -> bytes:
+        if size > len(self.rest):
+            raise Failure("the enclave's message is cut short")
+        taken, self.rest = self.rest[:size], self.rest[size:]
+        return taken
+
+    def integer(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "big")
+
+    def counted(self) -> bytes:
+        return self.take(self.integer(4))

@@ -1,0 +1,38 @@
+// An enclave's dealings with its tenant: evidence, provisioning, and state that outlasts a restart (trust rules 9
+// to 11). wire/tenancy.hh gives the messages.
+#pragma once
+
+#include "common/channel.hh"
+
+namespace egw::channel {
+
+class Tenancy {
+public:
+    // Puts what follows the Grant into force, or throws and changes nothing.
+    using Apply = void (*)(const Mandate& mandate, Bytes provisions);
+
+    Tenancy(Role own, Apply apply) : own_(own), apply_(apply), listener_(own, Role::tenant) {}
+
+    Buffer take(Bytes message);
+
+    bool claimed() const { return listener_.has_tenant(); }
+    bool provisioned() const { return mandate_ != nullptr; }
+    const Mandate& mandate() const { return *mandate_; }  // that is in force
+    const Passport& passport() const { return passport_; }
+
+private:
+    Buffer attest(Bytes nonce, const std::optional<Report>& addressee) const;
+    Buffer welcome(Bytes proof);
+    Buffer take_record(Bytes record);
+    bool enforce(const Mandate& mandate, Bytes content);
+    Buffer seal(Bytes record);
+    void restore(Bytes message);
+
+    Role own_;
+    Apply apply_;
+    Listener listener_;
+    std::unique_ptr<Mandate> mandate_;
+    Passport passport_;
+};
+
+}  // namespace egw::channel

@@ -1,0 +1,16 @@
+// The protected actions, for a packet that has passed its inbound SA's checks (trust rules 4 and 8).
+// Either may put an ICMP error in the packet's place, and choose the outbound SA that takes that back.
+#pragma once
+
+#include "esp/sa_database.hh"
+#include "esp/transit.hh"
+
+namespace egw::esp::onward {
+
+// In-Enclave Forwarding: the ciphertext that was verified, now addressed to the inner destination.
+Verdict forward(Transit& transit, const SaDatabase& database);
+
+// Chooses the outbound SA.
+Verdict relay(Transit& transit, const SaDatabase& database);
+
+}  // namespace egw::esp::onward

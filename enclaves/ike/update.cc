@@ -1,0 +1,97 @@
+#include "ike/update.hh"
+
+#include <algorithm>
+
+#include "ike/identity.hh"
+#include "wire/ike/selectors.hh"
+
+namespace egw::ike {
+namespace {
+
+// The new policy's tunnel of that name, if the SA's authentication would hold for it too. A renewed certificate
+// of ours changes nothing about the peer.
+const Tunnel* successor(const Policy& policy, const Tunnel& old, const IkeSa& sa) {
+    const Tunnel* tunnel = policy.find(text_bytes(old.rules.name));
+    if (tunnel == nullptr) return nullptr;
+    const TunnelRules& rules = tunnel->rules;
+    const IkeSuite& suite = sa.envelope.suite();
+    const bool holds = (rules.peer == old.rules.peer || rules.peer == Address()) &&
+                       canonical(rules.local_id) == canonical(old.rules.local_id) &&
+                       canonical(rules.remote_id) == canonical(old.rules.remote_id) &&
+                       crypto::equal_secrets(tunnel->credential.shared_key, old.credential.shared_key) &&
+                       (tunnel->authorities == nullptr) == (old.authorities == nullptr) &&
+                       (tunnel->authorities == nullptr || !sa.session ||
+                        tunnel->authorities->has(decode<Digest>(sa.session->anchor))) &&
+                       (suite.cipher == nullptr || sa.phase == IkeSa::Phase::replaced ||
+                        has_suite(tunnel->ike, suite.transforms(), Protocol::ike));
+    return holds ? tunnel : nullptr;
+}
+
+bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
+    const auto may_hold = [&](const Holder& holder) {
+        return state.policy->reaches(tunnel, holder.endpoint) &&
+               state.tenancy.mandate().names(Role::endpoint, holder.measurement);
+    };
+    return child.action == tunnel.action() && child.byte_limit <= tunnel.rules.byte_limit &&
+           all_within(child.local, tunnel.rules.local) && all_within(child.remote, tunnel.rules.remote) &&
+           has_suite(without_groups(tunnel.esp), child.suite, Protocol::esp) &&
+           std::all_of(child.holders.begin(), child.holders.end(), may_hold);
+}
+
+bool allowed(const Policy& policy, const std::string& endpoint, const Hop& hop) {
+    const Tunnel* tunnel = policy.find(text_bytes(hop.tunnel));
+    return tunnel != nullptr && policy.reaches(*tunnel, endpoint) &&
+           all_within(hop.endpoint, tunnel->rules.local) && all_within(hop.remote, tunnel->rules.remote);
+}
+
+}  // namespace
+
+void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions) {
+    const Manifest& manifest = mandate.manifest;
+    const Digest digest = crypto::sha256(
+        encode<SecretBytes>(crypto::sha256(provisions), manifest.ike_measurements, manifest.esp_measurements));
+    require(state.policy == nullptr || manifest.serial > state.tenancy.mandate().manifest.serial ||
+                digest == state.policy_digest,
+            Status::same_serial);
+    auto policy = std::make_unique<Policy>(mandate, decode<Provisions>(provisions));
+    std::vector<std::pair<IkeSa*, const Tunnel*>> moves;
+    for (auto& [spi, sa] : state.sas) {
+        const Tunnel* old = sa.session && sa.session->allowed() ? &sa.session->tunnel()
+                            : sa.handshake                      ? sa.handshake->tunnel
+                                                                : nullptr;
+        if (old != nullptr) moves.emplace_back(&sa, successor(*policy, *old, sa));
+    }
+    state.esp.abandon();  // the next pairing begins with a Roll
+
+    // From here on nothing can fail. One IKE SA that is disallowed takes its whole session with it.
+    for (const auto& [sa, tunnel] : moves) {
+        if (sa->handshake) sa->handshake->tunnel = tunnel;
+        if (sa->session && sa->session->allowed()) sa->session->move_to(tunnel);
+    }
+    for (auto link = state.links.begin(); link != state.links.end();) {
+        const EndpointRules* rules = policy->find_endpoint(link->first);
+        const bool stays = rules != nullptr && rules->address == link->second.address &&
+                           mandate.names(Role::endpoint, link->second.channel.measurement());
+        link = stays ? std::next(link) : state.links.erase(link);
+    }
+    state.policy = std::move(policy);
+    state.policy_digest = digest;
+}
+
+Roll call_roll(const State& state) {
+    Roll roll{state.policy_digest, {}};
+    for (const auto& [spi, sa] : state.sas) {
+        if (!sa.session || !sa.session->allowed()) continue;
+        for (const Child& child : sa.session->children) {
+            if (allowed(state, sa.session->tunnel(), child)) roll.children.push_back(child.inbound_spi);
+        }
+    }
+    for (const auto& [endpoint, link] : state.links) {
+        for (const Hop& hop : link.hops) {
+            if (allowed(*state.policy, endpoint, hop)) roll.children.push_back(hop.spi);
+        }
+    }
+    return roll;
+}
+
+}  // namespace egw::ike

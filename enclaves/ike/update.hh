@@ -1,0 +1,14 @@
+// Trust rule 10: a new policy ends the SAs that it disallows, and no others.
+#pragma once
+
+#include "ike/state.hh"
+
+namespace egw::ike {
+
+// The first policy, or a later one. If it is refused, nothing changes.
+void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions);
+
+// The Child SAs and hops that the policy in force allows.
+Roll call_roll(const State& state);
+
+}  // namespace egw::ike

@@ -1,0 +1,242 @@
+#include "io/tenant.hh"
+
+#include <spdlog/spdlog.h>
+
+#include <asio/post.hpp>
+
+#include "host/text.hh"
+#include "io/status.hh"
+
+namespace egw::agent {
+namespace {
+
+using Json = nlohmann::json;
+using Level = Note::Level;
+
+constexpr Duration between_attachments = 200ms;
+constexpr size_t messages_in_a_turn = 8;
+constexpr size_t writes_in_a_round_trip = 32;
+
+Instant now() {
+    return {std::chrono::steady_clock::now(), static_cast<uint64_t>(std::time(nullptr))};
+}
+
+bool by_handler(const Action& action) {
+    return std::holds_alternative<Install>(action) || std::holds_alternative<Steer>(action);
+}
+
+bool lost(const std::exception& error) {
+    const auto* refusal = dynamic_cast<const host::Refusal*>(&error);
+    return refusal != nullptr && refusal->status == Status::enclave_failed;
+}
+
+// The tenant that a hello is from. The enclave would pin any.
+std::optional<PublicKey> claimant(Bytes message) try {
+    Reader reader(message);
+    auto step = reader.get<Step>();
+    if (step == Step::addressed) {
+        reader.get<Report>();
+        step = reader.get<Step>();
+    }
+    if (step != Step::hello || reader.get<uint16_t>() != channel_version) return std::nullopt;
+    return reader.get<Claims>().tenant;
+} catch (const Malformed&) {
+    return std::nullopt;
+}
+
+}  // namespace
+
+Tenant::Tenant(asio::io_context& loop, std::string name, Place place, host::EnclaveOptions options,
+               TenantSettings settings)
+    : loop_(loop),
+      name_(std::move(name)),
+      place_(std::move(place)),
+      options_(std::move(options)),
+      settings_(std::move(settings)) {
+    load_enclave();
+}
+
+void Tenant::load_enclave() {
+    auto enclave = std::make_unique<host::IkeEnclave>(options_);
+    agent_ = std::make_unique<Agent>(*enclave, place_.settings, std::random_device()());
+    enclave_ = std::move(enclave);
+    agent_->configure(now(), settings_);
+    log(Level::info, std::string("EnclaveIKE: backend ") + name_of(options_.backend) + ", " +
+                         host::describe(enclave_->protection()));
+}
+
+template <typename Work>
+auto Tenant::with_enclave(Work work) try {
+    return work();
+} catch (const host::Refusal& refusal) {
+    if (!lost(refusal)) throw;
+    log(Level::warning, "EnclaveIKE is lost; starting an empty one, to be provisioned");
+    router_ = nullptr;
+    provisioned_ = attached_once_ = false;
+    attach_at_ = never;
+    load_enclave();
+    throw;
+}
+
+// A callback for the loop, which may run after this tenant has gone. What goes wrong in it is this tenant's alone.
+template <typename Work>
+auto Tenant::later(Work work) {
+    return [this, alive = weak_from_this(), work] {
+        const std::shared_ptr<Tenant> held = alive.lock();
+        if (!held) return;
+        try {
+            with_enclave(work);
+        } catch (const std::exception& error) {
+            if (!lost(error)) detach(error.what());
+        }
+        schedule();
+    };
+}
+
+Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) {
+    if (const std::optional<PublicKey> key = claimant(message); key && place_.key && key != place_.key)
+        throw host::Refusal(Status::wrong_tenant);
+    const Buffer reply = with_enclave([&] { return enclave_->provision(message); });
+    if (step_of(message) == Step::record || step_of(message) == Step::restore) {
+        if (settings) settings_ = std::move(*settings);
+        provisioned_ = settings_are_new_ = true;
+        later([this] { attach(); })();
+    }
+    return reply;
+}
+
+void Tenant::rekey(const std::string& tunnel, bool ike_sa) {
+    with_enclave([&] { perform(agent_->rekey(now(), tunnel, ike_sa)); });
+    schedule();
+}
+
+Json Tenant::status() {
+    uint64_t peak_heap = 0;
+    later([&] { peak_heap = enclave_->peak_heap(); })();
+    Json status = status_of(*agent_, now().steady);
+    status.update({{"backend", name_of(options_.backend)},
+                   {"protection", host::describe(enclave_->protection())},
+                   {"provisioned", provisioned_},
+                   {"attached", router_ != nullptr},
+                   {"router_error", last_trouble_.empty() ? Json() : Json(last_trouble_)},
+                   {"ecalls", enclave_->ecalls()},
+                   {"peak_heap", peak_heap}});
+    return status;
+}
+
+// Also how it recovers from a handler's refusal: pairing again and comparing SAs mends any difference.
+void Tenant::attach() {
+    attach_at_ = never;
+    std::optional<std::vector<HeldChild>> held;
+    try {
+        const bool fresh = router_ == nullptr;
+        if (fresh) router_ = std::make_unique<Router>(loop_, place_);
+        held = router_->pair(*enclave_);
+        if (fresh) {
+            log(Level::info, "paired with EnclaveESP");
+            router_->when_readable(later([this] { read_router(); }));
+        }
+    } catch (const std::exception& error) {
+        if (lost(error)) throw;
+        detach(error.what());
+    }
+    std::vector<Action> actions;
+    if (std::exchange(settings_are_new_, false)) actions = agent_->configure(now(), settings_);
+    if (held) {
+        last_trouble_.clear();
+        attached_once_ = true;
+        std::ranges::move(agent_->attach(now(), *held), std::back_inserter(actions));
+    }
+    perform(actions);
+}
+
+void Tenant::detach(const std::string& why) {
+    if (std::exchange(last_trouble_, why) != why)
+        log(Level::warning, "waiting for the router: " + host::printable(text_bytes(why)));
+    router_ = nullptr;
+    if (provisioned_) attach_at_ = now().steady + between_attachments;
+}
+
+// A turn's messages share one round trip to the handlers.
+void Tenant::read_router() {
+    std::vector<Action> actions;
+    const auto add = [&](std::vector<Action> more) { std::ranges::move(more, std::back_inserter(actions)); };
+    for (size_t count = 0; router_ != nullptr && count < messages_in_a_turn; ++count) {
+        std::optional<host::LinkMessage> message;
+        try {
+            message = router_->receive();
+        } catch (const std::runtime_error& error) {
+            detach(error.what());
+        }
+        if (!message) break;
+        if (message->datagram) add(agent_->receive(now(), *message->datagram));
+        if (message->event) add(agent_->handle(now(), *message->event));
+        if (message->event && message->event->kind == SaEvent::Kind::enclave_lost) attach_at_ = now().steady;
+    }
+    std::stable_partition(actions.begin(), actions.end(), by_handler);
+    perform(actions);
+    if (router_ != nullptr) router_->when_readable(later([this] { read_router(); }));
+}
+
+template <typename Work>
+void Tenant::with_router(Work work) try {
+    if (router_ != nullptr) work(*router_);
+} catch (const HandlerError& error) {
+    if (refusals_.allow(now().steady))
+        log(Level::warning, "the router refused: " + host::printable(text_bytes(std::string(error.what()))));
+    attach_at_ = std::min(attach_at_, now().steady + between_attachments);
+} catch (const std::runtime_error& error) {
+    detach(error.what());
+}
+
+// What goes by the bridge's socket must not overtake the handlers before it.
+void Tenant::perform(const std::vector<Action>& actions) {
+    const auto perform_one = [this]<typename Kind>(const Kind& action) {
+        if constexpr (std::is_same_v<Kind, Note>) {
+            log(action.level, action.text);
+        } else {
+            with_router([&](Router& router) { router.perform(action); });
+        }
+    };
+    for (const Action& action : actions) {
+        with_router([&](Router& router) {
+            if (!by_handler(action) || router.unfinished() >= writes_in_a_round_trip) router.finish();
+        });
+        std::visit(perform_one, action);
+    }
+    with_router([](Router& router) { router.finish(); });
+}
+
+void Tenant::advance() {
+    armed_for_ = never;
+    if (attach_at_ <= now().steady) attach();
+    if (attached_once_) perform(agent_->advance(now()));
+}
+
+// The timer is moved only forward in urgency: one that goes off early finds nothing to do.
+void Tenant::schedule() {
+    if (stopping() && (agent_->idle() || router_ == nullptr || exit_at_ <= now().steady)) {
+        if (stopped_) asio::post(loop_, std::exchange(stopped_, {}));
+        return;
+    }
+    const Time due = std::min({attach_at_, exit_at_, attached_once_ ? agent_->deadline() : never});
+    if (due >= armed_for_) return;
+    armed_for_ = due;
+    timer_.expires_at(due);
+    timer_.async_wait([wake = later([this] { advance(); })](std::error_code cancelled) {
+        if (!cancelled) wake();
+    });
+}
+
+void Tenant::stop(std::function<void()> stopped) {
+    stopped_ = std::move(stopped);
+    exit_at_ = now().steady + 1s;
+    later([this] { perform(agent_->stop(now())); })();
+}
+
+void Tenant::log(Level level, const std::string& text) const {
+    spdlog::log(level == Level::warning ? spdlog::level::warn : spdlog::level::info, "{}{}",
+                name_.empty() ? "" : name_ + ": ", text);
+}
+
+}  // namespace egw::agent

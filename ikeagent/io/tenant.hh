@@ -1,0 +1,69 @@
+// One tenant's share of the event loop: its EnclaveIKE, its state machines, and its connection to the router.
+#pragma once
+
+#include <asio/io_context.hpp>
+#include <asio/steady_timer.hpp>
+#include <nlohmann/json.hpp>
+
+#include "io/router.hh"
+
+namespace egw::agent {
+
+// If its enclave is lost, it starts again with an empty one, which waits to be provisioned.
+class Tenant : public std::enable_shared_from_this<Tenant> {
+public:
+    Tenant(asio::io_context& loop, std::string name, Place place, host::EnclaveOptions options,
+           TenantSettings settings);
+
+    // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
+    Buffer provision(Bytes message, std::optional<TenantSettings> settings);
+    void rekey(const std::string& tunnel, bool ike_sa);
+    nlohmann::json status();
+
+    void destroy_enclave() { enclave_->destroy(); }
+
+    // Calls back, later, once the peers have been told, or after a second.
+    void stop(std::function<void()> stopped);
+
+    const Place& place() const { return place_; }
+    bool provisioned() const { return provisioned_; }
+    bool stopping() const { return exit_at_ != never; }
+
+private:
+    void load_enclave();
+    template <typename Work>
+    auto with_enclave(Work work);
+    template <typename Work>
+    auto later(Work work);
+
+    void attach();
+    void detach(const std::string& why);
+    void read_router();
+    void perform(const std::vector<Action>& actions);
+    template <typename Work>
+    void with_router(Work work);
+    void advance();
+    void schedule();
+    void log(Note::Level level, const std::string& text) const;
+
+    asio::io_context& loop_;
+    const std::string name_;
+    const Place place_;
+    const host::EnclaveOptions options_;
+    TenantSettings settings_;
+    std::unique_ptr<host::IkeEnclave> enclave_;
+    std::unique_ptr<Agent> agent_;
+    std::unique_ptr<Router> router_;
+    asio::steady_timer timer_{loop_};
+    std::function<void()> stopped_;
+    Time armed_for_ = never;
+    Time attach_at_ = never;  // from when it is provisioned
+    Time exit_at_ = never;
+    bool provisioned_ = false;
+    bool settings_are_new_ = false;
+    bool attached_once_ = false;
+    std::string last_trouble_;
+    RateLimit refusals_{10, timing::same_note};
+};
+
+}  // namespace egw::agent

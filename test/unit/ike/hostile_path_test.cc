@@ -1,0 +1,266 @@
+// Trust rules 3, 4, 5 and 8, against a host that has the gateway, the endpoints' hosts and the links between.
+#include "network.hh"
+#include "wire/ip.hh"
+
+namespace egw::test {
+namespace {
+
+using ike::LinkIntent;
+
+class HostilePath : public testing::TestWithParam<Action> {
+protected:
+    HostilePath() : network(Plan(1).protect(GetParam())) { network.connect(); }
+
+    ike::LinkReply link(LinkIntent intent, const std::string& endpoint, Bytes data = {}) {
+        return network.one.ike->link({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}});
+    }
+
+    // The host offers the gateway this enclave as that endpoint.
+    Status offer(host::EspEnclave& enclave, const std::string& endpoint) {
+        return status_of([&] {
+            const Buffer answer = enclave.listen(link(LinkIntent::call, endpoint).message);
+            enclave.listen(link(LinkIntent::receive, endpoint, answer).message);
+        });
+    }
+
+    Gateway& vm(const std::string& name) { return *network.one.vms.at(name).esp; }
+    uint32_t hop_of(const std::string& name) {
+        return network.one.agent->endpoints().links().at(name).hops().at("tunnel").spi;
+    }
+
+    Network network;
+};
+
+INSTANTIATE_TEST_SUITE_P(Protected, HostilePath, testing::Values(Action::forward, Action::relay));
+
+Packet changed(Packet packet, uint8_t ttl, bool dont_fragment, uint8_t traffic_class = 0) {
+    IpHeader header;
+    EXPECT_TRUE(parse_ip_packet(packet, header));
+    header.hop_limit = ttl;
+    write_ip_header(packet, header, 1, header.total_size, traffic_class, dont_fragment);
+    return packet;
+}
+
+TEST_P(HostilePath, Rule3OnlyAnEnclaveThatTheTenantCertifiedForThePlaceBecomesAnEndpoint) {
+    Gateway fresh;
+    EXPECT_EQ(offer(fresh, "vm1"), Status::no_policy);
+    Gateway hosts_own;
+    Tenant host;
+    host.certify(hosts_own, "vm1");
+    EXPECT_EQ(offer(hosts_own, "vm1"), Status::wrong_tenant);
+    EXPECT_EQ(offer(vm("vm2"), "vm1"), Status::bad_certificate);
+    EXPECT_EQ(offer(vm("vm1"), "vm3"), Status::no_such_endpoint);
+
+    Tenant& tenant = network.one.tenant;
+    tenant.manifest.gateway = "another";
+    Gateway elsewhere;
+    tenant.certify(elsewhere, "vm1");
+    EXPECT_EQ(offer(elsewhere, "vm1"), Status::wrong_gateway);
+    EXPECT_EQ(status_of([&] { host.certify(vm("vm1"), "vm1"); }), Status::wrong_tenant);
+    EXPECT_EQ(vm("vm1").add(sending(0x1001, 1)), Status::has_tenant);
+    EXPECT_EQ(status_of([&] { pair(*network.one.ike, vm("vm1")); }), Status::bad_message);
+    EXPECT_EQ(status_of([&] { tenant.certify(*network.one.esp, "vm1"); }), Status::wrong_role);
+    EXPECT_TRUE(network.reaches("vm1"));  // none of which has disturbed the link
+}
+
+TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
+    const Buffer hello = link(LinkIntent::call, "vm1").message;
+    const Buffer genuine = vm("vm1").listen(hello);
+    Answer answer = answer_in(genuine);
+    auto voucher = decode<Voucher>(Bytes(genuine).from(1 + encode(answer).size()));
+    answer.claims.share = decode<PublicKey>(crypto::KeyShare("X25519").public_value());
+    const auto answer_with = [&] {
+        return status_of([&] { link(LinkIntent::receive, "vm1", encode(Step::answer, answer, voucher)); });
+    };
+    EXPECT_EQ(answer_with(), Status::stale_proof);
+
+    const auto own_key = crypto::random<SecretBytes>(32);
+    auto certificate = decode<EnclaveCertificate>(voucher.certificate.content);
+    certificate.key = crypto::ed25519_public_key(own_key);
+    voucher.certificate.content = encode(certificate);
+    const Digest transcript = crypto::sha256(join(hello, encode(answer)));
+    voucher.signature =
+        crypto::sign_ed25519(own_key, join(text_bytes(voucher_label), encode(transcript, Step::answer)));
+    EXPECT_EQ(answer_with(), Status::bad_certificate);
+
+    // Nor does an endpoint take its own evidence, reflected, for the gateway's.
+    const Bytes reflected = Bytes(genuine).from(1 + encode(answer).size());
+    EXPECT_EQ(status_of([&] { vm("vm1").listen(encode(Step::proof, reflected)); }), Status::stale_proof);
+}
+
+TEST_P(HostilePath, Rule4NothingFeedsAProtectedSaTheHostsPlaintext) {
+    Gateway& esp = *network.one.esp;
+    EXPECT_EQ(esp.encapsulate(datagram("10.1.0.11", "10.2.0.9")).verdict, Verdict::refused);
+    EXPECT_EQ(esp.encapsulate(datagram("10.2.0.9", "10.1.0.11")).verdict, Verdict::refused);
+    EXPECT_EQ(esp.add(receiving(0x1001, 1)), Status::has_tenant);
+    for (const SaReport& sa : esp.report()) EXPECT_NE(sa.parameters.action, Action::terminate);
+}
+
+TEST_P(HostilePath, Rule4TheAgentsSettingsDoNotChooseTheAction) {
+    Plan lying = network.one.plan;
+    lying.settings.action = Action::terminate;
+    lying.settings.endpoints.clear();
+    network.take(network.one, network.one.agent->configure(network.now(), lying.tenant_settings()));
+    network.rekey(network.one, false);
+    network.run_for(10s);
+    const Result result = network.pass(network.two, datagram("10.2.0.9", "10.1.0.11"));
+    EXPECT_EQ(result.verdict, Verdict::refused);
+    EXPECT_FALSE(shows_plaintext(result.packet));
+}
+
+TEST_P(HostilePath, Rule4AMissingHopDropsAndAMovedOneIsStillItsEndpointsAlone) {
+    Gateway& esp = *network.one.esp;
+    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::move, 4500, host::parse_address("10.1.0.12")}), Status::ok);
+    const Packet moved = network.pass(network.two, datagram("10.2.0.9", "10.1.0.11")).packet;
+    EXPECT_NE(vm("vm2").decapsulate(moved).verdict, Verdict::ok);
+
+    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::remove, 0, {}}), Status::ok);
+    EXPECT_EQ(network.to_vm("vm1"), Verdict::refused);
+    EXPECT_EQ(network.pass(network.two, datagram("10.2.0.9", "10.1.0.99")).verdict, Verdict::refused);
+    EXPECT_TRUE(network.reaches("vm2"));
+}
+
+TEST(HostilePaths, Rule4AMissingHopNeverFallsThroughToABroaderTunnel) {
+    Plan cloud = Plan(1).protect(Action::relay);
+    Network network(cloud);
+    network.connect();
+
+    // A second tunnel, in the clear, whose SA covers everything.
+    End broad(Plan(2).subnets("0.0.0.0/0", "0.0.0.0/0"));
+    broad.plan.rules.local_id.data.push_back('2');
+    broad.lose_agent();
+    ike::Rules rules = cloud.policy();
+    rules.tunnels.push_back(Plan(1).subnets("0.0.0.0/0", "0.0.0.0/0").rules);
+    rules.tunnels[1].name = "broad";
+    rules.tunnels[1].remote_id = broad.plan.rules.local_id;
+    ++network.one.tenant.manifest.serial;
+    network.one.tenant.provision(*network.one.ike, rules);
+    pair(*network.one.ike, *network.one.esp);
+
+    ike::Call call;
+    call.intent = ike::Intent::start;
+    call.data = text_bytes(rules.tunnels[1].name);
+    call.path = {cloud.address, broad.plan.address, ike::port, ike::port};
+    call.mtu = 1500;
+    ike::Reply reply = network.one.ike->call(call);
+    broad.perform(broad.agent->attach(network.now(), {}));
+    while (!reply.new_child) {
+        const agent::Datagram request{{call.path.remote, call.path.local, ike::port, ike::port},
+                                      reply.messages.at(0)};
+        const Buffer response = broad.perform(broad.agent->receive(network.now(), request)).at(0).message;
+        call.intent = ike::Intent::receive;
+        call.sa = reply.sa;
+        call.data = response;
+        reply = network.one.ike->call(call);
+    }
+    Gateway& esp = *network.one.esp;
+    esp.listen(reply.new_child->delivery);
+    ASSERT_EQ(esp.steer({reply.new_child->child, Steering::send, 0, {}}), Status::ok);
+    ASSERT_EQ(esp.encapsulate(datagram("172.16.0.1", "172.16.0.2")).verdict, Verdict::ok);
+    ASSERT_TRUE(network.reaches("vm1"));
+
+    esp.steer(
+        {network.one.agent->endpoints().links().at("vm1").hops().at("tunnel").spi, Steering::stop_sending, 0, {}});
+    EXPECT_EQ(network.to_vm("vm1"), Verdict::refused);
+    esp.steer({network.one.children().at(0).spi, Steering::stop_sending, 0, {}});
+    EXPECT_EQ(network.from_vm("vm2"), Verdict::refused);
+}
+
+TEST_P(HostilePath, Rule5AnEndpointSendsOnlyUnderItsOwnHop) {
+    std::set<uint32_t> senders;
+    for (Gateway* enclave : {&vm("vm1"), &vm("vm2")}) {
+        for (const SaReport& sa : enclave->report()) {
+            enclave->steer({sa.child, Steering::send, 0, {}});
+            if (sa.parameters.direction == Direction::out) senders.insert(sa.parameters.spi);
+        }
+    }
+    EXPECT_EQ(senders, (std::set{hop_of("vm1"), hop_of("vm2")}));
+    const Packet reply = vm("vm1").encapsulate(datagram("10.1.0.11", "10.2.0.9")).packet;
+    EXPECT_EQ(network.arrive(network.two, reply), Verdict::unknown_spi);
+    EXPECT_EQ(vm("vm1").decapsulate(reply).verdict, Verdict::authentication);  // the other way has another key
+    EXPECT_EQ(vm("vm1").encapsulate(datagram("10.1.0.12", "10.2.0.9")).verdict, Verdict::no_sa);
+}
+
+TEST_P(HostilePath, Rule5ACloneOfAnEndpointGetsNoKeyThatAnotherHas) {
+    Tenant& tenant = network.one.tenant;
+    tenant.seal = true;
+    const Buffer sealed = tenant.certify(vm("vm1"), "vm1");
+    Gateway clone;
+    clone.provision(sealed);
+
+    const Buffer hello = link(LinkIntent::call, "vm1").message;
+    const Buffer clones_answer = clone.listen(hello);
+    const Buffer proof = link(LinkIntent::receive, "vm1", vm("vm1").listen(hello)).message;
+    vm("vm1").listen(proof);
+    EXPECT_EQ(status_of([&] { link(LinkIntent::receive, "vm1", clones_answer); }), Status::stale_proof);
+    EXPECT_EQ(status_of([&] { clone.listen(proof); }), Status::stale_proof);
+
+    const ike::LinkReply hop = link(LinkIntent::new_hop, "vm1", text_bytes(std::string("tunnel")));
+    EXPECT_EQ(status_of([&] { clone.listen(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { vm("vm2").listen(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { network.one.esp->listen(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { vm("vm1").listen(hop.delivery); }), Status::bad_record);
+    EXPECT_TRUE(clone.report().empty());
+
+    // Nor does the same enclave start that key again from its first number.
+    vm("vm1").listen(hop.message);
+    ASSERT_EQ(vm("vm1").steer({hop.hop, Steering::remove, 0, {}}), Status::ok);
+    vm("vm1").listen(hop.message);
+    for (const SaReport& sa : vm("vm1").report()) EXPECT_NE(sa.child, hop.hop);
+}
+
+TEST_P(HostilePath, Rule6AnEndpointOpensNoSiblingsPacket) {
+    const Packet for_vm2 = network.pass(network.two, datagram("10.2.0.9", "10.1.0.12")).packet;
+    const Result result = vm("vm1").decapsulate(for_vm2);
+    EXPECT_EQ(result.verdict, GetParam() == Action::forward ? Verdict::selector : Verdict::unknown_spi);
+    EXPECT_FALSE(shows_plaintext(result.packet));
+}
+
+TEST_P(HostilePath, Rule8ErrorsAreMadeInsideAndLeaveEncrypted) {
+    Plan narrow = Plan(1).protect(GetParam());
+    narrow.inside_mtu = 1300;
+    Network other(narrow);
+    other.connect();
+    const auto error_for = [&](const Packet& packet) {
+        const Result left = other.pass(other.two, packet);
+        EXPECT_EQ(left.verdict, Verdict::ok);
+        EXPECT_FALSE(shows_plaintext(left.packet));
+        const Packet error = other.two.esp->decapsulate(left.packet).packet;
+        EXPECT_TRUE(error.at(9) == protocol::icmp && same(Bytes(error).slice(28, 28), Bytes(packet).first(28)));
+        return error;
+    };
+    const Packet too_big = error_for(changed(datagram("10.2.0.9", "10.1.0.11", 1400), 64, true));
+    EXPECT_EQ(Bytes(too_big).u16(20), 0x0304);
+    const uint16_t mtu = Bytes(too_big).u16(26);
+    for (const bool fits : {true, false}) {
+        const Packet left =
+            other.pass(other.two, changed(datagram("10.2.0.9", "10.1.0.11", mtu + !fits), 64, true)).packet;
+        EXPECT_LE(left.size(), 1300U);
+        EXPECT_EQ(left.at(6) & 0x40, 0);  // DF is the inner packet's business
+        EXPECT_EQ(other.one.vms["vm1"].esp->decapsulate(left).verdict == Verdict::ok, fits);
+    }
+    if (GetParam() == Action::relay) {
+        EXPECT_EQ(Bytes(error_for(changed(datagram("10.2.0.9", "10.1.0.11", 28), 1, false))).u16(20), 0x0b00);
+    }
+}
+
+TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {
+    Packet sent = vm("vm1").encapsulate(changed(datagram("10.1.0.11", "10.2.0.9"), 9, true, 0xb8)).packet;
+    IpHeader header;
+    ASSERT_TRUE(parse_ip_packet(sent, header));
+    set_traffic_class(sent, header, 0);
+    ASSERT_TRUE(parse_ip_packet(network.one.esp->decapsulate(sent).packet, header));
+    EXPECT_EQ(std::tuple(header.traffic_class, header.dont_fragment, header.hop_limit, header.destination),
+              std::tuple(0, false, default_hop_limit, network.two.plan.address));
+
+    Packet congested = network.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.99")).packet;
+    ASSERT_TRUE(parse_ip_packet(congested, header));
+    set_traffic_class(congested, header, ecn::ce);
+    for (const Packet& bad : {congested, network.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.99")).packet}) {
+        const Result result = network.one.esp->decapsulate(bad);
+        EXPECT_EQ(std::tuple(result.verdict, result.packet), std::tuple(Verdict::refused, bad));
+    }
+}
+
+}  // namespace
+}  // namespace egw::test

@@ -1,0 +1,1 @@
+"""The subcommands. Each module has `register`, which adds its parsers and gives each a `run`."""

@@ -1,0 +1,55 @@
+"""Runs an endpoint on a tenant's VM, in the foreground. Ordinary programs then reach the remote subnets through a
+TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext."""
+
+import argparse
+import re
+
+from enclavegw import say
+from enclavegw.commands import options
+from enclavegw.hosting import routes, supervising
+from enclavegw.hosting.endpoint import RunningEndpoint
+from enclavegw.hosting.service import run_folder
+from enclavegw.site import endpoints
+from enclavegw.site.host import read_host, read_root
+from enclavegw.site.reader import choose_tenant
+
+
+def _device_name(text: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z]\w{0,14}", text, re.ASCII):
+        raise argparse.ArgumentTypeError("expected a name of up to 15 letters and digits, such as egw0")
+    return text
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("endpoint", help="run an endpoint on a tenant's VM", description=__doc__)
+    options.add_site(parser)
+    parser.add_argument("name", help="of its [endpoint.NAME] table")
+    parser.add_argument(
+        "--tun", type=_device_name, default="egw0", metavar="DEVICE", help="the TUN device to make; default: egw0"
+    )
+    options.add_machinery(parser)
+    options.add_folders(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _, driver, backend = options.machinery(arguments)
+    root = read_root(arguments.site)
+    tenant = choose_tenant(root, read_host(root), None)
+    known = endpoints.read_endpoints(root, tenant.inside, only=arguments.name)
+    endpoint = endpoints.choose(known, arguments.name, arguments.site)
+    subnets = endpoints.routes_of(root, known, endpoint.name)
+    with (
+        run_folder(arguments.run_dir, "endpoint") as folder,
+        RunningEndpoint(endpoint, tenant, subnets, arguments.tun) as running,
+    ):
+        options.warn_of_simulation(backend)
+        say(f"plaintext passes through {arguments.tun}, where this VM's kernel and its host can read it")
+        running.start(driver, backend, folder, options.state_folder(arguments))
+        say(f"the tenant provisions at {endpoint.provisioning.address}")
+        say(f"running on {driver.name}, with its files and sockets in {folder}")
+        supervising.supervise(running.keep_running, running.tend)
+    say(
+        f"the remote subnets stay unreachable, so that nothing leaves in the clear; "
+        f"`ip route flush proto {routes.PROTOCOL}` undoes that"
+    )

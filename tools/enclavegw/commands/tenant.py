@@ -1,0 +1,165 @@
+"""The tenant's commands: `keygen`, `measure`, `attest` and `provision`."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+from enclavegw import Failure, one_line
+from enclavegw.commands import options
+from enclavegw.commands.verify_quote import add_quote_options, quote_rules
+from enclavegw.installation import Installation
+from enclavegw.site import endpoints
+from enclavegw.site.host import read_host, read_root
+from enclavegw.site.reader import choose_tenant
+from enclavegw.storing import store
+from enclavegw.tenant import channel, keys, measurement
+from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.provisioner import Provisioner, Target, on_each
+
+KEYGEN = "Makes a tenant key and prints its public half, for the operator's site file. It never overwrites a file."
+MEASURE = """Prints the measurements of a build's enclaves, in the form that --measurements reads. Builds of one
+commit with the same compiler and libraries have the same measurements, wherever they are made."""
+ATTEST = (
+    "Fetches fresh evidence from the gateway and each endpoint of a site file, and checks it. It sends no secret."
+)
+PROVISION = """Attests the gateway, and gives its enclave the site file's policy and credentials through a
+channel that ends inside it. Then it attests and certifies each endpoint. A new policy ends only the SAs that it
+disallows."""
+
+
+def _add_trust(parser: argparse.ArgumentParser) -> None:
+    options.add_site(parser)
+    parser.add_argument(
+        "--measurements",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the builds to trust, from `enclavegw measure`; repeat it for several. Default: this machine's build",
+    )
+    parser.add_argument(
+        "--accept-simulated",
+        action="store_true",
+        help="accept a simulated or debug enclave: its host, or anyone on the way, could then get your keys",
+    )
+    add_quote_options(parser)
+
+
+def _trust(arguments: argparse.Namespace) -> Trust:
+    return Trust(
+        measurement.read_measurements(arguments.measurements), quote_rules(arguments), arguments.accept_simulated
+    )
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("keygen", help="make a tenant key, or a pre-shared key", description=KEYGEN)
+    parser.add_argument("file", type=Path, help="such as tenant.key")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--psk", action="store_true", help="make a pre-shared key of 256 bits instead")
+    kind.add_argument(
+        "--show", action="store_true", help="make nothing, and print the public half of this tenant key"
+    )
+    parser.set_defaults(run=keygen)
+
+    parser = commands.add_parser("measure", help="print the measurements of a build", description=MEASURE)
+    parser.add_argument(
+        "build",
+        type=Path,
+        nargs="?",
+        help="a checkout that has been built, or an install prefix; default: this one",
+    )
+    parser.set_defaults(run=measure)
+
+    parser = commands.add_parser(
+        "attest", help="check the evidence of a gateway and its endpoints", description=ATTEST
+    )
+    _add_trust(parser)
+    parser.add_argument(
+        "--key", type=Path, metavar="FILE", help="the tenant's key; needed only if the file has several tenants"
+    )
+    parser.add_argument(
+        "--save-quotes", type=Path, metavar="DIR", help="keep each quote there, for `enclavegw verify-quote`"
+    )
+    parser.set_defaults(run=attest)
+
+    parser = commands.add_parser(
+        "provision", help="attest, and deliver the policy and credentials", description=PROVISION
+    )
+    _add_trust(parser)
+    parser.add_argument(
+        "--key", type=Path, metavar="FILE", help="the tenant's key; default: tenant.key, beside the site file"
+    )
+    parser.add_argument(
+        "--accept-weak-keys", action="store_true", help="accept a pre-shared key that could be guessed"
+    )
+    parser.add_argument("--watch", action="store_true", help="stay, and provision whichever restarts, until Ctrl-C")
+    parser.set_defaults(run=provision)
+
+
+def keygen(arguments: argparse.Namespace) -> None:
+    if arguments.psk:
+        keys.create_shared_key(arguments.file)
+        return
+    key = (keys.read_tenant_key if arguments.show else keys.create_tenant_key)(arguments.file)
+    print(keys.spell(keys.raw(key.public_key())))
+
+
+def measure(arguments: argparse.Namespace) -> None:
+    given = arguments.build
+    folders = (
+        [given / "lib/enclavegw", given / "build/lib/enclavegw", given] if given else [Installation.find().images]
+    )
+    found = next(filter(None, map(measurement.measure, folders)), None)
+    if found is None:
+        raise Failure(f"there are no enclave images in {given or folders[0]}; run make")
+    print(measurement.to_text(found), end="")
+
+
+def attest(arguments: argparse.Namespace) -> None:
+    trust, root = _trust(arguments), read_root(arguments.site)
+    key = keys.read_tenant_key(arguments.key) if arguments.key else None
+    host = read_host(root)
+    tenant = choose_tenant(root, host, keys.raw(key.public_key()) if key else None)
+    assert host.provisioning is not None
+
+    def examine(target: Target) -> None:
+        with target.connect() as remote:
+            if key:
+                remote.log_in(key)
+            statement = channel.attest(remote.exchange, target.role)
+        if arguments.save_quotes and statement.evidence.quote:
+            arguments.save_quotes.mkdir(parents=True, exist_ok=True)
+            store(arguments.save_quotes / f"{str(target).replace(' ', '-')}.quote", statement.evidence.quote)
+        finding = trust.judge(statement.evidence)
+        if statement.tenant is not None and (statement.tenant, statement.gateway) != (
+            tenant.public_key,
+            str(tenant.outside.address.ip),
+        ):
+            raise Failure(
+                f"the enclave belongs to {keys.spell(statement.tenant)}, for gateway {one_line(statement.gateway)}"
+            )
+        policy = f"yours, version {statement.version}" if statement.tenant else "none yet"
+        print(
+            f"{target}: {finding.summary}\n  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n",
+            end="",
+            flush=True,
+        )
+
+    others = endpoints.read_endpoints(root, tenant.inside, only="").values()
+    on_each(
+        [
+            Target(host.provisioning.address, tenant.public_key),
+            *(Target.of_endpoint(tenant.public_key, one) for one in others),
+        ],
+        examine,
+    )
+
+
+def provision(arguments: argparse.Namespace) -> None:
+    key = keys.read_tenant_key(arguments.key or arguments.site.parent / "tenant.key")
+    provisioner = Provisioner(arguments.site, key, _trust(arguments), arguments.accept_weak_keys)
+    if not arguments.watch:
+        provisioner.once()
+        return
+    with suppress(KeyboardInterrupt):
+        provisioner.watch()

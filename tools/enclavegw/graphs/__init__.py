@@ -1,0 +1,23 @@
+"""The pieces of the generated graphs. All that goes into one has been parsed, or has matched a strict pattern."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def _piece(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.click.in").read_text()
+
+
+def fill(piece: str, **values: object) -> str:
+    """Replaces %name and %{name}. A value of several lines takes the indentation of its place."""
+
+    def fill_line(line: str) -> str:
+        indent = "\n" + " " * (len(line) - len(line.lstrip()))
+        filled = re.sub(
+            r"%(?:\{(\w+)\}|(\w+))", lambda it: str(values[it[1] or it[2]]).rstrip("\n").replace("\n", indent), line
+        )
+        return re.sub(r" +\n", "\n", filled)
+
+    return "\n".join(map(fill_line, _piece(piece).split("\n")))

@@ -1,0 +1,185 @@
+"""A gateway's graph: for one tenant who is the operator too, or for any number who are not."""
+
+import hashlib
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from ipaddress import IPv4Network, collapse_addresses
+
+from enclavegw import devices
+from enclavegw.graphs import fill
+from enclavegw.site.host import element_name
+from enclavegw.site.model import Host, Side, Site, Tenant
+
+BRIDGE_SOCKET = "ike.sock"
+USUAL_SAS, MOST_SAS = 10_000, 200_000
+SAS_OF_A_PAIR = 6  # two for each pair of subnets, and as many again twice over while rekeys collide
+EVERYTHING = IPv4Network("0.0.0.0/0")
+
+
+@dataclass(frozen=True)
+class Subnets:
+    """Of all a tenant's tunnels."""
+
+    local: frozenset[IPv4Network] = frozenset()
+    remote: frozenset[IPv4Network] = frozenset()
+
+
+def sides(host: Host) -> dict[str, Side]:
+    return {"outside": host.outside, "inside": host.inside}
+
+
+def router_arguments(host: Host) -> list[str]:
+    """A tenant's own port is not among these, since the graph that needs it opens it."""
+    named = [devices.device(side, name) for name, side in sides(host).items()]
+    return devices.dpdk_arguments(named, megabytes=512 if host.provisioning else 256)
+
+
+def bridge_socket(tenant: Tenant) -> str:
+    """Short, since a socket's path must be."""
+    return f"{hashlib.sha256(tenant.name.encode()).hexdigest()[:7]}.ike"
+
+
+def _defines(host: Host) -> str:
+    lines = []
+    for name, side in sides(host).items():
+        prefix, mac = f"${name.upper()}", devices.known_mac(side)
+        port = devices.port_name(side, name)
+        lines.append(
+            f"define({prefix}_PORT {port}, {prefix}_IP {side.address.ip}, {prefix}_MTU {devices.mtu(side)});"
+        )
+        lines.append(
+            f"define({prefix}_MAC {mac});"
+            if mac
+            else f"// {prefix[1:]}_MAC=... must be given: the port's Ethernet address."
+        )
+    borrowed = any(side.mac for side in sides(host).values())
+    lines.append(f"define($PROMISC {str(borrowed).lower()});    // needed if a MAC is not its port's own")
+    return "\n".join(lines)
+
+
+def _around(network: IPv4Network) -> list[IPv4Network]:
+    return [network.supernet(new_prefix=length) for length in range(network.prefixlen)]
+
+
+def _clear_routes(inside: Side, subnets: Subnets) -> str:
+    """The longest prefix wins. A remote subnet needs a route only where it lies within a local one."""
+    remote = subnets.remote
+    local = subnets.local - remote  # one tunnel's traffic for another
+    routes = {EVERYTHING: "1"}
+    if inside.gateway:
+        nested = any(around in remote for network in local for around in _around(network))
+        beyond = local if nested else set(collapse_addresses(local))
+        routes |= {
+            network: f"{inside.gateway} 0" for network in beyond if not network.subnet_of(inside.address.network)
+        }
+    routes[inside.address.network] = "0"
+    ours = {network for network, target in routes.items() if target != "1"}
+    routes |= {network: "1" for network in remote if network in ours or not ours.isdisjoint(_around(network))}
+    ordered = sorted(routes, key=lambda one: (-one.prefixlen, one))
+    return (",\n" + " " * 24).join(f"{network} {routes[network]}" for network in ordered)
+
+
+def _link_routes(side: Side) -> str:
+    return f"{side.address.network} 0" + (f", 0.0.0.0/0 {side.gateway} 0" if side.gateway else "")
+
+
+def _capacity(sas: int) -> str:
+    return f"(CAPACITY {min(sas, MOST_SAS)})" if sas > USUAL_SAS else ""
+
+
+def _start(host: Host, addresses: Iterable[object]) -> list[str]:
+    link = fill("link", addresses=" ".join(map(str, addresses)))
+    return [
+        fill("head", arguments=shlex.join(router_arguments(host)), defines=_defines(host)),
+        fill("interface", link=link, wire_routes=_link_routes(host.outside)),
+    ]
+
+
+def subnets_of(site: Site) -> Subnets:
+    return Subnets(
+        frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.local_subnets),
+        frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.remote_subnets),
+    )
+
+
+def single_graph(site: Site) -> str:
+    pairs = sum(len(tunnel.local_subnets) * len(tunnel.remote_subnets) for tunnel in site.tunnels)
+    ipsec = fill(
+        "ipsec",
+        capacity=_capacity(SAS_OF_A_PAIR * pairs),
+        inside_ip="$INSIDE_IP",
+        inside_mtu="$INSIDE_MTU",
+        bridge_socket=BRIDGE_SOCKET,
+        clear_routes=_clear_routes(site.inside, subnets_of(site)),
+        wire="wire",
+    )
+    return "\n".join([*_start(site.host, ["$ip"]), fill("single", ipsec=ipsec)])
+
+
+def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
+    """The start of its elements' names, its Ethernet address, and its piece of the graph."""
+    side = sharing[0].inside
+    if side.interface == host.inside.interface:
+        name, port, mac, mtu, promiscuous = "inside", "$INSIDE_PORT", "$INSIDE_MAC", "$INSIDE_MTU", "$PROMISC"
+    else:
+        name = f"inside_{hashlib.sha256(side.interface.encode()).hexdigest()[:8]}"
+        port, mac = f'"{devices.later_device(side)}"', devices.known_mac(side) or "$" + name.upper() + "_MAC"
+        mtu, promiscuous = str(devices.mtu(side)), str(side.mac is not None).lower()
+    patterns = ",\n        ".join(
+        f"12/8100 14/{one.inside.vlan:04x}%0fff" if one.inside.vlan else "!12/8100" for one in sharing
+    )
+    return (
+        name,
+        mac,
+        fill(
+            "port",
+            name=name,
+            port=port,
+            mac=mac,
+            mtu=mtu,
+            promiscuous=promiscuous,
+            patterns=patterns,
+            others=len(sharing),
+        ),
+    )
+
+
+def tenants_graph(host: Host, subnets: Mapping[str, Subnets]) -> str:
+    numbers = {tenant.name: number for number, tenant in enumerate(host.tenants, 1)}
+    addresses = [tenant.outside.address.ip for tenant in host.tenants]
+    owners = [f"{address}/32 {number}" for number, address in enumerate(addresses, 1)]
+    pieces = _start(host, ["$ip", *(one for one in addresses if one != host.outside.address.ip)])
+    pieces.append(
+        fill("tenants", link=fill("link", addresses="$ip"), owners=",\n    ".join([*owners, "0.0.0.0/0 0"]))
+    )
+    for interface in dict.fromkeys(tenant.inside.interface for tenant in host.tenants):
+        sharing = [tenant for tenant in host.tenants if tenant.inside.interface == interface]
+        port, mac, piece = _port(host, sharing)
+        pieces.append(piece)
+        for share, tenant in enumerate(sharing):
+            inside = {"inside_ip": tenant.inside.address.ip, "inside_mtu": devices.mtu(tenant.inside)}
+            ipsec = fill(
+                "ipsec",
+                capacity=_capacity(USUAL_SAS // 1000 * tenant.max_tunnels),
+                bridge_socket=bridge_socket(tenant),
+                clear_routes=_clear_routes(tenant.inside, subnets.get(tenant.name, Subnets())),
+                wire="output",
+                **inside,
+            )
+            pieces.append(
+                fill(
+                    "tenant",
+                    name=element_name(tenant.name),
+                    number=numbers[tenant.name],
+                    port=port,
+                    share=share,
+                    mac=mac,
+                    vlan=tenant.inside.vlan or 0,
+                    outside_hex=tenant.outside.address.ip.packed.hex(),
+                    inside_routes=_link_routes(tenant.inside),
+                    ipsec=ipsec,
+                    **inside,
+                )
+            )
+    return "\n".join(pieces)

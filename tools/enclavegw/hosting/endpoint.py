@@ -1,0 +1,146 @@
+"""A tenant's endpoint on a VM: a router with a small graph, a TUN device, and a provisioning port."""
+
+import json
+import shlex
+import socket
+import threading
+from contextlib import ExitStack, closing
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from pathlib import Path
+
+from enclavegw import Failure, devices, generate
+from enclavegw.control import Control, HandlerError
+from enclavegw.graphs import fill
+from enclavegw.hosting.port import ProvisioningPort
+from enclavegw.hosting.quoting import Quoter
+from enclavegw.hosting.routes import ip, set_routes
+from enclavegw.hosting.sealed import SealedFile
+from enclavegw.hosting.seat import Seat
+from enclavegw.hosting.service import Service
+from enclavegw.installation import Driver
+from enclavegw.processes import Command
+from enclavegw.router import router_environment
+from enclavegw.site.model import Endpoint, Side, Tenant
+from enclavegw.tenant.channel import Reply, Role, attest
+
+GRAPH, TUN_PORT = "endpoint.click", "net_tun0"
+ESP_PORT, CHANNEL_PORT = 4500, 4510
+HOP_OVERHEAD = 20 + 8 + 8 + 8 + 16  # IPv4, UDP, ESP's header, IV and ICV; the rest is padded to four with 2 more
+
+
+def _find_link(endpoint: Endpoint, gateway: IPv4Address) -> tuple[Side, IPv4Address]:
+    """The kernel's interface on the way to the gateway, and the next hop."""
+    if not devices.kernel_has(endpoint.address):
+        raise Failure(f"this machine does not have {endpoint.address}, the address of endpoint {endpoint.name}")
+    links = [
+        link["ifname"] for link in ip("-4", "address", "show", "to", endpoint.address) if link.get("addr_info")
+    ]
+    route = ip("route", "get", gateway, "from", endpoint.address, "oif", links[0])[0]
+    side = Side(route["dev"], IPv4Interface(endpoint.address), None, None, None)
+    return side, IPv4Address(route.get("gateway", gateway))
+
+
+def _read_routes(settings: str) -> list[IPv4Network]:
+    try:
+        return [IPv4Network(str(route)) for route in json.loads(settings)["routes"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise Failure("settings: expected routes, each an IPv4 subnet") from None
+
+
+class RunningEndpoint(ExitStack):
+    def __init__(self, endpoint: Endpoint, tenant: Tenant, routes: list[IPv4Network], tun: str) -> None:
+        super().__init__()
+        self._endpoint, self._tenant, self._routes, self._tun = endpoint, tenant, routes, tun
+        self._side, self._next_hop = _find_link(endpoint, tenant.inside.address.ip)
+        devices.check_interface(f"endpoint.{endpoint.name}", self._side, shared=True)
+        if tun in (name for _, name in socket.if_nameindex()):
+            raise Failure(f"there is a device {tun} already; is an endpoint running? --tun names another")
+        self._mtu = min(devices.mtu(self._side), tenant.inside.mtu or devices.USUAL_MTU)
+        self._turn = threading.RLock()
+
+    def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
+        endpoint = self._endpoint
+        self._folder = folder
+        self._set_routes(self._routes, None)
+        self._quiet_kernel()
+        side = self._side
+        arguments = devices.dpdk_arguments([devices.device(side, "link"), f"{TUN_PORT},iface={self._tun}"])
+        arguments.insert(-1, "--log-level=pmd.net.tap:critical")  # it would complain of rte_flow, which is not used
+        graph = fill(
+            "endpoint",
+            arguments=shlex.join(arguments),
+            gateway=self._tenant.inside.address.ip,
+            next_hop=self._next_hop,
+            address=endpoint.address,
+            address_hex=endpoint.address.packed.hex(),
+            port=devices.port_name(side, "link"),
+            mac=devices.known_mac(side),
+            mtu=devices.mtu(side),
+            tun=TUN_PORT,
+        )
+        generate.write_files(folder, {GRAPH: graph})
+        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
+        command: Command = [driver.program, *arguments, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
+        self._router = self.enter_context(
+            closing(Service("router", command, folder, environment, self._route_to_router))
+        )
+        self._router.start()
+        file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
+        self._seat = Seat(
+            f"endpoint {endpoint.name}",
+            self._tenant.public_key,
+            self._to_enclave,
+            _read_routes,
+            lambda routes: self._set_routes(routes, self._tun),
+            file,
+            endpoint.name,
+            endpoint.token,
+        )
+        self.tend()
+        find = {self._tenant.public_key: self._seat}.get
+        self.enter_context(
+            closing(ProvisioningPort(endpoint.provisioning.listen, find, Quoter() if backend == "sgx" else None))
+        )
+
+    def keep_running(self) -> None:
+        self._router.keep_running()
+
+    def tend(self) -> None:
+        if attest(lambda message: Reply(self._to_enclave(message)), Role.ENDPOINT).version == 0:
+            self._seat.restore()
+
+    def _quiet_kernel(self) -> None:
+        """The kernel gets the graph's packets too. With no socket for them, it would answer each with an error."""
+        for kind, protocol, port in (
+            (socket.SOCK_DGRAM, 0, ESP_PORT),
+            (socket.SOCK_DGRAM, 0, CHANNEL_PORT),
+            (socket.SOCK_RAW, socket.IPPROTO_ESP, 0),
+        ):
+            unread = self.enter_context(socket.socket(socket.AF_INET, kind, protocol))
+            unread.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+            try:
+                unread.bind((str(self._endpoint.address), port))
+            except OSError as error:
+                raise Failure(
+                    f"UDP port {port}: {error.strerror}; another endpoint or IPsec daemon may be running"
+                ) from None
+
+    def _route_to_router(self) -> None:
+        Control(self._folder / generate.ROUTER_SOCKET).close()
+        self._set_routes(self._routes, self._tun)
+
+    def _set_routes(self, routes: list[IPv4Network], device: str | None) -> None:
+        with self._turn:
+            self._routes = routes
+            if device:
+                ip("link", "set", device, "up")
+            set_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
+
+    def _to_enclave(self, message: bytes, _settings: str | None = None) -> bytes:
+        with self._turn, closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:
+            try:
+                router.write("endpoint.provision", message.hex())
+            except HandlerError as error:
+                reason = str(error).splitlines()[-1].strip()
+                raise (ConnectionError(reason) if "being rebuilt" in reason else Failure(reason)) from None
+            return bytes.fromhex(router.read("endpoint.provision"))

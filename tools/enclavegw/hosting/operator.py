@@ -1,0 +1,108 @@
+"""A gateway whose tenants provision it from machines of their own. It never sees a credential."""
+
+import json
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from enclavegw import Failure, devices, generate, say
+from enclavegw.graphs.gateway import Subnets
+from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.port import ProvisioningPort
+from enclavegw.hosting.quoting import Quoter
+from enclavegw.hosting.sealed import SealedFile
+from enclavegw.hosting.seat import Seat
+from enclavegw.processes import wait_until
+from enclavegw.site import values
+from enclavegw.site.model import Host, Site, Tenant
+
+MOST_ROUTES = 20_000
+
+
+def _read_subnets(settings: str) -> Subnets:
+    """These go into the graph, so they are parsed here whatever the agent makes of them."""
+    try:
+        tunnels = json.loads(settings)["tunnels"]
+        spellings = [
+            {word for tunnel in tunnels for word in tunnel[key].split()}
+            for key in ("local_subnets", "remote_subnets")
+        ]
+        if sum(map(len, spellings)) > MOST_ROUTES:
+            raise Failure(f"settings: expected at most {MOST_ROUTES} different subnets")
+        return Subnets(*(frozenset(values.subnets(word)[0].network for word in side) for side in spellings))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise Failure("settings: expected tunnels, each with IPv4 local_subnets and remote_subnets") from None
+
+
+class Operator:
+    def __init__(self, gateway: Gateway, host: Host, state_folder: Path) -> None:
+        assert host.provisioning is not None
+        self._gateway, self._host, self._state_folder = gateway, host, state_folder
+        self._subnets: dict[str, Subnets] = {}
+        self._seats: dict[str, Seat[Subnets]] = {}
+        self._check(host.tenants)
+        gateway.start(generate.graph(host), generate.settings(host))
+        self._seats = {tenant.name: self._seat(tenant) for tenant in host.tenants}
+        self.tend()
+        quoter = Quoter() if gateway.backend == "sgx" else None
+        gateway.enter_context(closing(ProvisioningPort(host.provisioning.listen, self._find, quoter)))
+        say(f"tenants provision at {host.provisioning.address}")
+
+    def _check(self, tenants: tuple[Tenant, ...]) -> None:
+        for tenant in tenants:
+            if tenant.inside.interface != self._host.inside.interface:
+                devices.check_interface(f"tenant.{tenant.name}.inside", tenant.inside, shared=True)
+
+    def _find(self, key: bytes) -> Seat[Subnets] | None:
+        return next((seat for seat in self._seats.values() if seat.tenant == key), None)
+
+    def _seat(self, tenant: Tenant) -> Seat[Subnets]:
+        return Seat(
+            f"tenant {tenant.name}",
+            tenant.public_key,
+            partial(self._gateway.agent.to_enclave, tenant=tenant.name),
+            _read_subnets,
+            partial(self._set_subnets, tenant.name),
+            SealedFile(self._state_folder / f"tenant-{tenant.name}.sealed"),
+        )
+
+    def _set_subnets(self, name: str, subnets: Subnets) -> None:
+        with self._gateway.changing:
+            self._gateway.set_graph(generate.graph(self._host, self._subnets | {name: subnets}))
+            self._subnets[name] = subnets
+
+    def tend(self) -> None:
+        for name in self._gateway.unprovisioned():
+            if name in self._seats:
+                self._seats[name].restore()
+
+    def apply(self, plan: Site | Host) -> list[str]:
+        """A tenant whose table has changed is removed, and added anew."""
+        if not isinstance(plan, Host) or replace(plan, tenants=()) != replace(self._host, tenants=()):
+            raise Failure("a change to [outside], [inside] or [provisioning] needs a restart")
+        gone = [tenant for tenant in self._host.tenants if tenant not in plan.tenants]
+        new = [tenant for tenant in plan.tenants if tenant not in self._host.tenants]
+        self._check(tuple(new))
+        with self._gateway.changing:
+            if gone:
+                self._remove(gone)
+            if new:
+                self._gateway.set_graph(generate.graph(plan, self._subnets))
+                self._host = plan
+                self._seats = self._seats | {tenant.name: self._seat(tenant) for tenant in new}
+                self._gateway.set_settings(generate.settings(plan))
+        return [*(f"removed tenant {one.name}" for one in gone), *(f"added tenant {one.name}" for one in new)] or [
+            "nothing has changed"
+        ]
+
+    def _remove(self, gone: list[Tenant]) -> None:
+        """The agent first, so that their peers are told."""
+        names = {tenant.name for tenant in gone}
+        host = replace(self._host, tenants=tuple(tenant for tenant in self._host.tenants if tenant not in gone))
+        self._gateway.set_settings(generate.settings(host))
+        self._host = host
+        self._seats = {name: seat for name, seat in self._seats.items() if name not in names}
+        self._subnets = {name: subnets for name, subnets in self._subnets.items() if name not in names}
+        wait_until(lambda: names.isdisjoint(self._gateway.agent.ask("tenants")), "the agent to let the tenants go")
+        self._gateway.set_graph(generate.graph(host, self._subnets))

@@ -1,0 +1,79 @@
+"""The file in which an enclave's sealed state outlasts a restart. The host can read none of its secrets."""
+
+import hashlib
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.storing import store
+
+KIND, VERSION = "enclavegw sealed state", 1
+MOST_BYTES = 100 << 20
+
+
+@dataclass(frozen=True)
+class Sealed:
+    tenant: bytes
+    settings: str
+    state: bytes  # the enclave's
+    record: bytes  # the tenant's, which that opens
+
+    def checksum(self) -> str:
+        """The enclave checks its own two parts. This is against damage to the others."""
+        parts = (self.tenant, self.settings.encode(), self.state, self.record)
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+class SealedFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._refused = False
+
+    def read(self, tenant: bytes) -> Sealed | None:
+        try:
+            if self.path.stat().st_size > MOST_BYTES:
+                raise ValueError
+            content = json.loads(self.path.read_bytes())
+            if content["kind"] == KIND and content["version"] != VERSION:
+                raise Failure(f"expected format {VERSION}; it is from a later release")
+            tenants, state, record = (bytes.fromhex(content[key]) for key in ("tenant", "state", "record"))
+            sealed = Sealed(tenants, content["settings"], state, record)
+            if content["kind"] != KIND or content["sha256"] != sealed.checksum():
+                raise ValueError
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Failure(f"it cannot be read: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise Failure("it is damaged") from None
+        if sealed.tenant != tenant:
+            raise Failure("it is another tenant's")
+        return sealed
+
+    def refuse(self) -> None:
+        """From now on it is moved aside, and never replaced or deleted."""
+        self._refused = True
+
+    def write(self, sealed: Sealed | None) -> None:
+        """None takes the file away."""
+        if self._refused and self.path.exists():
+            names = (self.path.with_name(f"{self.path.name}.refused-{number}") for number in itertools.count(1))
+            self.path.rename(next(name for name in names if not name.exists()))
+        self._refused = False
+        if sealed is None:
+            if self.path.exists():
+                self.path.unlink()
+            return
+        content = {
+            "kind": KIND,
+            "version": VERSION,
+            "tenant": sealed.tenant.hex(),
+            "settings": sealed.settings,
+            "state": sealed.state.hex(),
+            "record": sealed.record.hex(),
+            "sha256": sealed.checksum(),
+        }
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        store(self.path, json.dumps(content).encode() + b"\n", secret=True)

@@ -1,0 +1,81 @@
+"""One enclave that one tenant may provision, as its host sees it."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from enclavegw import Failure, one_line, say
+from enclavegw.hosting.sealed import Sealed, SealedFile
+from enclavegw.tenant.channel import RECORD, RESTORE
+from enclavegw.tenant.record import Reader, counted
+
+Routes = TypeVar("Routes")
+
+
+class Seat(Generic[Routes]):
+    """`to_enclave` takes a message and perhaps settings. It raises Failure for a refusal, and OSError while the
+    enclave's process is not there. Routes are read from the settings before a policy goes in, and set after."""
+
+    def __init__(
+        self,
+        title: str,
+        tenant: bytes,
+        to_enclave: Callable[[bytes, str | None], bytes],
+        read_routes: Callable[[str], Routes],
+        set_routes: Callable[[Routes], None],
+        file: SealedFile,
+        endpoint: str = "",
+        token: bytes = b"",
+    ) -> None:
+        self.title, self.tenant, self.endpoint, self.token = title, tenant, endpoint, token
+        self._to_enclave, self._read_routes, self._set_routes, self._file = (
+            to_enclave,
+            read_routes,
+            set_routes,
+            file,
+        )
+        self._turn = threading.Lock()
+        self._waiting = False
+
+    def exchange(self, message: bytes, settings: str = "") -> bytes:
+        if not message.startswith(RECORD):
+            return self._to_enclave(message, None)
+        with self._turn:
+            routes = self._read_routes(settings)
+            receipt = Reader(self._to_enclave(message, settings))
+            reply, state = receipt.counted(), receipt.counted()
+            self._waiting = False
+            say(f"{self.title} has been provisioned")
+            try:
+                self._file.write(Sealed(self.tenant, settings, state, message) if state else None)
+            except OSError as error:
+                say(f"warning: cannot write {self._file.path}: {error.strerror}")
+                raise Failure(
+                    f"the policy is in force, but its host cannot store it ({error.strerror}); "
+                    "a restart would bring back whatever was sealed before"
+                ) from None
+            finally:
+                self._set_routes(routes)
+            return counted(reply) + counted(b"")
+
+    def restore(self) -> None:
+        """For an enclave that has no policy. A file that is refused is left as it is, and not tried again."""
+        with self._turn:
+            if self._waiting:
+                return
+            try:
+                if sealed := self._file.read(self.tenant):
+                    routes = self._read_routes(sealed.settings)
+                    self._to_enclave(RESTORE + counted(sealed.state) + sealed.record, sealed.settings)
+            except Failure as failure:
+                if "takes no sealed state" in str(failure):  # the tenant is just now provisioning it
+                    return
+                self._file.refuse()
+                say(f"warning: {self._file.path} is refused, and kept: {one_line(failure)}")
+                sealed = None
+            self._waiting = sealed is None
+            if sealed is None:
+                say(f"{self.title} is waiting for `enclavegw provision`")
+            else:
+                say(f"{self.title} is restored from {self._file.path}")
+                self._set_routes(routes)

@@ -1,0 +1,45 @@
+"""What both ends of a provisioning port agree on. docs/tenants.md gives the protocol: a line of JSON each way."""
+
+import hashlib
+import json
+from typing import Any
+
+from enclavegw import Failure
+from enclavegw.tenant.record import counted
+
+NAME, VERSION = "enclavegw provisioning", 1
+LOGIN_LABEL = b"enclavegw provisioning login"
+TOKEN_LABEL = b"enclavegw endpoint token"
+
+
+def login_text(challenge: bytes, endpoint: str, settings_digest: bytes) -> bytes:
+    """What the tenant signs. It covers the settings, so that the network cannot change them."""
+    return LOGIN_LABEL + counted(challenge) + counted(endpoint.encode(errors="replace")) + settings_digest
+
+
+def digest_of(settings: str) -> bytes:
+    return hashlib.sha256(settings.encode(errors="replace")).digest()
+
+
+def to_line(content: dict[str, str]) -> bytes:
+    return json.dumps(content).encode() + b"\n"
+
+
+def from_line(line: bytes) -> dict[str, str]:
+    try:
+        content: Any = json.loads(line)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or not all(isinstance(value, str) for value in content.values()):
+        raise Failure("expected a line with a JSON object of strings")
+    return content
+
+
+def binary(content: dict[str, str], key: str, size: int | None = None) -> bytes:
+    try:
+        value = bytes.fromhex(content[key])
+    except (KeyError, ValueError):
+        value = b""
+    if not value or size not in (None, len(value)):
+        raise Failure(f"{key}: expected {size or 'some'} bytes, in hex")
+    return value

@@ -1,0 +1,117 @@
+"""Reads a site file's endpoints, and what its tunnels say of them."""
+
+from collections.abc import Sequence
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.site import credentials, values
+from enclavegw.site.host import MOST_TUNNELS, read_listening
+from enclavegw.site.model import Endpoint, Side, Tunnel
+from enclavegw.site.proposals import ALGORITHMS
+from enclavegw.site.table import Table
+
+MOST_ENDPOINTS, MOST_TUNNELS_OF_ENDPOINT, MOST_HOPS = 256, 64, 4096
+ACTIONS = ("terminate", "forward", "relay")
+
+
+def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[str, Endpoint]:
+    """With `only`, no other endpoint's token is read: a VM has just its own."""
+    endpoints: dict[str, Endpoint] = {}
+    for name, table in root.named("endpoint", MOST_ENDPOINTS):
+        table.allow("address", "provisioning", "listen", "token_file")
+        address = table.need("address", lambda value: values.address(values.text(value).partition("/")[0]))
+        for other in endpoints.values():
+            if other.address == address:
+                table.fail("address", f"endpoint {other.name} has it too")
+        if address == inside.address.ip:
+            table.fail("address", "expected the VM's address, not the gateway's")
+        if address not in inside.address.network and inside.gateway is None:
+            table.fail("address", f"it is not on {inside.address.network}, so the inside needs a gateway")
+        token = b""
+        if only in (None, name):
+            token = table.get(
+                "token_file", lambda value: credentials.read_shared_key(root.path.parent / values.text(value)), b""
+            )
+        listening = read_listening(table, "provisioning", values.port(str(address)))
+        endpoints[name] = Endpoint(name, address, listening, token)
+    return endpoints
+
+
+def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[str, ...]]:
+    """A tunnel's action and endpoints. By default those are all that lie in its local subnets."""
+    action = table.get("action", lambda value: values.choice(value, ACTIONS), "terminate")
+    if action == "terminate":
+        if "endpoints" in table:
+            table.fail(
+                "endpoints", 'they would not be used, and the host would see the plaintext; add action = "relay"'
+            )
+        return action, ()
+    subnets = table.need("local_subnets", values.subnets)
+    within = [name for name, one in endpoints.items() if any(one.address in subnet.network for subnet in subnets)]
+    names = table.get("endpoints", values.words, within)
+    if not names:
+        table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")
+    for name in names:
+        if name not in endpoints:
+            table.fail("endpoints", f"there is no [endpoint.{name}]")
+        if name not in within:
+            table.fail("endpoints", f"{name} is at {endpoints[name].address}, which is not in local_subnets")
+    return action, tuple(dict.fromkeys(names))
+
+
+def peer_endpoints(value: object) -> tuple[IPv4Address, ...]:
+    addresses = tuple(dict.fromkeys(map(values.address, values.words(value))))
+    if len(addresses) > MOST_ENDPOINTS:
+        raise ValueError(f"expected at most {MOST_ENDPOINTS} addresses")
+    return addresses
+
+
+class Hops:
+    """Checks each protected tunnel against those before it."""
+
+    def __init__(self) -> None:
+        self._tunnels: dict[str, list[Tunnel]] = {}
+        self._count = 0
+
+    def add(self, table: Table, tunnel: Tunnel) -> None:
+        if tunnel.endpoints and any(ALGORITHMS["null"] in offer for offer in tunnel.esp.offers):
+            table.fail("esp", f"null does not encrypt, so {tunnel.action} would hide nothing")
+        self._count += len(tunnel.endpoints)
+        if self._count > MOST_HOPS:
+            table.fail("endpoints", f"expected at most {MOST_HOPS} pairs of an endpoint and a tunnel")
+        compared = set()
+        for endpoint in tunnel.endpoints:
+            others = self._tunnels.setdefault(endpoint, [])
+            if len(others) == MOST_TUNNELS_OF_ENDPOINT:
+                table.fail(
+                    "endpoints", f"{endpoint} is in {MOST_TUNNELS_OF_ENDPOINT} tunnels already, which is the most"
+                )
+            for other in others:
+                # If one hop were missing, its packets would go to the other's peer.
+                if other.name not in compared and _overlap(other.remote_subnets, tunnel.remote_subnets):
+                    table.fail(
+                        "remote_subnets", f"they overlap those of tunnel {other.name}, which has {endpoint} too"
+                    )
+                compared.add(other.name)
+            others.append(tunnel)
+
+
+def _overlap(some: Sequence[values.Subnet], others: Sequence[values.Subnet]) -> bool:
+    return any(one.network.overlaps(other.network) for one in some for other in others)
+
+
+def routes_of(root: Table, endpoints: dict[str, Endpoint], name: str) -> list[IPv4Network]:
+    """The remote subnets that an endpoint reaches through the gateway, read without any credential."""
+    routes = []
+    for _, table in root.named("tunnel", MOST_TUNNELS):
+        table.allow(*(key.lower().replace("-", "_") for key in table))
+        if name in read_path(table, endpoints)[1]:
+            routes += [subnet.network for subnet in table.need("remote_subnets", values.subnets)]
+    return routes
+
+
+def choose(endpoints: dict[str, Endpoint], name: str, path: Path) -> Endpoint:
+    if name not in endpoints:
+        raise Failure(f"{path} has no [endpoint.{name}]" + (f", only {', '.join(endpoints)}" if endpoints else ""))
+    return endpoints[name]

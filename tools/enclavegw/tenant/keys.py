@@ -1,0 +1,62 @@
+"""The tenant's key and its file, and new pre-shared keys."""
+
+import re
+import secrets
+import string
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from enclavegw import Failure, say
+from enclavegw.site import credentials, files
+from enclavegw.storing import store
+
+FORMAT = 1
+SHARED_KEY_LETTERS = 45  # of 52 kinds: 256 bits
+
+
+def raw(key: Ed25519PublicKey | X25519PublicKey) -> bytes:
+    return key.public_bytes(Encoding.Raw, PublicFormat.Raw)
+
+
+def spell(public_key: bytes) -> str:
+    return f"ed25519:{public_key.hex()}"
+
+
+def _create(path: Path, content: bytes) -> None:
+    try:
+        store(path, content, secret=True, replace=False)
+    except FileExistsError:
+        raise Failure(f"{path} exists, and a key is never overwritten") from None
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from None
+
+
+def create_tenant_key(path: Path) -> Ed25519PrivateKey:
+    key = Ed25519PrivateKey.generate()
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    _create(path, f"enclavegw tenant key, format {FORMAT}\n".encode() + pem)
+    return key
+
+
+def create_shared_key(path: Path) -> None:
+    """Letters alone, which every appliance takes as text, and none as hex or base64."""
+    _create(path, "".join(secrets.choice(string.ascii_letters) for _ in range(SHARED_KEY_LETTERS)).encode() + b"\n")
+
+
+def read_tenant_key(path: Path) -> Ed25519PrivateKey:
+    """Any Ed25519 key will do, as `openssl genpkey` writes one."""
+    try:
+        header = re.search(rb"enclavegw tenant key, format (\d+)", files.read_bytes(path).replace(b"\0", b""))
+        if header and header[1] != b"%d" % FORMAT:
+            raise ValueError(f"expected format {FORMAT}; the file is from a later release")
+        key = credentials.read_private_key(path)
+    except ValueError as error:
+        raise Failure(f"the tenant's key: {error}") from None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise Failure(f"the tenant's key: expected an Ed25519 key in {str(path)!r}, as `enclavegw keygen` makes")
+    if path.stat().st_mode & 0o044:
+        say(f"warning: other users can read {path}; chmod 600 mends that")
+    return key

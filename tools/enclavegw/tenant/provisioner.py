@@ -1,0 +1,183 @@
+"""Provisioning a tenant's gateway and endpoints: once, or again whenever one of them restarts."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Failure, say
+from enclavegw.site.model import Endpoint, Site
+from enclavegw.site.reader import read_site
+from enclavegw.site.values import Port
+from enclavegw.tenant import channel, settings
+from enclavegw.tenant.channel import Role
+from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.keys import raw
+from enclavegw.tenant.policy import Policy, sign_policy
+from enclavegw.tenant.remote import Remote
+
+BETWEEN_LOOKS, AFTER_REFUSAL = 1.0, 5.0  # seconds
+SEAL_WARNING = (
+    "with seal = true, the host can restart an enclave from any state that it has kept, and so bring back an "
+    "older policy and its credentials; to withdraw a credential, change it on the peer too"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The gateway, or one endpoint."""
+
+    port: Port
+    tenant: bytes
+    endpoint: str = ""
+    token: bytes = b""
+
+    @classmethod
+    def of_endpoint(cls, tenant: bytes, endpoint: Endpoint) -> "Target":
+        return cls(endpoint.provisioning.address, tenant, endpoint.name, endpoint.token)
+
+    @property
+    def role(self) -> Role:
+        return Role.ENDPOINT if self.endpoint else Role.IKE
+
+    def connect(self) -> closing[Remote]:
+        return closing(Remote(self.port, self.tenant, self.endpoint, self.token))
+
+    def __str__(self) -> str:
+        return f"endpoint {self.endpoint}" if self.endpoint else "gateway"
+
+
+def on_each(targets: list[Target], work: Callable[[Target], None]) -> None:
+    """Side by side, so that one that is slow holds up no other. Each failure is told, and then they are counted."""
+
+    def succeeds(target: Target) -> bool:
+        try:
+            work(target)
+        except Failure as failure:
+            say(f"{target}: {failure}")
+            return False
+        return True
+
+    with ThreadPoolExecutor(max(len(targets), 1)) as threads:
+        failed = [
+            str(target) for target, good in zip(targets, threads.map(succeeds, targets), strict=True) if not good
+        ]
+    if failed:
+        raise Failure(f"not done: {', '.join(failed)}")
+
+
+class Provisioner:
+    def __init__(self, path: Path, key: Ed25519PrivateKey, trust: Trust, accept_weak_keys: bool) -> None:
+        self._path, self._key, self._trust, self._accept_weak_keys = path, key, trust, accept_weak_keys
+        self._tenant = raw(key.public_key())
+        self._told: set[str] = set()
+        self._site = self._read()
+        self._in_force: tuple[Site, Policy] | None = None  # at the gateway
+
+    def once(self) -> None:
+        """The gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
+        try:
+            self._provision_gateway(self._site)
+        except Failure as failure:
+            raise Failure(f"gateway: {failure}") from None
+        on_each(self._endpoints(), self._provision_endpoint)
+
+    def watch(self) -> None:
+        """Until it is interrupted. The files are read anew each time, so no restart brings back an old policy."""
+        watched: set[Target] = set()
+        while True:
+            for target in {self._gateway(), *self._endpoints()} - watched:
+                watched.add(target)
+                threading.Thread(target=self._watch, args=(target, watched), daemon=True).start()
+            time.sleep(0.05)
+
+    def _watch(self, target: Target, watched: set[Target]) -> None:
+        given, trouble = None, ""
+        while target in (self._gateway(), *self._endpoints()):
+            pause = BETWEEN_LOOKS
+            try:
+                wanted = (
+                    settings.for_endpoint(self._in_force[0], target.endpoint)
+                    if self._in_force and target.endpoint
+                    else ""
+                )
+                if given == wanted:
+                    with target.connect() as remote:
+                        remote.log_in(self._key)
+                        due = channel.attest(partial(remote.exchange, quote=False), target.role).version == 0
+                    given = None if due else given
+                if given != wanted:
+                    self._provision_endpoint(target) if target.endpoint else self._provision_gateway(self._read())
+                given, trouble = wanted, ""
+            except Failure as failure:
+                if trouble != (trouble := str(failure)):
+                    say(f"{target}: {failure}; trying on")
+                pause = (
+                    BETWEEN_LOOKS if trouble.startswith(("no answer", "it refuses: not ready")) else AFTER_REFUSAL
+                )
+            time.sleep(pause)
+        watched.discard(target)
+
+    def _read(self) -> Site:
+        site = read_site(self._path, self._tenant)
+        if site.guessable_keys and not self._accept_weak_keys:
+            raise Failure(
+                f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "
+                "`enclavegw keygen --psk FILE` makes a good one, and --accept-weak-keys accepts this"
+            )
+        for warning in (*site.warnings, *([SEAL_WARNING] if site.seal else [])):
+            if warning not in self._told:
+                self._told.add(warning)
+                say(f"warning: {warning}")
+        self._site = site
+        return site
+
+    def _gateway(self) -> Target:
+        assert self._site.host.provisioning is not None
+        return Target(self._site.host.provisioning.address, self._tenant)
+
+    def _endpoints(self) -> list[Target]:
+        return [
+            Target.of_endpoint(self._tenant, one) for one in (self._in_force[0].endpoints if self._in_force else ())
+        ]
+
+    def _provision_gateway(self, site: Site) -> None:
+        policy = sign_policy(site, self._key, self._trust.named("ike"), self._trust.named("esp"))
+        self._provision(self._gateway(), policy, settings.for_gateway(site))
+        self._in_force = site, policy
+
+    def _provision_endpoint(self, target: Target) -> None:
+        assert self._in_force is not None
+        site, policy = self._in_force
+        self._provision(target, policy, settings.for_endpoint(site, target.endpoint))
+
+    def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
+        with target.connect() as remote:
+            remote.log_in(self._key, its_settings)
+
+            # Only for clearer refusals: the enclave checks the version, and the handshake has its own evidence.
+            statement = channel.attest(partial(remote.exchange, quote=False), target.role)
+            self._trust.check_protection(statement.evidence.protection)
+            if statement.evidence.report[64:96] not in self._trust.named(target.role.enclave):
+                self._trust.judge(channel.attest(remote.exchange, target.role).evidence)
+            try:
+                finding = channel.provision(remote.exchange, self._key, policy, self._trust, target.endpoint)
+            except Failure as failure:
+                if policy.version > statement.version or "policy" not in str(failure):
+                    raise
+                raise Failure(
+                    f"{failure} (it has version {statement.version}, and this is {policy.version}; "
+                    "set a higher version under [policy])"
+                ) from None
+        sealed = ", sealed" if policy.seal else ""
+        print(
+            f"{target}: provisioned with policy version {policy.version}{sealed}; {finding.summary}\n",
+            end="",
+            flush=True,
+        )

@@ -1,0 +1,95 @@
+"""A connection to the provisioning port of a gateway or an endpoint. Nothing that comes over it is trusted."""
+
+import hmac
+import socket
+import time
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Failure, one_line, port_protocol
+from enclavegw.port_protocol import binary
+from enclavegw.site.values import Port
+from enclavegw.tenant.channel import ATTEST, HELLO, RECORD, Reply
+
+CONNECT_SECONDS, ANSWER_SECONDS, RECORD_SECONDS = 5.0, 10.0, 120.0
+LONGEST_LINE = 256 << 10
+
+
+class Remote:
+    """`endpoint` is empty for a gateway."""
+
+    def __init__(self, port: Port, tenant: bytes, endpoint: str = "", token: bytes = b"") -> None:
+        self._port, self._tenant, self._endpoint, self._token = port, tenant, endpoint, token
+        self._settings = ""
+        self._received = b""
+        try:
+            self._socket = socket.create_connection((port.host, port.number), CONNECT_SECONDS)
+        except (OSError, UnicodeError) as error:
+            raise self._unreachable(error) from None
+        try:
+            greeting = self._talk(b"", ANSWER_SECONDS)
+            if (greeting.get("protocol"), greeting.get("version")) != (
+                port_protocol.NAME,
+                str(port_protocol.VERSION),
+            ):
+                raise Failure(f"{port} is not a provisioning port of this release")
+            self._challenge = binary(greeting, "challenge", 32)
+        except Failure:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def log_in(self, key: Ed25519PrivateKey, settings: str = "") -> None:
+        self._settings = settings
+        digest = port_protocol.digest_of(settings)
+        signature = key.sign(port_protocol.login_text(self._challenge, self._endpoint, digest))
+        self._ask({"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()})
+
+    def exchange(self, message: bytes, quote: bool = True) -> Reply:
+        step = message[:1]
+        if step == ATTEST:
+            answer = self._ask(
+                {"request": "evidence", "nonce": message[1:].hex(), "quote": "yes" if quote else "no"}
+            )
+        elif step == RECORD:
+            answer = self._ask(
+                {"request": "provision", "message": message.hex(), "settings": self._settings}, RECORD_SECONDS
+            )
+        else:
+            answer = self._ask({"request": "provision", "message": message.hex()})
+        reply = Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
+        if self._token and step == HELLO:
+            expected = hmac.digest(self._token, port_protocol.TOKEN_LABEL + reply.message, "sha256")
+            if "token" not in answer or not hmac.compare_digest(binary(answer, "token"), expected):
+                raise Failure("what answers does not have the token in token_file, so it may be another machine")
+        return reply
+
+    def _ask(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:
+        named = request | {"tenant": self._tenant.hex(), "endpoint": self._endpoint}
+        return self._talk(port_protocol.to_line(named), seconds)
+
+    def _talk(self, line: bytes, seconds: float) -> dict[str, str]:
+        deadline = time.monotonic() + seconds
+        try:
+            self._socket.settimeout(seconds)
+            self._socket.sendall(line)
+            while b"\n" not in self._received and len(self._received) <= LONGEST_LINE:
+                self._socket.settimeout(max(deadline - time.monotonic(), 0.001))
+                if not (more := self._socket.recv(65536)):
+                    raise ConnectionResetError("it closed the connection")
+                self._received += more
+        except OSError as error:
+            raise self._unreachable(error) from None
+        line, _, self._received = self._received.partition(b"\n")
+        try:
+            answer = port_protocol.from_line(line)
+        except Failure:
+            raise Failure(f"{self._port} is not a provisioning port of this release") from None
+        if "error" in answer:
+            raise Failure(f"it refuses: {one_line(answer['error'])}")
+        return answer
+
+    def _unreachable(self, error: Exception) -> Failure:
+        return Failure(f"no answer from {self._port}: {getattr(error, 'strerror', None) or error}")
