@@ -81,11 +81,12 @@ void Listener::check_proof(Bytes message) {
     require(pending_ != nullptr, Status::stale_proof);
     const auto proof = decode<Bytes>(message.from(1));
     const auto& [mandate, transcript, key] = *pending_;
+    Digest measurement{};
     if (caller_ == Role::tenant) {
         require(crypto::verify_ed25519(mandate.tenant, join(text_bytes(proof_label), transcript), proof),
                 Status::stale_proof);
     } else if (passport_ != nullptr) {
-        check_voucher(decode<Voucher>(proof), mandate, caller_, {}, transcript, Step::proof);
+        measurement = check_voucher(decode<Voucher>(proof), mandate, caller_, {}, transcript, Step::proof);
     } else {
         check_report(decode<Report>(proof), mandate, caller_, transcript, Step::proof);
     }
@@ -94,6 +95,7 @@ void Listener::check_proof(Bytes message) {
     mandate_ = std::make_unique<Mandate>(std::move(proven->mandate));
     records_ = Records(std::move(proven->key));
     last_opened_ = 0;
+    measurement_ = measurement;
 }
 
 std::optional<SecretBytes> Listener::open(Bytes record) {

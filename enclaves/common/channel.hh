@@ -43,6 +43,7 @@ public:
     // Each opens once, and none before the first. Vouchers are for a network that loses and repeats: there they
     // open strictly in turn, and one that is out of turn gives nothing.
     std::optional<SecretBytes> open(Bytes record);
+    const Digest& measurement() const { return measurement_; }  // of a caller with a Voucher
     uint64_t last_opened() const { return last_opened_; }
     Records& records() { return records_; }
 
@@ -65,6 +66,7 @@ private:
     std::unique_ptr<Mandate> mandate_;
     Records records_;
     uint64_t last_opened_ = 0;
+    Digest measurement_{};
 };
 
 // EnclaveIKE's end.

@@ -55,7 +55,7 @@ Buffer Tenancy::attest(Bytes nonce, const std::optional<Report>& addressee) cons
     if (provisioned()) {
         statement.tenant = mandate_->tenant;
         statement.gateway = mandate_->manifest.gateway;
-        statement.serial = mandate_->manifest.serial;
+        statement.serial = std::max(mandate_->manifest.serial, gateways_serial);
     }
     const Digest subject = crypto::sha256(join(nonce, encode(statement)));
     return encode(Step::evidence, statement, report_for(addressee, subject, Step::evidence));

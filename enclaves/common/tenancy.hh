@@ -20,6 +20,8 @@ public:
     const Mandate& mandate() const { return *mandate_; }  // that is in force
     const Passport& passport() const { return passport_; }
 
+    uint64_t gateways_serial = 0;  // of an endpoint: that of the last Roll on its channel
+
 private:
     Buffer attest(Bytes nonce, const std::optional<Report>& addressee) const;
     Buffer welcome(Bytes proof);

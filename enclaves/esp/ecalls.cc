@@ -142,7 +142,9 @@ void obey(const Orders& orders) {
         const Status status = state.database.change(removals, std::move(additions), false, culprit);
         require(status == Status::ok, status);
     }
-    if (roll) state.policy = roll->policy;
+    if (!roll || !roll->policy) return;
+    state.policy = roll->policy;
+    state.tenancy.gateways_serial = roll->serial;
 }
 
 Buffer listen(Bytes message) {
@@ -156,11 +158,12 @@ Buffer listen(Bytes message) {
     }
     if (step_of(message) == Step::proof) {
         ike.check_proof(message);
+        state.tenancy.gateways_serial = 0;
     } else if (const std::optional<SecretBytes> content = ike.open(message)) {
         try {
             obey(decode<Orders>(*content));
-        } catch (...) {  // no later record may pass a first one that failed
-            if (ike.last_opened() == 1) ike.records() = {};
+        } catch (...) {  // no later record may pass a Roll that failed
+            if (ike.last_opened() == 1 || endpoint) ike.records() = {};
             throw;
         }
         if (!endpoint) return {};
@@ -174,9 +177,16 @@ Buffer provision(Bytes message) {
     return state.tenancy.take(message);
 }
 
+// Trust rule 10. Unless its gateway has already shown this policy, the host may be keeping an old gateway going.
 void become_endpoint(const channel::Mandate& mandate, Bytes provisions) {
     require(mandate.manifest.format != first_policy_format, Status::bad_version);
     expect(provisions.empty());
+    if (state.tenancy.gateways_serial < mandate.manifest.serial ||
+        !mandate.names(Role::ike, state.distant_ike.measurement())) {
+        state.distant_ike.records() = {};
+        state.tenancy.gateways_serial = 0;
+        obey({{}, Roll{}});
+    }
     state.distant_ike.pin(mandate);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ike/update.hh"
 #include "wire/ike/data_plane_address.hh"
 #include "wire/ike/selectors.hh"
 
@@ -23,17 +24,25 @@ uint64_t inward_leg(const Tunnel& tunnel) {
     return Bytes(crypto::sha256(text_bytes(tunnel.rules.name))).u64(0) << 2 | 2;
 }
 
+// Trust rule 10. The host cannot leave the Roll out, since it comes with whatever is sent first.
+Buffer seal(const State& state, Link& link, Orders orders) {
+    if (!link.roll_called) orders.roll = call_roll(state, link);
+    Buffer record = link.channel.seal(encode<SecretBytes>(orders));
+    link.roll_called = true;
+    return record;
+}
+
 // Trust rule 5: each direction has a key of its own, and each key goes to one sender.
 void make_hop(State& state, Link& link, const LinkCall& call, LinkReply& reply) {
     const Tunnel& tunnel = state.policy->named(call.data);
     require(state.policy->reaches(tunnel, call.endpoint), Status::no_such_endpoint);
-    Hop hop{state.new_child_spi(), tunnel.rules.name, narrow(tunnel.rules.local, just(link.address)),
+    Hop hop{state.new_child_spi(), tunnel.rules.name, narrow(tunnel.rules.local, just(link.rules.address)),
             tunnel.rules.remote};
     const auto inward = crypto::random<SecretBytes>(suites[hop_suite].key_size);
     const auto outward = crypto::random<SecretBytes>(suites[hop_suite].key_size);
 
     Delivery theirs;
-    theirs.path = {link.address, call.local, nat_traversal_port, nat_traversal_port};
+    theirs.path = {link.rules.address, call.local, nat_traversal_port, nat_traversal_port};
     theirs.mtu = call.mtu;
     theirs.suite = hop_suite;
     theirs.esn = true;
@@ -51,7 +60,7 @@ void make_hop(State& state, Link& link, const LinkCall& call, LinkReply& reply) 
     ours.leg = opposite(inward_leg(tunnel));
     theirs.sending = true;
     reply.delivery = state.esp.seal(encode<SecretBytes>(Orders{ours, {}}));
-    reply.message = link.channel.seal(encode<SecretBytes>(Orders{theirs, {}}));
+    reply.message = seal(state, link, {theirs, {}});
 
     const auto same_tunnel = [&](const Hop& other) { return other.tunnel == hop.tunnel; };
     if (std::count_if(link.hops.begin(), link.hops.end(), same_tunnel) > 1)
@@ -65,8 +74,8 @@ LinkReply serve(State& state, const LinkCall& call) {
     const EndpointRules* rules = state.policy->find_endpoint(call.endpoint);
     if (rules == nullptr) throw Refused{Status::no_such_endpoint};
     const channel::Tenancy& tenancy = state.tenancy;
-    Link& link =
-        state.links.try_emplace(rules->name, Link{rules->address, {tenancy.passport(), rules->name}}).first->second;
+    Link& link = state.links.try_emplace(rules->name, Link{*rules, {tenancy.passport(), rules->name + rules->tag}})
+                     .first->second;
 
     LinkReply reply;
     if (call.intent == LinkIntent::call) {
@@ -75,6 +84,7 @@ LinkReply serve(State& state, const LinkCall& call) {
         state.links.erase(rules->name);
     } else if (call.intent == LinkIntent::receive && step_of(call.data) == Step::answer) {
         reply.message = link.channel.prove(tenancy.mandate(), call.data);
+        link.roll_called = false;
     } else if (!link.channel.connected()) {
         throw Refused{Status::not_paired};
     } else if (call.intent == LinkIntent::receive) {
@@ -85,7 +95,7 @@ LinkReply serve(State& state, const LinkCall& call) {
         require(call.intent == LinkIntent::probe, Status::bad_argument);
         Orders orders;
         if (call.keep) orders.roll = Roll{std::nullopt, *call.keep};
-        reply.message = link.channel.seal(encode(orders));
+        reply.message = seal(state, link, orders);
     }
     return reply;
 }
@@ -107,9 +117,8 @@ std::vector<Share> protect(State& state, const Session& session, Child& child, D
                 (wanted && std::count(wanted->begin(), wanted->end(), endpoint->address) == 0)) {
                 continue;
             }
-            channel::Caller& channel = link->second.channel;
-            child.holders.push_back({endpoint->name, channel.measurement()});
-            shares.push_back({endpoint->name, channel.seal(encode<SecretBytes>(Orders{theirs, {}}))});
+            child.holders.push_back({*endpoint, link->second.channel.measurement()});
+            shares.push_back({endpoint->name, seal(state, link->second, {theirs, {}})});
         }
     }
     if (tunnel.action() != Action::terminate) {
@@ -130,7 +139,7 @@ void announce(const Policy& policy, const Tunnel& tunnel, const Path& path, Chai
 }
 
 // A list can only narrow the policy's. One that has nothing of our side, as from a gateway that tells of its
-// own endpoints, changes nothing.
+// own endpoints, leaves it whole.
 void heed(const Policy& policy, Session& session, const Path& path, const Payloads& payloads) {
     const Tunnel& tunnel = session.tunnel();
     if (tunnel.action() == Action::terminate) return;
@@ -145,6 +154,7 @@ void heed(const Policy& policy, Session& session, const Path& path, const Payloa
         return one != path.local && one != path.remote && overlap(just(one), tunnel.rules.local) &&
                !overlap(just(one), tunnel.rules.remote);
     };
+    session.wanted = std::nullopt;
     if (!wanted.empty() || std::any_of(listed.begin(), listed.end(), on_our_side))
         session.wanted = std::move(wanted);
 }

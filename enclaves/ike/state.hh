@@ -13,7 +13,7 @@ namespace egw::ike {
 
 // An endpoint that was given a Child SA's inbound keys.
 struct Holder {
-    std::string endpoint;
+    EndpointRules endpoint;
     Digest measurement;
 };
 
@@ -130,9 +130,10 @@ struct Hop {
 };
 
 struct Link {
-    Address address;
+    EndpointRules rules;
     channel::Caller channel;
-    std::vector<Hop> hops{};  // for each tunnel the newest, and the one that it replaces
+    bool roll_called = false;  // on this channel, under this policy
+    std::vector<Hop> hops{};   // for each tunnel the newest, and the one that it replaces
 };
 
 struct State {

@@ -27,10 +27,16 @@ const Tunnel* successor(const Policy& policy, const Tunnel& old, const IkeSa& sa
     return holds ? tunnel : nullptr;
 }
 
+bool still_trusted(const Policy& policy, const channel::Mandate& mandate, const Holder& holder) {
+    const EndpointRules* now = policy.find_endpoint(holder.endpoint.name);
+    return now != nullptr && now->address == holder.endpoint.address && now->tag == holder.endpoint.tag &&
+           mandate.names(Role::endpoint, holder.measurement);
+}
+
 bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
     const auto may_hold = [&](const Holder& holder) {
-        return state.policy->reaches(tunnel, holder.endpoint) &&
-               state.tenancy.mandate().names(Role::endpoint, holder.measurement);
+        return state.policy->reaches(tunnel, holder.endpoint.name) &&
+               still_trusted(*state.policy, state.tenancy.mandate(), holder);
     };
     return child.action == tunnel.action() && child.byte_limit <= tunnel.rules.byte_limit &&
            all_within(child.local, tunnel.rules.local) && all_within(child.remote, tunnel.rules.remote) &&
@@ -42,6 +48,28 @@ bool allowed(const Policy& policy, const std::string& endpoint, const Hop& hop) 
     const Tunnel* tunnel = policy.find(text_bytes(hop.tunnel));
     return tunnel != nullptr && policy.reaches(*tunnel, endpoint) &&
            all_within(hop.endpoint, tunnel->rules.local) && all_within(hop.remote, tunnel->rules.remote);
+}
+
+// With a link, just those that its endpoint has.
+Roll roll_of(const State& state, const Link* only) {
+    Roll roll{state.policy_digest, {}, state.tenancy.mandate().manifest.serial};
+    const auto is_it = [&](const Holder& holder) { return holder.endpoint.name == only->rules.name; };
+    for (const auto& [endpoint, link] : state.links) {
+        for (const Hop& hop : link.hops) {
+            if ((only == nullptr || only == &link) && allowed(*state.policy, endpoint, hop))
+                roll.children.push_back(hop.spi);
+        }
+    }
+    for (const auto& [spi, sa] : state.sas) {
+        if (!sa.session || !sa.session->allowed()) continue;
+        for (const Child& child : sa.session->children) {
+            if ((only == nullptr || std::any_of(child.holders.begin(), child.holders.end(), is_it)) &&
+                allowed(state, sa.session->tunnel(), child)) {
+                roll.children.push_back(child.inbound_spi);
+            }
+        }
+    }
+    return roll;
 }
 
 }  // namespace
@@ -69,9 +97,9 @@ void update_policy(State& state, const channel::Mandate& mandate, Bytes provisio
         if (sa->session && sa->session->allowed()) sa->session->move_to(tunnel);
     }
     for (auto link = state.links.begin(); link != state.links.end();) {
-        const EndpointRules* rules = policy->find_endpoint(link->first);
-        const bool stays = rules != nullptr && rules->address == link->second.address &&
-                           mandate.names(Role::endpoint, link->second.channel.measurement());
+        link->second.roll_called = false;
+        const bool stays =
+            still_trusted(*policy, mandate, {link->second.rules, link->second.channel.measurement()});
         link = stays ? std::next(link) : state.links.erase(link);
     }
     state.policy = std::move(policy);
@@ -79,18 +107,13 @@ void update_policy(State& state, const channel::Mandate& mandate, Bytes provisio
 }
 
 Roll call_roll(const State& state) {
-    Roll roll{state.policy_digest, {}};
-    for (const auto& [spi, sa] : state.sas) {
-        if (!sa.session || !sa.session->allowed()) continue;
-        for (const Child& child : sa.session->children) {
-            if (allowed(state, sa.session->tunnel(), child)) roll.children.push_back(child.inbound_spi);
-        }
-    }
-    for (const auto& [endpoint, link] : state.links) {
-        for (const Hop& hop : link.hops) {
-            if (allowed(*state.policy, endpoint, hop)) roll.children.push_back(hop.spi);
-        }
-    }
+    return roll_of(state, nullptr);
+}
+
+Roll call_roll(const State& state, const Link& link) {
+    constexpr size_t fits_a_datagram = 2048;
+    Roll roll = roll_of(state, &link);
+    roll.children.resize(std::min(roll.children.size(), fits_a_datagram));
     return roll;
 }
 

@@ -8,7 +8,8 @@ namespace egw::ike {
 // The first policy, or a later one. If it is refused, nothing changes.
 void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions);
 
-// The Child SAs and hops that the policy in force allows.
+// The Child SAs and hops that the policy in force allows: all, or one endpoint's.
 Roll call_roll(const State& state);
+Roll call_roll(const State& state, const Link& link);
 
 }  // namespace egw::ike

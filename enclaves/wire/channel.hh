@@ -91,7 +91,7 @@ struct EnclaveCertificate {
     uint16_t format = certificate_format;
     Role role = Role::tenant;
     std::string gateway;
-    std::string endpoint;  // empty for EnclaveIKE
+    std::string endpoint;  // its name and tag, wire/policy.hh; empty for EnclaveIKE
     Digest measurement{};
     PublicKey key{};
 

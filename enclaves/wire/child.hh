@@ -49,12 +49,14 @@ constexpr uint64_t opposite(uint64_t leg) {
     return leg != 0 ? leg ^ 1 : 0;
 }
 
-// The Child SAs to keep. All others end, unless the enclave's SAs are already under this same policy.
+// The Child SAs to keep. All others end, unless the enclave's SAs are already under this same policy. One with no
+// policy is the agent's own list.
 struct Roll {
     std::optional<std::array<uint8_t, 32>> policy;  // a digest that covers the credentials too
     std::vector<uint32_t> children;
+    uint64_t serial = 0;  // of that policy
 
-    auto fields() { return std::tie(policy, children); }
+    auto fields() { return std::tie(policy, children, serial); }
 };
 
 // The content of EnclaveIKE's records on the attested channel.

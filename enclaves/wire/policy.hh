@@ -49,8 +49,9 @@ struct Rules {
 struct EndpointRules {
     std::string name;
     Address address;
+    std::string tag{};  // follows the name in its certificate, so that another tag withdraws the certificate
 
-    auto fields() { return std::tie(name, address); }
+    auto fields() { return std::tie(name, address, tag); }
 };
 
 // For a tunnel that does more than terminate.

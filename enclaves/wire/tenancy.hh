@@ -22,7 +22,7 @@ struct Statement {
     Protection protection = Protection::none;
     std::optional<PublicKey> tenant;  // these three once it is provisioned
     std::string gateway;
-    uint64_t serial = 0;
+    uint64_t serial = 0;  // for an endpoint, its gateway's if that is higher
 
     auto fields() { return std::tie(role, protection, tenant, gateway, serial); }
 };

@@ -30,6 +30,7 @@ std::vector<Action> Agent::turn(Instant now, Work work) {
         if (refusal.status == Status::enclave_failed) throw;
         note_stranger(refusal.what());
     }
+    endpoints_.share(context_.actions.size());  // of a Child SA that no tunnel took
     start_tunnels();
     removed_.remove_if([&](Tunnel& tunnel) {
         if (tunnel.sessions().empty()) scheduled_.erase(&tunnel);
@@ -91,7 +92,7 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
             by_peer_.emplace(one.peer, &tunnel);
         }
         for (const auto& [name, tunnel] : old) removed_.splice(removed_.end(), tunnels_, tunnel);
-        endpoints_.configure(settings);
+        for (const std::string& name : endpoints_.configure(settings)) by_name_.at(name)->rekey_soon(false);
         if (!attached_) return;
         for (Tunnel& tunnel : removed_) on_tunnel(tunnel, [&] { tunnel.stop(); });
         for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.review(); });

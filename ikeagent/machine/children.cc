@@ -26,7 +26,6 @@ void Children::add(const ike::Reply& reply) {
     context.actions.emplace_back(Install{made.delivery});
     context.tunnel_of_child[made.child] = scope_.tunnel;
     if (!made.shares.empty()) context.protected_children.insert(made.child);
-    for (const ike::Share& share : made.shares) context.shares.emplace_back(made.child, share);
 
     Child child{made.child, made.replaces, made.suite, made.local, made.remote};
     child.rekey_at = scope_.rekey_time(scope_.settings.esp_lifetime);

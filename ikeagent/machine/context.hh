@@ -51,7 +51,10 @@ struct Context {
     ike::Reply call(ike::Call call) {
         call.mtu = settings.mtu;
         call.time = seconds_since_1970;
-        return enclave.call(call);
+        ike::Reply reply = enclave.call(call);
+        if (!reply.new_child) return reply;
+        for (const ike::Share& share : reply.new_child->shares) shares.emplace_back(reply.new_child->child, share);
+        return reply;
     }
     void forget(uint64_t sa) {
         ike::Call forgetting;
@@ -83,8 +86,9 @@ struct Context {
     std::vector<Action> actions{};
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};
     std::unordered_map<uint32_t, Tunnel*> tunnel_of_child{};
-    std::unordered_set<uint32_t> protected_children{};      // and hops, for as long as the router has them
-    std::vector<std::pair<uint32_t, ike::Share>> shares{};  // of new Child SAs, for the agent to pass on
+    std::unordered_set<uint32_t> protected_children{};  // and hops, for as long as the router has them
+    std::vector<std::pair<uint32_t, ike::Share>>
+        shares{};  // of new Child SAs; each must go, since records open in turn
 };
 
 }  // namespace egw::agent

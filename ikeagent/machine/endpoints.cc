@@ -4,7 +4,8 @@
 
 namespace egw::agent {
 
-void Endpoints::configure(const TenantSettings& settings) {
+std::set<std::string> Endpoints::configure(const TenantSettings& settings) {
+    std::set<std::string> to_rekey;
     std::map<std::string_view, std::vector<const TunnelSettings*>> tunnels;
     for (const TunnelSettings& tunnel : settings.tunnels) {
         for (const std::string& endpoint : tunnel.endpoints) tunnels[endpoint].push_back(&tunnel);
@@ -14,10 +15,11 @@ void Endpoints::configure(const TenantSettings& settings) {
         const auto old = others.find(endpoint.name);
         if (old != others.end() && old->second.settings().address == endpoint.address)
             links_.insert(others.extract(old));
-        links_.try_emplace(endpoint.name, context_, leftovers_, endpoint)
-            .first->second.serve(tunnels[endpoint.name]);
+        Link& link = links_.try_emplace(endpoint.name, context_, leftovers_, endpoint).first->second;
+        for (const std::string& tunnel : link.serve(tunnels[endpoint.name])) to_rekey.insert(tunnel);
     }
     for (auto& [name, link] : others) link.stop();
+    return to_rekey;
 }
 
 void Endpoints::attach(const std::vector<HeldChild>& held) {

@@ -18,7 +18,7 @@ class Endpoints {
 public:
     Endpoints(Context& context, Leftovers& leftovers) : context_(context), leftovers_(leftovers) {}
 
-    void configure(const TenantSettings& settings);
+    std::set<std::string> configure(const TenantSettings& settings);  // gives the tunnels to rekey
     void attach(const std::vector<HeldChild>& held);
     void stop();
 

@@ -9,6 +9,8 @@ namespace {
 
 using ike::LinkIntent;
 
+constexpr size_t longest_roll = 2048;  // SAs; an endpoint with more is told to drop none
+
 uint64_t number_of(Bytes record) {
     return record.u64(sizeof(Step));
 }
@@ -48,7 +50,8 @@ bool Link::punctual() const {
            (unacknowledged_.empty() || context_.now < unacknowledged_.front().sent + timing::endpoints_go_first);
 }
 
-void Link::serve(const std::vector<const TunnelSettings*>& tunnels) {
+std::vector<std::string> Link::serve(const std::vector<const TunnelSettings*>& tunnels) {
+    std::vector<std::string> lacking;
     std::map<std::string, Hop> others = std::exchange(hops_, {});
     for (const TunnelSettings* tunnel : tunnels) {
         hops_.insert(others.extract(tunnel->name));
@@ -59,12 +62,14 @@ void Link::serve(const std::vector<const TunnelSettings*>& tunnels) {
             retire(hop.successor);
         }
         hop.lifetime = tunnel->esp_lifetime;
-        hop.forwards = tunnel->action == egw::Action::forward;
+        const bool forwarded = std::exchange(hop.forwards, tunnel->action == egw::Action::forward);
+        if (hop.forwards && !forwarded && linked()) lacking.push_back(tunnel->name);
     }
     for (auto& [name, hop] : others) {
         retire(hop.spi);
         retire(hop.successor);
     }
+    return lacking;
 }
 
 void Link::retire(uint32_t& hop) {
@@ -78,7 +83,7 @@ void Link::reconcile() {
         for (uint32_t* spi : {&hop.spi, &hop.successor}) {
             if (*spi == 0 || context_.protected_children.contains(*spi)) continue;
             *spi = 0;
-            hop.renew_at = {};
+            hop.renew_at = hop.made + timing::between_hops;  // the router may have refused it
         }
         if (hop.spi != 0) context_.steer(hop.spi, Steering::send);
     }
@@ -194,7 +199,7 @@ void Link::call() {
 void Link::probe() {
     std::erase_if(given_, [&](uint32_t child) { return !context_.protected_children.contains(child); });
     std::optional<std::vector<uint32_t>> keep;
-    if (given_.size() <= timing::longest_roll) keep.emplace(given_.begin(), given_.end());
+    if (given_.size() <= longest_roll) keep.emplace(given_.begin(), given_.end());
     post(ask(LinkIntent::probe, {}, std::move(keep)).message);
 }
 
@@ -203,6 +208,7 @@ void Link::renew(const std::string& tunnel, Hop& hop) {
     leftovers_.make_way(reply.hop);
     context_.actions.emplace_back(Install{std::move(reply.delivery)});
     context_.protected_children.insert(reply.hop);
+    hop.made = context_.now;
     hop.successor = reply.hop;
     hop.successors_record = share(reply.hop, std::move(reply.message));
 }

@@ -21,6 +21,7 @@ public:
         Buffer subnets;  // that it was made for, encoded
         Duration lifetime{};
         uint32_t spi = 0;
+        Time made{};  // the newest
         Time renew_at{};
         Time expire_at = never;
         uint32_t successor = 0;
@@ -32,8 +33,8 @@ public:
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
 
-    // After any of these, `advance`.
-    void serve(const std::vector<const TunnelSettings*>& tunnels);
+    // After any of these, `advance`. The first gives the tunnels whose Child SAs it needs and lacks.
+    std::vector<std::string> serve(const std::vector<const TunnelSettings*>& tunnels);
     bool receive(Bytes message);                            // true if it has now been linked
     void inherit(uint32_t child) { given_.insert(child); }  // which an earlier agent may have given it
     void reconcile();                                       // with Context::protected_children

@@ -40,6 +40,8 @@ void Session::ask(IkeSa& sa, Question question) {
     call.local = question.subnets.local;
     call.remote = question.subnets.remote;
     const ike::Reply reply = scope_.context.call(call);
+    if (reply.failure && reply.failure->fault == ike::Fault::disallowed && sa.state == State::active)
+        return review();
     if (reply.failure) return failed(sa, question, *reply.failure);
     await(sa, std::move(question), reply);
 }

@@ -33,11 +33,11 @@ constexpr size_t unprotected_answers = 100;  // in a second, to messages for no 
 constexpr Duration between_calls = 500ms;  // doubling while nothing answers
 constexpr Duration longest_between_calls = 2s;
 constexpr Duration between_probes = 1s;
+constexpr Duration between_hops = 1s;     // at least, when the router has lost the last
 constexpr Duration first_resend = 100ms;  // doubling, up to the time between probes
 constexpr Duration link_timeout = 10s;
 constexpr Duration endpoints_go_first = 300ms;  // the longest that a rekey waits for them; less than first_wait
 constexpr size_t resent_at_once = 16;
-constexpr size_t longest_roll = 2048;  // SAs; an endpoint with more is told to drop none
 
 constexpr size_t starting_at_once = 256;
 constexpr size_t starting_for_a_peer = 16;

@@ -17,16 +17,20 @@ OUTSIDE = {"interface": "eth0", "address": f"{OURS}/24", "gateway": "198.51.100.
 INSIDE = {"interface": "eth1", "address": "10.1.0.1/24"}
 
 
-def site_text(tunnels, outside=OUTSIDE, inside=INSIDE):
-    """Each tunnel's keys go on top of the usual ones; None takes one away."""
-    tables = {"outside": outside, "inside": inside} | {
-        f"tunnel.{name}": TUNNEL | keys for name, keys in tunnels.items()
-    }
+def toml(tables):
     return "\n".join(
         f"[{name}]\n"
         + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None)
         for name, keys in tables.items()
     )
+
+
+def site_text(tunnels, outside=OUTSIDE, inside=INSIDE):
+    """Each tunnel's keys go on top of the usual ones; None takes one away."""
+    tables = {"outside": outside, "inside": inside} | {
+        f"tunnel.{name}": TUNNEL | keys for name, keys in tunnels.items()
+    }
+    return toml(tables)
 
 
 def swanctl_text(sections):
@@ -146,17 +150,17 @@ class Stage:
             self.rekey(who, sa, name, timeout)
 
     def echo(self, address=FAR_HOST):
-        return Echo(self, address)
+        return Echo(self, (self.host, "10.1.0.2"), (self.peer, address))
 
 
 class Echo:
-    """Datagrams from the host to the far host and back, one at a time."""
+    """Datagrams from one end to the other and back, one at a time. An end is a namespace and an address."""
 
-    def __init__(self, stage, address):
+    def __init__(self, stage, near, far):
         self._stage = stage
-        self._near, self._far = (namespace.open_socket() for namespace in (stage.host, stage.peer))
-        self._far.bind((address, 0))
-        self._near.bind(("10.1.0.2", 0))
+        self._near, self._far = (namespace.open_socket() for namespace, _ in (near, far))
+        self._near.bind((near[1], 0))
+        self._far.bind((far[1], 0))
         self._number = 0
 
     def _pass(self, sender, receiver, timeout):

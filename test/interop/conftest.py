@@ -6,6 +6,7 @@ from enclavegw import Failure
 from enclavegw.demos.charon import find_program
 from enclavegw.lab import Lab
 from enclavegw.processes import stop
+from harness.cloud import CloudStage
 from harness.stage import Stage
 
 
@@ -56,3 +57,19 @@ def one_stage(open_stage, installation):
     """For what depends on neither."""
     with open_stage(installation.driver(), installation.backend()) as opened:
         yield opened
+
+
+@pytest.fixture
+def open_cloud(lab, installation):
+    """On the default driver and backend, unless others are given."""
+    opened = []
+
+    def open_one(driver=None, backend=None, vms=0):
+        opened.append(
+            CloudStage(lab, installation, driver or installation.driver(), installation.backend(backend), vms)
+        )
+        return opened[-1]
+
+    yield open_one
+    for cloud in opened:
+        cloud.stop_cleanly()

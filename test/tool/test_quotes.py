@@ -19,7 +19,7 @@ from enclavegw.commands import verify_quote
 from enclavegw.hosting.quoting import Quoter
 from enclavegw.tenant.quote import STATUSES, Quoted, QuoteRules, accept, examine
 from harness.pki import issue
-from harness.quotes import FMSPC, PCE_SVN, YEAR, Platform, issue, report
+from harness.quotes import FMSPC, PCE_SVN, YEAR, Platform, report
 
 MEASUREMENT, DATA = bytes(range(32)), b"a fresh nonce"
 REPORT = report(MEASUREMENT, DATA)

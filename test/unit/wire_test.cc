@@ -51,8 +51,8 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         uint8_t error[max_icmp_error_size];
         esp::flow_of(bytes.first(header.total_size), header);
         if (header.protocol == protocol::tcp) esp::clamp_tcp_mss(bytes.first(header.total_size), header, 600);
-        if (may_answer_too_big(bytes, header))
-            write_too_big({error, sizeof error}, header.destination, bytes, header, 600);
+        if (may_answer(bytes, header))
+            write_icmp_error({error, sizeof error}, header.destination, bytes, header, 600);
     }
     EXPECT_GT(parsed, rounds / 4);
     EXPECT_LT(parsed, rounds);

@@ -82,9 +82,10 @@ TEST_P(Endpoints, OneThatRestartsGetsNewKeysAndNoOldPacketOpensAgain) {
 }
 
 TEST_P(Endpoints, TrafficGoesOnThroughANewAgentAndComesBackAfterANewRouter) {
+    network.run_for(1s);
     network.one.lose_agent();
     network.attach(network.one);
-    for (; !network.flying.empty(); network.deliver()) ASSERT_TRUE(all_reached()) << network.one.log;
+    EXPECT_TRUE(all_reached()) << network.one.log;  // by new hops, under the old Child SA
     network.run_for(10s);
     EXPECT_TRUE(all_reached());
     EXPECT_EQ(sas_of("vm1"), usual_sas());
@@ -94,6 +95,19 @@ TEST_P(Endpoints, TrafficGoesOnThroughANewAgentAndComesBackAfterANewRouter) {
     network.run_for(2s);
     EXPECT_TRUE(all_reached()) << network.one.log;
     EXPECT_EQ(sas_of("vm1"), usual_sas());
+}
+
+TEST_P(Endpoints, OneThatIsLinkedAlreadyIsReachedAsSoonAsATunnelGetsIt) {
+    std::vector<uint32_t>& listed = network.one.plan.paths.tunnels[0].endpoints;
+    listed.pop_back();
+    network.one.plan.settings.endpoints.pop_back();
+    network.update(network.one);
+    network.run_for(2s);
+    EXPECT_FALSE(network.reaches("vm2"));
+    network.one.plan.protect(GetParam());
+    network.update(network.one);
+    network.deliver_all();
+    EXPECT_TRUE(all_reached()) << network.one.log;
 }
 
 TEST_P(Endpoints, ThePeersListNarrowsThePolicysAndNeverWidensIt) {

@@ -136,6 +136,43 @@ TEST(HostilePolicy, AHostThatIgnoresAnUpdateGetsNoNewSaAndLosesTheOld) {
     EXPECT_TRUE(network.two.esp->report().empty());
 }
 
+TEST(HostilePolicy, AnEndpointKeepsItsSasThroughAnUpdateOnlyIfItsGatewayHasShownIt) {
+    for (const Action action : {Action::forward, Action::relay}) {
+        Network network(Plan(1).protect(action));
+        network.connect();
+        End& end = network.one;
+        Gateway& vm = *end.vms["vm1"].esp;
+        const std::set<uint32_t> before = spis_in(vm);
+        end.plan.ike("aes256gcm16-aes128gcm16-prfsha256-x25519");
+        network.update(end);
+        end.tenant.certify(vm, "vm1");
+        EXPECT_EQ(spis_in(vm), before);
+
+        ++end.tenant.manifest.serial;  // the host gave this one to another EnclaveIKE, and keeps the first going
+        end.tenant.certify(vm, "vm1");
+        EXPECT_TRUE(spis_in(vm).empty());
+        network.rekey(end, false);
+        network.run_for(5s);
+        EXPECT_TRUE(spis_in(vm).empty() && network.reaches("vm2"));
+    }
+}
+
+TEST(HostilePolicy, AnotherTagWithdrawsAnEndpointsCertificateAndItsKeys) {
+    for (const Action action : {Action::forward, Action::relay}) {
+        Network network(Plan(1).protect(action));
+        network.connect();
+        End& end = network.one;
+        end.plan.paths.endpoints[0].tag = "/another";
+        network.update(end);
+        network.run_for(5s);
+        EXPECT_TRUE(network.to_vm("vm1") != Verdict::ok && network.from_vm("vm1") != Verdict::ok);
+        EXPECT_TRUE(network.reaches("vm2"));
+        end.tenant.certify(*end.vms["vm1"].esp, "vm1/another");
+        network.run_for(5s);
+        EXPECT_TRUE(network.reaches("vm1")) << end.log;
+    }
+}
+
 TEST(HostilePolicy, EnclaveEspTakesNothingUnderANewPolicyUntilItHasDroppedWhatThatDisallows) {
     Network network(Plan(1).protect(Action::relay));
     network.connect();

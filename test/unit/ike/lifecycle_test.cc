@@ -75,7 +75,7 @@ TEST(Lifecycle, AChildSaThatCannotBeRekeyedIsReplacedOnceItIsExhausted) {
 TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
     host::IkeEnclave ike(options());
     ike::Rules policy = Plan(1).policy();
-    agent::Settings settings{Plan(1).address, 1500, {}};
+    agent::TenantSettings settings;
     policy.tunnels.clear();
     for (int i = 0; i < 300; ++i) {
         Plan plan(1);
@@ -87,8 +87,11 @@ TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
     Tenant().provision(ike, policy);
     Gateway esp;
     pair(ike, esp);
+    const agent::Instant now{agent::Time() + 1h, 0};
+    agent::Agent agent(ike, {Plan(1).address, 1500}, 1);
+    agent.configure(now, settings);
     std::map<std::string, size_t> requests;
-    for (const agent::Action& action : agent::Agent(ike, settings, 1).attach({agent::Time() + 1h, 0}, {}))
+    for (const agent::Action& action : agent.attach(now, {}))
         ++requests[host::to_text(std::get<agent::Datagram>(action).path.remote)];
     EXPECT_EQ(requests,
               (std::map<std::string, size_t>{{"192.0.2.2", agent::timing::starting_for_a_peer}, {"192.0.2.3", 1}}));

@@ -117,12 +117,14 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         )
         cloud.start_charon(swanctl_conf((tenant.folder / f"{TUNNEL}.psk").read_text().strip()))
 
-        step(f"Running `up` on the gateway and `endpoint` on each VM, on {driver.name}, with no secret")
+        step(f"Running `up` on the gateway and `endpoint` on each VM, on {driver.name}; the gateway gets no secret")
         (cloud.gateway.folder / "site.toml").write_text(operators)
         cloud.gateway.serve("up", "site.toml")
         _relay_lines(cloud.gateway.log)
         for name, vm in cloud.vms.items():
             (vm.folder / "site.toml").write_text(site)
+            tenant.enclavegw("keygen", "--psk", f"{name}.token")
+            vm.write_secret(f"{name}.token", (tenant.folder / f"{name}.token").read_bytes())
             vm.serve("endpoint", "site.toml", name)
 
         trusting = trust_options(backend)

@@ -36,7 +36,6 @@ def set_routes(subnets: Iterable[IPv4Network], source: IPv4Address, device: str 
         ]
         for old in ip("-4", "route", "show", "table", "all", "proto", PROTOCOL):
             if IPv4Network(old["dst"]) not in wanted:
-                lines.append(
-                    f"route delete {old.get('type', '')} {old['dst']} proto {PROTOCOL} metric {old.get('metric', 0)}"
-                )
+                kind, metric = old.get("type", ""), old.get("metric", 0)
+                lines.append(f"route delete {kind} {old['dst']} proto {PROTOCOL} metric {metric}")
     ip("-batch", "-", script="".join(f"{line}\n" for line in lines))

@@ -33,6 +33,8 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
             token = table.get(
                 "token_file", lambda value: credentials.read_shared_key(root.path.parent / values.text(value)), b""
             )
+        if token and credentials.guessable(token):
+            table.fail("token_file", "the token could be guessed; `enclavegw keygen --psk FILE` makes a good one")
         listening = read_listening(table, "provisioning", values.port(str(address)))
         endpoints[name] = Endpoint(name, address, listening, token)
     return endpoints
@@ -72,13 +74,13 @@ class Hops:
 
     def __init__(self) -> None:
         self._tunnels: dict[str, list[Tunnel]] = {}
-        self._count = 0
+        self.count = 0
 
     def add(self, table: Table, tunnel: Tunnel) -> None:
         if tunnel.endpoints and any(ALGORITHMS["null"] in offer for offer in tunnel.esp.offers):
             table.fail("esp", f"null does not encrypt, so {tunnel.action} would hide nothing")
-        self._count += len(tunnel.endpoints)
-        if self._count > MOST_HOPS:
+        self.count += len(tunnel.endpoints)
+        if self.count > MOST_HOPS:
             table.fail("endpoints", f"expected at most {MOST_HOPS} pairs of an endpoint and a tunnel")
         compared = set()
         for endpoint in tunnel.endpoints:

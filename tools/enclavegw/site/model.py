@@ -1,5 +1,6 @@
 """What a site file says, once it has been checked."""
 
+import hmac
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
 
@@ -58,6 +59,11 @@ class Endpoint:
     address: IPv4Address
     provisioning: Listening
     token: bytes = field(repr=False)
+
+    @property
+    def tag(self) -> str:
+        """It goes into the certificate, so another address or token withdraws the one before."""
+        return "/" + hmac.digest(self.token, b"enclavegw endpoint tag" + self.address.packed, "sha256")[:16].hex()
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,12 @@ class _Reader:
             first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
             if first is not tunnel:
                 table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
+        if self._tenant and len(tunnels) + self._hops.count > most:
+            root.fail(
+                "tunnel",
+                f"with one more for each endpoint of each tunnel, they count as {len(tunnels) + self._hops.count}; "
+                f"max_tunnels of tenant {self._tenant.name} is {most}",
+            )
         used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
         for name in sorted(self._endpoints.keys() - used):
             self._warn(name, root.table("endpoint"), name, "no tunnel forwards or relays to it")

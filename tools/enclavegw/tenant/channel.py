@@ -90,7 +90,8 @@ def _open(cipher: AESGCM, reply: bytes, number: int) -> bytes:
 def provision(
     exchange: Exchange, key: Ed25519PrivateKey, policy: Policy, trust: Trust, endpoint: str = ""
 ) -> Finding:
-    """No secret and no certificate leaves before the evidence is judged. An endpoint gets only its certificate."""
+    """No secret and no certificate leaves before the evidence is judged. An endpoint, given by its name
+    and tag, gets only its certificate."""
     role = Role.ENDPOINT if endpoint else Role.IKE
     share = X25519PrivateKey.generate()
     owner = raw(key.public_key()) + counted(policy.gateway.encode())

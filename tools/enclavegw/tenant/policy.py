@@ -35,6 +35,10 @@ class Policy:
     signed_manifest: bytes
     provisions: bytes = field(repr=False)  # secret
 
+    def same_as(self, other: "Policy") -> bool:
+        """But for its version."""
+        return (self.provisions, self.seal) == (other.provisions, other.seal)
+
 
 def _address(address: IPv4Address | None) -> bytes:
     return bytes(24) if address is None else address.packed.ljust(16, b"\0") + integer(4, 8)
@@ -120,7 +124,10 @@ def _paths(site: Site) -> bytes:
         for number, tunnel in enumerate(site.tunnels)
         if tunnel.endpoints or tunnel.peer_endpoints
     ]
-    return listed([counted(one.name.encode()) + _address(one.address) for one in site.endpoints]) + listed(paths)
+    endpoints = [
+        counted(one.name.encode()) + _address(one.address) + counted(one.tag.encode()) for one in site.endpoints
+    ]
+    return listed(endpoints) + listed(paths)
 
 
 def sign_policy(

@@ -23,6 +23,7 @@ from enclavegw.tenant.policy import Policy, sign_policy
 from enclavegw.tenant.remote import Remote
 
 BETWEEN_LOOKS, AFTER_REFUSAL = 1.0, 5.0  # seconds
+GATEWAY_GOES_FIRST = 3.0
 SEAL_WARNING = (
     "with seal = true, the host can restart an enclave from any state that it has kept, and so bring back an "
     "older policy and its credentials; to withdraw a credential, change it on the peer too"
@@ -37,10 +38,11 @@ class Target:
     tenant: bytes
     endpoint: str = ""
     token: bytes = b""
+    tag: str = ""
 
     @classmethod
     def of_endpoint(cls, tenant: bytes, endpoint: Endpoint) -> "Target":
-        return cls(endpoint.provisioning.address, tenant, endpoint.name, endpoint.token)
+        return cls(endpoint.provisioning.address, tenant, endpoint.name, endpoint.token, endpoint.tag)
 
     @property
     def role(self) -> Role:
@@ -79,6 +81,8 @@ class Provisioner:
         self._told: set[str] = set()
         self._site = self._read()
         self._in_force: tuple[Site, Policy] | None = None  # at the gateway
+        self._version_seen = 0
+        self._given: dict[Target, Policy] = {}
 
     def once(self) -> None:
         """The gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
@@ -98,31 +102,41 @@ class Provisioner:
             time.sleep(0.05)
 
     def _watch(self, target: Target, watched: set[Target]) -> None:
-        given, trouble = None, ""
+        trouble = ""
         while target in (self._gateway(), *self._endpoints()):
             pause = BETWEEN_LOOKS
             try:
-                wanted = (
-                    settings.for_endpoint(self._in_force[0], target.endpoint)
-                    if self._in_force and target.endpoint
-                    else ""
-                )
-                if given == wanted:
-                    with target.connect() as remote:
-                        remote.log_in(self._key)
-                        due = channel.attest(partial(remote.exchange, quote=False), target.role).version == 0
-                    given = None if due else given
-                if given != wanted:
-                    self._provision_endpoint(target) if target.endpoint else self._provision_gateway(self._read())
-                given, trouble = wanted, ""
+                self._tend_endpoint(target) if target.endpoint else self._tend_gateway()
+                trouble = ""
             except Failure as failure:
                 if trouble != (trouble := str(failure)):
                     say(f"{target}: {failure}; trying on")
-                pause = (
-                    BETWEEN_LOOKS if trouble.startswith(("no answer", "it refuses: not ready")) else AFTER_REFUSAL
-                )
+                if not trouble.startswith(("no answer", "it refuses: not ready")):
+                    pause = AFTER_REFUSAL
             time.sleep(pause)
         watched.discard(target)
+
+    def _tend_gateway(self) -> None:
+        """A version that is not ours is another run's. Endpoints that restart must then get its files too."""
+        version = self._version_at(self._gateway())
+        if version == 0 or version != self._version_seen:
+            site = self._read()
+            if version == 0 or self._in_force is None or not self._sign(site).same_as(self._in_force[1]):
+                version = self._provision_gateway(site).version
+            self._version_seen = version
+
+    def _tend_endpoint(self, target: Target) -> None:
+        """A restart of the gateway alone, which gives the same policy a new version, is no news to an endpoint."""
+        assert self._in_force is not None
+        policy, given = self._in_force[1], self._given.get(target)
+        if given is None or not given.same_as(policy) or self._version_at(target) == 0:
+            self._provision_endpoint(target)
+            self._given[target] = policy
+
+    def _version_at(self, target: Target) -> int:
+        with target.connect() as remote:
+            remote.log_in(self._key)
+            return channel.attest(partial(remote.exchange, quote=False), target.role).version
 
     def _read(self) -> Site:
         site = read_site(self._path, self._tenant)
@@ -131,7 +145,16 @@ class Provisioner:
                 f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "
                 "`enclavegw keygen --psk FILE` makes a good one, and --accept-weak-keys accepts this"
             )
-        for warning in (*site.warnings, *([SEAL_WARNING] if site.seal else [])):
+        unproven = [
+            f"endpoint {one.name} has no token_file, so whoever answers at its address, the host too, could take "
+            "its place and read its traffic; `enclavegw keygen --psk FILE` "
+            "makes a token, for this machine and the VM"
+            for one in site.endpoints
+            if not one.token
+        ][:1]
+        if unproven and not self._trust.accept_simulated:
+            raise Failure(unproven[0])
+        for warning in (*site.warnings, *unproven, *([SEAL_WARNING] if site.seal else [])):
             if warning not in self._told:
                 self._told.add(warning)
                 say(f"warning: {warning}")
@@ -147,14 +170,23 @@ class Provisioner:
             Target.of_endpoint(self._tenant, one) for one in (self._in_force[0].endpoints if self._in_force else ())
         ]
 
-    def _provision_gateway(self, site: Site) -> None:
-        policy = sign_policy(site, self._key, self._trust.named("ike"), self._trust.named("esp"))
+    def _sign(self, site: Site) -> Policy:
+        return sign_policy(site, self._key, self._trust.named("ike"), self._trust.named("esp"))
+
+    def _provision_gateway(self, site: Site) -> Policy:
+        policy = self._sign(site)
         self._provision(self._gateway(), policy, settings.for_gateway(site))
         self._in_force = site, policy
+        return policy
 
     def _provision_endpoint(self, target: Target) -> None:
         assert self._in_force is not None
         site, policy = self._in_force
+
+        # An endpoint that hears of a policy from us first drops its SAs.
+        patience = time.monotonic() + GATEWAY_GOES_FIRST
+        while 0 < self._version_at(target) < policy.version and time.monotonic() < patience:
+            time.sleep(0.05)
         self._provision(target, policy, settings.for_endpoint(site, target.endpoint))
 
     def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
@@ -167,7 +199,9 @@ class Provisioner:
             if statement.evidence.report[64:96] not in self._trust.named(target.role.enclave):
                 self._trust.judge(channel.attest(remote.exchange, target.role).evidence)
             try:
-                finding = channel.provision(remote.exchange, self._key, policy, self._trust, target.endpoint)
+                finding = channel.provision(
+                    remote.exchange, self._key, policy, self._trust, target.endpoint + target.tag
+                )
             except Failure as failure:
                 if policy.version > statement.version or "policy" not in str(failure):
                     raise
