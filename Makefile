@@ -30,7 +30,7 @@ demo: all
 
 check: JOBS = run test strongswan
 check: test-programs build/venv/test.installed
-	$(venv)/python -m pytest $(TESTS)
+	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 interop-kernel: JOBS = run strongswan kernel
 interop-kernel: all build/venv/test.installed
@@ -48,6 +48,7 @@ lint: test-programs build/venv/lint.installed
 bench: JOBS = run test strongswan
 bench: test-programs
 	$(venv)/python test/bench/esp.py
+	$(venv)/python test/bench/tenants.py
 	$(venv)/python test/bench/ike.py
 
 install: JOBS = install

@@ -2,12 +2,16 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "host/sa_text.hh"
 #include "manualsa.hh"
 #include "registry.hh"
 
 namespace egw {
 namespace {
+
+constexpr size_t most_spares = 100;
 
 Registry<std::string, SharedEsp> enclaves;
 
@@ -44,15 +48,45 @@ void EnclaveESP::declare(host::ManualSa sa, const Element* declarer) {
     declarers_.push_back(declarer);
 }
 
+std::unique_ptr<SharedEsp> EnclaveESP::load() const {
+    std::unique_ptr<SharedEsp> loaded;
+    if (const auto spares = newest_spares.lock()) {
+        const auto spare = std::ranges::find_if(*spares, [&](const Spare& one) {
+            return one.enclave.valid() && one.options.backend == options_.backend &&
+                   one.options.large == options_.large &&
+                   one.options.transition_cycles == options_.transition_cycles;
+        });
+        if (spare != spares->end()) loaded = spare->enclave.get();
+    }
+    if (!loaded) loaded = std::make_unique<SharedEsp>(options_, click_max_cpu_ids());
+    click_chatter("%s: backend %s, %s", name().c_str(), name_of(options_.backend),
+                  host::describe(loaded->enclave.protection()));
+    return loaded;
+}
+
+int EnclaveESP::prepare(const String& text, Element* element, void*, ErrorHandler* errh) {
+    auto& self = *static_cast<EnclaveESP*>(element);
+    return reporting_to(errh, [&] {
+        std::vector<Spare> spares;
+        for (const std::string_view capacity : host::split(view(text), ", \t\r\n")) {
+            if (spares.size() == most_spares) throw std::invalid_argument("expected at most 100 numbers");
+            spares.push_back({self.options_, {}});
+            spares.back().options.large = host::parse_number(capacity, 1, limits::sas) > limits::usual_sas;
+        }
+        for (Spare& spare : spares) {
+            spare.enclave =
+                std::async(std::launch::async, [options = spare.options, workers = click_max_cpu_ids()] {
+                    return std::make_unique<SharedEsp>(options, workers);
+                });
+        }
+        newest_spares = self.spares_ = std::make_shared<std::vector<Spare>>(std::move(spares));
+    });
+}
+
 int EnclaveESP::initialize(ErrorHandler* errh) {
     options_.large = std::max(capacity_, declared_.size()) > limits::usual_sas;
-    const auto load = [&] {
-        auto loaded = std::make_unique<SharedEsp>(options_, click_max_cpu_ids());
-        click_chatter("%s: backend %s, %s", name().c_str(), name_of(options_.backend),
-                      host::describe(loaded->enclave.protection()));
-        return loaded;
-    };
-    if (reporting_to(errh, [&] { shared_ = enclaves.find_or_make(name().c_str(), load); }) < 0) return -1;
+    if (reporting_to(errh, [&] { shared_ = enclaves.find_or_make(name().c_str(), [&] { return load(); }); }) < 0)
+        return -1;
 
     const host::EnclaveOptions& running = shared_->enclave.options();
     if (running.backend != options_.backend) {
@@ -140,6 +174,14 @@ void EnclaveESP::add_handlers() {
         static_cast<EnclaveESP*>(self)->live().enclave.destroy();
         return 0;
     };
+    add_reader(this, "prepare", [](EnclaveESP& self) {
+        const auto loading = [](const Spare& one) {
+            return one.enclave.valid() &&
+                   one.enclave.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+        };
+        return std::to_string(self.spares_ ? std::ranges::count_if(*self.spares_, loading) : 0);
+    });
+    add_write_handler("prepare", prepare, 0);
     add_write_handler("destroy", destroy, 0);
     add_write_handler("add_sa", add_sa, 0);
     add_write_handler("delete_sa", delete_sa, 0);

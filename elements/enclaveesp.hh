@@ -80,6 +80,12 @@ The most bytes of its heap that the enclave has used. It is 0 on C<soft>, which 
 Destroys the enclave and all that is in it, as the CPU does when the machine sleeps. A tenant's enclave is
 then rebuilt and gets new SAs. One with manual keys stays lost until the router restarts.
 
+=h prepare read/write
+
+Starts loading enclaves in the background, for the next graph's new EnclaveESP elements, so that the hot-swap does
+not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the backend is this
+element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
+
 =h add_sa write-only
 
 Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, until it is deleted.
@@ -135,6 +141,13 @@ public:
     std::chrono::seconds pmtu_age() const { return std::chrono::seconds(pmtu_age_); }
 
 private:
+    struct Spare {
+        host::EnclaveOptions options;
+        std::future<std::unique_ptr<SharedEsp>> enclave;
+    };
+
+    std::unique_ptr<SharedEsp> load() const;
+    static int prepare(const String& text, Element* element, void*, ErrorHandler* errh);
     void go_live();
     int apply_declared(bool rehearsal, ErrorHandler* errh);
     static int add_sa(const String& text, Element* element, void*, ErrorHandler* errh);
@@ -147,6 +160,8 @@ private:
     std::vector<const Element*> declarers_;
     std::shared_ptr<SharedEsp> shared_;
     std::shared_ptr<AgentLink> agent_;
+    std::shared_ptr<std::vector<Spare>> spares_;
+    static inline std::weak_ptr<std::vector<Spare>> newest_spares;  // used only where handlers run
     std::atomic<bool> live_{false};
     std::mutex going_live_;
     Task task_{this};

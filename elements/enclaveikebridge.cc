@@ -152,6 +152,7 @@ void EnclaveIKEBridge::take_state(Element* old, ErrorHandler* /*errh*/) {
     if (previous == nullptr) return;
     for (size_t i = 0; i < counter_count; ++i) counters_[i] = previous->counters_[i].load();
     last_reply_ = previous->last_reply_;
+    unfinished_ = previous->unfinished_;
 }
 
 DropCounts EnclaveIKEBridge::drop_counts() const {
@@ -162,8 +163,18 @@ DropCounts EnclaveIKEBridge::drop_counts() const {
 
 int EnclaveIKEBridge::write_channel(const String& text, Element* element, void*, ErrorHandler* errh) {
     auto& self = *static_cast<EnclaveIKEBridge*>(element);
-    return reporting_to(errh,
-                        [&] { self.last_reply_ = self.esp_->live().enclave.listen(host::parse_hex(view(text))); });
+    return reporting_to(errh, [&] {
+        const bool more = view(text).ends_with('+');
+        Buffer message =
+            join(std::exchange(self.unfinished_, {}), host::parse_hex(view(text).substr(0, text.length() - more)));
+        if (!more) {
+            self.last_reply_ = self.esp_->live().enclave.listen(message);
+        } else if (message.size() < limits::call_size) {
+            self.unfinished_ = std::move(message);
+        } else {
+            throw std::invalid_argument("expected a message of at most 1 MB");
+        }
+    });
 }
 
 template <Steering what>

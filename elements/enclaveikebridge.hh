@@ -74,7 +74,7 @@ Whether an agent is connected.
 Takes EnclaveIKE's next message on the attested channel, in hex: a step of pairing, or a Child SA that only the
 paired EnclaveESP can open, and only once. Reading gives the enclave's last reply. A new Child SA receives at
 once, and sends only after C<send>. If the enclave is lost, writing starts an empty one in its place, and fails
-until that is ready.
+until that is ready. A long message may come in parts, each but the last ending in C<+>.
 
 =h send write-only
 
@@ -134,6 +134,7 @@ private:
     std::string path_;
     std::shared_ptr<AgentLink> link_;
     Buffer last_reply_;
+    Buffer unfinished_;
     std::atomic<uint64_t> counters_[counter_count] = {};
     Task task_{this};
 };

@@ -10,6 +10,8 @@
 
 namespace egw::agent {
 
+constexpr size_t longest_part = 32'000;  // FastClick takes 65,536 characters in one write
+
 Router::Router(asio::io_context& loop, const Place& place)
     : handlers_(place.router_socket, place.bridge),
       link_(host::connect_to(place.bridge_socket, SOCK_SEQPACKET)),
@@ -21,7 +23,10 @@ std::vector<HeldChild> Router::pair(host::IkeEnclave& enclave) {
     handlers_.write("channel", host::to_hex(enclave.hello()));
     const ike::Pairing pairing = enclave.pair(host::parse_hex(handlers_.read("channel")));
     handlers_.write("channel", host::to_hex(pairing.proof));
-    handlers_.write("channel", host::to_hex(pairing.roll));
+    Bytes roll = pairing.roll;
+    for (; roll.size() > longest_part; roll = roll.from(longest_part))
+        handlers_.write("channel", host::to_hex(roll.first(longest_part)) + "+");
+    handlers_.write("channel", host::to_hex(roll));
     std::vector<HeldChild> held;
     for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
         held.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),

@@ -96,7 +96,7 @@ def wait_for_tunnels(gateway, count):
 class Arrivals:
     """When IKE messages arrive at a namespace's eth0."""
 
-    def __init__(self, lab, namespace):
+    def __init__(self, namespace):
         self._tap = open_tap(namespace, "eth0")
         self._tap.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
 
@@ -127,7 +127,7 @@ def measure_rate(installation, responder, group, count):
     """Tunnels a second, and the responder's ECalls for each."""
     with race(installation, responder, group, count, "always") as (stage, ours):
         before = ours and ours.agent.status()["ecalls"]
-        requests = Arrivals(stage.lab, stage.peer)
+        requests = Arrivals(stage.peer)
         stage.gateway.start()
         wait_for_tunnels(stage.gateway, count)
         rate = count / (time.time() - requests.next_time(SA_INIT))
@@ -138,7 +138,7 @@ def measure_time(installation, responder, group):
     """From the first message's arrival to the fourth's, one tunnel at a time."""
     with race(installation, responder, group, SINGLES, "traffic") as (stage, _):
         stage.gateway.start()
-        requests, responses = Arrivals(stage.lab, stage.peer), Arrivals(stage.lab, stage.middle)
+        requests, responses = Arrivals(stage.peer), Arrivals(stage.middle)
         times = []
         for number in range(SINGLES):
             stage.host.run(f"ip address add {host(1, number)}/32 dev eth0")

@@ -4,6 +4,8 @@ import pytest
 from scapy.layers.inet import IP, UDP
 
 from harness.esp import OVER_IPV6, Sa, datagram, decap, encap, esp_bytes, inner, parse, spi_of
+from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
+from miniclick.captures import framed
 
 SECRET = b"for the tenant's eyes only"
 TO_VM = Sa(0x2001, "aes128-sha256", source="10.2.0.1", destination="10.2.0.9")
@@ -94,3 +96,17 @@ def test_one_batch_mixes_all_three(click):
     assert passage.results[::3] == [datagram(100)] * 10
     assert [sas["forward"].open(packet) for packet in passage.results[1::3]] == [datagram(100)] * 10
     assert [TO_VM.open(packet)[20:] for packet in passage.results[2::3]] == [datagram(100)[20:]] * 10
+
+
+def test_what_stays_esp_leaves_by_output_2_if_that_is_connected(click):
+    relayed, ended = Sa(), Sa(0x1002)
+    packet = bytes(inner() / UDP() / SECRET)
+    write_pcap(click.folder / "in.pcap", framed([relayed.seal(packet), ended.seal(packet)]), ETHERNET)
+    click.read(
+        f"""{PACKAGE} esp :: EnclaveESP; {relayed.receiver(ACTION="relay")} {ended.receiver()} {TO_VM.sender()}
+        FromDump(in.pcap, STOP true) -> Strip(14) -> d :: EnclaveESPDecap(esp) -> ToDump(clear.pcap, ENCAP IP);
+        d[1] -> Discard; d[2] -> ToDump(onward.pcap, ENCAP IP);""",
+        [],
+    )
+    assert read_pcap(click.folder / "clear.pcap") == [packet]
+    assert [TO_VM.open(one)[28:] for one in read_pcap(click.folder / "onward.pcap")] == [SECRET]

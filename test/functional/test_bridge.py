@@ -175,3 +175,15 @@ def test_its_handlers_refuse_what_is_wrong(bridge):
 def test_a_wrong_argument_is_named(soft_click, bridges, message):
     lines = "".join(f"Idle -> EnclaveIKEBridge({arguments}) -> Discard;" for arguments in bridges)
     assert message in soft_click.refusal(f"{PACKAGE} esp :: EnclaveESP; {lines}")
+
+
+def test_a_channel_message_may_come_in_parts(bridge):
+    control = bridge().control
+    with pytest.raises(HandlerError, match="malformed"):
+        control.write("ike.channel", "01ff")
+    control.write("ike.channel", "01ff+")
+    with pytest.raises(HandlerError, match="release"):  # only now is there a whole version number
+        control.write("ike.channel", "ff")
+    with pytest.raises(HandlerError, match="at most 1 MB"):
+        for _ in range(40):
+            control.write("ike.channel", "00" * 32_000 + "+")

@@ -143,3 +143,22 @@ def test_an_enclave_ends_with_the_last_graph_that_names_it(driver, backend, star
         footprints.append(footprint(router))
     assert footprints[-1][1] == footprints[1][1]
     assert footprints[-1][0] - footprints[1][0] < 1024
+
+
+def test_a_prepared_enclave_serves_the_next_graph_and_one_left_over_does_no_harm(start_router, driver, backend):
+    graph = f"{PACKAGE} esp :: EnclaveESP;"
+    router = start_router(driver, graph, backend=backend)
+    for wrong, message in (("0", "expected"), ("1 " * 101, "at most 100")):
+        with pytest.raises(HandlerError, match=message):
+            router.control.write("esp.prepare", wrong)
+
+    def mapped():
+        return len(Path(f"/proc/{router.process.pid}/maps").read_text().splitlines())
+
+    alone = mapped()
+    router.control.write("esp.prepare", "10, 10")
+    wait_until(lambda: router.control.read_json("esp.prepare") == 0, "the enclaves to load")
+    assert mapped() > alone
+    router.control.hot_swap(f"{graph} new :: EnclaveESP; {Sa().sender('new')}")
+    assert len(router.control.read_json("new.sas")) == 1 and router.control.read_json("esp.sas") == []
+    router.control.write("new.prepare", "10")  # it is still loading, perhaps, when the router stops

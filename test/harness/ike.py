@@ -6,9 +6,11 @@ import os
 import struct
 from ipaddress import IPv4Network, ip_address
 
-from cryptography.hazmat.primitives.asymmetric import x25519
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from harness.esp import Sa
 from harness.stage import KEY, OURS, THEIRS
 
 SA_INIT, IKE_AUTH, CREATE_CHILD_SA, INFORMATIONAL = 34, 35, 36, 37
@@ -17,6 +19,9 @@ SKF = 53
 X25519, MODP2048 = 31, 14
 COOKIE, REKEY_SA, FRAGMENTATION, HASHES = 16390, 16393, 16430, 16431
 GCM_256, PRF_SHA256 = (1, 20, 256), (2, 5, 0)
+
+# RFC 7427 A.3.
+ECDSA_WITH = {"sha1": bytes.fromhex("300906072a8648ce3d0401"), "sha256": bytes.fromhex("300a06082a8648ce3d040302")}
 
 # RFC 3526 3.
 PRIME = int(
@@ -114,13 +119,14 @@ class Share:
 class Wire:
     """The peer's port 500. It sends no NAT detection, so ESP goes bare."""
 
-    def __init__(self, stage, address=THEIRS):
+    def __init__(self, stage, address=THEIRS, port=500):
         stage.join()
+        self.gateway = OURS
         self.socket = stage.peer.open_socket()
-        self.socket.bind((address, 500))
+        self.socket.bind((address, port))
 
     def send(self, message):
-        self.socket.sendto(message, (OURS, 500))
+        self.socket.sendto(message, (self.gateway, 500))
 
     def receive(self, wanted=lambda message: True):
         while not wanted(message := self.socket.recv(65535)):
@@ -131,7 +137,8 @@ class Wire:
 class Peer:
     """One IKE SA."""
 
-    def __init__(self, wire, initiator=True, share=None):
+    def __init__(self, wire, initiator=True, share=None, key=KEY):
+        self.key = key
         self.wire, self.initiator, self.share = wire, initiator, share or Share()
         self.spis = os.urandom(8) + bytes(8)
         self.nonce, self.child_spi = os.urandom(32), b"\xc1" + os.urandom(3)
@@ -180,9 +187,9 @@ class Peer:
         key = self.secrets["SK_pi" if own == self.initiator else "SK_pr"]
         return (self.own_message + self.their_nonce if own else self.their_message + self.nonce) + prf(key, id_body)
 
-    def auth(self, own=True, address=THEIRS, key=KEY):
+    def auth(self, own=True, address=THEIRS, key=None):
         return AUTH, b"\2\0\0\0" + prf(
-            prf(key.encode(), b"Key Pad for IKEv2"), self.signed_octets(own, identity(address))
+            prf((key or self.key).encode(), b"Key Pad for IKEv2"), self.signed_octets(own, identity(address))
         )
 
     def child_payloads(self, asking, near="10.1.0.0/24", far="10.2.0.0/16", esn=0, group=0):
@@ -193,6 +200,14 @@ class Peer:
         """The initiator's, then the responder's."""
         keys = prf_plus(self.secrets["SK_d"], seed, 72)
         return keys[:36], keys[36:]
+
+    def sas(self, answer, seed):
+        """Of a Child SA that it asked for: to the gateway, and from it."""
+        keys, gateway = self.child_keys(seed), self.wire.gateway
+        return (
+            Sa(int.from_bytes(answer[SA][8:12]), source=THEIRS, destination=gateway, key=keys[0]),
+            Sa(int.from_bytes(self.child_spi), source=gateway, destination=THEIRS, key=keys[1]),
+        )
 
     # As the one who asks.
 
@@ -251,3 +266,15 @@ class Peer:
         assert dict(payloads)[AUTH] == self.auth(own=False, address=OURS)[1]
         answer([(IDR, identity(THEIRS)), self.auth(), *self.child_payloads(False, **child)])
         return dict(payloads)
+
+
+def show_chain(wire, chain, signer=None, digest=hashes.SHA256, method=14):
+    peer = Peer(wire)
+    peer.init()
+    me = identity(THEIRS)
+    key = (signer or chain[0]).key
+    signature = key.sign(peer.signed_octets(True, me), ec.ECDSA(digest())) if hasattr(key, "curve") else bytes(128)
+    algorithm = ECDSA_WITH[digest.name]
+    auth = AUTH, bytes([method, 0, 0, 0, len(algorithm)]) + algorithm + signature
+    certificates = [(CERT, b"\4" + holder.der) for holder in chain]
+    return peer.ask(IKE_AUTH, [(IDI, me), *certificates, auth, *peer.child_payloads(True)])

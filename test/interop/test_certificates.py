@@ -3,27 +3,12 @@
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from harness import ike, pki
-from harness.ike import Peer, Wire, notifies
+from harness.ike import Wire, notifies, show_chain
 from harness.stage import THEIRS
 
-# RFC 7427 A.3.
-ECDSA_WITH = {"sha1": bytes.fromhex("300906072a8648ce3d0401"), "sha256": bytes.fromhex("300a06082a8648ce3d040302")}
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "respond"}
-
-
-def attempt(wire, chain, signer=None, digest=hashes.SHA256, method=14):
-    peer = Peer(wire)
-    peer.init()
-    me = ike.identity(THEIRS)
-    key = (signer or chain[0]).key
-    signature = key.sign(peer.signed_octets(True, me), ec.ECDSA(digest())) if hasattr(key, "curve") else bytes(128)
-    algorithm = ECDSA_WITH[digest.name]
-    auth = ike.AUTH, bytes([method, 0, 0, 0, len(algorithm)]) + algorithm + signature
-    certificates = [(ike.CERT, b"\4" + holder.der) for holder in chain]
-    return peer.ask(ike.IKE_AUTH, [(ike.IDI, me), *certificates, auth, *peer.child_payloads(True)])
 
 
 def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(backend_stage):
@@ -54,10 +39,10 @@ def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(b
         ([good], {"method": 1}, "signs without RFC 7427"),
         ([good], {"method": 2}, "the peer uses a pre-shared key, and a certificate is configured"),
     ):
-        assert notifies(attempt(wire, chain, **options)) == {24: b""}, reason
+        assert notifies(show_chain(wire, chain, **options)) == {24: b""}, reason
         assert reason in stage.error()
     assert stage.status()["connections"] == 0
-    assert ike.SA in dict(attempt(wire, [good]))
+    assert ike.SA in dict(show_chain(wire, [good]))
 
 
 @pytest.mark.parametrize("sent", [True, False])
@@ -66,5 +51,5 @@ def test_a_peers_own_certificate_may_stand_in_for_a_ca(backend_stage, sent):
     (stage.gateway.folder / "far.pem").write_bytes(pinned.pem)
     wire = Wire(stage)
     stage.start_gateway(ca_file="far.pem", **SUITE)
-    assert notifies(attempt(wire, [pki.issue("far", names=[THEIRS])])) == {24: b""}
-    assert ike.SA in dict(attempt(wire, [pinned] if sent else [], signer=pinned))
+    assert notifies(show_chain(wire, [pki.issue("far", names=[THEIRS])])) == {24: b""}
+    assert ike.SA in dict(show_chain(wire, [pinned] if sent else [], signer=pinned))

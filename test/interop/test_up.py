@@ -45,7 +45,7 @@ def test_a_signal_leaves_nothing_running(one_stage, ending):
     gateway = one_stage.gateway
     children = [Path(f"/proc/{gateway.pid(service)}/cmdline") for service in ("router", "agent")]
     sockets = list(gateway.run_folder.glob("*.sock"))
-    assert len(sockets) == 3 and not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in sockets)
+    assert len(sockets) == 4 and not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in sockets)
 
     gateway.process.send_signal(ending)
     assert gateway.process.wait(30) == (-ending if ending == signal.SIGKILL else 0)
@@ -102,14 +102,36 @@ def test_the_agents_socket_answers_a_bad_request_with_an_error(one_stage):
     one_stage.start_gateway()
     agent = one_stage.gateway.agent
     for command, arguments, message in (
-        ("dance", {}, "expected status, rekey or provision"),
+        ("dance", {}, "expected status, tenants, rekey, provision, destroy or reload"),
         ("rekey", {"tunnel": "nowhere"}, "no such tunnel"),
         ("rekey", {"tunnel": "t"}, "the tunnel is down"),
         ("provision", {"message": "xyz"}, "expected hex digits"),
-        ("provision", {"message": "01"}, "has its policy"),
+        ("provision", {"message": "01"}, "malformed"),
     ):
         with pytest.raises(Failure, match=message):
             agent.ask(command, **arguments)
+
+
+@pytest.mark.usefixtures("strongswan")
+def test_apply_changes_tunnels_and_keys_and_a_bad_file_changes_nothing(backend_stage):
+    stage, gateway = backend_stage, backend_stage.gateway
+    stage.connect()
+
+    def apply(tunnels, **sides):
+        (gateway.folder / "site.toml").write_text(site_text(tunnels, **sides))
+        return gateway.attempt("apply", "site.toml", "--run-dir", "run")
+
+    echo = stage.echo()
+    echo.wait()
+    with echo.without_loss():
+        assert "tunnel.t.peer: expected" in apply({"t": {"peer": "nowhere"}}).stderr
+        assert "needs a restart" in apply({"t": {}}, inside=INSIDE | {"mtu": 1400}).stderr
+        other = {"peer": "198.51.100.8", "remote_subnets": "10.1.0.128/25"}
+        assert "is in force" in apply({"t": {}, "other": other}).stdout
+    assert set(gateway.agent.status()["tunnels"]) == {"t", "other"} and stage.status()["connections"] == 1
+    gateway.write_secret("key", KEY[::-1].encode())
+    assert apply({"t": {}}).returncode == 0
+    assert not echo.forth(0.3) and "does not match" in stage.error()
 
 
 @pytest.mark.usefixtures("strongswan")

@@ -1,7 +1,7 @@
 """The stock elements that work on frames, ARP among them."""
 
 import pytest
-from scapy.layers.l2 import ARP
+from scapy.layers.l2 import ARP, Dot1Q
 
 from enclavegw.processes import wait_until
 from harness.graphs import ETHERNET, read_pcap, write_pcap
@@ -35,6 +35,13 @@ def test_a_change_after_tee_is_not_seen_on_the_other_branch(soft_click):
 )
 def test_bytes_come_off_and_go_on_the_front(soft_click, chain, expected):
     assert through(soft_click, chain, [b"abcdef"]) == [[expected]]
+
+
+def test_vlan_tags_come_off_and_go_on(soft_click):
+    plain, seven, nine = raw(ether() / ip(), ether() / Dot1Q(vlan=7) / ip(), ether() / Dot1Q(vlan=4094) / ip())
+    assert through(soft_click, "e :: VLANDecap", [plain, seven]) == [[plain, plain]]
+    assert through(soft_click, "VLANDecap -> e :: VLANEncap(VLAN_ID 4094)", [plain, seven]) == [[nine, nine]]
+    assert through(soft_click, "VLANDecap -> e :: VLANEncap(VLAN_ID 0)", [plain, seven]) == [[plain, plain]]
 
 
 def test_check_length(soft_click):

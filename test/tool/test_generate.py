@@ -68,7 +68,7 @@ def test_the_longest_prefix_decides_between_the_inside_and_the_tunnels(folder, s
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda it: it.update(version=2), "version: expected 1"),
+        (lambda it: it.update(version=3), "version: expected 1 or 2"),
         (lambda it: it.pop("address"), "address: it is missing"),
         (lambda it: it.update(bridge="ike\r\nWRITE stop"), "bridge: expected an element's name"),
         (lambda it: it["tunnels"][0].update(timeout=0), "tunnels: number 1: timeout: expected seconds"),

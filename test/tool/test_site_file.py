@@ -6,16 +6,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from enclavegw import Failure
 from enclavegw.site import identities
 from harness import pki
+from harness.saving import SAVED
 from harness.stage import KEY, OURS, site_text
-
-SAVED = {
-    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "cr": lambda text: text.replace("\n", "\r").encode(),
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "spaces": lambda text: "".join(f"  {line} \t\n" for line in text.splitlines()).encode() + b"\n\n",
-    "no-last-newline": lambda text: text.rstrip().encode(),
-}
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
@@ -111,7 +103,7 @@ def test_the_kinds_of_identity():
         ({"esp_lifetime": True}, "expected a duration"),
         ({"esp_bytes": "lots"}, "expected a number"),
         ({"start": "sometimes"}, "expected always or traffic or respond"),
-        ({"action": "relay"}, "so far only for ManualSA"),
+        ({"action": "relay"}, "relay needs an [endpoint.NAME] whose address is in local_subnets"),
         ({"remote_id": OURS}, "another identity than local_id"),
         ({"remote_id": "%any"}, "no wildcard"),
         ({"local_id": "one\ntwo"}, "no control characters"),

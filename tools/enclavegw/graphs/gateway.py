@@ -8,7 +8,7 @@ from ipaddress import IPv4Network, collapse_addresses
 
 from enclavegw import devices
 from enclavegw.graphs import fill
-from enclavegw.site.host import element_name
+from enclavegw.site.host import USUAL_TUNNELS, element_name
 from enclavegw.site.model import Host, Side, Site, Tenant
 
 BRIDGE_SOCKET = "ike.sock"
@@ -82,6 +82,10 @@ def _clear_routes(inside: Side, subnets: Subnets) -> str:
 
 def _link_routes(side: Side) -> str:
     return f"{side.address.network} 0" + (f", 0.0.0.0/0 {side.gateway} 0" if side.gateway else "")
+
+
+def sas_of(tenant: Tenant) -> int:
+    return USUAL_SAS // USUAL_TUNNELS * tenant.max_tunnels
 
 
 def _capacity(sas: int) -> str:
@@ -161,7 +165,7 @@ def tenants_graph(host: Host, subnets: Mapping[str, Subnets]) -> str:
             inside = {"inside_ip": tenant.inside.address.ip, "inside_mtu": devices.mtu(tenant.inside)}
             ipsec = fill(
                 "ipsec",
-                capacity=_capacity(USUAL_SAS // 1000 * tenant.max_tunnels),
+                capacity=_capacity(sas_of(tenant)),
                 bridge_socket=bridge_socket(tenant),
                 clear_routes=_clear_routes(tenant.inside, subnets.get(tenant.name, Subnets())),
                 wire="output",

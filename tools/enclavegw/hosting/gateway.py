@@ -16,6 +16,8 @@ from enclavegw.installation import Driver, Installation
 from enclavegw.router import router_environment
 from enclavegw.site.model import Host
 
+LONGEST_FASTCLICK_WRITE = 65536  # to a handler
+
 
 def _ask_dpdk_for_macs(host: Host, driver: Driver, environment: dict[str, str]) -> Iterator[str]:
     for name, side in sides(host).items():
@@ -38,7 +40,7 @@ class Gateway(ExitStack):
         self.installation, self.backend, self.folder = installation, backend, folder
         self.agent = AgentControl(folder / generate.AGENT_SOCKET)
         self.changing = threading.RLock()
-        self._graph = ""
+        self._driver, self._graph = driver, ""
         environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
         macs = _ask_dpdk_for_macs(host, driver, environment)
         arguments = [*router_arguments(host), "-R", "-u", generate.ROUTER_SOCKET, generate.GRAPH, *macs]
@@ -80,14 +82,24 @@ class Gateway(ExitStack):
             if graph == self._graph:
                 return
             try:
-                with self.router() as router:
-                    router.hot_swap(graph)
+                self._hot_swap(graph)
             except (FileNotFoundError, ConnectionError):
                 pass  # it will start from the file
             except Failure as failure:
                 raise Failure(f"the router refused the new graph: {failure}") from None
             self._graph = graph
             generate.write_files(self.folder, {generate.GRAPH: graph})
+
+    def _hot_swap(self, graph: str) -> None:
+        with self.router() as router:
+            if self._driver.name != "fastclick" or len(graph.encode()) <= LONGEST_FASTCLICK_WRITE:
+                router.hot_swap(graph)
+                return
+            (path,) = generate.write_files(self.folder, {"next.click": graph})
+            try:
+                router.hot_swap(f"require(library /proc/self/cwd/{path.name});")
+            finally:
+                path.unlink()
 
     def set_settings(self, settings: str) -> None:
         generate.write_files(self.folder, {generate.SETTINGS: settings})

@@ -1,13 +1,14 @@
 """A gateway whose tenants provision it from machines of their own. It never sees a credential."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from enclavegw import Failure, devices, generate, say
-from enclavegw.graphs.gateway import Subnets
+from enclavegw.control import HandlerError
+from enclavegw.graphs.gateway import Subnets, sas_of
 from enclavegw.hosting.gateway import Gateway
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
@@ -15,6 +16,7 @@ from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
 from enclavegw.processes import wait_until
 from enclavegw.site import values
+from enclavegw.site.host import element_name
 from enclavegw.site.model import Host, Site, Tenant
 
 MOST_ROUTES = 20_000
@@ -88,6 +90,7 @@ class Operator:
             if gone:
                 self._remove(gone)
             if new:
+                self._prepare(new)
                 self._gateway.set_graph(generate.graph(plan, self._subnets))
                 self._host = plan
                 self._seats = self._seats | {tenant.name: self._seat(tenant) for tenant in new}
@@ -95,6 +98,15 @@ class Operator:
         return [*(f"removed tenant {one.name}" for one in gone), *(f"added tenant {one.name}" for one in new)] or [
             "nothing has changed"
         ]
+
+    def _prepare(self, new: list[Tenant]) -> None:
+        """Their enclaves load while the others' packets flow."""
+        if not self._host.tenants:
+            return
+        handler = f"{element_name(self._host.tenants[0].name)}/esp.prepare"
+        with suppress(OSError, HandlerError), self._gateway.router() as router:  # the swap then loads them itself
+            router.write(handler, " ".join(str(sas_of(tenant)) for tenant in new))
+            wait_until(lambda: router.read_json(handler) == 0, "the new enclaves to load", timeout=240)
 
     def _remove(self, gone: list[Tenant]) -> None:
         """The agent first, so that their peers are told."""

@@ -1,0 +1,70 @@
+"""Prints the tenants' table of docs/performance.md."""
+
+import re
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+
+from enclavegw.installation import Installation
+from enclavegw.lab import Lab
+from enclavegw.processes import finish
+from harness.cloud import CloudStage
+from harness.tenants import Block, Neighbour
+
+TENANTS = 32
+
+
+def resident(cloud):
+    statuses = (Path(f"/proc/{cloud.gateway.pid(service)}/status").read_text() for service in ("router", "agent"))
+    return sum(1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1]) for status in statuses)
+
+
+def under_ping(cloud, change):
+    """The slowest of 3,000 round trips through another tenant's tunnel, a millisecond apart, and those lost."""
+    ping = cloud.peer.start("ping -q -c 3000 -i 0.001 -I 10.2.0.2 10.1.0.1")
+    change()
+    if ping.poll() is not None:
+        raise RuntimeError("the change outlasted the pings")
+    received, slowest = re.search(r"(\d+) received.*/([\d.]+)/[\d.]+ ms", finish(ping, "ping"), re.DOTALL).groups()
+    return f"{float(slowest):.0f} ms, {3000 - int(received)} lost"
+
+
+def measure(installation, backend):
+    with Lab() as lab:
+        cloud = CloudStage(lab, installation, installation.driver(), backend, vms=0)
+        block = Block(cloud, 0)
+        cloud.connect()
+        alone = resident(cloud)
+        block.neighbours += [Neighbour(block, number) for number in range(1, TENANTS)]
+        block.apply()
+        for one in block.neighbours:
+            one.provision()
+            one.connect()
+            assert one.answers_ping()
+        each = (resident(cloud) - alone) / (TENANTS - 1)
+        heaps = [one.status()["peak_heap"], one.read("esp.peak_heap")]
+        time.sleep(0.5)
+        block.neighbours.pop()
+        removing = under_ping(cloud, block.apply)
+        block.neighbours.append(one)
+        adding = under_ping(cloud, block.apply)
+        return [*(f"{size / 1e6:.2f}" if size else "" for size in (*heaps, each)), adding, removing]
+
+
+def main():
+    installation = Installation.find()
+    print(
+        f"{TENANTS} tenants with a tunnel each, on {installation.driver().name}. No figure is from SGX hardware.\n"
+    )
+    print("| Backend | EnclaveIKE's heap, MB | EnclaveESP's heap, MB | Resident, MB | Adding one | Removing one |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for backend in ("soft", "sgx-sim"):
+        if not installation.why_not(backend):
+            print("|", " | ".join([backend, *measure(installation, backend)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

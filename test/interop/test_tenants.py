@@ -1,0 +1,110 @@
+"""32 tenants in one router and one agent. test/unit/ike/tenants_test.cc tries their blobs on each other."""
+
+import struct
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import ARP, Dot1Q, Ether
+
+from enclavegw import Failure
+from harness import ike
+from harness.sockets import SOL_PACKET, open_tap
+from harness.tenants import Block, Neighbour
+
+PACKET_AUXDATA = 8
+HOST = "02:00:00:00:00:55"
+
+
+class Trunk:
+    """Host 10.1.0.55 on every VLAN of a link. The kernel takes a tag off, and tells of it apart."""
+
+    def __init__(self, namespace, interface):
+        self._tap = open_tap(namespace, interface)
+        self._tap.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
+
+    def send(self, vlan, to, packet):
+        frame = Ether(src=HOST, dst=to)
+        self._tap.send(bytes((frame / Dot1Q(vlan=vlan) if vlan else frame) / packet))
+
+    def receive(self):
+        while True:
+            data, ((_, _, about),), *_ = self._tap.recvmsg(2000, 64)
+            frame, vlan = Ether(data), struct.unpack_from("H", about, 16)[0]
+            if ARP in frame and frame.pdst == "10.1.0.55":
+                self.send(vlan, frame.src, ARP(op=2, hwsrc=HOST, psrc=frame.pdst, hwdst=frame.src, pdst=frame.psrc))
+            elif frame.dst == HOST:
+                return vlan, frame
+
+
+def check_path(tenant, trunk, vlan):
+    tenant.send(IP(src="10.2.0.2", dst="10.1.0.55") / UDP(dport=9, sport=9) / tenant.name)
+    arrived_on, frame = trunk.receive()
+    assert (arrived_on, frame.load) == (vlan, tenant.name.encode())
+    trunk.send(vlan, frame.src, IP(src="10.1.0.55", dst="10.2.0.2") / UDP(dport=9, sport=9) / tenant.name)
+    assert tenant.receive().load == tenant.name.encode()
+
+
+@pytest.mark.usefixtures("strongswan")
+def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud, driver, backend):
+    cloud = open_cloud(driver, backend, vms=1)
+    block = Block(cloud, 31)
+    cloud.connect(action="relay")
+    neighbours, trunk, echo = block.neighbours, Trunk(cloud.switch, "gateway"), cloud.echo("vm1")
+    echo.wait()
+    for one in neighbours:
+        one.provision()
+        one.connect()
+    for vlan, (one, other) in enumerate(zip(neighbours, neighbours[1:] + neighbours[:1], strict=True), 1):
+        one.send(IP(src="10.2.0.2", dst="10.1.0.55") / UDP(), to=other)
+        check_path(one, trunk, vlan)
+        with pytest.raises(Failure, match="another tenant"):
+            one.provision(into=other)
+        impostor = other.peer(one.shared_key)
+        impostor.init()
+        assert impostor.ask(ike.IKE_AUTH, impostor.auth_payloads()) == [ike.notify(24)]
+    assert {one.read("decap.drop_reasons")["unknown_spi"] for one in neighbours} == {1}
+
+    with echo.without_loss():
+        gone, newcomer = neighbours.pop(0), Neighbour(block, 40)
+        cloud.lab.link(cloud.gateway.namespace, "eth3", cloud.switch, "own")
+        newcomer.table |= {"inside.vlan": None, "inside.interface": "eth3"}
+        neighbours.append(newcomer)
+        assert block.apply() == "removed tenant t1\nadded tenant t40\n"
+        newcomer.provision()
+        newcomer.connect()
+        check_path(newcomer, Trunk(cloud.switch, "own"), 0)
+        with pytest.raises(Failure, match="no such tenant"):
+            gone.status()
+
+        without_esp, without_ike = neighbours[:2]
+        with cloud.gateway.router() as router:
+            router.write(f"tenant_{without_esp.name}/esp.destroy")
+        without_esp.send(IP() / UDP())
+        cloud.gateway.agent.ask("destroy", tenant=without_ike.name)
+        cloud.wait(lambda: not without_ike.status()["provisioned"], "a new EnclaveIKE")
+        assert without_ike.answers_ping()
+        without_ike.provision()
+        cloud.wait(lambda: cloud.gateway.log.count(f" {without_esp.name}: paired") == 2, "a new EnclaveESP")
+        without_esp.connect()
+        without_ike.connect()
+        assert all(one.answers_ping() for one in neighbours)
+    assert cloud.status()["tunnels"]["t"]["connections"] == 1
+
+
+def test_a_change_that_cannot_be_applied_changes_nothing(open_cloud):
+    cloud = open_cloud()
+    block = Block(cloud, 1)
+    cloud.start()
+    (one,) = block.neighbours
+    one.provision()
+    one.connect()
+    assert block.apply() == "nothing has changed\n"
+    for change, message in (
+        ({"inside.interface": "eth9"}, "there is no eth9"),
+        ({"inside.vlan": 1}, "this link too"),
+    ):
+        block.neighbours[:] = [one, Neighbour(block, 2)]
+        block.neighbours[1].table |= change
+        with pytest.raises(Failure, match=message):
+            block.apply()
+    assert one.answers_ping() and set(cloud.gateway.agent.ask("tenants")) == {"acme", "t1"}
