@@ -4,7 +4,7 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'libdir=lib'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'libdir=lib', 'unity_size=12'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -18,6 +18,9 @@ ipsec_mb = declare_dependency(
   compile_args: '-DLINUX',
   dependencies: cpp.find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h'),
 )
+
+# Most of the time to compile and lint goes on headers, so all but the enclaves' images are compiled in groups.
+grouped = ['unity=on']
 
 image_folder = get_option('libdir') / 'enclavegw'
 

@@ -47,6 +47,7 @@ int EnclaveIKEBridge::configure(Vector<String>& conf, ErrorHandler* errh) {
     if (Args(conf, this, errh)
             .read_mp("ENCLAVE", ElementCastArg("EnclaveESP"), esp_)
             .read_mp("AGENT", path, path_)
+            .read("ENDPOINTS", flag_arg(), endpoints_)
             .complete() < 0)
         return -1;
     for (int i = 0; i < router()->nelements(); ++i) {
@@ -120,7 +121,7 @@ bool EnclaveIKEBridge::take(Bytes packet) {
         return udp.size() >= esp_header_size && link_->early.keep(udp.u32(0), packet);
     if (header.protocol != protocol::udp) return false;
     if (udp.size() < udp_header_size) return false;
-    const bool from_endpoint = udp.u16(2) == host::endpoint_port;
+    const bool from_endpoint = endpoints_ && udp.u16(2) == host::endpoint_port;
     if (udp.u16(2) != ike::port && udp.u16(2) != nat_traversal_port && !from_endpoint) return false;
     Bytes message = udp.from(udp_header_size);
     if (udp.u16(2) == nat_traversal_port) {

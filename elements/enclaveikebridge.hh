@@ -6,7 +6,7 @@
 /*
 =c
 
-EnclaveIKEBridge(ENCLAVE, AGENT)
+EnclaveIKEBridge(ENCLAVE, AGENT [, I<keywords> ENDPOINTS])
 
 =s ipsec
 
@@ -15,7 +15,7 @@ passes IKE datagrams between the graph and ikeagent
 =d
 
 Takes whole IPv4 or IPv6 packets that are addressed to this gateway. Those that are IKE, on UDP port 500 or
-behind the non-ESP marker on port 4500, go to the agent, as does what endpoints send to port 4510. NAT keepalives
+behind the non-ESP marker on port 4500, go to the agent. NAT keepalives
 are counted and freed. All else, ESP in UDP too, leaves unchanged and in its batch by output 1, which usually leads
 to EnclaveESPDecap.
 
@@ -37,6 +37,10 @@ UDP checksums are not checked, since IKE authenticates every byte that it acts o
 The path of a UNIX socket to listen at, for the router's owner alone. The socket and the agent's connection
 belong to the process: a hot-swapped graph that keeps the path keeps them. The agent finds the handlers by
 this element's name.
+
+=item ENDPOINTS
+
+Whether what a tenant's endpoints send to UDP port 4510 goes to the agent too. Default is false.
 
 =back
 
@@ -133,6 +137,7 @@ private:
     EnclaveESP* esp_ = nullptr;
     std::string path_;
     std::shared_ptr<AgentLink> link_;
+    bool endpoints_ = false;
     Buffer last_reply_;
     Buffer unfinished_;
     std::atomic<uint64_t> counters_[counter_count] = {};

@@ -20,6 +20,7 @@ element_needs = declare_dependency(
     'element-support',
     'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
     dependencies: [host, dpdk],
+    override_options: grouped,
     gnu_symbol_visibility: 'hidden',
   ),
 )
@@ -38,7 +39,7 @@ endif
 # Meson allows one module of a name in a folder, so each gets its name by a copy.
 foreach suffix, headers : drivers
   custom_target(
-    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers], override_options: ['optimization=3']),
+    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers], override_options: grouped + 'optimization=3'),
     output: 'enclavegw.' + suffix,
     command: ['cp', '@INPUT@', '@OUTPUT@'],
     install: true,

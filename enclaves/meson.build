@@ -66,7 +66,7 @@ host_needs = [ipsec_mb, json, threads, dependency('dl')]
 host = declare_dependency(
   include_directories: enclaves_include,
   dependencies: host_needs,
-  link_with: static_library('host', host_sources, dependencies: host_needs, gnu_symbol_visibility: 'hidden'),
+  link_with: static_library('host', host_sources, dependencies: host_needs, override_options: grouped, gnu_symbol_visibility: 'hidden'),
 )
 
 subdir('platform/soft')

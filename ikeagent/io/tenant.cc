@@ -96,7 +96,7 @@ auto Tenant::later(Work work) {
 Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) {
     if (const std::optional<PublicKey> key = claimant(message); key && place_.key && key != place_.key)
         throw host::Refusal(Status::wrong_tenant);
-    const Buffer reply = with_enclave([&] { return enclave_->provision(message); });
+    Buffer reply = with_enclave([&] { return enclave_->provision(message); });
     if (step_of(message) == Step::record || step_of(message) == Step::restore) {
         if (settings) settings_ = std::move(*settings);
         provisioned_ = settings_are_new_ = true;

@@ -179,11 +179,16 @@ def test_a_wrong_argument_is_named(soft_click, bridges, message):
 
 def test_a_channel_message_may_come_in_parts(bridge):
     control = bridge().control
+    record = "04" + "00" * 30
+    with pytest.raises(HandlerError) as whole:
+        control.write("ike.channel", record)
     with pytest.raises(HandlerError, match="malformed"):
-        control.write("ike.channel", "01ff")
-    control.write("ike.channel", "01ff+")
-    with pytest.raises(HandlerError, match="release"):  # only now is there a whole version number
-        control.write("ike.channel", "ff")
+        control.write("ike.channel", record[20:])
+    control.write("ike.channel", record[:10] + "+")
+    control.write("ike.channel", record[10:20] + "+")
+    with pytest.raises(HandlerError) as in_parts:
+        control.write("ike.channel", record[20:])
+    assert str(in_parts.value) == str(whole.value) and "malformed" not in str(whole.value)
     with pytest.raises(HandlerError, match="at most 1 MB"):
         for _ in range(40):
             control.write("ike.channel", "00" * 32_000 + "+")

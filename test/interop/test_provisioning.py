@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import socket
 from contextlib import closing
 
@@ -21,7 +22,7 @@ from enclavegw.tenant.remote import Remote
 from harness import ike, pki
 from harness.cloud import PORT
 from harness.ike import Peer, Wire
-from harness.stage import KEY, THEIRS
+from harness.stage import KEY, THEIRS, toml
 from harness.tenants import SUITE
 
 
@@ -111,6 +112,28 @@ def test_an_older_policy_is_refused_and_a_newer_ends_only_what_it_disallows(clou
     assert in_router() == set() and cloud.gateway.log.count("paired with") == 1
 
 
+def test_a_wrong_address_pins_nothing_and_a_tenant_with_sealed_state_can_move(cloud):
+    cloud.tables["policy"], cloud.tables["tenant.acme"]["outside_address"] = {"seal": True}, "198.51.100.2"
+    assert "expected a policy for gateway 198.51.100.1" in cloud.refusal()
+    for address in ("198.51.100.1", "198.51.100.2"):
+        cloud.tables["tenant.acme"]["outside_address"] = address
+        (cloud.gateway.folder / "site.toml").write_text(toml(cloud.tables))
+        cloud.gateway.enclavegw("apply", "site.toml", "--run-dir", "run")
+        cloud.provision()
+    assert cloud.status()["attached"]
+
+
+def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
+    trusted = cloud.tenant.folder / "trusted"
+    trusted.write_text(cloud.tenant.enclavegw("measure"))
+    cloud.tenant.launch(*cloud.provision_command(), "--watch", "--measurements", "trusted")
+    cloud.wait(lambda: "provisioned with" in cloud.tenant.log, "the first provisioning")
+    trusted.write_text(re.sub(r"[0-9a-f]{64}", "ab" * 32, trusted.read_text()))
+    cloud.gateway.agent.ask("destroy")
+    cloud.wait(lambda: "it is another build" in cloud.tenant.log, "a refusal")
+    assert not cloud.status()["provisioned"]
+
+
 def provision_by(exchange, cloud, key):
     cloud.provision_command()
     trust = Trust(measure(cloud.installation.images), None, accept_simulated=True)
@@ -155,6 +178,13 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
         remote.log_in(stranger)
     with pytest.raises(Failure, match="another tenant"):
         provision_by(lambda message: cloud.gateway.agent.to_enclave(message, tenant="acme"), cloud, stranger)
+
+    with (
+        closing(Remote(Port(*PORT), cloud.public_key)) as remote,
+        pytest.raises(Failure, match="hello is from another"),
+    ):
+        remote.log_in(cloud.key)  # and then the connection changes hands
+        provision_by(remote.exchange, cloud, stranger)
 
     evidence = named | {"request": "evidence", "nonce": "00" * 32}
     for line, error in (

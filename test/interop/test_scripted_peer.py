@@ -234,8 +234,8 @@ def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(stage, wire):
         return good[:offset] + data + good[offset + len(data) :]
 
     assert errors_in(answers_to(wire, [changed(17, b"\x30")])) == [{5: b""}]
-    assert errors_in(answers_to(wire, [peer.plain([*peer.init_payloads(), (200, b"?", CRITICAL)])])) == [
-        {1: b"\xc8"}
+    assert errors_in(answers_to(wire, [peer.plain([*peer.init_payloads(), (201, b"?", CRITICAL)])])) == [
+        {1: b"\xc9"}
     ]
     assert errors_in(answers_to(wire, [changed(8, b"\1" * 8)])) == [{4: b""}]
     silent = [
@@ -257,7 +257,7 @@ def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(stage, wire):
     assert "speaks IKEv1" in stage.gateway.log
 
     # What is unknown and not critical is passed over, and a repeated request gets the same response.
-    odd = peer.plain([(200, b"?"), *reversed(peer.init_payloads()), notify(40000)])
+    odd = peer.plain([(201, b"?"), *reversed(peer.init_payloads()), notify(40000)])
     first, again = answers_to(wire, [odd, odd])
     assert first == again and first[8:16] != bytes(8)
 
@@ -268,7 +268,7 @@ def test_authentic_requests_that_are_wrong_get_the_rfcs_answer(stage, wire):
     child = [*peer.child_payloads(True), (ike.NONCE, os.urandom(32))]
     rekey = [ike.proposal(1, os.urandom(8), [ike.GCM_256, ike.PRF_SHA256, (4, 14, 0)]), Share().payload, child[-1]]
     for payloads, expected in (
-        ([(200, b"", CRITICAL), *child], {1: b"\xc8"}),
+        ([(201, b"", CRITICAL), *child], {1: b"\xc9"}),
         ([notify(ike.REKEY_SA, spi=b"none"), *child], {44: b""}),
         ([*peer.child_payloads(True, far="10.9.0.0/16"), child[-1]], {38: b""}),
         ([*peer.child_payloads(True, group=2), child[-1]], {14: b""}),

@@ -108,3 +108,18 @@ def test_a_change_that_cannot_be_applied_changes_nothing(open_cloud):
         with pytest.raises(Failure, match=message):
             block.apply()
     assert one.answers_ping() and set(cloud.gateway.agent.ask("tenants")) == {"acme", "t1"}
+
+
+def test_a_tenant_whose_interface_has_gone_keeps_no_other_from_changing(open_cloud, driver):
+    cloud = open_cloud(driver)
+    block = Block(cloud, 1)
+    cloud.lab.link(cloud.gateway.namespace, "eth3", cloud.switch, "own")
+    block.neighbours[0].table |= {"inside.vlan": None, "inside.interface": "eth3"}
+    block.write()
+    cloud.start(remote_subnets="10.1.0.128/25")  # which needs a route, and so a hot-swap
+    cloud.switch.run("ip link delete own")
+    cloud.provision()
+    with cloud.gateway.router() as router:
+        assert "10.1.0.128/25" in router.read("tenant_acme/clear.table")
+    block.neighbours.clear()
+    assert block.apply() == "removed tenant t1\n"

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
+from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.tenant import channel, keys, measurement
 from enclavegw.tenant.record import Reader, counted
@@ -60,11 +61,11 @@ def gateway(installation, folder):
     """Runs a command against it. Its platform and enclave are there to be tampered with."""
     public = keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key())
     platform, enclave = Platform(folder.path), Enclave()
-    seat = Seat("acme", public, enclave.take, str, str, SealedFile(folder.path / "state"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = Port(*probe.getsockname())
     tables = operators_half(acme={"public_key": keys.spell(public)}) | {"provisioning": {"address": str(port)}}
     folder.write("site.toml", toml(tables | {"tunnel.t": TUNNEL}))
+    seat = Seat("acme", read_site(folder.file).tenant, enclave.take, str, str, SealedFile(folder.path / "state"))
     folder.write("trusted", measurement.to_text({("sgx", name): [MEASUREMENT] for name in measurement.ENCLAVES}))
 
     def run(*arguments, root=("--root-ca", platform.root)):

@@ -131,21 +131,23 @@ def test_a_mistake_gets_its_line_and_cause(folder, tables, message):
         read_site(folder.file, b"\xab" * 32)
 
 
-STATE = Sealed(b"\xab" * 32, '{"tunnels": []}', b"state", b"record")
+STATE = Sealed(b"\xab" * 32, "198.51.100.1", '{"tunnels": []}', b"state", b"record")
 
 
 def test_any_damage_to_sealed_state_is_refused(tmp_path):
     file = SealedFile(tmp_path / "state")
     file.write(STATE)
     whole = file.path.read_bytes().rstrip()
-    assert file.read(STATE.tenant) == STATE
+    assert file.read(STATE.tenant, STATE.gateway) == STATE
     with pytest.raises(Failure, match="another tenant's"):
-        file.read(bytes(32))
+        file.read(bytes(32), STATE.gateway)
+    with pytest.raises(Failure, match="it is for gateway 198"):
+        file.read(STATE.tenant, "198.51.100.2")
     for place in range(len(whole)):
         for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
             file.path.write_bytes(damaged)
             with pytest.raises(Failure, match=r"it is damaged|from a later release"):
-                file.read(STATE.tenant)
+                file.read(STATE.tenant, STATE.gateway)
 
 
 def test_a_full_disk_leaves_the_old_state_whole(tmp_path, monkeypatch):
@@ -156,5 +158,5 @@ def test_a_full_disk_leaves_the_old_state_whole(tmp_path, monkeypatch):
     file.write(STATE)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        file.write(Sealed(STATE.tenant, "", b"new", KEY.encode()))
-    assert file.read(STATE.tenant) == STATE and list(tmp_path.iterdir()) == [file.path]
+        file.write(Sealed(STATE.tenant, STATE.gateway, "", b"new", KEY.encode()))
+    assert file.read(STATE.tenant, STATE.gateway) == STATE and list(tmp_path.iterdir()) == [file.path]

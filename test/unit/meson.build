@@ -4,7 +4,7 @@ sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g1'
 sanitized = {
   'include_directories': enclaves_include,
   'dependencies': [ipsec_mb, libcrypto],
-  'override_options': ['cpp_std=c++17', 'optimization=0'],
+  'override_options': grouped + ['cpp_std=c++17', 'optimization=0'],
   'cpp_args': sanitizers + soft_args,
   'build_by_default': false,
 }
@@ -54,7 +54,7 @@ unit_tests = executable(
   'wire_test.cc',
   include_directories: [enclaves_include, machine_include, '../../elements'],
   dependencies: host_needs + [libcrypto, dependency('gtest', main: true)],
-  override_options: ['optimization=0'],
+  override_options: grouped + ['optimization=0'],
   cpp_args: sanitizers,
   link_args: sanitizers,
   build_by_default: false,

@@ -39,4 +39,7 @@ def main() -> int:
     except KeyboardInterrupt:
         print("enclavegw: interrupted", file=sys.stderr)
         return 130
+    finally:
+        for ending in ENDINGS:  # Python drops its handlers on the way out
+            signal.signal(ending, signal.SIG_IGN)
     return 0

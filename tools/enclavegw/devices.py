@@ -6,6 +6,7 @@ import os
 import re
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -16,6 +17,8 @@ SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 
 IFF_UP, IFF_RUNNING = 0x1, 0x40
 USUAL_MTU = 1500
 PCI_ADDRESS = re.compile(r"[\da-fA-F]+:")
+
+_answers: dict[tuple[str, int], bytes] = {}
 
 
 def is_pci(side: Side) -> bool:
@@ -48,12 +51,13 @@ def port_name(side: Side, name: str) -> str:
 
 
 def _ask_kernel(side: Side, request: int) -> bytes:
-    """Nothing if it is no interface of the kernel's."""
-    try:
-        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-            return fcntl.ioctl(probe, request, side.interface.encode().ljust(40, b"\0"))[16:]
-    except OSError:
-        return b""
+    """Nothing if it is no interface of the kernel's. One that has gone keeps its last answers, so that a graph for
+    many tenants stays valid when one of them loses its interface."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        _answers[side.interface, request] = fcntl.ioctl(probe, request, side.interface.encode().ljust(40, b"\0"))[
+            16:
+        ]
+    return _answers.get((side.interface, request), b"")
 
 
 def kernel_flags(side: Side) -> int:

@@ -52,5 +52,6 @@ executable(
   'runtime/text.cc',
   dependencies: [miniclick_headers, dpdk, dependency('dl')],
   export_dynamic: true,  # for packages
+  override_options: grouped,
   install: true,
 )

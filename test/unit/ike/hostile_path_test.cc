@@ -225,7 +225,7 @@ TEST_P(HostilePath, Rule8ErrorsAreMadeInsideAndLeaveEncrypted) {
         const Result left = other.pass(other.two, packet);
         EXPECT_EQ(left.verdict, Verdict::ok);
         EXPECT_FALSE(shows_plaintext(left.packet));
-        const Packet error = other.two.esp->decapsulate(left.packet).packet;
+        Packet error = other.two.esp->decapsulate(left.packet).packet;
         EXPECT_TRUE(error.at(9) == protocol::icmp && same(Bytes(error).slice(28, 28), Bytes(packet).first(28)));
         return error;
     };

@@ -219,7 +219,7 @@ TEST(HostilePolicy, NothingIsSealedUnaskedAndSealedStateOpensOnlyWholeInAFreshEn
     EXPECT_TRUE(tenant.provision(first, rules).empty());
     tenant.seal = true;
     const Buffer sealed = tenant.provision(first, rules);
-    EXPECT_EQ(std::ranges::search(sealed, text_bytes(tenant.shared_key)).size(), 0U);
+    EXPECT_EQ(std::string(sealed.begin(), sealed.end()).find(tenant.shared_key), std::string::npos);
     EXPECT_EQ(status_of([&] { first.provision(sealed); }), Status::has_policy);
     EXPECT_EQ(status_of([&] { Gateway().provision(sealed); }), Status::sealed_elsewhere);
 

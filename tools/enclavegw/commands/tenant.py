@@ -1,6 +1,7 @@
 """The tenant's commands: `keygen`, `measure`, `attest` and `provision`."""
 
 import argparse
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from enclavegw.storing import store
 from enclavegw.tenant import channel, keys, measurement
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.provisioner import Provisioner, Target, on_each
+from enclavegw.tenant.quote import fetch_collateral
 
 KEYGEN = "Makes a tenant key and prints its public half, for the operator's site file. It never overwrites a file."
 MEASURE = """Prints the measurements of a build's enclaves, in the form that --measurements reads. Builds of one
@@ -45,10 +47,9 @@ def _add_trust(parser: argparse.ArgumentParser) -> None:
     add_quote_options(parser)
 
 
-def _trust(arguments: argparse.Namespace) -> Trust:
-    return Trust(
-        measurement.read_measurements(arguments.measurements), quote_rules(arguments), arguments.accept_simulated
-    )
+def _trust_reader(arguments: argparse.Namespace) -> Callable[[], Trust]:
+    rules = quote_rules(arguments)
+    return lambda: Trust(measurement.read_measurements(arguments.measurements), rules, arguments.accept_simulated)
 
 
 def register(commands: options.Commands) -> None:
@@ -78,7 +79,10 @@ def register(commands: options.Commands) -> None:
         "--key", type=Path, metavar="FILE", help="the tenant's key; needed only if the file has several tenants"
     )
     parser.add_argument(
-        "--save-quotes", type=Path, metavar="DIR", help="keep each quote there, for `enclavegw verify-quote`"
+        "--save-quotes",
+        type=Path,
+        metavar="DIR",
+        help="keep each quote there, and any collateral from --pccs, for `enclavegw verify-quote`",
     )
     parser.set_defaults(run=attest)
 
@@ -116,7 +120,7 @@ def measure(arguments: argparse.Namespace) -> None:
 
 
 def attest(arguments: argparse.Namespace) -> None:
-    trust, root = _trust(arguments), read_root(arguments.site)
+    trust, root = _trust_reader(arguments)(), read_root(arguments.site)
     key = keys.read_tenant_key(arguments.key) if arguments.key else None
     host = read_host(root)
     tenant = choose_tenant(root, host, keys.raw(key.public_key()) if key else None)
@@ -127,9 +131,12 @@ def attest(arguments: argparse.Namespace) -> None:
             if key:
                 remote.log_in(key)
             statement = channel.attest(remote.exchange, target.role)
-        if arguments.save_quotes and statement.evidence.quote:
+        if arguments.save_quotes and (quoted := statement.evidence.quote):
             arguments.save_quotes.mkdir(parents=True, exist_ok=True)
-            store(arguments.save_quotes / f"{str(target).replace(' ', '-')}.quote", statement.evidence.quote)
+            name = str(target).replace(" ", "-")
+            store(arguments.save_quotes / f"{name}.quote", quoted)
+            if arguments.pccs:
+                store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quoted))
         finding = trust.judge(statement.evidence)
         if statement.tenant is not None and (statement.tenant, statement.gateway) != (
             tenant.public_key,
@@ -157,7 +164,7 @@ def attest(arguments: argparse.Namespace) -> None:
 
 def provision(arguments: argparse.Namespace) -> None:
     key = keys.read_tenant_key(arguments.key or arguments.site.parent / "tenant.key")
-    provisioner = Provisioner(arguments.site, key, _trust(arguments), arguments.accept_weak_keys)
+    provisioner = Provisioner(arguments.site, key, _trust_reader(arguments), arguments.accept_weak_keys)
     if not arguments.watch:
         provisioner.once()
         return

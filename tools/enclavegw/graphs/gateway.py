@@ -62,7 +62,7 @@ def _around(network: IPv4Network) -> list[IPv4Network]:
     return [network.supernet(new_prefix=length) for length in range(network.prefixlen)]
 
 
-def _clear_routes(inside: Side, subnets: Subnets) -> str:
+def clear_routes(inside: Side, subnets: Subnets) -> dict[IPv4Network, str]:
     """The longest prefix wins. A remote subnet needs a route only where it lies within a local one."""
     remote = subnets.remote
     local = subnets.local - remote  # one tunnel's traffic for another
@@ -76,6 +76,11 @@ def _clear_routes(inside: Side, subnets: Subnets) -> str:
     routes[inside.address.network] = "0"
     ours = {network for network, target in routes.items() if target != "1"}
     routes |= {network: "1" for network in remote if network in ours or not ours.isdisjoint(_around(network))}
+    return routes
+
+
+def _clear_table(inside: Side, subnets: Subnets) -> str:
+    routes = clear_routes(inside, subnets)
     ordered = sorted(routes, key=lambda one: (-one.prefixlen, one))
     return (",\n" + " " * 24).join(f"{network} {routes[network]}" for network in ordered)
 
@@ -114,8 +119,8 @@ def single_graph(site: Site) -> str:
         capacity=_capacity(SAS_OF_A_PAIR * pairs),
         inside_ip="$INSIDE_IP",
         inside_mtu="$INSIDE_MTU",
-        bridge_socket=BRIDGE_SOCKET,
-        clear_routes=_clear_routes(site.inside, subnets_of(site)),
+        bridge=BRIDGE_SOCKET,
+        clear_routes=_clear_table(site.inside, subnets_of(site)),
         wire="wire",
     )
     return "\n".join([*_start(site.host, ["$ip"]), fill("single", ipsec=ipsec)])
@@ -166,8 +171,8 @@ def tenants_graph(host: Host, subnets: Mapping[str, Subnets]) -> str:
             ipsec = fill(
                 "ipsec",
                 capacity=_capacity(sas_of(tenant)),
-                bridge_socket=bridge_socket(tenant),
-                clear_routes=_clear_routes(tenant.inside, subnets.get(tenant.name, Subnets())),
+                bridge=f"{bridge_socket(tenant)}, ENDPOINTS true",
+                clear_routes=_clear_table(tenant.inside, subnets.get(tenant.name, Subnets())),
                 wire="output",
                 **inside,
             )

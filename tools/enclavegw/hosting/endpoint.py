@@ -88,10 +88,10 @@ class RunningEndpoint(ExitStack):
         file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
         self._seat = Seat(
             f"endpoint {endpoint.name}",
-            self._tenant.public_key,
+            self._tenant,
             self._to_enclave,
             _read_routes,
-            lambda routes: self._set_routes(routes, self._tun),
+            lambda routes: self._set_routes(routes, self._tun, only=True),
             file,
             endpoint.name,
             endpoint.token,
@@ -129,12 +129,13 @@ class RunningEndpoint(ExitStack):
         Control(self._folder / generate.ROUTER_SOCKET).close()
         self._set_routes(self._routes, self._tun)
 
-    def _set_routes(self, routes: list[IPv4Network], device: str | None) -> None:
+    def _set_routes(self, routes: list[IPv4Network], device: str | None, only: bool = False) -> None:
+        """Only the tenant takes a route away. This machine's copy of the site file may be old."""
         with self._turn:
             self._routes = routes
             if device:
                 ip("link", "set", device, "up")
-            set_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
+            set_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2, only)
 
     def _to_enclave(self, message: bytes, _settings: str | None = None) -> bytes:
         with self._turn, closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:

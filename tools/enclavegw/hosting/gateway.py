@@ -4,7 +4,7 @@ import json
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from enclavegw import Failure, devices, generate
@@ -83,8 +83,10 @@ class Gateway(ExitStack):
                 return
             try:
                 self._hot_swap(graph)
-            except (FileNotFoundError, ConnectionError):
+            except (FileNotFoundError, ConnectionRefusedError):
                 pass  # it will start from the file
+            except ConnectionError:
+                raise Failure("the router ended while it took the new graph") from None
             except Failure as failure:
                 raise Failure(f"the router refused the new graph: {failure}") from None
             self._graph = graph
@@ -104,4 +106,5 @@ class Gateway(ExitStack):
     def set_settings(self, settings: str) -> None:
         generate.write_files(self.folder, {generate.SETTINGS: settings})
         if "tenants" in json.loads(settings):
-            self.agent.ask("reload")
+            with suppress(FileNotFoundError, ConnectionError):  # it will start from the file
+                self.agent.ask("reload")

@@ -1,6 +1,7 @@
 """A gateway whose tenants provision it from machines of their own. It never sees a credential."""
 
 import json
+import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from enclavegw import Failure, devices, generate, say
 from enclavegw.control import HandlerError
-from enclavegw.graphs.gateway import Subnets, sas_of
+from enclavegw.graphs.gateway import Subnets, clear_routes, sas_of
 from enclavegw.hosting.gateway import Gateway
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
@@ -19,10 +20,11 @@ from enclavegw.site import values
 from enclavegw.site.host import element_name
 from enclavegw.site.model import Host, Site, Tenant
 
-MOST_ROUTES = 20_000
+MOST_SUBNETS, MOST_ROUTES = 20_000, 1000
+BETWEEN_SWAPS = 1.0  # seconds, of those that one tenant causes
 
 
-def _read_subnets(settings: str) -> Subnets:
+def _read_subnets(tenant: Tenant, settings: str) -> Subnets:
     """These go into the graph, so they are parsed here whatever the agent makes of them."""
     try:
         tunnels = json.loads(settings)["tunnels"]
@@ -30,11 +32,14 @@ def _read_subnets(settings: str) -> Subnets:
             {word for tunnel in tunnels for word in tunnel[key].split()}
             for key in ("local_subnets", "remote_subnets")
         ]
-        if sum(map(len, spellings)) > MOST_ROUTES:
-            raise Failure(f"settings: expected at most {MOST_ROUTES} different subnets")
-        return Subnets(*(frozenset(values.subnets(word)[0].network for word in side) for side in spellings))
+        if sum(map(len, spellings)) > MOST_SUBNETS:
+            raise Failure(f"settings: expected at most {MOST_SUBNETS} different subnets")
+        subnets = Subnets(*(frozenset(values.subnets(word)[0].network for word in side) for side in spellings))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Failure("settings: expected tunnels, each with IPv4 local_subnets and remote_subnets") from None
+    if len(clear_routes(tenant.inside, subnets)) > MOST_ROUTES:
+        raise Failure(f"settings: the subnets need over {MOST_ROUTES} routes on the inside; join some of them")
+    return subnets
 
 
 class Operator:
@@ -42,6 +47,7 @@ class Operator:
         assert host.provisioning is not None
         self._gateway, self._host, self._state_folder = gateway, host, state_folder
         self._subnets: dict[str, Subnets] = {}
+        self._next_swap: dict[str, float] = {}
         self._seats: dict[str, Seat[Subnets]] = {}
         self._check(host.tenants)
         gateway.start(generate.graph(host), generate.settings(host))
@@ -62,14 +68,18 @@ class Operator:
     def _seat(self, tenant: Tenant) -> Seat[Subnets]:
         return Seat(
             f"tenant {tenant.name}",
-            tenant.public_key,
+            tenant,
             partial(self._gateway.agent.to_enclave, tenant=tenant.name),
-            _read_subnets,
+            partial(_read_subnets, tenant),
             partial(self._set_subnets, tenant.name),
             SealedFile(self._state_folder / f"tenant-{tenant.name}.sealed"),
         )
 
     def _set_subnets(self, name: str, subnets: Subnets) -> None:
+        if subnets == self._subnets.get(name):
+            return
+        time.sleep(max(self._next_swap.get(name, 0) - time.monotonic(), 0))
+        self._next_swap[name] = time.monotonic() + BETWEEN_SWAPS
         with self._gateway.changing:
             self._gateway.set_graph(generate.graph(self._host, self._subnets | {name: subnets}))
             self._subnets[name] = subnets
@@ -89,15 +99,25 @@ class Operator:
         with self._gateway.changing:
             if gone:
                 self._remove(gone)
+            self._gateway.set_graph(generate.graph(self._host, self._subnets))  # also after a failed `apply`
             if new:
-                self._prepare(new)
-                self._gateway.set_graph(generate.graph(plan, self._subnets))
-                self._host = plan
-                self._seats = self._seats | {tenant.name: self._seat(tenant) for tenant in new}
-                self._gateway.set_settings(generate.settings(plan))
+                self._add(new)
         return [*(f"removed tenant {one.name}" for one in gone), *(f"added tenant {one.name}" for one in new)] or [
             "nothing has changed"
         ]
+
+    def _add(self, new: list[Tenant]) -> None:
+        host = replace(self._host, tenants=(*self._host.tenants, *new))
+        self._prepare(new)
+        self._gateway.set_graph(generate.graph(host, self._subnets))
+        try:
+            self._gateway.set_settings(generate.settings(host))
+        except Failure:
+            self._gateway.set_settings(generate.settings(self._host))
+            self._gateway.set_graph(generate.graph(self._host, self._subnets))
+            raise
+        self._host = host
+        self._seats = self._seats | {tenant.name: self._seat(tenant) for tenant in new}
 
     def _prepare(self, new: list[Tenant]) -> None:
         """Their enclaves load while the others' packets flow."""
@@ -117,4 +137,3 @@ class Operator:
         self._seats = {name: seat for name, seat in self._seats.items() if name not in names}
         self._subnets = {name: subnets for name, subnets in self._subnets.items() if name not in names}
         wait_until(lambda: names.isdisjoint(self._gateway.agent.ask("tenants")), "the agent to let the tenants go")
-        self._gateway.set_graph(generate.graph(host, self._subnets))

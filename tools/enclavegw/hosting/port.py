@@ -38,6 +38,7 @@ STRANGER = Limits(line=1024, seconds=5, connections=16, requests=4)
 TENANT = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
 MOST_STRANGERS = 256
 EVIDENCE_FOR_AN_ADDRESS, EVIDENCE_FOR_STRANGERS, REQUESTS_OF_A_TENANT = 10, 20, 50  # in a second
+FAILED_LOGINS_OF_AN_ADDRESS = 10
 
 
 class Quoting(Protocol):
@@ -201,6 +202,8 @@ class ProvisioningPort:
         )
         if kind == "provision" and not message.startswith((HELLO, PROOF, RECORD)):
             raise Failure("message: expected a hello, a proof or a record")
+        if message.startswith(HELLO):
+            seat.check_hello(message)
         if message.startswith(RECORD) and port_protocol.digest_of(settings) != client.settings_digest:
             raise Failure("the settings are not those that the tenant signed")
         quote = message.startswith((HELLO, ATTEST)) and request.get("quote") != "no"
@@ -208,7 +211,8 @@ class ProvisioningPort:
         return await self._loop.run_in_executor(threads, self._pass_on, seat, message, settings, quote)
 
     def _log_in(self, client: _Client, seat: Seat[Any], request: dict[str, str]) -> dict[str, str]:
-        digest = binary(request, "settings_digest", 32)
+        digest, failures = binary(request, "settings_digest", 32), ("logins", client.address)
+        self._spend(failures, FAILED_LOGINS_OF_AN_ADDRESS)
         try:
             text = port_protocol.login_text(client.challenge, seat.endpoint, digest)
             Ed25519PublicKey.from_public_bytes(seat.tenant).verify(binary(request, "signature", 64), text)
@@ -216,6 +220,7 @@ class ProvisioningPort:
             raise Failure(
                 "the login is not for this connection: it is replayed, or made with another key"
             ) from None
+        self._counts[failures] -= 1
         client.seat, client.settings_digest = seat, digest
         self._make_way(client)
         return {}

@@ -24,8 +24,12 @@ def ip(*arguments: object, script: str = "") -> Any:
     return json.loads(result.stdout or "[]")
 
 
-def set_routes(subnets: Iterable[IPv4Network], source: IPv4Address, device: str | None, mtu: int) -> None:
-    """With no device, only the refusals. A default route is split in two, to leave the VM's own alone."""
+def set_routes(
+    subnets: Iterable[IPv4Network], source: IPv4Address, device: str | None, mtu: int, only: bool
+) -> None:
+    """With no device, just the refusals. With `only`, our other routes go.
+
+    A default route is split in two, to leave the VM's own alone."""
     wanted = [
         half for one in collapse_addresses(subnets) for half in (one.subnets() if one.prefixlen == 0 else [one])
     ]
@@ -34,6 +38,7 @@ def set_routes(subnets: Iterable[IPv4Network], source: IPv4Address, device: str 
         lines += [
             f"route replace {one} dev {device} src {source} mtu {mtu} proto {PROTOCOL} metric 1" for one in wanted
         ]
+    if only:
         for old in ip("-4", "route", "show", "table", "all", "proto", PROTOCOL):
             if IPv4Network(old["dst"]) not in wanted:
                 kind, metric = old.get("type", ""), old.get("metric", 0)

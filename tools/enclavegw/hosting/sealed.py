@@ -16,13 +16,14 @@ MOST_BYTES = 100 << 20
 @dataclass(frozen=True)
 class Sealed:
     tenant: bytes
+    gateway: str
     settings: str
     state: bytes  # the enclave's
     record: bytes  # the tenant's, which that opens
 
     def checksum(self) -> str:
         """The enclave checks its own two parts. This is against damage to the others."""
-        parts = (self.tenant, self.settings.encode(), self.state, self.record)
+        parts = (self.tenant, self.gateway.encode(), self.settings.encode(), self.state, self.record)
         return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
@@ -31,7 +32,7 @@ class SealedFile:
         self.path = path
         self._refused = False
 
-    def read(self, tenant: bytes) -> Sealed | None:
+    def read(self, tenant: bytes, gateway: str) -> Sealed | None:
         try:
             if self.path.stat().st_size > MOST_BYTES:
                 raise ValueError
@@ -39,7 +40,7 @@ class SealedFile:
             if content["kind"] == KIND and content["version"] != VERSION:
                 raise Failure(f"expected format {VERSION}; it is from a later release")
             tenants, state, record = (bytes.fromhex(content[key]) for key in ("tenant", "state", "record"))
-            sealed = Sealed(tenants, content["settings"], state, record)
+            sealed = Sealed(tenants, content["gateway"], content["settings"], state, record)
             if content["kind"] != KIND or content["sha256"] != sealed.checksum():
                 raise ValueError
         except FileNotFoundError:
@@ -50,6 +51,8 @@ class SealedFile:
             raise Failure("it is damaged") from None
         if sealed.tenant != tenant:
             raise Failure("it is another tenant's")
+        if sealed.gateway != gateway:
+            raise Failure(f"it is for gateway {sealed.gateway}")
         return sealed
 
     def refuse(self) -> None:
@@ -70,6 +73,7 @@ class SealedFile:
             "kind": KIND,
             "version": VERSION,
             "tenant": sealed.tenant.hex(),
+            "gateway": sealed.gateway,
             "settings": sealed.settings,
             "state": sealed.state.hex(),
             "record": sealed.record.hex(),

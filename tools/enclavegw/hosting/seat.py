@@ -6,7 +6,8 @@ from typing import Generic, TypeVar
 
 from enclavegw import Failure, one_line, say
 from enclavegw.hosting.sealed import Sealed, SealedFile
-from enclavegw.tenant.channel import RECORD, RESTORE
+from enclavegw.site.model import Tenant
+from enclavegw.tenant.channel import RECORD, RESTORE, owner_in
 from enclavegw.tenant.record import Reader, counted
 
 Routes = TypeVar("Routes")
@@ -19,7 +20,7 @@ class Seat(Generic[Routes]):
     def __init__(
         self,
         title: str,
-        tenant: bytes,
+        tenant: Tenant,
         to_enclave: Callable[[bytes, str | None], bytes],
         read_routes: Callable[[str], Routes],
         set_routes: Callable[[Routes], None],
@@ -27,19 +28,38 @@ class Seat(Generic[Routes]):
         endpoint: str = "",
         token: bytes = b"",
     ) -> None:
-        self.title, self.tenant, self.endpoint, self.token = title, tenant, endpoint, token
+        self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
+        self._gateway = str(tenant.outside.address.ip)
         self._to_enclave, self._read_routes, self._set_routes, self._file = (
             to_enclave,
             read_routes,
             set_routes,
             file,
         )
-        self._turn = threading.Lock()
+        self._receiving, self._turn = threading.Lock(), threading.Lock()
         self._waiting = False
+
+    def check_hello(self, hello: bytes) -> None:
+        """An enclave pins these for life, and a connection can change hands after its login."""
+        tenant, gateway = owner_in(hello)
+        if tenant != self.tenant:
+            raise Failure("the hello is from another tenant")
+        if gateway != self._gateway:
+            raise Failure(
+                f"expected a policy for gateway {self._gateway}; compare outside_address in the two files"
+            )
 
     def exchange(self, message: bytes, settings: str = "") -> bytes:
         if not message.startswith(RECORD):
             return self._to_enclave(message, None)
+        if not self._receiving.acquire(blocking=False):  # or one tenant could fill all the port's threads
+            raise Failure("not ready: it is taking another policy")
+        try:
+            return self._take_record(message, settings)
+        finally:
+            self._receiving.release()
+
+    def _take_record(self, message: bytes, settings: str) -> bytes:
         with self._turn:
             routes = self._read_routes(settings)
             receipt = Reader(self._to_enclave(message, settings))
@@ -47,7 +67,7 @@ class Seat(Generic[Routes]):
             self._waiting = False
             say(f"{self.title} has been provisioned")
             try:
-                self._file.write(Sealed(self.tenant, settings, state, message) if state else None)
+                self._file.write(Sealed(self.tenant, self._gateway, settings, state, message) if state else None)
             except OSError as error:
                 say(f"warning: cannot write {self._file.path}: {error.strerror}")
                 raise Failure(
@@ -60,11 +80,11 @@ class Seat(Generic[Routes]):
 
     def restore(self) -> None:
         """For an enclave that has no policy. A file that is refused is left as it is, and not tried again."""
+        if self._waiting or self._receiving.locked():
+            return
         with self._turn:
-            if self._waiting:
-                return
             try:
-                if sealed := self._file.read(self.tenant):
+                if sealed := self._file.read(self.tenant, self._gateway):
                     routes = self._read_routes(sealed.settings)
                     self._to_enclave(RESTORE + counted(sealed.state) + sealed.record, sealed.settings)
             except Failure as failure:

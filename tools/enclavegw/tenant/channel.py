@@ -63,6 +63,12 @@ def _expect(reader: Reader, step: bytes, role: Role) -> None:
         raise Failure(f"what answers is not {'a gateway' if role == Role.IKE else 'an endpoint'} of this release")
 
 
+def owner_in(hello: bytes) -> tuple[bytes, str]:
+    """The tenant and the gateway that it claims."""
+    reader = Reader(hello[4:])
+    return reader.take(32), reader.counted().decode(errors="replace")
+
+
 def attest(exchange: Exchange, role: Role) -> Statement:
     nonce = secrets.token_bytes(NONCE_SIZE)
     reply = exchange(ATTEST + nonce)

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from ipaddress import IPv4Address
 
@@ -32,12 +32,13 @@ class Policy:
     gateway: str
     version: int
     seal: bool
+    measurements: bytes
     signed_manifest: bytes
     provisions: bytes = field(repr=False)  # secret
 
     def same_as(self, other: "Policy") -> bool:
         """But for its version."""
-        return (self.provisions, self.seal) == (other.provisions, other.seal)
+        return replace(self, version=other.version, signed_manifest=other.signed_manifest) == other
 
 
 def _address(address: IPv4Address | None) -> bytes:
@@ -139,14 +140,14 @@ def sign_policy(
     rules = proposals.encode() + authorities.encode() + tunnels + _paths(site)
     gateway, now = str(site.outside.address.ip), time.time_ns()
     version = site.policy_version or now // 10**6
+    measurements = listed(ike_measurements) + listed(esp_measurements)
     manifest = b"".join(
         [
             integer(FORMAT, 2),
             integer(version, 8),
             integer(now // 10**9, 8),
             counted(gateway.encode()),
-            listed(ike_measurements),
-            listed(esp_measurements),
+            measurements,
             hashlib.sha256(rules).digest(),
         ]
     )
@@ -154,4 +155,4 @@ def sign_policy(
     provisions = counted(rules) + credentials.encode()
     if len(provisions) > MOST_BYTES:
         raise Failure(f"the policy and its credentials come to {len(provisions) >> 20} MB; the most is 32")
-    return Policy(gateway, version, site.seal, signed, provisions)
+    return Policy(gateway, version, site.seal, measurements, signed, provisions)

@@ -75,9 +75,12 @@ def on_each(targets: list[Target], work: Callable[[Target], None]) -> None:
 
 
 class Provisioner:
-    def __init__(self, path: Path, key: Ed25519PrivateKey, trust: Trust, accept_weak_keys: bool) -> None:
-        self._path, self._key, self._trust, self._accept_weak_keys = path, key, trust, accept_weak_keys
+    def __init__(
+        self, path: Path, key: Ed25519PrivateKey, read_trust: Callable[[], Trust], accept_weak_keys: bool
+    ) -> None:
+        self._path, self._key, self._read_trust, self._accept_weak_keys = path, key, read_trust, accept_weak_keys
         self._tenant = raw(key.public_key())
+        self._trust: Trust
         self._told: set[str] = set()
         self._site = self._read()
         self._in_force: tuple[Site, Policy] | None = None  # at the gateway
@@ -94,27 +97,27 @@ class Provisioner:
 
     def watch(self) -> None:
         """Until it is interrupted. The files are read anew each time, so no restart brings back an old policy."""
-        watched: set[Target] = set()
+        watchers: dict[Target, threading.Thread] = {}
         while True:
-            for target in {self._gateway(), *self._endpoints()} - watched:
-                watched.add(target)
-                threading.Thread(target=self._watch, args=(target, watched), daemon=True).start()
+            watchers = {target: thread for target, thread in watchers.items() if thread.is_alive()}
+            for target in {self._gateway(), *self._endpoints()} - watchers.keys():
+                watchers[target] = threading.Thread(target=self._watch, args=(target,), daemon=True)
+                watchers[target].start()
             time.sleep(0.05)
 
-    def _watch(self, target: Target, watched: set[Target]) -> None:
+    def _watch(self, target: Target) -> None:
         trouble = ""
         while target in (self._gateway(), *self._endpoints()):
             pause = BETWEEN_LOOKS
             try:
                 self._tend_endpoint(target) if target.endpoint else self._tend_gateway()
                 trouble = ""
-            except Failure as failure:
+            except (Failure, OSError) as failure:
                 if trouble != (trouble := str(failure)):
                     say(f"{target}: {failure}; trying on")
                 if not trouble.startswith(("no answer", "it refuses: not ready")):
                     pause = AFTER_REFUSAL
             time.sleep(pause)
-        watched.discard(target)
 
     def _tend_gateway(self) -> None:
         """A version that is not ours is another run's. Endpoints that restart must then get its files too."""
@@ -130,6 +133,7 @@ class Provisioner:
         assert self._in_force is not None
         policy, given = self._in_force[1], self._given.get(target)
         if given is None or not given.same_as(policy) or self._version_at(target) == 0:
+            self._trust = self._read_trust()
             self._provision_endpoint(target)
             self._given[target] = policy
 
@@ -140,6 +144,7 @@ class Provisioner:
 
     def _read(self) -> Site:
         site = read_site(self._path, self._tenant)
+        self._trust = self._read_trust()
         if site.guessable_keys and not self._accept_weak_keys:
             raise Failure(
                 f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "

@@ -120,6 +120,11 @@ def examine(quote: bytes, rules: QuoteRules) -> Quoted:
     return Quoted(report.mr_enclave, report.report_data, debug, verified.status, advisories)
 
 
+def fetch_collateral(pccs: str, quote: bytes) -> bytes:
+    """As --collateral reads it."""
+    return str(_fetch_collateral(_library(), pccs, quote).to_json()).encode()
+
+
 def accept(quoted: Quoted, rules: QuoteRules) -> None:
     if quoted.status == "Revoked":
         raise Failure(REVOKED)

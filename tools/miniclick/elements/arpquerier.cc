@@ -189,7 +189,7 @@ private:
     uint64_t unaddressed_ = 0;
 };
 
-const Exported<ARPQuerier> exported;
+const Exported<ARPQuerier> exported_arpquerier;
 
 }  // namespace
 }  // namespace miniclick

@@ -72,7 +72,7 @@ private:
     std::vector<Entry> entries_;
 };
 
-const Exported<ARPResponder> exported;
+const Exported<ARPResponder> exported_arpresponder;
 
 }  // namespace
 }  // namespace miniclick

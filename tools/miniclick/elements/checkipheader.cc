@@ -51,7 +51,7 @@ private:
     uint64_t drops_ = 0;
 };
 
-const Exported<CheckIPHeader> exported;
+const Exported<CheckIPHeader> exported_checkipheader;
 
 }  // namespace
 }  // namespace miniclick

@@ -30,7 +30,7 @@ private:
     uint32_t length_ = 0;
 };
 
-const Exported<CheckLength> exported;
+const Exported<CheckLength> exported_checklength;
 
 }  // namespace
 }  // namespace miniclick

@@ -104,7 +104,7 @@ private:
     std::vector<Pattern> patterns_;
 };
 
-const Exported<Classifier> exported;
+const Exported<Classifier> exported_classifier;
 
 }  // namespace
 }  // namespace miniclick

@@ -35,7 +35,7 @@ private:
     uint64_t bytes_ = 0;
 };
 
-const Exported<Counter> exported;
+const Exported<Counter> exported_counter;
 
 }  // namespace
 }  // namespace miniclick

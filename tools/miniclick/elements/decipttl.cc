@@ -46,7 +46,7 @@ private:
     uint64_t drops_ = 0;
 };
 
-const Exported<DecIPTTL> exported;
+const Exported<DecIPTTL> exported_decipttl;
 
 }  // namespace
 }  // namespace miniclick

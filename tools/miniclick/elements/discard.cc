@@ -30,7 +30,7 @@ private:
     uint64_t count_ = 0;
 };
 
-const Exported<Discard> exported;
+const Exported<Discard> exported_discard;
 
 }  // namespace
 }  // namespace miniclick

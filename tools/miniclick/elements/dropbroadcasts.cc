@@ -21,7 +21,7 @@ private:
     uint64_t drops_ = 0;
 };
 
-const Exported<DropBroadcasts> exported;
+const Exported<DropBroadcasts> exported_dropbroadcasts;
 
 }  // namespace
 }  // namespace miniclick

@@ -40,7 +40,7 @@ private:
     EthernetAddress destination_{};
 };
 
-const Exported<EtherEncap> exported;
+const Exported<EtherEncap> exported_etherencap;
 
 }  // namespace
 }  // namespace miniclick

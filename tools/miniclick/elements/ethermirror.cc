@@ -20,7 +20,7 @@ public:
     }
 };
 
-const Exported<EtherMirror> exported;
+const Exported<EtherMirror> exported_ethermirror;
 
 }  // namespace
 }  // namespace miniclick

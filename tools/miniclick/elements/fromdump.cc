@@ -196,7 +196,7 @@ private:
     Task task_{this};
 };
 
-const Exported<FromDump> exported;
+const Exported<FromDump> exported_fromdump;
 
 }  // namespace
 }  // namespace miniclick

@@ -43,7 +43,7 @@ private:
     uint32_t offset_ = 0;
 };
 
-const Exported<HostEtherFilter> exported;
+const Exported<HostEtherFilter> exported_hostetherfilter;
 
 }  // namespace
 }  // namespace miniclick

@@ -130,7 +130,7 @@ private:
     uint16_t identification_ = 0;
 };
 
-const Exported<ICMPError> exported;
+const Exported<ICMPError> exported_icmperror;
 
 }  // namespace
 }  // namespace miniclick

@@ -40,7 +40,7 @@ public:
     void push_batch(int /*port*/, PacketBatch* batch) override { filter(batch, answer); }
 };
 
-const Exported<ICMPPingResponder> exported;
+const Exported<ICMPPingResponder> exported_icmppingresponder;
 
 }  // namespace
 }  // namespace miniclick

@@ -11,7 +11,7 @@ public:
     Idle() : StockElement("Idle", "-/-") {}
 };
 
-const Exported<Idle> exported;
+const Exported<Idle> exported_idle;
 
 }  // namespace
 }  // namespace miniclick

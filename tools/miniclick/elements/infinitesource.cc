@@ -99,7 +99,7 @@ private:
     Task task_{this};
 };
 
-const Exported<InfiniteSource> exported;
+const Exported<InfiniteSource> exported_infinitesource;
 
 }  // namespace
 }  // namespace miniclick

@@ -109,7 +109,7 @@ private:
     uint64_t drops_ = 0;
 };
 
-const Exported<IPFragmenter> exported;
+const Exported<IPFragmenter> exported_ipfragmenter;
 
 }  // namespace
 }  // namespace miniclick

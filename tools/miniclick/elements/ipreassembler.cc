@@ -148,7 +148,7 @@ private:
     std::map<Identity, Position> by_identity_;
 };
 
-const Exported<IPReassembler> exported;
+const Exported<IPReassembler> exported_ipreassembler;
 
 }  // namespace
 }  // namespace miniclick

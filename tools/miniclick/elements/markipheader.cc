@@ -25,7 +25,7 @@ private:
     uint32_t offset_ = 0;
 };
 
-const Exported<MarkIPHeader> exported;
+const Exported<MarkIPHeader> exported_markipheader;
 
 }  // namespace
 }  // namespace miniclick

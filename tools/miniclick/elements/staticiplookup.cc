@@ -96,7 +96,7 @@ private:
     std::vector<Route> routes_;
 };
 
-const Exported<StaticIPLookup> exported;
+const Exported<StaticIPLookup> exported_staticiplookup;
 
 }  // namespace
 }  // namespace miniclick

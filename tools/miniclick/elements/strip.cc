@@ -23,7 +23,7 @@ private:
     uint32_t length_ = 0;
 };
 
-const Exported<Strip> exported;
+const Exported<Strip> exported_strip;
 
 }  // namespace
 }  // namespace miniclick

@@ -26,7 +26,7 @@ public:
     }
 };
 
-const Exported<Tee> exported;
+const Exported<Tee> exported_tee;
 
 }  // namespace
 }  // namespace miniclick

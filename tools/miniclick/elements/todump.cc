@@ -109,7 +109,7 @@ private:
     uint64_t count_ = 0;
 };
 
-const Exported<ToDump> exported;
+const Exported<ToDump> exported_todump;
 
 }  // namespace
 }  // namespace miniclick

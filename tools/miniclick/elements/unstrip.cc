@@ -22,7 +22,7 @@ private:
     uint32_t length_ = 0;
 };
 
-const Exported<Unstrip> exported;
+const Exported<Unstrip> exported_unstrip;
 
 }  // namespace
 }  // namespace miniclick
