@@ -113,6 +113,7 @@ def test_the_operator_reads_no_credential_even_from_a_whole_file(folder):
         ({"endpoint.vm": {"address": "10.1.0.11", "token_file": "weak"}}, "the token could be guessed"),
         ({"tunnel.t": RELAY | {"endpoints": ["mv"]}}, "there is no [endpoint.mv]"),
         ({"tunnel.t": TUNNEL | {"endpoints": ["vm"]}}, "the host would see the plaintext"),
+        ({"tunnel.t": TUNNEL}, "endpoint vm is in local_subnets, so expected an action"),
         ({"tunnel.t": RELAY | {"esp": "null-sha256"}}, "relay would hide nothing"),
         (
             {"tunnel.u": RELAY | {"peer": "198.51.100.8", "remote_subnets": "10.2.7.0/24"}},

@@ -43,14 +43,16 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
 def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[str, ...]]:
     """A tunnel's action and endpoints. By default those are all that lie in its local subnets."""
     action = table.get("action", lambda value: values.choice(value, ACTIONS), "terminate")
+    subnets = table.need("local_subnets", values.subnets) if endpoints else ()
+    within = [name for name, one in endpoints.items() if any(one.address in subnet.network for subnet in subnets)]
     if action == "terminate":
         if "endpoints" in table:
             table.fail(
                 "endpoints", 'they would not be used, and the host would see the plaintext; add action = "relay"'
             )
+        if within and "action" not in table:
+            table.fail(None, f'endpoint {within[0]} is in local_subnets, so expected an action, such as "relay"')
         return action, ()
-    subnets = table.need("local_subnets", values.subnets)
-    within = [name for name, one in endpoints.items() if any(one.address in subnet.network for subnet in subnets)]
     names = table.get("endpoints", values.words, within)
     if not names:
         table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")

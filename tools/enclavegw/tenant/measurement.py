@@ -76,6 +76,8 @@ def read_measurements(paths: list[Path]) -> Measurements:
         if root.get("version", lambda value: str(value).strip(), "1") != str(FORMAT_VERSION):
             root.fail("version", f"expected {FORMAT_VERSION}; the file is for a later release")
         root.allow("version", *(backend.replace("-", "_") for backend in BACKENDS))
+        if not any(backend.replace("-", "_") in root for backend in BACKENDS):
+            raise Failure(f"{path} has no measurements; `enclavegw measure >FILE` writes them")
         for backend in BACKENDS:
             if (key := backend.replace("-", "_")) in root:
                 table = root.table(key)
