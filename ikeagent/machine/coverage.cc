@@ -1,17 +1,38 @@
 #include "machine/coverage.hh"
 
+#include "wire/ike/selectors.hh"
+
 namespace egw::agent {
+
+Coverage::Subnets Coverage::pair(size_t index) const {
+    const TunnelSettings& settings = scope_.settings;
+    return {{settings.local[index / settings.remote.size()]}, {settings.remote[index % settings.remote.size()]}};
+}
+
+void Coverage::follow_settings(const Subnets& before) {
+    widened_.clear();
+    for (size_t index = pair_ = 0; index < pair_count(); ++index) {
+        const Subnets one = pair(index);
+        if (!ike::all_within(one.local, before.local) || !ike::all_within(one.remote, before.remote))
+            widened_.insert(index);
+    }
+    check_by(scope_.context.now);
+}
 
 std::optional<Coverage::Subnets> Coverage::next() {
     if (due_ > scope_.context.now) return std::nullopt;
     by_pairs_ = by_pairs_ || children_.any_stays();
-    if (!by_pairs_) return Subnets();
+    if (!by_pairs_) {
+        widened_.clear();
+        return Subnets();
+    }
 
-    const TunnelSettings& settings = scope_.settings;
     for (; pair_ < pair_count(); ++pair_) {
-        const Subnets pair{{settings.local[pair_ / settings.remote.size()]},
-                           {settings.remote[pair_ % settings.remote.size()]}};
-        if (any_compatible(pair.local, pair.remote) && !children_.overlaps(pair.local, pair.remote)) return pair;
+        Subnets one = pair(pair_);
+        asked_for_widened_ = widened_.erase(pair_) != 0;
+        if (any_compatible(one.local, one.remote) &&
+            (asked_for_widened_ || !children_.overlaps(one.local, one.remote)))
+            return one;
     }
     end_round(any_refused_);
     return std::nullopt;
@@ -22,6 +43,7 @@ void Coverage::refused(const ike::Failure& failure) {
     due_ = scope_.context.now;
     if (failure.notify == NotifyType::temporary_failure) {
         due_ = scope_.after_collision();
+        if (by_pairs_ && asked_for_widened_) widened_.insert(pair_);
     } else if (by_pairs_) {
         any_refused_ = true;
         ++pair_;

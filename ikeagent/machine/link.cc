@@ -232,7 +232,7 @@ void Link::advance() try {
 } catch (const host::Refusal& refusal) {
     if (refusal.status == Status::enclave_failed) throw;
     answered_ = true;
-    fail(refusal.what());
+    fail(refusal.status == Status::not_paired ? "the new policy does not accept its certificate" : refusal.what());
     next_at_ = context_.now + timing::between_calls;
 }
 

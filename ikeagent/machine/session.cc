@@ -183,8 +183,8 @@ void Session::review() {
     close();
 }
 
-void Session::cover_soon() {
-    if (up() && (initiator_ || scope_.settings.start == Start::always)) coverage_.check_by(scope_.context.now);
+void Session::cover_soon(const Coverage::Subnets& before) {
+    if (up() && (initiator_ || scope_.settings.start == Start::always)) coverage_.follow_settings(before);
 }
 
 void Session::probe_soon() {

@@ -27,7 +27,7 @@ public:
     void handle(const SaEvent& event);
     void reconcile(const std::function<bool(uint32_t)>& held);
     void review();
-    void cover_soon();
+    void cover_soon(const Coverage::Subnets& before);
     void probe_soon();
     void rekey_soon(bool ike_sa);
 

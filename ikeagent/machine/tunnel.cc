@@ -7,11 +7,12 @@ namespace egw::agent {
 void Tunnel::configure(const TunnelSettings& settings) {
     const bool other_subnets = encode(settings.local, settings.remote) != encode(settings_.local, settings_.remote);
     if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
+    const Coverage::Subnets before{settings_.local, settings_.remote};
     settings_ = settings;
     pause_ = timing::first_pause;
     start_at_ = std::min(start_at_, scope_.context.now + pause_);
     for (Session& session : sessions_) {
-        if (other_subnets) session.cover_soon();
+        if (other_subnets) session.cover_soon(before);
     }
 }
 

@@ -123,8 +123,9 @@ def test_a_vms_traffic_starts_a_tunnel_and_never_leaves_by_another_way(open_clou
         vm.process.wait()
         cloud.wait(lambda: "egw0" not in vm.namespace.run("ip link"), "the device to go")
         assert not reaches(vm.namespace, FAR_HOST)
-        cloud.tunnel["remote_subnets"] = "10.3.0.0/16"  # as an old copy of the file might have it
+        cloud.tunnel["remote_subnets"] = "10.20.0.0/16"  # a slip of the finger
         cloud.start_endpoint("vm1")
+        cloud.provision()
         assert not reaches(vm.namespace, FAR_HOST)
     assert capture.frames > 0 and capture.findings == 0
     assert "this VM's kernel and its host can read it" in vm.log

@@ -115,6 +115,9 @@ def test_an_older_policy_is_refused_and_a_newer_ends_only_what_it_disallows(clou
 def test_a_wrong_address_pins_nothing_and_a_tenant_with_sealed_state_can_move(cloud):
     cloud.tables["policy"], cloud.tables["tenant.acme"]["outside_address"] = {"seal": True}, "198.51.100.2"
     assert "expected a policy for gateway 198.51.100.1" in cloud.refusal()
+    cloud.tables["tenant.acme"] |= {"outside_address": None, "inside.address": "10.1.0.3/24"}
+    assert "has 10.1.0.1 as the gateway's inside address" in cloud.refusal()
+    cloud.tables["tenant.acme"]["inside.address"] = None
     for address in ("198.51.100.1", "198.51.100.2"):
         cloud.tables["tenant.acme"]["outside_address"] = address
         (cloud.gateway.folder / "site.toml").write_text(toml(cloud.tables))

@@ -103,6 +103,19 @@ TEST(HostilePolicy, AnUpdateEndsTheChildSasThatItDisallowsAndTheyAreMadeAnew) {
     }
 }
 
+TEST(HostilePolicy, AWiderSubnetIsAskedForOnceAndCarriedIfThePeerAgrees) {
+    for (const std::string peers : {"10.2.0.0/16", "10.2.0.0/24"}) {
+        Network network(Plan(1).subnets("10.1.0.0/16", "10.2.0.0/24"),
+                        Plan(2).subnets(peers.c_str(), "10.1.0.0/16"));
+        network.connect();
+        network.one.plan.subnets("10.1.0.0/16", "10.2.0.0/16");
+        network.update(network.one);
+        network.run_for(1min);
+        EXPECT_EQ(network.send(network.one, nullptr, "10.2.5.5") == Verdict::ok, peers == "10.2.0.0/16");
+        EXPECT_TRUE(network.carries() && network.one.children().size() == 2);
+    }
+}
+
 TEST(HostilePolicy, AnUpdateEndsTheIkeSasThatItDisallowsAndThePeerIsTold) {
     const std::function<void(End&)> changes[] = {
         [](End& it) { it.tenant.shared_key += "!"; },

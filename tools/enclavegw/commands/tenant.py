@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from enclavegw import Failure, one_line
+from enclavegw import Failure, one_line, say
 from enclavegw.commands import options
 from enclavegw.commands.verify_quote import add_quote_options, quote_rules
 from enclavegw.installation import Installation
@@ -126,11 +126,15 @@ def attest(arguments: argparse.Namespace) -> None:
     tenant = choose_tenant(root, host, keys.raw(key.public_key()) if key else None)
     assert host.provisioning is not None
 
+    versions: dict[str, int] = {}
+
     def examine(target: Target) -> None:
         with target.connect() as remote:
             if key:
                 remote.log_in(key)
             statement = channel.attest(remote.exchange, target.role)
+        if arguments.save_quotes and not statement.evidence.quote:
+            say(f"{target}: it gives no quote to save")
         if arguments.save_quotes and (quoted := statement.evidence.quote):
             arguments.save_quotes.mkdir(parents=True, exist_ok=True)
             name = str(target).replace(" ", "-")
@@ -146,6 +150,9 @@ def attest(arguments: argparse.Namespace) -> None:
                 f"the enclave belongs to {keys.spell(statement.tenant)}, for gateway {one_line(statement.gateway)}"
             )
         policy = f"yours, version {statement.version}" if statement.tenant else "none yet"
+        versions[target.endpoint] = statement.version
+        if 0 < statement.version < versions.get("", 0):
+            policy += ", older than the gateway's: it is not linked to the gateway, or not in its policy"
         print(
             f"{target}: {finding.summary}\n  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n",
             end="",
@@ -153,13 +160,11 @@ def attest(arguments: argparse.Namespace) -> None:
         )
 
     others = endpoints.read_endpoints(root, tenant.inside, only="").values()
-    on_each(
-        [
-            Target(host.provisioning.address, tenant.public_key),
-            *(Target.of_endpoint(tenant.public_key, one) for one in others),
-        ],
-        examine,
-    )
+    try:
+        examine(Target(host.provisioning.address, tenant.public_key))
+    except Failure as failure:
+        raise Failure(f"gateway: {failure}") from None
+    on_each([Target.of_endpoint(tenant.public_key, one) for one in others], examine)
 
 
 def provision(arguments: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from enclavegw.control import Control, HandlerError
 from enclavegw.graphs import fill
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
-from enclavegw.hosting.routes import ip, set_routes
+from enclavegw.hosting.routes import add_routes, ip
 from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
 from enclavegw.hosting.service import Service
@@ -61,7 +61,7 @@ class RunningEndpoint(ExitStack):
     def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         endpoint = self._endpoint
         self._folder = folder
-        self._set_routes(self._routes, None)
+        self._add_routes(self._routes, None)
         self._quiet_kernel()
         side = self._side
         arguments = devices.dpdk_arguments([devices.device(side, "link"), f"{TUN_PORT},iface={self._tun}"])
@@ -91,7 +91,7 @@ class RunningEndpoint(ExitStack):
             self._tenant,
             self._to_enclave,
             _read_routes,
-            lambda routes: self._set_routes(routes, self._tun, only=True),
+            lambda routes: self._add_routes(routes, self._tun),
             file,
             endpoint.name,
             endpoint.token,
@@ -127,15 +127,13 @@ class RunningEndpoint(ExitStack):
 
     def _route_to_router(self) -> None:
         Control(self._folder / generate.ROUTER_SOCKET).close()
-        self._set_routes(self._routes, self._tun)
+        self._add_routes(self._routes, self._tun)
 
-    def _set_routes(self, routes: list[IPv4Network], device: str | None, only: bool = False) -> None:
-        """Only the tenant takes a route away. This machine's copy of the site file may be old."""
+    def _add_routes(self, routes: list[IPv4Network], device: str | None) -> None:
         with self._turn:
-            self._routes = routes
             if device:
                 ip("link", "set", device, "up")
-            set_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2, only)
+            add_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
 
     def _to_enclave(self, message: bytes, _settings: str | None = None) -> bytes:
         with self._turn, closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:

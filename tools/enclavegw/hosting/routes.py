@@ -24,23 +24,16 @@ def ip(*arguments: object, script: str = "") -> Any:
     return json.loads(result.stdout or "[]")
 
 
-def set_routes(
-    subnets: Iterable[IPv4Network], source: IPv4Address, device: str | None, mtu: int, only: bool
-) -> None:
-    """With no device, just the refusals. With `only`, our other routes go.
+def add_routes(subnets: Iterable[IPv4Network], source: IPv4Address, device: str | None, mtu: int) -> None:
+    """With no device, just the refusals. Earlier ones stay, so that no mistake in a policy lets plaintext out.
 
     A default route is split in two, to leave the VM's own alone."""
-    wanted = [
+    wanted = {
         half for one in collapse_addresses(subnets) for half in (one.subnets() if one.prefixlen == 0 else [one])
-    ]
+    } | {IPv4Network(old["dst"]) for old in ip("-4", "route", "show", "table", "all", "proto", PROTOCOL)}
     lines = [f"route replace unreachable {one} proto {PROTOCOL} metric 2" for one in wanted]
     if device:
         lines += [
             f"route replace {one} dev {device} src {source} mtu {mtu} proto {PROTOCOL} metric 1" for one in wanted
         ]
-    if only:
-        for old in ip("-4", "route", "show", "table", "all", "proto", PROTOCOL):
-            if IPv4Network(old["dst"]) not in wanted:
-                kind, metric = old.get("type", ""), old.get("metric", 0)
-                lines.append(f"route delete {kind} {old['dst']} proto {PROTOCOL} metric {metric}")
     ip("-batch", "-", script="".join(f"{line}\n" for line in lines))

@@ -1,5 +1,6 @@
 """One enclave that one tenant may provision, as its host sees it."""
 
+import json
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -29,7 +30,7 @@ class Seat(Generic[Routes]):
         token: bytes = b"",
     ) -> None:
         self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
-        self._gateway = str(tenant.outside.address.ip)
+        self._gateway, self._inside = str(tenant.outside.address.ip), str(tenant.inside.address.ip)
         self._to_enclave, self._read_routes, self._set_routes, self._file = (
             to_enclave,
             read_routes,
@@ -62,6 +63,10 @@ class Seat(Generic[Routes]):
     def _take_record(self, message: bytes, settings: str) -> bytes:
         with self._turn:
             routes = self._read_routes(settings)
+            if json.loads(settings).get("inside_address") != self._inside:
+                raise Failure(
+                    f"its site file has {self._inside} as the gateway's inside address, and yours has not"
+                )
             receipt = Reader(self._to_enclave(message, settings))
             reply, state = receipt.counted(), receipt.counted()
             self._waiting = False

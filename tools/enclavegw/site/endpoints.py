@@ -35,6 +35,8 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
             )
         if token and credentials.guessable(token):
             table.fail("token_file", "the token could be guessed; `enclavegw keygen --psk FILE` makes a good one")
+        if token and any(token == other.token for other in endpoints.values()):
+            table.fail("token_file", "another endpoint has this token, and could pose as this one")
         listening = read_listening(table, "provisioning", values.port(str(address)))
         endpoints[name] = Endpoint(name, address, listening, token)
     return endpoints

@@ -57,6 +57,7 @@ class _Reader:
         self._folder, self._host, self._tenant = root.path.parent, host, tenant
         self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
         self._endpoints = endpoints.read_endpoints(root, self._inside)
+        self._tokens = {endpoint.token for endpoint in self._endpoints.values()}
         self._hops = endpoints.Hops()
         self._guessable: dict[bytes, str] = {}
         self._warnings: dict[object, str] = {}
@@ -68,6 +69,8 @@ class _Reader:
         for key in ("endpoint", "policy"):
             if key in root and self._tenant is None:
                 root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
+        if self._tenant and "tunnel" not in root:
+            root.fail("tunnel", "it is missing; this may be the operator's half, and not the tenant's file")
         most = self._tenant.max_tunnels if self._tenant else MOST_TUNNELS
         if len(list(root.table("tunnel"))) > most and self._tenant:
             root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {self._tenant.name}")
@@ -138,6 +141,8 @@ class _Reader:
         if "psk_file" not in table:
             table.fail(None, "expected psk_file, or else cert_file, key_file and ca_file")
         shared_key = self._secret(table, "psk_file", credentials.read_shared_key)
+        if shared_key in self._tokens:
+            table.fail("psk_file", "an endpoint has this key as its token, so it lies on a VM")
         if credentials.guessable(shared_key):
             if shared_key not in self._guessable and len(self._guessable) < MOST_WARNINGS:
                 self._guessable[shared_key] = table.place("psk_file")
@@ -253,6 +258,8 @@ def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
         return found[0]
     if public_key is None and found:
         root.fail("tenant", "expected just your own [tenant.NAME]")
+    if public_key and host.tenants:
+        root.fail("tenant", f"none has your key, ed25519:{public_key.hex()}; check --key, and then public_key")
     wanted = f' with public_key = "ed25519:{public_key.hex()}"' if public_key else ""
     raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
 

@@ -98,6 +98,8 @@ def public_key(value: object) -> bytes:
     digits = "".join(text(value).lower().split()).removeprefix("ed25519:")
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise ValueError("expected ed25519: and 64 hex digits, as `enclavegw keygen` prints them")
+    if not digits.strip("0"):
+        raise ValueError("this is the sample's; expected the key that `enclavegw keygen` prints")
     return bytes.fromhex(digits)
 
 

@@ -224,7 +224,9 @@ def _cause(said: str, collateral: Any, seconds: int, rules: QuoteRules) -> str:
         return one_line(f"the collateral {state}: it is valid {period}, and the time is {at}")
     if found := re.search(r"CrlExpired .*next_update: UnixTime\((\d{1,11})\)", said):
         end = _date(int(found[1]))
-        return f"the collateral has expired: a revocation list in it is valid to {end}, and the time is {at}"
+        due = re.search(r'"nextUpdate"\s*:\s*"([^"]*)"', collateral.tcb_info)
+        also = f" (its TCB info to {one_line(due[1], 30)})" if due else ""
+        return f"the collateral has expired: a revocation list in it is valid to {end}, and the time is {at}{also}"
     root = f"the root in {str(rules.root)!r}" if rules.root else "Intel's root"
     for pattern, cause in CAUSES.items():
         if re.search(pattern, said):

@@ -63,7 +63,10 @@ class Remote:
         if self._token and step == HELLO:
             expected = hmac.digest(self._token, port_protocol.TOKEN_LABEL + reply.message, "sha256")
             if "token" not in answer or not hmac.compare_digest(binary(answer, "token"), expected):
-                raise Failure("what answers does not have the token in token_file, so it may be another machine")
+                raise Failure(
+                    "what answers does not have the token in token_file, so it may be another machine; "
+                    "the gateway accepts only one that has"
+                )
         return reply
 
     def _ask(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:

@@ -29,10 +29,14 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
     }
 
 
+def _heading(site: Site) -> dict[str, object]:
+    return {"version": VERSION, "inside_address": str(site.inside.address.ip)}
+
+
 def for_gateway(site: Site) -> str:
     endpoints = [{"name": one.name, "address": str(one.address)} for one in site.endpoints]
     return json.dumps(
-        {"version": VERSION, "tunnels": list(map(tunnel_settings, site.tunnels)), "endpoints": endpoints}
+        {**_heading(site), "tunnels": list(map(tunnel_settings, site.tunnels)), "endpoints": endpoints}
     )
 
 
@@ -43,4 +47,4 @@ def for_endpoint(site: Site, name: str) -> str:
         if name in tunnel.endpoints
         for subnet in tunnel.remote_subnets
     ]
-    return json.dumps({"version": VERSION, "routes": routes})
+    return json.dumps({**_heading(site), "routes": routes})
