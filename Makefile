@@ -8,8 +8,9 @@
 #   make lint     clang-format, clang-tidy, ruff and mypy
 #   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
+#   make deb      a Debian package, in build/
 
-.PHONY: all demo check interop-kernel lint bench install clean prepare test-programs
+.PHONY: all demo check interop-kernel lint bench install deb clean prepare test-programs
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -28,8 +29,9 @@ demo: JOBS = run strongswan
 demo: all
 	build/bin/enclavegw demo
 
-check: JOBS = run test strongswan
+check: JOBS = run test strongswan install deb
 check: test-programs build/venv/test.installed
+	@scripts/unpack-promtool build/promtool
 	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 interop-kernel: JOBS = run strongswan kernel
@@ -51,15 +53,19 @@ bench: test-programs
 	$(venv)/python test/bench/tenants.py
 	$(venv)/python test/bench/ike.py
 
-install: JOBS = install
+install: JOBS = run strongswan install
 install: all
-	. build/config.sh && mkdir -p "$(DESTDIR)$$prefix" && cp -R --remove-destination build/bin build/lib build/share "$(DESTDIR)$$prefix"
+	. build/config.sh && scripts/install "$(DESTDIR)" "$$prefix"
+
+deb: JOBS = install deb
+deb: all
+	scripts/deb build
 
 clean:
 	rm -rf build
 
 # All that demo, check and lint need, so that they can then run side by side.
-prepare: JOBS = run test strongswan lint
+prepare: JOBS = run test strongswan install deb lint
 prepare: test-programs build/venv/test.installed build/venv/lint.installed
 
 test-programs: all

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent_link.hh"
+#include "host/accounts.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
 #include "support.hh"
@@ -54,7 +55,7 @@ Seconds until a path MTU that an ICMP error lowered returns to the SA's MTU. Def
 =h sas read-only
 
 A JSON list of the SAs. Each has C<spi> (a number), C<direction>, C<suite>, C<packets>, C<bytes> (of inner
-packets), C<seq> (the highest number sent or accepted), C<state> (C<active>; C<standby> until the agent
+packets), C<drops>, C<seq> (the highest number sent or accepted), C<state> (C<active>; C<standby> until the agent
 lets it send; C<rekey_due> from a soft limit, or three quarters of the sequence or byte limit; or C<expired>),
 C<action>, C<local>, C<remote>, C<esn>, C<path_mtu> and C<inner_mtu>. One in UDP also has C<remote_port>, and one
 from the agent has C<child>, the inbound SPI of its pair.
@@ -110,6 +111,7 @@ struct SharedEsp {
     host::EspEnclave enclave;
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
+    host::Accounts accounts{enclave};
 };
 
 class EnclaveESP : public Element {

@@ -191,9 +191,21 @@ int EnclaveIKEBridge::steer(const String& text, Element* element, void*, ErrorHa
     }
     if (args.complete() < 0) return -1;
     return reporting_to(errh, [&] {
-        const Status status = static_cast<EnclaveIKEBridge*>(element)->esp_->live().enclave.steer(steer);
+        SharedEsp& esp = static_cast<EnclaveIKEBridge*>(element)->esp_->live();
+        esp.accounts.steer(steer);
+        const Status status = esp.enclave.steer(steer);
         const bool deletes = what == Steering::stop_sending || what == Steering::remove;
         if (!deletes || status != Status::no_such_sa) host::require_ok(status);
+    });
+}
+
+int EnclaveIKEBridge::open_account(const String& text, Element* element, void*, ErrorHandler* errh) {
+    return reporting_to(errh, [&] {
+        const size_t space = view(text).find(' ');
+        if (space == std::string_view::npos) throw std::invalid_argument("expected an SPI, a space and a name");
+        static_cast<EnclaveIKEBridge*>(element)->esp_->live().accounts.open(
+            host::parse_number(view(text).substr(0, space), limits::min_spi, UINT32_MAX),
+            std::string(view(text).substr(space + 1, limits::identity_size)));
     });
 }
 
@@ -208,6 +220,10 @@ void EnclaveIKEBridge::add_handlers() {
     add_reader(this, "connected", [](Self& self) { return self.link_->connected() ? "true" : "false"; });
     add_reader(this, "children", [](Self& self) { return children_of(self.esp_->live().enclave); });
     add_reader(this, "channel", [](Self& self) { return host::to_hex(self.last_reply_); });
+    add_reader(this, "enclave", [](Self& self) { return std::string(self.esp_->name().c_str()); });
+    add_reader(this, "agent", [](Self& self) { return self.path_; });
+    add_reader(this, "accounts", [](Self& self) { return self.esp_->live().accounts.to_json(); });
+    add_write_handler("accounts", open_account, 0);
     add_write_handler("channel", write_channel, 0);
     add_write_handler("send", steer<Steering::send>, 0);
     add_write_handler("stop_sending", steer<Steering::stop_sending>, 0);

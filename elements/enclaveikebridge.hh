@@ -80,6 +80,19 @@ paired EnclaveESP can open, and only once. Reading gives the enclave's last repl
 once, and sends only after C<send>. If the enclave is lost, writing starts an empty one in its place, and fails
 until that is ready. A long message may come in parts, each but the last ending in C<+>.
 
+=h accounts read/write
+
+Takes a Child SA's inbound SPI, a space and a name; the agent gives its tunnel's. Reading gives a JSON object with
+the C<packets>, C<bytes> and C<drops>, C<in> and C<out>, of all the Child SAs that each name has had.
+
+=h enclave read-only
+
+ENCLAVE's full name.
+
+=h agent read-only
+
+AGENT.
+
 =h send write-only
 
 Given a Child SA's inbound SPI, makes it the one that sends for its selectors.
@@ -130,6 +143,7 @@ private:
     bool take(Bytes packet);
     void release(uint32_t child);
     DropCounts drop_counts() const;
+    static int open_account(const String& text, Element* element, void*, ErrorHandler* errh);
     static int write_channel(const String& text, Element* element, void*, ErrorHandler* errh);
     template <Steering what>
     static int steer(const String& text, Element* element, void*, ErrorHandler* errh);

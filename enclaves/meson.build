@@ -52,6 +52,7 @@ trusted_options = ['cpp_std=c++17', 'optimization=3']
 trusted_args = ['-fno-plt', '-DLINUX', '-flto', '-fno-semantic-interposition', '-fstack-protector-strong']
 
 host_sources = wire_sources + ike_wire_sources + files(
+  'host/accounts.cc',
   'host/backend.cc',
   'host/enclave.cc',
   'host/esp_enclave.cc',

@@ -206,7 +206,9 @@ Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity
     for (auto entry = sas.lower_bound(first); entry != sas.end() && count < capacity; ++entry) {
         Sa& sa = *entry->second;
         const uint32_t mtu = sa.path_mtu;
-        SaReport report{sa.parameters, {}, mtu, static_cast<uint32_t>(sa.inner_mtu(mtu)), sa.child, sa.standby, 0};
+        SaReport report{sa.parameters, {},         mtu, static_cast<uint32_t>(sa.inner_mtu(mtu)),
+                        sa.child,      sa.standby, 0,   sa.outbound_spi,
+                        sa.drops};
         {
             const std::lock_guard<SpinLock> held(sa.lock);
             report.usage = sa.usage;

@@ -95,6 +95,7 @@ struct Sa : CacheAligned {
     Reminder rekey_reminder;
     Reminder move_reminder;
     SaUsage usage;
+    mutable std::atomic<uint64_t> drops{0};
     ReplayWindow window;
 
     Secret<ExpandedKeys> keys;

@@ -32,6 +32,8 @@ Outcome copy_out(Transit& transit) {
         transit.buffer.write(transit.packet);
         return {static_cast<uint32_t>(transit.packet.size()), Verdict::ok, guarded(transit), transit.mtu};
     }
+    // Never a relayed packet's next hop, which would show where it was going.
+    if (const Sa* sa = transit.inbound != nullptr ? transit.inbound : transit.outbound) ++sa->drops;
     const Verdict verdict = public_verdict(transit);
     return {0, verdict, false, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
 }

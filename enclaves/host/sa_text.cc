@@ -154,6 +154,7 @@ std::string to_json(const std::vector<SaReport>& reports) {
         entry["suite"] = suites[sa.suite].name;
         entry["packets"] = report.usage.packets;
         entry["bytes"] = report.usage.bytes;
+        entry["drops"] = report.drops;
         entry["seq"] = report.usage.sequence;
         entry["state"] = state_of(report);
         entry["action"] = name_of(sa.action);

@@ -114,6 +114,8 @@ struct SaReport {
     uint32_t child;  // if EnclaveIKE delivered it, the inbound SPI of its pair; else 0
     uint16_t standby;
     uint16_t rekey_due;
+    uint64_t outbound_spi;  // of its pair, if it has a `child`
+    uint64_t drops;
 };
 
 // What is wrong with an SA, in ManualSA's words, or nullptr.

@@ -27,13 +27,20 @@ void Daemon::reload() {
     const Configuration configuration = read_configuration(file_);
     for (const auto& [name, place] : configuration.tenants) {
         const auto old = tenants_.find(name);
-        if (stopping_ || (old != tenants_.end() && (old->second->stopping() || old->second->place() != place)))
+        if (!stopping_ && old == tenants_.end()) continue;
+        const auto with_this_bridge = [&, &now = place](Place before) {
+            std::tie(before.bridge, before.bridge_socket, before.large) =
+                std::tie(now.bridge, now.bridge_socket, now.large);
+            return before;
+        };
+        if (stopping_ || old->second->stopping() || with_this_bridge(old->second->place()) != place)
             throw std::invalid_argument(
                 "a tenant can be changed only by removing it, and adding it once it has gone");
     }
     add_tenants(configuration);
     for (const auto& [name, tenant] : tenants_) {
-        if (!configuration.tenants.contains(name)) remove(name);
+        const auto kept = configuration.tenants.find(name);
+        kept != configuration.tenants.end() ? tenant->follow_bridge(kept->second) : remove(name);
     }
 }
 
@@ -67,15 +74,19 @@ Json Daemon::answer(const Json& request) {
     const std::string command = request.value("command", "");
     Json reply = Json::object();
     if (command == "status") {
-        if (tenants_.contains("")) return tenants_.at("")->status();
-        if (request.contains("tenant")) return tenant_for(request).status();
+        std::optional<std::string> only;
+        if (request.contains("tunnel")) only = request.at("tunnel").get<std::string>();
+        if (tenants_.contains("")) return tenants_.at("")->status(only);
+        if (request.contains("tenant")) return tenant_for(request).status(only);
         reply = {{"backend", name_of(options_.backend)}, {"tenants", Json::object()}};
-        for (const auto& [name, tenant] : tenants_) reply["tenants"][name] = tenant->status();
+        for (const auto& [name, tenant] : tenants_) reply["tenants"][name] = tenant->status(only);
     } else if (command == "tenants") {
         for (const auto& [name, tenant] : tenants_) reply[name] = {{"provisioned", tenant->provisioned()}};
     } else if (command == "rekey") {
         const bool ike_sa = host::parse_choice(request.value("sa", "child"), std::array{"child", "ike"}) == 1;
         tenant_for(request).rekey(request.value("tunnel", ""), ike_sa);
+    } else if (command == "connect" || command == "disconnect") {
+        tenant_for(request).connect(request.value("tunnel", ""), command == "connect");
     } else if (command == "provision") {
         Tenant& tenant = tenant_for(request);
         std::optional<TenantSettings> settings;
@@ -87,7 +98,8 @@ Json Daemon::answer(const Json& request) {
     } else if (command == "reload") {
         reload();
     } else {
-        throw std::invalid_argument("command: expected status, tenants, rekey, provision, destroy or reload");
+        throw std::invalid_argument(
+            "command: expected status, tenants, connect, disconnect, rekey, provision, destroy or reload");
     }
     return reply;
 }

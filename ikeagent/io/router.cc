@@ -57,6 +57,7 @@ void Router::perform(const Hold& hold) {
 
 void Router::perform(const Install& install) {
     handlers_.write("channel", host::to_hex(install.delivery));
+    if (install.child != 0) handlers_.write("accounts", std::to_string(install.child) + " " + install.account);
 }
 
 void Router::perform(const Steer& steer) {

@@ -38,6 +38,7 @@ Json status_of(const Journal& journal) {
     const bool failed = !journal.last_error.empty();
     return {{"last_error", failed ? Json(journal.last_error) : Json()},
             {"last_error_time", failed ? Json(journal.last_error_time) : Json()},
+            {"errors", journal.error_count},
             {"connections", journal.connections},
             {"retransmissions", journal.retransmissions}};
 }
@@ -60,6 +61,9 @@ Json status_of(const Tunnel& tunnel, Time now) {
     status.update({{"state", tunnel.up()            ? "up"
                              : tunnel.negotiating() ? "connecting"
                                                     : "down"},
+                   {"peer", tunnel.settings().peer == Address() ? "any" : host::to_text(tunnel.settings().peer)},
+                   {"disconnected", tunnel.stopped()},
+                   {"sessions", tunnel.sessions().size()},
                    {"action", host::name_of(tunnel.settings().action)},
                    {"ike_rekeys", tunnel.journal().ike_rekeys},
                    {"child_rekeys", tunnel.journal().child_rekeys},
@@ -69,12 +73,16 @@ Json status_of(const Tunnel& tunnel, Time now) {
 
 }  // namespace
 
-Json status_of(const Agent& agent, Time now) {
+Json status_of(const Agent& agent, Time now, const std::optional<std::string>& only_tunnel) {
     Json status{{"half_open", agent.gate().size()},
                 {"cookies_sent", agent.gate().cookies_sent()},
                 {"tunnels", Json::object()},
                 {"endpoints", Json::object()}};
-    for (const Tunnel& tunnel : agent.tunnels()) status["tunnels"][tunnel.settings().name] = status_of(tunnel, now);
+    for (const Tunnel& tunnel : agent.tunnels()) {
+        const std::string& name = tunnel.settings().name;
+        if (!only_tunnel || strcasecmp(name.c_str(), only_tunnel->c_str()) == 0)
+            status["tunnels"][name] = status_of(tunnel, now);
+    }
     for (const auto& [name, link] : agent.endpoints().links()) status["endpoints"][name] = status_of(link);
     return status;
 }

@@ -7,6 +7,6 @@
 
 namespace egw::agent {
 
-nlohmann::json status_of(const Agent& agent, Time now);
+nlohmann::json status_of(const Agent& agent, Time now, const std::optional<std::string>& only_tunnel);
 
 }  // namespace egw::agent

@@ -110,13 +110,25 @@ void Tenant::rekey(const std::string& tunnel, bool ike_sa) {
     schedule();
 }
 
-Json Tenant::status() {
+void Tenant::connect(const std::string& tunnel, bool wanted) {
+    with_enclave([&] { perform(agent_->connect(now(), tunnel, wanted)); });
+    schedule();
+}
+
+void Tenant::follow_bridge(const Place& place) {
+    if (std::exchange(place_, place) == place || !provisioned_) return;
+    router_ = nullptr;
+    later([this] { attach(); })();
+}
+
+Json Tenant::status(const std::optional<std::string>& only_tunnel) {
     uint64_t peak_heap = 0;
     later([&] { peak_heap = enclave_->peak_heap(); })();
-    Json status = status_of(*agent_, now().steady);
+    Json status = status_of(*agent_, now().steady, only_tunnel);
     status.update({{"backend", name_of(options_.backend)},
                    {"protection", host::describe(enclave_->protection())},
                    {"provisioned", provisioned_},
+                   {"bridge", place_.bridge},
                    {"attached", router_ != nullptr},
                    {"router_error", last_trouble_.empty() ? Json() : Json(last_trouble_)},
                    {"ecalls", enclave_->ecalls()},

@@ -18,7 +18,9 @@ public:
     // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
     Buffer provision(Bytes message, std::optional<TenantSettings> settings);
     void rekey(const std::string& tunnel, bool ike_sa);
-    nlohmann::json status();
+    void connect(const std::string& tunnel, bool wanted);
+    nlohmann::json status(const std::optional<std::string>& only_tunnel = std::nullopt);
+    void follow_bridge(const Place& place);
 
     void destroy_enclave() { enclave_->destroy(); }
 
@@ -48,7 +50,7 @@ private:
 
     asio::io_context& loop_;
     const std::string name_;
-    const Place place_;
+    Place place_;
     const host::EnclaveOptions options_;
     TenantSettings settings_;
     std::unique_ptr<host::IkeEnclave> enclave_;

@@ -241,11 +241,22 @@ std::vector<Action> Agent::advance(Instant now) {
     });
 }
 
-std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_sa) {
+Tunnel& Agent::named(const std::string& name) const {
     const auto found = by_name_.find(name);
     if (found == by_name_.end()) throw std::invalid_argument("there is no such tunnel");
-    if (!found->second->up()) throw std::invalid_argument("the tunnel is down");
-    return turn(now, [&] { on_tunnel(*found->second, [&] { found->second->rekey_soon(ike_sa); }); });
+    return *found->second;
+}
+
+std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_sa) {
+    Tunnel& tunnel = named(name);
+    if (!tunnel.up()) throw std::invalid_argument("the tunnel is down");
+    return turn(now, [&] { on_tunnel(tunnel, [&] { tunnel.rekey_soon(ike_sa); }); });
+}
+
+std::vector<Action> Agent::connect(Instant now, const std::string& name, bool wanted) {
+    Tunnel& tunnel = named(name);
+    if (!attached_) throw std::invalid_argument("the agent has not reached the router yet");
+    return turn(now, [&] { on_tunnel(tunnel, [&] { wanted ? tunnel.resume() : tunnel.stop(); }); });
 }
 
 std::vector<Action> Agent::stop(Instant now) {

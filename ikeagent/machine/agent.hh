@@ -24,8 +24,12 @@ public:
     std::vector<Action> receive(Instant now, const Datagram& datagram);
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);
-    std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);  // throws std::invalid_argument
-    std::vector<Action> stop(Instant now);                                           // deletes every SA
+    std::vector<Action> stop(Instant now);  // deletes every SA
+
+    // These three throw std::invalid_argument.
+    std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);
+    std::vector<Action> connect(Instant now, const std::string& tunnel, bool wanted);
+    Tunnel& named(const std::string& tunnel) const;
 
     Time deadline() const;
     bool idle() const;  // no tunnel has an IKE SA

@@ -23,7 +23,7 @@ void Children::add(const ike::Reply& reply) {
     const bool asked = reply.reception == ike::Reception::response;
     Context& context = scope_.context;
     scope_.leftovers.make_way(made.child);
-    context.actions.emplace_back(Install{made.delivery});
+    context.actions.emplace_back(Install{made.delivery, made.child, scope_.settings.name});
     context.tunnel_of_child[made.child] = scope_.tunnel;
     if (!made.shares.empty()) context.protected_children.insert(made.child);
 

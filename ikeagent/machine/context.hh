@@ -8,7 +8,8 @@
 
 #include "host/bridge_link.hh"
 #include "host/ike_enclave.hh"
-#include "machine/settings.hh"
+#include "machine/rate_limit.hh"
+#include "machine/timing.hh"
 
 namespace egw::agent {
 
@@ -17,6 +18,8 @@ using host::Hold;
 
 struct Install {
     Buffer delivery;
+    uint32_t child = 0;     // none for a hop
+    std::string account{};  // its tunnel's name
 };
 
 // A datagram for an endpoint.
@@ -83,6 +86,7 @@ struct Context {
     std::minstd_rand random;
     Time now{};
     uint64_t seconds_since_1970 = 0;
+    RateLimit warnings{timing::warnings, timing::same_note};
     std::vector<Action> actions{};
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};
     std::unordered_map<uint32_t, Tunnel*> tunnel_of_child{};

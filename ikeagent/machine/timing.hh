@@ -44,5 +44,6 @@ constexpr size_t starting_for_a_peer = 16;
 constexpr Duration start_makes_way = 250ms;
 constexpr size_t sessions = 16;  // of one tunnel
 constexpr Duration same_note = 60s;
+constexpr size_t warnings = 100;  // of all tunnels, in that time
 
 }  // namespace egw::agent::timing

@@ -67,6 +67,14 @@ void Tunnel::stop() {
     for (Session& session : sessions_) session.close();
 }
 
+void Tunnel::resume() {
+    stopped_ = false;
+    pause_ = timing::first_pause;
+    if (settings_.peer == Address() || up()) return;
+    for (Session& session : sessions_) session.close();  // so that the outcome is this attempt's
+    initiate();
+}
+
 void Tunnel::fail(const std::string& error) {
     journal_.fail(error);
     attended_ = true;

@@ -25,13 +25,15 @@ public:
     void handle(const SaEvent& event);
     void reconcile(const std::function<bool(uint32_t)>& held);
     void rekey_soon(bool ike_sa);
-    void stop();
+    void stop();                          // until `resume`, it closes every session, the peer's too
+    void resume();                        // and starts at once
     void fail(const std::string& error);  // gives up every session
 
     void advance();
     Time deadline() const;
 
     bool wants_to_start() const { return start_time() <= scope_.context.now; }
+    bool stopped() const { return stopped_; }
     bool negotiating() const;
     bool up() const;  // with a Child SA
 

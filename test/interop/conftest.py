@@ -13,7 +13,7 @@ from harness.stage import Stage
 @pytest.fixture(scope="session")
 def strongswan(installation):
     try:
-        find_program(installation, "usr/lib/ipsec/charon")
+        find_program(installation, "usr/lib/ipsec/charon", fetch=False)
     except Failure:
         pytest.skip("strongSwan is not installed")
 

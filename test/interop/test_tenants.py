@@ -1,5 +1,6 @@
 """32 tenants in one router and one agent. test/unit/ike/tenants_test.cc tries their blobs on each other."""
 
+import json
 import struct
 
 import pytest
@@ -69,7 +70,7 @@ def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud
         cloud.lab.link(cloud.gateway.namespace, "eth3", cloud.switch, "own")
         newcomer.table |= {"inside.vlan": None, "inside.interface": "eth3"}
         neighbours.append(newcomer)
-        assert block.apply() == "removed tenant t1\nadded tenant t40\n"
+        assert block.apply().startswith("- tenant.t1\n+ tenant.t40\n")
         newcomer.provision()
         newcomer.connect()
         check_path(newcomer, Trunk(cloud.switch, "own"), 0)
@@ -88,6 +89,9 @@ def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud
         without_esp.connect()
         without_ike.connect()
         assert all(one.answers_ping() for one in neighbours)
+    shown = json.loads(cloud.gateway.enclavegw("status", "--json", "--run-dir", "run"))["tunnels"]
+    assert len(shown) == 32 and all(one["state"] == "up" and one["in"]["packets"] for one in shown)
+    assert "is rekeyed" in cloud.gateway.enclavegw("rekey", "acme/t", "--ike", "--run-dir", "run")
     assert cloud.status()["tunnels"]["t"]["connections"] == 1
 
 
@@ -122,4 +126,4 @@ def test_a_tenant_whose_interface_has_gone_keeps_no_other_from_changing(open_clo
     with cloud.gateway.router() as router:
         assert "10.1.0.128/25" in router.read("tenant_acme/clear.table")
     block.neighbours.clear()
-    assert block.apply() == "removed tenant t1\n"
+    assert block.apply().startswith("- tenant.t1\n")

@@ -102,7 +102,7 @@ def test_the_agents_socket_answers_a_bad_request_with_an_error(one_stage):
     one_stage.start_gateway()
     agent = one_stage.gateway.agent
     for command, arguments, message in (
-        ("dance", {}, "expected status, tenants, rekey, provision, destroy or reload"),
+        ("dance", {}, "expected status, tenants, connect, disconnect, rekey, provision, destroy or reload"),
         ("rekey", {"tunnel": "nowhere"}, "no such tunnel"),
         ("rekey", {"tunnel": "t"}, "the tunnel is down"),
         ("provision", {"message": "xyz"}, "expected hex digits"),
@@ -124,7 +124,7 @@ def test_apply_changes_tunnels_and_keys_and_a_bad_file_changes_nothing(backend_s
     echo = stage.echo()
     echo.wait()
     with echo.without_loss():
-        assert "tunnel.t.peer: expected" in apply({"t": {"peer": "nowhere"}}).stderr
+        assert "tunnel.t.peer: expected" in apply({"t": {"peer": "198.51.100"}}).stderr
         assert "needs a restart" in apply({"t": {}}, inside=INSIDE | {"mtu": 1400}).stderr
         other = {"peer": "198.51.100.8", "remote_subnets": "10.1.0.128/25"}
         assert "is in force" in apply({"t": {}, "other": other}).stdout

@@ -24,7 +24,7 @@ def test_it_writes_a_graph_and_settings_with_no_secret_and_a_bad_file_changes_no
     written = {path.name: path.read_text() for path in out.iterdir()}
     assert set(written) == {"gateway.click", "agent.json"} and KEY not in "".join(written.values())
 
-    folder.write("site.toml", site_text({"t": {"peer": "nowhere"}}))
+    folder.write("site.toml", site_text({"t": {"peer": "198.51.100"}}))
     result = run(installation, "enclavegw", "generate", folder.file, "--out", out)
     assert result.returncode == 1 and result.stderr.startswith(f"enclavegw: {folder.file}:11: tunnel.t.peer: ")
     assert {path.name: path.read_text() for path in out.iterdir()} == written

@@ -1,10 +1,16 @@
 """A site file means the same however it was typed or saved, and a mistake is named with its line."""
 
+import random
+import socket
+from dataclasses import replace
+
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from enclavegw import Failure
-from enclavegw.site import identities
+from enclavegw.site import identities, values
+from enclavegw.site.overlaps import overlapping
+from enclavegw.site.proposals import groups_of
 from harness import pki
 from harness.saving import SAVED
 from harness.stage import KEY, OURS, site_text
@@ -32,6 +38,21 @@ def test_every_file_reads_the_same_however_it_was_saved(folder, save):
         ),
         ("remote_subnets", [["10.2.0.0/16", "10.3.0.7/32[6/443]"], "10.2.0.0/16, 10.3.0.7[TCP/443],"]),
         ("esp_lifetime", [5400, "5400", "90m", "90 min", "1.5H", "90 minutes"]),
+        (
+            "remote_subnets",
+            ["10.2.0.0/16", "10.2/16", "10.2.*.*", "10.2.0.0 255.255.0.0", "10.2.0.0 - 10.2.255.255"],
+        ),
+        (
+            "remote_subnets",
+            [
+                ["10.2.0.0/24", "10.2.1.0/25"],
+                "10.2.0.0/24 10.2.1.0/25",
+                "10.2.0.0/24; 10.2.1.0/25",
+                "10.2.0.0-10.2.1.127",
+            ],
+        ),
+        ("esp_lifetime", [5400, "1h30m", "1 hour 30 mins", "1:30:00", "1.5 hrs"]),
+        ("esp", ["aes256gcm16-modp2048", "AES256GCM16-DH14!", ["aes256gcm16-group14"]]),
         ("esp_bytes", [2_000_000, "2M", "2 MB", "2000k"]),
         ("start", ["respond", " Respond"]),
         ("remote_id", ["hq.example", "@HQ.example", "fqdn:hq.example"]),
@@ -101,6 +122,11 @@ def test_the_kinds_of_identity():
         ({"esp": "aes256-aes256gcm16-sha256"}, "needs a proposal of its own"),
         ({"esp_lifetime": "500ms"}, "expected a duration"),
         ({"esp_lifetime": True}, "expected a duration"),
+        ({"esp_lifetime": "1h30"}, "expected a duration"),
+        ({"remote_subnets": "10.2/24"}, "expected a subnet such as"),
+        ({"remote_subnets": "10.*.2.*"}, "expected a subnet such as"),
+        ({"remote_subnets": "10.2.0.9-10.2.0.1"}, "expected a subnet such as"),
+        ({"remote_ts": "x"}, "did you mean remote_subnets?"),
         ({"esp_bytes": "lots"}, "expected a number"),
         ({"start": "sometimes"}, "expected always or traffic or respond"),
         ({"action": "relay"}, "relay needs an [endpoint.NAME] whose address is in local_subnets"),
@@ -202,3 +228,52 @@ def test_keys_and_certificates_come_in_any_usual_form(folder):
         folder.write("own", key)
         with pytest.raises(Failure, match=message):
             folder.read(**keys)
+
+
+def test_a_host_name_reads_as_its_address_and_is_looked_up_anew(folder, monkeypatch):
+    known = {"hq.example": ["198.51.100.9", "198.51.100.7"]}
+
+    def look_up(name, *_):
+        if name not in known:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [(0, 0, 0, "", (address, 0)) for address in known[name]]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    assert folder.tunnel(peer=" HQ.example") == folder.tunnel()
+    known["hq.example"].pop()
+    assert str(folder.tunnel(peer="hq.example").peer) == "198.51.100.9"
+    with pytest.raises(Failure, match=r"tunnel.t.peer: .*'qh.example' has no IPv4 address"):
+        folder.read(peer="qh.example")
+
+
+def test_a_pfs_setting_that_cannot_work_is_caught(folder):
+    assert groups_of(folder.tunnel(pfs=False).esp) == {0} and 0 not in groups_of(folder.tunnel(pfs="Yes").esp)
+    with pytest.raises(Failure, match="pfs = true needs a group"):
+        folder.read(pfs=True, esp="aes256gcm16")
+    with pytest.raises(Failure, match="x25519 asks for PFS, but pfs = false"):
+        folder.read(pfs=False, esp="aes256gcm16-x25519")
+    assert (
+        "only at the first rekey" in folder.read(ike="aes256-sha256-x25519", esp="aes256gcm16-ecp384").warnings[0]
+    )
+
+
+def test_overlaps_are_those_that_comparing_every_pair_finds(folder):
+    choose, sample = random.Random(5), folder.tunnel()
+
+    def subnets(site):
+        return values.subnets([f"10.{site}.{choose.randrange(16)}.0/{choose.randint(21, 24)}" for _ in range(2)])
+
+    def meet(some, others):
+        return any(one.network.overlaps(other.network) for one in some for other in others)
+
+    outcomes = set()
+    for _ in range(300):
+        tunnels = [replace(sample, name=name, local_subnets=subnets(1), remote_subnets=subnets(2)) for name in "ab"]
+        expected = all(
+            meet(*(getattr(one, side) for one in tunnels)) for side in ("local_subnets", "remote_subnets")
+        )
+        assert bool(list(overlapping(tunnels))) == expected
+        outcomes.add(expected)
+    assert outcomes == {True, False}
+    nested = site_text({"a": {}, "b": {"peer": "198.51.100.8", "remote_subnets": "10.2.7.0/24"}})
+    assert "tunnel.b.remote_subnets: 10.2.7.0/24 overlaps tunnel a" in folder.read(nested).warnings[0]

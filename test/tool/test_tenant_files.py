@@ -22,15 +22,6 @@ OTHER = {"public_key": "ed25519:" + "cd" * 32, "outside_address": "198.51.100.2"
 RELAY = TUNNEL | {"action": "relay"}
 
 
-@pytest.fixture
-def enclavegw(installation, tmp_path):
-    def run(*arguments):
-        command = [installation.prefix / "bin/enclavegw", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-
-    return run
-
-
 def test_keygen_makes_private_files_and_overwrites_none(enclavegw, tmp_path):
     public = enclavegw("keygen", "tenant.key").stdout
     assert enclavegw("keygen", "--psk", "psk").returncode == 0

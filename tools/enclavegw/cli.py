@@ -1,21 +1,44 @@
 """The `enclavegw` command line."""
 
 import argparse
+import os
 import signal
 import sys
 
-from enclavegw import Failure, __version__
-from enclavegw.commands import demo, endpoint, gateway, tenant, verify_quote
+import argcomplete
+
+from enclavegw import Failure, __version__, one_line, say
+from enclavegw.commands import (
+    completion,
+    demo,
+    doctor,
+    endpoint,
+    gateway,
+    graphs,
+    site_file,
+    tenant,
+    tunnels,
+    verify_quote,
+)
+from enclavegw.commands.examples import EXAMPLES
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Formatter(argparse.HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if text.startswith("examples:") else super()._fill_text(text, width, indent)
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="enclavegw", description="A site-to-site IPsec gateway in SGX enclaves.")
     parser.add_argument("--version", action="version", version=f"enclavegw {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in (gateway, tenant, verify_quote, endpoint, demo):
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    for module in (site_file, doctor, gateway, tunnels, graphs, tenant, verify_quote, endpoint, demo, completion):
         module.register(commands)
+    for name, one in {"": parser, **commands.choices}.items():
+        one.formatter_class = _Formatter
+        one.epilog = "examples:" + "".join(f"\n  enclavegw {example}" for example in EXAMPLES[name])
     return parser
 
 
@@ -27,18 +50,33 @@ def interrupt_once(*_: object) -> None:
 
 
 def main() -> int:
-    arguments = make_parser().parse_args()
+    parser = make_parser()
+    argcomplete.autocomplete(parser)
+    arguments = parser.parse_args(sys.argv[1:] or ["--help"])
     for ending in ENDINGS:
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, interrupt_once)
     try:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         arguments.run(arguments)
-    except (Failure, OSError) as failure:
-        print(f"enclavegw: {failure}", file=sys.stderr)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Failure as failure:
+        say(str(failure))
+        return 1
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
         return 1
     except KeyboardInterrupt:
-        print("enclavegw: interrupted", file=sys.stderr)
+        say("interrupted")
         return 130
+    except Exception as error:
+        if os.environ.get("ENCLAVEGW_DEBUG"):
+            raise
+        say(f"internal error: {type(error).__name__}: {one_line(error)}; ENCLAVEGW_DEBUG=1 shows where")
+        return 1
     finally:
         for ending in ENDINGS:  # Python drops its handlers on the way out
             signal.signal(ending, signal.SIG_IGN)

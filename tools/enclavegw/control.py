@@ -1,7 +1,9 @@
 """A client of Click's ControlSocket protocol, version 1.3."""
 
 import json
+import os
 import socket
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ class HandlerError(Failure):
 
 class Control:
     def __init__(self, path: Path, timeout: float = 60) -> None:
+        self._folder = path.absolute().parent
         with socket.socket(socket.AF_UNIX) as connection:  # the stream keeps it open
             connection.settimeout(timeout)
             connection.connect(str(path))
@@ -38,7 +41,15 @@ class Control:
 
     def hot_swap(self, graph: str) -> None:
         """Returns once the new graph is live. If it is refused, the old one runs on."""
-        self.write("hotconfig", graph)
+        try:
+            self.write("hotconfig", graph)
+        except HandlerError as error:
+            if "Data too large" not in str(error):
+                raise
+            with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8") as file:
+                file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
+                file.flush()
+                self.write("hotconfig", f'require(library "\\<{os.fsencode(file.name).hex()}>");')
         self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
 
     def _command(self, verb: str, handler: str, data: bytes | None = None) -> None:

@@ -60,6 +60,14 @@ def _ask_kernel(side: Side, request: int) -> bytes:
     return _answers.get((side.interface, request), b"")
 
 
+def kernel_index(side: Side) -> int:
+    """0 if it is not there now."""
+    try:
+        return socket.if_nametoindex(side.interface)
+    except OSError:
+        return 0
+
+
 def kernel_flags(side: Side) -> int:
     return int.from_bytes(_ask_kernel(side, SIOCGIFFLAGS)[:2], "little")
 
@@ -118,3 +126,14 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
         raise Failure(f"{name}.mtu: expected at most {most}, which is the MTU of {side.interface}")
     if not shared and kernel_has(side.address.ip):
         say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
+
+
+def claim_address(side: Side) -> socket.socket:
+    """For as long as the socket is open. Its name belongs to the network namespace, as the interface does."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(b"\0enclavegw " + hashlib.sha256(f"{side.interface} {side.address.ip}".encode()).digest())
+    except OSError:
+        claim.close()
+        raise Failure(f"another gateway is running with {side.address.ip} on {side.interface}") from None
+    return claim

@@ -33,7 +33,7 @@ class Installation:
             for prefix in (folder, folder / "build"):
                 if (prefix / "lib/enclavegw/click-path").exists():
                     return cls(prefix)
-        raise Failure("the gateway is not built; run make")
+        raise Failure("only the tenant's commands are here; for a gateway, install the Debian package or run make")
 
     @property
     def images(self) -> Path:
@@ -50,10 +50,12 @@ class Installation:
     def driver(self, name: str | None = None) -> Driver:
         """The named driver, or else FastClick if the package was built for it."""
         click = (self.images / "click-path").read_text()
-        if name == "miniclick" or (name is None and not click):
+        if name == "miniclick" or (name is None and not os.path.exists(click)):
             return Driver("miniclick", self.prefix / "bin/miniclick", self.prefix / "lib")
         if not click:
             raise Failure("this build is without FastClick; see ./configure --help")
+        if not os.path.exists(click):
+            raise Failure(f"this build is for the FastClick at {click}, which is not there")
         return Driver("fastclick", Path(click), self.prefix / "lib")
 
     def backend(self, name: str | None = None) -> str:

@@ -3,12 +3,12 @@ TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext."
 
 import argparse
 import re
+from pathlib import Path
 
-from enclavegw import say
+from enclavegw import run_folder, say
 from enclavegw.commands import options
 from enclavegw.hosting import routes, supervising
 from enclavegw.hosting.endpoint import RunningEndpoint
-from enclavegw.hosting.service import run_folder
 from enclavegw.site import endpoints
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
@@ -22,7 +22,7 @@ def _device_name(text: str) -> str:
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("endpoint", help="run an endpoint on a tenant's VM", description=__doc__)
-    options.add_site(parser)
+    parser.add_argument("site", type=Path, help="the tenant's site file")
     parser.add_argument("name", help="of its [endpoint.NAME] table")
     parser.add_argument(
         "--tun", type=_device_name, default="egw0", metavar="DEVICE", help="the TUN device to make; default: egw0"
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     endpoint = endpoints.choose(known, arguments.name, arguments.site)
     subnets = endpoints.routes_of(root, known, endpoint.name)
     with (
-        run_folder(arguments.run_dir, "endpoint") as folder,
+        run_folder.claim(arguments.run_dir, "endpoint") as folder,
         RunningEndpoint(endpoint, tenant, subnets, arguments.tun) as running,
     ):
         options.warn_of_simulation(backend)

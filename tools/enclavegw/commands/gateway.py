@@ -1,23 +1,29 @@
 """The operator's commands: `up`, `apply` and `generate`."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from enclavegw import devices, generate, say
+from enclavegw import Failure, devices, generate, run_folder, say
 from enclavegw.commands import options
 from enclavegw.graphs.gateway import sides
 from enclavegw.hosting import supervising
+from enclavegw.hosting.changes import Changes
 from enclavegw.hosting.gateway import Gateway
 from enclavegw.hosting.operator import Operator
 from enclavegw.hosting.owner import Owner
-from enclavegw.hosting.service import run_folder
+from enclavegw.operating.running import Running
+from enclavegw.operating.status import gather
+from enclavegw.site.host import USUAL_METRICS
 from enclavegw.site.model import Host, Site
+from enclavegw.site.values import Port
+from enclavegw.terminal import progress
 
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
 again whichever ends. With a [provisioning] table it waits for its tenants, and reads no credential; without one,
 it provisions the enclave itself. It stops on SIGINT, SIGTERM or SIGHUP, after telling the peers."""
-APPLY = """Makes a running gateway follow its changed site file. It adds and removes tenants by hot-swap; or, where
-operator and tenant are one, puts the new tunnels and credentials into force."""
+APPLY = """Shows what a changed site file changes, and makes it so on the running gateway, all or nothing: tunnels,
+credentials and routes, or with [provisioning] the tenants. Tunnels that it does not touch lose no packet."""
 
 
 def register(commands: options.Commands) -> None:
@@ -28,9 +34,10 @@ def register(commands: options.Commands) -> None:
     parser.set_defaults(run=up)
 
     parser = commands.add_parser("apply", help="change a running gateway", description=APPLY)
-    options.add_site(parser)
-    parser.add_argument("--run-dir", type=Path, metavar="DIR", required=True, help="that of `enclavegw up`")
-    parser.set_defaults(run=lambda arguments: print(supervising.ask_to_apply(arguments.run_dir, arguments.site)))
+    parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only show what would change")
+    options.add_running(parser)
+    parser.set_defaults(run=apply)
 
     parser = commands.add_parser(
         "generate", help="write a site's graph and agent settings", description=generate.__doc__
@@ -45,10 +52,38 @@ def register(commands: options.Commands) -> None:
 
 
 def _load(path: Path) -> Site | Host:
-    plan = generate.read_plan(path)
+    with progress(f"reading {path}"):
+        plan = generate.read_plan(path)
     for warning in plan.warnings if isinstance(plan, Site) else ():
         say(f"warning: {warning}")
     return plan
+
+
+def ask_up(running: Running, request: dict[str, str]) -> None:
+    with running.reaching("the gateway"), progress("waiting for the gateway"):
+        for line in supervising.ask(running.folder, request):
+            say(line) if line.startswith("warning: ") else print(line, flush=True)
+
+
+def apply(arguments: argparse.Namespace) -> None:
+    site = str(arguments.site.absolute()) if arguments.site else ""
+    ask_up(
+        options.running(arguments),
+        {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"},
+    )
+
+
+def _serve_metrics(gateway: Gateway, listen: Port) -> None:
+    from enclavegw.operating import metrics  # its library is slow to load
+
+    try:
+        gateway.enter_context(metrics.serving(listen, metrics.Page(partial(gather, Running.at(gateway.folder)))))
+        say(f"metrics are at http://{listen}/metrics")
+    except OSError as error:
+        trouble = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
+        if listen is not USUAL_METRICS:
+            raise Failure(trouble) from None
+        say(f"warning: {trouble}")
 
 
 def up(arguments: argparse.Namespace) -> None:
@@ -64,17 +99,18 @@ def up(arguments: argparse.Namespace) -> None:
     options.warn_of_simulation(backend)
 
     with (
-        run_folder(arguments.run_dir, "gateway") as folder,
+        run_folder.claim(arguments.run_dir, "gateway") as folder,
+        devices.claim_address(host.outside),
         Gateway(installation, driver, backend, folder, host) as gateway,
     ):
         listener = gateway.enter_context(supervising.listen(folder))
         gateway.callback((folder / generate.SUPERVISOR_SOCKET).unlink, missing_ok=True)
-        keeper = (
-            Owner(gateway, plan)
-            if isinstance(plan, Site)
-            else Operator(gateway, plan, options.state_folder(arguments))
-        )
+        if host.metrics:
+            _serve_metrics(gateway, host.metrics)
+        with progress("starting"):
+            state = options.state_folder(arguments)
+            keeper = Owner(gateway, plan) if isinstance(plan, Site) else Operator(gateway, plan, state)
         say(f"running on {driver.name}, with its files and sockets in {folder}")
         supervising.supervise(
-            gateway.keep_running, keeper.tend, (listener, lambda path: keeper.apply(generate.read_plan(path)))
+            gateway.keep_running, keeper.tend, (listener, Changes(gateway, keeper, arguments.site))
         )

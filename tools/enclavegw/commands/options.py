@@ -4,14 +4,17 @@ import argparse
 from pathlib import Path
 from typing import TypeAlias
 
-from enclavegw import say
+from enclavegw import run_folder, say
 from enclavegw.installation import BACKENDS, DRIVERS, Driver, Installation
+from enclavegw.operating.running import Running
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("site", type=Path, help="the site file, such as site.toml")
+    parser.add_argument(
+        "site", type=Path, nargs="?", default=Path("site.toml"), help="the site file; default: site.toml"
+    )
 
 
 def add_machinery(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +34,8 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
         "--run-dir",
         type=Path,
         metavar="DIR",
-        help="for the generated files and the sockets; default: a temporary folder",
+        help="for the generated files and the sockets; default: $ENCLAVEGW_RUN_DIR; "
+        "or for a gateway /run/enclavegw, if that is free; or a temporary folder",
     )
     parser.add_argument(
         "--state-dir",
@@ -39,6 +43,28 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for sealed state, if a tenant asks for that; default: state, beside the site file",
     )
+
+
+def add_running(parser: argparse.ArgumentParser, with_socket: bool = False) -> None:
+    parser.add_argument(
+        "--run-dir",
+        type=Path,
+        metavar="DIR",
+        help="that of `enclavegw up`; default: $ENCLAVEGW_RUN_DIR, or /run/enclavegw",
+    )
+    parser.set_defaults(socket=None)
+    if with_socket:
+        parser.add_argument(
+            "--socket",
+            type=Path,
+            metavar="PATH",
+            help="the ControlSocket of a router that you started, with -u PATH",
+        )
+
+
+def running(arguments: argparse.Namespace) -> Running:
+    beside = arguments.socket.parent if arguments.socket else None
+    return Running.at(run_folder.find(arguments.run_dir or beside), arguments.socket)
 
 
 def state_folder(arguments: argparse.Namespace) -> Path:

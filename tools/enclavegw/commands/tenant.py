@@ -17,6 +17,7 @@ from enclavegw.tenant import channel, keys, measurement
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.provisioner import Provisioner, Target, on_each
 from enclavegw.tenant.quote import fetch_collateral
+from enclavegw.terminal import progress
 
 KEYGEN = "Makes a tenant key and prints its public half, for the operator's site file. It never overwrites a file."
 MEASURE = """Prints the measurements of a build's enclaves, in the form that --measurements reads. Builds of one
@@ -171,7 +172,8 @@ def provision(arguments: argparse.Namespace) -> None:
     key = keys.read_tenant_key(arguments.key or arguments.site.parent / "tenant.key")
     provisioner = Provisioner(arguments.site, key, _trust_reader(arguments), arguments.accept_weak_keys)
     if not arguments.watch:
-        provisioner.once()
+        with progress("provisioning"):
+            provisioner.once()
         return
     with suppress(KeyboardInterrupt):
         provisioner.watch()

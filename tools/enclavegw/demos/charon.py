@@ -1,9 +1,12 @@
 """An unmodified strongSwan in a namespace, with ESP in user space."""
 
+import atexit
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from enclavegw import Failure
@@ -18,14 +21,27 @@ PLUGINS = (
 )
 
 
-def find_program(installation: Installation, path: str) -> Path:
-    """`make` unpacks charon and does not install it, since its package would start a daemon on the host."""
+@cache
+def _unpacked(installation: Installation) -> Path:
+    """Into a folder that goes when this process does."""
+    folder = Path(tempfile.mkdtemp(prefix="strongswan-"))
+    atexit.register(shutil.rmtree, folder)
+    subprocess.run(
+        [installation.images / "unpack-strongswan", folder / "root"], stdin=subprocess.DEVNULL, timeout=300
+    )
+    return folder / "root"
+
+
+def find_program(installation: Installation, path: str, fetch: bool = True) -> Path:
+    """charon is unpacked and not installed, since its package would start a daemon on the host."""
     for root in (installation.prefix / "strongswan", Path("/")):
         if (root / path).exists():
             return root / path
+    if fetch and (_unpacked(installation) / path).exists():
+        return _unpacked(installation) / path
     raise Failure(
         "strongSwan is not installed; it needs strongswan-charon, strongswan-swanctl, "
-        "libcharon-extra-plugins and libstrongswan-standard-plugins"
+        "libcharon-extra-plugins and libstrongswan-standard-plugins. `enclavegw demo manual` needs none of them"
     )
 
 

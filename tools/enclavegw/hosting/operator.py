@@ -10,14 +10,14 @@ from pathlib import Path
 from enclavegw import Failure, devices, generate, say
 from enclavegw.control import HandlerError
 from enclavegw.graphs.gateway import Subnets, clear_routes, sas_of
-from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.gateway import Gateway, Graphs
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
 from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
 from enclavegw.processes import wait_until
 from enclavegw.site import values
-from enclavegw.site.host import element_name
+from enclavegw.site.host import MOST_TENANTS, clash, element_name
 from enclavegw.site.model import Host, Site, Tenant
 
 MOST_SUBNETS, MOST_ROUTES = 20_000, 1000
@@ -50,7 +50,7 @@ class Operator:
         self._next_swap: dict[str, float] = {}
         self._seats: dict[str, Seat[Subnets]] = {}
         self._check(host.tenants)
-        gateway.start(generate.graph(host), generate.settings(host))
+        gateway.start(Graphs(generate.graph(host)).following(host.graph, None), generate.settings(host))
         self._seats = {tenant.name: self._seat(tenant) for tenant in host.tenants}
         self.tend()
         quoter = Quoter() if gateway.backend == "sgx" else None
@@ -89,32 +89,57 @@ class Operator:
             if name in self._seats:
                 self._seats[name].restore()
 
-    def apply(self, plan: Site | Host) -> list[str]:
-        """A tenant whose table has changed is removed, and added anew."""
-        if not isinstance(plan, Host) or replace(plan, tenants=()) != replace(self._host, tenants=()):
-            raise Failure("a change to [outside], [inside] or [provisioning] needs a restart")
+    @property
+    def plan(self) -> Host:
+        return self._host
+
+    def check(self, plan: Site | Host) -> None:
+        if not isinstance(plan, Host) or replace(plan, tenants=(), graph=None) != replace(
+            self._host, tenants=(), graph=None
+        ):
+            raise Failure("a change to [outside], [inside], [provisioning] or metrics needs a restart")
+        self._check(tuple(tenant for tenant in plan.tenants if tenant not in self._host.tenants))
+
+    def apply(self, plan: Site | Host, graphs: Graphs) -> str:
+        """A tenant whose table has changed is removed, and added anew. All that can be refused comes first, where
+        the old and the new tenants can stand side by side."""
+        assert isinstance(plan, Host)
         gone = [tenant for tenant in self._host.tenants if tenant not in plan.tenants]
         new = [tenant for tenant in plan.tenants if tenant not in self._host.tenants]
-        self._check(tuple(new))
+        before, old_graphs = self._host, self._gateway.graphs
+        side_by_side = gone and new and graphs.own is None and len(before.tenants) + len(new) <= MOST_TENANTS
+        self._gateway.check(graphs, json.loads(generate.settings(plan)))
         with self._gateway.changing:
-            if gone:
-                self._remove(gone)
-            self._gateway.set_graph(generate.graph(self._host, self._subnets))  # also after a failed `apply`
-            if new:
-                self._add(new)
-        return [*(f"removed tenant {one.name}" for one in gone), *(f"added tenant {one.name}" for one in new)] or [
-            "nothing has changed"
-        ]
+            try:
+                if side_by_side and not any(clash(one, other) for one in gone for other in new):
+                    self._add(new, graphs)
+                    new = []
+                if gone:
+                    self._remove(gone)
+                self._gateway.set_graphs(replace(graphs, generated=generate.graph(self._host, self._subnets)))
+                if new:
+                    self._add(new, graphs)
+            except Failure as failure:
+                back = [tenant for tenant in before.tenants if tenant not in self._host.tenants]
+                self._gateway.set_graphs(replace(old_graphs, generated=generate.graph(self._host, self._subnets)))
+                if not back:
+                    raise
+                self._add(back, old_graphs)
+                names = ", ".join(one.name for one in back)
+                raise Failure(f"{failure}\nthese are back, and must provision again: {names}") from None
+            self._host = replace(self._host, graph=plan.graph)
+        return "the tenants are as the file has them"
 
-    def _add(self, new: list[Tenant]) -> None:
+    def _add(self, new: list[Tenant], graphs: Graphs) -> None:
         host = replace(self._host, tenants=(*self._host.tenants, *new))
         self._prepare(new)
-        self._gateway.set_graph(generate.graph(host, self._subnets))
+        self._gateway.set_graphs(
+            replace(graphs, generated=generate.graph(host, self._subnets)), generate.settings(host)
+        )
         try:
             self._gateway.set_settings(generate.settings(host))
         except Failure:
             self._gateway.set_settings(generate.settings(self._host))
-            self._gateway.set_graph(generate.graph(self._host, self._subnets))
             raise
         self._host = host
         self._seats = self._seats | {tenant.name: self._seat(tenant) for tenant in new}

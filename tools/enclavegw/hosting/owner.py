@@ -6,7 +6,7 @@ from dataclasses import replace
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, generate
-from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.gateway import Gateway, Graphs
 from enclavegw.site.host import USUAL_TUNNELS
 from enclavegw.site.model import Host, Site
 from enclavegw.tenant import settings
@@ -25,7 +25,7 @@ class Owner:
         self._trust = Trust(measure(gateway.installation.images, [gateway.backend]), None, accept_simulated=True)
         self._policy = self._sign(site, 0)
         self._large = len(site.tunnels) > USUAL_TUNNELS
-        gateway.start(generate.graph(site), generate.settings(site))
+        gateway.start(Graphs(generate.graph(site)).following(site.host.graph, None), generate.settings(site))
         self._provision(site, self._policy)
 
     def _sign(self, site: Site, after: int) -> Policy:
@@ -43,22 +43,33 @@ class Owner:
         if self._gateway.unprovisioned():
             self._provision(self._site, self._policy)
 
-    def apply(self, plan: Site | Host) -> list[str]:
-        if not isinstance(plan, Site) or plan.host != self._site.host:
-            raise Failure("a change to [outside], [inside] or [provisioning] needs a restart")
+    @property
+    def plan(self) -> Site:
+        return self._site
+
+    def check(self, plan: Site | Host) -> None:
+        def fixed(host: Host) -> Host:
+            """The rest is in the graph alone."""
+            inside = replace(host.inside, address=self._site.inside.address, gateway=None)
+            return replace(host, outside=replace(host.outside, gateway=None), inside=inside, graph=None)
+
+        if not isinstance(plan, Site) or fixed(plan.host) != fixed(self._site.host):
+            raise Failure(
+                "a change to an interface, the outside address, metrics or [provisioning] needs a restart"
+            )
         if len(plan.tunnels) > USUAL_TUNNELS and not self._large and self._gateway.backend != "soft":
             raise Failure(f"growing past {USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
-        policy = self._sign(plan, self._policy.version)
-        self._gateway.set_graph(generate.graph(plan))
+
+    def apply(self, plan: Site | Host, graphs: Graphs) -> str:
+        assert isinstance(plan, Site)
+        policy, before = self._sign(plan, self._policy.version), self._gateway.graphs
+        self._gateway.set_graphs(replace(graphs, generated=generate.graph(plan)))
         try:
             self._provision(plan, policy)
         except (Failure, OSError):
             self._policy = self._sign(self._site, policy.version)  # the enclaves may have seen that version
-            self._gateway.set_graph(generate.graph(self._site))
+            self._gateway.set_graphs(before)
             raise
         self._site, self._policy = plan, policy
         self._gateway.set_settings(generate.settings(plan))
-        return [
-            *(f"warning: {warning}" for warning in plan.warnings),
-            f"policy version {policy.version} is in force",
-        ]
+        return f"policy version {policy.version} is in force"

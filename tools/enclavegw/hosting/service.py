@@ -1,19 +1,14 @@
-"""Keeping a program running, and the folder that it runs in."""
+"""Keeping a program running."""
 
-import fcntl
-import os
 import signal
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from enclavegw import Failure, say
 from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 
-LONGEST_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
 FIRST_PAUSE, LONGEST_PAUSE, STEADY = 0.1, 5.0, 10.0  # seconds before a restart, and of running well
 
 
@@ -65,6 +60,10 @@ class Service:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
             self._ended(f"the {self._name} {how}")
 
+    def restart(self, why: str) -> None:
+        if self._process is not None:
+            self._ended(why)
+
     def _ended(self, why: str) -> None:
         say(f"{why}; starting it again")
         self.close()
@@ -82,21 +81,3 @@ class Service:
         """FastClick does not start while a dead router's socket is there."""
         for suffix in ("pid", "sock"):
             (self._folder / f"{self._name}.{suffix}").unlink(missing_ok=True)
-
-
-@contextmanager
-def run_folder(given: Path | None, what: str) -> Iterator[Path]:
-    with ExitStack() as resources:
-        folder = (
-            given or Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
-        ).absolute()
-        if len(bytes(folder / LONGEST_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
-            raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(folder, os.O_RDONLY)
-        resources.callback(os.close, lock)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Failure(f"another {what} is running in {folder}") from None
-        yield folder

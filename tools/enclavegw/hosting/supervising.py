@@ -1,18 +1,18 @@
-"""The loop of `up` and `endpoint`, and the socket on which `apply` reaches it."""
+"""The loop of `up` and `endpoint`, and the socket on which `apply` and `swap` reach it."""
 
 import select
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from enclavegw import Failure, generate, one_line, port_protocol, say
 
 BETWEEN_CHECKS, BETWEEN_TENDINGS = 0.1, 0.3  # seconds
-APPLY_SECONDS = 300
+APPLY_SECONDS, LONGEST_REQUEST = 300, 128 << 20
 
-Apply = Callable[[Path], list[str]]
+Apply = Callable[[dict[str, str]], Iterator[str]]
 
 
 def listen(folder: Path) -> socket.socket:
@@ -28,12 +28,12 @@ def listen(folder: Path) -> socket.socket:
 def _serve(listener: socket.socket, apply: Apply) -> None:
     with suppress(OSError), listener.accept()[0] as connection, connection.makefile("rb") as stream:
         connection.settimeout(5)
-        line = stream.readline(65536)
+        request, answer = stream.readline(LONGEST_REQUEST), {"done": ""}
         try:
-            lines = apply(Path(port_protocol.from_line(line).get("site", "")))
-            for said in lines:
-                say(said)
-            answer = {"done": "\n".join(lines)}
+            for line in apply(port_protocol.from_line(request)):
+                say(one_line(line, 1000))
+                with suppress(OSError):  # the change goes on, though its asker has gone
+                    connection.sendall(port_protocol.to_line({"line": line}))
         except (Failure, OSError) as failure:
             answer = {"error": str(failure)}
         connection.sendall(port_protocol.to_line(answer))
@@ -62,19 +62,17 @@ def supervise(
         say("stopping")
 
 
-def ask_to_apply(folder: Path, site: Path) -> str:
+def ask(folder: Path, request: dict[str, str]) -> Iterator[str]:
+    """Raises OSError if no `up` listens there."""
     with closing(socket.socket(socket.AF_UNIX)) as connection:
-        try:
-            connection.settimeout(APPLY_SECONDS)
-            connection.connect(str(folder / generate.SUPERVISOR_SOCKET))
-        except OSError as error:
-            raise Failure(f"no `enclavegw up` answers in {folder}: {error.strerror or error}") from None
-        connection.sendall(port_protocol.to_line({"site": str(site.absolute())}))
+        connection.settimeout(APPLY_SECONDS)
+        connection.connect(str(folder / generate.SUPERVISOR_SOCKET))
+        connection.sendall(port_protocol.to_line(request))
         with connection.makefile("rb") as stream:
-            line = stream.readline()
-    if not line:
-        raise Failure("the gateway stopped before it answered")
-    answer = port_protocol.from_line(line)
-    if "error" in answer:
-        raise Failure(answer["error"])
-    return answer["done"]
+            for answer in map(port_protocol.from_line, stream):
+                if "error" in answer:
+                    raise Failure(answer["error"])
+                if "done" in answer:
+                    return
+                yield answer["line"]
+    raise Failure("the gateway stopped before it answered")

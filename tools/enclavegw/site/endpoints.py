@@ -55,7 +55,11 @@ def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[
         if within and "action" not in table:
             table.fail(None, f'endpoint {within[0]} is in local_subnets, so expected an action, such as "relay"')
         return action, ()
-    names = table.get("endpoints", values.words, within)
+    spelled = {name.lower(): name for name in endpoints} | {name: name for name in endpoints}
+    names = [
+        spelled.get(name) or spelled.get(name.lower(), name)
+        for name in table.get("endpoints", values.words, within)
+    ]
     if not names:
         table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")
     for name in names:

@@ -1,4 +1,4 @@
-"""Reads the operator's half of a site file, which holds no secret and names no file."""
+"""Reads the operator's half of a site file, which holds no secret."""
 
 import re
 from dataclasses import replace
@@ -13,6 +13,7 @@ from enclavegw.site.table import Table
 FORMAT_VERSION = 1
 MOST_TENANTS = 100
 USUAL_TUNNELS, MOST_TUNNELS = 1000, 10_000
+USUAL_METRICS = values.Port("127.0.0.1", 9750)
 SIDE_KEYS = ("interface", "address", "gateway", "mac", "mtu")
 
 _interface = values.matching(
@@ -26,7 +27,7 @@ def read_root(path: Path) -> Table:
     root = Table.read(path)
     if root.get("version", lambda value: str(value).strip(), str(FORMAT_VERSION)) != str(FORMAT_VERSION):
         root.fail("version", f"expected {FORMAT_VERSION}; the file is for a later release")
-    root.allow("version", "outside", "inside", "provisioning", "tenant", "tunnel", "endpoint", "policy")
+    root.allow("version", "router", "outside", "inside", "provisioning", "tenant", "tunnel", "endpoint", "policy")
     return root
 
 
@@ -91,31 +92,47 @@ def _read_tenant(name: str, table: Table, outside: Side, inside: Side) -> Tenant
     )
 
 
+def clash(old: Tenant, new: Tenant) -> tuple[str | None, str] | None:
+    """Why one gateway cannot have both: the key at fault, and what the first has."""
+    same_port = old.inside.interface == new.inside.interface
+    if element_name(old.name).lower() == element_name(new.name).lower():
+        return None, "a name too like it"
+    if old.public_key == new.public_key:
+        return "public_key", "this key too"
+    if old.outside == new.outside:
+        return "outside_address", "this address too; each needs its own"
+    if same_port and old.inside.vlan == new.inside.vlan:
+        return "inside", "this link too; each needs a vlan or an interface of its own"
+    if same_port and (old.inside.mac, old.inside.mtu) != (new.inside.mac, new.inside.mtu):
+        return "inside", "this interface with another mac or mtu"
+    return None
+
+
 def _read_tenants(root: Table, outside: Side, inside: Side) -> tuple[Tenant, ...]:
     tenants: list[Tenant] = []
     for name, table in root.named("tenant", MOST_TENANTS):
         new = _read_tenant(name, table, outside, inside)
         for old in tenants:
-            same_port = old.inside.interface == new.inside.interface
-            for key, clash, cure in (
-                (None, element_name(old.name).lower() == element_name(name).lower(), "a name too like it"),
-                ("public_key", old.public_key == new.public_key, "this key too"),
-                ("outside_address", old.outside == new.outside, "this address too; each needs its own"),
-                (
-                    "inside",
-                    same_port and old.inside.vlan == new.inside.vlan,
-                    "this link too; each needs a vlan or an interface of its own",
-                ),
-                (
-                    "inside",
-                    same_port and (old.inside.mac, old.inside.mtu) != (new.inside.mac, new.inside.mtu),
-                    "this interface with another mac or mtu",
-                ),
-            ):
-                if clash:
-                    table.fail(key, f"tenant {old.name} has {cure}")
+            if found := clash(old, new):
+                table.fail(found[0], f"tenant {old.name} has {found[1]}")
         tenants.append(new)
     return tuple(tenants)
+
+
+def _metrics(value: object) -> values.Port | None:
+    if str(value).strip().lower() in ("off", "false", "no"):
+        return None
+    spelling = str(value).strip().removeprefix(":")
+    return values.port(f"{USUAL_METRICS.host}:{spelling}" if spelling.isdigit() else value, USUAL_METRICS.number)
+
+
+def _read_router(root: Table) -> tuple[Path | None, values.Port | None]:
+    if "router" not in root:
+        return None, USUAL_METRICS
+    table = root.table("router")
+    table.allow("graph", "metrics")
+    graph = table.get("graph", lambda value: (root.path.parent / values.text(value)).absolute(), None)
+    return graph, table.get("metrics", _metrics, USUAL_METRICS)
 
 
 def read_host(root: Table) -> Host:
@@ -127,10 +144,12 @@ def read_host(root: Table) -> Host:
             root.fail(
                 "tenant", "tenants need a [provisioning] table, with the address at which they reach this host"
             )
-        return Host(outside, inside, None, ())
+        return Host(outside, inside, None, (), *_read_router(root))
     table = root.table("provisioning")
     table.allow("address", "listen")
-    host = Host(outside, inside, read_listening(table, "address"), _read_tenants(root, outside, inside))
+    host = Host(
+        outside, inside, read_listening(table, "address"), _read_tenants(root, outside, inside), *_read_router(root)
+    )
     routers = {str(side.address.ip) for tenant in host.tenants for side in (tenant.outside, tenant.inside)}
     if table.need("address", values.port).host in routers | {str(outside.address.ip), str(inside.address.ip)}:
         table.fail(

@@ -3,6 +3,7 @@
 import hmac
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
+from pathlib import Path
 
 from cryptography import x509
 
@@ -51,6 +52,8 @@ class Host:
     inside: Side
     provisioning: Listening | None
     tenants: tuple[Tenant, ...]
+    graph: Path | None = None  # the operator's own
+    metrics: Port | None = None
 
 
 @dataclass(frozen=True)

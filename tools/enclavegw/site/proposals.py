@@ -3,6 +3,7 @@
 import difflib
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from enclavegw.site import values
@@ -53,6 +54,12 @@ SYNONYMS = {
     "aes": "aes128",
     "curve25519": "x25519",
     "modpnone": "none",
+    **{
+        f"{word}{one.number}": name
+        for name, one in ALGORITHMS.items()
+        if one.kind == Kind.GROUP and one.number
+        for word in ("dh", "group")
+    },
     **{f"aes{bits}gcm{icv}": f"aes{bits}gcm16" for bits in (128, 256) for icv in ("", "128")},
     **{f"sha2_{bits}": f"sha{bits}" for bits in (256, 384, 512)},
 }
@@ -118,9 +125,33 @@ def _complete(names: list[str], protocol: str) -> list[str]:
     return [*kept, *prfs, *groups]
 
 
-def parse(value: object, protocol: str) -> Proposals:
+def _with_pfs(names: list[str], pfs: bool) -> list[str]:
+    groups = [name for name in names if ALGORITHMS[name].kind == Kind.GROUP and name != "none"]
+    if pfs and not groups:
+        raise ValueError(f"pfs = true needs a group in each proposal, as in {'-'.join(names)}-x25519")
+    if not pfs and groups and "none" not in names:
+        raise ValueError(f"{groups[0]} asks for PFS, but pfs = false; take one of them out")
+    return [name for name in names if name != "none" and (pfs or name not in groups)]
+
+
+@cache
+def groups_of(proposals: Proposals) -> set[int]:
+    """With 0 if one has none."""
+    return {
+        number
+        for offer in proposals.offers
+        for number in [one.number for one in offer if one.kind == Kind.GROUP] or [0]
+    }
+
+
+def spell(offer: tuple[Transform, ...]) -> str:
+    names = {transform: name for name, transform in ALGORITHMS.items()}
+    return "-".join(names[one] for one in offer)
+
+
+def parse(value: object, protocol: str, pfs: bool | None = None) -> Proposals:
     """One with groups and `none` becomes two, since not every peer understands a group that is no group."""
-    given = [word.lower() for word in values.words(value)]
+    given = [word.lower().removesuffix("!") for word in values.words(value)]
     spellings = dict.fromkeys(
         one for word in given for one in (DEFAULTS[protocol] if word == "default" else [word])
     )
@@ -129,6 +160,7 @@ def parse(value: object, protocol: str) -> Proposals:
     offers, shown = [], []
     for spelling in spellings:
         written = list(dict.fromkeys(_canonical(word.strip()) for word in spelling.split("-")))
+        written = written if pfs is None else _with_pfs(written, pfs)
         names = _complete(written, protocol)
         transforms = tuple(ALGORITHMS[name] for name in names if name != "none")
         offers.append(transforms)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from cryptography import x509
 
 from enclavegw import Failure
-from enclavegw.site import credentials, endpoints, identities, proposals, values
+from enclavegw.site import credentials, endpoints, identities, overlaps, proposals, values
 from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Credentials, Host, Site, Tenant, Tunnel
@@ -30,14 +30,14 @@ TUNNEL_KEYS = (
         "remote_id",
     ),
     *("ike", "esp", "start", "action", "ike_lifetime", "esp_lifetime", "esp_bytes", "esp_packets"),
-    *("liveness", "timeout", "keepalive", "endpoints", "peer_endpoints"),
+    *("liveness", "timeout", "keepalive", "endpoints", "peer_endpoints", "pfs"),
 )
 
 Content = TypeVar("Content")
 
 
 def _peer(value: object) -> IPv4Address | None:
-    return None if values.text(value).lower() in ("any", "%any") else values.address(value)
+    return None if values.text(value).lower() in ("any", "%any") else values.host(value)
 
 
 def _expiry(certificate: x509.Certificate) -> datetime:
@@ -63,7 +63,8 @@ class _Reader:
         self._warnings: dict[object, str] = {}
         self._first: dict[object, Tunnel] = {}
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
-        self._defaults = {protocol: proposals.parse("default", protocol) for protocol in ("ike", "esp")}
+        self._parse_proposals = cache(proposals.parse)
+        values.forget_hosts()
 
     def site(self, root: Table) -> Site:
         for key in ("endpoint", "policy"):
@@ -87,6 +88,18 @@ class _Reader:
                 "tunnel",
                 f"with one more for each endpoint of each tunnel, they count as {len(tunnels) + self._hops.count}; "
                 f"max_tunnels of tenant {self._tenant.name} is {most}",
+            )
+        for tunnel, other, remote in overlaps.overlapping(list(tunnels.values())):
+            if len(self._warnings) >= MOST_WARNINGS:
+                break
+            same = (tunnel.local_subnets, tunnel.remote_subnets) == (other.local_subnets, other.remote_subnets)
+            self._warn(
+                frozenset((tunnel.name, other.name)),
+                root.table("tunnel").table(tunnel.name),
+                "remote_subnets",
+                f"tunnel {other.name} has the same subnets; the newest SA carries them"
+                if same
+                else f"{remote} overlaps tunnel {other.name}; the longer prefix gets the packets while both are up",
             )
         used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
         for name in sorted(self._endpoints.keys() - used):
@@ -154,6 +167,12 @@ class _Reader:
             )
         return Credentials(shared_key, key, chain, authorities)
 
+    def _proposals(self, table: Table, protocol: str, pfs: bool | None) -> proposals.Proposals:
+        def parse(value: object) -> proposals.Proposals:
+            return self._parse_proposals(", ".join(values.words(value)), protocol, pfs)
+
+        return table.need(protocol, parse) if protocol in table else parse("default")
+
     def _local_id(self, table: Table, own: Credentials) -> Identity:
         """A certificate's own spelling is sent, since a peer may compare bytes."""
         wanted = table.get("local_id", identities.parse, identities.parse(str(self._outside.address.ip)))
@@ -177,6 +196,14 @@ class _Reader:
         for subnet in tunnel.remote_subnets:
             if subnet.network in local or subnet.network == inside.address.network:
                 table.fail("remote_subnets", f"{subnet.network} is also on this side")
+            for own in local if subnet.network.prefixlen else ():
+                if own.prefixlen and own.overlaps(subnet.network):
+                    self._warn(
+                        own,
+                        table,
+                        "remote_subnets",
+                        f"{subnet.network} overlaps the local {own}; the longer prefix wins",
+                    )
         if not any(
             0 in (one.protocol, other.protocol) or one.protocol == other.protocol
             for one in tunnel.local_subnets
@@ -194,14 +221,6 @@ class _Reader:
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
         """With the tunnels before it."""
-        first = self._first.setdefault((tunnel.local_subnets, tunnel.remote_subnets), tunnel)
-        if first is not tunnel:
-            self._warn(
-                first.name,
-                table,
-                "remote_subnets",
-                f"tunnel {first.name} has the same subnets; the newest SA carries them",
-            )
         first = self._first.setdefault(tunnel.peer, tunnel)
         if first.ike.offers != tunnel.ike.offers:
             self._warn(
@@ -227,8 +246,8 @@ class _Reader:
             local_id=self._local_id(table, own),
             remote_id=table.get("remote_id", identities.parse, identities.parse(str(peer))),
             credentials=own,
-            ike=table.get("ike", partial(proposals.parse, protocol="ike"), self._defaults["ike"]),
-            esp=table.get("esp", partial(proposals.parse, protocol="esp"), self._defaults["esp"]),
+            ike=self._proposals(table, "ike", None),
+            esp=self._proposals(table, "esp", table.get("pfs", values.flag, None)),
             start=table.get("start", partial(values.choice, choices=starts), "always" if peer else "respond"),
             ike_lifetime=table.get("ike_lifetime", values.seconds, 4 * 3600),
             esp_lifetime=table.get("esp_lifetime", values.seconds, 3600),
@@ -245,6 +264,14 @@ class _Reader:
             table.fail("start", "expected respond, since the peer has no address to call")
         self._check_routes(table, tunnel)
         self._compare(table, tunnel)
+        if proposals.groups_of(tunnel.esp).isdisjoint({0, *proposals.groups_of(tunnel.ike)}):
+            self._warn(
+                tunnel.esp,
+                table,
+                "esp",
+                "its PFS group is none of IKE's, which many peers insist on; that shows only at the first rekey, "
+                "so try one with `enclavegw rekey`",
+            )
         self._hops.add(table, tunnel)
         if tunnel.local_id == tunnel.remote_id:
             table.fail("remote_id", "expected another identity than local_id")

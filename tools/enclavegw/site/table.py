@@ -13,6 +13,15 @@ from enclavegw.site import files
 Value = TypeVar("Value")
 Default = TypeVar("Default")
 
+ELSEWHERE = {  # what other gateways call our keys
+    **dict.fromkeys(("remote_addrs", "right", "remote", "endpoint"), "peer"),
+    **dict.fromkeys(("local_ts", "leftsubnet"), "local_subnets"),
+    **dict.fromkeys(("remote_ts", "rightsubnet"), "remote_subnets"),
+    **dict.fromkeys(("psk", "secret"), "psk_file"),
+    "proposals": "ike",
+    "esp_proposals": "esp",
+}
+
 
 def _line_of(text: str, names: tuple[str, ...]) -> int:
     """Of that key, or else of the nearest table around it. The standard parser keeps no positions."""
@@ -44,6 +53,8 @@ class Table:
         except tomllib.TOMLDecodeError as error:
             match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))
             advice = "; text needs plain double quotes" if str(error).startswith("Invalid value") else ""
+            if match and "\\" in str(error):
+                advice = "; write a path with / or in single quotes"
             raise Failure(f"{path}:{match[2]}: {match[1]}{advice}" if match else f"{path}: {error}") from None
         except RecursionError:
             raise Failure(f"{path}: its values are nested too deeply") from None
@@ -65,7 +76,9 @@ class Table:
         for key, value in self._items.items():
             name = key.lower().replace("-", "_")
             if name not in keys:
-                near = difflib.get_close_matches(name, keys, 1)
+                near = (
+                    [ELSEWHERE[name]] if ELSEWHERE.get(name) in keys else difflib.get_close_matches(name, keys, 1)
+                )
                 self.fail(
                     key,
                     f"unknown key; did you mean {near[0]}?" if near else f"unknown key; expected {', '.join(keys)}",

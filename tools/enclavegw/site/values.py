@@ -1,14 +1,17 @@
 """The small values of a site file. Each parser raises ValueError, saying what it expected."""
 
+import math
 import re
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from functools import cache
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
 
 MOST_SUBNETS = 32
 PROVISIONING_PORT = 7500
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
-SECONDS = {
+SECONDS: dict[str, float] = {
     "s": 1,
     "sec": 1,
     "second": 1,
@@ -17,6 +20,9 @@ SECONDS = {
     "minute": 60,
     "h": 3600,
     "hour": 3600,
+    "hr": 3600,
+    "w": 604800,
+    "week": 604800,
     "d": 86400,
     "day": 86400,
 }
@@ -83,15 +89,13 @@ class Port:
         return f"[{self.host}]:{self.number}" if ":" in self.host else f"{self.host}:{self.number}"
 
 
-def port(value: object) -> Port:
+def port(value: object, usual: int = PROVISIONING_PORT) -> Port:
     match = re.fullmatch(
         r"(?:\[([\da-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)) *(?:: *(\d{1,5}))?", text(value).lower(), re.ASCII
     )
-    if match is None or not 0 < int(match[3] or PROVISIONING_PORT) < 65536:
-        raise ValueError(
-            f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{PROVISIONING_PORT}"
-        )
-    return Port(match[1] or match[2], int(match[3] or PROVISIONING_PORT))
+    if match is None or not 0 < int(match[3] or usual) < 65536:
+        raise ValueError(f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{usual}")
+    return Port(match[1] or match[2], int(match[3] or usual))
 
 
 def public_key(value: object) -> bytes:
@@ -120,8 +124,34 @@ def address(value: object) -> IPv4Address:
     return parsed
 
 
+@cache
+def _resolve(name: str) -> IPv4Address:
+    try:
+        return min(address(found[4][0]) for found in socket.getaddrinfo(name, None, socket.AF_INET))
+    except (OSError, UnicodeError) as error:
+        raise ValueError(
+            f"expected an address such as 198.51.100.7, or a host name; {name!r} has no IPv4 address "
+            f"({getattr(error, 'strerror', None) or error})"
+        ) from None
+
+
+def host(value: object) -> IPv4Address:
+    """An address, or a name's lowest."""
+    named = re.fullmatch(r"([\w-]+\.)*[^\W\d][\w-]*\.?", text(value))
+    return _resolve(text(value).lower()) if named else address(value)
+
+
+def forget_hosts() -> None:
+    _resolve.cache_clear()
+
+
+def _with_slash(spelling: str) -> str:
+    """For an address and its mask with a space between them."""
+    return re.sub(r"(?<=\d) +(?:(?:net)?mask +)?(?=255\.)", "/", spelling.lower()).replace(" ", "")
+
+
 def interface_address(value: object) -> IPv4Interface:
-    spelling = text(value).replace(" ", "")
+    spelling = _with_slash(text(value))
     host, _, length = spelling.partition("/")
     own = address(host)
     try:
@@ -142,26 +172,40 @@ class Subnet:
         return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
 
 
-def _subnet(spelling: str) -> Subnet:
+def _networks(spelling: str) -> list[IPv4Network]:
+    """Also a range, and 10.1/16 and 10.1.*.* for 10.1.0.0/16."""
+    if "-" in spelling:
+        first, last = map(IPv4Address, spelling.split("-"))
+        return list(summarize_address_range(first, last))
+    start, slash, length = spelling.partition("/")
+    parts = start.split(".")
+    if "*" in parts and not slash and set(parts[parts.index("*") :]) == {"*"} and len(parts) <= 4:
+        parts, slash, length = parts[: parts.index("*")], "/", str(8 * parts.index("*"))
+    if length.isdigit() and int(length) <= 8 * len(parts):
+        parts += ["0"] * (4 - len(parts))
+    return [IPv4Network(".".join(parts) + slash + length, strict=False)]
+
+
+def _subnets(spelling: str) -> list[Subnet]:
     _refuse_ipv6(spelling)
-    match = re.fullmatch(
-        r"([\d./]+)(?:\[(\w+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", spelling.lower().replace(" ", "")
-    )
+    match = re.fullmatch(r"([\d./*-]+)(?:\[(\w+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", _with_slash(spelling))
     try:
         if match is None:
             raise ValueError
-        network = IPv4Network(match[1], strict=False)
+        networks = _networks(match[1])
         protocol = PROTOCOLS.get(match[2]) or int(match[2] or 0)
         first, last = int(match[3] or 0), int(match[4] or match[3] or 65535)
         if protocol > 255 or not first <= last <= 65535 or (match[3] and protocol not in (6, 17, 132)):
             raise ValueError
     except ValueError:
         raise ValueError(f"expected a subnet such as 10.1.0.0/16 or 10.1.0.7[tcp/443], not {spelling!r}") from None
-    return Subnet(network, protocol, first, last)
+    return [Subnet(network, protocol, first, last) for network in networks]
 
 
 def subnets(value: object) -> tuple[Subnet, ...]:
-    parsed = tuple(dict.fromkeys(map(_subnet, words(value))))
+    between = r";|(?<=[\d\]]) +(?!255\.)(?=\d+\.)"
+    spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]
+    parsed = tuple(dict.fromkeys(one for spelling in texts(spellings) for one in _subnets(spelling)))
     if len(parsed) > MOST_SUBNETS:
         raise ValueError(f"expected at most {MOST_SUBNETS} subnets")
     return parsed
@@ -173,11 +217,18 @@ def _number_and_unit(value: object) -> tuple[float, str] | None:
 
 
 def seconds(value: object, least: float = 1) -> float:
-    number, unit = _number_and_unit(value) or (-1, "")
-    scale = SECONDS.get(unit or "s") or (SECONDS.get(unit.removesuffix("s")) if len(unit) > 3 else None)
-    if scale is None or not least <= number * scale <= 365 * 86400:
+    """Also in several units, as 1h30m, and as a clock has it, 1:30:00."""
+    spelling = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", str(value).strip().lower())
+    parts, total = re.split(r"(?<=[a-z]) *(?=\d)", spelling), 0.0
+    for part in parts:
+        number, unit = _number_and_unit(part) or (0, "?")
+        unit = unit or ("s" if len(parts) == 1 else "?")
+        total += number * (
+            SECONDS.get(unit) or SECONDS.get(unit.removesuffix("s") if len(unit) > 2 else "", math.nan)
+        )
+    if not least <= total <= 365 * 86400:
         raise ValueError(f'expected a duration such as "30s", "20m" or "8h", from {least:g}s to 365d')
-    return number * scale
+    return total
 
 
 def amount(value: object, least: int) -> int:

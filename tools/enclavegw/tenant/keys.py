@@ -41,9 +41,13 @@ def create_tenant_key(path: Path) -> Ed25519PrivateKey:
     return key
 
 
-def create_shared_key(path: Path) -> None:
+def new_shared_key() -> str:
     """Letters alone, which every appliance takes as text, and none as hex or base64."""
-    _create(path, "".join(secrets.choice(string.ascii_letters) for _ in range(SHARED_KEY_LETTERS)).encode() + b"\n")
+    return "".join(secrets.choice(string.ascii_letters) for _ in range(SHARED_KEY_LETTERS)) + "\n"
+
+
+def create_shared_key(path: Path) -> None:
+    _create(path, new_shared_key().encode())
 
 
 def read_tenant_key(path: Path) -> Ed25519PrivateKey:

@@ -6,6 +6,18 @@
 
 namespace miniclick {
 
+std::string flatten(std::string_view text, const Variables& variables) {
+    const FlatGraph graph = expand(*parse(text), variables);
+    std::string flat;
+    for (const FlatElement& element : graph.elements)
+        flat += element.name + " :: " + element.class_name + "(" + element.configuration + ");\n";
+    for (const auto& [from, to, line] : graph.connections) {
+        flat += graph.elements[from.element].name + " [" + std::to_string(from.number) + "] -> [" +
+                std::to_string(to.number) + "] " + graph.elements[to.element].name + ";\n";
+    }
+    return flat;
+}
+
 bool Driver::load(const std::string& file, std::string text, ErrorHandler* errh) {
     FlatGraph graph;
     try {
@@ -32,6 +44,8 @@ std::optional<Handler> Driver::find_global_handler(std::string_view name) {
     Handler handler{std::string(name)};
     if (name == "config") {
         handler.read = [this](const String&, ErrorHandler*) { return text_; };
+    } else if (name == "flatconfig") {
+        handler.read = [this](const String&, ErrorHandler*) { return flatten(text_, options_.variables); };
     } else if (name == "list") {
         handler.read = [this](const String&, ErrorHandler*) {
             std::string list = std::to_string(router_->nelements()) + '\n';

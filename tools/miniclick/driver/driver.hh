@@ -7,6 +7,9 @@
 
 namespace miniclick {
 
+// The graph without compound elements or variables, in the Click language. Throws LanguageError.
+std::string flatten(std::string_view text, const Variables& variables);
+
 class Driver {
 public:
     explicit Driver(const Options& options) : options_(options) {}

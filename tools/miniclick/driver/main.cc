@@ -6,6 +6,7 @@
 
 #include "driver/event_loop.hh"
 #include "driver/report.hh"
+#include "language/syntax.hh"
 #include "limits.hh"
 
 namespace miniclick {
@@ -51,6 +52,12 @@ bool run(const Options& options) {
     std::string text = options.expression
                            ? *options.expression
                            : read_graph({from_file ? open(name.c_str(), O_RDONLY) : dup(STDIN_FILENO), name}, name);
+
+    try {
+        if (options.flatten) return fputs(flatten(text, options.variables).c_str(), stdout) >= 0;
+    } catch (const LanguageError& error) {
+        throw std::runtime_error(name + ":" + std::to_string(error.line) + ": " + error.what());
+    }
 
     const Descriptor stop_signals = catch_stop_signals();
     std::optional<Dpdk> dpdk;

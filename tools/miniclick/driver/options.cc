@@ -23,6 +23,7 @@ NAME=value sets $NAME, whatever the graph defines.
   -p, --port PORT            serve ControlSocket on 127.0.0.1
   -j, --threads 1            more threads need FastClick
       --dpdk ARGUMENT... --  start DPDK with these arguments, which must name one core
+      --flatten              print the graph without compound elements, as click-flatten does
       --help                 print this text
 )";
 
@@ -50,6 +51,8 @@ public:
                 while (!rest_.empty()) parse_operand(take());
             } else if (word == "--help") {
                 options_.help = true;
+            } else if (word == "--flatten") {
+                options_.flatten = true;
             } else if (word == "--dpdk") {
                 parse_dpdk();
             } else if (word.starts_with("--")) {

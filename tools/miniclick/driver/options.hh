@@ -20,6 +20,7 @@ struct Options {
     std::optional<std::vector<char*>> dpdk_arguments;  // with the program's name first
     bool allow_reconfigure = false;
     bool quit = false;
+    bool flatten = false;
     bool help = false;
 };
 

@@ -124,7 +124,8 @@ private:
             const int index = static_cast<int>(graph_.elements.size());
             ends.push_back({index, index});
             graph_.elements.push_back({full_name(prefix, name, line), element_class.factory,
-                                       scope.substitute(configuration, line, budget_), line});
+                                       scope.substitute(configuration, line, budget_), line,
+                                       std::string(element_class.name)});
         }
 
         for (const auto& [from, to, line] : body.connections) {

@@ -144,7 +144,8 @@ private:
         for (const Parser* scope = this; scope != nullptr; scope = scope->enclosing_) {
             if (const auto found = scope->classes_.find(name); found != scope->classes_.end()) return found->second;
         }
-        if (const std::optional<ElementFactory> factory = find_element_class(name)) return ElementClass{*factory};
+        if (const std::optional<ElementFactory> factory = find_element_class(name))
+            return ElementClass{*factory, nullptr, name};
         return std::nullopt;
     }
 

@@ -22,6 +22,7 @@ struct Body;
 struct ElementClass {
     ElementFactory factory;
     const Body* compound = nullptr;
+    std::string_view name{};  // with the factory
 };
 
 struct Declaration {

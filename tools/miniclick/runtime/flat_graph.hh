@@ -26,6 +26,7 @@ struct FlatElement {
     ElementFactory factory;
     std::string configuration;
     int line;
+    std::string class_name;
 };
 
 struct FlatGraph {

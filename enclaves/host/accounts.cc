@@ -1,0 +1,79 @@
+#include "host/accounts.hh"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "wire/ike/limits.hh"
+
+namespace egw::host {
+
+constexpr size_t most_names = 2 * limits::tunnels;
+
+void Accounts::Totals::add(const Totals& other) {
+    for (size_t way = 0; way < 2; ++way) {
+        packets[way] += other.packets[way];
+        bytes[way] += other.bytes[way];
+        drops[way] += other.drops[way];
+    }
+}
+
+void Accounts::open(uint32_t child, std::string name) {
+    if (children_.size() >= limits::sas) see_all();  // some have gone with no Steer
+    if (const auto old = children_.find(child); old != children_.end()) close(old);
+    children_.emplace(child, Child{std::move(name)});
+}
+
+void Accounts::see(const SaReport& report) {
+    const auto child = children_.find(report.child);
+    if (child == children_.end()) return;
+    const auto way = static_cast<size_t>(report.parameters.direction);
+    Totals& seen = child->second.last_seen;
+    std::tie(seen.packets[way], seen.bytes[way], seen.drops[way]) =
+        std::tie(report.usage.packets, report.usage.bytes, report.drops);
+}
+
+Accounts::Children::iterator Accounts::close(Children::iterator child) {
+    if (closed_.size() >= most_names && !closed_.contains(child->second.name)) closed_.clear();
+    closed_[child->second.name].add(child->second.last_seen);
+    return children_.erase(child);
+}
+
+void Accounts::steer(const Steer& steer) {
+    const auto child = children_.find(steer.child);
+    if (child == children_.end() || (steer.what != Steering::stop_sending && steer.what != Steering::remove))
+        return;
+    for (const SaReport& in : enclave_.report({static_cast<uint32_t>(Direction::in), steer.child, {}}, 1)) {
+        see(in);
+        const SaId out{static_cast<uint32_t>(Direction::out), static_cast<uint32_t>(in.outbound_spi),
+                       in.parameters.remote};
+        for (const SaReport& report : enclave_.report(out, 1)) see(report);
+    }
+    if (steer.what == Steering::remove) close(child);
+}
+
+void Accounts::see_all() {
+    std::set<uint32_t> present;
+    for (const SaReport& report : enclave_.report()) {
+        see(report);
+        present.insert(report.child);
+    }
+    for (auto child = children_.begin(); child != children_.end();)
+        child = present.contains(child->first) ? std::next(child) : close(child);
+}
+
+std::string Accounts::to_json() {
+    see_all();
+    std::map<std::string, Totals> all = closed_;
+    for (const auto& [spi, child] : children_) all[child.name].add(child.last_seen);
+    nlohmann::json accounts = nlohmann::json::object();
+    for (const auto& [name, totals] : all) {
+        for (const auto& [word, direction] : {std::pair{"in", Direction::in}, {"out", Direction::out}}) {
+            const auto way = static_cast<size_t>(direction);
+            accounts[name][word] = {
+                {"packets", totals.packets[way]}, {"bytes", totals.bytes[way]}, {"drops", totals.drops[way]}};
+        }
+    }
+    return accounts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace egw::host

@@ -1,0 +1,140 @@
+"""`enclavegw import`. test/interop/test_operating.py has what strongSwan makes of the results."""
+
+import pytest
+
+from enclavegw import Failure
+from enclavegw.site.reader import read_site
+from enclavegw.swanctl import importer, syntax
+from harness import pki
+from harness.saving import SAVED
+from harness.stage import KEY, OURS, THEIRS, connection, swanctl_text
+
+CONF = r"""
+base {
+    local_addrs = 192.0.2.1   # a comment
+    local { auth = psk
+        id = here.example }
+    remote { auth = psk }
+    proposals = aes256-sha1-sha256-modp1024-modp2048, 3des-md5-modp1024
+}
+connections {
+    hq : base {
+        remote_addrs=192.0.2.9
+        remote { id = "CN=a #1" }
+        mobike = no
+        reauth_time = 3h
+        children {
+            one { local_ts = 10.1.0.0/24
+                  remote_ts = 10.2.0.0/16, fd00::/8
+                  start_action = trap
+                  rekey_time = 20m
+                  updown = /bin/true }
+            two : connections.hq.children.one { remote_ts = 10.3.0.0/16 }
+            apart { local_ts = 10.5.0.0/24
+                    remote_ts = 10.6.0.0/24 }
+        }
+    }
+    old : connections.hq { version = 1 }
+}
+include conf.d/*.conf
+"""
+SECRETS = r"""secrets {
+    ike-any { secret = 0x00112233 }
+    ike-hq { id = "CN=a #1"
+             secret = "t8Yq\"Vb3 #Zr6Lm}Kp1Wd9Xs" }
+}"""
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_it_carries_over_what_it_can_and_lists_the_rest(enclavegw, tmp_path, save):
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "swanctl.conf").write_bytes(save(CONF))
+    (tmp_path / "conf.d/secrets.conf").write_bytes(save(SECRETS))
+    result = enclavegw("import", "swanctl.conf")
+    assert result.returncode == 0, result.stderr
+    (tunnel,) = read_site(tmp_path / "site.toml").tunnels
+    assert (str(tunnel.peer), tunnel.local_id.spelling, tunnel.remote_id.spelling) == (
+        "192.0.2.9",
+        "here.example",
+        "CN=a #1",
+    )
+    assert list(map(str, tunnel.local_subnets + tunnel.remote_subnets)) == [
+        "10.1.0.0/24",
+        "10.2.0.0/16",
+        "10.3.0.0/16",
+    ]
+    assert (tunnel.start, tunnel.esp_lifetime, tunnel.ike.spelling) == ("traffic", 1200, "aes256-sha256-modp2048")
+    assert tunnel.credentials.shared_key == b't8Yq"Vb3 #Zr6Lm}Kp1Wd9Xs'
+    for lost in (
+        "sha1, modp1024 left out",
+        "3des",
+        "fd00::/8",
+        "updown",
+        "reauth_time",
+        "apart is left out",
+        "IKEv1",
+        "ike-any",
+    ):
+        assert lost in result.stdout and lost in (tmp_path / "site.toml").read_text()
+    assert "mobike" not in result.stdout and "Zr6Lm" not in result.stdout + (tmp_path / "site.toml").read_text()
+    assert "is not overwritten" in enclavegw("import", "swanctl.conf").stderr
+
+
+def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_path):
+    root = pki.issue("root", ca=True)
+    own, other = pki.issue("near", root), pki.issue("other", root)
+    files = {
+        "x509/own.pem": own.pem,
+        "x509ca/root.der": root.der,
+        "private/a.pem": other.key_bytes(),
+        "ecdsa/b.pem": own.key_bytes(),
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_bytes(content)
+    conf = connection(local={"certs": "own.pem"}, remote={"id": "far.example"})
+    (tmp_path / "swanctl.conf").write_text(swanctl_text({"connections": conf}))
+    assert enclavegw("import", "swanctl.conf").returncode == 0
+    found = read_site(tmp_path / "site.toml").tunnels[0].credentials
+    assert (found.chain, found.authorities) == ((own.certificate,), (root.certificate,))
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"child": {"esp_proposals": "aes256-sha256-modp1024"}}, "modp1024 is too weak"),
+        ({"child": {"mode": "transport"}}, "its mode is transport"),
+        ({"pools": "p"}, "virtual addresses"),
+        ({"remote": {"auth": "eap-tls"}}, "eap-tls"),
+        ({"remote": {"auth": "psk", "id": "*.example"}}, "no wildcard"),
+        ({"remote-2": {"auth": "psk"}}, "several rounds"),
+        ({"remote_addrs": "fd00::1"}, "IPv6"),
+        ({"remote_addrs": "192.0.2.0/24"}, "is a range"),
+        ({"local": {"auth": "psk", "id": "a"}, "remote": {"auth": "psk", "id": "b"}}, "no secret is for a and b"),
+    ],
+    ids=lambda it: it if isinstance(it, str) else "",
+)
+def test_a_connection_that_would_allow_more_or_not_work_is_left_out(tmp_path, keys, reason):
+    secrets = {"ike": {"secret": KEY, "id1": OURS, "id2": THEIRS}}
+    (tmp_path / "conf").write_text(swanctl_text({"connections": connection(**keys), "secrets": secrets}))
+    found = importer.read(tmp_path / "conf")
+    assert found.tunnels == {} and any(
+        note.startswith("connections.t is left out") and reason in note for note in found.notes
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a {\n secret = "open\n}', "conf:2: expected"),
+        ("a {\n", "is missing at the end"),
+        ("include conf", "nested too deeply"),
+        ("a { b : a { } }", "in a circle"),
+        ("a : b { }", "no section 'b'"),
+        ("conn hq\n  left=192.0.2.1", "this is an ipsec.conf"),
+    ],
+)
+def test_a_broken_file_is_refused_with_the_cause(tmp_path, text, message):
+    (tmp_path / "conf").write_text(text)
+    with pytest.raises(Failure, match=message):
+        syntax.read(tmp_path / "conf")

@@ -1,0 +1,50 @@
+"""Checks this machine's CPU, SGX, huge pages, interfaces, offloads and versions, and gives the cure for each
+finding. It changes nothing, and exits with 1 if it finds an error."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.commands import options
+from enclavegw.graphs.gateway import sides
+from enclavegw.installation import Installation
+from enclavegw.operating.doctor import Doctor
+from enclavegw.site.host import read_host, read_root
+from enclavegw.terminal import coloured, table
+
+COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("doctor", help="check this machine", description=__doc__)
+    parser.add_argument(
+        "site",
+        type=Path,
+        nargs="?",
+        help="the site file whose interfaces to check; default: site.toml, if there is one",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    installation, interfaces = None, {}
+    with suppress(Failure):
+        installation = Installation.find()
+    if path := arguments.site or next(Path().glob("site.toml"), None):
+        host = read_host(read_root(path))
+        own = {
+            f"tenant.{one.name}.inside": one.inside
+            for one in host.tenants
+            if one.inside.interface != host.inside.interface
+        }
+        interfaces = sides(host) | own
+    findings, rows = list(Doctor(installation, interfaces).examine()), []
+    for one in findings:
+        rows += [
+            [coloured(one.level, COLOURS[one.level]), one.subject, one.text],
+            *([["", "", f"cure: {one.cure}"]] if one.cure else []),
+        ]
+    print(table((), rows), flush=True)
+    if errors := [one.subject for one in findings if one.level == "error"]:
+        raise Failure(f"a gateway would not work; see {', '.join(dict.fromkeys(errors))}")

@@ -1,0 +1,119 @@
+"""The commands for graphs: `swap`, `read`, `write` and `graph`. They work on any router, whoever started it."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from enclavegw import Failure, generate
+from enclavegw.commands import options
+from enclavegw.commands.gateway import ask_up
+from enclavegw.control import HandlerError
+from enclavegw.graphs import flat
+from enclavegw.hosting.gateway import refusal_of
+from enclavegw.installation import DRIVERS, Installation
+from enclavegw.operating.running import Absent
+from enclavegw.storing import store
+from enclavegw.terminal import progress
+
+SWAP = """Hot-swaps a graph of your own into a running router. If it is refused, the old one runs on. Under `up`
+it stays through `apply` and through restarts of the router, and the agent finds its EnclaveIKEBridge by any
+name."""
+READ = "Prints the values of handlers. `list` gives the elements, and ELEMENT.handlers gives an element's handlers."
+WRITE = "Writes to a handler."
+GRAPH = """Draws a .click file, or the running graph with its counters, through Graphviz. Enclaves are marked. No
+element's arguments are shown, since some are keys."""
+PICTURES = ("svg", "png", "pdf", "dot", "gv")
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("swap", help="hot-swap a graph of your own in", description=SWAP)
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("file", type=Path, nargs="?", help="a .click file")
+    which.add_argument("--generated", action="store_true", help="go back to the site file's generated graph")
+    options.add_running(parser, with_socket=True)
+    parser.set_defaults(run=swap)
+
+    parser = commands.add_parser("read", help="read handlers", description=READ)
+    parser.add_argument("handlers", nargs="+", metavar="HANDLER", help="such as esp.sas")
+    options.add_running(parser, with_socket=True)
+    parser.set_defaults(run=read)
+
+    parser = commands.add_parser("write", help="write to a handler", description=WRITE)
+    parser.add_argument("handler", help="such as counter.reset")
+    parser.add_argument("value", nargs="*", help="or - for standard input, which keeps a key off the command line")
+    options.add_running(parser, with_socket=True)
+    parser.set_defaults(run=write)
+
+    parser = commands.add_parser("graph", help="draw a graph", description=GRAPH)
+    parser.add_argument("file", type=Path, nargs="?", help="a .click file; default: the running graph")
+    parser.add_argument(
+        "-o",
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="a .svg, .png, .pdf or .dot file; default: DOT, on standard output",
+    )
+    parser.add_argument(
+        "--driver", choices=DRIVERS, help="whose tool reads the file; default: fastclick if the build found it"
+    )
+    options.add_running(parser, with_socket=True)
+    parser.set_defaults(run=graph)
+
+
+def swap(arguments: argparse.Namespace) -> None:
+    running, name = options.running(arguments), str(arguments.file)
+    own = {} if arguments.generated else {"graph": flat.read_text(arguments.file), "name": name}
+    try:
+        if running.router_socket.name == generate.ROUTER_SOCKET or not own:
+            ask_up(running, {"command": "swap", **own})
+            return
+    except Absent:
+        if not own:
+            raise
+    if not any(match[0] != ";" for match in flat.TOKEN.finditer(own["graph"]) if not match["skip"]):
+        raise Failure(f"{name} is empty, and would end every SA")
+    with running.router() as router:
+        try:
+            router.hot_swap(own["graph"])
+        except HandlerError as error:
+            if "No handler named 'hotconfig'" in str(error):
+                raise Failure("the router was started without -R, and takes no other graph") from None
+            raise Failure(refusal_of(name, error)) from None
+    print(f"{name} is live")
+
+
+def read(arguments: argparse.Namespace) -> None:
+    with options.running(arguments).router() as router:
+        values = [router.read(handler) for handler in arguments.handlers]
+    for handler, value in zip(arguments.handlers, values, strict=True):
+        print(value if len(values) == 1 else f"{handler}:" + ("\n" if "\n" in value else " ") + value)
+
+
+def write(arguments: argparse.Namespace) -> None:
+    value = sys.stdin.read().removesuffix("\n") if arguments.value == ["-"] else " ".join(arguments.value)
+    with options.running(arguments).router() as router:
+        router.write(arguments.handler, value)
+
+
+def graph(arguments: argparse.Namespace) -> None:
+    from enclavegw.operating import drawing  # its library is slow to load
+
+    kind = arguments.out.suffix[1:].lower() if arguments.out else "dot"
+    if kind not in PICTURES:
+        raise Failure(f"--out: expected a name that ends in .{', .'.join(PICTURES)}")
+    if arguments.file:
+        driver = Installation.find().driver(arguments.driver)
+        picture = drawing.draw(flat.expand(flat.read_text(arguments.file), driver, str(arguments.file)), {})
+    else:
+        with options.running(arguments).router() as router:
+            live = flat.parse(router.read("flatconfig"))
+            picture = drawing.draw(live, drawing.read_counters(router, live))
+    with progress("drawing"):
+        content = drawing.render(picture, kind)
+    if arguments.out is None:
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        store(arguments.out, content)
+    except OSError as error:
+        raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None

@@ -1,0 +1,210 @@
+"""The commands that make and read site files: `init`, `check`, `import` and `peer-config`."""
+
+import argparse
+import json
+import re
+from ipaddress import IPv4Address, IPv4Interface
+from pathlib import Path
+
+from enclavegw import Failure, generate, one_line, say
+from enclavegw.commands import options
+from enclavegw.graphs import flat
+from enclavegw.installation import Installation
+from enclavegw.operating.tunnels import choose
+from enclavegw.site import effective, writing
+from enclavegw.site.host import read_root
+from enclavegw.site.model import Host, Site
+from enclavegw.site.reader import read_site
+from enclavegw.storing import store
+from enclavegw.swanctl import importer, peer
+from enclavegw.tenant.keys import new_shared_key
+from enclavegw.terminal import progress
+
+INIT = """Writes a commented site file for one tunnel, and a new pre-shared key beside it. What is not given is a
+sample, to be edited. It overwrites nothing."""
+CHECK = """Reads a site file and its credentials, and shows the settings in effect, defaults too. It needs no
+running gateway, and prints no secret."""
+IMPORT = """Turns the site-to-site connections of a swanctl.conf into a site file, and lists all that it could not
+carry over. Pre-shared keys get files beside the site file; certificates stay where they are. It overwrites
+nothing."""
+PEER_CONFIG = """Writes the swanctl.conf for the other end of a tunnel, with its pre-shared key."""
+FURTHER_KEYS = """
+# Further keys of a tunnel, with their defaults:
+# local_id = "..."                # our address
+# remote_id = "..."               # the peer's address
+# ike = "default"                 # or as strongSwan spells it: "aes256gcm16-prfsha256-x25519"
+# esp = "default"                 # "aes256gcm16-x25519"
+# start = "always"                # or "traffic", or "respond"
+# ike_lifetime = "4h"
+# esp_lifetime = "1h"
+# For certificates, give cert_file, key_file and ca_file in place of psk_file.
+"""
+
+
+def _side(text: str) -> dict[str, object]:
+    interface, equals, address = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("expected INTERFACE=ADDRESS/LENGTH, such as eth0=198.51.100.1/24")
+    return {"interface": interface, "address": address}
+
+
+def _add_sides(parser: argparse.ArgumentParser) -> None:
+    for name, facing in (("outside", "the peers"), ("inside", "your hosts")):
+        parser.add_argument(
+            f"--{name}", type=_side, metavar="INTERFACE=ADDRESS/LENGTH", help=f"the side that faces {facing}"
+        )
+    parser.add_argument("--gateway", metavar="ADDRESS", help="the next router on the outside")
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("init", help="write a new site file", description=INIT)
+    options.add_site(parser)
+    _add_sides(parser)
+    parser.add_argument("--name", default="head-office", help="the tunnel's; default: head-office")
+    parser.add_argument("--peer", metavar="ADDRESS", help="the other end's address or host name")
+    parser.add_argument(
+        "--local-subnets", metavar="SUBNETS", help="with commas between them; default: the inside's"
+    )
+    parser.add_argument("--remote-subnets", metavar="SUBNETS", help="those behind the peer")
+    parser.set_defaults(run=init)
+
+    parser = commands.add_parser("check", help="check a site file, and show its settings", description=CHECK)
+    options.add_site(parser)
+    parser.add_argument("--strict", action="store_true", help="exit with 1 on a warning too")
+    parser.add_argument("--json", action="store_true", help="print the settings as JSON")
+    parser.set_defaults(run=check)
+
+    parser = commands.add_parser("import", help="make a site file from a swanctl.conf", description=IMPORT)
+    parser.add_argument("conf", type=Path, help="such as /etc/swanctl/swanctl.conf")
+    parser.add_argument(
+        "-o", "--out", type=Path, default=Path("site.toml"), metavar="FILE", help="default: site.toml"
+    )
+    _add_sides(parser)
+    parser.set_defaults(run=import_)
+
+    parser = commands.add_parser("peer-config", help="write the other end's swanctl.conf", description=PEER_CONFIG)
+    options.add_site(parser)
+    parser.add_argument("tunnel", nargs="?", help="needed if the tunnels have several peers")
+    parser.add_argument(
+        "-o", "--out", type=Path, metavar="FILE", help="a new file that only you can read; default: standard output"
+    )
+    parser.add_argument("--no-secret", action="store_true", help="leave the pre-shared key out")
+    parser.set_defaults(run=peer_config)
+
+
+def _warn(warnings: tuple[str, ...]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def _interface(side: dict[str, object], usual: str) -> IPv4Interface:
+    """A bad one is named later, with the file's other mistakes."""
+    try:
+        return IPv4Interface(str(side["address"]))
+    except ValueError:
+        return IPv4Interface(usual)
+
+
+def init(arguments: argparse.Namespace) -> None:
+    name = arguments.name
+    if not re.fullmatch(r"\w[\w-]{0,63}", name, re.ASCII):
+        raise Failure("--name: expected up to 64 letters, digits and dashes")
+    outside = arguments.outside or _side("eth0=198.51.100.1/24")
+    inside = arguments.inside or _side("eth1=10.1.0.1/24")
+    link = _interface(outside, "198.51.100.1/24").network
+    sample_gateway = "198.51.100.254" if arguments.outside is None else None
+    tunnel = {
+        "peer": arguments.peer or str(link[7] if link.num_addresses > 8 else link[-1]),
+        "local_subnets": (arguments.local_subnets or str(_interface(inside, "10.1.0.1/24").network)).split(","),
+        "remote_subnets": (arguments.remote_subnets or "10.2.0.0/16").split(","),
+        "psk_file": f"{name}.psk",
+    }
+    tables = {
+        "outside": outside | {"gateway": arguments.gateway or sample_gateway},
+        "inside": inside,
+        f"tunnel.{name}": tunnel,
+    }
+    text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
+    _warn(writing.create(arguments.site, text + FURTHER_KEYS, {f"{name}.psk": new_shared_key()}))
+    print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
+    if samples := [
+        key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None
+    ]:
+        print(f"edit these, which are samples: {', '.join(samples)}")
+
+
+def _read_whole(path: Path) -> Site | Host:
+    with progress(f"reading {path}"):
+        return read_site(path) if "tunnel" in read_root(path) else generate.read_plan(path)
+
+
+def check(arguments: argparse.Namespace) -> None:
+    plan = _read_whole(arguments.site)
+    if graph := (plan.host if isinstance(plan, Site) else plan).graph:
+        expanded = flat.expand(flat.read_text(graph), Installation.find().driver(), str(graph))
+        if not expanded.of_class("EnclaveIKEBridge"):
+            raise Failure(f"{graph}: expected an EnclaveIKEBridge, for the agent")
+    tables, warnings = effective.tables_of(plan), plan.warnings if isinstance(plan, Site) else ()
+    if arguments.json:
+        print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))
+    else:
+        for name, table in tables.items():
+            print(f"[{name}]", *(f"  {key:16} {value}" for key, value in table.items()), sep="\n", flush=True)
+    _warn(warnings)
+    if warnings and arguments.strict:
+        raise Failure(f"{arguments.site} has warnings")
+    say(f"{arguments.site} is valid")
+
+
+def import_(arguments: argparse.Namespace) -> None:
+    with progress(f"reading {arguments.conf}"):
+        found = importer.read(arguments.conf)
+    notes = [one_line(note, 1000) for note in found.notes]
+    if notes:
+        print("Not carried over:", *(f"  {note}" for note in notes), sep="\n", flush=True)
+    if not found.tunnels:
+        raise Failure(f"{arguments.conf} has no connection that can be carried over")
+
+    # A swanctl.conf leaves interfaces and routes to the kernel, so these are guesses.
+    local, own = (
+        importer.first_local_network(found),
+        IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24)),
+    )
+    first_host = f"{local[1]}/{local.prefixlen}" if 0 < local.prefixlen < 31 else "10.1.0.1/24"
+    outside = arguments.outside or _side(f"eth0={own}")
+    link = _interface(outside, str(own))
+    router = next((one for one in link.network.hosts() if one != link.ip), link.ip + 1)
+    outside |= {"gateway": arguments.gateway or str(router)}
+    guessed = [key for key in ("outside", "inside", "gateway") if getattr(arguments, key) is None]
+    guess = [f"Guessed, so check them: {', '.join(guessed)}."] if guessed else []
+
+    tables = {"outside": outside, "inside": arguments.inside or _side(f"eth1={first_host}")}
+    for name, tunnel in found.tunnels.items():
+        tables[f"tunnel.{name}"] = tunnel | {"psk_file": f"{name}.psk" if name in found.shared_keys else None}
+    remarks = [f"Imported from {arguments.conf}.", *guess, *(["", "Not carried over:", *notes] if notes else [])]
+    secrets = {f"{name}.psk": f"{key}\n" for name, key in found.shared_keys.items()}
+    _warn(writing.create(arguments.out, writing.to_text(remarks, tables), secrets))
+    print(f"wrote {arguments.out}, with {', '.join(found.tunnels)}", *guess, sep="\n")
+
+
+def peer_config(arguments: argparse.Namespace) -> None:
+    path, wanted = arguments.site, arguments.tunnel
+    if wanted is None and not path.exists() and not path.suffix:
+        path, wanted = Path("site.toml"), str(path)
+    site = read_site(path)
+    names = [tunnel.name for tunnel in site.tunnels]
+    if wanted is None and len({tunnel.peer or tunnel.name for tunnel in site.tunnels}) > 1:
+        raise Failure(one_line(f"the tunnels have several peers, so name one: {', '.join(names)}"))
+    chosen = [choose(wanted, names)] if wanted else names
+    text, needs = peer.peer_config(
+        site, [one for one in site.tunnels if one.name in chosen], not arguments.no_secret
+    )
+    if arguments.out:
+        try:
+            store(arguments.out, text.encode(), secret=True, replace=False)
+        except OSError as error:
+            raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None
+    else:
+        print(text, end="", flush=True)
+    for need in needs:
+        say(f"the peer also needs {one_line(need)}")

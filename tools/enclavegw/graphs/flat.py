@@ -1,0 +1,81 @@
+"""A graph's elements and connections. The drivers' own tools expand it, so only their flat form is read here."""
+
+import re
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.installation import Driver
+from enclavegw.router import router_environment
+from enclavegw.site import files
+
+TOKEN = re.compile(
+    r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|^\#[^\n]*)|"(?:\\.|[^"\\])*"|'[^']*'|::|->|\[\d+\]|[\w@]+(?:/[\w@]+)*|.""",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+@dataclass
+class FlatGraph:
+    classes: dict[str, str] = field(default_factory=dict)  # by element
+    first_arguments: dict[str, str] = field(default_factory=dict)  # no others, since they may be keys
+    connections: list[tuple[str, int, int, str]] = field(default_factory=list)
+
+    def of_class(self, *names: str) -> list[str]:
+        return [element for element, its in self.classes.items() if its in names]
+
+    def _take(self, words: list[str], first_argument: str) -> None:
+        if words[1:2] == ["::"]:
+            self.classes[words[0]], self.first_arguments[words[0]] = words[2], first_argument
+            return
+        last, ports, arrived = "", [0, 0], False
+        for word in words:
+            if word == "->":
+                arrived = True
+            elif word.startswith("["):
+                ports[arrived] = int(word[1:-1])
+            else:
+                if arrived:
+                    self.connections.append((last, ports[0], ports[1], word))
+                last, ports, arrived = word, [0, 0], False
+
+
+def parse(flat: str) -> FlatGraph:
+    graph, words, first_argument, depth = FlatGraph(), list[str](), "", 0
+    for token in (match[0] for match in TOKEN.finditer(flat) if not match["skip"]):
+        if token in ("(", ")"):
+            depth += 1 if token == "(" else -1
+        elif depth:
+            first_argument = token if first_argument in ("", "ENCLAVE") else first_argument
+        elif token == ";":
+            graph._take(words, first_argument)
+            words, first_argument = [], ""
+        else:
+            words.append(token)
+    return graph
+
+
+def read_text(path: Path) -> str:
+    try:
+        return files.decode(files.read_bytes(path))
+    except ValueError as error:
+        raise Failure(str(error)) from None
+
+
+def expand(text: str, driver: Driver, name: str) -> FlatGraph:
+    """It opens no port and loads no enclave. `name` is for errors."""
+    fastclick = driver.name == "fastclick"
+    command = [driver.program.with_name("click-flatten")] if fastclick else [driver.program, Path("--flatten")]
+    result = subprocess.run(
+        command,
+        input=text,
+        env=router_environment(driver, None),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=120,
+    )
+    if result.returncode != 0:
+        raise Failure(result.stderr.strip().removeprefix("miniclick: ").replace("<stdin>", name))
+    return parse(result.stdout)

@@ -1,0 +1,62 @@
+"""What `up` does when `apply` or `swap` asks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from enclavegw import generate
+from enclavegw.graphs import flat
+from enclavegw.hosting.gateway import Gateway, Graphs
+from enclavegw.hosting.operator import Operator
+from enclavegw.hosting.owner import Owner
+from enclavegw.site import effective
+from enclavegw.site.model import Host, Site
+
+
+def _host_of(plan: Site | Host) -> Host:
+    return plan.host if isinstance(plan, Site) else plan
+
+
+class Changes:
+    """Each line is told before the next step is taken."""
+
+    def __init__(self, gateway: Gateway, keeper: Owner | Operator, site_file: Path) -> None:
+        self._gateway, self._keeper, self._site_file = gateway, keeper, site_file.absolute()
+
+    def __call__(self, request: dict[str, str]) -> Iterator[str]:
+        return self._swap(request) if request.get("command") == "swap" else self._apply(request)
+
+    def _apply(self, request: dict[str, str]) -> Iterator[str]:
+        old, new = self._keeper.plan, generate.read_plan(Path(request.get("site") or self._site_file))
+        running = self._gateway.graphs
+        graphs = running.following(_host_of(new).graph, _host_of(old).graph)
+        yield from (f"warning: {warning}" for warning in (new.warnings if isinstance(new, Site) else ()))
+        lines = effective.changes(old, new)
+        if graphs.own not in (None, running.own):
+            lines.append(f"~ the graph, from {graphs.name}")
+        yield from lines
+        self._keeper.check(new)
+        if lines and graphs.own is not None and generate.graph(new) != generate.graph(old):
+            yield f"warning: the generated graph changes too, but {graphs.name} runs in its place; compare the two"
+        if not lines:
+            yield "nothing has changed"
+        elif request.get("dry_run") == "yes":
+            yield "nothing was applied, as this is a dry run"
+        else:
+            yield self._keeper.apply(new, graphs)
+
+    def _swap(self, request: dict[str, str]) -> Iterator[str]:
+        def enclaves() -> set[str]:
+            with self._gateway.router() as router:
+                return set(flat.parse(router.read("flatconfig")).of_class("EnclaveESP"))
+
+        with self._gateway.changing:
+            before, graphs = enclaves(), Graphs(self._gateway.graphs.generated)
+            if "graph" in request:
+                graphs = replace(graphs, own=request["graph"], name=request.get("name", "the graph"))
+            self._gateway.set_graphs(graphs)
+            gone = sorted(before - enclaves())
+        yield from (
+            f"warning: the new graph has no EnclaveESP named {name}, so its SAs have ended" for name in gone
+        )
+        yield f"{graphs.name} is live"

@@ -1,0 +1,1 @@
+"""Seeing into a running gateway, and into the machine that it is to run on."""

@@ -1,0 +1,80 @@
+"""A gateway's status, for people."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from enclavegw import one_line
+from enclavegw.terminal import coloured, duration, size, table
+
+COLOURS = {"up": "green", "connecting": "yellow", "real": "green", "simulated": "yellow"}
+TUNNEL_HEADINGS = (
+    "TUNNEL",
+    "STATE",
+    "PEER",
+    "SUITE",
+    "AGE",
+    "REKEY",
+    "MTU",
+    "IN",
+    "OUT",
+    "DROPS",
+    "ENCLAVE",
+    "LAST ERROR",
+)
+
+
+def _word(word: str) -> str:
+    return coloured(word, COLOURS.get(word, "red"))
+
+
+def _shown(value: Any, spell: Callable[[Any], str] = str) -> str:
+    return "-" if value is None else spell(value)
+
+
+def title(row: dict[str, Any]) -> str:
+    return one_line(f"{row['tenant']}/{row['name']}" if row["tenant"] else row["name"])
+
+
+def _error(row: dict[str, Any]) -> str:
+    if row["last_error"] is None:
+        return "-"
+    return f"{duration(time.time() - row['last_error_time'])} ago: {one_line(row['last_error'], 1000)}"
+
+
+def _tunnel(one: dict[str, Any]) -> list[str]:
+    return [
+        *(title(one), _word(one["state"]), one["peer"], _shown(one["esp_suite"])),
+        *(_shown(one["age"], duration), _shown(one["next_rekey"], duration), _shown(one["mtu"])),
+        *(size(one["in"]["bytes"]), size(one["out"]["bytes"]), str(one["in"]["drops"] + one["out"]["drops"])),
+        *(_word(one["enclave"]), _error(one)),
+    ]
+
+
+def _manual_sa(sa: dict[str, Any]) -> list[str]:
+    return [
+        *(f"{sa['element']} {sa['spi']:#x}", sa["direction"], sa["state"], sa["remote"], sa["suite"]),
+        *(str(sa["inner_mtu"]), size(sa["bytes"]), str(sa["drops"])),
+    ]
+
+
+def to_text(status: dict[str, Any]) -> str:
+    endpoints = [[title(one), _word(one["state"]), one["address"], _error(one)] for one in status["endpoints"]]
+    drops = [
+        [element, ", ".join(f"{reason} {count}" for reason, count in reasons.items())]
+        for element, reasons in status["drops"].items()
+    ]
+    tables = (
+        (TUNNEL_HEADINGS, list(map(_tunnel, status["tunnels"]))),
+        (("ENDPOINT", "STATE", "ADDRESS", "LAST ERROR"), endpoints),
+        (
+            ("MANUAL SA", "WAY", "STATE", "PEER", "SUITE", "MTU", "TRAFFIC", "DROPS"),
+            list(map(_manual_sa, status["manual_sas"])),
+        ),
+        (("ELEMENT", "DROPPED"), drops),
+    )
+    notes = [coloured(one_line(problem), "red") for problem in status["problems"]]
+    if simulated := sorted({one["backend"] for one in status["enclaves"] if one["enclave"] == "simulated"}):
+        notes.append(f"backend {', '.join(simulated)} is simulated: the host can read keys and plaintext")
+    parts = [*(table(headings, rows) for headings, rows in tables if rows), "\n".join(notes)]
+    return "\n\n".join(filter(None, parts)) or "there are no tunnels"

@@ -1,0 +1,206 @@
+"""What a machine lacks for a gateway, and the cure."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from enclavegw import Failure, __version__, devices
+from enclavegw.installation import Installation
+from enclavegw.processes import program
+from enclavegw.site.model import Side
+
+DPDK_DRIVERS = ("vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core")
+MERGING = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
+LEAST_HUGE_BYTES = 512 << 20
+CAP_NET_ADMIN, CAP_NET_RAW = 12, 13
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str  # ok, warning or error
+    subject: str
+    text: str
+    cure: str = ""
+
+
+def _output(name: str, *arguments: str | Path) -> str | None:
+    try:
+        result = subprocess.run([program(name), *arguments], capture_output=True, text=True, timeout=30)
+    except Failure:
+        return None
+    return result.stdout if result.returncode == 0 else None
+
+
+class Doctor:
+    """`sides` are the site file's, by table. It changes nothing."""
+
+    def __init__(
+        self, installation: Installation | None, sides: Mapping[str, Side], root: Path = Path("/")
+    ) -> None:
+        self._installation, self._sides, self._root = installation, sides, root
+
+    def examine(self) -> Iterator[Finding]:
+        yield from self._cpu()
+        yield self._sgx()
+        yield self._huge_pages()
+        if not self._sides:
+            yield Finding("warning", "interfaces", "not checked", "name the site file: enclavegw doctor site.toml")
+        for name, side in self._sides.items():
+            if devices.is_pci(side):
+                yield self._binding(name, side)
+            elif devices.is_kernel_interface(side):
+                yield from self._interface(name, side)
+            else:
+                yield Finding("ok", name, f"{side.interface} is a virtual device, which DPDK makes")
+        yield self._privileges()
+        yield from self._versions()
+
+    def _field(self, path: str, name: str) -> str:
+        file = self._root / path
+        found = re.search(rf"^{name}\s*: *(.*)", file.read_text() if file.exists() else "", re.MULTILINE)
+        return found[1].strip() if found else ""
+
+    def _cpu(self) -> Iterator[Finding]:
+        flags, model = self._field("proc/cpuinfo", "flags").split(), self._field("proc/cpuinfo", "model name")
+        cure = "use a newer x86-64 CPU; in a VM, pass the host's CPU through"
+        if missing := [flag for flag in ("aes", "pclmulqdq", "sse4_2") if flag not in flags]:
+            yield Finding("error", "CPU", f"it lacks {', '.join(missing)}", cure)
+        elif "avx2" not in flags:
+            yield Finding("warning", "CPU", "it lacks avx2, so ciphers are slower", cure)
+        else:
+            yield Finding("ok", "CPU", f"{model}, with AES-NI and AVX2")
+
+    def _sgx(self) -> Finding:
+        flags, device = self._field("proc/cpuinfo", "flags").split(), self._root / "dev/sgx_enclave"
+        unprotected = "so enclaves are simulated, and protect nothing from this host"
+        if not device.exists():
+            cure = (
+                "run Linux 5.11 or later, built with CONFIG_X86_SGX"
+                if "sgx_lc" in flags
+                else "turn on SGX and flexible launch control in the firmware, or choose a machine type with SGX"
+            )
+            return Finding("warning", "SGX", f"there is no /dev/sgx_enclave, {unprotected}", cure)
+        if not os.access(device, os.R_OK | os.W_OK):
+            return Finding("error", "SGX", "you may not open /dev/sgx_enclave", "join the group sgx")
+        if self._installation and not (self._installation.images / "esp.sgx.signed.so").exists():
+            cure = "install the SGX SDK and SGX SSL and build again; or run unprotected, with --backend soft"
+            return Finding("error", "SGX", "this build has no hardware enclaves", cure)
+        if "libsgx_urts" not in (libraries := _output("ldconfig", "-p") or ""):
+            return Finding("error", "SGX", "Intel's run-time library is missing", "install libsgx-urts")
+        if "libsgx_dcap_ql" not in libraries:
+            cure = "install libsgx-dcap-ql and libsgx-dcap-default-qpl"
+            return Finding("warning", "SGX", "no quote can be made, so no tenant can attest", cure)
+        return Finding("ok", "SGX", "the device and Intel's libraries are there")
+
+    def _huge_pages(self) -> Finding:
+        count, each = (
+            int((self._field("proc/meminfo", name) or "0").split()[0])
+            for name in ("HugePages_Free", "Hugepagesize")
+        )
+        free = f"{count * each >> 10} MB free"
+        if not any(map(devices.is_pci, self._sides.values())):
+            return Finding("ok", "huge pages", f"{free}; only a PCI device needs them")
+        if count * each << 10 >= LEAST_HUGE_BYTES:
+            return Finding("ok", "huge pages", free)
+        cure = f"sysctl vm.nr_hugepages={max(2 * LEAST_HUGE_BYTES // ((each or 2048) << 10), 1)}"
+        return Finding("error", "huge pages", f"{free}, and a PCI device needs {LEAST_HUGE_BYTES >> 20}", cure)
+
+    def _binding(self, name: str, side: Side) -> Finding:
+        address = devices.port_name(side, name)
+        device = self._root / "sys/bus/pci/devices" / address
+        if not device.exists():
+            return Finding("error", name, f"there is no PCI device {address}", "`lspci -D` lists them")
+        driver = (device / "driver").resolve().name if (device / "driver").is_symlink() else "no driver"
+        if driver not in DPDK_DRIVERS:
+            cure = f"modprobe vfio-pci && dpdk-devbind.py --bind=vfio-pci {address}"
+            return Finding("error", name, f"{address} is bound to {driver}", cure)
+        if driver == "vfio-pci" and not (device / "iommu_group").exists():
+            return Finding("error", name, f"{address} has no IOMMU", "boot with intel_iommu=on iommu=pt")
+        return Finding("ok", name, f"{address} is bound to {driver}")
+
+    def _interface(self, name: str, side: Side) -> Iterator[Finding]:
+        interface, found = side.interface, []
+        if not devices.kernel_index(side):
+            yield Finding(
+                "error", name, f"there is no {interface}", f"correct {name}.interface; `ip link` lists them"
+            )
+            return
+        if not devices.kernel_flags(side) & devices.IFF_UP:
+            found.append(Finding("error", name, f"{interface} is down", f"ip link set {interface} up"))
+        elif not devices.kernel_flags(side) & devices.IFF_RUNNING:
+            found.append(Finding("warning", name, f"{interface} has no link", "check its cable, or its other end"))
+        if devices.mtu(side) > (most := devices.kernel_mtu(side) or 0):
+            found.append(
+                Finding(
+                    "error", name, f"{interface}'s MTU is only {most}", f"ip link set {interface} mtu {side.mtu}"
+                )
+            )
+        if devices.kernel_has(side.address.ip):
+            cure = f"give the gateway an address of its own, or `ip address delete {side.address} dev {interface}`"
+            found.append(Finding("error", name, f"the kernel has {side.address.ip} too", cure))
+        features = _output("ethtool", "--show-offload", interface)
+        if features is None:
+            found.append(Finding("warning", name, "its offloads are not known", "install ethtool"))
+        elif merging := [short for long, short in MERGING.items() if f"{long}: on" in features]:
+            cure = f"ethtool -K {interface} {' '.join(f'{one} off' for one in merging)}"
+            found.append(Finding("error", name, f"{interface} merges packets, which the router then drops", cure))
+        if "driver: veth" in (_output("ethtool", "--driver", interface) or ""):
+            text = f"{interface} is a veth, so TCP works only if its other end finishes checksums"
+            found.append(Finding("warning", name, text, "at that end, ethtool -K PEER tx off"))
+        yield from found or [Finding("ok", name, f"{interface} is up, and merges no packets")]
+
+    def _privileges(self) -> Finding:
+        held = int(self._field("proc/self/status", "CapEff") or "0", 16)
+        if all(held >> bit & 1 for bit in (CAP_NET_ADMIN, CAP_NET_RAW)):
+            return Finding("ok", "privileges", "CAP_NET_RAW and CAP_NET_ADMIN")
+        return Finding(
+            "warning", "privileges", "this user cannot open interfaces", "run `up` as root, or as the service"
+        )
+
+    def _versions(self) -> Iterator[Finding]:
+        python = f"Python {platform.python_version()}, cryptography {metadata.version('cryptography')}"
+        yield Finding("ok", "versions", f"enclavegw {__version__}, Linux {platform.release()}, {python}")
+        try:
+            yield Finding("ok", "dcap-qvl", metadata.version("dcap-qvl"))
+        except metadata.PackageNotFoundError:
+            yield Finding(
+                "warning",
+                "dcap-qvl",
+                "missing, so quotes cannot be verified here",
+                "on a tenant's machine, install enclavegw with pip",
+            )
+        if self._installation is None:
+            yield Finding(
+                "error",
+                "gateway",
+                "only the tenant's commands are installed",
+                "install the Debian package, or run make",
+            )
+            return
+        driver = self._installation.driver()
+        package = driver.package_folder / ("enclavegw.uo" if driver.name == "fastclick" else "enclavegw.mo")
+        linked = _output("ldd", package, self._installation.agent) or ""
+        if missing := sorted(set(re.findall(r"(\S+) => not found", linked))):
+            yield Finding(
+                "error",
+                "libraries",
+                f"{', '.join(missing)} not found",
+                "build again on this machine, or install them",
+            )
+        else:
+            names = sorted(set(re.findall(r"(lib(?:rte_eal|IPSec_MB|crypto)\.so\S*) =>", linked)))
+            yield Finding("ok", "libraries", ", ".join(names))
+        if driver.name == "fastclick":
+            yield Finding("ok", "driver", f"FastClick, {driver.program}")
+        else:
+            yield Finding(
+                "warning",
+                "driver",
+                "miniclick: one thread, few elements",
+                "for more, install FastClick and build again",
+            )

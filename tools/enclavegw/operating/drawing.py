@@ -1,0 +1,79 @@
+"""A picture of a graph, through Graphviz. It shows no element's arguments, since some are keys."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import graphviz
+
+from enclavegw import Failure
+from enclavegw.control import Control, HandlerError
+from enclavegw.graphs.flat import FlatGraph
+
+USERS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "ManualSA")
+ENCLAVE = {"shape": "box3d", "style": "filled", "fillcolor": "#7fc97f", "penwidth": "2"}
+USER = {"style": "filled,rounded", "fillcolor": "#d5efd5"}
+
+
+def read_counters(router: Control, graph: FlatGraph) -> dict[str, list[str]]:
+    counters: dict[str, list[str]] = {}
+    for element, its_class in graph.classes.items():
+        lines = counters[element] = []
+        for handler in ("backend", "protection", "ecalls") if its_class == "EnclaveESP" else ("count", "drops"):
+            with suppress(HandlerError):
+                value = router.read(f"{element}.{handler}")
+                if handler == "protection":
+                    lines.append("SIMULATED" if "NOT protected" in value else "real")
+                elif value != "0" or handler != "drops":
+                    lines.append(f"{handler} {value}")
+    return counters
+
+
+def _enclave_of(graph: FlatGraph, element: str) -> str | None:
+    """As Click finds it: in the element's own compound, and then in those around that."""
+    scopes = element.split("/")[:-1]
+    names = ("/".join([*scopes[:depth], graph.first_arguments[element]]) for depth in range(len(scopes), -1, -1))
+    return next((name for name in names if graph.classes.get(name) == "EnclaveESP"), None)
+
+
+def draw(graph: FlatGraph, counters: Mapping[str, list[str]]) -> graphviz.Digraph:
+    picture = graphviz.Digraph(
+        graph_attr={
+            "label": "Green elements are enclaves, or call into one.",
+            "fontname": "sans",
+            "newrank": "true",
+        },
+        node_attr={"shape": "box", "style": "rounded", "fontname": "sans", "fontsize": "10"},
+        edge_attr={"fontname": "sans", "fontsize": "9"},
+    )
+    shown = {name: its for name, its in graph.classes.items() if its != "ControlSocket"}
+    nodes = {name: f"n{number}" for number, name in enumerate(shown)}
+    compounds: dict[str, graphviz.Digraph] = {}
+    for name, its_class in shown.items():
+        outer, _, inner = name.partition("/")
+        if inner and outer not in compounds:
+            compounds[outer] = graphviz.Digraph(
+                f"cluster_{len(compounds)}", graph_attr={"label": graphviz.escape(outer), "color": "gray"}
+            )
+        anonymous = name.rpartition("/")[2].startswith(f"{its_class}@")
+        lines = [*([] if anonymous else [inner or name]), its_class, *counters.get(name, [])]
+        style = ENCLAVE if its_class == "EnclaveESP" else USER if its_class in USERS else {}
+        label = graphviz.nohtml("\\n".join(map(graphviz.escape, lines)))
+        (compounds[outer] if inner else picture).node(nodes[name], label, **style)
+    for compound in compounds.values():
+        picture.subgraph(compound)
+    for source, output, input_, target in graph.connections:
+        picture.edge(nodes[source], nodes[target], taillabel=str(output or ""), headlabel=str(input_ or ""))
+    for name in graph.of_class(*USERS):
+        if enclave := _enclave_of(graph, name):
+            picture.edge(nodes[name], nodes[enclave], style="dashed", color="#2e8b2e", arrowhead="none")
+    return picture
+
+
+def render(picture: graphviz.Digraph, kind: str) -> bytes:
+    try:
+        content: bytes = picture.source.encode() if kind in ("dot", "gv") else picture.pipe(format=kind, quiet=True)
+    except graphviz.ExecutableNotFound:
+        raise Failure("the program dot is not installed; install graphviz, or write a .dot file") from None
+    except graphviz.CalledProcessError as error:
+        raise Failure(f"dot failed: {error.stderr.decode(errors='replace').strip()}") from None
+    return content

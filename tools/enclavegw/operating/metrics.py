@@ -1,0 +1,149 @@
+"""A gateway's status as Prometheus metrics, over HTTP."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from enclavegw import Failure
+from enclavegw.site.values import Port
+
+FRESH_SECONDS, CLIENT_SECONDS, MOST_CLIENTS = 1.0, 5.0, 16
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+TUNNEL_GAUGES: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
+    "up": ("Whether it has a Child SA.", lambda it: it["state"] == "up"),
+    "simulated": ("Whether its enclaves protect nothing.", lambda it: it["enclave"] != "real"),
+    "age_seconds": ("Since the peer was authenticated.", lambda it: it["age"]),
+    "next_rekey_seconds": ("Until its next rekey by time.", lambda it: it["next_rekey"]),
+    "mtu_bytes": ("The largest inner packet that needs no fragments.", lambda it: it["mtu"]),
+    "last_error_timestamp_seconds": ("When it last had an error.", lambda it: it["last_error_time"]),
+}
+TUNNEL_COUNTERS = {
+    "connections": "IKE SAs that were authenticated.",
+    "ike_rekeys": "Rekeys of IKE SAs.",
+    "child_rekeys": "Rekeys of Child SAs.",
+    "retransmissions": "IKE requests that were sent again.",
+    "errors": "Errors, whether they were logged or not.",
+}
+TRAFFIC = {
+    "packets": "Packets carried.",
+    "bytes": "Bytes of inner packets.",
+    "drops": "Packets of its SAs that were dropped.",
+}
+
+
+def _labels(row: dict[str, Any]) -> list[str]:
+    return [row["tenant"] or "", row["name"]]
+
+
+def families(status: dict[str, Any] | None) -> Iterator[Metric]:
+    well = status is not None and not status["problems"]
+    yield GaugeMetricFamily(
+        "enclavegw_healthy", "Whether router and agent are running, paired and provisioned.", well
+    )
+    if status is None:
+        return
+    names = ["tenant", "tunnel"]
+    for name, (about, value_of) in TUNNEL_GAUGES.items():
+        gauge = GaugeMetricFamily(f"enclavegw_tunnel_{name}", about, labels=names)
+        for tunnel in status["tunnels"]:
+            if (value := value_of(tunnel)) is not None:
+                gauge.add_metric(_labels(tunnel), value)
+        yield gauge
+    for name, about in TUNNEL_COUNTERS.items():
+        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", about, labels=names)
+        for tunnel in status["tunnels"]:
+            counter.add_metric(_labels(tunnel), tunnel[name])
+        yield counter
+    for name, about in TRAFFIC.items():
+        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", about, labels=[*names, "direction"])
+        for tunnel in status["tunnels"]:
+            for way in ("in", "out"):
+                counter.add_metric([*_labels(tunnel), way], tunnel[way][name])
+        yield counter
+    gauge = GaugeMetricFamily("enclavegw_endpoint_up", "Whether it is linked.", labels=["tenant", "endpoint"])
+    for endpoint in status["endpoints"]:
+        gauge.add_metric(_labels(endpoint), endpoint["state"] == "up")
+    yield gauge
+    counter = CounterMetricFamily(
+        "enclavegw_element_drops", "Packets that an element dropped.", labels=["element", "reason"]
+    )
+    for element, reasons in status["drops"].items():
+        for reason, count in reasons.items():
+            counter.add_metric([element, reason], count)
+    yield counter
+
+
+class Page:
+    """However often it is asked for, the router is read at most once a second."""
+
+    def __init__(self, gather: Callable[[], dict[str, Any]]) -> None:
+        self._gather, self._turn = gather, threading.Lock()
+        self._text, self._stale_at = b"", 0.0
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        status = None
+        with suppress(Failure, OSError):
+            status = self._gather()
+        return families(status)
+
+    def text(self) -> bytes:
+        with self._turn:
+            if time.monotonic() >= self._stale_at:
+                self._text = generate_latest(self._registry)
+                self._stale_at = time.monotonic() + FRESH_SECONDS
+            return self._text
+
+
+@contextmanager
+def serving(listen: Port, page: Page) -> Iterator[None]:
+    places = threading.Semaphore(MOST_CLIENTS)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = CLIENT_SECONDS
+
+        def do_GET(self) -> None:
+            if self.path.partition("?")[0] != "/metrics":
+                self.send_error(404, "See /metrics")
+                return
+            text = page.text()
+            self.send_response(200)
+            self.send_header("Content-Type", CONTENT_TYPE)
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text)
+
+        def log_message(self, *_: Any) -> None:
+            """What a client sends stays out of the log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+
+        def server_bind(self) -> None:
+            super(HTTPServer, self).server_bind()  # HTTPServer's own would ask the DNS for our name
+
+        def verify_request(self, *_: Any) -> bool:
+            return places.acquire(blocking=False)
+
+        def finish_request(self, *arguments: Any) -> None:
+            try:
+                with suppress(OSError):
+                    super().finish_request(*arguments)
+            finally:
+                places.release()
+
+    with Server((listen.host, listen.number), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

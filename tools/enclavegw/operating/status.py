@@ -1,0 +1,137 @@
+"""Gathers a gateway's status from its agent and its router. docs/operating.md gives the keys."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from enclavegw import generate
+from enclavegw.control import Control, HandlerError
+from enclavegw.graphs import flat
+from enclavegw.operating.running import Absent, Running
+
+VERSION = 1
+WITH_DROP_REASONS = (
+    *("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint"),
+    *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter"),
+)
+NO_TRAFFIC = {"packets": 0, "bytes": 0, "drops": 0}
+UNKNOWN: dict[str, Any] = {
+    "state": "unknown",
+    "ike_sas": [],
+    **dict.fromkeys(("action", "last_error", "last_error_time", "disconnected")),
+    **dict.fromkeys(("connections", "ike_rekeys", "child_rekeys", "retransmissions", "errors"), 0),
+}
+
+
+def kind_of(protection: str | None) -> str:
+    return "unknown" if protection is None else "simulated" if "NOT protected" in protection else "real"
+
+
+def _tenants(running: Running, problems: list[str]) -> dict[str, Any]:
+    """By name; the only one has none. While the agent is down, its settings still list the tunnels."""
+    try:
+        with running.agent() as agent:
+            status = agent.status()
+        tenants: dict[str, Any] = status.get("tenants", {"": status})
+        return tenants
+    except Absent:
+        with suppress(OSError, ValueError, KeyError):
+            settings = json.loads((running.folder / generate.SETTINGS).read_text())
+            problems.append("the agent is not running; SAs that the router has go on carrying traffic")
+            return {
+                name: {
+                    "bridge": one["bridge"],
+                    "tunnels": {it["name"]: UNKNOWN | {"peer": it["peer"]} for it in one.get("tunnels", [])},
+                }
+                for name, one in settings.get("tenants", {"": settings}).items()
+            }
+        return {}
+
+
+class _Router:
+    def __init__(self, router: Control | None = None) -> None:
+        self.enclaves: list[dict[str, Any]] = []
+        self.manual_sas: list[dict[str, Any]] = []
+        self.drops: dict[str, dict[str, int]] = {}
+        self.bridges: dict[str, tuple[str, dict[str, Any], dict[int, int]]] = {}  # protection, accounts and MTUs
+        if router is not None:
+            self._read(router)
+
+    def _read(self, router: Control) -> None:
+        graph, seen = flat.parse(router.read("flatconfig")), {}
+        for name in graph.of_class("EnclaveESP"):
+            protection, sas = router.read(f"{name}.protection"), []
+            with suppress(HandlerError):  # it is lost
+                sas = router.read_json(f"{name}.sas")
+            seen[name] = protection, {sa.get("child"): sa["inner_mtu"] for sa in sas if sa["direction"] == "out"}
+            self.enclaves.append(
+                {"name": name, "backend": router.read(f"{name}.backend"), "enclave": kind_of(protection)}
+            )
+            self.manual_sas += [sa | {"element": name} for sa in sas if "child" not in sa]
+        for name in graph.of_class("EnclaveIKEBridge"):
+            with suppress(HandlerError):
+                protection, mtus = seen[router.read(f"{name}.enclave")]
+                self.bridges[name] = protection, router.read_json(f"{name}.accounts"), mtus
+        for name in graph.of_class(*WITH_DROP_REASONS):
+            with suppress(HandlerError):  # a hot-swap has taken it away
+                if reasons := router.read_json(f"{name}.drop_reasons"):
+                    self.drops[name] = reasons
+
+
+def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int]) -> dict[str, Any]:
+    sas = sorted(tunnel["ike_sas"], key=lambda sa: (not sa["children"], sa["age"]))
+    children = [child for sa in sas for child in sa["children"] if child["sending"]]
+    newest = sas[0] if sas else {}
+    return {
+        "state": "disconnected" if tunnel["disconnected"] else tunnel["state"],
+        "peer": newest.get("peer", tunnel["peer"]),
+        "ike_suite": newest.get("suite"),
+        "esp_suite": children[-1]["suite"] if children else None,
+        "age": newest.get("age"),
+        "next_rekey": min((max(one["rekey_in"], 0) for one in (*sas, *children)), default=None),
+        "mtu": min((mtus[child["spi"]] for child in children if child["spi"] in mtus), default=None),
+        "subnets": [{"local": child["local"], "remote": child["remote"]} for child in children],
+        **{way: account.get(way, NO_TRAFFIC) for way in ("in", "out")},
+        **{key: tunnel[key] for key in UNKNOWN.keys() - {"state", "ike_sas", "disconnected"}},
+    }
+
+
+def gather(running: Running) -> dict[str, Any]:
+    problems: list[str] = []
+    tenants = _tenants(running, problems)
+    try:
+        with running.router() as control:
+            router = _Router(control)
+    except Absent:
+        if not any("protection" in tenant for tenant in tenants.values()):
+            raise
+        router = _Router()
+        problems.append("the router is not running, so no tunnel carries traffic")
+
+    tunnels, endpoints = [], []
+    for name, tenant in tenants.items():
+        protection, accounts, mtus = router.bridges.get(tenant["bridge"], (None, {}, {}))
+        kinds = {kind_of(one) for one in (protection, tenant.get("protection")) if one}
+        enclave = "simulated" if "simulated" in kinds else "real" if kinds else "unknown"
+        who = f"tenant {name}" if name else "the agent"
+        if tenant.get("provisioned") is False:
+            problems.append(f"{who} is waiting to be provisioned")
+        elif tenant.get("attached") is False and router.enclaves:
+            problems.append(f"{who} has not reached the router: {tenant['router_error']}")
+        for title, tunnel in tenant["tunnels"].items():
+            row = {"name": title, "tenant": name or None, "enclave": enclave} | _tunnel(
+                tunnel, accounts.get(title, {}), mtus
+            )
+            tunnels.append(row | ({"state": "down"} if row["state"] == "up" and protection is None else {}))
+        endpoints += [
+            {"name": title, "tenant": name or None} | one for title, one in tenant.get("endpoints", {}).items()
+        ]
+    return {
+        "version": VERSION,
+        "problems": problems,
+        "tunnels": tunnels,
+        "endpoints": endpoints,
+        "enclaves": router.enclaves,
+        "manual_sas": router.manual_sas,
+        "drops": router.drops,
+    }

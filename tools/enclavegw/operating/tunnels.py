@@ -1,0 +1,109 @@
+"""Connecting, disconnecting and rekeying a tunnel, and waiting to see how that ends."""
+
+import difflib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from enclavegw import Failure, one_line
+from enclavegw.agent import AgentControl, Refusal
+
+BETWEEN_LOOKS, PEERS_WORD = 0.02, 3.0  # seconds
+
+
+def choose(wanted: str, titles: list[str]) -> str:
+    """A title is NAME or TENANT/NAME. Letter case counts only where it must."""
+    for spell in (str, str.lower):
+        found = [one for one in titles if spell(wanted) in (spell(one), spell(one.partition("/")[2]))]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise Failure(f"expected one of {one_line(', '.join(found))}")
+    near = difflib.get_close_matches(wanted, titles, 1)
+    advice = f"did you mean {near[0]}?" if near else f"there are {', '.join(titles) or 'none'}"
+    raise Failure(one_line(f"there is no tunnel {wanted}; {advice}"))
+
+
+class Tunnel:
+    def __init__(self, agent: AgentControl, wanted: str, patience: float) -> None:
+        status = agent.status()
+        tenants = status.get("tenants", {"": status})
+        places = {
+            f"{tenant}/{name}".removeprefix("/"): (tenant, name)
+            for tenant, its in tenants.items()
+            for name in its["tunnels"]
+        }
+        self.title = choose(wanted, list(places))
+        self._agent, (self._tenant, self._name), self._patience = agent, places[self.title], patience
+
+    def _look(self) -> Any:
+        status = self._agent.ask("status", tenant=self._tenant, tunnel=self._name)
+        if self._name not in status["tunnels"] or not status["attached"]:
+            raise Failure(
+                f"{self.title}: "
+                + ("it has been removed" if status["attached"] else "the agent has lost the router")
+            )
+        return status["tunnels"][self._name]
+
+    def _ask(self, command: str, **more: str) -> Any:
+        """Returns how it was before."""
+        before = self._look()
+        try:
+            self._agent.ask(command, tenant=self._tenant, tunnel=self._name, **more)
+        except Refusal as refusal:
+            raise Failure(f"{self.title}: {refusal.reason}") from None
+        return before
+
+    def _await(self, before: Any, done: Callable[[Any], bool], otherwise: str) -> Any:
+        deadline = time.monotonic() + self._patience
+        while not done(now := self._look()):
+            if now["errors"] > before["errors"] or time.monotonic() > deadline:
+                fresh = now["errors"] > before["errors"]
+                cause = (
+                    one_line(now["last_error"], 1000)
+                    if fresh
+                    else f"nothing came of it in {self._patience:g} seconds"
+                )
+                raise Failure(f"{self.title}: {otherwise}: {cause}")
+            time.sleep(BETWEEN_LOOKS)
+        return now
+
+    def connect(self) -> str:
+        before = self._ask("connect")
+        if before["state"] == "up":
+            return f"{self.title}: up already"
+        if before["peer"] == "any":
+            raise Failure(f"{self.title}: not connected: its peer has no address to call, and may now call us")
+        now = self._await(before, lambda it: it["state"] == "up", "not connected")
+        suites = [child["suite"] for sa in now["ike_sas"] for child in sa["children"]]
+        return f"{self.title}: up, with {suites[-1]}"
+
+    def disconnect(self) -> str:
+        self._ask("disconnect")
+        deadline = time.monotonic() + min(PEERS_WORD, self._patience)
+        while (waiting := self._look()["sessions"]) and time.monotonic() < deadline:
+            time.sleep(BETWEEN_LOOKS)
+        return f"{self.title}: disconnected" + (", though the peer has not answered" if waiting else "")
+
+    def rekey(self, ike_sa: bool) -> str:
+        """It is done when new SAs are sending in place of all the old ones."""
+
+        def spis(status: Any) -> set[object]:
+            sas = status["ike_sas"]
+            return {
+                one["spi"]
+                for one in (sas if ike_sa else (it for sa in sas for it in sa["children"] if it["sending"]))
+            }
+
+        kind = "ike" if ike_sa else "child"
+        before = self._ask("rekey", sa=kind)
+
+        def done(now: Any) -> bool:
+            return (
+                now["state"] == "up"
+                and now[f"{kind}_rekeys"] > before[f"{kind}_rekeys"]
+                and spis(now).isdisjoint(spis(before))
+            )
+
+        self._await(before, done, "not rekeyed")
+        return f"{self.title}: the {'IKE SA is' if ike_sa else 'Child SAs are'} rekeyed"

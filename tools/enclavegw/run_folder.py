@@ -1,0 +1,55 @@
+"""The folder with a running gateway's files and sockets, by which the other commands find it."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from enclavegw import Failure
+
+SYSTEM = Path("/run/enclavegw")
+LONGEST_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
+
+
+def _users() -> Path | None:
+    return Path(folder, "enclavegw") if (folder := os.environ.get("XDG_RUNTIME_DIR")) else None
+
+
+def chosen(given: Path | None) -> Path | None:
+    return given or (Path(named) if (named := os.environ.get("ENCLAVEGW_RUN_DIR")) else None)
+
+
+def find(given: Path | None) -> Path:
+    """For a command that speaks to a gateway."""
+    users = _users()
+    return (chosen(given) or (users if users and any(users.glob("*.sock")) else SYSTEM)).absolute()
+
+
+def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
+    if len(bytes(folder / LONGEST_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
+        raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    resources.callback(os.close, lock)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Failure(f"another {what} is running in {folder}") from None
+    return folder
+
+
+@contextmanager
+def claim(given: Path | None, what: str) -> Iterator[Path]:
+    """A gateway takes the usual folder if that is free. Failing that, it takes a temporary one."""
+    with ExitStack() as resources:
+        folder = None
+        if given := chosen(given):
+            folder = _lock(given.absolute(), what, resources)
+        for usual in filter(None, (SYSTEM, _users()) if what == "gateway" else ()):
+            with suppress(Failure, OSError):
+                folder = folder or _lock(usual, what, resources)
+        yield folder or _lock(
+            Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-"))), what, resources
+        )

@@ -1,0 +1,1 @@
+"""To and from strongSwan's swanctl.conf."""

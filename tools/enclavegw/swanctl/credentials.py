@@ -1,0 +1,75 @@
+"""Finding what a connection authenticates with: in the file's secrets, and in the folders beside it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from enclavegw.site import credentials, identities
+from enclavegw.site.identities import Identity
+from enclavegw.swanctl.syntax import Section
+
+KEY_FOLDERS = ("private", "rsa", "ecdsa", "pkcs8")
+
+Content = TypeVar("Content")
+
+
+class Store:
+    def __init__(self, folder: Path, secrets: Section) -> None:
+        self._folder = folder.parent if folder.name == "conf.d" else folder
+        self._secrets = {name: one for name, one in secrets.sections.items() if name.startswith("ike")}
+        self.unused = dict.fromkeys(secrets.sections)
+
+    def shared_key(self, own: Identity, peers: Identity) -> str:
+        """As strongSwan chooses: by the peer's identity, and then by ours. It is spelled as a psk_file."""
+
+        def rank(name: str) -> tuple[int, ...]:
+            owners = [value for key, value in self._secrets[name].values.items() if key.startswith("id")] or [
+                "%any"
+            ]
+            return tuple(max(_match(owner, wanted) for owner in owners) for wanted in (peers, own))
+
+        best = max(reversed(self._secrets), key=rank, default=None)
+        if best is None or not any(rank(best)) or "secret" not in self._secrets[best].values:
+            raise ValueError(f"no secret is for {own.spelling} and {peers.spelling}")
+        self.unused.pop(best, None)
+        secret = self._secrets[best].values["secret"]
+        if secret[:2].lower() in ("0x", "0s"):
+            return secret
+        return f'"{secret}"' if secret.isprintable() else f"0x{secret.encode().hex()}"
+
+    def path(self, kind: str, name: str) -> Path:
+        return (self._folder / kind / name).absolute()
+
+    def _readable(self, kinds: tuple[str, ...], read: Callable[[Path], Content]) -> Iterator[tuple[Path, Content]]:
+        for path in (path for kind in kinds for path in sorted((self._folder / kind).glob("*"))):
+            with suppress(ValueError):
+                yield path.absolute(), read(path)
+
+    def authorities(self) -> list[Path]:
+        return [path for path, _ in self._readable(("x509ca",), credentials.read_certificates)]
+
+    def certificate_for(self, identity: Identity) -> Path:
+        for path, found in self._readable(("x509",), credentials.read_certificates):
+            if identity in identities.in_certificate(found[0]):
+                return path
+        raise ValueError(f"no certificate in {self._folder / 'x509'} is for {identity.spelling}")
+
+    def key_for(self, certificate: Path) -> Path:
+        chain = credentials.read_certificates(certificate)
+        for path, key in self._readable(KEY_FOLDERS, credentials.read_private_key):
+            with suppress(ValueError):
+                credentials.chain_for(key, chain)
+                return path
+        raise ValueError(
+            f"no key in {self._folder}'s {', '.join(KEY_FOLDERS)} is for {certificate.name}, without a passphrase"
+        )
+
+
+def _match(owner: str, wanted: Identity) -> int:
+    """2 if it is the identity, 1 if it stands for it among others."""
+    if owner in ("%any", "*") or (owner.startswith("*") and wanted.canonical.endswith(owner[1:].lower())):
+        return 1
+    with suppress(ValueError):
+        return 2 * (identities.parse(owner) == wanted)
+    return 0

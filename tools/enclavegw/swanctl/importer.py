@@ -1,0 +1,274 @@
+"""From a swanctl.conf's site-to-site connections to a site file's tunnels, never for more traffic."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+from enclavegw.site import credentials, identities, proposals, values
+from enclavegw.site.identities import Identity
+from enclavegw.swanctl import syntax
+from enclavegw.swanctl.credentials import Store
+from enclavegw.swanctl.syntax import Section
+
+AS_OURS = {  # settings that ask for what we do anyway
+    **dict.fromkeys(("aggressive", "mobike", "encap", "ipcomp", "mediation", "sha256_96"), ("no", "0")),
+    **dict.fromkeys(("keyingtries", "reauth_time", "inactivity", "tfc_padding"), ("0", "0s")),
+    "version": ("0", "2"),
+    "mode": ("tunnel",),
+    "fragmentation": ("yes",),
+    "local_port": ("500",),
+    "remote_port": ("500",),
+    "dpd_action": ("restart", "start"),
+    "close_action": ("restart", "start"),
+}
+WHY_NOT = {
+    "updown": "no script is run; traffic does not pass through the kernel",
+    "reauth_time": "the IKE SA is rekeyed instead",
+    "encap": "ESP goes in UDP only where there is a NAT",
+    "mobike": "there is no MOBIKE",
+    "revocation": "certificates are not checked for revocation",
+    "keyingtries": "it never stops trying",
+}
+IMPOSSIBLE = {
+    **dict.fromkeys(("vips", "pools"), "virtual addresses"),
+    **dict.fromkeys(("groups", "cert_policy", "ca_id"), "a further condition on the peer"),
+    "ah_proposals": "AH",
+    "pubkeys": "raw public keys",
+    "label": "security labels",
+}
+
+
+@dataclass
+class Imported:
+    tunnels: dict[str, dict[str, object]] = field(default_factory=dict)
+    shared_keys: dict[str, str] = field(default_factory=dict)  # by tunnel
+    outside: IPv4Address | None = None
+    notes: list[str] = field(default_factory=list)  # what could not be carried over
+
+
+class _Settings:
+    """A section, from which what has been carried over is taken out."""
+
+    def __init__(self, name: str, section: Section, notes: list[str]) -> None:
+        self.name, self._values, self._notes = name, dict(section.values), notes
+        for key in self._values.keys() & IMPOSSIBLE.keys():
+            raise ValueError(f"it needs {IMPOSSIBLE[key]} ({key})")
+
+    def take(self, key: str, default: str = "") -> str:
+        return self._values.pop(key, default)
+
+    def listed(self, key: str, default: str = "") -> list[str]:
+        return [word.strip() for word in self.take(key, default).split(",") if word.strip()]
+
+    def note(self, key: str, text: str) -> None:
+        self._notes.append(f"{self.name}.{key}: {text}")
+
+    def carry(self, key: str, check: Callable[[str], object]) -> str | None:
+        try:
+            if value := self.take(key):
+                check(value)
+            return value or None
+        except ValueError as error:
+            self.note(key, f"the default is used: {error}")
+            return None
+
+    def those_that_work(self, key: str, words: list[str], check: Callable[[str], object]) -> list[str]:
+        kept, cause = [], ""
+        for word in words:
+            try:
+                check(word)
+                kept.append(word)
+            except ValueError as error:
+                self.note(key, cause := f"{word} is left out: {error}")
+        if not kept:
+            raise ValueError(f"{key}: {cause}")
+        return kept
+
+    def finish(self) -> None:
+        for key, value in self._values.items():
+            if value.lower() not in AS_OURS.get(key, ()):
+                self.note(key, WHY_NOT.get(key, "there is no such setting"))
+
+
+def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
+    """Of a proposal with alternatives, those that we have."""
+
+    def without_the_rest(spelling: str) -> str:
+        words = spelling.lower().split("-")
+        kept = [
+            word
+            for word in words
+            if word == "default" or proposals.SYNONYMS.get(word, word) in proposals.ALGORITHMS
+        ]
+        lost = [word for word in words if word not in kept]
+        groups = [word for word in words if re.match(r"modp|ecp|x\d|curve|ntru|newhope|ke\d", word)]
+        try:
+            proposals.parse("-".join(kept), protocol)
+        except ValueError:
+            return spelling
+        if groups and set(groups) <= set(lost):  # PFS would be lost with them
+            return spelling
+        if lost:
+            settings.note(key, f"{', '.join(lost)} left out of {spelling}")
+        return "-".join(kept)
+
+    spellings = list(map(without_the_rest, settings.listed(key, "default")))
+    return settings.those_that_work(key, spellings, lambda one: proposals.parse(one, protocol))
+
+
+def _address(settings: _Settings, key: str) -> str | None:
+    words = settings.listed(key, "%any")
+    single = [word for word in words if not re.search(r"[%:/]|\d-\d+\.", word) and word != "0.0.0.0"]
+    if not single and all(":" in word for word in words):
+        raise ValueError("it runs over IPv6")
+    if not single and any(word[0] != "%" and not word.startswith(("0.0.0.0", "::")) for word in words):
+        raise ValueError(f"{key} is a range")
+    if single and len(words) > 1:
+        settings.note(key, f"only {single[0]} is used")
+    return single[0] if single else None
+
+
+def _child(settings: _Settings, own: str | None, peer: str | None) -> dict[str, object]:
+    if (mode := settings.take("mode", "tunnel")) != "tunnel":
+        raise ValueError(f"its mode is {mode}")
+    tunnel: dict[str, object] = {}
+    for key, ours, address in (("local_ts", "local_subnets", own), ("remote_ts", "remote_subnets", peer)):
+        words = [re.sub(r"^dynamic", address or "dynamic", word) for word in settings.listed(key, "dynamic")]
+        tunnel[ours] = settings.those_that_work(key, words, values.subnets)
+    start = settings.take("start_action", "none").lower()
+    return tunnel | {
+        "esp": _proposals(settings, "esp_proposals", "esp"),
+        "start": "respond" if peer is None or start == "none" else "always" if "start" in start else "traffic",
+        "esp_lifetime": settings.carry("rekey_time", values.seconds),
+        "esp_bytes": settings.carry("rekey_bytes", lambda value: values.amount(value, 10_000)),
+        "esp_packets": settings.carry("rekey_packets", lambda value: values.amount(value, 100)),
+    }
+
+
+def _children(
+    name: str, section: Section, own: str | None, peer: str | None, notes: list[str]
+) -> dict[str, object]:
+    """A tunnel joins each of its local subnets to each remote one, so only children that share a side merge."""
+    tunnel: dict[str, object] = {}
+    cause = "it has no children"
+    for title, content in section.sections.get("children", Section()).sections.items():
+        place, its_notes = f"{name}.children.{title}", list[str]()
+        try:
+            child = _child(settings := _Settings(place, content, its_notes), own, peer)
+            settings.finish()
+            sides = [key for key in ("local_subnets", "remote_subnets") if tunnel and tunnel[key] != child[key]]
+            if len(sides) == 2:
+                raise ValueError("in one tunnel with the others, it would join subnets that are now apart")
+        except ValueError as error:
+            notes.append(f"{place} is left out: {(cause := str(error))}")
+            continue
+        for key in sides:
+            tunnel[key] = list(dict.fromkeys(values.texts(tunnel[key]) + values.texts(child[key])))
+        if tunnel and any(tunnel[key] != child[key] for key in child if not key.endswith("_subnets")):
+            its_notes.append(f"{place}: it gets the proposals, lifetimes and start of the first child")
+        tunnel = tunnel or child
+        notes += its_notes
+    if not tunnel:
+        raise ValueError(cause)
+    return tunnel
+
+
+def _round(name: str, section: Section, side: str, notes: list[str]) -> tuple[_Settings, bool]:
+    """A side's one round of authentication, and whether it signs."""
+    rounds = {title: one for title, one in section.sections.items() if title.startswith(side)} or {side: Section()}
+    if len(rounds) > 1:
+        raise ValueError("it has several rounds of authentication")
+    ((title, content),) = rounds.items()
+    settings = _Settings(f"{name}.{title}", content, notes)
+    method = settings.take("auth", "pubkey").lower()
+    if content.sections or not re.match(r"psk$|(ike:)?(pubkey|rsa|ecdsa|ed25519)", method):
+        raise ValueError(f"its {side} authentication is {'given in subsections' if content.sections else method}")
+    if method not in ("psk", "pubkey"):
+        settings.note("auth", f"any strong signature is accepted, not just {method}")
+    return settings, method != "psk"
+
+
+def _subject(certificate: Path) -> Identity:
+    return identities.of_name(credentials.read_certificates(certificate)[0].subject)
+
+
+def _authentication(
+    local: tuple[_Settings, bool], remote: tuple[_Settings, bool], own: str | None, peer: str | None, store: Store
+) -> tuple[dict[str, object], str | None]:
+    (ours, we_sign), (theirs, they_sign) = local, remote
+    own_files, peer_files = ([store.path("x509", name) for name in side.listed("certs")] for side in (ours, theirs))
+    own_id = ours.take("id") or (_subject(own_files[0]).spelling if we_sign and own_files else own)
+    peer_id = theirs.take("id", "%any")
+    if peer_id == "%any":
+        peer_id = _subject(peer_files[0]).spelling if they_sign and peer_files else peer or ""
+        if not peer_files and peer:
+            theirs.note("id", "any is not allowed, so its address is expected; set remote_id if it says another")
+    if not peer_id or not own_id:
+        raise ValueError("it is for any peer" if own_id else "it has no local address or identity")
+    pair = identities.parse(own_id), identities.parse(peer_id)
+    tunnel: dict[str, object] = {"local_id": own_id, "remote_id": None if peer_id == peer else peer_id}
+    if we_sign:
+        certificate = own_files[0] if own_files else store.certificate_for(pair[0])
+        tunnel |= {"cert_file": str(certificate), "key_file": str(store.key_for(certificate))}
+    if they_sign:
+        trusted = (
+            peer_files or [store.path("x509ca", name) for name in theirs.listed("cacerts")] or store.authorities()
+        )
+        if not trusted:
+            raise ValueError(f"there is no certificate in {store.path('x509ca', '')}")
+        tunnel["ca_file"] = list(map(str, trusted))
+    return tunnel, None if we_sign and they_sign else store.shared_key(*pair)
+
+
+def _connection(name: str, section: Section, store: Store, result: Imported) -> None:
+    place, notes = f"connections.{name}", list[str]()
+    settings = _Settings(place, section, notes)
+    if settings.take("version") == "1":
+        raise ValueError("it is IKEv1")
+    if settings.take("ppk_required") == "yes":
+        raise ValueError("it requires a post-quantum pre-shared key")
+    own, peer = _address(settings, "local_addrs"), _address(settings, "remote_addrs")
+    outside = values.host(own) if own else result.outside
+    if result.outside not in (None, outside):
+        raise ValueError(f"its local address is not {result.outside}, and a gateway has one")
+    rounds = _round(place, section, "local", notes), _round(place, section, "remote", notes)
+    tunnel = {"peer": peer or "any"} | _children(place, section, own, peer, notes)
+    authentication, shared_key = _authentication(*rounds, own or (str(outside) if outside else None), peer, store)
+    tunnel |= authentication | {
+        "ike": _proposals(settings, "proposals", "ike"),
+        "ike_lifetime": settings.carry("rekey_time", values.seconds),
+        "liveness": settings.carry("dpd_delay", lambda value: values.seconds(value, 0)),
+    }
+    for one in (settings, rounds[0][0], rounds[1][0]):
+        one.finish()
+    if tunnel["start"] == "respond" and peer:
+        notes.append(f"{place}: with no start_action it waits for the peer, or for `enclavegw connect`")
+
+    title = re.sub(r"[^\w-]|^-", "_", name, flags=re.ASCII)[:56]
+    while title in result.tunnels:
+        title = f"{title[:56]}-{len(result.tunnels)}"
+    result.tunnels[title], result.outside = tunnel, outside
+    result.notes += notes
+    if shared_key:
+        result.shared_keys[title] = shared_key
+
+
+def read(path: Path) -> Imported:
+    root, result = syntax.read(path), Imported()
+    store = Store(path.absolute().parent, root.sections.get("secrets", Section()))
+    for name, section in root.sections.get("connections", Section()).sections.items():
+        try:
+            _connection(name, section, store, result)
+        except ValueError as error:
+            result.notes.append(f"connections.{name} is left out: {error}")
+    result.notes += [f"secrets.{name}: no tunnel uses it" for name in store.unused]
+    result.notes += [
+        f"{name}: there is no such section" for name in ("authorities", "pools") if name in root.sections
+    ]
+    return result
+
+
+def first_local_network(imported: Imported) -> IPv4Network:
+    return values.subnets(next(iter(imported.tunnels.values()))["local_subnets"])[0].network

@@ -1,0 +1,78 @@
+"""The swanctl.conf for the other end of a site's tunnels."""
+
+import re
+from collections.abc import Sequence
+
+from enclavegw.site import identities, proposals
+from enclavegw.site.identities import Identity, Kind
+from enclavegw.site.model import Site, Tunnel
+from enclavegw.swanctl.syntax import quoted, to_text
+
+
+def _identity(identity: Identity) -> str:
+    """With its kind, wherever strongSwan could guess another."""
+    if identity.kind in (Kind.IPV4, Kind.IPV6):
+        return identity.canonical
+    plain = re.fullmatch(r"[\w .@=-]+(, \w+=[\w .@-]+)*", identity.spelling, re.ASCII) is not None
+    if identity.kind == Kind.DN and plain:
+        return quoted(identity.spelling)
+    prefix = {Kind.FQDN: "fqdn", Kind.EMAIL: "email", Kind.DN: "asn1dn", Kind.KEY_ID: "keyid"}[identity.kind]
+    readable = identity.kind != Kind.DN and re.fullmatch(rb"[\w.@-]+", identity.data)
+    return quoted(f"{prefix}:{identity.data.decode() if readable else '#' + identity.data.hex()}")
+
+
+def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
+    own = tunnel.credentials
+    child = {
+        "local_ts": ", ".join(map(str, tunnel.remote_subnets)),
+        "remote_ts": ", ".join(map(str, tunnel.local_subnets)),
+        "esp_proposals": ", ".join(map(proposals.spell, tunnel.esp.offers)),
+        "rekey_time": f"{tunnel.esp_lifetime:.0f}s",
+        "start_action": "start" if tunnel.start == "respond" else "none",
+        "dpd_action": "restart" if tunnel.start == "respond" else "clear",
+    }
+    return {
+        "version": 2,
+        "remote_addrs": site.outside.address.ip,
+        "proposals": ", ".join(map(proposals.spell, tunnel.ike.offers)),
+        "rekey_time": f"{tunnel.ike_lifetime:.0f}s",
+        "dpd_delay": "30s",
+        "keyingtries": 0,
+        "mobike": "no",
+        "local": {
+            "auth": "pubkey" if own.authorities else "psk",
+            "id": _identity(tunnel.remote_id),
+            "certs": f"{name}.pem" if own.authorities else None,
+        },
+        "remote": {"auth": "pubkey" if own.chain else "psk", "id": _identity(tunnel.local_id)},
+        "children": {name: child},
+    }
+
+
+def peer_config(site: Site, tunnels: Sequence[Tunnel], with_secrets: bool) -> tuple[str, list[str]]:
+    """The file, and what else the peer needs."""
+    connections: dict[str, object] = {}
+    secrets: dict[str, object] = {}
+    needs = []
+    for tunnel in tunnels:
+        name, own = tunnel.name.replace(".", "_"), tunnel.credentials
+        while name in connections:
+            name += "_"
+        connections[name] = _connection(site, tunnel, name)
+        if own.shared_key:
+            secrets[f"ike-{name}"] = {
+                "id-local": _identity(tunnel.remote_id),
+                "id-remote": _identity(tunnel.local_id),
+                "secret": f"0x{own.shared_key.hex()}" if with_secrets else None,
+            }
+            needs += [] if with_secrets else [f"the pre-shared key, as `secret` in ike-{name}"]
+        if own.authorities:
+            needs.append(
+                f"its certificate for {tunnel.remote_id.spelling} as x509/{name}.pem, and its key in private/"
+            )
+        if own.chain:
+            needs.append(
+                f"the certificate of our CA, {identities.of_name(own.chain[-1].issuer).spelling}, in x509ca/"
+            )
+    heading = "# For the peer of an enclavegw. Save it in /etc/swanctl/conf.d/, and run `swanctl --load-all`.\n"
+    return heading + to_text({"connections": connections, "secrets": secrets or None}), needs

@@ -1,0 +1,130 @@
+"""The syntax of swanctl.conf, as strongswan.conf(5) gives it: sections, values, includes and references."""
+
+import glob
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.site import files
+
+MOST_DEPTH, MOST_FILES, MOST_SETTINGS = 16, 20_000, 2_000_000
+NAME = r"[^\s#{}:.,=\"]+"
+QUOTED = r'"(?:\\.|[^"\\])*"'
+STATEMENT = re.compile(
+    rf"""(?P<blank>\s+|\#[^\n]*)
+      | include[ \t]+(?P<include>{QUOTED}|[^\s#}}=]+)
+      | (?P<key>{NAME})[ \t]*=(?P<value>(?:{QUOTED}|[^#}}"\n])*)
+      | (?P<section>{NAME})\s*(?::(?P<references>[^{{}}=#]*))?\s*(?:\#[^\n]*\s*)*\{{
+      | (?P<end>\}})""",
+    re.VERBOSE | re.DOTALL,
+)
+ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\n": ""}
+
+
+@dataclass
+class Section:
+    values: dict[str, str] = field(default_factory=dict)
+    sections: dict[str, "Section"] = field(default_factory=dict)
+    references: list[str] = field(default_factory=list)
+
+
+def _value(text: str) -> str:
+    return " ".join(
+        re.sub(r"\\(.)", lambda it: ESCAPES.get(it[1], it[1]), word[1:-1], flags=re.DOTALL)
+        if word[0] == '"'
+        else word
+        for word in re.findall(rf'{QUOTED}|[^\s"]+', text, re.DOTALL)
+    )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.root, self._files, self._settings = Section(), 0, 0
+
+    def read(self, path: Path, into: Section, depth: int) -> None:
+        """No error repeats the text, which may be a secret."""
+        self._files += 1
+        if self._files > MOST_FILES:
+            raise Failure(f"{path}: expected at most {MOST_FILES} included files")
+        try:
+            text = files.decode(files.read_bytes(path))
+        except ValueError as error:
+            raise Failure(str(error)) from None
+        if re.search(r"^(conn +\S+|config setup) *$", text, re.MULTILINE):
+            raise Failure(f"{path}: this is an ipsec.conf; expected a swanctl.conf")
+        open_sections, at = [into], 0
+        while at < len(text):
+            found = STATEMENT.match(text, at)
+            too_deep = depth + len(open_sections) > MOST_DEPTH
+            if found is None or too_deep or (found["end"] and len(open_sections) == 1):
+                cause = (
+                    "sections or includes are nested too deeply"
+                    if too_deep
+                    else "expected `key = value`, `name {` or its `}`"
+                )
+                line = text.count("\n", 0, at) + 1
+                raise Failure(f"{path}:{line}: {cause}")
+            at, section = found.end(), open_sections[-1]
+            if found["key"]:
+                section.values[found["key"]] = _value(found["value"])
+            elif found["section"]:
+                open_sections.append(section.sections.setdefault(found["section"], Section()))
+                open_sections[-1].references += (found["references"] or "").replace(",", " ").split()
+            elif found["end"]:
+                open_sections.pop()
+            elif found["include"]:
+                for name in sorted(glob.glob(_value(found["include"]), root_dir=path.parent)):
+                    self.read(path.parent / name, section, depth + len(open_sections))
+        if len(open_sections) > 1:
+            raise Failure(f"{path}: a `}}` is missing at the end")
+
+    def resolved(self, layers: list[Section], depth: int) -> Section:
+        """Of several that make one section, the first that has a setting gives it."""
+        every: dict[int, Section] = {}
+        waiting = layers[::-1]
+        while waiting:
+            if id(layer := waiting.pop()) not in every:
+                every[id(layer)] = layer
+                waiting += map(self._named, layer.references[::-1])
+        values: dict[str, str] = {}
+        parts: dict[str, list[Section]] = {}
+        for layer in every.values():
+            values |= {key: value for key, value in layer.values.items() if key not in values}
+            for name, section in layer.sections.items():
+                parts.setdefault(name, []).append(section)
+        self._settings += len(values) + len(every)
+        if depth > MOST_DEPTH or self._settings > MOST_SETTINGS:
+            raise Failure("its references lead in a circle, or to too many settings")
+        return Section(
+            {key: value for key, value in values.items() if value},
+            {name: self.resolved(some, depth + 1) for name, some in parts.items()},
+        )
+
+    def _named(self, reference: str) -> Section:
+        section = self.root
+        for name in reference.split("."):
+            if name not in section.sections:
+                raise Failure(f"there is no section {reference!r}, to which another refers")
+            section = section.sections[name]
+        return section
+
+
+def read(path: Path) -> Section:
+    reader = _Reader()
+    reader.read(path, reader.root, 0)
+    return reader.resolved([reader.root], 0)
+
+
+def quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def to_text(content: dict[str, object], indent: str = "") -> str:
+    return "".join(
+        f"{indent}{key} {{\n{to_text(value, indent + '    ')}{indent}}}\n"
+        if isinstance(value, dict)
+        else f"{indent}{key} = {value}\n"
+        for key, value in content.items()
+        if value is not None
+    )
