@@ -92,14 +92,11 @@ class _Reader:
         for tunnel, other, remote in overlaps.overlapping(list(tunnels.values())):
             if len(self._warnings) >= MOST_WARNINGS:
                 break
-            same = (tunnel.local_subnets, tunnel.remote_subnets) == (other.local_subnets, other.remote_subnets)
             self._warn(
                 frozenset((tunnel.name, other.name)),
                 root.table("tunnel").table(tunnel.name),
                 "remote_subnets",
-                f"tunnel {other.name} has the same subnets; the newest SA carries them"
-                if same
-                else f"{remote} overlaps tunnel {other.name}; the longer prefix gets the packets while both are up",
+                f"{remote} overlaps tunnel {other.name}; the longer prefix gets the packets while both are up",
             )
         used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
         for name in sorted(self._endpoints.keys() - used):
@@ -221,6 +218,14 @@ class _Reader:
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
         """With the tunnels before it."""
+        first = self._first.setdefault((tunnel.local_subnets, tunnel.remote_subnets), tunnel)
+        if first is not tunnel:
+            self._warn(
+                frozenset((tunnel.name, first.name)),
+                table,
+                "remote_subnets",
+                f"tunnel {first.name} has the same subnets; the newest SA carries them",
+            )
         first = self._first.setdefault(tunnel.peer, tunnel)
         if first.ike.offers != tunnel.ike.offers:
             self._warn(

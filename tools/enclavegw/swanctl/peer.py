@@ -21,12 +21,17 @@ def _identity(identity: Identity) -> str:
     return quoted(f"{prefix}:{identity.data.decode() if readable else '#' + identity.data.hex()}")
 
 
+def _esp_proposal(offer: tuple[proposals.Transform, ...]) -> str:
+    """Without ESN where that is optional: strongSwan would choose it even if its ESP lacks it."""
+    return proposals.spell(offer).replace("-esn-noesn", "").replace("-noesn-esn", "")
+
+
 def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
     own = tunnel.credentials
     child = {
         "local_ts": ", ".join(map(str, tunnel.remote_subnets)),
         "remote_ts": ", ".join(map(str, tunnel.local_subnets)),
-        "esp_proposals": ", ".join(map(proposals.spell, tunnel.esp.offers)),
+        "esp_proposals": ", ".join(map(_esp_proposal, tunnel.esp.offers)),
         "rekey_time": f"{tunnel.esp_lifetime:.0f}s",
         "start_action": "start" if tunnel.start == "respond" else "none",
         "dpd_action": "restart" if tunnel.start == "respond" else "clear",
