@@ -68,12 +68,15 @@ def _run(*command: str, given: str = "") -> str:
 def _command_page(command: str, summary: str, version: str) -> str:
     """help2man finds a section by its heading, and takes its first word for the page's name."""
     name = command.replace(" ", "-")
-    spell = r"s/^(usage|options|examples):/\u\1:/; s/^positional arguments:/*Arguments*/; s/^commands:/*Commands*/"
+    spell = (
+        r"s/^(usage|options|examples):/\u\1:/; s/^  (enclavegw )/$ \1/;"
+        r"s/^positional arguments:/*Arguments*/; s/^commands:/*Commands*/"
+    )
     page = _run(
         *("help2man", "--no-info", f"--name={summary}", f"--version-string={version}", "--source=enclavegw"),
         *(f"--help-option=--help | sed -E '{spell}'", command),
     )
-    page = re.sub(r"(?m)^\.TH \S+", f".TH {name.upper()}", page)
+    page = re.sub(r'(?m)^\.TH [^"]*', f".TH {name.upper()} ", page)
     return re.sub(r"(?m)^(\.SH NAME\n).*? \\- ", rf"\1{name} \\- ", page)
 
 

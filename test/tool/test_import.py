@@ -104,6 +104,8 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
     [
         ({"child": {"esp_proposals": "aes256-sha256-modp1024"}}, "modp1024 is too weak"),
         ({"child": {"mode": "transport"}}, "its mode is transport"),
+        ({"child": {"if_id_out": 7}}, "the kernel to choose"),
+        ({"child": {"remote_ts": "10.1.0.0/24"}}, "on both sides"),
         ({"pools": "p"}, "virtual addresses"),
         ({"remote": {"auth": "eap-tls"}}, "eap-tls"),
         ({"remote": {"auth": "psk", "id": "*.example"}}, "no wildcard"),

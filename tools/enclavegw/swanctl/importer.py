@@ -34,6 +34,9 @@ WHY_NOT = {
 IMPOSSIBLE = {
     **dict.fromkeys(("vips", "pools"), "virtual addresses"),
     **dict.fromkeys(("groups", "cert_policy", "ca_id"), "a further condition on the peer"),
+    **dict.fromkeys(
+        ("mark_in", "mark_out", "if_id_in", "if_id_out", "interface"), "the kernel to choose its traffic"
+    ),
     "ah_proposals": "AH",
     "pubkeys": "raw public keys",
     "label": "security labels",
@@ -54,7 +57,8 @@ class _Settings:
     def __init__(self, name: str, section: Section, notes: list[str]) -> None:
         self.name, self._values, self._notes = name, dict(section.values), notes
         for key in self._values.keys() & IMPOSSIBLE.keys():
-            raise ValueError(f"it needs {IMPOSSIBLE[key]} ({key})")
+            if self._values[key] != "0":
+                raise ValueError(f"it needs {IMPOSSIBLE[key]} ({key})")
 
     def take(self, key: str, default: str = "") -> str:
         return self._values.pop(key, default)
@@ -137,6 +141,8 @@ def _child(settings: _Settings, own: str | None, peer: str | None) -> dict[str, 
     for key, ours, address in (("local_ts", "local_subnets", own), ("remote_ts", "remote_subnets", peer)):
         words = [re.sub(r"^dynamic", address or "dynamic", word) for word in settings.listed(key, "dynamic")]
         tunnel[ours] = settings.those_that_work(key, words, values.subnets)
+    if both := set.intersection(*({one.network for one in values.subnets(side)} for side in tunnel.values())):
+        raise ValueError(f"{min(both)} is on both sides")
     start = settings.take("start_action", "none").lower()
     return tunnel | {
         "esp": _proposals(settings, "esp_proposals", "esp"),
