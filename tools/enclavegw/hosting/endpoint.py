@@ -1,6 +1,7 @@
 """A tenant's endpoint on a VM: a router with a small graph, a TUN device, and a provisioning port."""
 
 import json
+import os
 import shlex
 import socket
 import threading
@@ -55,6 +56,8 @@ class RunningEndpoint(ExitStack):
         devices.check_interface(f"endpoint.{endpoint.name}", self._side, shared=True)
         if tun in (name for _, name in socket.if_nameindex()):
             raise Failure(f"there is a device {tun} already; is an endpoint running? --tun names another")
+        if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+            raise Failure("cannot open /dev/net/tun; `modprobe tun` makes it, and its usual mode is 666")
         self._mtu = min(devices.mtu(self._side), tenant.inside.mtu or devices.USUAL_MTU)
         self._turn = threading.RLock()
 
