@@ -155,6 +155,9 @@ def test_a_graph_of_ones_own_works_with_the_agent_and_every_command(stage):
     run(stage, "swap", "--generated")
     run(stage, "rekey", "t", "--ike")
     assert "sent" not in run(stage, "read", "list").split()
+    run(stage, "write", "hotconfig", generated + "\nIdle -> sent :: Counter -> Discard;")
+    run(stage, "swap", "--generated")
+    assert "sent" not in run(stage, "read", "list").split()
 
 
 def test_up_starts_from_a_graph_of_ones_own_and_follows_an_interface_that_is_made_anew(one_stage):

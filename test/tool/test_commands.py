@@ -102,6 +102,15 @@ def test_a_picture_marks_the_enclaves_and_shows_no_key(enclavegw, driver, tmp_pa
     assert re.search(r"bad.click:\d: syntax error", enclavegw("graph", "bad.click", "--driver", driver.name).stderr)
 
 
+def test_a_library_beside_a_graph_is_found(fastclick, tmp_path):
+    (tmp_path / "a b.click").write_text("elementclass Sink { input -> Discard }")
+    (tmp_path / "graph").write_text('require(library "a b.click"); Idle -> Sink')
+    assert sorted(flat.expand(flat.read_text(tmp_path / "graph"), fastclick, "").classes.values()) == [
+        "Discard",
+        "Idle",
+    ]
+
+
 def test_both_drivers_expand_a_graph_alike(installation, fastclick, miniclick):
     text = (installation.configs / "gateway.click").read_text()
     one, other = (flat.expand(text, driver, "graph") for driver in (fastclick, miniclick))

@@ -105,7 +105,8 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
         ({"child": {"esp_proposals": "aes256-sha256-modp1024"}}, "modp1024 is too weak"),
         ({"child": {"mode": "transport"}}, "its mode is transport"),
         ({"child": {"if_id_out": 7}}, "the kernel to choose"),
-        ({"child": {"remote_ts": "10.1.0.0/24"}}, "on both sides"),
+        ({"child": {"local_ts": "10.1.0.0/24"}}, "on both sides"),
+        ({"ppk_required": "True"}, "post-quantum"),
         ({"pools": "p"}, "virtual addresses"),
         ({"remote": {"auth": "eap-tls"}}, "eap-tls"),
         ({"remote": {"auth": "psk", "id": "*.example"}}, "no wildcard"),
@@ -139,4 +140,18 @@ def test_a_connection_that_would_allow_more_or_not_work_is_left_out(tmp_path, ke
 def test_a_broken_file_is_refused_with_the_cause(tmp_path, text, message):
     (tmp_path / "conf").write_text(text)
     with pytest.raises(Failure, match=message):
-        syntax.read(tmp_path / "conf")
+        syntax.read(tmp_path / "conf", [])
+
+
+def test_no_child_gets_more_traffic_weaker_proposals_or_a_longer_life(tmp_path):
+    def tunnel(**children):
+        first = {"local_ts": "10.1.0.0/24", "remote_ts": "10.2.0.0/16", "rekey_time": 0, "life_time": "10m"}
+        conf = connection(children={"first": first} | {name: first | keys for name, keys in children.items()})
+        (tmp_path / "conf").write_text(swanctl_text({"connections": conf, "secrets": {"ike": {"secret": KEY}}}))
+        return importer.read(tmp_path / "conf").tunnels.get("t")
+
+    assert tunnel(hole={"mode": "drop", "remote_ts": "10.2.5.0/24"}) is None
+    assert tunnel(hole={"mode": "drop", "remote_ts": "0.0.0.0/0[tcp/23]"}) is None
+    assert tunnel(the_rest={"mode": "drop", "remote_ts": "0.0.0.0/0"})["esp_lifetime"] == "10m"
+    stronger = {"remote_ts": "10.3.0.0/16", "esp_proposals": "aes256gcm16-ecp384"}
+    assert tunnel(second=stronger)["remote_subnets"] == ["10.2.0.0/16"]

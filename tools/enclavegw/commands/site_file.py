@@ -8,7 +8,8 @@ from pathlib import Path
 
 from enclavegw import Failure, generate, one_line, say
 from enclavegw.commands import options
-from enclavegw.graphs import flat
+from enclavegw.hosting.changes import UNTRIED
+from enclavegw.hosting.gateway import Graphs
 from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
 from enclavegw.site import effective, writing
@@ -141,9 +142,7 @@ def _read_whole(path: Path) -> Site | Host:
 def check(arguments: argparse.Namespace) -> None:
     plan = _read_whole(arguments.site)
     if graph := (plan.host if isinstance(plan, Site) else plan).graph:
-        expanded = flat.expand(flat.read_text(graph), Installation.find().driver(), str(graph))
-        if not expanded.of_class("EnclaveIKEBridge"):
-            raise Failure(f"{graph}: expected an EnclaveIKEBridge, for the agent")
+        Graphs().following(graph, None).check(Installation.find().driver(), json.loads(generate.settings(plan)))
     tables, warnings = effective.tables_of(plan), plan.warnings if isinstance(plan, Site) else ()
     if arguments.json:
         print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))
@@ -153,7 +152,7 @@ def check(arguments: argparse.Namespace) -> None:
     _warn(warnings)
     if warnings and arguments.strict:
         raise Failure(f"{arguments.site} has warnings")
-    say(f"{arguments.site} is valid")
+    say(f"{arguments.site} is valid" + (UNTRIED if graph else ""))
 
 
 def import_(arguments: argparse.Namespace) -> None:

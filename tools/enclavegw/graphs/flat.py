@@ -14,6 +14,8 @@ TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|^\#[^\n]*)|"(?:\\.|[^"\\])*"|'[^']*'|::|->|\[\d+\]|[\w@]+(?:/[\w@]+)*|.""",
     re.DOTALL | re.MULTILINE,
 )
+LIBRARY = re.compile(r"""(\brequire\s*\(\s*library\s+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
+MOST_ERRORS = 5
 
 
 @dataclass
@@ -57,8 +59,14 @@ def parse(flat: str) -> FlatGraph:
 
 
 def read_text(path: Path) -> str:
+    """A library that lies beside the file is named by its whole path, since the text may be read elsewhere."""
+
+    def whole(found: re.Match[str]) -> str:
+        library = path.absolute().parent / found[2].strip("\"'")
+        return f'{found[1]}"\\<{bytes(library).hex()}>"' if library.is_file() else found[0]
+
     try:
-        return files.decode(files.read_bytes(path))
+        return LIBRARY.sub(whole, files.decode(files.read_bytes(path)))
     except ValueError as error:
         raise Failure(str(error)) from None
 
@@ -77,5 +85,6 @@ def expand(text: str, driver: Driver, name: str) -> FlatGraph:
         timeout=120,
     )
     if result.returncode != 0:
-        raise Failure(result.stderr.strip().removeprefix("miniclick: ").replace("<stdin>", name))
+        errors = result.stderr.removeprefix("miniclick: ").replace("<stdin>", name).splitlines()
+        raise Failure("\n".join(errors[:MOST_ERRORS]))
     return parse(result.stdout)

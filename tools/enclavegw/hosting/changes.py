@@ -1,5 +1,6 @@
 """What `up` does when `apply` or `swap` asks."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from enclavegw.hosting.operator import Operator
 from enclavegw.hosting.owner import Owner
 from enclavegw.site import effective
 from enclavegw.site.model import Host, Site
+
+UNTRIED = "; only a router can check the graph's classes and arguments"
 
 
 def _host_of(plan: Site | Host) -> Host:
@@ -27,7 +30,10 @@ class Changes:
         return self._swap(request) if request.get("command") == "swap" else self._apply(request)
 
     def _apply(self, request: dict[str, str]) -> Iterator[str]:
-        old, new = self._keeper.plan, generate.read_plan(Path(request.get("site") or self._site_file))
+        path = Path(request.get("site") or self._site_file)
+        old, new = self._keeper.plan, generate.read_plan(path)
+        if path.resolve() != self._site_file.resolve():
+            yield f"warning: a restart, or an `apply` with no file, goes back to {self._site_file}"
         running = self._gateway.graphs
         graphs = running.following(_host_of(new).graph, _host_of(old).graph)
         yield from (f"warning: {warning}" for warning in (new.warnings if isinstance(new, Site) else ()))
@@ -36,12 +42,14 @@ class Changes:
             lines.append(f"~ the graph, from {graphs.name}")
         yield from lines
         self._keeper.check(new)
+        if graphs.own is not None:
+            graphs.check(self._gateway.driver, json.loads(generate.settings(new)))
         if lines and graphs.own is not None and generate.graph(new) != generate.graph(old):
             yield f"warning: the generated graph changes too, but {graphs.name} runs in its place; compare the two"
         if not lines:
             yield "nothing has changed"
         elif request.get("dry_run") == "yes":
-            yield "nothing was applied, as this is a dry run"
+            yield "nothing was applied, as this is a dry run" + ("" if graphs.own == running.own else UNTRIED)
         else:
             yield self._keeper.apply(new, graphs)
 
@@ -54,7 +62,7 @@ class Changes:
             before, graphs = enclaves(), Graphs(self._gateway.graphs.generated)
             if "graph" in request:
                 graphs = replace(graphs, own=request["graph"], name=request.get("name", "the graph"))
-            self._gateway.set_graphs(graphs)
+            self._gateway.set_graphs(graphs, always=True)
             gone = sorted(before - enclaves())
         yield from (
             f"warning: the new graph has no EnclaveESP named {name}, so its SAs have ended" for name in gone

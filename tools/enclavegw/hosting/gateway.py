@@ -30,6 +30,19 @@ class Graphs:
     def running(self) -> str:
         return self.generated if self.own is None else self.own
 
+    def check(self, driver: Driver, settings: dict[str, Any]) -> None:
+        """That one of the operator's own has the bridges that the agent needs. The rest is for the router."""
+        if self.own is None:
+            return
+        bridges = flat.expand(self.own, driver, self.name).of_class("EnclaveIKEBridge")
+        if "tenants" not in settings and len(bridges) != 1:
+            raise Failure(f"{self.name}: expected one EnclaveIKEBridge, for the agent; it has {len(bridges)}")
+        for name, tenant in settings.get("tenants", {}).items():
+            if tenant["bridge"] not in bridges:
+                raise Failure(
+                    f"{self.name}: expected {tenant['bridge']} for tenant {name}, as when it is generated"
+                )
+
     def following(self, path: Path | None, before: Path | None) -> "Graphs":
         """By the site file's `graph`. A graph that was swapped in stays for as long as the file names none."""
         if path is not None:
@@ -63,7 +76,7 @@ class Gateway(ExitStack):
         self.installation, self.backend, self.folder = installation, backend, folder
         self.agent = AgentControl(folder / generate.AGENT_SOCKET)
         self.changing = threading.RLock()
-        self.graphs, self._driver = Graphs(), driver
+        self.graphs, self.driver = Graphs(), driver
         self._settings: dict[str, Any] = {}
         self._sides = {name: side for name, side in sides(host).items() if devices.is_kernel_interface(side)}
         self._indexes = {name: devices.kernel_index(side) for name, side in self._sides.items()}
@@ -90,7 +103,7 @@ class Gateway(ExitStack):
 
     def start(self, graphs: Graphs, settings: str) -> None:
         self._settings = json.loads(settings)
-        self.check(graphs, self._settings)
+        graphs.check(self.driver, self._settings)
         self.graphs = graphs
         generate.write_files(self.folder, {generate.GRAPH: graphs.running})
         router, agent = self._services  # the agent stops first, while its Deletes can still leave
@@ -114,25 +127,12 @@ class Gateway(ExitStack):
     def unprovisioned(self) -> list[str]:
         return [name for name, tenant in self.agent.ask("tenants").items() if not tenant["provisioned"]]
 
-    def check(self, graphs: Graphs, settings: dict[str, Any]) -> None:
-        """That a graph of the operator's own has the bridges that the agent needs."""
-        if graphs.own is None:
-            return
-        bridges = flat.expand(graphs.own, self._driver, graphs.name).of_class("EnclaveIKEBridge")
-        if "tenants" not in settings and len(bridges) != 1:
-            raise Failure(f"{graphs.name}: expected one EnclaveIKEBridge, for the agent; it has {len(bridges)}")
-        for name, tenant in settings.get("tenants", {}).items():
-            if tenant["bridge"] not in bridges:
-                raise Failure(
-                    f"{graphs.name}: expected {tenant['bridge']} for tenant {name}, as in the generated graph"
-                )
-
-    def set_graphs(self, graphs: Graphs, settings: str | None = None) -> None:
-        """Only a change is swapped in. `settings` are those that are about to be set."""
+    def set_graphs(self, graphs: Graphs, settings: str | None = None, always: bool = False) -> None:
+        """Unless `always`, only a change is swapped in. `settings` are those that are about to be set."""
         with self.changing:
             if settings or graphs.running != self.graphs.running:
-                self.check(graphs, json.loads(settings) if settings else self._settings)
-            if graphs.running == self.graphs.running:
+                graphs.check(self.driver, json.loads(settings) if settings else self._settings)
+            if graphs.running == self.graphs.running and not always:
                 self.graphs = graphs
                 return
             try:
@@ -151,8 +151,8 @@ class Gateway(ExitStack):
             if renamed:
                 self._tell_agent()
 
-    def set_graph(self, generated: str, settings: str | None = None) -> None:
-        self.set_graphs(replace(self.graphs, generated=generated), settings)
+    def set_graph(self, generated: str) -> None:
+        self.set_graphs(replace(self.graphs, generated=generated))
 
     def set_settings(self, settings: str) -> None:
         self._settings = json.loads(settings)

@@ -108,7 +108,6 @@ class Operator:
         new = [tenant for tenant in plan.tenants if tenant not in self._host.tenants]
         before, old_graphs = self._host, self._gateway.graphs
         side_by_side = gone and new and graphs.own is None and len(before.tenants) + len(new) <= MOST_TENANTS
-        self._gateway.check(graphs, json.loads(generate.settings(plan)))
         with self._gateway.changing:
             try:
                 if side_by_side and not any(clash(one, other) for one in gone for other in new):

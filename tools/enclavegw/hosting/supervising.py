@@ -35,6 +35,7 @@ def _serve(listener: socket.socket, apply: Apply) -> None:
                 with suppress(OSError):  # the change goes on, though its asker has gone
                     connection.sendall(port_protocol.to_line({"line": line}))
         except (Failure, OSError) as failure:
+            say(f"the change is refused: {one_line(failure)}")
             answer = {"error": str(failure)}
         connection.sendall(port_protocol.to_line(answer))
 

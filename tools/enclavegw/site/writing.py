@@ -47,7 +47,8 @@ def create(path: Path, text: str, secrets: Mapping[str, str]) -> tuple[str, ...]
         try:
             warnings = read_site(Path(trial, path.name)).warnings
         except Failure as failure:
-            raise Failure(f"nothing was written: {str(failure).partition(': ')[2]}") from None
+            cause = str(failure).partition(": ")[2].replace("[outside] needs a gateway", "give --gateway")
+            raise Failure(f"nothing was written: {cause}") from None
     written = []
     try:
         for name, content in contents.items():

@@ -18,6 +18,7 @@ class Store:
     def __init__(self, folder: Path, secrets: Section) -> None:
         self._folder = folder.parent if folder.name == "conf.d" else folder
         self._secrets = {name: one for name, one in secrets.sections.items() if name.startswith("ike")}
+        self.doubts: list[str] = []
         self.unused = dict.fromkeys(secrets.sections)
 
     def shared_key(self, own: Identity, peers: Identity) -> str:
@@ -33,6 +34,8 @@ class Store:
         if best is None or not any(rank(best)) or "secret" not in self._secrets[best].values:
             raise ValueError(f"no secret is for {own.spelling} and {peers.spelling}")
         self.unused.pop(best, None)
+        if rank(best)[0] == 0:
+            self.doubts.append(f"secrets.{best} is taken for {peers.spelling}, though it names only our identity")
         secret = self._secrets[best].values["secret"]
         if secret[:2].lower() in ("0x", "0s"):
             return secret

@@ -1,9 +1,11 @@
 """From a swanctl.conf's site-to-site connections to a site file's tunnels, never for more traffic."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network
+from itertools import product
 from pathlib import Path
 
 from enclavegw.site import credentials, identities, proposals, values
@@ -35,12 +37,15 @@ IMPOSSIBLE = {
     **dict.fromkeys(("vips", "pools"), "virtual addresses"),
     **dict.fromkeys(("groups", "cert_policy", "ca_id"), "a further condition on the peer"),
     **dict.fromkeys(
-        ("mark_in", "mark_out", "if_id_in", "if_id_out", "interface"), "the kernel to choose its traffic"
+        ("mark_in", "mark_out", "if_id_in", "if_id_out", "interface"),
+        "the kernel to choose its traffic, where a tunnel has subnets",
     ),
     "ah_proposals": "AH",
     "pubkeys": "raw public keys",
     "label": "security labels",
 }
+
+Drops = list[tuple[str, IPv4Network, IPv4Network, bool]]  # with whether it may come before a narrower child
 
 
 @dataclass
@@ -49,6 +54,10 @@ class Imported:
     shared_keys: dict[str, str] = field(default_factory=dict)  # by tunnel
     outside: IPv4Address | None = None
     notes: list[str] = field(default_factory=list)  # what could not be carried over
+
+
+def _plain(value: str) -> str:
+    return {"true": "yes", "enabled": "yes", "false": "no", "disabled": "no"}.get(value.lower(), value.lower())
 
 
 class _Settings:
@@ -78,6 +87,12 @@ class _Settings:
             self.note(key, f"the default is used: {error}")
             return None
 
+    def least(self, keys: tuple[str, str], parse: Callable[[str], float]) -> str | None:
+        """Of when to rekey and when to stop. 0 is never."""
+        given = [key for key in keys if self._values.get(key, "0").rstrip("smhd") != "0"]
+        found = list(filter(None, (self.carry(key, parse) for key in given)))
+        return min(found, key=parse, default=None)
+
     def those_that_work(self, key: str, words: list[str], check: Callable[[str], object]) -> list[str]:
         kept, cause = [], ""
         for word in words:
@@ -92,8 +107,8 @@ class _Settings:
 
     def finish(self) -> None:
         for key, value in self._values.items():
-            if value.lower() not in AS_OURS.get(key, ()):
-                self.note(key, WHY_NOT.get(key, "there is no such setting"))
+            if _plain(value) not in AS_OURS.get(key, ()):
+                self.note(key, WHY_NOT.get(key, "enclavegw has no equivalent"))
 
 
 def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
@@ -124,7 +139,7 @@ def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
 
 def _address(settings: _Settings, key: str) -> str | None:
     words = settings.listed(key, "%any")
-    single = [word for word in words if not re.search(r"[%:/]|\d-\d+\.", word) and word != "0.0.0.0"]
+    single = [word for word in words if not re.search(r"[%:/]|^[\d.]+-[\d.]+$", word) and word != "0.0.0.0"]
     if not single and all(":" in word for word in words):
         raise ValueError("it runs over IPv6")
     if not single and any(word[0] != "%" and not word.startswith(("0.0.0.0", "::")) for word in words):
@@ -147,14 +162,42 @@ def _child(settings: _Settings, own: str | None, peer: str | None) -> dict[str, 
     return tunnel | {
         "esp": _proposals(settings, "esp_proposals", "esp"),
         "start": "respond" if peer is None or start == "none" else "always" if "start" in start else "traffic",
-        "esp_lifetime": settings.carry("rekey_time", values.seconds),
-        "esp_bytes": settings.carry("rekey_bytes", lambda value: values.amount(value, 10_000)),
-        "esp_packets": settings.carry("rekey_packets", lambda value: values.amount(value, 100)),
+        "esp_lifetime": settings.least(("rekey_time", "life_time"), values.seconds),
+        "esp_bytes": settings.least(("rekey_bytes", "life_bytes"), lambda value: values.amount(value, 10_000)),
+        "esp_packets": settings.least(("rekey_packets", "life_packets"), lambda value: values.amount(value, 100)),
     }
 
 
+def _drops(connections: Section) -> Drops:
+    """The local and remote networks of each child whose mode is drop. What cannot be read stands for none."""
+
+    def networks(child: Section, key: str) -> Iterator[IPv4Network]:
+        for word in child.values.get(key, "0.0.0.0/0").split(","):
+            with suppress(ValueError):
+                yield values.subnets(word.partition("[")[0].replace("dynamic", "0.0.0.0/0"))[0].network
+
+    return [
+        (title, local, remote, "[" in "".join(child.values.values()) or "priority" in child.values)
+        for connection in connections.sections.values()
+        for title, child in connection.sections.get("children", Section()).sections.items()
+        if child.values.get("mode", "").lower() == "drop"
+        for local in networks(child, "local_ts")
+        for remote in networks(child, "remote_ts")
+    ]
+
+
+def _check_drops(child: dict[str, object], drops: Drops) -> None:
+    """One that is wider than the child only catches what the child does not."""
+    sides = ([one.network for one in values.subnets(child[key])] for key in ("local_subnets", "remote_subnets"))
+    for own, peers in product(*sides) if drops else ():
+        for title, local, remote, comes_first in drops:
+            wider = own.subnet_of(local) and peers.subnet_of(remote) and (own, peers) != (local, remote)
+            if own.overlaps(local) and peers.overlaps(remote) and (comes_first or not wider):
+                raise ValueError(f"child {title} drops some of its traffic, and a tunnel cannot have exceptions")
+
+
 def _children(
-    name: str, section: Section, own: str | None, peer: str | None, notes: list[str]
+    name: str, section: Section, own: str | None, peer: str | None, notes: list[str], drops: Drops
 ) -> dict[str, object]:
     """A tunnel joins each of its local subnets to each remote one, so only children that share a side merge."""
     tunnel: dict[str, object] = {}
@@ -167,13 +210,16 @@ def _children(
             sides = [key for key in ("local_subnets", "remote_subnets") if tunnel and tunnel[key] != child[key]]
             if len(sides) == 2:
                 raise ValueError("in one tunnel with the others, it would join subnets that are now apart")
+            if tunnel and tunnel["esp"] != child["esp"]:
+                raise ValueError("its esp_proposals are not the first child's, and a tunnel has one list")
+            _check_drops(child, drops)
         except ValueError as error:
             notes.append(f"{place} is left out: {(cause := str(error))}")
             continue
         for key in sides:
             tunnel[key] = list(dict.fromkeys(values.texts(tunnel[key]) + values.texts(child[key])))
         if tunnel and any(tunnel[key] != child[key] for key in child if not key.endswith("_subnets")):
-            its_notes.append(f"{place}: it gets the proposals, lifetimes and start of the first child")
+            its_notes.append(f"{place}: it gets the lifetimes and start of the first child")
         tunnel = tunnel or child
         notes += its_notes
     if not tunnel:
@@ -228,19 +274,21 @@ def _authentication(
     return tunnel, None if we_sign and they_sign else store.shared_key(*pair)
 
 
-def _connection(name: str, section: Section, store: Store, result: Imported) -> None:
+def _connection(name: str, section: Section, store: Store, drops: Drops, result: Imported) -> None:
     place, notes = f"connections.{name}", list[str]()
     settings = _Settings(place, section, notes)
     if settings.take("version") == "1":
         raise ValueError("it is IKEv1")
-    if settings.take("ppk_required") == "yes":
+    if _plain(settings.take("ppk_required")) in ("yes", "1"):
         raise ValueError("it requires a post-quantum pre-shared key")
     own, peer = _address(settings, "local_addrs"), _address(settings, "remote_addrs")
     outside = values.host(own) if own else result.outside
     if result.outside not in (None, outside):
         raise ValueError(f"its local address is not {result.outside}, and a gateway has one")
+    if peer:
+        values.host(peer)
     rounds = _round(place, section, "local", notes), _round(place, section, "remote", notes)
-    tunnel = {"peer": peer or "any"} | _children(place, section, own, peer, notes)
+    tunnel = {"peer": peer or "any"} | _children(place, section, own, peer, notes, drops)
     authentication, shared_key = _authentication(*rounds, own or (str(outside) if outside else None), peer, store)
     tunnel |= authentication | {
         "ike": _proposals(settings, "proposals", "ike"),
@@ -262,16 +310,20 @@ def _connection(name: str, section: Section, store: Store, result: Imported) -> 
 
 
 def read(path: Path) -> Imported:
-    root, result = syntax.read(path), Imported()
+    result = Imported()
+    root = syntax.read(path, result.notes)
     store = Store(path.absolute().parent, root.sections.get("secrets", Section()))
-    for name, section in root.sections.get("connections", Section()).sections.items():
+    connections = root.sections.get("connections", Section())
+    drops = _drops(connections)
+    for name, section in connections.sections.items():
         try:
-            _connection(name, section, store, result)
+            _connection(name, section, store, drops, result)
         except ValueError as error:
             result.notes.append(f"connections.{name} is left out: {error}")
+    result.notes += store.doubts
     result.notes += [f"secrets.{name}: no tunnel uses it" for name in store.unused]
     result.notes += [
-        f"{name}: there is no such section" for name in ("authorities", "pools") if name in root.sections
+        f"{name}: enclavegw has no equivalent" for name in ("authorities", "pools") if name in root.sections
     ]
     return result
 

@@ -39,7 +39,8 @@ def _value(text: str) -> str:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, notes: list[str]) -> None:
+        self._notes = notes
         self.root, self._files, self._settings = Section(), 0, 0
 
     def read(self, path: Path, into: Section, depth: int) -> None:
@@ -74,7 +75,10 @@ class _Reader:
             elif found["end"]:
                 open_sections.pop()
             elif found["include"]:
-                for name in sorted(glob.glob(_value(found["include"]), root_dir=path.parent)):
+                pattern = _value(found["include"])
+                if not (names := sorted(glob.glob(pattern, root_dir=path.parent))):
+                    self._notes.append(f"include {pattern}: there is no such file")
+                for name in names:
                     self.read(path.parent / name, section, depth + len(open_sections))
         if len(open_sections) > 1:
             raise Failure(f"{path}: a `}}` is missing at the end")
@@ -110,8 +114,8 @@ class _Reader:
         return section
 
 
-def read(path: Path) -> Section:
-    reader = _Reader()
+def read(path: Path, notes: list[str]) -> Section:
+    reader = _Reader(notes)
     reader.read(path, reader.root, 0)
     return reader.resolved([reader.root], 0)
 
