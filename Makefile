@@ -23,7 +23,7 @@ all:
 	@./configure --again
 	@$(MAKE) --no-print-directory build/configured build/venv/run.installed
 	@ninja -C build/meson
-	@meson install -C build/meson --no-rebuild --only-changed --quiet
+	@env -u DESTDIR meson install -C build/meson --no-rebuild --only-changed --quiet
 
 demo: JOBS = run strongswan
 demo: all
