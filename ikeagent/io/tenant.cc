@@ -111,6 +111,7 @@ void Tenant::rekey(const std::string& tunnel, bool ike_sa) {
 }
 
 void Tenant::connect(const std::string& tunnel, bool wanted) {
+    if (router_ == nullptr) throw std::invalid_argument("the agent has not reached the router");
     with_enclave([&] { perform(agent_->connect(now(), tunnel, wanted)); });
     schedule();
 }

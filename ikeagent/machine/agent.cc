@@ -255,8 +255,11 @@ std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_
 
 std::vector<Action> Agent::connect(Instant now, const std::string& name, bool wanted) {
     Tunnel& tunnel = named(name);
-    if (!attached_) throw std::invalid_argument("the agent has not reached the router yet");
-    return turn(now, [&] { on_tunnel(tunnel, [&] { wanted ? tunnel.resume() : tunnel.stop(); }); });
+    return turn(now, [&] {
+        if (!wanted)
+            leftovers_.end_orphans(tunnel.settings().peer);  // an earlier agent's, which may be this tunnel's
+        on_tunnel(tunnel, [&] { wanted ? tunnel.resume() : tunnel.stop(); });
+    });
 }
 
 std::vector<Action> Agent::stop(Instant now) {

@@ -35,6 +35,14 @@ void Leftovers::peer_has_new_child(const Address& peer) {
     orphans_.erase(peer);
 }
 
+void Leftovers::end_orphans(const Address& peer) {
+    std::erase_if(orphans_, [&](const auto& orphan) {
+        if (peer != Address() && orphan.first != peer) return false;
+        make_way(orphan.second);
+        return true;
+    });
+}
+
 void Leftovers::make_way(uint32_t child) {
     if (adopted_.erase(child) != 0) context_.steer(child, Steering::remove);
 }

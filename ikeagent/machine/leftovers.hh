@@ -22,6 +22,7 @@ public:
     // A Child SA from before the agent started. It carries traffic until its peer has a new one, or it is old.
     void adopt(uint32_t child, const Address& peer, Duration lifetime);
     void peer_has_new_child(const Address& peer);
+    void end_orphans(const Address& peer);  // at once; with no address, those of every peer
 
     // For a new Child SA, in the rare case that one from before has its SPI.
     void make_way(uint32_t child);

@@ -107,6 +107,16 @@ def test_status_still_lists_the_tunnels_while_agent_or_router_is_down(one_stage)
         stage.wait(gateway.attached, f"a new {service}")
 
 
+def test_disconnect_also_ends_the_sas_of_an_earlier_agent(one_stage):
+    stage = one_stage
+    stage.connect("strongswan")
+    stage.gateway.kill("agent")
+    echo = stage.echo()
+    assert echo.works()
+    run(stage, "disconnect", "t")
+    assert not echo.forth(0.3) and not echo.back(0.3)
+
+
 def test_apply_shows_the_changes_and_is_all_or_nothing(one_stage):
     stage, site = one_stage, one_stage.gateway.folder / "site.toml"
     stage.connect()

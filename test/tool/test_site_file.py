@@ -123,6 +123,7 @@ def test_the_kinds_of_identity():
         ({"esp_lifetime": "500ms"}, "expected a duration"),
         ({"esp_lifetime": True}, "expected a duration"),
         ({"esp_lifetime": "1h30"}, "expected a duration"),
+        ({"remote_subnets": "10.2.0.0 0.0.255.255"}, "expected a subnet such as"),
         ({"remote_subnets": "10.2/24"}, "expected a subnet such as"),
         ({"remote_subnets": "10.*.2.*"}, "expected a subnet such as"),
         ({"remote_subnets": "10.2.0.9-10.2.0.1"}, "expected a subnet such as"),

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ class AgentControl:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(self._timeout)
             connection.connect(str(self._path))
-            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            with suppress(BrokenPipeError):  # that it has gone is said below
+                connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
             with connection.makefile("rb") as stream:
                 line = stream.readline()
         if not line.endswith(b"\n"):

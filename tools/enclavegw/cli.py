@@ -52,7 +52,11 @@ def interrupt_once(*_: object) -> None:
 def main() -> int:
     parser = make_parser()
     argcomplete.autocomplete(parser)
-    arguments = parser.parse_args(sys.argv[1:] or ["--help"])
+    if not sys.argv[1:]:
+        parser.print_help(sys.stderr)
+        return 2
+    arguments = parser.parse_args()
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed)
     for ending in ENDINGS:
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, interrupt_once)

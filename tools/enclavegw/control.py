@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ class Control:
             raise Failure(f"{path} is not a Click control socket")
 
     def close(self) -> None:
-        self._stream.close()
+        with suppress(BrokenPipeError):
+            self._stream.close()
 
     def read(self, handler: str) -> str:
         self._command("READ", handler)
@@ -56,8 +58,11 @@ class Control:
         if handler.split() != [handler]:
             raise Failure(f"{handler!r} is not a handler's name")
         size = "" if data is None else f" {len(data)}"
-        self._stream.write(f"{verb} {handler}{size}\r\n".encode() + (data or b""))
-        self._stream.flush()
+        try:
+            self._stream.write(f"{verb} {handler}{size}\r\n".encode() + (data or b""))
+            self._stream.flush()
+        except BrokenPipeError:
+            raise ConnectionResetError("the router closed its control socket") from None
         lines = [self._line()]
         while lines[-1][3:4] == "-":
             lines.append(self._line())

@@ -40,6 +40,8 @@ class Changes:
         lines = effective.changes(old, new)
         if graphs.own not in (None, running.own):
             lines.append(f"~ the graph, from {graphs.name}")
+        if not lines and isinstance(new, Site) and generate.graph(new) != running.generated:
+            lines.append("~ the generated graph, since an interface has changed")
         yield from lines
         self._keeper.check(new)
         if graphs.own is not None:

@@ -155,7 +155,12 @@ class Gateway(ExitStack):
         self.set_graphs(replace(self.graphs, generated=generated))
 
     def set_settings(self, settings: str) -> None:
-        self._settings = json.loads(settings)
+        """A running agent keeps the MTUs that it began with, though the kernel's may have changed since."""
+        old, new = self._settings, json.loads(settings)
+        for name, entry in new.get("tenants", {"": new}).items():
+            before = old.get("tenants", {"": old}).get(name, {})
+            entry |= {key: before[key] for key in ("mtu", "inside_mtu") if key in before}
+        self._settings = new
         self._tell_agent()
 
     def _write_settings(self) -> None:
@@ -163,8 +168,8 @@ class Gateway(ExitStack):
         found = {}
         if self.graphs.own is not None and "tenants" not in self._settings:
             with self.router() as router:
-                (bridge,) = flat.parse(router.read("flatconfig")).of_class("EnclaveIKEBridge")
-                found = {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
+                for bridge in flat.parse(router.read("flatconfig")).of_class("EnclaveIKEBridge")[:1]:
+                    found = {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
         generate.write_files(self.folder, {generate.SETTINGS: json.dumps(self._settings | found, indent=2) + "\n"})
 
     def _tell_agent(self) -> None:

@@ -2,6 +2,7 @@
 
 import select
 import socket
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -34,7 +35,7 @@ def _serve(listener: socket.socket, apply: Apply) -> None:
                 say(one_line(line, 1000))
                 with suppress(OSError):  # the change goes on, though its asker has gone
                     connection.sendall(port_protocol.to_line({"line": line}))
-        except (Failure, OSError) as failure:
+        except (Failure, OSError, subprocess.TimeoutExpired) as failure:
             say(f"the change is refused: {one_line(failure)}")
             answer = {"error": str(failure)}
         connection.sendall(port_protocol.to_line(answer))
@@ -68,7 +69,8 @@ def ask(folder: Path, request: dict[str, str]) -> Iterator[str]:
     with closing(socket.socket(socket.AF_UNIX)) as connection:
         connection.settimeout(APPLY_SECONDS)
         connection.connect(str(folder / generate.SUPERVISOR_SOCKET))
-        connection.sendall(port_protocol.to_line(request))
+        with suppress(BrokenPipeError):  # that it has gone is said below
+            connection.sendall(port_protocol.to_line(request))
         with connection.makefile("rb") as stream:
             for answer in map(port_protocol.from_line, stream):
                 if "error" in answer:

@@ -203,7 +203,7 @@ def _subnets(spelling: str) -> list[Subnet]:
 
 
 def subnets(value: object) -> tuple[Subnet, ...]:
-    between = r";|(?<=[\d\]]) +(?!255\.)(?=\d+\.)"
+    between = r";|(?<=[\d\]]) +(?!255\.|0\.)(?=\d+\.)"
     spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]
     parsed = tuple(dict.fromkeys(one for spelling in texts(spellings) for one in _subnets(spelling)))
     if len(parsed) > MOST_SUBNETS:
