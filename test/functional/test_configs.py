@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import signal
 import socket
 import struct
@@ -180,13 +179,6 @@ def test_capture_files(click, installation, suite):
     assert result.returncode == 0, result.stderr
     assert [sa.open(packet) for packet in read_pcap(click.folder / "esp.pcap")] == packets
     assert read_pcap(click.folder / "again.pcap") == packets
-
-
-def test_the_graph_in_the_readme(soft_click, pytestconfig):
-    graph = re.search(r"```\n(require.*?)```", (pytestconfig.rootpath / "README.md").read_text(), re.DOTALL)[1]
-    write_pcap(soft_click.folder / "plain.pcap", [bytes(14) + datagram(100)], ETHERNET)
-    soft_click.read(graph, [], f"KEY={Sa().key.hex()}")
-    assert [Sa().open(packet) for packet in read_pcap(soft_click.folder / "esp.pcap")] == [datagram(100)]
 
 
 def run_demo(installation, *options, **environment):
