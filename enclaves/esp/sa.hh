@@ -91,7 +91,7 @@ struct Sa : CacheAligned {
     uint64_t leg = 0;  // these two as in a Delivery
     std::unique_ptr<const std::vector<Address>> only;
 
-    alignas(cache_line) SpinLock lock;  // guards these four
+    alignas(cache_line) SpinLock lock;  // guards these, but for `drops`
     Reminder rekey_reminder;
     Reminder move_reminder;
     SaUsage usage;

@@ -25,7 +25,6 @@ constexpr size_t chain_size = 10240;  // of our own, which must fit in IKE_AUTH
 constexpr size_t named_authorities = 32;
 
 constexpr size_t endpoints = 256;
-constexpr size_t endpoints_roll = 2048;  // SAs in a Roll that must fit in a datagram
 constexpr size_t tunnels_of_endpoint = 64;
 constexpr size_t hops = 4096;  // pairs of an endpoint and a tunnel
 
