@@ -6,7 +6,7 @@
 #   make interop-kernel
 #                 raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
 #   make lint     clang-format, clang-tidy, ruff and mypy
-#   make bench    ESP beside librte_ipsec, and IKE beside strongSwan
+#   make bench    the figures and plots in docs/; PARTS='peers sas' only prints those parts
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 #   make deb      a Debian package, in build/
 
@@ -48,10 +48,8 @@ lint: test-programs build/venv/lint.installed
 	$(venv)/python scripts/tidy.py build/meson
 
 bench: JOBS = run test strongswan
-bench: test-programs
-	$(venv)/python test/bench/esp.py
-	$(venv)/python test/bench/tenants.py
-	$(venv)/python test/bench/ike.py
+bench: test-programs build/venv/test.installed build/venv/bench.installed
+	@$(venv)/python test/bench/main.py $(PARTS)
 
 install: JOBS = run strongswan install
 install: all

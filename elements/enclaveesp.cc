@@ -22,13 +22,52 @@ std::filesystem::path image_folder() {
     return std::filesystem::absolute(package.dli_fname).parent_path() / "enclavegw";
 }
 
+bool parse_exitless(std::string_view text) {
+    return host::parse_choice(text, std::array{"batched", "exitless"}) == 1;
+}
+
+std::vector<unsigned> parse_cpus(std::string_view text) {
+    std::vector<unsigned> cpus;
+    for (const std::string_view word : host::split(text, ", \t\r\n")) {
+        const std::vector<std::string_view> ends = host::split(word, "-");
+        if (std::ssize(ends) != 1 + std::ranges::count(word, '-') || ends.size() > 2 || cpus.size() > limits::workers)
+            throw std::invalid_argument("expected a CPU's number for each worker, such as 2 3 or 4-7");
+        const unsigned first = host::parse_number(ends.front(), 0, CPU_SETSIZE - 1);
+        const unsigned last = host::parse_number(ends.back(), first, CPU_SETSIZE - 1);
+        for (unsigned cpu = first; cpu <= last; ++cpu) cpus.push_back(cpu);
+    }
+    return cpus;
+}
+
+void settle(host::CrewSettings& crew, bool exitless) {
+    if (!exitless && crew != host::CrewSettings())
+        throw std::invalid_argument("WORKERS, WORKER_CPUS and POLL: expected only with MODE exitless");
+    if (exitless && crew.workers == 0) crew.workers = std::clamp<size_t>(crew.cpus.size(), 1, limits::workers);
+    if (!crew.cpus.empty() && crew.cpus.size() != crew.workers) {
+        throw std::invalid_argument("WORKER_CPUS: expected " + std::to_string(crew.workers) +
+                                    ", one for each worker, but got " + std::to_string(crew.cpus.size()));
+    }
+}
+
+std::string workers_of(const host::EspEnclave& enclave) {
+    const host::Crew* crew = enclave.crew();
+    return "{\"count\":" + std::to_string(enclave.options().crew.workers) +
+           ",\"awake\":" + std::to_string(crew != nullptr ? crew->awake() : 0) +
+           ",\"waited_ns\":" + std::to_string(crew != nullptr ? crew->waited().count() : 0) + "}";
+}
+
 }  // namespace
 
 int EnclaveESP::configure(Vector<String>& conf, ErrorHandler* errh) {
     std::optional<host::Backend> backend;
+    bool exitless = false;
     if (Args(conf, this, errh)
             .read("BACKEND", text_arg(host::parse_backend), backend)
             .read("CAPACITY", number_arg(1, limits::sas), capacity_)
+            .read("MODE", text_arg(parse_exitless), exitless)
+            .read("WORKERS", number_arg(1, limits::workers), options_.crew.workers)
+            .read("WORKER_CPUS", text_arg(parse_cpus), options_.crew.cpus)
+            .read("POLL", flag_arg(), options_.crew.poll)
             .read("TRANSITION_CYCLES", number_arg(0, 100'000'000), options_.transition_cycles)
             .read("PMTU_AGE", number_arg(1, 86'400), pmtu_age_)
             .complete() < 0) {
@@ -37,6 +76,7 @@ int EnclaveESP::configure(Vector<String>& conf, ErrorHandler* errh) {
     return reporting_to(errh, [&] {
         options_.backend = backend ? *backend : host::default_backend();
         options_.folder = image_folder();
+        settle(options_.crew, exitless);
         if (options_.transition_cycles != 0 && options_.backend != host::Backend::soft) {
             throw std::invalid_argument("TRANSITION_CYCLES: expected only with BACKEND soft");
         }
@@ -52,9 +92,7 @@ std::unique_ptr<SharedEsp> EnclaveESP::load() const {
     std::unique_ptr<SharedEsp> loaded;
     if (const auto spares = newest_spares.lock()) {
         const auto spare = std::ranges::find_if(*spares, [&](const Spare& one) {
-            return one.enclave.valid() && one.options.backend == options_.backend &&
-                   one.options.large == options_.large &&
-                   one.options.transition_cycles == options_.transition_cycles;
+            return one.enclave.valid() && one.options == options_;
         });
         if (spare != spares->end()) loaded = spare->enclave.get();
     }
@@ -75,8 +113,8 @@ int EnclaveESP::prepare(const String& text, Element* element, void*, ErrorHandle
         }
         for (Spare& spare : spares) {
             spare.enclave =
-                std::async(std::launch::async, [options = spare.options, workers = click_max_cpu_ids()] {
-                    return std::make_unique<SharedEsp>(options, workers);
+                std::async(std::launch::async, [options = spare.options, threads = click_max_cpu_ids()] {
+                    return std::make_unique<SharedEsp>(options, threads);
                 });
         }
         newest_spares = self.spares_ = std::make_shared<std::vector<Spare>>(std::move(spares));
@@ -95,6 +133,10 @@ int EnclaveESP::initialize(ErrorHandler* errh) {
     if (running.transition_cycles != options_.transition_cycles) {
         return errh->error("TRANSITION_CYCLES: expected %u, since a hot-swap cannot change it",
                            running.transition_cycles);
+    }
+    if (running.crew != options_.crew) {
+        return errh->error("MODE, WORKERS, WORKER_CPUS and POLL: expected those that the enclave is running with, "
+                           "since a hot-swap cannot change them");
     }
     if (capacity_ > limits::usual_sas && !running.large && running.backend != host::Backend::soft) {
         return errh->error("CAPACITY: expected at most %d, since a hot-swap cannot raise it",
@@ -169,6 +211,7 @@ void EnclaveESP::add_handlers() {
     add_reader(this, "protection",
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
     add_reader(this, "ecalls", [](EnclaveESP& self) { return std::to_string(self.live().enclave.ecalls()); });
+    add_reader(this, "workers", [](EnclaveESP& self) { return workers_of(self.live().enclave); });
     add_reader(this, "peak_heap", [](EnclaveESP& self) { return std::to_string(self.live().enclave.peak_heap()); });
     const auto destroy = [](const String&, Element* self, void*, ErrorHandler*) {
         static_cast<EnclaveESP*>(self)->live().enclave.destroy();

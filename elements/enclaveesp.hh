@@ -9,7 +9,7 @@
 /*
 =c
 
-EnclaveESP([I<keywords> BACKEND, CAPACITY, TRANSITION_CYCLES, PMTU_AGE])
+EnclaveESP([I<keywords> BACKEND, CAPACITY, MODE, WORKERS, WORKER_CPUS, POLL, TRANSITION_CYCLES, PMTU_AGE])
 
 =s ipsec
 
@@ -40,6 +40,28 @@ run is an error. A hot-swap cannot change it.
 How many SAs to make room for, up to 200000. It matters where an enclave's heap cannot grow: in C<sgx-sim>,
 and on CPUs without SGX2. There the heap is 32 MB for up to 10000 SAs, and 512 MB for more. Default is the
 number that the first graph declares. A hot-swap cannot raise it past 10000.
+
+=item MODE
+
+C<batched>, the default: a thread enters the enclave once for each batch. C<exitless>: worker threads enter once
+and take packets from a ring, while the router's threads, of which there may then be any number, go on with the
+graph. Packets leave in the order in which they came, on the thread that brought them. A hot-swap keeps the workers,
+and can change neither this argument nor the next three.
+
+=item WORKERS
+
+How many, up to 16. They share all SAs, so several speed up even one flow. Each needs a core to itself. Default is
+1, or the number of WORKER_CPUS.
+
+=item WORKER_CPUS
+
+A CPU for each worker, such as C<2 3> or C<4-7>. By default they run where the router's first thread may; or, if
+that is pinned to one CPU, on any other.
+
+=item POLL
+
+Boolean. Workers never sleep. Default is false: one that has had no packet for a fraction of a millisecond leaves
+the enclave, and sleeps until it is needed.
 
 =item TRANSITION_CYCLES
 
@@ -72,6 +94,11 @@ What the enclave says of itself: whether it is real or simulated.
 
 The number of calls into the enclave since it was loaded, of all kinds.
 
+=h workers read-only
+
+A JSON object: their C<count>, how many are C<awake>, and C<waited_ns>, the time that the router's threads have spent
+waiting for them. Where that is most of the time, more workers would help.
+
 =h peak_heap read-only
 
 The most bytes of its heap that the enclave has used. It is 0 on C<soft>, which has no heap of its own.
@@ -84,8 +111,8 @@ then rebuilt and gets new SAs. One with manual keys stays lost until the router 
 =h prepare read/write
 
 Starts loading enclaves in the background, for the next graph's new EnclaveESP elements, so that the hot-swap does
-not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the backend is this
-element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
+not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the other arguments are
+this element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
 
 =h add_sa write-only
 
@@ -103,7 +130,7 @@ namespace egw {
 
 // What outlives a graph.
 struct SharedEsp {
-    SharedEsp(host::EnclaveOptions options, unsigned workers) : enclave(std::move(options), workers) {}
+    SharedEsp(host::EnclaveOptions options, unsigned threads) : enclave(std::move(options), threads) {}
 
     static inline std::atomic<uint64_t> last_serial{0};
 

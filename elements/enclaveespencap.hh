@@ -51,7 +51,7 @@ A JSON object with the number of rejects for each reason that has occurred.
 
 =h ecalls read-only
 
-The number of ECalls that served this element's batches.
+The number of ECalls that served this element's batches: none, with exitless workers.
 
 =a EnclaveESP, EnclaveESPDecap, ManualSA, DecIPTTL, IPFragmenter
 */

@@ -7,12 +7,13 @@
 namespace egw {
 namespace {
 
-// The packet itself if the result can be written over it, as with any from a port; otherwise a copy.
-WritablePacket* with_room(Packet* packet) {
-    if (!packet->shared() && packet->tailroom() >= limits::esp_growth) return static_cast<WritablePacket*>(packet);
-    WritablePacket* copy = Packet::make(link_headroom, packet->data(), packet->length(), limits::esp_growth);
-    if (copy != nullptr) copy->copy_annotations(packet);
-    return copy;
+// For a counter that only this thread changes.
+void add(std::atomic<uint64_t>& counter, uint64_t more) {
+    counter.store(counter.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
+}
+
+bool too_long(const Outcome& outcome) {
+    return outcome.mtu != 0 && outcome.size > outcome.mtu;
 }
 
 std::optional<SaEvent> event_for(Bytes packet, Verdict verdict) {
@@ -56,93 +57,123 @@ void fragment_ipv6(Packet* whole, size_t mtu, Emit emit) {
 }  // namespace
 
 void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
-    for (Packet* rest = batch->first(); rest != nullptr;) rest = serve(rest);
-}
-
-// Serves as many of the linked packets as one ECall takes, and returns the first of the rest.
-Packet* ESPElement::serve(Packet* first) {
-    Packet* arrivals[limits::batch];
-    WritablePacket* results[limits::batch];
-    Slot slots[limits::batch];
-    Outcome outcomes[limits::batch];
-    size_t count = 0;
-    Packet* rest = first;
-    for (; rest != nullptr && count < limits::batch; rest = rest->next(), ++count) {
-        WritablePacket* result = with_room(rest);
-        arrivals[count] = rest;
-        results[count] = result;
-        slots[count] = {result != nullptr ? result->data() : nullptr, rest->length(),
-                        static_cast<uint32_t>(rest->length() + limits::esp_growth)};
-    }
-
     SharedEsp& shared = esp_->live();
     shared.path_mtus.restore_aged();
-    for (const SaEvent& event :
-         shared.enclave.process(operation_, click_current_cpu_id(), {slots, count}, outcomes))
-        esp_->report(event);
+    if (shared.enclave.crew() != nullptr) return submit(batch->first(), shared.enclave);
+    for (Packet* rest = batch->first(); rest != nullptr;) {
+        Passage passage;
+        rest = passage.take(rest, limits::batch);
+        add(own_counts().ecalls, 1);
+        send_on(passage, shared.enclave.process(operation_, click_current_cpu_id(), {passage.slots, passage.count},
+                                                passage.outcomes));
+    }
+}
 
-    BatchBuilder done;
-    BatchBuilder rejects;
-    BatchBuilder third;  // encap's errors, or what decap passes on as ESP
-    const bool apart = noutputs() > 2;
+// Several workers serve calls side by side only if each is one group. A lone one is faster with longer calls.
+void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
+    const size_t most = enclave.options().crew.workers > 1 ? limits::group : limits::batch / 2;
+    Backlog::Turn turn;
+    for (Packet* rest = first; rest != nullptr;) {
+        Passage& passage = turn.add(*this, *enclave.crew(), rest, most);
+        enclave.submit(operation_, {passage.slots, passage.count}, passage.outcomes, passage.ticket);
+    }
+}
+
+void ESPElement::collect(Passage& passage) {
+    send_on(passage, esp_->live().enclave.collect(passage.ticket, {passage.outcomes, passage.count}));
+}
+
+void ESPElement::send_on(Passage& passage, const std::vector<SaEvent>& events) {
+    for (const SaEvent& event : events) esp_->report(event);
+    Outputs outputs;
     size_t passed = 0;
-    for (size_t i = 0; i < count; ++i) {
-        const Outcome& outcome = outcomes[i];
-        WritablePacket* result = results[i];
-        if (outcome.verdict == Verdict::ok) {
-            const auto emit = [&](WritablePacket* packet) {
-                annotate_ip(packet);
-                (outcome.onward && apart ? third : done).append(packet);
-            };
-            ++passed;
-            if (result != arrivals[i]) arrivals[i]->kill();
+    const size_t count = passage.count;
+    for (size_t i = 0; i < count;) {
+        // Most results lie where their packets did, and go on as they were linked.
+        const size_t first = i;
+        for (; i < count; ++i) {
+            const Outcome outcome = passage.outcomes[i];
+            WritablePacket* result = passage.results[i];
+            if (seldom(outcome.verdict != Verdict::ok || result != passage.arrivals[i] ||
+                       outcome.onward != passage.outcomes[first].onward || too_long(outcome)))
+                break;
             result->change_headroom_and_length(result->headroom(), outcome.size);
-            if (outcome.mtu != 0 && outcome.size > outcome.mtu && result->data()[0] >> 4 == 6) {
-                fragment_ipv6(result, outcome.mtu, emit);
-            } else {
-                emit(result);
-            }
-            continue;
+            annotate_ip(result);
         }
-        if (result != arrivals[i] && result != nullptr) result->kill();
-        if (const auto event = event_for(bytes_of(arrivals[i]), outcome.verdict)) esp_->report(*event);
-        if (handle_reject(arrivals[i], outcome, third)) {
-            arrivals[i]->kill();
+        if (i != first) {
+            output_for(passage.outcomes[first], outputs)
+                .append(passage.arrivals[first], passage.arrivals[i - 1], i - first);
+            passed += i - first;
         } else {
-            verdicts_[static_cast<size_t>(outcome.verdict)].fetch_add(1, std::memory_order_relaxed);
-            rejects.append(arrivals[i]);
+            passed += sort_out(passage.arrivals[i], passage.results[i], passage.outcomes[i], outputs) ? 1 : 0;
+            ++i;
         }
     }
-    verdicts_[static_cast<size_t>(Verdict::ok)].fetch_add(passed, std::memory_order_relaxed);
-    ecalls_.fetch_add(1, std::memory_order_relaxed);
+    add(own_counts().verdicts[static_cast<size_t>(Verdict::ok)], passed);
+    for (int port = 0; port < 3; ++port) outputs[port].push_to(*this, port);
+}
 
-    done.push_to(*this, 0);
-    rejects.push_to(*this, 1);
-    third.push_to(*this, 2);
-    return rest;
+// Output 2 has encap's errors, or what decap passes on as ESP.
+BatchBuilder& ESPElement::output_for(const Outcome& outcome, Outputs& outputs) const {
+    return outputs[outcome.onward && noutputs() > 2 ? 2 : 0];
+}
+
+// For a reject, a result in a copy, or one that is too long for its path. True unless it is a reject.
+bool ESPElement::sort_out(Packet* arrival, WritablePacket* result, const Outcome& outcome, Outputs& outputs) {
+    if (outcome.verdict == Verdict::ok) {
+        const auto emit = [&](WritablePacket* packet) {
+            annotate_ip(packet);
+            output_for(outcome, outputs).append(packet);
+        };
+        if (result != arrival) arrival->kill();
+        result->change_headroom_and_length(result->headroom(), outcome.size);
+        too_long(outcome) && result->data()[0] >> 4 == 6 ? fragment_ipv6(result, outcome.mtu, emit) : emit(result);
+        return true;
+    }
+    if (result != arrival && result != nullptr) result->kill();
+    if (const auto event = event_for(bytes_of(arrival), outcome.verdict)) esp_->report(*event);
+    if (handle_reject(arrival, outcome, outputs[2])) {
+        arrival->kill();
+    } else {
+        add(own_counts().verdicts[static_cast<size_t>(outcome.verdict)], 1);
+        outputs[1].append(arrival);
+    }
+    return false;
 }
 
 void ESPElement::take_state(Element* old, ErrorHandler* /*errh*/) {
     const auto* previous = static_cast<ESPElement*>(old->cast(class_name()));
     if (previous == nullptr) return;
-    for (size_t i = 0; i < verdict_count; ++i) verdicts_[i] = previous->verdicts_[i].load();
-    ecalls_ = previous->ecalls_.load();
+    for (size_t i = 0; i < verdict_count; ++i) counts_[0].verdicts[i] = previous->total(static_cast<Verdict>(i));
+    counts_[0].ecalls = previous->ecalls();
+}
+
+uint64_t ESPElement::total(Verdict verdict) const {
+    uint64_t sum = 0;
+    for (const Counts& counts : counts_) sum += counts.verdicts[static_cast<size_t>(verdict)];
+    return sum;
+}
+
+uint64_t ESPElement::ecalls() const {
+    uint64_t sum = 0;
+    for (const Counts& counts : counts_) sum += counts.ecalls;
+    return sum;
 }
 
 DropCounts ESPElement::drop_counts() const {
     DropCounts drops;
     for (size_t i = 0; i < verdict_count; ++i) {
-        if (static_cast<Verdict>(i) != Verdict::ok) drops.emplace_back(verdict_names[i], verdicts_[i]);
+        if (static_cast<Verdict>(i) != Verdict::ok)
+            drops.emplace_back(verdict_names[i], total(static_cast<Verdict>(i)));
     }
     return drops;
 }
 
 void ESPElement::add_handlers() {
-    add_reader(this, "count",
-               [](ESPElement& self) { return std::to_string(self.verdicts_[static_cast<size_t>(Verdict::ok)]); });
+    add_reader(this, "count", [](ESPElement& self) { return std::to_string(self.total(Verdict::ok)); });
     add_reader(this, "drops", [](ESPElement& self) { return total_of(self.drop_counts()); });
     add_reader(this, "drop_reasons", [](ESPElement& self) { return json_of(self.drop_counts()); });
-    add_reader(this, "ecalls", [](ESPElement& self) { return std::to_string(self.ecalls_); });
+    add_reader(this, "ecalls", [](ESPElement& self) { return std::to_string(self.ecalls()); });
 }
 
 }  // namespace egw

@@ -1,12 +1,13 @@
-// What EnclaveESPEncap and EnclaveESPDecap share: a batch in, one ECall, batches out.
+// What EnclaveESPEncap and EnclaveESPDecap share: a batch in, through the enclave, batches out.
 #pragma once
 
+#include "backlog.hh"
 #include "drop_reasons.hh"
 #include "enclaveesp.hh"
 
 namespace egw {
 
-class ESPElement : public BatchElement {
+class ESPElement : public BatchElement, private Backlog::Owner {
 public:
     const char* processing() const override { return PUSH; }
 
@@ -24,12 +25,27 @@ protected:
     EnclaveESP* esp_ = nullptr;
 
 private:
-    Packet* serve(Packet* first);
+    // One for each thread, on cache lines of its own.
+    struct alignas(64) Counts {
+        std::atomic<uint64_t> ecalls{0};
+        std::atomic<uint64_t> verdicts[verdict_count] = {};
+    };
+
+    using Outputs = std::array<BatchBuilder, 3>;
+
+    void submit(Packet* first, host::EspEnclave& enclave);
+    void collect(Passage& passage) override;
+    void send_on(Passage& passage, const std::vector<SaEvent>& events);
+    BatchBuilder& output_for(const Outcome& outcome, Outputs& outputs) const;
+    bool sort_out(Packet* arrival, WritablePacket* result, const Outcome& outcome, Outputs& outputs);
+
+    Counts& own_counts() { return counts_[click_current_cpu_id()]; }
+    uint64_t total(Verdict verdict) const;
+    uint64_t ecalls() const;
     DropCounts drop_counts() const;
 
     Operation operation_;
-    std::atomic<uint64_t> verdicts_[verdict_count] = {};
-    std::atomic<uint64_t> ecalls_{0};
+    std::vector<Counts> counts_ = std::vector<Counts>(click_max_cpu_ids());
 };
 
 }  // namespace egw

@@ -1,12 +1,17 @@
 #include "fromdpdkport.hh"
 
+#include "backlog.hh"
 #include "dpdk/frame.hh"
 
 namespace egw {
 namespace {
 
-// A few microseconds: long enough to stay awake between the frames of a burst.
-constexpr unsigned rounds_before_sleep = 128;
+// Empty looks before the thread sleeps. A lone frame earns a few microseconds; a stream earns about a hundred,
+// since its pauses are shorter than a sleep and a wake-up.
+constexpr unsigned least_patience = 128, patience_for_a_frame = 32, most_patience = 4096;
+
+// With exitless workers, the next batch is read while they serve the last. Other tasks wait for this many at most.
+constexpr unsigned reads_in_a_turn = 8;
 
 }  // namespace
 
@@ -69,8 +74,8 @@ int FromDPDKPort::initialize(ErrorHandler* errh) {
     });
 }
 
-bool FromDPDKPort::read_queues() {
-    bool any = false;
+unsigned FromDPDKPort::read_queues() {
+    unsigned total = 0;
     for (const uint16_t queue : queues_) {
         rte_mbuf* frames[dpdk::max_burst];
         const uint16_t count = port_->receive(queue, frames, burst_);
@@ -82,23 +87,39 @@ bool FromDPDKPort::read_queues() {
             room = burst_;
         }
         batch.push_to(*this, 0);
-        any = any || count != 0;
+        total += count;
     }
-    return any;
+    return total;
+}
+
+unsigned FromDPDKPort::take_turn() {
+    Backlog::Turn turn;
+    unsigned last = read_queues();
+    unsigned frames = last;
+    for (unsigned reads = 1; last != 0 && reads < reads_in_a_turn && turn.catch_up(); ++reads)
+        frames += last = read_queues();
+    return frames;
 }
 
 bool FromDPDKPort::run_task(Task* /*task*/) {
     if (!listening_ && !poll_) listen();
-    if (empty_rounds_ == rounds_before_sleep) {
+    const bool last_look = patience_ == 0 && !poll_;
+    if (last_look) {
         for (const uint16_t queue : queues_) port_->doorbell(queue).arm();
     }
-    const bool worked = read_queues();
-    if (worked && empty_rounds_ >= rounds_before_sleep) {
-        for (const uint16_t queue : queues_) port_->doorbell(queue).disarm();
+    const unsigned frames = take_turn();
+    if (frames != 0) {
+        if (last_look) {
+            for (const uint16_t queue : queues_) port_->doorbell(queue).disarm();
+        }
+        patience_ = std::clamp(patience_ + patience_for_a_frame * frames, least_patience, most_patience);
+    } else if (last_look) {
+        return false;
+    } else if (patience_ != 0) {
+        --patience_;
     }
-    empty_rounds_ = worked || poll_ ? 0 : empty_rounds_ + 1;
-    if (empty_rounds_ <= rounds_before_sleep) task_.fast_reschedule();
-    return worked;
+    task_.fast_reschedule();
+    return frames != 0;
 }
 
 // Not in `initialize`: until this graph is live, the old one is listening to the same descriptors.
@@ -111,8 +132,7 @@ void FromDPDKPort::listen() {
 
 void FromDPDKPort::selected(int descriptor, int /*mask*/) {
     for (const uint16_t queue : queues_) port_->doorbell(queue).acknowledge(descriptor);
-    empty_rounds_ = std::min(empty_rounds_, rounds_before_sleep);  // one look, and back to sleep if it is empty
-    task_.reschedule();
+    task_.reschedule();  // for one look, and back to sleep if it is empty
 }
 
 void FromDPDKPort::add_handlers() {

@@ -24,8 +24,8 @@ The port belongs to the process: during a hot-swap, frames wait in its queues. I
 neither reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC, and all
 readers of a port must agree on the last three.
 
-With nothing to read, the thread sleeps until the device's interrupt or socket wakes it. A device that
-has neither is looked at every millisecond.
+With nothing to read for some microseconds, or a fraction of a millisecond after a stream, the thread sleeps until
+the device's interrupt or socket wakes it. A device that has neither is looked at every millisecond.
 
 Keyword arguments are:
 
@@ -43,7 +43,8 @@ arguments need, or 1.
 
 =item BURST
 
-The largest batch, up to 256. Default is 32.
+The largest batch, up to 256, which is the default. A batch is the frames that are waiting, and never waits for
+more: it is one frame when traffic is light, and grows with the load.
 
 =item POLL
 
@@ -108,19 +109,20 @@ public:
 
 private:
     static std::optional<dpdk::PortSettings> settings_in(const Router& graph, uint16_t id);
-    bool read_queues();
+    unsigned take_turn();  // these two return the number of frames
+    unsigned read_queues();
     void listen();
 
     uint16_t id_ = 0;
     std::optional<uint16_t> only_queue_;
     std::optional<uint16_t> queue_count_;
     dpdk::PortSettings settings_;
-    uint16_t burst_ = 32;
+    uint16_t burst_ = dpdk::max_burst;
     bool poll_ = false;
 
     std::shared_ptr<dpdk::Port> port_;
     std::vector<uint16_t> queues_;
-    unsigned empty_rounds_ = 0;
+    unsigned patience_ = 0;
     bool listening_ = false;
     Task task_{this};
 };

@@ -100,13 +100,17 @@ void add_reader(Owner* element, const char* name, Read /*read*/) {
 // Collects packets, in order, to push as one batch.
 class BatchBuilder {
 public:
-    void append(Packet* packet) {
-        if (count_++ == 0) {
-            head_ = packet;
+    void append(Packet* packet) { append(packet, packet, 1); }
+
+    // For packets that are already linked.
+    void append(Packet* first, Packet* last, unsigned count) {
+        if (count_ == 0) {
+            head_ = first;
         } else {
-            tail_->set_next(packet);
+            tail_->set_next(first);
         }
-        tail_ = packet;
+        tail_ = last;
+        count_ += count;
     }
 
     // Packets for an output that the element lacks are freed.

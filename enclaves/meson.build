@@ -9,6 +9,7 @@ enclaves = {
   'esp': {
     'edl': files('esp/esp.edl'),
     'product': 1,
+    'options': grouped,  # so that each step of a packet's way is compiled as one function
     'threads': 17,  # limits::workers, and one for control calls
     'sources': files(
       'esp/cipher.cc',
@@ -26,6 +27,7 @@ enclaves = {
   'ike': {
     'edl': files('ike/ike.edl'),
     'product': 2,
+    'options': [],
     'threads': 2,
     'sources': ike_wire_sources + files(
       'ike/auth.cc',
@@ -54,6 +56,7 @@ trusted_args = ['-fno-plt', '-DLINUX', '-flto', '-fno-semantic-interposition', '
 host_sources = wire_sources + ike_wire_sources + files(
   'host/accounts.cc',
   'host/backend.cc',
+  'host/crew.cc',
   'host/enclave.cc',
   'host/esp_enclave.cc',
   'host/manual_keys.cc',

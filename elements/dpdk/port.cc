@@ -12,7 +12,7 @@ namespace egw::dpdk {
 namespace {
 
 constexpr unsigned pool_cache = 256;
-constexpr unsigned frames_in_graph = 2048;  // waiting for ARP, or in a Queue
+constexpr unsigned frames_in_graph = 2048;  // waiting for ARP or for exitless workers, or in a Queue
 constexpr unsigned send_attempts = 100;     // for a full ring: enough for a burst, not for a dead link
 
 Registry<uint16_t, Port> ports;
@@ -168,11 +168,18 @@ void Port::check(int result, const char* doing) const {
 }
 
 uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
-    const uint16_t count = rte_eth_rx_burst(id_, queue, frames, RTE_ALIGN_CEIL(most, 8));
+    // Many drivers give at most 32 at a call. One that gives fewer has no more.
+    uint16_t count = 0;
+    uint16_t got = 0;
+    do {
+        got = rte_eth_rx_burst(id_, queue, frames + count, RTE_ALIGN_CEIL(most, 8) - count);
+        count += got;
+    } while (got != 0 && got % 32 == 0 && count < most);
     if (count == 0) return 0;
     uint16_t kept = 0;
     for (uint16_t i = 0; i < count; ++i) {
         if (frames[i]->nb_segs == 1 && frames[i]->data_len <= longest_) {
+            rte_prefetch0(rte_pktmbuf_mtod(frames[i], void*));  // for the first element that reads it
             frames[kept++] = frames[i];
         } else {
             rte_pktmbuf_free(frames[i]);

@@ -1,6 +1,7 @@
-// Heap objects that start on a cache line. The SDK's C++ library has no aligned `new`.
+// Cache lines: heap objects that have theirs to themselves, and fetching some ahead of their use.
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 
@@ -8,6 +9,7 @@ namespace egw {
 
 constexpr size_t cache_line = 64;
 
+// The SDK's C++ library has no aligned `new`.
 struct alignas(cache_line) CacheAligned {
     static void* operator new(size_t size) {
         void* memory = nullptr;
@@ -15,6 +17,21 @@ struct alignas(cache_line) CacheAligned {
         return memory;
     }
     static void operator delete(void* memory) { free(memory); }
+    static void* operator new[](size_t size) { return operator new(size); }
+    static void operator delete[](void* memory) { free(memory); }
 };
+
+// In assembly, since the compiler drops a loop of its own prefetches.
+template <bool to_write = false>
+void prefetch_lines(const void* start, size_t size) {
+    const auto first = reinterpret_cast<uintptr_t>(start);
+    for (uintptr_t line = first & -cache_line; line < first + size; line += cache_line) {
+        if constexpr (to_write) {
+            asm volatile("prefetchw (%0)" : : "r"(line));
+        } else {
+            asm volatile("prefetcht0 (%0)" : : "r"(line));
+        }
+    }
+}
 
 }  // namespace egw

@@ -23,6 +23,8 @@ public:
     }
     Value* find(uint64_t key) { return const_cast<Value*>(std::as_const(*this).find(key)); }
 
+    void prefetch(uint64_t key) const { __builtin_prefetch(&cells_[home_of(key)]); }
+
     // If it runs out of memory, nothing has changed.
     Value& operator[](uint64_t key) {
         if (Value* found = find(key)) return *found;

@@ -1,6 +1,9 @@
 // Trust rule 7: the only way in or out of host memory. Check the pointer, copy once, use the copy.
 #pragma once
 
+#include <algorithm>
+
+#include "common/cache_aligned.hh"
 #include "platform/platform.hh"
 
 namespace egw {
@@ -26,6 +29,19 @@ template <typename Plain>
     return true;
 }
 
+// For words by which host and enclave signal while both are running.
+inline bool is_host_word(const void* host) {
+    return reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) == 0 && is_host_array<uint64_t>(host, 1);
+}
+
+// The word must have passed is_host_word, or lie in a structure that has been checked.
+inline uint64_t read_host_word(const void* host) {
+    return __atomic_load_n(static_cast<const uint64_t*>(host), __ATOMIC_ACQUIRE);
+}
+inline void write_host_word(void* host, uint64_t value) {
+    __atomic_store_n(static_cast<uint64_t*>(host), value, __ATOMIC_RELEASE);
+}
+
 // A packet's buffer in host memory, checked once for the way in and the way out.
 class HostBuffer {
 public:
@@ -36,6 +52,7 @@ public:
         : bytes_(platform::is_host_memory(host, capacity) ? MutableBytes(host, capacity) : MutableBytes()) {}
 
     size_t capacity() const { return bytes_.size(); }
+    void prefetch(size_t size) const { prefetch_lines<true>(bytes_.data(), std::min(size, bytes_.size())); }
     void read(MutableBytes to) const {
         platform::copy_from_host(to.data(), bytes_.first(to.size()).data(), to.size());
     }

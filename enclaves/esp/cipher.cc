@@ -1,91 +1,54 @@
 #include "esp/cipher.hh"
 
+#include <algorithm>
 #include <new>
-
-#include "common/secret.hh"
 
 namespace egw::esp {
 namespace {
 
-constexpr size_t nonce_size = 12;
-
-// RFC 4106 4 and 5, RFC 7634 2 and 2.1. Returns the size of the associated data.
-size_t prepare_combined_mode(CipherJob& job, bool sealing) {
-    const MutableBytes start = job.packet.first(esp_header_size + 8);
-    const uint64_t sequence = job.sequence;
-    const uint64_t iv = sealing ? job.keys->iv_base + sequence : start.u64(esp_header_size);
-    const uint64_t salt = Bytes(job.keys->salt, salt_size).u32(0);
-    const uint64_t spi = start.u32(0);
-    const bool esn = job.esn;
-    if (sealing) start.set_u64(esp_header_size, iv);
-
-    // Each is written as the library reads it, eight bytes and then four: any other way stalls the CPU.
-    const MutableBytes nonce(job.nonce, nonce_size);
-    nonce.set_u64(0, salt << 32 | iv >> 32);
-    nonce.set_u32(8, iv);
-    const MutableBytes associated(job.associated_data, sizeof job.associated_data);
-    associated.set_u64(0, spi << 32 | static_cast<uint32_t>(esn ? sequence >> 32 : sequence));
-    associated.set_u32(8, sequence);
-    return esn ? 12 : 8;
-}
-
-void describe_chacha20_poly1305(CipherJob& job, bool sealing, IMB_JOB& work) {
-    work.u.CHACHA20_POLY1305.aad_len_in_bytes = prepare_combined_mode(job, sealing);
-    work.u.CHACHA20_POLY1305.aad = job.associated_data;
-    work.cipher_mode = IMB_CIPHER_CHACHA20_POLY1305;
-    work.hash_alg = IMB_AUTH_CHACHA20_POLY1305;
-    work.enc_keys = work.dec_keys = job.keys->chacha20;
-    work.key_len_in_bytes = sizeof job.keys->chacha20;
-    work.iv = job.nonce;
-    work.iv_len_in_bytes = nonce_size;
-    work.hash_start_src_offset_in_bytes = work.cipher_start_src_offset_in_bytes;
-    work.msg_len_to_hash_in_bytes = work.msg_len_to_cipher_in_bytes;
-}
-
-void describe_cbc(CipherJob& job, bool sealing, IMB_JOB& work) {
-    const MutableBytes iv = job.packet.slice(esp_header_size, job.suite->iv_size);
-    work.cipher_mode = IMB_CIPHER_CBC;
-    work.enc_keys = job.keys->with_hmac.encrypt;
-    work.dec_keys = job.keys->with_hmac.decrypt;
-    work.key_len_in_bytes = job.suite->key_size;
-    work.iv = iv.data();
-    work.iv_len_in_bytes = iv.size();
-    if (!sealing) return;
-
-    // RFC 3602 3 wants an IV that nobody can predict. Chaining starts one block early, from a secret
-    // seed, over the sequence number: the first block that comes out is the IV.
-    iv.set_u64(0, 0);
-    iv.set_u64(8, job.sequence);
-    work.iv = job.keys->with_hmac.iv_seed;
-    work.dst = iv.data();
-    work.cipher_start_src_offset_in_bytes -= iv.size();
-    work.msg_len_to_cipher_in_bytes += iv.size();
-}
-
-void describe_hmac(CipherJob& job, IMB_JOB& work) {
-    const size_t hash_size = job.suite->auth_key_size;
-    work.hash_alg = hash_size == 32   ? IMB_AUTH_HMAC_SHA_256
-                    : hash_size == 48 ? IMB_AUTH_HMAC_SHA_384
-                                      : IMB_AUTH_HMAC_SHA_512;
-    work.u.HMAC._hashed_auth_key_xor_ipad = job.keys->with_hmac.inner_state;
-    work.u.HMAC._hashed_auth_key_xor_opad = job.keys->with_hmac.outer_state;
-    work.msg_len_to_hash_in_bytes = job.packet.size() - job.suite->icv_size;
-    if (job.esn) {  // RFC 4303 3.3.2.1: the high half follows the trailer. It borrows the ICV's place.
-        job.packet.set_u32(work.msg_len_to_hash_in_bytes, job.sequence >> 32);
-        work.msg_len_to_hash_in_bytes += 4;
+void describe_cbc(const CipherJob& job, Work work, IMB_JOB& described) {
+    const MutableBytes iv = job.packet.slice(esp_header_size, IMB_AES_BLOCK_SIZE);
+    MutableBytes blocks = job.payload();
+    described.iv = iv.data();
+    if (work == Work::seal) {
+        // RFC 3602 3 wants an IV that nobody can predict. Chaining starts one block early, from a secret
+        // seed, over the sequence number: the first block that comes out is the IV.
+        iv.set_u64(0, 0);
+        iv.set_u64(8, job.sequence);
+        described.iv = job.keys->with_hmac.iv_seed;
+        blocks = job.packet.slice(esp_header_size, iv.size() + blocks.size());
     }
+    described.iv_len_in_bytes = iv.size();
+    described.enc_keys = job.keys->with_hmac.encrypt;
+    described.dec_keys = job.keys->with_hmac.decrypt;
+    described.key_len_in_bytes = job.keys->suite->key_size;
+    described.dst = blocks.data();
+    described.cipher_start_src_offset_in_bytes = blocks.data() - job.packet.data();
+    described.msg_len_to_cipher_in_bytes = blocks.size();
 }
 
-void complete(const IMB_JOB& work) {
-    CipherJob& job = *static_cast<CipherJob*>(work.user_data);
-    const Bytes computed(job.computed_icv, job.suite->icv_size);
-    if (work.status != IMB_STATUS_COMPLETED) return;
-    if (work.cipher_direction == IMB_DIR_ENCRYPT) {
-        job.packet.last(computed.size()).set(0, computed);
-        job.succeeded = true;
-    } else {
-        job.succeeded = equal_in_constant_time(computed, {job.received_icv, computed.size()});
-    }
+// RFC 4303 3.3.2.1: the high half of an extended number follows the trailer, so it borrows the ICV's place.
+// Returns what was there.
+uint32_t describe_hmac(CipherJob& job, Work work, IMB_JOB& described) {
+    const MutableBytes icv = job.packet.last(job.keys->suite->icv_size);
+    const uint32_t displaced = icv.u32(0);
+    icv.set_u32(0, job.sequence >> 32);
+    described.u.HMAC._hashed_auth_key_xor_ipad = job.keys->with_hmac.inner_state;
+    described.u.HMAC._hashed_auth_key_xor_opad = job.keys->with_hmac.outer_state;
+    described.msg_len_to_hash_in_bytes = job.packet.size() - icv.size() + (job.keys->esn ? 4 : 0);
+    described.auth_tag_output = work == Work::seal ? icv.data() : job.computed_icv;
+    described.auth_tag_output_len_in_bytes = icv.size();
+    return displaced;
+}
+
+IMB_HASH_ALG hmac_of(const Suite& suite) {
+    return suite.auth_key_size == 32   ? IMB_AUTH_HMAC_SHA_256
+           : suite.auth_key_size == 48 ? IMB_AUTH_HMAC_SHA_384
+                                       : IMB_AUTH_HMAC_SHA_512;
+}
+
+IMB_CIPHER_DIRECTION direction_of(Work work) {
+    return work == Work::seal ? IMB_DIR_ENCRYPT : IMB_DIR_DECRYPT;
 }
 
 }  // namespace
@@ -95,6 +58,7 @@ CipherEngine::CipherEngine() : manager_(alloc_mb_mgr(0), free_mb_mgr) {
     IMB_ARCH architecture = IMB_ARCH_NONE;
     init_mb_mgr_auto(manager_.get(), &architecture);
     usable_ = architecture >= IMB_ARCH_SSE && manager_->imb_errno == 0;  // it has also tested itself
+    wide_gcm_ = architecture == IMB_ARCH_AVX512 && (manager_->features & IMB_FEATURE_VAES) != 0;
 }
 
 // RFC 2104: the library wants the hash's state after the padded key.
@@ -109,17 +73,24 @@ void CipherEngine::hash_key_block(const Suite& suite, const SaKeys& keys, uint8_
     hash_one_block(block->data(), state);
 }
 
-bool CipherEngine::expand(const Suite& suite, const SaKeys& keys, ExpandedKeys& expanded) const {
+bool CipherEngine::expand(const SaParameters& sa, const SaKeys& keys, CipherKeys& expanded) const {
+    const Suite& suite = suites[sa.suite];
+    expanded.suite = &suite;
+    expanded.payload_offset = esp_header_size + suite.iv_size;
+    expanded.overhead = expanded.payload_offset + suite.icv_size;
+    expanded.esn = sa.esn != 0;
     if (suite.auth_key_size == 0) {
         const size_t key_size = suite.key_size - salt_size;
         memcpy(expanded.salt, keys.key + key_size, salt_size);
         if (suite.cipher == Cipher::aes_gcm) {
             (key_size == 16 ? manager_->gcm128_pre : manager_->gcm256_pre)(keys.key, &expanded.gcm);
+            expanded.gcm_seal = key_size == 16 ? manager_->gcm128_enc : manager_->gcm256_enc;
+            expanded.gcm_open = key_size == 16 ? manager_->gcm128_dec : manager_->gcm256_dec;
         } else {
             memcpy(expanded.chacha20, keys.key, key_size);
         }
     } else {
-        ExpandedKeys::WithHmac& separate = expanded.with_hmac;
+        CipherKeys::WithHmac& separate = expanded.with_hmac;
         if (suite.cipher == Cipher::aes_cbc) {
             const auto expand_aes = suite.key_size == 16 ? manager_->keyexp_128 : manager_->keyexp_256;
             expand_aes(keys.key, separate.encrypt, separate.decrypt);
@@ -141,61 +112,88 @@ KeyFingerprint CipherEngine::fingerprint(const Suite& suite, const SaKeys& keys)
     return {digest[0], digest[1]};
 }
 
-void CipherEngine::seal(CipherJob& job) {
-    job.suite->cipher == Cipher::aes_gcm ? run_gcm(job, true) : submit(job, true);
+// GCM's round keys are followed by powers of the hash key. The wide code has 48 of those, the highest first, and
+// reads one for each block.
+void CipherEngine::prefetch(const CipherJob& job) const {
+    const CipherKeys& keys = *job.keys;
+    constexpr size_t round_keys = sizeof keys.gcm.expanded_keys;
+    constexpr size_t powers = sizeof keys.gcm.ghash_keys.vaes_avx512;
+    if (keys.gcm_seal == nullptr) return prefetch_lines(&keys.with_hmac, sizeof keys.with_hmac);
+    if (!wide_gcm_) return prefetch_lines(&keys.gcm, round_keys + sizeof keys.gcm.ghash_keys.sse_avx);
+    const size_t unread = powers - std::min(powers, job.packet.size() - 16);
+    prefetch_lines(&keys.gcm, round_keys);
+    prefetch_lines(keys.gcm.ghash_keys.vaes_avx512.shifted_hkey + unread, powers - unread);
 }
 
-void CipherEngine::open(CipherJob& job) {
-    job.suite->cipher == Cipher::aes_gcm ? run_gcm(job, false) : submit(job, false);
+void CipherEngine::start_other(CipherJob& job, Work work) {
+    if (job.keys->suite->cipher == Cipher::chacha20_poly1305) return run_chacha20_poly1305(job, work);
+    if (queue_size_ == limits::group) finish(work);
+    queue_[queue_size_++] = &job;
 }
 
-// GCM gains nothing from the job queue, so it is called directly.
-void CipherEngine::run_gcm(CipherJob& job, bool sealing) {
-    const size_t associated_size = prepare_combined_mode(job, sealing);
-    const bool short_key = job.suite->key_size == 16 + salt_size;
-    const auto run = sealing ? (short_key ? manager_->gcm128_enc : manager_->gcm256_enc)
-                             : (short_key ? manager_->gcm128_dec : manager_->gcm256_dec);
-    const MutableBytes payload = job.payload();
-    const MutableBytes icv = job.packet.last(16);
-    gcm_context_data context;
-    run(&job.keys->gcm, &context, payload.data(), payload.data(), payload.size(), job.nonce, job.associated_data,
-        associated_size, sealing ? icv.data() : job.computed_icv, icv.size());
-    job.succeeded = sealing || equal_in_constant_time(icv, {job.computed_icv, icv.size()});
+void CipherEngine::run_chacha20_poly1305(CipherJob& job, Work work) {
+    IMB_JOB& described = *IMB_GET_NEXT_JOB(manager_.get());
+    described = IMB_JOB{};
+    described.cipher_direction = direction_of(work);
+    described.chain_order = work == Work::seal ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER;
+    described.cipher_mode = IMB_CIPHER_CHACHA20_POLY1305;
+    described.hash_alg = IMB_AUTH_CHACHA20_POLY1305;
+    described.enc_keys = described.dec_keys = job.keys->chacha20;
+    described.key_len_in_bytes = sizeof job.keys->chacha20;
+    described.iv = job.nonce;
+    described.iv_len_in_bytes = sizeof job.nonce;
+    described.u.CHACHA20_POLY1305.aad = job.associated_data;
+    described.u.CHACHA20_POLY1305.aad_len_in_bytes = job.associated_size();
+    described.src = described.dst = job.payload().data();
+    described.msg_len_to_hash_in_bytes = described.msg_len_to_cipher_in_bytes = job.payload().size();
+    described.auth_tag_output = work == Work::seal ? job.payload().end() : job.computed_icv;
+    described.auth_tag_output_len_in_bytes = job.keys->suite->icv_size;
+    const IMB_JOB* done = IMB_SUBMIT_JOB(manager_.get());
+    if (done == nullptr) done = IMB_FLUSH_JOB(manager_.get());
+    job.completed = done == &described && done->status == IMB_STATUS_COMPLETED;
 }
 
-void CipherEngine::submit(CipherJob& job, bool sealing) {
-    job.succeeded = false;
-    queued_ = true;
-    if (!sealing)
-        MutableBytes(job.received_icv, sizeof job.received_icv).set(0, job.packet.last(job.suite->icv_size));
-
-    IMB_JOB& work = *IMB_GET_NEXT_JOB(manager_.get());
-    work = IMB_JOB{};
-    work.user_data = &job;
-    work.cipher_direction = sealing ? IMB_DIR_ENCRYPT : IMB_DIR_DECRYPT;
-    work.chain_order = sealing ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER;
-    work.cipher_mode = IMB_CIPHER_NULL;
-    work.src = job.packet.data();
-    work.dst = job.payload().data();
-    work.cipher_start_src_offset_in_bytes = esp_header_size + job.suite->iv_size;
-    work.msg_len_to_cipher_in_bytes = job.payload().size();
-    work.auth_tag_output = job.computed_icv;
-    work.auth_tag_output_len_in_bytes = job.suite->icv_size;
-    if (job.suite->cipher == Cipher::chacha20_poly1305) {
-        describe_chacha20_poly1305(job, sealing, work);
-    } else {
-        if (job.suite->cipher == Cipher::aes_cbc) describe_cbc(job, sealing, work);
-        describe_hmac(job, work);
+// A burst has one suite. Its longest jobs go first, so that none is left to end with the other lanes empty.
+void CipherEngine::finish(Work work) {
+    if (queue_size_ == 0) return;
+    has_queued_ = true;
+    CipherJob** const end = queue_ + std::exchange(queue_size_, 0);
+    const auto sooner = [](const CipherJob* one, const CipherJob* other) {
+        return one->keys->suite != other->keys->suite ? one->keys->suite < other->keys->suite
+                                                      : one->packet.size() > other->packet.size();
+    };
+    if (!std::is_sorted(queue_, end, sooner)) std::sort(queue_, end, sooner);
+    for (CipherJob** first = queue_; first != end;) {
+        CipherJob** const next =
+            std::find_if(first, end, [&](auto* job) { return job->keys->suite != (*first)->keys->suite; });
+        run_with_hmac(first, next - first, work);
+        first = next;
     }
-    for (IMB_JOB* done = IMB_SUBMIT_JOB(manager_.get()); done != nullptr;
-         done = IMB_GET_COMPLETED_JOB(manager_.get())) {
-        complete(*done);
-    }
 }
 
-void CipherEngine::finish() {
-    if (!queued_) return;
-    while (const IMB_JOB* done = IMB_FLUSH_JOB(manager_.get())) complete(*done);
+// The library's own checks are skipped. It wants whole blocks, at least one, and under 65,535 bytes:
+// inbound::admit, outbound::wrap and the size of an IP packet see to those.
+void CipherEngine::run_with_hmac(CipherJob* const* jobs, size_t count, Work work) {
+    const Suite& suite = *jobs[0]->keys->suite;
+    uint32_t displaced[limits::group];
+    for (size_t i = 0; i < count; ++i) {
+        burst_[i].src = jobs[i]->packet.data();
+        if (suite.cipher == Cipher::aes_cbc) describe_cbc(*jobs[i], work, burst_[i]);
+        displaced[i] = describe_hmac(*jobs[i], work, burst_[i]);
+    }
+    const auto hash = [&] {
+        return IMB_SUBMIT_HASH_BURST_NOCHECK(manager_.get(), burst_, count, hmac_of(suite)) == count;
+    };
+    const auto cipher = [&] {
+        return suite.cipher == Cipher::null ||
+               IMB_SUBMIT_CIPHER_BURST_NOCHECK(manager_.get(), burst_, count, IMB_CIPHER_CBC, direction_of(work),
+                                               static_cast<IMB_KEY_SIZE_BYTES>(suite.key_size)) == count;
+    };
+    const bool completed = work == Work::seal ? cipher() && hash() : hash() && cipher();
+    for (size_t i = 0; i < count; ++i) {
+        jobs[i]->completed = completed;
+        if (work == Work::open) jobs[i]->packet.last(suite.icv_size).set_u32(0, displaced[i]);
+    }
 }
 
 }  // namespace egw::esp

@@ -1,5 +1,6 @@
 // The ways into EnclaveESP. The host may call any of them, in any order, from many threads.
 #include "common/control_call.hh"
+#include "common/ring_service.hh"
 #include "common/tenancy.hh"
 #include "esp/delivered_sa.hh"
 #include "esp/worker.hh"
@@ -10,12 +11,13 @@ namespace {
 
 void become_endpoint(const channel::Mandate& mandate, Bytes provisions);
 
-// Lock order: `control`, then workers in order, then one SA.
+// Lock order: `control`, then workers in order, then a Turn, then one SA.
 struct State {
-    FairSpinLock control;  // held by every call but esp_process and esp_take_events
+    FairSpinLock control;  // held by every call that is not a worker's
     std::atomic<uint32_t> worker_count{0};
     std::unique_ptr<Worker> workers[limits::workers];
     SaDatabase database;
+    RingService ring_service;
     std::optional<Digest> policy;  // that its SAs are under
 
     // Trust rule 3: for life, it takes manual keys, or is a gateway's, or is an endpoint.
@@ -62,31 +64,53 @@ Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
     return Status::ok;
 }
 
-Status process(uint32_t operation, uint32_t worker, const void* host_slots, void* outcomes_out, uint32_t count) {
-    if (state.worker_count == 0) return Status::wrong_state;
+// With the worker's lock held.
+Status serve_batch(Worker& worker, uint32_t operation, const void* host_slots, void* outcomes_out, uint32_t count,
+                   Turn& turn) {
     Slot slots[limits::batch];
     Outcome outcomes[limits::batch];
-    if (operation > static_cast<uint32_t>(Operation::encapsulate) || worker >= state.worker_count ||
-        count > limits::batch || !is_host_array<Outcome>(outcomes_out, count) ||
-        !read_host(slots, host_slots, count)) {
+    if (operation > static_cast<uint32_t>(Operation::encapsulate) || count > limits::batch ||
+        !is_host_array<Outcome>(outcomes_out, count) || !read_host(slots, host_slots, count)) {
         return Status::bad_argument;
     }
-    Status status = Status::ok;
-    {
-        const std::lock_guard<FairSpinLock> held(state.workers[worker]->lock);
-        state.workers[worker]->process(static_cast<Operation>(operation), state.database, slots, outcomes, count);
-        if (state.workers[worker]->has_events()) status = Status::events_waiting;
-    }
-    return write_host(outcomes_out, outcomes, count) ? status : Status::bad_argument;
+    worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, turn);
+    if (!write_host(outcomes_out, outcomes, count)) return Status::bad_argument;
+    return worker.has_events() ? Status::events_waiting : Status::ok;
 }
 
-Status take_events(uint32_t worker, void* events_out, void* count_out) {
-    if (worker >= state.worker_count) return Status::bad_argument;
-    SaEvent events[limits::events];
-    const std::lock_guard<FairSpinLock> held(state.workers[worker]->lock);
-    const uint32_t count = state.workers[worker]->take_events(events);
-    return write_host(events_out, events, count) && write_host(count_out, &count) ? Status::ok
-                                                                                  : Status::bad_argument;
+template <typename Work>
+Status as_worker(uint32_t number, Work work) {
+    if (state.worker_count == 0) return Status::wrong_state;
+    if (number >= state.worker_count) return Status::bad_argument;
+    return work(*state.workers[number % limits::workers]);  // in bounds under speculation too
+}
+
+Status process(uint32_t operation, uint32_t number, const void* host_slots, void* outcomes_out, uint32_t count) {
+    return as_worker(number, [&](Worker& worker) {
+        const std::lock_guard<FairSpinLock> held(worker.lock);
+        Turn any;
+        return serve_batch(worker, operation, host_slots, outcomes_out, count, any);
+    });
+}
+
+Status serve(uint32_t number, void* ring, uint64_t patience) {
+    return as_worker(number, [&](Worker& worker) {
+        return state.ring_service.run(ring, patience, number, worker.lock, [&](const RingCall& call, Turn& turn) {
+            Turn alone;
+            return serve_batch(worker, call.operation, call.slots, call.outcomes_out, call.count,
+                               state.worker_count > 1 ? turn : alone);
+        });
+    });
+}
+
+Status take_events(uint32_t number, void* events_out, void* count_out) {
+    return as_worker(number, [&](Worker& worker) {
+        SaEvent events[limits::events];
+        const std::lock_guard<FairSpinLock> held(worker.lock);
+        const uint32_t count = worker.take_events(events);
+        return write_host(events_out, events, count) && write_host(count_out, &count) ? Status::ok
+                                                                                      : Status::bad_argument;
+    });
 }
 
 Status read_manual_sa(const ManualSaRequest* host, SaDatabase::Owner& sa) {
@@ -102,7 +126,7 @@ Status read_manual_sa(const ManualSaRequest* host, SaDatabase::Owner& sa) {
     sa = std::make_unique<Sa>(request->parameters, std::move(local), std::move(remote));
     const CipherEngine& cipher = state.workers[0]->cipher();
     sa->fingerprint = cipher.fingerprint(sa->suite, request->keys);
-    return cipher.expand(sa->suite, request->keys, *sa->keys) ? Status::ok : Status::no_randomness;
+    return cipher.expand(sa->parameters, request->keys, *sa->keys) ? Status::ok : Status::no_randomness;
 }
 
 Status change_sas(const void* host_change, uint32_t& culprit) {
@@ -240,6 +264,10 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
 
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count) {
     return static_cast<uint32_t>(esp::process(operation, worker, slots, outcomes_out, count));
+}
+
+uint32_t esp_serve(uint32_t worker, void* ring, uint64_t patience) {
+    return static_cast<uint32_t>(esp::serve(worker, ring, patience));
 }
 
 uint32_t esp_change_sas(void* change, void* culprit_out) {

@@ -18,24 +18,44 @@ struct Flow {
     bool has_ports = false;  // if not, only a selector for any port matches (RFC 4301 7.1)
 };
 
-inline Flow flow_of(Bytes packet, const IpHeader& header) {
-    Flow flow{{header.source}, {header.destination}, header.protocol};
-    const Bytes payload = packet.from(header.payload_offset);
-    if (header.later_fragment || payload.size() < 4) return flow;
-    flow.has_ports = has_ports(header.protocol) || is_icmp(header.protocol);
+inline Flow flow_of(const IpPacket& packet) {
+    Flow flow{{packet.source()}, {packet.destination()}, packet.protocol};
+    const Bytes payload = packet.payload();
+    if (packet.later_fragment || payload.size() < 4) return flow;
+    flow.has_ports = has_ports(packet.protocol) || is_icmp(packet.protocol);
     if (flow.has_ports) {
         flow.source.port = payload.u16(0);
-        flow.destination.port = payload.u16(is_icmp(header.protocol) ? 0 : 2);
+        flow.destination.port = payload.u16(is_icmp(packet.protocol) ? 0 : 2);
     }
     return flow;
 }
 
-// All that flow_of reads besides the addresses, in one word that is quick to compare.
-inline uint64_t upper_layer_of(Bytes packet, const IpHeader& header) {
-    const Bytes payload = packet.from(header.payload_offset);
-    if (header.later_fragment || payload.size() < 4) return header.protocol;
-    return uint64_t{payload.u32(0)} << 32 | 0x100 | header.protocol;
-}
+// Packets come in runs of one flow, and what selectors say of the first holds for the rest.
+class LastFlow {
+public:
+    // True only if flow_of gives the same as for the packet before.
+    bool repeats(const IpPacket& packet) {
+        const Bytes bytes = packet.bytes;
+        uint64_t upper_layer = packet.version << 8 | packet.protocol;
+        if (!packet.later_fragment && packet.payload_offset + size_t{4} <= bytes.size())
+            upper_layer |= uint64_t{bytes.load<uint32_t>(packet.payload_offset)} << 32 | 1 << 16;
+        uint64_t difference = std::exchange(upper_layer_, upper_layer) ^ upper_layer;
+        const auto compare = [&](size_t word, size_t offset) {
+            const auto value = bytes.load<uint64_t>(offset);
+            difference |= std::exchange(addresses_[word], value) ^ value;
+        };
+        if (seldom(packet.version != 4)) {
+            for (size_t word = 0; word < 4; ++word) compare(word, 8 + 8 * word);
+        } else {
+            compare(0, 12);
+        }
+        return difference == 0;
+    }
+
+private:
+    uint64_t upper_layer_ = 0;
+    uint64_t addresses_[4] = {};
+};
 
 inline bool matches(const Selector& selector, const Flow& flow, const Endpoint& end) {
     return end.address.has_prefix(selector.prefix, selector.prefix_length) &&

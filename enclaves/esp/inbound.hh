@@ -6,17 +6,20 @@
 
 namespace egw::esp::inbound {
 
-// Reads the outer headers and finds the SA.
-Verdict identify(Transit& transit, const SaDatabase& database);
+// Reads the outer headers, and leaves what follows them as the job's packet.
+Verdict read_outer(Transit& transit);
 
-// Checks lengths and sequence number, and readies the job for CipherEngine::open.
+// `likely` is the SA of an earlier packet in the batch, if any.
+Verdict find_sa(Transit& transit, const SaDatabase& database, Sa* likely);
+
+// Checks lengths and sequence number, and readies the job to be opened.
 Verdict admit(Transit& transit);
 
 // Takes an authentic packet's number, once.
 Verdict accept(Transit& transit, SaGuard& guard);
 
 // Finds the inner packet, and checks it against the selectors.
-Verdict unwrap(Transit& transit);
+Verdict unwrap(Transit& transit, LastSearch& admitted);
 
 // Counts it against the SA's limit.
 Verdict account(Transit& transit, SaGuard& guard);

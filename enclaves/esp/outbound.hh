@@ -6,19 +6,12 @@
 
 namespace egw::esp::outbound {
 
-// Packets come in runs of one flow, so a batch remembers its last search.
-struct LastSearch {
-    Address source;
-    Address destination;
-    uint64_t upper_layer = 0;
-    Sa* sa = nullptr;
-};
-
-// Reads the headers of the host's plaintext, and finds its SA. A relayed packet has one already.
-Verdict select(Transit& transit, const SaDatabase& database, LastSearch& last);
+// These two are for the host's plaintext. A relayed packet has been read, and has its SA.
+Verdict read_inner(Transit& transit);
+Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
-// around the packet, and readies the job for CipherEngine::seal.
+// around the packet, and readies the job to be sealed.
 Verdict wrap(Transit& transit, SaGuard& guard);
 
 // Finishes what depends on the ciphertext.

@@ -6,20 +6,24 @@
 #include <cstdint>
 #include <memory>
 
+#include "common/cache_aligned.hh"
+
 namespace egw::esp {
 
 // One thread at a time may change it. Any may read it meanwhile, to spare the cipher a plain replay.
 class ReplayWindow {
 public:
+    // One of size 0 has no memory, and is never asked.
     explicit ReplayWindow(uint32_t size) : size_(size) {
         while (word_count_ * 64 < size + 63) word_count_ *= 2;
-        words_.reset(new std::atomic<uint64_t>[word_count_]);
+        if (size != 0) lines_.reset(new Line[(word_count_ + words_in_line - 1) / words_in_line]);
         restart_after(0);
     }
 
     // From now on, only numbers above `last` are fresh.
     void restart_after(uint64_t last) {
-        for (uint32_t i = 0; i < word_count_; ++i) words_[i] = ~uint64_t{0};
+        if (!lines_) return;
+        for (uint64_t i = 0; i < word_count_; ++i) word(i * 64) = ~uint64_t{0};
         word(last) = ~uint64_t{0} >> (63 - last % 64);
         top_ = last;
     }
@@ -30,6 +34,8 @@ public:
         const uint64_t bottom = top < size_ ? 0 : top - size_ + 1;
         return bottom + static_cast<uint32_t>(low - bottom);
     }
+
+    void prefetch(uint64_t number) const { __builtin_prefetch(&word(number)); }
 
     bool is_fresh(uint64_t number) const {
         const uint64_t top = top_.load(std::memory_order_acquire);
@@ -51,13 +57,22 @@ public:
     }
 
 private:
+    // Two SAs share no line, so threads with an SA each never wait for one another.
+    static constexpr size_t words_in_line = cache_line / sizeof(uint64_t);
+    struct Line : CacheAligned {
+        std::atomic<uint64_t> words[words_in_line];
+    };
+
     static uint64_t bit(uint64_t number) { return uint64_t{1} << number % 64; }
-    std::atomic<uint64_t>& word(uint64_t number) const { return words_[number / 64 & (word_count_ - 1)]; }
+    std::atomic<uint64_t>& word(uint64_t number) const {
+        const size_t place = number / 64 & (word_count_ - 1);
+        return lines_[place / words_in_line].words[place % words_in_line];
+    }
 
     std::atomic<uint64_t> top_{0};
     uint32_t size_;
     uint32_t word_count_ = 1;
-    std::unique_ptr<std::atomic<uint64_t>[]> words_;
+    std::unique_ptr<Line[]> lines_;
 };
 
 }  // namespace egw::esp

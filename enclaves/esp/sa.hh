@@ -24,12 +24,13 @@ struct Sa : CacheAligned {
     Sa(const SaParameters& given, Selectors local, Selectors remote)
         : parameters(given),
           suite(suites[given.suite]),
-          outer{given.local, given.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp},
           outer_size(ip_header_size(given.local.version) + (in_udp() ? udp_header_size : 0)),
           lead_size(outer_size + esp_header_size + suite.iv_size),
+          path_mtu(given.mtu),
+          sequence_limit(given.sequence_limit()),
           local_selectors(std::move(local)),
           remote_selectors(std::move(remote)),
-          path_mtu(given.mtu),
+          outer{given.local, given.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp},
           window(inbound() ? given.window : 0) {
         resume({given.first_sequence});
     }
@@ -58,9 +59,10 @@ struct Sa : CacheAligned {
 
     // With `lock` held. False if the packet would pass the byte limit.
     bool count(size_t size) {
-        if (usage.bytes > parameters.byte_limit || size > parameters.byte_limit - usage.bytes) return false;
+        const uint64_t bytes = usage.bytes + size;
+        if (seldom(bytes < size || bytes > parameters.byte_limit)) return false;
         usage.packets += 1;
-        usage.bytes += size;
+        usage.bytes = bytes;
         return true;
     }
 
@@ -71,25 +73,33 @@ struct Sa : CacheAligned {
     bool delivered() const { return child != 0; }
     bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
 
-    SaParameters parameters;  // the peer's address and port may move, while no worker is in
-    const Suite suite;
-    IpHeader outer;             // what the outer headers of its packets have in common
-    const uint32_t outer_size;  // the IP and UDP headers of what it sends
-    const uint32_t lead_size;   // all that comes before the inner packet
-    const Selectors local_selectors;
-    const Selectors remote_selectors;
-    std::atomic<uint32_t> path_mtu;
+    // All that a packet reads before the cipher runs. It is in one piece, from the parameters' numbers on.
+    void prefetch() const {
+        const auto* first = reinterpret_cast<const char*>(&parameters.byte_limit);
+        prefetch_lines(first, reinterpret_cast<const char*>(&keys->gcm) - first);
+    }
+
     uint64_t serial = 0;  // higher is newer
     KeyFingerprint fingerprint{};
 
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
-    bool standby = false;       // outbound, and not yet chosen for any packet
+    uint64_t leg = 0;           // these two as in a Delivery
+    std::unique_ptr<const std::vector<Address>> only;
+
+    SaParameters parameters;  // the peer's address and port may move, while no worker is in
+    const Suite suite;
+    const uint32_t outer_size;  // the IP and UDP headers of what it sends
+    const uint32_t lead_size;   // all that comes before the inner packet
+    std::atomic<uint32_t> path_mtu;
+    bool standby = false;  // outbound, and not yet chosen for any packet
+    const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};
     uint64_t rekey_sequence = ~uint64_t{0};
-    uint64_t leg = 0;  // these two as in a Delivery
-    std::unique_ptr<const std::vector<Address>> only;
+    const Selectors local_selectors;
+    const Selectors remote_selectors;
+    IpHeader outer;  // what the outer headers of its packets have in common
 
     alignas(cache_line) SpinLock lock;  // guards these, but for `drops`
     Reminder rekey_reminder;
@@ -98,7 +108,7 @@ struct Sa : CacheAligned {
     mutable std::atomic<uint64_t> drops{0};
     ReplayWindow window;
 
-    Secret<ExpandedKeys> keys;
+    Secret<CipherKeys> keys;
 };
 
 // Holds one SA's lock at a time, so that a run of packets for one SA takes it once.

@@ -23,6 +23,13 @@ public:
     Sa* find_outbound(const Flow& flow, const Address& peer = {}, uint64_t leg = 0) const {
         return by_selector_.find(flow, peer, leg);
     }
+
+    // Fetch the start of what those two will read.
+    void prefetch_inbound(uint32_t spi) const { by_spi_.prefetch(spi); }
+    void prefetch_outbound(const Flow& flow, SelectorIndex::Depth depth) const {
+        by_selector_.prefetch(flow, depth);
+    }
+
     const std::map<SaId, Owner>& all() const { return sas_; }
 
 private:

@@ -68,6 +68,18 @@ void SelectorIndex::erase(const Sa& sa) {
     });
 }
 
+void SelectorIndex::prefetch(const Flow& flow, Depth depth) const {
+    for (const auto& [shape, table] : shapes_) {
+        if (shape.version != flow.source.address.version) continue;
+        if (depth == Depth::cells) {
+            table.prefetch(shape.hash(flow));
+        } else if (const std::vector<Entry>* found = table.find(shape.hash(flow));
+                   found != nullptr && !found->empty()) {
+            return prefetch_lines(&found->back(), sizeof(Entry));
+        }
+    }
+}
+
 Sa* SelectorIndex::find(const Flow& flow, const Address& peer, uint64_t leg) const {
     for (const auto& [shape, table] : shapes_) {
         if (shape.version != flow.source.address.version) continue;

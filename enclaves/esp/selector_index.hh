@@ -19,6 +19,10 @@ public:
     // and likewise for a leg.
     Sa* find(const Flow& flow, const Address& peer, uint64_t leg = 0) const;
 
+    // What `find` reads lies two deep, and each takes a call, some time apart.
+    enum class Depth { cells, entries };
+    void prefetch(const Flow& flow, Depth depth) const;
+
 private:
     enum class Ports : uint8_t { any, range, one };
 

@@ -7,18 +7,24 @@
 
 namespace egw::esp {
 
-// For a packet whose protocol is TCP.
-inline void clamp_tcp_mss(MutableBytes packet, const IpHeader& header, size_t mtu) {
-    constexpr size_t tcp_header_size = 20, checksum_offset = 16;
-    constexpr uint8_t syn = 0x02, end_of_options = 0, no_operation = 1, maximum_segment_size = 2;
+constexpr size_t tcp_header_size = 20;
 
-    const MutableBytes segment = packet.from(header.payload_offset);
-    if (header.later_fragment || segment.size() < tcp_header_size) return;
+inline bool is_syn(const IpPacket& packet) {
+    return packet.protocol == protocol::tcp && !packet.later_fragment &&
+           packet.payload().size() >= tcp_header_size && (packet.payload()[13] & 0x02) != 0;
+}
+
+// For a SYN.
+__attribute__((noinline)) inline void clamp_tcp_mss(const IpPacket& packet, size_t mtu) {
+    constexpr size_t checksum_offset = 16;
+    constexpr uint8_t end_of_options = 0, no_operation = 1, maximum_segment_size = 2;
+
+    const MutableBytes segment = packet.payload();
     const size_t header_size = size_t{4} * (segment[12] >> 4);
-    if ((segment[13] & syn) == 0 || header_size > segment.size()) return;
+    if (header_size > segment.size()) return;
 
     const MutableBytes tcp = segment.first(header_size);
-    const size_t largest = mtu - ip_header_size(header.version()) - tcp_header_size;
+    const size_t largest = mtu - ip_header_size(packet.version) - tcp_header_size;
     for (size_t at = tcp_header_size; at + 4 <= tcp.size() && tcp[at] != end_of_options;) {
         if (tcp[at] == maximum_segment_size && tcp[at + 1] == 4 && tcp.u16(at + 2) > largest) {
             const Bytes options = tcp.from(tcp_header_size);

@@ -2,37 +2,40 @@
 #pragma once
 
 #include "common/host_memory.hh"
+#include "esp/flow.hh"
 #include "esp/sa.hh"
 #include "wire/batch.hh"
 
 namespace egw::esp {
 
-struct Transit {
-    HostBuffer buffer;
+// What has been decided of it.
+struct Fate {
     Verdict verdict = Verdict::ok;
-    uint16_t mtu = 0;          // for the Outcome
-    uint16_t source_port = 0;  // if it arrived in UDP
-    bool moved = false;        // these three are to be reported as SaEvents
+    bool moved = false;  // these three are to be reported as SaEvents
     bool inbound_rekey_due = false;
     bool outbound_rekey_due = false;
-
-    MutableBytes frame;     // where the packet may grow: limits::esp_lead before it and esp_tail after
-    MutableBytes packet;    // as it now stands; what goes to the host if the verdict stays ok
-    MutableBytes original;  // to forward: the packet as it arrived
-    IpHeader outer;         // as it arrived
-    IpHeader inner;
-
-    Sa* inbound = nullptr;   // the SA that it arrived under, if any
-    Sa* outbound = nullptr;  // the SA that it leaves under, if any
-    CipherJob job;
+    uint16_t mtu = 0;          // for the Outcome
+    uint16_t source_port = 0;  // if it arrived in UDP
+    Sa* inbound = nullptr;     // the SA that it arrived under, if any
+    Sa* outbound = nullptr;    // the SA that it leaves under, if any
 };
 
-inline void prepare_job(CipherJob& job, const Sa& sa, MutableBytes packet, uint64_t sequence) {
-    job.suite = &sa.suite;
-    job.keys = &*sa.keys;
-    job.packet = packet;
-    job.sequence = sequence;
-    job.esn = sa.parameters.esn != 0;
-}
+struct Transit : Fate {
+    HostBuffer buffer;
+    MutableBytes frame;   // where the packet may grow: limits::esp_lead before it and esp_tail after
+    MutableBytes packet;  // as it came; and then what goes to the host if the verdict stays ok
+    IpPacket outer;       // as it arrived, until it is wrapped anew
+    IpPacket inner;
+    CipherJob job;
+    uint16_t destination_port = 0;
+    uint8_t arrival_class = 0;  // the outer traffic class that it came with, for when it is relayed
+    Address new_source;         // if it has moved
+};
+
+// The answer for the last flow of a batch.
+struct LastSearch {
+    LastFlow flow;
+    Sa* sa = nullptr;
+};
 
 }  // namespace egw::esp

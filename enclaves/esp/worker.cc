@@ -3,6 +3,9 @@
 #include "esp/inbound.hh"
 #include "esp/outbound.hh"
 
+// Each step is one function with all that it calls inside it: at 64 bytes, calls would cost as much as the work.
+#define STEP __attribute__((noinline, flatten))
+
 namespace egw::esp {
 namespace {
 
@@ -13,7 +16,6 @@ bool guarded(const Transit& transit) {
 // Trust rule 8: why a protected SA's packet failed would tell the host about its content.
 Verdict public_verdict(const Transit& transit) {
     switch (transit.verdict) {
-        case Verdict::ok:
         case Verdict::bad_length:  // these three depend on the ciphertext alone
         case Verdict::replay:
         case Verdict::authentication:
@@ -23,71 +25,211 @@ Verdict public_verdict(const Transit& transit) {
     }
 }
 
-// The one place where a packet leaves the enclave.
-Outcome copy_out(Transit& transit) {
-    if (transit.verdict == Verdict::ok && transit.outbound != nullptr)
-        transit.verdict = outbound::complete(transit);
-    if (transit.verdict == Verdict::ok) {
-        // It fits: outbound::wrap has checked, and nothing else makes a packet grow.
-        transit.buffer.write(transit.packet);
-        return {static_cast<uint32_t>(transit.packet.size()), Verdict::ok, guarded(transit), transit.mtu};
-    }
+__attribute__((noinline)) Outcome reject(const Transit& transit) {
     // Never a relayed packet's next hop, which would show where it was going.
     if (const Sa* sa = transit.inbound != nullptr ? transit.inbound : transit.outbound) ++sa->drops;
     const Verdict verdict = public_verdict(transit);
     return {0, verdict, false, verdict == Verdict::too_big ? transit.mtu : uint16_t{0}};
 }
 
-// With many SAs the keys are seldom in cache, and a whole group can wait for them at once.
-void prefetch(const Sa* sa) {
-    constexpr size_t hot_size = 960;
-    static_assert(hot_size <= sizeof(Sa));
-    for (size_t offset = 0; offset < hot_size; offset += cache_line) {
-        __builtin_prefetch(reinterpret_cast<const char*>(sa) + offset);
+}  // namespace
+
+void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
+                     size_t count, Turn& turn) {
+    const bool arriving = operation == Operation::decapsulate;
+    LastSearch last_search;
+    for (size_t i = 0; i < count; ++i) arrivals_[i] = {{slots[i].data, slots[i].capacity}, slots[i].size};
+    for (size_t done = 0; done < count; done += group_count_) {
+        copy_in(arrivals_ + done, count - done, cipher_.take_queued() || scattered_ || turn.in_order());
+        const Arrival* next = arrivals_ + done + group_count_;
+        const size_t left = count - done - group_count_;
+        if (arriving) {
+            find_inbound_sas(database);
+            admit();
+            run_cipher<Work::open>(next, left);
+        } else {
+            find_outbound_sas(database, last_search);
+        }
+
+        // Sequence numbers are accepted, and given, in the order in which the packets came.
+        turn.wait();
+        const bool leaving = !arriving || unwrap(database, last_search);
+        if (leaving) wrap();
+        if (done + group_count_ == count) turn.pass();
+
+        if (leaving) run_cipher<Work::seal>(next, arriving ? 0 : left);
+        copy_out(outcomes + done);
     }
 }
-
-}  // namespace
 
 template <typename Step>
 void Worker::for_each_surviving(Step step) {
     for (Transit *transit = group_, *end = group_ + group_count_; transit != end; ++transit) {
-        if (transit->verdict != Verdict::ok) continue;
-        if (const Verdict verdict = step(*transit); verdict != Verdict::ok) transit->verdict = verdict;
+        if (seldom(transit->verdict != Verdict::ok)) continue;
+        if (const Verdict verdict = step(*transit); seldom(verdict != Verdict::ok)) transit->verdict = verdict;
     }
 }
 
-// Flattened, since at 64 bytes the calls between the steps would cost as much as the steps.
-__attribute__((flatten)) void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots,
-                                              Outcome* outcomes, size_t count) {
-    const bool arriving = operation == Operation::decapsulate;
-    outbound::LastSearch last_search;
-    const Sa* previous = nullptr;
-    for (size_t done = 0; done < count; done += group_count_) {
-        group_count_ = copy_in(slots + done, count - done);
-        for_each_surviving([&](Transit& transit) {
-            const Verdict verdict =
-                arriving ? inbound::identify(transit, database) : outbound::select(transit, database, last_search);
-            const Sa* sa = arriving ? transit.inbound : transit.outbound;
-            if (sa != nullptr && sa != previous) prefetch(previous = sa);
-            return verdict;
-        });
-        if (!arriving || decapsulate(database)) encapsulate();
-        for (size_t i = 0; i < group_count_; ++i) {
-            Transit& transit = group_[i];
-            outcomes[done + i] = copy_out(transit);
-            if (transit.moved || transit.inbound_rekey_due || transit.outbound_rekey_due) raise_events(transit);
+// Fills the group, with one packet at least.
+STEP void Worker::copy_in(const Arrival* arrivals, size_t count, bool whole) {
+    const size_t group_bytes = whole ? memory_size : small_group_bytes;
+    const size_t most = std::min(count, limits::group);
+    size_t used = 0;
+    size_t taken = 0;
+    for (; taken < most; ++taken) {
+        const auto [buffer, size] = arrivals[taken];
+        Transit& transit = group_[taken];
+        static_cast<Fate&>(transit) = {};
+        const bool possible = size != 0 && size <= limits::packet_size;
+        if (seldom(!possible || size > buffer.capacity())) {
+            transit.verdict = possible ? Verdict::bad_buffer : Verdict::bad_length;
+            continue;
+        }
+        const size_t start = used;
+        used = (start + limits::esp_growth + size + cache_line - 1) & -cache_line;
+        if (seldom(used > group_bytes) && taken != 0) break;
+
+        const MutableBytes frame = MutableBytes(frames_, memory_size).slice(start, used - start);
+        const MutableBytes packet = frame.slice(limits::esp_lead, size);
+        transit.buffer = buffer;
+        transit.frame = frame;
+        transit.packet = packet;
+        buffer.read(packet);
+    }
+    group_count_ = taken;
+}
+
+// Of many SAs, few are in cache. So each step asks for what the next will read, and the group waits for all at
+// once.
+STEP void Worker::find_inbound_sas(const SaDatabase& database) {
+    const bool scattered = scattered_;
+    for_each_surviving([&](Transit& transit) {
+        const Verdict verdict = inbound::read_outer(transit);
+        if (seldom(scattered) && verdict == Verdict::ok && transit.job.packet.size() >= esp_header_size)
+            database.prefetch_inbound(transit.job.packet.u32(0));
+        return verdict;
+    });
+    find_sas(&Transit::inbound, [&](Transit& transit, Sa* last) {
+        return inbound::find_sa(transit, database, scattered ? nullptr : last);
+    });
+}
+
+STEP void Worker::find_outbound_sas(const SaDatabase& database, LastSearch& last_search) {
+    for_each_surviving(outbound::read_inner);
+    if (seldom(scattered_)) {
+        for (const auto depth : {SelectorIndex::Depth::cells, SelectorIndex::Depth::entries}) {
+            for_each_surviving([&](Transit& transit) {
+                database.prefetch_outbound(flow_of(transit.inner), depth);
+                return Verdict::ok;
+            });
+        }
+    }
+    LastSearch last = last_search;
+    find_sas(&Transit::outbound, [&](Transit& transit, Sa*) { return outbound::find_sa(transit, database, last); });
+    last_search = last;
+}
+
+template <typename Find>
+void Worker::find_sas(Sa* Fate::*found, Find find) {
+    Sa* last = nullptr;
+    size_t changes = 0;
+    for_each_surviving([&](Transit& transit) {
+        const Verdict verdict = find(transit, last);
+        if (verdict == Verdict::ok && seldom(transit.*found != last)) {
+            (last = transit.*found)->prefetch();
+            ++changes;
+        }
+        return verdict;
+    });
+    scattered_ = changes > 1 + group_count_ / 4;
+}
+
+STEP void Worker::admit() {
+    const bool scattered = scattered_;
+    for_each_surviving([&](Transit& transit) {
+        const Sa& sa = *transit.inbound;
+        if (const Verdict verdict = inbound::admit(transit); verdict != Verdict::ok) return verdict;
+        if (seldom(sa.parameters.action == Action::forward)) {
+            const Bytes arrived = transit.outer.bytes;
+            transit.outer.bytes =
+                MutableBytes(originals_, memory_size).slice(arrived.data() - frames_, arrived.size());
+            transit.outer.bytes.set(0, arrived);
+        }
+        if (seldom(scattered)) {
+            sa.window.prefetch(transit.job.sequence);
+            prefetch_lines(sa.local_selectors.data(), sizeof(Selector));
+            prefetch_lines(sa.remote_selectors.data(), sizeof(Selector));
+        }
+        return Verdict::ok;
+    });
+}
+
+// Returns whether any packet is to be relayed.
+STEP bool Worker::unwrap(const SaDatabase& database, LastSearch& last_search) {
+    bool relaying = false;
+    SaGuard guard;
+    for_each_surviving([&](Transit& transit) {
+        Verdict verdict = inbound::accept(transit, guard);
+        if (verdict == Verdict::ok) verdict = inbound::unwrap(transit, last_search);
+        if (verdict == Verdict::ok) verdict = inbound::account(transit, guard);
+        if (verdict == Verdict::ok) verdict = inbound::act(transit, database);
+        relaying |= transit.outbound != nullptr;
+        return verdict;
+    });
+    return relaying;
+}
+
+// For the packets that have an outbound SA: the host's plaintext, and those to relay.
+STEP void Worker::wrap() {
+    SaGuard guard;
+    for_each_surviving([&](Transit& transit) {
+        return transit.outbound != nullptr ? outbound::wrap(transit, guard) : Verdict::ok;
+    });
+}
+
+// While the cipher runs, the next group's packets are fetched; and scattered keys, a few packets ahead.
+template <Work work>
+void Worker::run_cipher(const Arrival* next, size_t left) {
+    constexpr size_t lead = 4;
+    const auto has_job = [](const Transit& transit) {
+        return transit.verdict == Verdict::ok && (work == Work::open || transit.outbound != nullptr);
+    };
+    const Transit* const end = group_ + group_count_;
+    const Transit* fetched = scattered_ ? group_ : end;
+    for (Transit* transit = group_; transit != end; ++transit) {
+        for (; seldom(fetched != end) && fetched - transit <= ptrdiff_t{lead}; ++fetched) {
+            if (has_job(*fetched)) cipher_.prefetch(fetched->job);
+        }
+        if (const size_t i = transit - group_; i < left) next[i].buffer.prefetch(next[i].size);
+        if (has_job(*transit)) cipher_.start(transit->job, work);
+    }
+    cipher_.finish(work);
+}
+
+// The one place where a packet leaves the enclave. It fits: outbound::wrap has checked, and nothing else grows one.
+STEP void Worker::copy_out(Outcome* outcomes) {
+    for (Transit *transit = group_, *end = group_ + group_count_; transit != end; ++transit, ++outcomes) {
+        if (transit->verdict == Verdict::ok && transit->outbound != nullptr)
+            transit->verdict = outbound::complete(*transit);
+        if (seldom(transit->moved | transit->inbound_rekey_due | transit->outbound_rekey_due))
+            raise_events(*transit);
+        if (seldom(transit->verdict != Verdict::ok)) {
+            *outcomes = reject(*transit);
+        } else {
+            *outcomes = {static_cast<uint32_t>(transit->packet.size()), Verdict::ok, guarded(*transit),
+                         transit->mtu};
+            transit->buffer.write(transit->packet);
         }
     }
 }
 
 __attribute__((noinline, cold)) void Worker::raise_events(Transit& transit) {
-    const auto raise = [&](bool& cause, const Sa* sa, SaEvent event) {
-        if (!std::exchange(cause, false) || event_count_ == limits::events) return;
+    const auto raise = [&](bool cause, const Sa* sa, SaEvent event) {
+        if (!cause || event_count_ == limits::events) return;
         event.child = sa->child;
         events_[event_count_++] = event;
     };
-    raise(transit.moved, transit.inbound, {0, SaEvent::Kind::moved, transit.source_port, transit.outer.source, {}});
+    raise(transit.moved, transit.inbound, {0, SaEvent::Kind::moved, transit.source_port, transit.new_source, {}});
     const auto limit = transit.verdict == Verdict::expired ? SaEvent::Kind::exhausted : SaEvent::Kind::rekey_due;
     raise(transit.inbound_rekey_due, transit.inbound, {0, limit, 0, {}, {}});
     raise(transit.outbound_rekey_due, transit.outbound, {0, limit, 0, {}, {}});
@@ -96,81 +238,6 @@ __attribute__((noinline, cold)) void Worker::raise_events(Transit& transit) {
 uint32_t Worker::take_events(SaEvent (&events)[limits::events]) {
     std::copy_n(events_, event_count_, events);
     return std::exchange(event_count_, 0);
-}
-
-// Fills the group, and half the memory at most, with one packet at least.
-size_t Worker::copy_in(const Slot* slots, size_t count) {
-    const size_t group_bytes = cipher_.take_queued() ? sizeof memory_ : direct_group_bytes;
-    memory_used_ = 0;
-    size_t taken = 0;
-    for (; taken < count && taken < group_size; ++taken) {
-        const Slot slot = slots[taken];
-        Transit& transit = group_[taken];
-        transit.buffer = HostBuffer(slot.data, slot.capacity);
-        transit.inbound = transit.outbound = nullptr;
-        transit.mtu = 0;
-        if (slot.size == 0 || slot.size > limits::packet_size || slot.size > transit.buffer.capacity()) {
-            transit.verdict =
-                slot.size == 0 || slot.size > limits::packet_size ? Verdict::bad_length : Verdict::bad_buffer;
-            continue;
-        }
-        if (memory_used_ > group_bytes || memory_used_ + frame_size(slot.size) > sizeof memory_ / 2) break;
-
-        transit.verdict = Verdict::ok;
-        transit.frame = take_memory(frame_size(slot.size));
-        transit.packet = transit.frame.slice(limits::esp_lead, slot.size);
-        transit.buffer.read(transit.packet);
-    }
-    return taken;
-}
-
-MutableBytes Worker::take_memory(size_t size) {
-    const MutableBytes taken = MutableBytes(memory_, sizeof memory_).slice(memory_used_, size);
-    memory_used_ += size;
-    return taken;
-}
-
-// Returns whether any packet is to be relayed.
-bool Worker::decapsulate(const SaDatabase& database) {
-    for_each_surviving([&](Transit& transit) {
-        if (const Verdict verdict = inbound::admit(transit); verdict != Verdict::ok) return verdict;
-        if (transit.inbound->parameters.action == Action::forward) {
-            transit.original = take_memory(transit.packet.size());
-            transit.original.set(0, transit.packet);
-        }
-        cipher_.open(transit.job);
-        return Verdict::ok;
-    });
-    cipher_.finish();
-
-    bool relaying = false;
-    SaGuard guard;
-    for_each_surviving([&](Transit& transit) {
-        Verdict verdict = inbound::accept(transit, guard);
-        if (verdict == Verdict::ok) verdict = inbound::unwrap(transit);
-        if (verdict == Verdict::ok) verdict = inbound::account(transit, guard);
-        if (verdict == Verdict::ok) verdict = inbound::act(transit, database);
-        relaying = relaying || transit.outbound != nullptr;
-        return verdict;
-    });
-    return relaying;
-}
-
-// For the packets that have an outbound SA: the host's plaintext, and those to relay.
-void Worker::encapsulate() {
-    const auto for_each_leaving = [&](auto step) {
-        for_each_surviving(
-            [&](Transit& transit) { return transit.outbound != nullptr ? step(transit) : Verdict::ok; });
-    };
-    {
-        SaGuard guard;
-        for_each_leaving([&](Transit& transit) { return outbound::wrap(transit, guard); });
-    }
-    for_each_leaving([&](Transit& transit) {
-        cipher_.seal(transit.job);
-        return Verdict::ok;
-    });
-    cipher_.finish();
 }
 
 }  // namespace egw::esp

@@ -1,6 +1,7 @@
 // One thread's way through a batch: copy in, every check and transform, copy out.
 #pragma once
 
+#include "common/turn.hh"
 #include "esp/sa_database.hh"
 #include "esp/transit.hh"
 
@@ -10,7 +11,7 @@ class Worker : public CacheAligned {
 public:
     // The slots and outcomes are private copies. The packets that the slots name are the host's.
     void process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
-                 size_t count);
+                 size_t count, Turn& turn);
 
     bool has_events() const { return event_count_ != 0; }
     uint32_t take_events(SaEvent (&events)[limits::events]);
@@ -20,32 +21,45 @@ public:
     FairSpinLock lock;  // held while it works, and by whoever changes the database
 
 private:
-    // A batch is served in groups. Jobs that queue need a large one to fill the cipher's lanes; the rest
-    // are faster in one that stays in the first-level cache.
-    static constexpr size_t group_size = 32;
-    static constexpr size_t direct_group_bytes = 6144;
-    static constexpr size_t frame_size(size_t packet) {
-        return (limits::esp_growth + packet + cache_line - 1) / cache_line * cache_line;
-    }
+    // A batch is served in groups, a step at a time. Most are fastest in a group that stays in the first-level
+    // cache. It takes a whole one to fill the cipher's lanes, to wait for many SAs' memory at once, or to pass a
+    // Turn early.
+    static constexpr size_t small_group_bytes = 10240;
 
-    size_t copy_in(const Slot* slots, size_t count);
-    bool decapsulate(const SaDatabase& database);
-    void encapsulate();
-    void raise_events(Transit& transit);
-    MutableBytes take_memory(size_t size);
+    // A Slot, checked.
+    struct Arrival {
+        HostBuffer buffer;
+        size_t size;
+    };
+
+    void copy_in(const Arrival* arrivals, size_t count, bool whole);
+    void find_inbound_sas(const SaDatabase& database);
+    void find_outbound_sas(const SaDatabase& database, LastSearch& last_search);
+    void admit();
+    bool unwrap(const SaDatabase& database, LastSearch& last_search);
+    void wrap();
+    template <Work work>
+    void run_cipher(const Arrival* next, size_t left);
+    void copy_out(Outcome* outcomes);
 
     template <typename Step>
     void for_each_surviving(Step step);
+    template <typename Find>
+    void find_sas(Sa* Fate::*found, Find find);
+    void raise_events(Transit& transit);
 
     CipherEngine cipher_;
-    Transit group_[group_size];
+    Arrival arrivals_[limits::batch];
+    Transit group_[limits::group];
     size_t group_count_ = 0;
-    size_t memory_used_ = 0;
+    bool scattered_ = false;  // over many SAs; until they have been found, it tells of the group before
     uint32_t event_count_ = 0;
     SaEvent events_[limits::events];
 
-    // Half for the largest packet, and half for the copy that is kept of a forwarded one.
-    alignas(cache_line) uint8_t memory_[2 * (limits::packet_size + limits::esp_growth + cache_line)];
+    // Each has room for the largest packet. The second has forwarded ones as they arrived, in the same places.
+    static constexpr size_t memory_size = limits::packet_size + limits::esp_growth + cache_line;
+    alignas(cache_line) uint8_t frames_[memory_size];
+    alignas(cache_line) uint8_t originals_[memory_size];
 };
 
 }  // namespace egw::esp

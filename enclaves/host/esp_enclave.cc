@@ -9,7 +9,7 @@ namespace egw::host {
 EspEnclave::Instance::Instance(const EnclaveOptions& options, unsigned workers)
     : enclave("esp", options),
       process(enclave.find<decltype(esp_process)>("esp_process")),
-      take_events(enclave.find<decltype(esp_take_events)>("esp_take_events")) {
+      serve(enclave.find<decltype(esp_serve)>("esp_serve")) {
     if (workers > limits::workers) {
         throw std::runtime_error("an enclave serves at most " + std::to_string(limits::workers) +
                                  " threads, and the router has " + std::to_string(workers));
@@ -19,12 +19,17 @@ EspEnclave::Instance::Instance(const EnclaveOptions& options, unsigned workers)
     enclave.check(protection);
 }
 
-EspEnclave::EspEnclave(EnclaveOptions options, unsigned workers)
+EspEnclave::EspEnclave(EnclaveOptions options, unsigned threads)
     : options_(std::move(options)),
-      workers_(workers),
-      instance_(std::make_unique<Instance>(options_, workers)),
+      workers_(options_.crew.workers != 0 ? options_.crew.workers : threads),
+      instance_(std::make_unique<Instance>(options_, workers_.size())),
       protection_(instance_->protection),
-      control_calls_(1) {}
+      control_calls_(1) {
+    if (options_.crew.workers == 0) return;
+    crew_ = std::make_unique<Crew>(options_.crew, [this](unsigned worker, Ring* ring, uint64_t patience) {
+        return workers_call(worker, &Instance::serve, worker, ring, patience);
+    });
+}
 
 uint64_t EspEnclave::ecalls() const {
     uint64_t total = control_calls_;
@@ -32,17 +37,17 @@ uint64_t EspEnclave::ecalls() const {
     return total;
 }
 
-std::vector<std::unique_lock<std::mutex>> EspEnclave::keep_workers_out() {
+void EspEnclave::with_workers_out(const std::function<void()>& work) {
+    if (crew_) return crew_->with_workers_out(work);
     std::vector<std::unique_lock<std::mutex>> held;
     held.reserve(workers_.size());
     for (Worker& worker : workers_) held.emplace_back(worker.inside);
-    return held;
+    work();
 }
 
 void EspEnclave::destroy() {
     const std::lock_guard held(control_);
-    const auto stopped = keep_workers_out();
-    instance_->enclave.destroy();
+    with_workers_out([&] { instance_->enclave.destroy(); });
 }
 
 void EspEnclave::recover() {
@@ -54,28 +59,36 @@ void EspEnclave::recover() {
     if (successor_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
         throw std::runtime_error("the enclave was lost, and is being rebuilt");
     std::unique_ptr<Instance> other = successor_.get();
-    const auto stopped = keep_workers_out();
-    instance_.swap(other);
+    with_workers_out([&] { instance_.swap(other); });
 }
 
 std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, std::span<Slot> slots,
                                          Outcome* outcomes) {
     if (worker >= workers_.size()) worker %= workers_.size();
-    std::atomic<uint64_t>& calls = workers_[worker].calls;
-    const std::lock_guard held(workers_[worker].inside);
-    const Instance& instance = *instance_;
-    calls.store(calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    const Status status = instance.enclave.call(instance.process, static_cast<uint32_t>(operation), worker,
-                                                slots.data(), outcomes, slots.size());
+    const Status status = workers_call(worker, &Instance::process, static_cast<uint32_t>(operation), worker,
+                                       slots.data(), outcomes, slots.size());
+    return conclude(status, worker, {outcomes, slots.size()});
+}
+
+void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, Ticket& ticket) {
+    crew_->submit({static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(), outcomes, nullptr},
+                  ticket);
+}
+
+std::vector<SaEvent> EspEnclave::collect(Ticket& ticket, std::span<Outcome> outcomes) {
+    const uint64_t receipt = crew_->wait(ticket);
+    return conclude(status_of(receipt), worker_of(receipt), outcomes);
+}
+
+std::vector<SaEvent> EspEnclave::conclude(Status status, unsigned worker, std::span<Outcome> outcomes) {
     if (status == Status::ok) return {};
     if (status != Status::events_waiting) {
-        std::fill_n(outcomes, slots.size(), Outcome{0, Verdict::enclave_failed, false, 0});
+        std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0});
         return {};
     }
     std::vector<SaEvent> events(limits::events);
     uint32_t count = 0;
-    ++calls;
-    instance.enclave.call(instance.take_events, worker, events.data(), &count);
+    control_call<decltype(esp_take_events)>("esp_take_events", worker, events.data(), &count);
     events.resize(count);
     return events;
 }

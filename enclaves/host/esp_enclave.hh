@@ -16,8 +16,8 @@ namespace egw::host {
 
 class EspEnclave {
 public:
-    // `workers` is how many threads will bring packets.
-    EspEnclave(EnclaveOptions options, unsigned workers);
+    // `threads` is how many will bring packets.
+    EspEnclave(EnclaveOptions options, unsigned threads);
 
     const EnclaveOptions& options() const { return options_; }
     Protection protection() const { return protection_; }
@@ -28,6 +28,11 @@ public:
     // One ECall. Threads that give the same `worker` take turns. If the call fails, every verdict is
     // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
     std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
+
+    // With a crew, batches go by these two and not by `process`. The second waits, and ends as `process` does.
+    const Crew* crew() const { return crew_.get(); }
+    void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, Ticket& ticket);
+    std::vector<SaEvent> collect(Ticket& ticket, std::span<Outcome> outcomes);
 
     // These throw Refusal.
     void change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool rehearsal = false);
@@ -50,7 +55,7 @@ private:
 
         Enclave enclave;
         Ecall<decltype(esp_process)> process;
-        Ecall<decltype(esp_take_events)> take_events;
+        Ecall<decltype(esp_serve)> serve;
         Protection protection = Protection::none;
     };
 
@@ -59,7 +64,16 @@ private:
         std::atomic<uint64_t> calls{0};  // changed only with that held
     };
 
-    std::vector<std::unique_lock<std::mutex>> keep_workers_out();
+    template <typename Signature, typename... Arguments>
+    Status workers_call(unsigned worker, Ecall<Signature> Instance::*ecall, Arguments... arguments) {
+        const std::lock_guard held(workers_[worker].inside);
+        std::atomic<uint64_t>& calls = workers_[worker].calls;
+        calls.store(calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        return instance_->enclave.call(*instance_.*ecall, arguments...);
+    }
+
+    std::vector<SaEvent> conclude(Status status, unsigned worker, std::span<Outcome> outcomes);
+    void with_workers_out(const std::function<void()>& work);
     Buffer exchange(const char* name, Bytes message);
     void recover();
 
@@ -78,6 +92,7 @@ private:
     const Protection protection_;
     std::future<std::unique_ptr<Instance>> successor_;
     std::atomic<uint64_t> control_calls_{0};
+    std::unique_ptr<Crew> crew_;  // last, so that its threads end first
 };
 
 }  // namespace egw::host

@@ -11,6 +11,11 @@
 
 namespace egw {
 
+// Keeps what is rare out of the packets' way.
+constexpr bool seldom(bool condition) {
+    return __builtin_expect(condition, false);
+}
+
 // A parser checks sizes before it reads. If it forgets, the access traps instead of straying.
 template <typename Byte>
 class ByteView {
@@ -45,15 +50,7 @@ public:
     void set_u32(size_t offset, uint32_t value) const { store(offset, __builtin_bswap32(value)); }
     void set_u64(size_t offset, uint64_t value) const { store(offset, __builtin_bswap64(value)); }
 
-    void set(size_t offset, ByteView<const uint8_t> source) const {
-        __builtin_memcpy(at(offset, source.size()), source.data(), source.size());
-    }
-
-private:
-    Byte* at(size_t offset, size_t count) const {
-        if (offset > size_ || count > size_ - offset) __builtin_trap();
-        return data_ + offset;
-    }
+    // And these, in the CPU's own order, are for copying, comparing and summing.
     template <typename Integer>
     Integer load(size_t offset) const {
         Integer value;
@@ -63,6 +60,16 @@ private:
     template <typename Integer>
     void store(size_t offset, Integer value) const {
         __builtin_memcpy(at(offset, sizeof value), &value, sizeof value);
+    }
+
+    void set(size_t offset, ByteView<const uint8_t> source) const {
+        __builtin_memcpy(at(offset, source.size()), source.data(), source.size());
+    }
+
+private:
+    Byte* at(size_t offset, size_t count) const {
+        if (offset > size_ || count > size_ - offset) __builtin_trap();
+        return data_ + offset;
     }
 
     Byte* data_ = nullptr;

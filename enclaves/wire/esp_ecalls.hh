@@ -12,6 +12,10 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
 // Serves `count` Slots with one Operation, and fills in as many Outcomes.
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count);
 
+// Does the same for each call in a Ring, until it is recalled or has looked `patience` times in a row in vain.
+// Workers on one ring take sequence numbers, and check them, in the order of the calls.
+uint32_t esp_serve(uint32_t worker, void* ring, uint64_t patience);
+
 // Applies a SaChange. If an addition is at fault, its index is written to the uint32_t `culprit_out`.
 uint32_t esp_change_sas(void* change, void* culprit_out);
 

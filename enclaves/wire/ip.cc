@@ -3,79 +3,107 @@
 namespace egw {
 namespace {
 
-constexpr uint16_t ipv4_dont_fragment = 0x4000, ipv4_more_fragments = 0x2000, ipv4_offset = 0x1fff;
+constexpr uint16_t ipv4_more_fragments = 0x2000, ipv4_offset = 0x1fff;
 constexpr uint16_t ipv6_offset = 0xfff8, ipv6_more_fragments = 1;
-
-bool parse_ipv4(Bytes bytes, IpHeader& header) {
-    const uint16_t fragmentation = bytes.u16(6);
-    header.source = Address::read_ipv4(bytes, 12);
-    header.destination = Address::read_ipv4(bytes, 16);
-    header.total_size = bytes.u16(2);
-    header.payload_offset = (bytes[0] & 0x0f) * 4;
-    header.protocol = bytes[9];
-    header.traffic_class = bytes[1];
-    header.hop_limit = bytes[8];
-    header.dont_fragment = (fragmentation & ipv4_dont_fragment) != 0;
-    header.fragment = (fragmentation & (ipv4_more_fragments | ipv4_offset)) != 0;
-    header.later_fragment = (fragmentation & ipv4_offset) != 0;
-    return header.payload_offset >= ipv4_header_size;
-}
 
 bool is_extension_header(uint8_t next) {
     return next == protocol::hop_by_hop || next == protocol::routing || next == protocol::fragment ||
            next == protocol::destination_options;
 }
 
-bool parse_ipv6(Bytes bytes, IpHeader& header) {
-    if (bytes.size() < ipv6_header_size) return false;
-    header.source = Address::read_ipv6(bytes, 8);
-    header.destination = Address::read_ipv6(bytes, 24);
-    header.total_size = ipv6_header_size + bytes.u16(4);
-    header.payload_offset = ipv6_header_size;
-    header.protocol = bytes[6];
-    header.traffic_class = bytes.u16(0) >> 4;
-    header.hop_limit = bytes[7];
-    header.dont_fragment = true;
-    header.fragment = header.later_fragment = false;
-
-    // RFC 4301 4.4.1.1: the selectors' protocol is the first that is not an extension header.
-    for (size_t seen = 0; is_extension_header(header.protocol) && !header.later_fragment; ++seen) {
-        if (seen == limits::ipv6_extension_headers || header.payload_offset + 8 > bytes.size()) return false;
-        const Bytes extension = bytes.slice(header.payload_offset, 8);
-        if (header.protocol == protocol::fragment) {
-            header.fragment |= (extension.u16(2) & (ipv6_offset | ipv6_more_fragments)) != 0;
-            header.later_fragment = (extension.u16(2) & ipv6_offset) != 0;
-            header.payload_offset += 8;
-        } else {
-            header.payload_offset += (extension[1] + 1) * 8;
-        }
-        header.protocol = extension[0];
-    }
-    return true;
+// RFC 1071 2: the one's complement sum is the plain sum modulo 0xffff, in either byte order. No header is all
+// zeros.
+bool has_right_checksum(Bytes bytes, size_t header_size) {
+    uint64_t sum = 0;
+    for (size_t offset = 0; offset < ipv4_header_size; offset += 4) sum += bytes.load<uint32_t>(offset);
+    for (size_t offset = ipv4_header_size; seldom(offset < header_size); offset += 4)
+        sum += bytes.load<uint32_t>(offset);
+    return sum % 0xffff == 0;
 }
 
-void refresh_ipv4_checksum(MutableBytes packet, const IpHeader& header) {
-    if (header.version() != 4) return;
-    packet.set_u16(10, 0);
-    packet.set_u16(10, Checksum().add(packet.first(header.payload_offset)).field());
+void refresh_ipv4_checksum(const IpPacket& packet) {
+    if (packet.version != 4) return;
+    packet.bytes.set_u16(10, 0);
+    packet.bytes.set_u16(10, Checksum().add(packet.bytes.first(packet.payload_offset)).field());
 }
 
 }  // namespace
 
+template <typename Byte>
+__attribute__((noinline)) bool IpView<Byte>::read_ipv6_headers() {
+    if (bytes.size() < ipv6_header_size || bytes[0] >> 4 != 6) return false;
+    payload_offset = ipv6_header_size;
+    protocol = bytes[6];
+    version = 6;
+    fragment = later_fragment = false;
+
+    // RFC 4301 4.4.1.1: the selectors' protocol is the first that is not an extension header.
+    for (size_t seen = 0; is_extension_header(protocol) && !later_fragment; ++seen) {
+        if (seen == limits::ipv6_extension_headers || payload_offset + 8 > bytes.size()) return false;
+        const Bytes extension = bytes.slice(payload_offset, 8);
+        if (protocol == protocol::fragment) {
+            fragment |= (extension.u16(2) & (ipv6_offset | ipv6_more_fragments)) != 0;
+            later_fragment = (extension.u16(2) & ipv6_offset) != 0;
+            payload_offset += 8;
+        } else {
+            payload_offset += (extension[1] + 1) * 8;
+        }
+        protocol = extension[0];
+    }
+    return payload_offset <= bytes.size() && payload_offset <= total_size();
+}
+
+template <typename Byte>
+bool IpView<Byte>::read_headers(ByteView<Byte> start) {
+    if (seldom(start.size() < ipv4_header_size)) return false;
+    if (seldom(start[0] >> 4 != 4)) {
+        IpView other{start};  // so that this one can stay in registers
+        const bool sound = other.read_ipv6_headers();
+        *this = other;
+        return sound;
+    }
+    const uint32_t size = (start[0] & 0x0f) * 4;
+    if (seldom(size < ipv4_header_size || size > start.size() || size > start.u16(2))) return false;
+    const uint16_t fragmentation = start.u16(6);
+    const uint8_t next = start[9];
+    bytes = start;
+    payload_offset = size;
+    protocol = next;
+    version = 4;
+    fragment = (fragmentation & (ipv4_more_fragments | ipv4_offset)) != 0;
+    later_fragment = (fragmentation & ipv4_offset) != 0;
+    return true;
+}
+
+template <typename Byte>
+bool IpView<Byte>::read(ByteView<Byte> start) {
+    if (seldom(!read_headers(start) || total_size() > start.size())) return false;
+    bytes = start.first(total_size());
+    return version != 4 || has_right_checksum(start, payload_offset);
+}
+
+template <typename Byte>
+IpHeader IpView<Byte>::header() const {
+    return {source(),       destination(),   static_cast<uint32_t>(total_size()),
+            payload_offset, protocol,        traffic_class(),
+            hop_limit(),    dont_fragment(), fragment,
+            later_fragment};
+}
+
+template struct IpView<uint8_t>;
+
 bool parse_ip_headers(Bytes bytes, IpHeader& header) {
-    if (bytes.size() < ipv4_header_size) return false;
-    const unsigned version = bytes[0] >> 4;
-    const bool parsed = version == 4 ? parse_ipv4(bytes, header) : version == 6 && parse_ipv6(bytes, header);
-    return parsed && header.payload_offset <= bytes.size() && header.payload_offset <= header.total_size;
+    IpView<const uint8_t> packet;
+    if (!packet.read_headers(bytes)) return false;
+    header = packet.header();
+    return true;
 }
 
 bool parse_ip_packet(Bytes bytes, IpHeader& header) {
-    if (!parse_ip_headers(bytes, header) || header.total_size > bytes.size()) return false;
-    if (header.version() == 6) return true;
-    Checksum sum = Checksum().add(bytes.first(ipv4_header_size));
-    if (header.payload_offset != ipv4_header_size)
-        sum.add(bytes.first(header.payload_offset).from(ipv4_header_size));
-    return sum.field() == 0;
+    IpView<const uint8_t> packet;
+    if (!packet.read(bytes)) return false;
+    header = packet.header();
+    return true;
 }
 
 void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification) {
@@ -104,32 +132,28 @@ void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t ident
     }
 }
 
-void set_traffic_class(MutableBytes packet, IpHeader& header, uint8_t traffic_class) {
-    header.traffic_class = traffic_class;
-    if (header.version() == 4) {
-        packet[1] = traffic_class;
+void set_traffic_class(const IpPacket& packet, uint8_t traffic_class) {
+    if (packet.version == 4) {
+        packet.bytes[1] = traffic_class;
     } else {
-        packet.set_u16(0, (packet.u16(0) & 0xf00f) | traffic_class << 4);
+        packet.bytes.set_u16(0, (packet.bytes.u16(0) & 0xf00f) | traffic_class << 4);
     }
-    refresh_ipv4_checksum(packet, header);
+    refresh_ipv4_checksum(packet);
 }
 
-void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit) {
-    header.hop_limit = hop_limit;
-    packet[header.version() == 4 ? 8 : 7] = hop_limit;
-    refresh_ipv4_checksum(packet, header);
+void set_hop_limit(const IpPacket& packet, uint8_t hop_limit) {
+    packet.bytes[packet.version == 4 ? 8 : 7] = hop_limit;
+    refresh_ipv4_checksum(packet);
 }
 
-void allow_fragments(MutableBytes packet, IpHeader& header, uint16_t identification) {
-    header.dont_fragment = false;
-    packet.set_u32(4, uint32_t{identification} << 16);
-    refresh_ipv4_checksum(packet, header);
+void allow_fragments(const IpPacket& packet, uint16_t identification) {
+    packet.bytes.set_u32(4, uint32_t{identification} << 16);
+    refresh_ipv4_checksum(packet);
 }
 
-void set_destination(MutableBytes packet, IpHeader& header, const Address& destination) {
-    header.destination = destination;
-    destination.write(packet, header.version() == 4 ? 16 : 24);
-    refresh_ipv4_checksum(packet, header);
+void set_destination(const IpPacket& packet, const Address& destination) {
+    destination.write(packet.bytes, packet.version == 4 ? 16 : 24);
+    refresh_ipv4_checksum(packet);
 }
 
 }  // namespace egw

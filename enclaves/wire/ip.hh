@@ -20,6 +20,7 @@ constexpr size_t ipv4_header_size = 20;
 constexpr size_t ipv6_header_size = 40;
 constexpr size_t udp_header_size = 8;
 constexpr uint8_t default_hop_limit = 64;
+constexpr uint16_t ipv4_dont_fragment = 0x4000;
 
 constexpr size_t ip_header_size(uint64_t version) {
     return version == 4 ? ipv4_header_size : ipv6_header_size;
@@ -62,10 +63,40 @@ inline Checksum pseudo_header_sum(const IpHeader& header, uint32_t payload_size)
     return Checksum().add(header.source).add(header.destination).add(payload_size).add(header.protocol);
 }
 
-// Reads the headers alone, as for the start of a packet that an ICMP error quotes.
-bool parse_ip_headers(Bytes bytes, IpHeader& header);
+// A packet whose headers have been checked. Fields are read where they are, as they are needed.
+template <typename Byte>
+struct IpView {
+    // Reads the headers alone, as for the start of a packet that an ICMP error quotes.
+    bool read_headers(ByteView<Byte> start);
 
-// Also checks that the whole packet is there, and IPv4's checksum. Bytes may follow it.
+    // Also checks that the whole packet is there, and IPv4's checksum. Bytes that follow it are left out.
+    bool read(ByteView<Byte> start);
+
+    size_t total_size() const { return version == 4 ? bytes.u16(2) : ipv6_header_size + bytes.u16(4); }
+    Address source() const { return version == 4 ? Address::read_ipv4(bytes, 12) : Address::read_ipv6(bytes, 8); }
+    Address destination() const {
+        return version == 4 ? Address::read_ipv4(bytes, 16) : Address::read_ipv6(bytes, 24);
+    }
+    uint8_t traffic_class() const { return version == 4 ? bytes[1] : bytes.u16(0) >> 4; }
+    uint8_t hop_limit() const { return bytes[version == 4 ? 8 : 7]; }
+    bool dont_fragment() const { return version != 4 || (bytes[6] & ipv4_dont_fragment >> 8) != 0; }
+    ByteView<Byte> payload() const { return bytes.from(payload_offset); }
+    IpHeader header() const;
+
+    ByteView<Byte> bytes;
+    uint32_t payload_offset = 0;  // these as in IpHeader
+    uint8_t protocol = 0;
+    uint8_t version = 0;
+    bool fragment = false;
+    bool later_fragment = false;
+
+private:
+    bool read_ipv6_headers();
+};
+using IpPacket = IpView<uint8_t>;
+
+// As read_headers and read.
+bool parse_ip_headers(Bytes bytes, IpHeader& header);
 bool parse_ip_packet(Bytes bytes, IpHeader& header);
 
 // Writes a header with no options, for a whole packet.
@@ -75,10 +106,10 @@ void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t ident
 void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t identification, uint32_t total_size,
                      uint8_t traffic_class, bool dont_fragment);
 
-// These change a parsed packet, and keep IPv4's checksum right.
-void set_traffic_class(MutableBytes packet, IpHeader& header, uint8_t traffic_class);
-void set_hop_limit(MutableBytes packet, IpHeader& header, uint8_t hop_limit);
-void set_destination(MutableBytes packet, IpHeader& header, const Address& destination);
-void allow_fragments(MutableBytes packet, IpHeader& header, uint16_t identification);  // for IPv4
+// These keep IPv4's checksum right.
+void set_traffic_class(const IpPacket& packet, uint8_t traffic_class);
+void set_hop_limit(const IpPacket& packet, uint8_t hop_limit);
+void set_destination(const IpPacket& packet, const Address& destination);
+void allow_fragments(const IpPacket& packet, uint16_t identification);  // for IPv4
 
 }  // namespace egw

@@ -1,136 +1,210 @@
-"""Times encap and decap on one core beside librte_ipsec and the bare cipher, and prints the tables.
+"""Encap and decap through the real elements, beside librte_ipsec and the bare cipher."""
 
-Contenders take turns in short slices, so that a busy machine slows them alike. Each figure is the median
-of its slices. The exit status is 1 if a target is missed.
-"""
-
-import dataclasses
-import os
 import secrets
-import statistics
-import sys
 from ipaddress import IPv4Address
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+import rig
+from rig import CYCLES, OTHER_PEER, PEER, over
 
-from enclavegw.devices import dpdk_arguments
-from enclavegw.installation import Installation
-from enclavegw.router import Router
-
-SIZES = (64, 512, 1420)
-TARGETS = {64: 1.0, 1420: 0.9}  # soft's rate over librte_ipsec's, for encap and for decap
-PEER, OTHER_PEER = "crypto_aesni_mb", "crypto_aesni_gcm"
-SLICES, BURSTS = 61, 200
-MANY = 100_000
+SIZES = {"64 bytes": 64, "512 bytes": 512, "IMIX": 0, "1420 bytes": 1420}
+GCM, CBC, CHACHA = "aes256gcm16", "aes256-sha256", "chacha20poly1305"
+TURNS, PACKETS = 41, 8192
+MANY = 10_000
 
 
-def tunnel(number, backend="soft", suite="aes256gcm16", sas=1):
-    """Two enclaves, and the elements that make contender `number`."""
-    lines = [
-        f"sender{number} :: EnclaveESP(BACKEND {backend}); receiver{number} :: EnclaveESP(BACKEND {backend});",
-        f"bench[{2 * number}] -> EnclaveESPEncap(sender{number}) -> bench;",
-        f"bench[{2 * number + 1}] -> EnclaveESPDecap(receiver{number}) -> bench;",
-    ]
-    for i in range(sas):
-        keys = (
-            secrets.token_hex(32) + ", AUTH_KEY " + secrets.token_hex(32) if "-" in suite else secrets.token_hex(36)
-        )
-        both = f"SPI {0x1000 + i}, SUITE {suite}, KEY {keys}, ESN true"
-        far = IPv4Address("10.128.0.0") + i if sas > 1 else "10.128.0.0/9"
-        lines += [
-            f"ManualSA(sender{number}, DIRECTION out, {both}, LOCAL 192.0.2.1, REMOTE 192.0.2.2,"
-            f" LOCAL_TS 10.1.0.0/16, REMOTE_TS {far});",
-            f"ManualSA(receiver{number}, DIRECTION in, {both}, LOCAL 192.0.2.2, REMOTE 192.0.2.1,"
-            f" LOCAL_TS {far}, REMOTE_TS 10.1.0.0/16);",
-        ]
-    return "\n".join(lines)
-
-
-def start(installation, driver, tunnels):
-    folders = f"{driver.package_folder}:{installation.prefix / 'meson/test/bench'}"
-    graph = 'require(package "enclavegw"); require(package "espbenchmark"); bench :: ESPBenchmark;\n'
-    return Router(
-        dataclasses.replace(driver, package_folder=folders),
-        graph + "\n".join(tunnel(number, **options) for number, options in enumerate(tunnels)),
-        options=dpdk_arguments([PEER, OTHER_PEER]),
+def sa_pair(sender, receiver, number, suite=GCM, far="10.128.0.0/9", action="terminate"):
+    keys = f"{secrets.token_hex(32)}, AUTH_KEY {secrets.token_hex(32)}" if suite == CBC else secrets.token_hex(36)
+    both = f"SPI {0x1000 + number}, SUITE {suite}, KEY {keys}, ESN true"
+    return (
+        f"ManualSA({sender}, DIRECTION out, {both}, LOCAL 192.0.2.1, REMOTE 192.0.2.2,"
+        f" LOCAL_TS 10.1.0.0/16, REMOTE_TS {far});\n"
+        f"ManualSA({receiver}, DIRECTION in, {both}, LOCAL 192.0.2.2, REMOTE 192.0.2.1,"
+        f" LOCAL_TS {far}, REMOTE_TS 10.1.0.0/16, ACTION {action});\n"
     )
 
 
-def measure(control, contenders, size):
-    """`contenders` maps a label to a name and a number of flows. Returns (encap, decap) ns by label."""
-    slices = {label: [] for label in contenders}
-    for _ in range(SLICES):
-        for label, (name, flows) in contenders.items():
-            control.write("bench.run", f"{name} {size} {flows} {BURSTS}")
-            slices[label].append(control.read_json("bench.result"))
-    return {label: [statistics.median(way) for way in zip(*times, strict=True)] for label, times in slices.items()}
+class Bench:
+    """Collects a graph in which each output of `bench` leads through one element, and then runs it."""
+
+    def __init__(self, installation, driver=None):
+        self._installation, self._driver = installation, driver or installation.driver()
+        self.graph, self._outputs = "bench :: ESPBenchmark;\n", 0
+
+    def path(self, *elements):
+        first = self._outputs
+        for element in elements:
+            self.graph += f"bench[{self._outputs}] -> e{self._outputs} :: {element} -> bench;\n"
+            self._outputs += 1
+        return {"OUTPUT": first, "STEPS": len(elements)}
+
+    def tunnel(self, arguments="BACKEND soft", suite=GCM, sas=1):
+        """One enclave has both ends."""
+        esp = f"esp{self._outputs}"
+        self.graph += f"{esp} :: EnclaveESP({arguments}, CAPACITY {2 * sas});\n"
+        for i in range(sas):
+            self.graph += sa_pair(esp, esp, i, suite, IPv4Address("10.128.0.0") + i if sas > 1 else "10.128.0.0/9")
+        return self.path(f"EnclaveESPEncap({esp})", f"EnclaveESPDecap({esp})")
+
+    def start(self, threads=1):
+        return rig.start(self._installation, self._driver, self.graph, threads)
 
 
-def print_table(corner, columns, rows):
-    print(f"\n| {corner:44} |" + "".join(f" {column:>13} |" for column in columns))
-    print("|" + "-" * 46 + "|" + ("-" * 14 + ":|") * len(columns))
-    for label, cells in rows.items():
-        print(f"| {label:44} |" + "".join(f" {cell:>13} |" for cell in cells), flush=True)
+def timer(router, plan, size):
+    return lambda: rig.run(router.control, bench={"SIZE": size, "PACKETS": PACKETS} | plan)[0]["ns"]
 
 
-def beside_peers(installation, driver):
-    ours = {"enclavegw, soft": {}}
+def by_size(report, what, make_timers, sizes=SIZES):
+    """Returns the nanoseconds for each contender, size and step."""
+    at = []
+    for name, size in sizes.items():
+        report.progress(f"{what}, {name}")
+        at.append(rig.in_turns(make_timers(size), TURNS))
+    return {label: [times[label] for times in at] for label in at[0]}
+
+
+def race(report, what, bench, plans, sizes=SIZES):
+    with bench.start() as router:
+        return by_size(
+            report, what, lambda size: {k: timer(router, plan, size) for k, plan in plans.items()}, sizes
+        )
+
+
+def rates(rows, ours, theirs):
+    """Ours over theirs, at each size."""
+    return [over(*pair) for pair in zip(rows[theirs], rows[ours], strict=True)]
+
+
+def peers(installation, report):
+    bench = Bench(installation)
+    plans = {
+        "bare cipher": {"PEER": "cipher"},
+        "the same, with both copies": {"PEER": "copying-cipher"},
+        "librte_ipsec": {"PEER": PEER},
+        "librte_ipsec, GCM device": {"PEER": OTHER_PEER},
+        "soft": bench.tunnel(),
+    }
+    plans["soft, a new flow in each packet"] = plans["soft"] | {"FLOWS": MANY}
     for backend in ("sgx-sim", "sgx"):
         if not installation.why_not(backend):
-            ours[f"enclavegw, {backend}"] = {"backend": backend}
-    for suite in ("chacha20poly1305", "aes256-sha256"):
-        ours[f"enclavegw, soft, {suite}"] = {"suite": suite}
-    contenders = {
-        "bare cipher": ("cipher", 1),
-        "librte_ipsec, multi-buffer device": (PEER, 1),
-        "librte_ipsec, GCM device": (OTHER_PEER, 1),
-    } | {label: (number, 1) for number, label in enumerate(ours)}
-    with start(installation, driver, ours.values()) as router:
-        times = {size: measure(router.control, contenders, size) for size in SIZES}
-
-    rows = {label: ["{:.0f} / {:.0f}".format(*times[size][label]) for size in SIZES] for label in contenders}
-    ratios = {}
-    for device in ("multi-buffer", "GCM"):
-        ratios[device] = {
-            size: [at[f"librte_ipsec, {device} device"][way] / at["enclavegw, soft"][way] for way in (0, 1)]
-            for size, at in times.items()
-        }
-        rows[f"soft's rate over the {device} device's"] = [
-            "{:.2f} / {:.2f}".format(*r) for r in ratios[device].values()
-        ]
-    print_table("ns for a packet, encap / decap", [f"{size} bytes" for size in SIZES], rows)
-    return {size: min(ratios["multi-buffer"][size]) for size in TARGETS}
+            plans[backend] = bench.tunnel(f"BACKEND {backend}")
+            plans[f"{backend}, batches of 256"] = plans[backend] | {"BURST": 256}
+    plans["CBC: librte_ipsec"] = {"PEER": PEER, "SUITE": CBC}
+    plans["CBC: soft"] = bench.tunnel(suite=CBC)
+    plans["ChaCha20: soft"] = bench.tunnel(suite=CHACHA)
+    rows = race(report, "one core", bench, plans)
+    report.table("peers", ["ns for a packet", *SIZES], rows)
+    for name, ratio, least in zip(SIZES, rates(rows, "soft", "librte_ipsec"), (1.3, 1.1, 1.1, 1.0), strict=True):
+        report.target(f"Over librte_ipsec, {name}", ratio, least=least)
+    for name, ratio in zip(SIZES, rates(rows, "CBC: soft", "CBC: librte_ipsec"), strict=True):
+        report.target(f"Over librte_ipsec, CBC, {name}", ratio, least=1.0)
 
 
-def with_many_sas(installation, driver):
-    contenders = {
-        "1 SA, one flow": (0, 1),
-        f"1 SA, {MANY:,} flows at random": (0, MANY),
-        f"{MANY:,} SAs, traffic on 1": (1, 1),
-        f"{MANY:,} SAs, traffic on 100 at random": (1, 100),
-        f"{MANY:,} SAs, traffic on all at random": (1, MANY),
+def exitless_timer(router, plan, size):
+    """Also gives the time for which the router's thread was not waiting."""
+
+    def waited():
+        return router.control.read_json(f"esp{plan['OUTPUT']}.workers")["waited_ns"]
+
+    def measure():
+        before = waited()
+        times = timer(router, plan | {"BURST": 256, "BURSTS": 8}, size)()
+        return [*times, sum(times) - (waited() - before) / PACKETS]
+
+    return measure
+
+
+def transitions(installation, report):
+    bench, charged = Bench(installation), f"BACKEND soft, TRANSITION_CYCLES {CYCLES}"
+    free, paying = bench.tunnel(), bench.tunnel(charged)
+    singly = {"BURST": 1, "PACKETS": 256}
+    plans = {
+        "uncharged, batches of 32": free,
+        "uncharged, batches of 256": free | {"BURST": 256},
+        "two ECalls a packet": bench.tunnel(f"BACKEND soft, TRANSITION_CYCLES {2 * CYCLES}") | singly,
+        "one ECall a packet": paying | singly,
+        "batches of 32": paying,
+        "batches of 256": paying | {"BURST": 256},
     }
-    with start(installation, driver, [{}, {"sas": MANY}]) as router:
-        times = [measure(router.control, contenders, size) for size in SIZES]
-    rows = {label: ["{:.0f} / {:.0f}".format(*at[label]) for at in times] for label in contenders}
-    print_table("ns for a packet on soft, encap / decap", [f"{size} bytes" for size in SIZES], rows)
+    two_cores = len(set(rig.cpus())) == 2
+    exitless = two_cores and bench.tunnel(f"{charged}, MODE exitless, WORKER_CPUS {rig.cpus()[1]}")
+    with bench.start() as router:
+
+        def timers(size):
+            all_of_them = {label: timer(router, plan, size) for label, plan in plans.items()}
+            return all_of_them | ({"exitless": exitless_timer(router, exitless, size)} if exitless else {})
+
+        rows = by_size(report, "modelled transitions", timers)
+
+    both = zip(rows.pop("uncharged, batches of 32"), rows.pop("uncharged, batches of 256"), strict=True)
+    rows = {"uncharged": [list(map(min, *pair)) for pair in both]} | rows
+    kept = dict(zip(SIZES, rates(rows, "batches of 256", "uncharged"), strict=True))
+    report.target("Batched over uncharged, 1420 bytes (modelled)", kept["1420 bytes"], least=0.9)
+    report.target("Batched over uncharged, 64 bytes (modelled)", kept["64 bytes"], least=0.75)
+    if exitless:
+        busy = [times.pop() for times in rows["exitless"]]
+        shares = rates(rows, "exitless", "uncharged")
+        rows["exitless: rate over uncharged"] = shares
+        rows["the same, for a core's busy time"] = [
+            sum(free) / (sum(workers) + routers)
+            for free, workers, routers in zip(rows["uncharged"], rows["exitless"], busy, strict=True)
+        ]
+        worst = min(min(share) for share in shares) / 2
+        report.target("Exitless over uncharged, for each of its two cores, at worst (modelled)", worst, least=0.95)
+    else:
+        report.skip("exitless", "it needs two cores")
+    report.table("transitions", ["ns for a packet, modelled", *SIZES], rows)
 
 
-def main():
-    installation = Installation.find()
-    driver = installation.driver(*sys.argv[1:2])
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print(f"AES-256-GCM unless named, bursts of 32, ESN, window 1024, one core, on {driver.name}.", flush=True)
-    print("soft and sgx-sim are not SGX hardware, and their times say nothing of it.")
-    reached = beside_peers(installation, driver)
-    with_many_sas(installation, driver)
-    print()
-    for size, target in TARGETS.items():
-        verdict = "met" if reached[size] >= target else "MISSED"
-        print(f"Target at {size} bytes, {target} times librte_ipsec: {reached[size]:.2f}, {verdict}")
-    return 0 if all(reached[size] >= target for size, target in TARGETS.items()) else 1
+def relay(installation, report):
+    bench = Bench(installation)
+    bench.graph += "".join(f"{name} :: EnclaveESP(BACKEND soft);\n" for name in ("near", "middle", "far"))
+    bench.graph += sa_pair("near", "middle", 0, action="relay") + sa_pair("middle", "far", 1)
+    path = bench.path("EnclaveESPEncap(near)", "EnclaveESPDecap(middle)", "EnclaveESPDecap(far)")
+    times = race(report, "relay", bench, {"relay": path, "apart": bench.tunnel()})
+    rows = {
+        "one decap and one encap": list(map(sum, times["apart"])),
+        "relay": [steps[1] for steps in times["relay"]],
+    }
+    report.table("relay", ["ns for a packet", *SIZES], rows)
+    worst = max(over(rows["relay"], rows["one decap and one encap"]))
+    report.target("Relay's time over decap and encap's, at worst", worst, most=1.1)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def many_sas(installation, report):
+    bench, at_random = Bench(installation), {"FLOWS": MANY, "PACKETS": 4 * PACKETS}
+    ours, theirs = f"{MANY:,} SAs", f"librte_ipsec, {MANY:,} SAs"
+    plans = {
+        "1 SA": bench.tunnel(),
+        ours: bench.tunnel(sas=MANY) | at_random,
+        theirs: {"PEER": PEER, "TUNNELS": MANY} | at_random,
+    }
+    rows = race(report, "many SAs", bench, plans)
+    report.table("sas", ["ns for a packet", *SIZES], rows)
+    for name, ratio in zip(SIZES, rates(rows, ours, "1 SA"), strict=True):
+        report.target(f"{ours} over one, {name}", ratio, least=0.7)
+    report.target(f"{ours} over librte_ipsec's, at worst", min(map(min, rates(rows, ours, theirs))), least=1.0)
+
+
+def threads(installation, report):
+    """Both threads go through the same two elements and the same enclave."""
+    if installation.driver().name != "fastclick" or len(set(rig.cpus())) < 2:
+        return report.skip("two threads", "they need FastClick and two cores")
+    bench = Bench(installation)
+    plans = {"bare cipher": {"PEER": "cipher"}, "soft": bench.tunnel(sas=2)}
+    bench.graph += "other :: ESPBenchmark; other[0] -> e0; other[1] -> e1; StaticThreadSched(bench 0, other 1);"
+    with bench.start(threads=2) as router:
+
+        def gain(plan):
+            alone = [rig.run(router.control, **{name: plan})[0] for name in ("other", "bench")]
+            both = plan | {"TOGETHER": 2}
+            together = rig.run(router.control, other=both | {"FIRST_FLOW": 1}, bench=both)
+            one, two = (sum(1 / sum(result["ns"]) for result in results) for results in (alone, together))
+            return [two / (one / 2)]
+
+        def timers(size):
+            common = {"SIZE": size, "PACKETS": 4 * PACKETS}
+            return {label: lambda plan=plan: gain(plan | common) for label, plan in plans.items()}
+
+        rows = by_size(report, "two threads", timers)
+    report.table("threads", ["Two threads' rate over one's", *SIZES], rows)
+    report.target("Two threads over one, at worst", min(map(min, rows["soft"])), least=1.8)

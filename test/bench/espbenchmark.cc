@@ -1,144 +1,169 @@
-// ESPBenchmark: times real elements and their peers on the same DPDK buffers, in one thread.
-// Output 2n leads through an encap and output 2n+1 through a decap; both come back to the input.
-// Writing "CONTENDER SIZE FLOWS BURSTS" to `run` times one slice, and `result` then has the nanoseconds
-// for a packet, as [encap, decap]. CONTENDER is such an n, `cipher`, or a crypto device's name.
+// ESPBenchmark: times real elements, or a peer, on the same DPDK buffers. Each output leads through one element and
+// back to the input. The result has `ns`, the nanoseconds for a packet in each step.
+//
+//   OUTPUT, STEPS          the packets take STEPS outputs in turn, from this one on; or
+//   PEER, SUITE, TUNNELS   they go through encap and decap of `cipher`, `copying-cipher`, or librte_ipsec on a
+//   device SIZE                   of the inner packets; 0 for IMIX, which is 64, 576 and 1420 bytes as 7 to 4 to 1
+//   FIRST_FLOW, FLOWS      among which each packet's is picked at random
+//   BURST, BURSTS          the packets in a batch, and the batches that a port would read in one turn
+//   PACKETS                in all
+//   TOGETHER               how many of these elements, on as many threads, start at the same instant
 #include "dpdk/frame.hh"
 
 // Click's configuration comes first.
-#include <x86intrin.h>
-
-#include <chrono>
-#include <click/package.hh>
 #include <map>
 #include <random>
-#include <utility>
 
+#include "backlog.hh"
 #include "contender.hh"
-#include "wire/ip.hh"
+#include "experiment.hh"
+#include "traffic.hh"
 
 namespace egw::bench {
 namespace {
 
-class ESPBenchmark : public BatchElement {
+class ESPBenchmark : public Experiment {
 public:
-    ESPBenchmark() { in_batch_mode = BATCH_MODE_YES; }
-
     const char* class_name() const override { return "ESPBenchmark"; }
-    const char* port_count() const override { return "1/2-"; }
-    const char* processing() const override { return PUSH; }
+    const char* port_count() const override { return "-/-"; }
 
-    int initialize(ErrorHandler* errh) override {
-        rte_mempool* pool = rte_pktmbuf_pool_create("benchmark", burst, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
-        return pool != nullptr && rte_pktmbuf_alloc_bulk(pool, frames_, burst) == 0 ? 0 : errh->error("no buffers");
-    }
-
-    void push_batch(int /*port*/, PacketBatch* batch) override { returned_ = batch; }
-
-    void add_handlers() override {
-        add_write_handler("run", run, 0);
-        add_reader(this, "result", [](ESPBenchmark& self) { return self.result_; });
-    }
+    void push_batch(int /*port*/, PacketBatch* batch) override { returned.push_back(batch); }
 
 private:
-    static int run(const String& text, Element* element, void*, ErrorHandler* errh) {
-        return reporting_to(errh, [&] {
-            const auto words = host::split(view(text), " ");
-            static_cast<ESPBenchmark*>(element)->time_slice(
-                std::string(words.at(0)), host::parse_number(words.at(1), 28, 1420),
-                host::parse_number(words.at(2), 1, limits::sas), host::parse_number(words.at(3), 1, 1'000'000));
-        });
+    static constexpr unsigned most_frames = 2048;
+
+    struct Plan {
+        int output = 0;
+        int steps = 2;
+        std::string peer;
+        std::string suite = "aes256gcm16";
+        unsigned tunnels = 1;
+        uint32_t size = 0;
+        uint32_t first_flow = 0;
+        uint32_t flows = 1;
+        unsigned burst = peer_burst;
+        unsigned bursts = 1;
+        unsigned packets = 0;
+        unsigned together = 1;
+    };
+
+    void set_up() override { all_frames_ = make_frames(name().c_str(), most_frames); }
+
+    int begin(Args& arguments) override {
+        plan_ = {};
+        return arguments.read("OUTPUT", number_arg(0, 1000), plan_.output)
+            .read("STEPS", number_arg(1, 8), plan_.steps)
+            .read("PEER", word_arg(), plan_.peer)
+            .read("SUITE", word_arg(), plan_.suite)
+            .read("TUNNELS", number_arg(1, limits::sas), plan_.tunnels)
+            .read_m("SIZE", number_arg(0, 1420), plan_.size)
+            .read("FIRST_FLOW", number_arg(0, limits::sas), plan_.first_flow)
+            .read("FLOWS", number_arg(1, limits::sas), plan_.flows)
+            .read("BURST", number_arg(1, limits::batch), plan_.burst)
+            .read("BURSTS", number_arg(1, most_frames / limits::batch), plan_.bursts)
+            .read_m("PACKETS", number_arg(1, 100'000'000), plan_.packets)
+            .read("TOGETHER", number_arg(1, limits::workers), plan_.together)
+            .complete();
     }
 
-    void time_slice(const std::string& name, uint32_t size, uint32_t flows, uint64_t bursts) {
-        const bool elements = std::isdigit(name[0]) != 0;
-        std::unique_ptr<Contender>& peer = peers_[name];
-        if (!elements && !peer) peer = name == "cipher" ? make_bare_cipher() : make_librte_ipsec(name.c_str());
-
-        cycles_[0] = cycles_[1] = 0;
-        const auto start_time = std::chrono::steady_clock::now();
-        const uint64_t start_cycles = __rdtsc();
-        for (uint64_t i = 0; i < bursts; ++i) {
-            fill(size, flows);
-            if (elements) {
-                through_elements(2 * std::stoi(name));
+    nlohmann::json advance() override {
+        Contender* peer = plan_.peer.empty() ? nullptr : &find_peer();
+        const Frames frames = Frames(all_frames_).first(size_t{plan_.burst} * plan_.bursts);
+        cycles_.assign(plan_.steps, 0);
+        wait_for_the_others();
+        size_t done = 0;
+        for (; done < plan_.packets; done += frames.size()) {
+            for (rte_mbuf* frame : frames)
+                fill(frame, pick_size(), near_host, far_hosts + plan_.first_flow + random_() % plan_.flows);
+            if (peer != nullptr) {
+                timed(0, [&] { peer->encapsulate(frames); });
+                timed(1, [&] { peer->decapsulate(frames); });
             } else {
-                timed(0, [&] { peer->encapsulate(frames_); });
-                timed(1, [&] { peer->decapsulate(frames_); });
+                through_elements(frames);
             }
-            for (const rte_mbuf* frame : frames_) {
-                if (frame->data_len != size || rte_pktmbuf_mtod(frame, uint8_t*)[size - 1] != filler) {
-                    throw std::runtime_error(name + " did not give back the packet");
+            for (const rte_mbuf* frame : frames) {
+                const Bytes packet = bytes_in(frame);
+                if (packet.u16(2) != packet.size() || packet.u32(12) != near_host || packet.last(1)[0] != filler)
+                    throw std::runtime_error("a packet did not come back as it went");
+            }
+        }
+        for (double& cycles : cycles_) cycles /= cycles_in_a_nanosecond() * static_cast<double>(done);
+        return {{"ns", cycles_}};
+    }
+
+    Contender& find_peer() {
+        if (plan_.burst * plan_.bursts > peer_burst) throw std::runtime_error("the burst is too large for a peer");
+        std::unique_ptr<Contender>& peer = peers_[{plan_.peer, plan_.suite, plan_.tunnels}];
+        if (!peer) {
+            peer = plan_.peer.ends_with("cipher") ? make_bare_cipher(plan_.peer == "copying-cipher")
+                                                  : make_librte_ipsec(plan_.peer, plan_.suite, plan_.tunnels);
+        }
+        return *peer;
+    }
+
+    void wait_for_the_others() const {
+        static std::atomic<unsigned> waiting{0};
+        if (++waiting == plan_.together) waiting = 0;
+        while (waiting != 0) _mm_pause();
+    }
+
+    uint32_t pick_size() {
+        if (plan_.size != 0) return plan_.size;
+        const unsigned twelfth = random_() % 12;
+        return twelfth < 7 ? 64 : twelfth < 11 ? 576 : 1420;
+    }
+
+    // Making packets of the frames, and batches of the packets, is a port's work and is not timed.
+    void through_elements(Frames frames) {
+        packets_.clear();
+        for (rte_mbuf* frame : frames) packets_.push_back(dpdk::to_packet(frame));
+        for (int step = 0; step < plan_.steps; ++step) {
+            BatchBuilder batches[most_frames / limits::batch];
+            for (size_t i = 0; i < packets_.size(); ++i) batches[i / plan_.burst].append(packets_[i]);
+            timed(step, [&] {
+                Backlog::Turn turn;
+                for (unsigned i = 0; i < plan_.bursts; ++i) {
+                    batches[i].push_to(*this, plan_.output + step);
+                    turn.catch_up();
                 }
+            });
+            packets_.clear();
+            for (PacketBatch* batch : returned) {
+                for (Packet* packet = batch->first(); packet != nullptr; packet = packet->next())
+                    packets_.push_back(packet);
             }
+            returned.clear();
+            if (packets_.size() != frames.size()) throw std::runtime_error("packets were dropped");
         }
-        const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start_time;
-        const double scale =
-            elapsed.count() / static_cast<double>(__rdtsc() - start_cycles) / static_cast<double>(bursts * burst);
-        result_ = "[" + std::to_string(scale * cycles_[0]) + "," + std::to_string(scale * cycles_[1]) + "]";
-    }
-
-    // UDP from 10.1.0.1 to one of the first `flows` addresses of 10.128.0.0/9, where a NIC would put it.
-    void fill(uint32_t size, uint32_t flows) {
-        for (rte_mbuf* frame : frames_) {
-            frame->data_off = RTE_PKTMBUF_HEADROOM + 14;
-            frame->pkt_len = frame->data_len = size;
-            const MutableBytes packet(rte_pktmbuf_mtod(frame, uint8_t*), size);
-            IpHeader header;
-            header.source = {uint64_t{0x0a010001} << 32, 0, 4};
-            header.destination = {uint64_t{0x0a800000 + random_() % flows} << 32, 0, 4};
-            header.total_size = size;
-            header.protocol = protocol::udp;
-            memset(packet.data(), filler, size);
-            write_ip_header(packet, header, 0);
+        for (size_t i = 0; i < frames.size(); ++i) {
+            if (dpdk::take_frame(packets_[i]) != frames[i])
+                throw std::runtime_error("a packet was copied or moved");
+            packets_[i]->kill();
         }
-    }
-
-    // Making packets of the frames is a port's work, and is not timed.
-    void through_elements(int encap_output) {
-        BatchBuilder batch;
-        for (rte_mbuf* frame : frames_) batch.append(dpdk::to_packet(frame));
-        timed(0, [&] { batch.push_to(*this, encap_output); });
-        PacketBatch* sealed = whole_batch();
-        timed(1, [&] { checked_output_push_batch(encap_output + 1, sealed); });
-        for (Packet* packet = whole_batch()->first(); packet != nullptr;) {
-            if (dpdk::take_frame(packet) == nullptr) throw std::runtime_error("a packet was copied");
-            std::exchange(packet, packet->next())->kill();
-        }
-    }
-
-    PacketBatch* whole_batch() {
-        unsigned count = 0;
-        for (Packet* packet = returned_ != nullptr ? returned_->first() : nullptr; packet != nullptr;
-             packet = packet->next())
-            ++count;
-        if (count != burst) throw std::runtime_error("packets were dropped");
-        return std::exchange(returned_, nullptr);
     }
 
     template <typename Step>
-    void timed(int direction, Step step) {
-        _mm_lfence();
-        const uint64_t start = __rdtsc();
-        step();
-        _mm_lfence();
-        cycles_[direction] += static_cast<double>(__rdtsc() - start);
+    void timed(int step, Step work) {
+        const uint64_t start = cycles_now();
+        work();
+        cycles_[step] += static_cast<double>(cycles_now() - start);
     }
 
-    static constexpr uint8_t filler = 0x5a;
-    rte_mbuf* frames_[burst] = {};
-    std::map<std::string, std::unique_ptr<Contender>> peers_;
+    // By thread, since the elements in between may be shared.
+    static inline thread_local std::vector<PacketBatch*> returned;
+
+    Plan plan_;
+    std::vector<rte_mbuf*> all_frames_;
+    std::vector<Packet*> packets_;
+    std::map<std::tuple<std::string, std::string, unsigned>, std::unique_ptr<Contender>> peers_;
     std::minstd_rand random_;
-    PacketBatch* returned_ = nullptr;
-    double cycles_[2] = {};
-    std::string result_;
+    std::vector<double> cycles_;
 };
 
 }  // namespace
-}  // namespace egw::bench
 
-extern "C" int init_module() {
-    click_provide("espbenchmark");
-    click_add_element_type(
-        "ESPBenchmark", [](uintptr_t) -> Element* { return new egw::bench::ESPBenchmark; }, 0);
-    return 0;
+Element* make_esp_benchmark(uintptr_t) {
+    return new ESPBenchmark;
 }
+
+}  // namespace egw::bench

@@ -1,18 +1,17 @@
-"""Prints the IKE tables of docs/performance.md, and fails if a target is missed."""
+"""Setting tunnels up, beside strongSwan and the EnclaveVPN paper: time, rate and memory."""
 
 import hashlib
+import json
 import shutil
 import socket
 import statistics
-import struct
-import sys
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+from rig import SO_TIMESTAMPNS, receive_stamped
 
 from enclavegw.demos.charon import Charon
 from enclavegw.demos.gateway import Gateway
@@ -23,10 +22,25 @@ from harness.ike import IKE_AUTH, SA_INIT
 from harness.sockets import open_tap
 from harness.stage import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
 
-ROOT = Path(__file__).resolve().parents[2]
 SINGLES = 15  # tunnels that are set up one at a time
-SO_TIMESTAMPNS = 35
-MOST_ECALLS, MOST_IKE_BYTES, MOST_ESP_BYTES = 6, 2.18e6, 2.55e6
+SUITES = {"x25519": "aes256gcm16-prfsha256-x25519", "modp3072": "aes256-sha256-modp3072"}
+
+# The paper's Table 3, in MB: EnclaveIKE with and without clear-and-seal, and EnclaveESP. Then its Tables 4 and 5.
+PAPER_MEMORY = {
+    1: (0.12, 0.12, 0.004),
+    10: (0.146, 0.152, 0.028),
+    100: (0.349, 0.412, 0.256),
+    500: (1.18, 1.48, 1.28),
+    1000: (2.18, 2.80, 2.55),
+}
+PAPER_SET_UP = {"modp3072, the paper: native": [99, "", 20.19, 0], "modp3072, the paper: SGX": [60, "", 26.72, 13]}
+PAPER_STEPS = {
+    "Diffie-Hellman": (9.853, 15.168),
+    "Pseudo-random functions": (0.063, 0.137),
+    "Encryption and decryption": (0.005, 0.474),
+    "Integrity": (0.006, 0.077),
+    "Clear and seal": ("", 0.032),
+}
 
 
 def host(site, number):
@@ -102,17 +116,16 @@ class Arrivals:
 
     def next_time(self, exchange):
         while True:
-            frame, ((_, _, stamp),), *_ = self._tap.recvmsg(2048, 64)
+            frame, stamp = receive_stamped(self._tap)
             message = frame[42:] if frame[36:38] == (500).to_bytes(2) else frame[46:]
             if frame[23] == 17 and len(message) > 28 and message[18] == exchange:
-                seconds, nanoseconds = struct.unpack("qq", stamp)
-                return seconds + nanoseconds / 1e9
+                return stamp / 1e9
 
 
 @contextmanager
 def race(installation, responder, group, count, start):
     """The initiator is always enclavegw on soft, which has 16 tunnels under way at a time."""
-    ike = f"aes256gcm16-prfsha256-{group}"
+    ike = SUITES[group]
     with Lab() as lab:
         stage, ours = open_stage(lab, installation), None
         if responder == "strongSwan":
@@ -171,80 +184,36 @@ def without_clear_and_seal(installation, folder):
     return Installation(folder)
 
 
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def table(*headings):
-    print()
-    row(*headings)
-    row("---", *["--:"] * (len(headings) - 1))
-
-
-def report_speed(installation):
-    table("Responder", "Tunnels a second", "Over strongSwan's", "Set-up time, ms", "ECalls for a tunnel")
-    backends = [name for name in ("soft", "sgx-sim") if not installation.why_not(name)]
+def set_up(installation, report):
+    backends, rows = [name for name in ("soft", "sgx-sim") if not installation.why_not(name)], {}
     for group, count in (("x25519", 500), ("modp3072", 200)):
+        report.progress(f"tunnels with {group}")
         rates = {name: measure_rate(installation, name, group, count) for name in ("strongSwan", *backends)}
         for name, (rate, ecalls) in rates.items():
             ratio, seconds = rate / rates["strongSwan"][0], measure_time(installation, name, group)
-            row(
-                f"{group}, {name}",
-                f"{rate:.0f}",
-                f"{ratio:.2f}",
-                f"{1000 * seconds:.1f}",
-                f"{ecalls:.1f}" if ecalls else "",
-            )
-            if name == "soft" and (ratio < 1 or ecalls > MOST_ECALLS):
-                yield f"{group}: strongSwan's rate, with at most {MOST_ECALLS} ECalls"
+            rows[f"{group}, {name}"] = [rate, ratio, 1000 * seconds, ecalls or ""]
+        report.target(f"Tunnels a second over strongSwan's, {group}", rows[f"{group}, soft"][1], least=1.0)
+    report.target("ECalls for a tunnel", max(rows[f"{group}, soft"][3] for group in SUITES), most=6)
+    columns = ["Responder", "Tunnels a second", "Over strongSwan's", "Set-up time, ms", "ECalls for a tunnel"]
+    report.table("ike", columns, rows | PAPER_SET_UP)
+
+    steps = json.loads(subprocess.check_output([installation.prefix / "meson/test/bench/ike-steps"]))
+    columns = ["Milliseconds for a tunnel", "Paper: native", "Paper: SGX", "Measured, with no enclave"]
+    report.table("paper5", columns, {name: [*PAPER_STEPS[name], ours] for name, ours in steps.items()})
 
 
-def report_memory(installation):
+def memory(installation, report):
     if reason := installation.why_not("sgx-sim"):
-        print(f"\nMemory is not measured: it needs an enclave's own heap, and {reason}.")
-        return
-    table("Tunnels", "EnclaveIKE, MB", "Without clear-and-seal", "EnclaveESP, MB")
+        return report.skip("memory, which needs an enclave's own heap", reason)
+    rows = {}
     with tempfile.TemporaryDirectory() as folder:
         keeping = without_clear_and_seal(installation, Path(folder))
-        for count in (1, 100, 1000, 10_000):
+        for count in (*PAPER_MEMORY, 10_000):
+            report.progress(f"memory for {count:,} tunnels")
             ike, esp = measure_memory(installation, count)
-            row(f"{count:,}", *(f"{size / 1e6:.2f}" for size in (ike, measure_memory(keeping, count)[0], esp)))
-            for name, size, most in (("IKE", ike, MOST_IKE_BYTES), ("ESP", esp, MOST_ESP_BYTES)):
-                if count == 1000 and size >= most:
-                    yield f"Enclave{name} under {most / 1e6} MB at 1,000 tunnels"
-
-
-def report_lines():
-    def count(*folders):
-        sources = [
-            path
-            for folder in folders
-            for path in (ROOT / folder).rglob("*")
-            if path.suffix in (".cc", ".hh", ".py", ".edl")
-        ]
-        lines = (line.strip() for path in sources for line in path.read_text().splitlines())
-        return sum(1 for line in lines if line and not line.startswith(("//", "# ")))
-
-    shared = count("enclaves/common", "enclaves/platform", "enclaves/wire") - count("enclaves/platform/soft")
-    parts = {"EnclaveESP": count("enclaves/esp"), "EnclaveIKE": count("enclaves/ike"), "Shared by both": shared}
-    parts |= {
-        "All trusted code": sum(parts.values()),
-        "The whole, without tests": count("enclaves", "elements", "ikeagent", "tools"),
-    }
-    table("Code", "Lines, without blanks and line comments")
-    for name, lines in parts.items():
-        row(name, f"{lines:,}")
-
-
-def main():
-    installation = Installation.find()
-    print(f"IKE, on {installation.driver().name}. No figure is from SGX hardware.")
-    missed = [*report_speed(installation), *report_memory(installation)]
-    report_lines()
-    for target in missed:
-        print(f"Missed: {target}")
-    return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            ours = [size / 1e6 for size in (ike, measure_memory(keeping, count)[0], esp)]
+            rows[f"{count:,}"] = [*ours, *PAPER_MEMORY.get(count, [""] * 3)]
+    names = ["EnclaveIKE, MB", "Without clear-and-seal", "EnclaveESP"]
+    report.table("memory", ["Tunnels", *names, "Paper: IKE", "Without", "ESP"], rows)
+    for name, column in (("EnclaveIKE", 0), ("EnclaveESP", 2)):
+        report.target(f"{name}'s MB at 1,000 tunnels", rows["1,000"][column], most=PAPER_MEMORY[1000][column])

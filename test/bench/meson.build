@@ -10,13 +10,24 @@ peers = static_library(
 benchmark_packages = []
 foreach suffix, headers : drivers
   module = shared_module(
-    'package-' + suffix, 'espbenchmark.cc',
-    dependencies: [element_needs, headers],
+    'package-' + suffix, 'espbenchmark.cc', 'package.cc', 'portload.cc',
+    dependencies: [element_needs, headers, cpp.find_library('rte_net_ring')],
     link_with: peers,
+    override_options: grouped,
     build_by_default: false,
   )
   benchmark_packages += custom_target(input: module, output: 'espbenchmark.' + suffix, command: ['cp', '@INPUT@', '@OUTPUT@'])
 endforeach
+
+ike_steps = executable(
+  'ike-steps', 'ike_steps.cc', ike_wire_sources, '../../enclaves/ike/clear_and_seal.cc', '../../enclaves/ike/keys.cc',
+  include_directories: enclaves_include,
+  dependencies: [json, libcrypto],
+  link_with: soft_common,
+  link_args: '-flto=auto',
+  override_options: grouped,
+  build_by_default: false,
+)
 
 # EnclaveIKE as it would be without clear-and-seal. The first definition of a function is the one that is linked.
 keeping_images = []

@@ -1,14 +1,9 @@
-"""Prints the tenants' table of docs/performance.md."""
+"""What a tenant costs, and what adding or removing one does to the others."""
 
 import re
-import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
-
-from enclavegw.installation import Installation
 from enclavegw.lab import Lab
 from enclavegw.processes import finish
 from harness.cloud import CloudStage
@@ -51,20 +46,14 @@ def measure(installation, backend):
         removing = under_ping(cloud, block.apply)
         block.neighbours.append(one)
         adding = under_ping(cloud, block.apply)
-        return [*(f"{size / 1e6:.2f}" if size else "" for size in (*heaps, each)), adding, removing]
+        return [*(size / 1e6 if size else "" for size in (*heaps, each)), adding, removing]
 
 
-def main():
-    installation = Installation.find()
-    print(
-        f"{TENANTS} tenants with a tunnel each, on {installation.driver().name}. No figure is from SGX hardware.\n"
-    )
-    print("| Backend | EnclaveIKE's heap, MB | EnclaveESP's heap, MB | Resident, MB | Adding one | Removing one |")
-    print("|---|--:|--:|--:|--:|--:|")
+def tenants(installation, report):
+    rows = {}
     for backend in ("soft", "sgx-sim"):
         if not installation.why_not(backend):
-            print("|", " | ".join([backend, *measure(installation, backend)]), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            report.progress(f"{TENANTS} tenants on {backend}")
+            rows[backend] = measure(installation, backend)
+    heaps = ["EnclaveIKE's heap, MB", "EnclaveESP's heap, MB"]
+    report.table("tenants", ["For each tenant", *heaps, "Resident, MB", "Adding one", "Removing one"], rows)

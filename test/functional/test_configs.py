@@ -140,7 +140,7 @@ def test_batches_stay_whole_from_port_to_port(tunnel):
     sender, receiver = tunnel.udp_pair()
     for router, element in ((tunnel.near, "encap"), (tunnel.far, "decap")):
         before = router.control.read_json(f"{element}.ecalls")
-        router.process.send_signal(signal.SIGSTOP)  # so that three batches wait in its ring
+        router.process.send_signal(signal.SIGSTOP)  # so that a whole batch waits in its ring
         os.waitid(os.P_PID, router.process.pid, os.WSTOPPED)
         sent = tunnel.near.control.read_json("outside/to.count") if element == "decap" else None
         for _ in range(96):
@@ -151,7 +151,7 @@ def test_batches_stay_whole_from_port_to_port(tunnel):
             )
         router.process.send_signal(signal.SIGCONT)
         assert [receiver.recv(100) for _ in range(96)] == [SECRET] * 96
-        assert router.control.read_json(f"{element}.ecalls") - before == 3
+        assert router.control.read_json(f"{element}.ecalls") - before == 1
     assert tunnel.near.control.read_json("outside/to.copies") <= 2  # ARP
 
 

@@ -103,6 +103,22 @@ def test_any_burst_size_holds(driver, start_router, tmp_path):
     assert control.read_json("it.ecalls") == 9  # three times 3, 3 and 2
 
 
+def test_a_batch_is_what_is_waiting_up_to_256(on_veth):
+    router, tap = on_veth("esp :: EnclaveESP; FromDPDKPort(0) -> it :: EnclaveESPDecap(esp) -> Discard;")
+
+    def ecalls_for(frames):
+        before = [router.control.read_json(name) for name in ("it.drops", "it.ecalls")]
+        router.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, router.process.pid, os.WSTOPPED)
+        for one in [frame()] * frames:
+            tap.send(one)
+        router.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: router.control.read_json("it.drops") == before[0] + frames, "the frames")
+        return router.control.read_json("it.ecalls") - before[1]
+
+    assert [ecalls_for(frames) for frames in (1, 100, 256, 257, 1)] == [1, 1, 1, 2, 1]
+
+
 @pytest.mark.parametrize("queues", [1, 2])
 def test_fragments_arrive_as_they_were_sent(on_veth, queues):
     """Left to itself, the af_packet driver has them reassembled, and then cut short."""

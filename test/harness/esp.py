@@ -159,7 +159,8 @@ class Passage:
 def _through(click, element, outputs, sas, packets):
     # Called Ethernet, the packets reach the element unchecked and with no IP annotation.
     write_pcap(click.folder / "in.pcap", packets, ETHERNET)
-    graph = f"{PACKAGE} esp :: EnclaveESP; {sas} FromDump(in.pcap, STOP true) -> it :: {element};"
+    graph = f"{PACKAGE} esp :: EnclaveESP({click.esp_arguments}); {sas}"
+    graph += f"FromDump(in.pcap, STOP true) -> it :: {element};"
     graph += "".join(f"it[{port}] -> ToDump({port}.pcap, ENCAP IP, SNAPLEN 0);" for port in range(outputs))
     values = click.read(graph, ["it.count", "it.drops", "it.drop_reasons", "it.ecalls", "esp.sas"])
     count, drops, reasons, ecalls, sas = (

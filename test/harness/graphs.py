@@ -37,6 +37,7 @@ class Click:
     driver: Driver
     backend: str | None
     folder: Path
+    esp_arguments: str = ""
 
     def run(self, *arguments, stdin="", env=None):
         return subprocess.run(

@@ -25,12 +25,12 @@ def toml(tables):
     )
 
 
-def site_text(tunnels, outside=OUTSIDE, inside=INSIDE):
+def site_text(tunnels, outside=OUTSIDE, inside=INSIDE, router=None):
     """Each tunnel's keys go on top of the usual ones; None takes one away."""
     tables = {"outside": outside, "inside": inside} | {
         f"tunnel.{name}": TUNNEL | keys for name, keys in tunnels.items()
     }
-    return toml(tables)
+    return toml(tables | ({"router": router} if router else {}))
 
 
 def swanctl_text(sections):
@@ -74,9 +74,9 @@ class Stage:
             self.lab.link(self.middle, "eth0", self.peer, "eth0")
             self.peer.run(f"ip address add {THEIRS}/24 dev eth0")
 
-    def start_gateway(self, tunnels=None, outside=OUTSIDE, inside=INSIDE, **keys):
+    def start_gateway(self, tunnels=None, outside=OUTSIDE, inside=INSIDE, router=None, **keys):
         self.join()
-        (self.gateway.folder / "site.toml").write_text(site_text(tunnels or {"t": keys}, outside, inside))
+        (self.gateway.folder / "site.toml").write_text(site_text(tunnels or {"t": keys}, outside, inside, router))
         self.gateway.start()
 
     def start_charon(self, connections=None, secret=f'"{KEY}"', files=None, options=""):

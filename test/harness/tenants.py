@@ -23,7 +23,7 @@ SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "
 class Neighbour:
     def __init__(self, block, number):
         self.name, self.address, self._block = f"t{number}", f"198.51.100.{100 + number}", block
-        self.key, self.shared_key = Ed25519PrivateKey.generate(), secrets.token_urlsafe(32)
+        self.key, self.shared_key = Ed25519PrivateKey.generate(), secrets.token_hex(32)
         self.table = {
             "public_key": keys.spell(keys.raw(self.key.public_key())),
             "outside_address": self.address,

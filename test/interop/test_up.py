@@ -143,3 +143,20 @@ def test_the_demo_passes(lab, installation, tmp_path_factory):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1000 of 1000 answered" in result.stdout and list(folder.iterdir()) == []
+
+
+@pytest.mark.usefixtures("strongswan")
+def test_exitless_workers_raise_events_follow_rekeys_and_outlast_their_enclave(stage):
+    stage.start_charon()
+    stage.start_gateway(router={"workers": 2}, esp_packets=1000)
+    stage.wait_up()
+    echo = stage.echo()
+    with echo.without_loss():
+        stage.wait(lambda: stage.status()["child_rekeys"] > 1, "rekeys at the packet limit", timeout=60)
+    with stage.gateway.router() as router:
+        router.write("esp.destroy")
+        echo.wait()
+        assert (router.read_json("esp.workers")["count"], router.read_json("encap.ecalls")) == (2, 0)
+
+    (stage.gateway.folder / "site.toml").write_text(site_text({"t": {}}, router={"workers": 1}))
+    assert "needs a restart" in stage.gateway.attempt("apply", "site.toml", "--run-dir", "run").stderr

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from enclavegw import generate
+from enclavegw import Failure, generate
 from harness.graphs import PACKAGE
 from harness.stage import INSIDE, KEY, OUTSIDE, site_text
 
@@ -84,3 +84,23 @@ def test_the_agent_names_what_is_wrong_with_its_settings(installation, folder, c
     result = run(installation, "ikeagent", folder.path / "agent.json")
     assert result.returncode == 1 and message in result.stderr
     assert (folder.path / "key").read_text() == f"{KEY}\n"
+
+
+@pytest.mark.parametrize(
+    ("router", "arguments", "polling_ports"),
+    [
+        ({"workers": 0}, ";", 0),
+        ({"poll": True}, ";", 1),
+        ({"workers": "2", "poll": "no"}, "(MODE exitless, WORKERS 2);", 0),
+        ({"workers": 1, "poll": True}, "(MODE exitless, WORKERS 1, POLL true);", 1),
+    ],
+)
+def test_workers_and_polling(folder, router, arguments, polling_ports):
+    graph = generate.graph(folder.read(site_text({"t": {}}, router=router)))
+    assert f"esp :: EnclaveESP{arguments}" in graph
+    assert len(re.findall(r"FromDPDKPort\(.*POLL true\)", graph)) == polling_ports
+
+
+def test_too_many_workers(folder):
+    with pytest.raises(Failure, match=r"router\.workers: expected 0 to 16"):
+        folder.read(site_text({"t": {}}, router={"workers": 17}))

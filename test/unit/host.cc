@@ -4,8 +4,6 @@
 #include <fstream>
 #include <map>
 
-#include "wire/ip.hh"
-
 namespace egw::test {
 namespace {
 
@@ -98,13 +96,18 @@ Status Gateway::add(const host::ManualSa& sa) {
     }
 }
 
-std::vector<Result> Gateway::run(Operation operation, std::vector<Packet> packets, unsigned worker) {
+std::vector<Slot> slots_for(std::vector<Packet>& packets) {
     std::vector<Slot> slots;
     for (Packet& packet : packets) {
         const auto size = static_cast<uint32_t>(packet.size());
         packet.resize(size + limits::esp_growth);
         slots.push_back({packet.data(), size, static_cast<uint32_t>(packet.size())});
     }
+    return slots;
+}
+
+std::vector<Result> Gateway::run(Operation operation, std::vector<Packet> packets, unsigned worker) {
+    std::vector<Slot> slots = slots_for(packets);
     std::vector<Outcome> outcomes(slots.size());
     process(operation, worker, slots, outcomes.data());
 

@@ -4,8 +4,11 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "host/esp_enclave.hh"
 #include "host/sa_text.hh"
+#include "wire/ip.hh"
 
 namespace egw {
 
@@ -40,6 +43,9 @@ Packet datagram(const char* source = "10.1.0.5", const char* destination = "10.2
 bool shows_plaintext(const Packet& packet);
 uint32_t sequence_of(const Packet& esp);  // for ESP in IPv4, as are these
 uint64_t iv_of(const Packet& esp);
+
+// Makes room in each packet for any result.
+std::vector<Slot> slots_for(std::vector<Packet>& packets);
 
 struct Result {
     Verdict verdict;

@@ -247,22 +247,40 @@ TEST(HostileBuffers, APacketThatFailsIsLeftAsItWasWhicheverBitIsWrong) {
     }
 }
 
-TEST(HostileBuffers, OnlyTheResultIsWrittenAtAnyAlignment) {
-    Gateway gateway;
-    ASSERT_EQ(gateway.add(sending(0x100, 1)), Status::ok);
-    ASSERT_EQ(gateway.add(receiving(0x100, 1)), Status::ok);
-    for (uint32_t offset = 0; offset < 8; ++offset) {
-        for (uint32_t size = 20; size < 36; ++size) {
-            const Packet plain = datagram("10.1.0.5", "10.2.0.9", size);
-            const Packet esp = gateway.encapsulate(plain).packet;
-            Packet buffer(200, 0xaa);
-            std::ranges::copy(esp, buffer.begin() + offset);
-            Packet expected = buffer;
-            std::ranges::copy(plain, expected.begin() + offset);
-            Slot slot{&buffer[offset], static_cast<uint32_t>(esp.size()), 150};
-            Outcome outcome{};
-            gateway.process(Operation::decapsulate, 0, {&slot, 1}, &outcome);
-            ASSERT_EQ(buffer, expected) << offset << " " << size;
+// In SGX, the features that the host names choose the code that copies, and the library's.
+TEST(HostileBuffers, OnlyTheResultIsWrittenAtAnyAlignmentAndOnAnyCpu) {
+    constexpr auto avx512 = IMB_FEATURE_AVX512_SKX | IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ;
+    for (const uint64_t lacking : {0ULL, avx512, avx512 | IMB_FEATURE_AVX2 | IMB_FEATURE_AVX}) {
+        for (const char* suite : {"aes256gcm16", "aes128-sha256"}) {
+            Gateway sender;
+            ASSERT_EQ(sender.add(sending(0x100, 1, suite)), Status::ok);
+            const host::Enclave enclave("esp", options());
+            const host::ManualSa sa = receiving(0x100, 1, suite);
+            const ManualSaRequest request = sa.request();
+            SaChange change{nullptr, &request, 0, 1, 0};
+            uint32_t word = 0;
+            enclave.call(enclave.find<decltype(esp_start)>("esp_start"), imb_get_feature_flags() & ~lacking, 1,
+                         &word);
+            ASSERT_EQ(enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), &change, &word),
+                      Status::ok);
+            const auto process = enclave.find<decltype(esp_process)>("esp_process");
+            for (uint32_t round = 0; round < 8 * 200; ++round) {
+                const uint32_t offset = round % 8;
+                const Packet plain = datagram("10.1.0.5", "10.2.0.9", 20 + round / 8);
+                const Packet esp = sender.encapsulate(plain).packet;
+                Packet buffer(400, 0xaa);
+                std::ranges::copy(esp, buffer.begin() + offset);
+                Packet expected = buffer;
+                std::ranges::copy(plain, expected.begin() + offset);
+                Slot slot{&buffer[offset], static_cast<uint32_t>(esp.size()), 350};
+
+                Packet outcome(3 * sizeof(Outcome), 0xaa);
+                Packet expected_outcome = outcome;
+                const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0};
+                memcpy(&expected_outcome[offset], &passed, sizeof passed);
+                enclave.call(process, static_cast<uint32_t>(Operation::decapsulate), 0, &slot, &outcome[offset], 1);
+                ASSERT_EQ(std::tie(buffer, outcome), std::tie(expected, expected_outcome)) << suite << " " << round;
+            }
         }
     }
 }

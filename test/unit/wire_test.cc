@@ -49,8 +49,11 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         if (!parse_ip_packet(bytes, header)) continue;
         ++parsed;
         uint8_t error[max_icmp_error_size];
-        esp::flow_of(bytes.first(header.total_size), header);
-        if (header.protocol == protocol::tcp) esp::clamp_tcp_mss(bytes.first(header.total_size), header, 600);
+        IpPacket view;
+        ASSERT_TRUE(view.read(bytes));
+        esp::flow_of(view);
+        esp::LastFlow().repeats(view);
+        if (esp::is_syn(view)) esp::clamp_tcp_mss(view, 600);
         if (may_answer(bytes, header))
             write_icmp_error({error, sizeof error}, header.destination, bytes, header, 600);
     }

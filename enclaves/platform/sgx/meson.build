@@ -27,7 +27,7 @@ trusted = {
 }
 
 sgx_common = static_library(
-  'sgx-common', common_sources, 'attestation.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc',
+  'sgx-common', common_sources, 'attestation.cc', 'copying.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc',
   kwargs: trusted,
 )
 
@@ -66,7 +66,7 @@ foreach name, enclave : enclaves
     output: [name + '_u.c', name + '_u.h'],
     command: [edger8r, '--untrusted', '--untrusted-dir', '@OUTDIR@', '@INPUT@'],
   )
-  archives += {name: static_library(name + '-trusted', enclave['sources'], bridge, kwargs: trusted)}
+  archives += {name: static_library(name + '-trusted', enclave['sources'], bridge, kwargs: trusted + {'override_options': trusted_options + enclave['options']})}
 
   foreach size, heap : {'': '0x2000000', '.large': '0x20000000'}
     values = {'FIXED_HEAP': heap, 'PRODUCT': enclave['product'], 'THREADS': enclave['threads']}

@@ -1,5 +1,8 @@
 // Functions that the multi-buffer library links against, replaced here so that it runs no illegal instruction.
+#include <intel-ipsec-mb.h>
+
 #include "platform/platform.hh"
+#include "platform/sgx/copying.hh"
 
 namespace {
 uint64_t cpu_features;
@@ -7,6 +10,9 @@ uint64_t cpu_features;
 
 void egw::platform::assume_cpu_features(uint64_t features) {
     cpu_features = features;
+    // Before VAES, the widest registers slowed the whole core.
+    const bool widest = (features & IMB_FEATURE_AVX512F) != 0 && (features & IMB_FEATURE_VAES) != 0;
+    choose_copy_width(widest ? 64 : (features & IMB_FEATURE_AVX2) != 0 ? 32 : 16);
 }
 
 extern "C" {

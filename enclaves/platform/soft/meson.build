@@ -20,7 +20,7 @@ foreach name, enclave : enclaves
     include_directories: enclaves_include,
     dependencies: [ipsec_mb, libcrypto],
     link_whole: soft_common,
-    override_options: trusted_options,
+    override_options: trusted_options + enclave['options'],
     cpp_args: trusted_args + soft_args,
     link_args: soft_link_args + ['-flto=auto'],
     link_depends: 'exports.map',

@@ -9,6 +9,15 @@ extern "C" __attribute__((visibility("hidden"))) const uint8_t __ehdr_start[], _
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace egw::platform {
+namespace {
+
+// Where the compiler can bound a size it copies in line, which is slower than the C library.
+size_t unknown(size_t size) {
+    asm("" : "+r"(size));
+    return size;
+}
+
+}  // namespace
 
 Protection protection() {
     return Protection::none;
@@ -23,12 +32,12 @@ bool is_host_memory(const void* start, size_t size) {
 }
 
 void copy_from_host(void* to, const void* host, size_t size) {
-    memcpy(to, host, size);
+    memcpy(to, host, unknown(size));
     asm volatile("" ::: "memory");  // later reads must use the copy
 }
 
 void copy_to_host(void* host, const void* from, size_t size) {
-    memcpy(host, from, size);
+    memcpy(host, from, unknown(size));
 }
 
 bool fill_random(MutableBytes bytes) {

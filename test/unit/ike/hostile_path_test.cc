@@ -246,16 +246,17 @@ TEST_P(HostilePath, Rule8ErrorsAreMadeInsideAndLeaveEncrypted) {
 
 TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {
     Packet sent = vm("vm1").encapsulate(changed(datagram("10.1.0.11", "10.2.0.9"), 9, true, 0xb8)).packet;
+    IpPacket view;
+    ASSERT_TRUE(view.read(sent));
+    set_traffic_class(view, 0);
     IpHeader header;
-    ASSERT_TRUE(parse_ip_packet(sent, header));
-    set_traffic_class(sent, header, 0);
     ASSERT_TRUE(parse_ip_packet(network.one.esp->decapsulate(sent).packet, header));
     EXPECT_EQ(std::tuple(header.traffic_class, header.dont_fragment, header.hop_limit, header.destination),
               std::tuple(0, false, default_hop_limit, network.two.plan.address));
 
     Packet congested = network.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.99")).packet;
-    ASSERT_TRUE(parse_ip_packet(congested, header));
-    set_traffic_class(congested, header, ecn::ce);
+    ASSERT_TRUE(view.read(congested));
+    set_traffic_class(view, ecn::ce);
     for (const Packet& bad : {congested, network.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.99")).packet}) {
         const Result result = network.one.esp->decapsulate(bad);
         EXPECT_EQ(std::tuple(result.verdict, result.packet), std::tuple(Verdict::refused, bad));

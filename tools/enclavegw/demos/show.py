@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from typing import Any
 
 from enclavegw import Failure
 from enclavegw.control import Control
@@ -46,14 +47,21 @@ def swap_in_mid_stream(gateway: Control, graph: str, counter: str) -> None:
     say(f"swapped in {took * 1000:.0f} ms; the sequence number went on from {before} to {after}")
 
 
-def carry_iperf3(client: Namespace, server: Namespace, address: str, meanwhile: Callable[[], None]) -> None:
+def iperf3(
+    client: Namespace, server: Namespace, address: str, seconds: int, meanwhile: Callable[[], None] = lambda: None
+) -> Any:
+    """What the server received over one TCP connection."""
     listening = server.start("iperf3 --server --one-off")
     wait_until(lambda: server.run("ss --no-header --listening --tcp sport = 5201"), "iperf3 to listen")
-    sending = client.start(f"iperf3 --client {address} --time 4 --connect-timeout 5000 --json")
+    sending = client.start(f"iperf3 --client {address} --time {seconds} --connect-timeout 5000 --json")
     meanwhile()
     report = json.loads(finish(sending, "iperf3"))
     if "error" in report or report["end"]["sum_received"]["bytes"] == 0:
         raise Failure(f"iperf3 failed: {report.get('error', 'nothing arrived')}")
     finish(listening, "iperf3's server")
-    received = report["end"]["sum_received"]
+    return report["end"]["sum_received"]
+
+
+def carry_iperf3(client: Namespace, server: Namespace, address: str, meanwhile: Callable[[], None]) -> None:
+    received = iperf3(client, server, address, 4, meanwhile)
     say(f"{received['bytes'] / 1e6:.0f} MB over one TCP connection, {received['bits_per_second'] / 1e6:.0f} Mbit/s")

@@ -105,7 +105,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         say(TOPOLOGY)
 
         step("Starting strongSwan, with a fresh pre-shared key")
-        key = secrets.token_urlsafe(32)
+        key = secrets.token_hex(32)
         charon = lab.enter_context(Charon(installation, peer))
         charon.configure(swanctl_conf(key))
         charon.start()

@@ -93,15 +93,22 @@ def sas_of(tenant: Tenant) -> int:
     return USUAL_SAS // USUAL_TUNNELS * tenant.max_tunnels
 
 
-def _capacity(sas: int) -> str:
-    return f"(CAPACITY {min(sas, MOST_SAS)})" if sas > USUAL_SAS else ""
+def _poll(host: Host) -> str:
+    return ", POLL true" if host.poll else ""
+
+
+def _esp_arguments(host: Host, sas: int) -> str:
+    arguments = [f"CAPACITY {min(sas, MOST_SAS)}"] if sas > USUAL_SAS else []
+    if host.workers:
+        arguments.append(f"MODE exitless, WORKERS {host.workers}{_poll(host)}")
+    return f"({', '.join(arguments)})" if arguments else ""
 
 
 def _start(host: Host, addresses: Iterable[object]) -> list[str]:
     link = fill("link", addresses=" ".join(map(str, addresses)))
     return [
         fill("head", arguments=shlex.join(router_arguments(host)), defines=_defines(host)),
-        fill("interface", link=link, wire_routes=_link_routes(host.outside)),
+        fill("interface", link=link, poll=_poll(host), wire_routes=_link_routes(host.outside)),
     ]
 
 
@@ -116,7 +123,7 @@ def single_graph(site: Site) -> str:
     pairs = sum(len(tunnel.local_subnets) * len(tunnel.remote_subnets) for tunnel in site.tunnels)
     ipsec = fill(
         "ipsec",
-        capacity=_capacity(SAS_OF_A_PAIR * pairs),
+        arguments=_esp_arguments(site.host, SAS_OF_A_PAIR * pairs),
         inside_ip="$INSIDE_IP",
         inside_mtu="$INSIDE_MTU",
         bridge=BRIDGE_SOCKET,
@@ -148,6 +155,7 @@ def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
             mac=mac,
             mtu=mtu,
             promiscuous=promiscuous,
+            poll=_poll(host),
             patterns=patterns,
             others=len(sharing),
         ),
@@ -170,7 +178,7 @@ def tenants_graph(host: Host, subnets: Mapping[str, Subnets]) -> str:
             inside = {"inside_ip": tenant.inside.address.ip, "inside_mtu": devices.mtu(tenant.inside)}
             ipsec = fill(
                 "ipsec",
-                capacity=_capacity(sas_of(tenant)),
+                arguments=_esp_arguments(host, sas_of(tenant)),
                 bridge=f"{bridge_socket(tenant)}, ENDPOINTS true",
                 clear_routes=_clear_table(tenant.inside, subnets.get(tenant.name, Subnets())),
                 wire="output",

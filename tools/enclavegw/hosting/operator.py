@@ -97,7 +97,9 @@ class Operator:
         if not isinstance(plan, Host) or replace(plan, tenants=(), graph=None) != replace(
             self._host, tenants=(), graph=None
         ):
-            raise Failure("a change to [outside], [inside], [provisioning] or metrics needs a restart")
+            raise Failure(
+                "a change to [outside], [inside], [provisioning], metrics, workers or poll needs a restart"
+            )
         self._check(tuple(tenant for tenant in plan.tenants if tenant not in self._host.tenants))
 
     def apply(self, plan: Site | Host, graphs: Graphs) -> str:

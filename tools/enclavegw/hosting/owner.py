@@ -55,7 +55,8 @@ class Owner:
 
         if not isinstance(plan, Site) or fixed(plan.host) != fixed(self._site.host):
             raise Failure(
-                "a change to an interface, the outside address, metrics or [provisioning] needs a restart"
+                "a change to an interface, the outside address, [provisioning], metrics, workers or poll"
+                " needs a restart"
             )
         if len(plan.tunnels) > USUAL_TUNNELS and not self._large and self._gateway.backend != "soft":
             raise Failure(f"growing past {USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")

@@ -64,7 +64,12 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
 def tables_of(plan: Site | Host) -> Tables:
     host = plan.host if isinstance(plan, Site) else plan
     tables = {"outside": _side(host.outside), "inside": _side(host.inside)}
-    tables["router"] = _table(graph=host.graph or "generated", metrics=host.metrics or "off")
+    tables["router"] = _table(
+        graph=host.graph or "generated",
+        metrics=host.metrics or "off",
+        workers=host.workers,
+        poll=str(host.poll).lower(),
+    )
     if host.provisioning:
         tables["provisioning"] = _table(address=host.provisioning.address, listen=host.provisioning.listen)
     for tenant in host.tenants:

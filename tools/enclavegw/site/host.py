@@ -11,7 +11,7 @@ from enclavegw.site.model import Host, Listening, Side, Tenant
 from enclavegw.site.table import Table
 
 FORMAT_VERSION = 1
-MOST_TENANTS = 100
+MOST_TENANTS, MOST_WORKERS = 100, 16
 USUAL_TUNNELS, MOST_TUNNELS = 1000, 10_000
 USUAL_METRICS = values.Port("127.0.0.1", 9750)
 SIDE_KEYS = ("interface", "address", "gateway", "mac", "mtu")
@@ -126,13 +126,17 @@ def _metrics(value: object) -> values.Port | None:
     return values.port(f"{USUAL_METRICS.host}:{spelling}" if spelling.isdigit() else value, USUAL_METRICS.number)
 
 
-def _read_router(root: Table) -> tuple[Path | None, values.Port | None]:
+def _read_router(root: Table) -> tuple[Path | None, values.Port | None, int, bool]:
     if "router" not in root:
-        return None, USUAL_METRICS
+        return None, USUAL_METRICS, 0, False
     table = root.table("router")
-    table.allow("graph", "metrics")
+    table.allow("graph", "metrics", "workers", "poll")
     graph = table.get("graph", lambda value: (root.path.parent / values.text(value)).absolute(), None)
-    return graph, table.get("metrics", _metrics, USUAL_METRICS)
+    workers, poll = (
+        table.get("workers", values.whole_number(0, MOST_WORKERS), 0),
+        table.get("poll", values.flag, False),
+    )
+    return graph, table.get("metrics", _metrics, USUAL_METRICS), workers, poll
 
 
 def read_host(root: Table) -> Host:

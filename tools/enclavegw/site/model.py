@@ -54,6 +54,8 @@ class Host:
     tenants: tuple[Tenant, ...]
     graph: Path | None = None  # the operator's own
     metrics: Port | None = None
+    workers: int = 0  # exitless, for each EnclaveESP
+    poll: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,81 @@
+// The host's side of a Ring: threads that each enter an enclave once and serve calls there, and sleep outside it
+// while none come. Any thread may call these.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "wire/ring.hh"
+
+namespace egw::host {
+
+struct CrewSettings {
+    unsigned workers = 0;
+    bool poll = false;           // never sleep
+    std::vector<unsigned> cpus;  // one for each worker, or none
+
+    bool operator==(const CrewSettings&) const = default;
+};
+
+// Follows one call. It, and all that the call points to, must stay until the call has finished.
+struct alignas(64) Ticket {
+    uint64_t receipt = 0;
+    uint64_t abandonments = 0;  // before it was submitted
+};
+
+class Crew {
+public:
+    // The ECall in which a worker serves the ring.
+    using Enter = std::function<Status(unsigned worker, Ring* ring, uint64_t patience)>;
+
+    // Throws std::runtime_error if a worker cannot be started, or put on its CPU.
+    Crew(const CrewSettings& settings, Enter enter);
+    Crew(const Crew&) = delete;
+    Crew& operator=(const Crew&) = delete;
+    ~Crew() { stop(); }
+
+    // Waits only if the ring is full.
+    void submit(RingCall call, Ticket& ticket);
+    bool finished(Ticket& ticket) const;
+
+    // Returns the receipt. If the enclave was lost first, its status is enclave_failed.
+    uint64_t wait(Ticket& ticket);
+
+    // Does the work with no worker in the enclave. Calls wait meanwhile.
+    void with_workers_out(const std::function<void()>& work);
+
+    unsigned awake() const;
+    std::chrono::nanoseconds waited() const { return std::chrono::nanoseconds(waited_); }
+
+private:
+    void work(unsigned worker);
+    void stop();
+    bool calls_waiting();
+    void tell_workers();
+
+    template <typename Condition>
+    void wait_until(Condition condition);
+
+    Ring ring_;
+    const uint64_t patience_;
+    const Enter enter_;
+    std::atomic<uint64_t> abandonments_{0};
+
+    alignas(64) mutable std::mutex mutex_;  // guards these, and all that the host writes in the ring
+    std::condition_variable wanted_;
+    std::condition_variable all_out_;
+    unsigned inside_ = 0;
+    unsigned kept_out_ = 0;
+    bool failed_ = false;
+    bool stopping_ = false;
+
+    std::atomic<uint64_t> waited_{0};
+    std::vector<std::thread> threads_;
+};
+
+}  // namespace egw::host

@@ -1,0 +1,64 @@
+"""A router with the benchmarks' own elements, and the way that contenders take turns on it."""
+
+import dataclasses
+import os
+import statistics
+import struct
+import time
+
+from enclavegw.devices import dpdk_arguments
+from enclavegw.router import Router
+
+PEER, OTHER_PEER = "crypto_aesni_mb", "crypto_aesni_gcm"
+PACKAGES = 'require(package "enclavegw"); require(package "espbenchmark");\n'
+CYCLES = 10_000  # charged for a transition, where one is modelled
+SO_TIMESTAMPNS = 35
+
+
+def cpus():
+    """For the router, and for a second thread or a worker; the same where there is only one."""
+    allowed = sorted(os.sched_getaffinity(0))
+    return allowed[-1], allowed[0]
+
+
+def start(installation, driver, graph, threads=1):
+    folders = f"{driver.package_folder}:{installation.prefix / 'meson/test/bench'}"
+    pinned = "--lcores=" + ",".join(f"{thread}@{cpu}" for thread, cpu in enumerate(cpus()[:threads]))
+    options = dpdk_arguments([PEER, OTHER_PEER], megabytes=512)
+    options = [pinned if word.startswith("--lcores") else word for word in options]
+    return Router(dataclasses.replace(driver, package_folder=folders), PACKAGES + graph, options=options)
+
+
+def run(control, **plans):
+    """Runs an experiment on each named element, all at once, and returns their results."""
+    for element, plan in plans.items():
+        control.write(f"{element}.run", ", ".join(f"{keyword} {value}" for keyword, value in plan.items()))
+    results = []
+    for element in plans:
+        while (result := control.read_json(f"{element}.result")) is None:
+            time.sleep(0.002)
+        if "error" in result:
+            raise RuntimeError(f"{plans[element]}: {result['error']}")
+        results.append(result)
+    return results
+
+
+def in_turns(contenders, turns):
+    """Each is a function that gives some figures. They take short turns, so that a busy machine slows them alike,
+    and the result is the median of each figure."""
+    figures = {label: [] for label in contenders}
+    for _ in range(turns):
+        for label, measure in contenders.items():
+            figures[label].append(measure())
+    return {label: [statistics.median(one) for one in zip(*some, strict=True)] for label, some in figures.items()}
+
+
+def receive_stamped(socket):
+    """A packet, and when the kernel got it, in nanoseconds."""
+    packet, ((_, _, stamp),), *_ = socket.recvmsg(2048, 64)
+    seconds, nanoseconds = struct.unpack("qq", stamp)
+    return packet, seconds * 10**9 + nanoseconds
+
+
+def over(ones, others):
+    return [one / other for one, other in zip(ones, others, strict=True)]
