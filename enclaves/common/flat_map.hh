@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/cache_aligned.hh"
+
 namespace egw {
 
 using std::size_t;
@@ -23,7 +25,7 @@ public:
     }
     Value* find(uint64_t key) { return const_cast<Value*>(std::as_const(*this).find(key)); }
 
-    void prefetch(uint64_t key) const { __builtin_prefetch(&cells_[home_of(key)]); }
+    void prefetch(uint64_t key) const { prefetch_lines(&cells_[home_of(key)], sizeof(Cell)); }
 
     // If it runs out of memory, nothing has changed.
     Value& operator[](uint64_t key) {

@@ -27,7 +27,8 @@ Verdict merge_congestion_marks(Transit& transit) {
 
 bool admits(const Sa& sa, const IpPacket& inner) {
     const Flow flow = flow_of(inner);
-    return matches(sa.remote_selectors, flow, flow.source) && matches(sa.local_selectors, flow, flow.destination);
+    return (matches(sa.first_remote, flow, flow.source) || matches(sa.remote_selectors, flow, flow.source)) &&
+           (matches(sa.first_local, flow, flow.destination) || matches(sa.local_selectors, flow, flow.destination));
 }
 
 }  // namespace

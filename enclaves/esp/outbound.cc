@@ -57,7 +57,13 @@ Verdict read_inner(Transit& transit) {
 }
 
 Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last) {
-    if (!last.flow.repeats(transit.inner)) last.sa = database.find_outbound(flow_of(transit.inner));
+    if (!last.flow.repeats(transit.inner)) {
+        const Flow flow = flow_of(transit.inner);
+        Sa* likeliest = transit.outbound;
+        const bool right = likeliest != nullptr && matches(likeliest->first_local, flow, flow.source) &&
+                           matches(likeliest->first_remote, flow, flow.destination);
+        last.sa = right ? likeliest : database.find_outbound(flow);
+    }
     transit.outbound = last.sa;
     return seldom(last.sa == nullptr) ? Verdict::no_sa : Verdict::ok;
 }

@@ -8,6 +8,8 @@ namespace egw::esp::outbound {
 
 // These two are for the host's plaintext. A relayed packet has been read, and has its SA.
 Verdict read_inner(Transit& transit);
+
+// The transit's outbound SA is null, or SelectorIndex's likeliest.
 Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer

@@ -22,14 +22,16 @@ struct Reminder {
 struct Sa : CacheAligned {
     // The arguments must have passed find_fault.
     Sa(const SaParameters& given, Selectors local, Selectors remote)
-        : parameters(given),
+        : local_selectors(std::move(local)),
+          remote_selectors(std::move(remote)),
+          parameters(given),
           suite(suites[given.suite]),
           outer_size(ip_header_size(given.local.version) + (in_udp() ? udp_header_size : 0)),
           lead_size(outer_size + esp_header_size + suite.iv_size),
           path_mtu(given.mtu),
           sequence_limit(given.sequence_limit()),
-          local_selectors(std::move(local)),
-          remote_selectors(std::move(remote)),
+          first_local(local_selectors.front()),
+          first_remote(remote_selectors.front()),
           outer{given.local, given.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp},
           window(inbound() ? given.window : 0) {
         resume({given.first_sequence});
@@ -88,6 +90,8 @@ struct Sa : CacheAligned {
     uint64_t leg = 0;           // these two as in a Delivery
     std::unique_ptr<const std::vector<Address>> only;
 
+    const Selectors local_selectors;
+    const Selectors remote_selectors;
     SaParameters parameters;  // the peer's address and port may move, while no worker is in
     const Suite suite;
     const uint32_t outer_size;  // the IP and UDP headers of what it sends
@@ -97,8 +101,8 @@ struct Sa : CacheAligned {
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};
     uint64_t rekey_sequence = ~uint64_t{0};
-    const Selectors local_selectors;
-    const Selectors remote_selectors;
+    const Selector first_local;  // most SAs have no others
+    const Selector first_remote;
     IpHeader outer;  // what the outer headers of its packets have in common
 
     alignas(cache_line) SpinLock lock;  // guards these, but for `drops`

@@ -24,11 +24,9 @@ public:
         return by_selector_.find(flow, peer, leg);
     }
 
-    // Fetch the start of what those two will read.
+    // For making those two searches a step at a time.
     void prefetch_inbound(uint32_t spi) const { by_spi_.prefetch(spi); }
-    void prefetch_outbound(const Flow& flow, SelectorIndex::Depth depth) const {
-        by_selector_.prefetch(flow, depth);
-    }
+    const SelectorIndex& by_selector() const { return by_selector_; }
 
     const std::map<SaId, Owner>& all() const { return sas_; }
 

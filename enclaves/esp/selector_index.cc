@@ -45,11 +45,19 @@ void SelectorIndex::for_each_entry(const Sa& sa, Visit visit) {
     }
 }
 
+void SelectorIndex::Bucket::refresh() {
+    likeliest = entries.empty() ? nullptr : entries.back().sa;
+    if (likeliest != nullptr && likeliest->local_selectors.size() + likeliest->remote_selectors.size() != 2)
+        likeliest = nullptr;
+}
+
 void SelectorIndex::insert(Sa& sa) {
     for_each_entry(sa, [&](const Shape& shape, uint64_t hash, const Selector& local, const Selector& remote) {
-        std::vector<Entry>& entries = shapes_[shape][hash];
+        Bucket& bucket = shapes_[shape][hash];
+        std::vector<Entry>& entries = bucket.entries;
         const auto older = [&](const Entry& entry) { return entry.sa->serial <= sa.serial; };
         entries.insert(std::partition_point(entries.begin(), entries.end(), older), {local, remote, &sa});
+        bucket.refresh();
     });
 }
 
@@ -57,35 +65,38 @@ void SelectorIndex::erase(const Sa& sa) {
     for_each_entry(sa, [&](const Shape& shape, uint64_t hash, const Selector&, const Selector&) {
         const auto table = shapes_.find(shape);
         if (table == shapes_.end()) return;
-        if (std::vector<Entry>* found = table->second.find(hash)) {
-            std::vector<Entry>& entries = *found;
+        if (Bucket* found = table->second.find(hash)) {
+            std::vector<Entry>& entries = found->entries;
             const auto older = [&](const Entry& entry) { return entry.sa->serial < sa.serial; };
             const auto own = std::partition_point(entries.begin(), entries.end(), older);
             if (own != entries.end() && own->sa == &sa) entries.erase(own);
+            found->refresh();
             if (entries.empty()) table->second.erase(hash);
         }
         if (table->second.empty()) shapes_.erase(table);
     });
 }
 
-void SelectorIndex::prefetch(const Flow& flow, Depth depth) const {
+void SelectorIndex::prefetch(const Flow& flow) const {
+    for (const auto& [shape, table] : shapes_) {
+        if (shape.version == flow.source.address.version) table.prefetch(shape.hash(flow));
+    }
+}
+
+Sa* SelectorIndex::likeliest(const Flow& flow) const {
     for (const auto& [shape, table] : shapes_) {
         if (shape.version != flow.source.address.version) continue;
-        if (depth == Depth::cells) {
-            table.prefetch(shape.hash(flow));
-        } else if (const std::vector<Entry>* found = table.find(shape.hash(flow));
-                   found != nullptr && !found->empty()) {
-            return prefetch_lines(&found->back(), sizeof(Entry));
-        }
+        if (const Bucket* found = table.find(shape.hash(flow))) return found->likeliest;
     }
+    return nullptr;
 }
 
 Sa* SelectorIndex::find(const Flow& flow, const Address& peer, uint64_t leg) const {
     for (const auto& [shape, table] : shapes_) {
         if (shape.version != flow.source.address.version) continue;
-        const std::vector<Entry>* found = table.find(shape.hash(flow));
+        const Bucket* found = table.find(shape.hash(flow));
         if (found == nullptr) continue;
-        for (auto entry = found->rbegin(); entry != found->rend(); ++entry) {
+        for (auto entry = found->entries.rbegin(); entry != found->entries.rend(); ++entry) {
             if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
                 (peer.version == 0 || peer == entry->sa->parameters.remote) &&
                 (leg == 0 || leg == entry->sa->leg)) {

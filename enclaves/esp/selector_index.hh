@@ -19,9 +19,11 @@ public:
     // and likewise for a leg.
     Sa* find(const Flow& flow, const Address& peer, uint64_t leg = 0) const;
 
-    // What `find` reads lies two deep, and each takes a call, some time apart.
-    enum class Depth { cells, entries };
-    void prefetch(const Flow& flow, Depth depth) const;
+    // With many SAs each step of a search waits for memory, so it can also be made a step at a time. If the
+    // likeliest SA's first selectors match the flow, it is what `find` would give for any peer. It has not been
+    // read, and may be null.
+    void prefetch(const Flow& flow) const;
+    Sa* likeliest(const Flow& flow) const;
 
 private:
     enum class Ports : uint8_t { any, range, one };
@@ -44,11 +46,17 @@ private:
         Sa* sa;
     };
 
+    struct Bucket {
+        void refresh();
+
+        std::vector<Entry> entries;  // in order of age, the newest last
+        Sa* likeliest = nullptr;     // the newest's, if that has no other entry
+    };
+
     template <typename Visit>
     static void for_each_entry(const Sa& sa, Visit visit);
 
-    // Each vector is in order of age, the newest last.
-    std::map<Shape, FlatMap<std::vector<Entry>>> shapes_;
+    std::map<Shape, FlatMap<Bucket>> shapes_;
 };
 
 }  // namespace egw::esp

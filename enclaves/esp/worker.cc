@@ -117,12 +117,19 @@ STEP void Worker::find_inbound_sas(const SaDatabase& database) {
 STEP void Worker::find_outbound_sas(const SaDatabase& database, LastSearch& last_search) {
     for_each_surviving(outbound::read_inner);
     if (seldom(scattered_)) {
-        for (const auto depth : {SelectorIndex::Depth::cells, SelectorIndex::Depth::entries}) {
-            for_each_surviving([&](Transit& transit) {
-                database.prefetch_outbound(flow_of(transit.inner), depth);
+        for_each_surviving([&](Transit& transit) {
+            database.by_selector().prefetch(flow_of(transit.inner));
+            return Verdict::ok;
+        });
+        for_each_surviving([&](Transit& transit) {
+            transit.outbound = database.by_selector().likeliest(flow_of(transit.inner));
+            return Verdict::ok;
+        });
+        for_each_surviving(
+            [&](Transit& transit) {  // apart, since only a short loop has many misses under way at once
+                if (transit.outbound != nullptr) transit.outbound->prefetch();
                 return Verdict::ok;
             });
-        }
     }
     LastSearch last = last_search;
     find_sas(&Transit::outbound, [&](Transit& transit, Sa*) { return outbound::find_sa(transit, database, last); });
@@ -155,11 +162,7 @@ STEP void Worker::admit() {
                 MutableBytes(originals_, memory_size).slice(arrived.data() - frames_, arrived.size());
             transit.outer.bytes.set(0, arrived);
         }
-        if (seldom(scattered)) {
-            sa.window.prefetch(transit.job.sequence);
-            prefetch_lines(sa.local_selectors.data(), sizeof(Selector));
-            prefetch_lines(sa.remote_selectors.data(), sizeof(Selector));
-        }
+        if (seldom(scattered)) sa.window.prefetch(transit.job.sequence);
         return Verdict::ok;
     });
 }

@@ -68,12 +68,14 @@ class Sites:
         charon.swanctl("--initiate", "--child", "t")
         return self._connected()
 
-    def enclavegw(self, installation, driver, backend="soft", poll=False):
+    def enclavegw(self, installation, driver, backend="soft", poll=False, own_macs=True):
         for (near, far, namespace), cpu in zip(self.each(), rig.cpus(), strict=True):
             tunnel = {"peer": f"198.51.100.{far}", "esp": SUITE, "start": "always" if near == 2 else "respond"}
             tunnel |= {"local_subnets": f"10.{near}.0.0/24", "remote_subnets": f"10.{far}.0.0/24"}
             outside = {"interface": "eth0", "address": f"198.51.100.{near}/24"}
             inside = {"interface": "eth1", "address": f"10.{near}.0.1/24"}
+            for number, side in enumerate((outside, inside) if own_macs else ()):
+                side["mac"] = f"02:00:00:00:0{number}:0{near}"
             gateway = self.lab.enter_context(Gateway(installation, namespace, driver, backend))
             (gateway.folder / "site.toml").write_text(site_text({"t": tunnel}, outside, inside, {"poll": poll}))
             gateway.write_secret("key", KEY.encode())
@@ -131,6 +133,7 @@ def two_gateways(installation, report):
         }
         for driver in dict.fromkeys((usual, installation.driver("miniclick"))):
             contenders[f"soft, on {driver.name}"] = Sites(lab).enclavegw(installation, driver)
+        contenders["soft, with the interfaces' MACs"] = Sites(lab).enclavegw(installation, usual, own_macs=False)
         for backend in ("sgx-sim", "sgx"):
             if not installation.why_not(backend):
                 contenders[backend] = Sites(lab).enclavegw(installation, usual, backend)

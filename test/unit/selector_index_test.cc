@@ -70,6 +70,7 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         return text;
     };
     unsigned hits = 0;
+    unsigned short_cuts = 0;
     for (int step = 0; step < 20'000; ++step) {
         if (step % 20 == 0) add(side(), side());
         if (sas.size() > 30) {
@@ -89,8 +90,15 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         const Sa* found = index.find(flow, {});
         ASSERT_EQ(found != nullptr, std::any_of(sas.begin(), sas.end(), covers));
         ASSERT_TRUE(found == nullptr || covers(found));
+        const Sa* likeliest = index.likeliest(flow);
+        if (likeliest != nullptr && matches(likeliest->first_local, flow, flow.source) &&
+            matches(likeliest->first_remote, flow, flow.destination)) {
+            ASSERT_EQ(likeliest, found);
+            ++short_cuts;
+        }
         hits += found != nullptr ? 1 : 0;
     }
+    EXPECT_GT(short_cuts, 20U);
     EXPECT_GT(hits, 2000U);
     EXPECT_LT(hits, 18'000U);
 }
