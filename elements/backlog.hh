@@ -49,7 +49,8 @@ public:
         bool catch_up() {
             std::list<Entry>& waiting = backlog_.waiting_;
             while (outermost_ && !waiting.empty() &&
-                   (backlog_.packets_ > most_packets || waiting.front().crew->finished(waiting.front().passage.ticket)))
+                   (backlog_.packets_ > limits::backlog ||
+                    waiting.front().crew->finished(waiting.front().passage.ticket)))
                 backlog_.collect_oldest();
             return !waiting.empty();
         }
@@ -58,8 +59,6 @@ public:
         Backlog& backlog_;
         bool outermost_;
     };
-
-    static constexpr size_t most_packets = 512;  // that catch_up leaves
 
 private:
     struct Entry {

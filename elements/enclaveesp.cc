@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <set>
 
 #include "host/sa_text.hh"
 #include "manualsa.hh"
@@ -30,12 +31,15 @@ std::vector<unsigned> parse_cpus(std::string_view text) {
     std::vector<unsigned> cpus;
     for (const std::string_view word : host::split(text, ", \t\r\n")) {
         const std::vector<std::string_view> ends = host::split(word, "-");
-        if (std::ssize(ends) != 1 + std::ranges::count(word, '-') || ends.size() > 2 || cpus.size() > limits::workers)
+        if (std::ssize(ends) != 1 + std::ranges::count(word, '-') || ends.size() > 2 ||
+            cpus.size() > limits::workers)
             throw std::invalid_argument("expected a CPU's number for each worker, such as 2 3 or 4-7");
         const unsigned first = host::parse_number(ends.front(), 0, CPU_SETSIZE - 1);
         const unsigned last = host::parse_number(ends.back(), first, CPU_SETSIZE - 1);
         for (unsigned cpu = first; cpu <= last; ++cpu) cpus.push_back(cpu);
     }
+    if (std::set(cpus.begin(), cpus.end()).size() != cpus.size())
+        throw std::invalid_argument("expected a different CPU for each worker");
     return cpus;
 }
 
@@ -61,6 +65,9 @@ std::string workers_of(const host::EspEnclave& enclave) {
 int EnclaveESP::configure(Vector<String>& conf, ErrorHandler* errh) {
     std::optional<host::Backend> backend;
     bool exitless = false;
+    rejoin_lists(conf, [](std::string_view before, std::string_view argument) {
+        return before.starts_with("WORKER_CPUS") && argument.find_first_of("0123456789") == 0;
+    });
     if (Args(conf, this, errh)
             .read("BACKEND", text_arg(host::parse_backend), backend)
             .read("CAPACITY", number_arg(1, limits::sas), capacity_)
@@ -91,9 +98,8 @@ void EnclaveESP::declare(host::ManualSa sa, const Element* declarer) {
 std::unique_ptr<SharedEsp> EnclaveESP::load() const {
     std::unique_ptr<SharedEsp> loaded;
     if (const auto spares = newest_spares.lock()) {
-        const auto spare = std::ranges::find_if(*spares, [&](const Spare& one) {
-            return one.enclave.valid() && one.options == options_;
-        });
+        const auto spare = std::ranges::find_if(
+            *spares, [&](const Spare& one) { return one.enclave.valid() && one.options == options_; });
         if (spare != spares->end()) loaded = spare->enclave.get();
     }
     if (!loaded) loaded = std::make_unique<SharedEsp>(options_, click_max_cpu_ids());
@@ -135,8 +141,9 @@ int EnclaveESP::initialize(ErrorHandler* errh) {
                            running.transition_cycles);
     }
     if (running.crew != options_.crew) {
-        return errh->error("MODE, WORKERS, WORKER_CPUS and POLL: expected those that the enclave is running with, "
-                           "since a hot-swap cannot change them");
+        return errh->error(
+            "MODE, WORKERS, WORKER_CPUS and POLL: expected those that the enclave is running with, "
+            "since a hot-swap cannot change them");
     }
     if (capacity_ > limits::usual_sas && !running.large && running.backend != host::Backend::soft) {
         return errh->error("CAPACITY: expected at most %d, since a hot-swap cannot raise it",

@@ -96,8 +96,8 @@ The number of calls into the enclave since it was loaded, of all kinds.
 
 =h workers read-only
 
-A JSON object: their C<count>, how many are C<awake>, and C<waited_ns>, the time that the router's threads have spent
-waiting for them. Where that is most of the time, more workers would help.
+A JSON object: their C<count>, how many are C<awake>, and C<waited_ns>, the time that the router's threads have
+spent waiting for them. Where that is most of the time, more workers would help.
 
 =h peak_heap read-only
 
@@ -111,8 +111,8 @@ then rebuilt and gets new SAs. One with manual keys stays lost until the router 
 =h prepare read/write
 
 Starts loading enclaves in the background, for the next graph's new EnclaveESP elements, so that the hot-swap does
-not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the other arguments are
-this element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
+not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the other arguments
+are this element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
 
 =h add_sa write-only
 

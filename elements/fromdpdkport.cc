@@ -74,30 +74,32 @@ int FromDPDKPort::initialize(ErrorHandler* errh) {
     });
 }
 
-unsigned FromDPDKPort::read_queues() {
-    unsigned total = 0;
-    for (const uint16_t queue : queues_) {
-        rte_mbuf* frames[dpdk::max_burst];
-        const uint16_t count = port_->receive(queue, frames, burst_);
-        BatchBuilder batch;
-        for (uint16_t i = 0, room = burst_; i < count; ++i) {
-            batch.append(dpdk::to_packet(frames[i]));
-            if (--room != 0) continue;
-            batch.push_to(*this, 0);
-            room = burst_;
-        }
+unsigned FromDPDKPort::read_queue(uint16_t queue) {
+    rte_mbuf* frames[dpdk::max_burst];
+    const uint16_t count = port_->receive(queue, frames, burst_);
+    BatchBuilder batch;
+    for (uint16_t i = 0, room = burst_; i < count; ++i) {
+        batch.append(dpdk::to_packet(frames[i]));
+        if (--room != 0) continue;
         batch.push_to(*this, 0);
-        total += count;
+        room = burst_;
     }
-    return total;
+    batch.push_to(*this, 0);
+    return count;
 }
 
 unsigned FromDPDKPort::take_turn() {
     Backlog::Turn turn;
-    unsigned last = read_queues();
-    unsigned frames = last;
-    for (unsigned reads = 1; last != 0 && reads < reads_in_a_turn && turn.catch_up(); ++reads)
-        frames += last = read_queues();
+    unsigned frames = 0;
+    bool overlapping = true;
+    for (unsigned round = 0; overlapping && round < reads_in_a_turn; ++round) {
+        overlapping = false;
+        for (const uint16_t queue : queues_) {
+            const unsigned count = read_queue(queue);
+            frames += count;
+            if (count != 0) overlapping = turn.catch_up();
+        }
+    }
     return frames;
 }
 

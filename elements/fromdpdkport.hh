@@ -110,7 +110,7 @@ public:
 private:
     static std::optional<dpdk::PortSettings> settings_in(const Router& graph, uint16_t id);
     unsigned take_turn();  // these two return the number of frames
-    unsigned read_queues();
+    unsigned read_queue(uint16_t queue);
     void listen();
 
     uint16_t id_ = 0;

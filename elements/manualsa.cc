@@ -35,19 +35,10 @@ int copy_key(const char* keyword, const Key& key, size_t size, const Suite& suit
 }  // namespace
 
 void rejoin_selectors(Vector<String>& conf) {
-    Vector<String> joined;
-    std::string last;
-    for (const String& one : conf) {
-        const std::string_view argument = view(one);
-        const bool in_list = last.starts_with("LOCAL_TS") || last.starts_with("REMOTE_TS");
-        if (in_list && argument.find_first_of(".:") < argument.find_first_of(" \t\r\n")) {
-            joined.back() = click_string(last.append(" ").append(argument));
-        } else {
-            joined.push_back(one);
-            last = argument;
-        }
-    }
-    conf = joined;
+    rejoin_lists(conf, [](std::string_view before, std::string_view argument) {
+        return (before.starts_with("LOCAL_TS") || before.starts_with("REMOTE_TS")) &&
+               argument.find_first_of(".:") < argument.find_first_of(" \t\r\n");
+    });
 }
 
 int read_manual_sa(Args& args, host::ManualSa& sa, ErrorHandler* errh) {

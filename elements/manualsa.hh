@@ -133,7 +133,7 @@ public:
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
 };
 
-// Takes back the commas inside lists of selectors, which Click reads as ending the argument.
+// As rejoin_lists, for the selectors.
 void rejoin_selectors(Vector<String>& conf);
 
 // Reads and checks the keyword arguments above, and completes `args`.

@@ -32,7 +32,8 @@ struct Passage {
 private:
     // The packet itself if the result can be written over it, as with any from a port; otherwise a copy.
     static WritablePacket* with_room(Packet* packet) {
-        if (!packet->shared() && packet->tailroom() >= limits::esp_growth) return static_cast<WritablePacket*>(packet);
+        if (!packet->shared() && packet->tailroom() >= limits::esp_growth)
+            return static_cast<WritablePacket*>(packet);
         WritablePacket* copy = Packet::make(link_headroom, packet->data(), packet->length(), limits::esp_growth);
         if (copy != nullptr) copy->copy_annotations(packet);
         return copy;

@@ -71,6 +71,22 @@ inline auto flag_arg() {
     });
 }
 
+// Takes back the commas inside a list, which Click reads as ending the argument.
+template <typename Continues>
+void rejoin_lists(Vector<String>& conf, Continues continues) {
+    Vector<String> joined;
+    std::string last;
+    for (const String& one : conf) {
+        if (continues(last, view(one))) {
+            joined.back() = click_string(last.append(" ").append(view(one)));
+        } else {
+            joined.push_back(one);
+            last = view(one);
+        }
+    }
+    conf = joined;
+}
+
 // No exception may reach Click. Returns what `configure`, `initialize` and write handlers return.
 template <typename Work>
 int reporting_to(ErrorHandler* errh, Work work) {

@@ -12,7 +12,7 @@ namespace egw::dpdk {
 namespace {
 
 constexpr unsigned pool_cache = 256;
-constexpr unsigned frames_in_graph = 2048;  // waiting for ARP or for exitless workers, or in a Queue
+constexpr unsigned frames_in_graph = 2048;  // waiting for ARP, or in a Queue
 constexpr unsigned send_attempts = 100;     // for a full ring: enough for a burst, not for a dead link
 
 Registry<uint16_t, Port> ports;
@@ -145,7 +145,8 @@ void Port::start(bool with_interrupts, Demand demand) {
 // A pool is never freed, since a graph may still hold its frames. A port that starts again finds it by name.
 void Port::make_pool(Demand demand, uint16_t descriptors) {
     const unsigned count = settings_.queues * descriptors + demand.in_send_rings +
-                           demand.threads * (2 * pool_cache + max_burst) + frames_in_graph;
+                           demand.threads * (2 * pool_cache + max_burst) +
+                           std::max<unsigned>(frames_in_graph, demand.threads * limits::backlog);
     const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
     const size_t room =
         std::max<size_t>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),

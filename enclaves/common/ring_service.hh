@@ -43,7 +43,8 @@ private:
     bool take(Ring* ring, RingCall& call, uint64_t& ticket) {
         const std::lock_guard<SpinLock> held(taking_);
         const uint64_t taken = read_host_word(&ring->taken);
-        if (taken == read_host_word(&ring->submitted) || !read_host(&call, &ring->calls[taken % limits::ring_calls]))
+        if (taken == read_host_word(&ring->submitted) ||
+            !read_host(&call, &ring->calls[taken % limits::ring_calls]))
             return false;
         write_host_word(&ring->taken, taken + 1);
         ticket = tickets_++;

@@ -37,8 +37,7 @@ cpu_set_t cpus_for(const CrewSettings& settings, unsigned worker) {
 
 }  // namespace
 
-Crew::Crew(const CrewSettings& settings, Enter enter)
-    : patience_(settings.poll ? ~uint64_t{0} : looks_before_sleep), enter_(std::move(enter)) {
+Crew::Crew(const CrewSettings& settings, Enter enter) : poll_(settings.poll), enter_(std::move(enter)) {
     try {
         for (unsigned worker = 0; worker < settings.workers; ++worker) {
             const pthread_t thread = threads_.emplace_back([this, worker] { work(worker); }).native_handle();
@@ -81,11 +80,12 @@ void Crew::work(unsigned worker) {
 
     std::unique_lock held(mutex_);
     while (true) {
-        wanted_.wait(held, [&] { return stopping_ || (ring_.recalled == 0 && calls_waiting()); });
+        wanted_.wait(held,
+                     [&] { return stopping_ || (ring_.recalled == 0 && ((poll_ && !lost_) || calls_waiting())); });
         if (stopping_) return;
         ++inside_;
         held.unlock();
-        const Status status = enter_(worker, &ring_, patience_);
+        const Status status = enter_(worker, &ring_, poll_ ? ~uint64_t{0} : looks_before_sleep);
         held.lock();
         if (status != Status::ok && !std::exchange(failed_, true)) tell_workers();
         if (--inside_ != 0) continue;
@@ -93,6 +93,7 @@ void Crew::work(unsigned worker) {
         if (std::exchange(failed_, false)) {  // now nothing will write to what the unserved calls point to
             shared(ring_.taken) = ring_.submitted;
             ++abandonments_;
+            lost_ = true;
             tell_workers();
         }
     }
@@ -105,6 +106,7 @@ void Crew::with_workers_out(const std::function<void()>& work) {
     all_out_.wait(held, [&] { return inside_ == 0; });
     work();
     --kept_out_;
+    lost_ = false;  // the work may have been to replace the enclave
     tell_workers();
 }
 
@@ -143,7 +145,8 @@ template <typename Condition>
 void Crew::wait_until(Condition condition) {
     if (condition()) return;
     const auto start = std::chrono::steady_clock::now();
-    for (uint64_t looks = 0; !condition(); ++looks) looks < looks_before_yield ? _mm_pause() : std::this_thread::yield();
+    for (uint64_t looks = 0; !condition(); ++looks)
+        looks < looks_before_yield ? _mm_pause() : std::this_thread::yield();
     waited_.fetch_add(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count(),
                       std::memory_order_relaxed);
 }

@@ -62,7 +62,7 @@ private:
     void wait_until(Condition condition);
 
     Ring ring_;
-    const uint64_t patience_;
+    const bool poll_;
     const Enter enter_;
     std::atomic<uint64_t> abandonments_{0};
 
@@ -71,7 +71,8 @@ private:
     std::condition_variable all_out_;
     unsigned inside_ = 0;
     unsigned kept_out_ = 0;
-    bool failed_ = false;
+    bool failed_ = false;  // a worker's ECall has, and others are still inside
+    bool lost_ = false;    // since then, even polling workers wait for a call before they try again
     bool stopping_ = false;
 
     std::atomic<uint64_t> waited_{0};

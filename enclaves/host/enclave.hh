@@ -25,7 +25,7 @@ struct EnclaveOptions {
     std::filesystem::path folder;    // of the images
     bool large = false;              // the image with the larger heap, on backends that have two
     uint32_t transition_cycles = 0;  // charged for each call, to model hardware
-    CrewSettings crew = {};  // with no workers, each batch is an ECall
+    CrewSettings crew = {};          // with no workers, each batch is an ECall
 
     bool operator==(const EnclaveOptions&) const = default;
 };

@@ -9,7 +9,8 @@ namespace egw::host {
 EspEnclave::Instance::Instance(const EnclaveOptions& options, unsigned workers)
     : enclave("esp", options),
       process(enclave.find<decltype(esp_process)>("esp_process")),
-      serve(enclave.find<decltype(esp_serve)>("esp_serve")) {
+      serve(enclave.find<decltype(esp_serve)>("esp_serve")),
+      take_events(enclave.find<decltype(esp_take_events)>("esp_take_events")) {
     if (workers > limits::workers) {
         throw std::runtime_error("an enclave serves at most " + std::to_string(limits::workers) +
                                  " threads, and the router has " + std::to_string(workers));
@@ -71,8 +72,9 @@ std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, s
 }
 
 void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, Ticket& ticket) {
-    crew_->submit({static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(), outcomes, nullptr},
-                  ticket);
+    crew_->submit(
+        {static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(), outcomes, nullptr},
+        ticket);
 }
 
 std::vector<SaEvent> EspEnclave::collect(Ticket& ticket, std::span<Outcome> outcomes) {
@@ -88,7 +90,11 @@ std::vector<SaEvent> EspEnclave::conclude(Status status, unsigned worker, std::s
     }
     std::vector<SaEvent> events(limits::events);
     uint32_t count = 0;
-    control_call<decltype(esp_take_events)>("esp_take_events", worker, events.data(), &count);
+    if (crew_) {  // its workers are inside, and hold their TCSs
+        control_call<decltype(esp_take_events)>("esp_take_events", worker, events.data(), &count);
+    } else {
+        workers_call(worker, &Instance::take_events, worker, events.data(), &count);
+    }
     events.resize(count);
     return events;
 }

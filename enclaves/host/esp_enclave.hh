@@ -56,6 +56,7 @@ private:
         Enclave enclave;
         Ecall<decltype(esp_process)> process;
         Ecall<decltype(esp_serve)> serve;
+        Ecall<decltype(esp_take_events)> take_events;
         Protection protection = Protection::none;
     };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ike/identity.hh"
+#include "wire/ike/limits.hh"
 #include "wire/ike/selectors.hh"
 
 namespace egw::ike {
@@ -111,9 +112,8 @@ Roll call_roll(const State& state) {
 }
 
 Roll call_roll(const State& state, const Link& link) {
-    constexpr size_t fits_a_datagram = 2048;
     Roll roll = roll_of(state, &link);
-    roll.children.resize(std::min(roll.children.size(), fits_a_datagram));
+    roll.children.resize(std::min(roll.children.size(), limits::roll));
     return roll;
 }
 

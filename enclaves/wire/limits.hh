@@ -6,11 +6,12 @@
 
 namespace egw::limits {
 
-constexpr size_t workers = 16;  // threads in one enclave; enclaves/meson.build gives each a TCS
-constexpr size_t batch = 256;   // packets in one ECall
+constexpr size_t workers = 16;     // threads in one enclave; enclaves/meson.build gives each a TCS
+constexpr size_t batch = 256;      // packets in one ECall
 constexpr size_t ring_calls = 64;  // waiting for exitless workers
-constexpr size_t group = 32;  // packets that a worker has in hand at once
-constexpr size_t events = 32;   // from one ECall; an SA whose event is lost raises it again
+constexpr size_t backlog = 512;    // packets that a thread leaves with them while it reads more
+constexpr size_t group = 32;       // packets that a worker has in hand at once
+constexpr size_t events = 32;      // from one ECall; an SA whose event is lost raises it again
 constexpr size_t packet_size = 65535;
 constexpr size_t ipv6_extension_headers = 8;
 

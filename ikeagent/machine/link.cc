@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "host/sa_text.hh"
+#include "wire/ike/limits.hh"
 
 namespace egw::agent {
 namespace {
 
 using ike::LinkIntent;
-
-constexpr size_t longest_roll = 2048;  // SAs; an endpoint with more is told to drop none
 
 uint64_t number_of(Bytes record) {
     return record.u64(sizeof(Step));
@@ -199,7 +198,8 @@ void Link::call() {
 void Link::probe() {
     std::erase_if(given_, [&](uint32_t child) { return !context_.protected_children.contains(child); });
     std::optional<std::vector<uint32_t>> keep;
-    if (given_.size() <= longest_roll) keep.emplace(given_.begin(), given_.end());
+    // An endpoint with more is told to drop none.
+    if (given_.size() <= limits::roll) keep.emplace(given_.begin(), given_.end());
     post(ask(LinkIntent::probe, {}, std::move(keep)).message);
 }
 

@@ -53,19 +53,18 @@ def timer(router, plan, size):
     return lambda: rig.run(router.control, bench={"SIZE": size, "PACKETS": PACKETS} | plan)[0]["ns"]
 
 
-def by_size(report, what, make_timers, sizes=SIZES):
-    """Returns the nanoseconds for each contender, size and step."""
-    at = []
-    for name, size in sizes.items():
-        report.progress(f"{what}, {name}")
-        at.append(rig.in_turns(make_timers(size), TURNS))
-    return {label: [times[label] for times in at] for label in at[0]}
+def by_size(report, what, make_timers):
+    """Returns the figures for each contender and size. The sizes take turns too."""
+    report.progress(f"timing {what}")
+    timers = {(label, size): one for size in SIZES.values() for label, one in make_timers(size).items()}
+    figures = rig.in_turns(timers, TURNS)
+    return {label: [figures[label, size] for size in SIZES.values()] for label, _ in timers}
 
 
-def race(report, what, bench, plans, sizes=SIZES):
+def race(report, what, bench, plans):
     with bench.start() as router:
         return by_size(
-            report, what, lambda size: {k: timer(router, plan, size) for k, plan in plans.items()}, sizes
+            report, what, lambda size: {label: timer(router, plan, size) for label, plan in plans.items()}
         )
 
 

@@ -9,9 +9,10 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from rig import SO_TIMESTAMPNS, receive_stamped
+from rig import SO_TIMESTAMPNS, in_turns, receive_stamped
 
 from enclavegw.demos.charon import Charon
 from enclavegw.demos.gateway import Gateway
@@ -144,7 +145,7 @@ def measure_rate(installation, responder, group, count):
         stage.gateway.start()
         wait_for_tunnels(stage.gateway, count)
         rate = count / (time.time() - requests.next_time(SA_INIT))
-        return rate, ours and (ours.agent.status()["ecalls"] - before) / count
+        return rate, (ours.agent.status()["ecalls"] - before) / count if ours else 0
 
 
 def measure_time(installation, responder, group):
@@ -188,7 +189,8 @@ def set_up(installation, report):
     backends, rows = [name for name in ("soft", "sgx-sim") if not installation.why_not(name)], {}
     for group, count in (("x25519", 500), ("modp3072", 200)):
         report.progress(f"tunnels with {group}")
-        rates = {name: measure_rate(installation, name, group, count) for name in ("strongSwan", *backends)}
+        names = ("strongSwan", *backends)
+        rates = in_turns({name: partial(measure_rate, installation, name, group, count) for name in names}, 3)
         for name, (rate, ecalls) in rates.items():
             ratio, seconds = rate / rates["strongSwan"][0], measure_time(installation, name, group)
             rows[f"{group}, {name}"] = [rate, ratio, 1000 * seconds, ecalls or ""]

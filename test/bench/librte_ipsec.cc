@@ -23,9 +23,9 @@ void start_once(uint8_t device, rte_mempool* sessions) {
     static std::set<uint8_t> started;
     rte_cryptodev_config device_config{0, 1, 0};
     const rte_cryptodev_qp_conf queue_config{128, sessions};
-    require(!started.insert(device).second ||
-                (rte_cryptodev_configure(device, &device_config) == 0 &&
-                 rte_cryptodev_queue_pair_setup(device, 0, &queue_config, 0) == 0 && rte_cryptodev_start(device) == 0),
+    require(!started.insert(device).second || (rte_cryptodev_configure(device, &device_config) == 0 &&
+                                               rte_cryptodev_queue_pair_setup(device, 0, &queue_config, 0) == 0 &&
+                                               rte_cryptodev_start(device) == 0),
             "start its crypto device");
 }
 
@@ -59,13 +59,15 @@ rte_crypto_sym_xform* describe_cbc(rte_crypto_sym_xform& cipher, rte_crypto_sym_
 // Its sessions last as long as the process.
 class LibrteIpsec : public Contender {
 public:
-    LibrteIpsec(const std::string& device, const std::string& suite, unsigned tunnels) : gcm_(suite == "aes256gcm16") {
+    LibrteIpsec(const std::string& device, const std::string& suite, unsigned tunnels)
+        : gcm_(suite == "aes256gcm16") {
         static unsigned pools = 0;
         const int found = rte_cryptodev_get_dev_id(device.c_str());
         require(found >= 0, "find its crypto device");
         device_ = found;
-        sessions_ = rte_cryptodev_sym_session_pool_create(("sessions" + std::to_string(++pools)).c_str(), 2 * tunnels,
-                                                          rte_cryptodev_sym_get_private_session_size(device_), 0, 0, 0);
+        sessions_ =
+            rte_cryptodev_sym_session_pool_create(("sessions" + std::to_string(++pools)).c_str(), 2 * tunnels,
+                                                  rte_cryptodev_sym_get_private_session_size(device_), 0, 0, 0);
         require(sessions_ != nullptr, "make room for its sessions");
         start_once(device_, sessions_);
         for (unsigned i = 0; i < tunnels; ++i) outbound_.push_back(make_session(first_spi + i, true));
@@ -141,7 +143,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Contender> make_librte_ipsec(const std::string& device, const std::string& suite, unsigned tunnels) {
+std::unique_ptr<Contender> make_librte_ipsec(const std::string& device, const std::string& suite,
+                                             unsigned tunnels) {
     return std::make_unique<LibrteIpsec>(device, suite, tunnels);
 }
 

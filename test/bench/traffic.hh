@@ -25,7 +25,8 @@ inline void fill(rte_mbuf* frame, uint32_t size, uint32_t source, uint32_t desti
     frame->data_off = RTE_PKTMBUF_HEADROOM + 14;
     frame->pkt_len = frame->data_len = size;
     memset(bytes_in(frame).data(), filler, size);
-    const IpHeader header{{uint64_t{source} << 32, 0, 4}, {uint64_t{destination} << 32, 0, 4}, size, 0, protocol::udp};
+    const IpHeader header{
+        {uint64_t{source} << 32, 0, 4}, {uint64_t{destination} << 32, 0, 4}, size, 0, protocol::udp};
     write_ip_header(bytes_in(frame), header, 0);
 }
 

@@ -83,6 +83,20 @@ def test_packets_from_a_port_keep_their_order_and_that_of_their_numbers(
     assert read_pcap(tmp_path / "opened") == plain
 
 
+def test_a_port_with_many_queues_holds_back_no_more_frames_than_it_has(driver, start_router, tmp_path):
+    queues, each = 16, 2000
+    write_pcap(tmp_path / "in.pcap", [datagram(1400)] * each, ETHERNET)
+    graph = f"{enclave()} FromDPDKPort(0, N_QUEUES {queues}, NDESC 32) -> encap :: EnclaveESPEncap(esp) -> Discard;"
+    options = dpdk_arguments(["net_pcap0" + f",rx_pcap={tmp_path}/in.pcap" * queues])
+    control = start_router(driver, graph, options=options).control
+    wait_until(lambda: control.read_json("encap.count") == queues * each, "the packets", timeout=60)
+
+
+def test_polling_workers_are_inside_before_any_packet(driver, start_router):
+    control = start_router(driver, enclave("WORKERS 2, POLL true")).control
+    wait_until(lambda: control.read_json("esp.workers")["awake"] == 2, "both workers")
+
+
 def test_a_result_may_come_back_to_the_same_element(click):
     outer = Sa(
         0x1002, source_ts="192.0.2.1", destination_ts="192.0.2.2", source="192.0.2.3", destination="192.0.2.4"
@@ -168,7 +182,7 @@ def test_workers_run_on_their_cpus_and_off_a_pinned_routers(driver, start_router
         by_name = {(one / "comm").read_text(): os.sched_getaffinity(int(one.name)) for one in workers_of(router)}
         return [by_name[name] for name in sorted(by_name)]
 
-    assert cpus(f"WORKER_CPUS {others[0]} {first}-{first}") == [{others[0]}, {first}]
+    assert cpus(f"WORKER_CPUS {others[0]},{first}-{first}") == [{others[0]}, {first}]
     (unasked,) = cpus("")
     assert first not in unasked and unasked >= set(others)
 
@@ -182,13 +196,14 @@ def test_workers_run_on_their_cpus_and_off_a_pinned_routers(driver, start_router
         ("MODE exitless, WORKERS 17", "WORKERS: expected a number from 1 to 16"),
         ("MODE exitless, WORKERS 2, WORKER_CPUS 0", "WORKER_CPUS: expected 2, one for each worker, but got 1"),
         ("MODE exitless, WORKER_CPUS 0-99", "WORKER_CPUS: expected 16, one for each worker, but got 100"),
+        ("MODE exitless, WORKER_CPUS 0 0", "WORKER_CPUS: expected a different CPU for each worker"),
         ("MODE exitless, WORKER_CPUS -1", "WORKER_CPUS: expected a CPU's number for each worker"),
         (
             "MODE exitless, WORKER_CPUS 1023",
             "WORKER_CPUS: expected CPUs that this process may use, which 1023 is not",
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_mistakes(soft_click, arguments, complaint):
     assert re.search(complaint, soft_click.refusal(f"{PACKAGE} EnclaveESP({arguments});"))

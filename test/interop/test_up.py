@@ -150,6 +150,7 @@ def test_exitless_workers_raise_events_follow_rekeys_and_outlast_their_enclave(s
     stage.start_charon()
     stage.start_gateway(router={"workers": 2}, esp_packets=1000)
     stage.wait_up()
+    assert ("they need 3 cores" in stage.gateway.log) == (len(os.sched_getaffinity(0)) < 3)
     echo = stage.echo()
     with echo.without_loss():
         stage.wait(lambda: stage.status()["child_rekeys"] > 1, "rekeys at the packet limit", timeout=60)

@@ -101,6 +101,10 @@ def test_workers_and_polling(folder, router, arguments, polling_ports):
     assert len(re.findall(r"FromDPDKPort\(.*POLL true\)", graph)) == polling_ports
 
 
-def test_too_many_workers(folder):
+def test_mistakes_with_workers(folder):
     with pytest.raises(Failure, match=r"router\.workers: expected 0 to 16"):
         folder.read(site_text({"t": {}}, router={"workers": 17}))
+    with pytest.raises(Failure, match=r"router\.poll: expected true or false"):
+        folder.read(site_text({"t": {}}, router={"poll": ""}))
+    with pytest.raises(Failure, match=r"router\.workers: it is for the generated graph"):
+        folder.read(site_text({"t": {}}, router={"workers": 1, "graph": "mine.click"}))

@@ -27,6 +27,7 @@ constexpr size_t named_authorities = 32;
 constexpr size_t endpoints = 256;
 constexpr size_t tunnels_of_endpoint = 64;
 constexpr size_t hops = 4096;  // pairs of an endpoint and a tunnel
+constexpr size_t roll = 2048;  // SAs that one datagram names to an endpoint
 
 constexpr size_t provisions_size = 32 << 20;
 constexpr size_t call_size = 1 << 20;  // of any other message to or from an enclave

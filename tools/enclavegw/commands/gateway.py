@@ -1,6 +1,7 @@
 """The operator's commands: `up`, `apply` and `generate`."""
 
 import argparse
+import os
 from functools import partial
 from pathlib import Path
 
@@ -97,6 +98,8 @@ def up(arguments: argparse.Namespace) -> None:
     else:
         say("playing the operator alone: tunnels and credentials come from the tenants")
     options.warn_of_simulation(backend)
+    if host.workers >= (cores := len(os.sched_getaffinity(0))):
+        say(f"warning: router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
 
     with (
         run_folder.claim(arguments.run_dir, "gateway") as folder,

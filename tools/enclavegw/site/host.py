@@ -136,6 +136,11 @@ def _read_router(root: Table) -> tuple[Path | None, values.Port | None, int, boo
         table.get("workers", values.whole_number(0, MOST_WORKERS), 0),
         table.get("poll", values.flag, False),
     )
+    if graph and (workers or poll):
+        table.fail(
+            "workers" if workers else "poll",
+            "it is for the generated graph; in your own, use MODE, WORKERS and POLL",
+        )
     return graph, table.get("metrics", _metrics, USUAL_METRICS), workers, poll
 
 

@@ -75,9 +75,10 @@ def whole_number(least: int, most: int) -> Callable[[object], int]:
 
 
 def flag(value: object) -> bool:
-    return (
-        value if isinstance(value, bool) else choice(str(value), ("true", "false", "yes", "no")) in ("true", "yes")
-    )
+    spelling = str(value).strip().lower()
+    if spelling not in ("true", "false", "yes", "no"):
+        raise ValueError("expected true or false")
+    return spelling in ("true", "yes")
 
 
 @dataclass(frozen=True)
