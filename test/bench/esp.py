@@ -1,6 +1,7 @@
 """Encap and decap through the real elements, beside librte_ipsec and the bare cipher."""
 
 import secrets
+import statistics
 from ipaddress import IPv4Address
 
 import rig
@@ -8,7 +9,7 @@ from rig import CYCLES, OTHER_PEER, PEER, over
 
 SIZES = {"64 bytes": 64, "512 bytes": 512, "IMIX": 0, "1420 bytes": 1420}
 GCM, CBC, CHACHA = "aes256gcm16", "aes256-sha256", "chacha20poly1305"
-TURNS, PACKETS = 41, 8192
+TURNS, PACKETS = 61, 8192
 MANY = 10_000
 
 
@@ -53,11 +54,11 @@ def timer(router, plan, size):
     return lambda: rig.run(router.control, bench={"SIZE": size, "PACKETS": PACKETS} | plan)[0]["ns"]
 
 
-def by_size(report, what, make_timers):
+def by_size(report, what, make_timers, choose=rig.quiet_time):
     """Returns the figures for each contender and size. The sizes take turns too."""
     report.progress(f"timing {what}")
     timers = {(label, size): one for size in SIZES.values() for label, one in make_timers(size).items()}
-    figures = rig.in_turns(timers, TURNS)
+    figures = rig.in_turns(timers, TURNS, choose)
     return {label: [figures[label, size] for size in SIZES.values()] for label, _ in timers}
 
 
@@ -204,6 +205,6 @@ def threads(installation, report):
             common = {"SIZE": size, "PACKETS": 4 * PACKETS}
             return {label: lambda plan=plan: gain(plan | common) for label, plan in plans.items()}
 
-        rows = by_size(report, "two threads", timers)
+        rows = by_size(report, "two threads", timers, statistics.median)
     report.table("threads", ["Two threads' rate over one's", *SIZES], rows)
     report.target("Two threads over one, at worst", min(map(min, rows["soft"])), least=1.8)

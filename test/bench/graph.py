@@ -68,9 +68,8 @@ class Gateway(ExitStack):
         control = self._router.control
         self._router.process.send_signal(signal.SIGCONT)
         before = control.read_json(f"{way}.ecalls")
-        (result,) = rig.run(
-            control, load={"WAY": way, "SUITE": self._suite, "SIZE": size, "COUNT": count, "GAP": gap}
-        )
+        plan = {"WAY": way, "SUITE": self._suite, "SIZE": size, "COUNT": count, "GAP": gap}
+        (result,) = rig.run(control, undisturbed=0.015 + 1.2e-9 * count * gap, load=plan)
         ecalls = control.read_json(f"{way}.ecalls") - before
         self._router.process.send_signal(signal.SIGSTOP)
         return result | {"batch": ecalls and count / ecalls}
@@ -89,7 +88,9 @@ class Gateway(ExitStack):
 
 
 def flat_out(gateways, size):
-    return rig.in_turns({label: partial(gateway.flat_out, size) for label, gateway in gateways.items()}, TURNS)
+    return rig.in_turns(
+        {label: partial(gateway.flat_out, size) for label, gateway in gateways.items()}, TURNS, rig.quiet_time
+    )
 
 
 def whole(installation, report):

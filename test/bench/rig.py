@@ -29,10 +29,12 @@ def start(installation, driver, graph, threads=1):
     return Router(dataclasses.replace(driver, package_folder=folders), PACKAGES + graph, options=options)
 
 
-def run(control, **plans):
-    """Runs an experiment on each named element, all at once, and returns their results."""
+def run(control, undisturbed=0, **plans):
+    """Runs an experiment on each named element, all at once, and returns their results. Asking for them takes the
+    router's time, so the first seconds can be left `undisturbed`."""
     for element, plan in plans.items():
         control.write(f"{element}.run", ", ".join(f"{keyword} {value}" for keyword, value in plan.items()))
+    time.sleep(undisturbed)
     results = []
     for element in plans:
         while (result := control.read_json(f"{element}.result")) is None:
@@ -43,14 +45,18 @@ def run(control, **plans):
     return results
 
 
-def in_turns(contenders, turns):
-    """Each is a function that gives some figures. They take short turns, so that a busy machine slows them alike,
-    and the result is the median of each figure."""
+def quiet_time(times):
+    """The first decile. Other guests only ever add time, in spells that a median falls on one side of by chance."""
+    return statistics.quantiles(times, n=10, method="inclusive")[0]
+
+
+def in_turns(contenders, turns, choose=statistics.median):
+    """Each is a function that gives some figures. They take short turns, so a busy machine slows them alike."""
     figures = {label: [] for label in contenders}
     for _ in range(turns):
         for label, measure in contenders.items():
             figures[label].append(measure())
-    return {label: [statistics.median(one) for one in zip(*some, strict=True)] for label, some in figures.items()}
+    return {label: [choose(one) for one in zip(*some, strict=True)] for label, some in figures.items()}
 
 
 def receive_stamped(socket):
