@@ -50,8 +50,8 @@ and can change neither this argument nor the next three.
 
 =item WORKERS
 
-How many, up to 16. They share all SAs, so several speed up even one flow. Each needs a core to itself. Default is
-1, or the number of WORKER_CPUS.
+How many, up to 16. They share all SAs, so even one flow is spread over them. Each needs a core to itself.
+Default is 1, or the number of WORKER_CPUS.
 
 =item WORKER_CPUS
 
@@ -97,7 +97,7 @@ The number of calls into the enclave since it was loaded, of all kinds.
 =h workers read-only
 
 A JSON object: their C<count>, how many are C<awake>, and C<waited_ns>, the time that the router's threads have
-spent waiting for them. Where that is most of the time, more workers would help.
+spent waiting for them. Where that is most of the time, the workers set the pace.
 
 =h peak_heap read-only
 

@@ -20,7 +20,8 @@ public:
     // from passing its turn.
     template <typename Serve>
     Status run(void* host_ring, uint64_t patience, uint32_t worker, FairSpinLock& workers_lock, Serve serve) {
-        if (!is_host_word(host_ring) || !is_host_array<Ring>(host_ring, 1)) return Status::bad_argument;
+        if (reinterpret_cast<uintptr_t>(host_ring) % alignof(Ring) != 0 || !is_host_array<Ring>(host_ring, 1))
+            return Status::bad_argument;
         Ring* ring = static_cast<Ring*>(host_ring);
         for (uint64_t idle = 0; idle < patience && read_host_word(&ring->recalled) == 0; ++idle) {
             if (read_host_word(&ring->taken) == read_host_word(&ring->submitted)) {

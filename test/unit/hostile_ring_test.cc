@@ -51,7 +51,8 @@ TEST_F(HostileRing, TheRingAndTheWorkerAreChecked) {
     start();
     EXPECT_EQ(serve(&ring, 2), Status::bad_argument);
     for (void* bad : located.bad_pointers()) EXPECT_EQ(serve(bad), Status::bad_argument);
-    EXPECT_EQ(serve(reinterpret_cast<uint8_t*>(&ring) + 1), Status::bad_argument);
+    for (const size_t offset : {1, 8})
+        EXPECT_EQ(serve(reinterpret_cast<uint8_t*>(&ring) + offset), Status::bad_argument);
     EXPECT_EQ(serve(&ring, 1), Status::ok);
 }
 
