@@ -33,14 +33,14 @@ public:
         }
 
         // Takes some of the linked packets, and moves `rest` past them. The caller submits the passage.
-        Passage& add(Owner& owner, const host::Crew& crew, Packet*& rest, size_t most) {
+        Passage& add(Owner& owner, const host::Crew& crew, Packet*& rest, size_t most, bool fragmenting = false) {
             std::list<Entry>& spare = backlog_.spare_;
             if (spare.empty()) spare.emplace_front();
             Entry& entry = spare.front();
             backlog_.waiting_.splice(backlog_.waiting_.end(), spare, spare.begin());
             entry.owner = &owner;
             entry.crew = &crew;
-            rest = entry.passage.take(rest, most);
+            rest = entry.passage.take(rest, most, fragmenting);
             backlog_.packets_ += entry.passage.count;
             return entry.passage;
         }

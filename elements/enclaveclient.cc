@@ -219,6 +219,8 @@ void EnclaveClient::add_handlers() {
     using Self = EnclaveClient;
     add_reader(this, "backend", [](Self& self) { return name_of(self.options_.backend); });
     add_reader(this, "protection", [](Self& self) { return host::describe(self.shared_->enclave.protection()); });
+    add_reader(this, "protection_code",
+               [](Self& self) { return host::code_of(self.shared_->enclave.protection()); });
     add_reader(this, "drops", [](Self& self) { return total_of(self.drop_counts()); });
     add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });
     add_reader(this, "state", [](Self& self) {

@@ -82,7 +82,8 @@ The backend's name.
 
 =h protection read-only
 
-What the enclave says of itself: whether it is real or simulated.
+What the enclave says of itself: whether it is real or simulated. C<protection_code> is the same as one word, as
+EnclaveESP has it.
 
 =h drops read-only
 

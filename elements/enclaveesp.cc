@@ -146,6 +146,8 @@ void EnclaveESP::add_handlers() {
     add_reader(this, "backend", [](EnclaveESP& self) { return name_of(self.options_.backend); });
     add_reader(this, "protection",
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
+    add_reader(this, "protection_code",
+               [](EnclaveESP& self) { return host::code_of(self.live().enclave.protection()); });
     add_reader(this, "ecalls", [](EnclaveESP& self) { return std::to_string(self.live().enclave.ecalls()); });
     add_reader(this, "workers",
                [](EnclaveESP& self) { return workers_of(self.options_, self.live().enclave.crew()); });

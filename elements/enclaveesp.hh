@@ -6,6 +6,7 @@
 #include "host/accounts.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
+#include "host/sa_lifetimes.hh"
 #include "provisionable.hh"
 #include "support.hh"
 
@@ -94,6 +95,11 @@ The backend's name.
 
 What the enclave says of itself: whether it is real or simulated.
 
+=h protection_code read-only
+
+The same as one word, for programs: C<hardware>, C<debug>, C<simulated> or C<none>. Only the first protects
+anything.
+
 =h ecalls read-only
 
 The number of calls into the enclave since it was loaded, of all kinds.
@@ -142,7 +148,9 @@ struct SharedEsp {
     host::EspEnclave enclave;
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
+    std::mutex children;  // guards these two
     host::Accounts accounts{enclave};
+    host::SaLifetimes lifetimes;
 };
 
 class FunctionElement;

@@ -111,7 +111,7 @@ Destroys the enclave, as the CPU does when the machine sleeps. New rules, a tena
 
 =h backend read-only
 
-As EnclaveESP's, as are C<protection>, C<ecalls>, C<workers> and C<peak_heap>.
+As EnclaveESP's, as are C<protection>, C<protection_code>, C<ecalls>, C<workers> and C<peak_heap>.
 
 =a EnclaveESP, EnclaveAnalyzer, EnclaveEtherSwitch, EnclaveIDS, EnclaveIPLookup, EnclaveLoadBalancer, EnclaveMACsec, EnclaveRateLimit
 */

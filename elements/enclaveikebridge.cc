@@ -49,6 +49,20 @@ std::string stages_of(const EnclaveESP& esp) {
     return "{" + list + "}";
 }
 
+// With the lock on its children held.
+Status steer_child(SharedEsp& esp, const Steer& steer) {
+    if (steer.what == Steering::remove) esp.lifetimes.forget(steer.child);
+    esp.accounts.steer(steer);
+    return esp.enclave.steer(steer);
+}
+
+void remove_expired(SharedEsp& esp) try {
+    const std::lock_guard held(esp.children);
+    for (const uint32_t child : esp.lifetimes.take_expired(64)) steer_child(esp, {child, Steering::remove, 0, {}});
+} catch (const host::Refusal&) {  // the enclave is lost, and its SAs with it
+    return;
+}
+
 }  // namespace
 
 int EnclaveIKEBridge::configure(Vector<String>& conf, ErrorHandler* errh) {
@@ -80,10 +94,12 @@ int EnclaveIKEBridge::initialize(ErrorHandler* errh) {
 bool EnclaveIKEBridge::run_task(Task* /*task*/) {
     link_->serve(esp_->live().serial);
     add_select(link_->descriptor(), SELECT_READ);
+    add_select(esp_->live().lifetimes.descriptor(), SELECT_READ);
     return true;
 }
 
-void EnclaveIKEBridge::selected(int /*descriptor*/, int /*mask*/) {
+void EnclaveIKEBridge::selected(int descriptor, int /*mask*/) {
+    if (descriptor != link_->descriptor()) return remove_expired(esp_->live());
     BatchBuilder datagrams;
     for (const host::LinkMessage& message : link_->receive(64)) {
         if (message.hold && message.hold->hold) link_->early.expect(message.hold->child);
@@ -177,7 +193,7 @@ DropCounts EnclaveIKEBridge::drop_counts() const {
 int EnclaveIKEBridge::write_channel(const String& text, Element* element, void*, ErrorHandler* errh) {
     auto& self = *static_cast<EnclaveIKEBridge*>(element);
     return reporting_to(errh, [&] {
-        if (const auto message = self.parts_.add(view(text), limits::call_size))
+        if (const auto message = self.parts_.add(view(text), limits::pairing_size))
             self.last_reply_ = self.esp_->live().enclave.listen(*message);
     });
 }
@@ -207,8 +223,8 @@ int EnclaveIKEBridge::steer(const String& text, Element* element, void*, ErrorHa
     if (args.complete() < 0) return -1;
     return reporting_to(errh, [&] {
         SharedEsp& esp = static_cast<EnclaveIKEBridge*>(element)->esp_->live();
-        esp.accounts.steer(steer);
-        const Status status = esp.enclave.steer(steer);
+        const std::lock_guard held(esp.children);
+        const Status status = steer_child(esp, steer);
         const bool deletes = what == Steering::stop_sending || what == Steering::remove;
         if (!deletes || status != Status::no_such_sa) host::require_ok(status);
     });
@@ -218,9 +234,10 @@ int EnclaveIKEBridge::open_account(const String& text, Element* element, void*, 
     return reporting_to(errh, [&] {
         const size_t space = view(text).find(' ');
         if (space == std::string_view::npos) throw std::invalid_argument("expected an SPI, a space and a name");
-        static_cast<EnclaveIKEBridge*>(element)->esp_->live().accounts.open(
-            host::parse_number(view(text).substr(0, space), limits::min_spi, UINT32_MAX),
-            std::string(view(text).substr(space + 1, limits::identity_size)));
+        SharedEsp& esp = static_cast<EnclaveIKEBridge*>(element)->esp_->live();
+        const std::lock_guard held(esp.children);
+        esp.accounts.open(host::parse_number(view(text).substr(0, space), limits::min_spi, UINT32_MAX),
+                          std::string(view(text).substr(space + 1, limits::identity_size)));
     });
 }
 
@@ -237,13 +254,25 @@ void EnclaveIKEBridge::add_handlers() {
     add_reader(this, "channel", [](Self& self) { return host::to_hex(self.last_reply_); });
     add_reader(this, "enclave", [](Self& self) { return std::string(self.esp_->name().c_str()); });
     add_reader(this, "agent", [](Self& self) { return self.path_; });
-    add_reader(this, "accounts", [](Self& self) { return self.esp_->live().accounts.to_json(); });
+    add_reader(this, "accounts", [](Self& self) {
+        const std::lock_guard held(self.esp_->live().children);
+        return self.esp_->live().accounts.to_json();
+    });
     add_reader(this, "stages", [](Self& self) { return stages_of(*self.esp_); });
     add_reader(this, "stage", [](Self& self) { return host::to_hex(self.last_stage_reply_); });
+    add_writer(this, "expire", [](Self& self, std::string_view text) {
+        const std::vector<std::string_view> words = host::split(text, " ");
+        if (words.size() != 2) throw std::invalid_argument("expected an SPI, a space and milliseconds");
+        SharedEsp& esp = self.esp_->live();
+        const std::lock_guard held(esp.children);
+        esp.lifetimes.set(host::parse_number(words[0], limits::min_spi, UINT32_MAX),
+                          std::chrono::milliseconds(host::parse_number(words[1], 0, uint64_t{1} << 42)));
+    });
     add_write_handler("stage", write_stage, 0);
     add_write_handler("accounts", open_account, 0);
     add_write_handler("channel", write_channel, 0);
     add_write_handler("send", steer<Steering::send>, 0);
+    add_write_handler("stand_by", steer<Steering::stand_by>, 0);
     add_write_handler("stop_sending", steer<Steering::stop_sending>, 0);
     add_write_handler("delete", steer<Steering::remove>, 0);
     add_write_handler("move", steer<Steering::move>, 0);

@@ -85,7 +85,13 @@ until that is ready. A long message may come in parts, each but the last ending 
 =h accounts read/write
 
 Takes a Child SA's inbound SPI, a space and a name; the agent gives its tunnel's. Reading gives a JSON object with
-the C<packets>, C<bytes> and C<drops>, C<in> and C<out>, of all the Child SAs that each name has had.
+the C<packets>, C<bytes> and C<drops>, C<in> and C<out>, of all the Child SAs that each name has had. If one of
+them is sending now, C<sending_to> has its peer's address.
+
+=h expire write-only
+
+Takes a Child SA's inbound SPI, a space and a number of milliseconds. The router deletes the SA after that time,
+whether the agent is running or not.
 
 =h enclave read-only
 
@@ -98,6 +104,10 @@ AGENT.
 =h send write-only
 
 Given a Child SA's inbound SPI, makes it the one that sends for its selectors.
+
+=h stand_by write-only
+
+Stops a Child SA from sending until the next C<send>. It goes on receiving.
 
 =h stop_sending write-only
 

@@ -54,6 +54,20 @@ void fragment_ipv6(Packet* whole, size_t mtu, Emit emit) {
     whole->kill();
 }
 
+// A result over its path's MTU is the ESP packets for several fragments, or one packet that is still to be
+// fragmented: by the graph, if it is IPv4.
+template <typename Emit>
+void split(WritablePacket* result, size_t mtu, Emit emit) {
+    IpHeader header;
+    Bytes rest = bytes_of(result);
+    if (!parse_ip_headers(rest, header) || header.total_size == rest.size())
+        return header.version() == 6 ? fragment_ipv6(result, mtu, emit) : emit(result);
+    for (; parse_ip_packet(rest, header); rest = rest.from(header.total_size)) {
+        if (WritablePacket* packet = make_ip_packet(rest.first(header.total_size), result)) emit(packet);
+    }
+    result->kill();
+}
+
 }  // namespace
 
 void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
@@ -62,7 +76,7 @@ void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
     if (shared.enclave.crew() != nullptr) return submit(batch->first(), shared.enclave);
     for (Packet* rest = batch->first(); rest != nullptr;) {
         Passage passage;
-        rest = passage.take(rest, limits::batch);
+        rest = passage.take(rest, limits::batch, operation_ == Operation::encapsulate);
         add(own_counts().ecalls, 1);
         send_on(passage, shared.enclave.process(operation_, click_current_cpu_id(), {passage.slots, passage.count},
                                                 passage.outcomes));
@@ -74,7 +88,7 @@ void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
     const size_t most = enclave.options().crew.workers > 1 ? limits::group : limits::batch / 2;
     Backlog::Turn turn;
     for (Packet* rest = first; rest != nullptr;) {
-        Passage& passage = turn.add(*this, *enclave.crew(), rest, most);
+        Passage& passage = turn.add(*this, *enclave.crew(), rest, most, operation_ == Operation::encapsulate);
         enclave.submit(operation_, {passage.slots, passage.count}, passage.outcomes, passage.ticket);
     }
 }
@@ -127,7 +141,7 @@ bool ESPElement::sort_out(Packet* arrival, WritablePacket* result, const Outcome
         };
         if (result != arrival) arrival->kill();
         result->change_headroom_and_length(result->headroom(), outcome.size);
-        too_long(outcome) && result->data()[0] >> 4 == 6 ? fragment_ipv6(result, outcome.mtu, emit) : emit(result);
+        too_long(outcome) ? split(result, outcome.mtu, emit) : emit(result);
         return true;
     }
     if (result != arrival && result != nullptr) result->kill();
@@ -135,7 +149,8 @@ bool ESPElement::sort_out(Packet* arrival, WritablePacket* result, const Outcome
     if (handle_reject(arrival, outcome, outputs[2])) {
         arrival->kill();
     } else {
-        add(own_counts().verdicts[static_cast<size_t>(outcome.verdict)], 1);
+        const Verdict reason = outcome.verdict == Verdict::no_tunnel ? Verdict::no_sa : outcome.verdict;
+        add(own_counts().verdicts[static_cast<size_t>(reason)], 1);
         outputs[1].append(arrival);
     }
     return false;

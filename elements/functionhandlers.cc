@@ -47,6 +47,7 @@ void FunctionElement::add_handlers() {
     add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });
     add_reader(this, "backend", [](Self& self) { return name_of(self.options_.backend); });
     add_reader(this, "protection", [](Self& self) { return host::describe(self.live().protection()); });
+    add_reader(this, "protection_code", [](Self& self) { return host::code_of(self.live().protection()); });
     add_reader(this, "ecalls", [](Self& self) { return std::to_string(self.live().ecalls()); });
     add_reader(this, "workers", [](Self& self) { return workers_of(self.options_, self.live().crew()); });
     add_reader(this, "peak_heap", [](Self& self) { return std::to_string(self.live().peak_heap()); });

@@ -23,8 +23,8 @@ element_needs = declare_dependency(
   dependencies: [host, dpdk],
   link_with: static_library(
     'element-support',
-    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
-    dependencies: [host, dpdk],
+    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'kernel_routes.cc', 'reassembly.cc',
+    dependencies: [host, dpdk, dependency('libmnl')],
     override_options: grouped,
     gnu_symbol_visibility: 'hidden',
   ),

@@ -95,7 +95,8 @@ int reporting_to(ErrorHandler* errh, Work work) {
         work();
         return 0;
     } catch (const std::exception& error) {
-        return errh->error("%s", error.what());
+        const char* code = host::code_of(error);
+        return code != nullptr ? errh->error("%s [%s]", error.what(), code) : errh->error("%s", error.what());
     }
 }
 

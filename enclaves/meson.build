@@ -12,8 +12,9 @@ esp_sources = files(
   'esp/obedience.cc',
   'esp/onward.cc',
   'esp/outbound.cc',
+  'esp/policy_database.cc',
   'esp/sa_database.cc',
-  'esp/selector_index.cc',
+  'esp/selector_shape.cc',
   'esp/worker.cc',
 )
 
@@ -126,6 +127,7 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/manual_keys.cc',
   'host/path_mtu.cc',
   'host/refusal.cc',
+  'host/sa_lifetimes.cc',
   'host/sa_text.cc',
   'host/text.cc',
   'host/unix_socket.cc',

@@ -44,7 +44,7 @@ void Chain::make_end(esp::SaDatabase& end, const Flank& stages, const Address& s
     pair.remote.push_back({Address{0, 0, 4}});
     pair.inbound_keys = junction.outbound_keys;
     pair.outbound_keys = junction.inbound_keys;
-    end.change_or_throw({}, esp::make_sas(pair, paths_.cipher()));
+    end.update({{}, esp::make_sas(pair, paths_.cipher())});
 }
 
 // A stage takes its orders only under its own title, and then passes nothing until its rules have this version.

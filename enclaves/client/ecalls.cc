@@ -9,7 +9,7 @@ namespace egw::client {
 namespace {
 
 void take_provisions(const channel::Mandate& mandate, Bytes provisions);
-void change_sas(const std::vector<SaId>& removals, std::vector<esp::SaDatabase::Owner> additions);
+void change_sas(esp::SaDatabase::Update update);
 
 // Trust rule 3: for life, it is an endpoint or a client.
 struct State {
@@ -61,8 +61,8 @@ void take_provisions(const channel::Mandate& mandate, Bytes provisions) {
     state->grounds.tenant = mandate.tenant;
 }
 
-void change_sas(const std::vector<SaId>& removals, std::vector<esp::SaDatabase::Owner> additions) {
-    state->grounds.paths.tunnel.change_or_throw(removals, std::move(additions));
+void change_sas(esp::SaDatabase::Update update) {
+    state->grounds.paths.tunnel.update(std::move(update));
     state->attach();
 }
 

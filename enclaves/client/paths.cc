@@ -11,7 +11,12 @@ std::optional<IpPacket> Paths::open(const esp::SaDatabase& database, MutableByte
 
 bool Paths::seal(const esp::SaDatabase& database, MutableBytes room, size_t size) {
     const Outcome outcome = worker_->process_inside(Operation::encapsulate, database, room, size);
-    return outcome.verdict == Verdict::ok && outbox_.add(Cargo::esp, room.first(outcome.size));
+    if (outcome.verdict != Verdict::ok) return false;
+    IpPacket packet;
+    for (MutableBytes rest = room.first(outcome.size); packet.read(rest); rest = rest.from(packet.bytes.size())) {
+        if (!outbox_.add(Cargo::esp, packet.bytes)) return false;
+    }
+    return true;
 }
 
 bool Paths::among_fellows(const IpPacket& packet) const {
@@ -25,7 +30,7 @@ bool Paths::send(Bytes plain) {
     const MutableBytes room(sending_);
     room.set(0, plain);
     if (!packet.read(room.first(plain.size()))) return false;
-    if (chain && (packet.source() == packet.destination() || !tunnel.find_outbound(esp::flow_of(packet))))
+    if (chain && (packet.source() == packet.destination() || !tunnel.by_selector().find(esp::flow_of(packet))))
         return false;
     set_mark(packet, false);
     const bool direct = !chain || (among_fellows(packet) && packet.destination() < packet.source());

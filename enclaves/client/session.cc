@@ -38,13 +38,13 @@ Notice Sessions::heed(Bytes content) {
     const auto delivery = reader.get<std::optional<Delivery>>();
     esp::SaDatabase& tunnel = paths_.tunnel;
     const bool missed = !delivery && notice.spi != spi_;  // the reply with its keys was lost, and overtaken
-    if (notice.spi == 0) tunnel.change_or_throw(esp::sas_not_among({}, tunnel), {});
+    if (notice.spi == 0) tunnel.update({esp::sas_not_among({}, tunnel), {}});
     if (notice.lasts()) address_ = notice.address;
     if (missed) notice.spi = 0;
     if (!delivery) return notice;
 
     tunnel.steer({spi_, Steering::stop_sending, 0, {}});
-    tunnel.change_or_throw(esp::sas_not_among({spi_}, tunnel), esp::make_sas(*delivery, paths_.cipher()));
+    tunnel.update({esp::sas_not_among({spi_}, tunnel), esp::make_sas(*delivery, paths_.cipher())});
     paths_.application = notice.subnet;
     spi_ = delivery->inbound_spi;
     return notice;

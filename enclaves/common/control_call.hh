@@ -27,8 +27,9 @@ uint32_t control_call(FairSpinLock& lock, Work work) {
 
 // Copies a message in, and what `answer` makes of it out. Both buffers are checked before anything is done.
 template <typename Answer>
-Status answer_message(const void* host_message, uint32_t size, size_t limit, void* reply_out, Answer answer) {
-    const HostBuffer reply(static_cast<uint8_t*>(reply_out), limits::call_size);
+Status answer_message(const void* host_message, uint32_t size, size_t limit, void* reply_out, Answer answer,
+                      size_t reply_size = limits::call_size) {
+    const HostBuffer reply(static_cast<uint8_t*>(reply_out), reply_size);
     require(size <= limit && reply.capacity() != 0, Status::bad_argument);
     Buffer message(size);
     require(read_host(message.data(), host_message, size), Status::bad_argument);

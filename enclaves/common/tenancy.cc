@@ -24,6 +24,10 @@ SecretBytes sealing_key(const SealingSalt& salt) {
     return key;
 }
 
+Grant read_grant(const Mandate& mandate, Reader& reader) {
+    return mandate.manifest.format == first_policy_format ? Grant() : reader.get<Grant>();
+}
+
 }  // namespace
 
 Buffer Tenancy::take(Bytes message) {
@@ -44,6 +48,8 @@ Buffer Tenancy::take(Bytes message) {
         case Step::restore:
             restore(message.from(1));
             return {};
+        case Step::dry_run:
+            return dry_run(message.from(1));
         default:
             return take_record(message);
     }
@@ -72,13 +78,23 @@ Buffer Tenancy::take_record(Bytes record) {
     if (!content) throw Refused{Status::bad_record};
     const bool sealed = enforce(listener_.mandate(), *content);
     return encode(Receipt{listener_.records().seal(Step::reply, encode(mandate_->manifest.serial)),
-                          sealed ? seal(record) : Buffer()});
+                          sealed ? seal(*mandate_, record) : Buffer()});
+}
+
+Buffer Tenancy::dry_run(Bytes record) {
+    const Opened opened = listener_.records().open(Step::record, record);
+    require(opened.number == listener_.last_opened() + 1, Status::bad_record);
+    const Mandate& mandate = listener_.mandate();
+    Reader reader(opened.content);
+    const Grant grant = read_grant(mandate, reader);
+    if (check_ != nullptr) check_(mandate, reader.rest());
+    return grant.seal ? seal(mandate, record) : Buffer();
 }
 
 // Returns whether the tenant lets it be sealed.
 bool Tenancy::enforce(const Mandate& mandate, Bytes content) {
     Reader reader(content);
-    Grant grant = mandate.manifest.format == first_policy_format ? Grant() : reader.get<Grant>();
+    Grant grant = read_grant(mandate, reader);
     auto kept = std::make_unique<Mandate>(mandate);
     apply_(mandate, reader.rest());
     mandate_ = std::move(kept);
@@ -86,8 +102,8 @@ bool Tenancy::enforce(const Mandate& mandate, Bytes content) {
     return grant.seal;
 }
 
-Buffer Tenancy::seal(Bytes record) {
-    const Kept kept{mandate_->tenant, mandate_->signed_manifest, crypto::sha256(record), listener_.records().key(),
+Buffer Tenancy::seal(const Mandate& mandate, Bytes record) {
+    const Kept kept{mandate.tenant, mandate.signed_manifest, crypto::sha256(record), listener_.records().key(),
                     passport_.private_key};
     SealedState state{
         sealed_state_format, decode<Digest>(own_report().measurement()), platform::new_sealing_salt(), {}};

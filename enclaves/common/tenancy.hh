@@ -11,7 +11,9 @@ public:
     // Puts what follows the Grant into force, or throws and changes nothing.
     using Apply = void (*)(const Mandate& mandate, Bytes provisions);
 
-    Tenancy(Role own, Apply apply) : own_(own), apply_(apply), listener_(own, Role::tenant) {}
+    // `check` throws where `apply` would, and changes nothing.
+    Tenancy(Role own, Apply apply, Apply check = nullptr)
+        : own_(own), apply_(apply), check_(check), listener_(own, Role::tenant) {}
 
     Buffer take(Bytes message);
 
@@ -27,11 +29,13 @@ private:
     Buffer welcome(Bytes proof);
     Buffer take_record(Bytes record);
     bool enforce(const Mandate& mandate, Bytes content);
-    Buffer seal(Bytes record);
+    Buffer dry_run(Bytes record);
+    Buffer seal(const Mandate& mandate, Bytes record);
     void restore(Bytes message);
 
     Role own_;
     Apply apply_;
+    Apply check_;
     Listener listener_;
     std::unique_ptr<Mandate> mandate_;
     Passport passport_;

@@ -9,7 +9,7 @@ namespace egw::esp {
 namespace {
 
 void become_endpoint(const channel::Mandate& mandate, Bytes provisions);
-void apply(const std::vector<SaId>& removals, std::vector<SaDatabase::Owner> additions);
+void apply(SaDatabase::Update update);
 
 // Lock order: `control`, then workers in order, then a Turn, then one SA.
 struct State {
@@ -150,9 +150,9 @@ Status change_sas(const void* host_change, uint32_t& culprit) {
     return status;
 }
 
-void apply(const std::vector<SaId>& removals, std::vector<SaDatabase::Owner> additions) {
+void apply(SaDatabase::Update update) {
     const AllWorkersOut stopped;
-    state.database.change_or_throw(removals, std::move(additions));
+    state.database.update(std::move(update));
 }
 
 Buffer listen(Bytes message) {
@@ -254,7 +254,7 @@ uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
 
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
     return esp::control_call(
-        true, [&] { return answer_message(message, size, limits::call_size, reply_out, esp::listen); });
+        true, [&] { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
 }
 
 uint32_t esp_provision(void* message, uint32_t size, void* reply_out) {

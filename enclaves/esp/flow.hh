@@ -1,6 +1,9 @@
 // What selectors see of a packet (RFC 4301 4.4.1.1), and whether they match it.
 #pragma once
 
+#include <optional>
+#include <utility>
+
 #include "wire/ip.hh"
 #include "wire/sa.hh"
 
@@ -30,10 +33,27 @@ inline Flow flow_of(const IpPacket& packet) {
     return flow;
 }
 
+inline Flow reversed(Flow flow) {
+    std::swap(flow.source, flow.destination);
+    return flow;
+}
+
+// For an ICMP error, the flow of the packet that it quotes, which its destination must have sent (RFC 4301 6.2).
+inline std::optional<Flow> quoted_flow(const IpPacket& packet) {
+    if (!seldom(is_icmp(packet.protocol))) return std::nullopt;
+    const MutableBytes message = packet.payload();
+    IpPacket quote;
+    if (packet.later_fragment || !is_icmp_error(packet.protocol, message) || message.size() < icmp_header_size ||
+        !quote.read_headers(message.from(icmp_header_size)) || quote.source() != packet.destination()) {
+        return std::nullopt;
+    }
+    return flow_of(quote);
+}
+
 // Packets come in runs of one flow, and what selectors say of the first holds for the rest.
 class LastFlow {
 public:
-    // True only if flow_of gives the same as for the packet before.
+    // True only if flow_of gives the same as for the packet before, and it quotes none.
     bool repeats(const IpPacket& packet) {
         const Bytes bytes = packet.bytes;
         uint64_t upper_layer = packet.version << 8 | packet.protocol;
@@ -49,7 +69,7 @@ public:
         } else {
             compare(0, 12);
         }
-        return difference == 0;
+        return difference == 0 && !is_icmp(packet.protocol);
     }
 
 private:

@@ -25,12 +25,6 @@ Verdict merge_congestion_marks(Transit& transit) {
     return Verdict::ok;
 }
 
-bool admits(const Sa& sa, const IpPacket& inner) {
-    const Flow flow = flow_of(inner);
-    return (matches(sa.first_remote, flow, flow.source) || matches(sa.remote_selectors, flow, flow.source)) &&
-           (matches(sa.first_local, flow, flow.destination) || matches(sa.local_selectors, flow, flow.destination));
-}
-
 }  // namespace
 
 Verdict read_outer(Transit& transit) {
@@ -100,7 +94,7 @@ Verdict accept(Transit& transit, SaGuard& guard) {
     return Verdict::ok;
 }
 
-Verdict unwrap(Transit& transit, LastSearch& admitted) {
+Verdict unwrap(Transit& transit, const SaDatabase& database, LastSearch& admitted) {
     const MutableBytes payload = transit.job.payload();
     const Bytes trailer = payload.last(esp_trailer_size);
     const size_t padding = trailer[0];
@@ -121,7 +115,7 @@ Verdict unwrap(Transit& transit, LastSearch& admitted) {
 
     Sa* sa = transit.inbound;
     if (!repeated || admitted.sa != sa) {
-        admitted.sa = admits(*sa, transit.inner) ? sa : nullptr;
+        admitted.sa = database.admits(*sa, transit.inner) ? sa : nullptr;
         if (seldom(admitted.sa == nullptr)) return Verdict::selector;
     }
     // A forwarded packet keeps its outer header, so its endpoint will do this.

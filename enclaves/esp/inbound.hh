@@ -19,7 +19,7 @@ Verdict admit(Transit& transit);
 Verdict accept(Transit& transit, SaGuard& guard);
 
 // Finds the inner packet, and checks it against the selectors.
-Verdict unwrap(Transit& transit, LastSearch& admitted);
+Verdict unwrap(Transit& transit, const SaDatabase& database, LastSearch& admitted);
 
 // Counts it against the SA's limit.
 Verdict account(Transit& transit, SaGuard& guard);

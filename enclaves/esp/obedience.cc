@@ -21,7 +21,7 @@ Buffer Obedience::listen(channel::Listener& ike, Bytes message, bool endpoint) {
         try {
             Reader reader(*content);
             const auto orders = reader.get<Orders>();
-            obey(orders, reader.rest());
+            obey(orders, reader.done() ? Particulars() : decode<Particulars>(reader.rest()));
         } catch (...) {  // no later record may pass a Roll that failed
             if (ike.last_opened() == 1 || endpoint) ike.records() = {};
             throw;
@@ -31,21 +31,22 @@ Buffer Obedience::listen(channel::Listener& ike, Bytes message, bool endpoint) {
     return ike.records().seal(Step::reply, encode(ike.last_opened()));
 }
 
-void Obedience::obey(const Orders& orders, Bytes particulars) {
-    std::vector<SaId> removals;
-    std::vector<SaDatabase::Owner> additions;
+void Obedience::obey(const Orders& orders, Particulars particulars) {
+    SaDatabase::Update update;
     const std::optional<Roll>& roll = orders.roll;
-    if (roll && (!roll->policy || roll->policy != policy_)) removals = sas_not_among(roll->children, database_);
-    if (orders.delivery) additions = make_sas(*orders.delivery, cipher_);
-    if (orders.delivery && !particulars.empty()) {
-        if (orders.delivery->action == Action::terminate) {
-            additions.front()->fellowship = additions.back()->fellowship =
-                std::make_shared<Fellowship>(decode<Fellowship>(particulars));
-        } else {
-            additions.back()->stage = std::make_unique<Split>(decode<Split>(particulars));
-        }
+    if (roll && (!roll->policy || roll->policy != policy_)) {
+        update.removals = sas_not_among(roll->children, database_);
+        if (particulars.policy) update.policy = std::make_unique<PolicyDatabase>(std::move(*particulars.policy));
     }
-    if (!removals.empty() || !additions.empty()) apply_(removals, std::move(additions));
+    if (orders.delivery) {
+        const std::vector<SaDatabase::Owner>& pair = update.additions = make_sas(*orders.delivery, cipher_);
+        pair.front()->tunnel = pair.back()->tunnel = particulars.tunnel;
+        if (particulars.stage) pair.back()->stage = std::make_unique<Split>(*particulars.stage);
+        if (particulars.fellowship)
+            pair.front()->fellowship = pair.back()->fellowship =
+                std::make_shared<Fellowship>(*particulars.fellowship);
+    }
+    if (!update.removals.empty() || !update.additions.empty() || update.policy) apply_(std::move(update));
     if (!roll || !roll->policy) return;
     policy_ = roll->policy;
     tenancy_.gateways_serial = roll->serial;

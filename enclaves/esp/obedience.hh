@@ -8,8 +8,8 @@ namespace egw::esp {
 
 class Obedience {
 public:
-    // Changes the database once no packet is on its way through it, or throws.
-    using Apply = void (*)(const std::vector<SaId>& removals, std::vector<SaDatabase::Owner> additions);
+    // Makes the change once no packet is on its way through the database, or throws.
+    using Apply = void (*)(SaDatabase::Update update);
 
     Obedience(channel::Tenancy& tenancy, const SaDatabase& database, const CipherEngine& cipher, Apply apply)
         : tenancy_(tenancy), database_(database), cipher_(cipher), apply_(apply) {}
@@ -20,7 +20,7 @@ public:
 
 private:
     Buffer listen(channel::Listener& ike, Bytes message, bool endpoint);
-    void obey(const Orders& orders, Bytes particulars);
+    void obey(const Orders& orders, Particulars particulars);
 
     channel::Tenancy& tenancy_;
     const SaDatabase& database_;

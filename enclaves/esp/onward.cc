@@ -9,30 +9,30 @@ namespace {
 // Of the SAs to a stage's instances, the one for the packet's flow.
 __attribute__((noinline)) Sa* to_instance(Sa* any, const IpPacket& packet, const SaDatabase& database) {
     const Address instance = instance_address(any->stage->first, instance_for(*any->stage, packet.bytes));
-    return instance == any->parameters.remote ? any : database.find_outbound(flow_of(packet), instance, any->leg);
+    return instance == any->parameters.remote ? any : database.find_outbound(packet, instance, any->leg);
 }
 
 Sa* next_hop(const Transit& transit, const SaDatabase& database) {
     const Sa& from = *transit.inbound;
-    const Flow flow = flow_of(transit.inner);
-    Sa* to = database.find_outbound(flow, from.parameters.next_hop, from.leg);
+    Sa* to = database.find_outbound(transit.inner, from.parameters.next_hop, from.leg);
     if (to != nullptr && to->stage) to = to_instance(to, transit.inner, database);
-    return to != nullptr && from.serves(flow.destination.address) && to->serves(flow.source.address) ? to : nullptr;
+    return to != nullptr && from.serves(transit.inner.destination()) && to->serves(transit.inner.source())
+               ? to
+               : nullptr;
 }
 
 // The error comes from the packet's destination, since the sender's selectors would admit no address of ours. It
 // is no longer than what arrived, so it fits wherever that did. Manual SAs have no way back.
-__attribute__((noinline, cold)) bool answer(Transit& transit, const SaDatabase& database,
-                                            std::optional<uint16_t> mtu) {
+__attribute__((noinline, cold)) bool answer(Transit& transit, const SaDatabase& database, IcmpError kind) {
     const IpHeader inner = transit.inner.header();
     if (transit.inbound->leg == 0 || !may_answer(transit.inner.bytes, inner) || inner.destination.multicast())
         return false;
     uint8_t bytes[max_icmp_error_size];
     const MutableBytes room(bytes, std::min<size_t>(sizeof bytes, transit.outer.bytes.size()));
     IpPacket error;
-    if (!error.read(room.first(write_icmp_error(room, inner.destination, transit.inner.bytes, inner, mtu))))
+    if (!error.read(room.first(write_icmp_error(room, inner.destination, transit.inner.bytes, inner, kind))))
         return false;
-    Sa* back = database.find_outbound(flow_of(error), {}, opposite(transit.inbound->leg));
+    Sa* back = database.find_outbound(error, {}, opposite(transit.inbound->leg));
     if (back != nullptr && back->stage) back = to_instance(back, error, database);
     if (back == nullptr) return false;
 
@@ -43,11 +43,12 @@ __attribute__((noinline, cold)) bool answer(Transit& transit, const SaDatabase& 
     return true;
 }
 
-// What is too big and gets no answer is fragmented after encryption.
+// What is too big and gets no answer is fragmented.
 bool answer_too_big(Transit& transit, const SaDatabase& database, size_t inner_mtu) {
     const IpPacket& inner = transit.inner;
     const size_t most = inner.version == 6 ? std::max<size_t>(inner_mtu, limits::min_ipv6_mtu) : inner_mtu;
-    return inner.bytes.size() > most && inner.dont_fragment() && answer(transit, database, most);
+    return inner.bytes.size() > most && inner.dont_fragment() &&
+           answer(transit, database, IcmpError::too_big(most));
 }
 
 bool is_client(const Address& address, const Fellowship& fellowship) {
@@ -89,7 +90,7 @@ __attribute__((noinline, flatten)) Verdict relay(Transit& transit, const SaDatab
         return Verdict::ok;
     }
     if (transit.inner.hop_limit() <= 1)
-        return answer(transit, database, std::nullopt) ? Verdict::ok : Verdict::refused;
+        return answer(transit, database, IcmpError::time_exceeded()) ? Verdict::ok : Verdict::refused;
     if (answer_too_big(transit, database, to->inner_mtu(to->path_mtu.load(std::memory_order_relaxed))))
         return Verdict::ok;
     set_hop_limit(transit.inner, transit.inner.hop_limit() - 1);
@@ -104,7 +105,7 @@ __attribute__((noinline)) Verdict from_client(Transit& transit, const SaDatabase
     const bool between_clients = is_client(inner.destination(), fellowship);
     if (!between_clients || !fellowship.application.has(inner.destination())) set_mark(inner, false);
     if (!between_clients) return Verdict::ok;
-    Sa* to = database.find_outbound(flow_of(inner));
+    Sa* to = database.find_outbound(inner);
     if (to == nullptr || to->fellowship == nullptr || inner.hop_limit() <= 1) return Verdict::refused;
     set_hop_limit(inner, inner.hop_limit() - 1);
     transit.outbound = to;

@@ -2,6 +2,7 @@
 
 #include "esp/onward.hh"
 #include "esp/tcp_mss.hh"
+#include "wire/icmp.hh"
 
 namespace egw::esp::outbound {
 namespace {
@@ -48,6 +49,23 @@ void write_trailer(MutableBytes tail, size_t padding, uint64_t inner_version) {
     tail.set_u16(padding, padding << 8 | ip_in_ip_protocol(inner_version));
 }
 
+// Few peers match an ICMP error by what it quotes, and without a too-big error a connection stalls. So one from a
+// router outside the selectors goes as if from the quoted packet's destination.
+__attribute__((noinline, cold)) void readdress_too_big(const Transit& transit, const Sa& sa) {
+    const IpPacket& error = transit.inner;
+    const std::optional<Flow> quoted = quoted_flow(error);
+    const Flow own = flow_of(error);
+    if (!quoted || error.fragment || matches(sa.local_selectors, own, own.source) ||
+        own.source.port != (error.version == 4 ? fragmentation_needed : packet_too_big)) {
+        return;
+    }
+    const Address& source = quoted->destination.address;
+    const MutableBytes message = error.payload();
+    if (error.version == 6)
+        message.set_u16(2, Checksum::resume(message.u16(2)).remove(error.source()).add(source).field());
+    set_source(error, source);
+}
+
 }  // namespace
 
 Verdict read_inner(Transit& transit) {
@@ -61,15 +79,29 @@ Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last) 
     if (!last.flow.repeats(transit.inner)) {
         const Flow flow = flow_of(transit.inner);
         Sa* likeliest = transit.outbound;
-        const bool right = likeliest != nullptr && matches(likeliest->first_local, flow, flow.source) &&
+        const bool icmp = is_icmp(flow.protocol);
+        const bool right = likeliest != nullptr && !likeliest->overlapped && !icmp &&
+                           matches(likeliest->first_local, flow, flow.source) &&
                            matches(likeliest->first_remote, flow, flow.destination);
-        last.sa = right ? likeliest : database.find_outbound(flow);
+        last.sa = right ? likeliest : database.find_outbound(transit.inner);
+        if (seldom(icmp) && last.sa != nullptr) readdress_too_big(transit, *last.sa);
     }
     transit.outbound = last.sa;
-    return seldom(last.sa == nullptr) ? Verdict::no_sa : Verdict::ok;
+    if (!seldom(last.sa == nullptr)) return Verdict::ok;
+    return database.outside_policy(flow_of(transit.inner)) ? Verdict::no_tunnel : Verdict::no_sa;
 }
 
-Verdict wrap(Transit& transit, SaGuard& guard) {
+// RFC 4301 7.1: fragments after the first have no ports, and must come under the same SA.
+bool may_fragment_first(const Transit& transit, const SaDatabase& database) {
+    IpPacket later = transit.inner;
+    later.later_fragment = true;
+    const Sa& sa = *transit.outbound;
+    return later.version == 4 && !later.dont_fragment() &&
+           database.find_outbound(later, transit.inbound != nullptr ? sa.parameters.remote : Address(), sa.leg) ==
+               &sa;
+}
+
+Verdict wrap(Transit& transit, SaGuard& guard, bool whole) {
     Sa& sa = *transit.outbound;
     if (seldom(sa.parameters.action != Action::terminate && transit.inbound == nullptr)) {
         transit.outbound = nullptr;
@@ -84,7 +116,7 @@ Verdict wrap(Transit& transit, SaGuard& guard) {
     const size_t size = lead_size + padded_size + sa.suite.icv_size;
 
     // RFC 4301 8.2.1: an ESP packet over the path's MTU may be fragmented after encryption.
-    if (seldom(size > path_mtu) && (size > limits::packet_size || asks_not_to_fragment(transit))) {
+    if (seldom(size > path_mtu) && (!whole || size > limits::packet_size || asks_not_to_fragment(transit))) {
         transit.mtu = advertised_mtu(transit, path_mtu);
         return Verdict::too_big;
     }

@@ -13,8 +13,12 @@ Verdict read_inner(Transit& transit);
 Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
-// around the packet, and readies the job to be sealed.
-Verdict wrap(Transit& transit, SaGuard& guard);
+// around the packet, and readies the job to be sealed. A packet over the MTU is too big unless it is to go `whole`,
+// and may be fragmented afterwards.
+Verdict wrap(Transit& transit, SaGuard& guard, bool whole);
+
+// For a packet that is too big.
+bool may_fragment_first(const Transit& transit, const SaDatabase& database);
 
 // Finishes what depends on the ciphertext.
 Verdict complete(Transit& transit);

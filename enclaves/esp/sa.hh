@@ -88,6 +88,7 @@ struct Sa : CacheAligned {
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
+    uint64_t tunnel = 0;        // as in Particulars
     uint64_t leg = 0;           // these two as in a Delivery
     std::unique_ptr<const std::vector<Address>> only;
     std::unique_ptr<const Split> stage;  // if it leads to one
@@ -99,7 +100,8 @@ struct Sa : CacheAligned {
     const uint32_t outer_size;  // the IP and UDP headers of what it sends
     const uint32_t lead_size;   // all that comes before the inner packet
     std::atomic<uint32_t> path_mtu;
-    bool standby = false;                          // outbound, and not yet chosen for any packet
+    bool standby = false;                          // outbound, and not chosen for any packet
+    bool overlapped = false;                       // as its tunnel is, in the PolicyDatabase
     std::shared_ptr<const Fellowship> fellowship;  // if its peer is a client
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};

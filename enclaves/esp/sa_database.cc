@@ -34,10 +34,49 @@ Status SaDatabase::change(const std::vector<SaId>& removals, std::vector<Owner> 
     return status;
 }
 
+void SaDatabase::update(Update update) {
+    uint32_t culprit = 0;
+    const Status status = change(update.removals, std::move(update.additions), false, culprit);
+    require(status == Status::ok, status);
+    if (update.policy == nullptr) return;
+    policy_ = std::move(update.policy);
+    for (const auto& [id, sa] : sas_) sa->overlapped = policy_->overlapped(sa->tunnel);
+}
+
+// An ICMP error holds part of the packet that caused it, so it belongs to that packet's tunnel, if there is one.
+Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint64_t leg) const {
+    const auto find = [&](const Flow& flow) {
+        return by_selector_.find(flow, [&](const Sa& sa) {
+            return (peer.version == 0 || peer == sa.parameters.remote) && (leg == 0 || leg == sa.leg) &&
+                   may_carry(sa, flow);
+        });
+    };
+    if (const std::optional<Flow> quoted = quoted_flow(packet); seldom(quoted.has_value())) {
+        Sa* sa = find(reversed(*quoted));
+        if (sa != nullptr || has_tunnel(reversed(*quoted))) return sa;
+    }
+    return find(flow_of(packet));
+}
+
+bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
+    const auto covers = [&](const Flow& flow) {
+        return (matches(sa.first_local, flow, flow.source) || matches(sa.local_selectors, flow, flow.source)) &&
+               (matches(sa.first_remote, flow, flow.destination) ||
+                matches(sa.remote_selectors, flow, flow.destination)) &&
+               may_carry(sa, flow);
+    };
+    if (const std::optional<Flow> quoted = quoted_flow(packet); seldom(quoted.has_value())) {
+        if (covers(*quoted) && sa.fellowship == nullptr) return true;  // a client's address names it
+        if (sa.tunnel != 0 && has_tunnel(*quoted)) return false;
+    }
+    return covers(reversed(flow_of(packet)));
+}
+
 // If it fails, the SA is still the caller's, to discard.
 Status SaDatabase::add(Owner& sa) {
     const SaId id = sa->parameters.id();
     sa->serial = ++last_serial_;
+    sa->overlapped = policy_ != nullptr && policy_->overlapped(sa->tunnel);
     if (sas_.count(id) != 0) return Status::duplicate_sa;
     if (sas_.size() >= limits::sas) return Status::too_many_sas;
     bool claimed = false;
@@ -76,6 +115,11 @@ Status SaDatabase::steer(const Steer& steer) {
             outbound->serial = ++last_serial_;
             by_selector_.insert(*outbound);
             outbound->standby = false;
+            return Status::ok;
+        case Steering::stand_by:
+            if (outbound == nullptr) return Status::no_such_sa;
+            by_selector_.erase(*outbound);
+            outbound->standby = true;
             return Status::ok;
         case Steering::move:
             return move(*inbound, outbound, steer.address, steer.port);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "esp/key_ledger.hh"
-#include "esp/selector_index.hh"
+#include "esp/policy_database.hh"
+#include "esp/sa.hh"
 
 namespace egw::esp {
 
@@ -14,11 +15,12 @@ public:
     Status change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
                   uint32_t& culprit);
 
-    void change_or_throw(const std::vector<SaId>& removals, std::vector<Owner> additions) {
-        uint32_t culprit = 0;
-        const Status status = change(removals, std::move(additions), false, culprit);
-        require(status == Status::ok, status);
-    }
+    struct Update {
+        std::vector<SaId> removals;
+        std::vector<Owner> additions;
+        std::unique_ptr<const PolicyDatabase> policy{};  // if there is a new one
+    };
+    void update(Update update);  // all or nothing; throws
 
     Status steer(const Steer& steer);
 
@@ -26,19 +28,29 @@ public:
         Sa* const* found = by_spi_.find(spi);
         return found != nullptr ? *found : nullptr;
     }
-    Sa* find_outbound(const Flow& flow, const Address& peer = {}, uint64_t leg = 0) const {
-        return by_selector_.find(flow, peer, leg);
-    }
+
+    // If `peer` is an address, only SAs to it count; and likewise for a leg.
+    Sa* find_outbound(const IpPacket& packet, const Address& peer = {}, uint64_t leg = 0) const;
+
+    // Whether a packet may arrive under that SA (RFC 4301 5.2 and 6.2).
+    bool admits(const Sa& sa, const IpPacket& packet) const;
+
+    // Whether a policy is in force, and has no tunnel for it.
+    bool outside_policy(const Flow& flow) const { return policy_ != nullptr && policy_->owner(flow) == 0; }
 
     // For making those two searches a step at a time.
     void prefetch_inbound(uint32_t spi) const { by_spi_.prefetch(spi); }
-    const SelectorIndex& by_selector() const { return by_selector_; }
+    const SelectorIndex<Sa>& by_selector() const { return by_selector_; }
 
     const std::map<SaId, Owner>& all() const { return sas_; }
 
 private:
     using SetAside = std::map<SaId, Owner>::node_type;
 
+    bool may_carry(const Sa& sa, const Flow& flow) const {
+        return !seldom(sa.overlapped) || policy_->owner(flow) == sa.tunnel;
+    }
+    bool has_tunnel(const Flow& flow) const { return policy_ != nullptr && policy_->owner(flow) != 0; }
     Status add(Owner& sa);
     Status move(Sa& inbound, Sa* outbound, const Address& address, uint16_t port);
     void withdraw(const Sa& sa);
@@ -48,7 +60,8 @@ private:
 
     std::map<SaId, Owner> sas_;
     FlatMap<Sa*> by_spi_;
-    SelectorIndex by_selector_;
+    SelectorIndex<Sa> by_selector_;
+    std::unique_ptr<const PolicyDatabase> policy_;  // only a gateway with a tenant has one
     KeyLedger ledger_;
     uint64_t last_serial_ = 0;
 };

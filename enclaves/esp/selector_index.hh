@@ -1,62 +1,111 @@
-// Finds the outbound SA for a flow, by tuple space search: one hash look-up for each shape of selector
-// in use (a pair of prefix lengths, with or without protocol and ports), however many SAs have it.
+// Finds the outbound SA or the tunnel for a flow, by tuple space search: one hash look-up for each shape of
+// selector in use, however many have it.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "common/flat_map.hh"
-#include "esp/flow.hh"
-#include "esp/sa.hh"
+#include "esp/selector_shape.hh"
 
 namespace egw::esp {
 
+// A Holder has `local_selectors`, `remote_selectors`, and a `serial` that is higher for a newer one.
+template <typename Holder>
 class SelectorIndex {
 public:
-    void insert(Sa& sa);
-    void erase(const Sa& sa);  // allocates nothing; the SA may be only partly in, or not at all
+    void insert(Holder& holder) {
+        for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
+            Bucket& bucket = shapes_[shape][shape.hash(local, remote)];
+            std::vector<Entry>& entries = bucket.entries;
+            const auto older = [&](const Entry& entry) { return entry.holder->serial <= holder.serial; };
+            entries.insert(std::partition_point(entries.begin(), entries.end(), older), {local, remote, &holder});
+            bucket.refresh();
+        });
+    }
 
-    // The most specific match, and of equals the newest. If `peer` is an address, only SAs to it count;
-    // and likewise for a leg.
-    Sa* find(const Flow& flow, const Address& peer, uint64_t leg = 0) const;
+    // Allocates nothing. The holder may be only partly in, or not at all.
+    void erase(const Holder& holder) {
+        for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
+            const auto table = shapes_.find(shape);
+            if (table == shapes_.end()) return;
+            const uint64_t hash = shape.hash(local, remote);
+            if (Bucket* found = table->second.find(hash)) {
+                std::vector<Entry>& entries = found->entries;
+                const auto older = [&](const Entry& entry) { return entry.holder->serial < holder.serial; };
+                const auto own = std::partition_point(entries.begin(), entries.end(), older);
+                if (own != entries.end() && own->holder == &holder) entries.erase(own);
+                found->refresh();
+                if (entries.empty()) table->second.erase(hash);
+            }
+            if (table->second.empty()) shapes_.erase(table);
+        });
+    }
 
-    // With many SAs each step of a search waits for memory, so it can also be made a step at a time. If the
-    // likeliest SA's first selectors match the flow, it is what `find` would give for any peer. It has not been
-    // read, and may be null.
-    void prefetch(const Flow& flow) const;
-    Sa* likeliest(const Flow& flow) const;
+    // Of those that are eligible, the most specific match, and of equals the newest.
+    template <typename Eligible>
+    Holder* find(const Flow& flow, Eligible eligible) const {
+        for (const auto& [shape, table] : shapes_) {
+            if (shape.version != flow.source.address.version) continue;
+            const Bucket* found = table.find(shape.hash(flow));
+            if (found == nullptr) continue;
+            for (auto entry = found->entries.rbegin(); entry != found->entries.rend(); ++entry) {
+                if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
+                    eligible(*entry->holder)) {
+                    return entry->holder;
+                }
+            }
+        }
+        return nullptr;
+    }
+    Holder* find(const Flow& flow) const {
+        return find(flow, [](const Holder&) { return true; });
+    }
+
+    // With many holders each step of a search waits for memory, so it can also be made a step at a time. If the
+    // likeliest holder's first selectors match the flow, it is what `find` would give. It has not been read, and
+    // may be null.
+    void prefetch(const Flow& flow) const {
+        for (const auto& [shape, table] : shapes_) {
+            if (shape.version == flow.source.address.version) table.prefetch(shape.hash(flow));
+        }
+    }
+    Holder* likeliest(const Flow& flow) const {
+        for (const auto& [shape, table] : shapes_) {
+            if (shape.version != flow.source.address.version) continue;
+            if (const Bucket* found = table.find(shape.hash(flow))) return found->likeliest;
+        }
+        return nullptr;
+    }
 
 private:
-    enum class Ports : uint8_t { any, range, one };
-
-    struct Shape {
-        uint8_t version;
-        uint8_t remote_length;
-        uint8_t local_length;
-        bool has_protocol;
-        Ports remote_ports;
-        Ports local_ports;
-
-        bool operator<(const Shape& other) const;  // the more specific comes first
-        uint64_t hash(const Flow& flow) const;
-    };
-
     struct Entry {
         Selector local;
         Selector remote;
-        Sa* sa;
+        Holder* holder;
     };
 
     struct Bucket {
-        void refresh();
+        void refresh() {
+            likeliest = entries.empty() ? nullptr : entries.back().holder;
+            if (likeliest != nullptr && likeliest->local_selectors.size() + likeliest->remote_selectors.size() != 2)
+                likeliest = nullptr;
+        }
 
-        std::vector<Entry> entries;  // in order of age, the newest last
-        Sa* likeliest = nullptr;     // the newest's, if that has no other entry
+        std::vector<Entry> entries;   // in order of age, the newest last
+        Holder* likeliest = nullptr;  // the newest's, if that has no other entry
     };
 
     template <typename Visit>
-    static void for_each_entry(const Sa& sa, Visit visit);
+    static void for_each_pair(const Holder& holder, Visit visit) {
+        for (const Selector& local : holder.local_selectors) {
+            for (const Selector& remote : holder.remote_selectors) {
+                if (compatible(local, remote)) visit(SelectorShape(local, remote), local, remote);
+            }
+        }
+    }
 
-    std::map<Shape, FlatMap<Bucket>> shapes_;
+    std::map<SelectorShape, FlatMap<Bucket>> shapes_;
 };
 
 }  // namespace egw::esp

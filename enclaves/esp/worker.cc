@@ -70,7 +70,7 @@ void Worker::serve_arrivals(Operation operation, const SaDatabase& database, Out
         // Sequence numbers are accepted, and given, in the order in which the packets came.
         turn.wait();
         const bool leaving = !arriving || unwrap(database, last_search);
-        if (leaving) wrap();
+        if (leaving) wrap(database);
         if (done + group_count_ == count) turn.pass();
 
         if (leaving) run_cipher<Work::seal>(next, arriving ? 0 : left);
@@ -189,7 +189,7 @@ STEP bool Worker::unwrap(const SaDatabase& database, LastSearch& last_search) {
     SaGuard guard;
     for_each_surviving([&](Transit& transit) {
         Verdict verdict = inbound::accept(transit, guard);
-        if (verdict == Verdict::ok) verdict = inbound::unwrap(transit, last_search);
+        if (verdict == Verdict::ok) verdict = inbound::unwrap(transit, database, last_search);
         if (verdict == Verdict::ok) verdict = inbound::account(transit, guard);
         if (verdict == Verdict::ok) verdict = inbound::act(transit, database);
         relaying |= transit.outbound != nullptr;
@@ -199,11 +199,48 @@ STEP bool Worker::unwrap(const SaDatabase& database, LastSearch& last_search) {
 }
 
 // For the packets that have an outbound SA: the host's plaintext, and those to relay.
-STEP void Worker::wrap() {
+STEP void Worker::wrap(const SaDatabase& database) {
     SaGuard guard;
+    fragments_size_ = 0;
     for_each_surviving([&](Transit& transit) {
-        return transit.outbound != nullptr ? outbound::wrap(transit, guard) : Verdict::ok;
+        const Verdict verdict = transit.outbound != nullptr ? outbound::wrap(transit, guard, false) : Verdict::ok;
+        return seldom(verdict == Verdict::too_big) ? wrap_too_big(transit, database, guard) : verdict;
     });
+}
+
+// Some peers drop ESP that comes in fragments, so the inner packet is fragmented wherever that can be done. Each
+// fragment is sealed where it will stay, and its cipher's job is over before the next is written.
+__attribute__((noinline, cold)) Verdict Worker::wrap_too_big(Transit& transit, const SaDatabase& database,
+                                                             SaGuard& guard) {
+    const Sa& sa = *transit.outbound;
+    const size_t header_size = transit.inner.payload_offset;
+    const size_t payload_size = transit.inner.payload().size();
+    const size_t step = transit.mtu > header_size ? (transit.mtu - header_size) / 8 * 8 : 0;
+    const size_t growth = sa.lead_size + header_size + sa.suite.alignment + esp_trailer_size + sa.suite.icv_size;
+    const MutableBytes room = MutableBytes(fragments_, sizeof fragments_).from(fragments_size_);
+    const size_t most = step != 0 ? payload_size + (payload_size / step + 1) * growth : 0;
+    if (step == 0 || !outbound::may_fragment_first(transit, database) || most > transit.buffer.capacity() ||
+        most + limits::esp_tail > room.size() || !fits_ipv4(transit.inner)) {
+        return outbound::wrap(transit, guard, true);
+    }
+
+    size_t size = 0;
+    for (size_t offset = 0; offset < payload_size; offset += step) {
+        Transit part = transit;
+        part.frame = room.from(size);
+        part.inner = write_fragment(part.frame.from(sa.lead_size), transit.inner, offset, step);
+        Verdict verdict = outbound::wrap(part, guard, true);
+        transit.outbound_rekey_due |= part.outbound_rekey_due;
+        if (verdict != Verdict::ok) return verdict;
+        cipher_.start(part.job, Work::seal);
+        cipher_.finish(Work::seal);
+        if (verdict = outbound::complete(part); verdict != Verdict::ok) return verdict;
+        size += part.packet.size();
+    }
+    transit.packet = room.first(size);
+    transit.mtu = sa.path_mtu.load(std::memory_order_relaxed);
+    fragments_size_ += size;
+    return Verdict::fragmented;
 }
 
 // While the cipher runs, the next group's packets are fetched; and scattered keys, a few packets ahead.
@@ -225,14 +262,15 @@ void Worker::run_cipher(const Arrival* next, size_t left) {
     cipher_.finish(work);
 }
 
-// The one place where a packet leaves the enclave. It fits: outbound::wrap has checked, and nothing else grows one.
+// The one place where a packet leaves the enclave. It fits: that was checked as it was wrapped, and nothing else
+// grows one.
 STEP void Worker::copy_out(Outcome* outcomes) {
     for (Transit *transit = group_, *end = group_ + group_count_; transit != end; ++transit, ++outcomes) {
         if (transit->verdict == Verdict::ok && transit->outbound != nullptr)
             transit->verdict = outbound::complete(*transit);
         if (seldom(transit->moved | transit->inbound_rekey_due | transit->outbound_rekey_due))
             raise_events(*transit);
-        if (seldom(transit->verdict != Verdict::ok)) {
+        if (seldom(transit->verdict != Verdict::ok) && transit->verdict != Verdict::fragmented) {
             *outcomes = reject(*transit);
         } else {
             *outcomes = {static_cast<uint32_t>(transit->packet.size()), Verdict::ok, guarded(*transit),

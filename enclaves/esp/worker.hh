@@ -42,7 +42,8 @@ private:
     void find_outbound_sas(const SaDatabase& database, LastSearch& last_search);
     void admit();
     bool unwrap(const SaDatabase& database, LastSearch& last_search);
-    void wrap();
+    void wrap(const SaDatabase& database);
+    Verdict wrap_too_big(Transit& transit, const SaDatabase& database, SaGuard& guard);
     template <Work work>
     void run_cipher(const Arrival* next, size_t left);
     void copy_out(Outcome* outcomes);
@@ -65,6 +66,10 @@ private:
     static constexpr size_t memory_size = limits::packet_size + limits::esp_growth + cache_line;
     alignas(cache_line) uint8_t frames_[memory_size];
     alignas(cache_line) uint8_t originals_[memory_size];
+
+    // The ESP packets that hold the fragments of a group's packets. Headers make them up to a half longer.
+    size_t fragments_size_ = 0;
+    uint8_t fragments_[memory_size * 3 / 2];
 };
 
 }  // namespace egw::esp

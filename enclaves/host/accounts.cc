@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "host/sa_text.hh"
 #include "wire/ike/limits.hh"
 
 namespace egw::host {
@@ -27,6 +28,8 @@ void Accounts::see(const SaReport& report) {
     const auto child = children_.find(report.child);
     if (child == children_.end()) return;
     const auto way = static_cast<size_t>(report.parameters.direction);
+    if (report.parameters.direction == Direction::out && report.standby == 0)
+        child->second.sending_to = report.parameters.remote;
     Totals& seen = child->second.last_seen;
     std::tie(seen.packets[way], seen.bytes[way], seen.drops[way]) =
         std::tie(report.usage.packets, report.usage.bytes, report.drops);
@@ -52,6 +55,7 @@ void Accounts::steer(const Steer& steer) {
 
 void Accounts::see_all() {
     std::set<uint32_t> present;
+    for (auto& [spi, child] : children_) child.sending_to = {};
     for (const SaReport& report : enclave_.report()) {
         see(report);
         present.insert(report.child);
@@ -71,6 +75,9 @@ std::string Accounts::to_json() {
             accounts[name][word] = {
                 {"packets", totals.packets[way]}, {"bytes", totals.bytes[way]}, {"drops", totals.drops[way]}};
         }
+    }
+    for (const auto& [spi, child] : children_) {
+        if (child.sending_to.valid()) accounts[child.name]["sending_to"] = to_text(child.sending_to);
     }
     return accounts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }

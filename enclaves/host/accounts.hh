@@ -27,6 +27,7 @@ private:
     struct Child {
         std::string name;
         Totals last_seen{};
+        Address sending_to{};  // as of the last `see_all`
     };
     using Children = std::map<uint32_t, Child>;
 

@@ -33,6 +33,12 @@ bool has_sgx_device() {
     return access("/dev/sgx_enclave", F_OK) == 0 || access("/dev/sgx/enclave", F_OK) == 0;
 }
 
+const char* code_of(Protection protection) {
+    constexpr const char* codes[] = {"none", "simulated", "debug", "hardware"};
+    const auto index = static_cast<size_t>(protection);
+    return index < std::size(codes) ? codes[index] : "unknown";
+}
+
 const char* describe(Protection protection) {
     switch (protection) {
         case Protection::hardware:

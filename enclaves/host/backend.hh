@@ -19,5 +19,6 @@ bool has_sgx_device();
 
 // One sentence on what is and is not protected (trust rule 11).
 const char* describe(Protection protection);
+const char* code_of(Protection protection);  // for programs
 
 }  // namespace egw::host

@@ -6,6 +6,8 @@
 #include "host/text.hh"
 
 namespace egw::host {
+
+constexpr std::string_view no_answer = "no answer from the gateway";
 namespace {
 
 using namespace std::chrono_literals;
@@ -121,7 +123,7 @@ std::vector<Buffer> ClientLink::advance(Time now) {
     }
     if (call_at_ <= now) {
         if (!call_ || call_->sent == call_transmissions) {
-            if (call_ && !call_->heard) error_ = "no answer from the gateway";
+            if (call_ && !call_->heard) error_ = no_answer;
             call_ = {{0, random_()}, enclave_.call(client::Intent::call).messages.at(0)};
             last_call_ = now;
         }
@@ -145,8 +147,9 @@ std::string ClientLink::to_json() const {
                         : leased && notice.spi != 0              ? "up"
                         : other_build_                           ? "outdated"
                                                                  : "connecting";
-    nlohmann::json json{{"state", state},          {"error", error_}, {"version", version_},
-                        {"newest", notice.newest}, {"mtu", mtu_},     {"sessions", sessions_}};
+    nlohmann::json json{{"state", state},       {"error", error_},         {"unanswered", error_ == no_answer},
+                        {"version", version_},  {"newest", notice.newest}, {"mtu", mtu_},
+                        {"sessions", sessions_}};
     if (leased) {
         json.update({{"application", printable(text_bytes(notice.application))},
                      {"address", to_text(notice.address)},

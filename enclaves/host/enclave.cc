@@ -8,7 +8,6 @@
 
 #include <sstream>
 
-#include "wire/ike/limits.hh"
 #include "wire/record.hh"
 
 namespace egw::host {
@@ -42,11 +41,12 @@ void Enclave::check(Protection protection) const {
                                  describe(protection));
 }
 
-Buffer Enclave::exchange(const char* name, Bytes message) {
-    if (!reply_) reply_ = std::make_unique_for_overwrite<uint8_t[]>(limits::call_size);
+Buffer Enclave::exchange(const char* name, Bytes message, size_t reply_size) {
+    if (reply_size_ != reply_size) reply_ = std::make_unique_for_overwrite<uint8_t[]>(reply_size);
+    reply_size_ = reply_size;
     require_ok(call(find<uint32_t(void*, uint32_t, void*)>(name), const_cast<uint8_t*>(message.data()),
                     message.size(), reply_.get()));
-    return Reader({reply_.get(), limits::call_size}).get<Buffer>();
+    return Reader({reply_.get(), reply_size}).get<Buffer>();
 }
 
 // The loader shares a file that is opened twice, so each instance gets a copy, and with it its own globals.

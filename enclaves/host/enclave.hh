@@ -12,6 +12,7 @@
 #include "host/descriptor.hh"
 #include "host/refusal.hh"
 #include "wire/bytes.hh"
+#include "wire/ike/limits.hh"
 
 namespace egw::host {
 
@@ -49,7 +50,7 @@ public:
     void check(Protection protection) const;
 
     // For an ECall that takes a message and gives a reply. One thread at a time. Throws Refusal.
-    Buffer exchange(const char* name, Bytes message);
+    Buffer exchange(const char* name, Bytes message, size_t reply_size = limits::call_size);
 
     template <typename Signature>
     Ecall<Signature> find(const char* name) const {
@@ -96,6 +97,7 @@ private:
     uint64_t id_ = 0;
     mutable std::atomic<bool> failed_{false};
     std::unique_ptr<uint8_t[]> reply_;
+    size_t reply_size_ = 0;
 };
 
 }  // namespace egw::host

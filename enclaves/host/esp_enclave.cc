@@ -57,8 +57,7 @@ void EspEnclave::recover() {
         successor_ = std::async(std::launch::async,
                                 [this] { return std::make_unique<Instance>(options_, workers_.size()); });
     }
-    if (successor_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-        throw std::runtime_error("the enclave was lost, and is being rebuilt");
+    if (successor_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) throw NotReady();
     std::unique_ptr<Instance> other = successor_.get();
     with_workers_out([&] { instance_.swap(other); });
 }

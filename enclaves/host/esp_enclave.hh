@@ -40,7 +40,7 @@ public:
     uint64_t peak_heap();
 
     // So do these. If the enclave is lost, they begin to load an empty one, on another thread so that no other
-    // enclave's packets wait, and throw std::runtime_error until that is in its place.
+    // enclave's packets wait, and throw NotReady until that is in its place.
     Buffer listen(Bytes message) { return exchange("esp_listen", message); }
     Buffer provision(Bytes message) { return exchange("esp_provision", message); }
 

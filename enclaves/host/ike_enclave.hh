@@ -19,8 +19,10 @@ public:
     void destroy() { enclave_.destroy(); }
 
     Buffer provision(Bytes message) { return exchange("ike_provision", message); }
-    Buffer hello() { return exchange("ike_pair", {}); }
-    ike::Pairing pair(Bytes answer) { return decode<ike::Pairing>(exchange("ike_pair", answer)); }
+    Buffer hello() { return exchange("ike_pair", {}, limits::pairing_size); }
+    ike::Pairing pair(Bytes answer) {
+        return decode<ike::Pairing>(exchange("ike_pair", answer, limits::pairing_size));
+    }
     ike::LinkReply link(const ike::LinkCall& call) {
         return decode<ike::LinkReply>(exchange("ike_link", encode(call)));
     }
@@ -39,9 +41,9 @@ public:
     }
 
 private:
-    Buffer exchange(const char* name, Bytes message) {
+    Buffer exchange(const char* name, Bytes message, size_t reply_size = limits::call_size) {
         ++ecalls_;
-        return enclave_.exchange(name, message);
+        return enclave_.exchange(name, message, reply_size);
     }
 
     Enclave enclave_;

@@ -127,6 +127,25 @@ std::string explain(Status status) {
 
 }  // namespace
 
+const char* code_of(const std::exception& error) {
+    if (dynamic_cast<const NotReady*>(&error) != nullptr) return "not_ready";
+    const auto* refusal = dynamic_cast<const Refusal*>(&error);
+    switch (refusal != nullptr ? refusal->status : Status::ok) {
+        case Status::enclave_failed:
+            return "not_ready";
+        case Status::has_policy:
+            return "has_policy";
+        case Status::old_policy:
+        case Status::old_rules:
+        case Status::same_serial:
+            return "old_version";
+        case Status::old_configuration:
+            return "old_configuration";
+        default:
+            return nullptr;
+    }
+}
+
 Refusal::Refusal(Status status, size_t culprit)
     : std::runtime_error(explain(status)), status(status), culprit(culprit) {}
 

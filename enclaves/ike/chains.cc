@@ -27,7 +27,7 @@ Buffer seal_end(State& state, const Tunnel& tunnel, bool first, uint32_t instanc
     end.outbound_keys = stages.inbound_keys;
     end.action = Action::relay;
     end.leg = first ? opposite(peers_leg(tunnel)) : endpoints_leg(tunnel);
-    return state.esp.seal(encode<SecretBytes>(Orders{end, {}}, split));
+    return state.esp.seal(encode<SecretBytes>(Orders{end, {}}, Particulars{first ? 0 : tunnel.serial, split}));
 }
 
 // Each direction between each pair of neighbours has a key of its own, and each key goes to one sender.
@@ -98,9 +98,8 @@ ChainReply serve(State& state, const ChainCall& call) {
     return reply;
 }
 
-// From the name, so that it stays the same through new policies and restarts.
 uint64_t peers_leg(const Tunnel& tunnel) {
-    return Bytes(crypto::sha256(text_bytes(tunnel.rules.name))).u64(0) << 2 | 2;
+    return tunnel.serial;
 }
 
 uint64_t endpoints_leg(const Tunnel& tunnel) {

@@ -62,12 +62,17 @@ void deliver(Turn& turn, bool asked, Child child, uint32_t replaces, const Propo
     delivery.rekey_packets = tunnel.rules.rekey_packets;
     delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
     child.action = tunnel.action();
+    child.tunnel = tunnel.serial;
     child.suite = without_groups({chosen}).front();
 
     std::vector<Share> shares = endpoints::protect(turn.state, session, child, delivery);
     turn.reply.new_child = {
-        child.inbound_spi, replaces,     chosen,
-        child.local,       child.remote, turn.state.esp.seal(encode<SecretBytes>(Orders{delivery, {}})),
+        child.inbound_spi,
+        replaces,
+        chosen,
+        child.local,
+        child.remote,
+        turn.state.esp.seal(encode<SecretBytes>(Orders{delivery, {}}, Particulars{tunnel.serial})),
         std::move(shares)};
     clear(std::move(keys));
     clear(std::move(secret));

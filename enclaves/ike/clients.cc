@@ -89,7 +89,8 @@ void grant(State& state, ClientSession& session, const ClientCall& call, ClientR
     Delivery theirs = mirrored(ours);
     theirs.sending = true;
     session.plan = application.plan;
-    reply.delivery = state.esp.seal(encode<SecretBytes>(Orders{ours, {}}, application.fellowship));
+    reply.delivery =
+        state.esp.seal(encode<SecretBytes>(Orders{ours, {}}, Particulars{0, {}, application.fellowship}));
     tell(state, session, notice, theirs, reply);
 }
 

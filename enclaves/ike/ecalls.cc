@@ -18,7 +18,8 @@ Status start(void* protection_out) {
     require(write_host(protection_out, &protection), Status::bad_argument);
     crypto::start();
     state = std::make_unique<State>(
-        [](const channel::Mandate& mandate, Bytes provisions) { update_policy(*state, mandate, provisions); });
+        [](const channel::Mandate& mandate, Bytes provisions) { update_policy(*state, mandate, provisions); },
+        [](const channel::Mandate& mandate, Bytes provisions) { check_policy(*state, mandate, provisions); });
     return Status::ok;
 }
 
@@ -30,7 +31,8 @@ Buffer pair(Bytes message) {
     require(state->policy != nullptr, Status::no_policy);
     const channel::Mandate& mandate = state->tenancy.mandate();
     if (message.empty()) return state->esp.hello(mandate);
-    const auto orders = encode<SecretBytes>(Orders{{}, call_roll(*state)});
+    const auto orders =
+        encode<SecretBytes>(Orders{{}, call_roll(*state)}, Particulars{0, {}, {}, state->policy->entries()});
     Pairing pairing{state->esp.prove(mandate, message), {}};
     try {
         pairing.roll = state->esp.seal(orders);
@@ -61,10 +63,11 @@ Buffer client(Bytes message) {
     return encode(clients::serve(*state, decode<ClientCall>(message)));
 }
 
-uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Buffer (*answer)(Bytes)) {
+uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Buffer (*answer)(Bytes),
+                      size_t reply_size = limits::call_size) {
     return control_call(lock, [&] {
         require(state != nullptr, Status::wrong_state);
-        return answer_message(message, size, limit, reply_out, answer);
+        return answer_message(message, size, limit, reply_out, answer, reply_size);
     });
 }
 
@@ -82,7 +85,7 @@ uint32_t ike_provision(void* message, uint32_t size, void* reply_out) {
 }
 
 uint32_t ike_pair(void* message, uint32_t size, void* reply_out) {
-    return ike::message_call(message, size, limits::call_size, reply_out, ike::pair);
+    return ike::message_call(message, size, limits::call_size, reply_out, ike::pair, limits::pairing_size);
 }
 
 uint32_t ike_call(void* message, uint32_t size, void* reply_out) {

@@ -6,6 +6,7 @@
 #include "ike/rejection.hh"
 #include "ike/signature.hh"
 #include "wire/ike/limits.hh"
+#include "wire/ike/selectors.hh"
 
 namespace egw::ike {
 namespace {
@@ -29,6 +30,19 @@ crypto::Key read_private_key(Bytes der) {
     crypto::Key key(info != nullptr ? EVP_PKCS82PKEY(info.get()) : nullptr);
     expect(key != nullptr && can_sign_with(key.get()));
     return key;
+}
+
+// Whether some of its packets may belong to the other.
+bool may_lose_to(const TunnelRules& tunnel, const TunnelRules& other) {
+    const auto any_within = [](const Selectors& some, const Selectors& bounds, unsigned longer_by) {
+        return std::any_of(some.begin(), some.end(), [&](const Selector& one) {
+            return std::any_of(bounds.begin(), bounds.end(), [&](const Selector& bound) {
+                return one.prefix_length >= bound.prefix_length + longer_by && bound.has(one.prefix);
+            });
+        });
+    };
+    return any_within(other.remote, tunnel.remote, 0) && overlap(other.local, tunnel.local) &&
+           (any_within(other.remote, tunnel.remote, 1) || any_within(other.local, tunnel.local, 0));
 }
 
 }  // namespace
@@ -66,6 +80,7 @@ Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : 
         for (const TunnelRules& tunnel : rules_) add(tunnel);
         add_paths();
         add_chains();
+        settle_overlaps();
     };
     require(!attempt(read_rules), Status::bad_policy);
 }
@@ -130,6 +145,41 @@ void Policy::add_chains() {
             tunnel.chain.push_back(&chains_.functions[index]);
         }
     }
+}
+
+// Trust rule 12. A tunnel with the selectors and the path of an earlier one is its backup: either may carry their
+// packets. A serial follows from the name, so that it stays the same through new policies and restarts.
+void Policy::settle_overlaps() {
+    std::map<Digest, uint64_t> serials;
+    for (const TunnelRules& rules : rules_) {
+        Tunnel& tunnel = by_name_.at(rules.name);
+        Writer<> traffic;
+        traffic.put(rules.local, rules.remote, tunnel.action());
+        traffic.put(tunnel.path != nullptr ? tunnel.path->endpoints : std::vector<uint32_t>());
+        for (const FunctionRules* stage : tunnel.chain) traffic.put(stage->name);
+        const uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
+        const auto [entry, first] = serials.emplace(crypto::sha256(traffic.finish()), own);
+        tunnel.serial = entry->second;
+        tunnel.backup = !first;
+    }
+
+    // An endpoint that holds a forwarded SA would take all that its selectors match, a narrower tunnel's too.
+    for (auto& entry : by_name_) {
+        Tunnel& tunnel = entry.second;
+        tunnel.must_relay =
+            tunnel.action() == Action::forward &&
+            std::any_of(by_name_.begin(), by_name_.end(), [&](const auto& other) {
+                return other.second.serial != tunnel.serial && may_lose_to(tunnel.rules, other.second.rules);
+            });
+    }
+}
+
+std::vector<PolicyEntry> Policy::entries() const {
+    std::vector<PolicyEntry> entries;
+    for (const auto& [name, tunnel] : by_name_) {
+        if (!tunnel.backup) entries.push_back({tunnel.serial, tunnel.rules.local, tunnel.rules.remote});
+    }
+    return entries;
 }
 
 const FunctionRules* Policy::find_function(const std::string& name) const {

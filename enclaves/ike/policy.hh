@@ -7,6 +7,7 @@
 #include "common/evidence.hh"
 #include "ike/applications.hh"
 #include "ike/certificates.hh"
+#include "wire/child.hh"
 #include "wire/policy.hh"
 
 namespace egw::ike {
@@ -27,9 +28,14 @@ struct Tunnel {
     const Authorities* authorities;  // none if the peer uses the shared key
     const PathRules* path = nullptr;
     std::vector<const FunctionRules*> chain{};
+    uint64_t serial = 0;  // as in a PolicyEntry; a backup has that of the tunnel which it backs up
+    bool backup = false;
+    bool must_relay = false;      // though its rules say to forward
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 
-    Action action() const { return path != nullptr ? path->action : Action::terminate; }
+    Action action() const {
+        return must_relay ? Action::relay : path != nullptr ? path->action : Action::terminate;
+    }
 };
 
 class Policy {
@@ -43,6 +49,8 @@ public:
     const FunctionRules* find_function(const std::string& name) const;
     std::vector<const EndpointRules*> endpoints_of(const Tunnel& tunnel) const;
     bool reaches(const Tunnel& tunnel, const std::string& endpoint) const;
+
+    std::vector<PolicyEntry> entries() const;
 
     const Applications& applications() const { return applications_; }
 
@@ -62,6 +70,7 @@ private:
     void add(const TunnelRules& rules);
     void add_paths();
     void add_chains();
+    void settle_overlaps();
 
     uint64_t issued_;
     std::vector<TunnelRules> rules_;

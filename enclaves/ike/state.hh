@@ -29,6 +29,7 @@ struct Child {
     Proposal suite{};
     uint64_t byte_limit = 0;
     Action action = Action::terminate;
+    uint64_t tunnel = 0;  // its serial
     std::vector<Holder> holders{};
 };
 
@@ -171,7 +172,7 @@ struct Lease {
 };
 
 struct State {
-    explicit State(channel::Tenancy::Apply apply) : tenancy(Role::ike, apply) {}
+    State(channel::Tenancy::Apply apply, channel::Tenancy::Apply check) : tenancy(Role::ike, apply, check) {}
 
     // An odd step visits every number once before it repeats any, so no two of ours are the same.
     uint32_t new_child_spi() {

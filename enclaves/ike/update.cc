@@ -41,8 +41,9 @@ bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
         return state.policy->reaches(tunnel, holder.endpoint.name) &&
                still_trusted(*state.policy, state.tenancy.mandate(), holder);
     };
-    return child.action == tunnel.action() && child.byte_limit <= tunnel.rules.byte_limit &&
-           all_covered(child.local, tunnel.rules.local) && all_covered(child.remote, tunnel.rules.remote) &&
+    return child.tunnel == tunnel.serial && child.action == tunnel.action() &&
+           child.byte_limit <= tunnel.rules.byte_limit && all_covered(child.local, tunnel.rules.local) &&
+           all_covered(child.remote, tunnel.rules.remote) &&
            has_suite(without_groups(tunnel.esp), child.suite, Protocol::esp) &&
            std::all_of(child.holders.begin(), child.holders.end(), may_hold);
 }
@@ -86,7 +87,7 @@ Roll roll_of(const State& state, const Link* only) {
 
 }  // namespace
 
-void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions) {
+CheckedPolicy check_policy(const State& state, const channel::Mandate& mandate, Bytes provisions) {
     const Manifest& manifest = mandate.manifest;
     const Digest digest = crypto::sha256(
         encode<SecretBytes>(crypto::sha256(provisions), manifest.ike_measurements, manifest.esp_measurements,
@@ -97,6 +98,11 @@ void update_policy(State& state, const channel::Mandate& mandate, Bytes provisio
     auto policy = std::make_unique<Policy>(mandate, decode<Provisions>(provisions));
     require(!state.policy || !state.policy->applications().ahead_of(policy->applications()),
             Status::old_configuration);
+    return {std::move(policy), digest};
+}
+
+void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions) {
+    auto [policy, digest] = check_policy(state, mandate, provisions);
     std::vector<std::pair<IkeSa*, const Tunnel*>> moves;
     for (auto& [spi, sa] : state.sas) {
         const Tunnel* old = sa.session && sa.session->allowed() ? &sa.session->tunnel()

@@ -5,6 +5,14 @@
 
 namespace egw::ike {
 
+struct CheckedPolicy {
+    std::unique_ptr<Policy> policy;
+    Digest digest;
+};
+
+// Throws if the policy may not follow the one in force.
+CheckedPolicy check_policy(const State& state, const channel::Mandate& mandate, Bytes provisions);
+
 // The first policy, or a later one. If it is refused, nothing changes.
 void update_policy(State& state, const channel::Mandate& mandate, Bytes provisions);
 

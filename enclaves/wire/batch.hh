@@ -12,7 +12,7 @@ enum class Operation : uint8_t { decapsulate, encapsulate };
 struct Slot {
     uint8_t* data;
     uint32_t size;
-    uint32_t capacity;  // `size` and limits::esp_growth are always enough
+    uint32_t capacity;  // `size` and limits::esp_growth are always enough; fragments need more
 };
 
 // docs/esp.md describes each. The names below are public, in this order.
@@ -37,6 +37,8 @@ enum class Verdict : uint8_t {
     expired,
     refused,
     enclave_failed,
+    no_tunnel,   // no_sa, and counted as that, for a packet that no tunnel of the policy covers
+    fragmented,  // only inside the enclave: ok, and already sealed
 };
 
 inline constexpr const char* verdict_names[] = {
@@ -48,7 +50,7 @@ constexpr size_t verdict_count = sizeof verdict_names / sizeof verdict_names[0];
 static_assert(verdict_count == static_cast<size_t>(Verdict::enclave_failed) + 1);
 
 struct Outcome {
-    uint32_t size;  // of the result
+    uint32_t size;  // of the result: a packet, or one after another for the fragments of one
     Verdict verdict;
     bool onward;   // the result is ESP from `forward` or `relay`
     uint16_t mtu;  // with too_big, the largest inner packet; with a new ESP packet, its path's MTU

@@ -86,7 +86,8 @@ enum class Step : uint8_t {
     evidence,
     addressed,
     restore,
-    refusal
+    refusal,
+    dry_run
 };
 
 // An endpoint is an EnclaveESP or a program that the tenant has attested itself.

@@ -2,6 +2,7 @@
 // Everywhere, a Child SA is named by its inbound SPI.
 #pragma once
 
+#include "wire/chain.hh"
 #include "wire/record.hh"
 #include "wire/sa.hh"
 
@@ -76,8 +77,26 @@ struct Fellowship {
     auto fields() { return std::tie(application, clients); }
 };
 
-// The content of EnclaveIKE's records on the attested channel. A Split follows if the delivery leads to a stage,
-// and a Fellowship if it leads to a client.
+// A tunnel of the policy. One that backs another up has no entry of its own.
+struct PolicyEntry {
+    uint64_t serial = 0;  // names it, and is never 0; of two with equal selectors, the higher gets the packets
+    Selectors local_selectors;
+    Selectors remote_selectors;
+
+    auto fields() { return std::tie(serial, local_selectors, remote_selectors); }
+};
+
+// What may follow Orders to the gateway's own EnclaveESP.
+struct Particulars {
+    uint64_t tunnel = 0;                               // whose packets the delivery carries, as in a PolicyEntry
+    std::optional<Split> stage{};                      // if it leads to one
+    std::optional<Fellowship> fellowship{};            // if it leads to a client
+    std::optional<std::vector<PolicyEntry>> policy{};  // with a Roll
+
+    auto fields() { return std::tie(tunnel, stage, fellowship, policy); }
+};
+
+// The content of EnclaveIKE's records on the attested channel.
 struct Orders {
     std::optional<Delivery> delivery;
     std::optional<Roll> roll;
@@ -85,8 +104,9 @@ struct Orders {
     auto fields() { return std::tie(delivery, roll); }
 };
 
-// A delivered Child SA receives at once, and sends only when told to: its peer may not have it yet.
-enum class Steering : uint16_t { send, stop_sending, move, remove };
+// A delivered Child SA receives at once, and sends only when told to: its peer may not have it yet. One that
+// is told to stand by can be told to send again.
+enum class Steering : uint16_t { send, stop_sending, move, remove, stand_by };
 
 struct Steer {
     uint32_t child = 0;

@@ -17,7 +17,7 @@ bool may_answer(Bytes packet, const IpHeader& header) {
 }
 
 size_t write_icmp_error(MutableBytes error, const Address& source, Bytes packet, const IpHeader& header,
-                        std::optional<uint16_t> mtu) {
+                        IcmpError kind) {
     const bool ipv4 = header.version() == 4;
     const size_t headers = ip_header_size(header.version()) + icmp_header_size;
     const size_t room = std::min<size_t>(error.size(), min_mtu(header.version())) - headers;
@@ -32,10 +32,9 @@ size_t write_icmp_error(MutableBytes error, const Address& source, Bytes packet,
     write_ip_header(error, reply, 0);
 
     const MutableBytes message = error.slice(headers - icmp_header_size, icmp_header_size + quote.size());
-    message.set_u16(
-        0, mtu ? (ipv4 ? fragmentation_needed : packet_too_big) : (ipv4 ? ttl_exceeded : hop_limit_exceeded));
+    message.set_u16(0, ipv4 ? kind.for_ipv4 : kind.for_ipv6);
     message.set_u16(2, 0);
-    message.set_u32(4, mtu.value_or(0));
+    message.set_u32(4, kind.mtu);
     message.set(icmp_header_size, quote);
     message.set_u16(2, icmp_checksum(message, reply));
     return reply.total_size;

@@ -1,8 +1,6 @@
 // ICMP's "fragmentation needed" (RFC 1191 4) and ICMPv6's "packet too big" (RFC 4443 3.2), and their
-// "time exceeded".
+// "time exceeded" and "administratively prohibited".
 #pragma once
-
-#include <optional>
 
 #include "wire/ip.hh"
 
@@ -11,14 +9,25 @@ namespace egw {
 constexpr size_t max_icmp_error_size = limits::min_ipv6_mtu;
 constexpr uint16_t fragmentation_needed = 0x0304, packet_too_big = 0x0200;  // type and code
 constexpr uint16_t ttl_exceeded = 0x0b00, hop_limit_exceeded = 0x0300;
+constexpr uint16_t ipv4_prohibited = 0x030d, ipv6_prohibited = 0x0101;  // RFC 4301 5.1.1
+
+struct IcmpError {
+    static IcmpError too_big(uint16_t mtu) { return {fragmentation_needed, packet_too_big, mtu}; }
+    static IcmpError time_exceeded() { return {ttl_exceeded, hop_limit_exceeded, 0}; }
+    static IcmpError prohibited() { return {ipv4_prohibited, ipv6_prohibited, 0}; }
+
+    uint16_t for_ipv4;
+    uint16_t for_ipv6;
+    uint16_t mtu;
+};
 
 uint16_t icmp_checksum(Bytes message, const IpHeader& header);
 
 // False for a packet that must not earn an error (RFC 1812 4.3.2.7, RFC 4443 2.4).
 bool may_answer(Bytes packet, const IpHeader& header);
 
-// Writes the error for a packet, quoting as much as fits, and returns its size. With no MTU, its time is exceeded.
+// Writes the error for a packet, quoting as much as fits, and returns its size.
 size_t write_icmp_error(MutableBytes error, const Address& source, Bytes packet, const IpHeader& header,
-                        std::optional<uint16_t> mtu);
+                        IcmpError kind);
 
 }  // namespace egw

@@ -18,7 +18,7 @@ uint32_t ike_start(void* protection_out);
 uint32_t ike_provision(void* message, uint32_t size, void* reply_out);
 
 // With no message, gives a hello for EnclaveESP. With its answer, gives an encoded ike::Pairing.
-// A new policy needs a new pairing.
+// A new policy needs a new pairing. Here `reply_out` is limits::pairing_size bytes.
 uint32_t ike_pair(void* message, uint32_t size, void* reply_out);
 
 // Takes an encoded ike::Call, and gives an encoded ike::Reply.

@@ -1,5 +1,7 @@
 #include "wire/ip.hh"
 
+#include <algorithm>
+
 namespace egw {
 namespace {
 
@@ -25,6 +27,16 @@ void refresh_ipv4_checksum(const IpPacket& packet) {
     if (packet.version != 4) return;
     packet.bytes.set_u16(10, 0);
     packet.bytes.set_u16(10, Checksum().add(packet.bytes.first(packet.payload_offset)).field());
+}
+
+// RFC 791 3.1: only an option with the copied flag goes into every fragment. The others become no-operations.
+void erase_uncopied_options(MutableBytes options) {
+    constexpr uint8_t end_of_list = 0, no_operation = 1, copied = 0x80;
+    while (options.size() >= 2 && options[0] != end_of_list) {
+        const size_t size = options[0] == no_operation ? 1 : std::clamp<size_t>(options[1], 2, options.size());
+        if ((options[0] & copied) == 0) std::fill_n(options.data(), size, no_operation);
+        options = options.from(size);
+    }
 }
 
 }  // namespace
@@ -154,6 +166,32 @@ void allow_fragments(const IpPacket& packet, uint16_t identification) {
 void set_mark(const IpPacket& packet, bool mark) {
     if (packet.version != 4 || is_marked(packet) == mark) return;
     packet.bytes[6] ^= 0x80;
+    refresh_ipv4_checksum(packet);
+}
+
+bool fits_ipv4(const IpPacket& packet) {
+    return (packet.bytes.u16(6) & ipv4_offset) * size_t{8} + packet.bytes.size() <= limits::packet_size;
+}
+
+IpPacket write_fragment(MutableBytes room, const IpPacket& packet, size_t offset, size_t size) {
+    const Bytes rest = packet.payload().from(offset);
+    const Bytes part = rest.first(std::min(size, rest.size()));
+    IpPacket fragment = packet;
+    fragment.bytes = room.first(packet.payload_offset + part.size());
+    fragment.fragment = true;
+    fragment.later_fragment |= offset != 0;
+    const MutableBytes header = fragment.bytes.first(packet.payload_offset);
+    header.set(0, packet.bytes.first(header.size()));
+    header.set_u16(2, fragment.bytes.size());
+    header.set_u16(6, (header.u16(6) + offset / 8) | (part.size() < rest.size() ? ipv4_more_fragments : 0));
+    if (offset != 0) erase_uncopied_options(header.from(ipv4_header_size));
+    fragment.bytes.set(header.size(), part);
+    refresh_ipv4_checksum(fragment);
+    return fragment;
+}
+
+void set_source(const IpPacket& packet, const Address& source) {
+    source.write(packet.bytes, packet.version == 4 ? 12 : 8);
     refresh_ipv4_checksum(packet);
 }
 

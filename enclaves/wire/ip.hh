@@ -118,8 +118,15 @@ void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t ident
 // These keep IPv4's checksum right.
 void set_traffic_class(const IpPacket& packet, uint8_t traffic_class);
 void set_hop_limit(const IpPacket& packet, uint8_t hop_limit);
+void set_source(const IpPacket& packet, const Address& source);
 void set_destination(const IpPacket& packet, const Address& destination);
 void allow_fragments(const IpPacket& packet, uint16_t identification);  // for IPv4
+
+// Whether an IPv4 packet or fragment ends within the largest datagram, so that its own fragments have offsets.
+bool fits_ipv4(const IpPacket& packet);
+
+// Writes the fragment of an IPv4 packet that has up to `size` bytes of its payload, from `offset` on (RFC 791 3.2).
+IpPacket write_fragment(MutableBytes room, const IpPacket& packet, size_t offset, size_t size);
 
 // IPv4's reserved flag marks a packet that one client's chain has passed, on its way to another client.
 inline bool is_marked(const IpPacket& packet) {

@@ -15,7 +15,8 @@ struct Identity {
     auto fields() { return std::tie(type, data); }
 };
 
-// No two have the same name, or the same pair of identities, and a tunnel's own two differ.
+// No two have the same name, or the same pair of identities, and a tunnel's own two differ. One with the selectors,
+// action, endpoints and chain of an earlier one is its backup.
 struct TunnelRules {
     std::string name;
     Address peer;  // all zeros for any

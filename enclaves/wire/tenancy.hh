@@ -7,6 +7,8 @@
 //   reply      to the proof: the key that the enclave made, for the tenant to certify
 //   record     a Grant, unless the policy's format is 1; then for EnclaveIKE its Provisions
 //   restore    from the host, to a fresh enclave: bytes that hold a SealedState, then the record that it is for
+//   dry_run    from the host: a record. It is refused as the record would be, and changes nothing. The answer is
+//              the SealedState that the record would give, if any, so that the host can store it beforehand.
 //
 // A record is answered with a Receipt, which has no Step.
 #pragma once

@@ -60,6 +60,8 @@ void Chains::lay(const std::string& tunnel, Chain& chain, Router& router, host::
         stages[record.instance].linked = linked;
     }
     for (const uint32_t spi : course.spis) old_[spi] = now;  // should the rest fail
+    for (const uint32_t spi : course.spis)
+        router.perform(Expire{spi, chain.lifetime * 11 / 10 + timing::course_outlasts});
     for (Buffer& delivery : course.deliveries) router.perform(Install{std::move(delivery)});
     router.finish();
     for (const uint32_t spi : course.spis) router.perform(Steer{spi, Steering::send, 0, {}});

@@ -87,6 +87,8 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     tunnel.local_id = field(entry, "local_id", text);
     tunnel.remote_id = field(entry, "remote_id", text);
     tunnel.signs = field(entry, "signs", [](const Json& value) { return value.get<bool>(); });
+    if (entry.contains("backup_for")) tunnel.backup_for = field(entry, "backup_for", text);
+    if (entry.contains("peer_error")) tunnel.peer_error = field(entry, "peer_error", text);
     if (!entry.contains("action")) return tunnel;
     tunnel.action = field(entry, "action", [](const Json& value) { return host::parse_action(text(value)); });
     tunnel.endpoints = field(entry, "endpoints", [](const Json& names) {
@@ -136,6 +138,13 @@ TenantSettings read_lists(const Json& root, const Place& place) {
             field(root, "endpoints", named_list(limits::endpoints, place.settings.inside_address, read_endpoint));
     if (root.contains("functions"))
         settings.functions = field(root, "functions", named_list(limits::functions, {}, read_function));
+    std::set<std::string_view> first;
+    for (const TunnelSettings& tunnel : settings.tunnels) {
+        if (tunnel.backup_for.empty())
+            first.insert(tunnel.name);
+        else if (!first.contains(tunnel.backup_for))
+            throw std::runtime_error("backup_for: expected an earlier tunnel that is no backup itself");
+    }
     size_t hops = 0;
     for (const TunnelSettings& tunnel : settings.tunnels) hops += tunnel.endpoints.size();
     if (hops > limits::hops)
@@ -198,10 +207,10 @@ unsigned version_of(const Json& root, unsigned newest) {
 
 }  // namespace
 
-Configuration read_configuration(const std::filesystem::path& file) try {
+Configuration read_configuration(const std::filesystem::path& file, const std::optional<std::string>& json) try {
     std::ifstream stream(file);
-    if (!stream) throw std::system_error(errno, std::generic_category(), "cannot be read");
-    const Json root = Json::parse(stream);
+    if (!stream && !json) throw std::system_error(errno, std::generic_category(), "cannot be read");
+    const Json root = json ? Json::parse(*json) : Json::parse(stream);
     const unsigned version = version_of(root, 2);
     Configuration configuration;
     if (version == 1) {

@@ -21,7 +21,12 @@ struct Place {
     size_t most_tunnels = limits::tunnels;
     bool large = false;
 
-    bool operator==(const Place& other) const = default;
+    // Whether a tenant can go from here to there with its enclave and its SAs.
+    bool keeps_enclave(const Place& other) const {
+        Settings its = other.settings;
+        its.most_clients = settings.most_clients;
+        return settings == its && key == other.key && router_socket == other.router_socket;
+    }
 };
 
 struct Configuration {
@@ -30,8 +35,8 @@ struct Configuration {
     TenantSettings first_settings;         // and these
 };
 
-// Both throw std::runtime_error, naming the key.
-Configuration read_configuration(const std::filesystem::path& file);
+// Both throw std::runtime_error, naming the key. `json` stands for the file's content.
+Configuration read_configuration(const std::filesystem::path& file, const std::optional<std::string>& json = {});
 TenantSettings read_tenant_settings(const std::string& json, const Place& place);
 
 }  // namespace egw::agent

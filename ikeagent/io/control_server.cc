@@ -3,6 +3,7 @@
 #include <asio/read_until.hpp>
 #include <asio/write.hpp>
 
+#include "host/refusal.hh"
 #include "host/unix_socket.hh"
 #include "wire/ike/limits.hh"
 
@@ -62,6 +63,7 @@ void ControlServer::serve(const std::shared_ptr<Client>& client) {
             reply = answer_(parse_request(std::string_view(client->received).substr(0, size)));
         } catch (const std::exception& failure) {
             reply = {{"error", failure.what()}};
+            if (const char* code = host::code_of(failure)) reply["code"] = code;
         }
         client->received = client->received.substr(size);
         client->reply = reply.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";

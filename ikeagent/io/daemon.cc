@@ -10,37 +10,48 @@ Daemon::Daemon(std::filesystem::path file, const Configuration& configuration, h
     : file_(std::move(file)),
       options_(std::move(options)),
       control_(loop_, configuration.control_socket, [this](const Json& request) { return answer(request); }) {
-    add_tenants(configuration);
+    prepare(configuration);
+    tenants_ = std::exchange(prepared_, {});
     signals_.async_wait([this](std::error_code /*error*/, int /*signal*/) { stop(); });
 }
 
-void Daemon::add_tenants(const Configuration& configuration) {
-    for (const auto& [name, place] : configuration.tenants) {
-        if (tenants_.contains(name)) continue;
-        host::EnclaveOptions options = options_;
-        options.large = place.large;
-        tenants_.emplace(name, std::make_shared<Tenant>(loop_, name, place, options, configuration.first_settings));
-    }
-}
-
-void Daemon::reload() {
-    const Configuration configuration = read_configuration(file_);
+// All of a reload that can be refused. New tenants' enclaves are loaded, and wait for it.
+void Daemon::prepare(const Configuration& configuration) {
+    if (stopping_) throw std::invalid_argument("the agent is stopping");
+    Tenants prepared;
     for (const auto& [name, place] : configuration.tenants) {
         const auto old = tenants_.find(name);
-        if (!stopping_ && old == tenants_.end()) continue;
-        const auto with_this_bridge = [&, &now = place](Place before) {
-            std::tie(before.bridge, before.bridge_socket, before.large) =
-                std::tie(now.bridge, now.bridge_socket, now.large);
-            return before;
-        };
-        if (stopping_ || old->second->stopping() || with_this_bridge(old->second->place()) != place)
-            throw std::invalid_argument(
-                "a tenant can be changed only by removing it, and adding it once it has gone");
+        if (old != tenants_.end() && !old->second->stopping() && old->second->place().keeps_enclave(place)) {
+            old->second->check_quotas(place);
+        } else {
+            prepared[name] = std::make_shared<Tenant>(loop_, name, place, options_, configuration.first_settings);
+        }
     }
-    add_tenants(configuration);
+    prepared_ = std::move(prepared);
+}
+
+// Those that are prepared and not named stay so, since a tenant is replaced in two reloads.
+void Daemon::reload(const Configuration& configuration) {
+    if (stopping_) throw std::invalid_argument("the agent is stopping");
+    Tenants added;
+    for (const auto& [name, place] : configuration.tenants) {
+        const auto old = tenants_.find(name);
+        const auto spare = prepared_.find(name);
+        if (old == tenants_.end()) {
+            const bool fits = spare != prepared_.end() && spare->second->place().keeps_enclave(place);
+            added[name] =
+                fits ? spare->second
+                     : std::make_shared<Tenant>(loop_, name, place, options_, configuration.first_settings);
+        } else if (old->second->stopping() || !old->second->place().keeps_enclave(place)) {
+            throw std::invalid_argument(
+                "a tenant's key and addresses can be changed only by removing it, and adding it once it has gone");
+        }
+    }
+    std::erase_if(prepared_, [&](const auto& spare) { return added.contains(spare.first); });
+    tenants_.merge(added);
     for (const auto& [name, tenant] : tenants_) {
         const auto kept = configuration.tenants.find(name);
-        kept != configuration.tenants.end() ? tenant->follow_bridge(kept->second) : remove(name);
+        kept != configuration.tenants.end() ? tenant->follow(kept->second) : remove(name);
     }
 }
 
@@ -81,7 +92,14 @@ Json Daemon::answer(const Json& request) {
         reply = {{"backend", name_of(options_.backend)}, {"tenants", Json::object()}};
         for (const auto& [name, tenant] : tenants_) reply["tenants"][name] = tenant->status(only);
     } else if (command == "tenants") {
-        for (const auto& [name, tenant] : tenants_) reply[name] = {{"provisioned", tenant->provisioned()}};
+        for (const auto& [name, tenant] : tenants_)
+            reply[name] = {{"provisioned", tenant->provisioned()},
+                           {"attached", tenant->attached()},
+                           {"router_error", tenant->router_error()}};
+    } else if (command == "down") {
+        reply["tunnels"] = tenant_for(request).down_tunnels();
+    } else if (command == "probe") {
+        tenant_for(request).probe(request.value("tunnel", ""));
     } else if (command == "rekey") {
         const bool ike_sa = host::parse_choice(request.value("sa", "child"), std::array{"child", "ike"}) == 1;
         tenant_for(request).rekey(request.value("tunnel", ""), ike_sa);
@@ -95,11 +113,16 @@ Json Daemon::answer(const Json& request) {
             host::to_hex(tenant.provision(host::parse_hex(request.value("message", "")), std::move(settings)));
     } else if (command == "destroy") {
         tenant_for(request).destroy_enclave();
-    } else if (command == "reload") {
-        reload();
+    } else if (command == "prepare" || command == "reload") {
+        std::optional<std::string> json;
+        if (request.contains("settings")) json = request.at("settings").get<std::string>();
+        const Configuration configuration = read_configuration(file_, json);
+        command == "prepare" ? prepare(configuration) : reload(configuration);
     } else {
         throw std::invalid_argument(
-            "command: expected status, tenants, connect, disconnect, rekey, provision, destroy or reload");
+            "command: expected status, tenants, down, connect, disconnect, probe, rekey, provision, destroy, "
+            "prepare or "
+            "reload");
     }
     return reply;
 }

@@ -12,21 +12,24 @@ class Daemon {
 public:
     Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options);
 
-    // Until SIGINT or SIGTERM, and then until the peers have been told, for a second at most.
+    // Until SIGINT or SIGTERM, and then until the peers have been told.
     void run() { loop_.run(); }
 
 private:
+    using Tenants = std::map<std::string, std::shared_ptr<Tenant>>;
+
     nlohmann::json answer(const nlohmann::json& request);
     Tenant& tenant_for(const nlohmann::json& request);
-    void add_tenants(const Configuration& configuration);
-    void reload();
+    void prepare(const Configuration& configuration);
+    void reload(const Configuration& configuration);
     void remove(const std::string& name);
     void stop();
 
     asio::io_context loop_{1};
     std::filesystem::path file_;
     host::EnclaveOptions options_;
-    std::map<std::string, std::shared_ptr<Tenant>> tenants_;
+    Tenants tenants_;
+    Tenants prepared_;  // for the next reload
     ControlServer control_;
     asio::signal_set signals_{loop_, SIGINT, SIGTERM};
     bool stopping_ = false;

@@ -69,8 +69,12 @@ void Router::perform(const Install& install) {
     if (install.child != 0) handlers_.write("accounts", std::to_string(install.child) + " " + install.account);
 }
 
+void Router::perform(const Expire& expire) {
+    handlers_.write("expire", std::to_string(expire.child) + " " + std::to_string(expire.after.count()));
+}
+
 void Router::perform(const Steer& steer) {
-    constexpr const char* names[] = {"send", "stop_sending", "move", "delete"};
+    constexpr const char* names[] = {"send", "stop_sending", "move", "delete", "stand_by"};
     std::string words = std::to_string(steer.child);
     if (steer.what == Steering::move)
         words += ", REMOTE " + host::to_text(steer.address) + ", PORT " + std::to_string(steer.port);

@@ -26,9 +26,10 @@ public:
     void perform(const Dispatch& dispatch) { perform(dispatch.datagram); }
     void perform(const Hold& hold);
     void perform(const Install& install);
+    void perform(const Expire& expire);
     void perform(const Steer& steer);
 
-    // Those last two take effect only here, a round trip for all of them.
+    // Those last three take effect only here, a round trip for all of them.
     void finish() { handlers_.finish(); }
     size_t unfinished() const { return handlers_.unfinished(); }
 

@@ -29,6 +29,7 @@ Json status_of(const Session& session, const IkeSa& sa, Time now) {
             {"initiator", session.initiator()},
             {"local_nat", session.nat().local},
             {"remote_nat", session.nat().remote},
+            {"last_heard", seconds(session.last_heard(), now)},
             {"age", seconds(session.established(), now)},
             {"rekey_in", seconds(now, sa.rekey_at)},
             {"children", children}};
@@ -58,16 +59,19 @@ Json status_of(const Tunnel& tunnel, Time now) {
         if (const IkeSa* sa = session.active()) sessions.push_back(status_of(session, *sa, now));
     }
     Json status = status_of(tunnel.journal());
-    status.update({{"state", tunnel.up()            ? "up"
-                             : tunnel.negotiating() ? "connecting"
-                                                    : "down"},
-                   {"peer", tunnel.settings().peer == Address() ? "any" : host::to_text(tunnel.settings().peer)},
-                   {"disconnected", tunnel.stopped()},
-                   {"sessions", tunnel.sessions().size()},
-                   {"action", host::name_of(tunnel.settings().action)},
-                   {"ike_rekeys", tunnel.journal().ike_rekeys},
-                   {"child_rekeys", tunnel.journal().child_rekeys},
-                   {"ike_sas", sessions}});
+    status.update(
+        {{"state", tunnel.working()       ? "up"
+                   : tunnel.negotiating() ? "connecting"
+                                          : "down"},
+         {"peer", tunnel.settings().peer == Address() ? "any" : host::to_text(tunnel.settings().peer)},
+         {"disconnected", tunnel.stopped()},
+         {"backup_for", tunnel.settings().backup_for.empty() ? Json() : Json(tunnel.settings().backup_for)},
+         {"standby", tunnel.standing_by()},
+         {"sessions", tunnel.sessions().size()},
+         {"action", host::name_of(tunnel.settings().action)},
+         {"ike_rekeys", tunnel.journal().ike_rekeys},
+         {"child_rekeys", tunnel.journal().child_rekeys},
+         {"ike_sas", sessions}});
     return status;
 }
 

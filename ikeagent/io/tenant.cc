@@ -15,14 +15,15 @@ using Level = Note::Level;
 
 constexpr Duration between_attachments = 200ms;
 constexpr size_t messages_in_a_turn = 8;
-constexpr size_t writes_in_a_round_trip = 32;
+constexpr size_t writes_in_a_round_trip = 48;
 
 Instant now() {
     return {std::chrono::steady_clock::now(), static_cast<uint64_t>(std::time(nullptr))};
 }
 
 bool by_handler(const Action& action) {
-    return std::holds_alternative<Install>(action) || std::holds_alternative<Steer>(action);
+    return std::holds_alternative<Install>(action) || std::holds_alternative<Expire>(action) ||
+           std::holds_alternative<Steer>(action);
 }
 
 bool lost(const std::exception& error) {
@@ -57,6 +58,7 @@ Tenant::Tenant(asio::io_context& loop, std::string name, Place place, host::Encl
 }
 
 void Tenant::load_enclave() {
+    options_.large = place_.large;
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
     agent_ = std::make_unique<Agent>(*enclave, place_.settings, std::random_device()());
     enclave_ = std::move(enclave);
@@ -116,8 +118,32 @@ void Tenant::connect(const std::string& tunnel, bool wanted) {
     schedule();
 }
 
-void Tenant::follow_bridge(const Place& place) {
-    if (std::exchange(place_, place) == place || !provisioned_) return;
+std::vector<std::string> Tenant::down_tunnels() const {
+    std::vector<std::string> names;
+    for (const Tunnel& tunnel : agent_->tunnels()) {
+        if (!tunnel.working()) names.push_back(tunnel.settings().name);
+    }
+    return names;
+}
+
+void Tenant::probe(const std::string& tunnel) {
+    with_enclave([&] { perform(agent_->probe(now(), tunnel)); });
+    schedule();
+}
+
+void Tenant::check_quotas(const Place& place) const {
+    if (provisioned_ && settings_.tunnels.size() > place.most_tunnels)
+        throw std::invalid_argument("max_tunnels: tenant " + name_ + " has " +
+                                    std::to_string(settings_.tunnels.size()) + " tunnels now");
+    if (const size_t count = agent_->clients().all().size(); count > place.settings.most_clients)
+        throw std::invalid_argument("max_clients: tenant " + name_ + " has " + std::to_string(count) +
+                                    " clients now");
+}
+
+void Tenant::follow(const Place& place) {
+    const Place before = std::exchange(place_, place);
+    agent_->set_most_clients(place.settings.most_clients);
+    if ((before.bridge == place.bridge && before.bridge_socket == place.bridge_socket) || !provisioned_) return;
     router_ = nullptr;
     later([this] { attach(); })();
 }
@@ -128,6 +154,7 @@ Json Tenant::status(const std::optional<std::string>& only_tunnel) {
     Json status = status_of(*agent_, now().steady, only_tunnel);
     status.update({{"backend", name_of(options_.backend)},
                    {"protection", host::describe(enclave_->protection())},
+                   {"protection_code", host::code_of(enclave_->protection())},
                    {"provisioned", provisioned_},
                    {"bridge", place_.bridge},
                    {"attached", router_ != nullptr},
@@ -241,11 +268,12 @@ void Tenant::advance() {
 
 // The timer is moved only forward in urgency: one that goes off early finds nothing to do.
 void Tenant::schedule() {
-    if (stopping() && (agent_->idle() || router_ == nullptr || exit_at_ <= now().steady)) {
+    const Time exit_at = stopping() ? std::min(exit_by_, agent_->last_progress() + timing::last_delete) : never;
+    if (stopping() && (agent_->idle() || router_ == nullptr || exit_at <= now().steady)) {
         if (stopped_) asio::post(loop_, std::exchange(stopped_, {}));
         return;
     }
-    const Time due = std::min({attach_at_, exit_at_, router_ != nullptr ? chains_.deadline() : never,
+    const Time due = std::min({attach_at_, exit_at, router_ != nullptr ? chains_.deadline() : never,
                                attached_once_ ? agent_->deadline() : never});
     if (due >= armed_for_) return;
     armed_for_ = due;
@@ -257,7 +285,7 @@ void Tenant::schedule() {
 
 void Tenant::stop(std::function<void()> stopped) {
     stopped_ = std::move(stopped);
-    exit_at_ = now().steady + 1s;
+    exit_by_ = now().steady + timing::longest_stop;
     later([this] { perform(agent_->stop(now())); })();
 }
 

@@ -20,16 +20,23 @@ public:
     void rekey(const std::string& tunnel, bool ike_sa);
     void connect(const std::string& tunnel, bool wanted);
     nlohmann::json status(const std::optional<std::string>& only_tunnel = std::nullopt);
-    void follow_bridge(const Place& place);
+    std::vector<std::string> down_tunnels() const;
+    void probe(const std::string& tunnel);
+
+    // For a place that keeps the enclave. The first throws if the tenant has more than its quotas there.
+    void check_quotas(const Place& place) const;
+    void follow(const Place& place);
 
     void destroy_enclave() { enclave_->destroy(); }
 
-    // Calls back, later, once the peers have been told, or after a second.
+    // Calls back, later, once the peers have been told, or have stopped answering.
     void stop(std::function<void()> stopped);
 
     const Place& place() const { return place_; }
+    bool attached() const { return router_ != nullptr; }
+    const std::string& router_error() const { return last_trouble_; }
     bool provisioned() const { return provisioned_; }
-    bool stopping() const { return exit_at_ != never; }
+    bool stopping() const { return exit_by_ != never; }
 
 private:
     void load_enclave();
@@ -52,7 +59,7 @@ private:
     asio::io_context& loop_;
     const std::string name_;
     Place place_;
-    const host::EnclaveOptions options_;
+    host::EnclaveOptions options_;
     TenantSettings settings_;
     std::unique_ptr<host::IkeEnclave> enclave_;
     std::unique_ptr<Agent> agent_;
@@ -62,7 +69,7 @@ private:
     std::function<void()> stopped_;
     Time armed_for_ = never;
     Time attach_at_ = never;  // from when it is provisioned
-    Time exit_at_ = never;
+    Time exit_by_ = never;
     bool provisioned_ = false;
     bool settings_are_new_ = false;
     bool attached_once_ = false;

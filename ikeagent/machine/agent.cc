@@ -30,7 +30,7 @@ std::vector<Action> Agent::turn(Instant now, Work work) {
         note_stranger(refusal.what());
     }
     endpoints_.share(context_.actions.size());  // of a Child SA that no tunnel took
-    start_tunnels();
+    take_turns();
     removed_.remove_if([&](Tunnel& tunnel) {
         if (tunnel.sessions().empty()) scheduled_.erase(&tunnel);
         return tunnel.sessions().empty();
@@ -42,6 +42,7 @@ std::vector<Action> Agent::turn(Instant now, Work work) {
 template <typename Work>
 void Agent::on_tunnel(Tunnel& tunnel, Work work) {
     const size_t first_action = context_.actions.size();
+    const bool had_sessions = tunnel.has_sessions();
     try {
         work();
         tunnel.advance();
@@ -51,6 +52,8 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
         tunnel.advance();
     }
     endpoints_.share(first_action);
+    choose_sender(tunnel);
+    if (stopping_ && had_sessions && !tunnel.has_sessions()) last_progress_ = context_.now;
     Time& scheduled = scheduled_[&tunnel];
     schedule_.erase({scheduled, &tunnel});
     scheduled = tunnel.deadline();
@@ -69,9 +72,36 @@ void Agent::for_tunnels_of(const Address& peer, Visit visit) {
     }
 }
 
-void Agent::start_tunnels() {
+template <typename Visit>
+void Agent::with_backups(const std::string& name, Visit visit) {
+    if (const auto found = by_name_.find(name); found != by_name_.end()) visit(*found->second);
+    if (const auto found = backups_.find(name); found != backups_.end()) {
+        for (Tunnel* backup : found->second) visit(*backup);
+    }
+}
+
+// Of a tunnel and its backups, the first that works sends. If none does, nothing changes. The new one starts before
+// the old one stops.
+void Agent::choose_sender(Tunnel& tunnel) {
+    const TunnelSettings& settings = tunnel.settings();
+    const std::string& name = settings.backup_for.empty() ? settings.name : settings.backup_for;
+    if (!backups_.contains(name)) return tunnel.stand_by(false);
+    Tunnel* chosen = nullptr;
+    with_backups(name, [&](Tunnel& one) {
+        if (chosen == nullptr && one.working()) chosen = &one;
+    });
+    if (chosen == nullptr) return;
+    chosen->stand_by(false);
+    with_backups(name, [&](Tunnel& one) { one.stand_by(&one != chosen); });
+}
+
+void Agent::take_turns() {
     while (Tunnel* tunnel = start_queue_.next(context_.now)) {
-        if (tunnel->wants_to_start()) on_tunnel(*tunnel, [&] { tunnel->initiate(); });
+        if (tunnel->wants_to_start() && !stopping_) on_tunnel(*tunnel, [&] { tunnel->initiate(); });
+    }
+    while (Tunnel* tunnel = stop_queue_.next(context_.now)) {
+        last_progress_ = context_.now;
+        on_tunnel(*tunnel, [&] { tunnel->stop(); });
     }
 }
 
@@ -82,16 +112,19 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
             old[tunnel->settings().name] = tunnel;
         by_name_.clear();
         by_peer_.clear();
-        start_queue_ = {};
+        backups_.clear();
+        start_queue_.clear();
         for (const TunnelSettings& one : settings.tunnels) {
             const auto kept = old.extract(one.name);
             Tunnel& tunnel = kept ? *kept.mapped() : tunnels_.emplace_back(context_, leftovers_, one);
             tunnel.configure(one);
             by_name_[tunnel.settings().name] = &tunnel;
             by_peer_.emplace(one.peer, &tunnel);
+            if (!one.backup_for.empty()) backups_[one.backup_for].push_back(&tunnel);
         }
         for (const auto& [name, tunnel] : old) removed_.splice(removed_.end(), tunnels_, tunnel);
-        for (const std::string& name : endpoints_.configure(settings)) by_name_.at(name)->rekey_soon(false);
+        for (const std::string& name : endpoints_.configure(settings))
+            with_backups(name, [](Tunnel& one) { one.rekey_soon(false); });
         if (!attached_) return;
         for (Tunnel& tunnel : removed_) on_tunnel(tunnel, [&] { tunnel.stop(); });
         for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.review(); });
@@ -133,8 +166,7 @@ void Agent::take_from_endpoint(const Datagram& datagram) {
     const Link* made = endpoints_.receive(datagram);
     if (made == nullptr) return;
     for (const auto& [name, hop] : made->hops()) {
-        Tunnel& tunnel = *by_name_.at(name);
-        if (hop.forwards) on_tunnel(tunnel, [&] { tunnel.rekey_soon(false); });
+        if (hop.forwards) with_backups(name, [&](Tunnel& one) { on_tunnel(one, [&] { one.rekey_soon(false); }); });
     }
 }
 
@@ -157,6 +189,7 @@ void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
 
 void Agent::knock(const ike::Header& header, const Datagram& datagram) {
     const Address& peer = datagram.path.remote;
+    if (stopping_) return;  // an answer would leave the peer waiting for an IKE_AUTH response that never comes
     if (!by_peer_.contains(peer) && !by_peer_.contains(Address()))
         return note_stranger(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
     const std::optional<ike::Failure> failure = gate_.knock(header, datagram);
@@ -183,7 +216,11 @@ void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const D
         note_stranger("the policy has a tunnel that the agent's settings lack");
         context_.forget(reply.sa);
     } else {
-        on_tunnel(*found->second, [&] { found->second->accept(half_open, header, datagram, reply); });
+        Tunnel& tunnel = *found->second;
+        on_tunnel(tunnel, [&] {
+            tunnel.accept(half_open, header, datagram, reply);
+            if (stopping_) tunnel.stop();
+        });
     }
     gate_.release(reply.sa);
 }
@@ -222,9 +259,10 @@ std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
             const Link* link = endpoints_.find(event.source);
             if (link == nullptr) return;
             for (const auto& [name, hop] : link->hops()) {
-                Tunnel& tunnel = *by_name_.at(name);
-                if (tunnel.settings().start == Start::traffic)
-                    on_tunnel(tunnel, [&] { tunnel.handle({0, SaEvent::Kind::no_sa, 0, {}, {}}); });
+                with_backups(name, [&](Tunnel& tunnel) {
+                    if (tunnel.settings().start == Start::traffic)
+                        on_tunnel(tunnel, [&] { tunnel.handle({0, SaEvent::Kind::no_sa, 0, {}, {}}); });
+                });
             }
         } else if (const auto found = context_.tunnel_of_child.find(event.child);
                    found != context_.tunnel_of_child.end()) {
@@ -270,22 +308,28 @@ std::vector<Action> Agent::connect(Instant now, const std::string& name, bool wa
     });
 }
 
+std::vector<Action> Agent::probe(Instant now, const std::string& name) {
+    Tunnel& tunnel = named(name);
+    return turn(now, [&] { on_tunnel(tunnel, [&] { tunnel.probe(); }); });
+}
+
 std::vector<Action> Agent::stop(Instant now) {
     return turn(now, [&] {
         endpoints_.stop();
         clients_.stop();
-        for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.stop(); });
+        stopping_ = true;
+        last_progress_ = context_.now;
+        for (Tunnel& tunnel : tunnels_) tunnel.has_sessions() ? stop_queue_.add(tunnel) : tunnel.stop();
     });
 }
 
 Time Agent::deadline() const {
     return std::min({gate_.deadline(), leftovers_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
-                     start_queue_.deadline(), endpoints_.deadline(), clients_.deadline()});
+                     start_queue_.deadline(), stop_queue_.deadline(), endpoints_.deadline(), clients_.deadline()});
 }
 
 bool Agent::idle() const {
-    return removed_.empty() &&
-           std::ranges::all_of(tunnels_, [](const Tunnel& tunnel) { return tunnel.sessions().empty(); });
+    return removed_.empty() && gate_.size() == 0 && std::ranges::none_of(tunnels_, &Tunnel::has_sessions);
 }
 
 }  // namespace egw::agent

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "machine/clients.hh"
-#include "machine/start_queue.hh"
+#include "machine/tunnel_queue.hh"
 
 namespace egw::agent {
 
@@ -24,15 +24,19 @@ public:
     std::vector<Action> receive(Instant now, const Datagram& datagram);
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);
-    std::vector<Action> stop(Instant now);  // deletes every SA
+    std::vector<Action> stop(Instant now);  // deletes every SA, a few at a time, and lets no peer begin another
 
-    // These three throw std::invalid_argument.
+    // These four throw std::invalid_argument.
     std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);
     std::vector<Action> connect(Instant now, const std::string& tunnel, bool wanted);
+    std::vector<Action> probe(Instant now, const std::string& tunnel);
     Tunnel& named(const std::string& tunnel) const;
 
+    void set_most_clients(size_t most) { context_.settings.most_clients = most; }
+
     Time deadline() const;
-    bool idle() const;  // no tunnel has an IKE SA
+    bool idle() const;                                     // there is no IKE SA, whole or half open
+    Time last_progress() const { return last_progress_; }  // of stopping
 
     const std::list<Tunnel>& tunnels() const { return tunnels_; }
     const Endpoints& endpoints() const { return endpoints_; }
@@ -47,6 +51,9 @@ private:
     template <typename Visit>
     void for_tunnels_of(const Address& peer, Visit visit);
 
+    template <typename Visit>
+    void with_backups(const std::string& name, Visit visit);
+
     void dispatch(const ike::Header& header, const Datagram& datagram);
     void take_from_endpoint(const Datagram& datagram);
     void knock(const ike::Header& header, const Datagram& datagram);
@@ -54,7 +61,8 @@ private:
     void blame(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
     void answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
     void note_stranger(const std::string& text);
-    void start_tunnels();
+    void choose_sender(Tunnel& tunnel);
+    void take_turns();
 
     Context context_;
     Leftovers leftovers_{context_};
@@ -67,8 +75,12 @@ private:
     std::multimap<Address, Tunnel*> by_peer_;
     std::set<std::pair<Time, Tunnel*>> schedule_;
     std::unordered_map<Tunnel*, Time> scheduled_;
-    StartQueue start_queue_;
+    std::unordered_map<std::string, std::vector<Tunnel*>> backups_;  // by the tunnel that they back up
+    TunnelQueue start_queue_{timing::starting, &Tunnel::negotiating};
+    TunnelQueue stop_queue_{timing::stopping, &Tunnel::has_sessions};
     bool attached_ = false;
+    bool stopping_ = false;
+    Time last_progress_{};
 
     RateLimit stray_answers_{timing::unprotected_answers, 1s};
     RateLimit stranger_notes_{10, timing::same_note};

@@ -23,6 +23,7 @@ void Children::add(const ike::Reply& reply) {
     const bool asked = reply.reception == ike::Reception::response;
     Context& context = scope_.context;
     scope_.leftovers.make_way(made.child);
+    context.expire(made.child, scope_.expiry_time(scope_.settings.esp_lifetime) + timing::old_child_receives);
     context.actions.emplace_back(Install{made.delivery, made.child, scope_.settings.name});
     context.tunnel_of_child[made.child] = scope_.tunnel;
     if (!made.shares.empty()) context.protected_children.insert(made.child);
@@ -117,10 +118,16 @@ bool Children::reconcile(const std::function<bool(uint32_t)>& held) {
             lost = true;
         } else if (child.sending != Sending::not_yet) {
             scope_.context.steer(child.spi,
-                                 child.sending == Sending::yes ? Steering::send : Steering::stop_sending);
+                                 child.sending == Sending::yes ? scope_.sending : Steering::stop_sending);
         }
     }
     return lost;
+}
+
+void Children::steer_senders() const {
+    for (const Child& child : children_) {
+        if (child.sending == Sending::yes && !leaving(child)) scope_.context.steer(child.spi, scope_.sending);
+    }
 }
 
 void Children::start_senders(const std::function<bool(const Child&)>& carried) {
@@ -137,7 +144,7 @@ void Children::start_senders(const std::function<bool(const Child&)>& carried) {
             const bool covered = child.predecessor != 0 ? carries(child) : carried(child);
             if (!peer_has_it && ((old != nullptr && !leaving(*old)) || covered)) continue;
             child.sending = Sending::yes;
-            scope_.context.steer(child.spi, Steering::send);
+            scope_.context.steer(child.spi, scope_.sending);
         }
     }
 }

@@ -54,6 +54,7 @@ public:
     // session may be one that the peer has lost.
     void start_senders(const std::function<bool(const Child&)>& carried);
     void stop_senders();
+    void steer_senders() const;  // when the tunnel starts or stops standing by
 
     bool carries(const Child& other) const;
     bool carries_all(const Children& others) const;

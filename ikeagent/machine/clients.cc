@@ -131,6 +131,7 @@ bool Clients::welcome(uint64_t id, Session& session, ike::ClientReply& reply) {
     if (notice.spi == 0) return true;
 
     leftovers_.make_way(notice.spi);
+    context_.expire(notice.spi, session.expires + timing::router_waits);
     context_.actions.emplace_back(Install{std::move(reply.delivery)});
     by_spi_[session.spi = notice.spi] = id;
     if (first) context_.steer(session.spi, Steering::send);
@@ -173,7 +174,9 @@ void Clients::heed(uint64_t id, Session& session, const ike::ClientReply& reply)
     session.member = reply.member;
     session.version = reply.plea.version;
     const auto grace = std::chrono::seconds(std::min<uint64_t>(notice.grace.value_or(0), UINT32_MAX));
-    session.blocked_at = notice.grace ? context_.now + grace : never;
+    const Time before = std::exchange(session.blocked_at, notice.grace ? context_.now + grace : never);
+    if (session.spi != 0 && session.blocked_at != before)
+        context_.expire(session.spi, std::min(session.expires, session.blocked_at) + timing::router_waits);
     if (!session.bereft) session.review_at = grace != 0s ? session.blocked_at : never;
     schedule(id, session);
 }

@@ -22,6 +22,12 @@ struct Install {
     std::string account{};  // its tunnel's name
 };
 
+// Has the router delete a Child SA after this long, should the agent not be there to do it.
+struct Expire {
+    uint32_t child;
+    Duration after;
+};
+
 // A datagram for an endpoint.
 struct Dispatch {
     Datagram datagram;
@@ -36,10 +42,10 @@ struct Note {
 
 // To be carried out in order. An SA is installed, or has stopped sending, before an endpoint hears of it; that
 // is before the packets that were held for it go on; and the peer hears last.
-using Action = std::variant<Install, Steer, Note, Dispatch, Hold, Datagram>;
+using Action = std::variant<Install, Expire, Steer, Note, Dispatch, Hold, Datagram>;
 
 inline bool goes_before(const Action& one, const Action& other) {
-    constexpr size_t unordered = 2;
+    constexpr size_t unordered = 3;
     return std::max(one.index(), unordered) < std::max(other.index(), unordered);
 }
 
@@ -78,6 +84,9 @@ struct Context {
         actions.emplace_back(Steer{child, what, 0, {}});
         if (what == Steering::remove) protected_children.erase(child);
     }
+    void expire(uint32_t child, Time when) {
+        actions.emplace_back(Expire{child, std::chrono::ceil<Duration>(std::max(when, now) - now)});
+    }
     void note(Note::Level level, std::string text) { actions.emplace_back(Note{level, std::move(text)}); }
 
     // So that two ends with the same settings seldom act at once.
@@ -86,7 +95,7 @@ struct Context {
     }
 
     host::IkeEnclave& enclave;
-    const Settings settings;
+    Settings settings;
     std::minstd_rand random;
     Time now{};
     uint64_t seconds_since_1970 = 0;

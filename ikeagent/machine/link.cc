@@ -14,6 +14,10 @@ uint64_t number_of(Bytes record) {
     return record.u64(sizeof(Step));
 }
 
+Time expiry_time(Time acknowledged, Duration lifetime) {
+    return acknowledged + lifetime + std::max(lifetime / 10, timing::link_timeout);
+}
+
 }  // namespace
 
 Link::Link(Context& context, Leftovers& leftovers, EndpointSettings settings)
@@ -122,6 +126,7 @@ bool Link::receive(Bytes message) try {
         next_at_ = context_.now;
         for (auto& [name, hop] : hops_) hop.renew_at = {};
         ++journal_.connections;
+        journal_.last_error.clear();
         journal_.tell("linked at " + host::to_text(settings_.address));
         return true;
     }
@@ -179,7 +184,7 @@ void Link::acknowledge(uint64_t record) {
         retire(hop.spi);
         hop.spi = std::exchange(hop.successor, 0);
         hop.renew_at = context_.sometime(hop.lifetime * 9 / 10, hop.lifetime);
-        hop.expire_at = context_.now + hop.lifetime + std::max(hop.lifetime / 10, timing::link_timeout);
+        hop.expire_at = expiry_time(context_.now, hop.lifetime);
         leftovers_.peer_has_new_child(settings_.address);
     }
 }
@@ -206,6 +211,7 @@ void Link::probe() {
 void Link::renew(const std::string& tunnel, Hop& hop) {
     ike::LinkReply reply = ask(LinkIntent::new_hop, text_bytes(tunnel));
     leftovers_.make_way(reply.hop);
+    context_.expire(reply.hop, expiry_time(context_.now + timing::link_timeout, hop.lifetime));
     context_.actions.emplace_back(Install{std::move(reply.delivery)});
     context_.protected_children.insert(reply.hop);
     hop.made = context_.now;

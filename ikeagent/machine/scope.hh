@@ -23,6 +23,7 @@ struct Scope {
     const TunnelSettings& settings;
     Journal& journal;
     Tunnel* tunnel;
+    Steering sending;  // for the Child SAs in use: `stand_by` while another tunnel has the traffic
 };
 
 }  // namespace egw::agent

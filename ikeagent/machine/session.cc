@@ -136,14 +136,14 @@ Time Session::deadline() const {
     return next;
 }
 
-void Session::close() {
+void Session::close(Time when) {
     if (up()) scope_.journal.tell("closed an IKE SA with " + peer_text());
     const bool authenticated = established_ != never;
     over_ = true;
     keepalive_at_ = never;
     children_.give_up();
     for (IkeSa& sa : sas_) {
-        sa.retire(scope_.context.now);
+        sa.retire(std::max(scope_.context.now, when));
         if (!authenticated) scope_.context.forget(sa.spi);
     }
     if (!authenticated) sas_.clear();

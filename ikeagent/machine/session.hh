@@ -33,7 +33,7 @@ public:
     void yield_if_disowned();  // once a newer session can take its place
 
     // With a Delete for the peer, or without if it is known to have no state.
-    void close();
+    void close(Time when = {});
     void drop();
 
     void advance();

@@ -37,6 +37,9 @@ struct TunnelSettings {
     std::string local_id;
     std::string remote_id;
     bool signs = false;  // with a certificate
+
+    std::string backup_for{};
+    std::string peer_error{};  // why its host name gives no address
 };
 
 struct EndpointSettings {

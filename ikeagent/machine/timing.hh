@@ -44,6 +44,7 @@ constexpr size_t resent_at_once = 16;
 constexpr Duration client_calls = 5s;  // from a hello to its proof
 constexpr Duration clients_return =
     30s;  // for which an earlier agent's SAs stay: they miss a keepalive within 13 s
+constexpr Duration router_waits = 500ms;  // past a lease or a grace, for the agent to end the SAs itself
 constexpr size_t notices_in_a_millisecond = 8;
 constexpr uint32_t client_mtu = 1500;  // at most
 constexpr size_t clients_at_once = 16;
@@ -53,11 +54,20 @@ constexpr size_t shortest_from_client = 16;  // so that no refusal is longer tha
 // A tenant's chains.
 constexpr Duration between_stage_checks = 1s;  // also how long an old course still receives
 constexpr Duration between_stage_repairs = 100ms;
+constexpr Duration course_outlasts = 30s;  // its lifetime and a tenth, if it is not laid anew
 
-constexpr size_t starting_at_once = 256;
-constexpr size_t starting_for_a_peer = 16;
-constexpr Duration start_makes_way = 250ms;
-constexpr size_t sessions = 16;  // of one tunnel
+// How many tunnels may be starting, or telling their peers that the agent stops.
+struct Pace {
+    size_t at_once;
+    size_t for_a_peer;
+    Duration makes_way;  // one that has had no answer by then no longer counts
+};
+constexpr Pace starting{256, 16, 250ms};
+constexpr Pace stopping{128, 64, 50ms};
+constexpr Duration last_delete = 1s;  // a stopping agent waits this long after its last progress
+constexpr Duration longest_stop = 15s;
+constexpr Duration between_refusals = 5s;  // of a disconnected tunnel's peer, which may call again at once
+constexpr size_t sessions = 16;            // of one tunnel
 constexpr Duration same_note = 60s;
 constexpr size_t warnings = 100;  // of all tunnels, in that time
 

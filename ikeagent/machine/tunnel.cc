@@ -9,6 +9,7 @@ void Tunnel::configure(const TunnelSettings& settings) {
     if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
     const Coverage::Subnets before{settings_.local, settings_.remote};
     settings_ = settings;
+    if (!settings.peer_error.empty()) journal_.fail(settings.peer_error);
     pause_ = timing::first_pause;
     start_at_ = std::min(start_at_, scope_.context.now + pause_);
     for (Session& session : sessions_) {
@@ -32,7 +33,12 @@ void Tunnel::accept(const HalfOpen& half_open, const ike::Header& header, const 
     attended_ = true;
     Session& session = sessions_.emplace_back(scope_);
     session.accept(half_open, header, datagram, reply);
-    if (stopped_) session.close();
+    if (stopped_) {
+        const Time now = scope_.context.now;
+        session.close(std::max(now, refuse_at_));
+        if (refuse_at_ <= now + timing::between_refusals)
+            refuse_at_ = std::max(now, refuse_at_) + timing::between_refusals;
+    }
     settle_sessions();
     if (rival && std::ranges::count_if(sessions_, &Session::up) > 1) session.probe_soon();
 }
@@ -64,15 +70,33 @@ void Tunnel::rekey_soon(bool ike_sa) {
 
 void Tunnel::stop() {
     stopped_ = true;
+    refuse_at_ = {};
     for (Session& session : sessions_) session.close();
 }
 
 void Tunnel::resume() {
     stopped_ = false;
     pause_ = timing::first_pause;
-    if (settings_.peer == Address() || up()) return;
-    for (Session& session : sessions_) session.close();  // so that the outcome is this attempt's
-    initiate();
+    if (working()) return probe();
+    const bool calls = settings_.peer != Address() && settings_.peer_error.empty();
+    for (Session& session : sessions_) {  // so that the outcome is this attempt's
+        if (session.over() || (calls && !session.children().any_stays())) session.close();
+    }
+    if (calls) initiate();
+    if (!settings_.peer_error.empty()) journal_.fail(settings_.peer_error);
+}
+
+void Tunnel::probe() {
+    for (Session& session : sessions_) {
+        if (session.up()) session.probe_soon();
+    }
+}
+
+void Tunnel::stand_by(bool wanted) {
+    if (wanted == standing_by()) return;
+    scope_.sending = wanted ? Steering::stand_by : Steering::send;
+    for (Session& session : sessions_) session.children().steer_senders();
+    if (up()) journal_.tell(wanted ? "stands by" : "takes the traffic");
 }
 
 void Tunnel::fail(const std::string& error) {
@@ -146,6 +170,12 @@ Time Tunnel::deadline() const {
 
 bool Tunnel::negotiating() const {
     return std::ranges::any_of(sessions_, [](const Session& session) { return !session.up() && !session.over(); });
+}
+
+bool Tunnel::working() const {
+    return std::ranges::any_of(sessions_, [](const Session& session) {
+        return session.up() && session.promising() && session.children().any_stays();
+    });
 }
 
 bool Tunnel::up() const {

@@ -10,7 +10,8 @@ public:
     Tunnel(Context& context, Leftovers& leftovers, const TunnelSettings& settings)
         : settings_(settings),
           journal_(context, settings_.name),
-          scope_{context, leftovers, settings_, journal_, this},
+          scope_{context,  leftovers, settings_,
+                 journal_, this,      settings.backup_for.empty() ? Steering::send : Steering::stand_by},
           wanted_(settings.start == Start::always) {}
     Tunnel(const Tunnel&) = delete;
     Tunnel& operator=(const Tunnel&) = delete;
@@ -25,9 +26,13 @@ public:
     void handle(const SaEvent& event);
     void reconcile(const std::function<bool(uint32_t)>& held);
     void rekey_soon(bool ike_sa);
-    void stop();                          // until `resume`, it closes every session, the peer's too
-    void resume();                        // and starts at once
+    void stop();    // until `resume`, it closes every session, the peer's too
+    void resume();  // and starts at once, or checks that the peer is there
+    void probe();
     void fail(const std::string& error);  // gives up every session
+
+    // Its Child SAs go on receiving.
+    void stand_by(bool wanted);
 
     void advance();
     Time deadline() const;
@@ -35,7 +40,10 @@ public:
     bool wants_to_start() const { return start_time() <= scope_.context.now; }
     bool stopped() const { return stopped_; }
     bool negotiating() const;
-    bool up() const;  // with a Child SA
+    bool up() const;       // with a Child SA
+    bool working() const;  // up, with a peer that answers
+    bool has_sessions() const { return !sessions_.empty(); }
+    bool standing_by() const { return scope_.sending == Steering::stand_by; }
 
     const TunnelSettings& settings() const { return scope_.settings; }
     Journal& journal() { return journal_; }
@@ -56,6 +64,7 @@ private:
     bool stopped_ = false;
     bool attended_ = false;  // it had a promising session when last seen
     Time start_at_{};
+    Time refuse_at_{};  // while it is stopped, when the peer may next be sent a Delete
     Duration pause_ = timing::first_pause;
 };
 

@@ -90,8 +90,9 @@ void Enclave::destroy() {
 
 void Enclave::check(Protection /*protection*/) const {}
 
-Buffer Enclave::exchange(const char* name, Bytes message) {
-    static Buffer reply(limits::call_size);
+Buffer Enclave::exchange(const char* name, Bytes message, size_t reply_size) {
+    static Buffer reply;
+    reply.resize(reply_size);
     Buffer exact = copy_of(message);
     require_ok(call(find<uint32_t(void*, uint32_t, void*)>(name), exact.data(), exact.size(), reply.data()));
     return Reader(reply).get<Buffer>();

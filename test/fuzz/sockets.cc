@@ -52,7 +52,7 @@ public:
         pair.local = pair.remote = host::parse_selectors("0.0.0.0/0");
         pair.inbound_keys = pair.outbound_keys = key;
         pair.sending = true;
-        grounds_.paths.tunnel.change_or_throw({}, esp::make_sas(pair, grounds_.paths.cipher()));
+        grounds_.paths.tunnel.update({{}, esp::make_sas(pair, grounds_.paths.cipher())});
         stack_->attach({own_, 1400});
     }
 

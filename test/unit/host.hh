@@ -13,7 +13,7 @@
 namespace egw {
 
 inline void PrintTo(Verdict verdict, std::ostream* out) {
-    *out << verdict_names[static_cast<size_t>(verdict)];
+    *out << (verdict == Verdict::no_tunnel ? "no_tunnel" : verdict_names[static_cast<size_t>(verdict)]);
 }
 
 namespace test {

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "esp/sa.hh"
 #include "host/sa_text.hh"
 
 namespace egw::esp {
@@ -22,13 +23,14 @@ protected:
     }
 
     Sa* find(const char* destination, uint8_t protocol = protocol::tcp, uint16_t port = 80, bool has_ports = true) {
-        return index.find(
-            {{host::parse_address("10.1.0.1"), 999}, {host::parse_address(destination), port}, protocol, has_ports},
-            {});
+        return index.find({{host::parse_address("10.1.0.1"), 999},
+                           {host::parse_address(destination), port},
+                           protocol,
+                           has_ports});
     }
 
     std::vector<std::unique_ptr<Sa>> sas;
-    SelectorIndex index;
+    SelectorIndex<Sa> index;
     uint64_t serial = 0;
 };
 
@@ -87,7 +89,7 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
             return matches(sa->local_selectors, flow, flow.source) &&
                    matches(sa->remote_selectors, flow, flow.destination);
         };
-        const Sa* found = index.find(flow, {});
+        const Sa* found = index.find(flow);
         ASSERT_EQ(found != nullptr, std::any_of(sas.begin(), sas.end(), covers));
         ASSERT_TRUE(found == nullptr || covers(found));
         const Sa* likeliest = index.likeliest(flow);

@@ -30,6 +30,8 @@ ON_EACH_BACKEND = [
     "*Endpoints",
     "*HostilePath*",
     "HostilePolicy",
+    "HostileOverlap",
+    "*Backups*",
     "ManyTenants",
 ]
 

@@ -56,7 +56,7 @@ TEST(Wire, ParsersSurviveDamagedPackets) {
         esp::LastFlow().repeats(view);
         if (esp::is_syn(view)) esp::clamp_tcp_mss(view, 600);
         if (may_answer(bytes, header))
-            write_icmp_error({error, sizeof error}, header.destination, bytes, header, 600);
+            write_icmp_error({error, sizeof error}, header.destination, bytes, header, IcmpError::too_big(600));
     }
     EXPECT_GT(parsed, rounds / 4);
     EXPECT_LT(parsed, rounds);

@@ -29,6 +29,7 @@ constexpr size_t hops = 4096;  // pairs of an endpoint and a tunnel
 constexpr size_t roll = 2048;  // SAs that one datagram names to an endpoint
 
 constexpr size_t provisions_size = 32 << 20;
-constexpr size_t call_size = 1 << 20;  // of any other message to or from an enclave
+constexpr size_t pairing_size = provisions_size;  // since that has every tunnel's selectors
+constexpr size_t call_size = 1 << 20;             // of any other message to or from an enclave
 
 }  // namespace egw::limits

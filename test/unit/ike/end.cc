@@ -57,8 +57,36 @@ Plan& Plan::protect(Action action, int endpoints) {
     return *this;
 }
 
+Plan& Plan::also(const std::string& name, const char* local, const char* remote, agent::Start when) {
+    auto& [its_rules, its_settings] = others.emplace_back(rules, settings);
+    its_rules.name = its_settings.name = name;
+    for (ike::Identity* identity : {&its_rules.local_id, &its_rules.remote_id})
+        identity->data = join(text_bytes(name), identity->data);
+    its_rules.local = its_settings.local = host::parse_selectors(local);
+    its_rules.remote = its_settings.remote = host::parse_selectors(remote);
+    its_settings.start = when;
+    its_settings.action = Action::terminate;
+    its_settings.endpoints.clear();
+    return *this;
+}
+
+Plan& Plan::backup() {
+    also("backup", host::to_text(rules.local).c_str(), host::to_text(rules.remote).c_str(), settings.start);
+    others.back().second.backup_for = settings.name;
+    if (!paths.tunnels.empty())
+        paths.tunnels.emplace_back(ike::PathRules(paths.tunnels.front())).tunnel = others.size();
+    return *this;
+}
+
+ike::Rules Plan::policy() const {
+    ike::Rules all{{proposals(settings.ike), proposals(settings.esp)}, authorities, {rules}};
+    for (const auto& other : others) all.tunnels.push_back(other.first);
+    return all;
+}
+
 agent::TenantSettings Plan::tenant_settings() const {
     agent::TenantSettings all{{settings}};
+    for (const auto& other : others) all.tunnels.push_back(other.second);
     for (const ike::EndpointRules& one : paths.endpoints) all.endpoints.push_back({one.name, one.address});
     return all;
 }

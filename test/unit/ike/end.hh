@@ -21,7 +21,11 @@ struct Plan {
     Plan& protect(Action action, int endpoints = 2);
     agent::TenantSettings tenant_settings() const;
 
-    ike::Rules policy() const { return {{proposals(settings.ike), proposals(settings.esp)}, authorities, {rules}}; }
+    // A further tunnel to the other end, which terminates. A backup has the first tunnel's subnets and path.
+    Plan& also(const std::string& name, const char* local, const char* remote, agent::Start when);
+    Plan& backup();
+
+    ike::Rules policy() const;
 
     Address address;
     ike::TunnelRules rules;
@@ -30,6 +34,7 @@ struct Plan {
     std::vector<std::vector<Buffer>> authorities;
     ike::Paths paths;
     uint32_t inside_mtu = 1500;
+    std::vector<std::pair<ike::TunnelRules, agent::TunnelSettings>> others;
 };
 
 void pair(host::IkeEnclave& ike, host::EspEnclave& esp);

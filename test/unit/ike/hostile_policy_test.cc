@@ -51,6 +51,38 @@ TEST(HostilePolicy, AnExchangeCannotBeReplayedOrHeldBackForLater) {
     EXPECT_EQ(status_of([&] { ike.provision(held_back); }), Status::bad_record);
 }
 
+TEST(HostilePolicy, ADryRunIsRefusedAsTheRecordWouldBeAndChangesNothing) {
+    Network network;
+    network.connect();
+    Tenant& tenant = network.one.tenant;
+    host::IkeEnclave& ike = *network.one.ike;
+    const auto record_for = [&](const ike::Rules& rules) {
+        ++tenant.manifest.serial;
+        return tenant.record(rules, ike.provision(tenant.proof(ike.provision(tenant.hello(rules)))));
+    };
+    const auto dry_run = [&](Bytes record) { return ike.provision(join(encode(Step::dry_run), record)); };
+    ike::Rules rules = Plan(1).subnets("10.1.0.0/16", "10.7.0.0/16").policy();
+    const Buffer good = record_for(rules);
+    EXPECT_TRUE(dry_run(good).empty());  // since the tenant has not allowed sealing
+    rules.tunnels[0].local.clear();
+    const Buffer bad = record_for(rules);
+    EXPECT_EQ(status_of([&] { dry_run(bad); }), Status::bad_policy);
+    EXPECT_EQ(status_of([&] { dry_run(good); }), Status::bad_record);
+    network.rekey(network.one, false);
+    network.run_for(10s);
+    EXPECT_TRUE(network.settled());
+    EXPECT_EQ(statement_of(ike).serial, 5U);
+
+    tenant.seal = true;
+    const Buffer sealed = record_for(Plan(1).policy());
+    const Buffer state = dry_run(sealed);
+    ike.provision(sealed);
+    EXPECT_EQ(status_of([&] { dry_run(sealed); }), Status::bad_record);
+    host::IkeEnclave fresh(options());
+    fresh.provision(join(encode(Step::restore, state), sealed));
+    EXPECT_EQ(statement_of(fresh).serial, tenant.manifest.serial);
+}
+
 TEST(HostilePolicy, APolicyOfTheFirstFormatStillWorks) {
     Network network;
     network.one.tenant.manifest.format = first_policy_format;

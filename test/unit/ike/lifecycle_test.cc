@@ -94,7 +94,7 @@ TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
     for (const agent::Action& action : agent.attach(now, {}))
         ++requests[host::to_text(std::get<agent::Datagram>(action).path.remote)];
     EXPECT_EQ(requests,
-              (std::map<std::string, size_t>{{"192.0.2.2", agent::timing::starting_for_a_peer}, {"192.0.2.3", 1}}));
+              (std::map<std::string, size_t>{{"192.0.2.2", agent::timing::starting.for_a_peer}, {"192.0.2.3", 1}}));
 }
 
 TEST(Lifecycle, APacketThatWasOnItsWayDuringARekeyArrives) {
@@ -279,6 +279,40 @@ TEST(Lifecycle, KeepalivesAreSentOnlyFromBehindANat) {
         EXPECT_EQ(network.keepalives, nat_port != 0 ? 3 : 0);
         EXPECT_EQ(network.one.esp->report().front().parameters.local_udp_port, nat_port != 0 ? 4500 : 0);
     }
+}
+
+TEST(Lifecycle, AStoppingAgentLetsNoPeerBeginAnotherSa) {
+    Network network;
+    network.attach(network.two);
+    network.take(network.two, network.two.agent->stop(network.now()));
+    network.attach(network.one);
+    ASSERT_EQ(network.flying.size(), 1U);
+    network.deliver();
+    EXPECT_TRUE(network.flying.empty() && network.two.agent->idle());
+}
+
+TEST(Lifecycle, AStoppingAgentFinishesAnSaThatIsHalfOpenAndDeletesIt) {
+    Network network;
+    network.begin();
+    network.deliver();
+    network.take(network.two, network.two.agent->stop(network.now()));
+    EXPECT_FALSE(network.two.agent->idle());
+    network.deliver_all();
+    EXPECT_TRUE(network.two.agent->idle());
+    EXPECT_EQ(network.one.journal().last_error, "the peer closed the tunnel");
+}
+
+TEST(Lifecycle, ADisconnectedTunnelSlowsDownAPeerThatCallsAgainAtOnce) {
+    Network network;
+    network.connect();
+    network.take(network.two, network.two.agent->connect(network.now(), "tunnel", false));
+    for (int step = 0; step < 200; ++step) {
+        network.run_for(100ms);
+        if (!network.one.tunnel().up())
+            network.take(network.one, network.one.agent->connect(network.now(), "tunnel", true));
+        EXPECT_FALSE(network.carries());
+    }
+    EXPECT_LE(network.two.journal().connections, 8U);
 }
 
 }  // namespace

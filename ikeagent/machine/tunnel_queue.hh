@@ -1,0 +1,53 @@
+// Paces the tunnels that are waiting to start or to stop, so that a gateway with thousands floods neither its own
+// sockets nor a peer that has many of them.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "machine/tunnel.hh"
+
+namespace egw::agent {
+
+class TunnelQueue {
+public:
+    // `busy` says whether a tunnel that has had its turn still awaits its peer.
+    TunnelQueue(timing::Pace pace, bool (Tunnel::*busy)() const) : pace_(pace), busy_(busy) {}
+
+    void add(Tunnel& tunnel) {
+        if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.settings().peer].push_back(&tunnel);
+    }
+    void clear() { *this = {pace_, busy_}; }
+
+    // The next whose turn it is, if any. One that gets no quick answer makes way.
+    Tunnel* next(Time now) {
+        if (waiting_.empty()) return nullptr;
+        std::erase_if(active_, [&](const auto& one) { return one.first <= now || !(one.second->*busy_)(); });
+        std::map<Address, size_t> counts;
+        for (const auto& one : active_) ++counts[one.second->settings().peer];
+        for (auto& [peer, queue] : waiting_) {
+            if (active_.size() >= pace_.at_once) break;
+            if (counts[peer] >= pace_.for_a_peer) continue;
+            Tunnel* tunnel = queue.front();
+            queue.pop_front();
+            if (queue.empty()) waiting_.erase(tunnel->settings().peer);
+            is_waiting_.erase(tunnel);
+            active_.emplace_back(now + pace_.makes_way, tunnel);
+            return tunnel;
+        }
+        return nullptr;
+    }
+
+    // After `next` has given nothing.
+    Time deadline() const { return waiting_.empty() ? never : active_.front().first; }
+
+private:
+    timing::Pace pace_;
+    bool (Tunnel::*busy_)() const;
+    std::map<Address, std::deque<Tunnel*>> waiting_;
+    std::set<Tunnel*> is_waiting_;
+    std::deque<std::pair<Time, Tunnel*>> active_;
+};
+
+}  // namespace egw::agent
