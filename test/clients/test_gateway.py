@@ -1,6 +1,8 @@
 """What the gateway does for, and to, a client that is not ours and keeps no rule."""
 
 import copy
+import os
+import signal
 import socket
 import time
 
@@ -227,3 +229,12 @@ def test_the_mark_passes_only_within_an_application_and_the_host_cannot_pose_as_
     arrived = fellow.receive()
     assert (arrived.src, int(arrived.flags)) == (OFFICE, 0)
     assert apart.reaches(OFFICE, PATIENTLY)
+
+
+def test_a_lease_ends_while_the_agent_is_down_or_empty(open_campus):
+    campus = open_campus().start(False, one=scripted(1, lease=4))
+    client = joined(campus, campus.machine())
+    os.kill(campus.gateway.pid("agent"), signal.SIGKILL)
+    assert client.reaches(OFFICE, PATIENTLY)
+    wait_until(lambda: campus.read("esp.sas") == [], "the lease to end", timeout=PATIENTLY)
+    assert not client.reaches(OFFICE, 0.5)

@@ -11,7 +11,7 @@ LISTS = {
     "test_scripted_peer",
     "test_selectors",
 }
-MACHINES = {"Collision", "Lifecycle", "Negotiation", "*Endpoints", "ManyTenants"}
+MACHINES = {"Collision", "Lifecycle", "Negotiation", "*Endpoints", "*Backups*", "ManyTenants"}
 
 
 def leaves_out(item, has_fastclick):

@@ -35,6 +35,9 @@ class CloudStage(Cloud):
             keys.create_shared_key(self.tenant.folder / name)
             vm.write_secret(name, (self.tenant.folder / name).read_bytes())
 
+    def operators_file(self):
+        return toml(operators_half(acme=self.tables["tenant.acme"]))
+
     def join(self):
         """For `Wire`. The peer is joined from the start."""
 

@@ -15,27 +15,13 @@ from enclavegw.demos.forwarding import carry
 from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
 from enclavegw.tenant import measurement
+from harness.chains import SIGNATURE, chained, give
 from harness.demos import run_demo
 from harness.images import another_build
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 
 FIREWALL, IDS = "tenant_acme/firewall_edge_1", "tenant_acme/ids_snort_1"
-SIGNATURE = 'drop udp any any -> any any (content:"attack"; sid:1;)'
-
-
-def give(cloud, name, kind, text, **more):
-    (cloud.tenant.folder / f"{name}.rules").write_text(text)
-    cloud.tables[f"function.{name}"] = {"kind": kind, "rules": f"{name}.rules", **more}
-
-
-def chained(cloud, firewall="default allow", **tunnel):
-    give(cloud, "edge", "firewall", firewall)
-    give(cloud, "snort", "ids", SIGNATURE)
-    cloud.connect(action="relay", chain=["edge", "snort"], **tunnel)
-    echo = cloud.echo("vm1")
-    echo.wait()
-    return echo
 
 
 def test_the_demo_passes(lab, installation, driver, backend):

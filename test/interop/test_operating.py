@@ -6,11 +6,9 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import closing, suppress
-from http.client import HTTPConnection
+from contextlib import suppress
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from enclavegw import Failure
 from enclavegw.demos.charon import Charon
@@ -18,28 +16,11 @@ from enclavegw.demos.show import finish_ping
 from enclavegw.demos.spying import Capture
 from enclavegw.demos.strongswan import FAR_HOST
 from harness import pki
+from harness.operating import failure, metrics_page, run, samples_of, tunnels
 from harness.stage import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 LAB = {"peer": "198.51.100.9", "remote_subnets": "10.3.0.0/16", "start": "respond"}
-
-
-def attempt(stage, *arguments):
-    return stage.gateway.attempt(*arguments, "--run-dir", "run")
-
-
-def run(stage, *arguments):
-    return stage.gateway.enclavegw(*arguments, "--run-dir", "run")
-
-
-def failure(stage, *arguments):
-    result = attempt(stage, *arguments)
-    assert result.returncode == 1 and "internal error" not in result.stderr, result.stdout + result.stderr
-    return result.stderr
-
-
-def tunnels(stage):
-    return {one["name"]: one for one in json.loads(run(stage, "status", "--json"))["tunnels"]}
 
 
 def ping(stage, count):
@@ -200,16 +181,8 @@ def test_metrics_are_on_loopback_and_pass_promtool(one_stage):
     ping(stage, 3)
     stage.host.start("ping -c 1 -W 0.1 10.9.0.1").communicate()
     assert stage.middle.run("ss --no-header --listening --tcp --numeric").split()[3::5] == ["127.0.0.1:9750"]
-    with closing(HTTPConnection("gateway")) as client:
-        client.sock = stage.middle.open_socket(kind=socket.SOCK_STREAM)
-        client.sock.connect(("127.0.0.1", 9750))
-        client.request("GET", "/metrics")
-        page = client.getresponse().read().decode()
-    samples = {
-        (one.name, *one.labels.values()): one.value
-        for family in text_string_to_metric_families(page)
-        for one in family.samples
-    }
+    page = metrics_page(stage)
+    samples = samples_of(page)
     assert samples["enclavegw_tunnel_up", "", "t"] == samples["enclavegw_healthy",] == 1
     assert samples["enclavegw_tunnel_bytes_total", "in", "", "t"] == 300
     assert samples["enclavegw_element_drops_total", "encap", "no_sa"] == 1

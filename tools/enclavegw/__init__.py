@@ -1,17 +1,41 @@
 """The commands of the enclavegw IPsec gateway."""
 
 import sys
+from contextlib import suppress
+from enum import StrEnum
 
 __version__ = "0.1.0"
+
+
+class Code(StrEnum):
+    """What a program may act on in an error. No program reads the message."""
+
+    UNKNOWN = ""
+    NOT_READY = "not_ready"  # it is starting or busy, and may answer in a moment
+    NO_ANSWER = "no_answer"
+    QUOTING = "quoting"  # Intel's quote library is still at work
+    OLD_VERSION = "old_version"
+    OLD_CONFIGURATION = "old_configuration"
+    HAS_POLICY = "has_policy"
+    UNFINISHED = "unfinished"  # a change was accepted, and is not yet wholly in force
+
+    @classmethod
+    def _missing_(cls, _value: object) -> "Code":
+        return cls.UNKNOWN
 
 
 class Failure(Exception):
     """Something went wrong that the user can understand from the message alone."""
 
+    def __init__(self, message: str, code: Code = Code.UNKNOWN) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 def say(text: str) -> None:
-    sys.stderr.write(f"enclavegw: {text}\n")  # in one piece, since threads speak too
-    sys.stderr.flush()
+    with suppress(OSError):  # the log is full, or its reader has gone
+        sys.stderr.write(f"enclavegw: {text}\n")  # in one piece, since threads speak too
+        sys.stderr.flush()
 
 
 def one_line(text: object, most: int = 300) -> str:

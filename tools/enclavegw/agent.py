@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure
+from enclavegw import Code, Failure
 
 
 class Refusal(Failure):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"the agent refused: {reason}")
+    def __init__(self, reason: str, code: Code) -> None:
+        super().__init__(f"the agent refused: {reason}", code)
         self.reason = reason
 
 
@@ -33,7 +33,7 @@ class AgentControl:
             raise ConnectionResetError("the agent closed its control socket")
         reply = json.loads(line)
         if isinstance(reply.get("error"), str):
-            raise Refusal(reply["error"])
+            raise Refusal(reply["error"], Code(reply.get("code", "")))
         return reply
 
     def status(self) -> Any:
@@ -44,4 +44,4 @@ class AgentControl:
         try:
             return bytes.fromhex(self.ask("provision", message=message.hex(), tenant=tenant, **more)["message"])
         except Refusal as refusal:
-            raise Failure(refusal.reason) from None
+            raise Failure(refusal.reason, refusal.code) from None

@@ -3,17 +3,24 @@
 import fcntl
 import json
 import os
+import re
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure
+from enclavegw import Code, Failure
 
 
 class HandlerError(Failure):
-    """The router refused a command. The message is the router's own."""
+    """The router refused a command. The message is the router's own, and `status` is the protocol's number."""
+
+    def __init__(self, message: str, status: str) -> None:
+        coded = re.fullmatch(r"(.*) \[([a-z_]+)\]\s*", message, re.DOTALL)  # as the package's elements end theirs
+        code = Code(coded[2] if coded else "")
+        super().__init__(coded[1] if coded and code else message, code)
+        self.status = status
 
     @property
     def reason(self) -> str:
@@ -21,7 +28,8 @@ class HandlerError(Failure):
         return str(self).splitlines()[-1].strip()
 
 
-LONGEST_PART = 32_000  # FastClick takes 65,536 characters in one write
+LONGEST_WRITE, LONGEST_PART = 65_536, 32_000  # FastClick takes the first in one write; the second is before hex
+NO_SUCH_HANDLER = "511"
 
 
 class Control:
@@ -65,11 +73,9 @@ class Control:
             self._swap(graph)
 
     def _swap(self, graph: str) -> None:
-        try:
+        if len(graph.encode()) <= LONGEST_WRITE:
             self.write("hotconfig", graph)
-        except HandlerError as error:
-            if "Data too large" not in str(error):
-                raise
+        else:
             with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8") as file:
                 file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
                 file.flush()
@@ -89,7 +95,7 @@ class Control:
         while lines[-1][3:4] == "-":
             lines.append(self._line())
         if not lines[-1].startswith("2"):
-            raise HandlerError("\n".join(line[4:] for line in lines))
+            raise HandlerError("\n".join(line[4:] for line in lines), lines[-1][:3])
 
     def _line(self) -> str:
         line = self._stream.readline()

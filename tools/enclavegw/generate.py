@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enclavegw import Failure, devices
 from enclavegw.graphs import gateway
+from enclavegw.site import peer_names
 from enclavegw.site.host import element_name, read_host, read_root
 from enclavegw.site.model import Host, Site, Tenant
 from enclavegw.site.reader import read_site
@@ -16,10 +17,10 @@ GRAPH, SETTINGS = "gateway.click", "agent.json"
 ROUTER_SOCKET, AGENT_SOCKET, SUPERVISOR_SOCKET = "router.sock", "agent.sock", "up.sock"
 
 
-def read_plan(path: Path) -> Site | Host:
+def read_plan(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
     """With a provisioning port, only the operator's half is read, and no credential."""
     root = read_root(path)
-    return read_host(root) if "provisioning" in root or "tenant" in root else read_site(path)
+    return read_host(root) if "provisioning" in root or "tenant" in root else read_site(path, patience=patience)
 
 
 def graph(plan: Site | Host, needs: Mapping[str, gateway.Needs] | None = None) -> str:

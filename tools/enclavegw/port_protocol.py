@@ -27,6 +27,10 @@ def to_line(content: dict[str, str]) -> bytes:
     return json.dumps(content).encode() + b"\n"
 
 
+def error_line(failure: Failure) -> dict[str, str]:
+    return {"error": str(failure)} | ({"code": failure.code} if failure.code else {})
+
+
 def from_line(line: bytes) -> dict[str, str]:
     try:
         content: Any = json.loads(line)

@@ -3,14 +3,18 @@
 import fcntl
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, say
 
 SYSTEM = Path("/run/enclavegw")
 LONGEST_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
+
+_locks: dict[Path, int] = {}  # a descriptor of each folder that this process has claimed
+_restoring = threading.Lock()
 
 
 def _users() -> Path | None:
@@ -27,17 +31,44 @@ def find(given: Path | None) -> Path:
     return (chosen(given) or (users if users and any(users.glob("*.sock")) else SYSTEM)).absolute()
 
 
-def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
-    if len(bytes(folder / LONGEST_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
-        raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
+def _make_and_lock(folder: Path, what: str) -> int:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
-    resources.callback(os.close, lock)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
+        os.close(lock)
         raise Failure(f"another {what} is running in {folder}") from None
+    return lock
+
+
+def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
+    if len(bytes(folder / LONGEST_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
+        raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
+    _locks[folder] = _make_and_lock(folder, what)
+    resources.callback(lambda: os.close(_locks.pop(folder)))
     return folder
+
+
+def is_ours(folder: Path) -> bool:
+    """Not if it has been removed since it was claimed."""
+    try:
+        return os.path.samestat(os.fstat(_locks[folder]), folder.stat())
+    except OSError:
+        return False
+
+
+def restore(folder: Path) -> None:
+    """Makes a folder that was claimed anew, if it has been removed."""
+    with _restoring:
+        if is_ours(folder):
+            return
+        try:
+            old, _locks[folder] = _locks[folder], _make_and_lock(folder, "enclavegw")
+        except OSError as error:
+            raise Failure(f"{folder} has been removed, and cannot be made again: {error.strerror}") from None
+        os.close(old)
+        say(f"warning: {folder} had been removed; it is made anew")
 
 
 @contextmanager

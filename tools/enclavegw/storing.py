@@ -5,20 +5,37 @@ import tempfile
 from pathlib import Path
 
 
+class Draft:
+    """A file's next content, already on its disk, so that putting it in place needs no room. Raises OSError."""
+
+    def __init__(self, path: Path, content: bytes, secret: bool = False) -> None:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        self.path, self._target = Path(name), path
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                os.fchmod(descriptor, 0o600 if secret else 0o644)
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+        except BaseException:
+            self.discard()
+            raise
+
+    def commit(self, replace: bool = True) -> None:
+        try:
+            (os.replace if replace else os.link)(self.path, self._target)
+        finally:
+            self.discard()
+        folder = os.open(self._target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
 def store(path: Path, content: bytes, *, secret: bool = False, replace: bool = True) -> None:
     """Raises OSError; without `replace`, FileExistsError if there is a file."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            os.fchmod(descriptor, 0o600 if secret else 0o644)
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    Draft(path, content, secret).commit(replace)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, one_line, say
+from enclavegw import Code, Failure, one_line, say
 from enclavegw.clients import configuration, protocol, publishing
 from enclavegw.clients.shelf import Published, Shelf
 from enclavegw.port_protocol import binary
@@ -122,7 +122,7 @@ class Admitter:
                         say(f"warning: nobody is admitted until this is mended: {trouble}")
                 self._trouble, self._read_at = trouble, time.monotonic()
             if self._trouble:
-                raise Failure("not ready: its site file has a mistake")
+                raise Failure("not ready: its site file has a mistake", Code.NOT_READY)
             return self._rules
 
     def admit(self, ask: Ask) -> tuple[dict[str, str], str]:
@@ -135,7 +135,7 @@ class Admitter:
         title = configuration.title_of(application.name, rules.gateway)
         secret = publishing.application_secret(self._key, title)
         if (newest := self._published(rules, application.name).version) is None:
-            raise Failure("not ready: its configuration is damaged")
+            raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
         admission = counted(title.encode()) + counted(secret) + integer(newest, 8)
         channel.deliver(application.tag(member), False, admission, 0)
         client = channel.enclave_key[:8].hex()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from enclavegw import Failure, one_line
+from enclavegw import Code, Failure, one_line
 from enclavegw.clients import configuration, protocol
 from enclavegw.hosting.port import Quoting
 from enclavegw.port_protocol import Lines, binary
@@ -78,7 +78,7 @@ class Office:
     @staticmethod
     def _checked(line: dict[str, str]) -> dict[str, str]:
         if "error" in line:
-            kind = Unreachable if line["error"].startswith("not ready") else Failure
+            kind = Unreachable if line.get("code") == Code.NOT_READY else Failure
             raise kind(f"the admission service refuses: {one_line(line['error'])}")
         return line
 

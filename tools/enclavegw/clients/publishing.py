@@ -100,7 +100,7 @@ class Draft:
         if self._rules and not self._measurements[-1]:
             raise Failure("the measurements name no function's enclave; `enclavegw measure` writes them anew")
         grace = grace if grace is not None else self._application.grace if self.published else 0
-        version = max(new_version(), self.published.version + 1 if self.published else 0)
+        version = new_version(self.published.version if self.published else 0)
         rule_sets = [
             one.stored(self._key, version, self._measurements[-1], self._application.encrypt_rules)
             for one in self._rules

@@ -11,7 +11,7 @@ from typing import Any
 from enclavegw import Failure, one_line, say
 from enclavegw.clients import protocol
 from enclavegw.clients.admitting import Admitter
-from enclavegw.port_protocol import Lines
+from enclavegw.port_protocol import Lines, error_line
 from enclavegw.site.values import Port
 
 MOST_CONNECTIONS, CONNECTIONS_OF_AN_ADDRESS = 128, 16
@@ -48,7 +48,7 @@ class AdmissionService(socketserver.ThreadingTCPServer):
                     lines.send(self._serve(lines, client_address[0]))
                 except Failure as failure:
                     self._log_refusal(f"{client_address[0]} is refused: {one_line(failure)}")
-                    lines.send({"error": str(failure)})
+                    lines.send(error_line(failure))
         finally:
             with self._turn:
                 del self._open[request]

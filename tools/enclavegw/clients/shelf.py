@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Failure, say
+from enclavegw import Code, Failure, say
 from enclavegw.clients import configuration
 from enclavegw.port_protocol import to_line
 from enclavegw.site import files
@@ -34,7 +34,7 @@ class Shelf:
                 return Published(to_line({}), 0)
             except (OSError, ValueError) as error:
                 say(f"warning: {error}")
-                raise Failure("not ready: it cannot read the configuration") from None
+                raise Failure("not ready: it cannot read the configuration", Code.NOT_READY) from None
             return self._held[path][1]
 
     def _read(self, path: Path, title: str) -> Published:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -11,18 +12,20 @@ from enclavegw.graphs.gateway import sides
 from enclavegw.hosting import supervising
 from enclavegw.hosting.changes import Changes
 from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.guard import GatewayGuard
 from enclavegw.hosting.operator import Operator
 from enclavegw.hosting.owner import Owner
 from enclavegw.operating.running import Running
 from enclavegw.operating.status import gather
+from enclavegw.site import peer_names
 from enclavegw.site.host import USUAL_METRICS
 from enclavegw.site.model import Host, Site
 from enclavegw.site.values import Port
 from enclavegw.terminal import progress
 
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
-again whichever ends. With a [provisioning] table it waits for its tenants, and reads no credential; without one,
-it provisions the enclave itself. It stops on SIGINT, SIGTERM or SIGHUP, after telling the peers."""
+again whichever ends or hangs. With a [provisioning] table it waits for its tenants, and reads no credential;
+without one, it provisions the enclave itself. It stops on SIGINT, SIGTERM or SIGHUP, after telling the peers."""
 APPLY = """Shows what a changed site file changes, and makes it so on the running gateway, all or nothing: tunnels,
 credentials and routes, or with [provisioning] the tenants. Tunnels that it does not touch lose no packet."""
 
@@ -32,7 +35,7 @@ def register(commands: options.Commands) -> None:
     options.add_site(parser)
     options.add_machinery(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=up)
+    parser.set_defaults(run=up, lasting=True)
 
     parser = commands.add_parser("apply", help="change a running gateway", description=APPLY)
     parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
@@ -52,9 +55,9 @@ def register(commands: options.Commands) -> None:
     )
 
 
-def _load(path: Path) -> Site | Host:
+def _load(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
     with progress(f"reading {path}"):
-        plan = generate.read_plan(path)
+        plan = generate.read_plan(path, patience)
     for warning in plan.warnings if isinstance(plan, Site) else ():
         say(f"warning: {warning}")
     return plan
@@ -89,7 +92,7 @@ def _serve_metrics(gateway: Gateway, listen: Port) -> None:
 
 def up(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.machinery(arguments)
-    plan = _load(arguments.site)
+    plan = _load(arguments.site, peer_names.BRIEFLY)
     host = plan.host if isinstance(plan, Site) else plan
     for name, side in sides(host).items():
         devices.check_interface(name, side)
@@ -101,19 +104,19 @@ def up(arguments: argparse.Namespace) -> None:
     if host.workers >= (cores := len(os.sched_getaffinity(0))):
         say(f"warning: router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
 
-    with (
-        run_folder.claim(arguments.run_dir, "gateway") as folder,
-        devices.claim_address(host.outside),
-        Gateway(installation, driver, backend, folder, host) as gateway,
-    ):
-        listener = gateway.enter_context(supervising.listen(folder))
-        gateway.callback((folder / generate.SUPERVISOR_SOCKET).unlink, missing_ok=True)
+    with ExitStack() as resources:
+        folder = resources.enter_context(run_folder.claim(arguments.run_dir, "gateway"))
+        for name, side in sides(host).items():
+            resources.enter_context(devices.claim(name, side))
+        state = options.state_folder(arguments)
+        guard = resources.enter_context(GatewayGuard(host, state))
+        gateway = resources.enter_context(Gateway(installation, driver, backend, folder, host))
+        listener = resources.enter_context(closing(supervising.Listener(folder)))
         if host.metrics:
             _serve_metrics(gateway, host.metrics)
         with progress("starting"):
-            state = options.state_folder(arguments)
-            keeper = Owner(gateway, plan) if isinstance(plan, Site) else Operator(gateway, plan, state)
+            keeper = (
+                Owner(gateway, guard, plan) if isinstance(plan, Site) else Operator(gateway, guard, plan, state)
+            )
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        supervising.supervise(
-            gateway.keep_running, keeper.tend, (listener, Changes(gateway, keeper, arguments.site))
-        )
+        supervising.supervise(partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.tend)

@@ -7,9 +7,9 @@ from pathlib import Path
 from enclavegw import Failure, generate
 from enclavegw.commands import options
 from enclavegw.commands.gateway import ask_up
-from enclavegw.control import HandlerError
+from enclavegw.control import NO_SUCH_HANDLER, HandlerError
 from enclavegw.graphs import flat
-from enclavegw.hosting.gateway import refusal_of
+from enclavegw.hosting.graph_choice import refusal_of
 from enclavegw.installation import DRIVERS, Installation
 from enclavegw.operating.running import Absent
 from enclavegw.storing import store
@@ -76,7 +76,7 @@ def swap(arguments: argparse.Namespace) -> None:
         try:
             router.hot_swap(own["graph"])
         except HandlerError as error:
-            if "No handler named 'hotconfig'" in str(error):
+            if error.status == NO_SUCH_HANDLER:
                 raise Failure("the router was started without -R, and takes no other graph") from None
             raise Failure(refusal_of(name, error)) from None
     print(f"{name} is live")

@@ -183,10 +183,13 @@ def sign(arguments: argparse.Namespace) -> None:
 
 def push(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
-    trust, version = trust_reader(arguments)(), arguments.version or new_version()
+    trust = trust_reader(arguments)()
     given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
     with lone_function.connect(arguments, key) as function:
-        trust.check_protection(channel.attest(function.exchange, channel.Role.FUNCTION).evidence.protection)
+        statement = channel.attest(function.exchange, channel.Role.FUNCTION)
+        trust.judge(statement.evidence)
+        ours = (statement.tenant, statement.gateway) == (keys.raw(key.public_key()), given.title)
+        version = arguments.version or new_version(statement.version if ours else 0)
         manifest = given.manifest(key, version, trust.named("function"))
         opened = channel.Channel(function.exchange, key, channel.Role.FUNCTION, given.title, manifest, trust)
         if compiled.sending_keys:

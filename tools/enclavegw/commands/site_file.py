@@ -9,7 +9,7 @@ from pathlib import Path
 from enclavegw import Failure, generate, one_line, say
 from enclavegw.commands import options
 from enclavegw.hosting.changes import UNTRIED
-from enclavegw.hosting.gateway import Graphs
+from enclavegw.hosting.graph_choice import Graphs
 from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
 from enclavegw.site import effective, writing
@@ -192,7 +192,7 @@ def peer_config(arguments: argparse.Namespace) -> None:
         path, wanted = Path("site.toml"), str(path)
     site = read_site(path)
     names = [tunnel.name for tunnel in site.tunnels]
-    if wanted is None and len({tunnel.peer or tunnel.name for tunnel in site.tunnels}) > 1:
+    if wanted is None and len({tunnel.peer_name or tunnel.peer or tunnel.name for tunnel in site.tunnels}) > 1:
         raise Failure(one_line(f"the tunnels have several peers, so name one: {', '.join(names)}"))
     chosen = [choose(wanted, names)] if wanted else names
     text, needs = peer.peer_config(

@@ -1,24 +1,28 @@
 """The tenant's commands: `keygen`, `measure`, `attest` and `provision`."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, one_line, say
+from enclavegw import Failure, log, one_line, say
 from enclavegw.commands import options
 from enclavegw.commands.verify_quote import add_quote_options, quote_rules
 from enclavegw.installation import Installation
-from enclavegw.site import endpoints
+from enclavegw.site import endpoints, peer_names
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
 from enclavegw.tenant import channel, keys, measurement
 from enclavegw.tenant.evidence import Trust
-from enclavegw.tenant.provisioner import Provisioner, Target, on_each
+from enclavegw.tenant.patience import while_quoting
+from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.quote import fetch_collateral
+from enclavegw.tenant.targets import Target, on_each
+from enclavegw.tenant.watching import Watcher
 from enclavegw.terminal import progress
 
 KEYGEN = "Makes a tenant key and prints its public half, for the operator's site file. It never overwrites a file."
@@ -113,7 +117,9 @@ def register(commands: options.Commands) -> None:
         "provision", help="attest, and deliver the policy and credentials", description=PROVISION
     )
     add_provisioning(parser)
-    parser.add_argument("--watch", action="store_true", help="stay, and provision whichever restarts, until Ctrl-C")
+    parser.add_argument(
+        "--watch", dest="lasting", action="store_true", help="stay, and provision whichever restarts, until Ctrl-C"
+    )
     parser.set_defaults(run=provision)
 
 
@@ -145,11 +151,14 @@ def attest(arguments: argparse.Namespace) -> None:
 
     versions: dict[str, int] = {}
 
-    def examine(target: Target) -> None:
+    def fetch(target: Target) -> channel.Statement:
         with target.connect() as remote:
             if key:
                 remote.log_in(key)
-            statement = channel.attest(remote.exchange, target.role)
+            return channel.attest(remote.exchange, target.role)
+
+    def examine(target: Target) -> None:
+        statement = while_quoting(lambda: fetch(target))
         if arguments.save_quotes and not statement.evidence.quote:
             say(f"{target}: it gives no quote to save")
         if arguments.save_quotes and (quoted := statement.evidence.quote):
@@ -186,11 +195,15 @@ def attest(arguments: argparse.Namespace) -> None:
 
 def provision(arguments: argparse.Namespace) -> None:
     provisioner = Provisioner(
-        arguments.site, read_key(arguments), trust_reader(arguments), arguments.accept_weak_keys
+        arguments.site,
+        read_key(arguments),
+        trust_reader(arguments),
+        arguments.accept_weak_keys,
+        peer_names.BRIEFLY if arguments.lasting else peer_names.PATIENTLY,
     )
-    if not arguments.watch:
+    if not arguments.lasting:
         with progress("provisioning"):
             provisioner.once()
         return
-    with suppress(KeyboardInterrupt):
-        provisioner.watch()
+    with suppress(KeyboardInterrupt), log.buffered(sys.stdout.fileno()):
+        Watcher(provisioner).run()

@@ -23,13 +23,15 @@ up. One that starts always goes on trying after a failure."""
 DISCONNECT = """Ends a tunnel, tells the peer, and keeps it down until `connect`, or until the agent restarts. Its
 traffic is dropped."""
 REKEY = "Rekeys a tunnel's Child SAs or its IKE SA, and waits. It exits with 0 only if the new SAs are in use."
-BETWEEN_SHOWINGS, STARTING = 1.0, 10.0  # seconds
+BETWEEN_SHOWINGS, STARTING, PROBING = 1.0, 10.0, 10.0  # seconds
 CLEAR_SCREEN = "\033[H\033[2J"
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("status", help="show the tunnels of a running gateway", description=STATUS)
-    parser.add_argument("tunnel", nargs="?", help="show just this one, and exit with 1 unless it is up")
+    parser.add_argument(
+        "tunnel", nargs="?", help="show just this one, after a liveness check, and exit with 1 unless it is up"
+    )
     parser.add_argument("--json", action="store_true", help="for scripts; with --watch, a line each time")
     parser.add_argument("--watch", action="store_true", help="show it again each second, until Ctrl-C")
     options.add_running(parser, with_socket=True)
@@ -87,6 +89,9 @@ def _look(arguments: argparse.Namespace) -> tuple[str, bool]:
 
 def status(arguments: argparse.Namespace) -> None:
     with progress("asking the gateway"):
+        if arguments.tunnel and not arguments.watch:
+            with suppress(Failure), options.running(arguments).agent() as agent:  # what is wrong is shown below
+                Tunnel(agent, arguments.tunnel, PROBING).answers()
         text, well = _look(arguments)
     if not arguments.watch:
         print(text, flush=True)

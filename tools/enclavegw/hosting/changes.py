@@ -7,10 +7,11 @@ from pathlib import Path
 
 from enclavegw import generate
 from enclavegw.graphs import flat
-from enclavegw.hosting.gateway import Gateway, Graphs
+from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.graph_choice import Graphs
 from enclavegw.hosting.operator import Operator
 from enclavegw.hosting.owner import Owner
-from enclavegw.site import effective
+from enclavegw.site import effective, peer_names
 from enclavegw.site.model import Host, Site
 
 UNTRIED = "; only a router can check the graph's classes and arguments"
@@ -31,7 +32,7 @@ class Changes:
 
     def _apply(self, request: dict[str, str]) -> Iterator[str]:
         path = Path(request.get("site") or self._site_file)
-        old, new = self._keeper.plan, generate.read_plan(path)
+        old, new = self._keeper.plan, generate.read_plan(path, peer_names.BRIEFLY)
         if path.resolve() != self._site_file.resolve():
             yield f"warning: a restart, or an `apply` with no file, goes back to {self._site_file}"
         running = self._gateway.graphs
@@ -60,11 +61,15 @@ class Changes:
             with self._gateway.router() as router:
                 return set(flat.parse(router.read("flatconfig")).of_class("EnclaveESP"))
 
-        with self._gateway.changing:
+        with self._gateway.change() as change:
             before, graphs = enclaves(), Graphs(self._gateway.graphs.generated)
             if "graph" in request:
                 graphs = replace(graphs, own=request["graph"], name=request.get("name", "the graph"))
-            self._gateway.set_graphs(graphs, always=True)
+            if graphs.running == self._gateway.graphs.running:
+                self._gateway.run_graph(graphs, always=True)
+            self._gateway.prepare(change, graphs)
+            change.commit()
+            self._gateway.converge()
             gone = sorted(before - enclaves())
         yield from (
             f"warning: the new graph has no EnclaveESP named {name}, so its SAs have ended" for name in gone

@@ -1,11 +1,10 @@
 """A gateway's router and agent, kept running, and changed while they run."""
 
 import json
-import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,165 +13,214 @@ from enclavegw.agent import AgentControl
 from enclavegw.control import Control
 from enclavegw.graphs import flat
 from enclavegw.graphs.gateway import router_arguments, sides
-from enclavegw.hosting.service import Service
+from enclavegw.hosting.graph_choice import Graphs, refusal_of
+from enclavegw.hosting.service import Program, Service, probe_router
+from enclavegw.hosting.transaction import Transaction
+from enclavegw.hosting.watchdog import BUSY_PROBES
 from enclavegw.installation import Driver, Installation
+from enclavegw.processes import Command, wait_until
 from enclavegw.router import router_environment
 from enclavegw.site.model import Host
+from enclavegw.storing import store
+
+AGENT_STOPS_SECONDS = 20  # it takes up to 15 to tell its peers
+PAIRING_SECONDS = 5.0
+
+Settings = dict[str, Any]  # the agent's
 
 
-@dataclass(frozen=True)
-class Graphs:
-    generated: str = ""
-    own: str | None = None  # the operator's, which runs in its place
-    name: str = "the generated graph"
-
-    @property
-    def running(self) -> str:
-        return self.generated if self.own is None else self.own
-
-    def check(self, driver: Driver, settings: dict[str, Any]) -> None:
-        """That one of the operator's own has the bridges that the agent needs. The rest is for the router."""
-        if self.own is None:
-            return
-        bridges = flat.expand(self.own, driver, self.name).of_class("EnclaveIKEBridge")
-        if "tenants" not in settings and len(bridges) != 1:
-            raise Failure(f"{self.name}: expected one EnclaveIKEBridge, for the agent; it has {len(bridges)}")
-        for name, tenant in settings.get("tenants", {}).items():
-            if tenant["bridge"] not in bridges:
-                raise Failure(
-                    f"{self.name}: expected {tenant['bridge']} for tenant {name}, as when it is generated"
-                )
-
-    def following(self, path: Path | None, before: Path | None) -> "Graphs":
-        """By the site file's `graph`. A graph that was swapped in stays for as long as the file names none."""
-        if path is not None:
-            return Graphs(self.generated, flat.read_text(path), str(path))
-        return self if before is None else Graphs(self.generated)
-
-
-def refusal_of(name: str, failure: Failure) -> str:
-    lines = [line for line in str(failure).splitlines() if not line.startswith("Write handler")] or [str(failure)]
-    return f"the router refused {name}, and runs on as before:\n" + "\n".join(lines).replace("config:", f"{name}:")
-
-
-def _ask_dpdk_for_macs(host: Host, driver: Driver, environment: dict[str, str]) -> Iterator[str]:
-    for name, side in sides(host).items():
-        if devices.known_mac(side) is None:
-            graph = (
-                f'require(package "enclavegw"); port :: FromDPDKPort({devices.port_name(side, name)}) -> Discard'
-            )
-            command = [str(driver.program), *router_arguments(host), "-q", "-h", "port.mac", "-e", graph]
-            result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-            if result.returncode != 0:
-                raise Failure(f"{name}.interface: DPDK cannot open {side.interface}:\n{result.stderr.strip()}")
-            yield f"{name.upper()}_MAC={result.stdout.split()[-1]}"
+def _text(settings: Settings) -> str:
+    return json.dumps(settings, indent=2) + "\n"
 
 
 class Gateway(ExitStack):
-    """The folder's files always say what runs, so that a process that is started again goes on from there."""
+    """`graphs`, `files` and the agent's settings say what is to run. A process that is started again goes on from
+    them, and `converge` brings the running ones to them: after a commit, and after a refusal alike."""
 
     def __init__(self, installation: Installation, driver: Driver, backend: str, folder: Path, host: Host) -> None:
         super().__init__()
-        self.installation, self.backend, self.folder = installation, backend, folder
-        self.agent = AgentControl(folder / generate.AGENT_SOCKET)
-        self.changing = threading.RLock()
-        self.graphs, self.driver = Graphs(), driver
-        self._settings: dict[str, Any] = {}
+        self.installation, self.driver, self.backend, self.folder = installation, driver, backend, folder
+        self.agent = AgentControl(folder / generate.AGENT_SOCKET, BUSY_PROBES)
+        self.graphs = Graphs()
+        self.files: Mapping[str, bytes] = {}  # that the graph reads
+        self._settings: Settings = {}
+        self._own_bridge: Settings = {}  # with one tenant, an operator's own bridge may have any name and socket
+        self._live_graph, self._live_settings = "", Settings()
+        self._changing, self._changes = threading.RLock(), 0
+
+        self._host = host
         self._sides = {name: side for name, side in sides(host).items() if devices.is_kernel_interface(side)}
-        self._indexes = {name: devices.kernel_index(side) for name, side in self._sides.items()}
+        self._interfaces = {name: devices.identity(side) for name, side in self._sides.items()}
         environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        macs = _ask_dpdk_for_macs(host, driver, environment)
-        arguments = [*router_arguments(host), "-R", "-u", generate.ROUTER_SOCKET, generate.GRAPH, *macs]
-        self._services = (
-            Service("router", [driver.program, *arguments], folder, environment, self._reach_router),
-            Service(
-                "agent",
-                [installation.agent, generate.SETTINGS],
-                folder,
-                environment,
-                lambda: self.agent.ask("tenants"),
-            ),
+        self._probed = probe_ports(host, driver, environment)
+        router = Program("router", self._launch_router, probe_router(folder), busy=lambda: self._changes > 0)
+        self._router = Service(router, folder, environment)
+        agent = Program(
+            "agent",
+            self._launch_agent,
+            lambda seconds: AgentControl(folder / generate.AGENT_SOCKET, seconds).ask("tenants"),
+            busy=lambda: self._changes > 0 or not self._router.answering,
+            stop_seconds=AGENT_STOPS_SECONDS,
         )
+        self._agent = Service(agent, folder, environment)
 
     def router(self) -> closing[Control]:
-        return closing(Control(self.folder / generate.ROUTER_SOCKET))
+        return closing(Control(self.folder / generate.ROUTER_SOCKET, BUSY_PROBES))
 
-    def _reach_router(self) -> None:
-        with self.router():
-            pass
+    def _launch_router(self) -> tuple[Command, Mapping[str, bytes]]:
+        graph = self._live_graph = self.graphs.running
+        arguments = [*router_arguments(self._host), "-R", "-u", generate.ROUTER_SOCKET, generate.GRAPH]
+        return [self.driver.program, *arguments, *self._probed], {**self.files, generate.GRAPH: graph.encode()}
+
+    def _launch_agent(self) -> tuple[Command, Mapping[str, bytes]]:
+        settings = self._live_settings = self._settings | self._own_bridge
+        return [self.installation.agent, generate.SETTINGS], {generate.SETTINGS: _text(settings).encode()}
 
     def start(self, graphs: Graphs, settings: str) -> None:
-        self._settings = json.loads(settings)
+        self.graphs, self._settings = graphs, json.loads(settings)
         graphs.check(self.driver, self._settings)
-        self.graphs = graphs
-        generate.write_files(self.folder, {generate.GRAPH: graphs.running})
-        router, agent = self._services  # the agent stops first, while its Deletes can still leave
-        self.enter_context(closing(router)).start()
-        self._write_settings()
-        self.enter_context(closing(agent)).start()
+        self.enter_context(closing(self._router)).start()
+        self._own_bridge = self._find_bridge(graphs, self._settings)
+        self.enter_context(closing(self._agent)).start()  # it stops first, while its Deletes can still leave
+        for service in (self._router, self._agent):
+            service.keep_running_in_background()
 
-    def keep_running(self) -> None:
-        with self.changing:
-            for name, side in self._sides.items():
-                index = devices.kernel_index(side)
-                if self._indexes[name] != index == 0:
-                    say(f"warning: {side.interface} has gone, and the {name} carries nothing until it is back")
-                    self._indexes[name] = 0
-                elif self._indexes[name] != index and devices.kernel_flags(side) & devices.IFF_UP:
-                    self._services[0].restart(f"the router's {side.interface} has been made anew")
-                    self._indexes[name] = index
-            for service in self._services:
-                service.keep_running()
+    def follow_interfaces(self, generate_graph: Callable[[], str]) -> None:
+        for name, side in self._sides.items():
+            now = devices.identity(side)
+            if now is None and self._interfaces[name] is not None:
+                say(f"warning: {side.interface} has gone, and the {name} carries nothing until it is back")
+                self._interfaces[name] = None
+            elif now != self._interfaces[name] and devices.kernel_flags(side) & devices.IFF_UP:
+                with self._changing:
+                    self.graphs = replace(self.graphs, generated=generate_graph())
+                    self._router.restart(f"the router's {side.interface} has been made anew, or has another MTU")
+                self._interfaces[name] = now
+
+    def drop_files(self, names: Collection[str]) -> None:
+        self.files = {name: content for name, content in self.files.items() if name not in names}
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
 
     def unprovisioned(self) -> list[str]:
         return [name for name, tenant in self.agent.ask("tenants").items() if not tenant["provisioned"]]
 
-    def set_graphs(self, graphs: Graphs, settings: str | None = None, always: bool = False) -> None:
-        """Unless `always`, only a change is swapped in. `settings` are those that are about to be set."""
-        with self.changing:
-            if settings or graphs.running != self.graphs.running:
-                graphs.check(self.driver, json.loads(settings) if settings else self._settings)
-            if graphs.running == self.graphs.running and not always:
-                self.graphs = graphs
-                return
+    def down_tunnels(self, tenant: str = "") -> list[str]:
+        return list(self.agent.ask("down", tenant=tenant)["tunnels"])
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """One change at a time. Router and agent may take long over it."""
+        with self._changing:
+            self._changes += 1
             try:
-                with self.router() as router:
-                    router.hot_swap(graphs.running)
-            except (FileNotFoundError, ConnectionRefusedError):
-                if graphs.own not in (None, self.graphs.own):  # a generated one can wait in its file
-                    raise Failure("the router is not running, so it cannot try the graph") from None
-            except ConnectionError:
-                raise Failure("the router ended while it took the new graph; the old one comes back") from None
-            except Failure as failure:
-                raise Failure(refusal_of(graphs.name, failure)) from None
-            renamed = graphs.own is not None or self.graphs.own is not None
-            self.graphs = graphs
-            generate.write_files(self.folder, {generate.GRAPH: graphs.running})
-            if renamed:
-                self._tell_agent()
+                yield
+            finally:
+                self._changes -= 1
 
-    def set_graph(self, generated: str) -> None:
-        self.set_graphs(replace(self.graphs, generated=generated))
+    @contextmanager
+    def change(self) -> Iterator[Transaction]:
+        def go_back() -> None:
+            with suppress(Failure, OSError):  # it is tried again in each round
+                self.converge()
 
-    def set_settings(self, settings: str) -> None:
+        with self.working(), Transaction() as change:
+            change.on_refusal(go_back)
+            yield change
+
+    def prepare(
+        self,
+        change: Transaction,
+        graphs: Graphs,
+        settings: str | None = None,
+        trial: Graphs | None = None,
+        new_tenants: Collection[str] = (),
+    ) -> None:
+        """The last step before a commit, since a router tries a graph only by running it. `trial` is run in the
+        place of `graphs`, if those must wait for the commit."""
+        wanted = self._settings if settings is None else self._with_running_mtus(json.loads(settings), new_tenants)
+        if settings is not None or graphs.running != self.graphs.running:
+            graphs.check(self.driver, wanted)
+        if graphs.running != self.graphs.running:
+            change.store(self.folder / generate.GRAPH, graphs.running.encode())
+        if wanted != self._settings:
+            self.agent.ask("prepare", settings=_text(wanted))
+            change.on_refusal(self._unprepare_agent)
+            change.store(self.folder / generate.SETTINGS, _text(wanted | self._own_bridge).encode())
+        try:
+            self.run_graph(trial or graphs)
+        except (FileNotFoundError, ConnectionRefusedError):
+            if graphs.own not in (None, self.graphs.own) or new_tenants:  # routes alone can wait in their file
+                raise Failure("the router is not running, so it cannot try the graph") from None
+        bridge = self._own_bridge if graphs.own == self.graphs.own else self._find_bridge(graphs, wanted)
+
+        def adopt() -> None:
+            moved = bridge != self._own_bridge
+            self.graphs, self._settings, self._own_bridge = graphs, wanted, bridge
+            if moved:
+                with suppress(OSError):  # it is written again before the agent next starts
+                    store(self.folder / generate.SETTINGS, _text(wanted | bridge).encode())
+
+        change.on_commit(adopt)
+
+    def _unprepare_agent(self) -> None:
+        with suppress(Failure, OSError):
+            self.agent.ask("prepare", settings=_text(self._settings))
+
+    def _with_running_mtus(self, settings: Settings, new_tenants: Collection[str]) -> Settings:
         """A running agent keeps the MTUs that it began with, though the kernel's may have changed since."""
-        old, new = self._settings, json.loads(settings)
-        for name, entry in new.get("tenants", {"": new}).items():
-            before = old.get("tenants", {"": old}).get(name, {})
-            entry |= {key: before[key] for key in ("mtu", "inside_mtu") if key in before}
-        self._settings = new
-        self._tell_agent()
+        for name, entry in settings.get("tenants", {"": settings}).items():
+            before = self._settings.get("tenants", {"": self._settings}).get(name, {})
+            entry |= {
+                key: before[key] for key in ("mtu", "inside_mtu") if key in before and name not in new_tenants
+            }
+        return settings
 
-    def _write_settings(self) -> None:
-        """With one tenant, the bridge may have any name and socket."""
-        found = {}
-        if self.graphs.own is not None and "tenants" not in self._settings:
+    def _find_bridge(self, graphs: Graphs, settings: Settings) -> Settings:
+        if graphs.own is None or "tenants" in settings:
+            return {}
+        with self.router() as router:
+            bridge = flat.parse(router.read("flatconfig")).of_class("EnclaveIKEBridge")[0]
+            return {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
+
+    def run_graph(self, graphs: Graphs, always: bool = False) -> None:
+        """Until the next `converge`."""
+        if graphs.running == self._live_graph and not always:
+            return
+        try:
             with self.router() as router:
-                for bridge in flat.parse(router.read("flatconfig")).of_class("EnclaveIKEBridge")[:1]:
-                    found = {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
-        generate.write_files(self.folder, {generate.SETTINGS: json.dumps(self._settings | found, indent=2) + "\n"})
+                router.hot_swap(graphs.running)
+        except ConnectionResetError:
+            raise Failure("the router ended while it took the new graph") from None
+        except Failure as failure:
+            raise Failure(refusal_of(graphs.name, failure)) from None
+        self._live_graph = graphs.running
 
-    def _tell_agent(self) -> None:
-        self._write_settings()
-        with suppress(FileNotFoundError, ConnectionError):  # it will start from the file
-            self.agent.ask("reload")
+    def run_settings(self, without: Collection[str] = ()) -> None:
+        """`without` are tenants to leave out, until the next `converge`."""
+        settings = self._settings | self._own_bridge
+        if without:
+            settings["tenants"] = {name: one for name, one in settings["tenants"].items() if name not in without}
+        if settings != self._live_settings:
+            with suppress(FileNotFoundError, ConnectionError):  # it will start from its file
+                self.agent.ask("reload", settings=_text(settings))
+                self._live_settings = settings
+
+    def converge(self) -> None:
+        with self.working():
+            with suppress(FileNotFoundError, ConnectionRefusedError):  # it will start from its file
+                self.run_graph(self.graphs)
+            self.run_settings()
+
+    def await_pairing(self, tenant: str = "") -> None:
+        """A new policy reaches EnclaveESP when the agent pairs with it. A router that is down has no SAs."""
+
+        def paired() -> bool:
+            return bool(self.agent.ask("tenants")[tenant]["attached"] or not self._router.answering)
+
+        try:
+            wait_until(paired, "the pairing", PAIRING_SECONDS)
+        except Failure:
+            raise Failure(
+                f"EnclaveESP has not taken it: {self.agent.ask('tenants')[tenant]['router_error']}"
+            ) from None

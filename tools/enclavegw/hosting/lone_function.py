@@ -10,7 +10,7 @@ from enclavegw.tenant.channel import owner_in
 
 
 class LoneFunction:
-    endpoint, token = "", b""
+    endpoint, token, record = "", b"", ""
 
     def __init__(self, router: Callable[[], AbstractContextManager[Control]], element: str, tenant: bytes) -> None:
         self._router, self._element, self.tenant = router, element, tenant
@@ -26,9 +26,12 @@ class LoneFunction:
     def report(self, stage: str, question: bytes) -> bytes:
         return self._converse("report", question)
 
+    def down_tunnels(self) -> list[str]:
+        return []
+
     def _converse(self, handler: str, message: bytes) -> bytes:
         with self._turn, self._router() as router:
             try:
                 return router.converse(f"{self._element}.{handler}", message)
             except HandlerError as error:
-                raise Failure(error.reason) from None
+                raise Failure(error.reason, error.code) from None

@@ -1,15 +1,19 @@
 """A gateway whose operator is its one tenant, and so provisions it from the same machine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, generate
-from enclavegw.hosting.gateway import Gateway, Graphs
+from enclavegw import Failure, generate, say
+from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.graph_choice import Graphs
+from enclavegw.hosting.guard import GatewayGuard
+from enclavegw.site import peer_names
 from enclavegw.site.host import USUAL_TUNNELS
 from enclavegw.site.model import Host, Site
 from enclavegw.tenant import settings
-from enclavegw.tenant.channel import RECORD, Reply, provision
+from enclavegw.tenant.channel import DRY_RUN, RECORD, Reply, provision
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.measurement import measure
@@ -17,31 +21,55 @@ from enclavegw.tenant.policy import Policy, sign_policy
 
 
 class Owner:
-    def __init__(self, gateway: Gateway, site: Site) -> None:
-        self._gateway, self._site = gateway, site
-        self._key = (
-            Ed25519PrivateKey.generate()
-        )  # it lasts as long as the enclaves that pin it, and is never stored
+    def __init__(self, gateway: Gateway, guard: GatewayGuard, site: Site) -> None:
+        self._gateway, self._guard, self._site = gateway, guard, site
+        # The key lasts as long as the enclaves that pin it, and is never stored.
+        self._key = Ed25519PrivateKey.generate()
         self._trust = Trust(measure(gateway.installation.images, [gateway.backend]), None, accept_simulated=True)
-        self._policy = self._sign(site, 0)
         self._large = len(site.tunnels) > USUAL_TUNNELS
+        self._delivered = False
+        self._cover(site)
         gateway.start(Graphs(generate.graph(site)).following(site.host.graph, None), generate.settings(site))
-        self._provision(site, self._policy)
+        self.tend()
 
-    def _sign(self, site: Site, after: int) -> Policy:
-        numbered = replace(site, policy_version=max(new_version(), after + 1))
-        return sign_policy(numbered, self._key, self._trust.named)
+    def _cover(self, site: Site) -> Callable[[], None]:
+        pairs = [
+            (
+                frozenset(one.network for one in it.local_subnets),
+                frozenset(one.network for one in it.remote_subnets),
+            )
+            for it in site.tunnels
+        ]
+        return self._guard.cover(site.inside, site.outside, pairs)
 
-    def _provision(self, site: Site, policy: Policy) -> None:
+    def _provision(self, site: Site, before_record: Callable[[], None] | None = None) -> Policy:
+        """`before_record` is called once the enclave has said that it would take the policy."""
+        agent, its_settings = self._gateway.agent, settings.for_gateway(site)
+
         def exchange(message: bytes) -> Reply:
-            its_settings = settings.for_gateway(site) if message.startswith(RECORD) else None
-            return Reply(self._gateway.agent.to_enclave(message, its_settings))
+            if not message.startswith(RECORD):
+                return Reply(agent.to_enclave(message))
+            if before_record:
+                agent.to_enclave(DRY_RUN + message, its_settings)
+                before_record()
+            return Reply(agent.to_enclave(message, its_settings))
 
+        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust.named)
         provision(exchange, self._key, policy, self._trust)
+        self._delivered = True
+        return policy
 
     def tend(self) -> None:
-        if self._gateway.unprovisioned():
-            self._provision(self._site, self._policy)
+        self._guard.tend()
+        self._gateway.follow_interfaces(lambda: generate.graph(self._site))
+        self._gateway.converge()
+        if not self._delivered or self._gateway.unprovisioned():
+            with self._gateway.working():
+                self._provision(self._site)
+        if moved := peer_names.look_up_again(self._site, self._gateway.down_tunnels):
+            for news in peer_names.changes(self._site, moved):
+                say(news)
+            self.apply(moved, self._gateway.graphs)
 
     @property
     def plan(self) -> Site:
@@ -63,14 +91,16 @@ class Owner:
 
     def apply(self, plan: Site | Host, graphs: Graphs) -> str:
         assert isinstance(plan, Site)
-        policy, before = self._sign(plan, self._policy.version), self._gateway.graphs
-        self._gateway.set_graphs(replace(graphs, generated=generate.graph(plan)))
-        try:
-            self._provision(plan, policy)
-        except (Failure, OSError):
-            self._policy = self._sign(self._site, policy.version)  # the enclaves may have seen that version
-            self._gateway.set_graphs(before)
-            raise
-        self._site, self._policy = plan, policy
-        self._gateway.set_settings(generate.settings(plan))
+        gateway = self._gateway
+        with gateway.change() as change:
+
+            def commit() -> None:
+                change.on_refusal(self._cover(plan))
+                gateway.prepare(change, replace(graphs, generated=generate.graph(plan)), generate.settings(plan))
+                self._site, self._delivered = plan, False
+                change.commit()
+                gateway.converge()
+
+            policy = self._provision(plan, commit)
+            gateway.await_pairing()
         return f"policy version {policy.version} is in force"

@@ -1,4 +1,5 @@
-"""The provisioning port. It is open to a network, so it offers evidence, provisioning and reports, and no more.
+"""The provisioning port. It is open to a network, so it offers evidence, provisioning, reports and the names of
+tunnels that are down, and no more.
 
 Anyone may ask for evidence, which changes nothing. Only a client that has signed a challenge with a tenant's key
 gets to speak to that tenant's enclave, so a stranger can neither claim one nor disturb a handshake."""
@@ -18,7 +19,7 @@ from typing import Protocol
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from enclavegw import Failure, port_protocol
+from enclavegw import Code, Failure, port_protocol
 from enclavegw.port_protocol import binary
 from enclavegw.site.values import Port
 from enclavegw.tenant.channel import ADDRESSED, ATTEST, HELLO, NONCE_SIZE, PROOF, RECORD
@@ -28,7 +29,7 @@ from enclavegw.tenant.evidence import REPORT_SIZE
 @dataclass(frozen=True)
 class Limits:
     line: int  # bytes
-    seconds: float  # for the whole connection
+    seconds: float  # that the client may take, over the whole connection
     connections: int  # of one address, or one tenant; the oldest makes way
     requests: int  # on one connection
 
@@ -52,10 +53,12 @@ class Seated(Protocol):
     tenant: bytes
     endpoint: str
     token: bytes
+    record: str
 
     def check_hello(self, hello: bytes) -> None: ...
     def exchange(self, message: bytes, settings: str = "") -> bytes: ...
     def report(self, stage: str, question: bytes) -> bytes: ...
+    def down_tunnels(self) -> list[str]: ...
 
 
 @dataclass(eq=False)
@@ -155,7 +158,7 @@ class ProvisioningPort:
             self._second, self._counts = second, {}
         self._counts[party] = self._counts.get(party, 0) + 1
         if self._counts[party] > most:
-            raise Failure("not ready: too many requests; try again in a second")
+            raise Failure("not ready: too many requests; try again in a second", Code.NOT_READY)
 
     async def _serve(self, client: _Client) -> None:
         began, requests = self._loop.time(), 0
@@ -166,14 +169,19 @@ class ProvisioningPort:
         }
         with suppress(OSError):  # TimeoutError too
             while True:
-                async with asyncio.timeout_at(began + client.limits.seconds):
-                    await self._loop.sock_sendall(client.socket, port_protocol.to_line(answer))
-                    if "error" in answer or (requests := requests + 1) > client.limits.requests:
-                        return
+                try:
+                    async with asyncio.timeout_at(began + client.limits.seconds):
+                        await self._loop.sock_sendall(client.socket, port_protocol.to_line(answer))
+                        if "error" in answer or (requests := requests + 1) > client.limits.requests:
+                            return
+                        request = port_protocol.from_line(await self._line(client))
+                    asked = self._loop.time()
                     try:
-                        answer = await self._answer(client, port_protocol.from_line(await self._line(client)))
-                    except Failure as failure:
-                        answer = {"error": str(failure)}
+                        answer = await self._answer(client, request)
+                    finally:
+                        began += self._loop.time() - asked  # our own time is not the client's
+                except Failure as failure:
+                    answer = port_protocol.error_line(failure)
 
     async def _line(self, client: _Client) -> bytes:
         searched = 0
@@ -191,8 +199,8 @@ class ProvisioningPort:
 
     async def _answer(self, client: _Client, request: dict[str, str]) -> dict[str, str]:
         kind = request.get("request")
-        if kind not in ("evidence", "login", "provision", "report"):
-            raise Failure("request: expected evidence, login, provision or report")
+        if kind not in ("evidence", "login", "provision", "report", "down"):
+            raise Failure("request: expected evidence, login, provision, report or down")
         seat = self._find(binary(request, "tenant", 32))
         if seat is None or client.seat not in (None, seat):
             raise Failure("it has no tenant with this key")
@@ -208,6 +216,8 @@ class ProvisioningPort:
             self._spend(client.address, EVIDENCE_FOR_AN_ADDRESS)
             self._spend(None, EVIDENCE_FOR_STRANGERS)
 
+        if kind == "down":
+            return await self._loop.run_in_executor(self._for_tenants, self._down, seat)
         if kind == "report":
             question = binary(request, "message", QUESTION_SIZE)
             return await self._loop.run_in_executor(
@@ -241,21 +251,28 @@ class ProvisioningPort:
         self._counts[failures] -= 1
         client.seat, client.settings_digest = seat, digest
         self._make_way(client)
-        return {}
+        return {"record": seat.record} if seat.record else {}
+
+    @staticmethod
+    def _down(seat: Seated) -> dict[str, str]:
+        try:
+            return {"tunnels": " ".join(seat.down_tunnels())}
+        except OSError:
+            raise Failure("not ready: the agent is starting", Code.NOT_READY) from None
 
     @staticmethod
     def _report(seat: Seated, stage: str, question: bytes) -> dict[str, str]:
         try:
             return {"message": seat.report(stage, question).hex()}
         except OSError:
-            raise Failure("not ready: the router is starting") from None
+            raise Failure("not ready: the router is starting", Code.NOT_READY) from None
 
     def _pass_on(self, seat: Seated, message: bytes, settings: str, quote: bool) -> dict[str, str]:
         quoting = self._quoting if quote else None
         try:
             reply = seat.exchange((ADDRESSED + quoting.addressee() if quoting else b"") + message, settings)
         except OSError:
-            raise Failure("not ready: the enclave is starting") from None
+            raise Failure("not ready: the enclave is starting", Code.NOT_READY) from None
         answer = {"message": reply.hex()}
         if quoting:
             answer["quote"] = quoting.quote(reply[-REPORT_SIZE:]).hex()

@@ -3,12 +3,14 @@
 import ctypes
 import struct
 import threading
+from concurrent.futures import Future, wait
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Code, Failure
 
 LIBRARY = "libsgx_dcap_ql.so.1"
 MOST_QUOTE_BYTES = 64 << 10
+PATIENCE = 4.0  # seconds for one call; whoever asked for the quote waits ten for two
 
 # From sgx_report.h. MRENCLAVE, ATTRIBUTES, CONFIGSVN, MISCSELECT and CONFIGID in sgx_target_info_t ...
 TARGET_INFO = struct.Struct("32s16s2x2s4s8x64s384x")
@@ -55,6 +57,8 @@ class Quoter:
         self._path = str(library)
         self._library: ctypes.CDLL | None = None
         self._lock = threading.Lock()
+        self._overdue: Future[int] | None = None  # the call that its caller gave up on
+        self._name = ""  # of the last function called
 
     def addressee(self) -> bytes:
         """A report that stands for the quoting enclave: an enclave addresses its own report to it."""
@@ -85,6 +89,22 @@ class Quoter:
             raise Failure(
                 f"cannot load the quote library; install Intel's package libsgx-dcap-ql ({error})"
             ) from None
-        if code := function(*arguments):
+        if self._overdue:
+            self._await(self._overdue)
+        call: Future[int] = Future()
+        self._overdue, self._name = call, name
+        threading.Thread(target=lambda: call.set_result(function(*arguments)), daemon=True).start()
+        self._await(call)
+
+    def _await(self, call: "Future[int]") -> None:
+        """With a PCCS that cannot be reached, the library retries for a minute. The next to ask learns how that
+        ended."""
+        if not wait([call], PATIENCE).done:
+            raise Failure(
+                f"cannot make a quote yet: Intel's library is still at work, as it is for a minute when {NO_PCCS}",
+                Code.QUOTING,
+            )
+        self._overdue = None
+        if code := call.result():
             cause = ERRORS.get(code, "see quote3_error_t in Intel's sgx_ql_lib_common.h")
-            raise Failure(f"cannot make a quote: {cause} ({name} returned {code:#06x})")
+            raise Failure(f"cannot make a quote: {cause} ({self._name} returned {code:#06x})")

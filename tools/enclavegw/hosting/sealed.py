@@ -3,11 +3,12 @@
 import hashlib
 import itertools
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.storing import store
+from enclavegw.hosting.transaction import Transaction
 
 KIND, VERSION = "enclavegw sealed state", 1
 MOST_BYTES = 100 << 20
@@ -59,15 +60,20 @@ class SealedFile:
         """From now on it is moved aside, and never replaced or deleted."""
         self._refused = True
 
-    def write(self, sealed: Sealed | None) -> None:
-        """None takes the file away."""
+    def _set_aside(self) -> None:
         if self._refused and self.path.exists():
             names = (self.path.with_name(f"{self.path.name}.refused-{number}") for number in itertools.count(1))
             self.path.rename(next(name for name in names if not name.exists()))
         self._refused = False
+
+    def prepare(self, change: Transaction, sealed: Sealed | None) -> None:
+        """The commit writes the file, or with None takes it away."""
+        change.on_commit(self._set_aside)
         if sealed is None:
             if self.path.exists():
-                self.path.unlink()
+                if not os.access(self.path.parent, os.W_OK):
+                    raise Failure(f"cannot remove {self.path}, which would bring back the policy before")
+                change.on_commit(lambda: None if self._refused else self.path.unlink(missing_ok=True))
             return
         content = {
             "kind": KIND,
@@ -79,5 +85,8 @@ class SealedFile:
             "record": sealed.record.hex(),
             "sha256": sealed.checksum(),
         }
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store(self.path, json.dumps(content).encode() + b"\n", secret=True)
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Failure(f"cannot write {self.path}: {error.strerror}") from None
+        change.store(self.path, json.dumps(content).encode() + b"\n", secret=True)

@@ -2,43 +2,55 @@
 
 import json
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
-from enclavegw import Failure, one_line, say
+from enclavegw import Code, Failure, one_line, say
 from enclavegw.hosting.sealed import Sealed, SealedFile
+from enclavegw.hosting.transaction import Transaction
 from enclavegw.site.model import Tenant
-from enclavegw.tenant.channel import RECORD, RESTORE, owner_in
+from enclavegw.tenant.channel import DRY_RUN, PROOF, RECORD, RESTORE, owner_in
 from enclavegw.tenant.record import Reader, counted
 
-Routes = TypeVar("Routes")
+LONGEST_RECORD = 1000
+
+Wanted = TypeVar("Wanted")
 
 
-class Seat(Generic[Routes]):
-    """`to_enclave` takes a message and perhaps settings. It raises Failure for a refusal, and OSError while the
-    enclave's process is not there. Routes are read from the settings before a policy goes in, and set after."""
+class Seat(ABC, Generic[Wanted]):
+    """`Wanted` is what the settings that come with a policy ask of the host, such as routes."""
 
     def __init__(
-        self,
-        title: str,
-        tenant: Tenant,
-        to_enclave: Callable[[bytes, str | None], bytes],
-        read_routes: Callable[[str], Routes],
-        set_routes: Callable[[Routes], None],
-        file: SealedFile,
-        endpoint: str = "",
-        token: bytes = b"",
+        self, title: str, tenant: Tenant, file: SealedFile, endpoint: str = "", token: bytes = b""
     ) -> None:
         self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
+        self.record = ""  # the tenant's own, of the provisioning that is in force
         self._gateway, self._inside = str(tenant.outside.address.ip), str(tenant.inside.address.ip)
-        self._to_enclave, self._read_routes, self._set_routes, self._file = (
-            to_enclave,
-            read_routes,
-            set_routes,
-            file,
-        )
+        self._file = file
         self._receiving, self._turn = threading.Lock(), threading.Lock()
         self._waiting = False
+
+    @abstractmethod
+    def _to_enclave(self, message: bytes, settings: str | None = None) -> bytes:
+        """Raises Failure for a refusal, and OSError while the enclave's process is not there."""
+
+    @abstractmethod
+    def _read(self, settings: str) -> Wanted: ...
+
+    @abstractmethod
+    def _change(self, wanted: Wanted) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def _prepare(self, change: Transaction, wanted: Wanted) -> None:
+        """What it has the commit do comes before the enclave takes the policy."""
+
+    @abstractmethod
+    def _finish(self, wanted: Wanted) -> None:
+        """Once the enclave has the policy."""
+
+    def _confirm(self, wanted: Wanted) -> None:
+        """Before the tenant is told that its policy is in force."""
 
     def check_hello(self, hello: bytes) -> None:
         """An enclave pins these for life, and a connection can change hands after its login."""
@@ -53,46 +65,42 @@ class Seat(Generic[Routes]):
     def report(self, stage: str, question: bytes) -> bytes:
         raise Failure("it has no functions")
 
-    def _enter(self, message: bytes, settings: str, routes: Routes) -> bytes:
-        """For the message that brings a policy."""
-        return self._to_enclave(message, settings)
-
-    def _confirm(self, routes: Routes) -> None:
-        """Before the tenant is told that its policy is in force."""
+    def down_tunnels(self) -> list[str]:
+        return []
 
     def exchange(self, message: bytes, settings: str = "") -> bytes:
-        if not message.startswith(RECORD):
-            return self._to_enclave(message, None)
-        if not self._receiving.acquire(blocking=False):  # or one tenant could fill all the port's threads
-            raise Failure("not ready: it is taking another policy")
+        if not message.startswith((PROOF, RECORD)):
+            return self._to_enclave(message)
+        # A proof would end the channel of a policy in mid-change, and a tenant must not fill the port's threads.
+        if not self._receiving.acquire(blocking=False):
+            raise Failure("not ready: it is taking another policy", Code.NOT_READY)
         try:
-            return self._take_record(message, settings)
+            return self._take_record(message, settings) if message.startswith(RECORD) else self._to_enclave(message)
         finally:
             self._receiving.release()
 
     def _take_record(self, message: bytes, settings: str) -> bytes:
         with self._turn:
-            routes = self._read_routes(settings)
+            wanted = self._read(settings)
             if json.loads(settings).get("inside_address") != self._inside:
                 raise Failure(
                     f"its site file has {self._inside} as the gateway's inside address, and yours has not"
                 )
-            receipt = Reader(self._enter(message, settings, routes))
-            reply, state = receipt.counted(), receipt.counted()
-            self._waiting = False
-            say(f"{self.title} has been provisioned")
-            try:
-                self._file.write(Sealed(self.tenant, self._gateway, settings, state, message) if state else None)
-            except OSError as error:
-                say(f"warning: cannot write {self._file.path}: {error.strerror}")
-                raise Failure(
-                    f"the policy is in force, but its host cannot store it ({error.strerror}); "
-                    "a restart would bring back whatever was sealed before"
-                ) from None
-            finally:
-                self._set_routes(routes)
-            self._confirm(routes)
+            with self._change(wanted) as change:
+                state = self._to_enclave(DRY_RUN + message, settings)
+                sealed = Sealed(self.tenant, self._gateway, settings, state, message) if state else None
+                self._file.prepare(change, sealed)
+                self._prepare(change, wanted)
+                change.commit()
+                reply = Reader(self._to_enclave(message, settings)).counted()
+                self._has_policy(settings, wanted, "has been provisioned")
+            self._confirm(wanted)
             return counted(reply) + counted(b"")
+
+    def _has_policy(self, settings: str, wanted: Wanted, news: str) -> None:
+        self._waiting, self.record = False, str(json.loads(settings).get("record", ""))[:LONGEST_RECORD]
+        say(f"{self.title} {news}")
+        self._finish(wanted)
 
     def restore(self) -> None:
         """For an enclave that has no policy. A file that is refused is left as it is, and not tried again."""
@@ -101,17 +109,19 @@ class Seat(Generic[Routes]):
         with self._turn:
             try:
                 if sealed := self._file.read(self.tenant, self._gateway):
-                    routes = self._read_routes(sealed.settings)
-                    self._enter(RESTORE + counted(sealed.state) + sealed.record, sealed.settings, routes)
-            except Failure as failure:
-                if "takes no sealed state" in str(failure):  # the tenant is just now provisioning it
+                    wanted = self._read(sealed.settings)
+                    with self._change(wanted) as change:
+                        self._prepare(change, wanted)
+                        self._to_enclave(RESTORE + counted(sealed.state) + sealed.record, sealed.settings)
+                        change.commit()
+                        self._has_policy(sealed.settings, wanted, f"is restored from {self._file.path}")
                     return
+            except Failure as failure:
+                if failure.code == Code.HAS_POLICY:  # the tenant is just now provisioning it
+                    return
+                if failure.code in (Code.NOT_READY, Code.UNFINISHED):  # through no fault of the file's
+                    raise
                 self._file.refuse()
                 say(f"warning: {self._file.path} is refused, and kept: {one_line(failure)}")
-                sealed = None
-            self._waiting = sealed is None
-            if sealed is None:
-                say(f"{self.title} is waiting for `enclavegw provision`")
-            else:
-                say(f"{self.title} is restored from {self._file.path}")
-                self._set_routes(routes)
+            self._waiting = True
+            say(f"{self.title} is waiting for `enclavegw provision`")

@@ -5,17 +5,18 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from enclavegw import Failure, rules
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs.gateway import rules_file
+from enclavegw.hosting.gateway import Gateway
+from enclavegw.hosting.transaction import Transaction
 from enclavegw.site import stages, values
 from enclavegw.site.functions import MOST_INSTANCES
 from enclavegw.site.host import element_name
 from enclavegw.site.model import Stage, Tenant
-from enclavegw.storing import store
 
 
 def _read_stage(entry: Any) -> Stage:
@@ -56,24 +57,34 @@ def without_rules(settings: str) -> str:
     return json.dumps(content) if "functions" in content else settings
 
 
-def install(router: Control, folder: Path, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
-    """In the stages that run, and in the files from which a new one or a new router loads them. All are tried
-    before any is loaded."""
-    offers = {stage: (folder / rules_file(tenant, stage)).with_suffix(".offered") for stage in rule_sets}
-    try:
-        for stage, offer in offers.items():
-            store(offer, rule_sets[stage])
-        for handler in ("try_rules", "rules"):
-            for stage, offer in offers.items():
-                for element in _running(router, tenant, stage):
-                    router.write(f"{element}.{handler}", offer.name)
-        for stage, offer in offers.items():
-            offer.replace(folder / rules_file(tenant, stage))
-    except HandlerError as error:
-        raise Failure(f"function {stage.name} refuses its rules: {error.reason}") from None
-    finally:
-        for offer in offers.values():
-            offer.unlink(missing_ok=True)
+def prepare(change: Transaction, gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+    """A new stage gets its file now, since the graph that is tried reads it. One that runs only tries its rules."""
+    for stage, rule_set in rule_sets.items():
+        name = rules_file(tenant, stage)
+        draft = change.store(gateway.folder / name, rule_set)
+        if name not in gateway.files:
+            change.on_refusal(partial(gateway.drop_files, [name]))
+            gateway.files = {**gateway.files, name: rule_set}
+            (gateway.folder / name).unlink(missing_ok=True)
+            (gateway.folder / name).hardlink_to(draft)
+        _write(gateway, tenant, stage, "try_rules", draft.name)
+
+
+def load(gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+    """From the files that have been committed."""
+    gateway.files = {**gateway.files, **{rules_file(tenant, stage): its for stage, its in rule_sets.items()}}
+    with suppress(OSError):  # the next router reads the files itself
+        for stage in rule_sets:
+            _write(gateway, tenant, stage, "rules", rules_file(tenant, stage))
+
+
+def _write(gateway: Gateway, tenant: Tenant, stage: Stage, handler: str, file: str) -> None:
+    with gateway.router() as router:
+        try:
+            for element in _running(router, tenant, stage):
+                router.write(f"{element}.{handler}", file)
+        except HandlerError as error:
+            raise Failure(f"function {stage.name} refuses its rules: {error.reason}", error.code) from None
 
 
 def _running(router: Control, tenant: Tenant, stage: Stage) -> list[str]:

@@ -3,27 +3,47 @@
 import select
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, generate, one_line, port_protocol, say
+from enclavegw import Code, Failure, generate, one_line, port_protocol, run_folder, say
 
-BETWEEN_CHECKS, BETWEEN_TENDINGS = 0.1, 0.3  # seconds
+BETWEEN_ROUNDS, AFTER_TROUBLE, AFTER_FAILURE = 0.3, 0.1, 1.0  # seconds
 APPLY_SECONDS, LONGEST_REQUEST = 300, 128 << 20
 
 Apply = Callable[[dict[str, str]], Iterator[str]]
 
 
-def listen(folder: Path) -> socket.socket:
-    path = folder / generate.SUPERVISOR_SOCKET
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    path.chmod(0o600)  # before it listens
-    listener.listen()
-    return listener
+class Listener:
+    """For `apply` and `swap`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / generate.SUPERVISOR_SOCKET
+        self._socket = self._listen()
+
+    def _listen(self) -> socket.socket:
+        self._path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(self._path))
+        self._path.chmod(0o600)  # before it listens
+        listener.listen()
+        return listener
+
+    def serve(self, apply: Apply, seconds: float) -> None:
+        """Waits that long for a request."""
+        run_folder.restore(self._path.parent)
+        if not self._path.exists():
+            with suppress(OSError):  # the disk is full
+                old, self._socket = self._socket, self._listen()
+                old.close()
+        if select.select([self._socket], [], [], seconds)[0]:
+            _serve(self._socket, apply)
+
+    def close(self) -> None:
+        self._socket.close()
+        if run_folder.is_ours(self._path.parent):
+            self._path.unlink(missing_ok=True)
 
 
 def _serve(listener: socket.socket, apply: Apply) -> None:
@@ -36,28 +56,25 @@ def _serve(listener: socket.socket, apply: Apply) -> None:
                 with suppress(OSError):  # the change goes on, though its asker has gone
                     connection.sendall(port_protocol.to_line({"line": line}))
         except (Failure, OSError, subprocess.TimeoutExpired) as failure:
-            say(f"the change is refused: {one_line(failure)}")
-            answer = {"error": str(failure)}
+            unfinished = isinstance(failure, Failure) and failure.code == Code.UNFINISHED
+            answer = {"error": str(failure) + "; the gateway goes on trying" * unfinished}
+            say(("" if unfinished else "the change is refused: ") + one_line(answer["error"]))
         connection.sendall(port_protocol.to_line(answer))
 
 
-def supervise(
-    keep_running: Callable[[], None], tend: Callable[[], None], changes: tuple[socket.socket, Apply] | None = None
-) -> None:
-    """Until it is interrupted. `tend` sees to enclaves that have no policy."""
-    tended, trouble = 0.0, ""
+def supervise(wait: Callable[[float], None], tend: Callable[[], None]) -> None:
+    """Until it is interrupted. `wait` passes the time between rounds, and `tend` mends what it finds."""
+    pause, trouble = BETWEEN_ROUNDS, ""
     try:
         while True:
-            if select.select([changes[0]] if changes else [], [], [], BETWEEN_CHECKS)[0] and changes:
-                _serve(*changes)
-            keep_running()
-            if time.monotonic() - tended < BETWEEN_TENDINGS:
-                continue
+            wait(pause)
+            pause = AFTER_TROUBLE
             try:
                 with suppress(OSError):  # it is being started again
                     tend()
-                    tended, trouble = time.monotonic(), ""
+                    pause, trouble = BETWEEN_ROUNDS, ""
             except Failure as failure:
+                pause = AFTER_FAILURE
                 if trouble != (trouble := str(failure)):
                     say(f"warning: {one_line(failure)}")
     except KeyboardInterrupt:

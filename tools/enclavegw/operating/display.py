@@ -44,7 +44,12 @@ def _error(row: dict[str, Any]) -> str:
 
 def _tunnel(one: dict[str, Any]) -> list[str]:
     return [
-        *(title(one), _word(one["state"]), one["peer"], _shown(one["esp_suite"])),
+        *(
+            title(one),
+            _word(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
+            one["peer"],
+            _shown(one["esp_suite"]),
+        ),
         *(_shown(one["age"], duration), _shown(one["next_rekey"], duration), _shown(one["mtu"])),
         *(size(one["in"]["bytes"]), size(one["out"]["bytes"]), str(one["in"]["drops"] + one["out"]["drops"])),
         *(_word(one["enclave"]), _error(one)),

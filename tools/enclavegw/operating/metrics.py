@@ -3,7 +3,7 @@
 import socket
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
@@ -15,12 +15,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from enclavegw import Failure
 from enclavegw.site.values import Port
 
-FRESH_SECONDS, CLIENT_SECONDS, MOST_CLIENTS = 1.0, 5.0, 16
+FRESH_SECONDS, CLIENT_SECONDS, MOST_CLIENTS = 1.0, 5.0, 64
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 TUNNEL_GAUGES: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
-    "up": ("Whether it has a Child SA.", lambda it: it["state"] == "up"),
-    "simulated": ("Whether its enclaves protect nothing.", lambda it: it["enclave"] != "real"),
+    "up": ("Whether it has a Child SA, and its peer answers.", lambda it: it["state"] == "up"),
+    "standby": (
+        "Whether it leaves the sending to its backup, or to the tunnel that it backs up.",
+        lambda it: it["standby"],
+    ),
+    "simulated": ("Unless its enclaves are known to protect it.", lambda it: it["enclave"] != "real"),
     "age_seconds": ("Since the peer was authenticated.", lambda it: it["age"]),
     "next_rekey_seconds": ("Until its next rekey by time.", lambda it: it["next_rekey"]),
     "mtu_bytes": ("The largest inner packet that needs no fragments.", lambda it: it["mtu"]),
@@ -47,7 +51,9 @@ def _labels(row: dict[str, Any]) -> list[str]:
 def families(status: dict[str, Any] | None) -> Iterator[Metric]:
     well = status is not None and not status["problems"]
     yield GaugeMetricFamily(
-        "enclavegw_healthy", "Whether router and agent are running, paired and provisioned.", well
+        "enclavegw_healthy",
+        "Whether router and agent are running, paired and provisioned, with every link up.",
+        well,
     )
     if status is None:
         return
@@ -113,7 +119,8 @@ class Page:
 
 @contextmanager
 def serving(listen: Port, page: Page) -> Iterator[None]:
-    places = threading.Semaphore(MOST_CLIENTS)
+    clients: deque[socket.socket] = deque()  # the oldest first
+    turn = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = CLIENT_SECONDS
@@ -133,20 +140,27 @@ def serving(listen: Port, page: Page) -> Iterator[None]:
             """What a client sends stays out of the log."""
 
     class Server(ThreadingHTTPServer):
+        request_queue_size = 4 * MOST_CLIENTS
         address_family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
 
         def server_bind(self) -> None:
             super(HTTPServer, self).server_bind()  # HTTPServer's own would ask the DNS for our name
 
-        def verify_request(self, *_: Any) -> bool:
-            return places.acquire(blocking=False)
+        def verify_request(self, request: Any, _address: Any) -> bool:
+            """The oldest makes way, so that holding connections open keeps nobody out."""
+            with turn, suppress(OSError):
+                clients.append(request)
+                if len(clients) > MOST_CLIENTS:
+                    clients.popleft().shutdown(socket.SHUT_RDWR)
+            return True
 
-        def finish_request(self, *arguments: Any) -> None:
+        def finish_request(self, request: Any, address: Any) -> None:
             try:
                 with suppress(OSError):
-                    super().finish_request(*arguments)
+                    super().finish_request(request, address)
             finally:
-                places.release()
+                with turn, suppress(ValueError):
+                    clients.remove(request)
 
     with Server((listen.host, listen.number), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()

@@ -15,19 +15,30 @@ FUNCTIONS = tuple(element for element, _ in rules.KINDS.values())
 WITH_DROP_REASONS = (
     *FUNCTIONS,
     *("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "EnclaveClient"),
-    *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter", "KernelUDP"),
+    *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter", "KernelUDP", "ARPResolver"),
 )
 NO_TRAFFIC = {"packets": 0, "bytes": 0, "drops": 0}
 UNKNOWN: dict[str, Any] = {
     "state": "unknown",
     "ike_sas": [],
-    **dict.fromkeys(("action", "last_error", "last_error_time", "disconnected")),
+    **dict.fromkeys(("action", "last_error", "last_error_time", "disconnected", "backup_for", "standby")),
     **dict.fromkeys(("connections", "ike_rekeys", "child_rekeys", "retransmissions", "errors"), 0),
 }
 
 
-def kind_of(protection: str | None) -> str:
-    return "unknown" if protection is None else "simulated" if "NOT protected" in protection else "real"
+KINDS = {"hardware": "real", "debug": "simulated", "simulated": "simulated", "none": "simulated"}
+
+
+def kind_of(*codes: str | None) -> str:
+    """Of enclaves with these protection codes. They are real only if each is known to be."""
+    kinds = {KINDS.get(code or "", "unknown") for code in codes}
+    return "simulated" if "simulated" in kinds else "real" if kinds == {"real"} else "unknown"
+
+
+def _protection(router: Control, element: str) -> str | None:
+    with suppress(HandlerError):
+        return router.read(f"{element}.protection_code")
+    return None
 
 
 def _tenants(running: Running, problems: list[str]) -> dict[str, Any]:
@@ -57,15 +68,18 @@ class _Router:
         self.manual_sas: list[dict[str, Any]] = []
         self.functions: list[dict[str, Any]] = []
         self.drops: dict[str, dict[str, int]] = {}
-        self.bridges: dict[str, tuple[str, dict[str, Any], dict[int, int]]] = {}  # protection, accounts and MTUs
+        self.bridges: dict[
+            str, tuple[str | None, dict[str, Any], dict[int, int]]
+        ] = {}  # protection, accounts, MTUs
+        self.ports_down: list[str] = []
         if router is not None:
             self._read(router)
 
     def _read(self, router: Control) -> None:
         graph, seen = flat.parse(router.read("flatconfig")), {}
         for name in graph.of_class("EnclaveESP"):
-            protection, sas = router.read(f"{name}.protection"), []
-            with suppress(HandlerError):  # it is lost
+            protection, sas = _protection(router, name), []
+            with suppress(HandlerError, ValueError):  # it is lost
                 sas = router.read_json(f"{name}.sas")
             seen[name] = protection, {sa.get("child"): sa["inner_mtu"] for sa in sas if sa["direction"] == "out"}
             self.enclaves.append(
@@ -73,7 +87,7 @@ class _Router:
             )
             self.manual_sas += [sa | {"element": name} for sa in sas if "child" not in sa]
         for name in graph.of_class("EnclaveIKEBridge"):
-            with suppress(HandlerError):
+            with suppress(HandlerError, ValueError):
                 protection, mtus = seen[router.read(f"{name}.enclave")]
                 self.bridges[name] = protection, router.read_json(f"{name}.accounts"), mtus
         for name in graph.of_class(*FUNCTIONS):
@@ -93,10 +107,13 @@ class _Router:
                     "version": state["version"],
                 }
                 row |= {
-                    "enclave": kind_of(router.read(f"{name}.protection")),
+                    "enclave": kind_of(_protection(router, name)),
                     "packets": router.read_json(f"{name}.count"),
                 }
             self.functions.append(row)
+        for name in graph.of_class("FromDPDKPort"):
+            with suppress(HandlerError):
+                self.ports_down += [] if router.read_json(f"{name}.link") else [name]
         for name in graph.of_class(*WITH_DROP_REASONS):
             with suppress(HandlerError):  # a hot-swap has taken it away
                 if reasons := router.read_json(f"{name}.drop_reasons"):
@@ -107,9 +124,10 @@ def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int
     sas = sorted(tunnel["ike_sas"], key=lambda sa: (not sa["children"], sa["age"]))
     children = [child for sa in sas for child in sa["children"] if child["sending"]]
     newest = sas[0] if sas else {}
+    inherited = "sending_to" in account and not sas  # from an agent that has gone
     return {
-        "state": "disconnected" if tunnel["disconnected"] else tunnel["state"],
-        "peer": newest.get("peer", tunnel["peer"]),
+        "state": "disconnected" if tunnel["disconnected"] else "unknown" if inherited else tunnel["state"],
+        "peer": newest.get("peer", account.get("sending_to", tunnel["peer"])),
         "ike_suite": newest.get("suite"),
         "esp_suite": children[-1]["suite"] if children else None,
         "age": newest.get("age"),
@@ -133,11 +151,11 @@ def gather(running: Running) -> dict[str, Any]:
         router = _Router()
         problems.append("the router is not running, so no tunnel carries traffic")
 
+    problems += [f"the link of {port} is down" for port in router.ports_down]
     tunnels, endpoints, clients = [], [], []
     for name, tenant in tenants.items():
         protection, accounts, mtus = router.bridges.get(tenant["bridge"], (None, {}, {}))
-        kinds = {kind_of(one) for one in (protection, tenant.get("protection")) if one}
-        enclave = "simulated" if "simulated" in kinds else "real" if kinds else "unknown"
+        enclave = kind_of(protection, tenant.get("protection_code"))
         who = f"tenant {name}" if name else "the agent"
         if tenant.get("provisioned") is False:
             problems.append(f"{who} is waiting to be provisioned")
@@ -148,11 +166,15 @@ def gather(running: Running) -> dict[str, Any]:
             for title, chain in tenant.get("chains", {}).items()
             if chain["last_error"]
         ]
-        for title, tunnel in tenant["tunnels"].items():
+        carrying = [title for title, one in accounts.items() if "sending_to" in one]
+        unlisted = {title: UNKNOWN | {"peer": None} for title in carrying if title not in tenant["tunnels"]}
+        for title, tunnel in (tenant["tunnels"] | unlisted).items():
             row = {"name": title, "tenant": name or None, "enclave": enclave} | _tunnel(
                 tunnel, accounts.get(title, {}), mtus
             )
-            tunnels.append(row | ({"state": "down"} if row["state"] == "up" and protection is None else {}))
+            tunnels.append(
+                row | ({"state": "down"} if row["state"] == "up" and tenant["bridge"] not in router.bridges else {})
+            )
         endpoints += [
             {"name": title, "tenant": name or None} | one for title, one in tenant.get("endpoints", {}).items()
         ]

@@ -68,12 +68,26 @@ class Tunnel:
             time.sleep(BETWEEN_LOOKS)
         return now
 
+    def answers(self) -> bool:
+        """Whether it is up, by a liveness check that is made now."""
+        began = time.monotonic()
+        if self._ask("probe")["state"] != "up":
+            return False
+        while (waited := time.monotonic() - began) < self._patience and (now := self._look())["state"] == "up":
+            if any(sa["children"] and sa["last_heard"] <= waited for sa in now["ike_sas"]):
+                return True
+            time.sleep(BETWEEN_LOOKS)
+        return False
+
     def connect(self) -> str:
+        answers = self.answers()
         before = self._ask("connect")
-        if before["state"] == "up":
+        if answers:
             return f"{self.title}: up already"
         if before["peer"] == "any":
             raise Failure(f"{self.title}: not connected: its peer has no address to call, and may now call us")
+        if before["state"] == "up" and not self.answers():
+            raise Failure(f"{self.title}: not connected: the peer has not answered in {self._patience:g} seconds")
         now = self._await(before, lambda it: it["state"] == "up", "not connected")
         suites = [child["suite"] for sa in now["ike_sas"] for child in sa["children"]]
         return f"{self.title}: up, with {suites[-1]}"

@@ -39,11 +39,12 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
         for some in (own.chain[:1], own.authorities)
     ]
     return _table(
-        peer=tunnel.peer or "any",
+        peer=tunnel.peer_name if tunnel.peer_error else tunnel.peer or "any",
+        backup_for=tunnel.backup_for or None,
         local_subnets=tunnel.local_subnets,
         remote_subnets=tunnel.remote_subnets,
         local_id=tunnel.local_id.spelling,
-        remote_id=tunnel.remote_id.spelling,
+        remote_id="its address" if tunnel.peer_error and tunnel.id_follows_peer else tunnel.remote_id.spelling,
         local_auth=f"the certificate of {subjects[0]}" if own.chain else "a pre-shared key",
         remote_auth=f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key",
         ike=tunnel.ike.spelling,

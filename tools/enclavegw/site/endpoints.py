@@ -89,6 +89,8 @@ class Hops:
     def add(self, table: Table, tunnel: Tunnel) -> None:
         if tunnel.endpoints and any(ALGORITHMS["null"] in offer for offer in tunnel.esp.offers):
             table.fail("esp", f"null does not encrypt, so {tunnel.action} would hide nothing")
+        if tunnel.backup_for:
+            return
         self.count += len(tunnel.endpoints)
         if self.count > MOST_HOPS:
             table.fail("endpoints", f"expected at most {MOST_HOPS} pairs of an endpoint and a tunnel")
@@ -118,7 +120,7 @@ def routes_of(root: Table, endpoints: dict[str, Endpoint], name: str) -> list[IP
     routes = []
     for _, table in root.named("tunnel", MOST_TUNNELS):
         table.allow(*(key.lower().replace("-", "_") for key in table))
-        if name in read_path(table, endpoints)[1]:
+        if "backup_for" not in table and name in read_path(table, endpoints)[1]:
             routes += [subnet.network for subnet in table.need("remote_subnets", values.subnets)]
     return routes
 

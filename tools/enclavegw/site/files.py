@@ -1,10 +1,28 @@
 """Reading the files that people save, however their editor encodes them."""
 
 import codecs
+import hashlib
+import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 MOST_BYTES = 16 << 20
+
+_digests: ContextVar[set[bytes] | None] = ContextVar("digests", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[set[bytes]]:
+    """Collects a digest of the name and the content of each file that this thread reads."""
+    digests: set[bytes] = set()
+    token = _digests.set(digests)
+    try:
+        yield digests
+    finally:
+        _digests.reset(token)
 
 
 def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
@@ -17,6 +35,8 @@ def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
         raise ValueError(f"cannot read {str(path)!r}: {error.strerror}") from None
     if len(data) > most:
         raise ValueError(f"{str(path)!r} is over {most >> 20} MB")
+    if (digests := _digests.get()) is not None:
+        digests.add(hashlib.sha256(hashlib.sha256(data).digest() + os.fsencode(path.name)).digest())
     return data
 
 

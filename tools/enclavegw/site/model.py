@@ -156,6 +156,10 @@ class Tunnel:
     endpoints: tuple[str, ...]
     peer_endpoints: tuple[IPv4Address, ...]
     chain: tuple[str, ...]
+    backup_for: str = ""
+    peer_name: str = ""  # if `peer` is a host name's address
+    peer_error: str = ""  # why it has none
+    id_follows_peer: bool = False  # `remote_id` is that address
 
 
 @dataclass(frozen=True)
@@ -175,3 +179,4 @@ class Site:
     seal: bool
     guessable_keys: tuple[str, ...]  # where they are named
     warnings: tuple[str, ...]
+    files_digest: bytes = field(default=b"", repr=False, compare=False)  # of all that it was read from; secret

@@ -3,9 +3,47 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network
-from itertools import accumulate
+from itertools import accumulate, product
 
 from enclavegw.site.model import Tunnel
+from enclavegw.site.values import Subnet
+
+
+def _kind_of_ports(subnet: Subnet) -> int:
+    """As the enclave ranks them: any, a range, or one."""
+    return 0 if (subnet.first_port, subnet.last_port) == (0, 65535) else 1 + (subnet.first_port == subnet.last_port)
+
+
+def _share_ports(one: Subnet, other: Subnet) -> bool:
+    return one.first_port <= other.last_port and other.first_port <= one.last_port
+
+
+class EqualPairs:
+    """Finds two tunnels that match a packet equally closely, so that neither is the more specific."""
+
+    def __init__(self) -> None:
+        self._pairs: dict[object, list[tuple[str, Subnet, Subnet]]] = {}
+
+    def add(
+        self, name: str, local_subnets: Sequence[Subnet], remote_subnets: Sequence[Subnet]
+    ) -> tuple[str, Subnet, Subnet] | None:
+        """An earlier tunnel's name, and its local and remote subnet."""
+        added = []
+        for local, remote in product(local_subnets, remote_subnets):
+            if local.protocol and remote.protocol and local.protocol != remote.protocol:
+                continue
+            sides = [
+                (one.network, kind, one.first_port if kind == 2 else 0)
+                for one, kind in ((local, _kind_of_ports(local)), (remote, _kind_of_ports(remote)))
+            ]
+            alike = self._pairs.setdefault((*sides, local.protocol or remote.protocol), [])
+            for other in alike:
+                if _share_ports(local, other[1]) and _share_ports(remote, other[2]):
+                    return other
+            added.append((alike, (name, local, remote)))
+        for alike, pair in added:
+            alike.append(pair)
+        return None
 
 
 class _Ranges:

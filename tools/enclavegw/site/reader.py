@@ -1,15 +1,18 @@
 """Reads and checks the tenant's half of a site file as a whole."""
 
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.site import applications, functions, overlaps, values
+from enclavegw.site import applications, files, functions, overlaps, peer_names, values
 from enclavegw.site.cautions import Cautions
 from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Clients, Host, Site, Tenant, Tunnel
 from enclavegw.site.table import Table
-from enclavegw.site.tunnels import TunnelReader
+from enclavegw.site.tunnels import TUNNEL_KEYS, TunnelReader
 
 
 def _read_policy(root: Table) -> tuple[int | None, bool]:
@@ -28,9 +31,8 @@ class _Reader:
         self._warn = self._cautions.warn
         self._tunnels = TunnelReader(root, host, tenant, self._cautions)
         self._endpoints, self._functions = self._tunnels.endpoints, self._tunnels.functions
-        values.forget_hosts()
 
-    def site(self, root: Table) -> Site:
+    def site(self, root: Table, patience: float) -> Site:
         for key in ("endpoint", "function", "application", "clients", "policy"):
             if key in root and self._tenant is None:
                 root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
@@ -44,12 +46,11 @@ class _Reader:
         if given > most or not (given or clients.applications):
             root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
         tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
-        for name, table in root.named("tunnel", most):
-            tunnel = self._tunnels.read(name, table)
+        for table, tunnel in self._read_tunnels(root, most):
             first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
             if first is not tunnel:
                 table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
-        chains = [tunnel.chain for tunnel in tunnels.values() if tunnel.chain]
+        chains = [tunnel.chain for tunnel in tunnels.values() if tunnel.chain and not tunnel.backup_for]
         if len(chains) > functions.MOST_CHAINED_TUNNELS:
             root.fail("tunnel", f"expected at most {functions.MOST_CHAINED_TUNNELS} with a chain")
         ends = sum(self._functions[chain[end]].stage.instances for chain in chains for end in (0, -1))
@@ -60,14 +61,14 @@ class _Reader:
                 f"they count as {count}; "
                 f"max_tunnels of tenant {self._tenant.name} is {most}",
             )
-        for tunnel, other, remote in overlaps.overlapping(list(tunnels.values())):
+        for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
             if self._cautions.full():
                 break
             self._warn(
                 frozenset((tunnel.name, other.name)),
                 root.table("tunnel").table(tunnel.name),
                 "remote_subnets",
-                f"{remote} overlaps tunnel {other.name}; the longest prefix that is up gets the packets",
+                f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down",
             )
         used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
         for name in sorted(self._endpoints.keys() - used):
@@ -80,7 +81,7 @@ class _Reader:
             )
         self._check_applications(root, clients, list(tunnels.values()))
         version, seal = _read_policy(root)
-        return Site(
+        site = Site(
             self._host,
             self._tenant,
             self._outside,
@@ -93,8 +94,32 @@ class _Reader:
             version,
             seal,
             tuple(self._tunnels.keyring.guessable.values()),
-            self._cautions.texts(),
+            (),
         )
+        site = peer_names.look_up(site, patience)
+        for tunnel in (one for one in site.tunnels if one.peer_error):
+            table = root.table("tunnel").table(tunnel.name)
+            self._warn(
+                tunnel.peer_name, table, "peer", f"{tunnel.peer_error}; the tunnel stays down until it has one"
+            )
+        return replace(site, warnings=self._cautions.texts())
+
+    def _read_tunnels(self, root: Table, most: int) -> Iterator[tuple[Table, Tunnel]]:
+        """Backups come last, since the policy and the agent know them by that."""
+        backups, first = [], dict[str, Tunnel]()
+        for name, table in root.named("tunnel", most):
+            table.allow(*TUNNEL_KEYS)
+            if "backup_for" in table:
+                backups.append((name, table))
+            else:
+                first[name] = self._tunnels.read(name, table)
+                yield table, first[name]
+        spelled = {name.lower(): tunnel for name, tunnel in first.items()}
+        for name, table in backups:
+            wanted = table.need("backup_for", values.text)
+            if not (backed_up := first.get(wanted) or spelled.get(wanted.lower())):
+                table.fail("backup_for", "expected the name of another tunnel, which is no backup itself")
+            yield table, self._tunnels.read(name, table, backed_up)
 
     def _check_applications(self, root: Table, clients: Clients, tunnels: list[Tunnel]) -> None:
         for one in clients.applications:
@@ -130,9 +155,11 @@ def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
     raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
 
 
-def read_site(path: Path, public_key: bytes | None = None) -> Site:
-    """Raises Failure, with the file, the line and the key."""
-    root = read_root(path)
-    host = read_host(root)
-    tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
-    return _Reader(root, host, tenant).site(root)
+def read_site(path: Path, public_key: bytes | None = None, patience: float = peer_names.PATIENTLY) -> Site:
+    """Raises Failure, with the file, the line and the key. `patience` is for looking up the peers' names."""
+    with files.recording() as digests:
+        root = read_root(path)
+        host = read_host(root)
+        tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
+        site = _Reader(root, host, tenant).site(root, patience)
+    return replace(site, files_digest=hashlib.sha256(b"".join(sorted(digests))).digest())

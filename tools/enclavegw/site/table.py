@@ -46,6 +46,20 @@ def _line_of(text: str, names: tuple[str, ...]) -> int:
     return best
 
 
+def _place_syntax_error(path: Path, text: str, error: str) -> str:
+    """The standard parser gives its line only in its message. The advice follows from that line."""
+    match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", error)
+    if match is None:
+        return f"{path}: {error}"
+    value = text.split("\n")[int(match[2]) - 1].partition("=")[2].lstrip(" \t[")
+    advice = ""
+    if value.startswith('"') and "\\" in value:
+        advice = "; write a path with / or in single quotes"
+    elif value and not value.startswith(('"', "'", "{")):
+        advice = "; text needs plain double quotes"
+    return f"{path}:{match[2]}: {match[1]}{advice}"
+
+
 class Table:
     def __init__(self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any]) -> None:
         self.path, self._text, self._names, self._items = path, text, names, items
@@ -54,20 +68,18 @@ class Table:
     def read(cls, path: Path) -> "Table":
         try:
             text = files.decode(files.read_bytes(path)).replace("\N{NO-BREAK SPACE}", " ")  # as web pages have
+        except ValueError as error:
+            raise Failure(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        try:
             if LONG_KEY.search(text):
                 raise Failure(f"{path}: expected at most {MOST_KEY_PARTS} parts in a dotted key")
             return cls(path, text, (), tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
-            match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))
-            advice = "; text needs plain double quotes" if str(error).startswith("Invalid value") else ""
-            if match and "\\" in str(error):
-                advice = "; write a path with / or in single quotes"
-            raise Failure(f"{path}:{match[2]}: {match[1]}{advice}" if match else f"{path}: {error}") from None
+            raise Failure(_place_syntax_error(path, text, str(error))) from None
         except RecursionError:
             raise Failure(f"{path}: its values are nested too deeply") from None
-        except ValueError as error:
-            cause = "a number in it is too long" if "digits" in str(error) else str(error)
-            raise Failure(cause if str(path) in cause else f"{path}: {cause}") from None
+        except ValueError:  # Python's limit on the digits of an int
+            raise Failure(f"{path}: a number in it is too long") from None
 
     def place(self, key: str | None = None) -> str:
         names = self._names if key is None else (*self._names, key)

@@ -1,9 +1,11 @@
 """Reads and checks the [tunnel.NAME] tables of a site file."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from ipaddress import IPv4Address
 
-from enclavegw.site import endpoints, functions, identities, proposals, values
+from enclavegw.site import endpoints, functions, identities, overlaps, peer_names, proposals, values
 from enclavegw.site.cautions import Cautions
 from enclavegw.site.identities import Identity
 from enclavegw.site.keyring import Keyring
@@ -23,12 +25,24 @@ TUNNEL_KEYS = (
         "peer_endpoints",
         "pfs",
         "chain",
+        "backup_for",
     ),
 )
 
 
-def _peer(value: object) -> IPv4Address | None:
+def _peer(value: object) -> IPv4Address | str | None:
     return None if values.text(value).lower() in ("any", "%any") else values.host(value)
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """What a tunnel shares with its backups."""
+
+    local: tuple[values.Subnet, ...]
+    remote: tuple[values.Subnet, ...]
+    action: str
+    endpoints: tuple[str, ...]
+    chain: tuple[str, ...]
 
 
 class TunnelReader:
@@ -38,6 +52,7 @@ class TunnelReader:
         self._host, self._warn = host, cautions.warn
         self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
         self._first: dict[object, Tunnel] = {}
+        self._pairs = overlaps.EqualPairs()
         self._parse_proposals = cache(proposals.parse)
         self.endpoints = endpoints.read_endpoints(root, self._inside)
         self.functions = functions.read_functions(root, self._warn) if tenant else {}
@@ -65,10 +80,12 @@ class TunnelReader:
 
     def _check_routes(self, table: Table, tunnel: Tunnel) -> None:
         outside, inside = self._outside, self._inside
-        if tunnel.peer == outside.address.ip:
-            table.fail("peer", "expected the other end's address, not this gateway's own")
-        if tunnel.peer and tunnel.peer not in self._host.outside.address.network and outside.gateway is None:
-            table.fail("peer", f"it is not on {outside.address.network}, so [outside] needs a gateway")
+        if (
+            tunnel.peer
+            and not tunnel.peer_name
+            and (fault := peer_names.fault_of(outside, self._host.outside, tunnel.peer))
+        ):
+            table.fail("peer", fault)
         local = {subnet.network for subnet in tunnel.local_subnets}
         for subnet in tunnel.remote_subnets:
             if subnet.network in local or subnet.network == inside.address.network:
@@ -98,15 +115,16 @@ class TunnelReader:
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
         """With the tunnels before it."""
-        first = self._first.setdefault((tunnel.local_subnets, tunnel.remote_subnets), tunnel)
-        if first is not tunnel:
-            self._warn(
-                frozenset((tunnel.name, first.name)),
-                table,
+        if not tunnel.backup_for and (
+            found := self._pairs.add(tunnel.name, tunnel.local_subnets, tunnel.remote_subnets)
+        ):
+            other, local, remote = found
+            table.fail(
                 "remote_subnets",
-                f"tunnel {first.name} has the same subnets; the newest SA carries them",
+                f"tunnel {other} has {local} to {remote} too, so either could get the other's replies; "
+                f'change the subnets, or if both lead to one network add backup_for = "{other}"',
             )
-        first = self._first.setdefault(tunnel.peer, tunnel)
+        first = self._first.setdefault(tunnel.peer_name or tunnel.peer, tunnel)
         if first.ike.offers != tunnel.ike.offers:
             self._warn(
                 first.ike,
@@ -115,21 +133,44 @@ class TunnelReader:
                 f"tunnel {first.name} has this peer too, and its proposals may be chosen for both",
             )
 
-    def read(self, name: str, table: Table) -> Tunnel:
-        table.allow(*TUNNEL_KEYS)
+    def _read_traffic(self, table: Table) -> _Traffic:
         action, reached = endpoints.read_path(table, self.endpoints)
+        local, remote = (table.need(key, values.subnets) for key in ("local_subnets", "remote_subnets"))
+        return _Traffic(local, remote, action, reached, functions.read_chain(table, action, self.functions))
+
+    def _backups_traffic(self, table: Table, first: Tunnel) -> _Traffic:
+        """It may repeat what the tunnel that it backs up says, and say nothing else."""
+        traffic = _Traffic(first.local_subnets, first.remote_subnets, first.action, first.endpoints, first.chain)
+        parsers: dict[str, Callable[[object], object]] = {
+            "local_subnets": lambda value: set(values.subnets(value)) == set(first.local_subnets),
+            "remote_subnets": lambda value: set(values.subnets(value)) == set(first.remote_subnets),
+            "action": lambda value: values.choice(value, endpoints.ACTIONS) == first.action,
+            "endpoints": lambda value: {*map(str.lower, values.words(value))} == {*map(str.lower, first.endpoints)},
+            "chain": lambda value: [*map(str.lower, values.words(value))] == [*map(str.lower, first.chain)],
+        }
+        for key, is_the_same in parsers.items():
+            if not table.get(key, is_the_same, True):
+                table.fail(key, f"a backup has that of tunnel {first.name}; leave it out")
+        return traffic
+
+    def read(self, name: str, table: Table, backed_up: Tunnel | None = None) -> Tunnel:
+        traffic = self._backups_traffic(table, backed_up) if backed_up else self._read_traffic(table)
         peer = table.need("peer", _peer)
         own = self.keyring.read(table)
         if peer is None and "remote_id" not in table:
             table.fail("remote_id", "it is needed, since the peer has no fixed address")
         starts = ("always", "traffic", "respond")
+        own_identity = peer_names.unknown_identity(peer) if isinstance(peer, str) else identities.parse(str(peer))
         tunnel = Tunnel(
             name=name,
-            peer=peer,
-            local_subnets=table.need("local_subnets", values.subnets),
-            remote_subnets=table.need("remote_subnets", values.subnets),
+            peer=peer_names.NO_ADDRESS if isinstance(peer, str) else peer,
+            peer_name=peer if isinstance(peer, str) else "",
+            id_follows_peer=isinstance(peer, str) and "remote_id" not in table,
+            backup_for=backed_up.name if backed_up else "",
+            local_subnets=traffic.local,
+            remote_subnets=traffic.remote,
             local_id=self._local_id(table, own),
-            remote_id=table.get("remote_id", identities.parse, identities.parse(str(peer))),
+            remote_id=table.get("remote_id", identities.parse, own_identity),
             credentials=own,
             ike=self._proposals(table, "ike", None),
             esp=self._proposals(table, "esp", table.get("pfs", values.flag, None)),
@@ -141,10 +182,10 @@ class TunnelReader:
             liveness=table.get("liveness", partial(values.seconds, least=0), 10),
             timeout=table.get("timeout", values.seconds, 30),
             keepalive=table.get("keepalive", values.seconds, 20),
-            action=action,
-            endpoints=reached,
+            action=traffic.action,
+            endpoints=traffic.endpoints,
             peer_endpoints=table.get("peer_endpoints", endpoints.peer_endpoints, ()),
-            chain=functions.read_chain(table, action, self.functions),
+            chain=traffic.chain,
         )
         if peer is None and tunnel.start != "respond":
             table.fail("start", "expected respond, since the peer has no address to call")

@@ -2,10 +2,8 @@
 
 import math
 import re
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
 
 MOST_SUBNETS = 32
@@ -135,25 +133,10 @@ def address(value: object) -> IPv4Address:
     return parsed
 
 
-@cache
-def _resolve(name: str) -> IPv4Address:
-    try:
-        return min(address(found[4][0]) for found in socket.getaddrinfo(name, None, socket.AF_INET))
-    except (OSError, UnicodeError) as error:
-        raise ValueError(
-            f"expected an address such as 198.51.100.7, or a host name; {name!r} has no IPv4 address "
-            f"({getattr(error, 'strerror', None) or error})"
-        ) from None
-
-
-def host(value: object) -> IPv4Address:
-    """An address, or a name's lowest."""
+def host(value: object) -> IPv4Address | str:
+    """An address, or a host name."""
     named = re.fullmatch(r"([\w-]+\.)*[^\W\d][\w-]*\.?", text(value))
-    return _resolve(text(value).lower()) if named else address(value)
-
-
-def forget_hosts() -> None:
-    _resolve.cache_clear()
+    return text(value).lower() if named else address(value)
 
 
 def _with_slash(spelling: str) -> str:

@@ -8,8 +8,9 @@ from ipaddress import IPv4Address, IPv4Network
 from itertools import product
 from pathlib import Path
 
-from enclavegw.site import credentials, identities, proposals, values
+from enclavegw.site import credentials, identities, peer_names, proposals, values
 from enclavegw.site.identities import Identity
+from enclavegw.site.overlaps import EqualPairs
 from enclavegw.swanctl import syntax
 from enclavegw.swanctl.credentials import Store
 from enclavegw.swanctl.syntax import Section
@@ -45,6 +46,8 @@ IMPOSSIBLE = {
     "label": "security labels",
 }
 
+SIDES = ("local_subnets", "remote_subnets")
+
 Drops = list[tuple[str, IPv4Network, IPv4Network, bool]]  # with whether it may come before a narrower child
 
 
@@ -54,6 +57,7 @@ class Imported:
     shared_keys: dict[str, str] = field(default_factory=dict)  # by tunnel
     outside: IPv4Address | None = None
     notes: list[str] = field(default_factory=list)  # what could not be carried over
+    pairs: EqualPairs = field(default_factory=EqualPairs)
 
 
 def _plain(value: str) -> str:
@@ -188,7 +192,7 @@ def _drops(connections: Section) -> Drops:
 
 def _check_drops(child: dict[str, object], drops: Drops) -> None:
     """One that is wider than the child only catches what the child does not."""
-    sides = ([one.network for one in values.subnets(child[key])] for key in ("local_subnets", "remote_subnets"))
+    sides = ([one.network for one in values.subnets(child[key])] for key in SIDES)
     for own, peers in product(*sides) if drops else ():
         for title, local, remote, comes_first in drops:
             wider = own.subnet_of(local) and peers.subnet_of(remote) and (own, peers) != (local, remote)
@@ -207,7 +211,7 @@ def _children(
         try:
             child = _child(settings := _Settings(place, content, its_notes), own, peer)
             settings.finish()
-            sides = [key for key in ("local_subnets", "remote_subnets") if tunnel and tunnel[key] != child[key]]
+            sides = [key for key in SIDES if tunnel and tunnel[key] != child[key]]
             if len(sides) == 2:
                 raise ValueError("in one tunnel with the others, it would join subnets that are now apart")
             if tunnel and tunnel["esp"] != child["esp"]:
@@ -282,7 +286,7 @@ def _connection(name: str, section: Section, store: Store, drops: Drops, result:
     if _plain(settings.take("ppk_required")) in ("yes", "1"):
         raise ValueError("it requires a post-quantum pre-shared key")
     own, peer = _address(settings, "local_addrs"), _address(settings, "remote_addrs")
-    outside = values.host(own) if own else result.outside
+    outside = peer_names.address_of(values.host(own)) if own else result.outside
     if result.outside not in (None, outside):
         raise ValueError(f"its local address is not {result.outside}, and a gateway has one")
     if peer:
@@ -303,6 +307,16 @@ def _connection(name: str, section: Section, store: Store, drops: Drops, result:
     title = re.sub(r"[^\w-]|^-", "_", name, flags=re.ASCII)[:56]
     while title in result.tunnels:
         title = f"{title[:56]}-{len(result.tunnels)}"
+    subnets = [values.subnets(tunnel[key]) for key in SIDES]
+    if found := result.pairs.add(title, *subnets):
+        other = found[0]
+        if any(
+            set(own) != set(values.subnets(result.tunnels[other][key]))
+            for own, key in zip(subnets, SIDES, strict=True)
+        ):
+            raise ValueError(f"{other} has {found[1]} to {found[2]} too")
+        tunnel["backup_for"] = other
+        notes.append(f"{place}: it has the subnets of {other}, and so sends only while that is down")
     result.tunnels[title], result.outside = tunnel, outside
     result.notes += notes
     if shared_key:

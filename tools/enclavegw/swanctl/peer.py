@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from enclavegw import Failure
 from enclavegw.site import identities, proposals
 from enclavegw.site.identities import Identity, Kind
 from enclavegw.site.model import Site, Tunnel
@@ -34,6 +35,7 @@ def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
         "esp_proposals": ", ".join(map(_esp_proposal, tunnel.esp.offers)),
         "rekey_time": f"{tunnel.esp_lifetime:.0f}s",
         "start_action": "start" if tunnel.start == "respond" else "none",
+        "close_action": "start" if tunnel.start == "respond" else "none",
         "dpd_action": "restart" if tunnel.start == "respond" else "clear",
     }
     return {
@@ -60,6 +62,10 @@ def peer_config(site: Site, tunnels: Sequence[Tunnel], with_secrets: bool) -> tu
     secrets: dict[str, object] = {}
     needs = []
     for tunnel in tunnels:
+        if tunnel.peer_error and tunnel.id_follows_peer:
+            raise Failure(
+                f"tunnel {tunnel.name}: {tunnel.peer_error}, so its identity is unknown; give it a remote_id"
+            )
         name, own = tunnel.name.replace(".", "_"), tunnel.credentials
         while name in connections:
             name += "_"

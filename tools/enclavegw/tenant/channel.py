@@ -20,6 +20,7 @@ from enclavegw.tenant.record import Reader, counted, integer, optional
 
 VERSION, CERTIFICATE_FORMAT = 1, 1
 HELLO, ANSWER, PROOF, RECORD, REPLY, ATTEST, EVIDENCE, ADDRESSED, RESTORE = (bytes([step]) for step in range(1, 10))
+DRY_RUN = bytes([11])
 PROOF_LABEL = b"enclavegw channel proof"
 CERTIFICATE_LABEL = b"enclavegw enclave certificate"
 NONCE_SIZE = 32

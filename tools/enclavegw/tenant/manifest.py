@@ -13,10 +13,10 @@ LABEL = b"enclavegw policy manifest"
 _last_version = 0
 
 
-def new_version() -> int:
-    """The time, in milliseconds. It rises even if the clock is set back under a process that watches."""
+def new_version(after: int = 0) -> int:
+    """The time, in milliseconds. If the clock has been set back, it is still above `after`, and above the last."""
     global _last_version
-    _last_version = max(time.time_ns() // 10**6, _last_version + 1)
+    _last_version = max(time.time_ns() // 10**6, _last_version + 1, after + 1)
     return _last_version
 
 

@@ -5,7 +5,7 @@ import socket
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, one_line, port_protocol
+from enclavegw import Code, Failure, one_line, port_protocol
 from enclavegw.port_protocol import binary
 from enclavegw.site.values import Port
 from enclavegw.tenant.channel import ATTEST, HELLO, RECORD, Reply
@@ -40,11 +40,14 @@ class Remote:
     def close(self) -> None:
         self._socket.close()
 
-    def log_in(self, key: Ed25519PrivateKey, settings: str = "") -> None:
+    def log_in(self, key: Ed25519PrivateKey, settings: str = "") -> str:
+        """Returns the record of the last provisioning, if the host has one."""
         self._settings = settings
         digest = port_protocol.digest_of(settings)
         signature = key.sign(port_protocol.login_text(self._challenge, self._endpoint, digest))
-        self._ask({"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()})
+        return self._ask({"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()}).get(
+            "record", ""
+        )
 
     def exchange(self, message: bytes, quote: bool = True) -> Reply:
         step = message[:1]
@@ -71,6 +74,9 @@ class Remote:
     def report(self, stage: str, question: bytes) -> bytes:
         return binary(self._ask({"request": "report", "stage": stage, "message": question.hex()}), "message")
 
+    def down_tunnels(self) -> list[str]:
+        return self._ask({"request": "down"}).get("tunnels", "").split()
+
     def _ask(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:
         named = request | {"tenant": self._tenant.hex(), "endpoint": self._endpoint}
         return self._talk(named, seconds)
@@ -86,8 +92,9 @@ class Remote:
         except Failure:
             raise Failure(f"{self._port} is not a provisioning port of this release") from None
         if "error" in answer:
-            raise Failure(f"it refuses: {one_line(answer['error'])}")
+            code = Code(answer.get("code", ""))
+            raise Failure(("" if code == Code.UNFINISHED else "it refuses: ") + one_line(answer["error"]), code)
         return answer
 
     def _unreachable(self, error: Exception) -> Failure:
-        return Failure(f"no answer from {self._port}: {getattr(error, 'strerror', None) or error}")
+        return Failure(f"no answer from {self._port}: {getattr(error, 'strerror', None) or error}", Code.NO_ANSWER)

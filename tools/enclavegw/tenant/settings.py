@@ -11,10 +11,16 @@ VERSION = 1
 
 
 def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
+    """A backup uses the hops and the chain of the tunnel that it backs up."""
+    optional = {
+        "backup_for": tunnel.backup_for,
+        "peer_error": tunnel.peer_error,
+        "chain": [] if tunnel.backup_for else list(tunnel.chain),
+    }
     return {
         "name": tunnel.name,
         "peer": str(tunnel.peer or "any"),
-        "start": tunnel.start,
+        "start": "respond" if tunnel.peer_error else tunnel.start,
         "local_subnets": " ".join(map(str, tunnel.local_subnets)),
         "remote_subnets": " ".join(map(str, tunnel.remote_subnets)),
         "ike_lifetime": tunnel.ike_lifetime,
@@ -28,18 +34,24 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
         "remote_id": tunnel.remote_id.spelling,
         "signs": tunnel.credentials.private_key is not None,
         "action": tunnel.action,
-        "endpoints": list(tunnel.endpoints),
-    } | ({"chain": list(tunnel.chain)} if tunnel.chain else {})
+        "endpoints": [] if tunnel.backup_for else list(tunnel.endpoints),
+    } | {key: value for key, value in optional.items() if value}
 
 
-def _heading(site: Site) -> dict[str, object]:
-    return {"version": VERSION, "inside_address": str(site.inside.address.ip)}
+def _heading(site: Site, record: str) -> dict[str, object]:
+    return {"version": VERSION, "inside_address": str(site.inside.address.ip)} | (
+        {"record": record} if record else {}
+    )
 
 
-def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None) -> str:
+def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None, record: str = "") -> str:
     """The rule sets are encrypted."""
     endpoints = [{"name": one.name, "address": str(one.address)} for one in site.endpoints]
-    content = {**_heading(site), "tunnels": list(map(tunnel_settings, site.tunnels)), "endpoints": endpoints}
+    content = {
+        **_heading(site, record),
+        "tunnels": list(map(tunnel_settings, site.tunnels)),
+        "endpoints": endpoints,
+    }
     if applications := site.clients.applications:
         content["applications"] = [
             {"subnet": str(one.subnet), "reaches": " ".join(str(subnet.network) for subnet in one.reaches)}
@@ -59,11 +71,11 @@ def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None) -> str
     return json.dumps(content)
 
 
-def for_endpoint(site: Site, name: str) -> str:
+def for_endpoint(site: Site, name: str, record: str = "") -> str:
     routes = [
         str(subnet.network)
         for tunnel in site.tunnels
         if name in tunnel.endpoints
         for subnet in tunnel.remote_subnets
     ]
-    return json.dumps({**_heading(site), "routes": routes})
+    return json.dumps({**_heading(site, record), "routes": routes})

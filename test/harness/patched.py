@@ -1,0 +1,60 @@
+"""`patched.py failures ARGUMENT...` or `patched.py clock SECONDS ARGUMENT...` is `enclavegw ARGUMENT...`, changed."""
+
+import errno
+import sys
+import threading
+import time
+from pathlib import Path
+
+from enclavegw import Code, Failure, cli
+
+
+def shift_clock(seconds):
+    now, now_ns = time.time, time.time_ns
+    time.time, time.time_ns = lambda: now() + seconds, lambda: now_ns() + seconds * 10**9
+
+
+def inject_failures():
+    """While the file `fail` has a number, that step of the next change fails, and `failed` then names it. A step is
+    a request to the agent, a command to the router, a file to write, or a change to the guard."""
+    from enclavegw.hosting.guard import GatewayGuard
+
+    from enclavegw.agent import AgentControl, Refusal
+    from enclavegw.control import Control, HandlerError
+    from enclavegw.hosting.transaction import Transaction
+    from enclavegw.storing import Draft
+
+    change, enter, leave = threading.local(), Transaction.__enter__, Transaction.__exit__
+
+    def entered(self):
+        change.steps_left = int(Path("fail").read_text()) if Path("fail").exists() else -1
+        Path("fail").unlink(missing_ok=True)
+        return enter(self)
+
+    def left(self, *arguments):
+        change.steps_left = -1
+        return leave(self, *arguments)
+
+    def may_fail(owner, name, error, counts=lambda *_: True):
+        work = getattr(owner, name)
+
+        def step(self, *arguments, **more):
+            if counts(*arguments):
+                change.steps_left = getattr(change, "steps_left", -1) - 1
+                if change.steps_left == -1:
+                    Path("failed").write_text(f"{owner.__name__}.{name} {str(arguments[:2])[:60]}")
+                    raise error()
+            return work(self, *arguments, **more)
+
+        setattr(owner, name, step)
+
+    Transaction.__enter__, Transaction.__exit__ = entered, left
+    may_fail(AgentControl, "ask", lambda: Refusal("injected", Code.UNKNOWN), lambda command: command != "tenants")
+    may_fail(Control, "write", lambda: HandlerError("injected", "520"))
+    may_fail(Draft, "__init__", lambda: OSError(errno.ENOSPC, "injected"))
+    may_fail(GatewayGuard, "cover", lambda: Failure("injected"))
+
+
+if __name__ == "__main__":
+    shift_clock(int(sys.argv.pop(1))) if sys.argv.pop(1) == "clock" else inject_failures()
+    sys.exit(cli.main())

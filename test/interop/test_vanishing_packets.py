@@ -1,0 +1,85 @@
+"""A packet that cannot pass earns an error, and one that can is not lost to its size, with Linux at both ends."""
+
+import re
+
+import pytest
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+
+from enclavegw.demos.show import finish_ping
+from enclavegw.demos.strongswan import FAR_HOST
+from harness.sockets import drain, open_tap
+from harness.stage import INSIDE, OURS, OUTSIDE, connection, toml
+
+pytestmark = pytest.mark.usefixtures("strongswan")
+
+
+def ping(namespace, arguments):
+    return namespace.start(f"ping -n -W 1 {arguments}").communicate()[0]
+
+
+def fragments_from_us(tap):
+    packets = [Ether(frame)[IP] for frame in drain(tap) if IP in Ether(frame)]
+    assert any(packet.src == OURS and packet.len > 1300 for packet in packets)
+    return [packet for packet in packets if packet.src == OURS and (packet.frag or packet.flags.MF)]
+
+
+def test_no_esp_leaves_in_fragments(stage):
+    stage.start_charon()
+    stage.start_gateway(outside=OUTSIDE | {"mtu": 1460})
+    stage.echo().wait()
+    tap = open_tap(stage.peer, "eth0")
+    for size in (1472, 8000):
+        assert "3 of 3" in finish_ping(stage.host.start(f"ping -c 3 -i 0.05 -M dont -s {size} {FAR_HOST}"))
+    assert fragments_from_us(tap) == []
+
+
+def test_nor_does_any_that_is_relayed(open_cloud, backend):
+    cloud = open_cloud(backend=backend, vms=1)
+    cloud.tables["outside"]["mtu"] = 1400
+    (cloud.gateway.folder / "site.toml").write_text(
+        toml({name: one for name, one in cloud.tables.items() if not name.startswith(("tunnel", "endpoint"))})
+    )
+    cloud.connect(action="relay")
+    cloud.echo("vm1").wait()
+    tap = open_tap(cloud.peer, "eth0")
+    assert "3 of 3" in finish_ping(
+        cloud.vms["vm1"].namespace.start(f"ping -c 3 -i 0.05 -M dont -s 4000 {FAR_HOST}")
+    )
+    assert fragments_from_us(tap) == []
+
+
+def test_a_too_big_error_from_a_router_outside_the_subnets_reaches_the_far_host(one_stage):
+    stage, router, server = one_stage, one_stage.host, one_stage.lab.namespace()
+    stage.lab.link(router, "eth1", server, "eth0")
+    for namespace, command in (
+        (router, "sysctl -w net.ipv4.ip_forward=1"),
+        (router, "ip link set eth1 mtu 1200"),
+        (router, "ip address add 10.5.0.1/24 dev eth1"),
+        (server, "ip address add 10.5.0.2/24 dev eth0"),
+        (server, "ip route add default via 10.5.0.1"),
+    ):
+        namespace.run(command)
+    stage.start_charon(connection(child={"remote_ts": "10.5.0.0/24"}))
+    stage.start_gateway(inside=INSIDE | {"gateway": "10.1.0.2"}, local_subnets="10.5.0.0/24")
+    stage.wait(lambda: "1 received" in ping(stage.peer, "-c 1 10.5.0.2"), "the tunnel")
+    assert "mtu = 1200" in ping(stage.peer, "-c 1 -M do -s 1300 10.5.0.2")
+
+
+def test_traffic_that_no_tunnel_covers_earns_an_error_unless_the_kernel_takes_it(stage):
+    stage.start_gateway(start="respond")
+    assert re.search(r"From 10.1.0.1 .*filtered", ping(stage.host, "-c 1 203.0.113.5"))
+    assert "From" not in ping(stage.host, f"-c 1 {FAR_HOST}")  # its tunnel is only down
+
+    for namespace, command in (
+        (stage.middle, "ip address add 10.1.0.254/24 dev eth1"),
+        (stage.middle, "ip address add 198.51.100.2/24 dev eth0"),
+        (stage.peer, "ip route add 10.1.0.0/24 via 198.51.100.2"),
+        (stage.peer, "ip address add 203.0.113.5/32 dev lo"),
+        (stage.middle, "ip route add default via 198.51.100.7"),
+    ):
+        namespace.run(command)
+    assert "filtered" not in (said := ping(stage.host, "-c 2 -i 0.1 198.51.100.2")) and "2 received" in said
+    assert "filtered" in ping(stage.host, "-c 1 203.0.113.5")
+    stage.middle.run("sysctl -w net.ipv4.ip_forward=1")
+    assert "filtered" not in (said := ping(stage.host, "-c 2 -i 0.1 203.0.113.5")) and "2 received" in said

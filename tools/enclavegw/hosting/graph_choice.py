@@ -1,0 +1,44 @@
+"""The graph that a gateway runs: the generated one, or the operator's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from enclavegw import Failure
+from enclavegw.graphs import flat
+from enclavegw.installation import Driver
+
+
+@dataclass(frozen=True)
+class Graphs:
+    generated: str = ""
+    own: str | None = None  # the operator's, which runs in its place
+    name: str = "the generated graph"
+
+    @property
+    def running(self) -> str:
+        return self.generated if self.own is None else self.own
+
+    def check(self, driver: Driver, settings: dict[str, Any]) -> None:
+        """That one of the operator's own has the bridges that the agent needs. The rest is for the router."""
+        if self.own is None:
+            return
+        bridges = flat.expand(self.own, driver, self.name).of_class("EnclaveIKEBridge")
+        if "tenants" not in settings and len(bridges) != 1:
+            raise Failure(f"{self.name}: expected one EnclaveIKEBridge, for the agent; it has {len(bridges)}")
+        for name, tenant in settings.get("tenants", {}).items():
+            if tenant["bridge"] not in bridges:
+                raise Failure(
+                    f"{self.name}: expected {tenant['bridge']} for tenant {name}, as when it is generated"
+                )
+
+    def following(self, path: Path | None, before: Path | None) -> "Graphs":
+        """By the site file's `graph`. A graph that was swapped in stays for as long as the file names none."""
+        if path is not None:
+            return Graphs(self.generated, flat.read_text(path), str(path))
+        return self if before is None else Graphs(self.generated)
+
+
+def refusal_of(name: str, failure: Failure) -> str:
+    lines = [line for line in str(failure).splitlines() if not line.startswith("Write handler")] or [str(failure)]
+    return f"the router refused {name}, and runs on as before:\n" + "\n".join(lines).replace("config:", f"{name}:")

@@ -1,0 +1,55 @@
+"""Killing a program that is stopped or hung, so that it is started again as after a crash."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from enclavegw import Failure
+
+BETWEEN_PROBES = PROBE_SECONDS = 1.0
+STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 5, 15, 300  # unanswered in a row, each taking about a second
+
+
+def is_stopped(process: subprocess.Popen[str]) -> bool:
+    """By a signal. One that a debugger holds only counts as silent."""
+    with suppress(OSError):
+        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].startswith("T")
+    return False
+
+
+class Watchdog:
+    """For one run of a program. `probe` raises OSError unless it answers in the time given. While `busy`, it has
+    been given long work, or may be waiting for another program."""
+
+    def __init__(
+        self, process: subprocess.Popen[str], probe: Callable[[float], object], busy: Callable[[], bool]
+    ) -> None:
+        self._process, self._probe, self._busy = process, probe, busy
+        self.answering = True
+        self.finding = ""  # why the program must be replaced
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """Probes are counted, and not seconds, since this process may itself have been held up."""
+        unanswered = unexcused = stopped = 0
+        while self._process.returncode is None and not self.finding:
+            began = time.monotonic()
+            try:
+                self._probe(PROBE_SECONDS)
+                unanswered = unexcused = stopped = 0
+            except FileNotFoundError:
+                self.finding = "has lost its socket"  # it can still be asked to stop
+            except (OSError, Failure):
+                unanswered += 1
+                unexcused = 0 if self._busy() else unexcused + 1
+                stopped = stopped + 1 if is_stopped(self._process) else 0
+            self.answering = unanswered == 0
+            if stopped >= STOPPED_PROBES or unexcused >= SILENT_PROBES or unanswered >= BUSY_PROBES:
+                self.finding = (
+                    "was stopped by a signal" if stopped else f"has not answered for {unanswered} seconds"
+                )
+                self._process.kill()
+            time.sleep(max(began + BETWEEN_PROBES - time.monotonic(), 0))

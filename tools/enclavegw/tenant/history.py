@@ -1,0 +1,81 @@
+"""Which provisioning of a gateway was the last: its policy's version, and which files it came from.
+
+The tenant signs that record, and it is kept both beside the site file and by the host. So a later run, on any
+machine and whatever its clock says, can go on from the version, and can tell whether its files are the ones."""
+
+import hmac
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import say
+from enclavegw.site.model import Site
+from enclavegw.storing import store
+from enclavegw.tenant.record import counted, integer
+from enclavegw.tenant.rule_set import derive
+
+LABEL = b"enclavegw provisioning record 1"
+CONTENT_SIZE, LONGEST_TEXT = 8 + 32, 1000
+
+
+class History:
+    """A record is, in hex: the version in 8 bytes, an HMAC of the version and the files, and the signature."""
+
+    def __init__(self, site_file: Path, key: Ed25519PrivateKey, gateway: str) -> None:
+        self._path = site_file.with_name(f".{site_file.name}.provisioned")
+        self._key, self._gateway = key, gateway
+        self._newest, self._turn = bytes(CONTENT_SIZE), threading.Lock()
+        self._warned = False
+        self.read()
+
+    @property
+    def version(self) -> int:
+        """0 if there has been none."""
+        return int.from_bytes(self._newest[:8])
+
+    def is_from(self, site: Site) -> bool:
+        newest = self._newest
+        return hmac.compare_digest(newest, self._content(int.from_bytes(newest[:8]), site))
+
+    def _content(self, version: int, site: Site) -> bytes:
+        secret = derive(self._key, "provisioning record", self._gateway)
+        return integer(version, 8) + hmac.digest(secret, integer(version, 8) + site.files_digest, "sha256")
+
+    def _signed_text(self, content: bytes) -> bytes:
+        return LABEL + counted(self._gateway.encode()) + content
+
+    def sign(self, version: int, site: Site) -> str:
+        content = self._content(version, site)
+        return (content + self._key.sign(self._signed_text(content))).hex()
+
+    def _verified(self, record: str) -> bytes | None:
+        with suppress(ValueError, InvalidSignature):
+            given = bytes.fromhex(record)
+            self._key.public_key().verify(given[CONTENT_SIZE:], self._signed_text(given[:CONTENT_SIZE]))
+            return given[:CONTENT_SIZE]
+        return None
+
+    def learn(self, record: str) -> None:
+        """From anywhere. What is not this tenant's record for this gateway is passed over."""
+        content = self._verified(record)
+        with self._turn:
+            if content and content[:8] > self._newest[:8]:
+                self._newest = content
+
+    def read(self) -> None:
+        with suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
+            self.learn(file.read(LONGEST_TEXT))
+
+    def keep(self, record: str) -> None:
+        """Of our own provisioning, which a fresh enclave may have taken at a lower version than the last."""
+        with self._turn:
+            self._newest = self._verified(record) or self._newest
+        try:
+            store(self._path, f"{record}\n".encode())
+        except OSError as error:
+            if not self._warned:
+                say(f"warning: cannot write {self._path}: {error.strerror}; only the gateway's host has the record")
+            self._warned = True
