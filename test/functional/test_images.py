@@ -98,3 +98,17 @@ def test_the_soft_image_exports_the_ecalls_of_the_edl_and_nothing_else(enclave, 
         "nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / f"{enclave}.soft.so"
     )
     assert sorted(exported.split()) == sorted(declared) != []
+
+
+def test_the_host_cannot_hide_aes_ni_or_pclmulqdq_from_openssl(installation, pytestconfig, tmp_path):
+    """Without them, OpenSSL indexes tables by the key."""
+    if reason := installation.why_not("sgx-sim"):
+        pytest.skip(f"backend sgx-sim: {reason}")
+    sdk, ssl = (configured(installation, name) for name in ("sdk", "ssl"))
+    sources = [
+        pytestconfig.rootpath / name
+        for name in ("test/harness/cpuid_answer.cc", "enclaves/platform/sgx/openssl_hooks.cc")
+    ]
+    output_of("c++", f"-I{sdk}/include", *sources, f"{ssl}/lib64/libsgx_tsgxssl.a", "-o", tmp_path / "answer")
+    aes_ni, pclmulqdq = 1 << 25, 1 << 1
+    assert int(output_of(tmp_path / "answer")) & (aes_ni | pclmulqdq) == aes_ni | pclmulqdq

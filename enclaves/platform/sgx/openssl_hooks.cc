@@ -13,14 +13,17 @@ unsigned key_count;
 extern "C" {
 
 void init_exception_handler(uint32_t* cpuid_table);
+extern uint32_t cpuinfo[8][4];  // SGX SSL's copy of that table: EAX to EDX of each leaf
 
 // The SDK's run-time calls this first, with what the host says that CPUID gives. SGX SSL answers OpenSSL's
 // CPUID from the table. It stops at any CPU but Intel's, and simulation must run on the others too.
 sgx_status_t sgx_init_crypto_lib(uint64_t /*features*/, uint32_t* cpuid_table) {
     if (cpuid_table == nullptr) return SGX_ERROR_UNEXPECTED;
     memcpy(&cpuid_table[1], "GenuntelineI", 12);  // EBX, ECX and EDX of leaf 0
-    cpuid_table[6] |= 1 << 25 | 1 << 1;  // ECX of leaf 1: without AES-NI and PCLMULQDQ, keys would index tables
     init_exception_handler(cpuid_table);
+    // Without AES-NI and PCLMULQDQ, keys would index tables. They are set in the copy, since that call has
+    // overwritten PCLMULQDQ with the host's word in `features`.
+    cpuinfo[1][2] |= 1 << 25 | 1 << 1;
     return SGX_SUCCESS;
 }
 
