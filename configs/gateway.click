@@ -33,13 +33,12 @@ ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, AUTH_KEY 
 elementclass Interface { $port, $ip, $mac |
     from :: FromDPDKPort($port, N_QUEUES $QUEUES, MTU $MTU, PROMISC false)
         -> HostEtherFilter($mac)
-        -> kind :: Classifier(12/0800, 12/0806 20/0001, 12/0806 20/0002, -);
+        -> kind :: Classifier(12/0800, 12/0806, -);
     to :: ToDPDKPort($port);
 
     kind[0] -> DropBroadcasts -> Strip(14) -> CheckIPHeader(CHECKSUM true) -> output;
-    kind[1] -> ARPResponder($ip $mac) -> to;
-    kind[2] -> [1] arp :: ARPQuerier($ip, $mac);
-    kind[3] -> Discard;
+    kind[1] -> [1] arp :: ARPResolver($ip, $mac);
+    kind[2] -> Discard;
     input -> arp -> to;
 }
 

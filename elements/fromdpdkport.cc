@@ -16,16 +16,18 @@ constexpr unsigned reads_in_a_turn = 8;
 }  // namespace
 
 int FromDPDKPort::configure(Vector<String>& conf, ErrorHandler* errh) {
-    return Args(conf, this, errh)
-        .read_mp("PORT", text_arg(dpdk::parse_port), id_)
-        .read("QUEUE", number_arg(0, dpdk::max_queues - 1), only_queue_)
-        .read("N_QUEUES", number_arg(1, dpdk::max_queues), queue_count_)
-        .read("BURST", number_arg(1, dpdk::max_burst), burst_)
-        .read("POLL", flag_arg(), poll_)
-        .read("NDESC", number_arg(32, 32768), settings_.descriptors)
-        .read("MTU", number_arg(576, 16000), settings_.mtu)
-        .read("PROMISC", flag_arg(), settings_.promiscuous)
-        .complete();
+    const int result = Args(conf, this, errh)
+                           .read_mp("PORT", text_arg(dpdk::parse_port), id_)
+                           .read("QUEUE", number_arg(0, dpdk::max_queues - 1), only_queue_)
+                           .read("N_QUEUES", number_arg(1, dpdk::max_queues), queue_count_)
+                           .read("BURST", number_arg(1, dpdk::max_burst), burst_)
+                           .read("POLL", flag_arg(), poll_)
+                           .read("NDESC", number_arg(32, 32768), settings_.descriptors)
+                           .read("MTU", number_arg(576, dpdk::max_mtu), settings_.mtu)
+                           .read("PROMISC", flag_arg(), settings_.promiscuous)
+                           .complete();
+    if (result < 0 || settings_.mtu != 0) return result;
+    return reporting_to(errh, [&] { settings_.mtu = dpdk::default_mtu(id_); });
 }
 
 std::optional<dpdk::PortSettings> FromDPDKPort::settings_in(const Router& graph, uint16_t id) {
@@ -146,6 +148,8 @@ void FromDPDKPort::add_handlers() {
     add_reader(this, "drops", [](FromDPDKPort& self) { return total_of(self.port_->receive_drops()); });
     add_reader(this, "drop_reasons", [](FromDPDKPort& self) { return json_of(self.port_->receive_drops()); });
     add_reader(this, "mac", [](FromDPDKPort& self) { return self.port_->mac_address(); });
+    add_reader(this, "max_mtu", [](FromDPDKPort& self) { return std::to_string(self.port_->mtu_limit()); });
+    add_reader(this, "link", [](FromDPDKPort& self) { return dpdk::has_link(self.id_) ? "true" : "false"; });
     add_reader(this, "wakeup", [](FromDPDKPort& self) {
         return self.poll_ ? "poll" : self.port_->doorbell(self.queues_.front()).kind_name();
     });

@@ -56,8 +56,11 @@ Descriptors in each ring. Default is 1024.
 
 =item MTU
 
-The device's MTU, up to 16000, for jumbo frames. Default is 1500. An af_packet device needs a
-C<framesz> to match.
+The MTU that the graph sends with, up to 16000. Default is 1500, or the device's most if that is less.
+
+The port also receives longer frames. A NIC receives up to its most, if it starts with that and DPDK has the
+memory. A NIC that keeps a kernel interface, as mlx5 does, receives up to that interface's MTU. A TAP device
+receives up to an MTU of 9216. An af_packet device sends and receives what its C<framesz> holds.
 
 =item PROMISC
 
@@ -80,6 +83,14 @@ The same, as a JSON object by reason: C<ring_full>, C<no_buffer>, C<too_long> an
 =h mac read-only
 
 The port's Ethernet address.
+
+=h max_mtu read-only
+
+The largest MTU that the device takes.
+
+=h link read-only
+
+C<true> if the port's link is up. C<false> if it has no carrier, or its kernel interface is down or deleted.
 
 =h wakeup read-only
 

@@ -1,4 +1,5 @@
 element_sources = files(
+  'arpresolver.cc',
   'enclave_options.cc',
   'enclaveclient.cc',
   'enclaveendpoint.cc',
@@ -23,7 +24,8 @@ element_needs = declare_dependency(
   dependencies: [host, dpdk],
   link_with: static_library(
     'element-support',
-    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc', 'reassembly.cc',
+    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/device.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc',
+    'neighbours.cc', 'reassembly.cc',
     dependencies: [host, dpdk],
     override_options: grouped,
     gnu_symbol_visibility: 'hidden',

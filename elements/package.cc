@@ -4,6 +4,7 @@
 // Click's configuration comes first.
 #include <click/package.hh>
 
+#include "arpresolver.hh"
 #include "enclaveanalyzer.hh"
 #include "enclaveclient.hh"
 #include "enclaveendpoint.hh"
@@ -52,6 +53,7 @@ extern "C" __attribute__((visibility("default"))) int init_module() {
     export_element<egw::ManualSA>();
     export_element<egw::FromDPDKPort>();
     export_element<egw::ToDPDKPort>();
+    export_element<egw::ARPResolver>();
     export_element<egw::IPDefragmenter>();
     export_element<egw::KernelUDP>();
     return 0;

@@ -1,6 +1,6 @@
 #include "dpdk/port.hh"
 
-#include <rte_bus.h>
+#include <rte_devargs.h>
 #include <rte_ethdev.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace egw::dpdk {
 namespace {
 
 constexpr unsigned pool_cache = 256;
-constexpr unsigned frames_in_graph = 2048;  // waiting for ARP, or in a Queue
+constexpr unsigned frames_in_graph = 2048;  // in an ARPQuerier or a Queue
 constexpr unsigned send_attempts = 100;     // for a full ring: enough for a burst, not for a dead link
 
 Registry<uint16_t, Port> ports;
@@ -31,6 +31,23 @@ bool share_an_interrupt(uint16_t id, uint16_t queues) {
     for (uint16_t queue = 0; queue < queues; ++queue)
         descriptors.insert(rte_eth_dev_rx_intr_ctl_q_get_fd(id, queue));
     return descriptors.size() < queues;
+}
+
+// A vdev_netvsc device is no port itself. It makes a failsafe port, with a TAP device on its interface.
+std::optional<uint16_t> port_of_device(std::string_view device) {
+    const std::vector<std::string_view> parts = host::split(device, ",");
+    if (parts.empty()) return {};
+    uint16_t found = 0;
+    if (rte_eth_dev_get_port_by_name(std::string(parts[0]).c_str(), &found) == 0) return found;
+    const auto interface = std::ranges::find_if(parts, [](auto part) { return part.starts_with("iface="); });
+    if (!device.starts_with("net_vdev_netvsc") || interface == parts.end()) return {};
+    const std::string tap = ",remote" + std::string(interface->substr(interface->find('='))) + ")";
+    for (const uint16_t id : all_ports()) {
+        rte_eth_dev_info port{};
+        const rte_devargs* made = rte_eth_dev_info_get(id, &port) == 0 ? rte_dev_devargs(port.device) : nullptr;
+        if (made != nullptr && made->args != nullptr && std::string_view(made->args).ends_with(tap)) return id;
+    }
+    return {};
 }
 
 }  // namespace
@@ -54,14 +71,13 @@ uint16_t parse_port(std::string_view text) {
     }
     if (const size_t comma = text.find(','); comma != std::string_view::npos) {
         const std::string device(text.ends_with(',') ? text.substr(0, comma) : text);
-        const std::string name(text.substr(0, comma));
-        uint16_t id = 0;
-        if (rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0 &&
-            (rte_dev_probe(device.c_str()) != 0 || rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0)) {
+        std::optional<uint16_t> id = port_of_device(device);
+        if (!id && rte_dev_probe(device.c_str()) == 0) id = port_of_device(device);
+        if (!id) {
             throw std::invalid_argument("DPDK cannot open this device, or has its " +
                                         std::to_string(RTE_MAX_ETHPORTS) + " ports already");
         }
-        return id;
+        return *id;
     }
     std::string known;
     for (const uint16_t id : all_ports()) {
@@ -75,8 +91,9 @@ uint16_t parse_port(std::string_view text) {
 }
 
 std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, Demand demand) {
-    auto port = ports.find_or_make(
-        id, [&] { return std::make_unique<Port>(id, settings.value_or(PortSettings()), demand); });
+    auto port = ports.find_or_make(id, [&] {
+        return std::make_unique<Port>(id, settings.value_or(PortSettings{.mtu = default_mtu(id)}), demand);
+    });
     if (settings && *settings != port->settings_) {
         throw std::runtime_error("N_QUEUES, NDESC, MTU and PROMISC: expected those that port " +
                                  std::to_string(id) + " is running with, since a hot-swap cannot change them");
@@ -100,17 +117,14 @@ Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
     if (af_packet) {
         packet_sockets_.emplace(device);
         longest_ = packet_sockets_->longest_whole_frame();
-        if (settings_.mtu + unsigned{RTE_ETHER_HDR_LEN} > longest_) {
-            throw std::runtime_error("MTU: expected at most " + std::to_string(longest_ - RTE_ETHER_HDR_LEN) +
-                                     ", unless the af_packet device has a larger framesz and blocksz");
-        }
     }
-    bool interrupts = true;
-    try {
-        start(true, demand);
-    } catch (const std::runtime_error&) {  // some devices start only without
-        start(interrupts = false, demand);
+    if (settings_.mtu > mtu_limit()) {
+        throw std::runtime_error("MTU: expected at most " + std::to_string(mtu_limit()) +
+                                 (af_packet
+                                      ? ", unless the af_packet device has a larger framesz and blocksz"
+                                      : ", the most that the device of port " + std::to_string(id_) + " takes"));
     }
+    bool interrupts = start_somehow(demand);
     // A tap device has interrupts that are always on.
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
     interrupts = interrupts && !share_an_interrupt(id_, settings_.queues);
@@ -132,11 +146,29 @@ Port::~Port() {
     rte_eth_dev_stop(id_);             // not closed, so that a later graph can start it again
 }
 
-void Port::start(bool with_interrupts, Demand demand) {
+// Some devices start only without interrupts. A virtual function may be refused an MTU that its driver offers,
+// and there may be no memory for such buffers.
+bool Port::start_somehow(Demand demand) {
+    for (const uint16_t mtu : std::set<uint16_t, std::greater<>>{settings_.mtu, receiving_mtu(id_)}) {
+        for (const bool interrupts : {true, false}) {
+            try {
+                start(mtu, interrupts, demand);
+                return interrupts;
+            } catch (const std::runtime_error&) {
+                if (mtu == settings_.mtu && !interrupts) throw;
+            }
+        }
+    }
+    return false;
+}
+
+// `mtu` is for receiving. A virtual device needs only buffers of that size.
+void Port::start(uint16_t mtu, bool with_interrupts, Demand demand) {
     rte_eth_dev_info device{};
     check(rte_eth_dev_info_get(id_, &device), "be queried");
     rte_eth_conf configuration{};
-    configuration.rxmode.mtu = packet_sockets_ ? RTE_ETHER_MTU : settings_.mtu;  // af_packet takes no other
+    configuration.rxmode.mtu = is_nic(id_) ? mtu : settings_.mtu;
+    if (packet_sockets_) configuration.rxmode.mtu = RTE_ETHER_MTU;  // af_packet takes no other
     configuration.intr_conf.rxq = with_interrupts ? 1 : 0;
     const uint64_t spread_by = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP) & device.flow_type_rss_offloads;
     if (settings_.queues > 1 && spread_by != 0) {
@@ -144,15 +176,15 @@ void Port::start(bool with_interrupts, Demand demand) {
         configuration.rx_adv_conf.rss_conf.rss_hf = spread_by;
     }
     check(rte_eth_dev_configure(id_, settings_.queues, settings_.queues, &configuration), "be configured");
-    if (std::string_view(rte_bus_name(rte_dev_bus(device.device))) != "vdev") {  // some NICs heed only this call
-        const int result = rte_eth_dev_set_mtu(id_, settings_.mtu);
+    if (is_nic(id_)) {  // some heed only this call
+        const int result = rte_eth_dev_set_mtu(id_, mtu);
         check(result == -ENOTSUP ? 0 : result, "take this MTU");
     }
 
     uint16_t receive_descriptors = settings_.descriptors;
     uint16_t send_descriptors = settings_.descriptors;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors), "size its rings");
-    make_pool(demand, packet_sockets_ ? 0 : receive_descriptors);
+    make_pool(mtu, demand, packet_sockets_ ? 0 : receive_descriptors);
     const int socket = rte_eth_dev_socket_id(id_);
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         check(rte_eth_rx_queue_setup(id_, queue, receive_descriptors, socket, nullptr, pool_),
@@ -164,11 +196,11 @@ void Port::start(bool with_interrupts, Demand demand) {
 }
 
 // A pool is never freed, since a graph may still hold its frames. A port that starts again finds it by name.
-void Port::make_pool(Demand demand, uint16_t descriptors) {
+void Port::make_pool(uint16_t mtu, Demand demand, uint16_t descriptors) {
     const unsigned count = settings_.queues * descriptors + demand.in_send_rings +
                            demand.threads * (2 * pool_cache + max_burst) +
                            std::max<unsigned>(frames_in_graph, demand.threads * limits::backlog);
-    const unsigned frame = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
+    const unsigned frame = mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
     const size_t room =
         std::max<size_t>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
                           packet_sockets_ ? packet_sockets_->frame_size() : 0});
@@ -244,6 +276,10 @@ rte_mbuf* Port::copy_to_frame(const uint8_t* data, size_t size) {
     }
     memcpy(rte_pktmbuf_append(frame, size), data, size);
     return frame;
+}
+
+uint16_t Port::mtu_limit() const {
+    return packet_sockets_ ? std::min<unsigned>(longest_ - RTE_ETHER_HDR_LEN, max_mtu) : largest_mtu(id_);
 }
 
 std::string Port::mac_address() const {

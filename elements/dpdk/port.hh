@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "dpdk/af_packet.hh"
+#include "dpdk/device.hh"
 #include "dpdk/doorbell.hh"
 #include "drop_reasons.hh"
 
@@ -23,7 +24,7 @@ constexpr uint16_t max_queues = 64;
 struct PortSettings {
     uint16_t queues = 1;
     uint16_t descriptors = 1024;
-    uint16_t mtu = 1500;
+    uint16_t mtu = 0;  // until it is given, or is that of `default_mtu`
     bool promiscuous = true;
 
     bool operator==(const PortSettings&) const = default;
@@ -67,6 +68,7 @@ public:
     rte_mbuf* copy_to_frame(const uint8_t* data, size_t size);
 
     uint16_t queue_count() const { return settings_.queues; }
+    uint16_t mtu_limit() const;  // the most that its settings may have
     std::string mac_address() const;
     uint64_t received(uint16_t queue) const { return queues_[queue].received; }
     uint64_t sent() const;
@@ -81,8 +83,9 @@ private:
         std::atomic<uint64_t> sent{0};
     };
 
-    void start(bool with_interrupts, Demand demand);
-    void make_pool(Demand demand, uint16_t descriptors);
+    bool start_somehow(Demand demand);  // returns whether it is with interrupts
+    void start(uint16_t mtu, bool with_interrupts, Demand demand);
+    void make_pool(uint16_t mtu, Demand demand, uint16_t descriptors);
     void check(int result, const char* doing) const;
 
     uint16_t id_;

@@ -92,12 +92,12 @@ private:
                                         nullptr);
 
         for (rte_mbuf* out = nullptr; rte_ring_dequeue(far.from_gateway, reinterpret_cast<void**>(&out)) == 0;) {
-            if (out != frames_.at(latencies_.size())) {
-                if (count_ != 1) throw std::runtime_error("a frame was lost, copied or moved");
+            if (latencies_.size() == count_ || out != frames_[latencies_.size()]) {
                 if (bytes_in(out).u16(12) == RTE_ETHER_TYPE_ARP) {
-                    answer_arp(out, far);
+                    answer_arp(out, far);  // the gateway ignores an answer to its announcement
                     continue;
                 }
+                if (count_ != 1) throw std::runtime_error("a frame was lost, copied or moved");
                 frames_[0] = out;  // it was copied while it waited
             }
             latencies_.push_back(static_cast<uint64_t>(now) - latencies_.size() * gap_);

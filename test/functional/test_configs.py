@@ -50,7 +50,8 @@ def test_a_packet_too_big_for_the_inside_earns_an_error_through_the_tunnel(tunne
     big = IP(src="10.2.0.2", dst="10.1.0.2", flags="DF") / UDP() / bytes(1600)
     for part in reversed(fragment(IP(inbound.seal(big)), 1480)):
         wire.send(bytes(Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01") / part))
-    error = IP(Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).open(wire.recv(2000)[14:]))
+    answer = next(frame for frame in iter(lambda: wire.recv(2000), None) if ARP not in Ether(frame))
+    error = IP(Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).open(answer[14:]))
     assert (error.src, error.dst, error.nexthopmtu) == ("10.1.0.1", "10.2.0.2", 1500)
 
 
@@ -85,7 +86,8 @@ def test_the_wire_carries_only_esp_that_scapy_can_open_and_nothing_without_an_sa
     control.write("esp.delete_sa", "SPI 0x1002")
     sender.send(SECRET)
     wait_until(lambda: control.read_json("encap.drop_reasons") == {"no_sa": 2}, "another")
-    assert drain(wire) == []
+    others = [frame for frame in map(Ether, drain(wire)) if ARP not in frame or frame.psrc != frame.pdst]
+    assert others == [], "nothing but announcements"
 
 
 def test_plaintext_from_the_wire_does_not_get_in(tunnel):
@@ -138,21 +140,28 @@ def test_hostile_frames_on_either_port_do_not_stop_a_gateway(tunnel):
 
 def test_batches_stay_whole_from_port_to_port(tunnel):
     sender, receiver = tunnel.udp_pair()
+
+    def sent_without_a_copy():
+        """ARP's frames are copied, and may leave between the two reads."""
+        read = tunnel.near.control.read_json
+        while True:
+            copies, count, copies_after = (read(f"outside/to.{name}") for name in ("copies", "count", "copies"))
+            if copies == copies_after:
+                return count - copies
+
     for router, element in ((tunnel.near, "encap"), (tunnel.far, "decap")):
         before = router.control.read_json(f"{element}.ecalls")
         router.process.send_signal(signal.SIGSTOP)  # so that a whole batch waits in its ring
         os.waitid(os.P_PID, router.process.pid, os.WSTOPPED)
-        sent = tunnel.near.control.read_json("outside/to.count") if element == "decap" else None
+        sent = sent_without_a_copy() if element == "decap" else None
         for _ in range(96):
             sender.send(SECRET)
         if sent is not None:
-            wait_until(
-                lambda sent=sent: tunnel.near.control.read_json("outside/to.count") == sent + 96, "the frames"
-            )
+            wait_until(lambda sent=sent: sent_without_a_copy() == sent + 96, "the frames")
         router.process.send_signal(signal.SIGCONT)
         assert [receiver.recv(100) for _ in range(96)] == [SECRET] * 96
         assert router.control.read_json(f"{element}.ecalls") - before == 1
-    assert tunnel.near.control.read_json("outside/to.copies") <= 2  # ARP
+    assert sent_without_a_copy() == 2 * 96
 
 
 def test_kernel_ports_talk_to_dpdk_ports(lab, installation, fastclick, backend, start_router):

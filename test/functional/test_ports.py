@@ -237,3 +237,28 @@ def test_a_hot_swap_cannot_change_a_running_port(on_veth):
 )
 def test_mistakes(soft_click, graph, complaint):
     assert complaint in soft_click.refusal(PACKAGE + graph, *dpdk_arguments(["net_null0"]))
+
+
+def test_link_follows_the_kernels_interface(lab, driver, start_router):
+    here = lab.namespace()
+    lab.link(here, "port", here, "wire")
+    devices = ["net_af_packet0,iface=port", "net_tap0,iface=tap", "net_null0,no-rx=1"]
+    graph = PACKAGE + "".join(f"p{number} :: FromDPDKPort({number}) -> Discard;" for number in range(3))
+    router = start_router(driver, graph, options=dpdk_arguments(devices), wrapper=here.wrapper)
+    for command, links in (
+        ("set lo up", [True, True, True]),
+        ("set wire down", [False, True, True]),
+        ("set wire up", [True, True, True]),
+        ("set port down", [False, True, True]),
+        ("set port up", [True, True, True]),
+        ("set tap down", [True, False, True]),
+        ("set tap up", [True, True, True]),
+        ("delete port", [False, True, True]),
+        ("delete tap", [False, False, True]),
+    ):
+        here.run(f"ip link {command}")
+        wait_until(
+            lambda links=links: [router.control.read_json(f"p{number}.link") for number in range(3)] == links,
+            f"the links after `{command}`",
+            timeout=3,
+        )
