@@ -34,7 +34,7 @@ def test_it_writes_a_graph_and_settings_with_no_secret_and_a_bad_file_changes_no
     ("interface", "port", "argument"),
     [
         ("enp3s0.100", "net_af_packet_outside", "--vdev=net_af_packet_outside,iface=enp3s0.100"),
-        ("3B:00.1", "0000:3b:00.1", "--allow=3B:00.1"),
+        ("3B:00.1", "0000:3b:00.1", "--allow=0000:3b:00.1"),
         ("net_tap0,iface=x", "net_tap0", "--vdev=net_tap0,iface=x"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import math
 import os
 import re
 import socket
@@ -16,54 +17,110 @@ from enclavegw.site.model import Side
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
 USUAL_MTU = 1500
-PCI_ADDRESS = re.compile(r"[\da-fA-F]+:")
+PCI_ADDRESS = r"(?:[\da-fA-F]{4}:)?[\da-fA-F]{2}:[\da-fA-F]{2}\.[0-7]"
+VMBUS_ID = r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
+NO_PCI_DEVICE = "0000:00:00.0"  # the host bridge; with nothing allowed, DPDK would open every NIC
+
+# An af_packet ring's slots. The kernel takes 66 bytes of each, and a frame that fills one may have been cut.
+SLOT_OVERHEAD = 66 + 1 + 14 + 4  # with the Ethernet header and a VLAN tag
+USUAL_SLOT, PAGE, LARGEST_SLOT = 2048, 4096, 65280  # a DPDK buffer holds no more
+MOST_SLOTS, MOST_RING_BYTES = 1024, 16 << 20
+BUFFERS_OF_A_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
 
 _answers: dict[tuple[str, int], bytes] = {}
+_largest_mtus: dict[str, int] = {}
+
+
+def pci_addresses(device: str) -> list[str]:
+    """In full. A failsafe device has those of its parts."""
+    return [("0000:" + one.lower())[-12:] for one in re.findall(rf"(?:^|,dev\()({PCI_ADDRESS})", device)]
 
 
 def is_pci(side: Side) -> bool:
-    return PCI_ADDRESS.match(side.interface) is not None
+    return re.match(PCI_ADDRESS, side.interface) is not None
+
+
+def is_vmbus(side: Side) -> bool:
+    return re.match(VMBUS_ID, side.interface) is not None
 
 
 def is_kernel_interface(side: Side) -> bool:
-    return not is_pci(side) and not side.interface.startswith("net_")
+    return not is_pci(side) and not is_vmbus(side) and not side.interface.startswith("net_")
+
+
+def needs_huge_pages(device: str) -> bool:
+    return bool(pci_addresses(device) or re.match(f"{VMBUS_ID}|net_vdev_netvsc", device))
+
+
+def _argument(device: str, key: str) -> str | None:
+    """`key` is a pattern."""
+    found = re.search(rf",(?:{key})=([^,)]+)", device)
+    return found[1] if found else None
+
+
+def _packet_interface(side: Side) -> str | None:
+    """The kernel's interface, if the port is an af_packet device."""
+    if side.interface.startswith("net_af_packet"):
+        return _argument(side.interface, "iface")
+    return side.interface if is_kernel_interface(side) else None
+
+
+def _slot_size(side: Side) -> int:
+    """For all that the interface lets in, and not only for what we send."""
+    needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
+    return USUAL_SLOT if needed <= USUAL_SLOT else min(math.ceil(needed / PAGE) * PAGE, LARGEST_SLOT)
+
+
+def _ring_arguments(side: Side) -> str:
+    """Those that the site file's device string leaves open."""
+    slot = _slot_size(side)
+    if _argument(side.interface, "framesz|blocksz"):
+        return ""
+    size = "" if slot == USUAL_SLOT else f",framesz={slot},blocksz={math.lcm(slot, PAGE)}"
+    count = min(MOST_SLOTS, MOST_RING_BYTES // slot // 16 * 16)  # whole blocks
+    return size if _argument(side.interface, "framecnt") else f"{size},framecnt={count}"
 
 
 def device(side: Side, name: str) -> str:
     """`name` tells the two sides' devices apart."""
     if is_kernel_interface(side):
-        frames = ",framesz=16384,blocksz=16384,framecnt=512" if mtu(side) > 1900 else ",framecnt=1024"
-        return f"net_af_packet_{name},iface={side.interface}{frames}"
-    return side.interface
+        return f"net_af_packet_{name},iface={side.interface}{_ring_arguments(side)}"
+    if _packet_interface(side):
+        return side.interface + _ring_arguments(side)
+    # DPDK takes short addresses and capitals, but finds a port only by its full name.
+    return re.sub(rf"(?:^|(?<=,dev\()){PCI_ADDRESS}", lambda it: pci_addresses(it[0])[0], side.interface)
 
 
 def later_device(side: Side) -> str:
-    """For a graph to open. An interface that has been made anew, or has another MTU, is another device."""
-    if not is_kernel_interface(side):
-        return side.interface if "," in side.interface else f"{side.interface},"
+    """For a graph to open. An interface that has been made anew, or needs another ring, is another device."""
     index = int.from_bytes(_ask_kernel(side, SIOCGIFINDEX)[:4], "little")
-    return device(side, hashlib.sha256(f"{side.interface} {index} {mtu(side)}".encode()).hexdigest()[:8])
+    made = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
+    own, _, arguments = device(side, made).partition(",")
+    return f"{own.lower() if is_vmbus(side) else own},{arguments}"
 
 
 def port_name(side: Side, name: str) -> str:
+    """As FromDPDKPort takes it. The port of a vdev_netvsc device has a name that only the router knows."""
+    if side.interface.startswith("net_vdev_netvsc"):
+        return f'"{side.interface}"'
     own = device(side, name).partition(",")[0]
-    return ("0000:" + own.lower())[-12:] if is_pci(side) else own
+    return own.lower() if is_vmbus(side) else own
 
 
 def _ask_kernel(side: Side, request: int) -> bytes:
     """Nothing if it is no interface of the kernel's. One that has gone keeps its last answers, so that a graph for
     many tenants stays valid when one of them loses its interface."""
+    if (name := _packet_interface(side)) is None:
+        return b""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        _answers[side.interface, request] = fcntl.ioctl(probe, request, side.interface.encode().ljust(40, b"\0"))[
-            16:
-        ]
-    return _answers.get((side.interface, request), b"")
+        _answers[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
+    return _answers.get((name, request), b"")
 
 
 def kernel_index(side: Side) -> int:
     """0 if it is not there now."""
     try:
-        return socket.if_nametoindex(side.interface)
+        return socket.if_nametoindex(_packet_interface(side) or side.interface)
     except OSError:
         return 0
 
@@ -76,8 +133,23 @@ def kernel_mtu(side: Side) -> int | None:
     return int.from_bytes(_ask_kernel(side, SIOCGIFMTU)[:4], "little") or None
 
 
+def set_largest_mtu(side: Side, largest: int) -> None:
+    """Of a device that only DPDK can ask."""
+    _largest_mtus[side.interface] = largest
+
+
 def mtu(side: Side) -> int:
-    return side.mtu or min(kernel_mtu(side) or USUAL_MTU, USUAL_MTU)
+    """For sending."""
+    return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, USUAL_MTU), USUAL_MTU)
+
+
+def identity(side: Side) -> object:
+    """It changes when a running port no longer fits its interface: that was made anew, or its MTU needs another
+    ring or graph. It is None while the interface is gone, and constant for any device but af_packet."""
+    if _packet_interface(side) is None:
+        return side.interface
+    index = kernel_index(side)
+    return (index, _slot_size(side), mtu(side)) if index else None
 
 
 def kernel_has(address: IPv4Address) -> bool:
@@ -97,14 +169,41 @@ def known_mac(side: Side) -> str | None:
     return _ask_kernel(side, SIOCGIFHWADDR)[2:8].hex(":") or None
 
 
-def dpdk_arguments(devices: Sequence[str], threads: int = 1, megabytes: int = 256) -> list[str]:
-    """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages."""
-    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-    pci = [f"--allow={one}" for one in devices if PCI_ADDRESS.match(one)]
-    virtual = [f"--vdev={one}" for one in devices if not PCI_ADDRESS.match(one)]
-    memory = ["--in-memory", *pci] if pci else ["--no-huge", "--no-pci", "--no-shconf", "-m", str(megabytes)]
+def _buffer_megabytes(devices: Sequence[str]) -> int:
+    """What their jumbo frames need, beyond the usual."""
+    slots = (int(size) for one in devices if (size := _argument(one, "framesz") or "").isdigit())
+    return sum(BUFFERS_OF_A_PORT * slot >> 20 for slot in slots)
+
+
+def _takes_interfaces_unasked(root: Path) -> bool:
+    """On Hyper-V, DPDK's vdev_netvsc driver takes each interface that has no route, unless it is named."""
+    return any(root.glob("sys/bus/vmbus/devices/*")) and any(
+        root.glob("usr/lib/*/dpdk/pmds-*/librte_net_vdev_netvsc.so*")
+    )
+
+
+def dpdk_arguments(
+    devices: Sequence[str],
+    threads: int = 1,
+    megabytes: int = 256,
+    later: Sequence[str] = (),
+    root: Path = Path("/"),
+) -> list[str]:
+    """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages.
+    `later` are devices that a graph will open."""
+    cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *later]
+    real = [one.removesuffix(",") for one in every if re.match(f"{PCI_ADDRESS}|{VMBUS_ID}", one)]
+    virtual = [one for one in devices if one not in real]
+    if _takes_interfaces_unasked(root) and not any(one.startswith("net_vdev_netvsc") for one in virtual):
+        virtual.append("net_vdev_netvsc,ignore=1")
+    if any(map(needs_huge_pages, every)):
+        # A failsafe device opens its own parts. A netvsc device needs the PCI bus open, for its virtual function.
+        memory = ["--in-memory", *(f"--allow={one}" for one in real or [NO_PCI_DEVICE])]
+    else:
+        memory = ["--no-huge", "--no-pci", "--no-shconf", "-m", str(megabytes + _buffer_megabytes(every))]
     quiet = ["--no-telemetry", "--log-level=lib.eal:warning"]
-    return ["--dpdk", *memory, *quiet, f"--lcores=(0-{threads - 1})@({cores})", *virtual, "--"]
+    lcores = f"--lcores=(0-{threads - 1})@({cores})"
+    return ["--dpdk", *memory, *quiet, lcores, *(f"--vdev={one}" for one in virtual), "--"]
 
 
 def check_interface(name: str, side: Side, shared: bool = False) -> None:
@@ -128,12 +227,31 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
         say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
-def claim_address(side: Side) -> socket.socket:
-    """For as long as the socket is open. Its name belongs to the network namespace, as the interface does."""
-    claim = socket.socket(socket.AF_UNIX)
-    try:
-        claim.bind(b"\0enclavegw " + hashlib.sha256(f"{side.interface} {side.address.ip}".encode()).digest())
-    except OSError:
-        claim.close()
-        raise Failure(f"another gateway is running with {side.address.ip} on {side.interface}") from None
-    return claim
+def _claimed_name(side: Side, root: Path) -> str | None:
+    """The same for each spelling of an interface. None for a device that no other process can have."""
+    device = side.interface
+    name = device if is_kernel_interface(side) else _argument(device, "remote")
+    if name is None and (addresses := pci_addresses(device)):
+        kept = sorted((root / "sys/bus/pci/devices" / addresses[0]).glob("net/*"))  # by mlx4 and mlx5
+        name = kept[0].name if kept else addresses[0]
+    if is_vmbus(side):
+        name = device.partition(",")[0].lower()
+    name = name or _argument(device, r"\w*iface\w*")
+    with suppress(OSError):
+        return name and socket.if_indextoname(socket.if_nametoindex(name))
+    return name
+
+
+def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
+    """For as long as the socket is open. Its name belongs to the network namespace, as the interface does.
+    `name` is the side's table in the site file."""
+    held = socket.socket(socket.AF_UNIX)
+    if interface := _claimed_name(side, root):
+        try:
+            held.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
+        except OSError:
+            held.close()
+            raise Failure(
+                f"{name}.interface: another gateway is running with {interface}, or another table names it too"
+            ) from None
+    return held

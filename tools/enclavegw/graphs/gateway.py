@@ -16,6 +16,7 @@ BRIDGE_SOCKET = "ike.sock"
 USUAL_SAS, MOST_SAS = 10_000, 200_000
 SAS_OF_A_PAIR = 6  # two for each pair of subnets, and as many again twice over while rekeys collide
 SAS_OF_A_CLIENT = 4  # while it renews its lease
+TENANTS_MEGABYTES = 1536  # buffers for all 32 of DPDK's ports with jumbo frames; only those in use take memory
 EVERYTHING = IPv4Network("0.0.0.0/0")
 
 
@@ -32,10 +33,25 @@ def sides(host: Host) -> dict[str, Side]:
     return {"outside": host.outside, "inside": host.inside}
 
 
+def tenants_sides(host: Host) -> dict[str, Side]:
+    """One for each interface that only tenants have, by its table in the site file."""
+    first = {one.inside.interface: one for one in reversed(host.tenants)}
+    return {
+        f"tenant.{one.name}.inside": one.inside
+        for one in host.tenants
+        if one is first[one.inside.interface] and one.inside.interface != host.inside.interface
+    }
+
+
 def router_arguments(host: Host) -> list[str]:
-    """A tenant's own port is not among these, since the graph that needs it opens it."""
+    """A tenant's own port is opened by the graph that needs it."""
     named = [devices.device(side, name) for name, side in sides(host).items()]
-    return devices.dpdk_arguments(named, megabytes=512 if host.provisioning else 256)
+    if not host.provisioning:
+        return devices.dpdk_arguments(named)
+    nics = [
+        devices.later_device(one) for one in tenants_sides(host).values() if devices.needs_huge_pages(one.interface)
+    ]
+    return devices.dpdk_arguments(named, megabytes=TENANTS_MEGABYTES, later=nics)
 
 
 def bridge_socket(tenant: Tenant) -> str:
@@ -125,7 +141,7 @@ def _esp_arguments(host: Host, sas: int) -> str:
 
 
 def _start(host: Host, addresses: Iterable[object]) -> list[str]:
-    link = fill("link", addresses=" ".join(map(str, addresses)))
+    link = fill("link", addresses=" ".join(map(str, addresses)), keywords="")
     return [
         fill("head", arguments=shlex.join(router_arguments(host)), defines=_defines(host)),
         fill("interface", link=link, poll=_poll(host), wire_routes=_link_routes(host.outside)),
@@ -187,9 +203,8 @@ def tenants_graph(host: Host, needs: Mapping[str, Needs]) -> str:
     addresses = [tenant.outside.address.ip for tenant in host.tenants]
     owners = [f"{address}/32 {number}" for number, address in enumerate(addresses, 1)]
     pieces = _start(host, ["$ip", *(one for one in addresses if one != host.outside.address.ip)])
-    pieces.append(
-        fill("tenants", link=fill("link", addresses="$ip"), owners=",\n    ".join([*owners, "0.0.0.0/0 0"]))
-    )
+    link = fill("link", addresses="$ip", keywords=", LINK $vlan")
+    pieces.append(fill("tenants", link=link, owners=",\n    ".join([*owners, "0.0.0.0/0 0"])))
     for interface in dict.fromkeys(tenant.inside.interface for tenant in host.tenants):
         sharing = [tenant for tenant in host.tenants if tenant.inside.interface == interface]
         port, mac, piece = _port(host, sharing)

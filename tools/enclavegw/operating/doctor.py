@@ -14,7 +14,12 @@ from enclavegw.installation import Installation
 from enclavegw.processes import program
 from enclavegw.site.model import Side
 
-DPDK_DRIVERS = ("vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core")
+DPDK_DRIVERS, UIO_DRIVERS = ("vfio-pci", "mlx4_core", "mlx5_core"), ("igb_uio", "uio_pci_generic")
+SERVICE_USER = "enclavegw"
+NEEDS_SYS_ADMIN = "which needs physical addresses, and so CAP_SYS_ADMIN, which the service lacks"
+BARE_VF = "is a Hyper-V virtual function, which gets only some of the frames and can be taken away"
+USE_KERNEL = "leave the NIC to the kernel's driver, and name its interface"
+USE_NETVSC = "name the hv_netvsc interface, as eth1 or as net_vdev_netvsc0,iface=eth1"
 MERGING = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
 LEAST_HUGE_BYTES = 512 << 20
 CAP_NET_ADMIN, CAP_NET_RAW = 12, 13
@@ -36,6 +41,10 @@ def _output(name: str, *arguments: str | Path) -> str | None:
     return result.stdout if result.returncode == 0 else None
 
 
+def _driver_of(device: Path) -> str:
+    return (device / "driver").resolve().name if (device / "driver").is_symlink() else "no driver"
+
+
 class Doctor:
     """`sides` are the site file's, by table. It changes nothing."""
 
@@ -51,12 +60,7 @@ class Doctor:
         if not self._sides:
             yield Finding("warning", "interfaces", "not checked", "name the site file: enclavegw doctor site.toml")
         for name, side in self._sides.items():
-            if devices.is_pci(side):
-                yield self._binding(name, side)
-            elif devices.is_kernel_interface(side):
-                yield from self._interface(name, side)
-            else:
-                yield Finding("ok", name, f"{side.interface} is a virtual device, which DPDK makes")
+            yield from self._device(name, side)
         yield self._privileges()
         yield from self._versions()
 
@@ -103,25 +107,65 @@ class Doctor:
             for name in ("HugePages_Free", "Hugepagesize")
         )
         free = f"{count * each >> 10} MB free"
-        if not any(map(devices.is_pci, self._sides.values())):
+        if not any(devices.needs_huge_pages(side.interface) for side in self._sides.values()):
             return Finding("ok", "huge pages", f"{free}; only a PCI device needs them")
         if count * each << 10 >= LEAST_HUGE_BYTES:
             return Finding("ok", "huge pages", free)
         cure = f"sysctl vm.nr_hugepages={max(2 * LEAST_HUGE_BYTES // ((each or 2048) << 10), 1)}"
         return Finding("error", "huge pages", f"{free}, and a PCI device needs {LEAST_HUGE_BYTES >> 20}", cure)
 
-    def _binding(self, name: str, side: Side) -> Finding:
-        address = devices.port_name(side, name)
+    def _device(self, name: str, side: Side) -> Iterator[Finding]:
+        if devices.is_kernel_interface(side):
+            yield from self._interface(name, side)
+        elif devices.is_vmbus(side):
+            yield self._netvsc(name, devices.port_name(side, name))
+        elif addresses := devices.pci_addresses(side.interface):
+            yield from (self._binding(name, address, devices.is_pci(side)) for address in addresses)
+        else:
+            yield Finding("ok", name, f"{side.interface} is a virtual device, which DPDK makes")
+
+    def _binding(self, name: str, address: str, alone: bool) -> Finding:
         device = self._root / "sys/bus/pci/devices" / address
         if not device.exists():
             return Finding("error", name, f"there is no PCI device {address}", "`lspci -D` lists them")
-        driver = (device / "driver").resolve().name if (device / "driver").is_symlink() else "no driver"
+        if alone and any(_driver_of(above) == "hv_pci" for above in device.resolve().parents):
+            return Finding("error", name, f"{address} {BARE_VF}", USE_NETVSC)
+        driver, bind = _driver_of(device), f"modprobe vfio-pci && dpdk-devbind.py --bind=vfio-pci {address}"
+        if driver in UIO_DRIVERS:
+            text = f"{address} is bound to {driver}, {NEEDS_SYS_ADMIN}"
+            return Finding("error", name, text, f"{bind}; with no IOMMU, {USE_KERNEL}")
         if driver not in DPDK_DRIVERS:
-            cure = f"modprobe vfio-pci && dpdk-devbind.py --bind=vfio-pci {address}"
-            return Finding("error", name, f"{address} is bound to {driver}", cure)
-        if driver == "vfio-pci" and not (device / "iommu_group").exists():
-            return Finding("error", name, f"{address} has no IOMMU", "boot with intel_iommu=on iommu=pt")
-        return Finding("ok", name, f"{address} is bound to {driver}")
+            return Finding("error", name, f"{address} is bound to {driver}", bind)
+        refusal = self._vfio_refusal(name, device) if driver == "vfio-pci" else None
+        return refusal or Finding("ok", name, f"{address} is bound to {driver}")
+
+    def _vfio_refusal(self, name: str, device: Path) -> Finding | None:
+        cure = f"boot with intel_iommu=on iommu=pt; or {USE_KERNEL}"
+        if not (device / "iommu_group").exists():
+            return Finding("error", name, f"{device.name} has no IOMMU", cure)
+        unsafe = self._root / "sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
+        if unsafe.exists() and unsafe.read_text().strip() == "Y":
+            return Finding("error", name, f"vfio is in its no-IOMMU mode, {NEEDS_SYS_ADMIN}", cure)
+        group = (device / "iommu_group").resolve().name
+        if not self._service_can_open(self._root / "dev/vfio" / group):
+            rule = f'SUBSYSTEM=="vfio", KERNEL=="{group}", GROUP="{SERVICE_USER}", MODE="0660"'
+            return Finding("error", name, f"the service cannot open /dev/vfio/{group}", f"add the udev rule {rule}")
+        return None
+
+    def _service_can_open(self, node: Path) -> bool:
+        """True where the service is not installed."""
+        account = self._field("etc/passwd", SERVICE_USER).split(":")
+        if len(account) < 3 or not node.exists():
+            return True
+        status = node.stat()
+        shift = 6 if status.st_uid == int(account[1]) else 3 if status.st_gid == int(account[2]) else 0
+        return status.st_mode >> shift & 0o6 == 0o6
+
+    def _netvsc(self, name: str, uuid: str) -> Finding:
+        device = self._root / "sys/bus/vmbus/devices" / uuid
+        if not device.exists():
+            return Finding("error", name, f"there is no VMBus device {uuid}", "/sys/bus/vmbus/devices lists them")
+        return Finding("error", name, f"DPDK opens {uuid} through uio_hv_generic, {NEEDS_SYS_ADMIN}", USE_NETVSC)
 
     def _interface(self, name: str, side: Side) -> Iterator[Finding]:
         interface, found = side.interface, []
@@ -140,6 +184,8 @@ class Doctor:
                     "error", name, f"{interface}'s MTU is only {most}", f"ip link set {interface} mtu {side.mtu}"
                 )
             )
+        if _driver_of(self._root / "sys/class/net" / interface / "master/device") == "hv_netvsc":
+            found.append(Finding("error", name, f"{interface} {BARE_VF}", USE_NETVSC))
         if devices.kernel_has(side.address.ip):
             cure = f"give the gateway an address of its own, or `ip address delete {side.address} dev {interface}`"
             found.append(Finding("error", name, f"the kernel has {side.address.ip} too", cure))

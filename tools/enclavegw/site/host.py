@@ -16,9 +16,11 @@ USUAL_TUNNELS, MOST_TUNNELS = 1000, 10_000
 USUAL_METRICS = values.Port("127.0.0.1", 9750)
 SIDE_KEYS = ("interface", "address", "gateway", "mac", "mtu")
 
+# A failsafe device's parts are named by dev() alone, since its exec() would run a command.
 _interface = values.matching(
-    r"\w[\w.-]{0,14}|([\da-fA-F]{4}:)?[\da-fA-F]{2}:[\da-fA-F]{2}\.[0-7](,[\w=.:/,-]+)?|net_\w+(,[\w=.:/,-]+)?",
-    "a name such as eth0, a PCI address, or a DPDK device string",
+    rf"\w[\w.-]{{0,14}}|({devices.PCI_ADDRESS}|{devices.VMBUS_ID}|net_\w+)(,[\w=.:/,-]+)?"
+    r"|net_failsafe\w*(,dev\([\w=.:/,-]+\)|,\w+=[\w:]+)+",
+    "a name such as eth0, a PCI address, a VMBus UUID, or a DPDK device string",
 )
 _mac = values.matching(r"[\da-fA-F]{2}([:-][\da-fA-F]{2}){5}", "an Ethernet address such as 02:00:00:00:00:01")
 
@@ -58,6 +60,8 @@ def _read_side(table: Table, usual: Side | None = None) -> Side:
         table.get("mtu", values.whole_number(1280, 9216), None),
         table.get("vlan", values.whole_number(1, 4094), None),
     )
+    if side.interface.startswith("net_vdev_netvsc") and ",iface=" not in side.interface:
+        table.fail("interface", "expected the interface that it is for, as in net_vdev_netvsc0,iface=eth1")
     network = side.address.network
     if network.prefixlen < 31 and side.address.ip in (network.network_address, network.broadcast_address):
         table.fail("address", f"expected the gateway's own address, such as {network[1]}/{network.prefixlen}")

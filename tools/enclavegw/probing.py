@@ -1,0 +1,54 @@
+"""Asks DPDK about the devices that the kernel cannot be asked about: their MAC addresses and largest MTUs."""
+
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from enclavegw import Failure, devices
+from enclavegw.graphs.gateway import sides, tenants_sides
+from enclavegw.installation import Driver
+from enclavegw.site.model import Host, Side
+
+
+@dataclass(frozen=True)
+class _Port:
+    mac: str
+    largest_mtu: int
+
+
+_probed: dict[str, _Port] = {}  # by device; a running router has it open, and no other process then can
+
+
+def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]) -> _Port:
+    """With no MTU given, a port opens at one that its device takes."""
+    graph = f'require(package "enclavegw"); port :: FromDPDKPort({devices.port_name(side, "probe")}) -> Discard'
+    arguments = devices.dpdk_arguments([devices.device(side, "probe")])
+    command = [str(driver.program), *arguments, "-q", "-h", "port.mac", "-h", "port.max_mtu", "-e", graph]
+    try:
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"{name}.interface: DPDK did not open {side.interface} in 2 minutes") from None
+    if result.returncode != 0:
+        raise Failure(f"{name}.interface: DPDK cannot open {side.interface}:\n{result.stderr.strip()}")
+    _, mac, _, largest_mtu = result.stdout.split()[-4:]
+    return _Port(mac, int(largest_mtu))
+
+
+def probe_ports(host: Host, driver: Driver, environment: Mapping[str, str]) -> list[str]:
+    """Gives the router's NAME=value arguments, and tells `devices.mtu` of each device's limit. A device is opened
+    only the first time, so this may be called again while the router runs."""
+    assignments = []
+    for name, side in (sides(host) | tenants_sides(host)).items():
+        if devices.is_kernel_interface(side) or (side.mac and devices.kernel_mtu(side)):
+            continue
+        if side.interface not in _probed:
+            _probed[side.interface] = _probe(name, side, driver, environment)
+        port = _probed[side.interface]
+        if side.mtu and side.mtu > port.largest_mtu:
+            raise Failure(
+                f"{name}.mtu: expected at most {port.largest_mtu}, which is all that {side.interface} takes"
+            )
+        devices.set_largest_mtu(side, port.largest_mtu)
+        if not side.mac:  # a tenant's own device has one
+            assignments.append(f"{name.upper()}_MAC={port.mac}")
+    return assignments
