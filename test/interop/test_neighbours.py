@@ -43,7 +43,8 @@ def assert_follows(station: Station) -> None:
     for number, (operation, target) in enumerate(forms):
         station.mac = f"02:00:00:00:bb:{number:02x}"
         station.broadcast_arp(operation, target)
-        assert station.pings_router(1), (operation, target)
+        # A ping in the announcement's own batch is answered first, and so at the old address.
+        assert any(station.pings_router(0.5) for _ in range(2)), (operation, target)
 
 
 def test_a_new_mac_address_is_followed_within_a_second(driver_stage):
