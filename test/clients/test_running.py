@@ -175,4 +175,5 @@ def test_with_a_default_route_it_still_reaches_its_gateway_and_revocation_ends_i
     campus.tables["clients"]["revoked"] = campus.leases()[client.address]["id"]
     campus.provision()
     assert client.process.wait(30) == 1 and "has been revoked" in client.log
+    assert "enclavegw release" in client.log and client.enclavegw("release")
     assert machine.run("ip route show") == routes

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,16 @@ from enclavegw.clients.office import Admitted, Busy, Office, Unreachable
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs import client as graphs
 from enclavegw.hosting import programs, routes
+from enclavegw.hosting.guard import EndpointGuard
 from enclavegw.hosting.quoting import Quoter
 from enclavegw.hosting.service import Service
 from enclavegw.installation import Driver
 from enclavegw.router import router_environment
 from enclavegw.site.model import Stage
+from enclavegw.site.values import Port
 
 GRAPH = "client.click"
+GATEWAY_PORT = 4500
 BETWEEN_LOOKS, FIRST_RETRY, LAST_RETRY = 0.1, 0.5, 30.0  # seconds
 REPORT_AFTER_DROPS, REPORT_AFTER_TRAFFIC = 10.0, 60.0  # at most this often
 BETWEEN_CHECKS, WHILE_OUTDATED, WHILE_BUSY = 1.0, 5.0, 30.0
@@ -39,15 +42,13 @@ def _when_free(call: Callable[[], None]) -> None:
 
 
 class RunningClient(ExitStack):
-    def __init__(self, office: Office, token: bytes, program: str, arguments: Sequence[str], tun: str) -> None:
+    def __init__(
+        self, admission: Port, tenant: bytes, token: bytes, program: str, arguments: Sequence[str], tun: str
+    ) -> None:
         super().__init__()
-        self._office, self._token, self._program, self._arguments, self._tun = (
-            office,
-            token,
-            program,
-            arguments,
-            tun,
-        )
+        self._admission, self._tenant, self._token = admission, tenant, token
+        self._program, self._arguments, self._tun = program, arguments, tun
+        self._guard: EndpointGuard | None = None
         self._told = self._trouble = ""
         self._forget()
 
@@ -62,10 +63,15 @@ class RunningClient(ExitStack):
         self._retry_at, self._pause = 0.0, FIRST_RETRY
         self._reported: dict[Stage, tuple[float, int, int]] = {}  # when, and its packets passed and dropped by then
 
-    def start(self, driver: Driver, backend: str, folder: Path) -> None:
+    def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         self._folder, self._quoter = folder, Quoter() if backend == "sgx" else None
+        if self._program == graphs.TUN:
+            self._guard = self.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
+        self._find_office()
         _when_free(self._office.look)
         self._gateway = self._office.gateway
+        if self._guard:
+            self._guard.reach_gateway(self._gateway, GATEWAY_PORT)
         options = graphs.tun_arguments([], self._tun) if self._program == graphs.TUN else []
         generate.write_files(folder, {GRAPH: graphs.graph(self._gateway, self._program, self._arguments, ())})
         environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
@@ -75,6 +81,10 @@ class RunningClient(ExitStack):
         self.callback(self._leave)
         self._service.start()
         _when_free(lambda: self._join(self._router()))
+
+    def _find_office(self) -> None:
+        port = self._guard.reach_admission(self._admission) if self._guard else self._admission
+        self._office = Office(port, self._tenant)
 
     def _reach(self) -> None:
         if self._control:
@@ -145,7 +155,7 @@ class RunningClient(ExitStack):
     def _follow(self, state: dict[str, Any]) -> None:
         news = state["state"] + (f": {state['error']}" if state["error"] else "")
         news = news.replace(
-            "no answer from the gateway", f"no answer from the gateway, UDP 4500 at {self._gateway}"
+            "no answer from the gateway", f"no answer from the gateway, UDP {GATEWAY_PORT} at {self._gateway}"
         )
         if state["state"] == "up":
             news = f"up, at {state['address']}, for {state['reaches']}" + news[2:].replace(":", "; renewing:", 1)
@@ -162,10 +172,10 @@ class RunningClient(ExitStack):
 
     def _route(self, address: str, reaches: str, mtu: int) -> None:
         subnets = [IPv4Network(word.partition("[")[0]) for word in reaches.replace(",", " ").split()]
-        for outside in {str(self._gateway), self._office.address}:
-            if undo := routes.keep_outside(outside, subnets, self._tun):
-                self.callback(undo)
-        routes.lease(self._tun, address, subnets, mtu)
+        assert self._guard is not None
+        self._guard.cover(subnets)
+        routes.lease(self._tun, IPv4Address(address), mtu)
+        self._guard.route_into(self._tun, IPv4Address(address), mtu)
 
     def _fault(self, router: Control, state: str) -> str | None:
         """That only new enclaves can mend, since one is admitted once."""
@@ -193,6 +203,8 @@ class RunningClient(ExitStack):
         if time.monotonic() < self._retry_at:
             return None
         try:
+            if self._trouble:
+                self._find_office()
             if not self._connected:
                 self._join(router)
             elif state["newest"] > self._version:
@@ -212,6 +224,8 @@ class RunningClient(ExitStack):
         """Until its program ends, with that one's status."""
         while True:
             self._service.keep_running()
+            if self._guard:
+                self._guard.tend()
             with suppress(OSError):  # the router is being started again
                 if (status := self._tend()) is not None:
                     return status

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from enclavegw import Failure, one_line, run_folder, say
 from enclavegw.clients.admitting import Admitter
-from enclavegw.clients.office import Office
 from enclavegw.clients.publishing import Draft
 from enclavegw.clients.running import RunningClient
 from enclavegw.clients.service import AdmissionService
@@ -15,6 +14,7 @@ from enclavegw.commands import options
 from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
 from enclavegw.graphs.client import TUN
 from enclavegw.hosting import programs, routes
+from enclavegw.hosting.guard.record import client_folder
 from enclavegw.site import credentials, values
 from enclavegw.site.applications import ADMISSION_PORT, read_clients, set_name
 from enclavegw.site.host import read_host, read_root
@@ -54,6 +54,12 @@ def register(commands: options.Commands) -> None:
     options.add_machinery(parser)
     parser.add_argument(
         "--run-dir", type=Path, metavar="DIR", help="for its graph and socket; default: a temporary one"
+    )
+    parser.add_argument(
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help="for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
     )
     parser.set_defaults(run=client)
 
@@ -99,13 +105,14 @@ def client(arguments: argparse.Namespace) -> None:
                 f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}"
             )
         routes.check_tun(arguments.tun)
-    office = Office(arguments.admission, arguments.tenant)
     with (
         run_folder.claim(arguments.run_dir, "client") as folder,
-        RunningClient(office, token, program, arguments.arguments, arguments.tun) as running,
+        RunningClient(
+            arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
+        ) as running,
     ):
         options.warn_of_simulation(backend)
-        running.start(driver, backend, folder)
+        running.start(driver, backend, folder, arguments.state_dir or client_folder())
         say(f"running on {driver.name}, with its files and sockets in {folder}")
         try:
             status = running.run()

@@ -3,14 +3,16 @@ TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext, 
 that runs inside the enclave, with its sockets, and there is no TUN device."""
 
 import argparse
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure, one_line, run_folder, say
 from enclavegw.commands import options
-from enclavegw.hosting import programs, routes, supervising
+from enclavegw.hosting import programs, supervising
 from enclavegw.hosting.endpoint import RunningEndpoint
 from enclavegw.site import endpoints
 from enclavegw.site.host import read_host, read_root
+from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.reader import choose_tenant
 
 
@@ -25,13 +27,18 @@ def register(commands: options.Commands) -> None:
     parser.set_defaults(run=run)
 
 
+def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
+    """With its remote subnets."""
+    root = read_root(site)
+    tenant = choose_tenant(root, read_host(root), None)
+    known = endpoints.read_endpoints(root, tenant.inside, only=name)
+    endpoint = endpoints.choose(known, name, site)
+    return endpoint, tenant, endpoints.routes_of(root, known, endpoint.name)
+
+
 def run(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.machinery(arguments)
-    root = read_root(arguments.site)
-    tenant = choose_tenant(root, read_host(root), None)
-    known = endpoints.read_endpoints(root, tenant.inside, only=arguments.name)
-    endpoint = endpoints.choose(known, arguments.name, arguments.site)
-    subnets = endpoints.routes_of(root, known, endpoint.name)
+    endpoint, tenant, subnets = read(arguments.site, arguments.name)
     if endpoint.program:
         programs.find(installation, backend, endpoint.program)
     elif arguments.arguments:
@@ -49,7 +56,3 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"the tenant provisions at {endpoint.provisioning.address}")
         say(f"running on {driver.name}, with its files and sockets in {folder}")
         supervising.supervise(running.keep_running, running.tend)
-    say(
-        f"the remote subnets stay unreachable, so that nothing leaves in the clear; "
-        f"`ip route flush proto {routes.PROTOCOL}` undoes that"
-    )

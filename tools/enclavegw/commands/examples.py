@@ -13,6 +13,8 @@ EXAMPLES = {
     "doctor": ["doctor site.toml"],
     "up": ["up site.toml", "up site.toml --backend sgx-sim --run-dir /tmp/gateway"],
     "apply": ["apply --dry-run", "apply site.toml"],
+    "release": ["release", "release --state-dir /var/lib/enclavegw"],
+    "guard": ["guard", "guard --site /etc/enclavegw/site.toml --units /etc/systemd/system"],
     "generate": ["generate site.toml --out generated"],
     "status": ["status", "status --watch", "status head-office --json"],
     "connect": ["connect head-office"],

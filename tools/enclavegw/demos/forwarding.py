@@ -11,7 +11,6 @@ from enclavegw.demos.cloud import TOPOLOGY, Cloud, conclude, has_programs, trust
 from enclavegw.demos.show import quote, say, step
 from enclavegw.demos.spying import Capture, search_router
 from enclavegw.demos.strongswan import FAR_HOST, reaches
-from enclavegw.hosting.routes import PROTOCOL
 from enclavegw.installation import Driver, Installation
 from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import stop, wait_until
@@ -131,7 +130,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         step('The control run: action = "terminate", and VMs with no endpoint')
         for vm in cloud.vms.values():
             stop(vm.process)
-            vm.namespace.run(f"ip route flush proto {PROTOCOL}")
+            vm.enclavegw("release")
             vm.namespace.run("ip route add 10.2.0.0/16 via 10.1.0.1")
         cloud.vms.pop(PROGRAM_VM, None)
         (tenant.folder / "site.toml").write_text(

@@ -27,6 +27,7 @@ class Machine(ExitStack):
         self._program = installation.prefix / "bin/enclavegw"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="site-")))
         self.run_folder = self.folder / "run"
+        self._own_state = {"XDG_STATE_HOME": str(self.folder / "state")}  # for a client's guard
 
     def write_secret(self, name: str, content: bytes) -> None:
         (self.folder / name).touch(0o600)
@@ -34,13 +35,19 @@ class Machine(ExitStack):
 
     def launch(self, *arguments: str) -> None:
         command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
-        self.process = start_logged(command, self.folder, os.environ)
+        self.process = start_logged(command, self.folder, os.environ | self._own_state)
         self.callback(stop, self.process)
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
         return subprocess.run(
-            command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+            command,
+            cwd=self.folder,
+            env=os.environ | self._own_state,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
 
     def enclavegw(self, *arguments: str) -> str:

@@ -13,9 +13,11 @@ from enclavegw import Failure, devices, generate
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs import client, fill
 from enclavegw.hosting import programs
+from enclavegw.hosting.guard import EndpointGuard
+from enclavegw.hosting.guard.routing import BYPASS
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
-from enclavegw.hosting.routes import add_routes, check_tun, ip
+from enclavegw.hosting.routes import check_tun, ip
 from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
 from enclavegw.hosting.service import Service
@@ -37,7 +39,7 @@ def _find_link(endpoint: Endpoint, gateway: IPv4Address) -> tuple[Side, IPv4Addr
     links = [
         link["ifname"] for link in ip("-4", "address", "show", "to", endpoint.address) if link.get("addr_info")
     ]
-    route = ip("route", "get", gateway, "from", endpoint.address, "oif", links[0])[0]
+    route = ip("route", "get", gateway, "from", endpoint.address, "oif", links[0], "mark", BYPASS)[0]
     side = Side(route["dev"], IPv4Interface(endpoint.address), None, None, None)
     return side, IPv4Address(route.get("gateway", gateway))
 
@@ -47,6 +49,14 @@ def _read_routes(settings: str) -> list[IPv4Network]:
         return [IPv4Network(str(route)) for route in json.loads(settings)["routes"]]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Failure("settings: expected routes, each an IPv4 subnet") from None
+
+
+def guard_of(endpoint: Endpoint, tenant: Tenant, state_folder: Path) -> EndpointGuard:
+    network = tenant.inside.address.network
+    port = endpoint.provisioning.listen.number
+    return EndpointGuard(
+        state_folder, f"endpoint {endpoint.name}", port, network if endpoint.address in network else None
+    )
 
 
 class RunningEndpoint(ExitStack):
@@ -66,8 +76,9 @@ class RunningEndpoint(ExitStack):
     def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         endpoint = self._endpoint
         self._folder = folder
-        self._add_routes(self._routes, None)
         self._quiet_kernel()
+        self._guard = self.enter_context(guard_of(endpoint, self._tenant, state_folder))
+        self._guard.cover(self._routes)
         side = self._side
         link = [devices.device(side, "link")]
         if self._tun:
@@ -104,7 +115,7 @@ class RunningEndpoint(ExitStack):
             self._tenant,
             self._to_enclave,
             _read_routes,
-            lambda routes: self._add_routes(routes, self._tun),
+            self._guard.cover,
             file,
             endpoint.name,
             endpoint.token,
@@ -119,6 +130,7 @@ class RunningEndpoint(ExitStack):
         self._router.keep_running()
 
     def tend(self) -> None:
+        self._guard.tend()
         if self._endpoint.program:
             with closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:
                 if (status := programs.exit_status(router, "esp", self._router)) is not None:
@@ -144,13 +156,8 @@ class RunningEndpoint(ExitStack):
 
     def _route_to_router(self) -> None:
         Control(self._folder / generate.ROUTER_SOCKET).close()
-        self._add_routes(self._routes, self._tun)
-
-    def _add_routes(self, routes: list[IPv4Network], device: str | None) -> None:
-        with self._turn:
-            if device:
-                ip("link", "set", device, "up")
-            add_routes(routes, self._endpoint.address, device, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
+        if self._tun:
+            self._guard.route_into(self._tun, self._endpoint.address, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
 
     def _to_enclave(self, message: bytes, _settings: str | None = None) -> bytes:
         with self._turn, closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:

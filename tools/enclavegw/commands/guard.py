@@ -1,0 +1,87 @@
+"""`release` lifts the guard, and `guard` raises it with no gateway or endpoint running."""
+
+import argparse
+from contextlib import suppress
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from enclavegw.commands import endpoint, options
+from enclavegw.hosting.endpoint import guard_of
+from enclavegw.hosting.guard import GatewayGuard, stored
+from enclavegw.hosting.guard.keeper import InUse
+from enclavegw.hosting.guard.record import SYSTEM_FOLDER
+from enclavegw.site import values
+from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
+from enclavegw.site.table import Table
+
+RELEASE = """Lifts the guard that `up`, `endpoint` and `client` leave behind, so that the kernel again routes their
+tunnels' subnets, in the clear. One that is still running keeps what its tunnels need."""
+GUARD = """Raises every guard that has a record in the state folder, and starts nothing. enclavegw-guard.service
+runs this before the network comes up, and again when nftables is reloaded."""
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser(
+        "release", help="let the kernel route the tunnels' subnets again", description=RELEASE
+    )
+    parser.add_argument(
+        "--state-dir", type=Path, metavar="DIR", help="lift only the guards with a record there; default: all"
+    )
+    parser.set_defaults(run=release)
+
+    parser = commands.add_parser("guard", help="raise the guard from its records, as at boot", description=GUARD)
+    parser.add_argument(
+        "--state-dir", type=Path, default=SYSTEM_FOLDER, metavar="DIR", help=f"default: {SYSTEM_FOLDER}"
+    )
+    parser.add_argument(
+        "--site", type=Path, metavar="FILE", help="instead, guard this file's subnets for the enabled services"
+    )
+    parser.add_argument(
+        "--units",
+        type=Path,
+        default=Path("/etc/systemd/system"),
+        metavar="DIR",
+        help="where services are enabled; default: /etc/systemd/system",
+    )
+    parser.set_defaults(run=guard)
+
+
+def release(arguments: argparse.Namespace) -> None:
+    for line in stored.release(arguments.state_dir):
+        print(line, flush=True)
+
+
+def _subnets(tunnel: Table, key: str) -> frozenset[IPv4Network]:
+    return frozenset(subnet.network for subnet in tunnel.need(key, values.subnets))
+
+
+def _guard_gateway(site: Path, state_folder: Path) -> None:
+    """It reads no credential and looks up no peer, since there is no network yet."""
+    root = read_root(site)
+    host, tunnels = read_host(root), []
+    if host.provisioning:
+        return
+    for _, table in root.named("tunnel", MOST_TUNNELS):
+        table.allow(*(key.lower().replace("-", "_") for key in table))
+        tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
+    with GatewayGuard(host, state_folder) as raised:
+        raised.cover(host.inside, host.outside, tunnels)
+
+
+def _guard_endpoint(site: Path, name: str, state_folder: Path) -> None:
+    found, tenant, subnets = endpoint.read(site, name)
+    with guard_of(found, tenant, state_folder) as raised:
+        raised.cover(subnets)
+
+
+def guard(arguments: argparse.Namespace) -> None:
+    if arguments.site is None:
+        print(f"guards raised from {arguments.state_dir}: {stored.raise_all(arguments.state_dir)}")
+        return
+    for unit in sorted({path.stem for path in arguments.units.glob("*/enclavegw*.service")}):
+        service, _, instance = unit.partition("@")
+        with suppress(InUse):  # it is running, and has its guard
+            if service == "enclavegw":
+                _guard_gateway(arguments.site, arguments.state_dir)
+            elif service == "enclavegw-endpoint":
+                _guard_endpoint(arguments.site, instance, arguments.state_dir)

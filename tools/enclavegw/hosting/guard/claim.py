@@ -1,0 +1,50 @@
+"""The socket that a process holds while it may change a guard, and on which `release` reaches a running one.
+Its name belongs to the network namespace, as the guard does."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from enclavegw import Failure
+
+ANSWER_SECONDS = 60
+RELEASED = b"released"
+
+
+def _name(guard: int) -> bytes:
+    return f"\0enclavegw guard {guard:08x}".encode()
+
+
+def take(guard: int) -> socket.socket | None:
+    """None if another process has it."""
+    claim = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        claim.bind(_name(guard))
+    except OSError as error:
+        claim.close()
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return None
+    claim.listen()
+    return claim
+
+
+def answer(claim: socket.socket, release: Callable[[], None]) -> None:
+    """To one caller, if there is one, and it is root or this process's user."""
+    with suppress(BlockingIOError, ConnectionError), claim.accept()[0] as caller:
+        user = struct.unpack("iII", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
+        if user in (0, os.geteuid()):
+            release()
+            caller.send(RELEASED)
+
+
+def ask_to_release(guard: int) -> None:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(ANSWER_SECONDS)
+        connection.connect(_name(guard))
+        if connection.recv(len(RELEASED)) == RELEASED:
+            return
+    raise Failure(f"the process that holds guard {guard:08x} has not released anything; its log may say why")
