@@ -35,7 +35,9 @@ def test_the_package_has_all_its_parts_and_runs_on_the_systems_python(installati
     assert "The demo passed" in output(root / "usr/bin/enclavegw", "demo", "manual", cwd=tmp_path)
 
     units = list(root.glob("lib/systemd/system/*.service"))
-    assert len(units) == 2
+    assert len(units) == 3
+    for wanting in ("multi-user.target", "nftables.service"):
+        assert (root / f"lib/systemd/system/{wanting}.wants/enclavegw-guard.service").is_file()
     for unit in units:
         text = unit.read_text()
         assert "\nUser=enclavegw\n" in text and "CAP_SYS_ADMIN" not in text and not re.search("@[A-Z]", text)
