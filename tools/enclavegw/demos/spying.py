@@ -1,5 +1,6 @@
 """What the cloud's operator could do: capture its links, and read its processes' memory."""
 
+import ctypes
 import re
 import select
 import socket
@@ -13,6 +14,8 @@ from enclavegw.demos.gateway import Server
 from enclavegw.lab import Namespace
 
 ALL_PROTOCOLS, SOL_PACKET, PACKET_STATISTICS, SO_RCVBUFFORCE = 3, 263, 6, 33
+SO_ATTACH_FILTER = 26
+BPF_LOAD_HALF, BPF_LOAD_BYTE, BPF_JUMP_EQUAL, BPF_RETURN = 0x28, 0x30, 0x15, 0x06
 METADATA = (0x86A80294635D0E4C).to_bytes(8, "little")  # the SGX SDK's mark on an image's layout
 ENCLAVE_SIZE, ELF_ENTRY = slice(40, 48), slice(24, 32)
 CHUNK = 16 << 20
@@ -26,16 +29,37 @@ def widen(receiver: socket.socket) -> None:
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 << 20)
 
 
-class Capture:
-    """Looks for the marker in every frame on some links, either way, for as long as the `with` lasts."""
+def _keep_only_private(tap: socket.socket) -> None:
+    """IPv4 packets from or to 10.0.0.0/8. The kernel picks them, since Python could not keep up with iperf3."""
+    instructions = (
+        (BPF_LOAD_HALF, 0, 0, 12),  # EtherType
+        (BPF_JUMP_EQUAL, 0, 5, 0x0800),
+        (BPF_LOAD_BYTE, 0, 0, 26),  # source
+        (BPF_JUMP_EQUAL, 2, 0, 10),
+        (BPF_LOAD_BYTE, 0, 0, 30),  # destination
+        (BPF_JUMP_EQUAL, 0, 1, 10),
+        (BPF_RETURN, 0, 0, 65536),
+        (BPF_RETURN, 0, 0, 0),
+    )
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *one) for one in instructions))
+    tap.setsockopt(
+        socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", len(instructions), ctypes.addressof(code))
+    )
 
-    def __init__(self, links: Sequence[tuple[Namespace, str]], marker: bytes) -> None:
+
+class Capture:
+    """Looks for the marker in every frame on some links, either way, for as long as the `with` lasts. With no
+    marker it finds every packet from or to 10.0.0.0/8, and counts no other frames."""
+
+    def __init__(self, links: Sequence[tuple[Namespace, str]], marker: bytes = b"") -> None:
         self.frames = self.findings = 0
         self.last_finding = b""
         self._marker, self._done = marker, False
         self._taps = [namespace.open_socket(socket.AF_PACKET, socket.SOCK_RAW) for namespace, _ in links]
         for tap, (_, interface) in zip(self._taps, links, strict=True):
             widen(tap)
+            if not marker:
+                _keep_only_private(tap)
             tap.bind((interface, ALL_PROTOCOLS))
         self._thread = threading.Thread(target=self._read)
 

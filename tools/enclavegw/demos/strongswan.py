@@ -1,5 +1,7 @@
-"""`enclavegw up` holds a tunnel with an unmodified strongSwan through rekeys, a hot-swap and restarts."""
+"""`enclavegw up` holds a tunnel with an unmodified strongSwan through rekeys, a hot-swap and restarts, on a
+host that forwards, with no plaintext on the outside."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -8,7 +10,8 @@ from functools import partial
 from enclavegw import Failure, generate
 from enclavegw.demos.charon import Charon
 from enclavegw.demos.gateway import Gateway
-from enclavegw.demos.show import carry_iperf3, finish_ping, say, step, swap_in_mid_stream
+from enclavegw.demos.show import carry_iperf3, expect, finish_ping, quote, say, step, swap_in_mid_stream
+from enclavegw.demos.spying import Capture
 from enclavegw.installation import Driver, Installation
 from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import stop, wait_until
@@ -58,6 +61,16 @@ def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
     return host, gateway, peer
 
 
+def make_router(host: Namespace, middle: Namespace, peer: Namespace) -> None:
+    """The gateway's kernel becomes the host's router to the Internet, which the peer's namespace plays."""
+    middle.run("ip address add 10.1.0.254/24 dev eth1")
+    middle.run("ip address add 198.51.100.2/24 dev eth0")
+    middle.run("ip route add default via 198.51.100.254")
+    middle.run("sysctl --quiet net.ipv4.ip_forward=1")
+    peer.run("ip address add 198.51.100.254/24 dev eth0")
+    host.run("ip route replace default via 10.1.0.254")
+
+
 def reaches(host: Namespace, address: str) -> bool:
     ping = host.start(f"ping -q -c 1 -W 0.2 {address}")
     ping.wait()
@@ -96,13 +109,52 @@ def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> No
     say(f"the tunnel carries pings again after {time.monotonic() - began:.1f} s")
 
 
+def _ping_in_vain(host: Namespace) -> None:
+    ping = host.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
+    expect("10 packets transmitted, 0 received" in ping.communicate(timeout=30)[0], "expected 10 unanswered pings")
+    say(f"the host sent 10 more pings to {FAR_HOST}")
+
+
+def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, charon: Charon) -> None:
+    gateway.start()
+    wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
+    quote(gateway.log)
+    say(finish_ping(host.start(f"ping -q -c 5 -i 0.1 {FAR_HOST}")))
+
+    step("Rekeying from both ends during 1000 pings")
+    _rekey_under_ping(host, gateway, charon)
+
+    step("Hot-swapping the gateway's graph during 4 seconds of iperf3")
+    with gateway.router() as router:
+        graph = (gateway.run_folder / generate.GRAPH).read_text()
+        carry_iperf3(host, peer, FAR_HOST, partial(swap_in_mid_stream, router, graph, "during_iperf3"))
+
+    for service in ("agent", "router"):
+        step(f"Killing the {service}, which `up` starts again")
+        _recover(host, gateway, partial(gateway.kill, service))
+
+    step("Killing strongSwan and starting it again; it forgets the tunnel, and only the liveness check can tell")
+    charon.kill()
+    _recover(host, gateway, charon.start)
+
+    step("Stopping the gateway")
+    stop(gateway.process)
+    if gateway.process.returncode != 0 or "ESTABLISHED" in charon.swanctl("--list-sas"):
+        raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
+    say("strongSwan was told, and has deleted its SAs")
+    quote(gateway.log.splitlines()[-1])
+    _ping_in_vain(host)
+
+
 def run(installation: Installation, driver: Driver, backend: str) -> None:
     with Lab() as lab:
         step("Making three network namespaces")
         host, middle, peer = make_hosts(lab)
         lab.link(middle, "eth0", peer, "eth0")
         peer.run("ip address add 198.51.100.7/24 dev eth0")
+        make_router(host, middle, peer)
         say(TOPOLOGY)
+        say("the gateway's kernel forwards too: it has 10.1.0.254, 198.51.100.2 and a default route")
 
         step("Starting strongSwan, with a fresh pre-shared key")
         key = secrets.token_hex(32)
@@ -110,38 +162,21 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         charon.configure(swanctl_conf(key))
         charon.start()
 
-        step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK")
+        step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK, with a capture on the outside")
         gateway = lab.enter_context(Gateway(installation, middle, driver, backend))
-        site = (installation.configs / "site.toml").read_text()
-        (gateway.folder / "site.toml").write_text(site)
+        (gateway.folder / "site.toml").write_text((installation.configs / "site.toml").read_text())
         gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
-        gateway.start()
-        wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
-        for line in gateway.log.splitlines():
-            say(f"| {line}")
-        say(finish_ping(host.start(f"ping -q -c 5 -i 0.1 {FAR_HOST}")))
+        with Capture([(peer, "eth0")]) as capture:
+            _from_start_to_stop(host, peer, gateway, charon)
+        counts = json.loads(peer.run("ip -json -statistics link show eth0"))[0]["stats64"]
+        frames = counts["rx"]["packets"] + counts["tx"]["packets"]
+        say(f"plaintext on the outside, from the start until now: {capture.findings} of {frames} frames")
+        expect(capture.findings == 0, f"plaintext was on the outside, such as {capture.last_finding[:64].hex()}")
 
-        step("Rekeying from both ends during 1000 pings")
-        _rekey_under_ping(host, gateway, charon)
-
-        step("Hot-swapping the gateway's graph during 4 seconds of iperf3")
-        with gateway.router() as router:
-            graph = (gateway.run_folder / generate.GRAPH).read_text()
-            carry_iperf3(host, peer, FAR_HOST, partial(swap_in_mid_stream, router, graph, "during_iperf3"))
-
-        for service in ("agent", "router"):
-            step(f"Killing the {service}, which `up` starts again")
-            _recover(host, gateway, partial(gateway.kill, service))
-
-        step(
-            "Killing strongSwan and starting it again; it forgets the tunnel, and only the liveness check can tell"
-        )
-        charon.kill()
-        _recover(host, gateway, charon.start)
-
-        step("Stopping the gateway")
-        stop(gateway.process)
-        if gateway.process.returncode != 0 or "ESTABLISHED" in charon.swanctl("--list-sas"):
-            raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
-        say("strongSwan was told, and has deleted its SAs")
+        step("Running `enclavegw release`, after which the kernel routes those pings, in the clear")
+        quote(gateway.enclavegw("release"))
+        with Capture([(peer, "eth0")]) as capture:
+            _ping_in_vain(host)
+        say(f"plaintext on the outside: {capture.findings} frames")
+        expect(capture.findings, "the capture finds no plaintext without the guard either, so it proves nothing")
     print("\nThe demo passed.")
