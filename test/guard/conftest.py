@@ -1,0 +1,26 @@
+import pytest
+
+from enclavegw import Failure
+from enclavegw.demos.charon import find_program
+from enclavegw.demos.strongswan import make_router
+from harness.stage import Stage
+
+
+@pytest.fixture(scope="session")
+def strongswan(installation):
+    try:
+        find_program(installation, "usr/lib/ipsec/charon", fetch=False)
+    except Failure:
+        pytest.skip("strongSwan is not installed")
+
+
+@pytest.fixture
+def router(lab, installation):
+    """A stage whose gateway's kernel forwards. Its peer plays the Internet too, with 203.0.113.9."""
+    stage = Stage(lab, installation, installation.driver(), installation.backend())
+    stage.join()
+    make_router(stage.host, stage.middle, stage.peer)
+    stage.middle.run("ip link set lo up")
+    stage.peer.run("ip address add 203.0.113.9/32 dev lo")
+    stage.peer.run("ip route add default via 198.51.100.2")
+    return stage

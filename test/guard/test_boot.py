@@ -1,0 +1,127 @@
+"""The guard's unit. Its commands run in a namespace, with only the capabilities that it gives them."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from enclavegw.demos.strongswan import FAR_HOST, make_router
+from enclavegw.processes import stop
+from harness.cloud import operators_half
+from harness.leaks import Datagrams, Login, arriving, delete_rules, listen, nft
+from harness.stage import TUNNEL, Stage, site_text, toml
+
+PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
+
+
+def run_unit(stage, key):
+    """The gateway's folder stands for those in /etc, and its `state` for the state folder."""
+    folder = stage.gateway.folder
+    confinement = (PACKAGING / "confinement.conf").read_text()
+    kept = (
+        re.search(r"^CapabilityBoundingSet=(.*)", confinement, re.MULTILINE)[1].lower().replace("cap_", "+").split()
+    )
+    confined = ["setpriv", "--no-new-privs", "--bounding-set", ",".join(["-all", *kept])]
+    lines = re.findall(rf"^{key}=-?(.*)", (PACKAGING / "enclavegw-guard.service.in").read_text(), re.MULTILINE)
+    assert lines
+    for line in lines:
+        line = line.replace("@PROGRAM@", shlex.quote(str(stage.installation.prefix / "bin/enclavegw")))
+        line = re.sub("/etc/enclavegw|/etc/systemd/system", ".", line.replace("%S/enclavegw", "state"))
+        command = [*stage.middle.wrapper, *confined, *shlex.split(line)]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+        assert result.returncode == 0, result.stderr
+
+
+def enable(stage, unit):
+    (stage.gateway.folder / "multi-user.target.wants").mkdir()
+    (stage.gateway.folder / "multi-user.target.wants" / unit).symlink_to("absent")
+
+
+@pytest.fixture
+def booting(lab, installation):
+    """A stage whose gateway has no interfaces yet."""
+    stage = Stage(lab, installation, installation.driver(), installation.backend())
+    stage.middle.run("ip link delete eth1")
+    return stage
+
+
+def bring_up(stage):
+    stage.lab.link(stage.host, "eth0", stage.middle, "eth1")
+    stage.host.run("ip address add 10.1.0.2/24 dev eth0")
+    stage.join()
+    make_router(stage.host, stage.middle, stage.peer)
+    stage.peer.run("ip route add default via 198.51.100.2")
+    return (
+        Datagrams(stage.host, "10.1.0.2", stage.peer, FAR_HOST),
+        Datagrams(stage.peer, FAR_HOST, stage.host, "10.1.0.2"),
+    )
+
+
+def test_the_record_raises_the_guard_before_there_are_interfaces_and_after_a_flush(router, booting):
+    router.start_gateway(start="respond")
+    stop(router.gateway.process)
+    (booting.gateway.folder / "state").symlink_to(router.gateway.folder / "state")
+    run_unit(booting, "ExecStart")
+    traffic = bring_up(booting)
+    assert arriving(*traffic) == [False, False]
+    nft(booting.middle, "flush ruleset")
+    run_unit(booting, "ExecReload")
+    delete_rules(booting.middle)
+    assert arriving(*traffic) == [False, False]
+    booting.gateway.enclavegw("release")
+    run_unit(booting, "ExecReload")
+    assert arriving(*traffic) == [True, True]
+
+
+def test_a_service_that_is_enabled_and_has_never_run_is_guarded_from_its_site_file(booting):
+    (booting.gateway.folder / "site.toml").write_text(site_text({"t": {"psk_file": "absent"}}))
+    run_unit(booting, "ExecStart")
+    assert booting.middle.run("nft list tables") == ""
+    enable(booting, "enclavegw.service")
+    run_unit(booting, "ExecStart")
+    assert arriving(*bring_up(booting)) == [False, False]
+
+
+def test_an_endpoint_for_everything_can_still_set_up_its_network_and_take_logins(booting):
+    tables = operators_half(acme={"public_key": f"ed25519:{1:064x}"}) | {
+        "tunnel.t": TUNNEL | {"action": "relay", "remote_subnets": "0.0.0.0/0"},
+        "endpoint.vm1": {"address": "10.1.0.254"},
+    }
+    (booting.gateway.folder / "site.toml").write_text(toml(tables))
+    enable(booting, "enclavegw-endpoint@vm1.service")
+    run_unit(booting, "ExecStart")
+    booting.middle.run("sysctl --quiet net.ipv4.conf.all.rp_filter=2")
+    bring_up(booting)
+    booting.host.run("ip address add 192.0.2.9/32 dev eth0")
+    booting.host.run("sysctl --quiet net.ipv4.conf.all.arp_announce=2")  # as a router would
+    booting.middle.run("ip route add 192.0.2.9 via 10.1.0.2")
+    assert Login(booting.host, "192.0.2.9", listen(booting.middle, 22), "10.1.0.254").works()
+    sent = [
+        Datagrams(booting.middle, "10.1.0.254", *end)
+        for end in ((booting.host, "10.1.0.2"), (booting.peer, FAR_HOST))
+    ]
+    assert arriving(*sent) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 2}, "later release"),
+        ({"links": ['x" } ; flush ruleset']}, "is damaged"),
+        ({"pairs": 7}, "is damaged"),
+    ],
+)
+def test_a_bad_record_is_refused_and_release_removes_it(booting, change, cause):
+    gateway = booting.gateway
+    (gateway.folder / "site.toml").write_text(site_text({"t": {}}))
+    enable(booting, "enclavegw.service")
+    run_unit(booting, "ExecStart")
+    (record,) = gateway.folder.glob("state/*")
+    record.write_text(json.dumps(json.loads(record.read_text()) | change))
+    result = gateway.attempt("guard", "--state-dir", "state")
+    assert result.returncode == 1 and cause in result.stderr and booting.middle.run("nft list tables")
+    gateway.enclavegw("release", "--state-dir", "state")
+    assert not record.exists() and not booting.middle.run("nft list tables")
