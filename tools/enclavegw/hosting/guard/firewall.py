@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from enclavegw import Failure
 from enclavegw.hosting.guard import netlink
@@ -54,13 +54,16 @@ def check_usable() -> None:
         raise Failure(f"the guard needs a kernel with nftables: {error.strerror}") from None
 
 
-def load(guard: int, table: Table | None) -> None:
-    """In one transaction. None removes it."""
-    script = f"add table ip {_name(guard)}\ndelete table ip {_name(guard)}\n"
-    if table:
-        version = f'chain version {{ return comment "{table.digest}"; }}'
-        script += f"table ip {_name(guard)} {{\n{table.text}{version}\n}}\n"
-    run_tool("nft", "--file", "-", script=script)
+def load(tables: Mapping[int, Table | None]) -> None:
+    """By guard, in one transaction. None removes a guard's table."""
+    script = ""
+    for guard, table in tables.items():
+        script += f"add table ip {_name(guard)}\ndelete table ip {_name(guard)}\n"
+        if table:
+            version = f'chain version {{ return comment "{table.digest}"; }}'
+            script += f"table ip {_name(guard)} {{\n{table.text}{version}\n}}\n"
+    if script:
+        run_tool("nft", "--file", "-", script=script)
 
 
 def is_loaded(guard: int, table: Table) -> bool:

@@ -83,7 +83,8 @@ class Keeper(ExitStack, ABC):
         self._routing_changed |= routing_events.happened()
         guards = list(self._guards.values())
         if self._firewall_changed:
-            if sum(guard.repair_firewall() for guard in guards):
+            if missing := {guard.number: table for guard in guards if (table := guard.missing_table())}:
+                firewall.load(missing)
                 say("the guard's nftables table had been removed or changed, and is back")
             self._firewall_changed = False
         if self._routing_changed:

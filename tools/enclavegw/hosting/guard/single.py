@@ -42,11 +42,11 @@ class Guard:
         stored = self._stored
         self._store(content)
         try:
-            firewall.load(self.number, rules[0])
+            firewall.load({self.number: rules[0]})
             routing.install(self.number, rules[1])
         except Failure as failure:
             with suppress(Failure):
-                firewall.load(self.number, (self._rules or rules_of(self.record))[0])
+                firewall.load({self.number: (self._rules or rules_of(self.record))[0]})
             self._store(stored)
             raise Failure(f"cannot {'raise' if record else 'lift'} the guard: {failure}") from None
         self.record, self._rules = record, rules
@@ -67,14 +67,12 @@ class Guard:
             ) from None
         self._stored = content
 
-    def repair_firewall(self) -> bool:
-        """Whether it had to."""
-        if self._rules is None or self._rules[0] is None or firewall.is_loaded(self.number, self._rules[0]):
-            return False
-        firewall.load(self.number, self._rules[0])
-        return True
+    def missing_table(self) -> firewall.Table | None:
+        table = self._rules[0] if self._rules else None
+        return table if table and not firewall.is_loaded(self.number, table) else None
 
     def repair_routing(self, present: dict[int, routing.Installed]) -> bool:
+        """Whether it had to."""
         if self._rules is None or not self.record or routing.is_installed(self.number, self._rules[1], present):
             return False
         routing.install(self.number, self._rules[1])

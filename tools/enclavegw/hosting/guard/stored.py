@@ -1,6 +1,8 @@
 """Raising and lifting guards from outside the process that made them, which may or may not be running."""
 
+import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +13,8 @@ from enclavegw.hosting.guard.record import EndpointRecord, Record
 from enclavegw.hosting.guard.single import number_of, rules_of
 
 
-def _brought_up_to_date(stored: Record) -> Record:
+def _brought_up_to_date(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
     """At boot there are no interfaces yet, so what the record has of them stays."""
-    interfaces, ssh_ports = Interfaces(), logins.ssh_ports()
     stored = replace(stored, bridges=stored.bridges | interfaces.bridges())
     if not isinstance(stored, EndpointRecord):
         return replace(stored, ports=stored.ports | ssh_ports)
@@ -22,28 +23,29 @@ def _brought_up_to_date(stored: Record) -> Record:
     return replace(stored, local=local, ssh_ports=ssh_ports, logins=logins.to_keep(ssh_ports, stored.logins))
 
 
-def _raise(path: Path) -> None:
-    number = number_of(path)
-    if taken := claim.take(number):
-        with taken:
-            if stored := record.read(path):
-                table, rules = rules_of(_brought_up_to_date(stored))
-                firewall.load(number, table)
-                routing.install(number, rules)
-    elif (table := rules_of(record.read(path))[0]) and not firewall.is_loaded(number, table):
-        firewall.load(number, table)  # its process would too, unless it hangs
-
-
 def raise_all(folder: Path) -> int:
-    """Returns how many there are. One that fails does not keep the others down."""
-    paths, failures = record.paths_in(folder), []
-    if paths:
-        firewall.check_usable()
-    for path in paths:
-        try:
-            _raise(path)
-        except Failure as failure:
-            failures.append(str(failure))
+    """Returns how many there are. A record that is refused does not keep the others down."""
+    if not (paths := record.paths_in(folder)):
+        return 0
+    firewall.check_usable()
+    interfaces, ssh_ports = Interfaces(), logins.ssh_ports()
+    tables, rules, failures = {}, {}, []
+    with ExitStack() as claims:
+        for path in paths:
+            if taken := claim.take(number := number_of(path)):
+                claims.enter_context(taken)
+            try:
+                stored = record.read(path)
+            except Failure as failure:
+                failures.append(str(failure))
+                continue
+            if stored and taken:
+                tables[number], rules[number] = rules_of(_brought_up_to_date(stored, interfaces, ssh_ports))
+            elif (table := rules_of(stored)[0]) and not firewall.is_loaded(number, table):
+                tables[number] = table  # its process would load it too, unless that hangs
+        firewall.load(tables)
+        for number, its_rules in rules.items():
+            routing.install(number, its_rules)
     if failures:
         raise Failure("\n".join(failures))
     return len(paths)
@@ -58,7 +60,7 @@ def _lift(number: int, path: Path | None) -> str:
         if path:
             path.unlink(missing_ok=True)
         routing.install(number, [])
-        firewall.load(number, None)
+        firewall.load({number: None})
     if path:
         return f"{name}: lifted"
     return f"{name}: lifted; its next start raises it again, unless --state-dir names the folder of its record"
@@ -67,7 +69,8 @@ def _lift(number: int, path: Path | None) -> str:
 def release(folder: Path | None) -> Iterator[str]:
     """The guards of that state folder, or with none all that are up in this network namespace."""
     firewall.check_usable()
-    folders = [folder] if folder else [Path("state"), record.SYSTEM_FOLDER, record.client_folder()]
+    usual = (Path("state"), record.SYSTEM_FOLDER, record.client_folder())
+    folders = [folder] if folder else [one for one in usual if os.access(one, os.W_OK)]
     paths = {number_of(path): path for one in folders for path in record.paths_in(one)}
     numbers = set(paths) if folder else firewall.loaded() | set(map(routing.guard_number, routing.installed()))
     for number in sorted(numbers):
