@@ -9,6 +9,7 @@ from tempfile import mkdtemp
 import pytest
 
 from enclavegw import Failure
+from enclavegw.demos.charon import find_program
 from enclavegw.installation import BACKENDS, DRIVERS, Installation
 from enclavegw.lab import Lab
 from enclavegw.router import Router
@@ -64,6 +65,14 @@ def backend(request, installation):
     if reason := installation.why_not(request.param):
         pytest.skip(f"backend {request.param}: {reason}")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def strongswan(installation):
+    try:
+        find_program(installation, "usr/lib/ipsec/charon", fetch=False)
+    except Failure:
+        pytest.skip("strongSwan is not installed")
 
 
 @pytest.fixture

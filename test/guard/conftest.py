@@ -1,17 +1,7 @@
 import pytest
 
-from enclavegw import Failure
-from enclavegw.demos.charon import find_program
 from enclavegw.demos.strongswan import make_router
 from harness.stage import Stage
-
-
-@pytest.fixture(scope="session")
-def strongswan(installation):
-    try:
-        find_program(installation, "usr/lib/ipsec/charon", fetch=False)
-    except Failure:
-        pytest.skip("strongSwan is not installed")
 
 
 @pytest.fixture

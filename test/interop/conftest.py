@@ -3,19 +3,10 @@ from contextlib import contextmanager
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.charon import find_program
 from enclavegw.lab import Lab
 from enclavegw.processes import stop
 from harness.cloud import CloudStage
 from harness.stage import Stage
-
-
-@pytest.fixture(scope="session")
-def strongswan(installation):
-    try:
-        find_program(installation, "usr/lib/ipsec/charon", fetch=False)
-    except Failure:
-        pytest.skip("strongSwan is not installed")
 
 
 @pytest.fixture(scope="session")
