@@ -1,4 +1,5 @@
-"""`patched.py failures ARGUMENT...` or `patched.py clock SECONDS ARGUMENT...` is `enclavegw ARGUMENT...`, changed."""
+"""Runs `enclavegw ARGUMENT...`, changed: `patched.py failures ARGUMENT...` or
+`patched.py clock SECONDS ARGUMENT...`."""
 
 import errno
 import sys
@@ -17,10 +18,9 @@ def shift_clock(seconds):
 def inject_failures():
     """While the file `fail` has a number, that step of the next change fails, and `failed` then names it. A step is
     a request to the agent, a command to the router, a file to write, or a change to the guard."""
-    from enclavegw.hosting.guard import GatewayGuard
-
     from enclavegw.agent import AgentControl, Refusal
     from enclavegw.control import Control, HandlerError
+    from enclavegw.hosting.guard import GatewayGuard
     from enclavegw.hosting.transaction import Transaction
     from enclavegw.storing import Draft
 
@@ -56,5 +56,8 @@ def inject_failures():
 
 
 if __name__ == "__main__":
-    shift_clock(int(sys.argv.pop(1))) if sys.argv.pop(1) == "clock" else inject_failures()
+    if sys.argv.pop(1) == "clock":
+        shift_clock(int(sys.argv.pop(1)))
+    else:
+        inject_failures()
     sys.exit(cli.main())

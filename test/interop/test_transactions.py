@@ -85,7 +85,7 @@ def test_provision_with_a_failure_at_each_step(open_cloud, installation):
 
     def provision(firewall="default deny"):
         give(cloud, "edge", "firewall", firewall)
-        give(cloud, "limit", "ratelimit", "rate 1Gbit")
+        give(cloud, "limit", "ratelimit", "total 500 Mbit/s")
         cloud.tunnel["chain"] = ["edge", "snort", "limit"] if firewall == "default deny" else ["edge", "snort"]
         return cloud.tenant.attempt(*cloud.provision_command())
 

@@ -4,10 +4,11 @@ import argparse
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
 import argcomplete
 
-from enclavegw import Failure, __version__, one_line, say
+from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands import (
     alerts,
     clients,
@@ -83,6 +84,11 @@ def main() -> int:
     for ending in ENDINGS:
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, interrupt_once)
+    with log.buffered(2) if getattr(arguments, "lasting", False) and sys.stderr else nullcontext():
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         arguments.run(arguments)

@@ -38,8 +38,7 @@ class Admitted:
 
 
 class Office:
-    gateway: IPv4Address  # these two once it has been reached
-    address: str
+    gateway: IPv4Address  # once it has been reached
 
     def __init__(self, port: values.Port, tenant: bytes) -> None:
         self._port, self._tenant = port, tenant
@@ -51,7 +50,6 @@ class Office:
                 lines = Lines(connection, 2 * configuration.MOST_BYTES)
                 lines.allow(seconds)
                 self._greet(lines)
-                self.address = connection.getpeername()[0]
                 yield lines
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, generate, one_line, say
+from enclavegw import Failure, generate, one_line, run_folder, say
 from enclavegw.clients import updating
 from enclavegw.clients.office import Admitted, Busy, Office, Unreachable
 from enclavegw.control import Control, HandlerError
@@ -18,11 +18,12 @@ from enclavegw.graphs import client as graphs
 from enclavegw.hosting import programs, routes
 from enclavegw.hosting.guard import EndpointGuard
 from enclavegw.hosting.quoting import Quoter
-from enclavegw.hosting.service import Service
+from enclavegw.hosting.service import Program, Service, probe_router
 from enclavegw.installation import Driver
 from enclavegw.router import router_environment
 from enclavegw.site.model import Stage
 from enclavegw.site.values import Port
+from enclavegw.tenant.patience import while_quoting
 
 GRAPH = "client.click"
 GATEWAY_PORT = 4500
@@ -73,10 +74,11 @@ class RunningClient(ExitStack):
         if self._guard:
             self._guard.reach_gateway(self._gateway, GATEWAY_PORT)
         options = graphs.tun_arguments([], self._tun) if self._program == graphs.TUN else []
-        generate.write_files(folder, {GRAPH: graphs.graph(self._gateway, self._program, self._arguments, ())})
-        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
         command = [str(driver.program), *options, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
-        self._service = self.enter_context(closing(Service("router", command, folder, environment, self._reach)))
+        files = {GRAPH: graphs.graph(self._gateway, self._program, self._arguments, ()).encode()}
+        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
+        router = Program("router", lambda: (command, files), probe_router(folder), self._reach)
+        self._service = self.enter_context(closing(Service(router, folder, environment)))
         self._control: Control | None = None
         self.callback(self._leave)
         self._service.start()
@@ -114,7 +116,7 @@ class RunningClient(ExitStack):
                 raise Failure(error.reason) from None
 
         if self._admitted is None:
-            self._admitted = self._office.admit(to_enclave, self._token, self._quoter)
+            self._admitted = while_quoting(lambda: self._office.admit(to_enclave, self._token, self._quoter))
             say(f"admitted as client {self._admitted.client} of application {self._admitted.application}")
         self._update(router, 0)
         router.write("client.connect")
@@ -154,9 +156,8 @@ class RunningClient(ExitStack):
 
     def _follow(self, state: dict[str, Any]) -> None:
         news = state["state"] + (f": {state['error']}" if state["error"] else "")
-        news = news.replace(
-            "no answer from the gateway", f"no answer from the gateway, UDP {GATEWAY_PORT} at {self._gateway}"
-        )
+        if state["unanswered"]:
+            news += f", UDP {GATEWAY_PORT} at {self._gateway}"
         if state["state"] == "up":
             news = f"up, at {state['address']}, for {state['reaches']}" + news[2:].replace(":", "; renewing:", 1)
             if self._program == graphs.TUN and self._routed != (
@@ -223,6 +224,7 @@ class RunningClient(ExitStack):
     def run(self) -> int:
         """Until its program ends, with that one's status."""
         while True:
+            run_folder.restore(self._folder)
             self._service.keep_running()
             if self._guard:
                 self._guard.tend()

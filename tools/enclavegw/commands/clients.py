@@ -61,11 +61,11 @@ def register(commands: options.Commands) -> None:
         metavar="DIR",
         help="for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
     )
-    parser.set_defaults(run=client)
+    parser.set_defaults(run=client, lasting=True)
 
     parser = commands.add_parser("admit", help="run the admission service for clients", description=ADMIT)
     add_provisioning(parser, weak_keys=False)
-    parser.set_defaults(run=admit)
+    parser.set_defaults(run=admit, lasting=True)
 
     parser = commands.add_parser("publish", help="publish the clients' configurations", description=PUBLISH)
     add_provisioning(parser)

@@ -3,6 +3,7 @@ TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext, 
 that runs inside the enclave, with its sockets, and there is no TUN device."""
 
 import argparse
+import time
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def register(commands: options.Commands) -> None:
     options.add_tun(parser)
     options.add_machinery(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, lasting=True)
 
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
@@ -55,4 +56,4 @@ def run(arguments: argparse.Namespace) -> None:
         running.start(driver, backend, folder, options.state_folder(arguments))
         say(f"the tenant provisions at {endpoint.provisioning.address}")
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        supervising.supervise(running.keep_running, running.tend)
+        supervising.supervise(time.sleep, running.tend)

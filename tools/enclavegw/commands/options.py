@@ -68,7 +68,7 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
         "--state-dir",
         type=Path,
         metavar="DIR",
-        help="for sealed state, if a tenant asks for that; default: state, beside the site file",
+        help="for the guard's record and sealed state; default: state, beside the site file",
     )
 
 

@@ -107,7 +107,7 @@ def register(commands: options.Commands) -> None:
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
     options.add_running(parser, with_socket=True)
-    parser.set_defaults(run=serve)
+    parser.set_defaults(run=serve, lasting=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:

@@ -8,6 +8,7 @@ from ipaddress import IPv4Network, collapse_addresses
 
 from enclavegw import devices, rules
 from enclavegw.graphs import fill
+from enclavegw.graphs.client import quoted
 from enclavegw.site import stages
 from enclavegw.site.host import USUAL_TUNNELS, element_name
 from enclavegw.site.model import Host, Side, Site, Stage, Tenant
@@ -27,6 +28,7 @@ class Needs:
     local: frozenset[IPv4Network] = frozenset()
     remote: frozenset[IPv4Network] = frozenset()
     stages: tuple[Stage, ...] = ()
+    ports: bool = False  # whether a selector names ports, which only a packet's first fragment has
 
 
 def sides(host: Host) -> dict[str, Side]:
@@ -126,7 +128,9 @@ def _link_routes(side: Side) -> str:
 
 
 def sas_of(tenant: Tenant) -> int:
-    return USUAL_SAS // USUAL_TUNNELS * tenant.max_tunnels + SAS_OF_A_CLIENT * tenant.max_clients
+    """The first thousand clients fit in the usual enclave, so that allowing them needs no restart."""
+    least = SAS_OF_A_PAIR * tenant.max_tunnels + SAS_OF_A_CLIENT * tenant.max_clients
+    return max(USUAL_SAS // USUAL_TUNNELS * tenant.max_tunnels, least)
 
 
 def _poll(host: Host) -> str:
@@ -152,7 +156,23 @@ def subnets_of(site: Site) -> Needs:
     return Needs(
         frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.local_subnets),
         frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.remote_subnets),
+        ports=any(one.has_ports for it in site.tunnels for one in (*it.local_subnets, *it.remote_subnets)),
     )
+
+
+def _clear_side(inside: Side, needs: Needs) -> dict[str, str]:
+    """The kernel gets the frames of an interface that is its own, unless they have another MAC address or a tag."""
+    shared = devices.is_kernel_interface(inside) and not inside.mac and not inside.vlan
+    return {
+        "clear_routes": _clear_table(inside, needs),
+        "kernel": f", KERNEL_INTERFACE {quoted(inside.interface)}" if shared else "",
+        "reassembly": "IPDefragmenter -> " if needs.ports else "",
+    }
+
+
+def idle_port(side: Side) -> str:
+    """Opens a port, and drops all that arrives."""
+    return f'FromDPDKPort("{devices.later_device(side)}", MTU {devices.mtu(side)}, PROMISC false) -> Discard;\n'
 
 
 def single_graph(site: Site) -> str:
@@ -163,8 +183,8 @@ def single_graph(site: Site) -> str:
         inside_ip="$INSIDE_IP",
         inside_mtu="$INSIDE_MTU",
         bridge=BRIDGE_SOCKET,
-        clear_routes=_clear_table(site.inside, subnets_of(site)),
         wire="wire",
+        **_clear_side(site.inside, subnets_of(site)),
     )
     return "\n".join([*_start(site.host, ["$ip"]), fill("single", ipsec=ipsec)])
 
@@ -215,8 +235,8 @@ def tenants_graph(host: Host, needs: Mapping[str, Needs]) -> str:
                 "ipsec",
                 arguments=_esp_arguments(host, sas_of(tenant)),
                 bridge=f"{bridge_socket(tenant)}, ENDPOINTS true",
-                clear_routes=_clear_table(tenant.inside, needs.get(tenant.name, Needs())),
                 wire="output",
+                **_clear_side(tenant.inside, needs.get(tenant.name, Needs())),
                 **inside,
             )
             pieces.append(

@@ -1,31 +1,28 @@
 """A tenant's endpoint on a VM: a router with a small graph, a TUN device or a program, and a provisioning port."""
 
-import json
 import shlex
 import socket
-import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from pathlib import Path
 
-from enclavegw import Failure, devices, generate
-from enclavegw.control import Control, HandlerError
+from enclavegw import Failure, devices, generate, run_folder
+from enclavegw.control import Control
 from enclavegw.graphs import client, fill
 from enclavegw.hosting import programs
+from enclavegw.hosting.endpoint_seat import EndpointSeat
 from enclavegw.hosting.guard import EndpointGuard
 from enclavegw.hosting.guard.routing import BYPASS
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.quoting import Quoter
 from enclavegw.hosting.routes import check_tun, ip
 from enclavegw.hosting.sealed import SealedFile
-from enclavegw.hosting.seat import Seat
-from enclavegw.hosting.service import Service
+from enclavegw.hosting.service import Program, Service, probe_router
 from enclavegw.installation import Driver
 from enclavegw.processes import Command
 from enclavegw.router import router_environment
 from enclavegw.site.model import Endpoint, Side, Tenant
-from enclavegw.tenant.channel import Reply, Role, attest
 
 GRAPH = "endpoint.click"
 ESP_PORT, CHANNEL_PORT = 4500, 4510
@@ -42,13 +39,6 @@ def _find_link(endpoint: Endpoint, gateway: IPv4Address) -> tuple[Side, IPv4Addr
     route = ip("route", "get", gateway, "from", endpoint.address, "oif", links[0], "mark", BYPASS)[0]
     side = Side(route["dev"], IPv4Interface(endpoint.address), None, None, None)
     return side, IPv4Address(route.get("gateway", gateway))
-
-
-def _read_routes(settings: str) -> list[IPv4Network]:
-    try:
-        return [IPv4Network(str(route)) for route in json.loads(settings)["routes"]]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise Failure("settings: expected routes, each an IPv4 subnet") from None
 
 
 def guard_of(endpoint: Endpoint, tenant: Tenant, state_folder: Path) -> EndpointGuard:
@@ -70,16 +60,29 @@ class RunningEndpoint(ExitStack):
         devices.check_interface(f"endpoint.{endpoint.name}", self._side, shared=True)
         if self._tun:
             check_tun(self._tun)
-        self._mtu = min(devices.mtu(self._side), tenant.inside.mtu or devices.USUAL_MTU)
-        self._turn = threading.RLock()
 
     def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         endpoint = self._endpoint
-        self._folder = folder
+        self._driver, self._folder = driver, folder
         self._quiet_kernel()
         self._guard = self.enter_context(guard_of(endpoint, self._tenant, state_folder))
         self._guard.cover(self._routes)
-        side = self._side
+        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
+        router = Program("router", self._launch_router, probe_router(folder), self._route_to_router)
+        self._router = self.enter_context(closing(Service(router, folder, environment)))
+        self._router.start()
+        self._router.keep_running_in_background()
+        file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
+        self._seat = EndpointSeat(endpoint, self._tenant, self._guard, folder, file)
+        self.tend()
+        find = {self._tenant.public_key: self._seat}.get
+        self.enter_context(
+            closing(ProvisioningPort(endpoint.provisioning.listen, find, Quoter() if backend == "sgx" else None))
+        )
+
+    def _launch_router(self) -> tuple[Command, Mapping[str, bytes]]:
+        endpoint, side = self._endpoint, self._side
+        self._interface = devices.identity(side)
         link = [devices.device(side, "link")]
         if self._tun:
             arguments, enclave = client.tun_arguments(link, self._tun), "EnclaveESP"
@@ -102,40 +105,20 @@ class RunningEndpoint(ExitStack):
             enclave=enclave,
             plain_end=plain_end,
         )
-        generate.write_files(folder, {GRAPH: graph})
-        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        command: Command = [driver.program, *arguments, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
-        self._router = self.enter_context(
-            closing(Service("router", command, folder, environment, self._route_to_router))
-        )
-        self._router.start()
-        file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
-        self._seat = Seat(
-            f"endpoint {endpoint.name}",
-            self._tenant,
-            self._to_enclave,
-            _read_routes,
-            self._guard.cover,
-            file,
-            endpoint.name,
-            endpoint.token,
-        )
-        self.tend()
-        find = {self._tenant.public_key: self._seat}.get
-        self.enter_context(
-            closing(ProvisioningPort(endpoint.provisioning.listen, find, Quoter() if backend == "sgx" else None))
-        )
-
-    def keep_running(self) -> None:
-        self._router.keep_running()
+        command = [str(self._driver.program), *arguments, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
+        return command, {GRAPH: graph.encode()}
 
     def tend(self) -> None:
         self._guard.tend()
+        run_folder.restore(self._folder)
+        side = self._side
+        if devices.identity(side) not in (None, self._interface) and devices.kernel_flags(side) & devices.IFF_UP:
+            self._router.restart(f"the router's {side.interface} has been made anew, or has another MTU")
         if self._endpoint.program:
             with closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:
                 if (status := programs.exit_status(router, "esp", self._router)) is not None:
                     raise SystemExit(status)
-        if attest(lambda message: Reply(self._to_enclave(message)), Role.ENDPOINT).version == 0:
+        if not self._seat.has_policy():
             self._seat.restore()
 
     def _quiet_kernel(self) -> None:
@@ -155,14 +138,6 @@ class RunningEndpoint(ExitStack):
                 ) from None
 
     def _route_to_router(self) -> None:
-        Control(self._folder / generate.ROUTER_SOCKET).close()
         if self._tun:
-            self._guard.route_into(self._tun, self._endpoint.address, (self._mtu - HOP_OVERHEAD) // 4 * 4 - 2)
-
-    def _to_enclave(self, message: bytes, _settings: str | None = None) -> bytes:
-        with self._turn, closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:
-            try:
-                return router.converse("endpoint.provision", message)
-            except HandlerError as error:
-                reason = error.reason
-                raise (ConnectionError(reason) if "being rebuilt" in reason else Failure(reason)) from None
+            mtu = min(devices.mtu(self._side), self._tenant.inside.mtu or devices.USUAL_MTU)
+            self._guard.route_into(self._tun, self._endpoint.address, (mtu - HOP_OVERHEAD) // 4 * 4 - 2)

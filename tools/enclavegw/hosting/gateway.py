@@ -18,6 +18,7 @@ from enclavegw.hosting.service import Program, Service, probe_router
 from enclavegw.hosting.transaction import Transaction
 from enclavegw.hosting.watchdog import BUSY_PROBES
 from enclavegw.installation import Driver, Installation
+from enclavegw.probing import probe_ports
 from enclavegw.processes import Command, wait_until
 from enclavegw.router import router_environment
 from enclavegw.site.model import Host
@@ -51,8 +52,8 @@ class Gateway(ExitStack):
         self._host = host
         self._sides = {name: side for name, side in sides(host).items() if devices.is_kernel_interface(side)}
         self._interfaces = {name: devices.identity(side) for name, side in self._sides.items()}
-        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        self._probed = probe_ports(host, driver, environment)
+        environment = self._environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
+        self._probed = self.probe(host)
         router = Program("router", self._launch_router, probe_router(folder), busy=lambda: self._changes > 0)
         self._router = Service(router, folder, environment)
         agent = Program(
@@ -63,6 +64,10 @@ class Gateway(ExitStack):
             stop_seconds=AGENT_STOPS_SECONDS,
         )
         self._agent = Service(agent, folder, environment)
+
+    def probe(self, host: Host) -> list[str]:
+        """Before a graph is generated for it."""
+        return probe_ports(host, self.driver, self._environment)
 
     def router(self) -> closing[Control]:
         return closing(Control(self.folder / generate.ROUTER_SOCKET, BUSY_PROBES))

@@ -126,6 +126,7 @@ class Operator:
             late = [one for one in new if gone and any(clash(old, one) for old in before)]
             change.on_refusal(lambda: self._release_interfaces(before))
             self._claim_interfaces(new)
+            gateway.probe(plan)
             seats = kept | {tenant.name: self._seat(tenant) for tenant in new}
             for tenant in (one for one in plan.tenants if one not in before):
                 change.on_refusal(seats[tenant.name].cover(tenant))

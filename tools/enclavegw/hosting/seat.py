@@ -45,7 +45,6 @@ class Seat(ABC, Generic[Wanted]):
     def _prepare(self, change: Transaction, wanted: Wanted) -> None:
         """What it has the commit do comes before the enclave takes the policy."""
 
-    @abstractmethod
     def _finish(self, wanted: Wanted) -> None:
         """Once the enclave has the policy."""
 

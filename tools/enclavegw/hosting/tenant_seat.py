@@ -58,20 +58,23 @@ def _read_applications(tenant: Tenant, settings: Any) -> set[Pair]:
     return pairs
 
 
-def _read_tunnels(tunnels: Any) -> set[Pair]:
+def _read_tunnels(tunnels: Any) -> tuple[set[Pair], bool]:
+    """And whether any selector has ports."""
     spelled = [(tunnel["local_subnets"].split(), tunnel["remote_subnets"].split()) for tunnel in tunnels]
     words = [{word for sides in spelled for word in sides[side]} for side in (0, 1)]
     if sum(map(len, words)) > MOST_SUBNETS:
         raise Failure(f"settings: expected at most {MOST_SUBNETS} different subnets")
-    network = {word: values.subnets(word)[0].network for word in words[0] | words[1]}.__getitem__
-    return {(frozenset(map(network, local)), frozenset(map(network, remote))) for local, remote in spelled}
+    subnets = {word: values.subnets(word)[0] for word in words[0] | words[1]}
+    network = {word: subnet.network for word, subnet in subnets.items()}.__getitem__
+    pairs = {(frozenset(map(network, local)), frozenset(map(network, remote))) for local, remote in spelled}
+    return pairs, any(subnet.has_ports for subnet in subnets.values())
 
 
 def _read_wishes(tenant: Tenant, settings: str) -> Wishes:
     """These go into the graph, so they are parsed here whatever the agent makes of them."""
     try:
         content = json.loads(settings)
-        tunnels = _read_tunnels(content["tunnels"])
+        tunnels, ports = _read_tunnels(content["tunnels"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Failure("settings: expected tunnels, each with IPv4 local_subnets and remote_subnets") from None
     applications = _read_applications(tenant, content)
@@ -79,7 +82,7 @@ def _read_wishes(tenant: Tenant, settings: str) -> Wishes:
     reached = (one for its, _ in applications for one in its if not any(map(one.subnet_of, remote)))
     local = frozenset(one for its, _ in tunnels for one in its).union(reached)
     rule_sets = stages.read_stages(tenant, content)
-    needs = Needs(local, remote, _by_address(rule_sets))
+    needs = Needs(local, remote, _by_address(rule_sets), ports)
     if len(clear_routes(tenant.inside, needs)) > MOST_ROUTES:
         raise Failure(f"settings: the subnets need over {MOST_ROUTES} routes on the inside; join some of them")
     return Wishes(tenant, settings, needs, frozenset(tunnels | applications), rule_sets)
@@ -104,10 +107,8 @@ class TenantSeat(Seat[Wishes]):
     ) -> None:
         super().__init__(f"tenant {table.name}", table, file)
         self._host, self._guard, self._graph_with = gateway, guard, graph_with
-        self.table, self.needs = (
-            table,
-            Needs(),
-        )  # what the operator's file says of it, and what the graph has for it
+        self.table = table  # what the operator's file says of it
+        self.needs = Needs()  # what the graph has for it
         self._wishes: Wishes | None = None
         self._next_swap = 0.0
         self._reporting = threading.Lock()
@@ -152,7 +153,8 @@ class TenantSeat(Seat[Wishes]):
         change.on_refusal(self._cover(self.table, wanted.pairs))
         old, new, gateway = self.needs, wanted.needs, self._host
         stages.prepare(change, gateway, self.table, wanted.rule_sets)
-        both = Needs(old.local | new.local, old.remote | new.remote, _by_address((*old.stages, *new.stages)))
+        every_stage = _by_address((*old.stages, *new.stages))
+        both = Needs(old.local | new.local, old.remote | new.remote, every_stage, old.ports or new.ports)
         gateway.prepare(change, replace(gateway.graphs, generated=self._graph_with(both)))
 
         def adopt() -> None:

@@ -62,6 +62,7 @@ class Doctor:
         for name, side in self._sides.items():
             yield from self._device(name, side)
         yield self._privileges()
+        yield self._nftables()
         yield from self._versions()
 
     def _field(self, path: str, name: str) -> str:
@@ -207,6 +208,11 @@ class Doctor:
         return Finding(
             "warning", "privileges", "this user cannot open interfaces", "run `up` as root, or as the service"
         )
+
+    def _nftables(self) -> Finding:
+        if version := _output("nft", "--version"):
+            return Finding("ok", "nftables", version.strip())
+        return Finding("error", "nftables", "missing, and the guard needs it", "install the package nftables")
 
     def _versions(self) -> Iterator[Finding]:
         python = f"Python {platform.python_version()}, cryptography {metadata.version('cryptography')}"

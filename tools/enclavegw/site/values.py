@@ -161,8 +161,12 @@ class Subnet:
     first_port: int = 0
     last_port: int = 65535
 
+    @property
+    def has_ports(self) -> bool:
+        return (self.first_port, self.last_port) != (0, 65535)
+
     def __str__(self) -> str:
-        ports = "" if (self.first_port, self.last_port) == (0, 65535) else f"/{self.first_port}-{self.last_port}"
+        ports = f"/{self.first_port}-{self.last_port}" if self.has_ports else ""
         return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
 
 

@@ -87,7 +87,7 @@ class Watcher:
         provisioner = self._provisioner
         assert provisioner.in_force is not None
         policy, given = provisioner.in_force[1], self._given.get(target)
-        if given is None or not given.same_as(policy) or provisioner.version_at(target) == 0:
-            if provisioner.history.version == self._known:  # or this policy has been replaced
-                provisioner.provision_endpoint(target)
-                self._given[target] = policy
+        lacking = given is None or not given.same_as(policy) or provisioner.version_at(target) == 0
+        if lacking and provisioner.history.version == self._known:  # or this policy has been replaced
+            provisioner.provision_endpoint(target)
+            self._given[target] = policy

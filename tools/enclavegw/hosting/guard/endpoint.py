@@ -1,7 +1,7 @@
 """The guard of an endpoint or a TUN client. It also routes the remote subnets into the TUN device."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Network
@@ -67,13 +67,22 @@ class EndpointGuard(Keeper):
     def _record(self) -> EndpointRecord:
         return self._own.record if isinstance(self._own.record, EndpointRecord) else EndpointRecord()
 
-    def cover(self, remote: Iterable[IPv4Network]) -> None:
-        """These are now what the tunnels need. Earlier ones stay, so a slip in a policy lets nothing out."""
+    def cover(self, remote: Iterable[IPv4Network]) -> Callable[[], None]:
+        """These are now what the tunnels need. Earlier ones stay, so a slip in a policy lets nothing out. Returns
+        what undoes this call."""
         with self._lock:
+            earlier, earlier_needs = self._record.remote, self._needed
             needed = frozenset(remote)
             needed = needed - HALVES | {subnets.EVERYTHING} if needed >= HALVES else needed
             self._add(needed)
             self._needed = needed
+
+        def undo() -> None:
+            with self._lock:
+                self._needed = earlier_needs
+                self._set(replace(self._record, remote=earlier), Interfaces())
+
+        return undo
 
     def _add(self, remote: frozenset[IPv4Network]) -> None:
         earlier, ssh_ports = self._record, logins.ssh_ports()
