@@ -21,6 +21,7 @@ executable(
   'io/configuration.cc',
   'io/control_server.cc',
   'io/daemon.cc',
+  'io/disconnected.cc',
   'io/handlers.cc',
   'io/router.cc',
   'io/status.cc',

@@ -2,8 +2,10 @@
 
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 
 #include "host/text.hh"
@@ -23,6 +25,12 @@ rte_eth_stats statistics_of(uint16_t id) {
     rte_eth_stats statistics{};
     rte_eth_stats_get(id, &statistics);
     return statistics;
+}
+
+// A device that has reset carries nothing until it is opened again, which takes a new process.
+int stop_router(uint16_t id, rte_eth_event_type /*event*/, void* /*argument*/, void* /*result*/) {
+    RTE_LOG(ERR, USER1, "the device of port %u has reset, so the router stops\n", id);
+    return kill(getpid(), SIGTERM);
 }
 
 // It would wake only the first queue's thread.
@@ -125,6 +133,7 @@ Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
                                       : ", the most that the device of port " + std::to_string(id_) + " takes"));
     }
     bool interrupts = start_somehow(demand);
+    rte_eth_dev_callback_register(id_, RTE_ETH_EVENT_INTR_RESET, stop_router, nullptr);
     // A tap device has interrupts that are always on.
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
     interrupts = interrupts && !share_an_interrupt(id_, settings_.queues);

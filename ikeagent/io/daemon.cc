@@ -58,6 +58,7 @@ void Daemon::reload(const Configuration& configuration) {
 void Daemon::remove(const std::string& name) {
     Tenant& tenant = *tenants_.at(name);
     if (tenant.stopping()) return;
+    if (!stopping_) tenant.forget_disconnected();
     tenant.stop([this, name] {
         tenants_.erase(name);
         if (stopping_ && tenants_.empty()) loop_.stop();
@@ -121,8 +122,7 @@ Json Daemon::answer(const Json& request) {
     } else {
         throw std::invalid_argument(
             "command: expected status, tenants, down, connect, disconnect, probe, rekey, provision, destroy, "
-            "prepare or "
-            "reload");
+            "prepare or reload");
     }
     return reply;
 }

@@ -53,7 +53,8 @@ Tenant::Tenant(asio::io_context& loop, std::string name, Place place, host::Encl
       name_(std::move(name)),
       place_(std::move(place)),
       options_(std::move(options)),
-      settings_(std::move(settings)) {
+      settings_(std::move(settings)),
+      disconnected_(std::filesystem::path(place_.router_socket).replace_filename(name_ + ".disconnected")) {
     load_enclave();
 }
 
@@ -62,9 +63,14 @@ void Tenant::load_enclave() {
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
     agent_ = std::make_unique<Agent>(*enclave, place_.settings, std::random_device()());
     enclave_ = std::move(enclave);
-    agent_->configure(now(), settings_);
+    if (!settings_.tunnels.empty()) configure();
     log(Level::info, std::string("EnclaveIKE: backend ") + name_of(options_.backend) + ", " +
                          host::describe(enclave_->protection()));
+}
+
+std::vector<Action> Tenant::configure() {
+    disconnected_.mark(settings_.tunnels);
+    return agent_->configure(now(), settings_);
 }
 
 template <typename Work>
@@ -114,6 +120,7 @@ void Tenant::rekey(const std::string& tunnel, bool ike_sa) {
 
 void Tenant::connect(const std::string& tunnel, bool wanted) {
     if (router_ == nullptr) throw std::invalid_argument("the agent has not reached the router");
+    disconnected_.set(agent_->named(tunnel).settings().name, !wanted);
     with_enclave([&] { perform(agent_->connect(now(), tunnel, wanted)); });
     schedule();
 }
@@ -182,7 +189,7 @@ void Tenant::attach() {
         detach(error.what());
     }
     std::vector<Action> actions;
-    if (std::exchange(settings_are_new_, false)) actions = agent_->configure(now(), settings_);
+    if (std::exchange(settings_are_new_, false)) actions = configure();
     if (held) {
         last_trouble_.clear();
         attached_once_ = true;

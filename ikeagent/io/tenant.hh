@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/chains.hh"
+#include "io/disconnected.hh"
 
 namespace egw::agent {
 
@@ -27,6 +28,7 @@ public:
     void check_quotas(const Place& place) const;
     void follow(const Place& place);
 
+    void forget_disconnected() { disconnected_.clear(); }
     void destroy_enclave() { enclave_->destroy(); }
 
     // Calls back, later, once the peers have been told, or have stopped answering.
@@ -40,6 +42,7 @@ public:
 
 private:
     void load_enclave();
+    std::vector<Action> configure();
     template <typename Work>
     auto with_enclave(Work work);
     template <typename Work>
@@ -61,6 +64,7 @@ private:
     Place place_;
     host::EnclaveOptions options_;
     TenantSettings settings_;
+    DisconnectedTunnels disconnected_;
     std::unique_ptr<host::IkeEnclave> enclave_;
     std::unique_ptr<Agent> agent_;
     std::unique_ptr<Router> router_;

@@ -39,7 +39,8 @@ struct TunnelSettings {
     bool signs = false;  // with a certificate
 
     std::string backup_for{};
-    std::string peer_error{};  // why its host name gives no address
+    std::string peer_error{};   // why its host name gives no address
+    bool disconnected = false;  // from its start
 };
 
 struct EndpointSettings {

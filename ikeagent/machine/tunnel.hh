@@ -12,7 +12,8 @@ public:
           journal_(context, settings_.name),
           scope_{context,  leftovers, settings_,
                  journal_, this,      settings.backup_for.empty() ? Steering::send : Steering::stand_by},
-          wanted_(settings.start == Start::always) {}
+          wanted_(settings.start == Start::always),
+          stopped_(settings.disconnected) {}
     Tunnel(const Tunnel&) = delete;
     Tunnel& operator=(const Tunnel&) = delete;
 
@@ -61,7 +62,7 @@ private:
     Scope scope_;
     std::list<Session> sessions_;  // the oldest first
     bool wanted_;
-    bool stopped_ = false;
+    bool stopped_;
     bool attended_ = false;  // it had a promising session when last seen
     Time start_at_{};
     Time refuse_at_{};  // while it is stopped, when the peer may next be sent a Delete

@@ -116,6 +116,14 @@ def test_simulation_is_refused_unless_it_is_accepted(service, router):
         admit(service, router)
 
 
+def test_an_application_with_no_token_must_say_that_it_admits_anyone(service):
+    tokenless = {"measurements": MEASUREMENT.hex(), "subnet": "10.8.1.0/24"}
+    service.start(one=tokenless)
+    assert service.process.wait(30) == 1 and "application one has no token_file" in service.log()
+    service.start(one=tokenless | {"admit_anyone": True})
+    assert service.process.poll() is None
+
+
 def test_it_follows_its_site_file_and_admits_nobody_while_that_has_a_mistake(service, router):
     def refusal():
         with pytest.raises(Failure) as refused:

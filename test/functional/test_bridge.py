@@ -189,6 +189,6 @@ def test_a_channel_message_may_come_in_parts(bridge):
     with pytest.raises(HandlerError) as in_parts:
         control.write("ike.channel", record[20:])
     assert str(in_parts.value) == str(whole.value) and "malformed" not in str(whole.value)
-    with pytest.raises(HandlerError, match="at most 1 MB"):
-        for _ in range(40):
+    with pytest.raises(HandlerError, match="at most 32 MB"):
+        for _ in range(1100):
             control.write("ike.channel", "00" * 32_000 + "+")

@@ -11,6 +11,12 @@ from enclavegw.processes import wait_until
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, decap, encap, inner
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
+WITH_PORTS = {"destination_ts": "10.2.0.9[udp/7]"}  # so that packets are encrypted whole
+
+
+def with_ports(size):
+    return bytes(inner() / UDP(dport=7) / datagram(size)[28:])
+
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_size_arrives_or_earns_an_error_whose_mtu_works(click, suite):
@@ -30,15 +36,16 @@ def test_every_size_arrives_or_earns_an_error_whose_mtu_works(click, suite):
     assert [sa["inner_mtu"] for sa in sent.sas] == list(mtus.values())
 
 
+@pytest.mark.parametrize("selectors", [{}, WITH_PORTS], ids=["before", "after"])
 @pytest.mark.parametrize("udp", [{}, {"UDP_PORT": 4500}], ids=["bare", "udp"])
-def test_every_size_that_may_be_fragmented_arrives_through_stock_elements(click, udp):
-    sa = Sa(suite="aes128-sha256", options=udp)
-    packets = [datagram(size) for size in [*range(1400, 1521), *range(2860, 2980), 9000, 40000]]
+def test_every_size_that_may_be_fragmented_arrives_through_stock_elements(click, udp, selectors):
+    sa = Sa(suite="aes128-sha256", options=udp, **selectors)
+    packets = [with_ports(size) for size in [*range(1400, 1521), *range(2860, 2980), 9000, 40000]]
     write_pcap(click.folder / "in.pcap", packets)
     click.read(
         f"""{PACKAGE} esp :: EnclaveESP; {sa.sender(DF="set")} {sa.receiver()}
         FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> fits :: CheckLength(1500)
-            -> decap :: EnclaveESPDecap(esp) -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);
+            -> decap :: EnclaveESPDecap(esp) -> IPReassembler -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);
         fits[1] -> IPFragmenter(1500) -> IPReassembler -> decap;""",
         [],
     )
@@ -89,10 +96,10 @@ def test_ipv6_of_1280_bytes_passes_any_path(click):
 
 
 def test_outer_ipv6_leaves_in_fragments(click):
-    sa = Sa(options={"MTU": 1280}, **OVER_IPV6)
-    fragments = encap(click, sa.sender(), [datagram(3000)]).results
+    sa, packet = Sa(options={"MTU": 1280}, **OVER_IPV6, **WITH_PORTS), with_ports(3000)
+    fragments = encap(click, sa.sender(), [packet]).results
     assert [len(fragment) for fragment in fragments[:-1]] == [1280, 1280]
-    assert sa.open(bytes(defragment6([IPv6(fragment) for fragment in fragments]))) == datagram(3000)
+    assert sa.open(bytes(defragment6([IPv6(fragment) for fragment in fragments]))) == packet
 
 
 def test_every_size_arrives_over_ipv6(click):
@@ -104,7 +111,7 @@ def test_every_size_arrives_over_ipv6(click):
     click.read(
         f"""{PACKAGE} esp :: EnclaveESP; {sa.sender()} {sa.receiver()}
         FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> ToDump(wire.pcap, ENCAP IP, SNAPLEN 0)
-            -> IPDefragmenter -> EnclaveESPDecap(esp) -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
+            -> IPDefragmenter -> EnclaveESPDecap(esp) -> IPDefragmenter -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
         [],
     )
     assert max(map(len, read_pcap(click.folder / "wire.pcap"))) == 1280
@@ -112,10 +119,10 @@ def test_every_size_arrives_over_ipv6(click):
 
 
 def test_the_largest_packet(click):
-    sa = Sa(options={"MTU": 65535})
-    passage = encap(click, sa.sender(), [datagram(65478), datagram(65479), datagram(65535)])
+    sa = Sa(options={"MTU": 65535}, **WITH_PORTS)
+    passage = encap(click, sa.sender(), [with_ports(65478), with_ports(65479), with_ports(65535)])
     assert passage.reasons == {"too_big": 2}
-    assert decap(click, sa.receiver(), passage.results).results == [datagram(65478)]
+    assert decap(click, sa.receiver(), passage.results).results == [with_ports(65478)]
 
 
 def from_the_path(sa, mtu, quoted=None):

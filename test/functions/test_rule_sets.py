@@ -158,6 +158,9 @@ def test_a_distant_tenant_pushes_a_macsec_key_to_one_enclave_only(function, inst
     it.control.write("it.destroy")
     assert "two senders repeat nonces" in machine.attempt(*push).stderr and not it.read("rules")["ready"]
     assert "repeat nonces" in machine.attempt("rules", "sign", "keys", "--encrypt").stderr
+    assert "repeat nonces" in machine.attempt("rules", "sign", "keys").stderr
+    assert not (machine.folder / "keys.signed").exists()
+    machine.enclavegw("rules", "sign", "keys", "--accept-key-reuse")
 
 
 SAMPLES = {

@@ -42,7 +42,7 @@ def inject_failures():
             if counts(*arguments):
                 change.steps_left = getattr(change, "steps_left", -1) - 1
                 if change.steps_left == -1:
-                    Path("failed").write_text(f"{owner.__name__}.{name} {str(arguments[:2])[:60]}")
+                    Path("failed").write_text(f"{owner.__name__}.{name} {str(arguments[:2])[:250]}")
                     raise error()
             return work(self, *arguments, **more)
 

@@ -38,6 +38,7 @@ class Neighbour:
             TUNNEL
             | SUITE
             | {"psk_file": self.name, "local_id": OURS, "peer": SCRIPTED, "remote_id": TUNNEL["peer"]}
+            | {"liveness": 0}  # the scripted peer answers no check
         )
         path = cloud.tenant.folder / f"{self.name}.toml"
         path.write_text(toml(operators_half(**{self.name: self.table}) | {"tunnel.t": tunnel}))

@@ -1,10 +1,8 @@
 """strongSwan reaches a VM through a tenant's chain, whatever the host does to its graph."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import socket
 
 import pytest
@@ -62,9 +60,9 @@ def test_the_host_can_neither_skip_nor_reorder_a_stage_nor_bring_back_old_rules(
         router.write(f"{FIREWALL}.rules", str(old))
     assert not echo.forth(0.3)
     shutil.copy(old, stored)
-    os.kill(cloud.gateway.pid("router"), signal.SIGKILL)
-    cloud.wait(lambda: cloud.gateway.log.count("tenant_acme/firewall_edge_1: backend") == 2, "a new router")
-    cloud.wait(lambda: cloud.status()["attached"], "the agent")
+    with cloud.gateway.router() as router:  # another capacity gives a fresh enclave, which loads the old rules
+        router.hot_swap(graph.replace(stored.name, f"{stored.name}, CAPACITY 1000"))
+    assert cloud.gateway.log.count("tenant_acme/firewall_edge_1: backend") == 2
     cloud.wait(lambda: "newer version" in cloud.read(f"{FIREWALL}.rules")["waiting"], "the stage to refuse them")
     cloud.wait_up()
     assert not echo.forth(0.3) and not cloud.read(f"{FIREWALL}.rules")["ready"]

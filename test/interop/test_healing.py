@@ -65,6 +65,18 @@ def test_the_logs_reader_can_stop_nothing(one_stage, reader):
     run(stage, "rekey", "t")
 
 
+def test_no_crash_connects_a_disconnected_tunnel(one_stage):
+    stage = one_stage
+    stage.connect()
+    run(stage, "disconnect", "t")
+    replaced(stage, "agent", sending(signal.SIGKILL))
+    stage.wait(stage.gateway.attached, "the agent")
+    assert tunnels(stage)["t"]["state"] == "disconnected" and stage.status()["connections"] == 0
+    run(stage, "connect", "t")
+    replaced(stage, "agent", sending(signal.SIGKILL))
+    stage.wait(lambda: stage.gateway.attached() and stage.status()["state"] == "up", "the tunnel")
+
+
 def test_a_stopped_router_or_agent_is_replaced_and_delays_the_other_ones_restart_by_nothing(one_stage):
     stage = one_stage
     stage.connect()

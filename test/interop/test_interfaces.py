@@ -124,6 +124,17 @@ def start_on_nics(stage: Stage, **outside: object) -> None:
     )
 
 
+def test_a_nic_that_resets_is_opened_again(nic_stage, monkeypatch):
+    gateway = nic_stage.gateway
+    monkeypatch.setenv("NIC_MTU", "1500")
+    monkeypatch.setenv("NIC_RESET", str(gateway.folder / "reset"))
+    start_on_nics(nic_stage)
+    (gateway.folder / "reset").touch()
+    nic_stage.wait(lambda: "starting it again" in gateway.log, "the router's end")
+    assert "has reset" in gateway.log
+    nic_stage.wait(gateway.attached, "the new router")
+
+
 def test_a_nic_whose_most_is_1460_runs_at_that(nic_stage, monkeypatch):
     stage = nic_stage
     monkeypatch.setenv("NIC_MTU", "1460")

@@ -193,8 +193,8 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
 
     evidence = named | {"request": "evidence", "nonce": "00" * 32}
     for line, error in (
-        (named | {"request": "status"}, "expected evidence, login, provision or report"),
-        ({"command": "destroy"}, "expected evidence, login, provision or report"),
+        (named | {"request": "status"}, "expected evidence, login, provision, report or down"),
+        ({"command": "destroy"}, "expected evidence, login, provision, report or down"),
         (evidence | {"tenant": "11" * 32}, "no tenant with this key"),
         (evidence | {"nonce": "00"}, "expected 32 bytes"),
         (b"READ config\r\n", "expected a line with a JSON object"),

@@ -69,12 +69,15 @@ def test_apply_with_a_failure_at_each_step(one_stage, installation):
         graph, files, tenants, _ = state_of(gateway)
         return "10.1.0.128/25" in graph and b'"other"' in files["agent.json"] and "other" in tenants[""][1]
 
+    def unchanged():
+        return stage.children()[0]["spi"] == child
+
     with echo.without_loss():
         refused = with_each_step_failing(
-            stage, lambda: apply({"t": {}, "other": NESTED}), echo.works, in_force, lambda: apply({"t": {}})
+            stage, lambda: apply({"t": {}, "other": NESTED}), unchanged, in_force, lambda: apply({"t": {}})
         )
     assert all(step in refused for step in ("provision", "cover", "gateway.click", "agent.json", "hotconfig"))
-    assert stage.children()[0]["spi"] == child
+    assert unchanged()
 
 
 def test_provision_with_a_failure_at_each_step(open_cloud, installation):

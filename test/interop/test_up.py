@@ -104,7 +104,7 @@ def test_the_agents_socket_answers_a_bad_request_with_an_error(one_stage):
     one_stage.start_gateway()
     agent = one_stage.gateway.agent
     for command, arguments, message in (
-        ("dance", {}, "expected status, tenants, connect, disconnect, rekey, provision, destroy or reload"),
+        ("dance", {}, "expected status, tenants, down, connect, .* prepare or reload"),
         ("rekey", {"tunnel": "nowhere"}, "no such tunnel"),
         ("rekey", {"tunnel": "t"}, "the tunnel is down"),
         ("provision", {"message": "xyz"}, "expected hex digits"),

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from enclavegw import Failure, generate
+from enclavegw.operating.status import kind_of
 from harness.graphs import PACKAGE
 from harness.stage import INSIDE, KEY, OUTSIDE, site_text
 
@@ -108,3 +109,9 @@ def test_mistakes_with_workers(folder):
         folder.read(site_text({"t": {}}, router={"poll": ""}))
     with pytest.raises(Failure, match=r"router\.workers: it is for the generated graph"):
         folder.read(site_text({"t": {}}, router={"workers": 1, "graph": "mine.click"}))
+
+
+def test_an_enclave_is_real_only_if_each_code_says_hardware():
+    assert kind_of("hardware", "hardware") == "real"
+    assert {kind_of("hardware", other) for other in (None, "", "protected", "a later code")} == {"unknown"}
+    assert {kind_of("hardware", other) for other in ("debug", "simulated", "none")} == {"simulated"}

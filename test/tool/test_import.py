@@ -156,3 +156,14 @@ def test_no_child_gets_more_traffic_weaker_proposals_or_a_longer_life(tmp_path):
     assert tunnel(the_rest={"mode": "drop", "remote_ts": "0.0.0.0/0"})["esp_lifetime"] == "10m"
     stronger = {"remote_ts": "10.3.0.0/16", "esp_proposals": "aes256gcm16-ecp384"}
     assert tunnel(second=stronger)["remote_subnets"] == ["10.2.0.0/16"]
+
+
+def test_a_connection_with_anothers_subnets_becomes_its_backup_and_one_with_some_is_left_out(tmp_path):
+    conf = connection("a") | connection("b") | connection("c")
+    for name, one in conf.items():
+        own = {"local_ts": "10.1.0.0/24", "remote_ts": "10.2.0.0/16" + ",10.3.0.0/16" * (name == "c")}
+        one |= {"children": {name: own}, "remote": {"auth": "psk", "id": name}}
+    (tmp_path / "conf").write_text(swanctl_text({"connections": conf, "secrets": {"ike": {"secret": KEY}}}))
+    found = importer.read(tmp_path / "conf")
+    assert {name: one.get("backup_for") for name, one in found.tunnels.items()} == {"a": None, "b": "a"}
+    assert any(note.startswith("connections.c is left out") for note in found.notes)

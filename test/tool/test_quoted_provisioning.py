@@ -2,20 +2,42 @@
 
 import socket
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
 
+from enclavegw import Code, Failure
 from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.hosting.sealed import SealedFile
 from enclavegw.hosting.seat import Seat
+from enclavegw.hosting.transaction import Transaction
 from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.tenant import keys, measurement
+from enclavegw.tenant.channel import DRY_RUN
 from harness.cloud import operators_half
 from harness.played_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.quotes import Platform
 from harness.stage import KEY, TUNNEL, toml
+
+
+class PlayedSeat(Seat):
+    def __init__(self, tenant, file, enclave):
+        super().__init__("acme", tenant, file)
+        self._enclave = enclave
+
+    def _to_enclave(self, message, settings=None):
+        return b"" if message.startswith(DRY_RUN) else self._enclave.take(message)
+
+    def _read(self, settings):
+        return settings
+
+    def _change(self, wanted):
+        return Transaction()
+
+    def _prepare(self, change, wanted):
+        """It has no graph."""
 
 
 @pytest.fixture
@@ -27,7 +49,7 @@ def gateway(installation, folder):
         port = Port(*probe.getsockname())
     tables = operators_half(acme={"public_key": keys.spell(public)}) | {"provisioning": {"address": str(port)}}
     folder.write("site.toml", toml(tables | {"tunnel.t": TUNNEL}))
-    seat = Seat("acme", read_site(folder.file).tenant, enclave.take, str, str, SealedFile(folder.path / "state"))
+    seat = PlayedSeat(read_site(folder.file).tenant, SealedFile(folder.path / "state"), enclave)
     folder.write("trusted", measurement.to_text({("sgx", name): [MEASUREMENT] for name in measurement.ENCLAVES}))
 
     def run(*arguments, root=("--root-ca", platform.root)):
@@ -63,3 +85,15 @@ def test_an_outdated_platform_needs_a_flag_and_the_test_root_is_not_intels(gatew
     gateway.platform.publish()
     assert "--accept-status" in gateway("provision").stderr and gateway.enclave.received == b""
     assert "status OutOfDate" in gateway("provision", "--accept-status", "OutOfDate").stdout
+
+
+def test_a_tenant_waits_for_a_slow_quote_library_and_hears_its_cause(gateway):
+    outcomes = [Failure("the PCCS cannot be reached"), Failure("still at work", Code.QUOTING)]
+
+    def quote(_report):
+        time.sleep(5.5 if len(outcomes) == 2 else 0)  # longer than a stranger may take
+        raise outcomes.pop()
+
+    gateway.platform.quote = quote
+    result = gateway("attest")
+    assert result.returncode == 1 and "the PCCS cannot be reached" in result.stderr.splitlines()[-1]

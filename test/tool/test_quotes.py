@@ -351,6 +351,7 @@ STAND_IN = """
 static _Atomic int quoting;
 int sgx_qe_get_target_info(uint8_t* info) {
     for (int i = 0; i < 512; i++) info[i] = i % 255 + 1;
+    usleep(INFO_DELAY);
     return INFO_ERROR;
 }
 int sgx_qe_get_quote_size(uint32_t* size) {
@@ -370,7 +371,7 @@ int sgx_qe_get_quote(const uint8_t* report, uint32_t size, uint8_t* quote) {
 @pytest.fixture
 def stand_in(tmp_path):
     def build(**changes):
-        values = {"INFO_ERROR": 0, "QUOTE_ERROR": 0, "SIZE": 500} | changes
+        values = {"INFO_ERROR": 0, "INFO_DELAY": 0, "QUOTE_ERROR": 0, "SIZE": 500} | changes
         command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libquote.so"]
         subprocess.run(
             [*command, *(f"-D{name}={values[name]}" for name in values)], input=STAND_IN.encode(), check=True
@@ -409,6 +410,17 @@ def test_a_failure_of_the_quote_library_is_put_in_words(stand_in, changes, cause
     quoter = stand_in(**changes)
     with pytest.raises(Failure, match=cause):
         quoter.addressee()
+        quoter.quote(REPORT)
+
+
+def test_the_outcome_of_a_slow_call_goes_to_whoever_asks_next(stand_in, monkeypatch):
+    quoter = stand_in(INFO_DELAY=500_000, INFO_ERROR=0xE019)
+    monkeypatch.setattr("enclavegw.hosting.quoting.PATIENCE", 0.01)
+    with pytest.raises(Failure, match="still at work") as slow:
+        quoter.addressee()
+    assert slow.value.code == "quoting"
+    monkeypatch.undo()
+    with pytest.raises(Failure, match=r"PCCS.*0xe019"):
         quoter.quote(REPORT)
 
 

@@ -194,10 +194,36 @@ def test_a_guessable_or_readable_key_gets_a_warning(folder):
 
 
 def test_tunnels_that_would_get_in_each_others_way_get_a_warning(folder):
-    subnets, suites = folder.read(
-        site_text({"a": {}, "b": {"remote_id": "b", "ike": "aes128-sha256-x25519"}})
-    ).warnings
-    assert "tunnel a has the same subnets" in subnets and "its proposals may be chosen for both" in suites
+    other = {"remote_id": "b", "remote_subnets": "10.2.5.0/24", "ike": "aes128-sha256-x25519"}
+    suites, subnets = folder.read(site_text({"a": {}, "b": other})).warnings
+    assert "overlaps tunnel a" in subnets and "its proposals may be chosen for both" in suites
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("10.2.0.0/16", "10.2.0.0/16"),
+        ("10.2.0.0/16, 10.3.0.0/16", "10.4.0.0/16, 10.3/16"),
+        ("10.2.0.7[tcp/1-100]", "10.2.0.7[tcp/100-200]"),
+    ],
+)
+def test_two_tunnels_that_match_a_packet_equally_are_refused(folder, ours, theirs):
+    with pytest.raises(Failure, match=r'tunnel\.b\.remote_subnets: .* backup_for = "a"'):
+        folder.read(site_text({"a": {"remote_subnets": ours}, "b": {"remote_id": "b", "remote_subnets": theirs}}))
+
+
+def test_a_backup_has_the_subnets_of_the_tunnel_that_it_names(folder):
+    backup = {"remote_id": "b", "backup_for": "A", "local_subnets": None, "remote_subnets": None}
+    site = folder.read(site_text({"b": backup, "a": {}}))
+    first, second = site.tunnels
+    assert (second.backup_for, second.remote_subnets, site.warnings) == ("a", first.remote_subnets, ())
+    for change, message in (
+        ({"remote_subnets": "10.9.0.0/16"}, "a backup has that of tunnel a"),
+        ({"backup_for": "b"}, "expected the name of another tunnel"),
+        ({"backup_for": "c"}, "expected the name of another tunnel"),
+    ):
+        with pytest.raises(Failure, match=message):
+            folder.read(site_text({"a": {}, "b": backup | change}))
 
 
 def test_keys_and_certificates_come_in_any_usual_form(folder):
@@ -240,11 +266,11 @@ def test_a_host_name_reads_as_its_address_and_is_looked_up_anew(folder, monkeypa
         return [(0, 0, 0, "", (address, 0)) for address in known[name]]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    assert folder.tunnel(peer=" HQ.example") == folder.tunnel()
+    named = folder.tunnel(peer=" HQ.example")
+    assert replace(named, peer_name="", id_follows_peer=False) == folder.tunnel()
     known["hq.example"].pop()
     assert str(folder.tunnel(peer="hq.example").peer) == "198.51.100.9"
-    with pytest.raises(Failure, match=r"tunnel.t.peer: .*'qh.example' has no IPv4 address"):
-        folder.read(peer="qh.example")
+    assert "tunnel.t.peer: qh.example has no IPv4 address" in folder.read(peer="qh.example").warnings[0]
 
 
 def test_a_pfs_setting_that_cannot_work_is_caught(folder):

@@ -87,11 +87,12 @@ def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
         str(path.relative_to(tools))
         for path in tools.rglob("*.py")
         if path.parent.name != "demos"
-        and re.search(r"""\.write_(text|bytes)\(|open\([^)]*"[wax]""", path.read_text())
+        and re.search(
+            r"""\.write_(text|bytes)\(|open\((?![^)]*devnull)[^)]*(?<!encoding=)"[wax]""", path.read_text()
+        )
     }
     assert others == {
         "storing.py",
-        "cli.py",
         "control.py",
         "router.py",
         "processes.py",

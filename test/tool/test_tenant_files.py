@@ -10,6 +10,7 @@ import pytest
 
 from enclavegw import Failure, generate
 from enclavegw.hosting.sealed import Sealed, SealedFile
+from enclavegw.hosting.transaction import Transaction
 from enclavegw.site.credentials import guessable, read_shared_key
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import keys, manifest, measurement
@@ -130,9 +131,15 @@ def test_a_mistake_gets_its_line_and_cause(folder, tables, message):
 STATE = Sealed(b"\xab" * 32, "198.51.100.1", '{"tunnels": []}', b"state", b"record")
 
 
+def write(file, sealed):
+    with Transaction() as change:
+        file.prepare(change, sealed)
+        change.commit()
+
+
 def test_any_damage_to_sealed_state_is_refused(tmp_path):
     file = SealedFile(tmp_path / "state")
-    file.write(STATE)
+    write(file, STATE)
     whole = file.path.read_bytes().rstrip()
     assert file.read(STATE.tenant, STATE.gateway) == STATE
     with pytest.raises(Failure, match="another tenant's"):
@@ -151,10 +158,10 @@ def test_a_full_disk_leaves_the_old_state_whole(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     file = SealedFile(tmp_path / "state")
-    file.write(STATE)
+    write(file, STATE)
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match="No space"):
-        file.write(Sealed(STATE.tenant, STATE.gateway, "", b"new", KEY.encode()))
+    with pytest.raises(Failure, match="No space"):
+        write(file, Sealed(STATE.tenant, STATE.gateway, "", b"new", KEY.encode()))
     assert file.read(STATE.tenant, STATE.gateway) == STATE and list(tmp_path.iterdir()) == [file.path]
 
 

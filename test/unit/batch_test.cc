@@ -12,6 +12,7 @@ void add_sas(Gateway& gateway, Direction direction, uint32_t count) {
         host::ManualSa sa =
             (direction == Direction::out ? sending : receiving)(0x100 + n, n + 1, suites[n % suite_count].name);
         (direction == Direction::out ? sa.remote : sa.local) = host::parse_selectors("10.2.0." + std::to_string(n));
+        sa.parameters.mtu = 9216;
         sa.parameters.esn = n % 3 == 0 ? 1 : 0;
         sa.parameters.first_sequence = n % 3 == 0 ? 0xfffffffe : 0;
         ASSERT_EQ(gateway.add(sa), Status::ok);

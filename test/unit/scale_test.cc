@@ -131,6 +131,7 @@ TEST(Scale, AFullBatchOfMixedSuitesAndSizesIsOneEcallAndComesBackInOrder) {
         host::ManualSa out = sending(0x100 + i, i, suites[i].name);
         host::ManualSa in = receiving(0x100 + i, i, suites[i].name);
         out.remote = in.local = host::parse_selectors(host_number(i));
+        out.parameters.mtu = 65535;
         gateway.change({}, std::array<const host::ManualSa*, 2>{&out, &in});
     }
     std::mt19937 random(3);

@@ -28,8 +28,8 @@ class HandlerError(Failure):
         return str(self).splitlines()[-1].strip()
 
 
-LONGEST_WRITE, LONGEST_PART = 65_536, 32_000  # FastClick takes the first in one write; the second is before hex
-NO_SUCH_HANDLER = "511"
+LONGEST_PART = 32_000  # before hex; FastClick takes 65,536 characters in one write
+NO_SUCH_HANDLER, DATA_TOO_BIG = "511", "521"
 
 
 class Control:
@@ -73,9 +73,11 @@ class Control:
             self._swap(graph)
 
     def _swap(self, graph: str) -> None:
-        if len(graph.encode()) <= LONGEST_WRITE:
+        try:
             self.write("hotconfig", graph)
-        else:
+        except HandlerError as error:
+            if error.status != DATA_TOO_BIG:
+                raise
             with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8") as file:
                 file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
                 file.flush()

@@ -48,9 +48,14 @@ class Rules:
         clients = read_clients(root, tenant.outside, tenant.inside)
         if not clients.applications:
             raise Failure(f"{path} has no [application.NAME]")
-        for one in clients.applications:
-            if one.tokens is None and "tun" in one.programs and not trust.accept_simulated:
+        for one in (one for one in clients.applications if one.tokens is None and not trust.accept_simulated):
+            if "tun" in one.programs:
                 raise Failure(f"application {one.name} has no token_file, and anyone can run tun")
+            if not one.admit_anyone:
+                raise Failure(
+                    f"application {one.name} has no token_file, so whoever has its image could join your network; "
+                    "`enclavegw keygen --psk FILE` makes a token, and admit_anyone = true does without"
+                )
         named = {one.name: publishing.measurements_of(one, trust.named) for one in clients.applications}
         return cls(str(tenant.outside.address.ip), clients, trust, named)
 

@@ -90,6 +90,9 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--accept-simulated", action="store_true", help="with --encrypt, let the state move to a simulation"
     )
+    parser.add_argument(
+        "--accept-key-reuse", action="store_true", help="for a lab: sign MACsec keys, which the host can reload"
+    )
     parser.set_defaults(run=sign)
 
     parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
@@ -162,8 +165,11 @@ def sign(arguments: argparse.Namespace) -> None:
             raise Failure(f"{out} is not a signed rule set, so it is not overwritten; --out names another")
     if compiled.has_keys and arguments.encrypt:
         raise Failure("a file can be loaded twice, and its keys then repeat nonces; `rules push` keeps them secret")
-    if compiled.has_keys:
-        say("warning: the host can read these keys, and load them twice; outside a lab, use `rules push`")
+    if compiled.has_keys and not arguments.accept_key_reuse:
+        raise Failure(
+            "the host could read these keys, and each restart would repeat nonces; use `rules push`, "
+            "or in a lab give --accept-key-reuse"
+        )
     try:
         builds = measurement.read_measurements(arguments.measurements)
     except Failure:

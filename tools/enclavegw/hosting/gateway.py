@@ -84,6 +84,8 @@ class Gateway(ExitStack):
     def start(self, graphs: Graphs, settings: str) -> None:
         self.graphs, self._settings = graphs, json.loads(settings)
         graphs.check(self.driver, self._settings)
+        for earlier in self.folder.glob("*.disconnected"):  # the agent's list, from an earlier `up`
+            earlier.unlink()
         self.enter_context(closing(self._router)).start()
         self._own_bridge = self._find_bridge(graphs, self._settings)
         self.enter_context(closing(self._agent)).start()  # it stops first, while its Deletes can still leave

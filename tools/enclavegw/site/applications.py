@@ -14,8 +14,8 @@ from enclavegw.site.table import Table
 MOST_APPLICATIONS, MOST_MEASUREMENTS = 32, 64
 ADMISSION_PORT = 7600
 KEYS = (
-    *("program", "measurements", "subnet", "reaches", "token_file", "lease", "integrity_only"),
-    *("chain", "grace", "encrypt_rules", "inspect_once"),
+    *("program", "measurements", "subnet", "reaches", "token_file", "admit_anyone", "lease"),
+    *("integrity_only", "chain", "grace", "encrypt_rules", "inspect_once"),
 )
 
 
@@ -74,6 +74,7 @@ def _application(name: str, table: Table, inside: Side, known: Collection[str], 
         subnet=table.need("subnet", _subnet),
         reaches=table.get("reaches", values.subnets, (values.Subnet(inside.address.network),)),
         tokens=table.get("token_file", partial(_tokens, table.path.parent), None) if tokens else {},
+        admit_anyone=table.get("admit_anyone", values.flag, False),
         lease=round(table.get("lease", partial(values.seconds, least=2), 600)),
         integrity_only=table.get("integrity_only", values.flag, False),
         chain=functions.read_chain(table, "relay", known),
@@ -81,6 +82,8 @@ def _application(name: str, table: Table, inside: Side, known: Collection[str], 
         encrypt_rules=table.get("encrypt_rules", values.flag, True),
         inspect_once=table.get("inspect_once", values.flag, False),
     )
+    if one.admit_anyone and "token_file" in table:
+        table.fail("admit_anyone", "expected this or token_file, and not both")
     if len(one.measurements) > MOST_MEASUREMENTS:
         table.fail("measurements", f"expected at most {MOST_MEASUREMENTS}")
     if one.subnet.overlaps(inside.address.network):

@@ -70,6 +70,7 @@ def _application(one: Application) -> dict[str, str]:
         subnet=one.subnet,
         reaches=one.reaches,
         tokens="none needed" if one.tokens is None else len(one.tokens),
+        admit_anyone=str(one.admit_anyone).lower(),
         lease=_seconds(one.lease),
         chain=one.chain,
         grace=_seconds(one.grace),

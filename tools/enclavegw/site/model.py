@@ -100,6 +100,7 @@ class Application:
     subnet: IPv4Network
     reaches: tuple[Subnet, ...]
     tokens: dict[str, bytes] | None = field(repr=False)  # by name; none if it needs none
+    admit_anyone: bool
     lease: int
     integrity_only: bool
     chain: tuple[str, ...]

@@ -129,8 +129,8 @@ class _Reader:
                     table.fail(
                         "subnet", f"the peer of tunnel {tunnel.name} could send from it, and pose as a client"
                     )
-            if one.tokens is None:
-                self._warn((one.name, "open"), table, "token_file", "with none, whoever has its image is admitted")
+            if one.tokens is None and not one.admit_anyone:
+                self._warn((one.name, "open"), table, "token_file", "with none, `admit` runs only in simulation")
             linked = (self._inside.address.network, *(other.subnet for other in clients.applications))
             for network in (subnet.network for subnet in one.reaches if self._inside.gateway is None):
                 if not any(map(network.overlaps, linked)):

@@ -43,7 +43,7 @@ def kernel_names(side: Side) -> frozenset[str]:
         return _checked(
             path.name for path in Path("/sys/bus/pci/devices", devices.port_name(side, "")).glob("net/*")
         )
-    named = re.findall(r",(?:iface|[rt]x_iface|rx_iface_in|remote)=([^,]+)", side.interface)
+    named = re.findall(r",(?:iface|[rt]x_iface|rx_iface_in|remote)=([^,)]+)", side.interface)
     return _checked(named or (["dtap0"] if side.interface.startswith("net_tap") else []))
 
 
