@@ -51,13 +51,14 @@ Opened Records::open(Step step, Bytes message) const {
 void Listener::pin(const Mandate& mandate) {
     if (!has_tenant() || mandate.manifest.serial > mandate_->manifest.serial)
         mandate_ = std::make_unique<Mandate>(mandate);
+    raise_least_serial(mandate.manifest.serial);
 }
 
 void Listener::check_succession(const Mandate& mandate) const {
     if (!has_tenant()) return;
     require(mandate.tenant == mandate_->tenant, Status::wrong_tenant);
     require(mandate.manifest.gateway == mandate_->manifest.gateway, Status::wrong_gateway);
-    require(mandate.manifest.serial >= mandate_->manifest.serial, Status::old_policy);
+    require(mandate.manifest.serial >= least_serial_, Status::old_policy);
 }
 
 Buffer Listener::answer(Bytes message, const std::optional<Report>& addressee) {
@@ -94,6 +95,7 @@ void Listener::check_proof(Bytes message) {
     check_succession(mandate);  // it may have been pinned since the hello
     const std::unique_ptr<Pending> proven = std::move(pending_);
     mandate_ = std::make_unique<Mandate>(std::move(proven->mandate));
+    if (caller_ != Role::tenant) raise_least_serial(mandate_->manifest.serial);
     records_ = Records(std::move(proven->key));
     last_opened_ = 0;
     certificate_ = std::move(certificate);

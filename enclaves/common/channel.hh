@@ -40,6 +40,9 @@ public:
     // Fixes them without a caller, or raises the least serial.
     void pin(const Mandate& mandate);
 
+    // A tenant's proof does not do this, since the policy that follows may be refused.
+    void raise_least_serial(uint64_t serial) { least_serial_ = std::max(least_serial_, serial); }
+
     Buffer answer(Bytes message, const std::optional<Report>& addressee = std::nullopt);
     void check_proof(Bytes message);
 
@@ -68,6 +71,7 @@ private:
     const Passport* passport_;
     std::unique_ptr<Pending> pending_;
     std::unique_ptr<Mandate> mandate_;
+    uint64_t least_serial_ = 0;
     Records records_;
     uint64_t last_opened_ = 0;
     EnclaveCertificate certificate_;

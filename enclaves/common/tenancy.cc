@@ -98,6 +98,7 @@ bool Tenancy::enforce(const Mandate& mandate, Bytes content) {
     auto kept = std::make_unique<Mandate>(mandate);
     apply_(mandate, reader.rest());
     mandate_ = std::move(kept);
+    listener_.raise_least_serial(mandate.manifest.serial);
     passport_.certificate = std::move(grant.certificate);
     return grant.seal;
 }

@@ -39,6 +39,7 @@ inline Flow reversed(Flow flow) {
 }
 
 // For an ICMP error, the flow of the packet that it quotes, which its destination must have sent (RFC 4301 6.2).
+// A redirect or a source quench is heeded for who sent it, so it counts as no error here.
 inline std::optional<Flow> quoted_flow(const IpPacket& packet) {
     if (!seldom(is_icmp(packet.protocol))) return std::nullopt;
     const MutableBytes message = packet.payload();
@@ -47,6 +48,7 @@ inline std::optional<Flow> quoted_flow(const IpPacket& packet) {
         !quote.read_headers(message.from(icmp_header_size)) || quote.source() != packet.destination()) {
         return std::nullopt;
     }
+    if (packet.protocol == protocol::icmp && (message[0] == 4 || message[0] == 5)) return std::nullopt;
     return flow_of(quote);
 }
 

@@ -1,6 +1,20 @@
 #include "esp/policy_database.hh"
 
 namespace egw::esp {
+namespace {
+
+Selectors with_any_port(const Selectors& side, bool only_those_with_ports) {
+    Selectors widened;
+    for (Selector one : side) {
+        if (only_those_with_ports && one.any_port()) continue;
+        one.first_port = 0;
+        one.last_port = UINT16_MAX;
+        widened.push_back(one);
+    }
+    return widened;
+}
+
+}  // namespace
 
 // A tunnel can lose packets only to one with a remote prefix within its own. Sorted, those follow it at once.
 PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) : tunnels_(std::move(tunnels)) {
@@ -24,6 +38,27 @@ PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) : tunnels_(std:
                          [&](const Prefix& next) { return next.tunnel != one.tunnel; });
         if (rival != prefixes.end() && one.remote->has(rival->remote->prefix)) overlapped_.insert(one.tunnel);
     }
+    index_without_ports();
+}
+
+void PolicyDatabase::index_without_ports() {
+    for (const PolicyEntry& tunnel : tunnels_) {
+        for (const bool local : {true, false}) {
+            Portless one{with_any_port(tunnel.local_selectors, local),
+                         with_any_port(tunnel.remote_selectors, !local), 1, tunnel.serial};
+            if (!one.local_selectors.empty() && !one.remote_selectors.empty()) portless_.push_back(std::move(one));
+        }
+    }
+    if (portless_.empty()) return;
+    for (const PolicyEntry& one : tunnels_)
+        portless_.push_back({one.local_selectors, one.remote_selectors, 0, one.serial});
+    for (const Portless& one : portless_) portless_index_.insert(one);
+}
+
+bool PolicyDatabase::ports_might_decide(const Flow& flow, uint64_t tunnel) const {
+    const Portless* closest =
+        portless_index_.find(flow, [&](const Portless& one) { return one.serial == 0 || one.tunnel != tunnel; });
+    return closest != nullptr && closest->serial != 0;
 }
 
 }  // namespace egw::esp

@@ -15,19 +15,36 @@ public:
     PolicyDatabase(const PolicyDatabase&) = delete;
     PolicyDatabase& operator=(const PolicyDatabase&) = delete;
 
+    // For a later fragment that its missing ports might give to a more specific tunnel. No SA may carry it.
+    static constexpr uint64_t undecidable = UINT64_MAX;
+
     // The tunnel that a flow from the local side belongs to, or 0.
     uint64_t owner(const Flow& flow) const {
         const PolicyEntry* found = index_.find(flow);
-        return found != nullptr ? found->serial : 0;
+        if (found == nullptr) return 0;
+        return flow.has_ports || !ports_might_decide(flow, found->serial) ? found->serial : undecidable;
     }
 
     // If not, all that its selectors match is its own, and its packets need no look-up here.
     bool overlapped(uint64_t tunnel) const { return overlapped_.count(tunnel) != 0; }
 
 private:
+    // A tunnel's selectors, as a packet with no ports is compared with them.
+    struct Portless {
+        Selectors local_selectors;
+        Selectors remote_selectors;
+        uint64_t serial;  // 1 if its ports were taken out, so that it wins among equals; else 0
+        uint64_t tunnel;
+    };
+
+    void index_without_ports();
+    bool ports_might_decide(const Flow& flow, uint64_t tunnel) const;
+
     std::vector<PolicyEntry> tunnels_;
     SelectorIndex<const PolicyEntry> index_;
     std::set<uint64_t> overlapped_;
+    std::vector<Portless> portless_;  // empty unless a selector has ports
+    SelectorIndex<const Portless> portless_index_;
 };
 
 }  // namespace egw::esp

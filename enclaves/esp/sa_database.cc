@@ -66,7 +66,9 @@ bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
                may_carry(sa, flow);
     };
     if (const std::optional<Flow> quoted = quoted_flow(packet); seldom(quoted.has_value())) {
-        if (covers(*quoted) && sa.fellowship == nullptr) return true;  // a client's address names it
+        // A client's address names it, and no peer may pose as a host of another tunnel.
+        const uint64_t by_source = policy_ != nullptr ? policy_->owner(reversed(flow_of(packet))) : 0;
+        if (covers(*quoted) && sa.fellowship == nullptr) return by_source == 0 || by_source == sa.tunnel;
         if (sa.tunnel != 0 && has_tunnel(*quoted)) return false;
     }
     return covers(reversed(flow_of(packet)));

@@ -48,6 +48,7 @@ void Daemon::reload(const Configuration& configuration) {
         }
     }
     std::erase_if(prepared_, [&](const auto& spare) { return added.contains(spare.first); });
+    for (const auto& [name, tenant] : added) tenant->forget_disconnected();
     tenants_.merge(added);
     for (const auto& [name, tenant] : tenants_) {
         const auto kept = configuration.tenants.find(name);

@@ -192,6 +192,9 @@ void Agent::knock(const ike::Header& header, const Datagram& datagram) {
     if (stopping_) return;  // an answer would leave the peer waiting for an IKE_AUTH response that never comes
     if (!by_peer_.contains(peer) && !by_peer_.contains(Address()))
         return note_stranger(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
+    const auto [first, last] = by_peer_.equal_range(peer);
+    if (!by_peer_.contains(Address()) && std::all_of(first, last, [](auto& one) { return one.second->stopped(); }))
+        return;  // with an answer, the peer would take a disconnected tunnel for up
     const std::optional<ike::Failure> failure = gate_.knock(header, datagram);
     if (failure && failure->fault != ike::Fault::other_group) blame(peer, {}, *failure);
 }

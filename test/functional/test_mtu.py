@@ -111,7 +111,8 @@ def test_every_size_arrives_over_ipv6(click):
     click.read(
         f"""{PACKAGE} esp :: EnclaveESP; {sa.sender()} {sa.receiver()}
         FromDump(in.pcap, STOP true) -> EnclaveESPEncap(esp) -> ToDump(wire.pcap, ENCAP IP, SNAPLEN 0)
-            -> IPDefragmenter -> EnclaveESPDecap(esp) -> IPDefragmenter -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
+            -> IPDefragmenter -> EnclaveESPDecap(esp) -> IPDefragmenter
+            -> ToDump(out.pcap, ENCAP IP, SNAPLEN 0);""",
         [],
     )
     assert max(map(len, read_pcap(click.folder / "wire.pcap"))) == 1280

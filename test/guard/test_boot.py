@@ -77,7 +77,8 @@ def test_the_record_raises_the_guard_before_there_are_interfaces_and_after_a_flu
 
 
 def test_a_service_that_is_enabled_and_has_never_run_is_guarded_from_its_site_file(booting):
-    (booting.gateway.folder / "site.toml").write_text(site_text({"t": {"psk_file": "absent"}}))
+    backup = {"backup_for": "t", "peer": "198.51.100.8", "local_subnets": None, "remote_subnets": None}
+    (booting.gateway.folder / "site.toml").write_text(site_text({"t": {"psk_file": "absent"}, "spare": backup}))
     run_unit(booting, "ExecStart")
     assert booting.middle.run("nft list tables") == ""
     enable(booting, "enclavegw.service")

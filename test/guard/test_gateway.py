@@ -45,6 +45,19 @@ def test_nothing_passes_in_the_clear_until_release_and_other_forwarding_goes_on(
 
 
 @pytest.mark.usefixtures("strongswan")
+def test_the_kernel_does_not_forward_what_is_for_the_gateway_itself(router):
+    def forwarded():
+        names, counts = (line.split() for line in router.middle.run("cat /proc/net/snmp").splitlines()[:2])
+        return counts[names.index("ForwDatagrams")]
+
+    router.peer.run("ip route delete default")
+    router.connect()
+    before = forwarded()
+    assert router.echo().works() and " 0% packet loss" in router.host.run("ping -c 1 10.1.0.1")
+    assert forwarded() == before
+
+
+@pytest.mark.usefixtures("strongswan")
 @pytest.mark.parametrize("inside", ["eth1", "net_tap0,iface=gw0"])
 def test_a_tunnel_works_with_no_copy_outside_whatever_the_sysctls_become(router, inside):
     middle = router.middle

@@ -60,8 +60,9 @@ def test_the_host_can_neither_skip_nor_reorder_a_stage_nor_bring_back_old_rules(
         router.write(f"{FIREWALL}.rules", str(old))
     assert not echo.forth(0.3)
     shutil.copy(old, stored)
-    with cloud.gateway.router() as router:  # another capacity gives a fresh enclave, which loads the old rules
-        router.hot_swap(graph.replace(stored.name, f"{stored.name}, CAPACITY 1000"))
+    with cloud.gateway.router() as router:  # the stage comes back in a fresh enclave, with the old rules
+        router.hot_swap(graph.replace("firewall_edge_1", "another_name"))
+        router.hot_swap(graph)
     assert cloud.gateway.log.count("tenant_acme/firewall_edge_1: backend") == 2
     cloud.wait(lambda: "newer version" in cloud.read(f"{FIREWALL}.rules")["waiting"], "the stage to refuse them")
     cloud.wait_up()

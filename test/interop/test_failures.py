@@ -98,7 +98,7 @@ def test_every_spelling_of_one_key_authenticates(one_stage):
     tunnels, connections = {}, {}
     for number, spelling in enumerate(spellings):
         stage.gateway.write_secret(f"key{number}", spelling)
-        own = {"local_id": f"near{number}", "remote_subnets": f"10.2.{number}.0/24"}
+        own = {"local_id": f"near{number}", "backup_for": "t0" if number else None}
         tunnels[f"t{number}"] = {"psk_file": f"key{number}"} | own
         connections |= connection(f"t{number}", remote={"auth": "psk", "id": f"near{number}"})
     stage.start_charon(connections, secret=f"0x{key.hex()}")

@@ -72,6 +72,9 @@ def test_no_crash_connects_a_disconnected_tunnel(one_stage):
     replaced(stage, "agent", sending(signal.SIGKILL))
     stage.wait(stage.gateway.attached, "the agent")
     assert tunnels(stage)["t"]["state"] == "disconnected" and stage.status()["connections"] == 0
+    replaced(stage, "agent", lambda _: shutil.rmtree(stage.gateway.run_folder))
+    stage.wait(stage.gateway.attached, "the agent")
+    assert tunnels(stage)["t"]["state"] == "disconnected"
     run(stage, "connect", "t")
     replaced(stage, "agent", sending(signal.SIGKILL))
     stage.wait(lambda: stage.gateway.attached() and stage.status()["state"] == "up", "the tunnel")

@@ -13,6 +13,7 @@ from scapy.layers.inet import ICMP, IP
 from enclavegw import Failure
 from enclavegw.demos.gateway import Gateway
 from enclavegw.demos.strongswan import FAR_HOST
+from enclavegw.processes import stop
 from harness.stage import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text
 from harness.station import Station
 from harness.tenants import Block
@@ -133,6 +134,7 @@ def test_a_nic_that_resets_is_opened_again(nic_stage, monkeypatch):
     nic_stage.wait(lambda: "starting it again" in gateway.log, "the router's end")
     assert "has reset" in gateway.log
     nic_stage.wait(gateway.attached, "the new router")
+    stop(gateway.process)
 
 
 def test_a_nic_whose_most_is_1460_runs_at_that(nic_stage, monkeypatch):

@@ -68,7 +68,8 @@ def test_exit_codes_tell_the_truth_and_a_tunnel_that_is_down_lets_nothing_out(on
         stage.peer.start(f"ping -c 1 {OURS}").communicate()
     assert capture.frames > 0 and capture.findings == 0
     with suppress(Failure):
-        stage.initiate()
+        stage.charon.swanctl("--initiate", "--child", "t", "--timeout", "1")
+    assert "ESTABLISHED" not in stage.charon.swanctl("--list-sas")
     assert tunnels(stage)["t"]["state"] == "disconnected"
     run(stage, "connect", "t")
     stage.echo().wait()

@@ -1,7 +1,9 @@
 """What `provision --watch` delivers after a restart, and policy versions when the tenant's clock is wrong."""
 
+import os
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -27,7 +29,10 @@ def watch(cloud):
 
 
 def tunnels_after_a_restart(cloud):
-    cloud.gateway.kill("agent") if cloud.status()["provisioned"] else None
+    if cloud.status()["provisioned"]:
+        pairings = cloud.gateway.log.count("paired with")
+        os.kill(cloud.gateway.pid("agent"), signal.SIGKILL)
+        cloud.wait(lambda: cloud.gateway.log.count("paired with") > pairings, "a new agent")
     cloud.wait(lambda: cloud.status()["provisioned"], "the watch to provision")
     return set(cloud.status()["tunnels"])
 
@@ -67,6 +72,19 @@ def test_it_brings_back_no_policy_that_another_machine_has_replaced(cloud):
     cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     shutil.copy(other.folder / "site.toml", site)
     assert tunnels_after_a_restart(cloud) == {"t"}
+
+
+def test_a_refused_policy_from_a_clock_that_is_ahead_raises_no_version(open_cloud, installation):
+    cloud = open_cloud()
+    cloud.tables["tenant.acme"]["max_tunnels"] = 1
+    cloud.start()
+    cloud.tables["tenant.acme"]["max_tunnels"] = 2  # as the tenant believes
+    cloud.tables["tunnel.other"] = cloud.tunnel | {"peer": "198.51.100.8", "remote_subnets": "10.3.0.0/16"}
+    ahead = another_machine(cloud)
+    with_patch(ahead, installation, "clock", 365 * 86400)
+    assert "at most 1" in ahead.attempt("provision", "site.toml", "--accept-simulated").stderr
+    del cloud.tables["tunnel.other"]
+    assert "provisioned with" in cloud.provision()
 
 
 @pytest.mark.parametrize("restart", ["nothing", "agent", "gateway"])

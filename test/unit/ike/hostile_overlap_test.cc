@@ -63,6 +63,34 @@ TEST(HostileOverlap, AnErrorBelongsToTheTunnelOfThePacketThatItQuotes) {
     EXPECT_EQ(from(network.two, datagram("10.1.5.5", "10.2.0.9"), "10.2.0.1"), Verdict::selector);
 }
 
+TEST(HostileOverlap, NoErrorComesFromAnotherTunnelsAddressAndNoRedirectFromOutsideTheSubnets) {
+    Network network(with_narrow(Plan(1)));
+    network.connect();
+    const Packet quoted = datagram("10.1.0.5", "10.2.0.9");
+    EXPECT_EQ(network.pass(network.two, error_about(quoted, "10.2.0.200")).verdict, Verdict::selector);
+    Packet redirect = error_about(quoted, "10.1.0.1");
+    EXPECT_EQ(network.pass(network.two, redirect).verdict, Verdict::ok);
+    redirect[ipv4_header_size] = 5;
+    EXPECT_NE(network.pass(network.two, redirect).verdict, Verdict::ok);
+}
+
+TEST(HostileOverlap, ALaterFragmentThatMightBeANarrowerTunnelsIsDropped) {
+    Network network(with_narrow(Plan(1), "10.1.0.0/16", "10.2.0.128/25[udp/53]"));
+    network.connect();
+    const auto later = [&](End& end, const char* source, const char* destination) {
+        Packet whole = datagram(source, destination, 200);
+        Packet fragment(200);
+        IpPacket packet;
+        EXPECT_TRUE(packet.read_headers(whole));
+        fragment.resize(write_fragment(fragment, packet, 80, 80).bytes.size());
+        return network.pass(end, fragment).verdict;
+    };
+    EXPECT_EQ(network.send(network.one, "10.1.0.5", "10.2.0.200"), Verdict::ok);
+    EXPECT_EQ(later(network.one, "10.1.0.5", "10.2.0.9"), Verdict::ok);
+    EXPECT_EQ(later(network.one, "10.1.0.5", "10.2.0.200"), Verdict::no_sa);
+    EXPECT_EQ(later(network.two, "10.2.0.200", "10.1.0.5"), Verdict::selector);
+}
+
 TEST(HostileOverlap, AProtectedTunnelAndOneThatTerminatesKeepToTheirOwn) {
     for (const Action action : {Action::relay, Action::forward}) {
         Network network(with_narrow(Plan(1).protect(action)));

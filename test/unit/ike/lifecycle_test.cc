@@ -302,8 +302,23 @@ TEST(Lifecycle, AStoppingAgentFinishesAnSaThatIsHalfOpenAndDeletesIt) {
     EXPECT_EQ(network.one.journal().last_error, "the peer closed the tunnel");
 }
 
-TEST(Lifecycle, ADisconnectedTunnelSlowsDownAPeerThatCallsAgainAtOnce) {
+TEST(Lifecycle, ThePeerOfADisconnectedTunnelNeverTakesItForUp) {
     Network network;
+    network.connect();
+    network.take(network.two, network.two.agent->connect(network.now(), "tunnel", false));
+    for (int step = 0; step < 200; ++step) {
+        network.run_for(100ms);
+        EXPECT_FALSE(network.one.tunnel().up());
+    }
+    network.take(network.two, network.two.agent->connect(network.now(), "tunnel", true));
+    network.run_for(5s);
+    EXPECT_TRUE(network.carries());
+}
+
+TEST(Lifecycle, ADisconnectedTunnelSlowsDownAnyPeerThatCallsAgainAtOnce) {
+    Plan hub(2);
+    hub.rules.peer = hub.settings.peer = Address();
+    Network network(Plan(1), hub);
     network.connect();
     network.take(network.two, network.two.agent->connect(network.now(), "tunnel", false));
     for (int step = 0; step < 200; ++step) {

@@ -137,7 +137,8 @@ TEST(Negotiation, EverythingNarrowsToBothOfTwoSubnets) {
             EXPECT_EQ(network.send(network.one, "10.1.0.5", far), Verdict::ok);
             EXPECT_EQ(network.send(network.two, far, "10.1.0.5"), Verdict::ok);
         }
-        EXPECT_EQ(network.send(network.one, "10.1.0.5", "10.4.0.9"), Verdict::no_tunnel);
+        EXPECT_EQ(network.send(network.one, "10.1.0.5", "10.4.0.9"),
+                  wide_initiator ? Verdict::no_sa : Verdict::no_tunnel);
         EXPECT_EQ(network.one.children().size(), 1);
     }
 }

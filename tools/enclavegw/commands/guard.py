@@ -63,7 +63,8 @@ def _guard_gateway(site: Path, state_folder: Path) -> None:
         return
     for _, table in root.named("tunnel", MOST_TUNNELS):
         table.allow(*(key.lower().replace("-", "_") for key in table))
-        tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
+        if "backup_for" not in table:
+            tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
     with GatewayGuard(host, state_folder) as raised:
         raised.cover(host.inside, host.outside, tunnels)
 

@@ -86,7 +86,7 @@ class RunningEndpoint(ExitStack):
         link = [devices.device(side, "link")]
         if self._tun:
             arguments, enclave = client.tun_arguments(link, self._tun), "EnclaveESP"
-            tun = fill("tun", tun=client.TUN_PORT, from_tunnel="endpoint[1] -> decap", to_tunnel="encap")
+            tun = fill("tun", tun=client.TUN_PORT, from_tunnel="endpoint[1] -> decap", to_tunnel="whole")
             plain_end = fill("endpoint_esp", tun=tun)
         else:
             arguments = devices.dpdk_arguments(link)

@@ -26,6 +26,7 @@ from enclavegw.storing import store
 
 AGENT_STOPS_SECONDS = 20  # it takes up to 15 to tell its peers
 PAIRING_SECONDS = 5.0
+DISCONNECTED = "*.disconnected"  # the agent's lists of tunnels
 
 Settings = dict[str, Any]  # the agent's
 
@@ -47,6 +48,7 @@ class Gateway(ExitStack):
         self._settings: Settings = {}
         self._own_bridge: Settings = {}  # with one tenant, an operator's own bridge may have any name and socket
         self._live_graph, self._live_settings = "", Settings()
+        self._disconnected: dict[str, bytes] = {}
         self._changing, self._changes = threading.RLock(), 0
 
         self._host = host
@@ -79,12 +81,21 @@ class Gateway(ExitStack):
 
     def _launch_agent(self) -> tuple[Command, Mapping[str, bytes]]:
         settings = self._live_settings = self._settings | self._own_bridge
-        return [self.installation.agent, generate.SETTINGS], {generate.SETTINGS: _text(settings).encode()}
+        files = {generate.SETTINGS: _text(settings).encode()}
+        if not (self.folder / generate.SETTINGS).exists():  # the folder has been removed
+            files |= self._disconnected
+        return [self.installation.agent, generate.SETTINGS], files
+
+    def _copy_disconnected(self) -> None:
+        with suppress(OSError):
+            lists = {path.name: path.read_bytes() for path in self.folder.glob(DISCONNECTED)}
+            if (self.folder / generate.SETTINGS).exists():
+                self._disconnected = lists
 
     def start(self, graphs: Graphs, settings: str) -> None:
         self.graphs, self._settings = graphs, json.loads(settings)
         graphs.check(self.driver, self._settings)
-        for earlier in self.folder.glob("*.disconnected"):  # the agent's list, from an earlier `up`
+        for earlier in self.folder.glob(DISCONNECTED):  # from an earlier `up`
             earlier.unlink()
         self.enter_context(closing(self._router)).start()
         self._own_bridge = self._find_bridge(graphs, self._settings)
@@ -214,6 +225,7 @@ class Gateway(ExitStack):
                 self._live_settings = settings
 
     def converge(self) -> None:
+        self._copy_disconnected()
         with self.working():
             with suppress(FileNotFoundError, ConnectionRefusedError):  # it will start from its file
                 self.run_graph(self.graphs)
@@ -223,7 +235,7 @@ class Gateway(ExitStack):
         """A new policy reaches EnclaveESP when the agent pairs with it. A router that is down has no SAs."""
 
         def paired() -> bool:
-            return bool(self.agent.ask("tenants")[tenant]["attached"] or not self._router.answering)
+            return bool(self.agent.ask("tenants")[tenant]["attached"] or not self._router.started)
 
         try:
             wait_until(paired, "the pairing", PAIRING_SECONDS)

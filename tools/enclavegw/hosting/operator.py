@@ -146,10 +146,12 @@ class Operator:
             for tenant in plan.tenants:
                 seats[tenant.name].table = tenant
             change.commit()
-            self._converge()
-            self._release_interfaces(plan.tenants)
-            for name, seat in gone.items():
-                seat.leave(replaced=name in seats)
+            try:
+                self._converge()
+            finally:
+                self._release_interfaces(plan.tenants)
+                for name, seat in gone.items():
+                    seat.leave(replaced=name in seats)
         again = ", ".join(name for name in gone if name in seats)
         return "the tenants are as the file has them" + (
             f"; these have new, empty enclaves: {again}" if again else ""

@@ -57,6 +57,12 @@ class Service:
         watchdog = self._watchdog
         return watchdog is not None and watchdog.answering
 
+    @property
+    def started(self) -> bool:
+        """And has not ended since."""
+        process = self._process
+        return self._watchdog is not None and process is not None and process.poll() is None
+
     def start(self) -> None:
         name = self._program.name
         run_folder.restore(self._folder)

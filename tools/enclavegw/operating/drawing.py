@@ -8,6 +8,7 @@ import graphviz
 from enclavegw import Failure
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs.flat import FlatGraph
+from enclavegw.operating.status import kind_of
 
 USERS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "ManualSA")
 ENCLAVE = {"shape": "box3d", "style": "filled", "fillcolor": "#7fc97f", "penwidth": "2"}
@@ -18,11 +19,13 @@ def read_counters(router: Control, graph: FlatGraph) -> dict[str, list[str]]:
     counters: dict[str, list[str]] = {}
     for element, its_class in graph.classes.items():
         lines = counters[element] = []
-        for handler in ("backend", "protection", "ecalls") if its_class == "EnclaveESP" else ("count", "drops"):
+        for handler in (
+            ("backend", "protection_code", "ecalls") if its_class == "EnclaveESP" else ("count", "drops")
+        ):
             with suppress(HandlerError):
                 value = router.read(f"{element}.{handler}")
-                if handler == "protection":
-                    lines.append("SIMULATED" if "NOT protected" in value else "real")
+                if handler == "protection_code":
+                    lines.append("real" if (kind := kind_of(value)) == "real" else kind.upper())
                 elif value != "0" or handler != "drops":
                     lines.append(f"{handler} {value}")
     return counters

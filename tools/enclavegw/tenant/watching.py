@@ -62,7 +62,8 @@ class Watcher:
             for news in peer_names.changes(provisioner.site, moved):
                 say(news)
             provisioner.site = moved
-        if provisioner.in_force is None or provisioner.in_force[0] is not provisioner.site or version == 0:
+        site, policy = provisioner.in_force or (None, None)
+        if policy is None or site is not provisioner.site or version < policy.version:
             try:
                 provisioner.provision_gateway()
             finally:

@@ -43,7 +43,8 @@ def _with_pairs(earlier: GatewayRecord, needed: _Needed) -> GatewayRecord:
     """An earlier local subnet stays local, unless a tunnel now has its addresses at the far end."""
     local = earlier.local - subnets.within(earlier.local, (remote for _, remote in needed.pairs))
     local |= {needed.inside.address.network, *(one for one, _ in needed.pairs if needed.inside.gateway)}
-    return replace(earlier, pairs=earlier.pairs | needed.pairs, local=local, inside=needed.inside.address.network)
+    own, pairs = needed.inside.address, earlier.pairs | needed.pairs
+    return replace(earlier, pairs=pairs, local=local, inside=own.network, inside_address=own.ip)
 
 
 class GatewayGuard(Keeper):

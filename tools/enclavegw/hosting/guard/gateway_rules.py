@@ -32,8 +32,14 @@ def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
     _drop_pairs(table, "", by_lengths)
 
     # Copies are dropped before DNAT can change them, and before they fill the connection tracker.
-    copies = "iifname @copies ip daddr != @outside fib daddr type unicast jump outbound"
-    table.chain("prerouting", [copies], "filter hook prerouting priority raw - 10")
+    # So are those for the gateway itself, which a kernel that forwards would answer with ICMP errors.
+    table.set("outside_copies", "ifname", quoted(record.outside_links - record.bridges))
+    copies = [
+        "iifname @outside_copies ip daddr @outside fib daddr type unicast drop",
+        f"iifname @copies ip daddr {record.inside_address} fib daddr type unicast drop",
+        "iifname @copies ip daddr != @outside fib daddr type unicast jump outbound",
+    ]
+    table.chain("prerouting", copies, "filter hook prerouting priority raw - 10")
     from_link, to_link = ("iifname @links ", "oifname @links ") if record.tenant else ("", "")
     forward = [
         "iifname . oifname @bridged accept",

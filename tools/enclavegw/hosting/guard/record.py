@@ -35,6 +35,7 @@ class GatewayRecord:
     pairs: frozenset[Pair] = frozenset()
     local: frozenset[IPv4Network] = frozenset()  # what the graph sends to the inside, even within a remote subnet
     inside: IPv4Network = NO_NETWORK
+    inside_address: IPv4Address = NO_NETWORK.network_address
     tenant: bool = False  # if so, only traffic on `links` is affected
     links: frozenset[str] = frozenset()  # the kernel's interfaces that get the inside's frames
     carriers: frozenset[str] = frozenset()  # those by which the kernel can exchange plaintext with the gateway
@@ -97,7 +98,7 @@ def _flow(text: str) -> Flow:
 # Whatever reaches nft or ip from a file has been through one of these.
 PARSERS: dict[str, Callable[[Any], object]] = {
     "pairs": _pair,
-    "outside_addresses": IPv4Address,
+    **dict.fromkeys(("outside_addresses", "inside_address"), IPv4Address),
     "tenant": {"True": True, "False": False}.__getitem__,
     "admission": str,
     **dict.fromkeys(("servers", "logins"), _flow),

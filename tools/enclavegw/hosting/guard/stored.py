@@ -63,7 +63,7 @@ def _lift(number: int, path: Path | None) -> str:
         firewall.load({number: None})
     if path:
         return f"{name}: lifted"
-    return f"{name}: lifted; its next start raises it again, unless --state-dir names the folder of its record"
+    return f"{name}: lifted; its record is kept, and `release --state-dir DIR` would delete that too"
 
 
 def release(folder: Path | None) -> Iterator[str]:
