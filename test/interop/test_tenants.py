@@ -89,6 +89,8 @@ def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud
         without_esp.connect()
         without_ike.connect()
         assert all(one.answers_ping() for one in neighbours)
+    for one in neighbours:
+        one.connect()  # its stray packet has earned a liveness check, which a scripted peer does not answer
     shown = json.loads(cloud.gateway.enclavegw("status", "--json", "--run-dir", "run"))["tunnels"]
     assert len(shown) == 32 and [one for one in shown if one["state"] != "up" or not one["in"]["packets"]] == []
     assert "is rekeyed" in cloud.gateway.enclavegw("rekey", "acme/t", "--ike", "--run-dir", "run")

@@ -77,6 +77,7 @@ def test_it_brings_back_no_policy_that_another_machine_has_replaced(cloud):
 def test_a_refused_policy_from_a_clock_that_is_ahead_raises_no_version(open_cloud, installation):
     cloud = open_cloud()
     cloud.tables["tenant.acme"]["max_tunnels"] = 1
+    (cloud.gateway.folder / "site.toml").write_text(cloud.operators_file())
     cloud.start()
     cloud.tables["tenant.acme"]["max_tunnels"] = 2  # as the tenant believes
     cloud.tables["tunnel.other"] = cloud.tunnel | {"peer": "198.51.100.8", "remote_subnets": "10.3.0.0/16"}
