@@ -2,6 +2,7 @@
 #
 #   make          build/bin and build/lib; PROGRAMS='mine.cc' adds programs for an enclave
 #   make demo     a tunnel with strongSwan, through rekeys, a hot-swap and restarts
+#   make quick    the unit tests and those marked quick, on miniclick and soft; takes TESTS too
 #   make check    all tests; TESTS='-k replay' passes options to pytest
 #   make interop-kernel
 #                 raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
@@ -13,7 +14,7 @@
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 #   make deb      a Debian package, in build/
 
-.PHONY: all demo check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
+.PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -21,11 +22,14 @@ venv := build/venv/bin
 lwip = $(if $(wildcard build/lwip/version),-Dlwip="$$PWD/build/lwip")
 sources = $$(git ls-files --cached --others --exclude-standard '*.cc' '*.hh')
 
-all:
+# Debian's packages, and those that are only unpacked.
+setup:
 	@scripts/packages build $(JOBS)
 	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan build/strongswan)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/nginx nginx /usr/sbin/nginx)
 	@scripts/unpack-lwip build/lwip
+
+all: setup
 	@./configure --again
 	@$(MAKE) --no-print-directory build/configured build/venv/run.installed
 	$(if $(filter command line,$(origin PROGRAMS)),@paths="$(if $(PROGRAMS),$$(realpath -e $(PROGRAMS)))" && scripts/quietly meson configure build/meson -Dprograms="$$(echo "$$paths" | paste -sd,)")
@@ -36,6 +40,16 @@ all:
 demo: JOBS = run strongswan
 demo: all
 	build/bin/enclavegw demo
+
+# A developer's build of its own, in build/quick, which Meson compiles through ccache.
+quick: JOBS = run test strongswan quick
+quick: export ENCLAVEGW_TEST_PREFIX = $(CURDIR)/build/quick
+quick: setup build/venv/run.installed build/venv/test.installed
+	@test -f build/quick/meson/build.ninja || scripts/quietly meson setup build/quick/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Ddeveloper=true -Doptimization=1 -Dtests=true $(lwip)
+	@ninja -C build/quick/meson all unit-programs
+	@env -u DESTDIR meson install -C build/quick/meson --no-rebuild --only-changed --quiet
+	@ln -sf ../venv ../strongswan ../nginx build/quick
+	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
 check: JOBS = run test strongswan install deb
 check: test-programs build/venv/test.installed

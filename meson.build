@@ -20,7 +20,10 @@ ipsec_mb = declare_dependency(
 )
 
 # Most of the time to compile and lint goes on headers, so all but the enclaves' images are compiled in groups.
-grouped = ['unity=on']
+# A developer's build, for `make quick`, compiles each file alone and optimises little, so that a change costs seconds.
+developer = get_option('developer')
+grouped = developer ? [] : ['unity=on']
+fastest = developer ? 'optimization=1' : 'optimization=3'
 
 image_folder = get_option('libdir') / 'enclavegw'
 

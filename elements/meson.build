@@ -1,21 +1,21 @@
 element_sources = files(
-  'arpresolver.cc',
-  'enclave_options.cc',
-  'enclaveclient.cc',
-  'enclaveendpoint.cc',
-  'enclaveesp.cc',
-  'enclaveespdecap.cc',
-  'enclaveespencap.cc',
-  'enclaveikebridge.cc',
-  'espelement.cc',
-  'fromdpdkport.cc',
-  'functionelement.cc',
-  'functionhandlers.cc',
-  'ipdefragmenter.cc',
-  'kerneludp.cc',
-  'manualsa.cc',
+  'ip/arpresolver.cc',
+  'shared/enclave_options.cc',
+  'client/enclaveclient.cc',
+  'ike/enclaveendpoint.cc',
+  'esp/enclaveesp.cc',
+  'esp/enclaveespdecap.cc',
+  'esp/enclaveespencap.cc',
+  'ike/enclaveikebridge.cc',
+  'esp/espelement.cc',
+  'dpdk/fromdpdkport.cc',
+  'functions/functionelement.cc',
+  'functions/functionhandlers.cc',
+  'ip/ipdefragmenter.cc',
+  'client/kerneludp.cc',
+  'esp/manualsa.cc',
   'package.cc',
-  'todpdkport.cc',
+  'dpdk/todpdkport.cc',
 )
 
 # What does not include Click's headers is compiled once for both drivers.
@@ -24,8 +24,8 @@ element_needs = declare_dependency(
   dependencies: [host, dpdk],
   link_with: static_library(
     'element-support',
-    'agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/device.cc', 'dpdk/doorbell.cc', 'dpdk/port.cc', 'drop_reasons.cc',
-    'kernel_routes.cc', 'neighbours.cc', 'reassembly.cc',
+    'ike/agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/device.cc', 'dpdk/rx_notifier.cc', 'dpdk/port.cc', 'shared/drop_reasons.cc',
+    'esp/kernel_routes.cc', 'ip/neighbours.cc', 'ip/reassembly.cc',
     dependencies: [host, dpdk, dependency('libmnl')],
     override_options: grouped,
     gnu_symbol_visibility: 'hidden',
@@ -46,7 +46,7 @@ endif
 # Meson allows one module of a name in a folder, so each gets its name by a copy.
 foreach suffix, headers : drivers
   custom_target(
-    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers], override_options: grouped + 'optimization=3'),
+    input: shared_module('package-' + suffix, element_sources, dependencies: [element_needs, headers], override_options: grouped + fastest),
     output: 'enclavegw.' + suffix,
     command: ['cp', '@INPUT@', '@OUTPUT@'],
     install: true,

@@ -1,28 +1,28 @@
 // What `require(package "enclavegw")` runs.
-#include "support.hh"
+#include "shared/support.hh"
 
 // Click's configuration comes first.
 #include <click/package.hh>
 
-#include "arpresolver.hh"
-#include "enclaveanalyzer.hh"
-#include "enclaveclient.hh"
-#include "enclaveendpoint.hh"
-#include "enclaveespdecap.hh"
-#include "enclaveespencap.hh"
-#include "enclaveetherswitch.hh"
-#include "enclavefirewall.hh"
-#include "enclaveids.hh"
-#include "enclaveikebridge.hh"
-#include "enclaveiplookup.hh"
-#include "enclaveloadbalancer.hh"
-#include "enclavemacsec.hh"
-#include "enclaveratelimit.hh"
-#include "fromdpdkport.hh"
-#include "ipdefragmenter.hh"
-#include "kerneludp.hh"
-#include "manualsa.hh"
-#include "todpdkport.hh"
+#include "ip/arpresolver.hh"
+#include "functions/enclaveanalyzer.hh"
+#include "client/enclaveclient.hh"
+#include "ike/enclaveendpoint.hh"
+#include "esp/enclaveespdecap.hh"
+#include "esp/enclaveespencap.hh"
+#include "functions/enclaveetherswitch.hh"
+#include "functions/enclavefirewall.hh"
+#include "functions/enclaveids.hh"
+#include "ike/enclaveikebridge.hh"
+#include "functions/enclaveiplookup.hh"
+#include "functions/enclaveloadbalancer.hh"
+#include "functions/enclavemacsec.hh"
+#include "functions/enclaveratelimit.hh"
+#include "dpdk/fromdpdkport.hh"
+#include "ip/ipdefragmenter.hh"
+#include "client/kerneludp.hh"
+#include "esp/manualsa.hh"
+#include "dpdk/todpdkport.hh"
 
 namespace {
 

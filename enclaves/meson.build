@@ -2,68 +2,84 @@ enclaves_include = include_directories('.')
 
 wire_sources = files('wire/icmp.cc', 'wire/ip.cc', 'wire/sa.cc')
 ike_wire_sources = files('wire/ike/message.cc', 'wire/ike/proposal.cc', 'wire/ike/selectors.cc')
-common_sources = wire_sources + files('common/channel.cc', 'common/crypto.cc', 'common/evidence.cc', 'common/tenancy.cc')
+common_sources = wire_sources + files(
+  'common/channel.cc',
+  'common/crypto.cc',
+  'common/evidence.cc',
+  'common/key_exchange.cc',
+  'common/provisioning.cc',
+)
 
-esp_sources = files(
+# Each enclave is its core, its features, and the files that have its state and its ECalls. The ESP core must fit in
+# one of Meson's groups of sources, so that each step of a packet's way is compiled as one function.
+esp_core = files(
   'esp/cipher.cc',
   'esp/delivered_sa.cc',
   'esp/inbound.cc',
-  'esp/key_ledger.cc',
-  'esp/obedience.cc',
-  'esp/onward.cc',
   'esp/outbound.cc',
   'esp/policy_database.cc',
+  'esp/protected_actions.cc',
   'esp/sa_database.cc',
+  'esp/sa_installer.cc',
   'esp/selector_shape.cc',
   'esp/worker.cc',
 )
+esp_features = files(
+  'features/endpoints/gateway_channel.cc',
+  'features/manual_keys/key_usage_table.cc',
+  'features/manual_keys/sa_source.cc',
+)
+ike_core = files(
+  'ike/auth.cc',
+  'ike/certificates.cc',
+  'ike/child.cc',
+  'ike/encrypted_payload.cc',
+  'ike/engine.cc',
+  'ike/exchanges.cc',
+  'ike/identity.cc',
+  'ike/informational.cc',
+  'ike/key_wrapper.cc',
+  'ike/keys.cc',
+  'ike/policy.cc',
+  'ike/policy_update.cc',
+  'ike/rekey.cc',
+  'ike/sa_init.cc',
+  'ike/signature.cc',
+)
+ike_features = files(
+  'features/chains/ike_feature.cc',
+  'features/chains/policy.cc',
+  'features/clients/ike_feature.cc',
+  'features/clients/policy.cc',
+  'features/endpoints/ike_feature.cc',
+  'features/endpoints/policy.cc',
+)
 
 # programs/meson.build makes images of these.
-client_own_sources = files('client/chain.cc', 'client/ecalls.cc', 'client/paths.cc', 'client/session.cc')
-client_sources = esp_sources + client_own_sources
+client_core = files('client/chain.cc', 'client/data_path.cc', 'client/session.cc')
+client_sources = esp_core + client_core + files('client/ecalls.cc', 'features/endpoints/gateway_channel.cc')
 client_interface = {'edl': files('client/client.edl'), 'product': 4, 'heap': '0x4000000', 'threads': 2}
 
 # For each enclave: its sources, its EDL, how many threads may be in it, the usual image's heap, and the archives that
 # it alone links.
 enclaves = {
   'esp': {
-    'edl': files('esp/esp.edl'),
+    'edl': files('images/esp.edl'),
     'product': 1,
     'heap': '0x2000000',
     'archives': [],
-    'options': grouped,  # so that each step of a packet's way is compiled as one function
+    'options': grouped,
     'threads': 17,  # limits::workers, and one for control calls
-    'sources': esp_sources + files('esp/ecalls.cc'),
+    'sources': esp_core + files('esp/ecalls.cc', 'images/esp.cc') + esp_features,
   },
   'ike': {
-    'edl': files('ike/ike.edl'),
+    'edl': files('images/ike.edl'),
     'product': 2,
     'heap': '0x2000000',
     'archives': [],
     'options': [],
     'threads': 2,
-    'sources': ike_wire_sources + files(
-      'ike/applications.cc',
-      'ike/auth.cc',
-      'ike/certificates.cc',
-      'ike/chains.cc',
-      'ike/child.cc',
-      'ike/clear_and_seal.cc',
-      'ike/clients.cc',
-      'ike/ecalls.cc',
-      'ike/endpoints.cc',
-      'ike/engine.cc',
-      'ike/envelope.cc',
-      'ike/exchanges.cc',
-      'ike/identity.cc',
-      'ike/informational.cc',
-      'ike/keys.cc',
-      'ike/policy.cc',
-      'ike/rekey.cc',
-      'ike/sa_init.cc',
-      'ike/signature.cc',
-      'ike/update.cc',
-    ),
+    'sources': ike_wire_sources + ike_core + ike_features + files('ike/ecalls.cc', 'images/ike.cc'),
   },
   'function': {
     'edl': files('function/function.edl'),
@@ -99,7 +115,7 @@ enclaves = {
       'function/kinds/load_balancer.cc',
       'function/kinds/macsec.cc',
       'function/kinds/rate_limit.cc',
-      'function/move.cc',
+      'function/migration.cc',
       'function/reports.cc',
     ),
   },
@@ -112,15 +128,15 @@ foreach name, enclave : enclaves
   endforeach
   archives_of += {name: found}
 endforeach
-trusted_options = ['cpp_std=c++17', 'optimization=3']
-trusted_args = ['-fno-plt', '-DLINUX', '-flto', '-fno-semantic-interposition', '-fstack-protector-strong']
+trusted_options = ['cpp_std=c++17', fastest]
+trusted_args = ['-fno-plt', '-DLINUX', '-fno-semantic-interposition', '-fstack-protector-strong'] + (developer ? [] : ['-flto'])
 
 host_sources = wire_sources + ike_wire_sources + files(
-  'host/accounts.cc',
+  'host/tunnel_counters.cc',
   'host/backend.cc',
   'host/client_enclave.cc',
   'host/client_link.cc',
-  'host/crew.cc',
+  'host/worker_pool.cc',
   'host/enclave.cc',
   'host/esp_enclave.cc',
   'host/function_enclave.cc',

@@ -1,14 +1,15 @@
 machine_include = include_directories('.')
 machine_sources = files(
   'machine/agent.cc',
+  'machine/chains.cc',
   'machine/children.cc',
   'machine/clients.cc',
-  'machine/coverage.cc',
+  'machine/selector_coverage.cc',
   'machine/endpoints.cc',
   'machine/explain.cc',
-  'machine/gate.cc',
-  'machine/leftovers.cc',
-  'machine/link.cc',
+  'machine/half_open_table.cc',
+  'machine/expiring_sas.cc',
+  'machine/endpoint_link.cc',
   'machine/session.cc',
   'machine/session_replies.cc',
   'machine/tunnel.cc',
@@ -17,7 +18,6 @@ machine_sources = files(
 executable(
   'ikeagent',
   machine_sources,
-  'io/chains.cc',
   'io/configuration.cc',
   'io/control_server.cc',
   'io/daemon.cc',

@@ -142,8 +142,8 @@ public:
 
         auto watch = watches.begin();
         for (auto connection = connections_.begin(); connection != connections_.end(); ++watch) {
-            const bool lasts = watch->ready != 0 ? connection->serve() : !connection->idle();
-            connection = lasts ? std::next(connection) : connections_.erase(connection);
+            const bool keeps_session = watch->ready != 0 ? connection->serve() : !connection->idle();
+            connection = keeps_session ? std::next(connection) : connections_.erase(connection);
         }
         while (std::optional<Socket> accepted = watch->ready != 0 ? listener_.accept() : std::nullopt)
             connections_.emplace_back(std::move(*accepted));

@@ -24,7 +24,7 @@ program_args = ['-fno-lto', '-ffile-prefix-map=' + meson.project_source_root() +
 if get_option('lwip') != ''
   program_args += ['-isystem', lwip / 'include']
 endif
-program_options = ['cpp_std=c++17', 'optimization=2'] + grouped
+program_options = ['cpp_std=c++17', 'optimization=' + get_option('optimization')] + grouped
 program_needs = [ipsec_mb, libcrypto, cpp.find_library('http_parser', static: true)]
 program_folder = image_folder / 'programs'
 

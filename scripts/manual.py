@@ -14,7 +14,7 @@ Sections = list[tuple[str, str, str]]  # each its letter, the rest of its line, 
 
 def elements() -> dict[str, Sections]:
     found = {}
-    for header in sorted((ROOT / "elements").glob("*.hh")):
+    for header in sorted((ROOT / "elements").rglob("*.hh"), key=lambda path: path.name):
         if page := re.search(r"^/\*\n(=c\n.*?)^\*/", header.read_text(), re.DOTALL | re.MULTILINE):
             parts = re.split(r"^=([cdehas])(?: +(.*))?$", page[1], flags=re.MULTILINE)[1:]
             sections = [

@@ -24,18 +24,21 @@ sanitized_for_host = {
   'build_by_default': false,
 }
 
-groups = {'common': soft_sources, 'host': host_sources, 'client': client_own_sources + programs['tun']}
-foreach name, enclave : enclaves
-  groups += {name: enclave['sources']}
-endforeach
-enclaves_ecalls = {}
+groups = {
+  'common': soft_sources,
+  'host': host_sources,
+  'client': client_core + programs['tun'],
+  'esp': esp_core,
+  'esp-features': esp_features,
+  'function': enclaves['function']['sources'],
+  'ike': ike_core,
+  'ike-features': ike_features,
+}
 cores = {}
 foreach name, sources : groups
   core = []
   foreach source : sources
-    if fs.name(source) == 'ecalls.cc'
-      enclaves_ecalls += {name: source}
-    elif fs.name(source) not in ['platform.cc', 'enclave.cc'] and source not in wire_sources + ike_wire_sources
+    if fs.name(source) not in ['ecalls.cc', 'platform.cc', 'enclave.cc'] and source not in wire_sources + ike_wire_sources
       core += source
     endif
   endforeach
@@ -45,12 +48,12 @@ endforeach
 soft_platform = files('../enclaves/platform/soft/platform.cc')
 sanitized_common = static_library('common', cores['common'], wire_sources, ike_wire_sources, kwargs: sanitized)
 sanitized_cores = {}
-foreach name : ['client', 'esp', 'function', 'ike']
+foreach name : ['client', 'esp', 'esp-features', 'function', 'ike', 'ike-features']
   sanitized_cores += {name: static_library(name, cores[name], kwargs: sanitized)}
 endforeach
 sanitized_host = static_library(
   'host',
-  cores['host'], machine_sources, '../elements/reassembly.cc',
+  cores['host'], machine_sources, '../elements/ip/reassembly.cc',
   'unit/host.cc', 'unit/ike/end.cc', 'unit/ike/network.cc', 'unit/ike/tenant.cc',
   kwargs: sanitized_for_host,
 )

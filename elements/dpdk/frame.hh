@@ -1,7 +1,7 @@
 // Turning a DPDK frame into a Click packet and back, without copying its data.
 #pragma once
 
-#include "support.hh"
+#include "shared/support.hh"
 
 // Click's headers come first.
 #include <rte_mbuf.h>

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "host/text.hh"
-#include "registry.hh"
+#include "shared/registry.hh"
 #include "wire/limits.hh"
 
 namespace egw::dpdk {
@@ -98,7 +98,7 @@ uint16_t parse_port(std::string_view text) {
                                 (known.empty() ? "none" : known));
 }
 
-std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, Demand demand) {
+std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>& settings, BufferDemand demand) {
     auto port = ports.find_or_make(id, [&] {
         return std::make_unique<Port>(id, settings.value_or(PortSettings{.mtu = default_mtu(id)}), demand);
     });
@@ -109,7 +109,7 @@ std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>&
     return port;
 }
 
-Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
+Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     : id_(id), settings_(settings), queues_(settings.queues) {
     rte_eth_dev_info device{};
     check(rte_eth_dev_info_get(id_, &device), "be queried");
@@ -132,7 +132,7 @@ Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
                                       ? ", unless the af_packet device has a larger framesz and blocksz"
                                       : ", the most that the device of port " + std::to_string(id_) + " takes"));
     }
-    bool interrupts = start_somehow(demand);
+    bool interrupts = start_with_fallback(demand);
     rte_eth_dev_callback_register(id_, RTE_ETH_EVENT_INTR_RESET, stop_router, nullptr);
     // A tap device has interrupts that are always on.
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
@@ -140,10 +140,10 @@ Port::Port(uint16_t id, const PortSettings& settings, Demand demand)
     if (driver == "net_tap") longest_to_send_ = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         if (!packet_sockets_ || packet_sockets_->descriptors().empty()) {
-            queues_[queue].doorbell.emplace(interrupts ? Doorbell::Kind::interrupt : Doorbell::Kind::timer, id_,
+            queues_[queue].rx_notifier.emplace(interrupts ? RxNotifier::Kind::interrupt : RxNotifier::Kind::timer, id_,
                                             queue, -1);
         } else {
-            queues_[queue].doorbell.emplace(Doorbell::Kind::socket, id_, queue,
+            queues_[queue].rx_notifier.emplace(RxNotifier::Kind::socket, id_, queue,
                                             packet_sockets_->descriptors()[queue]);
         }
     }
@@ -157,7 +157,7 @@ Port::~Port() {
 
 // Some devices start only without interrupts. A virtual function may be refused an MTU that its driver offers,
 // and there may be no memory for such buffers.
-bool Port::start_somehow(Demand demand) {
+bool Port::start_with_fallback(BufferDemand demand) {
     for (const uint16_t mtu : std::set<uint16_t, std::greater<>>{settings_.mtu, receiving_mtu(id_)}) {
         for (const bool interrupts : {true, false}) {
             try {
@@ -172,7 +172,7 @@ bool Port::start_somehow(Demand demand) {
 }
 
 // `mtu` is for receiving. A virtual device needs only buffers of that size.
-void Port::start(uint16_t mtu, bool with_interrupts, Demand demand) {
+void Port::start(uint16_t mtu, bool with_interrupts, BufferDemand demand) {
     rte_eth_dev_info device{};
     check(rte_eth_dev_info_get(id_, &device), "be queried");
     rte_eth_conf configuration{};
@@ -205,7 +205,7 @@ void Port::start(uint16_t mtu, bool with_interrupts, Demand demand) {
 }
 
 // A pool is never freed, since a graph may still hold its frames. A port that starts again finds it by name.
-void Port::make_pool(uint16_t mtu, Demand demand, uint16_t descriptors) {
+void Port::make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors) {
     const unsigned count = settings_.queues * descriptors + demand.in_send_rings +
                            demand.threads * (2 * pool_cache + max_burst) +
                            std::max<unsigned>(frames_in_graph, demand.threads * limits::backlog);

@@ -10,8 +10,8 @@
 
 #include "dpdk/af_packet.hh"
 #include "dpdk/device.hh"
-#include "dpdk/doorbell.hh"
-#include "drop_reasons.hh"
+#include "dpdk/rx_notifier.hh"
+#include "shared/drop_reasons.hh"
 
 struct rte_mbuf;
 struct rte_mempool;
@@ -34,7 +34,7 @@ struct PortSettings {
 uint16_t parse_port(std::string_view text);
 
 // How many of a port's frames can be away from it at once.
-struct Demand {
+struct BufferDemand {
     unsigned threads;
     unsigned in_send_rings;  // of all ports: a NIC keeps what it has sent until its ring is nearly full
 };
@@ -49,9 +49,9 @@ class Port {
 public:
     // The port as it is running, or else started with these settings, or the defaults.
     // Throws std::runtime_error if it cannot start, or is running with other settings.
-    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings, Demand demand);
+    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings, BufferDemand demand);
 
-    Port(uint16_t id, const PortSettings& settings, Demand demand);
+    Port(uint16_t id, const PortSettings& settings, BufferDemand demand);
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
     ~Port();
@@ -59,7 +59,7 @@ public:
     // One thread at a time reads a queue. Each frame is whole and in one piece. `frames` has room for `most`
     // rounded up to a multiple of 8, which is all that some drivers can be asked for.
     uint16_t receive(uint16_t queue, rte_mbuf** frames, uint16_t most);
-    Doorbell& doorbell(uint16_t queue) { return *queues_[queue].doorbell; }
+    RxNotifier& rx_notifier(uint16_t queue) { return *queues_[queue].rx_notifier; }
 
     // For any thread. Frames that the device does not take are freed and counted.
     void send(unsigned thread, rte_mbuf** frames, uint16_t count);
@@ -77,15 +77,15 @@ public:
 
 private:
     struct alignas(64) Queue {
-        std::optional<Doorbell> doorbell;
+        std::optional<RxNotifier> rx_notifier;
         std::atomic<uint64_t> received{0};
         alignas(64) std::mutex sending;
         std::atomic<uint64_t> sent{0};
     };
 
-    bool start_somehow(Demand demand);  // returns whether it is with interrupts
-    void start(uint16_t mtu, bool with_interrupts, Demand demand);
-    void make_pool(uint16_t mtu, Demand demand, uint16_t descriptors);
+    bool start_with_fallback(BufferDemand demand);  // returns whether it is with interrupts
+    void start(uint16_t mtu, bool with_interrupts, BufferDemand demand);
+    void make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors);
     void check(int result, const char* doing) const;
 
     uint16_t id_;

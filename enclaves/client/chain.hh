@@ -2,8 +2,9 @@
 // gateway's: it attests each, and gives each pair of neighbours its own keys (trust rules 4, 5 and 10).
 #pragma once
 
-#include "client/paths.hh"
+#include "client/data_path.hh"
 #include "common/channel.hh"
+#include "features/chains/messages.hh"
 
 namespace egw::client {
 
@@ -18,29 +19,29 @@ struct Admission {
 
 class Chain {
 public:
-    Chain(const PublicKey& tenant, Admission admission, Paths& paths)
-        : tenant_(tenant), admission_(std::move(admission)), paths_(paths) {}
+    Chain(const PublicKey& tenant, Admission admission, DataPath& data_path)
+        : tenant_(tenant), admission_(std::move(admission)), data_path_(data_path) {}
 
     void configure(const Configuration& given);
-    Buffer call_stage();
+    Buffer connect_stage();
     Buffer prove_stage(Bytes answer);
-    std::vector<Buffer> lay();
+    std::vector<Buffer> activate();
 
     uint64_t version() const { return version_; }
 
 private:
     struct Pending {
-        channel::Mandate mandate;
+        channel::VerifiedManifest manifest;
         Plan plan;
-        std::vector<channel::Caller> stages{};
+        std::vector<channel::Initiator> stages{};
     };
 
     Pending& pending() const;
-    void make_end(esp::SaDatabase& end, const Flank& stages, const Address& stage) const;
+    void make_end(esp::SaDatabase& end, const StageSide& stages, const Address& stage) const;
 
     const PublicKey tenant_;
     const Admission admission_;
-    Paths& paths_;
+    DataPath& data_path_;
     std::unique_ptr<Pending> pending_;
     uint64_t version_ = 0;  // these two are of the one in force
     Digest plan_{};

@@ -1,33 +1,34 @@
 // The ways into a client's or a program's enclave. The host may call any of them, in any order, from many threads.
 #include "client/chain.hh"
-#include "client/inside.hh"
+#include "client/plaintext_end.hh"
 #include "client/session.hh"
 #include "common/control_call.hh"
-#include "esp/obedience.hh"
+#include "features/endpoints/gateway_channel.hh"
 
 namespace egw::client {
 namespace {
 
-void take_provisions(const channel::Mandate& mandate, Bytes provisions);
+void take_provisions(const channel::VerifiedManifest& manifest, Bytes provisions);
 void change_sas(esp::SaDatabase::Update update);
 
 // Trust rule 3: for life, it is an endpoint or a client.
 struct State {
     explicit State(Setup setup)
         : endpoint(setup.endpoint),
-          grounds{std::move(setup.arguments)},
-          tenancy(endpoint ? Role::endpoint : Role::client, take_provisions) {}
+          runtime{std::move(setup.arguments)},
+          provisioning(endpoint ? Role::endpoint : Role::client, take_provisions) {}
 
-    void attach() {
-        if (const std::optional<Attachment> attachment = grounds.paths.attachment()) inside->attach(*attachment);
+    void configure_interface() {
+        if (const std::optional<InterfaceConfig> interface_config = runtime.data_path.interface_config()) plaintext_end->configure_interface(*interface_config);
     }
 
     const bool endpoint;
-    Grounds grounds;
-    std::unique_ptr<Inside> inside = make_inside(grounds);
-    channel::Tenancy tenancy;
-    esp::Obedience obedience{tenancy, grounds.paths.tunnel, grounds.paths.cipher(), change_sas};
-    Sessions sessions{tenancy, grounds.paths};
+    Runtime runtime;
+    std::unique_ptr<PlaintextEnd> plaintext_end = make_plaintext_end(runtime);
+    channel::Provisioning provisioning;
+    esp::SaInstaller installer{runtime.data_path.tunnel, runtime.data_path.cipher(), change_sas};
+    esp::endpoints::GatewayChannel gateway_channel{provisioning, installer};  // for an endpoint
+    Sessions sessions{provisioning, runtime.data_path};
     std::optional<Chain> chain;  // once it is admitted
     Buffer arrival = Buffer(limits::packet_size + limits::esp_growth);
 };
@@ -51,50 +52,50 @@ Buffer start(Bytes message) {
 }
 
 // A client is admitted once, or the version of one application's configuration could pass for another's.
-void take_provisions(const channel::Mandate& mandate, Bytes provisions) {
+void take_provisions(const channel::VerifiedManifest& manifest, Bytes provisions) {
     if (state->endpoint) {
-        state->obedience.become_endpoint(mandate, provisions);
+        state->gateway_channel.on_provisioned(manifest, provisions);
     } else {
         require(!state->chain, Status::admitted_before);
-        state->chain.emplace(mandate.tenant, decode<Admission>(provisions), state->grounds.paths);
+        state->chain.emplace(manifest.tenant, decode<Admission>(provisions), state->runtime.data_path);
     }
-    state->grounds.tenant = mandate.tenant;
+    state->runtime.tenant = manifest.tenant;
 }
 
 void change_sas(esp::SaDatabase::Update update) {
-    state->grounds.paths.tunnel.update(std::move(update));
-    state->attach();
+    state->runtime.data_path.tunnel.update(std::move(update));
+    state->configure_interface();
 }
 
 Buffer provision(Bytes message) {
-    return started().tenancy.take(message);
+    return started().provisioning.take(message);
 }
 
 Buffer listen(Bytes message) {
     require(started().endpoint, Status::wrong_role);
-    return state->obedience.listen_as_endpoint(message);
+    return state->gateway_channel.listen(message);
 }
 
 void serve(const Call& call, Sessions& sessions, Chain& chain, Reply& reply) {
     switch (call.intent) {
-        case Intent::call:
-            return reply.messages.push_back(sessions.call());
-        case Intent::hear_call:
-            return sessions.hear_call(call.data, chain.version(), reply);
-        case Intent::hear:
-            reply.notice = sessions.hear(call.data);
+        case Intent::connect:
+            return reply.messages.push_back(sessions.connect());
+        case Intent::receive_handshake:
+            return sessions.receive_handshake(call.data, chain.version(), reply);
+        case Intent::receive:
+            reply.lease_reply = sessions.receive(call.data);
             return;
-        case Intent::plead:
+        case Intent::keepalive:
         case Intent::leave:
-            return reply.messages.push_back(sessions.plead(chain.version(), call.intent == Intent::leave));
+            return reply.messages.push_back(sessions.keepalive(chain.version(), call.intent == Intent::leave));
         case Intent::configure:
             return chain.configure(decode<Configuration>(call.data));
-        case Intent::call_stage:
-            return reply.messages.push_back(chain.call_stage());
+        case Intent::connect_stage:
+            return reply.messages.push_back(chain.connect_stage());
         case Intent::prove_stage:
             return reply.messages.push_back(chain.prove_stage(call.data));
-        case Intent::lay:
-            reply.messages = chain.lay();
+        case Intent::activate_chain:
+            reply.messages = chain.activate();
             return;
     }
     throw Refused{Status::bad_argument};
@@ -105,8 +106,8 @@ Buffer call(Bytes message) {
     if (!state->chain) throw Refused{Status::no_policy};
     Reply reply;
     serve(decode<Call>(message), state->sessions, *state->chain, reply);
-    if (reply.notice) state->attach();
-    reply.mtu = state->grounds.paths.attachment().value_or(Attachment()).mtu;
+    if (reply.lease_reply) state->configure_interface();
+    reply.mtu = state->runtime.data_path.interface_config().value_or(InterfaceConfig()).mtu;
     reply.version = state->chain->version();
     return encode(reply);
 }
@@ -117,32 +118,32 @@ bool take_packet(const Slot& slot, bool plain) {
         !read_host(room.data(), slot.data, slot.size)) {
         return false;
     }
-    if (plain) return state->inside->take_from_host(room.first(slot.size));
-    const std::optional<Bytes> packet = state->grounds.paths.receive(room, slot.size);
-    if (packet && !packet->empty()) state->inside->deliver(*packet);
+    if (plain) return state->plaintext_end->take_from_host(room.first(slot.size));
+    const std::optional<Bytes> packet = state->runtime.data_path.receive(room, slot.size);
+    if (packet && !packet->empty()) state->plaintext_end->deliver(*packet);
     return packet.has_value();
 }
 
-Status process(const void* host_errand) {
-    Grounds& grounds = started().grounds;
-    Errand errand;
+Status process(const void* host_request) {
+    Runtime& runtime = started().runtime;
+    BatchRequest batch_request;
     Slot slots[limits::batch];
-    require(read_host(&errand, host_errand) && errand.count <= limits::batch &&
-                is_host_array<uint8_t>(errand.cargo_out, cargo_size) &&
-                is_host_array<Result>(errand.result_out, 1) && read_host(slots, errand.slots, errand.count),
+    require(read_host(&batch_request, host_request) && batch_request.count <= limits::batch &&
+                is_host_array<uint8_t>(batch_request.items_out, output_size) &&
+                is_host_array<Result>(batch_request.result_out, 1) && read_host(slots, batch_request.slots, batch_request.count),
             Status::bad_argument);
 
     Result result;
-    grounds.now = std::max(grounds.now, errand.time);
-    for (size_t i = 0; i < errand.count; ++i) result.refused += take_packet(slots[i], errand.plain != 0) ? 0 : 1;
-    if (!grounds.outbox.backlogged()) state->inside->turn(result);
-    if (grounds.outbox.backlogged()) result = {0, 0, still_running, result.refused};
+    runtime.now = std::max(runtime.now, batch_request.time);
+    for (size_t i = 0; i < batch_request.count; ++i) result.refused += take_packet(slots[i], batch_request.plain != 0) ? 0 : 1;
+    if (!runtime.output_queue.backlogged()) state->plaintext_end->run(result);
+    if (runtime.output_queue.backlogged()) result = {0, 0, still_running, result.refused};
 
-    const Bytes page = grounds.outbox.first_page();
+    const Bytes page = runtime.output_queue.first_page();
     result.size = page.size();
-    const bool written = write_host(errand.cargo_out, page.data(), page.size());
-    grounds.outbox.turn_page();
-    return written && write_host(errand.result_out, &result) ? Status::ok : Status::bad_argument;
+    const bool written = write_host(batch_request.items_out, page.data(), page.size());
+    runtime.output_queue.pop_page();
+    return written && write_host(batch_request.result_out, &result) ? Status::ok : Status::bad_argument;
 }
 
 uint32_t message_call(const void* message, uint32_t size, void* reply_out, Buffer (*answer)(Bytes)) {
@@ -170,6 +171,6 @@ uint32_t client_call(void* message, uint32_t size, void* reply_out) {
     return client::message_call(message, size, reply_out, client::call);
 }
 
-uint32_t client_process(void* errand) {
-    return control_call(client::lock, [&] { return client::process(errand); });
+uint32_t client_process(void* batch_request) {
+    return control_call(client::lock, [&] { return client::process(batch_request); });
 }

@@ -4,50 +4,50 @@
 
 namespace egw::client {
 
-Buffer Sessions::call() {
-    calling_ = std::make_unique<channel::Caller>(tenancy_.passport());
-    return calling_->hello(tenancy_.mandate());
+Buffer Sessions::connect() {
+    connecting_ = std::make_unique<channel::Initiator>(provisioning_.identity_key());
+    return connecting_->hello(provisioning_.manifest());
 }
 
-void Sessions::hear_call(Bytes message, uint64_t version, Reply& reply) {
-    require(calling_ != nullptr, Status::stale_proof);
-    if (step_of(message) == Step::answer) {
-        const Buffer proof = calling_->prove(tenancy_.mandate(), message);
-        reply.messages.push_back(join(proof, calling_->seal(encode(Plea{version, address_}))));
+void Sessions::receive_handshake(Bytes message, uint64_t version, Reply& reply) {
+    require(connecting_ != nullptr, Status::stale_proof);
+    if (message_type(message) == MessageType::answer) {
+        const Buffer proof = connecting_->prove(provisioning_.manifest(), message);
+        reply.messages.push_back(join(proof, connecting_->encrypt(encode(LeaseRequest{version, address_}))));
         return;
     }
-    const SecretBytes content = calling_->open_fresh(message);
-    current_ = std::move(calling_);
-    reply.notice = heed(content);
+    const SecretBytes content = connecting_->decrypt_fresh(message);
+    current_ = std::move(connecting_);
+    reply.lease_reply = apply_reply(content);
 }
 
-Notice Sessions::hear(Bytes message) {
+LeaseReply Sessions::receive(Bytes message) {
     require(current_ != nullptr, Status::no_such_session);
-    return heed(current_->open_fresh(message));
+    return apply_reply(current_->decrypt_fresh(message));
 }
 
-Buffer Sessions::plead(uint64_t version, bool leaving) {
+Buffer Sessions::keepalive(uint64_t version, bool leaving) {
     require(current_ != nullptr, Status::no_such_session);
-    return current_->seal(encode(Plea{version, address_, leaving}));
+    return current_->encrypt(encode(LeaseRequest{version, address_, leaving}));
 }
 
 // The SAs that are replaced still receive, until the next are.
-Notice Sessions::heed(Bytes content) {
+LeaseReply Sessions::apply_reply(Bytes content) {
     Reader reader(content);
-    auto notice = reader.get<Notice>();
-    const auto delivery = reader.get<std::optional<Delivery>>();
-    esp::SaDatabase& tunnel = paths_.tunnel;
-    const bool missed = !delivery && notice.spi != spi_;  // the reply with its keys was lost, and overtaken
-    if (notice.spi == 0) tunnel.update({esp::sas_not_among({}, tunnel), {}});
-    if (notice.lasts()) address_ = notice.address;
-    if (missed) notice.spi = 0;
-    if (!delivery) return notice;
+    auto lease_reply = reader.get<LeaseReply>();
+    const auto delivery = reader.get<std::optional<SaDelivery>>();
+    esp::SaDatabase& tunnel = data_path_.tunnel;
+    const bool missed = !delivery && lease_reply.spi != spi_;  // the reply with its keys was lost, and overtaken
+    if (lease_reply.spi == 0) tunnel.update({esp::sas_not_among({}, tunnel), {}});
+    if (lease_reply.keeps_session()) address_ = lease_reply.address;
+    if (missed) lease_reply.spi = 0;
+    if (!delivery) return lease_reply;
 
-    tunnel.steer({spi_, Steering::stop_sending, 0, {}});
-    tunnel.update({esp::sas_not_among({spi_}, tunnel), esp::make_sas(*delivery, paths_.cipher())});
-    paths_.application = notice.subnet;
+    tunnel.control_sa({spi_, SaCommandType::stop_sending, 0, {}});
+    tunnel.update({esp::sas_not_among({spi_}, tunnel), esp::make_sas(*delivery, data_path_.cipher())});
+    data_path_.application = lease_reply.subnet;
     spi_ = delivery->inbound_spi;
-    return notice;
+    return lease_reply;
 }
 
 }  // namespace egw::client

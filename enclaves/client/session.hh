@@ -1,28 +1,28 @@
-// A client's end of its sessions with the gateway; wire/clients.hh has their messages.
+// A client's end of its sessions with the gateway; features/clients/messages.hh has their messages.
 #pragma once
 
-#include "client/paths.hh"
-#include "common/tenancy.hh"
+#include "client/data_path.hh"
+#include "common/provisioning.hh"
 
 namespace egw::client {
 
 class Sessions {
 public:
-    Sessions(const channel::Tenancy& tenancy, Paths& paths) : tenancy_(tenancy), paths_(paths) {}
+    Sessions(const channel::Provisioning& provisioning, DataPath& data_path) : provisioning_(provisioning), data_path_(data_path) {}
 
     // `version` is that of the configuration in force.
-    Buffer call();
-    void hear_call(Bytes message, uint64_t version, Reply& reply);
-    Notice hear(Bytes message);
-    Buffer plead(uint64_t version, bool leaving);
+    Buffer connect();
+    void receive_handshake(Bytes message, uint64_t version, Reply& reply);
+    LeaseReply receive(Bytes message);
+    Buffer keepalive(uint64_t version, bool leaving);
 
 private:
-    Notice heed(Bytes content);
+    LeaseReply apply_reply(Bytes content);
 
-    const channel::Tenancy& tenancy_;
-    Paths& paths_;
-    std::unique_ptr<channel::Caller> calling_;
-    std::unique_ptr<channel::Caller> current_;
+    const channel::Provisioning& provisioning_;
+    DataPath& data_path_;
+    std::unique_ptr<channel::Initiator> connecting_;
+    std::unique_ptr<channel::Initiator> current_;
     Address address_;
     uint32_t spi_ = 0;  // of the newest SAs
 };

@@ -1,24 +1,24 @@
 // The image for unmodified programs: its plain end is the host, which has a TUN device.
-#include "client/inside.hh"
+#include "client/plaintext_end.hh"
 
 namespace egw::client {
 namespace {
 
-class Tun final : public Inside {
+class Tun final : public PlaintextEnd {
 public:
-    explicit Tun(Grounds& grounds) : grounds_(grounds) {}
+    explicit Tun(Runtime& runtime) : runtime_(runtime) {}
 
-    void deliver(Bytes packet) override { grounds_.outbox.add(Cargo::plain, packet); }
-    bool take_from_host(Bytes packet) override { return grounds_.paths.send(packet); }
+    void deliver(Bytes packet) override { runtime_.output_queue.add(OutputType::plaintext, packet); }
+    bool take_from_host(Bytes packet) override { return runtime_.data_path.send(packet); }
 
 private:
-    Grounds& grounds_;
+    Runtime& runtime_;
 };
 
 }  // namespace
 
-std::unique_ptr<Inside> make_inside(Grounds& grounds) {
-    return std::make_unique<Tun>(grounds);
+std::unique_ptr<PlaintextEnd> make_plaintext_end(Runtime& runtime) {
+    return std::make_unique<Tun>(runtime);
 }
 
 }  // namespace egw::client

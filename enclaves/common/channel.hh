@@ -2,15 +2,18 @@
 #pragma once
 
 #include "common/evidence.hh"
+#include "common/key_exchange.hh"
 
 namespace egw::channel {
 
-struct Opened {
+constexpr const char* key_exchange_method = "X25519";
+
+struct DecryptedRecord {
     uint64_t number;
     SecretBytes content;
 };
 
-// One channel's key. Records go from the caller, and replies from the listener.
+// One channel's key. Records go from the initiator, and replies from the responder.
 class Records {
 public:
     Records() = default;
@@ -18,97 +21,97 @@ public:
 
     bool keyed() const { return !key_.empty(); }
     Bytes key() const { return key_; }
-    Buffer seal(Step step, Bytes content);
-    Opened open(Step step, Bytes message) const;
+    Buffer encrypt(MessageType type, Bytes content);
+    DecryptedRecord decrypt(MessageType type, Bytes message) const;
 
     // Forgets the key for one that follows from it. The host keeps every record, and those to EnclaveESP hold keys.
     void ratchet() { key_ = crypto::hmac("SHA256", key_, {}); }
 
 private:
     SecretBytes key_;
-    uint64_t last_sealed_ = 0;
+    uint64_t last_sent_ = 0;
 };
 
-// The first caller to prove itself fixes the tenant and the gateway for the enclave's life. Each one that
+// The first initiator to prove itself fixes the tenant and the gateway for the enclave's life. Each one that
 // does so replaces the channel before it; until then, a hello disturbs nothing.
-class Listener {
+class Responder {
 public:
-    // With a passport, which must outlast it, the evidence of both ends is a Voucher.
-    Listener(Role own, Role caller, const Passport* passport = nullptr)
-        : own_(own), caller_(caller), passport_(passport) {}
+    // With an identity key, which must outlast it, the evidence of both ends is a CertificateProof.
+    Responder(Role own, Role initiator_role, const IdentityKey* identity_key = nullptr)
+        : own_role_(own), initiator_role_(initiator_role), identity_key_(identity_key) {}
 
-    // Fixes them without a caller, or raises the least serial.
-    void pin(const Mandate& mandate);
+    // Fixes the tenant and the gateway without an initiator, or raises the least serial.
+    void pin(const VerifiedManifest& manifest);
 
     // A tenant's proof does not do this, since the policy that follows may be refused.
     void raise_least_serial(uint64_t serial) { least_serial_ = std::max(least_serial_, serial); }
 
-    Buffer answer(Bytes message, const std::optional<Report>& addressee = std::nullopt);
+    Buffer answer(Bytes message, const std::optional<Report>& target = std::nullopt);
     void check_proof(Bytes message);
 
-    // Each opens once, and none before the first. An endpoint must miss none, on a network that loses and
-    // repeats: there they open strictly in turn, and one that is out of turn gives nothing.
-    std::optional<SecretBytes> open(Bytes record);
-    const EnclaveCertificate& certificate() const { return certificate_; }  // of a caller with a Voucher
-    uint64_t last_opened() const { return last_opened_; }
+    // Each record is accepted once, and none before the first. An endpoint must miss none, on a network that loses
+    // and repeats them, so there a record that is out of order gives nothing.
+    std::optional<SecretBytes> decrypt(Bytes record);
+    const EnclaveCertificate& certificate() const { return certificate_; }  // of an initiator with a CertificateProof
+    uint64_t last_received() const { return last_received_; }
     Records& records() { return records_; }
 
-    bool has_tenant() const { return mandate_ != nullptr; }
-    const Mandate& mandate() const { return *mandate_; }
+    bool has_tenant() const { return manifest_ != nullptr; }
+    const VerifiedManifest& manifest() const { return *manifest_; }
 
 private:
     struct Pending {
-        Mandate mandate;
+        VerifiedManifest manifest;
         Digest transcript;
         SecretBytes key;
     };
 
-    void check_succession(const Mandate& mandate) const;
-    SecretBytes open_ratcheted(Bytes record);
+    void check_same_tenant(const VerifiedManifest& manifest) const;
+    SecretBytes decrypt_ratcheted(Bytes record);
 
-    Role own_;
-    Role caller_;
-    const Passport* passport_;
+    Role own_role_;
+    Role initiator_role_;
+    const IdentityKey* identity_key_;
     std::unique_ptr<Pending> pending_;
-    std::unique_ptr<Mandate> mandate_;
+    std::unique_ptr<VerifiedManifest> manifest_;
     uint64_t least_serial_ = 0;
     Records records_;
-    uint64_t last_opened_ = 0;
+    uint64_t last_received_ = 0;
     EnclaveCertificate certificate_;
 };
 
-// EnclaveIKE's end, a client's, or that of a function which hands its state over.
-class Caller {
+// EnclaveIKE's end, a client's, or that of a function which exports its state.
+class Initiator {
 public:
-    Caller(Role own, Role listener) : own_(own), listener_(listener) {}  // on one machine
-    Caller(const Passport& passport, std::string endpoint) : passport_(&passport), endpoint_(std::move(endpoint)) {}
-    explicit Caller(const Passport& client) : own_(Role::client), listener_(Role::ike), passport_(&client) {}
+    Initiator(Role own, Role responder_role) : own_role_(own), responder_role_(responder_role) {}  // on one machine
+    Initiator(const IdentityKey& identity_key, std::string endpoint) : identity_key_(&identity_key), endpoint_(std::move(endpoint)) {}
+    explicit Initiator(const IdentityKey& client) : own_role_(Role::client), responder_role_(Role::ike), identity_key_(&client) {}
 
-    Buffer hello(const Mandate& mandate);
-    Buffer prove(const Mandate& mandate, Bytes message);
+    Buffer hello(const VerifiedManifest& manifest);
+    Buffer prove(const VerifiedManifest& manifest, Bytes message);
 
     bool connected() const { return records_.keyed(); }
-    const Digest& measurement() const { return measurement_; }  // the listener's
-    Buffer seal(Bytes content);
-    SecretBytes open(Bytes reply) const { return records_.open(Step::reply, reply).content; }
-    SecretBytes open_fresh(Bytes reply);  // and none that is older, from then on
+    const Digest& measurement() const { return measurement_; }  // the responder's
+    Buffer encrypt(Bytes content);
+    SecretBytes decrypt(Bytes reply) const { return records_.decrypt(MessageType::reply, reply).content; }
+    SecretBytes decrypt_fresh(Bytes reply);  // and none that is older, from then on
 
-    // Nobody can open what is sealed from now until the next proof.
+    // Nobody can decrypt what is encrypted from now until the next proof.
     void abandon();
 
 private:
     struct Pending {
-        crypto::KeyShare share{"X25519"};
+        std::unique_ptr<crypto::KeyExchange> key_exchange = crypto::make_key_exchange(key_exchange_method);
         Buffer hello;
     };
 
-    Role own_ = Role::ike;
-    Role listener_ = Role::endpoint;
-    const Passport* passport_ = nullptr;
+    Role own_role_ = Role::ike;
+    Role responder_role_ = Role::endpoint;
+    const IdentityKey* identity_key_ = nullptr;
     std::string endpoint_;
     std::unique_ptr<Pending> pending_;
     Records records_;
-    uint64_t last_opened_ = 0;
+    uint64_t last_received_ = 0;
     Digest measurement_{};
 };
 

@@ -1,15 +1,9 @@
 #include "common/crypto.hh"
 
-#include <openssl/core_names.h>
 #include <openssl/crypto.h>
 
 namespace egw::crypto {
 namespace {
-
-using KeyContext = Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free>;
-
-constexpr uint8_t uncompressed_point[] = {4};
-constexpr int exponent_bits = 384;  // over twice the strength of the largest group (RFC 3526 8)
 
 class Cipher {
 public:
@@ -76,32 +70,32 @@ bool equal_secrets(Bytes one, Bytes other) {
     return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
 }
 
-Buffer seal(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes plain) {
-    Buffer sealed(plain.size() + tag_size);
+Buffer aead_encrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes plain) {
+    Buffer encrypted(plain.size() + tag_size);
     Cipher work(cipher, key, nonce, true);
     work.associate(associated);
-    must(work.run(plain, sealed));
-    work.tag(EVP_CTRL_AEAD_GET_TAG, &sealed[plain.size()]);
-    return sealed;
+    must(work.run(plain, encrypted));
+    work.tag(EVP_CTRL_AEAD_GET_TAG, &encrypted[plain.size()]);
+    return encrypted;
 }
 
-std::optional<SecretBytes> open(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes sealed) {
-    if (sealed.size() < tag_size) return std::nullopt;
-    SecretBytes plain(sealed.size() - tag_size);
+std::optional<SecretBytes> aead_decrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes encrypted) {
+    if (encrypted.size() < tag_size) return std::nullopt;
+    SecretBytes plain(encrypted.size() - tag_size);
     Cipher work(cipher, key, nonce, false);
-    work.tag(EVP_CTRL_AEAD_SET_TAG, copy_of(sealed.last(tag_size)).data());
+    work.tag(EVP_CTRL_AEAD_SET_TAG, copy_of(encrypted.last(tag_size)).data());
     work.associate(associated);
-    if (!work.run(sealed.first(plain.size()), plain)) return std::nullopt;
+    if (!work.run(encrypted.first(plain.size()), plain)) return std::nullopt;
     return plain;
 }
 
-Buffer encrypt(const char* cipher, Bytes key, Bytes iv, Bytes plain) {
+Buffer cbc_encrypt(const char* cipher, Bytes key, Bytes iv, Bytes plain) {
     Buffer encrypted(plain.size());
     must(Cipher(cipher, key, iv, true).run(plain, encrypted));
     return encrypted;
 }
 
-SecretBytes decrypt(const char* cipher, Bytes key, Bytes iv, Bytes encrypted) {
+SecretBytes cbc_decrypt(const char* cipher, Bytes key, Bytes iv, Bytes encrypted) {
     SecretBytes plain(encrypted.size());
     must(Cipher(cipher, key, iv, false).run(encrypted, plain));
     return plain;
@@ -129,56 +123,6 @@ bool verify_ed25519(const PublicKey& signer, Bytes message, Bytes signature) {
     const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(must(EVP_MD_CTX_new()));
     must(EVP_DigestVerifyInit_ex(context.get(), nullptr, nullptr, nullptr, nullptr, key.get(), nullptr));
     return EVP_DigestVerify(context.get(), signature.data(), signature.size(), message.data(), message.size()) == 1;
-}
-
-KeyShare::KeyShare(const char* group) : curve_(group[0] == 'P') {
-    const bool modular = group[0] == 'm';
-    const KeyContext context(must(EVP_PKEY_CTX_new_from_name(nullptr,
-                                                             curve_    ? "EC"
-                                                             : modular ? "DH"
-                                                                       : group,
-                                                             nullptr)));
-    must(EVP_PKEY_keygen_init(context.get()));
-    if (curve_ || modular) must(EVP_PKEY_CTX_set_group_name(context.get(), group));
-    if (modular) {
-        int bits = exponent_bits;
-        const OSSL_PARAM length[] = {OSSL_PARAM_int(OSSL_PKEY_PARAM_DH_PRIV_LEN, &bits), OSSL_PARAM_END};
-        must(EVP_PKEY_CTX_set_params(context.get(), length));
-    }
-    EVP_PKEY* key = nullptr;
-    must(EVP_PKEY_generate(context.get(), &key));
-    key_.reset(key);
-}
-
-Buffer KeyShare::public_value() const {
-    uint8_t value[1024];
-    size_t size = 0;
-    must(EVP_PKEY_get_octet_string_param(key_.get(), OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY, value, sizeof value,
-                                         &size));
-    return copy_of(Bytes(value, size).from(curve_ ? 1 : 0));
-}
-
-// Setting the peer's value checks its size, and its range or its curve. The library's further check is
-// for subgroups, which these groups lack, and would cost more than the exchange itself.
-std::optional<SecretBytes> KeyShare::agree(Bytes peer_value) {
-    const Key own(must(key_.release()));
-    const Key peer(must(EVP_PKEY_new()));
-    must(EVP_PKEY_copy_parameters(peer.get(), own.get()));
-    const Buffer encoded = join(Bytes(uncompressed_point, curve_ ? 1 : 0), peer_value);
-    if (EVP_PKEY_set1_encoded_public_key(peer.get(), encoded.data(), encoded.size()) <= 0) return std::nullopt;
-
-    const KeyContext context(must(EVP_PKEY_CTX_new_from_pkey(nullptr, own.get(), nullptr)));
-    unsigned yes = 1;
-    const OSSL_PARAM padded[] = {OSSL_PARAM_uint(OSSL_EXCHANGE_PARAM_PAD, &yes), OSSL_PARAM_END};
-    must(EVP_PKEY_derive_init_ex(context.get(), padded));
-    SecretBytes secret(peer_value.size());
-    size_t size = secret.size();
-    if (EVP_PKEY_derive_set_peer_ex(context.get(), peer.get(), 0) <= 0 ||
-        EVP_PKEY_derive(context.get(), secret.data(), &size) <= 0) {
-        return std::nullopt;
-    }
-    secret.resize(size);
-    return secret;
 }
 
 }  // namespace egw::crypto

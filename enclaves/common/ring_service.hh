@@ -7,24 +7,24 @@
 #include "common/cache_aligned.hh"
 #include "common/host_memory.hh"
 #include "common/spin_lock.hh"
-#include "common/turn.hh"
+#include "common/batch_order.hh"
 #include "wire/ring.hh"
 
 namespace egw {
 
 class RingService {
 public:
-    // Serves calls until it is recalled, or has looked `patience` times in a row and found none.
+    // Serves calls until the ring says to stop, or has looked `max_idle_polls` times in a row and found none.
     //
     // A worker takes a call only once it has its own lock. So whoever gathers all workers' locks can keep none
-    // from passing its turn.
+    // from releasing the next batch in order.
     template <typename Serve>
-    Status run(void* host_ring, uint64_t patience, uint32_t worker, FairSpinLock& workers_lock, Serve serve) {
+    Status run(void* host_ring, uint64_t max_idle_polls, uint32_t worker, FairSpinLock& workers_lock, Serve serve) {
         if (reinterpret_cast<uintptr_t>(host_ring) % alignof(Ring) != 0 || !is_host_array<Ring>(host_ring, 1))
             return Status::bad_argument;
         platform::stop_speculation();
         Ring* ring = static_cast<Ring*>(host_ring);
-        for (uint64_t idle = 0; idle < patience && read_host_word(&ring->recalled) == 0; ++idle) {
+        for (uint64_t idle = 0; idle < max_idle_polls && read_host_word(&ring->stop) == 0; ++idle) {
             if (read_host_word(&ring->taken) == read_host_word(&ring->submitted)) {
                 platform::spin();
                 continue;
@@ -33,10 +33,10 @@ public:
             RingCall call;
             uint64_t ticket = 0;
             if (!take(ring, call, ticket)) continue;
-            Turn turn(serving_, ticket);
-            if (!is_host_word(call.receipt_out)) return Status::bad_argument;
+            BatchOrder order(serving_, ticket);
+            if (!is_host_word(call.completion_out)) return Status::bad_argument;
             platform::stop_speculation();
-            write_host_word(call.receipt_out, make_receipt(worker, serve(call, turn)));
+            write_host_word(call.completion_out, make_completion(worker, serve(call, order)));
             idle = 0;
         }
         return Status::ok;

@@ -5,11 +5,11 @@
 namespace egw::esp {
 namespace {
 
-void describe_cbc(const CipherJob& job, Work work, IMB_JOB& described) {
+void describe_cbc(const CipherJob& job, CipherDirection direction, IMB_JOB& described) {
     const MutableBytes iv = job.packet.slice(esp_header_size, IMB_AES_BLOCK_SIZE);
     MutableBytes blocks = job.payload();
     described.iv = iv.data();
-    if (work == Work::seal) {
+    if (direction == CipherDirection::encrypt) {
         // RFC 3602 3 wants an IV that nobody can predict. Chaining starts one block early, from a secret
         // seed, over the sequence number: the first block that comes out is the IV.
         iv.set_u64(0, 0);
@@ -28,14 +28,14 @@ void describe_cbc(const CipherJob& job, Work work, IMB_JOB& described) {
 
 // RFC 4303 3.3.2.1: the high half of an extended number follows the trailer, so it borrows the ICV's place.
 // Returns what was there.
-uint32_t describe_hmac(CipherJob& job, Work work, IMB_JOB& described) {
+uint32_t describe_hmac(CipherJob& job, CipherDirection direction, IMB_JOB& described) {
     const MutableBytes icv = job.packet.last(job.keys->suite->icv_size);
     const uint32_t displaced = icv.u32(0);
     icv.set_u32(0, job.sequence >> 32);
     described.u.HMAC._hashed_auth_key_xor_ipad = job.keys->with_hmac.inner_state;
     described.u.HMAC._hashed_auth_key_xor_opad = job.keys->with_hmac.outer_state;
     described.msg_len_to_hash_in_bytes = job.packet.size() - icv.size() + (job.keys->esn ? 4 : 0);
-    described.auth_tag_output = work == Work::seal ? icv.data() : job.computed_icv;
+    described.auth_tag_output = direction == CipherDirection::encrypt ? icv.data() : job.computed_icv;
     described.auth_tag_output_len_in_bytes = icv.size();
     return displaced;
 }
@@ -46,8 +46,8 @@ IMB_HASH_ALG hmac_of(const Suite& suite) {
                                        : IMB_AUTH_HMAC_SHA_512;
 }
 
-IMB_CIPHER_DIRECTION direction_of(Work work) {
-    return work == Work::seal ? IMB_DIR_ENCRYPT : IMB_DIR_DECRYPT;
+IMB_CIPHER_DIRECTION direction_of(CipherDirection direction) {
+    return direction == CipherDirection::encrypt ? IMB_DIR_ENCRYPT : IMB_DIR_DECRYPT;
 }
 
 }  // namespace
@@ -75,8 +75,8 @@ bool CipherEngine::expand(const SaParameters& sa, const SaKeys& keys, CipherKeys
         memcpy(expanded.salt, keys.key + key_size, salt_size);
         if (suite.cipher == Cipher::aes_gcm) {
             (key_size == 16 ? manager_->gcm128_pre : manager_->gcm256_pre)(keys.key, &expanded.gcm);
-            expanded.gcm_seal = key_size == 16 ? manager_->gcm128_enc : manager_->gcm256_enc;
-            expanded.gcm_open = key_size == 16 ? manager_->gcm128_dec : manager_->gcm256_dec;
+            expanded.gcm_encrypt = key_size == 16 ? manager_->gcm128_enc : manager_->gcm256_enc;
+            expanded.gcm_decrypt = key_size == 16 ? manager_->gcm128_dec : manager_->gcm256_dec;
         } else {
             memcpy(expanded.chacha20, keys.key, key_size);
         }
@@ -109,24 +109,24 @@ void CipherEngine::prefetch(const CipherJob& job) const {
     const CipherKeys& keys = *job.keys;
     constexpr size_t round_keys = sizeof keys.gcm.expanded_keys;
     constexpr size_t powers = sizeof keys.gcm.ghash_keys.vaes_avx512;
-    if (keys.gcm_seal == nullptr) return prefetch_lines(&keys.with_hmac, sizeof keys.with_hmac);
+    if (keys.gcm_encrypt == nullptr) return prefetch_lines(&keys.with_hmac, sizeof keys.with_hmac);
     if (!wide_gcm_) return prefetch_lines(&keys.gcm, round_keys + sizeof keys.gcm.ghash_keys.sse_avx);
     const size_t unread = powers - std::min(powers, job.packet.size() - 16);
     prefetch_lines(&keys.gcm, round_keys);
     prefetch_lines(keys.gcm.ghash_keys.vaes_avx512.shifted_hkey + unread, powers - unread);
 }
 
-void CipherEngine::start_other(CipherJob& job, Work work) {
-    if (job.keys->suite->cipher == Cipher::chacha20_poly1305) return run_chacha20_poly1305(job, work);
-    if (queue_size_ == limits::group) finish(work);
+void CipherEngine::start_other(CipherJob& job, CipherDirection direction) {
+    if (job.keys->suite->cipher == Cipher::chacha20_poly1305) return run_chacha20_poly1305(job, direction);
+    if (queue_size_ == limits::group) finish(direction);
     queue_[queue_size_++] = &job;
 }
 
-void CipherEngine::run_chacha20_poly1305(CipherJob& job, Work work) {
+void CipherEngine::run_chacha20_poly1305(CipherJob& job, CipherDirection direction) {
     IMB_JOB& described = *IMB_GET_NEXT_JOB(manager_.get());
     described = IMB_JOB{};
-    described.cipher_direction = direction_of(work);
-    described.chain_order = work == Work::seal ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER;
+    described.cipher_direction = direction_of(direction);
+    described.chain_order = direction == CipherDirection::encrypt ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER;
     described.cipher_mode = IMB_CIPHER_CHACHA20_POLY1305;
     described.hash_alg = IMB_AUTH_CHACHA20_POLY1305;
     described.enc_keys = described.dec_keys = job.keys->chacha20;
@@ -137,7 +137,7 @@ void CipherEngine::run_chacha20_poly1305(CipherJob& job, Work work) {
     described.u.CHACHA20_POLY1305.aad_len_in_bytes = job.associated_size();
     described.src = described.dst = job.payload().data();
     described.msg_len_to_hash_in_bytes = described.msg_len_to_cipher_in_bytes = job.payload().size();
-    described.auth_tag_output = work == Work::seal ? job.payload().end() : job.computed_icv;
+    described.auth_tag_output = direction == CipherDirection::encrypt ? job.payload().end() : job.computed_icv;
     described.auth_tag_output_len_in_bytes = job.keys->suite->icv_size;
     const IMB_JOB* done = IMB_SUBMIT_JOB(manager_.get());
     if (done == nullptr) done = IMB_FLUSH_JOB(manager_.get());
@@ -145,7 +145,7 @@ void CipherEngine::run_chacha20_poly1305(CipherJob& job, Work work) {
 }
 
 // A burst has one suite. Its longest jobs go first, so that none is left to end with the other lanes empty.
-void CipherEngine::finish(Work work) {
+void CipherEngine::finish(CipherDirection direction) {
     if (queue_size_ == 0) return;
     has_queued_ = true;
     CipherJob** const end = queue_ + std::exchange(queue_size_, 0);
@@ -157,33 +157,33 @@ void CipherEngine::finish(Work work) {
     for (CipherJob** first = queue_; first != end;) {
         CipherJob** const next =
             std::find_if(first, end, [&](auto* job) { return job->keys->suite != (*first)->keys->suite; });
-        run_with_hmac(first, next - first, work);
+        run_with_hmac(first, next - first, direction);
         first = next;
     }
 }
 
 // The library's own checks are skipped. It wants whole blocks, at least one, and under 65,535 bytes:
 // inbound::admit, outbound::wrap and the size of an IP packet see to those.
-void CipherEngine::run_with_hmac(CipherJob* const* jobs, size_t count, Work work) {
+void CipherEngine::run_with_hmac(CipherJob* const* jobs, size_t count, CipherDirection direction) {
     const Suite& suite = *jobs[0]->keys->suite;
     uint32_t displaced[limits::group];
     for (size_t i = 0; i < count; ++i) {
         burst_[i].src = jobs[i]->packet.data();
-        if (suite.cipher == Cipher::aes_cbc) describe_cbc(*jobs[i], work, burst_[i]);
-        displaced[i] = describe_hmac(*jobs[i], work, burst_[i]);
+        if (suite.cipher == Cipher::aes_cbc) describe_cbc(*jobs[i], direction, burst_[i]);
+        displaced[i] = describe_hmac(*jobs[i], direction, burst_[i]);
     }
     const auto hash = [&] {
         return IMB_SUBMIT_HASH_BURST_NOCHECK(manager_.get(), burst_, count, hmac_of(suite)) == count;
     };
     const auto cipher = [&] {
         return suite.cipher == Cipher::null ||
-               IMB_SUBMIT_CIPHER_BURST_NOCHECK(manager_.get(), burst_, count, IMB_CIPHER_CBC, direction_of(work),
+               IMB_SUBMIT_CIPHER_BURST_NOCHECK(manager_.get(), burst_, count, IMB_CIPHER_CBC, direction_of(direction),
                                                static_cast<IMB_KEY_SIZE_BYTES>(suite.key_size)) == count;
     };
-    const bool completed = work == Work::seal ? cipher() && hash() : hash() && cipher();
+    const bool completed = direction == CipherDirection::encrypt ? cipher() && hash() : hash() && cipher();
     for (size_t i = 0; i < count; ++i) {
         jobs[i]->completed = completed;
-        if (work == Work::open) jobs[i]->packet.last(suite.icv_size).set_u32(0, displaced[i]);
+        if (direction == CipherDirection::decrypt) jobs[i]->packet.last(suite.icv_size).set_u32(0, displaced[i]);
     }
 }
 

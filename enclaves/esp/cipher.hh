@@ -24,14 +24,14 @@ struct CipherKeys {
     };
 
     const Suite* suite;
-    aes_gcm_enc_dec_t gcm_seal;  // the library's functions, for GCM alone
-    aes_gcm_enc_dec_t gcm_open;
+    aes_gcm_enc_dec_t gcm_encrypt;  // the library's functions, for GCM alone
+    aes_gcm_enc_dec_t gcm_decrypt;
     uint32_t payload_offset;
     uint32_t overhead;  // header, IV and ICV
     bool esn;
 
-    // A combined mode's IV is this random number plus the sequence number. So even a manual key that is
-    // loaded again after a restart is very unlikely to meet a nonce twice.
+    // A combined mode's IV is this random number plus the sequence number. So even a key that the host
+    // loads again after a restart is very unlikely to meet a nonce twice.
     uint64_t iv_base;
     uint8_t salt[salt_size];
     union {
@@ -41,7 +41,7 @@ struct CipherKeys {
     };
 };
 
-// One packet's passage through the cipher. It must stay where it is until CipherEngine::finish returns.
+// One packet's way through the cipher. It must stay where it is until CipherEngine::finish returns.
 struct CipherJob {
     // For a packet that has its SPI and, in a combined mode, its IV (RFC 4106 4 and 5, RFC 7634 2 and 2.1). The
     // library reads nonce and associated data at one go, which stalls the CPU unless they were written well
@@ -61,7 +61,7 @@ struct CipherJob {
     size_t associated_size() const { return keys->esn ? 12 : 8; }
     MutableBytes payload() const { return packet.slice(keys->payload_offset, packet.size() - keys->overhead); }
 
-    // Once it has been opened.
+    // Once it has been decrypted.
     bool authentic() const {
         const Bytes computed(computed_icv, sizeof computed_icv);
         const size_t size = keys->overhead - keys->payload_offset;
@@ -78,8 +78,8 @@ struct CipherJob {
     alignas(16) uint8_t computed_icv[32];
 };
 
-// To seal is to encrypt, and to fill in the ICV and CBC's IV. To open is to decrypt, and to compute the ICV.
-enum class Work { seal, open };
+// Encrypting also fills in the ICV and CBC's IV. Decrypting also computes the ICV.
+enum class CipherDirection { encrypt, decrypt };
 
 using KeyFingerprint = std::array<uint64_t, 2>;
 
@@ -93,27 +93,27 @@ public:
     void prefetch(const CipherJob& job) const;
 
     // CBC and HMAC run several jobs side by side, so those wait in a queue until `finish`. It holds one group.
-    void start(CipherJob& job, Work work) {
+    void start(CipherJob& job, CipherDirection direction) {
         const CipherKeys& keys = *job.keys;
-        if (seldom(keys.gcm_seal == nullptr)) return start_other(job, work);
+        if (unlikely(keys.gcm_encrypt == nullptr)) return start_other(job, direction);
         constexpr size_t icv_size = 16, payload_offset = esp_header_size + 8;
         const MutableBytes payload =
             job.packet.slice(payload_offset, job.packet.size() - payload_offset - icv_size);
         gcm_context_data context;
         job.completed = true;
-        (work == Work::seal ? keys.gcm_seal : keys.gcm_open)(
+        (direction == CipherDirection::encrypt ? keys.gcm_encrypt : keys.gcm_decrypt)(
             &keys.gcm, &context, payload.data(), payload.data(), payload.size(), job.nonce, job.associated_data,
-            job.associated_size(), work == Work::seal ? payload.end() : job.computed_icv, icv_size);
+            job.associated_size(), direction == CipherDirection::encrypt ? payload.end() : job.computed_icv, icv_size);
     }
-    void finish(Work work);
+    void finish(CipherDirection direction);
 
     // Whether any job was of that kind since this was last asked.
     bool take_queued() { return std::exchange(has_queued_, false); }
 
 private:
-    void start_other(CipherJob& job, Work work);
-    void run_chacha20_poly1305(CipherJob& job, Work work);
-    void run_with_hmac(CipherJob* const* jobs, size_t count, Work work);
+    void start_other(CipherJob& job, CipherDirection direction);
+    void run_chacha20_poly1305(CipherJob& job, CipherDirection direction);
+    void run_with_hmac(CipherJob* const* jobs, size_t count, CipherDirection direction);
     void hash_key_block(const Suite& suite, const SaKeys& keys, uint8_t pad, uint8_t* state) const;
 
     MultiBuffer manager_ = start_multi_buffer();

@@ -3,7 +3,7 @@
 namespace egw::esp {
 namespace {
 
-SaDatabase::Owner make_sa(const Delivery& delivery, Direction direction, const CipherEngine& cipher) {
+SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const CipherEngine& cipher) {
     const bool inbound = direction == Direction::in;
     SaParameters parameters;
     parameters.direction = direction;
@@ -17,17 +17,17 @@ SaDatabase::Owner make_sa(const Delivery& delivery, Direction direction, const C
     parameters.remote_udp_port = delivery.path.remote_port;
     parameters.mtu = delivery.mtu;
     parameters.action = inbound || delivery.action == Action::terminate ? delivery.action : Action::relay;
-    require(find_fault(parameters, delivery.local, delivery.remote) == nullptr, Status::bad_argument);
+    require(validation_error(parameters, delivery.local, delivery.remote) == nullptr, Status::bad_argument);
 
     auto sa = std::make_unique<Sa>(parameters, delivery.local, delivery.remote);
     sa->child = delivery.inbound_spi;
     sa->outbound_spi = delivery.outbound_spi;
     sa->standby = !inbound && !delivery.sending;
-    sa->leg = inbound ? delivery.leg : opposite(delivery.leg);
-    if (delivery.only) {
-        std::vector<Address> sorted = *delivery.only;
+    sa->path_id = inbound ? delivery.path_id : reverse_path(delivery.path_id);
+    if (delivery.local_addresses) {
+        std::vector<Address> sorted = *delivery.local_addresses;
         std::sort(sorted.begin(), sorted.end());
-        sa->only = std::make_unique<std::vector<Address>>(std::move(sorted));
+        sa->local_addresses = std::make_unique<std::vector<Address>>(std::move(sorted));
     }
     sa->rekey_bytes = delivery.rekey_bytes;
     sa->rekey_sequence = std::min(delivery.rekey_packets, parameters.sequence_limit() / 4 * 3);
@@ -42,7 +42,7 @@ SaDatabase::Owner make_sa(const Delivery& delivery, Direction direction, const C
 
 }  // namespace
 
-std::vector<SaDatabase::Owner> make_sas(const Delivery& delivery, const CipherEngine& cipher) {
+std::vector<SaDatabase::Owner> make_sas(const SaDelivery& delivery, const CipherEngine& cipher) {
     std::vector<SaDatabase::Owner> sas;
     sas.push_back(make_sa(delivery, Direction::in, cipher));
     if (!delivery.outbound_keys.empty()) sas.push_back(make_sa(delivery, Direction::out, cipher));

@@ -1,76 +1,42 @@
-// The ways into EnclaveESP. The host may call any of them, in any order, from many threads.
+// The ECalls of EnclaveESP's core. The host may call any of them, in any order, from many threads.
 #include "common/control_call.hh"
-#include "common/ring_service.hh"
-#include "esp/obedience.hh"
-#include "esp/worker.hh"
+#include "esp/state.hh"
 #include "wire/esp_ecalls.hh"
 
 namespace egw::esp {
 namespace {
 
-void become_endpoint(const channel::Mandate& mandate, Bytes provisions);
-void apply(SaDatabase::Update update);
+State state;
 
-// Lock order: `control`, then workers in order, then a Turn, then one SA.
-struct State {
-    FairSpinLock control;  // held by every call that is not a worker's
-    std::atomic<uint32_t> worker_count{0};
-    std::unique_ptr<Worker> workers[limits::workers];
-    SaDatabase database;
-    RingService ring_service;
-
-    // Trust rule 3: for life, it takes manual keys, or is a gateway's, or is an endpoint.
-    bool took_manual_key = false;
-    channel::Listener local_ike{Role::esp, Role::ike};
-    channel::Tenancy tenancy{Role::endpoint, become_endpoint};
-    std::optional<Obedience> obedience;  // from the start on
-} state;
-
-class AllWorkersOut {
-public:
-    AllWorkersOut() {
-        for (uint32_t i = 0; i < state.worker_count; ++i) state.workers[i]->lock.lock();
-    }
-    ~AllWorkersOut() {
-        for (uint32_t i = 0; i < state.worker_count; ++i) state.workers[i]->lock.unlock();
-    }
-};
-
-template <typename Call>
-uint32_t control_call(bool needs_start, Call call) {
-    return egw::control_call(
-        state.control, [&] { return needs_start == (state.worker_count != 0) ? call() : Status::wrong_state; });
-}
-
-template <typename Plain>
-bool read_host_list(std::vector<Plain>& list, const void* host, uint32_t count, size_t limit) {
-    if (count > limit) return false;
-    list.resize(count);
-    return read_host(list.data(), host, count);
+void apply(SaDatabase::Update update) {
+    const WorkersPaused paused(state);
+    state.database.update(std::move(update));
 }
 
 Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
     const Protection protection = platform::protection();
+    if (state.worker_count != 0) return Status::wrong_state;
     if (workers == 0 || workers > limits::workers || !write_host(protection_out, &protection))
         return Status::bad_argument;
     crypto::start();
     platform::assume_cpu_features(cpu_features);
     for (uint32_t i = 0; i < workers; ++i) state.workers[i].reset(new Worker);
-    state.obedience.emplace(state.tenancy, state.database, state.workers[0]->cipher(), apply);
+    state.installer = std::make_unique<SaInstaller>(state.database, state.workers[0]->cipher(), apply, make_sa_extension);
+    state.sources = make_sa_sources(state);
     state.worker_count = workers;
     return Status::ok;
 }
 
 // With the worker's lock held.
 Status serve_batch(Worker& worker, uint32_t operation, const void* host_slots, void* outcomes_out, uint32_t count,
-                   Turn& turn) {
+                   BatchOrder& order) {
     Slot slots[limits::batch];
     Outcome outcomes[limits::batch];
     if (operation > static_cast<uint32_t>(Operation::encapsulate) || count > limits::batch ||
         !is_host_array<Outcome>(outcomes_out, count) || !read_host(slots, host_slots, count)) {
         return Status::bad_argument;
     }
-    worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, turn);
+    worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, order);
     if (!write_host(outcomes_out, outcomes, count)) return Status::bad_argument;
     return worker.has_events() ? Status::events_waiting : Status::ok;
 }
@@ -85,17 +51,17 @@ Status as_worker(uint32_t number, Work work) {
 Status process(uint32_t operation, uint32_t number, const void* host_slots, void* outcomes_out, uint32_t count) {
     return as_worker(number, [&](Worker& worker) {
         const std::lock_guard<FairSpinLock> held(worker.lock);
-        Turn any;
+        BatchOrder any;
         return serve_batch(worker, operation, host_slots, outcomes_out, count, any);
     });
 }
 
-Status serve(uint32_t number, void* ring, uint64_t patience) {
+Status serve(uint32_t number, void* ring, uint64_t max_idle_polls) {
     return as_worker(number, [&](Worker& worker) {
-        return state.ring_service.run(ring, patience, number, worker.lock, [&](const RingCall& call, Turn& turn) {
-            Turn alone;
+        return state.ring_service.run(ring, max_idle_polls, number, worker.lock, [&](const RingCall& call, BatchOrder& order) {
+            BatchOrder alone;
             return serve_batch(worker, call.operation, call.slots, call.outcomes_out, call.count,
-                               state.worker_count > 1 ? turn : alone);
+                               state.worker_count > 1 ? order : alone);
         });
     });
 }
@@ -110,72 +76,32 @@ Status take_events(uint32_t number, void* events_out, void* count_out) {
     });
 }
 
-Status read_manual_sa(const ManualSaRequest* host, SaDatabase::Owner& sa) {
-    Secret<ManualSaRequest> request;
-    Selectors local;
-    Selectors remote;
-    if (!read_host(&*request, host) ||
-        !read_host_list(local, request->local_selectors, request->local_count, limits::selectors) ||
-        !read_host_list(remote, request->remote_selectors, request->remote_count, limits::selectors) ||
-        find_fault(request->parameters, local, remote) != nullptr) {
-        return Status::bad_argument;
-    }
-    sa = std::make_unique<Sa>(request->parameters, std::move(local), std::move(remote));
-    const CipherEngine& cipher = state.workers[0]->cipher();
-    sa->fingerprint = cipher.fingerprint(sa->suite, request->keys);
-    return cipher.expand(sa->parameters, request->keys, *sa->keys) ? Status::ok : Status::no_randomness;
-}
-
-Status change_sas(const void* host_change, uint32_t& culprit) {
-    SaChange change{};
-    std::vector<SaId> removals;
-    if (!read_host(&change, host_change) ||
-        !read_host_list(removals, change.removals, change.removal_count, 2 * limits::sas) ||
-        !is_host_array<ManualSaRequest>(change.additions, change.addition_count)) {
-        return Status::bad_argument;
-    }
-    if (change.addition_count > limits::sas) return Status::too_many_sas;
-    if (change.addition_count != 0 && (state.local_ike.has_tenant() || state.tenancy.claimed()))
-        return Status::has_tenant;
-
-    // Keys are expanded while traffic still flows.
-    std::vector<SaDatabase::Owner> additions(change.addition_count);
-    for (culprit = 0; culprit < additions.size(); ++culprit) {
-        const Status status = read_manual_sa(change.additions + culprit, additions[culprit]);
-        if (status != Status::ok) return status;
-    }
-    const AllWorkersOut stopped;
-    const Status status = state.database.change(removals, std::move(additions), change.rehearsal != 0, culprit);
-    if (status == Status::ok && change.addition_count != 0 && change.rehearsal == 0) state.took_manual_key = true;
-    return status;
-}
-
-void apply(SaDatabase::Update update) {
-    const AllWorkersOut stopped;
-    state.database.update(std::move(update));
-}
-
 Buffer listen(Bytes message) {
-    require(!state.took_manual_key, Status::has_manual_keys);
-    if (state.tenancy.claimed()) return state.obedience->listen_as_endpoint(message);
-    return state.obedience->listen_at_gateway(state.local_ike, message);
+    if (SaSource* source = state.source_in_use()) return source->listen(message);
+    channel::Responder& ike = state.local_ike;
+    if (message_type(message) == MessageType::hello) {
+        require(from_this_machine(message), Status::no_policy);
+        return ike.answer(message);
+    }
+    if (message_type(message) == MessageType::proof) {
+        ike.check_proof(message);
+        return ike.records().encrypt(MessageType::reply, encode(ike.last_received()));
+    }
+    const std::optional<SecretBytes> content = ike.decrypt(message);
+    try {
+        if (content) state.installer->install(*content);
+    } catch (...) {  // the first record has the keep list, and no later one may pass it
+        if (ike.last_received() == 1) ike.records() = {};
+        throw;
+    }
+    return {};
 }
 
-Buffer provision(Bytes message) {
-    require(!state.took_manual_key, Status::has_manual_keys);
-    require(!state.local_ike.has_tenant(), Status::wrong_role);
-    return state.tenancy.take(message);
-}
-
-void become_endpoint(const channel::Mandate& mandate, Bytes provisions) {
-    state.obedience->become_endpoint(mandate, provisions);
-}
-
-Status steer(const void* host_steer) {
-    Steer steer;
-    if (!read_host(&steer, host_steer)) return Status::bad_argument;
-    const AllWorkersOut stopped;
-    return state.database.steer(steer);
+Status control_sa(const void* host_command) {
+    SaCommand command;
+    if (!read_host(&command, host_command)) return Status::bad_argument;
+    const WorkersPaused paused(state);
+    return state.database.control_sa(command);
 }
 
 Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity, void* count_out) {
@@ -195,7 +121,7 @@ Status report_sas(const void* first_id, SaReport* reports_out, uint32_t capacity
                         sa.standby,
                         0,
                         sa.outbound_spi,
-                        sa.fellowship != nullptr,
+                        sa.extension != nullptr ? sa.extension->type : 0,
                         sa.drops};
         {
             const std::lock_guard<SpinLock> held(sa.lock);
@@ -218,52 +144,41 @@ Status set_path_mtu(const void* host_id, uint32_t mtu) {
 }
 
 }  // namespace
+
+uint32_t started_call(const std::function<Status(State&)>& work) {
+    return control_call(state.control, [&] { return state.worker_count != 0 ? work(state) : Status::wrong_state; });
+}
+
 }  // namespace egw::esp
 
 using namespace egw;
 
 uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
-    return esp::control_call(false, [&] { return esp::start(cpu_features, workers, protection_out); });
+    return control_call(esp::state.control, [&] { return esp::start(cpu_features, workers, protection_out); });
 }
 
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count) {
     return static_cast<uint32_t>(esp::process(operation, worker, slots, outcomes_out, count));
 }
 
-uint32_t esp_serve(uint32_t worker, void* ring, uint64_t patience) {
-    return static_cast<uint32_t>(esp::serve(worker, ring, patience));
-}
-
-uint32_t esp_change_sas(void* change, void* culprit_out) {
-    return esp::control_call(true, [&] {
-        uint32_t culprit = ~uint32_t{0};
-        if (!write_host(culprit_out, &culprit)) return Status::bad_argument;
-        const Status status = esp::change_sas(change, culprit);
-        return write_host(culprit_out, &culprit) ? status : Status::bad_argument;
-    });
+uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls) {
+    return static_cast<uint32_t>(esp::serve(worker, ring, max_idle_polls));
 }
 
 uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, void* count_out) {
-    return esp::control_call(
-        true, [&] { return esp::report_sas(first_id, static_cast<SaReport*>(reports_out), capacity, count_out); });
+    return esp::started_call([&](esp::State&) { return esp::report_sas(first_id, static_cast<SaReport*>(reports_out), capacity, count_out); });
 }
 
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
-    return esp::control_call(true, [&] { return esp::set_path_mtu(id, mtu); });
+    return esp::started_call([&](esp::State&) { return esp::set_path_mtu(id, mtu); });
 }
 
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
-    return esp::control_call(
-        true, [&] { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
+    return esp::started_call([&](esp::State&) { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
 }
 
-uint32_t esp_provision(void* message, uint32_t size, void* reply_out) {
-    return esp::control_call(
-        true, [&] { return answer_message(message, size, limits::call_size, reply_out, esp::provision); });
-}
-
-uint32_t esp_steer(void* steer) {
-    return esp::control_call(true, [&] { return esp::steer(steer); });
+uint32_t esp_control_sa(void* command) {
+    return esp::started_call([&](esp::State&) { return esp::control_sa(command); });
 }
 
 uint32_t esp_take_events(uint32_t worker, void* events_out, void* count_out) {
@@ -271,5 +186,5 @@ uint32_t esp_take_events(uint32_t worker, void* events_out, void* count_out) {
 }
 
 uint32_t esp_peak_heap(void* size_out) {
-    return esp::control_call(true, [&] { return write_peak_heap(size_out); });
+    return esp::started_call([&](esp::State&) { return write_peak_heap(size_out); });
 }

@@ -9,14 +9,14 @@
 
 namespace egw::esp {
 
-struct Endpoint {
+struct FlowEnd {
     Address address;
     uint16_t port = 0;
 };
 
 struct Flow {
-    Endpoint source;
-    Endpoint destination;
+    FlowEnd source;
+    FlowEnd destination;
     uint8_t protocol = 0;
     bool has_ports = false;  // if not, only a selector for any port matches (RFC 4301 7.1)
 };
@@ -41,7 +41,7 @@ inline Flow reversed(Flow flow) {
 // For an ICMP error, the flow of the packet that it quotes, which its destination must have sent (RFC 4301 6.2).
 // A redirect or a source quench is heeded for who sent it, so it counts as no error here.
 inline std::optional<Flow> quoted_flow(const IpPacket& packet) {
-    if (!seldom(is_icmp(packet.protocol))) return std::nullopt;
+    if (!unlikely(is_icmp(packet.protocol))) return std::nullopt;
     const MutableBytes message = packet.payload();
     IpPacket quote;
     if (packet.later_fragment || !is_icmp_error(packet.protocol, message) || message.size() < icmp_header_size ||
@@ -66,7 +66,7 @@ public:
             const auto value = bytes.load<uint64_t>(offset);
             difference |= std::exchange(addresses_[word], value) ^ value;
         };
-        if (seldom(packet.version != 4)) {
+        if (unlikely(packet.version != 4)) {
             for (size_t word = 0; word < 4; ++word) compare(word, 8 + 8 * word);
         } else {
             compare(0, 12);
@@ -79,14 +79,14 @@ private:
     uint64_t addresses_[4] = {};
 };
 
-inline bool matches(const Selector& selector, const Flow& flow, const Endpoint& end) {
+inline bool matches(const Selector& selector, const Flow& flow, const FlowEnd& end) {
     return end.address.has_prefix(selector.prefix, selector.prefix_length) &&
            (selector.protocol == 0 || selector.protocol == flow.protocol) &&
            (selector.any_port() ||
             (flow.has_ports && selector.first_port <= end.port && end.port <= selector.last_port));
 }
 
-inline bool matches(const Selectors& side, const Flow& flow, const Endpoint& end) {
+inline bool matches(const Selectors& side, const Flow& flow, const FlowEnd& end) {
     for (const Selector& one : side) {
         if (matches(one, flow, end)) return true;
     }

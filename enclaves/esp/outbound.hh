@@ -2,25 +2,25 @@
 #pragma once
 
 #include "esp/sa_database.hh"
-#include "esp/transit.hh"
+#include "esp/packet_context.hh"
 
 namespace egw::esp::outbound {
 
 // These two are for the host's plaintext. A relayed packet has been read, and has its SA.
-Verdict read_inner(Transit& transit);
+Verdict read_inner(PacketContext& context);
 
 // The transit's outbound SA is null, or SelectorIndex's likeliest.
-Verdict find_sa(Transit& transit, const SaDatabase& database, LastSearch& last);
+Verdict find_sa(PacketContext& context, const SaDatabase& database, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
 // around the packet, and readies the job to be sealed. A packet over the MTU is too big unless it is to go `whole`,
 // and may be fragmented afterwards.
-Verdict wrap(Transit& transit, SaGuard& guard, bool whole);
+Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole);
 
 // For a packet that is too big.
-bool may_fragment_first(const Transit& transit, const SaDatabase& database);
+bool may_fragment_first(const PacketContext& context, const SaDatabase& database);
 
 // Finishes what depends on the ciphertext.
-Verdict complete(Transit& transit);
+Verdict complete(PacketContext& context);
 
 }  // namespace egw::esp::outbound

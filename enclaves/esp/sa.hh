@@ -8,27 +8,25 @@
 #include "common/secret.hh"
 #include "common/spin_lock.hh"
 #include "esp/cipher.hh"
-#include "wire/chain.hh"
-#include "wire/child.hh"
-#include "wire/ip.hh"
+#include "esp/feature.hh"
 
 namespace egw::esp {
 
 // Lets an event be raised for the first packet that gives cause, and again for each 256th.
-struct Reminder {
+struct EventThrottle {
     bool due() { return causes++ == 0; }
     uint8_t causes = 0;
 };
 
 struct Sa : CacheAligned {
-    // The arguments must have passed find_fault.
+    // The arguments must have passed validation_error.
     Sa(const SaParameters& given, Selectors local, Selectors remote)
         : local_selectors(std::move(local)),
           remote_selectors(std::move(remote)),
           parameters(given),
           suite(suites[given.suite]),
           outer_size(ip_header_size(given.local.version) + (in_udp() ? udp_header_size : 0)),
-          lead_size(outer_size + esp_header_size + suite.iv_size),
+          prefix_size(outer_size + esp_header_size + suite.iv_size),
           path_mtu(given.mtu),
           sequence_limit(given.sequence_limit()),
           first_local(local_selectors.front()),
@@ -47,7 +45,7 @@ struct Sa : CacheAligned {
 
     // The largest inner packet whose ESP packet is no larger than `mtu`.
     size_t inner_mtu(size_t mtu) const {
-        return ((mtu - lead_size - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
+        return ((mtu - prefix_size - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
     }
 
     // Goes on from where an earlier SA with this key stopped. Not while it is in use.
@@ -63,14 +61,14 @@ struct Sa : CacheAligned {
     // With `lock` held. False if the packet would pass the byte limit.
     bool count(size_t size) {
         const uint64_t bytes = usage.bytes + size;
-        if (seldom(bytes < size || bytes > parameters.byte_limit)) return false;
+        if (unlikely(bytes < size || bytes > parameters.byte_limit)) return false;
         usage.packets += 1;
         usage.bytes = bytes;
         return true;
     }
 
     bool serves(const Address& local) const {
-        return !only || std::binary_search(only->begin(), only->end(), local);
+        return !local_addresses || std::binary_search(local_addresses->begin(), local_addresses->end(), local);
     }
 
     bool delivered() const { return child != 0; }
@@ -83,26 +81,25 @@ struct Sa : CacheAligned {
     }
 
     uint64_t serial = 0;  // higher is newer
-    KeyFingerprint fingerprint{};
+    KeyFingerprint fingerprint{};  // for the KeyTracker
 
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
-    uint64_t tunnel = 0;        // as in Particulars
-    uint64_t leg = 0;           // these two as in a Delivery
-    std::unique_ptr<const std::vector<Address>> only;
-    std::unique_ptr<const Split> stage;  // if it leads to one
+    uint64_t tunnel = 0;        // as in SaDetails
+    uint64_t path_id = 0;           // these two as in a SaDelivery
+    std::unique_ptr<const std::vector<Address>> local_addresses;
 
     const Selectors local_selectors;
     const Selectors remote_selectors;
     SaParameters parameters;  // the peer's address and port may move, while no worker is in
     const Suite suite;
     const uint32_t outer_size;  // the IP and UDP headers of what it sends
-    const uint32_t lead_size;   // all that comes before the inner packet
+    const uint32_t prefix_size;   // all that comes before the inner packet
     std::atomic<uint32_t> path_mtu;
     bool standby = false;                          // outbound, and not chosen for any packet
     bool overlapped = false;                       // as its tunnel is, in the PolicyDatabase
-    std::shared_ptr<const Fellowship> fellowship;  // if its peer is a client
+    std::shared_ptr<const SaExtension> extension;
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};
     uint64_t rekey_sequence = ~uint64_t{0};
@@ -111,8 +108,8 @@ struct Sa : CacheAligned {
     IpHeader outer;  // what the outer headers of its packets have in common
 
     alignas(cache_line) SpinLock lock;  // guards these, but for `drops`
-    Reminder rekey_reminder;
-    Reminder move_reminder;
+    EventThrottle rekey_throttle;
+    EventThrottle move_throttle;
     SaUsage usage;
     mutable std::atomic<uint64_t> drops{0};
     ReplayWindow window;

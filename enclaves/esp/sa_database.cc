@@ -3,40 +3,40 @@
 namespace egw::esp {
 
 // Only additions allocate, so neither going back nor finishing can fail.
-Status SaDatabase::change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
-                          uint32_t& culprit) {
-    std::vector<SetAside> removed;
-    std::vector<SetAside> undone;
+Status SaDatabase::change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool dry_run,
+                          uint32_t& failed_index) {
+    std::vector<Node> removed;
+    std::vector<Node> undone;
     std::vector<SaId> added;
     removed.reserve(removals.size());  // running out of memory here has changed nothing yet
     undone.reserve(additions.size());
     added.reserve(additions.size());
 
     for (const SaId& id : removals) {
-        if (sas_.count(id) != 0) removed.push_back(set_aside(id));
+        if (sas_.count(id) != 0) removed.push_back(extract(id));
     }
     Status status = Status::ok;
-    for (culprit = 0; culprit < additions.size(); ++culprit) {
-        const SaId id = additions[culprit]->parameters.id();
-        status = add(additions[culprit]);
+    for (failed_index = 0; failed_index < additions.size(); ++failed_index) {
+        const SaId id = additions[failed_index]->parameters.id();
+        status = add(additions[failed_index]);
         if (status != Status::ok) break;
         added.push_back(id);
     }
 
-    if (status == Status::ok && !rehearsal) {
-        for (const SetAside& gone : removed) discard(*gone.mapped());
+    if (status == Status::ok && !dry_run) {
+        for (const Node& gone : removed) discard(*gone.mapped());
         return status;
     }
-    for (auto id = added.rbegin(); id != added.rend(); ++id) undone.push_back(set_aside(*id));
-    for (SetAside& kept : removed) put_back(std::move(kept));
-    for (const SetAside& gone : undone) discard(*gone.mapped());
-    if (status != Status::ok) discard(*additions[culprit]);
+    for (auto id = added.rbegin(); id != added.rend(); ++id) undone.push_back(extract(*id));
+    for (Node& kept : removed) reinsert(std::move(kept));
+    for (const Node& gone : undone) discard(*gone.mapped());
+    if (status != Status::ok) discard(*additions[failed_index]);
     return status;
 }
 
 void SaDatabase::update(Update update) {
-    uint32_t culprit = 0;
-    const Status status = change(update.removals, std::move(update.additions), false, culprit);
+    uint32_t failed_index = 0;
+    const Status status = change(update.removals, std::move(update.additions), false, failed_index);
     require(status == Status::ok, status);
     if (update.policy == nullptr) return;
     policy_ = std::move(update.policy);
@@ -44,14 +44,14 @@ void SaDatabase::update(Update update) {
 }
 
 // An ICMP error holds part of the packet that caused it, so it belongs to that packet's tunnel, if there is one.
-Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint64_t leg) const {
+Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint64_t path_id) const {
     const auto find = [&](const Flow& flow) {
         return by_selector_.find(flow, [&](const Sa& sa) {
-            return (peer.version == 0 || peer == sa.parameters.remote) && (leg == 0 || leg == sa.leg) &&
+            return (peer.version == 0 || peer == sa.parameters.remote) && (path_id == 0 || path_id == sa.path_id) &&
                    may_carry(sa, flow);
         });
     };
-    if (const std::optional<Flow> quoted = quoted_flow(packet); seldom(quoted.has_value())) {
+    if (const std::optional<Flow> quoted = quoted_flow(packet); unlikely(quoted.has_value())) {
         Sa* sa = find(reversed(*quoted));
         if (sa != nullptr || has_tunnel(reversed(*quoted))) return sa;
     }
@@ -65,10 +65,10 @@ bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
                 matches(sa.remote_selectors, flow, flow.destination)) &&
                may_carry(sa, flow);
     };
-    if (const std::optional<Flow> quoted = quoted_flow(packet); seldom(quoted.has_value())) {
-        // A client's address names it, and no peer may pose as a host of another tunnel.
+    if (const std::optional<Flow> quoted = quoted_flow(packet); unlikely(quoted.has_value())) {
+        // No peer may pose as a host of another tunnel.
         const uint64_t by_source = policy_ != nullptr ? policy_->owner(reversed(flow_of(packet))) : 0;
-        if (covers(*quoted) && sa.fellowship == nullptr) return by_source == 0 || by_source == sa.tunnel;
+        if (covers(*quoted) && !(sa.extension && sa.extension->strict_selectors)) return by_source == 0 || by_source == sa.tunnel;
         if (sa.tunnel != 0 && has_tunnel(*quoted)) return false;
     }
     return covers(reversed(flow_of(packet)));
@@ -83,7 +83,8 @@ Status SaDatabase::add(Owner& sa) {
     if (sas_.size() >= limits::sas) return Status::too_many_sas;
     bool claimed = false;
     try {
-        if (const Status status = ledger_.claim(*sa); status != Status::ok) return status;
+        const Status status = key_tracker_ != nullptr ? key_tracker_->claim(*sa) : Status::ok;
+        if (status != Status::ok) return status;
         claimed = true;
         if (sa->inbound()) {
             by_spi_[id.spi] = sa.get();
@@ -99,18 +100,18 @@ Status SaDatabase::add(Owner& sa) {
     }
 }
 
-Status SaDatabase::steer(const Steer& steer) {
-    Sa* inbound = find_inbound(steer.child);
+Status SaDatabase::control_sa(const SaCommand& command) {
+    Sa* inbound = find_inbound(command.child);
     if (inbound == nullptr || !inbound->delivered()) return Status::no_such_sa;
     const SaId outbound_id{static_cast<uint32_t>(Direction::out), inbound->outbound_spi,
                            inbound->parameters.remote};
     const auto found = sas_.find(outbound_id);
-    Sa* outbound = found != sas_.end() && found->second->child == steer.child ? found->second.get() : nullptr;
+    Sa* outbound = found != sas_.end() && found->second->child == command.child ? found->second.get() : nullptr;
 
     std::vector<SaId> removals;
-    uint32_t culprit = 0;
-    switch (steer.what) {
-        case Steering::send:
+    uint32_t failed_index = 0;
+    switch (command.what) {
+        case SaCommandType::send:
             if (outbound == nullptr) return Status::no_such_sa;
             if (!outbound->standby) return Status::ok;
             by_selector_.erase(*outbound);  // what an earlier try left, if it ran out of memory
@@ -118,19 +119,19 @@ Status SaDatabase::steer(const Steer& steer) {
             by_selector_.insert(*outbound);
             outbound->standby = false;
             return Status::ok;
-        case Steering::stand_by:
+        case SaCommandType::stand_by:
             if (outbound == nullptr) return Status::no_such_sa;
             by_selector_.erase(*outbound);
             outbound->standby = true;
             return Status::ok;
-        case Steering::move:
-            return move(*inbound, outbound, steer.address, steer.port);
-        case Steering::remove:
+        case SaCommandType::move:
+            return move(*inbound, outbound, command.address, command.port);
+        case SaCommandType::remove:
             removals.push_back(inbound->parameters.id());
             [[fallthrough]];
-        case Steering::stop_sending:
+        case SaCommandType::stop_sending:
             if (outbound != nullptr) removals.push_back(outbound_id);
-            return change(removals, {}, false, culprit);
+            return change(removals, {}, false, failed_index);
     }
     return Status::bad_argument;
 }
@@ -143,13 +144,13 @@ Status SaDatabase::move(Sa& inbound, Sa* outbound, const Address& address, uint1
         if (address != sa.parameters.remote) sa.path_mtu = sa.parameters.mtu;  // it is another path
         sa.parameters.remote = sa.outer.destination = address;
         sa.parameters.remote_udp_port = port;
-        sa.move_reminder = {};
+        sa.move_throttle = {};
     };
     if (outbound != nullptr) {
         const SaId old_id = outbound->parameters.id();
         const SaId new_id{old_id.direction, old_id.spi, address};
         if (address != old_id.remote && sas_.count(new_id) != 0) return Status::duplicate_sa;
-        SetAside node = sas_.extract(old_id);
+        Node node = sas_.extract(old_id);
         node.key() = new_id;
         readdress(*outbound);
         sas_.insert(std::move(node));
@@ -161,25 +162,25 @@ Status SaDatabase::move(Sa& inbound, Sa* outbound, const Address& address, uint1
 // Frees the SA's SPI and key for another, and nothing else.
 void SaDatabase::withdraw(const Sa& sa) {
     if (sa.inbound()) by_spi_.erase(sa.parameters.spi);
-    ledger_.release(sa);
+    if (key_tracker_ != nullptr) key_tracker_->release(sa);
 }
 
-SaDatabase::SetAside SaDatabase::set_aside(const SaId& id) {
-    SetAside node = sas_.extract(id);
+SaDatabase::Node SaDatabase::extract(const SaId& id) {
+    Node node = sas_.extract(id);
     withdraw(*node.mapped());
     return node;
 }
 
-void SaDatabase::put_back(SetAside node) {
+void SaDatabase::reinsert(Node node) {
     Sa& sa = *node.mapped();
     if (sa.inbound()) by_spi_[sa.parameters.spi] = &sa;  // the table never shrinks, so it has room
-    ledger_.restore(sa);
+    if (key_tracker_ != nullptr) key_tracker_->restore(sa);
     sas_.insert(std::move(node));
 }
 
 void SaDatabase::discard(const Sa& sa) {
     if (!sa.inbound()) by_selector_.erase(sa);
-    ledger_.forget(sa);
+    if (key_tracker_ != nullptr) key_tracker_->forget(sa);
 }
 
 }  // namespace egw::esp

@@ -1,7 +1,6 @@
 // The SAD of RFC 4301 4.4.2. Any number of threads may look up; a change needs all of them out.
 #pragma once
 
-#include "esp/key_ledger.hh"
 #include "esp/policy_database.hh"
 #include "esp/sa.hh"
 
@@ -11,9 +10,9 @@ class SaDatabase {
 public:
     using Owner = std::unique_ptr<Sa>;
 
-    // All or nothing; a rehearsal is always nothing. `culprit` is the addition that failed.
-    Status change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool rehearsal,
-                  uint32_t& culprit);
+    // All or nothing; a dry run is always nothing. `failed_index` is the addition that failed.
+    Status change(const std::vector<SaId>& removals, std::vector<Owner> additions, bool dry_run,
+                  uint32_t& failed_index);
 
     struct Update {
         std::vector<SaId> removals;
@@ -22,15 +21,18 @@ public:
     };
     void update(Update update);  // all or nothing; throws
 
-    Status steer(const Steer& steer);
+    // Before any SA is added. The tracker must outlast all changes.
+    void track_keys(KeyTracker& tracker) { key_tracker_ = &tracker; }
+
+    Status control_sa(const SaCommand& command);
 
     Sa* find_inbound(uint32_t spi) const {
         Sa* const* found = by_spi_.find(spi);
         return found != nullptr ? *found : nullptr;
     }
 
-    // If `peer` is an address, only SAs to it count; and likewise for a leg.
-    Sa* find_outbound(const IpPacket& packet, const Address& peer = {}, uint64_t leg = 0) const;
+    // If `peer` is an address, only SAs to it count; and likewise for a path ID.
+    Sa* find_outbound(const IpPacket& packet, const Address& peer = {}, uint64_t path_id = 0) const;
 
     // Whether a packet may arrive under that SA (RFC 4301 5.2 and 6.2).
     bool admits(const Sa& sa, const IpPacket& packet) const;
@@ -45,24 +47,24 @@ public:
     const std::map<SaId, Owner>& all() const { return sas_; }
 
 private:
-    using SetAside = std::map<SaId, Owner>::node_type;
+    using Node = std::map<SaId, Owner>::node_type;
 
     bool may_carry(const Sa& sa, const Flow& flow) const {
-        return !seldom(sa.overlapped) || policy_->owner(flow) == sa.tunnel;
+        return !unlikely(sa.overlapped) || policy_->owner(flow) == sa.tunnel;
     }
     bool has_tunnel(const Flow& flow) const { return policy_ != nullptr && policy_->owner(flow) != 0; }
     Status add(Owner& sa);
     Status move(Sa& inbound, Sa* outbound, const Address& address, uint16_t port);
     void withdraw(const Sa& sa);
-    SetAside set_aside(const SaId& id);
-    void put_back(SetAside node);
+    Node extract(const SaId& id);
+    void reinsert(Node node);
     void discard(const Sa& sa);
 
     std::map<SaId, Owner> sas_;
     FlatMap<Sa*> by_spi_;
     SelectorIndex<Sa> by_selector_;
     std::unique_ptr<const PolicyDatabase> policy_;  // only a gateway with a tenant has one
-    KeyLedger ledger_;
+    KeyTracker* key_tracker_ = nullptr;
     uint64_t last_serial_ = 0;
 };
 

@@ -70,10 +70,10 @@ public:
             if (shape.version == flow.source.address.version) table.prefetch(shape.hash(flow));
         }
     }
-    Holder* likeliest(const Flow& flow) const {
+    Holder* candidate(const Flow& flow) const {
         for (const auto& [shape, table] : shapes_) {
             if (shape.version != flow.source.address.version) continue;
-            if (const Bucket* found = table.find(shape.hash(flow))) return found->likeliest;
+            if (const Bucket* found = table.find(shape.hash(flow))) return found->candidate;
         }
         return nullptr;
     }
@@ -87,13 +87,13 @@ private:
 
     struct Bucket {
         void refresh() {
-            likeliest = entries.empty() ? nullptr : entries.back().holder;
-            if (likeliest != nullptr && likeliest->local_selectors.size() + likeliest->remote_selectors.size() != 2)
-                likeliest = nullptr;
+            candidate = entries.empty() ? nullptr : entries.back().holder;
+            if (candidate != nullptr && candidate->local_selectors.size() + candidate->remote_selectors.size() != 2)
+                candidate = nullptr;
         }
 
         std::vector<Entry> entries;   // in order of age, the newest last
-        Holder* likeliest = nullptr;  // the newest's, if that has no other entry
+        Holder* candidate = nullptr;  // the newest's, if that has no other entry
     };
 
     template <typename Visit>

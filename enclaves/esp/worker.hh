@@ -1,9 +1,9 @@
 // One thread's way through a batch: copy in, every check and transform, copy out.
 #pragma once
 
-#include "common/turn.hh"
+#include "common/batch_order.hh"
 #include "esp/sa_database.hh"
-#include "esp/transit.hh"
+#include "esp/packet_context.hh"
 
 namespace egw::esp {
 
@@ -11,7 +11,7 @@ class Worker : public CacheAligned {
 public:
     // The slots and outcomes are private copies. The packets that the slots name are the host's.
     void process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
-                 size_t count, Turn& turn);
+                 size_t count, BatchOrder& order);
 
     // The same for one packet in private memory, at the start of `room`. The result takes its place.
     Outcome process_inside(Operation operation, const SaDatabase& database, MutableBytes room, size_t size);
@@ -30,35 +30,35 @@ private:
     static constexpr size_t small_group_bytes = 10240;
 
     // A Slot, checked.
-    struct Arrival {
+    struct Input {
         HostBuffer buffer;
         size_t size;
     };
 
-    void serve_arrivals(Operation operation, const SaDatabase& database, Outcome* outcomes, size_t count,
-                        Turn& turn);
-    void copy_in(const Arrival* arrivals, size_t count, bool whole);
+    void process_inputs(Operation operation, const SaDatabase& database, Outcome* outcomes, size_t count,
+                        BatchOrder& order);
+    void copy_in(const Input* inputs, size_t count, bool whole);
     void find_inbound_sas(const SaDatabase& database);
     void find_outbound_sas(const SaDatabase& database, LastSearch& last_search);
-    void admit();
-    bool unwrap(const SaDatabase& database, LastSearch& last_search);
-    void wrap(const SaDatabase& database);
-    Verdict wrap_too_big(Transit& transit, const SaDatabase& database, SaGuard& guard);
-    template <Work work>
-    void run_cipher(const Arrival* next, size_t left);
+    void prepare_decryption();
+    bool decapsulate(const SaDatabase& database, LastSearch& last_search);
+    void encapsulate(const SaDatabase& database);
+    Verdict encapsulate_too_big(PacketContext& context, const SaDatabase& database, SaGuard& guard);
+    template <CipherDirection direction>
+    void run_cipher(const Input* next, size_t left);
     void copy_out(Outcome* outcomes);
 
     template <typename Step>
-    void for_each_surviving(Step step);
+    void for_each_accepted(Step step);
     template <typename Find>
-    void find_sas(Sa* Fate::*found, Find find);
-    void raise_events(Transit& transit);
+    void find_sas(Sa* PacketState::*found, Find find);
+    void raise_events(PacketContext& context);
 
     CipherEngine cipher_;
-    Arrival arrivals_[limits::batch];
-    Transit group_[limits::group];
+    Input inputs_[limits::batch];
+    PacketContext group_[limits::group];
     size_t group_count_ = 0;
-    bool scattered_ = false;  // over many SAs; until they have been found, it tells of the group before
+    bool many_sas_ = false;  // over many SAs; until they have been found, it tells of the group before
     uint32_t event_count_ = 0;
     SaEvent events_[limits::events];
 

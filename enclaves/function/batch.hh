@@ -6,6 +6,6 @@
 namespace egw::function {
 
 // One thread at a time.
-Status serve_errand(Instance& instance, const void* host_errand);
+Status serve_batch(Instance& instance, const void* host_request);
 
 }  // namespace egw::function

@@ -26,17 +26,17 @@ void Datagram::read_key() {
 }
 
 bool Datagram::read(MutableBytes start, size_t size) {
-    if (seldom(!read_ip(ip, start, size))) return false;
+    if (unlikely(!read_ip(ip, start, size))) return false;
     const MutableBytes rest = ip.payload();
     size_t header_size = 0;
     if (!ip.later_fragment && ip.protocol == protocol::tcp) {
-        if (seldom(rest.size() < tcp_header_size)) return false;
+        if (unlikely(rest.size() < tcp_header_size)) return false;
         header_size = (rest[12] >> 4) * size_t{4};
-        if (seldom(header_size < tcp_header_size)) return false;
+        if (unlikely(header_size < tcp_header_size)) return false;
     } else if (!ip.later_fragment && (egw::has_ports(ip.protocol) || egw::is_icmp(ip.protocol))) {
         header_size = udp_header_size;
     }
-    if (seldom(header_size > rest.size())) return false;
+    if (unlikely(header_size > rest.size())) return false;
     header = rest.first(header_size);
     payload = rest.from(header_size);
     read_key();

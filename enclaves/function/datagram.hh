@@ -63,7 +63,7 @@ struct Fragment {
 
 // `start` may be less than the whole packet, whose size is given. False if the IP header is unsound.
 inline bool read_ip(IpPacket& ip, MutableBytes start, size_t size) {
-    if (seldom(!ip.read_headers(start) || ip.total_size() > size)) return false;
+    if (unlikely(!ip.read_headers(start) || ip.total_size() > size)) return false;
     ip.bytes = start.first(std::min(start.size(), ip.total_size()));
     return ip.version != 4 || Checksum().add(start.first(ip.payload_offset)).field() == 0;
 }
@@ -94,7 +94,7 @@ private:
 };
 
 // How far a flow has got, which says how long it is remembered. Sequence numbers are not looked at.
-struct Progress {
+struct FlowProgress {
     // Returns that time.
     Time note(const Datagram& datagram, bool reply) {
         const uint8_t flags = datagram.tcp_flags();

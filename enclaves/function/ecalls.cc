@@ -2,28 +2,28 @@
 #include "common/control_call.hh"
 #include "common/ring_service.hh"
 #include "function/batch.hh"
-#include "function/move.hh"
+#include "function/migration.hh"
 #include "function/reports.hh"
 
 namespace egw::function {
 namespace {
 
-void apply_provisions(const channel::Mandate& mandate, Bytes provisions);
+void apply_provisions(const channel::VerifiedManifest& manifest, Bytes provisions);
 
 FairSpinLock lock;  // held by every call, and by the worker for each batch
 
 struct {
     RingService ring_service;
     std::unique_ptr<Instance> instance;
-    channel::Tenancy tenancy{Role::function, apply_provisions};
-    channel::Listener gateway{Role::function, Role::ike};
-    Departure departure;
-    Arrival arrival;
+    channel::Provisioning provisioning{Role::function, apply_provisions};
+    channel::Responder gateway{Role::function, Role::ike};
+    MigrationSource migration_source;
+    MigrationTarget migration_target;
 } state;
 
 Status liveness() {
-    if (state.departure.retired()) return Status::retired;
-    return state.instance == nullptr || state.arrival.under_way() ? Status::wrong_state : Status::ok;
+    if (state.migration_source.retired()) return Status::retired;
+    return state.instance == nullptr || state.migration_target.under_way() ? Status::wrong_state : Status::ok;
 }
 
 Instance& live() {
@@ -37,7 +37,7 @@ Instance& changing() {
 }
 
 Buffer start(Bytes message) {
-    require(state.instance == nullptr && !state.departure.retired(), Status::wrong_state);
+    require(state.instance == nullptr && !state.migration_source.retired(), Status::wrong_state);
     const auto setup = decode<Setup>(message);
     crypto::start();
     platform::assume_cpu_features(setup.cpu_features);
@@ -46,62 +46,62 @@ Buffer start(Bytes message) {
     return encode(platform::protection());
 }
 
-Status process(const void* host_errand) {
-    return liveness() != Status::ok ? liveness() : serve_errand(*state.instance, host_errand);
+Status process(const void* host_request) {
+    return liveness() != Status::ok ? liveness() : serve_batch(*state.instance, host_request);
 }
 
 Buffer load(Bytes message) {
     Reader reader(message);
-    const auto rehearsal = reader.get<std::optional<uint16_t>>();
+    const auto dry_run = reader.get<std::optional<uint16_t>>();
     require(same(reader.take(rule_set_label.size()), text_bytes(rule_set_label)), Status::bad_rules);
     require(reader.get<uint16_t>() == rule_set_format, Status::bad_version);
-    changing().load(decode<RuleSet>(reader.rest()), rehearsal);
+    changing().load(decode<RuleSet>(reader.rest()), dry_run);
     return {};
 }
 
-void apply_provisions(const channel::Mandate& mandate, Bytes provisions) {
-    state.instance->provision(mandate, decode<Provisions>(provisions));
+void apply_provisions(const channel::VerifiedManifest& manifest, Bytes provisions) {
+    state.instance->provision(manifest, decode<Provisions>(provisions));
 }
 
 // It seals nothing to disk: its rules come signed, and MACsec's keys must never come twice.
 Buffer provision(Bytes message) {
-    require(changing().standing.post != Post::stage && step_of(message) != Step::restore, Status::wrong_role);
+    require(changing().state.mode != Mode::stage && message_type(message) != MessageType::restore, Status::wrong_role);
     Reader request(message);
-    auto step = request.get<Step>();
-    if (step == Step::addressed) request.get<Report>(), step = request.get<Step>();
+    auto step = request.get<MessageType>();
+    if (step == MessageType::with_target) request.get<Report>(), step = request.get<MessageType>();
 
     // The channel pins whoever proves a hello, so one whose rules would be refused must get no further.
-    if (step == Step::hello && request.get<uint16_t>() == channel_version) {
+    if (step == MessageType::hello && request.get<uint16_t>() == channel_version) {
         const auto claims = request.get<Claims>();
         state.instance->check_owner(claims.tenant, claims.gateway);
     }
-    return state.tenancy.take(message);
+    return state.provisioning.take(message);
 }
 
 Buffer listen(Bytes message) {
-    require(changing().standing.post != Post::alone, Status::wrong_role);
-    if (step_of(message) == Step::hello) return state.gateway.answer(message);
-    if (step_of(message) == Step::proof) {
+    require(changing().state.mode != Mode::alone, Status::wrong_role);
+    if (message_type(message) == MessageType::hello) return state.gateway.answer(message);
+    if (message_type(message) == MessageType::proof) {
         state.gateway.check_proof(message);
-    } else if (const std::optional<SecretBytes> content = state.gateway.open(message)) {
-        state.instance->take_place(state.gateway.mandate(), decode<StageOrders>(*content));
+    } else if (const std::optional<SecretBytes> content = state.gateway.decrypt(message)) {
+        state.instance->join_chain(state.gateway.manifest(), decode<StageSaUpdate>(*content));
     }
     return {};
 }
 
-Buffer ask(Bytes message) {
-    return answer(live(), decode<Question>(message));
+Buffer query(Bytes message) {
+    return answer(live(), decode<Query>(message));
 }
 
-Buffer hand_over(Bytes message) {
-    Buffer reply = state.departure.take(live(), message);
-    if (state.departure.retired()) state.instance = nullptr;
+Buffer export_state(Bytes message) {
+    Buffer reply = state.migration_source.take(live(), message);
+    if (state.migration_source.retired()) state.instance = nullptr;
     return reply;
 }
 
-Buffer take_over(Bytes message) {
+Buffer import_state(Bytes message) {
     require(state.instance != nullptr, Status::wrong_state);
-    return state.arrival.take(*state.instance, message);
+    return state.migration_target.take(*state.instance, message);
 }
 
 uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Buffer (*serve)(Bytes)) {
@@ -117,20 +117,20 @@ uint32_t function_start(void* message, uint32_t size, void* reply_out) {
     return function::message_call(message, size, limits::call_size, reply_out, function::start);
 }
 
-uint32_t function_process(void* errand) {
+uint32_t function_process(void* batch_request) {
     const std::lock_guard<FairSpinLock> held(function::lock);
-    return static_cast<uint32_t>(function::process(errand));
+    return static_cast<uint32_t>(function::process(batch_request));
 }
 
-uint32_t function_serve(void* ring, uint64_t patience) {
-    const auto serve = [](const RingCall& call, Turn& /*turn*/) { return function::process(call.slots); };
-    return static_cast<uint32_t>(function::state.ring_service.run(ring, patience, 0, function::lock, serve));
+uint32_t function_serve(void* ring, uint64_t max_idle_polls) {
+    const auto serve = [](const RingCall& call, BatchOrder& /*order*/) { return function::process(call.slots); };
+    return static_cast<uint32_t>(function::state.ring_service.run(ring, max_idle_polls, 0, function::lock, serve));
 }
 
 uint32_t function_set_outputs(uint32_t outputs) {
     return control_call(function::lock, [&] {
         require(outputs <= limits::function_ports, Status::bad_argument);
-        function::changing().frame.setup.outputs = outputs;
+        function::changing().context.setup.outputs = outputs;
         return Status::ok;
     });
 }
@@ -147,16 +147,16 @@ uint32_t function_listen(void* message, uint32_t size, void* reply_out) {
     return function::message_call(message, size, limits::call_size, reply_out, function::listen);
 }
 
-uint32_t function_ask(void* message, uint32_t size, void* reply_out) {
-    return function::message_call(message, size, limits::call_size, reply_out, function::ask);
+uint32_t function_query(void* message, uint32_t size, void* reply_out) {
+    return function::message_call(message, size, limits::call_size, reply_out, function::query);
 }
 
-uint32_t function_hand_over(void* message, uint32_t size, void* reply_out) {
-    return function::message_call(message, size, limits::call_size, reply_out, function::hand_over);
+uint32_t function_export_state(void* message, uint32_t size, void* reply_out) {
+    return function::message_call(message, size, limits::call_size, reply_out, function::export_state);
 }
 
-uint32_t function_take_over(void* message, uint32_t size, void* reply_out) {
-    return function::message_call(message, size, limits::call_size, reply_out, function::take_over);
+uint32_t function_import_state(void* message, uint32_t size, void* reply_out) {
+    return function::message_call(message, size, limits::call_size, reply_out, function::import_state);
 }
 
 uint32_t function_peak_heap(void* size_out) {

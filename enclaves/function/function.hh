@@ -12,18 +12,18 @@ namespace egw::function {
 
 // A private copy. It is passed unless a reason is given.
 struct Packet {
-    MutableBytes bytes;  // its start, as far as the function's `reach`
+    MutableBytes bytes;  // its start, as far as the function's `copy_size`
     uint32_t size;       // of the whole
     uint32_t changed;    // how many bytes, from the first, go back to the host
-    Ruling ruling;
+    PacketVerdict verdict;
 
-    void reject(Reason reason) { ruling.reason = reason; }
+    void reject(Reason reason) { verdict.reason = reason; }
 };
 
 using State = Writer<SecretBytes>;
 
 // Something that an upgrade moves.
-class Movable {
+class Migratable {
 public:
     // Writes the first entry from `place` on, and steps past it. False if there is none.
     virtual bool save(size_t& place, State& state) = 0;
@@ -31,22 +31,22 @@ public:
     virtual void flush() = 0;
 
 protected:
-    ~Movable() = default;
+    ~Migratable() = default;
 };
 
 // What the frame lends a function.
-struct Frame {
+struct FunctionContext {
     Setup setup;
     Time now = 1;        // the host's, given once for a batch; it never falls
     uint16_t input = 0;  // that the batch came in by
     Alerts alerts;
-    std::vector<Movable*> tables;
-    Buffer spill;  // as wire/function_ecalls.hh has it
+    std::vector<Migratable*> tables;
+    Buffer copies;  // as wire/function_ecalls.hh has it
 };
 
 class Function {
 public:
-    explicit Function(Frame& frame) : frame_(frame) {}
+    explicit Function(FunctionContext& context) : context_(context) {}
     Function(const Function&) = delete;
     Function& operator=(const Function&) = delete;
     virtual ~Function() = default;
@@ -61,17 +61,17 @@ public:
 
 protected:
     template <typename Judge>
-    static void judge_each(Packet* packets, size_t count, Judge judge) {
-        for (size_t i = 0; i < count; ++i) packets[i].reject(judge(packets[i]));
+    static void filter_each(Packet* packets, size_t count, Judge decide) {
+        for (size_t i = 0; i < count; ++i) packets[i].reject(decide(packets[i]));
     }
 
-    Frame& frame_;
+    FunctionContext& context_;
 };
 
 struct Kind {
     const char* name;
-    std::unique_ptr<Function> (*make)(Frame& frame);
-    size_t reach;      // how much of each packet is copied in
+    std::unique_ptr<Function> (*make)(FunctionContext& context);
+    size_t copy_size;      // how much of each packet is copied in
     bool chains;       // it takes IP packets, and keeps their size
     bool needs_rules;  // until then it drops all
 };
@@ -79,8 +79,8 @@ struct Kind {
 const Kind* find_kind(const std::string& name);
 
 template <typename Class>
-std::unique_ptr<Function> make(Frame& frame) {
-    return std::make_unique<Class>(frame);
+std::unique_ptr<Function> make(FunctionContext& context) {
+    return std::make_unique<Class>(context);
 }
 
 }  // namespace egw::function

@@ -18,14 +18,14 @@ public:
 
     explicit Gcm(Bytes key);  // of 16 or 32 bytes
 
-    void seal(const Nonce& nonce, Bytes associated, Bytes plain, MutableBytes sealed, MutableBytes tag) const {
-        run(encrypt_, nonce, associated, plain, sealed, tag);
+    void encrypt(const Nonce& nonce, Bytes associated, Bytes plain, MutableBytes encrypted, MutableBytes tag) const {
+        run(encrypt_, nonce, associated, plain, encrypted, tag);
     }
 
     // If it is false, what has been written must not be used.
-    bool open(const Nonce& nonce, Bytes associated, Bytes sealed, MutableBytes plain, Bytes tag) const {
+    bool decrypt(const Nonce& nonce, Bytes associated, Bytes encrypted, MutableBytes plain, Bytes tag) const {
         std::array<uint8_t, tag_size> computed;
-        run(decrypt_, nonce, associated, sealed, plain, computed);
+        run(decrypt_, nonce, associated, encrypted, plain, computed);
         return equal_in_constant_time(tag, computed);
     }
 

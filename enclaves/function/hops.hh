@@ -7,7 +7,7 @@
 #include "common/replay_window.hh"
 #include "function/function.hh"
 #include "function/gcm.hh"
-#include "wire/chain.hh"
+#include "features/chains/messages.hh"
 
 namespace egw::function {
 
@@ -15,22 +15,22 @@ class Hops {
     struct Side;
 
 public:
-    // A packet between `open` and `seal`.
-    struct Crossing {
+    // A packet between `decapsulate` and `encapsulate`.
+    struct HopContext {
         MutableBytes outer;
         Side* onward;
     };
 
-    void add(const StageOrders& orders);
-    bool empty() const { return courses_.empty(); }
+    void add(const StageSaUpdate& sa_update);
+    bool empty() const { return sa_sets_.empty(); }
 
     // These work in place. The first leaves the inner packet as the Packet; the second makes that ESP again.
-    Reason open(Packet& packet, Crossing& crossing);
-    Reason seal(Packet& packet, const Crossing& crossing);
+    Reason decapsulate(Packet& packet, HopContext& hop_context);
+    Reason encapsulate(Packet& packet, const HopContext& hop_context);
 
 private:
-    struct Half {
-        explicit Half(Bytes keys);
+    struct DirectionKeys {
+        explicit DirectionKeys(Bytes keys);
         Gcm::Nonce nonce(Bytes esp) const;
 
         std::unique_ptr<Gcm> cipher;
@@ -38,28 +38,28 @@ private:
     };
 
     struct Neighbour {
-        Neighbour(const Junction& given, Side& other)
+        Neighbour(const HopSa& given, Side& other)
             : spi(given.spi), inbound(given.inbound_keys), outbound(given.outbound_keys), onward(other) {}
 
         uint32_t spi;
-        Half inbound;
-        Half outbound;
+        DirectionKeys inbound;
+        DirectionKeys outbound;
         Side& onward;
         ReplayWindow window{limits::max_window};
         uint64_t last_sent = 0;
     };
 
     struct Side {
-        Split split;
+        FlowSplit split;
         std::vector<std::unique_ptr<Neighbour>> neighbours;
     };
 
-    struct Course {
+    struct ChainSas {
         std::string tunnel;
         std::array<Side, 2> sides;
     };
 
-    std::list<Course> courses_;  // the oldest first
+    std::list<ChainSas> sa_sets_;  // the oldest first
     FlatMap<Neighbour*> by_spi_;
     Address own_;
     bool split_ = false;  // the stage has other instances

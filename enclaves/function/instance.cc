@@ -14,7 +14,7 @@ const Kind& kind_of(const Setup& setup) {
 SecretBytes decrypt(Bytes secret, const Digest& digest, Bytes body) {
     require(!secret.empty(), Status::no_secret);
     const SecretBytes key = crypto::hmac("SHA256", secret, join(text_bytes(std::string_view("rules")), digest));
-    std::optional<SecretBytes> plain = crypto::open("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
+    std::optional<SecretBytes> plain = crypto::aead_decrypt("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
     if (!plain) throw Refused{Status::bad_rules};
     return std::move(*plain);
 }
@@ -22,31 +22,31 @@ SecretBytes decrypt(Bytes secret, const Digest& digest, Bytes body) {
 }  // namespace
 
 Instance::Instance(const Setup& setup) : kind(kind_of(setup)) {
-    frame.setup = setup;
-    standing.life = decode<uint64_t>(crypto::random(sizeof standing.life));
-    function = kind.make(frame);
+    context.setup = setup;
+    state.random_id = decode<uint64_t>(crypto::random(sizeof state.random_id));
+    function = kind.make(context);
 }
 
 void Instance::check_owner(const PublicKey& tenant, const std::string& title) const {
-    require(title.rfind(frame.setup.kind + " ", 0) == 0, Status::wrong_title);
-    if (!standing.tenant) return;
-    require(tenant == *standing.tenant, Status::wrong_tenant);
-    require(title == standing.title, Status::wrong_title);
+    require(title.rfind(context.setup.kind + " ", 0) == 0, Status::wrong_title);
+    if (!state.tenant) return;
+    require(tenant == *state.tenant, Status::wrong_tenant);
+    require(title == state.title, Status::wrong_title);
 }
 
-channel::Mandate Instance::mandate() const {
-    if (!standing.tenant || standing.body.empty()) throw Refused{Status::no_policy};
+channel::VerifiedManifest Instance::manifest() const {
+    if (!state.tenant || state.body.empty()) throw Refused{Status::no_policy};
     require(ready(), Status::old_rules);
-    return channel::Mandate::read(*standing.tenant, standing.manifest);
+    return channel::VerifiedManifest::read(*state.tenant, state.manifest);
 }
 
-void Instance::load(const RuleSet& given, std::optional<uint16_t> rehearsal) {
-    const auto mandate = channel::Mandate::read(given.tenant, given.manifest);
-    check_owner(mandate.tenant, mandate.manifest.gateway);
-    enforce(mandate,
-            given.encrypted ? decrypt(standing.secret, mandate.manifest.rules, given.body)
+void Instance::load(const RuleSet& given, std::optional<uint16_t> dry_run) {
+    const auto manifest = channel::VerifiedManifest::read(given.tenant, given.manifest);
+    check_owner(manifest.tenant, manifest.gateway);
+    enforce(manifest,
+            given.encrypted ? decrypt(state.secret, manifest.rules, given.body)
                             : join<SecretBytes>(given.body),
-            rehearsal);
+            dry_run);
 }
 
 void Instance::load_body(Function& into, Bytes body) try {
@@ -58,62 +58,61 @@ void Instance::load_body(Function& into, Bytes body) try {
 }
 
 // Trust rule 10: versions only rise, and one version is one set of rules.
-void Instance::enforce(const channel::Mandate& mandate, SecretBytes body, std::optional<uint16_t> rehearsal) {
-    const Manifest& manifest = mandate.manifest;
+void Instance::enforce(const channel::VerifiedManifest& manifest, SecretBytes body, std::optional<uint16_t> dry_run) {
     require(!body.empty() && crypto::sha256(body) == manifest.rules, Status::bad_rules);
-    require(manifest.serial >= std::max(standing.least_version, standing.version), Status::old_rules);
-    const bool same_rules = body == standing.body;
-    require(standing.body.empty() || manifest.serial > standing.version || same_rules, Status::same_serial);
-    if (rehearsal) {
-        Frame scratch;
-        scratch.setup = {frame.setup.kind, 1, std::min<uint16_t>(*rehearsal, limits::function_ports)};
+    require(manifest.serial >= std::max(state.least_version, state.version), Status::old_rules);
+    const bool same_rules = body == state.body;
+    require(state.body.empty() || manifest.serial > state.version || same_rules, Status::same_serial);
+    if (dry_run) {
+        FunctionContext scratch;
+        scratch.setup = {context.setup.kind, 1, std::min<uint16_t>(*dry_run, limits::function_ports)};
         return load_body(*kind.make(scratch), body);
     }
 
-    Signed kept = mandate.signed_manifest;
+    Signed kept = manifest.signed_manifest;
     std::string title = manifest.gateway;
     if (!same_rules) load_body(*function, body);
-    standing.tenant = mandate.tenant;
-    standing.title = std::move(title);
-    standing.manifest = std::move(kept);
-    standing.version = manifest.serial;
-    standing.body = std::move(body);
+    state.tenant = manifest.tenant;
+    state.title = std::move(title);
+    state.manifest = std::move(kept);
+    state.version = manifest.serial;
+    state.body = std::move(body);
 }
 
-void Instance::provision(const channel::Mandate& mandate, const Provisions& given) {
-    require(standing.post != Post::stage, Status::wrong_role);
-    check_owner(mandate.tenant, mandate.manifest.gateway);
+void Instance::provision(const channel::VerifiedManifest& manifest, const Provisions& given) {
+    require(state.mode != Mode::stage, Status::wrong_role);
+    check_owner(manifest.tenant, manifest.gateway);
     expect(given.secret.size() == sizeof(Digest));
     auto secret = join<SecretBytes>(given.secret);
-    enforce(mandate, join<SecretBytes>(given.body), std::nullopt);
-    standing.secret = std::move(secret);
-    standing.post = Post::alone;
+    enforce(manifest, join<SecretBytes>(given.body), std::nullopt);
+    state.secret = std::move(secret);
+    state.mode = Mode::alone;
 }
 
 // Whatever the host's own packets have taught it goes, before the first of the tenant's comes.
-void Instance::take_place(const channel::Mandate& policy, const StageOrders& orders) {
-    const FunctionRules& rules = orders.function;
-    require(standing.post != Post::alone && kind.chains, Status::wrong_role);
+void Instance::join_chain(const channel::VerifiedManifest& policy, const StageSaUpdate& sa_update) {
+    const FunctionRules& rules = sa_update.function;
+    require(state.mode != Mode::alone && kind.chains, Status::wrong_role);
     check_owner(policy.tenant, rules.title);
-    require(standing.post == Post::open || orders.instance == standing.instance, Status::wrong_title);
-    require(rules.capacity == frame.setup.capacity, Status::wrong_capacity);
-    require(policy.manifest.serial >= standing.least_version, Status::old_policy);
+    require(state.mode == Mode::open || sa_update.instance == state.instance, Status::wrong_title);
+    require(rules.capacity == context.setup.capacity, Status::wrong_capacity);
+    require(policy.serial >= state.least_version, Status::old_policy);
     expect(rules.secret.size() == sizeof(Digest));
     auto secret = join<SecretBytes>(rules.secret);
     std::string title = rules.title;
 
-    if (standing.post == Post::open) {
-        for (Movable* table : frame.tables) table->flush();
-        frame.alerts = {};
-        standing.counts = {};
+    if (state.mode == Mode::open) {
+        for (Migratable* table : context.tables) table->flush();
+        context.alerts = {};
+        state.counts = {};
     }
-    standing.tenant = policy.tenant;
-    standing.title = std::move(title);
-    standing.post = Post::stage;
-    standing.instance = orders.instance;
-    standing.secret = std::move(secret);
-    standing.least_version = policy.manifest.serial;
-    hops.add(orders);
+    state.tenant = policy.tenant;
+    state.title = std::move(title);
+    state.mode = Mode::stage;
+    state.instance = sa_update.instance;
+    state.secret = std::move(secret);
+    state.least_version = policy.serial;
+    hops.add(sa_update);
 }
 
 }  // namespace egw::function

@@ -1,21 +1,21 @@
 // All that a function's enclave holds, and whose it is.
 #pragma once
 
-#include "common/tenancy.hh"
+#include "common/provisioning.hh"
 #include "function/hops.hh"
 
 namespace egw::function {
 
-// For life, it stands alone or is a stage (trust rule 4). It is `open` until it has a secret.
-enum class Post : uint8_t { open, alone, stage };
+// For life, it stands alone or is a stage (trust rule 4). It is `decrypt` until it has a secret.
+enum class Mode : uint8_t { open, alone, stage };
 
 // What an upgrade moves, besides the tables and the alerts.
-struct Standing {
+struct InstanceState {
     std::optional<PublicKey> tenant;  // this and the title are pinned by the first rules, or by a caller
     std::string title;
-    Post post = Post::open;
+    Mode mode = Mode::open;
     uint32_t instance = 0;
-    uint64_t life = 0;  // random
+    uint64_t random_id = 0;  // random
     SecretBytes secret;
     uint64_t least_version = 0;  // of the rules; with older ones it drops all
     Signed manifest;             // these three are of the rules in force
@@ -24,7 +24,7 @@ struct Standing {
     std::array<uint64_t, reason_count> counts{};  // of packets, by the true reason
 
     auto fields() {
-        return std::tie(tenant, title, post, instance, life, secret, least_version, manifest, version, body,
+        return std::tie(tenant, title, mode, instance, random_id, secret, least_version, manifest, version, body,
                         counts);
     }
 };
@@ -34,27 +34,27 @@ public:
     explicit Instance(const Setup& setup);
 
     // These throw, and then nothing has changed.
-    void load(const RuleSet& given, std::optional<uint16_t> rehearsal);
-    void provision(const channel::Mandate& mandate, const Provisions& given);
-    void take_place(const channel::Mandate& policy, const StageOrders& orders);
+    void load(const RuleSet& given, std::optional<uint16_t> dry_run);
+    void provision(const channel::VerifiedManifest& manifest, const Provisions& given);
+    void join_chain(const channel::VerifiedManifest& policy, const StageSaUpdate& sa_update);
     void check_owner(const PublicKey& tenant, const std::string& title) const;
 
-    void resume() { load_body(*function, standing.body); }  // with a Standing that has been moved here
+    void resume() { load_body(*function, state.body); }  // with a InstanceState that has been moved here
     bool ready() const {
-        return standing.body.empty() ? !kind.needs_rules : standing.version >= standing.least_version;
+        return state.body.empty() ? !kind.needs_rules : state.version >= state.least_version;
     }
-    channel::Mandate mandate() const;  // of its rules
+    channel::VerifiedManifest manifest() const;  // of its rules
 
     const Kind& kind;
-    Frame frame;
-    Standing standing;
+    FunctionContext context;
+    InstanceState state;
     std::unique_ptr<Function> function;
     Hops hops;
     uint64_t changes = 0;  // counts the calls that could have changed any of these
 
 private:
     static void load_body(Function& into, Bytes body);
-    void enforce(const channel::Mandate& mandate, SecretBytes body, std::optional<uint16_t> rehearsal);
+    void enforce(const channel::VerifiedManifest& manifest, SecretBytes body, std::optional<uint16_t> dry_run);
 };
 
 }  // namespace egw::function

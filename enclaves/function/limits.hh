@@ -21,9 +21,9 @@ constexpr size_t alert_text = 512;            // bytes of any one value in an al
 constexpr size_t reported_bytes = 256 << 10;  // of alerts, in one answer
 constexpr size_t reported_rules = 8192;
 constexpr size_t report_padding = 4096;  // a report's size is a multiple of this
-constexpr size_t move_record = 512 << 10;
+constexpr size_t migration_record = 512 << 10;
 
-constexpr size_t header_reach = 256;  // of a packet's bytes, for the functions that read only headers
+constexpr size_t header_copy_size = 256;  // of a packet's bytes, for the functions that read only headers
 
 constexpr function::Time opening_time = 2 * function::minute;  // for a TCP connection, as are the next two
 constexpr function::Time open_time = 24 * function::hour;

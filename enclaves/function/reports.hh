@@ -6,6 +6,6 @@
 
 namespace egw::function {
 
-Buffer answer(Instance& instance, const Question& question);
+Buffer answer(Instance& instance, const Query& query);
 
 }  // namespace egw::function

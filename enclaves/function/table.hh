@@ -20,7 +20,7 @@ struct Boxed : std::unique_ptr<Value> {
 
 // Open addressing, at most half full. Pointers to entries last until the next insertion or removal.
 template <typename Key, typename Value>
-class Table final : private Movable {
+class Table final : private Migratable {
 public:
     struct Entry {
         Key key{};
@@ -30,9 +30,9 @@ public:
         auto fields() { return std::tie(key, expires, value); }
     };
 
-    explicit Table(Frame& frame) : Table(frame, frame.setup.capacity) {}
-    Table(Frame& frame, size_t capacity) : now_(frame.now), capacity_(capacity), entries_(2 * capacity) {
-        frame.tables.push_back(this);
+    explicit Table(FunctionContext& context) : Table(context, context.setup.capacity) {}
+    Table(FunctionContext& context, size_t capacity) : now_(context.now), capacity_(capacity), entries_(2 * capacity) {
+        context.tables.push_back(this);
     }
 
     // A look-up can be made in two steps, so that a group of packets waits for memory once.

@@ -1,4 +1,4 @@
-// What passes between EnclaveIKEBridge and the agent: one encoded LinkMessage to each packet of a
+// What passes between EnclaveIKEBridge and the agent: one encoded BridgeMessage to each packet of a
 // UNIX SOCK_SEQPACKET socket.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace egw::host {
 // The attested channel to an endpoint goes in UDP, with this port at both ends and a message to a datagram.
 constexpr uint16_t endpoint_port = 4510;
 
-// An endpoint's host sends this, after Step::refusal, when its enclave refuses a message. It is not authentic.
+// An endpoint's host sends this, after MessageType::refusal, when its enclave refuses a message. It is not authentic.
 struct EndpointRefusal {
     Status status = Status::ok;
     std::array<uint8_t, 16> end_of_message{};
@@ -35,7 +35,7 @@ struct Hold {
     auto fields() { return std::tie(child, hold); }
 };
 
-struct LinkMessage {
+struct BridgeMessage {
     std::optional<Datagram> datagram;
     std::optional<SaEvent> event{};  // from the bridge only
     std::optional<Hold> hold{};      // from the agent only
@@ -43,7 +43,7 @@ struct LinkMessage {
     auto fields() { return std::tie(datagram, event, hold); }
 };
 
-constexpr size_t link_message_size = 20000;  // room for limits::ike_size
-constexpr int link_buffer_size = 4 << 20;    // asked of the kernel, which may give less
+constexpr size_t bridge_message_size = 20000;  // room for limits::ike_size
+constexpr int bridge_buffer_size = 4 << 20;    // asked of the kernel, which may give less
 
 }  // namespace egw::host

@@ -15,13 +15,13 @@ ClientEnclave::ClientEnclave(const std::string& program, EnclaveOptions options,
 }
 
 client::Result ClientEnclave::process(uint64_t time, std::span<const Slot> slots, bool plain,
-                                      const std::function<void(client::Cargo, Bytes)>& take) {
+                                      const std::function<void(client::OutputType, Bytes)>& take) {
     client::Result result;
-    client::Errand errand{time, slots.data(), cargo_.get(), &result, static_cast<uint32_t>(slots.size()), plain};
-    require_ok(enclave_.call(process_, &errand));
-    for (Reader reader({cargo_.get(), result.size}); !reader.done();) {
-        const auto cargo = reader.get<client::Cargo>();
-        take(cargo, reader.take(reader.get<uint16_t>()));
+    client::BatchRequest batch_request{time, slots.data(), output_.get(), &result, static_cast<uint32_t>(slots.size()), plain};
+    require_ok(enclave_.call(process_, &batch_request));
+    for (Reader reader({output_.get(), result.size}); !reader.done();) {
+        const auto output_type = reader.get<client::OutputType>();
+        take(output_type, reader.take(reader.get<uint16_t>()));
     }
     return result;
 }

@@ -26,13 +26,13 @@ public:
 
     // At most limits::batch. `take` is then given each item of the cargo.
     client::Result process(uint64_t time, std::span<const Slot> slots, bool plain,
-                           const std::function<void(client::Cargo, Bytes)>& take);
+                           const std::function<void(client::OutputType, Bytes)>& take);
 
 private:
     Enclave enclave_;
     Ecall<decltype(client_process)> process_;
     Protection protection_ = Protection::none;
-    std::unique_ptr<uint8_t[]> cargo_ = std::make_unique_for_overwrite<uint8_t[]>(client::cargo_size);
+    std::unique_ptr<uint8_t[]> output_ = std::make_unique_for_overwrite<uint8_t[]>(client::output_size);
 };
 
 }  // namespace egw::host

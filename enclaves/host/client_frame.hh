@@ -5,7 +5,7 @@
 
 namespace egw::host {
 
-// With Step::refusal and a Status for its message, it is the agent's own word, and not authentic.
+// With MessageType::refusal and a Status for its message, it is the agent's own word, and not authentic.
 struct ClientFrame {
     uint64_t zero = 0;  // where IKE has the initiator's SPI, which never is (RFC 7296 3.1)
     uint64_t session = 0;

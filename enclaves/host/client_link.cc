@@ -32,26 +32,26 @@ void ClientLink::call_soon(Time now) {
 
 void ClientLink::prove(Time now, uint64_t version) {
     version_ = version;
-    if (session_) plead_at_ = now;
+    if (session_) keepalive_at_ = now;
 }
 
 void ClientLink::leave() {
     if (session_) send({0, session_->id}, enclave_.call(client::Intent::leave).messages.at(0));
     call_ = std::nullopt;
     session_ = std::nullopt;
-    call_at_ = plead_at_ = Time::max();
+    call_at_ = keepalive_at_ = Time::max();
 }
 
 void ClientLink::receive(Time now, Bytes bytes) try {
     Reader reader(bytes);
     const auto frame = reader.get<ClientFrame>();
     const Bytes message = reader.rest();
-    if (step_of(message) == Step::refusal) {
-        hear_refusal(now, frame, decode<Status>(message.from(sizeof(Step))));
+    if (message_type(message) == MessageType::refusal) {
+        receive_refusal(now, frame, decode<Status>(message.from(sizeof(MessageType))));
     } else if (call_ && frame.session == call_->frame.session) {
-        hear_call(now, frame, message);
+        receive_handshake(now, frame, message);
     } else if (session_ && frame.session == session_->id) {
-        heed(now, enclave_.call(client::Intent::hear, message));
+        apply_reply(now, enclave_.call(client::Intent::receive, message));
     }
 } catch (const Malformed&) {
 } catch (const Refusal& refusal) {  // anyone on the way could have sent it
@@ -64,7 +64,7 @@ void ClientLink::receive(Time now, Bytes bytes) try {
 }
 
 // It may be forged, so it ends nothing that works.
-void ClientLink::hear_refusal(Time now, const ClientFrame& frame, Status status) {
+void ClientLink::receive_refusal(Time now, const ClientFrame& frame, Status status) {
     if (session_ && frame.session == session_->id) return call_soon(now);
     if (!call_ || frame.session != call_->frame.session) return;
     if (status == Status::cookie_needed) {
@@ -77,35 +77,35 @@ void ClientLink::hear_refusal(Time now, const ClientFrame& frame, Status status)
     }
 }
 
-void ClientLink::hear_call(Time now, const ClientFrame& frame, Bytes message) {
-    client::Reply reply = enclave_.call(client::Intent::hear_call, message);
-    if (!reply.notice) {
+void ClientLink::receive_handshake(Time now, const ClientFrame& frame, Bytes message) {
+    client::Reply reply = enclave_.call(client::Intent::receive_handshake, message);
+    if (!reply.lease_reply) {
         call_ = {{0, frame.session}, std::move(reply.messages.at(0))};
         call_at_ = now;
         return;
     }
-    const std::chrono::milliseconds lease = std::chrono::seconds(reply.notice->lease);
+    const std::chrono::milliseconds lease = std::chrono::seconds(reply.lease_reply->lease);
     call_ = std::nullopt;
     session_ = {frame.session, now + lease};
     call_at_ = now + lease / 2 - lease * static_cast<int>(random_() % 100) / 1000;
-    sessions_ += reply.notice->spi != 0 ? 1 : 0;
-    heed(now, reply);
-    if (session_) plead_at_ = now;  // which tells the gateway that the new SAs are in place
+    sessions_ += reply.lease_reply->spi != 0 ? 1 : 0;
+    apply_reply(now, reply);
+    if (session_) keepalive_at_ = now;  // which tells the gateway that the new SAs are in place
 }
 
-void ClientLink::heed(Time now, const client::Reply& reply) {
-    notice_ = reply.notice;
+void ClientLink::apply_reply(Time now, const client::Reply& reply) {
+    lease_reply_ = reply.lease_reply;
     mtu_ = reply.mtu;
-    if (!notice_ || !session_) return;
-    error_ = notice_->verdict == Status::ok ? "" : Refusal(notice_->verdict).what();
+    if (!lease_reply_ || !session_) return;
+    error_ = lease_reply_->verdict == Status::ok ? "" : Refusal(lease_reply_->verdict).what();
     other_build_ = false;
     session_->unanswered = 0;
-    plead_at_ = now + between_keepalives;
-    if (!notice_->lasts()) {
+    keepalive_at_ = now + between_keepalives;
+    if (!lease_reply_->keeps_session()) {
         session_ = std::nullopt;
-        plead_at_ = Time::max();
+        keepalive_at_ = Time::max();
         if (!call_) call_at_ = now + after_refusal;
-    } else if (notice_->verdict == Status::ok && notice_->spi == 0) {
+    } else if (lease_reply_->verdict == Status::ok && lease_reply_->spi == 0) {
         call_soon(now);
     }
 }
@@ -113,18 +113,18 @@ void ClientLink::heed(Time now, const client::Reply& reply) {
 std::vector<Buffer> ClientLink::advance(Time now) {
     if (session_ && session_->expires <= now) {
         session_ = std::nullopt;
-        plead_at_ = Time::max();
+        keepalive_at_ = Time::max();
         call_soon(now);
     }
-    if (session_ && plead_at_ <= now) {
+    if (session_ && keepalive_at_ <= now) {
         if (session_->unanswered++ >= most_unanswered) call_soon(now);
-        send({0, session_->id}, enclave_.call(client::Intent::plead).messages.at(0));
-        plead_at_ = now + between_unanswered;
+        send({0, session_->id}, enclave_.call(client::Intent::keepalive).messages.at(0));
+        keepalive_at_ = now + between_unanswered;
     }
     if (call_at_ <= now) {
         if (!call_ || call_->sent == call_transmissions) {
             if (call_ && !call_->heard) error_ = no_answer;
-            call_ = {{0, random_()}, enclave_.call(client::Intent::call).messages.at(0)};
+            call_ = {{0, random_()}, enclave_.call(client::Intent::connect).messages.at(0)};
             last_call_ = now;
         }
         send(call_->frame, call_->message);
@@ -134,26 +134,26 @@ std::vector<Buffer> ClientLink::advance(Time now) {
 }
 
 ClientLink::Time ClientLink::deadline() const {
-    return std::min({call_at_, plead_at_, session_ ? session_->expires : Time::max()});
+    return std::min({call_at_, keepalive_at_, session_ ? session_->expires : Time::max()});
 }
 
 std::string ClientLink::to_json() const {
-    const Notice notice = notice_.value_or(Notice());
-    const bool leased = session_ && notice.lasts();
+    const LeaseReply lease_reply = lease_reply_.value_or(LeaseReply());
+    const bool leased = session_ && lease_reply.keeps_session();
     const char* state = !started_ ? "unadmitted"
-                        : notice.verdict == Status::revoked || notice.verdict == Status::no_such_application
+                        : lease_reply.verdict == Status::revoked || lease_reply.verdict == Status::no_such_application
                             ? "refused"
-                        : leased && notice.verdict != Status::ok ? "blocked"
-                        : leased && notice.spi != 0              ? "up"
+                        : leased && lease_reply.verdict != Status::ok ? "blocked"
+                        : leased && lease_reply.spi != 0              ? "up"
                         : other_build_                           ? "outdated"
                                                                  : "connecting";
     nlohmann::json json{{"state", state},       {"error", error_},         {"unanswered", error_ == no_answer},
-                        {"version", version_},  {"newest", notice.newest}, {"mtu", mtu_},
+                        {"version", version_},  {"newest", lease_reply.newest}, {"mtu", mtu_},
                         {"sessions", sessions_}};
     if (leased) {
-        json.update({{"application", printable(text_bytes(notice.application))},
-                     {"address", to_text(notice.address)},
-                     {"reaches", to_text(notice.reaches)}});
+        json.update({{"application", printable(text_bytes(lease_reply.application))},
+                     {"address", to_text(lease_reply.address)},
+                     {"reaches", to_text(lease_reply.reaches)}});
     }
     return json.dump();
 }

@@ -47,9 +47,9 @@ private:
         unsigned unanswered = 0;
     };
 
-    void hear_call(Time now, const ClientFrame& frame, Bytes message);
-    void hear_refusal(Time now, const ClientFrame& frame, Status status);
-    void heed(Time now, const client::Reply& reply);
+    void receive_handshake(Time now, const ClientFrame& frame, Bytes message);
+    void receive_refusal(Time now, const ClientFrame& frame, Status status);
+    void apply_reply(Time now, const client::Reply& reply);
     void call_soon(Time now);
     void send(const ClientFrame& frame, Bytes message) { outgoing_.push_back(join(encode(frame), message)); }
 
@@ -60,9 +60,9 @@ private:
     std::optional<Session> session_;
     Time call_at_ = Time::max();  // or repeat the call's message
     Time last_call_{};
-    Time plead_at_ = Time::max();
+    Time keepalive_at_ = Time::max();
     std::vector<Buffer> outgoing_;
-    std::optional<Notice> notice_;
+    std::optional<LeaseReply> lease_reply_;
     uint32_t mtu_ = 0;
     uint64_t version_ = 0;
     uint64_t sessions_ = 0;

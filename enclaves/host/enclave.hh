@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "host/backend.hh"
-#include "host/crew.hh"
+#include "host/worker_pool.hh"
 #include "host/descriptor.hh"
 #include "host/refusal.hh"
 #include "wire/bytes.hh"
@@ -27,7 +27,7 @@ struct EnclaveOptions {
     std::filesystem::path folder;    // of the images
     bool large = false;              // the image with the larger heap, on backends that have two
     uint32_t transition_cycles = 0;  // charged for each call, to model hardware
-    CrewSettings crew = {};          // with no workers, each batch is an ECall
+    WorkerPoolSettings worker_pool = {};          // with no workers, each batch is an ECall
 
     bool operator==(const EnclaveOptions&) const = default;
 };

@@ -22,13 +22,13 @@ EspEnclave::Instance::Instance(const EnclaveOptions& options, unsigned workers)
 
 EspEnclave::EspEnclave(EnclaveOptions options, unsigned threads)
     : options_(std::move(options)),
-      workers_(options_.crew.workers != 0 ? options_.crew.workers : threads),
+      workers_(options_.worker_pool.workers != 0 ? options_.worker_pool.workers : threads),
       instance_(std::make_unique<Instance>(options_, workers_.size())),
       protection_(instance_->protection),
       control_calls_(1) {
-    if (options_.crew.workers == 0) return;
-    crew_ = std::make_unique<Crew>(options_.crew, [this](unsigned worker, Ring* ring, uint64_t patience) {
-        return workers_call(worker, &Instance::serve, worker, ring, patience);
+    if (options_.worker_pool.workers == 0) return;
+    worker_pool_ = std::make_unique<WorkerPool>(options_.worker_pool, [this](unsigned worker, Ring* ring, uint64_t max_idle_polls) {
+        return workers_call(worker, &Instance::serve, worker, ring, max_idle_polls);
     });
 }
 
@@ -38,8 +38,8 @@ uint64_t EspEnclave::ecalls() const {
     return total;
 }
 
-void EspEnclave::with_workers_out(const std::function<void()>& work) {
-    if (crew_) return crew_->with_workers_out(work);
+void EspEnclave::with_workers_paused(const std::function<void()>& work) {
+    if (worker_pool_) return worker_pool_->with_workers_paused(work);
     std::vector<std::unique_lock<std::mutex>> held;
     held.reserve(workers_.size());
     for (Worker& worker : workers_) held.emplace_back(worker.inside);
@@ -48,7 +48,7 @@ void EspEnclave::with_workers_out(const std::function<void()>& work) {
 
 void EspEnclave::destroy() {
     const std::lock_guard held(control_);
-    with_workers_out([&] { instance_->enclave.destroy(); });
+    with_workers_paused([&] { instance_->enclave.destroy(); });
 }
 
 void EspEnclave::recover() {
@@ -59,7 +59,7 @@ void EspEnclave::recover() {
     }
     if (successor_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) throw NotReady();
     std::unique_ptr<Instance> other = successor_.get();
-    with_workers_out([&] { instance_.swap(other); });
+    with_workers_paused([&] { instance_.swap(other); });
 }
 
 std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, std::span<Slot> slots,
@@ -67,21 +67,21 @@ std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, s
     if (worker >= workers_.size()) worker %= workers_.size();
     const Status status = workers_call(worker, &Instance::process, static_cast<uint32_t>(operation), worker,
                                        slots.data(), outcomes, slots.size());
-    return conclude(status, worker, {outcomes, slots.size()});
+    return finish_batch(status, worker, {outcomes, slots.size()});
 }
 
-void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, Ticket& ticket) {
-    crew_->submit(
+void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call) {
+    worker_pool_->submit(
         {static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(), outcomes, nullptr},
-        ticket);
+        pending_call);
 }
 
-std::vector<SaEvent> EspEnclave::collect(Ticket& ticket, std::span<Outcome> outcomes) {
-    const uint64_t receipt = crew_->wait(ticket);
-    return conclude(status_of(receipt), worker_of(receipt), outcomes);
+std::vector<SaEvent> EspEnclave::collect(PendingCall& pending_call, std::span<Outcome> outcomes) {
+    const uint64_t completion = worker_pool_->wait(pending_call);
+    return finish_batch(status_of(completion), worker_of(completion), outcomes);
 }
 
-std::vector<SaEvent> EspEnclave::conclude(Status status, unsigned worker, std::span<Outcome> outcomes) {
+std::vector<SaEvent> EspEnclave::finish_batch(Status status, unsigned worker, std::span<Outcome> outcomes) {
     if (status == Status::ok) return {};
     if (status != Status::events_waiting) {
         std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0});
@@ -89,7 +89,7 @@ std::vector<SaEvent> EspEnclave::conclude(Status status, unsigned worker, std::s
     }
     std::vector<SaEvent> events(limits::events);
     uint32_t count = 0;
-    if (crew_) {  // its workers are inside, and hold their TCSs
+    if (worker_pool_) {  // its workers are inside, and hold their TCSs
         control_call<decltype(esp_take_events)>("esp_take_events", worker, events.data(), &count);
     } else {
         workers_call(worker, &Instance::take_events, worker, events.data(), &count);
@@ -99,15 +99,15 @@ std::vector<SaEvent> EspEnclave::conclude(Status status, unsigned worker, std::s
 }
 
 void EspEnclave::change(std::span<const SaId> removals, std::span<const ManualSa* const> additions,
-                        bool rehearsal) {
+                        bool dry_run) {
     std::vector<ManualSaRequest> requests;
     requests.reserve(additions.size());
     for (const ManualSa* sa : additions) requests.push_back(sa->request());
     SaChange change{removals.data(), requests.data(), static_cast<uint32_t>(removals.size()),
-                    static_cast<uint32_t>(requests.size()), rehearsal ? 1U : 0U};
-    uint32_t culprit = Refusal::nobody;
-    const Status status = control_call<decltype(esp_change_sas)>("esp_change_sas", &change, &culprit);
-    require_ok(status, culprit);
+                    static_cast<uint32_t>(requests.size()), dry_run ? 1U : 0U};
+    uint32_t failed_index = Refusal::no_index;
+    const Status status = control_call<decltype(esp_change_sas)>("esp_change_sas", &change, &failed_index);
+    require_ok(status, failed_index);
 }
 
 std::vector<SaReport> EspEnclave::report(SaId first, size_t most) {
@@ -149,8 +149,8 @@ Buffer EspEnclave::exchange(const char* name, Bytes message) {
     return attempt();
 }
 
-Status EspEnclave::steer(Steer steer) {
-    return control_call<decltype(esp_steer)>("esp_steer", &steer);
+Status EspEnclave::control_sa(SaCommand command) {
+    return control_call<decltype(esp_control_sa)>("esp_control_sa", &command);
 }
 
 uint64_t EspEnclave::peak_heap() {

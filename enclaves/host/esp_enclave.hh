@@ -30,12 +30,12 @@ public:
     std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
 
     // With a crew, batches go by these two and not by `process`. The second waits, and ends as `process` does.
-    const Crew* crew() const { return crew_.get(); }
-    void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, Ticket& ticket);
-    std::vector<SaEvent> collect(Ticket& ticket, std::span<Outcome> outcomes);
+    const WorkerPool* worker_pool() const { return worker_pool_.get(); }
+    void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call);
+    std::vector<SaEvent> collect(PendingCall& pending_call, std::span<Outcome> outcomes);
 
     // These throw Refusal.
-    void change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool rehearsal = false);
+    void change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool dry_run = false);
     std::vector<SaReport> report(SaId first = {}, size_t most = limits::sas);
     uint64_t peak_heap();
 
@@ -44,7 +44,7 @@ public:
     Buffer listen(Bytes message) { return exchange("esp_listen", message); }
     Buffer provision(Bytes message) { return exchange("esp_provision", message); }
 
-    Status steer(Steer steer);
+    Status control_sa(SaCommand command);
 
     // False if there is no such outbound SA.
     bool set_path_mtu(SaId id, uint32_t mtu);
@@ -73,8 +73,8 @@ private:
         return instance_->enclave.call(*instance_.*ecall, arguments...);
     }
 
-    std::vector<SaEvent> conclude(Status status, unsigned worker, std::span<Outcome> outcomes);
-    void with_workers_out(const std::function<void()>& work);
+    std::vector<SaEvent> finish_batch(Status status, unsigned worker, std::span<Outcome> outcomes);
+    void with_workers_paused(const std::function<void()>& work);
     Buffer exchange(const char* name, Bytes message);
     void recover();
 
@@ -93,7 +93,7 @@ private:
     const Protection protection_;
     std::future<std::unique_ptr<Instance>> successor_;
     std::atomic<uint64_t> control_calls_{0};
-    std::unique_ptr<Crew> crew_;  // last, so that its threads end first
+    std::unique_ptr<WorkerPool> worker_pool_;  // last, so that its threads end first
 };
 
 }  // namespace egw::host

@@ -28,27 +28,27 @@ FunctionEnclave::FunctionEnclave(EnclaveOptions options, function::Setup setup)
       instance_(std::make_unique<Instance>(options_, setup_)),
       protection_(instance_->protection),
       serial_(++last_function_serial) {
-    if (options_.crew.workers == 0) return;
-    crew_ = std::make_unique<Crew>(options_.crew, [this](unsigned /*worker*/, Ring* ring, uint64_t patience) {
+    if (options_.worker_pool.workers == 0) return;
+    worker_pool_ = std::make_unique<WorkerPool>(options_.worker_pool, [this](unsigned /*worker*/, Ring* ring, uint64_t max_idle_polls) {
         ++ecalls_;
-        return instance_->enclave.call(instance_->serve, ring, patience);
+        return instance_->enclave.call(instance_->serve, ring, max_idle_polls);
     });
 }
 
-void FunctionEnclave::process(function::Errand& errand) {
+void FunctionEnclave::process(function::BatchRequest& batch_request) {
     const std::lock_guard held(inside_);
     ecalls_.fetch_add(1, std::memory_order_relaxed);
-    conclude(errand, instance_->enclave.call(instance_->process, &errand));
+    finish_batch(batch_request, instance_->enclave.call(instance_->process, &batch_request));
 }
 
-void FunctionEnclave::conclude(const function::Errand& errand, Status status) {
+void FunctionEnclave::finish_batch(const function::BatchRequest& batch_request, Status status) {
     if (status != Status::ok)
-        std::fill_n(errand.rulings_out, errand.count, function::Ruling{0, 0, 0, function::Reason::enclave_failed});
+        std::fill_n(batch_request.verdicts_out, batch_request.count, function::PacketVerdict{0, 0, 0, function::Reason::enclave_failed});
 }
 
 void FunctionEnclave::with_packets_stopped(const std::function<void()>& work) {
     const std::lock_guard held(inside_);
-    crew_ ? crew_->with_workers_out(work) : work();
+    worker_pool_ ? worker_pool_->with_workers_paused(work) : work();
 }
 
 void FunctionEnclave::destroy() {
@@ -77,8 +77,8 @@ Buffer FunctionEnclave::exchange(const char* name, Bytes message, bool recover) 
 }
 
 // Throws any refusal but no_secret.
-Status FunctionEnclave::offer(Bytes rule_set, std::optional<uint16_t> rehearsal) try {
-    exchange("function_load", join(encode(rehearsal), rule_set), !rehearsal);
+Status FunctionEnclave::offer(Bytes rule_set, std::optional<uint16_t> dry_run) try {
+    exchange("function_load", join(encode(dry_run), rule_set), !dry_run);
     return Status::ok;
 } catch (const Refusal& refusal) {
     if (refusal.status != Status::no_secret) throw;
@@ -92,7 +92,7 @@ void FunctionEnclave::load(Buffer rule_set) {
 }
 
 // An enclave that is lost already can say nothing, and `load` will replace it.
-void FunctionEnclave::rehearse(Bytes rule_set, uint16_t outputs) {
+void FunctionEnclave::check_rules(Bytes rule_set, uint16_t outputs) {
     const std::lock_guard held(control_);
     const Enclave& enclave = instance_->enclave;
     uint64_t size = 0;
@@ -127,7 +127,7 @@ std::string FunctionEnclave::waiting() const {
 Buffer FunctionEnclave::provision(Bytes message) {
     const std::lock_guard held(control_);
     Buffer reply = exchange("function_provision", message, true);
-    if (step_of(message) != Step::record) return reply;
+    if (message_type(message) != MessageType::record) return reply;
     load_kept();
     rules_status_ = Status::ok;
     return reply;
@@ -136,13 +136,13 @@ Buffer FunctionEnclave::provision(Bytes message) {
 Buffer FunctionEnclave::listen(Bytes message) {
     const std::lock_guard held(control_);
     Buffer reply = exchange("function_listen", message, true);
-    if (step_of(message) == Step::record) load_kept();
+    if (message_type(message) == MessageType::record) load_kept();
     return reply;
 }
 
-Buffer FunctionEnclave::ask(const function::Question& question) {
+Buffer FunctionEnclave::query(const function::Query& query) {
     const std::lock_guard held(control_);
-    return exchange("function_ask", encode(question), false);
+    return exchange("function_query", encode(query), false);
 }
 
 uint64_t FunctionEnclave::peak_heap() {
@@ -163,8 +163,8 @@ void FunctionEnclave::upgrade(const std::filesystem::path& folder) {
         try {
             Buffer message;
             do {
-                message = successor->enclave.exchange("function_take_over",
-                                                      exchange("function_hand_over", message, false));
+                message = successor->enclave.exchange("function_import_state",
+                                                      exchange("function_export_state", message, false));
             } while (!message.empty());
             replace(successor);
             folder_ = folder;

@@ -19,20 +19,20 @@ public:
     uint64_t serial() const { return serial_; }  // of the enclave that runs now, among all of this process
 
     // If these fail, every reason is enclave_failed. With a crew, errands go by the last two.
-    void process(function::Errand& errand);
-    const Crew* crew() const { return crew_.get(); }
-    void submit(function::Errand& errand, Ticket& ticket) {
-        crew_->submit({0, 0, &errand, nullptr, nullptr}, ticket);
+    void process(function::BatchRequest& batch_request);
+    const WorkerPool* worker_pool() const { return worker_pool_.get(); }
+    void submit(function::BatchRequest& batch_request, PendingCall& pending_call) {
+        worker_pool_->submit({0, 0, &batch_request, nullptr, nullptr}, pending_call);
     }
-    void collect(function::Errand& errand, Ticket& ticket) { conclude(errand, status_of(crew_->wait(ticket))); }
+    void collect(function::BatchRequest& batch_request, PendingCall& pending_call) { finish_batch(batch_request, status_of(worker_pool_->wait(pending_call))); }
 
     // These throw Refusal. Encrypted rules that come before their key are kept, and loaded when that has come.
     // If the enclave is lost, the first three put an empty one in its place.
     void load(Buffer rule_set);
     Buffer provision(Bytes message);
     Buffer listen(Bytes message);
-    Buffer ask(const function::Question& question);
-    void rehearse(Bytes rule_set, uint16_t outputs);
+    Buffer query(const function::Query& query);
+    void check_rules(Bytes rule_set, uint16_t outputs);
     void set_outputs(uint16_t outputs);
     uint64_t peak_heap();
 
@@ -54,11 +54,11 @@ private:
         Protection protection = Protection::none;
     };
 
-    static void conclude(const function::Errand& errand, Status status);
+    static void finish_batch(const function::BatchRequest& batch_request, Status status);
     void with_packets_stopped(const std::function<void()>& work);
     void replace(std::unique_ptr<Instance>& other);
     Buffer exchange(const char* name, Bytes message, bool recover);
-    Status offer(Bytes rule_set, std::optional<uint16_t> rehearsal);
+    Status offer(Bytes rule_set, std::optional<uint16_t> dry_run);
     void load_kept();
 
     const EnclaveOptions options_;
@@ -72,7 +72,7 @@ private:
     Status rules_status_ = Status::ok;
     std::atomic<uint64_t> ecalls_{1};
     std::atomic<uint64_t> serial_;
-    std::unique_ptr<Crew> crew_;  // last, so that its thread ends first
+    std::unique_ptr<WorkerPool> worker_pool_;  // last, so that its thread ends first
 };
 
 }  // namespace egw::host

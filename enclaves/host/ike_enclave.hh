@@ -2,6 +2,9 @@
 #pragma once
 
 #include "host/enclave.hh"
+#include "features/chains/messages.hh"
+#include "features/clients/messages.hh"
+#include "features/endpoints/messages.hh"
 #include "wire/ike_ecalls.hh"
 
 namespace egw::host {
@@ -23,8 +26,8 @@ public:
     ike::Pairing pair(Bytes answer) {
         return decode<ike::Pairing>(exchange("ike_pair", answer, limits::pairing_size));
     }
-    ike::LinkReply link(const ike::LinkCall& call) {
-        return decode<ike::LinkReply>(exchange("ike_link", encode(call)));
+    ike::EndpointReply endpoint(const ike::EndpointCall& call) {
+        return decode<ike::EndpointReply>(exchange("ike_endpoint", encode(call)));
     }
     ike::ChainReply chain(const ike::ChainCall& call) {
         return decode<ike::ChainReply>(exchange("ike_chain", encode(call)));

@@ -2,7 +2,7 @@
 
 namespace egw::host {
 
-void ManualKeys::declare(const std::vector<ManualSa>& declared, bool rehearsal) {
+void ManualKeys::declare(const std::vector<ManualSa>& declared, bool dry_run) {
     const std::lock_guard held(mutex_);
     std::map<SaId, ManualSa> next;
     std::vector<SaId> removals;
@@ -19,13 +19,13 @@ void ManualKeys::declare(const std::vector<ManualSa>& declared, bool rehearsal) 
         if (!next.contains(id)) removals.push_back(id);
     }
     try {
-        if (!removals.empty()) enclave_.change(removals, additions, rehearsal);
+        if (!removals.empty()) enclave_.change(removals, additions, dry_run);
     } catch (Refusal& refusal) {
-        refusal.culprit =
-            refusal.culprit < additions.size() ? additions[refusal.culprit] - declared.data() : Refusal::nobody;
+        refusal.failed_index =
+            refusal.failed_index < additions.size() ? additions[refusal.failed_index] - declared.data() : Refusal::no_index;
         throw;
     }
-    if (!rehearsal) declared_ = std::move(next);
+    if (!dry_run) declared_ = std::move(next);
 }
 
 void ManualKeys::withdraw_others(const std::vector<ManualSa>& declared) {

@@ -15,7 +15,7 @@ public:
 
     // Makes these the graph's SAs: an unchanged one is left alone, and one that the last graph had and
     // this lacks is deleted. A Refusal's culprit is an index into `declared`.
-    void declare(const std::vector<ManualSa>& declared, bool rehearsal);
+    void declare(const std::vector<ManualSa>& declared, bool dry_run);
 
     // For when that fails too late to refuse the graph: deletes what the last graph had and this has not.
     void withdraw_others(const std::vector<ManualSa>& declared);

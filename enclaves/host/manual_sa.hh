@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "wire/sa.hh"
+#include "features/manual_keys/messages.hh"
 
 namespace egw::host {
 

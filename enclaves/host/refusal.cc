@@ -79,7 +79,7 @@ std::string explain(Status status) {
             return "EnclaveIKE is not paired with an EnclaveESP";
         case Status::no_such_tunnel:
             return "the policy has no tunnel of this name";
-        case Status::bad_sealed_key:
+        case Status::bad_wrapped_key:
             return "the sealed key is not this IKE SA's";
         case Status::enclave_failed:
             return "the enclave is lost";
@@ -146,7 +146,7 @@ const char* code_of(const std::exception& error) {
     }
 }
 
-Refusal::Refusal(Status status, size_t culprit)
-    : std::runtime_error(explain(status)), status(status), culprit(culprit) {}
+Refusal::Refusal(Status status, size_t failed_index)
+    : std::runtime_error(explain(status)), status(status), failed_index(failed_index) {}
 
 }  // namespace egw::host

@@ -7,13 +7,13 @@
 
 namespace egw::host {
 
-// Where an added SA is the cause, `culprit` is its index.
+// Where an added SA is the cause, `failed_index` is its index.
 struct Refusal : std::runtime_error {
-    static constexpr size_t nobody = ~uint32_t{0};
-    explicit Refusal(Status status, size_t culprit = nobody);
+    static constexpr size_t no_index = ~uint32_t{0};
+    explicit Refusal(Status status, size_t failed_index = no_index);
 
     Status status;
-    size_t culprit;
+    size_t failed_index;
 };
 
 // An enclave that was lost is being loaded again.
@@ -24,8 +24,8 @@ struct NotReady : std::runtime_error {
 // For the errors that a program acts on, a word that stays the same whatever the message. Otherwise null.
 const char* code_of(const std::exception& error);
 
-inline void require_ok(Status status, size_t culprit = Refusal::nobody) {
-    if (status != Status::ok) throw Refusal(status, culprit);
+inline void require_ok(Status status, size_t failed_index = Refusal::no_index) {
+    if (status != Status::ok) throw Refusal(status, failed_index);
 }
 
 }  // namespace egw::host

@@ -14,28 +14,28 @@ SecretBytes signed_octets(const IkeSa& sa, bool own, Bytes id_payload) {
     const Handshake& handshake = *sa.handshake;
     return join<SecretBytes>(own ? handshake.own_message : handshake.peer_message,
                              own == sa.initiator ? handshake.responder_nonce : handshake.initiator_nonce,
-                             sa.envelope.suite().prf(own ? handshake.own_sk_p : handshake.peer_sk_p, id_payload));
+                             sa.encrypted_payload.suite().prf(own ? handshake.own_sk_p : handshake.peer_sk_p, id_payload));
 }
 
 SecretBytes shared_key_code(const IkeSa& sa, const Tunnel& tunnel, Bytes octets) {
-    const IkeSuite& suite = sa.envelope.suite();
+    const IkeSuite& suite = sa.encrypted_payload.suite();
     return suite.prf(suite.prf(tunnel.credential.shared_key, text_bytes(key_pad)), octets);
 }
 
-void add_proof(const IkeSa& sa, const Tunnel& tunnel, Chain& chain) {
+void add_auth_payloads(const IkeSa& sa, const Tunnel& tunnel, PayloadWriter& writer) {
     const Credential& credential = tunnel.credential;
     const Buffer id = write_identity(tunnel.rules.local_id);
-    chain.add(sa.initiator ? PayloadType::initiator_id : PayloadType::responder_id, id);
-    for (const Buffer& der : credential.chain)
-        chain.add(PayloadType::certificate, join(encode(x509_signature_encoding), der));
+    writer.add(sa.initiator ? PayloadType::initiator_id : PayloadType::responder_id, id);
+    for (const Buffer& der : credential.certificates)
+        writer.add(PayloadType::certificate, join(encode(x509_signature_encoding), der));
     if (sa.initiator) {
         if (tunnel.authorities != nullptr)
-            chain.add(PayloadType::certificate_request, tunnel.authorities->request());
-        chain.add(PayloadType::responder_id, write_identity(tunnel.rules.remote_id));
+            writer.add(PayloadType::certificate_request, tunnel.authorities->request());
+        writer.add(PayloadType::responder_id, write_identity(tunnel.rules.remote_id));
     }
     const SecretBytes octets = signed_octets(sa, true, id);
     const auto add = [&](uint8_t method, Bytes data) {
-        chain.add(PayloadType::auth, join(encode(uint32_t{method} << 24), data));
+        writer.add(PayloadType::auth, join(encode(uint32_t{method} << 24), data));
     };
     if (credential.private_key != nullptr) {
         add(signature_method, sign(credential.private_key.get(), sa.handshake->peer_hashes, octets));
@@ -44,7 +44,7 @@ void add_proof(const IkeSa& sa, const Tunnel& tunnel, Chain& chain) {
     }
 }
 
-void check_proof(const Turn& turn, const Tunnel& tunnel, const Payloads& payloads, Bytes id) {
+void verify_auth(const ExchangeContext& context, const Tunnel& tunnel, const Payloads& payloads, Bytes id) {
     const std::optional<Bytes> payload = payloads.find(PayloadType::auth);
     if (!payload) reject_peer(Fault::wrong_method);
     Reader proof(*payload);
@@ -52,34 +52,34 @@ void check_proof(const Turn& turn, const Tunnel& tunnel, const Payloads& payload
     if (method != (tunnel.authorities != nullptr ? signature_method : shared_key_method))
         reject_peer(Fault::wrong_method, encode(method));
 
-    const SecretBytes octets = signed_octets(turn.sa, false, id);
+    const SecretBytes octets = signed_octets(context.sa, false, id);
     if (tunnel.authorities == nullptr) {
-        if (!crypto::equal_secrets(shared_key_code(turn.sa, tunnel, octets), proof.rest()))
+        if (!crypto::equal_secrets(shared_key_code(context.sa, tunnel, octets), proof.rest()))
             reject_peer(Fault::wrong_shared_key);
         return;
     }
     const auto [certificate, anchor] = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
-                                                                  turn.state.policy->bound_time(turn.call.time));
+                                                                  context.state.policy->bound_time(context.call.time));
     if (!certifies(certificate.get(), tunnel.rules.remote_id)) reject_peer(Fault::identity_not_listed, id);
     check_signature(X509_get0_pubkey(certificate.get()), proof.rest(), octets);
-    turn.sa.handshake->anchor = copy_of(anchor);
+    context.sa.handshake->anchor = copy_of(anchor);
 }
 
 // The peer's identity finds the tunnel. If several share it, the identity that it asks of us decides, or else
 // its proof.
-const Tunnel& identify(Turn& turn, const Payloads& payloads) {
+const Tunnel& identify(ExchangeContext& context, const Payloads& payloads) {
     const Bytes id = payloads.need(PayloadType::initiator_id);
     const std::optional<Bytes> wanted = payloads.find(PayloadType::responder_id);
-    const Proposal suite = turn.sa.envelope.suite().transforms();
+    const Proposal suite = context.sa.encrypted_payload.suite().transforms();
     Failure failure{Fault::unknown_identity, NotifyType::authentication_failed, copy_of(id)};
-    for (const Tunnel* tunnel : turn.state.policy->for_peer(turn.sa.handshake->peer, read_identity(id))) {
-        turn.reply.tunnel = tunnel->rules.name;
+    for (const Tunnel* tunnel : context.state.policy->for_peer(context.sa.handshake->peer, read_identity(id))) {
+        context.reply.tunnel = tunnel->rules.name;
         const auto its_failure = attempt([&] {
             if (wanted && canonical(read_identity(*wanted)) != canonical(tunnel->rules.local_id))
                 reject_peer(Fault::not_our_identity, *wanted);
             if (!has_suite(tunnel->ike, suite, Protocol::ike))
                 reject_peer(Fault::no_proposal, write_offers(offers_of({suite}, Protocol::ike, 0, 0)));
-            check_proof(turn, *tunnel, payloads, id);
+            verify_auth(context, *tunnel, payloads, id);
         });
         if (!its_failure) return *tunnel;
         failure = *its_failure;
@@ -89,53 +89,53 @@ const Tunnel& identify(Turn& turn, const Payloads& payloads) {
 
 // A Child SA that fails leaves the IKE SA standing, unless the message is malformed (RFC 7296 2.21.2).
 template <typename MakeChild>
-void establish(Turn& turn, const Tunnel& tunnel, const Payloads& payloads, MakeChild make_child) {
-    IkeSa& sa = turn.sa;
+void establish(ExchangeContext& context, const Tunnel& tunnel, const Payloads& payloads, MakeChild make_child) {
+    IkeSa& sa = context.sa;
     sa.session = std::make_shared<Session>(tunnel);
     sa.session->anchor = std::move(sa.handshake->anchor);
-    turn.sk_d = std::move(sa.handshake->sk_d);
-    const std::optional<Failure>& failure = turn.reply.failure = attempt(make_child);
+    context.sk_d = std::move(sa.handshake->sk_d);
+    const std::optional<Failure>& failure = context.reply.failure = attempt(make_child);
     if (failure && failure->notify == NotifyType::invalid_syntax)
         reject(failure->fault, failure->notify, failure->detail);
 
-    clear(std::move(sa.handshake->own_sk_p));
-    clear(std::move(sa.handshake->peer_sk_p));
+    wipe(std::move(sa.handshake->own_sk_p));
+    wipe(std::move(sa.handshake->peer_sk_p));
     sa.handshake = nullptr;
     sa.phase = IkeSa::Phase::established;
-    if (std::exchange(sa.half_open, false)) --turn.state.half_open;
-    announce_sa(turn, sa, std::move(turn.sk_d)).initial_contact =
+    if (std::exchange(sa.half_open, false)) --context.state.half_open;
+    report_new_sa(context, sa, std::move(context.sk_d)).initial_contact =
         payloads.find(NotifyType::initial_contact) != nullptr;
 }
 
 }  // namespace
 
-void ask(Turn& turn) {
-    const Tunnel& tunnel = still_allowed(turn.sa.handshake->tunnel);
-    Chain chain;
-    add_proof(turn.sa, tunnel, chain);
-    if (tunnel.sessions == 0) chain.notify(NotifyType::initial_contact);
-    Request request = child::offer(turn, tunnel, Exchange::auth, chain);
-    send_request(turn, std::move(request), chain);
+void build_request(ExchangeContext& context) {
+    const Tunnel& tunnel = still_allowed(context.sa.handshake->tunnel);
+    PayloadWriter writer;
+    add_auth_payloads(context.sa, tunnel, writer);
+    if (tunnel.sessions == 0) writer.notify(NotifyType::initial_contact);
+    Request request = child::add_request_payloads(context, tunnel, Exchange::auth, writer);
+    send_request(context, std::move(request), writer);
 }
 
-Chain answer(Turn& turn, const Payloads& payloads) {
-    const Tunnel& tunnel = identify(turn, payloads);
-    Chain chain;
-    add_proof(turn.sa, tunnel, chain);
-    establish(turn, tunnel, payloads, [&] {
-        if (payloads.find(PayloadType::sa)) child::answer(turn, payloads, chain);
+PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads) {
+    const Tunnel& tunnel = identify(context, payloads);
+    PayloadWriter writer;
+    add_auth_payloads(context.sa, tunnel, writer);
+    establish(context, tunnel, payloads, [&] {
+        if (payloads.find(PayloadType::sa)) child::process_request(context, payloads, writer);
     });
-    if (turn.reply.failure) chain.notify(turn.reply.failure->notify);
-    return chain;
+    if (context.reply.failure) writer.notify(context.reply.failure->notify);
+    return writer;
 }
 
-void conclude(Turn& turn, Request& request, const Payloads& payloads) {
-    const Tunnel& tunnel = still_allowed(turn.sa.handshake->tunnel);
-    if (!payloads.find(PayloadType::auth)) heed_error(payloads);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads) {
+    const Tunnel& tunnel = still_allowed(context.sa.handshake->tunnel);
+    if (!payloads.find(PayloadType::auth)) reject_if_error(payloads);
     const Bytes id = payloads.need(PayloadType::responder_id);
     if (canonical(read_identity(id)) != canonical(tunnel.rules.remote_id)) reject_peer(Fault::unknown_identity, id);
-    check_proof(turn, tunnel, payloads, id);
-    establish(turn, tunnel, payloads, [&] { child::conclude(turn, request, payloads); });
+    verify_auth(context, tunnel, payloads, id);
+    establish(context, tunnel, payloads, [&] { child::process_response(context, request, payloads); });
 }
 
 }  // namespace egw::ike::auth

@@ -21,7 +21,7 @@ void push(const Stack& stack, Certificate certificate) {
     must(X509_add_cert(stack.get(), certificate.get(), X509_ADD_FLAG_UP_REF));
 }
 
-[[noreturn]] void distrust(std::string_view reason) {
+[[noreturn]] void reject_certificate(std::string_view reason) {
     reject_peer(Fault::bad_certificate, text_bytes(reason));
 }
 
@@ -34,7 +34,7 @@ Certificate read_certificate(Bytes der) {
     return certificate;
 }
 
-Authorities::Authorities(const std::vector<Buffer>& certificates) : certificates_(certificates) {
+TrustAnchors::TrustAnchors(const std::vector<Buffer>& certificates) : certificates_(certificates) {
     expect(!certificates.empty());
     for (const Buffer& der : certificates) {
         const Certificate certificate = read_certificate(der);
@@ -47,18 +47,18 @@ Authorities::Authorities(const std::vector<Buffer>& certificates) : certificates
     }
 }
 
-Authorities::Verified Authorities::verify(const std::vector<Bytes>& payloads, uint64_t time) const {
+TrustAnchors::Verified TrustAnchors::verify(const std::vector<Bytes>& payloads, uint64_t time) const {
     const Stack trusted(must(sk_X509_new_null()));
     const Stack sent(must(sk_X509_new_null()));
     for (const Buffer& der : certificates_) push(trusted, read_certificate(der));
-    if (payloads.size() > limits::certificates) distrust("the chain is too long");
+    if (payloads.size() > limits::certificates) reject_certificate("the chain is too long");
     for (const Bytes payload : payloads) {
         if (payload.empty() || payload[0] != x509_signature_encoding) continue;
-        if (attempt([&] { push(sent, read_certificate(payload.from(1))); })) distrust("it cannot be read");
+        if (attempt([&] { push(sent, read_certificate(payload.from(1))); })) reject_certificate("it cannot be read");
     }
     const bool silent = sk_X509_num(sent.get()) == 0;
     X509* own = sk_X509_value(silent ? trusted.get() : sent.get(), 0);
-    if (silent && X509_check_ca(own) != 0) distrust("the peer sent none");
+    if (silent && X509_check_ca(own) != 0) reject_certificate("the peer sent none");
 
     const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(must(X509_STORE_CTX_new()));
     must(X509_STORE_CTX_init(check.get(), nullptr, own, sent.get()));
@@ -67,9 +67,9 @@ Authorities::Verified Authorities::verify(const std::vector<Bytes>& payloads, ui
     X509_STORE_CTX_set_flags(check.get(), X509_V_FLAG_PARTIAL_CHAIN);
     X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(check.get()), strength_of_112_bits);
     if (X509_verify_cert(check.get()) != 1)
-        distrust(X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get())));
+        reject_certificate(X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get())));
     if ((X509_get_key_usage(own) & (KU_DIGITAL_SIGNATURE | KU_NON_REPUDIATION)) == 0)
-        distrust("its key usage does not allow signatures");
+        reject_certificate("its key usage does not allow signatures");
 
     const STACK_OF(X509)* chain = X509_STORE_CTX_get0_chain(check.get());
     Digest anchor{};
@@ -78,7 +78,7 @@ Authorities::Verified Authorities::verify(const std::vector<Bytes>& payloads, ui
     return {Certificate(own), anchor};
 }
 
-bool Authorities::has(const Digest& anchor) const {
+bool TrustAnchors::has(const Digest& anchor) const {
     return std::any_of(certificates_.begin(), certificates_.end(),
                        [&](const Buffer& der) { return crypto::sha256(der) == anchor; });
 }

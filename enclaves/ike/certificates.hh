@@ -14,9 +14,9 @@ using Certificate = Owned<X509, X509_free>;
 Certificate read_certificate(Bytes der);  // throws Malformed
 
 // The certificates that one tunnel trusts: of CAs, or of the peer itself.
-class Authorities {
+class TrustAnchors {
 public:
-    explicit Authorities(const std::vector<Buffer>& certificates);
+    explicit TrustAnchors(const std::vector<Buffer>& certificates);
 
     // The body of a CERTREQ payload that names them, or none of them if they are too many.
     Bytes request() const { return request_; }

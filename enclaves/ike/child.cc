@@ -1,7 +1,6 @@
 // Creating and rekeying a Child SA (RFC 7296 1.3.1, 1.3.3 and 2.17), within the tunnel's rules.
 #include <algorithm>
 
-#include "ike/endpoints.hh"
 #include "ike/exchanges.hh"
 #include "wire/ike/selectors.hh"
 
@@ -9,16 +8,16 @@ namespace egw::ike::child {
 namespace {
 
 // The first Child SA is keyed from IKE_SA_INIT's nonces and key exchange, and has none of its own.
-bool in_auth(const Turn& turn) {
-    return turn.sa.handshake != nullptr;
+bool in_auth(const ExchangeContext& context) {
+    return context.sa.handshake != nullptr;
 }
 
-Buffer auth_nonces(const Turn& turn) {
-    return join(turn.sa.handshake->initiator_nonce, turn.sa.handshake->responder_nonce);
+Buffer auth_nonces(const ExchangeContext& context) {
+    return join(context.sa.handshake->initiator_nonce, context.sa.handshake->responder_nonce);
 }
 
-Proposals proposals_for(const Turn& turn, const Tunnel& tunnel) {
-    return in_auth(turn) ? without_groups(tunnel.esp) : tunnel.esp;
+Proposals proposals_for(const ExchangeContext& context, const Tunnel& tunnel) {
+    return in_auth(context) ? without_groups(tunnel.esp) : tunnel.esp;
 }
 
 uint16_t esp_suite(const Proposal& chosen) {
@@ -35,24 +34,24 @@ Buffer encode_selectors(Selectors local, Selectors remote) {
     return encode(local, remote);
 }
 
-void add_selectors(Chain& chain, const Selectors& initiator, const Selectors& responder) {
-    chain.add(PayloadType::initiator_selectors, write_selectors(initiator));
-    chain.add(PayloadType::responder_selectors, write_selectors(responder));
+void add_selectors(PayloadWriter& writer, const Selectors& initiator, const Selectors& responder) {
+    writer.add(PayloadType::initiator_selectors, write_selectors(initiator));
+    writer.add(PayloadType::responder_selectors, write_selectors(responder));
 }
 
-// The keys go straight into records for EnclaveESP and the endpoints, and nowhere else.
-void deliver(Turn& turn, bool asked, Child child, uint32_t replaces, const Proposal& chosen, SecretBytes secret,
+// The keys go straight into records for EnclaveESP and for the holders of shares, and nowhere else.
+void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t replaces, const Proposal& chosen, SecretBytes secret,
              Bytes nonces) {
-    Session& session = *turn.sa.session;
+    Session& session = *context.sa.session;
     const Tunnel& tunnel = session.tunnel();
-    Delivery delivery;
+    SaDelivery delivery;
     delivery.suite = esp_suite(chosen);
     const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
-    SecretBytes keys = turn.sa.envelope.suite().prf_plus(turn.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
-    delivery.inbound_keys = Bytes(keys).slice(asked ? size : 0, size);  // the initiator's come first
-    delivery.outbound_keys = Bytes(keys).slice(asked ? 0 : size, size);
-    delivery.path = turn.call.path;
-    delivery.mtu = turn.call.mtu;
+    SecretBytes keys = context.sa.encrypted_payload.suite().prf_plus(context.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
+    delivery.inbound_keys = Bytes(keys).slice(we_asked ? size : 0, size);  // the initiator's come first
+    delivery.outbound_keys = Bytes(keys).slice(we_asked ? 0 : size, size);
+    delivery.path = context.call.path;
+    delivery.mtu = context.call.mtu;
     delivery.esn = std::count(chosen.begin(), chosen.end(), with_esn) != 0;
     delivery.inbound_spi = child.inbound_spi;
     delivery.outbound_spi = child.outbound_spi;
@@ -61,21 +60,24 @@ void deliver(Turn& turn, bool asked, Child child, uint32_t replaces, const Propo
     delivery.rekey_bytes = tunnel.rules.rekey_bytes;
     delivery.rekey_packets = tunnel.rules.rekey_packets;
     delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
-    child.action = tunnel.action();
+    child.action = tunnel.action;
     child.tunnel = tunnel.serial;
     child.suite = without_groups({chosen}).front();
 
-    std::vector<Share> shares = endpoints::protect(turn.state, session, child, delivery);
-    turn.reply.new_child = {
+    std::vector<Share> shares;
+    for (const auto& feature : context.state.features) feature->on_new_child(session, child, delivery, shares);
+    delivery.action = tunnel.action;
+    if (tunnel.action != Action::terminate) delivery.path_id = tunnel.serial;
+    context.reply.new_child = {
         child.inbound_spi,
         replaces,
         chosen,
         child.local,
         child.remote,
-        turn.state.esp.seal(encode<SecretBytes>(Orders{delivery, {}}, Particulars{tunnel.serial})),
+        context.state.esp.encrypt(encode<SecretBytes>(SaUpdate{delivery, {}}, SaDetails{tunnel.serial})),
         std::move(shares)};
-    clear(std::move(keys));
-    clear(std::move(secret));
+    wipe(std::move(keys));
+    wipe(std::move(secret));
     if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);
     session.children.push_back(std::move(child));
 }
@@ -87,8 +89,8 @@ void check_room(const Session& session, bool rekeying) {
 }
 
 // RFC 7296 2.25.1 and 2.25.2. Returns the Child SA that the request is to replace, if any.
-const Child* admit(const Turn& turn, const Payloads& payloads) {
-    const IkeSa& sa = turn.sa;
+const Child* find_rekeyed_child(const ExchangeContext& context, const Payloads& payloads) {
+    const IkeSa& sa = context.sa;
     const Intent busy = sa.busy_with();
     if (sa.phase == IkeSa::Phase::replaced || busy == Intent::rekey || busy == Intent::close)
         reject(Fault::collision, NotifyType::temporary_failure);
@@ -111,21 +113,21 @@ bool keeps_scope(const Child& child, const Selectors& local, const Selectors& re
 
 }  // namespace
 
-Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& chain) {
+Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange, PayloadWriter& writer) {
     const TunnelRules& rules = tunnel.rules;
-    const Call& call = turn.call;
+    const Call& call = context.call;
     Request request;
-    request.intent = in_auth(turn) ? Intent::create_child : call.intent;
+    request.intent = in_auth(context) ? Intent::create_child : call.intent;
     request.exchange = exchange;
     request.local = rules.local;
     request.remote = rules.remote;
     if (request.intent == Intent::rekey_child) {
-        const Child* old = turn.sa.session->find(&Child::inbound_spi, call.child);
+        const Child* old = context.sa.session->find(&Child::inbound_spi, call.child);
         require(old != nullptr, Status::no_such_sa);
         request.child = call.child;
         request.local = old->local;
         request.remote = old->remote;
-        chain.notify(NotifyType::rekey_sa, {}, Protocol::esp, encode(call.child));
+        writer.notify(NotifyType::rekey_sa, {}, Protocol::esp, encode(call.child));
     } else if (!call.local.empty()) {
         require(well_formed(call.local) && well_formed(call.remote), Status::bad_argument);
         request.local = narrow(call.local, rules.local);
@@ -133,99 +135,100 @@ Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& 
         require(any_compatible(request.local, request.remote), Status::bad_argument);
     }
 
-    const Proposals proposals = proposals_for(turn, tunnel);
-    request.new_spi = turn.reply.offered_child = turn.state.new_child_spi();
-    chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, esp_spi_size)));
-    if (!in_auth(turn)) {
+    const Proposals proposals = proposals_for(context, tunnel);
+    request.new_spi = context.reply.offered_child = context.state.new_child_spi();
+    writer.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, esp_spi_size)));
+    if (!in_auth(context)) {
         request.nonce = crypto::random(nonce_size);
-        chain.add(PayloadType::nonce, request.nonce);
-        const uint16_t last = turn.sa.session->pfs_group;
-        const uint16_t usual = last != 0 ? last : turn.sa.envelope.suite().group->transform.id;
-        if (const uint16_t group = group_to_try(turn, proposals, usual))
-            chain.add(PayloadType::key_exchange, write_share(request.share.emplace(group)));
+        writer.add(PayloadType::nonce, request.nonce);
+        const uint16_t last = context.sa.session->pfs_group;
+        const uint16_t usual = last != 0 ? last : context.sa.encrypted_payload.suite().group->transform.id;
+        if (const uint16_t group = group_to_try(context, proposals, usual))
+            writer.add(PayloadType::key_exchange, initiate(request.key_exchange.emplace(group)));
     }
-    add_selectors(chain, request.local, request.remote);
-    endpoints::announce(*turn.state.policy, tunnel, call.path, chain);
+    add_selectors(writer, request.local, request.remote);
+    for (const auto& feature : context.state.features) feature->build_child_request(tunnel, call.path, writer);
     return request;
 }
 
-void ask(Turn& turn) {
-    const Session& session = *turn.sa.session;
-    check_room(session, turn.call.intent == Intent::rekey_child);
-    Chain chain;
-    Request request = offer(turn, session.tunnel(), Exchange::create_child_sa, chain);
-    send_request(turn, std::move(request), chain);
+void build_request(ExchangeContext& context) {
+    const Session& session = *context.sa.session;
+    check_room(session, context.call.intent == Intent::rekey_child);
+    PayloadWriter writer;
+    Request request = add_request_payloads(context, session.tunnel(), Exchange::create_child_sa, writer);
+    send_request(context, std::move(request), writer);
 }
 
-void answer(Turn& turn, const Payloads& payloads, Chain& chain) {
-    const TunnelRules& rules = turn.sa.session->tunnel().rules;
-    turn.reply.about_child = true;
-    const Child* old = admit(turn, payloads);
+void process_request(ExchangeContext& context, const Payloads& payloads, PayloadWriter& writer) {
+    const TunnelRules& rules = context.sa.session->tunnel().rules;
+    context.reply.about_child = true;
+    const Child* old = find_rekeyed_child(context, payloads);
     const uint32_t replaces = old != nullptr ? old->inbound_spi : 0;
     const Bytes sa_payload = payloads.need(PayloadType::sa);
-    const PeerShare peer = in_auth(turn) ? PeerShare() : read_share(payloads);
+    const KePayload peer = in_auth(context) ? KePayload() : read_ke_payload(payloads);
 
     // A group that a peer leaves in IKE_AUTH's proposals means nothing there.
     std::vector<Offer> offers = read_offers(sa_payload);
-    if (in_auth(turn)) {
+    if (in_auth(context)) {
         for (Offer& one : offers) one.transforms = without_groups({one.transforms}).front();
     }
     std::optional<Offer> choice =
-        choose(proposals_for(turn, turn.sa.session->tunnel()), offers, Protocol::esp, esp_spi_size, peer.group);
+        choose(proposals_for(context, context.sa.session->tunnel()), offers, Protocol::esp, esp_spi_size, peer.group);
     if (!choice || choice->spi < limits::min_spi)
         reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
 
     Selectors their_local = read_selectors(payloads.need(PayloadType::responder_selectors));
     Selectors their_remote = read_selectors(payloads.need(PayloadType::initiator_selectors));
-    Child child{turn.state.new_child_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
+    Child child{context.state.new_child_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
                 narrow(their_remote, rules.remote)};
     if (!any_compatible(child.local, child.remote) ||
         (old != nullptr && !keeps_scope(child, old->local, old->remote)))
         reject(Fault::selectors, NotifyType::ts_unacceptable,
                encode_selectors(std::move(their_local), std::move(their_remote)));
 
-    endpoints::heed(*turn.state.policy, *turn.sa.session, turn.call.path, payloads);
+    for (const auto& feature : context.state.features)
+        feature->process_child_request(*context.sa.session, context.call.path, payloads);
     choice->spi = child.inbound_spi;
-    chain.add(PayloadType::sa, write_offers({*choice}));
+    writer.add(PayloadType::sa, write_offers({*choice}));
     Buffer nonces;
     SecretBytes secret;
-    if (in_auth(turn)) {
-        nonces = auth_nonces(turn);
+    if (in_auth(context)) {
+        nonces = auth_nonces(context);
     } else {
         const Bytes peer_nonce = read_nonce(payloads);
         const Buffer nonce = crypto::random(nonce_size);
-        chain.add(PayloadType::nonce, nonce);
+        writer.add(PayloadType::nonce, nonce);
         nonces = join(peer_nonce, nonce);
         if (group_of(choice->transforms) != 0) {
-            OwnShare share = answer_share(choice->transforms, peer);
-            chain.add(PayloadType::key_exchange, write_share(share));
-            secret = agree(share, peer);
+            auto response = respond_to(peer, choice->transforms);
+            writer.add(PayloadType::key_exchange, response.value);
+            secret = std::move(response.secret);
         }
-        Request* own = turn.sa.request.get();
+        Request* own = context.sa.request.get();
         if (own != nullptr && replaces != 0 && own->child == replaces)
-            own->rival_nonce = lower_nonce(peer_nonce, nonce);
+            own->collision_nonce = lower_nonce(peer_nonce, nonce);
     }
-    add_selectors(chain, child.remote, child.local);
-    deliver(turn, false, std::move(child), replaces, choice->transforms, std::move(secret), nonces);
+    add_selectors(writer, child.remote, child.local);
+    deliver(context, false, std::move(child), replaces, choice->transforms, std::move(secret), nonces);
 }
 
 // A peer that chooses what we did not offer has made an SA that we cannot use. That is fatal, so that both
 // ends start again.
-void conclude(Turn& turn, Request& request, const Payloads& payloads) {
-    turn.reply.about_child = true;
-    heed_error(payloads);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads) {
+    context.reply.about_child = true;
+    reject_if_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::optional<Offer> choice =
-        check_choice(proposals_for(turn, turn.sa.session->tunnel()), sa_payload, Protocol::esp, esp_spi_size);
+        check_choice(proposals_for(context, context.sa.session->tunnel()), sa_payload, Protocol::esp, esp_spi_size);
     const uint16_t group = choice ? group_of(choice->transforms) : 0;
     if (!choice || choice->spi < limits::min_spi ||
-        (group != 0 && (!request.share || request.share->group != group)))
+        (group != 0 && (!request.key_exchange || request.key_exchange->group != group)))
         reject(Fault::bad_choice, NotifyType::invalid_syntax, sa_payload);
 
     Child child{static_cast<uint32_t>(request.new_spi), static_cast<uint32_t>(choice->spi),
                 read_selectors(payloads.need(PayloadType::initiator_selectors)),
                 read_selectors(payloads.need(PayloadType::responder_selectors))};
-    const TunnelRules& rules = turn.sa.session->tunnel().rules;  // which may be newer than the request
+    const TunnelRules& rules = context.sa.session->tunnel().rules;  // which may be newer than the request
     if (!well_formed(child.local) || !well_formed(child.remote) || !any_compatible(child.local, child.remote) ||
         !all_covered(child.local, request.local) || !all_covered(child.remote, request.remote) ||
         !all_covered(child.local, rules.local) || !all_covered(child.remote, rules.remote) ||
@@ -238,11 +241,11 @@ void conclude(Turn& turn, Request& request, const Payloads& payloads) {
     child.local = narrow(child.local, rules.local);
     child.remote = narrow(child.remote, rules.remote);
 
-    if (in_auth(turn)) return deliver(turn, true, std::move(child), 0, choice->transforms, {}, auth_nonces(turn));
+    if (in_auth(context)) return deliver(context, true, std::move(child), 0, choice->transforms, {}, auth_nonces(context));
     const Bytes peer_nonce = read_nonce(payloads);
-    SecretBytes secret = group != 0 ? agree(*request.share, read_share(payloads)) : SecretBytes();
-    turn.reply.redundant = redundant(request, peer_nonce);
-    deliver(turn, true, std::move(child), request.child, choice->transforms, std::move(secret),
+    SecretBytes secret = group != 0 && request.key_exchange ? complete(*request.key_exchange, read_ke_payload(payloads)) : SecretBytes();
+    context.reply.redundant = redundant(request, peer_nonce);
+    deliver(context, true, std::move(child), request.child, choice->transforms, std::move(secret),
             join(request.nonce, peer_nonce));
 }
 

@@ -1,10 +1,7 @@
-// The ways into EnclaveIKE. The host may call any of them, in any order, from many threads.
+// The ECalls of EnclaveIKE's core. The host may call any of them, in any order, from many threads.
 #include "common/control_call.hh"
-#include "ike/chains.hh"
-#include "ike/clients.hh"
-#include "ike/endpoints.hh"
 #include "ike/engine.hh"
-#include "ike/update.hh"
+#include "ike/policy_update.hh"
 
 namespace egw::ike {
 namespace {
@@ -17,25 +14,27 @@ Status start(void* protection_out) {
     require(state == nullptr, Status::wrong_state);
     require(write_host(protection_out, &protection), Status::bad_argument);
     crypto::start();
-    state = std::make_unique<State>(
-        [](const channel::Mandate& mandate, Bytes provisions) { update_policy(*state, mandate, provisions); },
-        [](const channel::Mandate& mandate, Bytes provisions) { check_policy(*state, mandate, provisions); });
+    auto made = std::make_unique<State>(
+        [](const channel::VerifiedManifest& manifest, Bytes provisions) { update_policy(*state, manifest, provisions); },
+        [](const channel::VerifiedManifest& manifest, Bytes provisions) { check_policy(*state, manifest, provisions); });
+    made->features = make_features(*made);
+    state = std::move(made);
     return Status::ok;
 }
 
 Buffer provision(Bytes message) {
-    return state->tenancy.take(message);
+    return state->provisioning.take(message);
 }
 
 Buffer pair(Bytes message) {
     require(state->policy != nullptr, Status::no_policy);
-    const channel::Mandate& mandate = state->tenancy.mandate();
-    if (message.empty()) return state->esp.hello(mandate);
-    const auto orders =
-        encode<SecretBytes>(Orders{{}, call_roll(*state)}, Particulars{0, {}, {}, state->policy->entries()});
-    Pairing pairing{state->esp.prove(mandate, message), {}};
+    const channel::VerifiedManifest& manifest = state->provisioning.manifest();
+    if (message.empty()) return state->esp.hello(manifest);
+    const auto sa_update =
+        encode<SecretBytes>(SaUpdate{{}, make_keep_list(*state)}, SaDetails{0, {}, state->policy->entries()});
+    Pairing pairing{state->esp.prove(manifest, message), {}};
     try {
-        pairing.roll = state->esp.seal(orders);
+        pairing.keep_list = state->esp.encrypt(sa_update);
     } catch (...) {  // no other record may be the first
         state->esp.abandon();
         throw;
@@ -43,35 +42,24 @@ Buffer pair(Bytes message) {
     return encode(pairing);
 }
 
-Buffer call(Bytes message) {
-    require(state->esp.connected(), Status::not_paired);
-    return encode(serve(*state, decode<Call>(message)));
-}
-
-Buffer link(Bytes message) {
-    require(state->esp.connected(), Status::not_paired);
-    return encode(endpoints::serve(*state, decode<LinkCall>(message)));
-}
-
-Buffer chain(Bytes message) {
-    require(state->esp.connected(), Status::not_paired);
-    return encode(chains::serve(*state, decode<ChainCall>(message)));
-}
-
-Buffer client(Bytes message) {
-    require(state->esp.connected(), Status::not_paired);
-    return encode(clients::serve(*state, decode<ClientCall>(message)));
-}
-
-uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Buffer (*answer)(Bytes),
+template <typename Serve>
+uint32_t message_call(const void* message, uint32_t size, size_t limit, void* reply_out, Serve serve,
                       size_t reply_size = limits::call_size) {
     return control_call(lock, [&] {
         require(state != nullptr, Status::wrong_state);
-        return answer_message(message, size, limit, reply_out, answer, reply_size);
+        return answer_message(message, size, limit, reply_out, serve, reply_size);
     });
 }
 
 }  // namespace
+
+uint32_t paired_call(const void* message, uint32_t size, void* reply_out, Buffer (*serve)(State&, Bytes)) {
+    return message_call(message, size, limits::call_size, reply_out, [&](Bytes copy) {
+        require(state->esp.connected(), Status::not_paired);
+        return serve(*state, copy);
+    });
+}
+
 }  // namespace egw::ike
 
 using namespace egw;
@@ -89,19 +77,9 @@ uint32_t ike_pair(void* message, uint32_t size, void* reply_out) {
 }
 
 uint32_t ike_call(void* message, uint32_t size, void* reply_out) {
-    return ike::message_call(message, size, limits::call_size, reply_out, ike::call);
-}
-
-uint32_t ike_link(void* message, uint32_t size, void* reply_out) {
-    return ike::message_call(message, size, limits::call_size, reply_out, ike::link);
-}
-
-uint32_t ike_chain(void* message, uint32_t size, void* reply_out) {
-    return ike::message_call(message, size, limits::call_size, reply_out, ike::chain);
-}
-
-uint32_t ike_client(void* message, uint32_t size, void* reply_out) {
-    return ike::message_call(message, size, limits::call_size, reply_out, ike::client);
+    return ike::paired_call(message, size, reply_out, [](ike::State& state, Bytes call) {
+        return encode(ike::serve(state, decode<ike::Call>(call)));
+    });
 }
 
 uint32_t ike_peak_heap(void* size_out) {

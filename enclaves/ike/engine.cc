@@ -16,54 +16,54 @@ bool fatal(const IkeSa& sa, const Failure& failure) {
     return !authenticated(sa) || failure.notify == NotifyType::invalid_syntax;
 }
 
-Chain answer(Turn& turn, Exchange exchange, const Payloads& payloads) {
-    if (exchange == Exchange::auth && turn.sa.phase == Phase::authenticating) return auth::answer(turn, payloads);
-    if (exchange == Exchange::informational) return informational::answer(turn, payloads);
+PayloadWriter process_request(ExchangeContext& context, Exchange exchange, const Payloads& payloads) {
+    if (exchange == Exchange::auth && context.sa.phase == Phase::authenticating) return auth::process_request(context, payloads);
+    if (exchange == Exchange::informational) return informational::process_request(context, payloads);
     expect(exchange == Exchange::create_child_sa);
-    if (!payloads.find(PayloadType::initiator_selectors)) return rekey::answer(turn, payloads);
-    Chain chain;
-    child::answer(turn, payloads, chain);
-    return chain;
+    if (!payloads.find(PayloadType::initiator_selectors)) return rekey::process_request(context, payloads);
+    PayloadWriter writer;
+    child::process_request(context, payloads, writer);
+    return writer;
 }
 
-void take_request(Turn& turn, const Header& header, const Plain& plain) {
-    IkeSa& sa = turn.sa;
-    Reply& reply = turn.reply;
+void receive_request(ExchangeContext& context, const Header& header, const DecryptedMessage& plain) {
+    IkeSa& sa = context.sa;
+    Reply& reply = context.reply;
     reply.reception = Reception::request;
     ++sa.peer_requests;
-    Chain chain;
+    PayloadWriter writer;
     if (auto failure =
-            attempt([&] { chain = answer(turn, header.exchange, read_payloads(plain.first, plain.bytes)); })) {
-        add_error(chain, *failure);
+            attempt([&] { writer = process_request(context, header.exchange, read_payloads(plain.first, plain.bytes)); })) {
+        add_error(writer, *failure);
         reply.closed = fatal(sa, *failure);
         reply.failure = std::move(failure);
     }
-    reply.messages = sa.envelope.seal(header_for(sa, header.exchange, header.id, true), chain, sa.fragmentation);
+    reply.messages = sa.encrypted_payload.encrypt(header_for(sa, header.exchange, header.id, true), writer, sa.fragmentation);
 }
 
-void conclude(Turn& turn, Request& request, const Plain& plain) {
+void process_response(ExchangeContext& context, Request& request, const DecryptedMessage& plain) {
     const Payloads payloads = read_payloads(plain.first, plain.bytes);
-    if (request.exchange == Exchange::informational) return informational::conclude(turn, request, payloads);
-    if (request.exchange == Exchange::auth) return auth::conclude(turn, request, payloads);
-    request.intent == Intent::rekey ? rekey::conclude(turn, request, payloads)
-                                    : child::conclude(turn, request, payloads);
+    if (request.exchange == Exchange::informational) return informational::process_response(context, request, payloads);
+    if (request.exchange == Exchange::auth) return auth::process_response(context, request, payloads);
+    request.intent == Intent::rekey ? rekey::process_response(context, request, payloads)
+                                    : child::process_response(context, request, payloads);
 }
 
 // The request is taken out first, so whatever happens, no second response can meet it (trust rule 2).
-void take_response(Turn& turn, const Plain& plain) {
-    IkeSa& sa = turn.sa;
-    turn.reply.reception = Reception::response;
+void receive_response(ExchangeContext& context, const DecryptedMessage& plain) {
+    IkeSa& sa = context.sa;
+    context.reply.reception = Reception::response;
     const std::unique_ptr<Request> request = std::move(sa.request);
-    const std::optional<Failure> failure = attempt([&] { conclude(turn, *request, plain); });
+    const std::optional<Failure> failure = attempt([&] { process_response(context, *request, plain); });
     if (!failure) return;
-    turn.reply.failure = failure;
-    turn.reply.closed = fatal(sa, *failure) || request->exchange == Exchange::informational;
+    context.reply.failure = failure;
+    context.reply.closed = fatal(sa, *failure) || request->exchange == Exchange::informational;
 
     // The peer takes the SA to be in order. One message tells it otherwise; if that is lost, its checks will.
-    if (turn.reply.closed && failure->fault != Fault::refused_by_peer) {
-        Chain chain;
-        if (sa.session == nullptr) chain.notify(NotifyType::authentication_failed);
-        send_request(turn, {}, informational::add_ike_deletion(chain));
+    if (context.reply.closed && failure->fault != Fault::refused_by_peer) {
+        PayloadWriter writer;
+        if (sa.session == nullptr) writer.notify(NotifyType::authentication_failed);
+        send_request(context, {}, informational::add_ike_deletion(writer));
     }
 }
 
@@ -77,50 +77,50 @@ bool expected(const IkeSa& sa, const Header& header) {
 }
 
 // Our own messages, reflected, have the wrong flag, and the wrong keys if that is changed.
-void receive(Turn& turn, const Header& header) {
-    IkeSa& sa = turn.sa;
+void receive(ExchangeContext& context, const Header& header) {
+    IkeSa& sa = context.sa;
     if (header.from_initiator() == sa.initiator || header.initiator_spi != sa.initiator_spi) return;
-    if (sa.phase == Phase::starting) return sa_init::conclude(turn, header);
-    if (header.responder_spi != sa.responder_spi || sa.envelope.suite().cipher == nullptr) return;
+    if (sa.phase == Phase::starting) return sa_init::process_response(context, header);
+    if (header.responder_spi != sa.responder_spi || sa.encrypted_payload.suite().cipher == nullptr) return;
 
     const bool repeated = !header.response() && sa.peer_requests != 0 && header.id == sa.peer_requests - 1;
     if (!repeated && !expected(sa, header)) return;
-    std::optional<Plain> plain = sa.envelope.open(header, turn.call.data);
+    std::optional<DecryptedMessage> plain = sa.encrypted_payload.decrypt(header, context.call.data);
     if (!plain) return;
     if (repeated) {
-        if (plain->number == 1) turn.reply.reception = Reception::repeated;  // RFC 7383 2.6.1
+        if (plain->number == 1) context.reply.reception = Reception::repeated;  // RFC 7383 2.6.1
         return;
     }
-    if (header.exchange == Exchange::create_child_sa) turn.sk_d = sa.sealer.open(turn.call.sealed_key);
+    if (header.exchange == Exchange::create_child_sa) context.sk_d = sa.key_wrapper.unwrap(context.call.wrapped_key);
 
-    turn.reply.reception = Reception::fragment;
+    context.reply.reception = Reception::fragment;
     plain = (header.response() ? sa.response_parts : sa.request_parts).add(std::move(*plain));
-    if (plain) header.response() ? take_response(turn, *plain) : take_request(turn, header, *plain);
+    if (plain) header.response() ? receive_response(context, *plain) : receive_request(context, header, *plain);
 }
 
-void ask(Turn& turn) {
-    const IkeSa& sa = turn.sa;
-    const Intent intent = turn.call.intent;
+void build_request(ExchangeContext& context) {
+    const IkeSa& sa = context.sa;
+    const Intent intent = context.call.intent;
     if (sa.disallowed() && intent != Intent::close) reject(Fault::disallowed, NotifyType::no_additional_sas);
     if (intent == Intent::review) return;
     if (intent == Intent::start || intent == Intent::retry) {
         require(sa.phase == Phase::starting, Status::wrong_state);
-        return sa_init::ask(turn);
+        return sa_init::build_request(context);
     }
     require(authenticated(sa) && sa.request == nullptr, Status::wrong_state);
     if (intent == Intent::delete_child || intent == Intent::close || intent == Intent::probe)
-        return informational::ask(turn);
+        return informational::build_request(context);
     require(sa.phase == Phase::established, Status::wrong_state);
-    if (intent == Intent::rekey) return rekey::ask(turn);
+    if (intent == Intent::rekey) return rekey::build_request(context);
     require(intent == Intent::create_child || intent == Intent::rekey_child, Status::bad_argument);
-    child::ask(turn);
+    child::build_request(context);
 }
 
 IkeSa& begin_sa(State& state, Bytes tunnel_name) {
     IkeSa sa = make_sa(state, true);
     sa.handshake = std::make_unique<Handshake>();
     sa.handshake->tunnel = &state.policy->named(tunnel_name);
-    return keep_sa(state, std::move(sa));
+    return insert_sa(state, std::move(sa));
 }
 
 // Only the keys that recognise a repeated request remain.
@@ -129,7 +129,7 @@ void close(IkeSa& sa) {
     sa.handshake = nullptr;
     sa.request = nullptr;
     sa.session = nullptr;
-    sa.sealer = {};
+    sa.key_wrapper = {};
     sa.request_parts = {};
     sa.response_parts = {};
 }
@@ -143,7 +143,7 @@ Reply serve(State& state, const Call& call) {
         header = read_header(call.data);
         if (!header || header->major_version() != 2 || call.data.size() > limits::ike_size) return reply;
         if (call.sa == 0) {
-            sa_init::answer(state, call, *header, reply);
+            sa_init::process_request(state, call, *header, reply);
             return reply;
         }
     }
@@ -156,11 +156,11 @@ Reply serve(State& state, const Call& call) {
         return reply;
     }
 
-    Turn turn{state, sa, call, reply, {}};
+    ExchangeContext context{state, sa, call, reply, {}};
     if (header) {
-        receive(turn, *header);
+        receive(context, *header);
     } else {
-        reply.failure = attempt([&] { ask(turn); });
+        reply.failure = attempt([&] { build_request(context); });
     }
     if (reply.closed) close(sa);
     return reply;

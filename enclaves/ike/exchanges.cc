@@ -10,22 +10,22 @@ IkeSa make_sa(State& state, bool initiator) {
     return sa;
 }
 
-IkeSa& keep_sa(State& state, IkeSa sa) {
+IkeSa& insert_sa(State& state, IkeSa sa) {
     const auto [entry, fresh] = state.sas.try_emplace(sa.own_spi(), std::move(sa));
     require(fresh, Status::duplicate_sa);
     return entry->second;
 }
 
-DerivedKeys key_sa(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces) {
+DerivedKeys derive_sa_keys(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces) {
     DerivedKeys keys = derive_keys(suite, std::move(skeyseed), nonces, sa.initiator_spi, sa.responder_spi);
-    sa.envelope = Envelope(suite, std::move(sa.initiator ? keys.initiator : keys.responder),
+    sa.encrypted_payload = EncryptedPayload(suite, std::move(sa.initiator ? keys.initiator : keys.responder),
                            std::move(sa.initiator ? keys.responder : keys.initiator));
     return keys;
 }
 
-NewSa& announce_sa(Turn& turn, IkeSa& sa, SecretBytes sk_d) {
-    Buffer sealed = sa.sealer.seal(std::move(sk_d));
-    return turn.reply.new_sa.emplace(NewSa{sa.own_spi(), sa.envelope.suite().transforms(), std::move(sealed)});
+NewSa& report_new_sa(ExchangeContext& context, IkeSa& sa, SecretBytes sk_d) {
+    Buffer wrapped = sa.key_wrapper.wrap(std::move(sk_d));
+    return context.reply.new_sa.emplace(NewSa{sa.own_spi(), sa.encrypted_payload.suite().transforms(), std::move(wrapped)});
 }
 
 Header header_for(const IkeSa& sa, Exchange exchange, uint32_t id, bool response) {
@@ -33,11 +33,11 @@ Header header_for(const IkeSa& sa, Exchange exchange, uint32_t id, bool response
     return {sa.initiator_spi, sa.responder_spi, PayloadType::none, Header::version_2, exchange, flags, id};
 }
 
-void send_request(Turn& turn, Request request, const Chain& chain) {
-    IkeSa& sa = turn.sa;
+void send_request(ExchangeContext& context, Request request, const PayloadWriter& writer) {
+    IkeSa& sa = context.sa;
     require(sa.own_requests != UINT32_MAX, Status::wrong_state);  // RFC 7296 2.2: IDs never wrap
     const Header header = header_for(sa, request.exchange, sa.own_requests, false);
-    turn.reply.messages = sa.envelope.seal(header, chain, sa.fragmentation);
+    context.reply.messages = sa.encrypted_payload.encrypt(header, writer, sa.fragmentation);
     sa.request = std::make_unique<Request>(std::move(request));
     ++sa.own_requests;
 }
@@ -57,35 +57,36 @@ Bytes read_nonce(const Payloads& payloads) {
     return nonce;
 }
 
-PeerShare read_share(const Payloads& payloads) {
+KePayload read_ke_payload(const Payloads& payloads) {
     const std::optional<Bytes> body = payloads.find(PayloadType::key_exchange);
     if (!body) return {};
     Reader reader(*body);
     return {reader.take(4).u16(0), reader.rest()};
 }
 
-Buffer write_share(const OwnShare& share) {
-    return join(encode(share.group, uint16_t{0}), share.key.public_value());
-}
-
-uint16_t group_to_try(const Turn& turn, const Proposals& proposals, uint16_t usual) {
-    const uint16_t asked = turn.call.group;
+uint16_t group_to_try(const ExchangeContext& context, const Proposals& proposals, uint16_t usual) {
+    const uint16_t asked = context.call.group;
     if (asked == 0) return has_group(proposals, usual) ? usual : group_of(proposals.front());
     if (!has_group(proposals, asked))
         reject(Fault::group_not_allowed, NotifyType::invalid_ke_payload, encode(asked));
     return asked;
 }
 
-OwnShare answer_share(const Proposal& chosen, const PeerShare& peer) {
+crypto::KeyExchange::Response respond_to(const KePayload& peer, const Proposal& chosen) {
     const uint16_t group = group_of(chosen);
     if (group != peer.group) reject(Fault::other_group, NotifyType::invalid_ke_payload, encode(group));
-    return OwnShare(group);
+    auto response = OwnKeyExchange(group).method->respond(peer.value);
+    if (!response) reject(Fault::bad_key_share, NotifyType::invalid_syntax);
+    response->value = join(encode(group, uint16_t{0}), response->value);
+    return std::move(*response);
 }
 
-SecretBytes agree(OwnShare& own, const PeerShare& peer) {
-    const bool fits =
-        peer.group == own.group && peer.value.size() == find_algorithm({TransformType::group, own.group, 0})->size;
-    std::optional<SecretBytes> secret = fits ? own.key.agree(peer.value) : std::nullopt;
+Buffer initiate(OwnKeyExchange& own) {
+    return join(encode(own.group, uint16_t{0}), own.method->initiate());
+}
+
+SecretBytes complete(OwnKeyExchange& own, const KePayload& peer) {
+    std::optional<SecretBytes> secret = peer.group == own.group ? own.method->complete(peer.value) : std::nullopt;
     if (!secret) reject(Fault::bad_key_share, NotifyType::invalid_syntax);
     return std::move(*secret);
 }
@@ -95,7 +96,7 @@ Buffer lower_nonce(Bytes one, Bytes other) {
 }
 
 bool redundant(const Request& request, Bytes peer_nonce) {
-    return !request.rival_nonce.empty() && lower_nonce(request.nonce, peer_nonce) < request.rival_nonce;
+    return !request.collision_nonce.empty() && lower_nonce(request.nonce, peer_nonce) < request.collision_nonce;
 }
 
 }  // namespace egw::ike

@@ -1,5 +1,6 @@
-// The exchanges, one to a file. Each has up to three steps: `ask` makes our request, `answer` takes the peer's
-// and makes the response, and `conclude` takes the response to ours. A step that fails throws Failure.
+// The exchanges, one to a file. Each has up to three steps: `build_request` makes our request, `process_request`
+// takes the peer's and makes the response, and `process_response` takes the response to ours. A step that fails
+// throws Failure.
 #pragma once
 
 #include "ike/rejection.hh"
@@ -12,71 +13,74 @@ namespace egw::ike {
 
 constexpr size_t nonce_size = 32;
 
-struct PeerShare {
+struct KePayload {
     uint16_t group = 0;  // 0 with no KE payload
     Bytes value;
 };
 
 // A new SA with an SPI and a serial number of its own, not yet in the state.
 IkeSa make_sa(State& state, bool initiator);
-IkeSa& keep_sa(State& state, IkeSa sa);
+IkeSa& insert_sa(State& state, IkeSa sa);
 
 // Derives its keys, and returns the rest.
-DerivedKeys key_sa(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces);
+DerivedKeys derive_sa_keys(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces);
 
-// Seals SK_d, and tells the agent.
-NewSa& announce_sa(Turn& turn, IkeSa& sa, SecretBytes sk_d);
+// Wraps SK_d, and tells the agent.
+NewSa& report_new_sa(ExchangeContext& context, IkeSa& sa, SecretBytes sk_d);
 
 Header header_for(const IkeSa& sa, Exchange exchange, uint32_t id, bool response);
-void send_request(Turn& turn, Request request, const Chain& chain);
+void send_request(ExchangeContext& context, Request request, const PayloadWriter& writer);
 
 Payloads read_payloads(PayloadType first, Bytes bytes);
 Bytes read_nonce(const Payloads& payloads);
-PeerShare read_share(const Payloads& payloads);
-Buffer write_share(const OwnShare& share);
+KePayload read_ke_payload(const Payloads& payloads);
 
 // The group for our KE payload: the one that the peer asked for, if it did, or else `usual`.
-uint16_t group_to_try(const Turn& turn, const Proposals& proposals, uint16_t usual);
+uint16_t group_to_try(const ExchangeContext& context, const Proposals& proposals, uint16_t usual);
 
-// A responder's share, or INVALID_KE_PAYLOAD if the peer's is in another group than the chosen one.
-OwnShare answer_share(const Proposal& chosen, const PeerShare& peer);
-SecretBytes agree(OwnShare& own, const PeerShare& peer);
+// A responder's side of the key exchange: the body of its KE payload, and the shared secret. It fails with
+// INVALID_KE_PAYLOAD if the peer's value is in another group than the chosen one.
+crypto::KeyExchange::Response respond_to(const KePayload& peer, const Proposal& chosen);
+
+// An initiator's: the body of its KE payload, and then the shared secret.
+Buffer initiate(OwnKeyExchange& own);
+SecretBytes complete(OwnKeyExchange& own, const KePayload& peer);
 
 // RFC 7296 2.8.1: of two rekeys of one SA, the one with the lowest nonce is redundant.
 Buffer lower_nonce(Bytes one, Bytes other);
 bool redundant(const Request& request, Bytes peer_nonce);
 
 namespace sa_init {
-void ask(Turn& turn);  // for the first time or again
-void answer(State& state, const Call& call, const Header& header, Reply& reply);
-void conclude(Turn& turn, const Header& header);
+void build_request(ExchangeContext& context);  // for the first time or again
+void process_request(State& state, const Call& call, const Header& header, Reply& reply);
+void process_response(ExchangeContext& context, const Header& header);
 }  // namespace sa_init
 
 namespace auth {
-void ask(Turn& turn);
-Chain answer(Turn& turn, const Payloads& payloads);
-void conclude(Turn& turn, Request& request, const Payloads& payloads);
+void build_request(ExchangeContext& context);
+PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
 }  // namespace auth
 
 // The Child SA's part of IKE_AUTH and of CREATE_CHILD_SA.
 namespace child {
-Request offer(const Turn& turn, const Tunnel& tunnel, Exchange exchange, Chain& chain);
-void ask(Turn& turn);
-void answer(Turn& turn, const Payloads& payloads, Chain& chain);
-void conclude(Turn& turn, Request& request, const Payloads& payloads);
+Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange, PayloadWriter& writer);
+void build_request(ExchangeContext& context);
+void process_request(ExchangeContext& context, const Payloads& payloads, PayloadWriter& writer);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
 }  // namespace child
 
 namespace rekey {
-void ask(Turn& turn);
-Chain answer(Turn& turn, const Payloads& payloads);
-void conclude(Turn& turn, Request& request, const Payloads& payloads);
+void build_request(ExchangeContext& context);
+PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
 }  // namespace rekey
 
 namespace informational {
-void ask(Turn& turn);
-Chain answer(Turn& turn, const Payloads& payloads);
-void conclude(Turn& turn, const Request& request, const Payloads& payloads);
-Chain& add_ike_deletion(Chain& chain);
+void build_request(ExchangeContext& context);
+PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads);
+void process_response(ExchangeContext& context, const Request& request, const Payloads& payloads);
+PayloadWriter& add_ike_deletion(PayloadWriter& writer);
 }  // namespace informational
 
 }  // namespace egw::ike

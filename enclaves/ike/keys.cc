@@ -1,6 +1,6 @@
 #include "ike/keys.hh"
 
-#include "ike/clear_and_seal.hh"
+#include "ike/key_wrapper.hh"
 
 namespace egw::ike {
 
@@ -35,7 +35,7 @@ DerivedKeys derive_keys(const IkeSuite& suite, SecretBytes skeyseed, Bytes nonce
     const size_t integrity_size = suite.integrity != nullptr ? suite.integrity->size : 0;
     const SecretBytes stream = suite.prf_plus(skeyseed, join(nonces, encode(initiator_spi, responder_spi)),
                                               3 * prf_size + 2 * (integrity_size + suite.cipher->size));
-    clear(std::move(skeyseed));
+    wipe(std::move(skeyseed));
 
     Reader reader(stream);
     const auto next = [&](size_t size) { return join<SecretBytes>(reader.take(size)); };

@@ -6,7 +6,6 @@
 #include "ike/rejection.hh"
 #include "ike/signature.hh"
 #include "wire/ike/limits.hh"
-#include "wire/ike/selectors.hh"
 
 namespace egw::ike {
 namespace {
@@ -17,7 +16,7 @@ bool all_usable(const Proposals& proposals, Protocol protocol) {
                        [&](const Proposal& one) { return usable(one, protocol); });
 }
 
-// A peer leaves out of its chain any authority that we name, so one tunnel's must not be named to another's
+// A peer leaves out of its certificate chain any authority that we name, so one tunnel's must not be named to another's
 // peer. Where they differ, the request names none, which asks for any certificate.
 void merge(Bytes& request, Bytes other) {
     request = request.empty() || same(request, other) ? other : other.first(1);
@@ -32,34 +31,22 @@ crypto::Key read_private_key(Bytes der) {
     return key;
 }
 
-// Whether some of its packets may belong to the other.
-bool may_lose_to(const TunnelRules& tunnel, const TunnelRules& other) {
-    const auto any_within = [](const Selectors& some, const Selectors& bounds, unsigned longer_by) {
-        return std::any_of(some.begin(), some.end(), [&](const Selector& one) {
-            return std::any_of(bounds.begin(), bounds.end(), [&](const Selector& bound) {
-                return one.prefix_length >= bound.prefix_length + longer_by && bound.has(one.prefix);
-            });
-        });
-    };
-    return any_within(other.remote, tunnel.remote, 0) && overlap(other.local, tunnel.local) &&
-           (any_within(other.remote, tunnel.remote, 1) || any_within(other.local, tunnel.local, 0));
-}
-
 }  // namespace
 
 Credential::Credential(const CredentialBytes& given)
-    : shared_key(given.shared_key.begin(), given.shared_key.end()), chain(given.chain) {
+    : shared_key(given.shared_key.begin(), given.shared_key.end()), certificates(given.certificates) {
     if (given.private_key.empty()) {
-        expect(!shared_key.empty() && chain.empty());
+        expect(!shared_key.empty() && certificates.empty());
         return;
     }
     private_key = read_private_key(given.private_key);
-    expect(!chain.empty() && chain.size() <= limits::certificates && encode(chain).size() <= limits::chain_size);
-    expect(X509_check_private_key(read_certificate(chain.front()).get(), private_key.get()) == 1);
+    expect(!certificates.empty() && certificates.size() <= limits::certificates &&
+ encode(certificates).size() <= limits::certificate_chain_size);
+    expect(X509_check_private_key(read_certificate(certificates.front()).get(), private_key.get()) == 1);
 }
 
-Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : issued_(mandate.manifest.issued) {
-    require(crypto::sha256(provisions.rules) == mandate.manifest.rules, Status::bad_signature);
+Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& provisions, const Features& features) : issued_(manifest.issued) {
+    require(crypto::sha256(provisions.rules) == manifest.rules, Status::bad_signature);
     const auto read_credentials = [&] {
         credentials_.reserve(provisions.credentials.size());
         for (const CredentialBytes& given : provisions.credentials) credentials_.emplace_back(given);
@@ -68,19 +55,15 @@ Policy::Policy(const channel::Mandate& mandate, const Provisions& provisions) : 
 
     const auto read_rules = [&] {
         Reader reader(provisions.rules);
-        auto rules = reader.get<Rules>();
-        if (mandate.manifest.format != first_policy_format) paths_ = reader.get<Paths>();
-        reader = Reader(chain_bytes_ = join<SecretBytes>(reader.rest()));
-        if (mandate.manifest.format >= chains_format) chains_ = reader.get<Chains>();
-        if (mandate.manifest.format >= clients_format) applications_ = Applications(reader.get<Admissions>());
-        expect(reader.done() && rules.tunnels.size() <= limits::tunnels);
+        auto rules = reader.get<TunnelSection>();
+        expect(rules.tunnels.size() <= limits::tunnels);
         for (const std::vector<Buffer>& certificates : rules.authorities) authorities_.emplace_back(certificates);
         proposals_ = std::move(rules.proposals);
         rules_ = std::move(rules.tunnels);
         for (const TunnelRules& tunnel : rules_) add(tunnel);
-        add_paths();
-        add_chains();
-        settle_overlaps();
+        for (const auto& feature : features) feature->read_policy(reader, manifest.format, *this);
+        expect(reader.done());  // so an image refuses a policy with a section that it would not enforce
+        assign_serials();
     };
     require(!attempt(read_rules), Status::bad_policy);
 }
@@ -96,7 +79,7 @@ void Policy::add(const TunnelRules& rules) {
     const Credential& credential = credentials_[rules.credential];
     expect(rules.authorities ? *rules.authorities < authorities_.size() : !credential.shared_key.empty());
 
-    const Authorities* authorities = rules.authorities ? &authorities_[*rules.authorities] : nullptr;
+    const TrustAnchors* authorities = rules.authorities ? &authorities_[*rules.authorities] : nullptr;
     const auto [entry, fresh] = by_name_.emplace(
         rules.name, Tunnel{rules, proposals_[rules.ike], proposals_[rules.esp], credential, authorities});
     expect(fresh);
@@ -105,73 +88,23 @@ void Policy::add(const TunnelRules& rules) {
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
 }
 
-// A protected tunnel whose packets were not encrypted would protect nothing.
-void Policy::add_paths() {
-    expect(paths_.endpoints.size() <= limits::endpoints);
-    for (const EndpointRules& endpoint : paths_.endpoints) {
-        expect(!endpoint.name.empty() && endpoint.name.size() <= limits::identity_size);
-        expect(endpoint.address.valid() && find_endpoint(endpoint.name) == &endpoint);
-    }
-    for (const PathRules& path : paths_.tunnels) {
-        expect(path.tunnel < rules_.size() && path.action <= Action::relay);
-        expect(path.endpoints.size() <= limits::endpoints && path.peer_endpoints.size() <= limits::endpoints);
-        Tunnel& tunnel = by_name_.at(rules_[path.tunnel].name);
-        expect(std::exchange(tunnel.path, &path) == nullptr);
-        expect(path.endpoints.empty() == (path.action == Action::terminate));
-        for (const uint32_t index : path.endpoints) expect(index < paths_.endpoints.size());
-        for (const Address& address : path.peer_endpoints) expect(address.valid());
-        for (const Proposal& proposal : tunnel.esp) {
-            const Transform null{TransformType::cipher, null_cipher, 0};
-            expect(path.action == Action::terminate || std::count(proposal.begin(), proposal.end(), null) == 0);
-        }
-    }
-}
-
-// Only `relay` can hold packets to a chain.
-void Policy::add_chains() {
-    expect(chains_.functions.size() <= limits::functions && chains_.tunnels.size() <= limits::chained_tunnels);
-    for (const FunctionRules& function : chains_.functions) {
-        const Split& split = function.split;
-        expect(find_function(function.name) == &function && split.first.valid() && split.first.version == 4);
-        expect(split.instances != 0 && split.instances <= limits::instances);
-    }
-    for (const ChainRules& chain : chains_.tunnels) {
-        expect(chain.tunnel < rules_.size() && chain.stages.size() <= limits::chain_length);
-        Tunnel& tunnel = by_name_.at(rules_[chain.tunnel].name);
-        expect(tunnel.action() == Action::relay && tunnel.chain.empty());
-        for (const uint32_t index : chain.stages) {
-            expect(index < chains_.functions.size() &&
-                   std::count(chain.stages.begin(), chain.stages.end(), index) == 1);
-            tunnel.chain.push_back(&chains_.functions[index]);
-        }
-    }
-}
-
-// Trust rule 12. A tunnel with the selectors and the path of an earlier one is its backup: either may carry their
-// packets. A serial follows from the name, so that it stays the same through new policies and restarts.
-void Policy::settle_overlaps() {
+// Trust rule 12. A tunnel with the selectors and the route of an earlier one is its backup: either may carry their
+// packets. A serial follows from the name, so that it stays the same through new policies and restarts. It is also the
+// path ID of what arrives from the peer, so its lowest bit is clear.
+void Policy::assign_serials() {
     std::map<Digest, uint64_t> serials;
     for (const TunnelRules& rules : rules_) {
         Tunnel& tunnel = by_name_.at(rules.name);
-        Writer<> traffic;
-        traffic.put(rules.local, rules.remote, tunnel.action());
-        traffic.put(tunnel.path != nullptr ? tunnel.path->endpoints : std::vector<uint32_t>());
-        for (const FunctionRules* stage : tunnel.chain) traffic.put(stage->name);
         const uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
-        const auto [entry, first] = serials.emplace(crypto::sha256(traffic.finish()), own);
+        const auto [entry, first] = serials.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.route)), own);
         tunnel.serial = entry->second;
         tunnel.backup = !first;
     }
+}
 
-    // An endpoint that holds a forwarded SA would take all that its selectors match, a narrower tunnel's too.
-    for (auto& entry : by_name_) {
-        Tunnel& tunnel = entry.second;
-        tunnel.must_relay =
-            tunnel.action() == Action::forward &&
-            std::any_of(by_name_.begin(), by_name_.end(), [&](const auto& other) {
-                return other.second.serial != tunnel.serial && may_lose_to(tunnel.rules, other.second.rules);
-            });
-    }
+Tunnel& Policy::at(uint32_t index) {
+    expect(index < rules_.size());
+    return by_name_.at(rules_[index].name);
 }
 
 std::vector<PolicyEntry> Policy::entries() const {
@@ -180,12 +113,6 @@ std::vector<PolicyEntry> Policy::entries() const {
         if (!tunnel.backup) entries.push_back({tunnel.serial, tunnel.rules.local, tunnel.rules.remote});
     }
     return entries;
-}
-
-const FunctionRules* Policy::find_function(const std::string& name) const {
-    const auto found = std::find_if(chains_.functions.begin(), chains_.functions.end(),
-                                    [&](const FunctionRules& one) { return one.name == name; });
-    return found != chains_.functions.end() ? &*found : nullptr;
 }
 
 const Tunnel* Policy::find(Bytes name) const {
@@ -197,25 +124,6 @@ const Tunnel& Policy::named(Bytes name) const {
     const Tunnel* tunnel = find(name);
     if (tunnel == nullptr) throw Refused{Status::no_such_tunnel};
     return *tunnel;
-}
-
-const EndpointRules* Policy::find_endpoint(const std::string& name) const {
-    const auto found = std::find_if(paths_.endpoints.begin(), paths_.endpoints.end(),
-                                    [&](const EndpointRules& one) { return one.name == name; });
-    return found != paths_.endpoints.end() ? &*found : nullptr;
-}
-
-std::vector<const EndpointRules*> Policy::endpoints_of(const Tunnel& tunnel) const {
-    std::vector<const EndpointRules*> endpoints;
-    if (tunnel.path == nullptr) return endpoints;
-    for (const uint32_t index : tunnel.path->endpoints) endpoints.push_back(&paths_.endpoints[index]);
-    return endpoints;
-}
-
-bool Policy::reaches(const Tunnel& tunnel, const std::string& endpoint) const {
-    const std::vector<const EndpointRules*> endpoints = endpoints_of(tunnel);
-    return std::any_of(endpoints.begin(), endpoints.end(),
-                       [&](const EndpointRules* one) { return one->name == endpoint; });
 }
 
 std::vector<const Tunnel*> Policy::for_peer(const Address& peer, const Identity& identity) const {

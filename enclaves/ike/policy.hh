@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "common/evidence.hh"
-#include "ike/applications.hh"
+#include "common/attachments.hh"
+#include "ike/feature.hh"
 #include "ike/certificates.hh"
 #include "wire/child.hh"
 #include "wire/policy.hh"
@@ -17,7 +17,7 @@ struct Credential {
 
     SecretBytes shared_key;
     crypto::Key private_key;
-    std::vector<Buffer> chain;
+    std::vector<Buffer> certificates;  // our own first
 };
 
 struct Tunnel {
@@ -25,34 +25,29 @@ struct Tunnel {
     const Proposals& ike;
     const Proposals& esp;
     const Credential& credential;
-    const Authorities* authorities;  // none if the peer uses the shared key
-    const PathRules* path = nullptr;
-    std::vector<const FunctionRules*> chain{};
-    uint64_t serial = 0;  // as in a PolicyEntry; a backup has that of the tunnel which it backs up
+    const TrustAnchors* authorities;  // none if the peer uses the shared key
+    uint64_t serial = 0;             // as in a PolicyEntry; a backup has that of the tunnel which it backs up
     bool backup = false;
-    bool must_relay = false;      // though its rules say to forward
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 
-    Action action() const {
-        return must_relay ? Action::relay : path != nullptr ? path->action : Action::terminate;
-    }
+    // Features set these as they read the policy.
+    Action action = Action::terminate;
+    Buffer route{};  // describes where its packets go next; it is only compared
+    Attachments attachments{};
 };
 
 class Policy {
 public:
-    Policy(const channel::Mandate& mandate, const Provisions& provisions);
+    Policy(const channel::VerifiedManifest& manifest, const Provisions& provisions, const Features& features);
 
     const Tunnel& named(Bytes name) const;
     const Tunnel* find(Bytes name) const;
 
-    const EndpointRules* find_endpoint(const std::string& name) const;
-    const FunctionRules* find_function(const std::string& name) const;
-    std::vector<const EndpointRules*> endpoints_of(const Tunnel& tunnel) const;
-    bool reaches(const Tunnel& tunnel, const std::string& endpoint) const;
+    // By its place in the policy. It throws Malformed if there is no such tunnel.
+    Tunnel& at(uint32_t index);
+    const std::map<std::string_view, Tunnel>& tunnels() const { return by_name_; }
 
     std::vector<PolicyEntry> entries() const;
-
-    const Applications& applications() const { return applications_; }
 
     // Those that a peer at this address may be, if it has this identity.
     std::vector<const Tunnel*> for_peer(const Address& peer, const Identity& identity) const;
@@ -66,21 +61,17 @@ public:
     // Trust rule 10: the clock is the host's, but it is not before the policy was signed.
     uint64_t bound_time(uint64_t host_time) const { return std::max(host_time, issued_); }
 
+    Attachments attachments;
+
 private:
     void add(const TunnelRules& rules);
-    void add_paths();
-    void add_chains();
-    void settle_overlaps();
+    void assign_serials();
 
     uint64_t issued_;
     std::vector<TunnelRules> rules_;
-    Paths paths_;
-    SecretBytes chain_bytes_;  // which the next points into
-    Chains chains_;
-    Applications applications_;
     std::vector<Proposals> proposals_;
     std::vector<Credential> credentials_;
-    std::vector<Authorities> authorities_;
+    std::vector<TrustAnchors> authorities_;
     std::map<std::string_view, Tunnel> by_name_;
     std::set<std::pair<Address, uint32_t>> peers_proposals_;
     std::multimap<std::string, const Tunnel*> by_remote_id_;

@@ -13,7 +13,7 @@ namespace egw::ike {
     reject(fault, NotifyType::authentication_failed, detail);
 }
 
-inline void heed_error(const Payloads& response) {
+inline void reject_if_error(const Payloads& response) {
     if (const Notify* error = response.error()) reject(Fault::refused_by_peer, error->type, error->data);
 }
 
@@ -37,9 +37,9 @@ inline Bytes notify_data(const Failure& failure) {
 }
 
 // RFC 7296 2.25: and this one names an SA.
-inline void add_error(Chain& chain, const Failure& failure) {
+inline void add_error(PayloadWriter& writer, const Failure& failure) {
     const bool names = failure.notify == NotifyType::child_sa_not_found;
-    chain.notify(failure.notify, notify_data(failure), names ? Protocol::esp : Protocol::none,
+    writer.notify(failure.notify, notify_data(failure), names ? Protocol::esp : Protocol::none,
                  names ? Bytes(failure.detail) : Bytes());
 }
 

@@ -12,16 +12,16 @@ Buffer nat_hash(const Header& header, const Address& address, uint16_t port) {
                                      Bytes(bits).first(address.bits() / 8), encode(port)));
 }
 
-void add_abilities(Chain& chain, const Header& header, const Path& path, bool nat_detection, bool fragmentation) {
+void add_capabilities(PayloadWriter& writer, const Header& header, const Path& path, bool nat_detection, bool fragmentation) {
     if (nat_detection) {
-        chain.notify(NotifyType::nat_detection_source, nat_hash(header, path.local, path.local_port));
-        chain.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
+        writer.notify(NotifyType::nat_detection_source, nat_hash(header, path.local, path.local_port));
+        writer.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
     }
-    if (fragmentation) chain.notify(NotifyType::fragmentation_supported);
-    chain.notify(NotifyType::signature_hash_algorithms, signature_hashes);
+    if (fragmentation) writer.notify(NotifyType::fragmentation_supported);
+    writer.notify(NotifyType::signature_hash_algorithms, signature_hashes);
 }
 
-void read_abilities(Turn& turn, const Header& header, const Payloads& payloads) {
+void read_capabilities(ExchangeContext& context, const Header& header, const Payloads& payloads) {
     const auto changed = [&](NotifyType type, const Address& address, uint16_t port) {
         const Buffer expected = nat_hash(header, address, port);
         for (const Notify& notify : payloads.notifies()) {
@@ -29,25 +29,25 @@ void read_abilities(Turn& turn, const Header& header, const Payloads& payloads) 
         }
         return payloads.find(type) != nullptr;
     };
-    const Path& path = turn.call.path;
-    turn.reply.local_nat = changed(NotifyType::nat_detection_destination, path.local, path.local_port);
-    turn.reply.remote_nat = changed(NotifyType::nat_detection_source, path.remote, path.remote_port);
-    turn.sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
+    const Path& path = context.call.path;
+    context.reply.local_nat = changed(NotifyType::nat_detection_destination, path.local, path.local_port);
+    context.reply.remote_nat = changed(NotifyType::nat_detection_source, path.remote, path.remote_port);
+    context.sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
     if (const Notify* hashes = payloads.find(NotifyType::signature_hash_algorithms))
-        turn.sa.handshake->peer_hashes = copy_of(hashes->data);
+        context.sa.handshake->peer_hashes = copy_of(hashes->data);
 }
 
-void derive(Turn& turn, const Proposal& chosen, SecretBytes secret) {
-    IkeSa& sa = turn.sa;
+void derive(ExchangeContext& context, const Proposal& chosen, SecretBytes secret) {
+    IkeSa& sa = context.sa;
     Handshake& handshake = *sa.handshake;
     const IkeSuite suite(chosen);
     const Buffer nonces = join(handshake.initiator_nonce, handshake.responder_nonce);
-    DerivedKeys keys = key_sa(sa, suite, suite.prf(nonces, secret), nonces);
-    clear(std::move(secret));
+    DerivedKeys keys = derive_sa_keys(sa, suite, suite.prf(nonces, secret), nonces);
+    wipe(std::move(secret));
     handshake.sk_d = std::move(keys.sk_d);
     handshake.own_sk_p = std::move(sa.initiator ? keys.sk_pi : keys.sk_pr);
     handshake.peer_sk_p = std::move(sa.initiator ? keys.sk_pr : keys.sk_pi);
-    handshake.peer_message = copy_of(turn.call.data);
+    handshake.peer_message = copy_of(context.call.data);
     sa.phase = IkeSa::Phase::authenticating;
 }
 
@@ -56,7 +56,7 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::vector<Offer> offers = read_offers(sa_payload);
     const Bytes nonce = read_nonce(payloads);
-    const PeerShare peer = read_share(payloads);
+    const KePayload peer = read_ke_payload(payloads);
     expect(peer.group != 0);
 
     std::optional<Offer> choice;
@@ -64,7 +64,7 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
         if (!choice) choice = choose(*proposals, offers, Protocol::ike, 0, peer.group);
     }
     if (!choice) reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
-    OwnShare share = answer_share(choice->transforms, peer);
+    auto response = respond_to(peer, choice->transforms);
 
     IkeSa sa = make_sa(state, false);
     sa.initiator_spi = header.initiator_spi;
@@ -74,82 +74,82 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     handshake.peer = call.path.remote;
     handshake.initiator_nonce = copy_of(nonce);
     handshake.responder_nonce = crypto::random(nonce_size);
-    Turn turn{state, sa, call, reply, {}};
-    read_abilities(turn, header, payloads);
+    ExchangeContext context{state, sa, call, reply, {}};
+    read_capabilities(context, header, payloads);
 
-    Chain chain;
-    chain.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::key_exchange, write_share(share));
-    chain.add(PayloadType::nonce, handshake.responder_nonce);
+    PayloadWriter writer;
+    writer.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::key_exchange, response.value);
+    writer.add(PayloadType::nonce, handshake.responder_nonce);
     const Header own = header_for(sa, Exchange::sa_init, 0, true);
-    add_abilities(chain, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
+    add_capabilities(writer, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
                   sa.fragmentation);
     if (const Bytes request = state.policy->certificate_request(call.path.remote); !request.empty())
-        chain.add(PayloadType::certificate_request, request);
-    handshake.own_message = chain.message(own);
-    derive(turn, choice->transforms, agree(share, peer));
+        writer.add(PayloadType::certificate_request, request);
+    handshake.own_message = writer.message(own);
+    derive(context, choice->transforms, std::move(response.secret));
 
     reply.messages = {handshake.own_message};
     reply.sa = sa.own_spi();
-    keep_sa(state, std::move(sa)).half_open = true;
+    insert_sa(state, std::move(sa)).half_open = true;
     ++state.half_open;
 }
 
 // Anyone could have sent it, so a response that fails leaves the request waiting for a better one.
-void take_response(Turn& turn, const Header& header) {
-    IkeSa& sa = turn.sa;
-    const Payloads payloads = read_payloads(header.first, turn.call.data.from(header_size));
+void receive_response(ExchangeContext& context, const Header& header) {
+    IkeSa& sa = context.sa;
+    const Payloads payloads = read_payloads(header.first, context.call.data.from(header_size));
     if (const Notify* cookie = payloads.find(NotifyType::cookie))
         reject(Fault::refused_by_peer, cookie->type, cookie->data);
-    heed_error(payloads);
+    reject_if_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::optional<Offer> choice =
         check_choice(still_allowed(sa.handshake->tunnel).ike, sa_payload, Protocol::ike, 0);
-    std::optional<OwnShare>& share = sa.request->share;
-    if (!choice || !share || group_of(choice->transforms) != share->group)
+    std::optional<OwnKeyExchange>& key_exchange = sa.request->key_exchange;
+    if (!choice || !key_exchange || group_of(choice->transforms) != key_exchange->group)
         reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
     const Bytes nonce = read_nonce(payloads);
-    const PeerShare peer = read_share(payloads);
+    const KePayload peer = read_ke_payload(payloads);
     expect(header.responder_spi != 0 && !same(nonce, sa.handshake->initiator_nonce));
-    read_abilities(turn, header, payloads);
+    read_capabilities(context, header, payloads);
 
-    turn.reply.closed = true;  // from here on the key share is spent
+    context.reply.closed = true;  // from here on the key share is spent
     const std::unique_ptr<Request> request = std::move(sa.request);
     sa.responder_spi = header.responder_spi;
     sa.handshake->responder_nonce = copy_of(nonce);
-    derive(turn, choice->transforms, agree(*share, peer));
-    auth::ask(turn);
-    turn.reply.closed = false;
+    derive(context, choice->transforms, complete(*key_exchange, peer));
+    auth::build_request(context);
+    context.reply.closed = false;
 }
 
 }  // namespace
 
 // RFC 7296 2.6: with a cookie, all else stays as it was.
-void ask(Turn& turn) {
-    IkeSa& sa = turn.sa;
+void build_request(ExchangeContext& context) {
+    IkeSa& sa = context.sa;
     Handshake& handshake = *sa.handshake;
     const Proposals& proposals = still_allowed(handshake.tunnel).ike;
-    const Bytes cookie = turn.call.intent == Intent::retry ? turn.call.data : Bytes();
+    const Bytes cookie = context.call.intent == Intent::retry ? context.call.data : Bytes();
     expect(cookie.size() <= limits::cookie_size);
-    require(turn.call.path.local.valid() && turn.call.path.remote.valid(), Status::bad_argument);
+    require(context.call.path.local.valid() && context.call.path.remote.valid(), Status::bad_argument);
     if (handshake.initiator_nonce.empty()) handshake.initiator_nonce = crypto::random(nonce_size);
     if (sa.request == nullptr) sa.request = std::make_unique<Request>();
-    std::optional<OwnShare>& share = sa.request->share;
-    const uint16_t group = group_to_try(turn, proposals, share ? share->group : 0);
-    if (!share || share->group != group) share = OwnShare(group);
+    std::optional<OwnKeyExchange>& key_exchange = sa.request->key_exchange;
+    const uint16_t group = group_to_try(context, proposals, key_exchange ? key_exchange->group : 0);
+    if (!key_exchange || key_exchange->group != group) key_exchange = OwnKeyExchange(group);
 
-    Chain chain;
-    if (!cookie.empty()) chain.notify(NotifyType::cookie, cookie);
-    chain.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::ike, 0, 0)));
-    chain.add(PayloadType::key_exchange, write_share(*share)).add(PayloadType::nonce, handshake.initiator_nonce);
+    PayloadWriter writer;
+    if (!cookie.empty()) writer.notify(NotifyType::cookie, cookie);
+    writer.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::ike, 0, 0)));
+    writer.add(PayloadType::key_exchange, initiate(*key_exchange)).add(PayloadType::nonce, handshake.initiator_nonce);
     const Header header = header_for(sa, Exchange::sa_init, 0, false);
-    add_abilities(chain, header, turn.call.path, true, true);
-    handshake.own_message = chain.message(header);
-    turn.reply.messages = {handshake.own_message};
+    add_capabilities(writer, header, context.call.path, true, true);
+    handshake.own_message = writer.message(header);
+    context.reply.messages = {handshake.own_message};
     sa.own_requests = 1;
 }
 
 // One that bears an SPI of ours is our own, reflected.
-void answer(State& state, const Call& call, const Header& header, Reply& reply) {
+void process_request(State& state, const Call& call, const Header& header, Reply& reply) {
     if (!header.opens_sa() || call.data.size() > limits::init_size || state.sas.count(header.initiator_spi) != 0 ||
         state.half_open >= limits::half_open) {
         return;
@@ -162,13 +162,13 @@ void answer(State& state, const Call& call, const Header& header, Reply& reply) 
         reply.messages = {unprotected_answer(header, reply.failure->notify, notify_data(*reply.failure))};
 }
 
-void conclude(Turn& turn, const Header& header) {
+void process_response(ExchangeContext& context, const Header& header) {
     if (header.exchange != Exchange::sa_init || !header.response() || header.id != 0 ||
-        turn.sa.request == nullptr || turn.call.data.size() > limits::init_size) {
+        context.sa.request == nullptr || context.call.data.size() > limits::init_size) {
         return;
     }
-    turn.reply.reception = Reception::response;
-    turn.reply.failure = attempt([&] { take_response(turn, header); });
+    context.reply.reception = Reception::response;
+    context.reply.failure = attempt([&] { receive_response(context, header); });
 }
 
 }  // namespace egw::ike::sa_init

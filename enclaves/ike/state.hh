@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <set>
 
-#include "common/tenancy.hh"
-#include "ike/clear_and_seal.hh"
-#include "ike/envelope.hh"
+#include "common/provisioning.hh"
+#include "ike/key_wrapper.hh"
+#include "ike/encrypted_payload.hh"
 #include "ike/policy.hh"
 #include "ike/rejection.hh"
 
@@ -14,13 +14,7 @@ namespace egw::ike {
 
 constexpr uint8_t esp_spi_size = 4;
 
-// An endpoint that was given a Child SA's inbound keys.
-struct Holder {
-    EndpointRules endpoint;
-    Digest measurement;
-};
-
-// Its keys went to EnclaveESP; this is what it takes to rekey and delete it, and to judge it by a new policy.
+// Its keys went to EnclaveESP; this is what it takes to rekey and delete it, and to check it against a new policy.
 struct Child {
     uint32_t inbound_spi = 0;
     uint32_t outbound_spi = 0;
@@ -30,7 +24,7 @@ struct Child {
     uint64_t byte_limit = 0;
     Action action = Action::terminate;
     uint64_t tunnel = 0;  // its serial
-    std::vector<Holder> holders{};
+    Attachments attachments{};
 };
 
 // A new policy leaves no tunnel to what it disallows.
@@ -39,8 +33,8 @@ inline const Tunnel& still_allowed(const Tunnel* tunnel) {
     return *tunnel;
 }
 
-// What one authentication of a peer has earned. An IKE SA shares it with those that its rekeys make, so
-// Child SAs never have to change hands, however two rekeys collide.
+// The result of one authentication of a peer. An IKE SA shares it with those that its rekeys make, so
+// Child SAs never have to move, however two rekeys collide.
 class Session {
 public:
     explicit Session(const Tunnel& tunnel) { move_to(&tunnel); }
@@ -64,8 +58,8 @@ public:
 
     std::vector<Child> children;
     uint16_t pfs_group = 0;                      // the last that was agreed
-    Buffer anchor;                               // if the peer signed, as Authorities::verify gave it
-    std::optional<std::vector<Address>> wanted;  // of our endpoints, if the peer has said which
+    Buffer anchor;                               // if the peer signed, as TrustAnchors::verify gave it
+    Attachments attachments;
 
 private:
     const Tunnel* tunnel_ = nullptr;
@@ -86,11 +80,13 @@ struct Handshake {
     SecretBytes peer_sk_p;
 };
 
-struct OwnShare {
-    explicit OwnShare(uint16_t id) : group(id), key(find_algorithm({TransformType::group, id, 0})->library) {}
+// An initiator's side of a key exchange.
+struct OwnKeyExchange {
+    explicit OwnKeyExchange(uint16_t id)
+        : group(id), method(crypto::make_key_exchange(find_algorithm({TransformType::group, id, 0})->library)) {}
 
     uint16_t group;
-    crypto::KeyShare key;
+    std::unique_ptr<crypto::KeyExchange> method;
 };
 
 // Our request that awaits its response. The window is one (RFC 7296 2.3).
@@ -98,12 +94,12 @@ struct Request {
     Intent intent = Intent::probe;
     Exchange exchange = Exchange::informational;
     Buffer nonce;
-    std::optional<OwnShare> share;
+    std::optional<OwnKeyExchange> key_exchange;
     uint64_t new_spi = 0;
     uint32_t child = 0;  // to rekey or delete
     Selectors local;
     Selectors remote;
-    Buffer rival_nonce;                // the lower of the peer's rekey of the same SA, if we answered one
+    Buffer collision_nonce;                // the lower of the peer's rekey of the same SA, if we answered one
     std::set<uint32_t> deleted_early;  // SPIs that the peer deleted before we knew them
 };
 
@@ -124,8 +120,8 @@ struct IkeSa {
     uint64_t responder_spi = 0;
     uint32_t own_requests = 0;  // each is the next message ID
     uint32_t peer_requests = 0;
-    Envelope envelope;
-    Sealer sealer;
+    EncryptedPayload encrypted_payload;
+    KeyWrapper key_wrapper;
     Reassembly request_parts;
     Reassembly response_parts;
     std::unique_ptr<Handshake> handshake;
@@ -133,46 +129,8 @@ struct IkeSa {
     std::shared_ptr<Session> session;
 };
 
-struct Hop {
-    uint32_t spi = 0;
-    std::string tunnel;
-    Selectors endpoint;
-    Selectors remote;
-    uint64_t leg = 0;
-};
-
-struct Course {
-    Digest plan;  // of all in the policy that bears on it
-    std::vector<Digest> measurements;
-    std::vector<uint32_t> spis;  // in EnclaveESP
-};
-
-struct Link {
-    EndpointRules rules;
-    channel::Caller channel;
-    bool roll_called = false;  // on this channel, under this policy
-    std::vector<Hop> hops{};   // for each tunnel the newest, and the one that it replaces
-};
-
-// One attested channel from a client, and its lease.
-struct ClientSession {
-    std::unique_ptr<channel::Listener> handshake;  // until its first Plea
-    channel::Records records;
-    uint64_t last_opened = 0;
-    EnclaveCertificate certificate;
-    Plea plea;
-    Address address;
-    uint32_t spi = 0;
-    Digest plan{};  // that its SAs were made for
-};
-
-struct Lease {
-    PublicKey holder{};
-    size_t sessions = 0;
-};
-
 struct State {
-    State(channel::Tenancy::Apply apply, channel::Tenancy::Apply check) : tenancy(Role::ike, apply, check) {}
+    State(channel::Provisioning::Apply apply, channel::Provisioning::Apply check) : provisioning(Role::ike, std::move(apply), std::move(check)) {}
 
     // An odd step visits every number once before it repeats any, so no two of ours are the same.
     uint32_t new_child_spi() {
@@ -182,19 +140,11 @@ struct State {
         return last_child_spi;
     }
 
-    channel::Caller& stage_link(const std::string& function, uint32_t instance) {
-        return stage_links.try_emplace({function, instance}, Role::ike, Role::function).first->second;
-    }
-
-    channel::Tenancy tenancy;
+    channel::Provisioning provisioning;
     std::unique_ptr<Policy> policy;
     Digest policy_digest{};  // secret, since it covers the credentials
-    channel::Caller esp{Role::ike, Role::esp};
-    std::map<std::string, Link> links;  // by the endpoint's name
-    std::map<std::pair<std::string, uint32_t>, channel::Caller> stage_links;
-    std::map<std::string, std::vector<Course>> courses;  // by tunnel: the newest, and the one that it replaces
-    std::map<uint64_t, ClientSession> clients;
-    std::map<Address, Lease> leases;
+    channel::Initiator esp{Role::ike, Role::esp};
+    Features features;
     std::map<uint64_t, IkeSa> sas;  // by our own SPI
     size_t half_open = 0;
     uint32_t last_child_spi = decode<uint32_t>(crypto::random(4));
@@ -202,7 +152,7 @@ struct State {
 };
 
 // One ECall's work on one IKE SA.
-struct Turn {
+struct ExchangeContext {
     State& state;
     IkeSa& sa;
     const Call& call;

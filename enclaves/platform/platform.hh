@@ -1,7 +1,7 @@
 // All that differs between the backends. sgx/ and soft/ each implement it.
 #pragma once
 
-#include "wire/tenancy.hh"
+#include "wire/provisioning.hh"
 
 namespace egw::platform {
 
@@ -15,7 +15,7 @@ inline void stop_speculation() {
     __builtin_ia32_lfence();
 }
 
-// One turn of waiting for another thread. If the enclave has crashed, that one never comes, so this one ends too.
+// One step of waiting for another thread. If the enclave has crashed, that one never comes, so this one ends too.
 void spin();
 
 // The host's side of each must have passed is_host_memory, and in SGX each begins by stopping speculation. Bytes
@@ -28,8 +28,8 @@ bool fill_random(MutableBytes bytes);
 // Zeroes memory in a way that the compiler keeps.
 void wipe(void* start, size_t size);
 
-// Local attestation. Only the enclave that made `addressee`, on this machine, can verify the report.
-Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data);
+// Local attestation. Only the enclave that made `target`, on this machine, can verify the report.
+Report make_report(const std::optional<Report>& target, const std::array<uint8_t, 64>& data);
 bool verify_report(const Report& report);
 
 // Sealing. Only an enclave with this measurement, on this machine, gets the same 16 bytes for a salt.

@@ -6,7 +6,7 @@
 #include <lwip/priv/tcp_priv.h>
 #include <lwip/timeouts.h>
 
-#include "client/inside.hh"
+#include "client/plaintext_end.hh"
 #include "common/crypto.hh"
 #include "sockets/sockets.hh"
 
@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint64_t linger = 2000;  // milliseconds, after the program's end, for what it sent to be acknowledged
 
-client::Grounds* grounds;
+client::Runtime* runtime;
 
 // The outer header copies the traffic class, and an echo reply would have its request's (trust rule 8).
 err_t output(netif* /*interface*/, pbuf* packet, const ip4_addr_t* /*next_hop*/) try {
@@ -27,7 +27,7 @@ err_t output(netif* /*interface*/, pbuf* packet, const ip4_addr_t* /*next_hop*/)
         if (whole.read(joined)) set_traffic_class(whole, 0);
         bytes = joined;
     }
-    grounds->paths.send(bytes);  // or it is lost, as on any network
+    runtime->data_path.send(bytes);  // or it is lost, as on any network
     return ERR_OK;
 } catch (const std::bad_alloc&) {
     return ERR_MEM;
@@ -60,15 +60,15 @@ unsigned fair_share() {
     return std::clamp(4096 / connections, 4U, 180U);
 }
 
-void tell_host(client::Cargo cargo, std::string_view text) {
+void tell_host(client::OutputType output_type, std::string_view text) {
     for (; !text.empty(); text.remove_prefix(std::min(text.size(), limits::packet_size)))
-        grounds->outbox.add(cargo, text_bytes(text.substr(0, limits::packet_size)));
+        runtime->output_queue.add(output_type, text_bytes(text.substr(0, limits::packet_size)));
 }
 
-class Stack final : public client::Inside {
+class Stack final : public client::PlaintextEnd {
 public:
-    void attach(const client::Attachment& attachment) override {
-        if (attachment.address.version != 4) return;
+    void configure_interface(const client::InterfaceConfig& interface_config) override {
+        if (interface_config.address.version != 4) return;
         if (!std::exchange(attached_, true)) {
             lwip_init();
             netif_add_noaddr(
@@ -78,9 +78,9 @@ public:
             netif_set_link_up(&interface_);
             netif_set_up(&interface_);
         }
-        const ip4_addr_t address{lwip_htonl(attachment.address.high >> 32)};
+        const ip4_addr_t address{lwip_htonl(interface_config.address.high >> 32)};
         netif_set_addr(&interface_, &address, IP4_ADDR_BROADCAST, nullptr);  // another address ends all connections
-        interface_.mtu = attachment.mtu;
+        interface_.mtu = interface_config.mtu;
     }
 
     void deliver(Bytes packet) override {
@@ -92,7 +92,7 @@ public:
         ip4_input(copy, &interface_);
     }
 
-    void turn(client::Result& result) override {
+    void run(client::Result& result) override {
         if (!attached_) return;
         guard_window_probes();
         sys_check_timeouts();
@@ -100,14 +100,14 @@ public:
         send_share = fair_share();
         if (!exit_status_) step();
         result.wake_in = poll_found ? 0 : TCP_TMR_INTERVAL;
-        if (exit_status_ && (all_acknowledged() || grounds->now - ended_ > linger))
+        if (exit_status_ && (all_acknowledged() || runtime->now - ended_ > linger))
             result = {0, client::no_wake, *exit_status_, result.refused};
     }
 
 private:
     void step() {
         try {
-            if (!program_) program_ = start(grounds->arguments);
+            if (!program_) program_ = start(runtime->arguments);
             exit_status_ = program_->step();
         } catch (const std::exception& error) {
             exit_status_ = 1;
@@ -116,7 +116,7 @@ private:
             exit_status_ = 1;
         }
         if (exit_status_) program_ = nullptr;
-        ended_ = grounds->now;
+        ended_ = runtime->now;
     }
 
     netif interface_{};
@@ -129,11 +129,11 @@ private:
 }  // namespace
 
 void print(std::string_view text) {
-    tell_host(client::Cargo::output, text);
+    tell_host(client::OutputType::standard_output, text);
 }
 
 void complain(std::string_view text) {
-    tell_host(client::Cargo::complaint, text);
+    tell_host(client::OutputType::standard_error, text);
 }
 
 Address own_address() {
@@ -141,11 +141,11 @@ Address own_address() {
 }
 
 PublicKey tenant_key() {
-    return grounds->tenant;
+    return runtime->tenant;
 }
 
 uint64_t milliseconds() {
-    return grounds->now;
+    return runtime->now;
 }
 
 std::optional<Address> parse_address(std::string_view text) {
@@ -159,13 +159,13 @@ std::optional<Address> parse_address(std::string_view text) {
 
 }  // namespace egw::sockets
 
-std::unique_ptr<egw::client::Inside> egw::client::make_inside(Grounds& grounds) {
-    sockets::grounds = &grounds;
+std::unique_ptr<egw::client::PlaintextEnd> egw::client::make_plaintext_end(Runtime& runtime) {
+    sockets::runtime = &runtime;
     return std::make_unique<sockets::Stack>();
 }
 
 extern "C" uint32_t sys_now() {
-    return egw::sockets::grounds->now;
+    return egw::sockets::runtime->now;
 }
 
 uint32_t sockets_random() {

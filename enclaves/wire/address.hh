@@ -43,6 +43,9 @@ struct Address {
     // For IPv4 also the reserved and broadcast addresses above it.
     bool multicast() const { return version == 4 ? high >> 60 >= 0xe : high >> 56 == 0xff; }
 
+    // The IPv4 address that is `count` higher.
+    constexpr Address plus(uint32_t count) const { return {high + (uint64_t{count} << 32), low, version}; }
+
     bool valid() const { return (version == 4 || version == 6) && prefix(bits()) == *this; }
 
     bool operator==(const Address& other) const {

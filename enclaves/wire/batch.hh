@@ -38,7 +38,7 @@ enum class Verdict : uint8_t {
     refused,
     enclave_failed,
     no_tunnel,   // no_sa, and counted as that, for a packet that no tunnel of the policy covers
-    fragmented,  // only inside the enclave: ok, and already sealed
+    fragmented,  // only inside the enclave: ok, and already encrypted
 };
 
 inline constexpr const char* verdict_names[] = {

@@ -11,8 +11,8 @@
 
 namespace egw {
 
-// Keeps what is rare out of the packets' way.
-constexpr bool seldom(bool condition) {
+// Keeps a rare branch off the fast path. The name is in brackets because Click and DPDK have a macro like it.
+constexpr bool(unlikely)(bool condition) {
     return __builtin_expect(condition, false);
 }
 

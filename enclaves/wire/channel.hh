@@ -1,27 +1,28 @@
-// The attested channel's messages, in the encoding of wire/record.hh. Each starts with its Step.
+// The attested channel's messages, in the encoding of wire/record.hh. Each starts with its MessageType.
 //
-//   caller     hello   Hello
-//   listener   answer  its Claims and Protection, then its evidence for the transcript
-//   caller     proof   bytes: its evidence for the transcript
-//   listener   reply   like a record, with  00 00 00 01  for the zeros; the first answers the proof
-//   caller     record  a 64-bit number, 1 and then ever higher, then to the end: AES-256-GCM of the content,
+//   initiator  hello   a Hello
+//   responder  answer  a HelloResponse, then its evidence for the transcript
+//   initiator  proof   bytes: its evidence for the transcript
+//   responder  reply   like a record, with  00 00 00 01  for the zeros; the first answers the proof
+//   initiator  record  a 64-bit number, 1 and then ever higher, then to the end: AES-256-GCM of the content,
 //                      with the nonce  four zeros | number,  no associated data and a 16-byte tag
 //
-//   transcript = SHA-256(the hello with its Step | the listener's Claims | its Protection)
+//   transcript = SHA-256(the hello with its MessageType | the HelloResponse)
 //   key        = HMAC-SHA-256(key: transcript, X25519 of the two shares)
 //                To a gateway's EnclaveESP, each record's key is HMAC-SHA-256(key: the one before, nothing).
 //
-//   caller and listener              evidence                                             records hold
-//   tenant, any that it provisions   an Ed25519 signature of  proof_label | transcript;   wire/tenancy.hh
-//                                    a Report, which the host has quoted
-//   EnclaveIKE, its EnclaveESP       Reports                                              Orders, wire/child.hh
-//   EnclaveIKE, an endpoint          Vouchers                                             Orders
-//   EnclaveIKE, a chain's stage      Reports                                              wire/chain.hh
-//   a client, its stage              Reports                                              wire/chain.hh
-//   a client, EnclaveIKE             Vouchers                                             wire/clients.hh
-//   a function, its successor        Reports                                              function/move.hh
+//   initiator and responder          evidence                         records hold
+//   the tenant, any enclave          an Ed25519 signature of          wire/provisioning.hh
+//                                    proof_label | transcript;
+//                                    a Report, which the host quotes
+//   EnclaveIKE, its EnclaveESP       Reports                          a SaUpdate, wire/child.hh
+//   EnclaveIKE, an endpoint          CertificateProofs                a SaUpdate
+//   EnclaveIKE, a chain's stage      Reports                          features/chains/messages.hh
+//   a client, its stage              Reports                          features/chains/messages.hh
+//   a client, EnclaveIKE             CertificateProofs                features/clients/messages.hh
+//   a function, its successor        Reports                          function/migration.hh
 //
-// A Report has the data  transcript | the message's Step | zeros.
+// A Report has the data  transcript | the message's MessageType | zeros.
 #pragma once
 
 #include <string_view>
@@ -32,12 +33,12 @@
 namespace egw {
 
 constexpr uint16_t channel_version = 1;
-constexpr uint16_t first_policy_format = 1, chains_format = 3, clients_format = 4, policy_format = 4;
+constexpr uint16_t first_policy_format = 2, chains_format = 3, clients_format = 4, policy_format = 4;
 constexpr uint16_t certificate_format = 1;
 constexpr std::string_view proof_label = "enclavegw channel proof";
 constexpr std::string_view manifest_label = "enclavegw policy manifest";
 constexpr std::string_view certificate_label = "enclavegw enclave certificate";
-constexpr std::string_view voucher_label = "enclavegw channel voucher";
+constexpr std::string_view certificate_proof_label = "enclavegw channel voucher";
 
 using Digest = std::array<uint8_t, 32>;
 using PublicKey = std::array<uint8_t, 32>;
@@ -75,8 +76,8 @@ struct Signed {
     auto fields() { return std::tie(content, signature); }
 };
 
-// From `attest` on they are in wire/tenancy.hh, and `refusal` is in host/bridge_link.hh.
-enum class Step : uint8_t {
+// From `attest` on they are in wire/provisioning.hh, and `refusal` is in host/bridge_link.hh.
+enum class MessageType : uint8_t {
     hello = 1,
     answer,
     proof,
@@ -84,7 +85,7 @@ enum class Step : uint8_t {
     reply,
     attest,
     evidence,
-    addressed,
+    with_target,
     restore,
     refusal,
     dry_run
@@ -93,21 +94,22 @@ enum class Step : uint8_t {
 // An endpoint is an EnclaveESP or a program that the tenant has attested itself.
 enum class Role : uint8_t { tenant, ike, esp, endpoint, function, client };
 
-// The tenant's word that an enclave which it attested made this key.
+// The tenant certifies that an enclave which it attested made this key.
 struct EnclaveCertificate {
     uint16_t format = certificate_format;
     Role role = Role::tenant;
     std::string gateway;
-    std::string endpoint;  // its name and tag, wire/policy.hh; a client's Member tag; empty for EnclaveIKE
+    std::string endpoint;  // an endpoint's name and tag; a client's TokenHolder tag; empty for EnclaveIKE
     Digest measurement{};
     PublicKey key{};
 
     auto fields() { return std::tie(format, role, gateway, endpoint, measurement, key); }
 };
 
-struct Voucher {
+// Evidence for an enclave on another machine, which cannot verify a Report.
+struct CertificateProof {
     Signed certificate;
-    Signature signature{};  // by its key, of  voucher_label | transcript | the message's Step
+    Signature signature{};  // by its key, of  certificate_proof_label | transcript | the message's MessageType
 
     auto fields() { return std::tie(certificate, signature); }
 };
@@ -125,12 +127,12 @@ struct Hello {
     uint16_t version = channel_version;
     Claims claims;
     Signed manifest;
-    std::optional<Report> addressee;  // any report by a calling enclave, so that the answer's can be made for it
+    std::optional<Report> target;  // any report by the initiator, so that the responder can make one for it
 
-    auto fields() { return std::tie(version, claims, manifest, addressee); }
+    auto fields() { return std::tie(version, claims, manifest, target); }
 };
 
-struct Answer {
+struct HelloResponse {
     Claims claims;
     Protection protection = Protection::none;
 
@@ -138,11 +140,11 @@ struct Answer {
 };
 
 inline bool from_this_machine(Bytes hello) {
-    return decode<Hello>(hello.from(1)).addressee.has_value();
+    return decode<Hello>(hello.from(1)).target.has_value();
 }
 
-inline Step step_of(Bytes message) {
-    return Reader(message).get<Step>();
+inline MessageType message_type(Bytes message) {
+    return Reader(message).get<MessageType>();
 }
 
 }  // namespace egw

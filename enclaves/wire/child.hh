@@ -2,7 +2,6 @@
 // Everywhere, a Child SA is named by its inbound SPI.
 #pragma once
 
-#include "wire/chain.hh"
 #include "wire/record.hh"
 #include "wire/sa.hh"
 
@@ -18,7 +17,7 @@ struct Path {
 };
 
 // A pair of SAs, or with no outbound keys an inbound one alone.
-struct Delivery {
+struct SaDelivery {
     Path path;
     uint32_t mtu = 0;
     uint16_t suite = 0;  // index in `suites`
@@ -32,21 +31,21 @@ struct Delivery {
     uint64_t byte_limit = ~uint64_t{0};
     Bytes inbound_keys;  // the cipher's, then the integrity key
     Bytes outbound_keys;
-    bool sending = false;  // at once, with no Steer
+    bool sending = false;  // at once, without waiting for a SaCommand
 
-    // Trust rule 4. What arrives under a protected SA goes on only by an outbound SA of its leg.
+    // Trust rule 4. What arrives under a protected SA goes on only by an outbound SA with the same path ID.
     Action action = Action::terminate;
-    uint64_t leg = 0;                          // the inbound SA's; the outbound one's is its opposite
-    std::optional<std::vector<Address>> only;  // of the local addresses, if not all that the selectors have
+    uint64_t path_id = 0;                          // the inbound SA's; the outbound SA has the reverse
+    std::optional<std::vector<Address>> local_addresses;  // if fewer than the selectors have
 
     auto fields() {
         return std::tie(path, mtu, suite, esn, inbound_spi, outbound_spi, local, remote, rekey_bytes, rekey_packets,
-                        byte_limit, inbound_keys, outbound_keys, sending, action, leg, only);
+                        byte_limit, inbound_keys, outbound_keys, sending, action, path_id, local_addresses);
     }
 };
 
 // The same pair, as its other end has it.
-inline Delivery mirrored(Delivery pair) {
+inline SaDelivery mirrored(SaDelivery pair) {
     pair.path = {pair.path.remote, pair.path.local, pair.path.remote_port, pair.path.local_port};
     std::swap(pair.inbound_spi, pair.outbound_spi);
     std::swap(pair.local, pair.remote);
@@ -54,27 +53,19 @@ inline Delivery mirrored(Delivery pair) {
     return pair;
 }
 
-// A leg is one direction of one protected tunnel: from its peer to its endpoints, or back. 0 is none.
-constexpr uint64_t opposite(uint64_t leg) {
-    return leg != 0 ? leg ^ 1 : 0;
+// A path ID names one direction of one protected tunnel: from its peer inward, or back. 0 is none.
+constexpr uint64_t reverse_path(uint64_t path_id) {
+    return path_id != 0 ? path_id ^ 1 : 0;
 }
 
 // The Child SAs to keep. All others end, unless the enclave's SAs are already under this same policy. One with no
 // policy is the agent's own list.
-struct Roll {
+struct SaKeepList {
     std::optional<std::array<uint8_t, 32>> policy;  // a digest that covers the credentials too
     std::vector<uint32_t> children;
     uint64_t serial = 0;  // of that policy
 
     auto fields() { return std::tie(policy, children, serial); }
-};
-
-// What a gateway's SAs with a client have besides. Packets between clients never leave its enclave in the clear.
-struct Fellowship {
-    Selector application;  // the subnet of this client's
-    Selectors clients;     // those of all that it can reach
-
-    auto fields() { return std::tie(application, clients); }
 };
 
 // A tunnel of the policy. One that backs another up has no entry of its own.
@@ -86,31 +77,38 @@ struct PolicyEntry {
     auto fields() { return std::tie(serial, local_selectors, remote_selectors); }
 };
 
-// What may follow Orders to the gateway's own EnclaveESP.
-struct Particulars {
-    uint64_t tunnel = 0;                               // whose packets the delivery carries, as in a PolicyEntry
-    std::optional<Split> stage{};                      // if it leads to one
-    std::optional<Fellowship> fellowship{};            // if it leads to a client
-    std::optional<std::vector<PolicyEntry>> policy{};  // with a Roll
+// What a feature adds to a pair of SAs. EnclaveESP makes a SaExtension of it.
+struct SaExtensionData {
+    uint32_t type = 0;  // each feature's messages.hh has its number, which is never 0
+    Buffer content;
 
-    auto fields() { return std::tie(tunnel, stage, fellowship, policy); }
+    auto fields() { return std::tie(type, content); }
+};
+
+// What may follow a SaUpdate to the gateway's own EnclaveESP.
+struct SaDetails {
+    uint64_t tunnel = 0;  // whose packets the delivery carries, as in a PolicyEntry
+    std::optional<SaExtensionData> extension{};
+    std::optional<std::vector<PolicyEntry>> policy{};  // with a SaKeepList
+
+    auto fields() { return std::tie(tunnel, extension, policy); }
 };
 
 // The content of EnclaveIKE's records on the attested channel.
-struct Orders {
-    std::optional<Delivery> delivery;
-    std::optional<Roll> roll;
+struct SaUpdate {
+    std::optional<SaDelivery> delivery;
+    std::optional<SaKeepList> keep_list;
 
-    auto fields() { return std::tie(delivery, roll); }
+    auto fields() { return std::tie(delivery, keep_list); }
 };
 
 // A delivered Child SA receives at once, and sends only when told to: its peer may not have it yet. One that
 // is told to stand by can be told to send again.
-enum class Steering : uint16_t { send, stop_sending, move, remove, stand_by };
+enum class SaCommandType : uint16_t { send, stop_sending, move, remove, stand_by };
 
-struct Steer {
+struct SaCommand {
     uint32_t child = 0;
-    Steering what = Steering::send;
+    SaCommandType what = SaCommandType::send;
     uint16_t port = 0;  // of the peer, as is the address; both only to move
     Address address;
 };

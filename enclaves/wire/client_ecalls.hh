@@ -3,7 +3,7 @@
 #pragma once
 
 #include "wire/batch.hh"
-#include "wire/clients.hh"
+#include "features/clients/messages.hh"
 
 extern "C" {
 
@@ -19,8 +19,8 @@ uint32_t client_listen(void* message, uint32_t size, void* reply_out);
 // For a client. Takes an encoded client::Call, and gives an encoded client::Reply.
 uint32_t client_call(void* message, uint32_t size, void* reply_out);
 
-// Serves one client::Errand: it takes the packets, gives the program a turn, and hands out what is to leave.
-uint32_t client_process(void* errand);
+// Serves one client::BatchRequest: it takes the packets, lets the program run, and hands out what is to leave.
+uint32_t client_process(void* batch_request);
 }
 
 namespace egw::client {
@@ -34,19 +34,19 @@ struct Setup {
 };
 
 enum class Intent : uint8_t {
-    call,         // a hello for a new session. The one that there is stays until that has its Notice.
-    hear_call,    // `data` is the gateway's message in the new session
-    hear,         // `data` is its message in the one that there is
-    plead,        // a keepalive
-    leave,        // the last
-    configure,    // `data` is an encoded Configuration, which becomes the one to lay
-    call_stage,   // a hello for its next stage
-    prove_stage,  // `data` is that stage's answer
-    lay,          // once all have been proved to: a record for each, and the configuration is in force
+    connect,            // a hello for a new session; the current one stays until the new one has its LeaseReply
+    receive_handshake,  // `data` is the gateway's message in the new session
+    receive,            // `data` is its message in the current session
+    keepalive,          // a LeaseRequest
+    leave,              // the last LeaseRequest
+    configure,          // `data` is an encoded Configuration, which becomes the one to activate
+    connect_stage,      // a hello for that configuration's next stage
+    prove_stage,        // `data` is that stage's answer
+    activate_chain,     // once all stages are connected: a record for each, and the configuration is in force
 };
 
 struct Call {
-    Intent intent = Intent::call;
+    Intent intent = Intent::connect;
     Bytes data;
 
     auto fields() { return std::tie(intent, data); }
@@ -54,11 +54,11 @@ struct Call {
 
 struct Reply {
     std::vector<Buffer> messages;
-    std::optional<Notice> notice;
+    std::optional<LeaseReply> lease_reply;
     uint32_t mtu = 0;      // of inner packets, if it has an SA
     uint64_t version = 0;  // in force
 
-    auto fields() { return std::tie(messages, notice, mtu, version); }
+    auto fields() { return std::tie(messages, lease_reply, mtu, version); }
 };
 
 // The signed part of what an administrator publishes. The manifest's `serial` is its version, `gateway` is the
@@ -89,22 +89,22 @@ struct Plan {
 
 // A packet is ESP, to or from the gateway or a stage; or plain, to or from a TUN device. The rest is the program's
 // text.
-enum class Cargo : uint8_t { esp, plain, output, complaint };
+enum class OutputType : uint8_t { esp, plaintext, standard_output, standard_error };
 
-constexpr size_t cargo_size = 256 << 10;
+constexpr size_t output_size = 256 << 10;
 constexpr uint32_t still_running = ~uint32_t{0}, no_wake = ~uint32_t{0};
 
 struct Result {
-    uint32_t size = 0;           // of the cargo: for each item its Cargo, a 16-bit big-endian size, and its bytes
+    uint32_t size = 0;           // of the output: for each item its OutputType, a 16-bit big-endian size, and its bytes
     uint32_t wake_in = no_wake;  // milliseconds until it wants another call
     uint32_t exit_status = still_running;
     uint32_t refused = 0;  // packets; it never says why
 };
 
-struct Errand {
+struct BatchRequest {
     uint64_t time;  // milliseconds, from any start
     const Slot* slots;
-    uint8_t* cargo_out;  // cargo_size bytes
+    uint8_t* items_out;  // output_size bytes
     Result* result_out;
     uint32_t count;
     uint32_t plain;  // whether the slots are

@@ -1,4 +1,4 @@
-// The whole interface of EnclaveESP, as in esp/esp.edl. Each call returns a Status.
+// The ECalls of EnclaveESP's core. images/esp.edl also lists those of its features. Each returns a Status.
 // Every pointer is to host memory, and the enclave checks and copies it itself.
 #pragma once
 
@@ -12,12 +12,9 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
 // Serves `count` Slots with one Operation, and fills in as many Outcomes.
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count);
 
-// Does the same for each call in a Ring, until it is recalled or has looked `patience` times in a row in vain.
+// Does the same for each call in a Ring, until the ring says to stop or it has looked `max_idle_polls` times in a row in vain.
 // Workers on one ring take sequence numbers, and check them, in the order of the calls.
-uint32_t esp_serve(uint32_t worker, void* ring, uint64_t patience);
-
-// Applies a SaChange. If an addition is at fault, its index is written to the uint32_t `culprit_out`.
-uint32_t esp_change_sas(void* change, void* culprit_out);
+uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls);
 
 // Writes up to `capacity` SaReports in order of SaId, from `first_id` on, and their number as a uint32_t.
 uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, void* count_out);
@@ -25,15 +22,12 @@ uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, vo
 // Sets an outbound SA's path MTU, kept between the IP minimum and the SA's own MTU.
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu);
 
-// Takes EnclaveIKE's next message on the attested channel; a record holds Orders. `reply_out` is as in
+// Takes EnclaveIKE's next message on the attested channel; a record holds a SaUpdate. `reply_out` is as in
 // wire/ike_ecalls.hh.
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out);
 
-// As ike_provision. An enclave that the tenant calls becomes an endpoint, and listens to a distant EnclaveIKE.
-uint32_t esp_provision(void* message, uint32_t size, void* reply_out);
-
-// Applies a Steer to a delivered Child SA.
-uint32_t esp_steer(void* steer);
+// Applies a SaCommand to a delivered Child SA.
+uint32_t esp_control_sa(void* command);
 
 // Writes one worker's SaEvents, at most limits::events, and their number as a uint32_t.
 uint32_t esp_take_events(uint32_t worker, void* events_out, void* count_out);

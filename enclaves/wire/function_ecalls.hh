@@ -10,11 +10,11 @@ extern "C" {
 // Once, before any other. Takes an encoded function::Setup, and gives its Protection.
 uint32_t function_start(void* message, uint32_t size, void* reply_out);
 
-// Serves one function::Errand.
-uint32_t function_process(void* errand);
+// Serves one function::BatchRequest.
+uint32_t function_process(void* batch_request);
 
-// Does the same for each call in a Ring, whose `slots` is the Errand. It ends as esp_serve does.
-uint32_t function_serve(void* ring, uint64_t patience);
+// Does the same for each call in a Ring, whose `slots` is the BatchRequest. It ends as esp_serve does.
+uint32_t function_serve(void* ring, uint64_t max_idle_polls);
 
 // Says how many outputs the element now has. Rules that name another are refused.
 uint32_t function_set_outputs(uint32_t outputs);
@@ -26,16 +26,16 @@ uint32_t function_load(void* message, uint32_t size, void* reply_out);
 // As ike_provision, for a function that stands alone. Its record holds function::Provisions.
 uint32_t function_provision(void* message, uint32_t size, void* reply_out);
 
-// As esp_listen, for a stage of a chain. A record holds StageOrders, wire/chain.hh.
+// As esp_listen, for a stage of a chain. A record holds StageSaUpdate, features/chains/messages.hh.
 uint32_t function_listen(void* message, uint32_t size, void* reply_out);
 
-// Takes a function::Question, and gives the answer.
-uint32_t function_ask(void* message, uint32_t size, void* reply_out);
+// Takes a function::Query, and gives the answer.
+uint32_t function_query(void* message, uint32_t size, void* reply_out);
 
 // An upgrade. The old enclave's first call has no message. From then on, each is given the other's last reply,
-// until the new one's is empty. function/move.hh has the steps.
-uint32_t function_hand_over(void* message, uint32_t size, void* reply_out);
-uint32_t function_take_over(void* message, uint32_t size, void* reply_out);
+// until the new one's is empty. function/migration.hh has the steps.
+uint32_t function_export_state(void* message, uint32_t size, void* reply_out);
+uint32_t function_import_state(void* message, uint32_t size, void* reply_out);
 
 // Writes the most heap that it has used, as a uint64_t; 0 where that is not known.
 uint32_t function_peak_heap(void* size_out);
@@ -93,28 +93,28 @@ constexpr size_t reason_count = sizeof reason_names / sizeof reason_names[0];
 static_assert(reason_count == static_cast<size_t>(Reason::no_room) + 1);
 
 // In place of an output: all but the one that the packet came in by; or those of its copies in the spill.
-constexpr uint8_t flooded = 0xff, spilled = 0xfe;
+constexpr uint8_t flooded = 0xff, copied = 0xfe;
 
 // What became of one packet. One that is rejected is left as it was.
-struct Ruling {
+struct PacketVerdict {
     uint32_t gateway;  // the next hop's IPv4 address, or 0
     uint16_t size;     // of the result; or how many copies were spilled
     uint8_t output;
     Reason reason;
 };
 
-// One batch. The spill takes copies that differ for each output: in order, each a Spilled and then its bytes.
-struct Errand {
+// One batch. The spill takes copies that differ for each output: in order, each a CopyHeader and then its bytes.
+struct BatchRequest {
     uint64_t time;  // nanoseconds since 1970
     const Slot* slots;
-    Ruling* rulings_out;
-    uint8_t* spill_out;
-    uint32_t spill_size;
+    PacketVerdict* verdicts_out;
+    uint8_t* copies_out;
+    uint32_t copies_size;
     uint16_t count;
     uint16_t input;
 };
 
-struct Spilled {
+struct CopyHeader {
     uint16_t output;
     uint16_t size;
 };
@@ -143,7 +143,7 @@ struct Provisions {
 };
 
 // All but `status` and `report` are refused once the function has a secret.
-enum class Topic : uint8_t {
+enum class QueryType : uint8_t {
     status,    // JSON
     alerts,    // lines of JSON
     counters,  // JSON
@@ -152,12 +152,12 @@ enum class Topic : uint8_t {
                // associated data, and the key  HMAC(secret, "report" | salt)
 };
 
-struct Question {
-    Topic topic = Topic::status;
+struct Query {
+    QueryType type = QueryType::status;
     uint64_t next_alert = 0;  // the first that is wanted
     Digest nonce{};
 
-    auto fields() { return std::tie(topic, next_alert, nonce); }
+    auto fields() { return std::tie(type, next_alert, nonce); }
 };
 
 }  // namespace egw::function

@@ -18,7 +18,7 @@ bool is_extension_header(uint8_t next) {
 bool has_right_checksum(Bytes bytes, size_t header_size) {
     uint64_t sum = 0;
     for (size_t offset = 0; offset < ipv4_header_size; offset += 4) sum += bytes.load<uint32_t>(offset);
-    for (size_t offset = ipv4_header_size; seldom(offset < header_size); offset += 4)
+    for (size_t offset = ipv4_header_size; unlikely(offset < header_size); offset += 4)
         sum += bytes.load<uint32_t>(offset);
     return sum % 0xffff == 0;
 }
@@ -67,15 +67,15 @@ __attribute__((noinline)) bool IpView<Byte>::read_ipv6_headers() {
 
 template <typename Byte>
 bool IpView<Byte>::read_headers(ByteView<Byte> start) {
-    if (seldom(start.size() < ipv4_header_size)) return false;
-    if (seldom(start[0] >> 4 != 4)) {
+    if (unlikely(start.size() < ipv4_header_size)) return false;
+    if (unlikely(start[0] >> 4 != 4)) {
         IpView other{start};  // so that this one can stay in registers
         const bool sound = other.read_ipv6_headers();
         *this = other;
         return sound;
     }
     const uint32_t size = (start[0] & 0x0f) * 4;
-    if (seldom(size < ipv4_header_size || size > start.size() || size > start.u16(2))) return false;
+    if (unlikely(size < ipv4_header_size || size > start.size() || size > start.u16(2))) return false;
     const uint16_t fragmentation = start.u16(6);
     const uint8_t next = start[9];
     bytes = start;
@@ -89,7 +89,7 @@ bool IpView<Byte>::read_headers(ByteView<Byte> start) {
 
 template <typename Byte>
 bool IpView<Byte>::read(ByteView<Byte> start) {
-    if (seldom(!read_headers(start) || total_size() > start.size())) return false;
+    if (unlikely(!read_headers(start) || total_size() > start.size())) return false;
     bytes = start.first(total_size());
     return version != 4 || has_right_checksum(start, payload_offset);
 }
@@ -163,8 +163,8 @@ void allow_fragments(const IpPacket& packet, uint16_t identification) {
     refresh_ipv4_checksum(packet);
 }
 
-void set_mark(const IpPacket& packet, bool mark) {
-    if (packet.version != 4 || is_marked(packet) == mark) return;
+void set_reserved_flag(const IpPacket& packet, bool mark) {
+    if (packet.version != 4 || has_reserved_flag(packet) == mark) return;
     packet.bytes[6] ^= 0x80;
     refresh_ipv4_checksum(packet);
 }

@@ -128,10 +128,10 @@ bool fits_ipv4(const IpPacket& packet);
 // Writes the fragment of an IPv4 packet that has up to `size` bytes of its payload, from `offset` on (RFC 791 3.2).
 IpPacket write_fragment(MutableBytes room, const IpPacket& packet, size_t offset, size_t size);
 
-// IPv4's reserved flag marks a packet that one client's chain has passed, on its way to another client.
-inline bool is_marked(const IpPacket& packet) {
+// The reserved bit of IPv4's flags.
+inline bool has_reserved_flag(const IpPacket& packet) {
     return packet.version == 4 && (packet.bytes[6] & 0x80) != 0;
 }
-void set_mark(const IpPacket& packet, bool mark);
+void set_reserved_flag(const IpPacket& packet, bool mark);
 
 }  // namespace egw

@@ -16,9 +16,9 @@ constexpr size_t packet_size = 65535;
 constexpr size_t ipv6_extension_headers = 8;
 
 // The most that ESP adds: IPv6, UDP, SPI and number, IV; padding, trailer, ICV.
-constexpr size_t esp_lead = 40 + 8 + 8 + 16;
-constexpr size_t esp_tail = 15 + 2 + 32;
-constexpr size_t esp_growth = esp_lead + esp_tail;
+constexpr size_t esp_headroom = 40 + 8 + 8 + 16;
+constexpr size_t esp_tailroom = 15 + 2 + 32;
+constexpr size_t esp_growth = esp_headroom + esp_tailroom;
 
 constexpr size_t sas = 200000;
 constexpr size_t usual_sas = 10000;         // what the smaller image holds where its heap cannot grow

@@ -1,7 +1,7 @@
 // What the tenant gives EnclaveIKE, in the encoding of wire/record.hh. The manifest's format number covers it.
 #pragma once
 
-#include "wire/chain.hh"
+#include "wire/channel.hh"
 #include "wire/ike/proposal.hh"
 #include "wire/sa.hh"
 
@@ -15,19 +15,19 @@ struct Identity {
     auto fields() { return std::tie(type, data); }
 };
 
-// No two have the same name, or the same pair of identities, and a tunnel's own two differ. One with the selectors,
-// action, endpoints and chain of an earlier one is its backup.
+// No two have the same name, or the same pair of identities, and a tunnel's own two differ. A tunnel with the
+// selectors and the route of an earlier one is its backup.
 struct TunnelRules {
     std::string name;
     Address peer;  // all zeros for any
     Identity local_id;
     Identity remote_id;
-    uint32_t ike = 0;  // both are indexes in Rules::proposals
+    uint32_t ike = 0;  // both are indexes in TunnelSection::proposals
     uint32_t esp = 0;
     Selectors local;
     Selectors remote;
     uint32_t credential = 0;              // index in Provisions::credentials
-    std::optional<uint32_t> authorities;  // index in Rules::authorities; none if the peer uses the pre-shared key
+    std::optional<uint32_t> authorities;  // index in TunnelSection::authorities; none if the peer uses the pre-shared key
     uint64_t rekey_bytes = 0;             // under one SA, as are these two; all ones for no limit
     uint64_t rekey_packets = 0;
     uint64_t byte_limit = 0;
@@ -40,7 +40,7 @@ struct TunnelRules {
 
 // A proposal has a cipher, and integrity unless its ciphers are combined modes. One for IKE has a PRF and a
 // group. One for ESP has ESN transforms, and groups only if it wants PFS.
-struct Rules {
+struct TunnelSection {
     std::vector<Proposals> proposals;
     std::vector<std::vector<Buffer>> authorities;  // sets of DER certificates: of CAs, or of peers themselves
     std::vector<TunnelRules> tunnels;
@@ -48,43 +48,17 @@ struct Rules {
     auto fields() { return std::tie(proposals, authorities, tunnels); }
 };
 
-struct EndpointRules {
-    std::string name;
-    Address address;
-    std::string tag{};  // follows the name in its certificate, so that another tag withdraws the certificate
-
-    auto fields() { return std::tie(name, address, tag); }
-};
-
-// For a tunnel that does more than terminate.
-struct PathRules {
-    uint32_t tunnel = 0;  // index in Rules::tunnels
-    Action action = Action::terminate;
-    std::vector<uint32_t> endpoints;      // indexes in Paths::endpoints; some, unless the action is terminate
-    std::vector<Address> peer_endpoints;  // for the Data Plane Address payload
-
-    auto fields() { return std::tie(tunnel, action, endpoints, peer_endpoints); }
-};
-
-struct Paths {
-    std::vector<EndpointRules> endpoints;
-    std::vector<PathRules> tunnels;
-
-    auto fields() { return std::tie(endpoints, tunnels); }
-};
-
 // We sign if there is a private key, and otherwise use the pre-shared key.
 struct CredentialBytes {
     Bytes shared_key;
     Bytes private_key;          // PKCS #8 DER, not encrypted
-    std::vector<Buffer> chain;  // DER certificates, our own first
+    std::vector<Buffer> certificates;  // DER certificates, our own first
 
-    auto fields() { return std::tie(shared_key, private_key, chain); }
+    auto fields() { return std::tie(shared_key, private_key, certificates); }
 };
 
 struct Provisions {
-    Bytes
-        rules;  // encoded Rules, from format 2 on then Paths, from 3 on then Chains, and from 4 on then Admissions
+    Bytes rules;  // an encoded TunnelSection, and then the section of each feature in enclaves/images/ike.cc
     std::vector<CredentialBytes> credentials;
 
     auto fields() { return std::tie(rules, credentials); }

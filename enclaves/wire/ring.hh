@@ -12,24 +12,24 @@ struct RingCall {
     uint32_t count;
     void* slots;
     void* outcomes_out;
-    void* receipt_out;  // one aligned word, which is written last
+    void* completion_out;  // one aligned word, which is written last
 };
 
-// No receipt is 0.
-constexpr uint64_t make_receipt(uint32_t worker, Status status) {
+// No completion is 0.
+constexpr uint64_t make_completion(uint32_t worker, Status status) {
     return (uint64_t{worker} + 1) << 32 | static_cast<uint32_t>(status);
 }
-constexpr uint32_t worker_of(uint64_t receipt) {
-    return (receipt >> 32) - 1;
+constexpr uint32_t worker_of(uint64_t completion) {
+    return (completion >> 32) - 1;
 }
-constexpr Status status_of(uint64_t receipt) {
-    return static_cast<Status>(static_cast<uint32_t>(receipt));
+constexpr Status status_of(uint64_t completion) {
+    return static_cast<Status>(static_cast<uint32_t>(completion));
 }
 
 // Call n is at n modulo the size. Calls are waiting while the two counts differ.
 struct Ring {
     alignas(64) uint64_t submitted = 0;  // the host writes these two
-    uint64_t recalled = 0;               // unless it is 0, every worker leaves
+    uint64_t stop = 0;               // unless it is 0, every worker leaves
     alignas(64) uint64_t taken = 0;      // the workers write this
     alignas(64) RingCall calls[limits::ring_calls] = {};
 };

@@ -7,7 +7,7 @@
 namespace egw {
 namespace {
 
-const char* find_action_fault(const SaParameters& sa, const Selectors& local) {
+const char* action_error(const SaParameters& sa, const Selectors& local) {
     if (sa.action > Action::relay) return "ACTION: expected terminate, forward or relay";
     if (sa.action == Action::forward) {
         if (sa.direction == Direction::out)
@@ -45,7 +45,7 @@ bool any_compatible(const Selectors& local, const Selectors& remote) {
     return false;
 }
 
-const char* find_fault(const SaParameters& sa, const Selectors& local, const Selectors& remote) {
+const char* validation_error(const SaParameters& sa, const Selectors& local, const Selectors& remote) {
     if (sa.direction > Direction::out) return "DIRECTION: expected in or out";
     if (sa.spi < limits::min_spi) return "SPI: expected 256 or more, since lower values are reserved";
     if (sa.suite >= suite_count) return "SUITE: expected a known suite";
@@ -65,7 +65,7 @@ const char* find_fault(const SaParameters& sa, const Selectors& local, const Sel
         return "REMOTE_UDP_PORT: expected only with UDP_PORT";
     if (sa.dont_fragment > DontFragment::clear) return "DF: expected copy, set or clear";
     if (sa.dscp > 63 && sa.dscp != copy_dscp) return "DSCP: expected copy, or 0 to 63";
-    return find_action_fault(sa, local);
+    return action_error(sa, local);
 }
 
 }  // namespace egw

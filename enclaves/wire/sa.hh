@@ -83,24 +83,6 @@ struct SaKeys {
     uint8_t auth_key[limits::key_size];
 };
 
-struct ManualSaRequest {
-    SaParameters parameters;
-    SaKeys keys;
-    const Selector* local_selectors;
-    const Selector* remote_selectors;
-    uint32_t local_count;
-    uint32_t remote_count;
-};
-
-// Removals, then additions: all of them or none. Removing an SA that is not there is no error.
-struct SaChange {
-    const SaId* removals;
-    const ManualSaRequest* additions;
-    uint32_t removal_count;
-    uint32_t addition_count;
-    uint64_t rehearsal;  // if set, only says whether the change would be accepted
-};
-
 struct SaUsage {
     uint64_t sequence = 0;  // the highest sent or accepted
     uint64_t packets = 0;
@@ -116,11 +98,11 @@ struct SaReport {
     uint16_t standby;
     uint16_t rekey_due;
     uint32_t outbound_spi;  // of its pair, if it has a `child`
-    uint32_t client;        // whether its peer is one
+    uint32_t extension_type;  // as in its SaExtensionData; 0 if it has none
     uint64_t drops;
 };
 
 // What is wrong with an SA, in ManualSA's words, or nullptr.
-const char* find_fault(const SaParameters& sa, const Selectors& local, const Selectors& remote);
+const char* validation_error(const SaParameters& sa, const Selectors& local, const Selectors& remote);
 
 }  // namespace egw

@@ -46,7 +46,7 @@ enum class Status : uint32_t {
 
     no_such_tunnel,
     no_such_endpoint,
-    bad_sealed_key,  // stale or foreign
+    bad_wrapped_key,  // stale or foreign
     enclave_failed,  // from the host's side: the call did not get in, or the enclave is gone
 
     // Network functions.

@@ -6,8 +6,9 @@
 
 #include "host/sa_text.hh"
 #include "host/text.hh"
-#include "wire/chain.hh"
-#include "wire/clients.hh"
+#include "features/chains/messages.hh"
+#include "features/clients/messages.hh"
+#include "features/endpoints/messages.hh"
 
 namespace egw::agent {
 namespace {
@@ -130,12 +131,12 @@ auto named_list(size_t most, const Address& own, Read read) {
     };
 }
 
-TenantSettings read_lists(const Json& root, const Place& place) {
+TenantSettings read_lists(const Json& root, const TenantConfiguration& configured) {
     TenantSettings settings{
-        field(root, "tunnels", named_list(place.most_tunnels, place.settings.address, read_tunnel))};
+        field(root, "tunnels", named_list(configured.most_tunnels, configured.settings.address, read_tunnel))};
     if (root.contains("endpoints"))
         settings.endpoints =
-            field(root, "endpoints", named_list(limits::endpoints, place.settings.inside_address, read_endpoint));
+            field(root, "endpoints", named_list(limits::endpoints, configured.settings.inside_address, read_endpoint));
     if (root.contains("functions"))
         settings.functions = field(root, "functions", named_list(limits::functions, {}, read_function));
     std::set<std::string_view> first;
@@ -166,34 +167,34 @@ auto path_from(const std::filesystem::path& file) {
         [folder = file.parent_path()](const Json& value) { return (folder / value.get<std::string>()).string(); };
 }
 
-Place read_place(const Json& root, const Json& entry, const std::filesystem::path& file) {
-    Place place;
-    place.router_socket = field(root, "router_socket", path_from(file));
-    place.bridge_socket = field(entry, "bridge_socket", path_from(file));
-    place.bridge = field(entry, "bridge", [](const Json& value) {
+TenantConfiguration read_common_keys(const Json& root, const Json& entry, const std::filesystem::path& file) {
+    TenantConfiguration configured;
+    configured.router_socket = field(root, "router_socket", path_from(file));
+    configured.bridge_socket = field(entry, "bridge_socket", path_from(file));
+    configured.bridge = field(entry, "bridge", [](const Json& value) {
         if (text(value).find_first_of(" \\") != std::string::npos)
             throw std::invalid_argument("expected an element's name");
         return text(value);
     });
-    place.settings.address = field(entry, "address", address);
-    place.settings.mtu = field(entry, "mtu", mtu_for(place.settings.address));
-    return place;
+    configured.settings.address = field(entry, "address", address);
+    configured.settings.mtu = field(entry, "mtu", mtu_for(configured.settings.address));
+    return configured;
 }
 
-Place read_tenant(const Json& root, const Json& entry, const std::filesystem::path& file) {
-    Place place = read_place(root, entry, file);
-    place.settings.inside_address = field(entry, "inside_address", address);
-    place.settings.inside_mtu = field(entry, "inside_mtu", mtu_for(place.settings.inside_address));
-    place.key = field(entry, "public_key", [](const Json& value) {
+TenantConfiguration read_tenant(const Json& root, const Json& entry, const std::filesystem::path& file) {
+    TenantConfiguration configured = read_common_keys(root, entry, file);
+    configured.settings.inside_address = field(entry, "inside_address", address);
+    configured.settings.inside_mtu = field(entry, "inside_mtu", mtu_for(configured.settings.inside_address));
+    configured.key = field(entry, "public_key", [](const Json& value) {
         const Buffer key = host::parse_hex(text(value));
         if (key.size() != sizeof(PublicKey)) throw std::invalid_argument("expected 32 bytes, in hex");
         return decode<PublicKey>(key);
     });
-    place.most_tunnels = field(entry, "max_tunnels", number(1, limits::tunnels));
+    configured.most_tunnels = field(entry, "max_tunnels", number(1, limits::tunnels));
     if (entry.contains("max_clients"))
-        place.settings.most_clients = field(entry, "max_clients", number(0, limits::clients));
-    place.large = place.most_tunnels > limits::usual_tunnels;
-    return place;
+        configured.settings.most_clients = field(entry, "max_clients", number(0, limits::clients));
+    configured.large = configured.most_tunnels > limits::usual_tunnels;
+    return configured;
 }
 
 unsigned version_of(const Json& root, unsigned newest) {
@@ -214,9 +215,9 @@ Configuration read_configuration(const std::filesystem::path& file, const std::o
     const unsigned version = version_of(root, 2);
     Configuration configuration;
     if (version == 1) {
-        Place& place = configuration.tenants[""] = read_place(root, root, file);
-        configuration.first_settings = read_lists(root, place);
-        place.large = configuration.first_settings.tunnels.size() > limits::usual_tunnels;
+        TenantConfiguration& configured = configuration.tenants[""] = read_common_keys(root, root, file);
+        configuration.first_settings = read_lists(root, configured);
+        configured.large = configuration.first_settings.tunnels.size() > limits::usual_tunnels;
     } else {
         field(root, "tenants", [&](const Json& tenants) {
             if (!tenants.is_object() || tenants.size() > most_tenants)
@@ -234,14 +235,14 @@ Configuration read_configuration(const std::filesystem::path& file, const std::o
     throw std::runtime_error(file.string() + ": " + error.what());
 }
 
-TenantSettings read_tenant_settings(const std::string& json, const Place& place) try {
+TenantSettings read_tenant_settings(const std::string& json, const TenantConfiguration& configured) try {
     const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
         if (depth > 4) throw std::invalid_argument("they are nested too deeply");
         return true;
     };
     const Json root = Json::parse(json, shallow);
     version_of(root, 1);
-    return read_lists(root, place);
+    return read_lists(root, configured);
 } catch (const std::exception& error) {
     throw std::runtime_error(std::string("settings: ") + error.what());
 }

@@ -12,7 +12,7 @@
 namespace egw::agent {
 
 // Where one tenant has its place. Relative paths start at the file's folder.
-struct Place {
+struct TenantConfiguration {
     std::string router_socket;  // Click's ControlSocket
     std::string bridge_socket;  // EnclaveIKEBridge's AGENT
     std::string bridge;         // that element's name
@@ -22,7 +22,7 @@ struct Place {
     bool large = false;
 
     // Whether a tenant can go from here to there with its enclave and its SAs.
-    bool keeps_enclave(const Place& other) const {
+    bool keeps_enclave(const TenantConfiguration& other) const {
         Settings its = other.settings;
         its.most_clients = settings.most_clients;
         return settings == its && key == other.key && router_socket == other.router_socket;
@@ -31,12 +31,12 @@ struct Place {
 
 struct Configuration {
     std::string control_socket;
-    std::map<std::string, Place> tenants;  // a file of version 1 has one, with no name,
+    std::map<std::string, TenantConfiguration> tenants;  // a file of version 1 has one, with no name,
     TenantSettings first_settings;         // and these
 };
 
 // Both throw std::runtime_error, naming the key. `json` stands for the file's content.
 Configuration read_configuration(const std::filesystem::path& file, const std::optional<std::string>& json = {});
-TenantSettings read_tenant_settings(const std::string& json, const Place& place);
+TenantSettings read_tenant_settings(const std::string& json, const TenantConfiguration& configured);
 
 }  // namespace egw::agent

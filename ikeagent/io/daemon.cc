@@ -19,12 +19,12 @@ Daemon::Daemon(std::filesystem::path file, const Configuration& configuration, h
 void Daemon::prepare(const Configuration& configuration) {
     if (stopping_) throw std::invalid_argument("the agent is stopping");
     Tenants prepared;
-    for (const auto& [name, place] : configuration.tenants) {
+    for (const auto& [name, configured] : configuration.tenants) {
         const auto old = tenants_.find(name);
-        if (old != tenants_.end() && !old->second->stopping() && old->second->place().keeps_enclave(place)) {
-            old->second->check_quotas(place);
+        if (old != tenants_.end() && !old->second->stopping() && old->second->configured().keeps_enclave(configured)) {
+            old->second->check_quotas(configured);
         } else {
-            prepared[name] = std::make_shared<Tenant>(loop_, name, place, options_, configuration.first_settings);
+            prepared[name] = std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
         }
     }
     prepared_ = std::move(prepared);
@@ -34,15 +34,15 @@ void Daemon::prepare(const Configuration& configuration) {
 void Daemon::reload(const Configuration& configuration) {
     if (stopping_) throw std::invalid_argument("the agent is stopping");
     Tenants added;
-    for (const auto& [name, place] : configuration.tenants) {
+    for (const auto& [name, configured] : configuration.tenants) {
         const auto old = tenants_.find(name);
         const auto spare = prepared_.find(name);
         if (old == tenants_.end()) {
-            const bool fits = spare != prepared_.end() && spare->second->place().keeps_enclave(place);
+            const bool fits = spare != prepared_.end() && spare->second->configured().keeps_enclave(configured);
             added[name] =
                 fits ? spare->second
-                     : std::make_shared<Tenant>(loop_, name, place, options_, configuration.first_settings);
-        } else if (old->second->stopping() || !old->second->place().keeps_enclave(place)) {
+                     : std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
+        } else if (old->second->stopping() || !old->second->configured().keeps_enclave(configured)) {
             throw std::invalid_argument(
                 "a tenant's key and addresses can be changed only by removing it, and adding it once it has gone");
         }
@@ -110,7 +110,7 @@ Json Daemon::answer(const Json& request) {
     } else if (command == "provision") {
         Tenant& tenant = tenant_for(request);
         std::optional<TenantSettings> settings;
-        if (request.contains("settings")) settings = read_tenant_settings(request.at("settings"), tenant.place());
+        if (request.contains("settings")) settings = read_tenant_settings(request.at("settings"), tenant.configured());
         reply["message"] =
             host::to_hex(tenant.provision(host::parse_hex(request.value("message", "")), std::move(settings)));
     } else if (command == "destroy") {

@@ -8,7 +8,7 @@
 namespace egw::agent {
 namespace {
 
-constexpr int patience_ms = 10'000;  // a hot-swap holds the socket up, but for far less
+constexpr int timeout_ms = 10'000;  // a hot-swap holds the socket up, but for far less
 
 }  // namespace
 
@@ -63,7 +63,7 @@ std::string Handlers::line() {
 
 void Handlers::await(short event) const {
     pollfd waiting{socket_.get(), event, 0};
-    if (poll(&waiting, 1, patience_ms) == 0)
+    if (poll(&waiting, 1, timeout_ms) == 0)
         throw std::runtime_error("the router does not answer on its control socket");
 }
 

@@ -12,39 +12,45 @@ namespace egw::agent {
 
 constexpr size_t longest_part = 32'000;  // FastClick takes 65,536 characters in one write
 
-Router::Router(asio::io_context& loop, const Place& place)
-    : handlers_(place.router_socket, place.bridge),
-      link_(host::connect_to(place.bridge_socket, SOCK_SEQPACKET)),
+Router::Router(asio::io_context& loop, const TenantConfiguration& configured)
+    : handlers_(configured.router_socket, configured.bridge),
+      link_(host::connect_to(configured.bridge_socket, SOCK_SEQPACKET)),
       watcher_(loop, link_.get()) {
-    setsockopt(link_.get(), SOL_SOCKET, SO_SNDBUF, &host::link_buffer_size, sizeof host::link_buffer_size);
+    setsockopt(link_.get(), SOL_SOCKET, SO_SNDBUF, &host::bridge_buffer_size, sizeof host::bridge_buffer_size);
 }
 
-std::vector<HeldChild> Router::pair(host::IkeEnclave& enclave) {
+std::vector<InstalledChild> Router::pair(host::IkeEnclave& enclave) {
     handlers_.write("channel", host::to_hex(enclave.hello()));
     const ike::Pairing pairing = enclave.pair(host::parse_hex(handlers_.read("channel")));
     handlers_.write("channel", host::to_hex(pairing.proof));
-    Bytes roll = pairing.roll;
-    for (; roll.size() > longest_part; roll = roll.from(longest_part))
-        handlers_.write("channel", host::to_hex(roll.first(longest_part)) + "+");
-    handlers_.write("channel", host::to_hex(roll));
-    std::vector<HeldChild> held;
+    Bytes keep_list = pairing.keep_list;
+    for (; keep_list.size() > longest_part; keep_list = keep_list.from(longest_part))
+        handlers_.write("channel", host::to_hex(keep_list.first(longest_part)) + "+");
+    handlers_.write("channel", host::to_hex(keep_list));
+    std::vector<InstalledChild> installed;
     for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
-        held.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
+        installed.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
                         host::parse_action(child.at("action").get<std::string>()), child.contains("client")});
-    return held;
+    return installed;
 }
 
-std::map<std::string, uint64_t> Router::stages() {
-    return nlohmann::json::parse(handlers_.read("stages"));
+RouterReply Router::serve(const ListStages& /*request*/) {
+    return {nlohmann::json::parse(handlers_.read("stages")).get<std::map<std::string, uint64_t>>()};
 }
 
-Buffer Router::tell_stage(const std::string& stage, Bytes message) {
-    handlers_.write("stage", stage + " " + host::to_hex(message));
-    return host::parse_hex(handlers_.read("stage"));
+RouterReply Router::serve(const StageMessage& request) {
+    handlers_.write("stage", request.element + " " + host::to_hex(request.message));
+    return {{}, host::parse_hex(handlers_.read("stage"))};
+}
+
+RouterReply Router::serve(const SaActions& actions) {
+    for (const auto& action : actions) std::visit([this](const auto& one) { perform(one); }, action);
+    finish();
+    return {};
 }
 
 // False if the bridge's queue is full.
-bool Router::send(const host::LinkMessage& message) {
+bool Router::send(const host::BridgeMessage& message) {
     const Buffer bytes = encode(message);
     if (::send(link_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return true;
     if (errno != EAGAIN) throw std::runtime_error("the router closed the bridge's socket");
@@ -73,21 +79,21 @@ void Router::perform(const Expire& expire) {
     handlers_.write("expire", std::to_string(expire.child) + " " + std::to_string(expire.after.count()));
 }
 
-void Router::perform(const Steer& steer) {
+void Router::perform(const SaCommand& command) {
     constexpr const char* names[] = {"send", "stop_sending", "move", "delete", "stand_by"};
-    std::string words = std::to_string(steer.child);
-    if (steer.what == Steering::move)
-        words += ", REMOTE " + host::to_text(steer.address) + ", PORT " + std::to_string(steer.port);
-    handlers_.write(names[static_cast<size_t>(steer.what)], words);
+    std::string words = std::to_string(command.child);
+    if (command.what == SaCommandType::move)
+        words += ", REMOTE " + host::to_text(command.address) + ", PORT " + std::to_string(command.port);
+    handlers_.write(names[static_cast<size_t>(command.what)], words);
 }
 
-std::optional<host::LinkMessage> Router::receive() {
-    uint8_t bytes[host::link_message_size];
+std::optional<host::BridgeMessage> Router::receive() {
+    uint8_t bytes[host::bridge_message_size];
     const ssize_t size = recv(link_.get(), bytes, sizeof bytes, 0);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
     if (size <= 0) throw std::runtime_error("the router closed the bridge's socket");
     try {
-        return decode<host::LinkMessage>({bytes, static_cast<size_t>(size)});
+        return decode<host::BridgeMessage>({bytes, static_cast<size_t>(size)});
     } catch (const Malformed&) {
         throw std::runtime_error("the bridge is from another release");
     }

@@ -6,38 +6,39 @@
 #include "io/configuration.hh"
 #include "io/handlers.hh"
 #include "machine/agent.hh"
+#include "machine/chains.hh"
 
 namespace egw::agent {
 
 // Everything throws std::runtime_error when the router is out of reach, and HandlerError when it refuses.
 class Router {
 public:
-    Router(asio::io_context& loop, const Place& place);
+    Router(asio::io_context& loop, const TenantConfiguration& configured);
     ~Router() { watcher_.release(); }
 
     // Relays the attested channel's handshake, and returns the Child SAs that the router has.
-    std::vector<HeldChild> pair(host::IkeEnclave& enclave);
+    std::vector<InstalledChild> pair(host::IkeEnclave& enclave);
 
-    // A number for each stage's enclave, by its element; and a stage's reply to a message.
-    std::map<std::string, uint64_t> stages();
-    Buffer tell_stage(const std::string& stage, Bytes message);
+    RouterReply serve(const ListStages& request);
+    RouterReply serve(const StageMessage& request);
+    RouterReply serve(const SaActions& actions);
 
     void perform(const Datagram& datagram);
-    void perform(const Dispatch& dispatch) { perform(dispatch.datagram); }
+    void perform(const EndpointDatagram& dispatch) { perform(dispatch.datagram); }
     void perform(const Hold& hold);
     void perform(const Install& install);
     void perform(const Expire& expire);
-    void perform(const Steer& steer);
+    void perform(const SaCommand& command);
 
     // Those last three take effect only here, a round trip for all of them.
     void finish() { handlers_.finish(); }
     size_t unfinished() const { return handlers_.unfinished(); }
 
-    std::optional<host::LinkMessage> receive();  // none if nothing is waiting
+    std::optional<host::BridgeMessage> receive();  // none if nothing is waiting
     void when_readable(std::function<void()> callback);
 
 private:
-    bool send(const host::LinkMessage& message);
+    bool send(const host::BridgeMessage& message);
 
     Handlers handlers_;
     host::Descriptor link_;

@@ -35,17 +35,17 @@ Json status_of(const Session& session, const IkeSa& sa, Time now) {
             {"children", children}};
 }
 
-Json status_of(const Journal& journal) {
-    const bool failed = !journal.last_error.empty();
-    return {{"last_error", failed ? Json(journal.last_error) : Json()},
-            {"last_error_time", failed ? Json(journal.last_error_time) : Json()},
-            {"errors", journal.error_count},
-            {"connections", journal.connections},
-            {"retransmissions", journal.retransmissions}};
+Json status_of(const EventLog& event_log) {
+    const bool failed = !event_log.last_error.empty();
+    return {{"last_error", failed ? Json(event_log.last_error) : Json()},
+            {"last_error_time", failed ? Json(event_log.last_error_time) : Json()},
+            {"errors", event_log.error_count},
+            {"connections", event_log.connections},
+            {"retransmissions", event_log.retransmissions}};
 }
 
-Json status_of(const Link& link) {
-    Json status = status_of(link.journal());
+Json status_of(const EndpointLink& link) {
+    Json status = status_of(link.event_log());
     status.update({{"state", link.linked() ? "up" : "down"},
                    {"address", host::to_text(link.settings().address)},
                    {"hops", Json::object()}});
@@ -58,7 +58,7 @@ Json status_of(const Tunnel& tunnel, Time now) {
     for (const Session& session : tunnel.sessions()) {
         if (const IkeSa* sa = session.active()) sessions.push_back(status_of(session, *sa, now));
     }
-    Json status = status_of(tunnel.journal());
+    Json status = status_of(tunnel.event_log());
     status.update(
         {{"state", tunnel.working()       ? "up"
                    : tunnel.negotiating() ? "connecting"
@@ -69,35 +69,35 @@ Json status_of(const Tunnel& tunnel, Time now) {
          {"standby", tunnel.standing_by()},
          {"sessions", tunnel.sessions().size()},
          {"action", host::name_of(tunnel.settings().action)},
-         {"ike_rekeys", tunnel.journal().ike_rekeys},
-         {"child_rekeys", tunnel.journal().child_rekeys},
+         {"ike_rekeys", tunnel.event_log().ike_rekeys},
+         {"child_rekeys", tunnel.event_log().child_rekeys},
          {"ike_sas", sessions}});
     return status;
 }
 
 Json status_of(const Clients::Session& session, Time now) {
-    const Notice& notice = session.notice;
-    const bool blocked = notice.verdict != Status::ok;
+    const LeaseReply& lease_reply = session.lease_reply;
+    const bool blocked = lease_reply.verdict != Status::ok;
     return {{"id", host::to_hex(encode(session.client))},
             {"state", blocked            ? "blocked"
                       : session.spi != 0 ? "up"
                                          : "connecting"},
-            {"application", host::printable(text_bytes(notice.application))},
+            {"application", host::printable(text_bytes(lease_reply.application))},
             {"token", host::printable(text_bytes(session.member))},
-            {"address", host::to_text(notice.address)},
+            {"address", host::to_text(lease_reply.address)},
             {"peer", host::to_text(session.path.remote) + ":" + std::to_string(session.path.remote_port)},
             {"spi", session.spi},
             {"version", session.version},
-            {"newest_version", notice.newest},
-            {"blocked_in", notice.grace && !blocked ? Json(seconds(now, session.blocked_at)) : Json()},
+            {"newest_version", lease_reply.newest},
+            {"blocked_in", lease_reply.grace && !blocked ? Json(seconds(now, session.blocked_at)) : Json()},
             {"expires_in", seconds(now, session.expires)}};
 }
 
 }  // namespace
 
 Json status_of(const Agent& agent, Time now, const std::optional<std::string>& only_tunnel) {
-    Json status{{"half_open", agent.gate().size()},
-                {"cookies_sent", agent.gate().cookies_sent()},
+    Json status{{"half_open", agent.half_open_table().size()},
+                {"cookies_sent", agent.half_open_table().cookies_sent()},
                 {"tunnels", Json::object()},
                 {"endpoints", Json::object()},
                 {"clients", Json::array()}};
@@ -110,6 +110,16 @@ Json status_of(const Agent& agent, Time now, const std::optional<std::string>& o
     if (only_tunnel) return status;
     for (const Clients::Session* session : agent.clients().all())
         status["clients"].push_back(status_of(*session, now));
+    return status;
+}
+
+Json status_of(const Chains& chains) {
+    Json status = Json::object();
+    for (const auto& [tunnel, chain] : chains.all()) {
+        status[tunnel] = {{"functions", chain.functions},
+                          {"state", chain.up() ? "up" : "down"},
+                          {"last_error", chain.error.empty() ? Json() : Json(chain.error)}};
+    }
     return status;
 }
 

@@ -11,10 +11,10 @@ namespace egw::agent {
 namespace {
 
 using Json = nlohmann::json;
-using Level = Note::Level;
+using Level = LogMessage::Level;
 
 constexpr Duration between_attachments = 200ms;
-constexpr size_t messages_in_a_turn = 8;
+constexpr size_t messages_at_once = 8;
 constexpr size_t writes_in_a_round_trip = 48;
 
 Instant now() {
@@ -23,7 +23,7 @@ Instant now() {
 
 bool by_handler(const Action& action) {
     return std::holds_alternative<Install>(action) || std::holds_alternative<Expire>(action) ||
-           std::holds_alternative<Steer>(action);
+           std::holds_alternative<SaCommand>(action);
 }
 
 bool lost(const std::exception& error) {
@@ -32,14 +32,14 @@ bool lost(const std::exception& error) {
 }
 
 // The tenant that a hello is from. The enclave would pin any.
-std::optional<PublicKey> claimant(Bytes message) try {
+std::optional<PublicKey> claimed_tenant(Bytes message) try {
     Reader reader(message);
-    auto step = reader.get<Step>();
-    if (step == Step::addressed) {
+    auto step = reader.get<MessageType>();
+    if (step == MessageType::with_target) {
         reader.get<Report>();
-        step = reader.get<Step>();
+        step = reader.get<MessageType>();
     }
-    if (step != Step::hello || reader.get<uint16_t>() != channel_version) return std::nullopt;
+    if (step != MessageType::hello || reader.get<uint16_t>() != channel_version) return std::nullopt;
     return reader.get<Claims>().tenant;
 } catch (const Malformed&) {
     return std::nullopt;
@@ -47,21 +47,21 @@ std::optional<PublicKey> claimant(Bytes message) try {
 
 }  // namespace
 
-Tenant::Tenant(asio::io_context& loop, std::string name, Place place, host::EnclaveOptions options,
+Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured, host::EnclaveOptions options,
                TenantSettings settings)
     : loop_(loop),
       name_(std::move(name)),
-      place_(std::move(place)),
+      configuration_(std::move(configured)),
       options_(std::move(options)),
       settings_(std::move(settings)),
-      disconnected_(std::filesystem::path(place_.router_socket).replace_filename(name_ + ".disconnected")) {
+      disconnected_(std::filesystem::path(configuration_.router_socket).replace_filename(name_ + ".disconnected")) {
     load_enclave();
 }
 
 void Tenant::load_enclave() {
-    options_.large = place_.large;
+    options_.large = configuration_.large;
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
-    agent_ = std::make_unique<Agent>(*enclave, place_.settings, std::random_device()());
+    agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()());
     enclave_ = std::move(enclave);
     if (!settings_.tunnels.empty()) configure();
     log(Level::info, std::string("EnclaveIKE: backend ") + name_of(options_.backend) + ", " +
@@ -90,8 +90,8 @@ auto Tenant::with_enclave(Work work) try {
 template <typename Work>
 auto Tenant::later(Work work) {
     return [this, alive = weak_from_this(), work] {
-        const std::shared_ptr<Tenant> held = alive.lock();
-        if (!held) return;
+        const std::shared_ptr<Tenant> installed = alive.lock();
+        if (!installed) return;
         try {
             with_enclave(work);
         } catch (const std::exception& error) {
@@ -102,10 +102,10 @@ auto Tenant::later(Work work) {
 }
 
 Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) {
-    if (const std::optional<PublicKey> key = claimant(message); key && place_.key && key != place_.key)
+    if (const std::optional<PublicKey> key = claimed_tenant(message); key && configuration_.key && key != configuration_.key)
         throw host::Refusal(Status::wrong_tenant);
     Buffer reply = with_enclave([&] { return enclave_->provision(message); });
-    if (step_of(message) == Step::record || step_of(message) == Step::restore) {
+    if (message_type(message) == MessageType::record || message_type(message) == MessageType::restore) {
         if (settings) settings_ = std::move(*settings);
         provisioned_ = settings_are_new_ = true;
         later([this] { attach(); })();
@@ -138,19 +138,19 @@ void Tenant::probe(const std::string& tunnel) {
     schedule();
 }
 
-void Tenant::check_quotas(const Place& place) const {
-    if (provisioned_ && settings_.tunnels.size() > place.most_tunnels)
+void Tenant::check_quotas(const TenantConfiguration& configured) const {
+    if (provisioned_ && settings_.tunnels.size() > configured.most_tunnels)
         throw std::invalid_argument("max_tunnels: tenant " + name_ + " has " +
                                     std::to_string(settings_.tunnels.size()) + " tunnels now");
-    if (const size_t count = agent_->clients().all().size(); count > place.settings.most_clients)
+    if (const size_t count = agent_->clients().all().size(); count > configured.settings.most_clients)
         throw std::invalid_argument("max_clients: tenant " + name_ + " has " + std::to_string(count) +
                                     " clients now");
 }
 
-void Tenant::follow(const Place& place) {
-    const Place before = std::exchange(place_, place);
-    agent_->set_most_clients(place.settings.most_clients);
-    if ((before.bridge == place.bridge && before.bridge_socket == place.bridge_socket) || !provisioned_) return;
+void Tenant::follow(const TenantConfiguration& configured) {
+    const TenantConfiguration before = std::exchange(configuration_, configured);
+    agent_->set_most_clients(configured.settings.most_clients);
+    if ((before.bridge == configured.bridge && before.bridge_socket == configured.bridge_socket) || !provisioned_) return;
     router_ = nullptr;
     later([this] { attach(); })();
 }
@@ -163,10 +163,10 @@ Json Tenant::status(const std::optional<std::string>& only_tunnel) {
                    {"protection", host::describe(enclave_->protection())},
                    {"protection_code", host::code_of(enclave_->protection())},
                    {"provisioned", provisioned_},
-                   {"bridge", place_.bridge},
+                   {"bridge", configuration_.bridge},
                    {"attached", router_ != nullptr},
-                   {"router_error", last_trouble_.empty() ? Json() : Json(last_trouble_)},
-                   {"chains", chains_.status()},
+                   {"router_error", router_error_.empty() ? Json() : Json(router_error_)},
+                   {"chains", status_of(chains_)},
                    {"ecalls", enclave_->ecalls()},
                    {"peak_heap", peak_heap}});
     return status;
@@ -175,11 +175,11 @@ Json Tenant::status(const std::optional<std::string>& only_tunnel) {
 // Also how it recovers from a handler's refusal: pairing again and comparing SAs mends any difference.
 void Tenant::attach() {
     attach_at_ = never;
-    std::optional<std::vector<HeldChild>> held;
+    std::optional<std::vector<InstalledChild>> installed;
     try {
         const bool fresh = router_ == nullptr;
-        if (fresh) router_ = std::make_unique<Router>(loop_, place_);
-        held = router_->pair(*enclave_);
+        if (fresh) router_ = std::make_unique<Router>(loop_, configuration_);
+        installed = router_->pair(*enclave_);
         if (fresh) {
             log(Level::info, "paired with EnclaveESP");
             router_->when_readable(later([this] { read_router(); }));
@@ -190,35 +190,42 @@ void Tenant::attach() {
     }
     std::vector<Action> actions;
     if (std::exchange(settings_are_new_, false)) actions = configure();
-    if (held) {
-        last_trouble_.clear();
+    if (installed) {
+        router_error_.clear();
         attached_once_ = true;
-        chains_.attach(settings_, *held);
-        std::ranges::move(agent_->attach(now(), *held), std::back_inserter(actions));
+        chains_.attach(*enclave_, settings_, *installed);
+        std::ranges::move(agent_->attach(now(), *installed), std::back_inserter(actions));
     }
     perform(actions);
-    tend_chains();
+    maintain_chains();
 }
 
-void Tenant::tend_chains() {
+void Tenant::maintain_chains() {
     with_router([&](Router& router) {
-        for (const Note& note : chains_.tend(router, *enclave_, now().steady)) log(note.level, note.text);
+        while (const RouterRequest* request = chains_.next(now().steady)) {
+            try {
+                chains_.on_reply(std::visit([&](const auto& one) { return router.serve(one); }, *request));
+            } catch (const HandlerError& error) {
+                if (!chains_.on_refusal(host::printable(text_bytes(std::string(error.what()))))) throw;
+            }
+        }
     });
+    for (const LogMessage& message : chains_.take_messages()) log(message.level, message.text);
 }
 
 void Tenant::detach(const std::string& why) {
-    if (std::exchange(last_trouble_, why) != why)
+    if (std::exchange(router_error_, why) != why)
         log(Level::warning, "waiting for the router: " + host::printable(text_bytes(why)));
     router_ = nullptr;
     if (provisioned_) attach_at_ = now().steady + between_attachments;
 }
 
-// A turn's messages share one round trip to the handlers.
+// The messages that are read at once share one round trip to the handlers.
 void Tenant::read_router() {
     std::vector<Action> actions;
     const auto add = [&](std::vector<Action> more) { std::ranges::move(more, std::back_inserter(actions)); };
-    for (size_t count = 0; router_ != nullptr && count < messages_in_a_turn; ++count) {
-        std::optional<host::LinkMessage> message;
+    for (size_t count = 0; router_ != nullptr && count < messages_at_once; ++count) {
+        std::optional<host::BridgeMessage> message;
         try {
             message = router_->receive();
         } catch (const std::runtime_error& error) {
@@ -228,7 +235,7 @@ void Tenant::read_router() {
         if (message->datagram) add(agent_->receive(now(), *message->datagram));
         if (message->event) add(agent_->handle(now(), *message->event));
         if (message->event && message->event->kind == SaEvent::Kind::enclave_lost) attach_at_ = now().steady;
-        if (message->event && message->event->kind == SaEvent::Kind::stage_unlinked) chains_.hurry();
+        if (message->event && message->event->kind == SaEvent::Kind::stage_unlinked) chains_.check_soon();
     }
     std::stable_partition(actions.begin(), actions.end(), by_handler);
     perform(actions);
@@ -251,7 +258,7 @@ void Tenant::with_router(Work work) try {
 // What goes by the bridge's socket must not overtake the handlers before it.
 void Tenant::perform(const std::vector<Action>& actions) {
     const auto perform_one = [this]<typename Kind>(const Kind& action) {
-        if constexpr (std::is_same_v<Kind, Note>) {
+        if constexpr (std::is_same_v<Kind, LogMessage>) {
             log(action.level, action.text);
         } else {
             with_router([&](Router& router) { router.perform(action); });
@@ -270,7 +277,7 @@ void Tenant::advance() {
     armed_for_ = never;
     if (attach_at_ <= now().steady) attach();
     if (attached_once_) perform(agent_->advance(now()));
-    tend_chains();
+    maintain_chains();
 }
 
 // The timer is moved only forward in urgency: one that goes off early finds nothing to do.

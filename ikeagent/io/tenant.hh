@@ -5,15 +5,15 @@
 #include <asio/steady_timer.hpp>
 #include <nlohmann/json.hpp>
 
-#include "io/chains.hh"
 #include "io/disconnected.hh"
+#include "io/router.hh"
 
 namespace egw::agent {
 
 // If its enclave is lost, it starts again with an empty one, which waits to be provisioned.
 class Tenant : public std::enable_shared_from_this<Tenant> {
 public:
-    Tenant(asio::io_context& loop, std::string name, Place place, host::EnclaveOptions options,
+    Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured, host::EnclaveOptions options,
            TenantSettings settings);
 
     // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
@@ -25,8 +25,8 @@ public:
     void probe(const std::string& tunnel);
 
     // For a place that keeps the enclave. The first throws if the tenant has more than its quotas there.
-    void check_quotas(const Place& place) const;
-    void follow(const Place& place);
+    void check_quotas(const TenantConfiguration& configured) const;
+    void follow(const TenantConfiguration& configured);
 
     void forget_disconnected() { disconnected_.clear(); }
     void destroy_enclave() { enclave_->destroy(); }
@@ -34,9 +34,9 @@ public:
     // Calls back, later, once the peers have been told, or have stopped answering.
     void stop(std::function<void()> stopped);
 
-    const Place& place() const { return place_; }
+    const TenantConfiguration& configured() const { return configuration_; }
     bool attached() const { return router_ != nullptr; }
-    const std::string& router_error() const { return last_trouble_; }
+    const std::string& router_error() const { return router_error_; }
     bool provisioned() const { return provisioned_; }
     bool stopping() const { return exit_by_ != never; }
 
@@ -54,14 +54,14 @@ private:
     void perform(const std::vector<Action>& actions);
     template <typename Work>
     void with_router(Work work);
-    void tend_chains();
+    void maintain_chains();
     void advance();
     void schedule();
-    void log(Note::Level level, const std::string& text) const;
+    void log(LogMessage::Level level, const std::string& text) const;
 
     asio::io_context& loop_;
     const std::string name_;
-    Place place_;
+    TenantConfiguration configuration_;
     host::EnclaveOptions options_;
     TenantSettings settings_;
     DisconnectedTunnels disconnected_;
@@ -77,8 +77,8 @@ private:
     bool provisioned_ = false;
     bool settings_are_new_ = false;
     bool attached_once_ = false;
-    std::string last_trouble_;
-    RateLimit refusals_{10, timing::same_note};
+    std::string router_error_;
+    RateLimit refusals_{10, timing::repeated_message};
 };
 
 }  // namespace egw::agent

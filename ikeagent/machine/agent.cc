@@ -20,17 +20,17 @@ Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed)
 // The enclave refuses a call when it is out of memory, or when the settings are not the policy's. That costs
 // one datagram or one tunnel. A lost enclave is the end of this Agent.
 template <typename Work>
-std::vector<Action> Agent::turn(Instant now, Work work) {
+std::vector<Action> Agent::collect_actions(Instant now, Work work) {
     context_.now = now.steady;
     context_.seconds_since_1970 = now.seconds_since_1970;
     try {
         work();
     } catch (const host::Refusal& refusal) {
         if (refusal.status == Status::enclave_failed) throw;
-        note_stranger(refusal.what());
+        log_unknown_peer(refusal.what());
     }
     endpoints_.share(context_.actions.size());  // of a Child SA that no tunnel took
-    take_turns();
+    run_queues();
     removed_.remove_if([&](Tunnel& tunnel) {
         if (tunnel.sessions().empty()) scheduled_.erase(&tunnel);
         return tunnel.sessions().empty();
@@ -95,7 +95,7 @@ void Agent::choose_sender(Tunnel& tunnel) {
     with_backups(name, [&](Tunnel& one) { one.stand_by(&one != chosen); });
 }
 
-void Agent::take_turns() {
+void Agent::run_queues() {
     while (Tunnel* tunnel = start_queue_.next(context_.now)) {
         if (tunnel->wants_to_start() && !stopping_) on_tunnel(*tunnel, [&] { tunnel->initiate(); });
     }
@@ -106,7 +106,7 @@ void Agent::take_turns() {
 }
 
 std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings) {
-    return turn(now, [&] {
+    return collect_actions(now, [&] {
         std::unordered_map<std::string, std::list<Tunnel>::iterator> old;
         for (auto tunnel = tunnels_.begin(); tunnel != tunnels_.end(); ++tunnel)
             old[tunnel->settings().name] = tunnel;
@@ -116,7 +116,7 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
         start_queue_.clear();
         for (const TunnelSettings& one : settings.tunnels) {
             const auto kept = old.extract(one.name);
-            Tunnel& tunnel = kept ? *kept.mapped() : tunnels_.emplace_back(context_, leftovers_, one);
+            Tunnel& tunnel = kept ? *kept.mapped() : tunnels_.emplace_back(context_, expiring_sas_, one);
             tunnel.configure(one);
             by_name_[tunnel.settings().name] = &tunnel;
             by_peer_.emplace(one.peer, &tunnel);
@@ -131,28 +131,28 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
     });
 }
 
-std::vector<Action> Agent::attach(Instant now, const std::vector<HeldChild>& held) {
-    return turn(now, [&] {
+std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>& installed) {
+    return collect_actions(now, [&] {
         Duration longest{};
         for (const Tunnel& tunnel : tunnels_) longest = std::max(longest, tunnel.settings().esp_lifetime);
         std::unordered_set<uint32_t> spis;
-        for (const HeldChild& child : held) {
+        for (const InstalledChild& child : installed) {
             spis.insert(child.spi);
             if (!child.client && !context_.tunnel_of_child.contains(child.spi) &&
                 !context_.protected_children.contains(child.spi))
-                leftovers_.adopt(child.spi, child.remote, longest);
+                expiring_sas_.inherit(child.spi, child.remote, longest);
         }
         attached_ = true;
-        endpoints_.attach(held);
-        clients_.attach(held);
+        endpoints_.attach(installed);
+        clients_.attach(installed);
         for (Tunnel& tunnel : tunnels_)
             on_tunnel(tunnel, [&] { tunnel.reconcile([&](uint32_t spi) { return spis.contains(spi); }); });
     });
 }
 
 std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
-    return turn(now, [&] {
-        if (datagram.path.local_port == host::endpoint_port) return take_from_endpoint(datagram);
+    return collect_actions(now, [&] {
+        if (datagram.path.local_port == host::endpoint_port) return receive_from_endpoint(datagram);
         if (datagram.path.local != context_.settings.address || datagram.path.remote_port == 0) return;
         if (datagram.path.local_port == nat_traversal_port && host::is_client_frame(datagram.message))
             return clients_.receive(datagram);
@@ -162,8 +162,8 @@ std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
 }
 
 // An endpoint gets no Child SA that is older than its link, so a new link needs new ones.
-void Agent::take_from_endpoint(const Datagram& datagram) {
-    const Link* made = endpoints_.receive(datagram);
+void Agent::receive_from_endpoint(const Datagram& datagram) {
+    const EndpointLink* made = endpoints_.receive(datagram);
     if (made == nullptr) return;
     for (const auto& [name, hop] : made->hops()) {
         if (hop.forwards) with_backups(name, [&](Tunnel& one) { on_tunnel(one, [&] { one.rekey_soon(false); }); });
@@ -172,31 +172,31 @@ void Agent::take_from_endpoint(const Datagram& datagram) {
 
 void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
     const uint64_t spi = header.receiver_spi();
-    if (header.major_version() > 2) return answer_stray(header, datagram, ike::NotifyType::invalid_major_version);
+    if (header.major_version() > 2) return answer_unknown_sa(header, datagram, ike::NotifyType::invalid_major_version);
     if (header.major_version() < 2)
-        return note_stranger(host::to_text(datagram.path.remote) + " speaks IKEv1: on the peer, choose IKEv2");
-    if (header.opens_sa()) return knock(header, datagram);
+        return log_unknown_peer(host::to_text(datagram.path.remote) + " speaks IKEv1: on the peer, choose IKEv2");
+    if (header.opens_sa()) return accept(header, datagram);
     if (const auto found = context_.tunnel_of_sa.find(spi); found != context_.tunnel_of_sa.end()) {
         Tunnel& tunnel = *found->second;
         return on_tunnel(tunnel, [&] { tunnel.receive(header, datagram); });
     }
-    if (HalfOpen* half_open = gate_.find(spi)) return authenticate(*half_open, header, datagram);
+    if (HalfOpen* half_open = half_open_table_.find(spi)) return authenticate(*half_open, header, datagram);
     const bool one_way =
         header.exchange == ike::Exchange::informational && header.first == ike::PayloadType::notify;
-    if (!leftovers_.receive(spi, datagram) && spi != 0 && !one_way)  // RFC 7296 1.5
-        answer_stray(header, datagram, ike::NotifyType::invalid_ike_spi);
+    if (!expiring_sas_.receive(spi, datagram) && spi != 0 && !one_way)  // RFC 7296 1.5
+        answer_unknown_sa(header, datagram, ike::NotifyType::invalid_ike_spi);
 }
 
-void Agent::knock(const ike::Header& header, const Datagram& datagram) {
+void Agent::accept(const ike::Header& header, const Datagram& datagram) {
     const Address& peer = datagram.path.remote;
     if (stopping_) return;  // an answer would leave the peer waiting for an IKE_AUTH response that never comes
     if (!by_peer_.contains(peer) && !by_peer_.contains(Address()))
-        return note_stranger(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
+        return log_unknown_peer(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
     const auto [first, last] = by_peer_.equal_range(peer);
     if (!by_peer_.contains(Address()) && std::all_of(first, last, [](auto& one) { return one.second->stopped(); }))
         return;  // with an answer, the peer would take a disconnected tunnel for up
-    const std::optional<ike::Failure> failure = gate_.knock(header, datagram);
-    if (failure && failure->fault != ike::Fault::other_group) blame(peer, {}, *failure);
+    const std::optional<ike::Failure> failure = half_open_table_.accept(header, datagram);
+    if (failure && failure->fault != ike::Fault::other_group) log_failure(peer, {}, *failure);
 }
 
 void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram) {
@@ -211,12 +211,12 @@ void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const D
     const auto found = by_name_.find(reply.tunnel);
     if (reply.failure && reply.closed) {
         context_.send(datagram.path, reply.messages);
-        blame(half_open.peer, reply.tunnel, *reply.failure);
+        log_failure(half_open.peer, reply.tunnel, *reply.failure);
         half_open.refusal = reply.messages;
         return;
     }
     if (found == by_name_.end()) {
-        note_stranger("the policy has a tunnel that the agent's settings lack");
+        log_unknown_peer("the policy has a tunnel that the agent's settings lack");
         context_.forget(reply.sa);
     } else {
         Tunnel& tunnel = *found->second;
@@ -225,29 +225,29 @@ void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const D
             if (stopping_) tunnel.stop();
         });
     }
-    gate_.release(reply.sa);
+    half_open_table_.release(reply.sa);
 }
 
 // Until a peer has named itself, its address is all that says which tunnel it meant.
-void Agent::blame(const Address& peer, const std::string& name, const ike::Failure& failure) {
+void Agent::log_failure(const Address& peer, const std::string& name, const ike::Failure& failure) {
     const auto record = [&](Tunnel& tunnel) {
-        tunnel.journal().fail(explain(failure, Subject::ike_sa, tunnel.settings()));
+        tunnel.event_log().fail(explain(failure, Subject::ike_sa, tunnel.settings()));
     };
     const auto found = by_name_.find(name);
     found != by_name_.end() ? record(*found->second) : for_tunnels_of(peer, record);
 }
 
-void Agent::answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error) {
-    if (!header.response() && stray_answers_.allow(context_.now))
+void Agent::answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error) {
+    if (!header.response() && unknown_sa_answers_.allow(context_.now))
         context_.send(datagram.path, {ike::unprotected_answer(header, error)});
 }
 
-void Agent::note_stranger(const std::string& text) {
-    if (stranger_notes_.allow(context_.now)) context_.note(Note::Level::warning, text);
+void Agent::log_unknown_peer(const std::string& text) {
+    if (unknown_peer_messages_.allow(context_.now)) context_.log(LogMessage::Level::warning, text);
 }
 
 std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
-    return turn(now, [&] {
+    return collect_actions(now, [&] {
         const auto pass_to = [&](Tunnel& tunnel) { on_tunnel(tunnel, [&] { tunnel.handle(event); }); };
         if (event.kind == SaEvent::Kind::unknown_spi) {
             for_tunnels_of(event.source, pass_to);
@@ -259,7 +259,7 @@ std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
                     pass_to(tunnel);
             }
         } else if (event.kind == SaEvent::Kind::refused) {  // perhaps for want of a Child SA
-            const Link* link = endpoints_.find(event.source);
+            const EndpointLink* link = endpoints_.find(event.source);
             if (link == nullptr) return;
             for (const auto& [name, hop] : link->hops()) {
                 with_backups(name, [&](Tunnel& tunnel) {
@@ -277,9 +277,9 @@ std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
 }
 
 std::vector<Action> Agent::advance(Instant now) {
-    return turn(now, [&] {
-        gate_.advance();
-        leftovers_.advance();
+    return collect_actions(now, [&] {
+        half_open_table_.advance();
+        expiring_sas_.advance();
         endpoints_.advance();
         clients_.advance();
         std::vector<Tunnel*> due;  // a few at a time, so that datagrams are not kept waiting
@@ -299,25 +299,25 @@ Tunnel& Agent::named(const std::string& name) const {
 std::vector<Action> Agent::rekey(Instant now, const std::string& name, bool ike_sa) {
     Tunnel& tunnel = named(name);
     if (!tunnel.up()) throw std::invalid_argument("the tunnel is down");
-    return turn(now, [&] { on_tunnel(tunnel, [&] { tunnel.rekey_soon(ike_sa); }); });
+    return collect_actions(now, [&] { on_tunnel(tunnel, [&] { tunnel.rekey_soon(ike_sa); }); });
 }
 
 std::vector<Action> Agent::connect(Instant now, const std::string& name, bool wanted) {
     Tunnel& tunnel = named(name);
-    return turn(now, [&] {
+    return collect_actions(now, [&] {
         if (!wanted)
-            leftovers_.end_orphans(tunnel.settings().peer);  // an earlier agent's, which may be this tunnel's
+            expiring_sas_.end_inherited(tunnel.settings().peer);  // an earlier agent's, which may be this tunnel's
         on_tunnel(tunnel, [&] { wanted ? tunnel.resume() : tunnel.stop(); });
     });
 }
 
 std::vector<Action> Agent::probe(Instant now, const std::string& name) {
     Tunnel& tunnel = named(name);
-    return turn(now, [&] { on_tunnel(tunnel, [&] { tunnel.probe(); }); });
+    return collect_actions(now, [&] { on_tunnel(tunnel, [&] { tunnel.probe(); }); });
 }
 
 std::vector<Action> Agent::stop(Instant now) {
-    return turn(now, [&] {
+    return collect_actions(now, [&] {
         endpoints_.stop();
         clients_.stop();
         stopping_ = true;
@@ -327,12 +327,12 @@ std::vector<Action> Agent::stop(Instant now) {
 }
 
 Time Agent::deadline() const {
-    return std::min({gate_.deadline(), leftovers_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
+    return std::min({half_open_table_.deadline(), expiring_sas_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
                      start_queue_.deadline(), stop_queue_.deadline(), endpoints_.deadline(), clients_.deadline()});
 }
 
 bool Agent::idle() const {
-    return removed_.empty() && gate_.size() == 0 && std::ranges::none_of(tunnels_, &Tunnel::has_sessions);
+    return removed_.empty() && half_open_table_.size() == 0 && std::ranges::none_of(tunnels_, &Tunnel::has_sessions);
 }
 
 }  // namespace egw::agent

@@ -20,7 +20,7 @@ public:
     std::vector<Action> configure(Instant now, const TenantSettings& settings);
 
     // Whenever the router has been reached, with the Child SAs that it has. Nothing starts before the first time.
-    std::vector<Action> attach(Instant now, const std::vector<HeldChild>& held);
+    std::vector<Action> attach(Instant now, const std::vector<InstalledChild>& installed);
     std::vector<Action> receive(Instant now, const Datagram& datagram);
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);
@@ -41,11 +41,11 @@ public:
     const std::list<Tunnel>& tunnels() const { return tunnels_; }
     const Endpoints& endpoints() const { return endpoints_; }
     const Clients& clients() const { return clients_; }
-    const Gate& gate() const { return gate_; }
+    const HalfOpenTable& half_open_table() const { return half_open_table_; }
 
 private:
     template <typename Work>
-    std::vector<Action> turn(Instant now, Work work);
+    std::vector<Action> collect_actions(Instant now, Work work);
     template <typename Work>
     void on_tunnel(Tunnel& tunnel, Work work);
     template <typename Visit>
@@ -55,20 +55,20 @@ private:
     void with_backups(const std::string& name, Visit visit);
 
     void dispatch(const ike::Header& header, const Datagram& datagram);
-    void take_from_endpoint(const Datagram& datagram);
-    void knock(const ike::Header& header, const Datagram& datagram);
+    void receive_from_endpoint(const Datagram& datagram);
+    void accept(const ike::Header& header, const Datagram& datagram);
     void authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
-    void blame(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
-    void answer_stray(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
-    void note_stranger(const std::string& text);
+    void log_failure(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
+    void answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
+    void log_unknown_peer(const std::string& text);
     void choose_sender(Tunnel& tunnel);
-    void take_turns();
+    void run_queues();
 
     Context context_;
-    Leftovers leftovers_{context_};
-    Gate gate_{context_};
-    Endpoints endpoints_{context_, leftovers_};
-    Clients clients_{context_, leftovers_};
+    ExpiringSas expiring_sas_{context_};
+    HalfOpenTable half_open_table_{context_};
+    Endpoints endpoints_{context_, expiring_sas_};
+    Clients clients_{context_, expiring_sas_};
     std::list<Tunnel> tunnels_;
     std::list<Tunnel> removed_;  // until their peers have been told
     std::unordered_map<std::string_view, Tunnel*> by_name_;
@@ -82,8 +82,8 @@ private:
     bool stopping_ = false;
     Time last_progress_{};
 
-    RateLimit stray_answers_{timing::unprotected_answers, 1s};
-    RateLimit stranger_notes_{10, timing::same_note};
+    RateLimit unknown_sa_answers_{timing::unprotected_answers, 1s};
+    RateLimit unknown_peer_messages_{10, timing::repeated_message};
 };
 
 }  // namespace egw::agent

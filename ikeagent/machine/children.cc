@@ -21,16 +21,16 @@ Child* Children::find(uint32_t spi) {
 void Children::add(const ike::Reply& reply) {
     const ike::NewChild& made = reply.new_child.value();
     const bool asked = reply.reception == ike::Reception::response;
-    Context& context = scope_.context;
-    scope_.leftovers.make_way(made.child);
-    context.expire(made.child, scope_.expiry_time(scope_.settings.esp_lifetime) + timing::old_child_receives);
-    context.actions.emplace_back(Install{made.delivery, made.child, scope_.settings.name});
-    context.tunnel_of_child[made.child] = scope_.tunnel;
+    Context& context = shared_.context;
+    shared_.expiring_sas.remove_conflicting(made.child);
+    context.expire(made.child, shared_.expiry_time(shared_.settings.esp_lifetime) + timing::old_child_receives);
+    context.actions.emplace_back(Install{made.delivery, made.child, shared_.settings.name});
+    context.tunnel_of_child[made.child] = shared_.tunnel;
     if (!made.shares.empty()) context.protected_children.insert(made.child);
 
     Child child{made.child, made.replaces, made.suite, made.local, made.remote};
-    child.rekey_at = scope_.rekey_time(scope_.settings.esp_lifetime);
-    child.expire_at = scope_.expiry_time(scope_.settings.esp_lifetime);
+    child.rekey_at = shared_.rekey_time(shared_.settings.esp_lifetime);
+    child.expire_at = shared_.expiry_time(shared_.settings.esp_lifetime);
     child.first = reply.new_sa.has_value();
     child.peer_has_it = asked;
     const auto retire = [&](Child& old, Time when) {
@@ -41,13 +41,13 @@ void Children::add(const ike::Reply& reply) {
         retire(child, context.now);
     } else if (made.replaces != 0) {
         for (Child& other : children_) {
-            if (other.spi == made.replaces) retire(other, asked ? context.now : scope_.patience());
-            if (other.predecessor == made.replaces && asked) retire(other, scope_.patience());
+            if (other.spi == made.replaces) retire(other, asked ? context.now : shared_.peer_delete_deadline());
+            if (other.predecessor == made.replaces && asked) retire(other, shared_.peer_delete_deadline());
         }
-        ++scope_.journal.child_rekeys;
-        scope_.journal.tell("rekeyed a Child SA: " + to_text(made.suite));
+        ++shared_.event_log.child_rekeys;
+        shared_.event_log.info("rekeyed a Child SA: " + to_text(made.suite));
     } else {
-        scope_.journal.tell("carries " + host::to_text(made.local) + " to " + host::to_text(made.remote) + ": " +
+        shared_.event_log.info("carries " + host::to_text(made.local) + " to " + host::to_text(made.remote) + ": " +
                             to_text(made.suite));
     }
     children_.push_back(std::move(child));
@@ -58,7 +58,7 @@ void Children::deleted(uint32_t spi) {
     Child* child = find(spi);
     if (child == nullptr) return;
     child->gone = true;
-    if (!child->replaced && child->delete_at == never) scope_.journal.tell("the peer deleted a Child SA");
+    if (!child->replaced && child->delete_at == never) shared_.event_log.info("the peer deleted a Child SA");
     Child* old = find(child->predecessor);
     const auto succeeds = [&](const Child& one) { return one.predecessor == child->predecessor && !leaving(one); };
     if (old != nullptr && !leaving(*old) && !child->replaced && std::ranges::none_of(children_, succeeds)) {
@@ -72,7 +72,7 @@ void Children::give_up() {
 }
 
 void Children::expire(uint32_t spi) {
-    if (Child* child = find(spi)) child->expire_at = scope_.context.now;
+    if (Child* child = find(spi)) child->expire_at = shared_.context.now;
 }
 
 bool Children::in_service(uint32_t spi) {
@@ -82,7 +82,7 @@ bool Children::in_service(uint32_t spi) {
 
 void Children::rekey_soon(uint32_t spi) {
     if (Child* child = find(spi))
-        child->rekey_at = std::min(child->rekey_at, std::max(scope_.context.now, child->not_before));
+        child->rekey_at = std::min(child->rekey_at, std::max(shared_.context.now, child->not_before));
 }
 
 // RFC 7296 2.25.
@@ -91,9 +91,9 @@ void Children::rekey_failed(uint32_t spi, const ike::Failure& failure) {
     if (child == nullptr) return;
     const bool passing = failure.notify == ike::NotifyType::temporary_failure;
     child->rekey_at = child->not_before =
-        passing ? scope_.after_collision() : scope_.context.now + timing::after_refusal;
+        passing ? shared_.after_collision() : shared_.context.now + timing::after_refusal;
     if (failure.notify == ike::NotifyType::child_sa_not_found && failure.fault == ike::Fault::refused_by_peer)
-        child->delete_at = scope_.context.now;
+        child->delete_at = shared_.context.now;
 }
 
 void Children::heard(ike::Reception reception) {
@@ -106,35 +106,35 @@ void Children::heard(ike::Reception reception) {
 void Children::move_to(const Path& path) {
     for (const Child& child : children_) {
         if (!leaving(child))
-            scope_.context.actions.emplace_back(Steer{child.spi, Steering::move, path.remote_port, path.remote});
+            shared_.context.actions.emplace_back(SaCommand{child.spi, SaCommandType::move, path.remote_port, path.remote});
     }
 }
 
-bool Children::reconcile(const std::function<bool(uint32_t)>& held) {
+bool Children::reconcile(const std::function<bool(uint32_t)>& installed) {
     bool lost = false;
     for (Child& child : children_) {
-        if (!held(child.spi)) {
-            child.delete_at = scope_.context.now;
+        if (!installed(child.spi)) {
+            child.delete_at = shared_.context.now;
             lost = true;
         } else if (child.sending != Sending::not_yet) {
-            scope_.context.steer(child.spi,
-                                 child.sending == Sending::yes ? scope_.sending : Steering::stop_sending);
+            shared_.context.control_sa(child.spi,
+                                 child.sending == Sending::yes ? shared_.sending : SaCommandType::stop_sending);
         }
     }
     return lost;
 }
 
-void Children::steer_senders() const {
+void Children::update_senders() const {
     for (const Child& child : children_) {
-        if (child.sending == Sending::yes && !leaving(child)) scope_.context.steer(child.spi, scope_.sending);
+        if (child.sending == Sending::yes && !leaving(child)) shared_.context.control_sa(child.spi, shared_.sending);
     }
 }
 
 void Children::start_senders(const std::function<bool(const Child&)>& carried) {
     for (Child& child : children_) {
-        if (child.expire_at <= scope_.context.now && !leaving(child)) {
-            if (!child.replaced) scope_.journal.tell("a Child SA has expired");
-            child.delete_at = scope_.context.now;
+        if (child.expire_at <= shared_.context.now && !leaving(child)) {
+            if (!child.replaced) shared_.event_log.info("a Child SA has expired");
+            child.delete_at = shared_.context.now;
         }
     }
     for (const bool peer_has_it : {true, false}) {
@@ -144,21 +144,21 @@ void Children::start_senders(const std::function<bool(const Child&)>& carried) {
             const bool covered = child.predecessor != 0 ? carries(child) : carried(child);
             if (!peer_has_it && ((old != nullptr && !leaving(*old)) || covered)) continue;
             child.sending = Sending::yes;
-            scope_.context.steer(child.spi, scope_.sending);
+            shared_.context.control_sa(child.spi, shared_.sending);
         }
     }
 }
 
 void Children::stop_senders() {
-    Context& context = scope_.context;
+    Context& context = shared_.context;
     for (Child& child : children_) {
         if (!leaving(child)) continue;
         if (child.gone && !child.replaced) {
-            context.steer(child.spi, Steering::remove);
+            context.control_sa(child.spi, SaCommandType::remove);
         } else if (std::exchange(child.sending, Sending::no_more) != Sending::no_more) {
-            context.steer(child.spi, Steering::stop_sending);
+            context.control_sa(child.spi, SaCommandType::stop_sending);
         }
-        if (child.gone && child.replaced) scope_.leftovers.keep_child(child.spi);
+        if (child.gone && child.replaced) shared_.expiring_sas.keep_child(child.spi);
         if (child.gone) context.tunnel_of_child.erase(child.spi);
     }
     std::erase_if(children_, [](const Child& child) { return child.gone; });
@@ -194,17 +194,17 @@ const Child* Children::to_delete() const {
 const Child* Children::to_rekey() const {
     const Child* due = nullptr;
     for (const Child& child : children_) {
-        if (child.replaced || leaving(child) || child.rekey_at > scope_.context.now) continue;
+        if (child.replaced || leaving(child) || child.rekey_at > shared_.context.now) continue;
         if (due == nullptr || child.rekey_at < due->rekey_at) due = &child;
     }
     return due;
 }
 
-Time Children::deadline(bool may_ask) const {
+Time Children::deadline(bool may_send_request) const {
     Time next = never;
     for (const Child& child : children_) {
         if (!leaving(child)) next = std::min({next, child.expire_at, child.delete_at});
-        if (may_ask) next = std::min({next, child.delete_at, child.replaced ? never : child.rekey_at});
+        if (may_send_request) next = std::min({next, child.delete_at, child.replaced ? never : child.rekey_at});
     }
     return next;
 }

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "machine/scope.hh"
+#include "machine/tunnel_context.hh"
 
 namespace egw::agent {
 
@@ -31,7 +31,7 @@ struct Child {
 
 class Children {
 public:
-    explicit Children(const Scope& scope) : scope_(scope) {}
+    explicit Children(const TunnelContext& shared) : shared_(shared) {}
 
     void add(const ike::Reply& reply);
     void deleted(uint32_t spi);
@@ -47,14 +47,14 @@ public:
     void move_to(const Path& path);
 
     // After the router has been out of reach. True if it has lost any.
-    bool reconcile(const std::function<bool(uint32_t)>& held);
+    bool reconcile(const std::function<bool(uint32_t)>& installed);
 
     // After any change, these two in this order, so that there is no gap. `carried` says whether a Child SA that
     // stays, of any session, sends all that this one could. A successor does not wait for that, since the other
     // session may be one that the peer has lost.
     void start_senders(const std::function<bool(const Child&)>& carried);
     void stop_senders();
-    void steer_senders() const;  // when the tunnel starts or stops standing by
+    void update_senders() const;  // when the tunnel starts or stops standing by
 
     bool carries(const Child& other) const;
     bool carries_all(const Children& others) const;
@@ -64,14 +64,14 @@ public:
 
     const Child* to_delete() const;
     const Child* to_rekey() const;
-    Time deadline(bool may_ask) const;
+    Time deadline(bool may_send_request) const;
     const std::vector<Child>& all() const { return children_; }
 
 private:
     Child* find(uint32_t spi);
-    bool leaving(const Child& child) const { return child.gone || child.delete_at <= scope_.context.now; }
+    bool leaving(const Child& child) const { return child.gone || child.delete_at <= shared_.context.now; }
 
-    const Scope& scope_;
+    const TunnelContext& shared_;
     std::vector<Child> children_;  // the oldest first
 };
 

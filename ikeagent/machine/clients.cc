@@ -10,7 +10,7 @@ namespace egw::agent {
 
 using ike::ClientIntent;
 
-ike::ClientReply Clients::ask(ClientIntent intent, uint64_t id, const Path& path, Bytes data) {
+ike::ClientReply Clients::call_enclave(ClientIntent intent, uint64_t id, const Path& path, Bytes data) {
     const uint32_t mtu = std::min(context_.settings.mtu, timing::client_mtu);
     return context_.enclave.client({intent, id, data, path, mtu, context_.seconds_since_1970});
 }
@@ -20,29 +20,29 @@ void Clients::send(const Path& path, const host::ClientFrame& frame, Bytes messa
 }
 
 void Clients::refuse(const Path& path, const host::ClientFrame& frame, Status status) {
-    if (refusals_.allow(context_.now)) send(path, frame, encode(Step::refusal, status));
+    if (refusals_.allow(context_.now)) send(path, frame, encode(MessageType::refusal, status));
 }
 
-void Clients::tell(const Session& session, const std::string& news) {
+void Clients::log(const Session& session, const std::string& news) {
     if (notes_.allow(context_.now))
-        context_.note(Note::Level::info, "client " + host::to_hex(encode(session.client)) + ": " + news);
+        context_.log(LogMessage::Level::info, "client " + host::to_hex(encode(session.client)) + ": " + news);
 }
 
 // An earlier agent's SAs carry on while their clients find out, and make new ones. Each session is then told how
 // it stands, a few at a time.
-void Clients::attach(const std::vector<HeldChild>& held) {
+void Clients::attach(const std::vector<InstalledChild>& installed) {
     std::unordered_set<uint32_t> spis;
-    for (const HeldChild& child : held) {
+    for (const InstalledChild& child : installed) {
         if (!child.client) continue;
         spis.insert(child.spi);
-        if (!attached_) leftovers_.adopt(child.spi, {}, timing::clients_return);
+        if (!attached_) expiring_sas_.inherit(child.spi, {}, timing::clients_return);
     }
     attached_ = true;
     size_t count = 0;
     for (auto& [id, session] : sessions_) {
         if (session.phase == Session::Phase::calling) continue;
-        session.bereft = session.spi != 0 && !spis.contains(session.spi);
-        session.review_at = context_.now + Duration(count++ / timing::notices_in_a_millisecond);
+        session.sas_lost = session.spi != 0 && !spis.contains(session.spi);
+        session.review_at = context_.now + Duration(count++ / timing::lease_replies_per_millisecond);
         schedule(id, session);
     }
 }
@@ -55,8 +55,8 @@ void Clients::receive(const Datagram& datagram) {
     if (message.size() < timing::shortest_from_client || stopped_) return;
     const auto found = sessions_.find(frame.session);
     try {
-        if (found != sessions_.end()) return hear(frame.session, found->second, path, message);
-        if (step_of(message) == Step::hello) return knock(frame, path, message);
+        if (found != sessions_.end()) return receive_in_session(frame.session, found->second, path, message);
+        if (message_type(message) == MessageType::hello) return accept(frame, path, message);
         refuse(path, frame, Status::no_such_session);
     } catch (const host::Refusal& refusal) {
         if (refusal.status == Status::enclave_failed) throw;
@@ -65,44 +65,44 @@ void Clients::receive(const Datagram& datagram) {
 }
 
 // A hello that is refused counts as one that is answered, since it has cost as much.
-void Clients::knock(const host::ClientFrame& frame, const Path& path, Bytes hello) {
+void Clients::accept(const host::ClientFrame& frame, const Path& path, Bytes hello) {
     if (context_.settings.most_clients == 0) return refuse(path, frame, Status::too_many_clients);
     const Buffer bound = encode(frame.session, path);
     if (!cookies_.good(context_.now, bound, frame.cookie)) {
         return send(path, {0, frame.session, cookies_.make(context_.now, bound)},
-                    encode(Step::refusal, Status::cookie_needed));
+                    encode(MessageType::refusal, Status::cookie_needed));
     }
     if (calling_.size() >= limits::half_open || calling_.count(path.remote) >= timing::half_open_per_address)
         return;
     Session& session = sessions_[frame.session] = {path, context_.now + timing::client_calls};
     calling_.insert(path.remote);
     schedule(frame.session, session);
-    session.response = ask(ClientIntent::receive, frame.session, path, hello).message;
+    session.response = call_enclave(ClientIntent::receive, frame.session, path, hello).message;
     session.request = copy_of(hello);
     send(path, {0, frame.session}, session.response);
 }
 
-void Clients::hear(uint64_t id, Session& session, const Path& path, Bytes message) {
+void Clients::receive_in_session(uint64_t id, Session& session, const Path& path, Bytes message) {
     const bool same_path = path.remote == session.path.remote && path.remote_port == session.path.remote_port;
     if (same(message, session.request)) {
         if (same_path) send(path, {0, id}, session.response);
         return;
     }
     const bool calling = session.phase == Session::Phase::calling;
-    if (step_of(message) != (calling ? Step::proof : Step::record)) return;
+    if (message_type(message) != (calling ? MessageType::proof : MessageType::record)) return;
     if (calling && (!same_path || session.response.empty())) return;
     if (calling && ++session.proofs > timing::retries) return;
 
-    ike::ClientReply reply = ask(ClientIntent::receive, id, path, message);
+    ike::ClientReply reply = call_enclave(ClientIntent::receive, id, path, message);
     if (calling) {
         session.request = copy_of(message);
         session.response = reply.message;
-        if (!welcome(id, session, reply)) return;
+        if (!accept_client(id, session, reply)) return;
     } else {
         if (!same_path) move(session, path.remote, path.remote_port);
         if (session.phase == Session::Phase::proved) confirm(id, session);
     }
-    heed(id, session, reply);
+    apply_reply(id, session, reply);
 }
 
 void Clients::stop_calling(const Session& session) {
@@ -110,10 +110,10 @@ void Clients::stop_calling(const Session& session) {
 }
 
 // False if there is no room for it.
-bool Clients::welcome(uint64_t id, Session& session, ike::ClientReply& reply) {
-    const Notice notice = reply.notice.value_or(Notice());
+bool Clients::accept_client(uint64_t id, Session& session, ike::ClientReply& reply) {
+    const LeaseReply lease_reply = reply.lease_reply.value_or(LeaseReply());
     session.client = reply.client;
-    if (!notice.lasts()) return true;
+    if (!lease_reply.keeps_session()) return true;
     if (!by_client_.contains(reply.client) && by_client_.size() >= context_.settings.most_clients) {
         refuse(session.path, {0, id}, Status::too_many_clients);
         end(id);
@@ -121,20 +121,20 @@ bool Clients::welcome(uint64_t id, Session& session, ike::ClientReply& reply) {
     }
     stop_calling(session);
     session.phase = Session::Phase::proved;
-    session.expires = context_.now + std::chrono::seconds(notice.lease);
+    session.expires = context_.now + std::chrono::seconds(lease_reply.lease);
     std::vector<uint64_t>& its = by_client_[reply.client];
     its.push_back(id);
     const bool first = its.size() == 1;
     if (first)
-        tell(session, host::printable(text_bytes(notice.application)) + ", at " + host::to_text(notice.address));
+        log(session, host::printable(text_bytes(lease_reply.application)) + ", at " + host::to_text(lease_reply.address));
     if (its.size() >= limits::sessions_of_client) end(its[its.size() - 2]);  // which it has given up
-    if (notice.spi == 0) return true;
+    if (lease_reply.spi == 0) return true;
 
-    leftovers_.make_way(notice.spi);
-    context_.expire(notice.spi, session.expires + timing::router_waits);
+    expiring_sas_.remove_conflicting(lease_reply.spi);
+    context_.expire(lease_reply.spi, session.expires + timing::router_waits);
     context_.actions.emplace_back(Install{std::move(reply.delivery)});
-    by_spi_[session.spi = notice.spi] = id;
-    if (first) context_.steer(session.spi, Steering::send);
+    by_spi_[session.spi = lease_reply.spi] = id;
+    if (first) context_.control_sa(session.spi, SaCommandType::send);
     return true;
 }
 
@@ -142,12 +142,12 @@ void Clients::confirm(uint64_t id, Session& session) {
     session.phase = Session::Phase::confirmed;
     session.request = Buffer();
     session.response = Buffer();
-    if (session.spi != 0 && !session.bereft) context_.steer(session.spi, Steering::send);
+    if (session.spi != 0 && !session.sas_lost) context_.control_sa(session.spi, SaCommandType::send);
     while (by_client_.at(session.client).front() != id) {
         const uint64_t earlier = by_client_.at(session.client).front();
         if (uint32_t& spi = sessions_.at(earlier).spi; spi != 0 && session.spi != 0) {
-            context_.steer(spi, Steering::stop_sending);
-            leftovers_.keep_child(spi);
+            context_.control_sa(spi, SaCommandType::stop_sending);
+            expiring_sas_.keep_child(spi);
             by_spi_.erase(std::exchange(spi, 0));
         }
         end(earlier);
@@ -155,37 +155,37 @@ void Clients::confirm(uint64_t id, Session& session) {
 }
 
 // The SAs go before the client hears of it.
-void Clients::heed(uint64_t id, Session& session, const ike::ClientReply& reply) {
-    const Notice notice = reply.notice.value_or(Notice());
+void Clients::apply_reply(uint64_t id, Session& session, const ike::ClientReply& reply) {
+    const LeaseReply lease_reply = reply.lease_reply.value_or(LeaseReply());
     send(session.path, {0, id}, reply.message);
-    if (reply.plea.leaving) tell(session, "has left");
-    if (notice.verdict != Status::ok && notice.verdict != session.notice.verdict)
-        tell(session,
-             (notice.lasts() ? "blocked: " : "refused: ") + std::string(host::Refusal(notice.verdict).what()));
-    if (const auto its = by_client_.find(reply.client); reply.plea.leaving && its != by_client_.end()) {
+    if (reply.lease_request.leaving) log(session, "has left");
+    if (lease_reply.verdict != Status::ok && lease_reply.verdict != session.lease_reply.verdict)
+        log(session,
+             (lease_reply.keeps_session() ? "blocked: " : "refused: ") + std::string(host::Refusal(lease_reply.verdict).what()));
+    if (const auto its = by_client_.find(reply.client); reply.lease_request.leaving && its != by_client_.end()) {
         for (const uint64_t other : std::vector(its->second)) {  // a renewal may have crossed its farewell
             if (other != id) end(other);
         }
     }
-    if (!notice.lasts() || reply.plea.leaving) return end(id);
+    if (!lease_reply.keeps_session() || reply.lease_request.leaving) return end(id);
 
-    if (notice.spi == 0) drop_sas(session);
-    session.notice = notice;
+    if (lease_reply.spi == 0) drop_sas(session);
+    session.lease_reply = lease_reply;
     session.member = reply.member;
-    session.version = reply.plea.version;
-    const auto grace = std::chrono::seconds(std::min<uint64_t>(notice.grace.value_or(0), UINT32_MAX));
-    const Time before = std::exchange(session.blocked_at, notice.grace ? context_.now + grace : never);
+    session.version = reply.lease_request.version;
+    const auto grace = std::chrono::seconds(std::min<uint64_t>(lease_reply.grace.value_or(0), UINT32_MAX));
+    const Time before = std::exchange(session.blocked_at, lease_reply.grace ? context_.now + grace : never);
     if (session.spi != 0 && session.blocked_at != before)
         context_.expire(session.spi, std::min(session.expires, session.blocked_at) + timing::router_waits);
-    if (!session.bereft) session.review_at = grace != 0s ? session.blocked_at : never;
+    if (!session.sas_lost) session.review_at = grace != 0s ? session.blocked_at : never;
     schedule(id, session);
 }
 
 void Clients::move(Session& session, const Address& address, uint16_t port) {
     session.path.remote = address;
     session.path.remote_port = port;
-    if (session.spi != 0 && !session.bereft)
-        context_.actions.emplace_back(Steer{session.spi, Steering::move, port, address});
+    if (session.spi != 0 && !session.sas_lost)
+        context_.actions.emplace_back(SaCommand{session.spi, SaCommandType::move, port, address});
 }
 
 void Clients::handle(const SaEvent& event) {
@@ -195,9 +195,9 @@ void Clients::handle(const SaEvent& event) {
 }
 
 void Clients::drop_sas(Session& session) {
-    if (session.spi != 0) context_.steer(session.spi, Steering::remove);
+    if (session.spi != 0) context_.control_sa(session.spi, SaCommandType::remove);
     by_spi_.erase(std::exchange(session.spi, 0));
-    session.bereft = false;
+    session.sas_lost = false;
 }
 
 void Clients::end(uint64_t id) {
@@ -209,7 +209,7 @@ void Clients::end(uint64_t id) {
         std::erase(its->second, id);
         if (its->second.empty()) by_client_.erase(its);
     }
-    ask(ClientIntent::forget, id);
+    call_enclave(ClientIntent::forget, id);
 }
 
 void Clients::schedule(uint64_t id, Session& session) {
@@ -223,13 +223,13 @@ void Clients::advance() {
         Session& session = sessions_.at(id);
         if (session.expires <= context_.now) {
             if (session.phase != Session::Phase::calling && by_client_.at(session.client).size() == 1)
-                tell(session, "its lease has expired");
+                log(session, "its lease has expired");
             end(id);
             continue;
         }
         session.review_at = context_.now + timing::between_calls;  // in case the enclave refuses
         schedule(id, session);
-        heed(id, session, ask(session.bereft ? ClientIntent::bereave : ClientIntent::review, id));
+        apply_reply(id, session, call_enclave(session.sas_lost ? ClientIntent::sas_lost : ClientIntent::review, id));
     }
 }
 
@@ -241,7 +241,7 @@ void Clients::stop() {
     stopped_ = true;
     while (!sessions_.empty()) {
         const auto& [id, session] = *sessions_.begin();
-        send(session.path, {0, id}, encode(Step::refusal, Status::no_such_session));
+        send(session.path, {0, id}, encode(MessageType::refusal, Status::no_such_session));
         end(id);
     }
 }

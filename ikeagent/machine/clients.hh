@@ -1,7 +1,7 @@
 // A tenant's attested clients. They call, repeat themselves and renew; this end answers, and keeps the time.
 //
 //   calling     a hello with a good cookie has been answered
-//   proved      it has its Notice, which is kept in case its proof comes again
+//   proved      it has its LeaseReply, which is kept in case its proof comes again
 //   confirmed   a keepalive has shown that it has its SAs, so those of its earlier sessions give way
 #pragma once
 
@@ -28,17 +28,17 @@ public:
         Buffer response{};
         unsigned proofs = 0;
         uint32_t spi = 0;
-        bool bereft = false;  // the router lacks its SAs
+        bool sas_lost = false;  // the router lacks its SAs
         ClientId client = 0;
         std::string member{};
         uint64_t version = 0;
-        Notice notice{};
+        LeaseReply lease_reply{};
         Time blocked_at = never;
     };
 
-    Clients(Context& context, Leftovers& leftovers) : context_(context), leftovers_(leftovers) {}
+    Clients(Context& context, ExpiringSas& expiring_sas) : context_(context), expiring_sas_(expiring_sas) {}
 
-    void attach(const std::vector<HeldChild>& held);  // and after each new policy
+    void attach(const std::vector<InstalledChild>& installed);  // and after each new policy
     void receive(const Datagram& datagram);
     void handle(const SaEvent& event);
     void advance();
@@ -49,12 +49,12 @@ public:
     std::vector<const Session*> all() const;
 
 private:
-    ike::ClientReply ask(ike::ClientIntent intent, uint64_t id, const Path& path = {}, Bytes data = {});
-    void knock(const host::ClientFrame& frame, const Path& path, Bytes hello);
-    void hear(uint64_t id, Session& session, const Path& path, Bytes message);
-    bool welcome(uint64_t id, Session& session, ike::ClientReply& reply);
+    ike::ClientReply call_enclave(ike::ClientIntent intent, uint64_t id, const Path& path = {}, Bytes data = {});
+    void accept(const host::ClientFrame& frame, const Path& path, Bytes hello);
+    void receive_in_session(uint64_t id, Session& session, const Path& path, Bytes message);
+    bool accept_client(uint64_t id, Session& session, ike::ClientReply& reply);
     void confirm(uint64_t id, Session& session);
-    void heed(uint64_t id, Session& session, const ike::ClientReply& reply);
+    void apply_reply(uint64_t id, Session& session, const ike::ClientReply& reply);
     void move(Session& session, const Address& address, uint16_t port);
     void stop_calling(const Session& session);
     void drop_sas(Session& session);
@@ -62,10 +62,10 @@ private:
     void schedule(uint64_t id, Session& session);
     void send(const Path& path, const host::ClientFrame& frame, Bytes message);
     void refuse(const Path& path, const host::ClientFrame& frame, Status status);
-    void tell(const Session& session, const std::string& news);
+    void log(const Session& session, const std::string& news);
 
     Context& context_;
-    Leftovers& leftovers_;
+    ExpiringSas& expiring_sas_;
     Cookies cookies_;
     std::unordered_map<uint64_t, Session> sessions_;
     std::map<ClientId, std::vector<uint64_t>> by_client_;  // the oldest first
@@ -75,7 +75,7 @@ private:
     bool attached_ = false;
     bool stopped_ = false;
     RateLimit refusals_{timing::client_refusals, 1s};
-    RateLimit notes_{timing::warnings, timing::same_note};
+    RateLimit notes_{timing::warnings, timing::repeated_message};
 };
 
 }  // namespace egw::agent

@@ -29,11 +29,11 @@ struct Expire {
 };
 
 // A datagram for an endpoint.
-struct Dispatch {
+struct EndpointDatagram {
     Datagram datagram;
 };
 
-struct Note {
+struct LogMessage {
     enum class Level { info, warning };
 
     Level level;
@@ -42,12 +42,20 @@ struct Note {
 
 // To be carried out in order. An SA is installed, or has stopped sending, before an endpoint hears of it; that
 // is before the packets that were held for it go on; and the peer hears last.
-using Action = std::variant<Install, Expire, Steer, Note, Dispatch, Hold, Datagram>;
+using Action = std::variant<Install, Expire, SaCommand, LogMessage, EndpointDatagram, Hold, Datagram>;
 
 inline bool goes_before(const Action& one, const Action& other) {
     constexpr size_t unordered = 3;
     return std::max(one.index(), unordered) < std::max(other.index(), unordered);
 }
+
+// A Child SA that the router has.
+struct InstalledChild {
+    uint32_t spi;
+    Address remote;
+    egw::Action action = egw::Action::terminate;
+    bool client = false;
+};
 
 struct Instant {
     Time steady;
@@ -80,17 +88,17 @@ struct Context {
     void repeat(uint64_t sa, const Path& path, const std::vector<Buffer>& response) {
         if (repeats.try_emplace(sa, timing::repeated_answers, 1s).first->second.allow(now)) send(path, response);
     }
-    void steer(uint32_t child, Steering what) {
-        actions.emplace_back(Steer{child, what, 0, {}});
-        if (what == Steering::remove) protected_children.erase(child);
+    void control_sa(uint32_t child, SaCommandType what) {
+        actions.emplace_back(SaCommand{child, what, 0, {}});
+        if (what == SaCommandType::remove) protected_children.erase(child);
     }
     void expire(uint32_t child, Time when) {
         actions.emplace_back(Expire{child, std::chrono::ceil<Duration>(std::max(when, now) - now)});
     }
-    void note(Note::Level level, std::string text) { actions.emplace_back(Note{level, std::move(text)}); }
+    void log(LogMessage::Level level, std::string text) { actions.emplace_back(LogMessage{level, std::move(text)}); }
 
-    // So that two ends with the same settings seldom act at once.
-    Time sometime(Duration soonest, Duration latest) {
+    // So that two ends with the same settings rarely act at once.
+    Time random_time(Duration soonest, Duration latest) {
         return now + Duration(std::uniform_int_distribution(soonest.count(), latest.count())(random));
     }
 
@@ -99,7 +107,7 @@ struct Context {
     std::minstd_rand random;
     Time now{};
     uint64_t seconds_since_1970 = 0;
-    RateLimit warnings{timing::warnings, timing::same_note};
+    RateLimit warnings{timing::warnings, timing::repeated_message};
     std::vector<Action> actions{};
     std::unordered_map<uint64_t, RateLimit> repeats{};
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};

@@ -10,21 +10,21 @@ std::set<std::string> Endpoints::configure(const TenantSettings& settings) {
     for (const TunnelSettings& tunnel : settings.tunnels) {
         for (const std::string& endpoint : tunnel.endpoints) tunnels[endpoint].push_back(&tunnel);
     }
-    std::map<std::string, Link> others = std::exchange(links_, {});
+    std::map<std::string, EndpointLink> others = std::exchange(links_, {});
     for (const EndpointSettings& endpoint : settings.endpoints) {
         const auto old = others.find(endpoint.name);
         if (old != others.end() && old->second.settings().address == endpoint.address)
             links_.insert(others.extract(old));
-        Link& link = links_.try_emplace(endpoint.name, context_, leftovers_, endpoint).first->second;
+        EndpointLink& link = links_.try_emplace(endpoint.name, context_, expiring_sas_, endpoint).first->second;
         for (const std::string& tunnel : link.serve(tunnels[endpoint.name])) to_rekey.insert(tunnel);
     }
     for (auto& [name, link] : others) link.stop();
     return to_rekey;
 }
 
-void Endpoints::attach(const std::vector<HeldChild>& held) {
+void Endpoints::attach(const std::vector<InstalledChild>& installed) {
     context_.protected_children.clear();
-    for (const HeldChild& child : held) {
+    for (const InstalledChild& child : installed) {
         if (child.action == egw::Action::terminate) continue;
         context_.protected_children.insert(child.spi);
         for (auto& [name, link] : links_) {
@@ -42,14 +42,14 @@ void Endpoints::stop() {
     release();
 }
 
-Link* Endpoints::find(const Address& address) {
+EndpointLink* Endpoints::find(const Address& address) {
     const auto found =
         std::ranges::find_if(links_, [&](const auto& one) { return one.second.settings().address == address; });
     return found != links_.end() ? &found->second : nullptr;
 }
 
-const Link* Endpoints::receive(const Datagram& datagram) {
-    Link* link = find(datagram.path.remote);
+const EndpointLink* Endpoints::receive(const Datagram& datagram) {
+    EndpointLink* link = find(datagram.path.remote);
     if (link == nullptr || datagram.path.local != context_.settings.inside_address) return nullptr;
     const bool made = link->receive(datagram.message);
     link->advance();
@@ -60,11 +60,11 @@ const Link* Endpoints::receive(const Datagram& datagram) {
 void Endpoints::share(size_t first_action) {
     Withheld waiting{context_.now + timing::endpoints_go_first};
     for (auto& [child, share] : std::exchange(context_.shares, {})) {
-        const auto found = links_.find(share.endpoint);
+        const auto found = links_.find(share.holder);
         if (found == links_.end()) continue;
-        const bool punctual = found->second.punctual();
+        const bool responsive = found->second.responsive();
         const uint64_t record = found->second.share(child, std::move(share.record));
-        if (punctual) waiting.records.emplace_back(share.endpoint, record);
+        if (responsive) waiting.records.emplace_back(share.holder, record);
     }
     if (waiting.records.empty()) return;
     std::vector<Action>& actions = context_.actions;

@@ -4,27 +4,20 @@
 
 #include <list>
 
-#include "machine/link.hh"
+#include "machine/endpoint_link.hh"
 
 namespace egw::agent {
 
-struct HeldChild {
-    uint32_t spi;
-    Address remote;
-    egw::Action action = egw::Action::terminate;
-    bool client = false;
-};
-
 class Endpoints {
 public:
-    Endpoints(Context& context, Leftovers& leftovers) : context_(context), leftovers_(leftovers) {}
+    Endpoints(Context& context, ExpiringSas& expiring_sas) : context_(context), expiring_sas_(expiring_sas) {}
 
     std::set<std::string> configure(const TenantSettings& settings);  // gives the tunnels to rekey
-    void attach(const std::vector<HeldChild>& held);
+    void attach(const std::vector<InstalledChild>& installed);
     void stop();
 
     // Returns the link if it has now been made.
-    const Link* receive(const Datagram& datagram);
+    const EndpointLink* receive(const Datagram& datagram);
 
     // Sends Context::shares, and withholds the datagrams among the actions from this index on.
     void share(size_t first_action);
@@ -32,8 +25,8 @@ public:
     void advance();
     Time deadline() const;
 
-    Link* find(const Address& address);
-    const std::map<std::string, Link>& links() const { return links_; }
+    EndpointLink* find(const Address& address);
+    const std::map<std::string, EndpointLink>& links() const { return links_; }
 
 private:
     struct Withheld {
@@ -45,8 +38,8 @@ private:
     void release();
 
     Context& context_;
-    Leftovers& leftovers_;
-    std::map<std::string, Link> links_;
+    ExpiringSas& expiring_sas_;
+    std::map<std::string, EndpointLink> links_;
     std::list<Withheld> withheld_;  // the oldest first
     bool attached_ = false;
 };

@@ -16,14 +16,14 @@ using namespace ike;
 constexpr size_t longest_list = 600;  // of what a peer sent
 
 // Those that peers offer and we lack.
-struct Foreign {
+struct UnsupportedTransform {
     TransformType type;
     uint16_t id;
     const char* name;
     bool weak;
 };
 
-constexpr Foreign foreign[] = {
+constexpr UnsupportedTransform unsupported[] = {
     {TransformType::cipher, 2, "des", true},         {TransformType::cipher, 3, "3des", true},
     {TransformType::prf, 1, "prfmd5", true},         {TransformType::prf, 2, "prfsha1", true},
     {TransformType::prf, 4, "prfaesxcbc", false},    {TransformType::prf, 8, "prfaescmac", false},
@@ -36,15 +36,15 @@ constexpr Foreign foreign[] = {
     {TransformType::group, 32, "x448", false},
 };
 
-const Foreign* find_foreign(const Transform& transform) {
+const UnsupportedTransform* find_unsupported(const Transform& transform) {
     const auto* found = std::ranges::find_if(
-        foreign, [&](const Foreign& one) { return one.type == transform.type && one.id == transform.id; });
-    return found != std::end(foreign) ? found : nullptr;
+        unsupported, [&](const UnsupportedTransform& one) { return one.type == transform.type && one.id == transform.id; });
+    return found != std::end(unsupported) ? found : nullptr;
 }
 
 std::string name_of(const Transform& transform) {
     if (const Algorithm* algorithm = find_algorithm(transform)) return algorithm->name;
-    if (const Foreign* known = find_foreign(transform)) return known->name;
+    if (const UnsupportedTransform* known = find_unsupported(transform)) return known->name;
     const bool aes = transform.type == TransformType::cipher && (transform.id == 12 || transform.id == 20);
     if (aes) return "aes" + std::to_string(transform.key_bits) + (transform.id == 20 ? "gcm16" : "");
     constexpr const char* kinds[] = {"type", "cipher", "prf", "integrity", "group"};
@@ -94,7 +94,7 @@ std::string proposals_side_by_side(Bytes sa_payload, Subject subject, const Tunn
                      return one.type == TransformType::group && one.id != 0;
                  });
         weak = weak || std::ranges::any_of(offer.transforms, [](const Transform& one) {
-                   return find_foreign(one) != nullptr && find_foreign(one)->weak;
+                   return find_unsupported(one) != nullptr && find_unsupported(one)->weak;
                });
     }
     const bool ike = subject == Subject::ike_sa;

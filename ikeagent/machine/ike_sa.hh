@@ -1,33 +1,33 @@
 // One IKE SA as the agent sees it: a window of one request each way, and retransmission (RFC 7296 2.1 to 2.3).
 #pragma once
 
-#include "machine/coverage.hh"
+#include "machine/selector_coverage.hh"
 
 namespace egw::agent {
 
 // What we ask of the peer, in a form that can be asked again with another group or cookie.
-struct Question {
+struct RequestParameters {
     ike::Intent intent = ike::Intent::start;
     uint32_t child = 0;
-    Coverage::Subnets subnets{};
+    SelectorCoverage::Subnets subnets{};
     uint16_t group = 0;
     Buffer cookie{};
     unsigned retries = 0;
 };
 
 // For as long as one lasts, the bridge holds back packets for the Child SA that we have asked for.
-class Expectation {
+class EarlyPacketHold {
 public:
-    Expectation(Context& context, uint32_t child) : context_(&context), child_(child) { tell(true); }
-    Expectation(Expectation&& other) noexcept : context_(other.context_), child_(std::exchange(other.child_, 0)) {}
-    Expectation& operator=(Expectation&& other) noexcept {
+    EarlyPacketHold(Context& context, uint32_t child) : context_(&context), child_(child) { set_hold(true); }
+    EarlyPacketHold(EarlyPacketHold&& other) noexcept : context_(other.context_), child_(std::exchange(other.child_, 0)) {}
+    EarlyPacketHold& operator=(EarlyPacketHold&& other) noexcept {
         std::swap(child_, other.child_);
         return *this;
     }
-    ~Expectation() { tell(false); }
+    ~EarlyPacketHold() { set_hold(false); }
 
 private:
-    void tell(bool hold) {
+    void set_hold(bool hold) {
         if (child_ != 0) context_->actions.emplace_back(Hold{child_, hold});
     }
 
@@ -44,19 +44,19 @@ struct IkeSa {
     };
 
     struct Request {
-        Question question;
+        RequestParameters parameters;
         std::vector<Buffer> messages;
-        Expectation expectation;
+        EarlyPacketHold early_packet_hold;
         Time sent;
         Time give_up;
         Duration wait = timing::first_wait;
         Time resend = sent + wait;
         bool overdue = false;
-        bool disowned = false;   // by an INVALID_IKE_SPI, which is not authentic
+        bool invalid_spi_received = false;   // by an INVALID_IKE_SPI, which is not authentic
         bool explained = false;  // an error has been logged: silence, or an answer that is not authentic
     };
 
-    bool asks(ike::Intent intent) const { return request && request->question.intent == intent; }
+    bool asks(ike::Intent intent) const { return request && request->parameters.intent == intent; }
     void retire(Time when) {
         state = State::retired;
         close_at = std::min(close_at, when);
@@ -65,7 +65,7 @@ struct IkeSa {
     uint64_t spi = 0;
     State state = State::starting;
     ike::Proposal suite{};
-    Buffer sealed_key{};
+    Buffer wrapped_key{};
     std::optional<Request> request{};
     std::vector<Buffer> last_response{};
     bool peer_has_it = false;

@@ -11,57 +11,57 @@ using State = IkeSa::State;
 
 void Session::initiate() {
     initiator_ = true;
-    began_ = scope_.context.now;
-    path_ = {scope_.context.settings.address, scope_.settings.peer, ike::port, ike::port};
+    began_ = shared_.context.now;
+    path_ = {shared_.context.settings.address, shared_.settings.peer, ike::port, ike::port};
     ike::Call call = call_for({});
     call.intent = Intent::start;
-    call.data = text_bytes(scope_.settings.name);
-    const ike::Reply reply = scope_.context.call(call);
+    call.data = text_bytes(shared_.settings.name);
+    const ike::Reply reply = shared_.context.call(call);
     IkeSa& sa = sas_.emplace_back(IkeSa{reply.sa});
     first_spi_ = sa.spi;
-    scope_.context.tunnel_of_sa[sa.spi] = scope_.tunnel;
+    shared_.context.tunnel_of_sa[sa.spi] = shared_.tunnel;
     await(sa, {}, reply);
 }
 
 ike::Call Session::call_for(const IkeSa& sa) const {
     ike::Call call;
     call.sa = sa.spi;
-    call.sealed_key = sa.sealed_key;
+    call.wrapped_key = sa.wrapped_key;
     call.path = sa.state == State::starting ? path_ : esp_path(path_, nat_);
     return call;
 }
 
-void Session::ask(IkeSa& sa, Question question) {
+void Session::send_request(IkeSa& sa, RequestParameters parameters) {
     ike::Call call = call_for(sa);
-    call.intent = question.intent;
-    call.child = question.child;
-    call.group = question.group;
-    call.data = question.cookie;
-    call.local = question.subnets.local;
-    call.remote = question.subnets.remote;
-    const ike::Reply reply = scope_.context.call(call);
+    call.intent = parameters.intent;
+    call.child = parameters.child;
+    call.group = parameters.group;
+    call.data = parameters.cookie;
+    call.local = parameters.subnets.local;
+    call.remote = parameters.subnets.remote;
+    const ike::Reply reply = shared_.context.call(call);
     if (reply.failure && reply.failure->fault == ike::Fault::disallowed && sa.state == State::active)
         return review();
-    if (reply.failure) return failed(sa, question, *reply.failure);
-    await(sa, std::move(question), reply);
+    if (reply.failure) return failed(sa, parameters, *reply.failure);
+    await(sa, std::move(parameters), reply);
 }
 
-void Session::await(IkeSa& sa, Question question, const ike::Reply& reply) {
-    const Time now = scope_.context.now;
-    scope_.context.send(path_, reply.messages);
+void Session::await(IkeSa& sa, RequestParameters parameters, const ike::Reply& reply) {
+    const Time now = shared_.context.now;
+    shared_.context.send(path_, reply.messages);
     sa.request =
-        IkeSa::Request{std::move(question), reply.messages, Expectation(scope_.context, reply.offered_child), now,
-                       now + scope_.settings.timeout};
+        IkeSa::Request{std::move(parameters), reply.messages, EarlyPacketHold(shared_.context, reply.offered_child), now,
+                       now + shared_.settings.timeout};
 }
 
 // False when it is time to give up.
 bool Session::retransmit(IkeSa& sa) {
     IkeSa::Request& request = sa.request.value();
-    const Time now = scope_.context.now;
+    const Time now = shared_.context.now;
     if (now < std::min(request.resend, request.give_up)) return true;
     request.overdue = request.overdue || now >= request.give_up || now - request.sent >= timing::overdue;
     if (request.overdue && sa.state != State::retired && !std::exchange(request.explained, true)) {
-        scope_.journal.fail("no answer from " + peer_text() +
+        shared_.event_log.fail("no answer from " + peer_text() +
                             (sa.state == State::authenticating && nat_.any()
                                  ? " on UDP port 4500, though it answers on port 500"
                                  : ""));
@@ -69,8 +69,8 @@ bool Session::retransmit(IkeSa& sa) {
     if (now >= request.give_up) return false;
     request.wait = std::min(request.wait * 3 / 2, timing::longest_wait);
     request.resend = now + request.wait;
-    ++scope_.journal.retransmissions;
-    scope_.context.send(path_, request.messages);
+    ++shared_.event_log.retransmissions;
+    shared_.context.send(path_, request.messages);
     return true;
 }
 
@@ -79,32 +79,32 @@ bool Session::rekeying() const {
 }
 
 // While a rekey of ours is out, it is not known which IKE SA will survive.
-bool Session::may_ask() const {
+bool Session::may_send_request() const {
     const IkeSa* sa = active();
     return sa != nullptr && !sa->request && !rekeying();
 }
 
-void Session::ask_next(IkeSa& sa) {
-    const Time now = scope_.context.now;
-    if (const Child* child = children_.to_delete()) return ask(sa, {Intent::delete_child, child->spi});
-    if (sa.rekey_at <= now) return ask(sa, {Intent::rekey});
-    if (const Child* child = children_.to_rekey()) return ask(sa, {Intent::rekey_child, child->spi});
-    if (const auto subnets = coverage_.next()) return ask(sa, {Intent::create_child, 0, *subnets});
-    if (probe_at_ <= now) ask(sa, {Intent::probe});
+void Session::send_next_request(IkeSa& sa) {
+    const Time now = shared_.context.now;
+    if (const Child* child = children_.to_delete()) return send_request(sa, {Intent::delete_child, child->spi});
+    if (sa.rekey_at <= now) return send_request(sa, {Intent::rekey});
+    if (const Child* child = children_.to_rekey()) return send_request(sa, {Intent::rekey_child, child->spi});
+    if (const auto subnets = coverage_.next()) return send_request(sa, {Intent::create_child, 0, *subnets});
+    if (probe_at_ <= now) send_request(sa, {Intent::probe});
 }
 
 // A session with no Child SA to be had starts again, since IKE_AUTH may succeed where CREATE_CHILD_SA cannot.
 void Session::check_alive() {
     const auto keeps_alive = [](const IkeSa& sa) { return sa.state != State::retired || sa.asks(Intent::rekey); };
-    if (!over_ && (std::ranges::none_of(sas_, keeps_alive) || (coverage_.hopeless() && !children_.any_stays())))
+    if (!over_ && (std::ranges::none_of(sas_, keeps_alive) || (coverage_.all_refused() && !children_.any_stays())))
         close();
 }
 
 void Session::advance() {
-    Context& context = scope_.context;
+    Context& context = shared_.context;
     for (auto sa = sas_.begin(); sa != sas_.end();) {
         if (sa->state == State::active && sa->close_at <= context.now) {
-            scope_.journal.tell("the IKE SA has expired");
+            shared_.event_log.info("the IKE SA has expired");
             sa->retire(context.now);
         }
         const bool keep = !sa->request || retransmit(*sa);
@@ -113,20 +113,20 @@ void Session::advance() {
     }
     check_alive();
     for (IkeSa& sa : sas_) {
-        if (sa.state == State::active && may_ask()) ask_next(sa);
+        if (sa.state == State::active && may_send_request()) send_next_request(sa);
     }
     check_alive();
     for (IkeSa& sa : sas_) {
-        if (sa.state == State::retired && !sa.request && sa.close_at <= context.now) ask(sa, {Intent::close});
+        if (sa.state == State::retired && !sa.request && sa.close_at <= context.now) send_request(sa, {Intent::close});
     }
     if (keepalive_at_ <= context.now) {  // RFC 3948 4
         context.send(esp_path(path_, nat_), {Buffer()});
-        keepalive_at_ = context.now + scope_.settings.keepalive;
+        keepalive_at_ = context.now + shared_.settings.keepalive;
     }
 }
 
 Time Session::deadline() const {
-    const bool asking = may_ask();
+    const bool asking = may_send_request();
     Time next = std::min(keepalive_at_, children_.deadline(asking));
     if (asking) next = std::min({next, active()->rekey_at, coverage_.deadline(), probe_at_});
     for (const IkeSa& sa : sas_) {
@@ -137,26 +137,26 @@ Time Session::deadline() const {
 }
 
 void Session::close(Time when) {
-    if (up()) scope_.journal.tell("closed an IKE SA with " + peer_text());
+    if (up()) shared_.event_log.info("closed an IKE SA with " + peer_text());
     const bool authenticated = established_ != never;
     over_ = true;
     keepalive_at_ = never;
     children_.give_up();
     for (IkeSa& sa : sas_) {
-        sa.retire(std::max(scope_.context.now, when));
-        if (!authenticated) scope_.context.forget(sa.spi);
+        sa.retire(std::max(shared_.context.now, when));
+        if (!authenticated) shared_.context.forget(sa.spi);
     }
     if (!authenticated) sas_.clear();
 }
 
 void Session::drop() {
     close();
-    for (const IkeSa& sa : std::exchange(sas_, {})) scope_.context.forget(sa.spi);
+    for (const IkeSa& sa : std::exchange(sas_, {})) shared_.context.forget(sa.spi);
 }
 
 void Session::handle(const SaEvent& event) {
     const auto ours = [&](const Child& child) { return child.spi == event.child; };
-    if (event.kind == SaEvent::Kind::no_sa && up()) coverage_.check_by(scope_.context.now);
+    if (event.kind == SaEvent::Kind::no_sa && up()) coverage_.check_by(shared_.context.now);
     if (event.kind == SaEvent::Kind::unknown_spi) probe_at_ = std::min(probe_at_, last_heard_ + 1s);
     if (std::ranges::none_of(children_.all(), ours)) return;
     if (event.kind == SaEvent::Kind::rekey_due) children_.rekey_soon(event.child);
@@ -164,10 +164,10 @@ void Session::handle(const SaEvent& event) {
     if (event.kind == SaEvent::Kind::moved) follow(event.source, event.port);
 }
 
-void Session::reconcile(const std::function<bool(uint32_t)>& held) {
-    if (children_.reconcile(held)) {
-        scope_.journal.tell("a Child SA is gone: the router has lost it, or a new policy does not allow it");
-        coverage_.check_by(scope_.context.now);
+void Session::reconcile(const std::function<bool(uint32_t)>& installed) {
+    if (children_.reconcile(installed)) {
+        shared_.event_log.info("a Child SA is gone: the router has lost it, or a new policy does not allow it");
+        coverage_.check_by(shared_.context.now);
     }
     if (nat_.any()) children_.move_to(esp_path(path_, nat_));
 }
@@ -176,38 +176,38 @@ void Session::review() {
     const auto disallowed = [&](const IkeSa& sa) {
         ike::Call call = call_for(sa);
         call.intent = Intent::review;
-        return scope_.context.call(call).failure.has_value();
+        return shared_.context.call(call).failure.has_value();
     };
     if (over_ || std::ranges::none_of(sas_, disallowed)) return;
-    if (up()) scope_.journal.tell("the new policy does not allow the IKE SA");
+    if (up()) shared_.event_log.info("the new policy does not allow the IKE SA");
     close();
 }
 
-void Session::cover_soon(const Coverage::Subnets& before) {
-    if (up() && (initiator_ || scope_.settings.start == Start::always)) coverage_.follow_settings(before);
+void Session::cover_soon(const SelectorCoverage::Subnets& before) {
+    if (up() && (initiator_ || shared_.settings.start == Start::always)) coverage_.follow_settings(before);
 }
 
 void Session::probe_soon() {
-    probe_at_ = scope_.context.now;
+    probe_at_ = shared_.context.now;
 }
 
-void Session::yield_if_disowned() {
+void Session::expire_if_unknown_to_peer() {
     for (IkeSa& sa : sas_) {
-        if (sa.request && sa.request->disowned)
-            sa.request->give_up = std::min(sa.request->give_up, scope_.context.now + timing::disowned_stays);
+        if (sa.request && sa.request->invalid_spi_received)
+            sa.request->give_up = std::min(sa.request->give_up, shared_.context.now + timing::unknown_to_peer_stays);
     }
 }
 
 void Session::rekey_soon(bool ike_sa) {
     for (IkeSa& sa : sas_) {
-        if (ike_sa) sa.rekey_at = scope_.context.now;
+        if (ike_sa) sa.rekey_at = shared_.context.now;
     }
     for (const Child& child : children_.all()) {
         if (!ike_sa) children_.rekey_soon(child.spi);
     }
 }
 
-bool Session::promising() const {
+bool Session::viable() const {
     const IkeSa* sa = active();
     return !over_ && (sa == nullptr || !sa->request || !sa->request->overdue);
 }

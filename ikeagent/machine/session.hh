@@ -7,14 +7,14 @@
 #include <list>
 
 #include "machine/explain.hh"
-#include "machine/gate.hh"
+#include "machine/half_open_table.hh"
 #include "machine/ike_sa.hh"
 
 namespace egw::agent {
 
 class Session {
 public:
-    explicit Session(const Scope& scope) : scope_(scope) {}
+    explicit Session(const TunnelContext& shared) : shared_(shared) {}
     Session(const Session&) = delete;
     Session& operator=(const Session&) = delete;
 
@@ -25,12 +25,12 @@ public:
 
     bool receive(const ike::Header& header, const Datagram& datagram);  // false if it is for another session
     void handle(const SaEvent& event);
-    void reconcile(const std::function<bool(uint32_t)>& held);
+    void reconcile(const std::function<bool(uint32_t)>& installed);
     void review();
-    void cover_soon(const Coverage::Subnets& before);
+    void cover_soon(const SelectorCoverage::Subnets& before);
     void probe_soon();
     void rekey_soon(bool ike_sa);
-    void yield_if_disowned();  // once a newer session can take its place
+    void expire_if_unknown_to_peer();  // once a newer session can take its place
 
     // With a Delete for the peer, or without if it is known to have no state.
     void close(Time when = {});
@@ -41,7 +41,7 @@ public:
 
     bool starting() const { return !over_ && !up() && sas_.front().state == IkeSa::State::starting; }
     bool up() const { return !over_ && established_ != never; }
-    bool promising() const;  // being set up, or up with a peer that answers
+    bool viable() const;  // being set up, or up with a peer that answers
     bool over() const { return over_; }
     bool closed_by_peer() const { return over_ && peer_deleted_; }
     bool finished() const { return sas_.empty(); }
@@ -61,31 +61,31 @@ public:
 private:
     // session.cc: requests.
     ike::Call call_for(const IkeSa& sa) const;
-    void ask(IkeSa& sa, Question question);
-    void await(IkeSa& sa, Question question, const ike::Reply& reply);
-    void ask_next(IkeSa& sa);
+    void send_request(IkeSa& sa, RequestParameters parameters);
+    void await(IkeSa& sa, RequestParameters parameters, const ike::Reply& reply);
+    void send_next_request(IkeSa& sa);
     bool retransmit(IkeSa& sa);
     bool rekeying() const;
-    bool may_ask() const;
+    bool may_send_request() const;
     void check_alive();
     std::string peer_text() const;
 
     // session_replies.cc: what arrives.
-    void take(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply);
-    void take_init_response(IkeSa& sa, const ike::Reply& reply);
-    void take_hint(IkeSa& sa, const ike::Header& header, Bytes message);
+    void process_message(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply);
+    void process_init_response(IkeSa& sa, const ike::Reply& reply);
+    void process_unprotected_notify(IkeSa& sa, const ike::Header& header, Bytes message);
     void establish(IkeSa& sa, const ike::Reply& reply);
     void add_successor(IkeSa& old, const ike::Reply& reply);
     void activate(IkeSa& sa, const ike::NewSa& made);
-    bool ask_again(IkeSa& sa, Question question, const ike::Failure& failure);
-    void failed(IkeSa& sa, const Question& question, const ike::Failure& failure);
-    void report(const ike::Failure& failure, Subject subject, const Coverage::Subnets& asked = {});
+    bool retry_request(IkeSa& sa, RequestParameters parameters, const ike::Failure& failure);
+    void failed(IkeSa& sa, const RequestParameters& parameters, const ike::Failure& failure);
+    void report(const ike::Failure& failure, Subject subject, const SelectorCoverage::Subnets& asked = {});
     void follow(const Address& address, uint16_t port);
 
-    const Scope& scope_;
+    const TunnelContext& shared_;
     std::list<IkeSa> sas_;
-    Children children_{scope_};
-    Coverage coverage_{scope_, children_};
+    Children children_{shared_};
+    SelectorCoverage coverage_{shared_, children_};
     Path path_;  // of IKE
     Nat nat_;
     bool initiator_ = false;

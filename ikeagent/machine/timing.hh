@@ -18,7 +18,7 @@ constexpr Duration after_collision = 1s;  // at most
 constexpr Duration after_refusal = 10s;   // of a rekey or a further Child SA
 constexpr Duration peer_goes_first = 3s;  // a responder leaves missing Child SAs to the initiator for this long
 constexpr Duration duplicate_settles = 5s;
-constexpr Duration disowned_stays = 2s;  // beside the IKE SA that has replaced it
+constexpr Duration unknown_to_peer_stays = 2s;  // beside the IKE SA that has replaced it
 
 constexpr Duration old_child_receives = 5s;  // for packets that were on their way during a rekey
 constexpr Duration closed_sa_answers = 10s;  // in case our response to its last request was lost
@@ -45,7 +45,7 @@ constexpr Duration client_calls = 5s;  // from a hello to its proof
 constexpr Duration clients_return =
     30s;  // for which an earlier agent's SAs stay: they miss a keepalive within 13 s
 constexpr Duration router_waits = 500ms;  // past a lease or a grace, for the agent to end the SAs itself
-constexpr size_t notices_in_a_millisecond = 8;
+constexpr size_t lease_replies_per_millisecond = 8;
 constexpr uint32_t client_mtu = 1500;  // at most
 constexpr size_t clients_at_once = 16;
 constexpr size_t client_refusals = 1000;     // in a second
@@ -54,21 +54,21 @@ constexpr size_t shortest_from_client = 16;  // so that no refusal is longer tha
 // A tenant's chains.
 constexpr Duration between_stage_checks = 1s;  // also how long an old course still receives
 constexpr Duration between_stage_repairs = 100ms;
-constexpr Duration course_outlasts = 30s;  // its lifetime and a tenth, if it is not laid anew
+constexpr Duration chain_sas_outlast = 30s;  // its lifetime and a tenth, if it is not laid anew
 
 // How many tunnels may be starting, or telling their peers that the agent stops.
-struct Pace {
+struct QueueLimits {
     size_t at_once;
     size_t for_a_peer;
-    Duration makes_way;  // one that has had no answer by then no longer counts
+    Duration counts_for;  // one that has had no answer by then no longer counts
 };
-constexpr Pace starting{256, 16, 250ms};
-constexpr Pace stopping{128, 64, 50ms};
+constexpr QueueLimits starting{256, 16, 250ms};
+constexpr QueueLimits stopping{128, 64, 50ms};
 constexpr Duration last_delete = 1s;  // a stopping agent waits this long after its last progress
 constexpr Duration longest_stop = 15s;
 constexpr Duration between_refusals = 5s;  // of a disconnected tunnel's peer, which may call again at once
 constexpr size_t sessions = 16;            // of one tunnel
-constexpr Duration same_note = 60s;
+constexpr Duration repeated_message = 60s;
 constexpr size_t warnings = 100;  // of all tunnels, in that time
 
 }  // namespace egw::agent::timing

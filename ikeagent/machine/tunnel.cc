@@ -7,11 +7,11 @@ namespace egw::agent {
 void Tunnel::configure(const TunnelSettings& settings) {
     const bool other_subnets = encode(settings.local, settings.remote) != encode(settings_.local, settings_.remote);
     if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
-    const Coverage::Subnets before{settings_.local, settings_.remote};
+    const SelectorCoverage::Subnets before{settings_.local, settings_.remote};
     settings_ = settings;
-    if (!settings.peer_error.empty()) journal_.fail(settings.peer_error);
+    if (!settings.peer_error.empty()) event_log_.fail(settings.peer_error);
     pause_ = timing::first_pause;
-    start_at_ = std::min(start_at_, scope_.context.now + pause_);
+    start_at_ = std::min(start_at_, shared_.context.now + pause_);
     for (Session& session : sessions_) {
         if (other_subnets) session.cover_soon(before);
     }
@@ -22,24 +22,24 @@ void Tunnel::review() {
 }
 
 void Tunnel::initiate() {
-    attended_ = true;
-    sessions_.emplace_back(scope_).initiate();
+    had_viable_session_ = true;
+    sessions_.emplace_back(shared_).initiate();
 }
 
 // With another session sending, the new one may send only once the peer shows that it has it.
 void Tunnel::accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
                     const ike::Reply& reply) {
     const bool rival = up();
-    attended_ = true;
-    Session& session = sessions_.emplace_back(scope_);
+    had_viable_session_ = true;
+    Session& session = sessions_.emplace_back(shared_);
     session.accept(half_open, header, datagram, reply);
     if (stopped_) {
-        const Time now = scope_.context.now;
+        const Time now = shared_.context.now;
         session.close(std::max(now, refuse_at_));
         if (refuse_at_ <= now + timing::between_refusals)
             refuse_at_ = std::max(now, refuse_at_) + timing::between_refusals;
     }
-    settle_sessions();
+    resolve_sessions();
     if (rival && std::ranges::count_if(sessions_, &Session::up) > 1) session.probe_soon();
 }
 
@@ -47,21 +47,21 @@ void Tunnel::receive(const ike::Header& header, const Datagram& datagram) {
     for (Session& session : sessions_) {
         const bool was_up = session.up();
         if (!session.receive(header, datagram)) continue;
-        if (was_up && session.closed_by_peer() && !up()) journal_.fail("the peer closed the tunnel");
+        if (was_up && session.closed_by_peer() && !up()) event_log_.fail("the peer closed the tunnel");
         return;
     }
 }
 
 void Tunnel::handle(const SaEvent& event) {
-    if (event.kind == SaEvent::Kind::no_sa && !attended_) wanted_ = true;
+    if (event.kind == SaEvent::Kind::no_sa && !had_viable_session_) wanted_ = true;
     if (event.kind == SaEvent::Kind::no_sa && wants_to_start()) initiate();  // traffic waits in no queue
     for (Session& session : sessions_) {
         if (session.up()) session.handle(event);
     }
 }
 
-void Tunnel::reconcile(const std::function<bool(uint32_t)>& held) {
-    for (Session& session : sessions_) session.reconcile(held);
+void Tunnel::reconcile(const std::function<bool(uint32_t)>& installed) {
+    for (Session& session : sessions_) session.reconcile(installed);
 }
 
 void Tunnel::rekey_soon(bool ike_sa) {
@@ -83,7 +83,7 @@ void Tunnel::resume() {
         if (session.over() || (calls && !session.children().any_stays())) session.close();
     }
     if (calls) initiate();
-    if (!settings_.peer_error.empty()) journal_.fail(settings_.peer_error);
+    if (!settings_.peer_error.empty()) event_log_.fail(settings_.peer_error);
 }
 
 void Tunnel::probe() {
@@ -94,14 +94,14 @@ void Tunnel::probe() {
 
 void Tunnel::stand_by(bool wanted) {
     if (wanted == standing_by()) return;
-    scope_.sending = wanted ? Steering::stand_by : Steering::send;
-    for (Session& session : sessions_) session.children().steer_senders();
-    if (up()) journal_.tell(wanted ? "stands by" : "takes the traffic");
+    shared_.sending = wanted ? SaCommandType::stand_by : SaCommandType::send;
+    for (Session& session : sessions_) session.children().update_senders();
+    if (up()) event_log_.info(wanted ? "stands by" : "takes the traffic");
 }
 
 void Tunnel::fail(const std::string& error) {
-    journal_.fail(error);
-    attended_ = true;
+    event_log_.fail(error);
+    had_viable_session_ = true;
     for (Session& session : sessions_) session.drop();
 }
 
@@ -117,23 +117,23 @@ bool Tunnel::duplicate(const Session& session) const {
 }
 
 // RFC 7296 2.4: INITIAL_CONTACT speaks for the time when its sender began. What has come up since is not stale.
-void Tunnel::settle_sessions() {
+void Tunnel::resolve_sessions() {
     for (Session& session : sessions_) {
         const bool initial_contact = session.take_initial_contact();
         for (Session& other : sessions_) {
             if (&other == &session || !session.up()) continue;
             if (initial_contact && other.established() < session.began()) other.drop();
-            if (other.starting() && session.promising()) other.close();
-            if (other.established() < session.began() && session.promising() &&
+            if (other.starting() && session.viable()) other.close();
+            if (other.established() < session.began() && session.viable() &&
                 session.children().carries_all(other.children()))
-                other.yield_if_disowned();
+                other.expire_if_unknown_to_peer();
         }
         if (duplicate(session)) session.close();
     }
     if (sessions_.size() > timing::sessions) sessions_.front().drop();
 }
 
-void Tunnel::settle_children() {
+void Tunnel::resolve_senders() {
     const auto carried = [&](const Child& child) {
         return std::ranges::any_of(sessions_, [&](const Session& one) { return one.children().carries(child); });
     };
@@ -143,23 +143,23 @@ void Tunnel::settle_children() {
 
 // Senders are settled before a Delete goes out, and again for what `advance` has given up.
 void Tunnel::advance() {
-    settle_sessions();
-    settle_children();
+    resolve_sessions();
+    resolve_senders();
     for (Session& session : sessions_) session.advance();
-    settle_children();
+    resolve_senders();
     sessions_.remove_if([](const Session& session) { return session.finished(); });
 
-    const bool promising = std::ranges::any_of(sessions_, &Session::promising);
-    if (promising && up() && !negotiating()) pause_ = timing::first_pause;
-    if (std::exchange(attended_, promising) && !promising) {
+    const bool viable = std::ranges::any_of(sessions_, &Session::viable);
+    if (viable && up() && !negotiating()) pause_ = timing::first_pause;
+    if (std::exchange(had_viable_session_, viable) && !viable) {
         wanted_ = settings().start == Start::always || (settings().start == Start::traffic && up());
-        start_at_ = scope_.context.sometime(pause_ / 2, pause_);
+        start_at_ = shared_.context.random_time(pause_ / 2, pause_);
         pause_ = std::min(2 * pause_, timing::longest_pause);
     }
 }
 
 Time Tunnel::start_time() const {
-    return wanted_ && !stopped_ && !attended_ ? start_at_ : never;
+    return wanted_ && !stopped_ && !had_viable_session_ ? start_at_ : never;
 }
 
 Time Tunnel::deadline() const {
@@ -174,7 +174,7 @@ bool Tunnel::negotiating() const {
 
 bool Tunnel::working() const {
     return std::ranges::any_of(sessions_, [](const Session& session) {
-        return session.up() && session.promising() && session.children().any_stays();
+        return session.up() && session.viable() && session.children().any_stays();
     });
 }
 

@@ -7,11 +7,11 @@ namespace egw::agent {
 
 class Tunnel {
 public:
-    Tunnel(Context& context, Leftovers& leftovers, const TunnelSettings& settings)
+    Tunnel(Context& context, ExpiringSas& expiring_sas, const TunnelSettings& settings)
         : settings_(settings),
-          journal_(context, settings_.name),
-          scope_{context,  leftovers, settings_,
-                 journal_, this,      settings.backup_for.empty() ? Steering::send : Steering::stand_by},
+          event_log_(context, settings_.name),
+          shared_{context,  expiring_sas, settings_,
+                 event_log_, this,      settings.backup_for.empty() ? SaCommandType::send : SaCommandType::stand_by},
           wanted_(settings.start == Start::always),
           stopped_(settings.disconnected) {}
     Tunnel(const Tunnel&) = delete;
@@ -25,7 +25,7 @@ public:
                 const ike::Reply& reply);
     void receive(const ike::Header& header, const Datagram& datagram);
     void handle(const SaEvent& event);
-    void reconcile(const std::function<bool(uint32_t)>& held);
+    void reconcile(const std::function<bool(uint32_t)>& installed);
     void rekey_soon(bool ike_sa);
     void stop();    // until `resume`, it closes every session, the peer's too
     void resume();  // and starts at once, or checks that the peer is there
@@ -38,32 +38,32 @@ public:
     void advance();
     Time deadline() const;
 
-    bool wants_to_start() const { return start_time() <= scope_.context.now; }
+    bool wants_to_start() const { return start_time() <= shared_.context.now; }
     bool stopped() const { return stopped_; }
     bool negotiating() const;
     bool up() const;       // with a Child SA
     bool working() const;  // up, with a peer that answers
     bool has_sessions() const { return !sessions_.empty(); }
-    bool standing_by() const { return scope_.sending == Steering::stand_by; }
+    bool standing_by() const { return shared_.sending == SaCommandType::stand_by; }
 
-    const TunnelSettings& settings() const { return scope_.settings; }
-    Journal& journal() { return journal_; }
-    const Journal& journal() const { return journal_; }
+    const TunnelSettings& settings() const { return shared_.settings; }
+    EventLog& event_log() { return event_log_; }
+    const EventLog& event_log() const { return event_log_; }
     const std::list<Session>& sessions() const { return sessions_; }
 
 private:
     Time start_time() const;
-    void settle_sessions();
-    void settle_children();
+    void resolve_sessions();
+    void resolve_senders();
     bool duplicate(const Session& session) const;
 
     TunnelSettings settings_;
-    Journal journal_;
-    Scope scope_;
+    EventLog event_log_;
+    TunnelContext shared_;
     std::list<Session> sessions_;  // the oldest first
     bool wanted_;
     bool stopped_;
-    bool attended_ = false;  // it had a promising session when last seen
+    bool had_viable_session_ = false;  // it had a promising session when last seen
     Time start_at_{};
     Time refuse_at_{};  // while it is stopped, when the peer may next be sent a Delete
     Duration pause_ = timing::first_pause;

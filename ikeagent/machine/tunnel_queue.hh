@@ -13,12 +13,12 @@ namespace egw::agent {
 class TunnelQueue {
 public:
     // `busy` says whether a tunnel that has had its turn still awaits its peer.
-    TunnelQueue(timing::Pace pace, bool (Tunnel::*busy)() const) : pace_(pace), busy_(busy) {}
+    TunnelQueue(timing::QueueLimits pace, bool (Tunnel::*busy)() const) : limits_(pace), busy_(busy) {}
 
     void add(Tunnel& tunnel) {
         if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.settings().peer].push_back(&tunnel);
     }
-    void clear() { *this = {pace_, busy_}; }
+    void clear() { *this = {limits_, busy_}; }
 
     // The next whose turn it is, if any. One that gets no quick answer makes way.
     Tunnel* next(Time now) {
@@ -27,13 +27,13 @@ public:
         std::map<Address, size_t> counts;
         for (const auto& one : active_) ++counts[one.second->settings().peer];
         for (auto& [peer, queue] : waiting_) {
-            if (active_.size() >= pace_.at_once) break;
-            if (counts[peer] >= pace_.for_a_peer) continue;
+            if (active_.size() >= limits_.at_once) break;
+            if (counts[peer] >= limits_.for_a_peer) continue;
             Tunnel* tunnel = queue.front();
             queue.pop_front();
             if (queue.empty()) waiting_.erase(tunnel->settings().peer);
             is_waiting_.erase(tunnel);
-            active_.emplace_back(now + pace_.makes_way, tunnel);
+            active_.emplace_back(now + limits_.counts_for, tunnel);
             return tunnel;
         }
         return nullptr;
@@ -43,7 +43,7 @@ public:
     Time deadline() const { return waiting_.empty() ? never : active_.front().first; }
 
 private:
-    timing::Pace pace_;
+    timing::QueueLimits limits_;
     bool (Tunnel::*busy_)() const;
     std::map<Address, std::deque<Tunnel*>> waiting_;
     std::set<Tunnel*> is_waiting_;

@@ -14,7 +14,7 @@
 #include <map>
 #include <random>
 
-#include "backlog.hh"
+#include "shared/backlog.hh"
 #include "contender.hh"
 #include "experiment.hh"
 #include "traffic.hh"
@@ -121,10 +121,10 @@ private:
             BatchBuilder batches[most_frames / limits::batch];
             for (size_t i = 0; i < packets_.size(); ++i) batches[i / plan_.burst].append(packets_[i]);
             timed(step, [&] {
-                Backlog::Turn turn;
+                Backlog::Scope scope;
                 for (unsigned i = 0; i < plan_.bursts; ++i) {
                     batches[i].push_to(*this, plan_.output + step);
-                    turn.catch_up();
+                    scope.collect_ready();
                 }
             });
             packets_.clear();

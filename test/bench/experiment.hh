@@ -2,7 +2,7 @@
 // it has ended. Then it is a JSON object, with an `error` if the experiment failed.
 #pragma once
 
-#include "support.hh"
+#include "shared/support.hh"
 
 // Click's configuration comes first.
 #include <mutex>

@@ -9,7 +9,7 @@
 // Click's configuration comes first.
 #include <fstream>
 
-#include "backlog.hh"
+#include "shared/backlog.hh"
 #include "traffic.hh"
 
 namespace egw::bench {
@@ -57,10 +57,10 @@ private:
         }
         const uint64_t start = cycles_now();
         {
-            Backlog::Turn turn;
+            Backlog::Scope scope;
             for (BatchBuilder& batch : batches) {
                 batch.push_to(*this, 0);
-                turn.catch_up();
+                scope.collect_ready();
             }
         }
         const uint64_t cycles = cycles_now() - start;

@@ -5,7 +5,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "ike/clear_and_seal.hh"
+#include "common/key_exchange.hh"
+#include "ike/key_wrapper.hh"
 #include "ike/keys.hh"
 
 namespace {
@@ -27,15 +28,13 @@ double median_milliseconds(Step step) {
 nlohmann::ordered_json time_steps() {
     using Type = ike::TransformType;
     const ike::IkeSuite suite({{Type::cipher, 12, 256}, {Type::prf, 5, 0}, ike::hmac_sha256, {Type::group, 15, 0}});
-    const Buffer peer_value = crypto::KeyShare(suite.group->library).public_value();
+    const Buffer peer_value = crypto::make_key_exchange(suite.group->library)->initiate();
     const Buffer key(32), iv(16), nonces(64), identity(20), sa_init(600), ike_auth(256);
-    ike::Sealer sealer;
+    ike::KeyWrapper key_wrapper;
 
     nlohmann::ordered_json times;
     times["Diffie-Hellman"] = median_milliseconds([&] {
-        crypto::KeyShare share(suite.group->library);
-        share.public_value();
-        require(share.agree(peer_value).has_value(), Status::crypto_failed);
+        require(crypto::make_key_exchange(suite.group->library)->respond(peer_value).has_value(), Status::crypto_failed);
     });
     times["Pseudo-random functions"] = median_milliseconds([&] {
         const ike::DerivedKeys keys = derive_keys(suite, suite.prf(nonces, peer_value), nonces, 1, 2);
@@ -44,13 +43,13 @@ nlohmann::ordered_json time_steps() {
         suite.prf_plus(keys.sk_d, nonces, 4 * key.size());
     });
     times["Encryption and decryption"] = median_milliseconds([&] {
-        crypto::decrypt(suite.cipher->library, key, iv, crypto::encrypt(suite.cipher->library, key, iv, ike_auth));
+        crypto::cbc_decrypt(suite.cipher->library, key, iv, crypto::cbc_encrypt(suite.cipher->library, key, iv, ike_auth));
     });
     times["Integrity"] = median_milliseconds([&] {
         for (int message = 0; message < 2; ++message) crypto::hmac(suite.integrity->library, key, ike_auth);
     });
     times["Clear and seal"] = median_milliseconds([&] {
-        sealer.seal(SecretBytes(32));
+        key_wrapper.wrap(SecretBytes(32));
         for (int ecall = 0; ecall < 2; ++ecall) wipe_stack();
     });
     return times;

@@ -1,8 +1,8 @@
-// Stands in for enclaves/ike/clear_and_seal.cc in one benchmark image, to show what clear-and-seal saves: every
+// Stands in for enclaves/ike/key_wrapper.cc in one benchmark image, to show what clear-and-seal saves: every
 // secret stays in the enclave.
 #include <deque>
 
-#include "ike/clear_and_seal.hh"
+#include "ike/key_wrapper.hh"
 
 namespace egw::ike {
 namespace {
@@ -11,16 +11,16 @@ std::deque<SecretBytes> spent;
 
 }  // namespace
 
-void clear(SecretBytes secret) {
+void wipe(SecretBytes secret) {
     if (!secret.empty()) spent.push_back(std::move(secret));
 }
 
-Buffer Sealer::seal(SecretBytes secret) {
+Buffer KeyWrapper::wrap(SecretBytes secret) {
     key_ = std::move(secret);
     return {};
 }
 
-SecretBytes Sealer::open(Bytes /*sealed*/) const {
+SecretBytes KeyWrapper::unwrap(Bytes /*sealed*/) const {
     return key_;
 }
 

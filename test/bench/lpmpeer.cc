@@ -7,7 +7,7 @@
 
 #include <fstream>
 
-#include "ip_packet.hh"
+#include "shared/ip_packet.hh"
 
 namespace egw::bench {
 namespace {

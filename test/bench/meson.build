@@ -49,7 +49,7 @@ endforeach
 alias_target('bench-programs', direct_image, kernel_programs)
 
 ike_steps = executable(
-  'ike-steps', 'ike_steps.cc', ike_wire_sources, '../../enclaves/ike/clear_and_seal.cc', '../../enclaves/ike/keys.cc',
+  'ike-steps', 'ike_steps.cc', ike_wire_sources, '../../enclaves/ike/key_wrapper.cc', '../../enclaves/ike/keys.cc',
   include_directories: enclaves_include,
   dependencies: [json, libcrypto],
   link_with: soft_common,

@@ -13,19 +13,19 @@ enum class Meddling : uint8_t { replace, patch, replace_content, patch_content }
 struct Unsealed {
     static std::optional<Unsealed> of(Bytes message) {
         const size_t start =
-            number_at(message, 0) == static_cast<uint8_t>(Step::proof) ? 5 + number_at(message, 1, 4) : 0;
+            number_at(message, 0) == static_cast<uint8_t>(MessageType::proof) ? 5 + number_at(message, 1, 4) : 0;
         const Bytes record = after(message, start);
         if (record.size() < 9 + crypto::tag_size) return std::nullopt;
-        const Buffer nonce = join(encode(uint32_t{step_of(record) == Step::reply}), record.slice(1, 8));
+        const Buffer nonce = join(encode(uint32_t{message_type(record) == MessageType::reply}), record.slice(1, 8));
         for (const Buffer& key : std::deque(recent_keys())) {
             if (key.size() != 32) continue;
-            if (const auto content = crypto::open("AES-256-GCM", key, nonce, {}, record.from(9)))
+            if (const auto content = crypto::aead_decrypt("AES-256-GCM", key, nonce, {}, record.from(9)))
                 return Unsealed{copy_of(message.first(start + 9)), key, nonce, copy_of(*content)};
         }
         return std::nullopt;
     }
 
-    Buffer with(Bytes other) const { return join(head, crypto::seal("AES-256-GCM", key, nonce, {}, other)); }
+    Buffer with(Bytes other) const { return join(head, crypto::aead_encrypt("AES-256-GCM", key, nonce, {}, other)); }
 
     Buffer head, key, nonce, content;
 };
@@ -58,7 +58,7 @@ void play(uint8_t scene, const Meddler& meddler) {
         if (scene == 0) world.provision(provisions), world.pair();
         if (scene == 1) world.provision_and_upgrade_function();
         if (scene == 2) world.link_endpoint();
-        if (scene == 3) world.lay_chain();
+        if (scene == 3) world.activate_chain();
         if (scene == 4) world.admit_client();
     });
     world.send_packets();
@@ -107,7 +107,7 @@ void run_policy(const Records& input) {
         despite_refusal([&, tag = tag, &provisions = provisions] {
             world.provision(provisions, 2 + tag % 4 % 3);
             world.pair();
-            for (const auto use : {&World::start_tunnels, &World::link_endpoint, &World::lay_chain})
+            for (const auto use : {&World::start_tunnels, &World::link_endpoint, &World::activate_chain})
                 despite_refusal([&] { (world.*use)(); });
             if (tag >= 128) world.admit_client();
         });
@@ -124,10 +124,10 @@ void run_sealed(const Records& input) {
         auto state = decode<SealedState>(reader.get<Bytes>());
         Buffer key(16);
         check(platform::derive_sealing_key(state.salt, key), "a key");
-        const Buffer kept = copy_of(crypto::open("AES-128-GCM", key, Buffer(12), {}, state.box).value());
-        state.box = crypto::seal("AES-128-GCM", key, Buffer(12), {}, patched(kept, data));
+        const Buffer kept = copy_of(crypto::aead_decrypt("AES-128-GCM", key, Buffer(12), {}, state.box).value());
+        state.box = crypto::aead_encrypt("AES-128-GCM", key, Buffer(12), {}, patched(kept, data));
         const Buffer messages[] = {data, patched(genuine, data),
-                                   join(encode(Step::restore, encode(state)), reader.rest())};
+                                   join(encode(MessageType::restore, encode(state)), reader.rest())};
         despite_refusal([&, tag = tag] {
             ike.provision(messages[tag % 3]);
             ike.hello();

@@ -25,14 +25,14 @@ constexpr const char* entries[] = {"esp_start",
                                    "esp_set_path_mtu",
                                    "esp_listen",
                                    "esp_provision",
-                                   "esp_steer",
+                                   "esp_control_sa",
                                    "esp_take_events",
                                    "esp_peak_heap",
                                    "ike_start",
                                    "ike_provision",
                                    "ike_pair",
                                    "ike_call",
-                                   "ike_link",
+                                   "ike_endpoint",
                                    "ike_chain",
                                    "ike_client",
                                    "ike_peak_heap",
@@ -43,9 +43,9 @@ constexpr const char* entries[] = {"esp_start",
                                    "function_load",
                                    "function_provision",
                                    "function_listen",
-                                   "function_ask",
-                                   "function_hand_over",
-                                   "function_take_over",
+                                   "function_query",
+                                   "function_export_state",
+                                   "function_import_state",
                                    "function_peak_heap",
                                    "client_start",
                                    "client_provision",
@@ -110,8 +110,8 @@ private:
         for (host::ManualSa& sa : sas) std::ranges::copy(hidden, sa.keys.key);
         const ManualSaRequest requests[] = {sas[0].request(), sas[1].request()};
         SaChange change{nullptr, requests, 0, 2, 0};
-        uint32_t culprit = 0;
-        esp_.call(esp_.find<decltype(esp_change_sas)>("esp_change_sas"), &change, &culprit);
+        uint32_t failed_index = 0;
+        esp_.call(esp_.find<decltype(esp_change_sas)>("esp_change_sas"), &change, &failed_index);
     }
 
     void provision_ike() {
@@ -124,7 +124,7 @@ private:
         send(tenant_.record(plan.policy(), send(tenant_.proof(send(tenant_.hello(plan.policy()))))));
         const auto pairing = decode<ike::Pairing>(
             ike_.exchange("ike_pair", esp_.exchange("esp_listen", ike_.exchange("ike_pair", {}))));
-        for (const Buffer& message : {pairing.proof, pairing.roll}) esp_.exchange("esp_listen", message);
+        for (const Buffer& message : {pairing.proof, pairing.keep_list}) esp_.exchange("esp_listen", message);
     }
 
     void load_function() {
@@ -184,7 +184,7 @@ std::vector<Records> ecall_seeds() {
     const Record load = honest(EcallStep::load_function), pass_on = honest(EcallStep::pass_on);
     const Record packet = writing(third, test::datagram()),
                  slot = writing(second, Slot{at<uint8_t>(third), 100, 400});
-    const Record errand = writing(first, function::Errand{1, at<Slot>(second), at<function::Ruling>(reply),
+    const Record batch_request = writing(first, function::BatchRequest{1, at<Slot>(second), at<function::PacketVerdict>(reply),
                                                           at<uint8_t>(reply + 64), 999, 1, 0});
     const auto ring = [](uint64_t slots) {
         Ring made{1};
@@ -204,22 +204,22 @@ std::vector<Records> ecall_seeds() {
          writing(second, request), writing(third, sa.local[0]), calling("esp_change_sas", {first, reply}),
          calling("esp_report_sas", {reply + 64, reply, 9, first}), writing(first, sa.parameters.id()),
          calling("esp_set_path_mtu", {first, 1300})},
-        {provision, writing(first, Steer{}), calling("esp_steer", {first}), calling("ike_pair", {first, 0, reply}),
+        {provision, writing(first, SaCommand{}), calling("esp_control_sa", {first}), calling("ike_pair", {first, 0, reply}),
          pass_on, calling("esp_listen", {first, 0, reply}), pass_on, calling("ike_pair", {first, 0, reply})},
-        {load, packet, slot, errand, calling("function_process", {first}), ring(first),
+        {load, packet, slot, batch_request, calling("function_process", {first}), ring(first),
          calling("function_serve", {third + 0x1000, 2}), calling("function_set_outputs", {1})},
-        {load, calling("function_hand_over", {first, 0, reply}), pass_on,
-         calling("function_take_over", {first, 0, reply})}};
+        {load, calling("function_export_state", {first, 0, reply}), pass_on,
+         calling("function_import_state", {first, 0, reply})}};
     for (const char* name : {"esp_peak_heap", "ike_peak_heap", "function_peak_heap"})
         seeds.push_back({provision, calling(name, {first})});
 
     const Path path{host::parse_address("192.0.2.1"), host::parse_address("192.0.2.2"), 500, 500};
-    const Buffer hello = test::Tenant().hello(ike::Rules());
+    const Buffer hello = test::Tenant().hello(ike::TunnelSection());
     const Buffer setup = encode(client::Setup{false, {"argument"}, imb_get_feature_flags()});
     const Records client{writing(first, setup), calling("client_start", {first, setup.size(), reply})};
     seeds.push_back(
         {client[0], client[1], packet, slot,
-         writing(first, client::Errand{1, at<Slot>(second), at<uint8_t>(reply), at<client::Result>(first), 1, 1}),
+         writing(first, client::BatchRequest{1, at<Slot>(second), at<uint8_t>(reply), at<client::Result>(first), 1, 1}),
          calling("client_process", {first})});
     for (const auto& [name, message] : std::vector<std::pair<const char*, Buffer>>{
              {"esp_provision", hello},
@@ -229,13 +229,13 @@ std::vector<Records> ecall_seeds() {
              {"client_provision", hello},
              {"client_listen", hello},
              {"client_call", encode(client::Call())},
-             {"function_ask", encode(function::Question())},
+             {"function_query", encode(function::Query())},
              {"function_start", encode(function::Setup{"ids", 64})},
              {"function_load", FunctionRig::signed_rules({}, "switch rules", 1, {})},
              {"ike_call",
               encode(ike::Call{ike::Intent::start, 0, text_bytes(std::string_view("tunnel")), path, 1500})},
-             {"ike_link", encode(ike::LinkCall{ike::LinkIntent::call, "vm1"})},
-             {"ike_chain", encode(ike::ChainCall{ike::ChainIntent::lay, "tunnel"})},
+             {"ike_endpoint", encode(ike::EndpointCall{ike::EndpointIntent::connect, "vm1"})},
+             {"ike_chain", encode(ike::ChainCall{ike::ChainIntent::make_sas, "tunnel"})},
              {"ike_client", encode(ike::ClientCall{ike::ClientIntent::receive, 1, hello, path, 1500})}}) {
         Records seed = name[0] == 'c' ? client : Records{name[0] == 'f' ? load : provision};
         seed.insert(seed.end(), {writing(first, message), calling(name, {first, message.size(), reply})});

@@ -33,18 +33,18 @@ struct FunctionRig {
 
     // Gives those that pass, as they leave.
     std::vector<Buffer> process(std::vector<Buffer> packets, uint16_t input = 0) {
-        static Buffer spill(1 << 20);
+        static Buffer copies(1 << 20);
         packets.resize(std::min(packets.size(), limits::batch));
         const std::vector<Slot> slots = test::slots_for(packets);
-        std::vector<function::Ruling> rulings(slots.size());
-        function::Errand errand{
-            time, slots.data(), rulings.data(), spill.data(), 1 << 20, static_cast<uint16_t>(slots.size()), input};
+        std::vector<function::PacketVerdict> verdicts(slots.size());
+        function::BatchRequest batch_request{
+            time, slots.data(), verdicts.data(), copies.data(), 1 << 20, static_cast<uint16_t>(slots.size()), input};
         std::vector<Buffer> passed;
-        if (enclave.call(enclave.find<decltype(function_process)>("function_process"), &errand) != Status::ok)
+        if (enclave.call(enclave.find<decltype(function_process)>("function_process"), &batch_request) != Status::ok)
             return passed;
         for (size_t i = 0; i < slots.size(); ++i) {
-            if (rulings[i].reason == function::Reason::ok && rulings[i].output != function::spilled)
-                passed.push_back(copy_of(Bytes(packets[i]).first(rulings[i].size)));
+            if (verdicts[i].reason == function::Reason::ok && verdicts[i].output != function::copied)
+                passed.push_back(copy_of(Bytes(packets[i]).first(verdicts[i].size)));
         }
         return passed;
     }

@@ -42,7 +42,7 @@ private:
 void upgrade(std::unique_ptr<FunctionRig>& old, const char* kind) {
     auto next = std::make_unique<FunctionRig>(kind);
     for (Buffer reply;;) {
-        reply = next->enclave.exchange("function_take_over", old->enclave.exchange("function_hand_over", reply));
+        reply = next->enclave.exchange("function_import_state", old->enclave.exchange("function_export_state", reply));
         if (reply.empty()) break;
     }
     std::tie(next->version, next->time) = std::tie(old->version, old->time);
@@ -50,11 +50,11 @@ void upgrade(std::unique_ptr<FunctionRig>& old, const char* kind) {
 }
 
 void check_json(FunctionRig& rig) {
-    const auto ask = [&](function::Topic topic) {
-        return rig.enclave.exchange("function_ask", encode(function::Question{topic}));
+    const auto ask = [&](function::QueryType type) {
+        return rig.enclave.exchange("function_query", encode(function::Query{type}));
     };
-    check(nlohmann::json::accept(ask(function::Topic::counters)), "the counters are JSON");
-    for (const std::string& line : decode<std::vector<std::string>>(Bytes(ask(function::Topic::alerts)).from(8)))
+    check(nlohmann::json::accept(query(function::QueryType::counters)), "the counters are JSON");
+    for (const std::string& line : decode<std::vector<std::string>>(Bytes(query(function::QueryType::alerts)).from(8)))
         check(nlohmann::json::accept(line) && line.find('\n') == line.npos, "each alert is a line of JSON");
 }
 
@@ -88,7 +88,7 @@ void run_function(const Records& input) {
         if (step == FunctionStep::send_back) batch = passed;
         if (step == FunctionStep::upgrade) upgrade(rig, kind);
         if (step == FunctionStep::flush)
-            rig->enclave.exchange("function_ask", encode(function::Question{function::Topic::flush}));
+            rig->enclave.exchange("function_query", encode(function::Query{function::QueryType::flush}));
     }
     rig->process(batch, port);
     check_json(*rig);

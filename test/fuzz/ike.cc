@@ -109,7 +109,7 @@ std::optional<Buffer> intercept_encrypted(test::Network& network, const test::En
 }
 
 // AUTH cannot be guessed, so one of the right size is taken for the right one.
-void copy_auth(const ike::Plain& genuine, ike::PayloadType first, Buffer& forged) try {
+void copy_auth(const ike::DecryptedMessage& genuine, ike::PayloadType first, Buffer& forged) try {
     const Bytes right = ike::Payloads(genuine.first, genuine.bytes).need(ike::PayloadType::auth);
     const Bytes given = ike::Payloads(first, forged).need(ike::PayloadType::auth);
     if (given.size() == right.size()) MutableBytes(forged).set(given.data() - forged.data(), right);
@@ -123,14 +123,14 @@ void forge(test::Network& network, test::End& victim, Bytes data, bool as_patch)
     for (const auto& [spi, one] : state_of(victim.ike->enclave()).sas) {
         const bool wanted =
             genuine ? spi == header.receiver_spi() : sa == nullptr || sa->phase > ike::IkeSa::Phase::established;
-        if (wanted && one.envelope.suite().cipher != nullptr) sa = &one;
+        if (wanted && one.encrypted_payload.suite().cipher != nullptr) sa = &one;
     }
     if (sa == nullptr) return;
-    const ike::Plain plain = (genuine ? sa->envelope.open(header, *genuine) : std::nullopt).value_or(ike::Plain());
-    ike::Envelope peers(sa->envelope.suite(), sa->envelope.peer_, sa->envelope.own_);
+    const ike::DecryptedMessage plain = (genuine ? sa->encrypted_payload.decrypt(header, *genuine) : std::nullopt).value_or(ike::DecryptedMessage());
+    ike::EncryptedPayload peers(sa->encrypted_payload.suite(), sa->encrypted_payload.peer_, sa->encrypted_payload.own_);
     if (as_patch)
         return arrive(network, victim,
-                      peers.seal_part(header, plain.first, {}, patched(copy_of(plain.bytes), data)));
+                      peers.encrypt_part(header, plain.first, {}, patched(copy_of(plain.bytes), data)));
 
     const bool response = (number_at(data, 1) & ike::Header::response_flag) != 0;
     header =
@@ -141,7 +141,7 @@ void forge(test::Network& network, test::End& victim, Bytes data, bool as_patch)
     const auto numbers = static_cast<uint32_t>(number_at(data, 3, 4));
     Buffer body = copy_of(after(data, 7));
     copy_auth(plain, first, body);
-    arrive(network, victim, peers.seal_part(header, first, numbers != 0 ? encode(numbers) : Buffer(), body));
+    arrive(network, victim, peers.encrypt_part(header, first, numbers != 0 ? encode(numbers) : Buffer(), body));
 }
 
 void take_step(test::Network& network, IkeStep step, test::End& end, const Buffer& data) {

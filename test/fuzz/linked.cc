@@ -9,6 +9,8 @@
 #include "esp/ecalls.cc"
 #include "function/ecalls.cc"
 #include "ike/ecalls.cc"
+#include "images/esp.cc"
+#include "images/ike.cc"
 
 namespace egw::fuzz {
 namespace {

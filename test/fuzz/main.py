@@ -27,27 +27,29 @@ SEEDING = "test/functional test/functions test/miniclick test/tool test/interop/
 
 # The sources that each is aimed at.
 AIMS = {
-    "esp": ["enclaves/esp/*bound.*", "enclaves/esp/[ctwf]*", "enclaves/wire/i[cp]*", "elements/reassembly.*"],
-    "ike_before": ["enclaves/ike/sa_init.cc", "enclaves/wire/ike/message.*", "ikeagent/machine/gate.*"],
+    "esp": ["enclaves/esp/*bound.*", "enclaves/esp/[ctwf]*", "enclaves/wire/i[cp]*", "elements/ip/reassembly.*"],
+    "ike_before": ["enclaves/ike/sa_init.cc", "enclaves/wire/ike/message.*", "ikeagent/machine/half_open_table.*"],
     "ike_after": [
         *(
             f"enclaves/ike/{name}.cc"
-            for name in ("auth", "c[eh][ri]*", "en[gv]*", "exchanges", "i*", "rekey", "sig*")
+            for name in ("auth", "c[eh][ri]*", "en[cg]*", "exchanges", "i*", "rekey", "sig*")
         ),
         "enclaves/wire/ike/*",
     ],
     "channel": [
         "enclaves/common/[ce][hv]*",
-        "enclaves/esp/[do][eb]*",
-        "enclaves/function/move.*",
+        "enclaves/esp/delivered_sa.*",
+        "enclaves/esp/sa_installer.*",
+        "enclaves/features/endpoints/gateway_channel.*",
+        "enclaves/function/migration.*",
         "enclaves/client/[cs]*",
     ],
-    "policy": ["enclaves/ike/policy.*", "enclaves/ike/applications.*"],
-    "sealed": ["enclaves/common/tenancy.*"],
+    "policy": ["enclaves/ike/policy.*", "enclaves/features/*/policy.*"],
+    "sealed": ["enclaves/common/provisioning.*"],
     "rules": [
         "enclaves/function/kinds/*",
         "enclaves/function/inspection/ids_rules.*",
-        "enclaves/function/scope.hh",
+        "enclaves/function/rule_scope.hh",
     ],
     "headers": [
         f"enclaves/function/kinds/{name}*" for name in ("bridge", "ether", "firewall", "ip_", "load", "rate")
@@ -62,7 +64,7 @@ AIMS = {
     "sockets": ["enclaves/sockets/*"],
     "click": ["tools/miniclick/language/*", "tools/miniclick/elements/*"],
     "control": ["tools/miniclick/driver/control_session.*"],
-    "ecalls": ["enclaves/*/ecalls.cc", "enclaves/common/[hr][oi]*", "enclaves/common/control_call.hh"],
+    "ecalls": ["enclaves/*/ecalls.cc", "enclaves/images/*.cc", "enclaves/common/[hr][oi]*", "enclaves/common/control_call.hh"],
 }
 
 

@@ -19,7 +19,7 @@ fuzz_program = {
       },
     ),
   ],
-  'link_with': [sanitized_host, sanitized_cores['client'], sanitized_cores['esp'], sanitized_cores['function'], sanitized_cores['ike'], sanitized_common],
+  'link_with': [sanitized_host, sanitized_cores['esp-features'], sanitized_cores['ike-features'], sanitized_cores['client'], sanitized_cores['esp'], sanitized_cores['function'], sanitized_cores['ike'], sanitized_common],
   'dependencies': host_needs + [libcrypto, archives_of['function'], dependency('gtest')],
   'include_directories': enclaves_include,
   'cpp_args': sanitizers,

@@ -1,6 +1,6 @@
 // The sockets library and lwIP. A program talks to itself through an SA, and the input is both the program and the
 // network. A tag's low four bits are a SocketStep, and the rest choose a socket or a packet.
-#define make_inside make_stack  // tun.cc has the name
+#define make_plaintext_end make_stack  // tun.cc has the name
 #include "sockets/sockets.cc"
 #include "sockets/guards.cc"
 #include "sockets/stack.cc"
@@ -48,24 +48,24 @@ class Loop {
 public:
     Loop() {
         const Buffer key(suites[hop_suite].key_size);
-        Delivery pair{{own_, own_}, 1500, hop_suite, false, 0x1001, 0x1001};
+        SaDelivery pair{{own_, own_}, 1500, hop_suite, false, 0x1001, 0x1001};
         pair.local = pair.remote = host::parse_selectors("0.0.0.0/0");
         pair.inbound_keys = pair.outbound_keys = key;
         pair.sending = true;
-        grounds_.paths.tunnel.update({{}, esp::make_sas(pair, grounds_.paths.cipher())});
-        stack_->attach({own_, 1400});
+        runtime_.data_path.tunnel.update({{}, esp::make_sas(pair, runtime_.data_path.cipher())});
+        stack_->configure_interface({own_, 1400});
     }
 
     void run(const Records& input) {
         for (const auto& [tag, data] : input) {
             take(static_cast<SocketStep>(tag % 16 % static_cast<int>(SocketStep::count)), tag / 16, data);
-            turn();
+            run();
         }
         ends_.clear();
         while (tcp_active_pcbs != nullptr) tcp_abort(tcp_active_pcbs);
         while (tcp_tw_pcbs != nullptr) tcp_abort(tcp_tw_pcbs);
         check(tcp_listen_pcbs.pcbs == nullptr && tcp_bound_pcbs == nullptr, "no listener outlasts its socket");
-        turn();
+        run();
         flying_.clear();
         damaged_ = false;
     }
@@ -75,7 +75,7 @@ private:
         const size_t amount = number_at(data, 0, 2);
         if (step == SocketStep::listen) ends_.push_back({sockets::listen(80 + choice % 2)});
         if (step == SocketStep::connect) ends_.push_back({sockets::connect(own_, 80 + choice % 2)});
-        if (step == SocketStep::wait) grounds_.now += amount;
+        if (step == SocketStep::wait) runtime_.now += amount;
         if (step >= SocketStep::accept && step <= SocketStep::close && !ends_.empty())
             use(step, ends_[choice % ends_.size()], amount);
         if (flying_.empty()) return;
@@ -88,7 +88,7 @@ private:
              --left) {
             if (IpPacket whole; whole.read(flying_.front())) stack_->deliver(whole.bytes);
             flying_.pop_front();
-            turn();
+            run();
         }
     }
 
@@ -109,21 +109,21 @@ private:
         }
     }
 
-    void turn() {
+    void run() {
         client::Result result;
-        stack_->turn(result);
-        for (; !grounds_.outbox.first_page().empty(); grounds_.outbox.turn_page()) {
-            for (Reader page(grounds_.outbox.first_page()); !page.done();) {
-                check(page.get<client::Cargo>() == client::Cargo::esp, "only ESP leaves");
+        stack_->run(result);
+        for (; !runtime_.output_queue.first_page().empty(); runtime_.output_queue.pop_page()) {
+            for (Reader page(runtime_.output_queue.first_page()); !page.done();) {
+                check(page.get<client::OutputType>() == client::OutputType::esp, "only ESP leaves");
                 Buffer esp = copy_of(page.take(page.get<uint16_t>()));
-                if (const auto plain = grounds_.paths.receive(esp, esp.size())) flying_.push_back(copy_of(*plain));
+                if (const auto plain = runtime_.data_path.receive(esp, esp.size())) flying_.push_back(copy_of(*plain));
             }
         }
     }
 
     const Address own_ = host::parse_address("10.8.0.1");
-    client::Grounds grounds_;
-    std::unique_ptr<client::Inside> stack_ = client::make_stack(grounds_);
+    client::Runtime runtime_;
+    std::unique_ptr<client::PlaintextEnd> stack_ = client::make_stack(runtime_);
     std::vector<End> ends_;
     std::deque<Buffer> flying_;
     bool damaged_ = false;

@@ -2,6 +2,7 @@
 
 #include "../unit/ike/end.hh"
 #include "client/chain.hh"
+#include "features/chains/policy.hh"
 #include "linked.hh"
 
 namespace egw::fuzz {
@@ -19,7 +20,7 @@ Buffer switch_rules() {
 
 Buffer usual_provisions() {
     const test::Plan plan = test::Plan(1).protect(Action::relay, 1);
-    const Chains chains{
+    const ChainSection chains{
         {{"edge", "firewall rules", FunctionRig::capacity, {host::parse_address("127.1.0.1"), 2, 9}, {}, secret}},
         {{0, {0}}}};
     const ApplicationRules application{"staff",
@@ -30,7 +31,7 @@ Buffer usual_provisions() {
                                        false,
                                        60,
                                        {{0, 1}}};
-    const Buffer rules = encode(plan.policy(), plan.paths, chains, Admissions{{application}, {1}});
+    const Buffer rules = encode(plan.policy(), plan.paths, chains, ClientSection{{application}, {1}});
     return encode(ike::Provisions{rules, {{secret, {}, {}}}});
 }
 
@@ -46,10 +47,10 @@ Signed World::sign_manifest(Bytes rules) const {
 Buffer World::certify(const Ecall& enclave, Role role, const std::string& name, Bytes provisions) {
     const Buffer answer = enclave(meddle(tenant_.hello_with(manifest_)));
     const Buffer grant = tenant_.grant(enclave(meddle(tenant_.proof(answer))), role, name);
-    const Buffer record = meddle(tenant_.seal_record(join(grant, provisions)));
+    const Buffer record = meddle(tenant_.encrypt_record(join(grant, provisions)));
     const Buffer sealed = decode<Receipt>(enclave(record)).sealed_state;
-    enclave(meddle(encode(Step::addressed, Report(), Step::attest, Digest())));
-    return join(encode(Step::restore, sealed), record);
+    enclave(meddle(encode(MessageType::with_target, Report(), MessageType::attest, Digest())));
+    return join(encode(MessageType::restore, sealed), record);
 }
 
 Buffer World::provision(Bytes provisions, uint16_t format) {
@@ -63,7 +64,7 @@ Buffer World::provision(Bytes provisions, uint16_t format) {
 void World::pair() {
     const ike::Pairing pairing = ike.pair(meddle(esp().listen(meddle(ike.hello()))));
     esp().listen(meddle(pairing.proof));
-    esp().listen(meddle(pairing.roll));
+    esp().listen(meddle(pairing.keep_list));
 }
 
 // Each calls its own gateway.
@@ -88,41 +89,41 @@ void World::link_endpoint() {
     const ike::Policy& policy = *state_of(ike.enclave()).policy;
     if (policy.paths_.endpoints.empty() || policy.rules_.empty()) return;
     const ike::EndpointRules endpoint = policy.paths_.endpoints[0];
-    const auto ask = [&](ike::LinkIntent intent, Bytes data = {}) {
-        return ike.link(
+    const auto ask = [&](ike::EndpointIntent intent, Bytes data = {}) {
+        return ike.endpoint(
             {intent, endpoint.name, data, host::parse_address("10.1.0.1"), 1500, std::vector<uint32_t>()});
     };
     const auto send = [&](const Buffer& message) {
-        return ask(ike::LinkIntent::receive, meddle(vm_->listen(meddle(message))));
+        return query(ike::EndpointIntent::receive, meddle(vm_->listen(meddle(message))));
     };
     vm_.emplace();
     certify([&](Bytes message) { return vm_->provision(message); }, Role::endpoint, endpoint.name + endpoint.tag,
             {});
-    send(send(ask(ike::LinkIntent::call).message).message);
-    send(ask(ike::LinkIntent::probe).message);
-    const ike::LinkReply hop = ask(ike::LinkIntent::new_hop, text_bytes(policy.rules_[0].name));
+    send(send(query(ike::EndpointIntent::connect).message).message);
+    send(query(ike::EndpointIntent::probe).message);
+    const ike::EndpointReply hop = query(ike::EndpointIntent::new_hop, text_bytes(policy.rules_[0].name));
     esp().listen(meddle(hop.delivery));
-    esp().steer({hop.hop, Steering::send, 0, {}});
+    esp().control_sa({hop.hop, SaCommandType::send, 0, {}});
     send(hop.message);
 }
 
-void World::lay_chain() {
+void World::activate_chain() {
     const ike::Policy& policy = *state_of(ike.enclave()).policy;
     if (policy.chains_.tunnels.empty()) return;
     const std::string& tunnel = policy.rules_[policy.chains_.tunnels[0].tunnel].name;
-    for (const FunctionRules* function : policy.named(text_bytes(tunnel)).chain) {
+    for (const FunctionRules* function : ike::chains::stages_of(policy.named(text_bytes(tunnel)))) {
         for (uint32_t i = 0; i < function->split.instances; ++i) {
             host::Enclave& stage = stages_.try_emplace({function->name, i}, "firewall").first->second.enclave;
-            const Buffer hello = ike.chain({ike::ChainIntent::call, function->name, i}).message;
+            const Buffer hello = ike.chain({ike::ChainIntent::connect, function->name, i}).message;
             const Buffer answer = meddle(stage.exchange("function_listen", meddle(hello)));
             stage.exchange("function_listen",
                            meddle(ike.chain({ike::ChainIntent::prove, function->name, i, answer}).message));
         }
     }
-    const ike::ChainReply course = ike.chain({ike::ChainIntent::lay, tunnel});
-    for (const auto& [name, instance, record] : course.records)
+    const ike::ChainReply chain_sas = ike.chain({ike::ChainIntent::make_sas, tunnel});
+    for (const auto& [name, instance, record] : chain_sas.records)
         stages_.at({name, instance}).enclave.exchange("function_listen", meddle(record));
-    for (const Buffer& delivery : course.deliveries) esp().listen(meddle(delivery));
+    for (const Buffer& delivery : chain_sas.deliveries) esp().listen(meddle(delivery));
 }
 
 void World::admit_client() {
@@ -137,18 +138,18 @@ void World::admit_client() {
         if (!reply.delivery.empty()) esp().listen(meddle(reply.delivery));
         return heard;
     };
-    if (const client::Reply proof = send(client_->call(Intent::call), Intent::hear_call); !proof.messages.empty())
-        send(proof, Intent::hear_call);
+    if (const client::Reply proof = send(client_->call(Intent::connect), Intent::receive_handshake); !proof.messages.empty())
+        send(proof, Intent::receive_handshake);
 
     const Buffer plan = meddle(encode(
         client::Plan{{{"edge", "firewall rules", FunctionRig::capacity, host::parse_address("127.1.0.1")}}, true}));
     client_->call(Intent::configure, encode(client::Configuration{sign_manifest(plan), plan}));
     FunctionRig stage("firewall");
     const Buffer answer =
-        stage.enclave.exchange("function_listen", client_->call(Intent::call_stage).messages.at(0));
+        stage.enclave.exchange("function_listen", client_->call(Intent::connect_stage).messages.at(0));
     stage.enclave.exchange("function_listen", client_->call(Intent::prove_stage, meddle(answer)).messages.at(0));
-    stage.enclave.exchange("function_listen", meddle(client_->call(Intent::lay).messages.at(0)));
-    send(client_->call(Intent::plead), Intent::hear);
+    stage.enclave.exchange("function_listen", meddle(client_->call(Intent::activate_chain).messages.at(0)));
+    send(client_->call(Intent::keepalive), Intent::receive);
 }
 
 void World::provision_and_upgrade_function() {
@@ -165,9 +166,9 @@ void World::provision_and_upgrade_function() {
     Buffer reply;
     for (int left = 10; left != 0 && (left == 10 || !reply.empty()); --left)
         reply = meddle(
-            next.enclave.exchange("function_take_over", meddle(old.enclave.exchange("function_hand_over", reply))));
+            next.enclave.exchange("function_import_state", meddle(old.enclave.exchange("function_export_state", reply))));
     next.process({frame}, 1);
-    next.enclave.exchange("function_ask", encode(function::Question{function::Topic::report}));
+    next.enclave.exchange("function_query", encode(function::Query{function::QueryType::report}));
 }
 
 // Through whatever SAs all that has left.
@@ -179,7 +180,7 @@ void World::send_packets() {
         Buffer packet = test::datagram(own, "10.8.0.1");
         const Slot slot{packet.data(), 100, 100};
         client_->process(0, {&slot, 1}, true,
-                         [&](client::Cargo, Bytes bytes) { sealed.push_back(copy_of(bytes)); });
+                         [&](client::OutputType, Bytes bytes) { sealed.push_back(copy_of(bytes)); });
         esp().encapsulate(test::datagram("10.1.0.5", own));
     }
     if (!esp_) return;

@@ -21,7 +21,7 @@ public:
     void pair();
     void start_tunnels();
     void link_endpoint();
-    void lay_chain();
+    void activate_chain();
     void admit_client();
     void provision_and_upgrade_function();
     void send_packets();

@@ -9,7 +9,7 @@ namespace {
 
 host::EnclaveOptions with_workers(unsigned workers) {
     host::EnclaveOptions chosen = options();
-    chosen.crew.workers = workers;
+    chosen.worker_pool.workers = workers;
     return chosen;
 }
 
@@ -17,10 +17,10 @@ host::EnclaveOptions with_workers(unsigned workers) {
 struct Call {
     Call(host::EspEnclave& enclave, Operation operation, std::vector<Packet> given)
         : packets(std::move(given)), slots(slots_for(packets)), outcomes(slots.size()) {
-        enclave.submit(operation, slots, outcomes.data(), ticket);
+        enclave.submit(operation, slots, outcomes.data(), pending_call);
     }
 
-    host::Ticket ticket;
+    host::PendingCall pending_call;
     std::vector<Packet> packets;
     std::vector<Slot> slots;
     std::vector<Outcome> outcomes;
@@ -36,7 +36,7 @@ std::vector<Result> through(
     meanwhile();
     std::vector<Result> results;
     for (Call& call : calls) {
-        enclave.collect(call.ticket, call.outcomes);
+        enclave.collect(call.pending_call, call.outcomes);
         for (size_t i = 0; i < call.packets.size(); ++i) {
             call.packets[i].resize(call.outcomes[i].size);
             results.push_back({call.outcomes[i].verdict, call.packets[i]});
@@ -70,10 +70,10 @@ TEST(Exitless, SeveralWorkersGiveAndAcceptSequenceNumbersInOrder) {
             sealed.push_back(result.packet);
             ASSERT_EQ(sequence_of(result.packet), sealed.size());
         }
-        const std::vector<Result> opened = through(enclave, Operation::decapsulate, sealed, limits::group);
+        const std::vector<Result> decrypted = through(enclave, Operation::decapsulate, sealed, limits::group);
         for (size_t i = 0; i < plain.size(); ++i) {
-            ASSERT_EQ(opened[i].verdict, Verdict::ok) << suite << " " << i;
-            ASSERT_EQ(opened[i].packet, plain[i]);
+            ASSERT_EQ(decrypted[i].verdict, Verdict::ok) << suite << " " << i;
+            ASSERT_EQ(decrypted[i].packet, plain[i]);
         }
     }
 }

@@ -53,7 +53,7 @@ TEST_F(HostileChecks, APacketOpensOnceWithinABatchAndAcrossThreads) {
     ASSERT_EQ(gateway.add(inbound), Status::ok);
     std::vector<Packet> packets(500);
     for (Packet& packet : packets) packet = from_peer();
-    std::atomic<size_t> opened = 0;
+    std::atomic<size_t> decrypted = 0;
     {
         std::vector<std::jthread> threads;
         threads.reserve(4);
@@ -61,13 +61,13 @@ TEST_F(HostileChecks, APacketOpensOnceWithinABatchAndAcrossThreads) {
             threads.emplace_back([&, worker] {
                 for (const Packet& packet : packets) {
                     for (const Result& result : gateway.run(Operation::decapsulate, {packet, packet}, worker)) {
-                        opened += result.verdict == Verdict::ok ? 1 : 0;
+                        decrypted += result.verdict == Verdict::ok ? 1 : 0;
                     }
                 }
             });
         }
     }
-    EXPECT_EQ(opened, packets.size());
+    EXPECT_EQ(decrypted, packets.size());
 }
 
 TEST_F(HostileChecks, AddingTheSaAgainDoesNotReopenItsWindow) {
@@ -97,9 +97,9 @@ TEST_F(HostileChecks, TheByteLimitHoldsBothWaysAndAfterAddingAgain) {
         gateway.change(std::array{inbound.parameters.id(), outbound.parameters.id()},
                        std::array<const host::ManualSa*, 2>{&inbound, &outbound});
         EXPECT_EQ(gateway.encapsulate(datagram()).verdict, expected);
-        const Result opened = gateway.decapsulate(from_peer());
-        EXPECT_EQ(opened.verdict, expected);
-        EXPECT_EQ(shows_plaintext(opened.packet), expected == Verdict::ok);
+        const Result decrypted = gateway.decapsulate(from_peer());
+        EXPECT_EQ(decrypted.verdict, expected);
+        EXPECT_EQ(shows_plaintext(decrypted.packet), expected == Verdict::ok);
     }
 }
 

@@ -22,20 +22,20 @@ protected:
     Located located{"programs/tun", "client"};
     Packet packet = datagram();
     Slot slot{packet.data(), 100, 100};
-    Buffer cargo = Buffer(client::cargo_size);
+    Buffer output_type = Buffer(client::output_size);
     client::Result result;
-    client::Errand good{0, &slot, cargo.data(), &result, 1, 1};
+    client::BatchRequest good{0, &slot, output_type.data(), &result, 1, 1};
 };
 
 TEST_F(HostileClient, EveryPointerAndCountIsChecked) {
     ASSERT_EQ(start(false), Status::ok);
     for (void* bad : located.bad_pointers()) {
-        client::Errand errands[] = {good, good, good, good};
-        errands[0].slots = static_cast<Slot*>(bad);
-        errands[1].cargo_out = static_cast<uint8_t*>(bad);
-        errands[2].result_out = static_cast<client::Result*>(bad);
-        errands[3].count = limits::batch + 1;
-        for (client::Errand& errand : errands) EXPECT_EQ(process(&errand), Status::bad_argument);
+        client::BatchRequest requests[] = {good, good, good, good};
+        requests[0].slots = static_cast<Slot*>(bad);
+        requests[1].items_out = static_cast<uint8_t*>(bad);
+        requests[2].result_out = static_cast<client::Result*>(bad);
+        requests[3].count = limits::batch + 1;
+        for (client::BatchRequest& batch_request : requests) EXPECT_EQ(process(&batch_request), Status::bad_argument);
         EXPECT_EQ(process(bad), Status::bad_argument);
         for (const Slot& hostile : {Slot{static_cast<uint8_t*>(bad), 100, 100}, Slot{packet.data(), 0, 100},
                                     Slot{packet.data(), ~0U, 100}}) {

@@ -7,19 +7,19 @@
 namespace egw::test {
 namespace {
 
-using function::Errand;
+using function::BatchRequest;
 using function::Reason;
-using function::Ruling;
+using function::PacketVerdict;
 
 // A switch, which is quick to start and shows what it has learned.
 struct Switch {
     Switch() { call("function_start", encode(function::Setup{"switch", 64, 3, imb_get_feature_flags()})); }
 
     Buffer call(const char* name, Bytes message) { return located.enclave->exchange(name, message); }
-    Buffer hand_over(Bytes message = {}) { return call("function_hand_over", message); }
-    Buffer take_over(Bytes message) { return call("function_take_over", message); }
-    Status process(void* errand) {
-        return located.enclave->call(located.enclave->find<decltype(function_process)>("function_process"), errand);
+    Buffer export_state(Bytes message = {}) { return call("function_export_state", message); }
+    Buffer import_state(Bytes message) { return call("function_import_state", message); }
+    Status process(void* batch_request) {
+        return located.enclave->call(located.enclave->find<decltype(function_process)>("function_process"), batch_request);
     }
 
     void load(const Tenant& tenant, uint64_t version = 1) {
@@ -37,9 +37,9 @@ struct Switch {
     std::optional<int> send(uint16_t input, uint8_t from, uint8_t to) {
         Packet frame{2, 0, 0, 0, 0, to, 2, 0, 0, 0, 0, from, 0x88, 0xb5};
         const Slot slot{frame.data(), 14, 14};
-        Ruling ruling{};
-        Errand errand{1000, &slot, &ruling, nullptr, 0, 1, input};
-        return process(&errand) == Status::ok ? std::optional<int>(ruling.output) : std::nullopt;
+        PacketVerdict verdict{};
+        BatchRequest batch_request{1000, &slot, &verdict, nullptr, 0, 1, input};
+        return process(&batch_request) == Status::ok ? std::optional<int>(verdict.output) : std::nullopt;
     }
 
     Located located{"function"};
@@ -54,10 +54,10 @@ protected:
 
     // Gives all that the old one said, and leaves the last of that undelivered.
     std::vector<Buffer> move(Switch& to, size_t most = 100) {
-        std::vector<Buffer> said{old.hand_over()};
+        std::vector<Buffer> said{old.export_state()};
         while (said.size() < most &&
-               status_of([&] { old.call("function_ask", encode(function::Question())); }) == Status::ok)
-            said.push_back(old.hand_over(reply = to.take_over(said.back())));
+               status_of([&] { old.call("function_query", encode(function::Query())); }) == Status::ok)
+            said.push_back(old.export_state(reply = to.import_state(said.back())));
         return said;
     }
 
@@ -69,22 +69,22 @@ protected:
 TEST_F(HostileFunction, EveryPointerAndCountIsChecked) {
     Packet frame(64, 2);
     Slot slot{frame.data(), 64, 64};
-    Ruling ruling{};
-    const Errand good{0, &slot, &ruling, nullptr, 0, 1, 0};
+    PacketVerdict verdict{};
+    const BatchRequest good{0, &slot, &verdict, nullptr, 0, 1, 0};
     for (void* bad : old.located.bad_pointers()) {
-        Errand errands[] = {good, good, good, good};
-        errands[0].slots = static_cast<Slot*>(bad);
-        errands[1].rulings_out = static_cast<Ruling*>(bad);
-        errands[2].count = limits::batch + 1;
-        errands[3].input = limits::function_ports;
-        for (Errand& errand : errands) EXPECT_EQ(old.process(&errand), Status::bad_argument);
+        BatchRequest requests[] = {good, good, good, good};
+        requests[0].slots = static_cast<Slot*>(bad);
+        requests[1].verdicts_out = static_cast<PacketVerdict*>(bad);
+        requests[2].count = limits::batch + 1;
+        requests[3].input = limits::function_ports;
+        for (BatchRequest& batch_request : requests) EXPECT_EQ(old.process(&batch_request), Status::bad_argument);
         EXPECT_EQ(old.process(bad), Status::bad_argument);
         for (const Slot& hostile :
              {Slot{static_cast<uint8_t*>(bad), 64, 64}, Slot{frame.data(), 65, 64}, Slot{frame.data(), 0, 64}}) {
-            Errand errand = good;
+            BatchRequest batch_request = good;
             slot = hostile;
-            ASSERT_EQ(old.process(&errand), Status::ok);
-            EXPECT_EQ(ruling.reason, Reason::bad_buffer);
+            ASSERT_EQ(old.process(&batch_request), Status::ok);
+            EXPECT_EQ(verdict.reason, Reason::bad_buffer);
         }
     }
 }
@@ -94,14 +94,14 @@ TEST_F(HostileFunction, StateMovesOnceAndOnlyOneEnclaveEverServesWithIt) {
     const std::vector<Buffer> said = move(next);
     EXPECT_EQ(old.send(0, 8, 7), std::nullopt);
     EXPECT_EQ(next.send(0, 8, 7), std::nullopt);
-    EXPECT_EQ(status_of([&] { old.hand_over(); }), Status::retired);
-    next.take_over(said.back());
+    EXPECT_EQ(status_of([&] { old.export_state(); }), Status::retired);
+    next.import_state(said.back());
     EXPECT_EQ(next.send(0, 8, 7), 2);
 
     Switch clone;
-    clone.take_over(said[0]);
-    for (size_t i = 1; i < said.size(); ++i) EXPECT_NE(status_of([&] { clone.take_over(said[i]); }), Status::ok);
-    for (const Buffer& message : said) EXPECT_NE(status_of([&] { next.take_over(message); }), Status::ok);
+    clone.import_state(said[0]);
+    for (size_t i = 1; i < said.size(); ++i) EXPECT_NE(status_of([&] { clone.import_state(said[i]); }), Status::ok);
+    for (const Buffer& message : said) EXPECT_NE(status_of([&] { next.import_state(message); }), Status::ok);
     EXPECT_EQ(clone.send(0, 8, 7), function::flooded);
     EXPECT_EQ(next.send(0, 8, 7), 2);
 }
@@ -110,9 +110,9 @@ TEST_F(HostileFunction, AMoveThatIsBrokenOffAtAnyStepLeavesOnlyTheOldOneServing)
     constexpr size_t before_go = 5;  // hello, proof, two parts, `complete`
     for (size_t steps = 2; steps <= before_go; ++steps) {
         Switch next;
-        reply = next.take_over(move(next, steps).back());
+        reply = next.import_state(move(next, steps).back());
         EXPECT_EQ(old.send(0, 8, 7), 2);
-        EXPECT_EQ(status_of([&] { old.hand_over(reply); }), Status::move_overtaken);
+        EXPECT_EQ(status_of([&] { old.export_state(reply); }), Status::move_overtaken);
         EXPECT_EQ(next.send(0, 8, 7), std::nullopt);
     }
 }
@@ -120,7 +120,7 @@ TEST_F(HostileFunction, AMoveThatIsBrokenOffAtAnyStepLeavesOnlyTheOldOneServing)
 TEST_F(HostileFunction, NoPartOfTheStateCanBeLeftOut) {
     Switch next;
     move(next, 3);
-    EXPECT_EQ(status_of([&] { old.hand_over(reply); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { old.export_state(reply); }), Status::bad_record);
 }
 
 TEST_F(HostileFunction, StateGoesOnlyToAFreshEnclave) {

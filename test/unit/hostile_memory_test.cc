@@ -21,8 +21,8 @@ protected:
     Status process(Operation operation, void* slots, void* outcomes, uint32_t count, uint32_t worker = 0) {
         return enclave.call(process_, static_cast<uint32_t>(operation), worker, slots, outcomes, count);
     }
-    Status change(void* change, void* culprit) {
-        return enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), change, culprit);
+    Status change(void* change, void* failed_index) {
+        return enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), change, failed_index);
     }
     Status report(void* first, void* reports, uint32_t capacity, void* count) {
         return enclave.call(enclave.find<decltype(esp_report_sas)>("esp_report_sas"), first, reports, capacity,
@@ -117,19 +117,19 @@ TEST_F(HostileMemory, TheCallsForTheAgentCheckTheirPointersToo) {
     Buffer room(limits::call_size);
     const auto listen = enclave.find<decltype(esp_listen)>("esp_listen");
     const auto take_events = enclave.find<decltype(esp_take_events)>("esp_take_events");
-    const auto steer = enclave.find<decltype(esp_steer)>("esp_steer");
+    const auto command = enclave.find<decltype(esp_control_sa)>("esp_control_sa");
     for (void* bad : bad_pointers()) {
         EXPECT_EQ(enclave.call(listen, bad, 100, room.data()), Status::bad_argument);
         EXPECT_EQ(enclave.call(listen, room.data(), 100, bad), Status::bad_argument);
         EXPECT_EQ(enclave.call(take_events, 0, room.data(), bad), Status::bad_argument);
-        EXPECT_EQ(enclave.call(steer, bad), Status::bad_argument);
+        EXPECT_EQ(enclave.call(command, bad), Status::bad_argument);
         EXPECT_EQ(enclave.call(enclave.find<decltype(esp_peak_heap)>("esp_peak_heap"), bad), Status::bad_argument);
     }
     EXPECT_EQ(enclave.call(take_events, 1, room.data(), &word), Status::bad_argument);
 
     ASSERT_EQ(add(receiving(0x101, 2).request()), Status::ok);
-    Steer manual{0x101, Steering::remove, 0, {}};
-    EXPECT_EQ(enclave.call(steer, &manual), Status::no_such_sa);
+    SaCommand manual{0x101, SaCommandType::remove, 0, {}};
+    EXPECT_EQ(enclave.call(command, &manual), Status::no_such_sa);
 }
 
 TEST_F(HostileMemory, CountsAndSizesAreChecked) {

@@ -22,16 +22,16 @@ protected:
         ASSERT_EQ(enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), &change, &word),
                   Status::ok);
     }
-    Status serve(void* where, uint32_t worker = 0, uint64_t patience = 10) {
-        return enclave.call(serve_, worker, where, patience);
+    Status serve(void* where, uint32_t worker = 0, uint64_t max_idle_polls = 10) {
+        return enclave.call(serve_, worker, where, max_idle_polls);
     }
     Status submit(const RingCall& call) {
-        receipt = 0;
+        completion = 0;
         ring.calls[ring.submitted++ % limits::ring_calls] = call;
         return serve(&ring);
     }
     RingCall honest(Operation operation = Operation::encapsulate) {
-        return {static_cast<uint32_t>(operation), 1, slots.data(), &outcome, &receipt};
+        return {static_cast<uint32_t>(operation), 1, slots.data(), &outcome, &completion};
     }
 
     Located located{"esp"};
@@ -40,7 +40,7 @@ protected:
     std::vector<Packet> packets{datagram()};
     std::vector<Slot> slots = slots_for(packets);
     Outcome outcome{};
-    uint64_t receipt = 0;
+    uint64_t completion = 0;
 
 private:
     host::Ecall<decltype(esp_serve)> serve_ = enclave.find<decltype(esp_serve)>("esp_serve");
@@ -66,17 +66,17 @@ TEST_F(HostileRing, EveryFieldOfACallIsCheckedAndHoldsUpNoOther) {
     std::vector<RingCall> calls{with(&RingCall::operation, 2U), with(&RingCall::count, 257U)};
     for (void* bad : located.bad_pointers()) {
         calls.insert(calls.end(), {with(&RingCall::slots, bad), with(&RingCall::outcomes_out, bad)});
-        EXPECT_EQ(submit(with(&RingCall::receipt_out, bad)), Status::bad_argument);
+        EXPECT_EQ(submit(with(&RingCall::completion_out, bad)), Status::bad_argument);
     }
-    EXPECT_EQ(submit(with(&RingCall::receipt_out, reinterpret_cast<uint8_t*>(&receipt) + 1)), Status::bad_argument);
+    EXPECT_EQ(submit(with(&RingCall::completion_out, reinterpret_cast<uint8_t*>(&completion) + 1)), Status::bad_argument);
     for (const RingCall& call : calls) {
         EXPECT_EQ(submit(call), Status::ok);
-        EXPECT_EQ(receipt, make_receipt(0, Status::bad_argument));
+        EXPECT_EQ(completion, make_completion(0, Status::bad_argument));
     }
     EXPECT_TRUE(shows_plaintext(packets[0]));
 
     EXPECT_EQ(submit(honest()), Status::ok);
-    EXPECT_EQ(receipt, make_receipt(0, Status::ok));
+    EXPECT_EQ(completion, make_completion(0, Status::ok));
     EXPECT_EQ(sequence_of(packets[0]), 1U);
 }
 
@@ -97,12 +97,12 @@ TEST_F(HostileRing, ACountThatIsTurnedBackReplaysNothing) {
 TEST_F(HostileRing, CountsWrapAndARecalledWorkerServesNothing) {
     start();
     ring.taken = ring.submitted = ~uint64_t{0};
-    ring.recalled = 1;
+    ring.stop = 1;
     ASSERT_EQ(submit(honest()), Status::ok);
-    EXPECT_EQ(receipt, 0U);
-    ring.recalled = 0;
+    EXPECT_EQ(completion, 0U);
+    ring.stop = 0;
     ASSERT_EQ(serve(&ring), Status::ok);
-    EXPECT_EQ(std::tuple(receipt, ring.taken), std::tuple(make_receipt(0, Status::ok), 0U));
+    EXPECT_EQ(std::tuple(completion, ring.taken), std::tuple(make_completion(0, Status::ok), 0U));
 }
 
 // Three threads are in, two of them as one worker. Each cell leads to a packet that no other does.
@@ -121,7 +121,7 @@ TEST_F(HostileRing, AnyCountsInMidCallReachOnlyTheRingsOwnCells) {
         const auto unserved = [](uint64_t& one) { return std::atomic_ref(one) == 0; };
         for (int i = 0; i < 200'000 || (i < 200'000'000 && std::ranges::any_of(receipts, unserved)); ++i)
             std::atomic_ref(i % 2 == 0 ? ring.taken : ring.submitted) = random();
-        std::atomic_ref(ring.recalled) = 1;
+        std::atomic_ref(ring.stop) = 1;
     }
     std::set<uint32_t> numbers;
     for (size_t i = 0; i < packets.size(); ++i) {

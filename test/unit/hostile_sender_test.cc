@@ -52,9 +52,9 @@ TEST(HostileSender, CannotRewindInOneChangeOrByARehearsal) {
     const host::ManualSa sa = sending(0x100, 1);
     ASSERT_EQ(gateway.add(sa), Status::ok);
     uint32_t expected = 0;
-    for (const bool rehearsal : {true, false, true, false}) {
+    for (const bool dry_run : {true, false, true, false}) {
         EXPECT_EQ(sequence_of(gateway.encapsulate(datagram()).packet), ++expected);
-        gateway.change(std::array{sa.parameters.id()}, std::array{&sa}, rehearsal);
+        gateway.change(std::array{sa.parameters.id()}, std::array{&sa}, dry_run);
     }
     EXPECT_EQ(sequence_of(gateway.encapsulate(datagram()).packet), ++expected);
 }

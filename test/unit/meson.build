@@ -1,15 +1,23 @@
 # The trusted code as the hostile-host tests load it on `soft`.
+ecalls = {}
+foreach name : ['client', 'esp', 'function', 'ike']
+  ecalls += {name: static_library(name + '-ecalls', '../../enclaves' / name / 'ecalls.cc', kwargs: sanitized)}
+endforeach
+platform = static_library('platform', soft_platform, kwargs: sanitized)
+
 sanitized_images = []
 foreach name, enclave : enclaves
+  has_features = name + '-features' in sanitized_cores
   sanitized_images += shared_library(
-    name + '.soft', enclaves_ecalls[name], soft_platform,
+    name + '.soft', has_features ? '../../enclaves/images' / name + '.cc' : [],
     name_prefix: '',
-    link_whole: [sanitized_common, sanitized_cores[name]],
+    link_whole: [ecalls[name], platform, sanitized_common, sanitized_cores[name], has_features ? sanitized_cores[name + '-features'] : []],
     dependencies: [ipsec_mb, libcrypto, archives_of[name]],
     link_args: sanitizers + soft_link_args,
     kwargs: sanitized,
   )
 endforeach
+subdir('cores')
 subdir('programs')
 
 unit_tests = executable(
@@ -27,7 +35,9 @@ unit_tests = executable(
   'hostile_sender_test.cc',
   'hostile_simulation_test.cc',
   'ike/backup_test.cc',
+  'ike/chains_test.cc',
   'ike/collision_test.cc',
+  'ike/cores_test.cc',
   'ike/endpoint_test.cc',
   'ike/hostile_channel_test.cc',
   'ike/hostile_keys_test.cc',

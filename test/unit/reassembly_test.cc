@@ -1,4 +1,4 @@
-#include "reassembly.hh"
+#include "ip/reassembly.hh"
 
 #include <random>
 
@@ -35,7 +35,7 @@ protected:
 TEST_F(ReassemblyTest, WaitsOnlySoLong) {
     add(1, 0, 8, false);
     add(2, 0, 8, false);
-    now += Reassembly::patience - 1ms;
+    now += Reassembly::timeout - 1ms;
     EXPECT_EQ(add(1, 8, 8, true).size(), 36U);
     now += 1ms;
     EXPECT_TRUE(add(2, 8, 8, true).empty());

@@ -145,11 +145,11 @@ TEST(Scale, AFullBatchOfMixedSuitesAndSizesIsOneEcallAndComesBackInOrder) {
         std::vector<Packet> sealed;
         for (Result& result : gateway.run(Operation::encapsulate, plain))
             sealed.push_back(std::move(result.packet));
-        const std::vector<Result> opened = gateway.run(Operation::decapsulate, sealed);
+        const std::vector<Result> decrypted = gateway.run(Operation::decapsulate, sealed);
         EXPECT_EQ(gateway.ecalls() - before, 2U);
         for (size_t i = 0; i < plain.size(); ++i) {
-            ASSERT_EQ(opened[i].verdict, Verdict::ok);
-            ASSERT_EQ(opened[i].packet, plain[i]);
+            ASSERT_EQ(decrypted[i].verdict, Verdict::ok);
+            ASSERT_EQ(decrypted[i].packet, plain[i]);
         }
     }
 }

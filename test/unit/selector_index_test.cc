@@ -82,7 +82,7 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         }
         const bool ipv6 = random() % 2 == 0;
         const auto end = [&] {
-            return Endpoint{host::parse_address(address(ipv6)), static_cast<uint16_t>(random() % 4)};
+            return FlowEnd{host::parse_address(address(ipv6)), static_cast<uint16_t>(random() % 4)};
         };
         const Flow flow{end(), end(), random() % 2 == 0 ? protocol::tcp : protocol::udp, random() % 8 != 0};
         const auto covers = [&](const auto& sa) {
@@ -92,10 +92,10 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         const Sa* found = index.find(flow);
         ASSERT_EQ(found != nullptr, std::any_of(sas.begin(), sas.end(), covers));
         ASSERT_TRUE(found == nullptr || covers(found));
-        const Sa* likeliest = index.likeliest(flow);
-        if (likeliest != nullptr && matches(likeliest->first_local, flow, flow.source) &&
-            matches(likeliest->first_remote, flow, flow.destination)) {
-            ASSERT_EQ(likeliest, found);
+        const Sa* candidate = index.candidate(flow);
+        if (candidate != nullptr && matches(candidate->first_local, flow, flow.source) &&
+            matches(candidate->first_remote, flow, flow.destination)) {
+            ASSERT_EQ(candidate, found);
             ++short_cuts;
         }
         hits += found != nullptr ? 1 : 0;

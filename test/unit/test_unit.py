@@ -36,9 +36,9 @@ ON_EACH_BACKEND = [
 ]
 
 
-def run_unit_tests(installation, pattern, backend="soft"):
+def run_unit_tests(installation, pattern, backend="soft", soft_images="."):
     folder = installation.prefix / "meson/test/unit"
-    images = folder if backend == "soft" else installation.images
+    images = folder / soft_images if backend == "soft" else installation.images
     result = subprocess.run(
         [folder / "unit-tests", f"--gtest_filter={pattern}"],
         env=os.environ | {"ENCLAVEGW_BACKEND": backend, "ENCLAVEGW_IMAGES": str(images)} | SANITIZER,
@@ -55,5 +55,9 @@ def test_ecalls(installation, backend, suite):
     run_unit_tests(installation, f"{suite}.*", backend)
 
 
+def test_the_cores_run_without_the_features(installation):
+    run_unit_tests(installation, "CoresAlone.*", soft_images="cores")
+
+
 def test_all_the_rest(installation):
-    run_unit_tests(installation, "-" + ":".join(f"{suite}.*" for suite in ON_EACH_BACKEND))
+    run_unit_tests(installation, "-" + ":".join(f"{suite}.*" for suite in [*ON_EACH_BACKEND, "CoresAlone"]))

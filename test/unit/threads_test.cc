@@ -47,7 +47,7 @@ struct Shifting {
     }
 
     bool served() const {
-        return std::ranges::any_of(receipts, [](uint64_t receipt) { return receipt != 0; });
+        return std::ranges::any_of(receipts, [](uint64_t completion) { return completion != 0; });
     }
 
     const Packet original;
@@ -143,10 +143,10 @@ void carry_through_rekeys(Action action) {
             EXPECT_FALSE(shows_plaintext(onward.packet));
             if (missed(onward.verdict)) return;
             ASSERT_EQ(onward.verdict, Verdict::ok);
-            const Result opened = to->decapsulate(onward.packet);
-            if (missed(opened.verdict)) return;
-            ASSERT_EQ(opened.verdict, Verdict::ok);
-            EXPECT_TRUE(same(Bytes(opened.packet).from(ipv4_header_size), Bytes(plain).from(ipv4_header_size)));
+            const Result decrypted = to->decapsulate(onward.packet);
+            if (missed(decrypted.verdict)) return;
+            ASSERT_EQ(decrypted.verdict, Verdict::ok);
+            EXPECT_TRUE(same(Bytes(decrypted.packet).from(ipv4_header_size), Bytes(plain).from(ipv4_header_size)));
             arrived[worker].push_back(onward.packet);
         };
     };
@@ -156,7 +156,7 @@ void carry_through_rekeys(Action action) {
                  network.rekey(++turn % 2 == 0 ? network.one : network.two, false);
                  network.run_for(1s);
              }});
-    EXPECT_EQ(network.one.journal().child_rekeys, turn);
+    EXPECT_EQ(network.one.event_log().child_rekeys, turn);
     EXPECT_TRUE(network.reaches("vm1") && network.reaches("vm2"));
     std::set<std::pair<uint32_t, uint64_t>> used;
     for (const std::vector<Packet>& some : arrived) {
@@ -176,20 +176,20 @@ TEST(Threads, AFunctionServesItsRingAndItsControlCallsWhileTheHostRewritesItsMem
     host::Enclave& enclave = *located.enclave;
     enclave.exchange("function_start", encode(function::Setup{"switch", 64, 3, imb_get_feature_flags()}));
     Shifting host(Packet(64, 2));
-    std::vector<function::Ruling> rulings(host.slots.size());
-    std::vector<function::Errand> errands(host.slots.size());
+    std::vector<function::PacketVerdict> verdicts(host.slots.size());
+    std::vector<function::BatchRequest> requests(host.slots.size());
     for (size_t i = 0; i < host.slots.size(); ++i) {
-        errands[i] = {i, &host.slots[i], &rulings[i], nullptr, 0, 1, static_cast<uint16_t>(i % 3)};
-        host.ring.calls[i] = {0, 0, &errands[i], nullptr, &host.receipts[i]};
+        requests[i] = {i, &host.slots[i], &verdicts[i], nullptr, 0, 1, static_cast<uint16_t>(i % 3)};
+        host.ring.calls[i] = {0, 0, &requests[i], nullptr, &host.receipts[i]};
     }
     side_by_side(
         300, {[&] {
-                  EXPECT_EQ(enclave.call(enclave.find<decltype(function_process)>("function_process"), &errands[0]),
+                  EXPECT_EQ(enclave.call(enclave.find<decltype(function_process)>("function_process"), &requests[0]),
                             Status::ok);
                   EXPECT_EQ(
-                      enclave.exchange("function_ask", encode(function::Question{function::Topic::counters})).at(0),
+                      enclave.exchange("function_query", encode(function::Query{function::QueryType::counters})).at(0),
                       '{');
-                  enclave.exchange("function_ask", encode(function::Question{function::Topic::flush}));
+                  enclave.exchange("function_query", encode(function::Query{function::QueryType::flush}));
               },
               [&] { host.rewrite(); },
               [&] {

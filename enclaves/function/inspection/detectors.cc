@@ -34,10 +34,10 @@ std::optional<Json> CookieHijacking::see(const Rules& rules, const Address& clie
             continue;
 
         auto& entry = owners_.find_or_put({hash_bytes(text_bytes(site), 0), hash_bytes(text_bytes(cookie), 0)},
-                                          frame_.now + 1);
+                                          context_.now + 1);
         Owner& owner = entry.value;
         if (owner.address.version == 0) owner = user;
-        entry.expires = frame_.now + rules.memory;
+        entry.expires = context_.now + rules.memory;
         const unsigned difference = (owner.address != user.address ? 1 : 0) | (owner.agent != user.agent ? 2 : 0);
         if ((rules.differences >> difference & 1) != 0)
             finding = Json()
@@ -59,7 +59,7 @@ std::optional<Json> DnsTunnelling::see(const Rules& rules, const Address& client
     const auto key = [&](Text text, uint64_t kind) {
         return std::array{client.high, client.low, hash_bytes(text_bytes(text), client.version << 1 | kind)};
     };
-    const Time until = frame_.now + rules.period;
+    const Time until = context_.now + rules.period;
     const bool fresh = sent_.find(key(name, 0)) == nullptr;
     if (fresh) sent_.put(key(name, 0), until);
     auto& total = sent_.find_or_put(key(lowered(domain), 1), until);
@@ -71,14 +71,14 @@ std::optional<Json> DnsTunnelling::see(const Rules& rules, const Address& client
 }
 
 // The last step is found each time that it is taken.
-std::optional<Json> TrojanSequence::see(const Rules& rules, const Address& host, uint8_t deed) {
+std::optional<Json> TrojanSequence::see(const Rules& rules, const Address& host, uint8_t event) {
     if (rules.response == Response::off || rules.steps.empty()) return std::nullopt;
     auto* entry = hosts_.find(host);
-    if (entry == nullptr && (rules.steps.front() & deed) == 0) return std::nullopt;
-    if (entry == nullptr) entry = &hosts_.put(host, frame_.now + rules.period);
+    if (entry == nullptr && (rules.steps.front() & event) == 0) return std::nullopt;
+    if (entry == nullptr) entry = &hosts_.put(host, context_.now + rules.period);
     const size_t step = std::min<size_t>(entry->value, rules.steps.size() - 1);
-    if (step == 1 && (rules.steps.front() & deed) != 0) entry->expires = frame_.now + rules.period;
-    if ((rules.steps[step] & deed) == 0) return std::nullopt;
+    if (step == 1 && (rules.steps.front() & event) != 0) entry->expires = context_.now + rules.period;
+    if ((rules.steps[step] & event) == 0) return std::nullopt;
     entry->value = step + 1;
     if (entry->value < rules.steps.size()) return std::nullopt;
     return Json().text("host", to_text(host));

@@ -20,7 +20,7 @@ public:
         auto fields() { return std::tie(response, differences, memory, names); }
     };
 
-    explicit CookieHijacking(Frame& frame) : frame_(frame), owners_(frame, frame.setup.capacity / 4 + 1) {}
+    explicit CookieHijacking(FunctionContext& context) : context_(context), owners_(context, context.setup.capacity / 4 + 1) {}
 
     std::optional<Json> see(const Rules& rules, const Address& client, Text site, Text agent, Text cookies);
 
@@ -32,7 +32,7 @@ private:
         auto fields() { return std::tie(address, agent); }
     };
 
-    Frame& frame_;
+    FunctionContext& context_;
     Table<std::array<uint64_t, 2>, Owner> owners_;
 };
 
@@ -48,13 +48,13 @@ public:
         auto fields() { return std::tie(response, bytes, period, spared); }
     };
 
-    explicit DnsTunnelling(Frame& frame) : frame_(frame), sent_(frame, frame.setup.capacity / 2 + 1) {}
+    explicit DnsTunnelling(FunctionContext& context) : context_(context), sent_(context, context.setup.capacity / 2 + 1) {}
 
     // `first` is true once in a period.
     std::optional<Json> see(const Rules& rules, const Address& client, Text name, bool& first);
 
 private:
-    Frame& frame_;
+    FunctionContext& context_;
     Table<std::array<uint64_t, 3>, uint64_t> sent_;  // bytes for a client and a domain; 0 for a client and a name
 };
 
@@ -71,12 +71,12 @@ public:
         auto fields() { return std::tie(response, period, steps); }
     };
 
-    explicit TrojanSequence(Frame& frame) : frame_(frame), hosts_(frame, frame.setup.capacity / 4 + 1) {}
+    explicit TrojanSequence(FunctionContext& context) : context_(context), hosts_(context, context.setup.capacity / 4 + 1) {}
 
-    std::optional<Json> see(const Rules& rules, const Address& host, uint8_t deed);
+    std::optional<Json> see(const Rules& rules, const Address& host, uint8_t event);
 
 private:
-    Frame& frame_;
+    FunctionContext& context_;
     Table<Address, uint8_t> hosts_;  // how many steps each has taken
 };
 

@@ -7,8 +7,8 @@ bool Fragments::has_room(bool new_datagram, size_t size) {
     const auto fits = [&] {
         return memory_ + size <= limits::fragment_bytes && (!new_datagram || partial_.used() < limits::datagrams);
     };
-    if (!fits() && frame_.now >= counted_ + second / 100) {
-        counted_ = frame_.now;
+    if (!fits() && context_.now >= counted_ + second / 100) {
+        counted_ = context_.now;
         partial_.sweep();
         memory_ = 0;
         partial_.for_each([&](const Partial& partial) { memory_ += partial.received; });
@@ -21,14 +21,14 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
     const Bytes data = datagram.ip.bytes.from(fragment.header_size);
     const size_t end = fragment.offset + data.size();
     const bool fresh = partial_.find(fragment.datagram) == nullptr;
-    uint32_t& unfinished = unfinished_.find_or_put(datagram.ip.source(), frame_.now + limits::fragment_time).value;
+    uint32_t& unfinished = unfinished_.find_or_put(datagram.ip.source(), context_.now + limits::fragment_time).value;
     if ((fresh && unfinished == limits::datagrams_of_a_source) || !has_room(fresh, data.size()))
         return Reason::no_room;
     unfinished += fresh;
-    Partial& partial = partial_.find_or_put(fragment.datagram, frame_.now + limits::fragment_time).value;
+    Partial& partial = partial_.find_or_put(fragment.datagram, context_.now + limits::fragment_time).value;
 
     const size_t header_size = ip_header_size(datagram.ip.version);
-    partial.spoiled |= data.empty() || (fragment.more && data.size() % 8 != 0) ||
+    partial.overlapped |= data.empty() || (fragment.more && data.size() % 8 != 0) ||
                        header_size + end > limits::packet_size ||
                        (partial.size != 0 && (fragment.more ? end >= partial.size : end != partial.size));
     for (const Piece& piece : partial.pieces) {
@@ -36,10 +36,10 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
         const bool repeat = piece.offset == fragment.offset && same(piece.data, data) &&
                             fragment.more == (its_end != partial.size) &&
                             (piece.offset != 0 || partial.protocol == fragment.protocol);
-        if (repeat && !partial.spoiled) return Reason::ok;
-        partial.spoiled |= (fragment.offset < its_end && piece.offset < end) || (!fragment.more && its_end > end);
+        if (repeat && !partial.overlapped) return Reason::ok;
+        partial.overlapped |= (fragment.offset < its_end && piece.offset < end) || (!fragment.more && its_end > end);
     }
-    if (partial.spoiled || partial.pieces.size() == limits::datagram_fragments) {
+    if (partial.overlapped || partial.pieces.size() == limits::datagram_fragments) {
         partial = {{}, 0, 0, 0, true};
         return Reason::invalid;
     }
@@ -65,7 +65,7 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
 }
 
 // One that has not passed stays spoiled, so that its last fragment cannot come again alone.
-void Fragments::conclude(bool passed) {
+void Fragments::finish_datagram(bool passed) {
     const auto* entry = partial_.find(completed_);
     if (passed && entry != nullptr) partial_.erase(*entry);
 }

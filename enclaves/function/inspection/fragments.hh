@@ -8,14 +8,14 @@ namespace egw::function {
 
 class Fragments {
 public:
-    explicit Fragments(Frame& frame)
-        : frame_(frame), partial_(frame, limits::datagrams), unfinished_(frame, limits::datagrams) {}
+    explicit Fragments(FunctionContext& context)
+        : context_(context), partial_(context, limits::datagrams), unfinished_(context, limits::datagrams) {}
 
     // Fills `whole` if it is now complete. A fragment that overlaps another spoils their datagram (RFC 5722).
     Reason add(const Datagram& datagram, Buffer& whole);
 
     // Of the datagram that was completed last.
-    void conclude(bool passed);
+    void finish_datagram(bool passed);
 
 private:
     struct Piece {
@@ -30,14 +30,14 @@ private:
         uint32_t received = 0;
         uint32_t size = 0;  // 0 until the last fragment has come
         uint8_t protocol = 0;
-        bool spoiled = false;
+        bool overlapped = false;
 
-        auto fields() { return std::tie(pieces, received, size, protocol, spoiled); }
+        auto fields() { return std::tie(pieces, received, size, protocol, overlapped); }
     };
 
     bool has_room(bool new_datagram, size_t size);
 
-    Frame& frame_;
+    FunctionContext& context_;
     Table<FlowKey, Partial> partial_;
     Table<Address, uint32_t> unfinished_;  // by each source, since its count began
     FlowKey completed_;

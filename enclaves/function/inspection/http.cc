@@ -188,11 +188,11 @@ void HttpExchange::pause(bool response, Listener& listener) {
     message.ended = false;
 }
 
-void HttpExchange::lose_place(bool response) {
+void HttpExchange::resynchronise(bool response) {
     HttpMessage& message = messages_[response];
     if (message.phase == Phase::body) message.phase = Phase::head;
     message.certain = false;
-    message.strayed |= 1;
+    message.non_http_bytes |= 1;
     message.next_head.clear();
     message.inflater = nullptr;
 }
@@ -200,9 +200,9 @@ void HttpExchange::lose_place(bool response) {
 // Returns what follows the line that has gone wrong, where a message may begin again.
 Text HttpExchange::stray(HttpMessage& message, Text data, Listener& listener) {
     if (message.certain) listener.on_http(Event::malformed, message, 0);
-    lose_place(message.response);
-    if (message.strayed >= limits::http_stray_bytes) return {};
-    message.strayed += take_until(data, '\n').size() + 1;
+    resynchronise(message.response);
+    if (message.non_http_bytes >= limits::http_stray_bytes) return {};
+    message.non_http_bytes += take_until(data, '\n').size() + 1;
     return data;
 }
 
@@ -234,7 +234,7 @@ void HttpExchange::begin(HttpMessage& message, Listener& listener) {
     message.head = std::exchange(message.next_head, {});
     message.body = {};
     message.seen = true;
-    message.certain |= message.strayed == 0;
+    message.certain |= message.non_http_bytes == 0;
     message.ended = false;
     message.phase = Phase::body;
     const std::string coding = lowered(find_field(message.headers(), "content-encoding").value_or(""));

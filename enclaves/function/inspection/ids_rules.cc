@@ -59,7 +59,7 @@ IdsRules::IdsRules(Bytes given) {
         for (const Threshold& threshold : rule.thresholds) expect(threshold.count != 0);
         if (rule.action == IdsRule::Action::drop) dropping.push_back(&rule - rules.data());
     }
-    for (const Shelf& shelf : decode<std::vector<Shelf>>(reader.rest())) {
+    for (const RuleGroup& shelf : decode<std::vector<RuleGroup>>(reader.rest())) {
         std::vector<Prefilter::Literal> literals;
         std::vector<uint32_t> unfiltered;
         for (const uint32_t index : shelf.rules) {

@@ -6,7 +6,7 @@
 #include "function/inspection/flow_bits.hh"
 #include "function/inspection/matcher.hh"
 #include "function/inspection/prefilter.hh"
-#include "function/scope.hh"
+#include "function/rule_scope.hh"
 
 namespace egw::function {
 
@@ -71,7 +71,7 @@ struct IdsRule {
     Signature signature;
     Action action = Action::alert;
     bool silent = false;
-    Scope scope;
+    RuleScope scope;
     bool both_ways = false;
     bool any_http_port = false;
     Choice from_server = Choice::either;
@@ -95,7 +95,7 @@ struct IdsRule {
 };
 
 // Each rule is filed by its subject, by the area of its fast pattern, and by protocol and ports where it has few.
-struct Shelf {
+struct RuleGroup {
     enum class By : uint8_t { nothing, destination_port, source_port, http };
     enum class For : uint8_t { packets, data, http };
 

@@ -1,5 +1,5 @@
 // What the IDS and the analyser share: flows, with their fragments joined, their TCP streams in order and their
-// HTTP messages found. A subclass is shown each of those in turn, and keeps its `Notes` with each flow.
+// HTTP messages found. A subclass is shown each of those in turn, and keeps its `FlowData` with each flow.
 #pragma once
 
 #include "function/inspection/fragments.hh"
@@ -11,7 +11,7 @@ namespace egw::function {
 enum class Anomaly : uint8_t { conflicting_data, too_much_early_data, malformed_http };
 
 // The packet in hand. Whoever opened its flow is the client.
-struct Visit {
+struct CurrentPacket {
     const Datagram* datagram = nullptr;
     bool from_server = false;
     bool established = false;
@@ -34,14 +34,14 @@ inline bool has_right_transport_checksum(const Datagram& datagram) {
                .field() == 0;
 }
 
-template <typename Notes>
+template <typename FlowData>
 class Inspector : public Function, private HttpExchange::Listener {
 public:
     using Function::Function;
 
     void process(Packet* packets, size_t count) final {
-        judge_each(packets, count, [&](Packet& packet) {
-            const Reason reason = judge(packet);
+        filter_each(packets, count, [&](Packet& packet) {
+            const Reason reason = decide(packet);
             while (memory_ > most_memory_ && flows_.used() != 0)
                 flows_.evict_heaviest([](const Boxed<Flow>& flow) { return flow ? flow->counted : 0; });
             return reason;
@@ -56,26 +56,26 @@ protected:
         ~Flow() { memory_ -= counted, held_ -= counted_held; }
 
         bool client_ascends = false;
-        bool taken_up = false;  // its start was not seen
+        bool midstream = false;  // its start was not seen
         bool blocked = false;
         bool server_spoke_last = false;
-        Progress progress;
+        FlowProgress progress;
         std::optional<bool> opener;     // from a SYN until its handshake is done: whether the server sent that
         bool disturbed = false;         // the opener has sent more than that one SYN
         std::array<Stream, 2> streams;  // from the client, and from the server
         HttpExchange http;
-        Notes notes;
+        FlowData data;
         size_t counted = 0;
         size_t counted_held = 0;
 
         auto fields() {
-            return std::tie(client_ascends, taken_up, blocked, server_spoke_last, progress, opener, disturbed,
-                            streams, http, notes);
+            return std::tie(client_ascends, midstream, blocked, server_spoke_last, progress, opener, disturbed,
+                            streams, http, data);
         }
     };
 
     // Before all else that a packet brings; and before each held segment that it releases.
-    virtual void on_visit() {}
+    virtual void on_packet_start() {}
     virtual void on_release(size_t /*size*/) {}
 
     // Every packet. `alone` if its payload will not now be shown as part of a stream, and has not been before.
@@ -90,14 +90,14 @@ protected:
     virtual void on_anomaly(Anomaly anomaly) = 0;
 
     void describe_flows(Json& counters) { flows_.describe(counters.number("stream_bytes", memory_), "flows"); }
-    Stream& stream() const { return flow_->streams[visit_.from_server]; }
+    Stream& stream() const { return flow_->streams[current_.from_server]; }
 
-    Visit visit_;
+    CurrentPacket current_;
     Flow* flow_ = nullptr;
     bool checksums_ = true;
 
 private:
-    Reason judge(const Packet& packet) {
+    Reason decide(const Packet& packet) {
         Datagram datagram;
         if (!datagram.read(packet.bytes, packet.size)) return Reason::malformed;
         if (!datagram.ip.fragment) return inspect(datagram);
@@ -105,7 +105,7 @@ private:
         if (const Reason reason = fragments_.add(datagram, whole); whole.empty()) return reason;
         const Reason reason =
             datagram.read(whole, whole.size()) && !datagram.ip.fragment ? inspect(datagram) : Reason::malformed;
-        fragments_.conclude(reason == Reason::ok);
+        fragments_.finish_datagram(reason == Reason::ok);
         return reason;
     }
 
@@ -115,24 +115,24 @@ private:
         if (udp && datagram.header.u16(4) != datagram.ip.payload().size()) return Reason::malformed;
         if (checksums_ && datagram.is_tcp() && !has_right_transport_checksum(datagram)) return Reason::malformed;
 
-        auto& entry = flows_.find_or_put(datagram.key.either_way(), frame_.now + 1);
+        auto& entry = flows_.find_or_put(datagram.key.either_way(), context_.now + 1);
         const bool fresh = !entry.value;
-        if (fresh) take_up(entry.value, datagram);
+        if (fresh) start_flow(entry.value, datagram);
         flow_ = entry.value.get();
-        visit_ = {&datagram, datagram.key.ascends() != flow_->client_ascends};
+        current_ = {&datagram, datagram.key.ascends() != flow_->client_ascends};
         if (datagram.is_tcp()) follow_handshake(entry.value, datagram, fresh);
-        entry.expires = frame_.now + flow_->progress.note(datagram, visit_.from_server);
-        visit_.established = datagram.is_tcp()
-                                 ? flow_->progress.confirmed || flow_->taken_up || !datagram.payload.empty()
+        entry.expires = context_.now + flow_->progress.note(datagram, current_.from_server);
+        current_.established = datagram.is_tcp()
+                                 ? flow_->progress.confirmed || flow_->midstream || !datagram.payload.empty()
                                  : flow_->progress.answered;
         if (flow_->blocked) return datagram.opens() && datagram.payload.empty() ? Reason::ok : Reason::blocked;
 
-        on_visit();
+        on_packet_start();
         if (datagram.is_tcp()) {
             flow_->blocked = true;  // should memory run out with the stream half read
             const bool lasting = follow_stream(datagram);
-            if ((datagram.tcp_flags() & (tcp::fin | tcp::rst)) != 0) flow_->http.pause(visit_.from_server, *this);
-            flow_->blocked = visit_.drop && lasting;
+            if ((datagram.tcp_flags() & (tcp::fin | tcp::rst)) != 0) flow_->http.pause(current_.from_server, *this);
+            flow_->blocked = current_.drop && lasting;
             if (flow_->progress.finished == 3 && !flow_->streams[0].holding() && !flow_->streams[1].holding()) {
                 for (Stream& one : flow_->streams) one.window = {{}, 1};
             }
@@ -140,19 +140,19 @@ private:
             on_packet(true);
         }
         const size_t size = sizeof(Flow) + flow_->streams[0].memory() + flow_->streams[1].memory() +
-                            flow_->http.memory() + flow_->notes.memory();
+                            flow_->http.memory() + flow_->data.memory();
         memory_ += size - std::exchange(flow_->counted, size);
         const size_t held = flow_->streams[0].held_size() + flow_->streams[1].held_size();
         held_ += held - std::exchange(flow_->counted_held, held);
-        return visit_.drop ? Reason::blocked : Reason::ok;
+        return current_.drop ? Reason::blocked : Reason::ok;
     }
 
     // Without the handshake, the server is the one with the lower port.
-    static void take_up(Boxed<Flow>& flow, const Datagram& datagram) {
+    static void start_flow(Boxed<Flow>& flow, const Datagram& datagram) {
         flow.reset(new Flow);
         const FlowKey& key = datagram.key;
         const uint8_t flags = datagram.tcp_flags();
-        flow->taken_up = (flags & tcp::syn) == 0 && (flags & tcp::ack) != 0;
+        flow->midstream = (flags & tcp::syn) == 0 && (flags & tcp::ack) != 0;
         const bool from_server = (flags & tcp::syn) != 0
                                      ? (flags & tcp::ack) != 0
                                      : datagram.is_tcp() && key.source_port < key.destination_port;
@@ -164,12 +164,12 @@ private:
         const uint32_t first = datagram.header.u32(4) + 1;
         const uint32_t acknowledged = datagram.header.u32(8);
         const uint8_t flags = datagram.tcp_flags() & (tcp::syn | tcp::ack | tcp::rst);
-        Stream& other = flow->streams[!visit_.from_server];
+        Stream& other = flow->streams[!current_.from_server];
         if (flags == tcp::syn) {
             flow->disturbed |= !fresh && !stream().is_at(first + datagram.payload.size());
             flow->disturbed |= !fresh && !flow->opener;
-            flow->opener = visit_.from_server;
-        } else if (flow->opener == visit_.from_server) {
+            flow->opener = current_.from_server;
+        } else if (flow->opener == current_.from_server) {
             if (flags == tcp::ack && other.started() && !flow->disturbed) {
                 if (other.untouched()) other.start_at(acknowledged);
                 flow->opener = std::nullopt;
@@ -178,11 +178,11 @@ private:
             }
         } else if (flow->opener && flags == (tcp::syn | tcp::ack) &&
                    (flow->disturbed || !other.is_at(acknowledged))) {
-            take_up(flow, datagram);
+            start_flow(flow, datagram);
             flow_ = flow.get();
             flow->opener = false;
             flow->streams[0].start_at(acknowledged);
-            visit_.from_server = true;
+            current_.from_server = true;
         }
         if ((flags & tcp::syn) != 0 && !stream().started()) stream().start_at(first);
     }
@@ -194,8 +194,8 @@ private:
         const Bytes data = datagram.payload;
 
         // As from a tap that has lost a packet: the receiver has more than we have seen.
-        if (Stream& other = flow_->streams[!visit_.from_server]; (flags & tcp::ack) != 0 && other.holding())
-            catch_up(datagram, datagram.header.u32(8));
+        if (Stream& other = flow_->streams[!current_.from_server]; (flags & tcp::ack) != 0 && other.holding())
+            collect_ready(datagram, datagram.header.u32(8));
 
         // No receiver takes data from a reset, or from a segment with neither SYN nor ACK.
         if (data.empty() || (flags & tcp::rst) != 0 || (flags & (tcp::syn | tcp::ack)) == 0)
@@ -205,7 +205,7 @@ private:
         if (fit == Stream::Fit::early && held_ + data.size() > most_memory_ / 2) fit = Stream::Fit::no_room;
         if (fit == Stream::Fit::conflict || fit == Stream::Fit::no_room) {
             on_anomaly(fit == Stream::Fit::conflict ? Anomaly::conflicting_data : Anomaly::too_much_early_data);
-            if (visit_.drop) return false;
+            if (current_.drop) return false;
             while (fit == Stream::Fit::no_room && skip_to(sequence)) fit = stream().fit(sequence, data);
         }
         on_packet(fit != Stream::Fit::next && fit != Stream::Fit::repeat);
@@ -217,20 +217,20 @@ private:
         return true;
     }
 
-    void catch_up(const Datagram& datagram, uint32_t acknowledged) {
+    void collect_ready(const Datagram& datagram, uint32_t acknowledged) {
         Datagram other = datagram;
         other.key = datagram.key.reversed();
-        visit_.datagram = &other;
-        visit_.from_server = !visit_.from_server;
+        current_.datagram = &other;
+        current_.from_server = !current_.from_server;
         while (stream().holding() && skip_to(acknowledged)) {
         }
-        visit_.datagram = &datagram;
-        visit_.from_server = !visit_.from_server;
+        current_.datagram = &datagram;
+        current_.from_server = !current_.from_server;
     }
 
     bool skip_to(uint32_t sequence) {
         if (!stream().skip_to(sequence)) return false;
-        flow_->http.lose_place(visit_.from_server);
+        flow_->http.resynchronise(current_.from_server);
         release();
         return true;
     }
@@ -244,21 +244,21 @@ private:
 
     // The window's mark is where this end last began to speak.
     void deliver(Bytes piece, bool again) {
-        if (piece.empty() || visit_.drop) return;
+        if (piece.empty() || current_.drop) return;
         Window& window = stream().window;
-        if (std::exchange(flow_->server_spoke_last, visit_.from_server) != visit_.from_server) window.restart();
+        if (std::exchange(flow_->server_spoke_last, current_.from_server) != current_.from_server) window.restart();
         window.append(piece);
-        flow_->http.feed(visit_.from_server, piece, *this);
+        flow_->http.feed(current_.from_server, piece, *this);
         on_stream(piece, again);
     }
 
     static inline size_t held_ = 0;
     static inline size_t memory_ = 0;  // an enclave has one function
     const size_t most_memory_ =
-        std::min(std::max(limits::stream_bytes_for_an_entry * frame_.setup.capacity, limits::least_stream_bytes),
+        std::min(std::max(limits::stream_bytes_for_an_entry * context_.setup.capacity, limits::least_stream_bytes),
                  limits::most_stream_bytes);
-    Table<FlowKey, Boxed<Flow>> flows_{frame_};
-    Fragments fragments_{frame_};
+    Table<FlowKey, Boxed<Flow>> flows_{context_};
+    Fragments fragments_{context_};
 };
 
 }  // namespace egw::function

@@ -67,7 +67,7 @@ bool relates(Test::Relation relation, uint32_t value, uint32_t operand) {
 
 class Matching {
 public:
-    enum class Result { match, miss, hopeless };
+    enum class Result { match, miss, all_refused };
 
     Matching(const std::vector<Test>& tests, const Areas& areas, Budget& budget)
         : tests_(tests), areas_(areas), budget_(budget) {}
@@ -81,7 +81,7 @@ public:
             const std::optional<Text> value = find_field(as_text(*text), test.field);
             text = value ? std::optional(text_bytes(*value)) : std::nullopt;
         }
-        if (!text) return Result::hopeless;
+        if (!text) return Result::all_refused;
 
         int64_t& cursor = cursors_[static_cast<size_t>(test.area)];
         const int64_t before = cursor;
@@ -89,12 +89,12 @@ public:
             const bool holds = apply(test, *text, test.relative ? before : 0, cursor, next) != test.negated;
             if (test.negated) cursor = before;
             const Result result = holds                      ? from(index + 1)
-                                  : tries == 0 && test.final ? Result::hopeless
+                                  : tries == 0 && test.final ? Result::all_refused
                                                              : Result::miss;
             cursor = before;
             if (result != Result::miss || !holds || !test.retry) return result;
         }
-        return Result::hopeless;
+        return Result::all_refused;
     }
 
 private:

@@ -73,7 +73,7 @@ void Prefilter::scan(Bytes text, Listener& listener, Budget& budget) const {
             uint32_t word;
             __builtin_memcpy(&word, text.data() + at, sizeof word);
             const uint32_t place = ((word | 0x20202020) & mask) * 0x9e3779b1 >> shift;
-            if (seldom((bits[place / 64] >> place % 64 & 1) != 0))
+            if (unlikely((bits[place / 64] >> place % 64 & 1) != 0))
                 pass.verify(pass.gram(word), text, at, listener, budget);
         }
         for (; at + pass.width <= text.size(); at += stride)

@@ -25,9 +25,9 @@ struct Window {
     Buffer bytes;
     uint64_t forgotten = 0;
     uint64_t mark = 0;
-    bool hot = false;  // for the IDS: a rule's pattern is in it
+    bool has_pattern = false;  // for the IDS: a rule's pattern is in it
 
-    auto fields() { return std::tie(bytes, forgotten, mark, hot); }
+    auto fields() { return std::tie(bytes, forgotten, mark, has_pattern); }
 };
 
 class Stream {

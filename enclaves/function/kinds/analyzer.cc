@@ -23,10 +23,10 @@ struct AnalyzerRules {
     auto fields() { return std::tie(cookies, dns, trojan, log_http, log_dns, log_ftp, log_ssh, checksums); }
 };
 
-struct AnalyzerNotes {
-    enum class Talk : uint8_t { unknown, greeted, ftp, done };
+struct AnalyzerFlowData {
+    enum class ApplicationProtocol : uint8_t { unknown, greeted, ftp, done };
 
-    Talk talk = Talk::unknown;
+    ApplicationProtocol talk = ApplicationProtocol::unknown;
     uint8_t lines = 0;                      // while it is unknown
     std::array<std::string, 2> unfinished;  // a line, or a DNS message
     std::array<std::string, 2> ssh_versions;
@@ -69,7 +69,7 @@ std::optional<std::string> read_dns_name(Bytes message, size_t& at) {
     return std::nullopt;
 }
 
-class Analyzer final : public Inspector<AnalyzerNotes> {
+class Analyzer final : public Inspector<AnalyzerFlowData> {
 public:
     using Inspector::Inspector;
 
@@ -87,58 +87,58 @@ public:
     }
 
 private:
-    using Talk = AnalyzerNotes::Talk;
+    using ApplicationProtocol = AnalyzerFlowData::ApplicationProtocol;
     enum Protocol : uint8_t { http, dns, ftp, ssh, irc };
     static constexpr const char* protocols[] = {"http", "dns", "ftp", "ssh", "irc"};
 
     FlowKey clients_key() const {
-        return visit_.from_server ? visit_.datagram->key.reversed() : visit_.datagram->key;
+        return current_.from_server ? current_.datagram->key.reversed() : current_.datagram->key;
     }
 
     template <typename Describe>
     void note_event(Protocol protocol, bool log, Describe describe) {
         ++events_[protocol];
         if (log)
-            frame_.alerts.add(new_event(frame_.now, protocols[protocol], *visit_.datagram)
+            context_.alerts.add(new_event(context_.now, protocols[protocol], *current_.datagram)
                                   .object(protocols[protocol], describe()));
     }
 
     void respond(Response response, uint32_t id, const char* message, const std::optional<Json>& finding,
                  bool alert = true) {
         if (!finding) return;
-        visit_.drop |= response == Response::drop;
+        current_.drop |= response == Response::drop;
         const Signature signature{analyzer_generator, id, 1, 1, std::string("\"") + message + "\"", "\"analyzer\""};
         if (alert)
-            frame_.alerts.add(new_alert(frame_.now, *visit_.datagram, signature, response == Response::drop)
+            context_.alerts.add(new_alert(context_.now, *current_.datagram, signature, response == Response::drop)
                                   .object("detail", *finding));
     }
 
-    void note_deed(const Address& host, uint8_t deed) {
-        if (deed != 0)
-            respond(rules_.trojan.response, 3, "Trojan sequence", trojans_.see(rules_.trojan, host, deed));
+    void record_trojan_step(const Address& host, uint8_t event) {
+        if (event != 0)
+            respond(rules_.trojan.response, 3, "Trojan sequence", trojans_.see(rules_.trojan, host, event));
     }
 
     void on_packet(bool /*alone*/) override {
-        const FlowKey& key = visit_.datagram->key;
-        if (key.protocol == protocol::udp && key.destination_port == dns_port) read_dns(visit_.datagram->payload);
+        const FlowKey& key = current_.datagram->key;
+        if (key.protocol == protocol::udp && key.destination_port == dns_port) read_dns(current_.datagram->payload);
     }
 
     // It can decide nothing about such a flow, and a detector's `drop` is no promise about every byte.
     void on_anomaly(Anomaly /*anomaly*/) override {}
 
     void on_stream(Bytes piece, bool /*again*/) override {
-        AnalyzerNotes& notes = flow_->notes;
-        std::string& unfinished = notes.unfinished[visit_.from_server];
+        AnalyzerFlowData& data = flow_->data;
+        std::string& unfinished = data.unfinished[current_.from_server];
         if (clients_key().destination_port == dns_port) {  // RFC 1035 4.2.2
-            if (visit_.from_server) return;
+            if (current_.from_server) return;
             Bytes rest = text_bytes(unfinished.append(as_text(piece)));
             for (; rest.size() >= 2 && rest.size() - 2 >= rest.u16(0); rest = rest.from(2 + rest.u16(0)))
                 read_dns(rest.slice(2, rest.u16(0)));
             unfinished.erase(0, unfinished.size() - rest.size());
             return;
         }
-        if (flow_->http.seen()) notes.talk = Talk::done;
-        for (Text rest = as_text(piece); notes.talk != Talk::done && !rest.empty();) {
+        if (flow_->http.seen()) data.talk = ApplicationProtocol::done;
+        for (Text rest = as_text(piece); data.talk != ApplicationProtocol::done && !rest.empty();) {
             const size_t size = rest.size();
             const Text part = take_until(rest, '\n');
             unfinished.append(part.substr(0, longest_line - unfinished.size()));
@@ -161,44 +161,44 @@ private:
             });
             bool first = false;
             const std::optional<Json> finding =
-                tunnels_.see(rules_.dns, visit_.datagram->key.source(), lowered(*name), first);
+                tunnels_.see(rules_.dns, current_.datagram->key.source(), lowered(*name), first);
             respond(rules_.dns.response, 2, "DNS tunnelling", finding, first);
         }
     }
 
     void read_line(Text line) {
-        AnalyzerNotes& notes = flow_->notes;
+        AnalyzerFlowData& data = flow_->data;
         const FlowKey key = clients_key();
-        const bool from_server = visit_.from_server;
+        const bool from_server = current_.from_server;
         if (line.substr(0, 4) == "SSH-") {  // RFC 4253 4.2
-            notes.ssh_versions[from_server] = line;
-            if (notes.ssh_versions[!from_server].empty()) return;
-            notes.talk = Talk::done;
+            data.ssh_versions[from_server] = line;
+            if (data.ssh_versions[!from_server].empty()) return;
+            data.talk = ApplicationProtocol::done;
             note_event(ssh, rules_.log_ssh, [&] {
-                return Json().text("client", notes.ssh_versions[0]).text("server", notes.ssh_versions[1]);
+                return Json().text("client", data.ssh_versions[0]).text("server", data.ssh_versions[1]);
             });
-            return note_deed(key.destination(), TrojanSequence::ssh);
+            return record_trojan_step(key.destination(), TrojanSequence::ssh);
         }
-        if (notes.talk == Talk::unknown && from_server && begins_like(line, "220")) notes.talk = Talk::greeted;
+        if (data.talk == ApplicationProtocol::unknown && from_server && begins_like(line, "220")) data.talk = ApplicationProtocol::greeted;
         if (key.destination_port == ftp_port ||
-            (notes.talk == Talk::greeted && !from_server && begins_like(line, "user ")))
-            notes.talk = Talk::ftp;
-        if (notes.talk == Talk::ftp) return read_ftp(line);
+            (data.talk == ApplicationProtocol::greeted && !from_server && begins_like(line, "user ")))
+            data.talk = ApplicationProtocol::ftp;
+        if (data.talk == ApplicationProtocol::ftp) return read_ftp(line);
         if (!from_server && begins_like(line, "nick ")) {  // RFC 2812 3.1.2
-            notes.talk = Talk::done;
+            data.talk = ApplicationProtocol::done;
             ++events_[irc];
-            return note_deed(key.source(), TrojanSequence::irc);
+            return record_trojan_step(key.source(), TrojanSequence::irc);
         }
-        if ((notes.talk == Talk::unknown || !from_server) && ++notes.lines == opening_lines)
-            notes.talk = Talk::done;
+        if ((data.talk == ApplicationProtocol::unknown || !from_server) && ++data.lines == opening_lines)
+            data.talk = ApplicationProtocol::done;
     }
 
     // RFC 959. A file is being sent once the server has answered RETR with 125 or 150.
     void read_ftp(Text line) {
-        uint8_t& asked = flow_->notes.asked;
-        if (visit_.from_server) {
+        uint8_t& asked = flow_->data.asked;
+        if (current_.from_server) {
             if (begins_like(line, "150") || begins_like(line, "125"))
-                note_deed(clients_key().source(), std::exchange(asked, 0));
+                record_trojan_step(clients_key().source(), std::exchange(asked, 0));
             if (begins_like(line, "4") || begins_like(line, "5")) asked = 0;
             return;
         }
@@ -211,27 +211,27 @@ private:
 
     bool on_http(HttpExchange::Event event, HttpMessage& message, size_t /*fresh*/) override {
         using Event = HttpExchange::Event;
-        AnalyzerNotes& notes = flow_->notes;
+        AnalyzerFlowData& data = flow_->data;
         if (event == Event::head && !message.response) read_request(message);
         if (!message.response) return false;
         if (event == Event::head) {
             const Text uri = flow_->http.request().start_line()[1];
-            notes.sniffed = !begins_like(message.start_line()[1], "2");
-            notes.asked = kind_of_name(normal_uri(uri.substr(0, uri.find('?'))));
+            data.sniffed = !begins_like(message.start_line()[1], "2");
+            data.asked = kind_of_name(normal_uri(uri.substr(0, uri.find('?'))));
             if (begins_like(find_field(message.headers(), "content-type").value_or(""), "text/html"))
-                notes.asked = TrojanSequence::html;
+                data.asked = TrojanSequence::html;
         }
         const Text body = as_text(message.body.bytes);
-        if (!notes.sniffed && (body.size() >= magic_size || (event == Event::end && !body.empty()))) {
-            notes.sniffed = true;
+        if (!data.sniffed && (body.size() >= magic_size || (event == Event::end && !body.empty()))) {
+            data.sniffed = true;
             const uint8_t kind = kind_of_content(body);
-            note_deed(clients_key().source(), kind != 0 ? kind : notes.asked);
+            record_trojan_step(clients_key().source(), kind != 0 ? kind : data.asked);
         }
-        return !notes.sniffed;
+        return !data.sniffed;
     }
 
     void read_request(const HttpMessage& request) {
-        const FlowKey& key = visit_.datagram->key;
+        const FlowKey& key = current_.datagram->key;
         const std::string site =
             lowered(find_field(request.headers(), "host").value_or(to_text(key.destination())));
         const Text agent = find_field(request.headers(), "user-agent").value_or("");
@@ -251,9 +251,9 @@ private:
 
     AnalyzerRules rules_;
     std::array<uint64_t, std::size(protocols)> events_{};
-    CookieHijacking sessions_{frame_};
-    DnsTunnelling tunnels_{frame_};
-    TrojanSequence trojans_{frame_};
+    CookieHijacking sessions_{context_};
+    DnsTunnelling tunnels_{context_};
+    TrojanSequence trojans_{context_};
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ void Bridge::load(BridgeRules rules) {
     expect(rules.age < latest_time);
     FlatMap<uint32_t> stations;
     for (size_t i = 0; i < rules.stations.size(); ++i) {
-        require(rules.stations[i].output < frame_.setup.outputs, Status::no_such_output);
+        require(rules.stations[i].output < context_.setup.outputs, Status::no_such_output);
         expect(~rules.stations[i].key != 0);
         stations[~rules.stations[i].key] = i;
     }
@@ -41,11 +41,11 @@ const Station* Bridge::find_station(uint64_t key) const {
 }
 
 Reason Bridge::forward(Packet& packet, MutableBytes frame, const Ends& ends) {
-    if (seldom((ends.source & group_bit) != 0 || (ends.source & mac_mask) == 0)) return Reason::malformed;
-    if (rules_.learning && frame_.input < frame_.setup.outputs && find_station(ends.source) == nullptr)
-        learned_.put(ends.source, frame_.now + rules_.age, ends.source_home).value = frame_.input;
+    if (unlikely((ends.source & group_bit) != 0 || (ends.source & mac_mask) == 0)) return Reason::malformed;
+    if (rules_.learning && context_.input < context_.setup.outputs && find_station(ends.source) == nullptr)
+        learned_.put(ends.source, context_.now + rules_.age, ends.source_home).value = context_.input;
 
-    uint8_t& output = packet.ruling.output;
+    uint8_t& output = packet.verdict.output;
     if (const Station* station = find_station(ends.destination)) {
         output = station->output;
         if (station->new_destination != 0) write_mac(frame, 0, station->new_destination);
@@ -54,18 +54,18 @@ Reason Bridge::forward(Packet& packet, MutableBytes frame, const Ends& ends) {
             packet.changed = mac_addresses_size;
             return Reason::ok;
         }
-    } else if (seldom((ends.destination & group_bit) != 0)) {
+    } else if (unlikely((ends.destination & group_bit) != 0)) {
         output = flooded;
         if ((ends.destination & mac_mask & ~uint64_t{0xf}) == link_local) return Reason::filtered;
     } else if (const auto* entry =
                    rules_.learning ? learned_.find(ends.destination, ends.destination_home) : nullptr;
-               entry != nullptr && entry->value < frame_.setup.outputs) {
+               entry != nullptr && entry->value < context_.setup.outputs) {
         output = entry->value;
     } else {
         output = flooded;
         if (!rules_.flooding) return Reason::no_route;
     }
-    return output == frame_.input ? Reason::filtered : Reason::ok;
+    return output == context_.input ? Reason::filtered : Reason::ok;
 }
 
 }  // namespace egw::function

@@ -29,7 +29,7 @@ struct BridgeRules {
 
 class Bridge {
 public:
-    explicit Bridge(Frame& frame) : frame_(frame), learned_(frame) {}
+    explicit Bridge(FunctionContext& context) : context_(context), learned_(context) {}
 
     // Its look-ups for one frame, begun.
     struct Ends {
@@ -52,7 +52,7 @@ public:
 private:
     const Station* find_station(uint64_t key) const;
 
-    Frame& frame_;
+    FunctionContext& context_;
     BridgeRules rules_;
     FlatMap<uint32_t> stations_;  // by their keys, inverted so that none is 0
     Table<uint64_t, uint8_t> learned_;

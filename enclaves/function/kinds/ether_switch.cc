@@ -15,7 +15,7 @@ public:
         for (size_t i = 0; i < count; ++i) {
             if (packets[i].size >= ethernet_header_size) ends[i] = bridge_.prefetch(packets[i].bytes);
         }
-        judge_each(packets, count, [&](Packet& packet) {
+        filter_each(packets, count, [&](Packet& packet) {
             return packet.size < ethernet_header_size
                        ? Reason::malformed
                        : bridge_.forward(packet, packet.bytes, ends[&packet - packets]);
@@ -25,7 +25,7 @@ public:
     void describe(Json& counters) override { bridge_.describe(counters); }
 
 private:
-    Bridge bridge_{frame_};
+    Bridge bridge_{context_};
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Ordered rules judge the first packet of a flow. Its later packets, its replies and ICMP errors about it pass,
 // until new rules judge it again.
-#include "function/scope.hh"
+#include "function/rule_scope.hh"
 #include "function/table.hh"
 
 namespace egw::function {
@@ -12,7 +12,7 @@ struct FirewallRule {
     bool allow = false;
     bool stateless = false;
     bool log = false;
-    Scope scope;
+    RuleScope scope;
 
     auto fields() { return std::tie(line, allow, stateless, log, scope); }
 };
@@ -49,10 +49,10 @@ public:
             }
         }
         for (size_t i = 0; i < count; ++i) {
-            if (packets[i].ruling.reason != Reason::ok) continue;
+            if (packets[i].verdict.reason != Reason::ok) continue;
             const Datagram& datagram = datagrams[i];
-            packets[i].reject(seldom(datagram.ip.fragment) ? judge_fragment(datagram, homes[i])
-                                                           : judge(datagram, homes[i]));
+            packets[i].reject(unlikely(datagram.ip.fragment) ? judge_fragment(datagram, homes[i])
+                                                           : decide(datagram, homes[i]));
         }
     }
 
@@ -69,7 +69,7 @@ public:
 private:
     struct Connection {
         uint64_t edition = 0;  // of the rules that allowed it
-        Progress progress;
+        FlowProgress progress;
         bool ascends = false;  // in the direction of its first packet
         uint16_t icmp_type = 0;
 
@@ -100,9 +100,9 @@ private:
         return nullptr;
     }
 
-    Reason judge(const Datagram& datagram, size_t home) {
+    Reason decide(const Datagram& datagram, size_t home) {
         const FlowKey& key = datagram.key;
-        if (seldom(datagram.is_error())) {
+        if (unlikely(datagram.is_error())) {
             const std::optional<Datagram> cause = datagram.quoted();
             if (cause && find(cause->key, connections_.home_of(cause->key.either_way())) != nullptr)
                 return Reason::ok;
@@ -112,8 +112,8 @@ private:
 
             // A SYN that comes back, or after the end, would open another connection; so would a query.
             const bool opens = datagram.opens() ? reply || connection.progress.over() : reply && is_query(datagram);
-            if (!seldom(opens)) {
-                entry->expires = frame_.now + connection.progress.note(datagram, reply);
+            if (!unlikely(opens)) {
+                entry->expires = context_.now + connection.progress.note(datagram, reply);
                 return Reason::ok;
             }
         }
@@ -131,8 +131,8 @@ private:
         if (rule.allow && !rule.stateless && invalid) return Reason::invalid;
         ++hits_[index];
         if (rule.log) {
-            frame_.alerts.add(
-                new_event(frame_.now, "firewall", datagram)
+            context_.alerts.add(
+                new_event(context_.now, "firewall", datagram)
                     .object("firewall",
                             Json().text("action", rule.allow ? "allowed" : "blocked").number("line", rule.line)));
         }
@@ -141,8 +141,8 @@ private:
             return Reason::ok;
         Connection connection{
             edition_, {}, datagram.key.ascends(), datagram.is_icmp() ? datagram.header.u16(0) : uint16_t{0}};
-        const Time life = connection.progress.note(datagram, false);
-        connections_.put(datagram.key.either_way(), frame_.now + life, home).value = connection;
+        const Time random_id = connection.progress.note(datagram, false);
+        connections_.put(datagram.key.either_way(), context_.now + random_id, home).value = connection;
         return Reason::ok;
     }
 
@@ -153,9 +153,9 @@ private:
             const auto* first = fragmented_.find(fragment.datagram);
             return first != nullptr && fragment.offset >= first->value ? Reason::ok : Reason::invalid;
         }
-        const Reason reason = datagram.ip.later_fragment ? Reason::malformed : judge(datagram, home);
+        const Reason reason = datagram.ip.later_fragment ? Reason::malformed : decide(datagram, home);
         if (reason == Reason::ok) {
-            fragmented_.put(fragment.datagram, frame_.now + limits::unanswered_time).value =
+            fragmented_.put(fragment.datagram, context_.now + limits::unanswered_time).value =
                 datagram.ip.payload_offset - fragment.header_size + datagram.header.size();
         } else if (const auto* earlier = fragmented_.find(fragment.datagram)) {
             fragmented_.erase(*earlier);
@@ -166,12 +166,12 @@ private:
     FirewallRules rules_;
     std::vector<uint64_t> hits_;
     uint64_t edition_ = 0;
-    Table<FlowKey, Connection> connections_{frame_};
-    Table<FlowKey, uint32_t> fragmented_{frame_, limits::datagrams};  // the size of each one's headers
+    Table<FlowKey, Connection> connections_{context_};
+    Table<FlowKey, uint32_t> fragmented_{context_, limits::datagrams};  // the size of each one's headers
 };
 
 }  // namespace
 
-extern const Kind firewall_kind{"firewall", make<Firewall>, limits::header_reach, true, true};
+extern const Kind firewall_kind{"firewall", make<Firewall>, limits::header_copy_size, true, true};
 
 }  // namespace egw::function

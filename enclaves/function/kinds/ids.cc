@@ -8,7 +8,7 @@ namespace {
 
 constexpr uint32_t anomaly_generator = 9000;
 
-struct IdsNotes {
+struct IdsFlowData {
     struct Direction {
         std::vector<uint32_t> early;    // the signatures that held segments have matched
         std::vector<uint32_t> message;  // and that the newest HTTP message has
@@ -35,13 +35,13 @@ bool contains(const std::vector<Item>& items, const Item& item) {
     return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-class Ids final : public Inspector<IdsNotes>, private Prefilter::Listener {
+class Ids final : public Inspector<IdsFlowData>, private Prefilter::Listener {
 public:
     using Inspector::Inspector;
 
     void load(Bytes given) override {
         IdsRules loaded(given);
-        std::vector<Tally> tallies(loaded.rules.size());
+        std::vector<MatchCount> tallies(loaded.rules.size());
 
         rules_ = std::move(loaded);
         tallies_ = std::move(tallies);
@@ -62,16 +62,16 @@ public:
 
 private:
     using Subject = IdsRule::Subject;
-    using For = Shelf::For;
+    using For = RuleGroup::For;
 
-    struct Tally {
+    struct MatchCount {
         uint64_t hits = 0;
         uint64_t search = 0;  // the last that found it
     };
 
-    IdsNotes::Direction& notes() const { return flow_->notes.directions[visit_.from_server]; }
+    IdsFlowData::Direction& data() const { return flow_->data.directions[current_.from_server]; }
 
-    void on_visit() override {
+    void on_packet_start() override {
         budget_ = limits::matching_steps;
         passed_ = false;
         parsed_ = nullptr;
@@ -83,17 +83,17 @@ private:
     }
 
     void on_packet(bool alone) override {
-        const Bytes payload = visit_.datagram->payload;
+        const Bytes payload = current_.datagram->payload;
         Areas areas;
         areas[Area::raw] = payload;
         begin_search();
         search_raw(For::packets, payload);
         if (alone) search_raw(For::data, payload);
-        if (!stream().holding()) notes().early.clear();
+        if (!stream().holding()) data().early.clear();
         try_candidates([&](const IdsRule& rule) {
             if (rule.subject == Subject::stream_only || !matches(rule.tests, areas, budget_)) return false;
-            if (visit_.datagram->is_tcp() && !contains(notes().early, rule.signature.id))
-                notes().early.push_back(rule.signature.id);
+            if (current_.datagram->is_tcp() && !contains(data().early, rule.signature.id))
+                data().early.push_back(rule.signature.id);
             return true;
         });
     }
@@ -103,14 +103,14 @@ private:
         Window& window = stream().window;
         begin_search();
         search_raw(For::data, to_search(window, piece.size()));
-        window.hot = !candidates_.empty();
+        window.has_pattern = !candidates_.empty();
         try_candidates([&](const IdsRule& rule) {
             const auto matches_in = [&](Bytes text) {
                 Areas areas;
                 areas[Area::raw] = text;
                 return matches(rule.tests, areas, budget_);
             };
-            if (again && contains(notes().early, rule.signature.id)) return false;
+            if (again && contains(data().early, rule.signature.id)) return false;
             if (matches_in(piece)) return true;
             const std::optional<Bytes> text = rule.anchored ? window.since_mark() : Bytes(window.bytes);
             if (!text) return false;
@@ -129,18 +129,18 @@ private:
         using Event = HttpExchange::Event;
         if (event == Event::malformed) return on_anomaly(Anomaly::malformed_http), true;
         if (budget_ < 0) return report_overrun(), false;
-        if (event == Event::head) notes().message.clear(), parsed_ = nullptr;
-        if (event == Event::end && message.body.bytes.empty() && !notes().head_hot) return true;
+        if (event == Event::head) data().message.clear(), parsed_ = nullptr;
+        if (event == Event::end && message.body.bytes.empty() && !data().head_hot) return true;
         budget_ -= fresh / 2 + limits::steps_for_a_message;
 
         begin_search();
-        const bool with_head = event == Event::head || notes().head_hot;
+        const bool with_head = event == Event::head || data().head_hot;
         if (with_head) {
             const Areas& areas = parts_of(message).areas;
             for (size_t area = 1; area < static_cast<size_t>(Area::client_body); ++area)
                 search_http(static_cast<Area>(area), areas[static_cast<Area>(area)]);
             if (event == Event::head)
-                notes().head_hot = std::any_of(candidates_.begin(), candidates_.end(),
+                data().head_hot = std::any_of(candidates_.begin(), candidates_.end(),
                                                [&](uint32_t index) { return rules_.rules[index].reads_on; });
         }
         parts_.form.reset();
@@ -153,13 +153,13 @@ private:
                 search_http(
                     Area::form,
                     text_bytes(normal_query(as_text(to_search(message.body, fresh + 4 * Prefilter::longest)))));
-            message.body.hot = candidates_.size() != before;
+            message.body.has_pattern = candidates_.size() != before;
         }
 
         try_candidates([&](const IdsRule& rule) {
             const bool whole = message.ended && message.body.forgotten == 0;
             if ((rule.waits && !whole) || (event != Event::head && !rule.reads_on) ||
-                contains(notes().message, rule.signature.id))
+                contains(data().message, rule.signature.id))
                 return false;
             const Window& window = stream().window;
             HttpAreas& parts = parts_of(message);
@@ -168,10 +168,10 @@ private:
             if (event == Event::head && (!raw || raw->size() < message.head.size())) raw = text_bytes(message.head);
             budget_ -= parts.set_body(message, rule);
             if (!matches(rule.tests, parts.areas, budget_)) return false;
-            notes().message.push_back(rule.signature.id);
+            data().message.push_back(rule.signature.id);
             return true;
         });
-        return budget_ >= 0 && !visit_.drop;
+        return budget_ >= 0 && !current_.drop;
     }
 
     void on_anomaly(Anomaly anomaly) override {
@@ -189,11 +189,11 @@ private:
 
     // Once for a flow.
     void report_anomaly(uint32_t id, const char* message, bool drop) {
-        visit_.drop |= drop;
-        if ((flow_->notes.anomalies & 1 << id) != 0) return;
-        flow_->notes.anomalies |= 1 << id;
+        current_.drop |= drop;
+        if ((flow_->data.anomalies & 1 << id) != 0) return;
+        flow_->data.anomalies |= 1 << id;
         const Signature signature{anomaly_generator, id, 1, 3, std::string("\"") + message + "\"", "\"anomaly\""};
-        frame_.alerts.add(new_alert(frame_.now, *visit_.datagram, signature, drop));
+        context_.alerts.add(new_alert(context_.now, *current_.datagram, signature, drop));
     }
 
     // Once for a packet and a message.
@@ -207,7 +207,7 @@ private:
     // While a window has no rule's pattern, only its end can have gained one.
     static Bytes to_search(const Window& window, size_t fresh) {
         const Bytes bytes = window.bytes;
-        return window.hot ? bytes : bytes.last(std::min(bytes.size(), fresh + Prefilter::longest - 1));
+        return window.has_pattern ? bytes : bytes.last(std::min(bytes.size(), fresh + Prefilter::longest - 1));
     }
 
     void begin_search() {
@@ -225,19 +225,19 @@ private:
     }
 
     void search_raw(For subject, Bytes text) {
-        using By = Shelf::By;
-        const FlowKey& key = visit_.datagram->key;
-        const uint16_t protocol = is_icmp(key.protocol) ? Scope::any_icmp : key.protocol;
-        search(Shelf::key(subject, Area::raw, Scope::any_protocol, By::nothing, 0), text);
-        search(Shelf::key(subject, Area::raw, protocol, By::nothing, 0), text);
-        search(Shelf::key(subject, Area::raw, protocol, By::destination_port, key.destination_port), text);
-        search(Shelf::key(subject, Area::raw, protocol, By::source_port, key.source_port), text);
+        using By = RuleGroup::By;
+        const FlowKey& key = current_.datagram->key;
+        const uint16_t protocol = is_icmp(key.protocol) ? RuleScope::any_icmp : key.protocol;
+        search(RuleGroup::key(subject, Area::raw, RuleScope::any_protocol, By::nothing, 0), text);
+        search(RuleGroup::key(subject, Area::raw, protocol, By::nothing, 0), text);
+        search(RuleGroup::key(subject, Area::raw, protocol, By::destination_port, key.destination_port), text);
+        search(RuleGroup::key(subject, Area::raw, protocol, By::source_port, key.source_port), text);
         if (flow_->http.seen())
-            search(Shelf::key(subject, Area::raw, protocol, By::http, visit_.from_server), text);
+            search(RuleGroup::key(subject, Area::raw, protocol, By::http, current_.from_server), text);
     }
 
     void search_http(Area area, const std::optional<Bytes>& text) {
-        if (text) search(Shelf::key(For::http, area, protocol::tcp, Shelf::By::http, visit_.from_server), *text);
+        if (text) search(RuleGroup::key(For::http, area, protocol::tcp, RuleGroup::By::http, current_.from_server), *text);
     }
 
     // By its header and its `flow`.
@@ -249,8 +249,8 @@ private:
             return ((rule.any_http_port && flow_->http.seen()) || rules_.sets.has_ports(rule.scope, key)) &&
                    rules_.sets.has_hosts(rule.scope, key);
         };
-        const FlowKey& key = visit_.datagram->key;
-        return allows(rule.from_server, visit_.from_server) && allows(rule.established, visit_.established) &&
+        const FlowKey& key = current_.datagram->key;
+        return allows(rule.from_server, current_.from_server) && allows(rule.established, current_.established) &&
                (covers(key) || (rule.both_ways && covers(key.reversed())));
     }
 
@@ -263,9 +263,9 @@ private:
             const IdsRule& rule = rules_.rules[index];
             const bool possible = !passed_ &&
                                   std::all_of(rule.checks.begin(), rule.checks.end(),
-                                              [&](const Check& one) { return one.holds(*visit_.datagram); }) &&
+                                              [&](const Check& one) { return one.holds(*current_.datagram); }) &&
                                   std::all_of(rule.flow_bits.begin(), rule.flow_bits.end(),
-                                              [&](const FlowBits& one) { return one.allow(flow_->notes.bits); });
+                                              [&](const FlowBits& one) { return one.allow(flow_->data.bits); });
             if (possible && budget_ >= 0 && matches(rule) && budget_ >= 0) act(index);
             undecided_drop |= possible && budget_ < 0 && rule.action == IdsRule::Action::drop;
         }
@@ -275,7 +275,7 @@ private:
     // Not even the search has finished, so any rule might have matched.
     void report_overrun() {
         const auto at_stake = [&](uint32_t index) { return applies(rules_.rules[index]); };
-        if (!visit_.drop)
+        if (!current_.drop)
             report_anomaly(4, "matching took too long",
                            std::any_of(rules_.dropping.begin(), rules_.dropping.end(), at_stake));
     }
@@ -292,32 +292,32 @@ private:
                                                     : threshold.kind != Kind::both || count == threshold.count;
         }
         ++tallies_[index].hits;
-        for (const FlowBits& change : rule.flow_bits) change.apply(flow_->notes.bits);
+        for (const FlowBits& change : rule.flow_bits) change.apply(flow_->data.bits);
         passed_ = rule.action == IdsRule::Action::pass;
         const bool drop = rule.action == IdsRule::Action::drop;
-        visit_.drop |= drop;
-        if (alert) frame_.alerts.add(new_alert(frame_.now, *visit_.datagram, rule.signature, drop));
+        current_.drop |= drop;
+        if (alert) context_.alerts.add(new_alert(context_.now, *current_.datagram, rule.signature, drop));
     }
 
     uint32_t count_match(const IdsRule& rule, const Threshold& threshold) {
-        const FlowKey& flow = visit_.datagram->key;
+        const FlowKey& flow = current_.datagram->key;
         const Address host = threshold.by_source ? flow.source() : flow.destination();
         const std::array<uint64_t, 4> key{host.high, host.low,
                                           host.version << 8 | static_cast<uint8_t>(threshold.kind),
                                           uint64_t{rule.signature.generator} << 32 | rule.signature.id};
-        uint32_t& count = counts_.find_or_put(key, frame_.now + threshold.seconds * second).value;
+        uint32_t& count = counts_.find_or_put(key, context_.now + threshold.seconds * second).value;
         return count += count != UINT32_MAX;
     }
 
     IdsRules rules_;
-    std::vector<Tally> tallies_;
+    std::vector<MatchCount> tallies_;
     std::vector<uint32_t> candidates_;
     uint64_t searches_ = 0;
     Budget budget_ = 0;
     HttpAreas parts_;
     const HttpMessage* parsed_ = nullptr;  // whose parts those are
     bool passed_ = false;                  // by a `pass` rule
-    Table<std::array<uint64_t, 4>, uint32_t> counts_{frame_, frame_.setup.capacity / 4 + 1};
+    Table<std::array<uint64_t, 4>, uint32_t> counts_{context_, context_.setup.capacity / 4 + 1};
 };
 
 }  // namespace

@@ -47,7 +47,7 @@ public:
         check(loaded.ipv4, loaded.next_hops.size());
         check(loaded.ipv6, loaded.next_hops.size());
         for (const NextHop& hop : loaded.next_hops)
-            require(hop.output < frame_.setup.outputs, Status::no_such_output);
+            require(hop.output < context_.setup.outputs, Status::no_such_output);
 
         unsigned shift = 24;  // so that a block has about one range
         while (shift > 10 && size_t{1} << (32 - shift) < loaded.ipv4.size()) --shift;
@@ -68,7 +68,7 @@ public:
         };
         for (size_t i = 0; i < count; ++i) prefetch_lines(block_of(packets[i]), 2 * sizeof(uint32_t));
         for (size_t i = 0; i < count; ++i) prefetch_lines(&routes_.ipv4[*block_of(packets[i])], 16);
-        judge_each(packets, count, [&](Packet& packet) { return route(packet, block_of(packet)); });
+        filter_each(packets, count, [&](Packet& packet) { return route(packet, block_of(packet)); });
     }
 
     void describe(Json& counters) override {
@@ -84,19 +84,19 @@ private:
 
     Reason route(Packet& packet, const uint32_t* block) {
         IpPacket ip;
-        if (seldom(!read_ip(ip, packet.bytes, packet.size) || ip.source().multicast())) return Reason::malformed;
+        if (unlikely(!read_ip(ip, packet.bytes, packet.size) || ip.source().multicast())) return Reason::malformed;
         const MutableBytes bytes = ip.bytes;
         const uint32_t index =
             ip.version == 4 ? search(&routes_.ipv4[block[0]], block[1] - block[0] + 1, bytes.u32(16))
                             : search(routes_.ipv6.data(), routes_.ipv6.size(), {bytes.u64(24), bytes.u64(32)});
-        if (seldom(index == 0)) return Reason::no_route;
-        if (seldom(ip.hop_limit() <= 1)) return Reason::time_exceeded;
+        if (unlikely(index == 0)) return Reason::no_route;
+        if (unlikely(ip.hop_limit() <= 1)) return Reason::time_exceeded;
         if (ip.version == 4) bytes.set_u16(10, Checksum::resume(bytes.u16(10)).add(0xfeff).field());  // RFC 1624
         --bytes[ip.version == 4 ? 8 : 7];
         packet.changed = 16;
         packet.size = ip.total_size();
-        packet.ruling.gateway = routes_.next_hops[index].gateway;
-        packet.ruling.output = routes_.next_hops[index].output;
+        packet.verdict.gateway = routes_.next_hops[index].gateway;
+        packet.verdict.output = routes_.next_hops[index].output;
         return Reason::ok;
     }
 
@@ -107,6 +107,6 @@ private:
 
 }  // namespace
 
-extern const Kind ip_lookup_kind{"lookup", make<IpLookup>, limits::header_reach, false, true};
+extern const Kind ip_lookup_kind{"lookup", make<IpLookup>, limits::header_copy_size, false, true};
 
 }  // namespace egw::function

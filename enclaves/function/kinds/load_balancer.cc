@@ -71,7 +71,7 @@ public:
         auto rules = decode<BalancerRules>(given);
         Index index;
         const auto check_output = [&](size_t output) {
-            require(output < frame_.setup.outputs, Status::no_such_output);
+            require(output < context_.setup.outputs, Status::no_such_output);
         };
         check_output(rules.others.value_or(0));
         for (Service& service : rules.services) {
@@ -104,7 +104,7 @@ public:
             }
         }
         for (size_t i = 0; i < count; ++i) {
-            if (packets[i].ruling.reason == Reason::ok)
+            if (packets[i].verdict.reason == Reason::ok)
                 packets[i].reject(balance(packets[i], datagrams[i], homes[i]));
         }
     }
@@ -126,7 +126,7 @@ private:
     // Filed under the key of the client's packets.
     struct Flow {
         uint64_t backend = 0;
-        Progress progress;
+        FlowProgress progress;
 
         auto fields() { return std::tie(backend, progress); }
     };
@@ -199,27 +199,27 @@ private:
             Service* service = find_service(datagram.key);
             if (service == nullptr) return Reason::ok;
             if (service->points.empty()) return Reason::no_route;
-            entry = &flows_.put(datagram.key, frame_.now + 1, home);
+            entry = &flows_.put(datagram.key, context_.now + 1, home);
             entry->value.backend = choose(*service, datagram.key).id;
         }
         way.backend = entry->value.backend;
 
         // Where replies do not pass here, the client's own packets must show that the flow is alive.
-        Progress& progress = entry->value.progress;
+        FlowProgress& progress = entry->value.progress;
         if (index_.backends.find(way.backend)->backend->address.version == 0)
             progress.answered = true, progress.finished |= 2;
-        entry->expires = frame_.now + progress.note(datagram, way.reply);
+        entry->expires = context_.now + progress.note(datagram, way.reply);
         return Reason::ok;
     }
 
     Reason balance(Packet& packet, const Datagram& datagram, size_t home) {
         Way way;
         std::optional<Datagram> cause;
-        if (seldom(datagram.ip.later_fragment)) {
+        if (unlikely(datagram.ip.later_fragment)) {
             const auto* first = fragmented_.find(datagram.fragment().datagram);
             if (first == nullptr) return Reason::invalid;
             way = first->value;
-        } else if (seldom(datagram.is_error())) {  // it goes the way that an answer to its cause would
+        } else if (unlikely(datagram.is_error())) {  // it goes the way that an answer to its cause would
             cause = datagram.quoted();
             const Entry* asked = cause ? flows_.find(cause->key.reversed()) : nullptr;
             const Entry* answered = cause && asked == nullptr ? find_answered(cause->key.reversed()) : nullptr;
@@ -228,22 +228,22 @@ private:
         } else if (const Reason reason = find_way(datagram, home, way); reason != Reason::ok) {
             return reason;
         }
-        if (seldom(datagram.ip.fragment && !datagram.ip.later_fragment))
-            fragmented_.put(datagram.fragment().datagram, frame_.now + limits::unanswered_time).value = way;
+        if (unlikely(datagram.ip.fragment && !datagram.ip.later_fragment))
+            fragmented_.put(datagram.fragment().datagram, context_.now + limits::unanswered_time).value = way;
 
         const Target* target = index_.backends.find(way.backend);
         if (target == nullptr) {
-            packet.ruling.output = rules_.others.value_or(0);
+            packet.verdict.output = rules_.others.value_or(0);
             return rules_.others ? Reason::ok : Reason::no_route;
         }
         const auto [service, backend] = *target;
-        packet.ruling.output = way.reply ? service->reply_output : backend->output;
+        packet.verdict.output = way.reply ? service->reply_output : backend->output;
         if (backend->address.version == 0) return Reason::ok;
         const Address& address = way.reply ? service->address : backend->address;
         const uint16_t port = way.reply ? service->port : port_of(*service, *backend);
         translate(datagram, way.reply, address, port);
         packet.changed = datagram.ip.payload_offset + datagram.header.size();
-        if (seldom(cause.has_value())) {
+        if (unlikely(cause.has_value())) {
             const Bytes quote = datagram.payload.first((cause->ip.payload_offset + cause->header.size()));
             Checksum sum = Checksum::resume(datagram.header.u16(2)).remove(quote);
             translate(*cause, !way.reply, address, port);
@@ -255,12 +255,12 @@ private:
 
     BalancerRules rules_;
     Index index_;
-    Table<FlowKey, Flow> flows_{frame_};
-    Table<FlowKey, Way> fragmented_{frame_, limits::datagrams};
+    Table<FlowKey, Flow> flows_{context_};
+    Table<FlowKey, Way> fragmented_{context_, limits::datagrams};
 };
 
 }  // namespace
 
-extern const Kind load_balancer_kind{"balancer", make<LoadBalancer>, limits::header_reach, true, true};
+extern const Kind load_balancer_kind{"balancer", make<LoadBalancer>, limits::header_copy_size, true, true};
 
 }  // namespace egw::function

@@ -47,7 +47,7 @@ public:
 
     void load(Bytes given) override {
         auto rules = decode<MacsecRules>(given);
-        require(rules.ports.size() <= frame_.setup.outputs, Status::no_such_output);
+        require(rules.ports.size() <= context_.setup.outputs, Status::no_such_output);
         std::vector<Port> ports(rules.ports.size());
         for (size_t i = 0; i < rules.ports.size(); ++i) {
             const PortRules& port = rules.ports[i];
@@ -60,7 +60,7 @@ public:
     }
 
     void process(Packet* packets, size_t count) override {
-        judge_each(packets, count, [&](Packet& packet) { return relay(packet); });
+        filter_each(packets, count, [&](Packet& packet) { return relay(packet); });
     }
 
     void describe(Json& counters) override {
@@ -145,7 +145,7 @@ private:
         plain.set(0, frame.first(mac_addresses_size));
         const Bytes data = frame.slice(lead, size);
         if (!encrypted) plain.set(mac_addresses_size, data);
-        if (!sa->cipher->open(sa->nonce(number), frame.first(encrypted ? lead : lead + size),
+        if (!sa->cipher->decrypt(sa->nonce(number), frame.first(encrypted ? lead : lead + size),
                               encrypted ? data : data.first(0), plain.from(mac_addresses_size),
                               frame.slice(lead + size, Gcm::tag_size)))
             return Reason::authentication;
@@ -178,14 +178,14 @@ private:
         frame.set_u32(number_at, number);
         if ((tci & sci_bit) != 0) frame.set_u64(sci_at, sa.rules.sci);
         if (!encrypted) frame.set(lead, data);
-        sa.cipher->seal(sa.nonce(number), frame.first(encrypted ? lead : lead + data.size()),
+        sa.cipher->encrypt(sa.nonce(number), frame.first(encrypted ? lead : lead + data.size()),
                         encrypted ? data : data.first(0), frame.from(lead), frame.last(Gcm::tag_size));
         return Reason::ok;
     }
 
     Reason relay(Packet& packet) {
-        if (frame_.input >= ports_.size()) return Reason::unknown_sa;
-        Port& from = ports_[frame_.input];
+        if (context_.input >= ports_.size()) return Reason::unknown_sa;
+        Port& from = ports_[context_.input];
         MutableBytes plain(plain_, sizeof plain_);
         if (from.plain) {
             (plain = plain.first(packet.size)).set(0, packet.bytes);
@@ -198,9 +198,9 @@ private:
             return reason;
 
         const MutableBytes room(packet.bytes.data(), packet.size + limits::macsec_growth);  // the frame leaves it
-        uint8_t& output = packet.ruling.output;
-        if (output == flooded && std::min<size_t>(ports_.size(), frame_.setup.outputs) <= 2)
-            output = frame_.input == 0 ? 1 : 0;
+        uint8_t& output = packet.verdict.output;
+        if (output == flooded && std::min<size_t>(ports_.size(), context_.setup.outputs) <= 2)
+            output = context_.input == 0 ? 1 : 0;
         if (output == flooded) return flood(packet, plain, room);
         if (output >= ports_.size()) return Reason::no_route;
         const Reason reason = protect(ports_[output], plain, packet.bytes = room);
@@ -209,22 +209,22 @@ private:
     }
 
     Reason flood(Packet& packet, Bytes plain, MutableBytes room) {
-        packet.ruling.output = spilled;
+        packet.verdict.output = copied;
         packet.changed = 0;
-        for (size_t output = 0; output < std::min<size_t>(ports_.size(), frame_.setup.outputs); ++output) {
+        for (size_t output = 0; output < std::min<size_t>(ports_.size(), context_.setup.outputs); ++output) {
             MutableBytes frame = room;
-            if (output == frame_.input || protect(ports_[output], plain, frame) != Reason::ok) continue;
-            const Spilled heading{static_cast<uint16_t>(output), static_cast<uint16_t>(frame.size())};
+            if (output == context_.input || protect(ports_[output], plain, frame) != Reason::ok) continue;
+            const CopyHeader heading{static_cast<uint16_t>(output), static_cast<uint16_t>(frame.size())};
             const auto* bytes = reinterpret_cast<const uint8_t*>(&heading);
-            frame_.spill.insert(frame_.spill.end(), bytes, bytes + sizeof heading);
-            frame_.spill.insert(frame_.spill.end(), frame.begin(), frame.end());
-            ++packet.ruling.size;
+            context_.copies.insert(context_.copies.end(), bytes, bytes + sizeof heading);
+            context_.copies.insert(context_.copies.end(), frame.begin(), frame.end());
+            ++packet.verdict.size;
         }
-        return packet.ruling.size != 0 ? Reason::ok : Reason::no_route;
+        return packet.verdict.size != 0 ? Reason::ok : Reason::no_route;
     }
 
-    Bridge bridge_{frame_};
-    Table<Digest, uint64_t> numbers_{frame_, limits::macsec_keys};  // none is ever removed, so none moves
+    Bridge bridge_{context_};
+    Table<Digest, uint64_t> numbers_{context_, limits::macsec_keys};  // none is ever removed, so none moves
     std::vector<Port> ports_;
     uint8_t plain_[limits::packet_size];
 };

@@ -31,7 +31,7 @@ public:
     }
 
     void process(Packet* packets, size_t count) override {
-        judge_each(packets, count, [&](Packet& packet) { return judge(packet); });
+        filter_each(packets, count, [&](Packet& packet) { return decide(packet); });
     }
 
     void describe(Json& counters) override {
@@ -64,10 +64,10 @@ private:
                 hash_bytes(ip.payload(), 0)};
     }
 
-    Reason judge(const Packet& packet) {
+    Reason decide(const Packet& packet) {
         IpPacket ip;
         if (!read_ip(ip, packet.bytes, packet.size)) return Reason::malformed;
-        const Wide now = Wide{frame_.now} << fraction_bits;
+        const Wide now = Wide{context_.now} << fraction_bits;
         std::pair<Key, Wide> debts[most_rules];
         for (size_t i = 0; i < rules_.size(); ++i) {
             const RateRule& rule = rules_[i];
@@ -92,8 +92,8 @@ private:
 
     std::vector<RateRule> rules_;
     std::array<uint64_t, most_rules> drops_{};
-    Buckets totals_{frame_, 2};
-    Buckets buckets_{frame_};
+    Buckets totals_{context_, 2};
+    Buckets buckets_{context_};
 };
 
 }  // namespace

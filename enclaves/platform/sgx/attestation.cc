@@ -16,20 +16,20 @@ sgx_report_t to_sdk(const Report& report) {
 
 }  // namespace
 
-Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data) {
-    sgx_target_info_t target{};
-    if (addressee) {
-        const sgx_report_body_t body = to_sdk(*addressee).body;
-        target.mr_enclave = body.mr_enclave;
-        target.attributes = body.attributes;
-        target.config_svn = body.config_svn;
-        target.misc_select = body.misc_select;
-        memcpy(target.config_id, body.config_id, sizeof target.config_id);
+Report make_report(const std::optional<Report>& target, const std::array<uint8_t, 64>& data) {
+    sgx_target_info_t info{};
+    if (target) {
+        const sgx_report_body_t body = to_sdk(*target).body;
+        info.mr_enclave = body.mr_enclave;
+        info.attributes = body.attributes;
+        info.config_svn = body.config_svn;
+        info.misc_select = body.misc_select;
+        memcpy(info.config_id, body.config_id, sizeof info.config_id);
     }
     sgx_report_data_t report_data;
     memcpy(report_data.d, data.data(), sizeof report_data.d);
     sgx_report_t made;
-    require(sgx_create_report(&target, &report_data, &made) == SGX_SUCCESS, Status::crypto_failed);
+    require(sgx_create_report(&info, &report_data, &made) == SGX_SUCCESS, Status::crypto_failed);
     Report report;
     memcpy(report.bytes.data(), &made, sizeof made);
     return report;

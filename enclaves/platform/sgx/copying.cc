@@ -68,7 +68,7 @@ void copy_from_host(void* to, const void* host, size_t size) {
     stop_speculation();
     const MutableBytes target(static_cast<uint8_t*>(to), size);
     const auto* source = static_cast<const uint8_t*>(host);
-    if (seldom(size < 2 * word_size)) {
+    if (unlikely(size < 2 * word_size)) {
         for (size_t i = 0; i < size; ++i) target[i] = word_around(source + i) >> 8 * place_in_word(source + i);
         return;
     }
@@ -86,7 +86,7 @@ void copy_to_host(void* host, const void* from, size_t size) {
     const auto merge = [](volatile uint64_t& word, uint64_t bits, uint64_t mask) {
         word = (word & ~mask) | (bits & mask);
     };
-    if (seldom(size < 2 * word_size)) {
+    if (unlikely(size < 2 * word_size)) {
         for (size_t i = 0; i < size; ++i) {
             const size_t shift = 8 * place_in_word(target + i);
             merge(word_around(target + i), uint64_t{source[i]} << shift, uint64_t{0xff} << shift);

@@ -25,18 +25,18 @@ Digest build_id() {
     return id;
 }
 
-Digest checksum(const Report& report, Bytes addressee) {
-    return crypto::sha256(join(addressee, Bytes(report.bytes).first(body_size)));
+Digest checksum(const Report& report, Bytes target) {
+    return crypto::sha256(join(target, Bytes(report.bytes).first(body_size)));
 }
 
 }  // namespace
 
-Report make_report(const std::optional<Report>& addressee, const std::array<uint8_t, 64>& data) {
+Report make_report(const std::optional<Report>& target, const std::array<uint8_t, 64>& data) {
     Report report;
     const MutableBytes bytes(report.bytes);
     bytes.set(measurement_offset, build_id());
     bytes.set(data_offset, data);
-    bytes.set(body_size, checksum(report, addressee.value_or(Report()).measurement()));
+    bytes.set(body_size, checksum(report, target.value_or(Report()).measurement()));
     return report;
 }
 

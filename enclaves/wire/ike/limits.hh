@@ -20,13 +20,9 @@ constexpr size_t ike_packet = 1280;  // the largest IP packet that we send a fra
 constexpr size_t cookie_size = 64;   // RFC 7296 2.6
 
 constexpr size_t identity_size = 512;
-constexpr size_t certificates = 8;    // in a chain
-constexpr size_t chain_size = 10240;  // of our own, which must fit in IKE_AUTH
+constexpr size_t certificates = 8;    // in a certificate chain
+constexpr size_t certificate_chain_size = 10240;  // of our own, which must fit in IKE_AUTH
 constexpr size_t named_authorities = 32;
-
-constexpr size_t endpoints = 256;
-constexpr size_t hops = 4096;  // pairs of an endpoint and a tunnel
-constexpr size_t roll = 2048;  // SAs that one datagram names to an endpoint
 
 constexpr size_t provisions_size = 32 << 20;
 constexpr size_t pairing_size = provisions_size;  // since that has every tunnel's selectors

@@ -80,7 +80,7 @@ const Notify* Payloads::error() const {
     return nullptr;
 }
 
-Chain& Chain::add(PayloadType type, Bytes body) {
+PayloadWriter& PayloadWriter::add(PayloadType type, Bytes body) {
     if (bytes_.empty()) {
         first_ = type;
     } else {
@@ -91,11 +91,11 @@ Chain& Chain::add(PayloadType type, Bytes body) {
     return *this;
 }
 
-Chain& Chain::notify(NotifyType type, Bytes data, Protocol protocol, Bytes spi) {
+PayloadWriter& PayloadWriter::notify(NotifyType type, Bytes data, Protocol protocol, Bytes spi) {
     return add(PayloadType::notify, join(encode(protocol, static_cast<uint8_t>(spi.size()), type), spi, data));
 }
 
-Buffer Chain::message(Header header) const {
+Buffer PayloadWriter::message(Header header) const {
     header.first = first_;
     header.length = header_size + bytes_.size();
     return join(encode(header), bytes_);
@@ -104,7 +104,7 @@ Buffer Chain::message(Header header) const {
 Buffer unprotected_answer(Header request, NotifyType type, Bytes data) {
     request.version = Header::version_2;
     request.flags = Header::response_flag | (request.from_initiator() ? 0 : Header::initiator_flag);
-    return Chain().notify(type, data).message(request);
+    return PayloadWriter().notify(type, data).message(request);
 }
 
 }  // namespace egw::ike

@@ -114,10 +114,10 @@ private:
 };
 
 // A chain that is being written.
-class Chain {
+class PayloadWriter {
 public:
-    Chain& add(PayloadType type, Bytes body);
-    Chain& notify(NotifyType type, Bytes data = {}, Protocol protocol = Protocol::none, Bytes spi = {});
+    PayloadWriter& add(PayloadType type, Bytes body);
+    PayloadWriter& notify(NotifyType type, Bytes data = {}, Protocol protocol = Protocol::none, Bytes spi = {});
 
     PayloadType first() const { return first_; }
     Bytes bytes() const { return bytes_; }

@@ -67,11 +67,11 @@ void rekey_in_every_order(bool one_ike, bool two_ike) {
     };
     const auto loses_no_packet = [&] {
         EXPECT_TRUE(network.carries()) << network.one.log << "--\n" << network.two.log;
-        EXPECT_EQ(network.one.journal().connections, 1);
+        EXPECT_EQ(network.one.event_log().connections, 1);
     };
     EXPECT_GT(in_every_order(network, begin, loses_no_packet), 10);
-    EXPECT_GT(one_ike ? network.one.journal().ike_rekeys : network.one.journal().child_rekeys, 0);
-    EXPECT_GT(two_ike ? network.two.journal().ike_rekeys : network.two.journal().child_rekeys, 0);
+    EXPECT_GT(one_ike ? network.one.event_log().ike_rekeys : network.one.event_log().child_rekeys, 0);
+    EXPECT_GT(two_ike ? network.two.event_log().ike_rekeys : network.two.event_log().child_rekeys, 0);
 }
 
 TEST(Collision, BothRekeyTheChildSa) {
@@ -119,9 +119,9 @@ TEST(Collision, EitherRekeysTheIkeSaAndThenEitherAChildSaWithNoRetransmission) {
         }
     }
     for (const End* end : {&network.one, &network.two}) {
-        EXPECT_EQ(end->journal().ike_rekeys, 8);
-        EXPECT_EQ(end->journal().child_rekeys, 8);
-        EXPECT_EQ(end->journal().retransmissions, 0);
+        EXPECT_EQ(end->event_log().ike_rekeys, 8);
+        EXPECT_EQ(end->event_log().child_rekeys, 8);
+        EXPECT_EQ(end->event_log().retransmissions, 0);
     }
 }
 

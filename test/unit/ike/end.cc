@@ -74,12 +74,12 @@ Plan& Plan::backup() {
     also("backup", host::to_text(rules.local).c_str(), host::to_text(rules.remote).c_str(), settings.start);
     others.back().second.backup_for = settings.name;
     if (!paths.tunnels.empty())
-        paths.tunnels.emplace_back(ike::PathRules(paths.tunnels.front())).tunnel = others.size();
+        paths.tunnels.emplace_back(ike::TunnelEndpointRules(paths.tunnels.front())).tunnel = others.size();
     return *this;
 }
 
-ike::Rules Plan::policy() const {
-    ike::Rules all{{proposals(settings.ike), proposals(settings.esp)}, authorities, {rules}};
+ike::TunnelSection Plan::policy() const {
+    ike::TunnelSection all{{proposals(settings.ike), proposals(settings.esp)}, authorities, {rules}};
     for (const auto& other : others) all.tunnels.push_back(other.first);
     return all;
 }
@@ -94,14 +94,15 @@ agent::TenantSettings Plan::tenant_settings() const {
 void pair(host::IkeEnclave& ike, host::EspEnclave& esp) {
     const ike::Pairing pairing = ike.pair(esp.listen(ike.hello()));
     esp.listen(pairing.proof);
-    esp.listen(pairing.roll);
+    esp.listen(pairing.keep_list);
 }
 
 Buffer Vm::answer(Bytes message) try { return esp->listen(message); } catch (const host::Refusal& refusal) {
-    return encode(Step::refusal, refusal.status, decode<std::array<uint8_t, 16>>(message.last(16)));
+    return encode(MessageType::refusal, refusal.status, decode<std::array<uint8_t, 16>>(message.last(16)));
 }
 
 End::End(Plan its) : plan(std::move(its)), esp(std::make_unique<Gateway>()) {
+    tenant.feature_sections = plan.feature_sections;
     if (!plan.shared_key.empty()) tenant.shared_key = plan.shared_key;
     lose_agent();
     for (const ike::EndpointRules& endpoint : plan.paths.endpoints) restart(endpoint.name);
@@ -132,7 +133,7 @@ std::vector<agent::Action> End::update(agent::Instant now) {
     tenant.paths = plan.paths;
     tenant.provision(*ike, plan.policy());
     pair(*ike, *esp);
-    const std::vector<agent::HeldChild> kept = held();
+    const std::vector<agent::InstalledChild> kept = installed_children();
     std::vector<agent::Action> actions = agent->configure(now, plan.tenant_settings());
     std::ranges::move(agent->attach(now, kept), std::back_inserter(actions));
     std::ranges::stable_sort(actions, agent::goes_before);
@@ -144,8 +145,8 @@ void End::lose_router() {
     pair(*ike, *esp);
 }
 
-std::vector<agent::HeldChild> End::held() {
-    std::vector<agent::HeldChild> children;
+std::vector<agent::InstalledChild> End::installed_children() {
+    std::vector<agent::InstalledChild> children;
     for (const SaReport& sa : esp->report()) {
         if (sa.parameters.direction == Direction::in)
             children.push_back({sa.child, sa.parameters.remote, sa.parameters.action});
@@ -172,7 +173,7 @@ std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& acti
             if (!mistrusts_peer || refusal.status != Status::duplicate_sa) throw;
             refused = true;
         }
-        if (const auto* dispatch = std::get_if<agent::Dispatch>(&action)) {
+        if (const auto* dispatch = std::get_if<agent::EndpointDatagram>(&action)) {
             const auto& [path, message] = dispatch->datagram;
             const auto endpoint =
                 std::ranges::find(plan.paths.endpoints, path.remote, &ike::EndpointRules::address);
@@ -180,10 +181,10 @@ std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& acti
             vm.heard.push_back(message);
             if (vm.reachable) from_vms.push_back({path, vm.answer(message)});
         }
-        if (const auto* note = std::get_if<agent::Note>(&action)) log += note->text + "\n";
-        if (const auto* steer = std::get_if<Steer>(&action)) {
-            const bool deletes = steer->what == Steering::remove || steer->what == Steering::stop_sending;
-            const Status status = esp->steer(*steer);
+        if (const auto* note = std::get_if<agent::LogMessage>(&action)) log += note->text + "\n";
+        if (const auto* command = std::get_if<SaCommand>(&action)) {
+            const bool deletes = command->what == SaCommandType::remove || command->what == SaCommandType::stop_sending;
+            const Status status = esp->control_sa(*command);
             EXPECT_TRUE(status == Status::ok || ((deletes || refused) && status == Status::no_such_sa)) << log;
         }
     }

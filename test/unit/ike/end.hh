@@ -25,14 +25,15 @@ struct Plan {
     Plan& also(const std::string& name, const char* local, const char* remote, agent::Start when);
     Plan& backup();
 
-    ike::Rules policy() const;
+    ike::TunnelSection policy() const;
 
     Address address;
     ike::TunnelRules rules;
     agent::TunnelSettings settings;
     std::string shared_key;
     std::vector<std::vector<Buffer>> authorities;
-    ike::Paths paths;
+    ike::EndpointSection paths;
+    bool feature_sections = true;  // in its policy
     uint32_t inside_mtu = 1500;
     std::vector<std::pair<ike::TunnelRules, agent::TunnelSettings>> others;
 };
@@ -61,10 +62,10 @@ public:
     void lose_router();
     std::vector<agent::Action> update(agent::Instant now);  // to the plan, as it now is
     void restart(const std::string& vm);
-    std::vector<agent::HeldChild> held();
+    std::vector<agent::InstalledChild> installed_children();
 
     const agent::Tunnel& tunnel() const { return agent->tunnels().front(); }
-    const agent::Journal& journal() const { return tunnel().journal(); }
+    const agent::EventLog& event_log() const { return tunnel().event_log(); }
     std::vector<agent::Child> children() const;
 
     Plan plan;

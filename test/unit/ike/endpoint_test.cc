@@ -23,7 +23,7 @@ TEST_P(Endpoints, NoPacketIsLostAtAnyStepOfARekeyFromEitherEnd) {
         for (; !network.flying.empty(); network.deliver()) ASSERT_TRUE(all_reached()) << network.one.log;
         ASSERT_TRUE(all_reached());
     }
-    EXPECT_EQ(network.one.journal().child_rekeys, 3U);
+    EXPECT_EQ(network.one.event_log().child_rekeys, 3U);
     network.run_for(7s);
     EXPECT_EQ(sas_of("vm1"), usual_sas());
 }
@@ -51,8 +51,8 @@ TEST_P(Endpoints, OneThatIsDownHoldsNobodyUpAndCatchesUp) {
             network.run_for(rekeys == 1 ? 100ms : 1ms);  // only the first waits for it
             ASSERT_TRUE(network.reaches("vm1"));
         }
-        EXPECT_EQ(network.two.journal().child_rekeys, rekeys);
-        EXPECT_EQ(network.two.journal().retransmissions, 0U);
+        EXPECT_EQ(network.two.event_log().child_rekeys, rekeys);
+        EXPECT_EQ(network.two.event_log().retransmissions, 0U);
     }
     network.one.vms["vm2"].reachable = true;
     network.run_for(1s);
@@ -135,12 +135,12 @@ TEST(ForwardingEndpoints, ARekeyWaitsForALostRecordToBeSentAgain) {
     network.rekey(network.two, false);
     network.deliver_all();
     network.one.vms["vm1"].reachable = true;
-    EXPECT_EQ(network.two.journal().child_rekeys, 0U);
+    EXPECT_EQ(network.two.event_log().child_rekeys, 0U);
     for (int step = 0; step < 15; ++step) {
         network.run_for(10ms);
         ASSERT_TRUE(network.reaches("vm1"));
     }
-    EXPECT_EQ(network.two.journal().child_rekeys, 1U);
+    EXPECT_EQ(network.two.event_log().child_rekeys, 1U);
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 namespace egw::test {
 namespace {
 
-const ike::Rules& rules() {
-    static const ike::Rules made = Plan(1).policy();
+const ike::TunnelSection& rules() {
+    static const ike::TunnelSection made = Plan(1).policy();
     return made;
 }
 
@@ -53,22 +53,22 @@ TEST(HostileChannel, AKeyShareOfTheHostsInEitherMessageSpoilsThePairing) {
     Tenant tenant;
     Provisioned ike(tenant);
     Gateway esp;
-    const auto share = decode<PublicKey>(crypto::KeyShare("X25519").public_value());
+    const auto share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
 
     auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
     hello.claims.share = share;
-    EXPECT_EQ(status_of([&] { ike.pair(esp.listen(encode(Step::hello, hello))); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { ike.pair(esp.listen(encode(MessageType::hello, hello))); }), Status::bad_report);
 
     const Buffer sent = ike.hello();
     const Buffer message = esp.listen(sent);
-    Answer answer = answer_in(message);
+    HelloResponse answer = answer_in(message);
     Report report = report_in(message);
     answer.claims.share = share;
-    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer, report)); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { ike.pair(encode(MessageType::answer, answer, report)); }), Status::bad_report);
 
     // And so it does if the host mends the report's data to match.
     MutableBytes(report.bytes).set(320, crypto::sha256(join(sent, encode(answer))));
-    EXPECT_EQ(status_of([&] { ike.pair(encode(Step::answer, answer, report)); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { ike.pair(encode(MessageType::answer, answer, report)); }), Status::bad_report);
 }
 
 TEST(HostileChannel, NobodyButTheTenantCanGiveAnEnclaveTheTenantsKey) {
@@ -128,8 +128,8 @@ TEST(HostileChannel, NoEndCanPlayAnothersRole) {
     EXPECT_EQ(status_of([&] { fresh.provision(ike.hello()); }), Status::wrong_role);
     const auto local = [&] {
         auto hello = decode<Hello>(Bytes(tenant.hello(rules())).from(1));
-        hello.addressee.emplace();
-        return encode(Step::hello, hello);
+        hello.target.emplace();
+        return encode(MessageType::hello, hello);
     };
     EXPECT_EQ(status_of([&] { esp.listen(local()); }), Status::wrong_role);
     tenant.role = Role::ike;
@@ -138,10 +138,10 @@ TEST(HostileChannel, NoEndCanPlayAnothersRole) {
     // An EnclaveESP's genuine report, made for another EnclaveESP, is no proof that it is an EnclaveIKE.
     Gateway other;
     auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
-    hello.addressee = report_in(esp.listen(encode(Step::hello, hello)));
-    esp.listen(encode(Step::hello, hello));
-    const Report report = report_in(other.listen(encode(Step::hello, hello)));
-    EXPECT_EQ(status_of([&] { esp.listen(encode(Step::proof, encode(report))); }), Status::bad_report);
+    hello.target = report_in(esp.listen(encode(MessageType::hello, hello)));
+    esp.listen(encode(MessageType::hello, hello));
+    const Report report = report_in(other.listen(encode(MessageType::hello, hello)));
+    EXPECT_EQ(status_of([&] { esp.listen(encode(MessageType::proof, encode(report))); }), Status::bad_report);
 }
 
 TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
@@ -161,12 +161,12 @@ TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
 
 TEST(HostileChannel, APolicyThatCouldNotBeRunSafelyIsRefused) {
     const auto with = [](auto change) {
-        ike::Rules changed = rules();
+        ike::TunnelSection changed = rules();
         change(changed);
         host::IkeEnclave ike(options());
         return status_of([&] { Tenant().provision(ike, changed); });
     };
-    using ike::Rules;
+    using ike::TunnelSection;
     EXPECT_EQ(with([](Rules& it) { it.tunnels[0].remote_id = it.tunnels[0].local_id; }), Status::bad_policy);
     EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("aes128-prfsha256-x25519"); }), Status::bad_policy);
     EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("null-sha256-prfsha256-x25519"); }),

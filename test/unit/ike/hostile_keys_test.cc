@@ -24,13 +24,13 @@ struct Hand {
         call.data = data;
         call.path = {end.plan.address, end.plan.rules.peer, 500, 500};
         call.mtu = 1500;
-        call.sealed_key = sealed_key;
+        call.wrapped_key = wrapped_key;
         call.child = child;
         call.local = local;
         call.remote = remote;
         Reply reply = end.ike->call(call);
         sa = reply.sa;
-        if (reply.new_sa && reply.new_sa->sa == sa) sealed_key = reply.new_sa->sealed_key;
+        if (reply.new_sa && reply.new_sa->sa == sa) wrapped_key = reply.new_sa->wrapped_key;
         if (reply.new_child) child = reply.new_child->child;
         return reply;
     }
@@ -39,7 +39,7 @@ struct Hand {
 
     End& end;
     uint64_t sa = 0;
-    Buffer sealed_key;
+    Buffer wrapped_key;
     uint32_t child = 0;
     Selectors local;
     Selectors remote;
@@ -172,7 +172,7 @@ TEST_F(HostileKeys, TwoThreadsWithOneMessageGetOneChildSa) {
         ike::Call call;
         call.sa = one.sa;
         call.data = response.messages.at(0);
-        call.sealed_key = one.sealed_key;
+        call.wrapped_key = one.wrapped_key;
         Buffer message = encode(call);
         std::atomic<int> children = 0;
         const auto race = [&] {
@@ -204,7 +204,7 @@ TEST_F(HostileKeys, ADeliveryOpensOnceAndInOneEnclave) {
     EXPECT_EQ(open_in(another, child.delivery), Status::bad_record);
 
     ASSERT_EQ(open_in(*first.esp, child.delivery), Status::ok);
-    ASSERT_EQ(first.esp->steer({child.child, Steering::remove, 0, {}}), Status::ok);
+    ASSERT_EQ(first.esp->control_sa({child.child, SaCommandType::remove, 0, {}}), Status::ok);
     EXPECT_EQ(open_in(*first.esp, child.delivery), Status::bad_record);
     pair(*first.ike, *first.esp);
     EXPECT_EQ(open_in(*first.esp, child.delivery), Status::bad_record);
@@ -217,7 +217,7 @@ TEST_F(HostileKeys, APeerThatNeverDeletesWhatItRekeysIsStopped) {
         const Reply response = two.take(one.call(Intent::rekey));
         for (const auto& [hand, made] : {std::pair(&one, one.take(response).new_sa), {&two, response.new_sa}}) {
             hand->sa = made.value().sa;
-            hand->sealed_key = made->sealed_key;
+            hand->wrapped_key = made->wrapped_key;
         }
     }
     EXPECT_EQ(two.take(one.call(Intent::rekey)).failure.value().notify, ike::NotifyType::temporary_failure);
@@ -227,22 +227,22 @@ TEST_F(HostileKeys, APeerThatNeverDeletesWhatItRekeysIsStopped) {
 
 TEST_F(HostileKeys, AStaleOrForeignSealedKeyIsRefusedAndSpendsNoMessage) {
     connect();
-    const Buffer stale = two.sealed_key;
+    const Buffer stale = two.wrapped_key;
     const Reply response = two.take(one.call(Intent::rekey));
     const ike::NewSa successor = one.take(response).new_sa.value();
     one.sa = successor.sa;
-    one.sealed_key = successor.sealed_key;
+    one.wrapped_key = successor.wrapped_key;
     two.sa = response.new_sa.value().sa;
-    const Buffer right = response.new_sa->sealed_key;
+    const Buffer right = response.new_sa->wrapped_key;
     Buffer damaged = right;
     damaged[0] ^= 1;
 
     const Reply request = one.call(Intent::rekey_child);
-    for (const Buffer& wrong : {stale, successor.sealed_key, damaged, Buffer()}) {
-        two.sealed_key = wrong;
-        EXPECT_EQ(status_of([&] { two.take(request); }), Status::bad_sealed_key);
+    for (const Buffer& wrong : {stale, successor.wrapped_key, damaged, Buffer()}) {
+        two.wrapped_key = wrong;
+        EXPECT_EQ(status_of([&] { two.take(request); }), Status::bad_wrapped_key);
     }
-    two.sealed_key = right;
+    two.wrapped_key = right;
     EXPECT_TRUE(one.take(two.take(request)).new_child);
 }
 
@@ -252,8 +252,8 @@ TEST_F(HostileKeys, ASealedKeyIsOfNoUseToAnotherInstanceWithTheSameHistory) {
     Hand initiator(first);
     Hand responder(twin);
     initiator.take(responder.take(initiator.take(responder.take(initiator.start()))));
-    responder.sealed_key = two.sealed_key;
-    EXPECT_EQ(status_of([&] { responder.take(initiator.call(Intent::rekey_child)); }), Status::bad_sealed_key);
+    responder.wrapped_key = two.wrapped_key;
+    EXPECT_EQ(status_of([&] { responder.take(initiator.call(Intent::rekey_child)); }), Status::bad_wrapped_key);
 }
 
 TEST_F(HostileKeys, CallsInAnyOrderWithAnyMessageHarmNothing) {

@@ -5,21 +5,21 @@
 namespace egw::test {
 namespace {
 
-using ike::LinkIntent;
+using ike::EndpointIntent;
 
 class HostilePath : public testing::TestWithParam<Action> {
 protected:
     HostilePath() : network(Plan(1).protect(GetParam())) { network.connect(); }
 
-    ike::LinkReply link(LinkIntent intent, const std::string& endpoint, Bytes data = {}) {
-        return network.one.ike->link({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}});
+    ike::EndpointReply link(EndpointIntent intent, const std::string& endpoint, Bytes data = {}) {
+        return network.one.ike->endpoint({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}});
     }
 
     // The host offers the gateway this enclave as that endpoint.
     Status offer(host::EspEnclave& enclave, const std::string& endpoint) {
         return status_of([&] {
-            const Buffer answer = enclave.listen(link(LinkIntent::call, endpoint).message);
-            enclave.listen(link(LinkIntent::receive, endpoint, answer).message);
+            const Buffer answer = enclave.listen(link(EndpointIntent::connect, endpoint).message);
+            enclave.listen(link(EndpointIntent::receive, endpoint, answer).message);
         });
     }
 
@@ -64,28 +64,28 @@ TEST_P(HostilePath, Rule3OnlyAnEnclaveThatTheTenantCertifiedForThePlaceBecomesAn
 }
 
 TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
-    const Buffer hello = link(LinkIntent::call, "vm1").message;
+    const Buffer hello = link(EndpointIntent::connect, "vm1").message;
     const Buffer genuine = vm("vm1").listen(hello);
-    Answer answer = answer_in(genuine);
-    auto voucher = decode<Voucher>(Bytes(genuine).from(1 + encode(answer).size()));
-    answer.claims.share = decode<PublicKey>(crypto::KeyShare("X25519").public_value());
+    HelloResponse answer = answer_in(genuine);
+    auto certificate_proof = decode<CertificateProof>(Bytes(genuine).from(1 + encode(answer).size()));
+    answer.claims.share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
     const auto answer_with = [&] {
-        return status_of([&] { link(LinkIntent::receive, "vm1", encode(Step::answer, answer, voucher)); });
+        return status_of([&] { link(EndpointIntent::receive, "vm1", encode(MessageType::answer, answer, certificate_proof)); });
     };
     EXPECT_EQ(answer_with(), Status::stale_proof);
 
     const auto own_key = crypto::random<SecretBytes>(32);
-    auto certificate = decode<EnclaveCertificate>(voucher.certificate.content);
+    auto certificate = decode<EnclaveCertificate>(certificate_proof.certificate.content);
     certificate.key = crypto::ed25519_public_key(own_key);
-    voucher.certificate.content = encode(certificate);
+    certificate_proof.certificate.content = encode(certificate);
     const Digest transcript = crypto::sha256(join(hello, encode(answer)));
-    voucher.signature =
-        crypto::sign_ed25519(own_key, join(text_bytes(voucher_label), encode(transcript, Step::answer)));
+    certificate_proof.signature =
+        crypto::sign_ed25519(own_key, join(text_bytes(certificate_proof_label), encode(transcript, MessageType::answer)));
     EXPECT_EQ(answer_with(), Status::bad_certificate);
 
     // Nor does an endpoint take its own evidence, reflected, for the gateway's.
     const Bytes reflected = Bytes(genuine).from(1 + encode(answer).size());
-    EXPECT_EQ(status_of([&] { vm("vm1").listen(encode(Step::proof, reflected)); }), Status::stale_proof);
+    EXPECT_EQ(status_of([&] { vm("vm1").listen(encode(MessageType::proof, reflected)); }), Status::stale_proof);
 }
 
 TEST_P(HostilePath, Rule4NothingFeedsAProtectedSaTheHostsPlaintext) {
@@ -115,19 +115,19 @@ TEST_P(HostilePath, AMoveForgetsThePathMtuOnlyIfTheAddressIsNew) {
     };
     for (const SaReport& sa : esp.report()) esp.set_path_mtu(sa.parameters.id(), 1300);
     const auto before = lowered();
-    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::move, 4500, host::parse_address("10.1.0.11")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.11")}), Status::ok);
     EXPECT_EQ(lowered(), before);
-    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::move, 4500, host::parse_address("10.1.0.99")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.99")}), Status::ok);
     EXPECT_EQ(lowered(), before - 1);
 }
 
 TEST_P(HostilePath, Rule4AMissingHopDropsAndAMovedOneIsStillItsEndpointsAlone) {
     Gateway& esp = *network.one.esp;
-    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::move, 4500, host::parse_address("10.1.0.12")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.12")}), Status::ok);
     const Packet moved = network.pass(network.two, datagram("10.2.0.9", "10.1.0.11")).packet;
     EXPECT_NE(vm("vm2").decapsulate(moved).verdict, Verdict::ok);
 
-    ASSERT_EQ(esp.steer({hop_of("vm1"), Steering::remove, 0, {}}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::remove, 0, {}}), Status::ok);
     EXPECT_EQ(network.to_vm("vm1"), Verdict::refused);
     EXPECT_EQ(network.pass(network.two, datagram("10.2.0.9", "10.1.0.99")).verdict, Verdict::refused);
     EXPECT_TRUE(network.reaches("vm2"));
@@ -142,7 +142,7 @@ TEST(HostilePaths, Rule4AMissingHopNeverFallsThroughToABroaderTunnel) {
     End broad(Plan(2).subnets("0.0.0.0/0", "0.0.0.0/0"));
     broad.plan.rules.local_id.data.push_back('2');
     broad.lose_agent();
-    ike::Rules rules = cloud.policy();
+    ike::TunnelSection rules = cloud.policy();
     rules.tunnels.push_back(Plan(1).subnets("0.0.0.0/0", "0.0.0.0/0").rules);
     rules.tunnels[1].name = "broad";
     rules.tunnels[1].remote_id = broad.plan.rules.local_id;
@@ -168,14 +168,14 @@ TEST(HostilePaths, Rule4AMissingHopNeverFallsThroughToABroaderTunnel) {
     }
     Gateway& esp = *network.one.esp;
     esp.listen(reply.new_child->delivery);
-    ASSERT_EQ(esp.steer({reply.new_child->child, Steering::send, 0, {}}), Status::ok);
+    ASSERT_EQ(esp.control_sa({reply.new_child->child, SaCommandType::send, 0, {}}), Status::ok);
     ASSERT_EQ(esp.encapsulate(datagram("172.16.0.1", "172.16.0.2")).verdict, Verdict::ok);
     ASSERT_TRUE(network.reaches("vm1"));
 
-    esp.steer(
-        {network.one.agent->endpoints().links().at("vm1").hops().at("tunnel").spi, Steering::stop_sending, 0, {}});
+    esp.control_sa(
+        {network.one.agent->endpoints().links().at("vm1").hops().at("tunnel").spi, SaCommandType::stop_sending, 0, {}});
     EXPECT_EQ(network.to_vm("vm1"), Verdict::refused);
-    esp.steer({network.one.children().at(0).spi, Steering::stop_sending, 0, {}});
+    esp.control_sa({network.one.children().at(0).spi, SaCommandType::stop_sending, 0, {}});
     EXPECT_EQ(network.from_vm("vm2"), Verdict::refused);
 }
 
@@ -183,7 +183,7 @@ TEST_P(HostilePath, Rule5AnEndpointSendsOnlyUnderItsOwnHop) {
     std::set<uint32_t> senders;
     for (Gateway* enclave : {&vm("vm1"), &vm("vm2")}) {
         for (const SaReport& sa : enclave->report()) {
-            enclave->steer({sa.child, Steering::send, 0, {}});
+            enclave->control_sa({sa.child, SaCommandType::send, 0, {}});
             if (sa.parameters.direction == Direction::out) senders.insert(sa.parameters.spi);
         }
     }
@@ -201,14 +201,14 @@ TEST_P(HostilePath, Rule5ACloneOfAnEndpointGetsNoKeyThatAnotherHas) {
     Gateway clone;
     clone.provision(sealed);
 
-    const Buffer hello = link(LinkIntent::call, "vm1").message;
+    const Buffer hello = link(EndpointIntent::connect, "vm1").message;
     const Buffer clones_answer = clone.listen(hello);
-    const Buffer proof = link(LinkIntent::receive, "vm1", vm("vm1").listen(hello)).message;
+    const Buffer proof = link(EndpointIntent::receive, "vm1", vm("vm1").listen(hello)).message;
     vm("vm1").listen(proof);
-    EXPECT_EQ(status_of([&] { link(LinkIntent::receive, "vm1", clones_answer); }), Status::stale_proof);
+    EXPECT_EQ(status_of([&] { link(EndpointIntent::receive, "vm1", clones_answer); }), Status::stale_proof);
     EXPECT_EQ(status_of([&] { clone.listen(proof); }), Status::stale_proof);
 
-    const ike::LinkReply hop = link(LinkIntent::new_hop, "vm1", text_bytes(std::string("tunnel")));
+    const ike::EndpointReply hop = link(EndpointIntent::new_hop, "vm1", text_bytes(std::string("tunnel")));
     EXPECT_EQ(status_of([&] { clone.listen(hop.message); }), Status::bad_record);
     EXPECT_EQ(status_of([&] { vm("vm2").listen(hop.message); }), Status::bad_record);
     EXPECT_EQ(status_of([&] { network.one.esp->listen(hop.message); }), Status::bad_record);
@@ -217,7 +217,7 @@ TEST_P(HostilePath, Rule5ACloneOfAnEndpointGetsNoKeyThatAnotherHas) {
 
     // Nor does the same enclave start that key again from its first number.
     vm("vm1").listen(hop.message);
-    ASSERT_EQ(vm("vm1").steer({hop.hop, Steering::remove, 0, {}}), Status::ok);
+    ASSERT_EQ(vm("vm1").control_sa({hop.hop, SaCommandType::remove, 0, {}}), Status::ok);
     vm("vm1").listen(hop.message);
     for (const SaReport& sa : vm("vm1").report()) EXPECT_NE(sa.child, hop.hop);
 }

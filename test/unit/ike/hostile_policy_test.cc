@@ -10,14 +10,14 @@ std::set<uint32_t> spis_in(host::EspEnclave& esp) {
     return spis;
 }
 
-Statement statement_of(host::IkeEnclave& ike) {
-    return Reader(Bytes(ike.provision(encode(Step::attest, Digest{}))).from(1)).get<Statement>();
+EvidenceClaims statement_of(host::IkeEnclave& ike) {
+    return Reader(Bytes(ike.provision(encode(MessageType::attest, Digest{}))).from(1)).get<EvidenceClaims>();
 }
 
 TEST(HostilePolicy, VersionsOnlyRiseAndNameOnePolicyEach) {
     Tenant tenant;
     host::IkeEnclave ike(options());
-    const ike::Rules rules = Plan(1).policy();
+    const ike::TunnelSection rules = Plan(1).policy();
     tenant.provision(ike, rules);
     EXPECT_EQ(status_of([&] { tenant.provision(ike, rules); }), Status::ok);
     EXPECT_EQ(status_of([&] { tenant.provision(ike, Plan(2).policy()); }), Status::same_serial);
@@ -31,7 +31,7 @@ TEST(HostilePolicy, VersionsOnlyRiseAndNameOnePolicyEach) {
 TEST(HostilePolicy, AnExchangeCannotBeReplayedOrHeldBackForLater) {
     Tenant tenant;
     host::IkeEnclave ike(options());
-    const ike::Rules rules = Plan(1).policy();
+    const ike::TunnelSection rules = Plan(1).policy();
     const Buffer hello = tenant.hello(rules);
     const Buffer proof = tenant.proof(ike.provision(hello));
     const Buffer record = tenant.record(rules, ike.provision(proof));
@@ -56,12 +56,12 @@ TEST(HostilePolicy, ADryRunIsRefusedAsTheRecordWouldBeAndChangesNothing) {
     network.connect();
     Tenant& tenant = network.one.tenant;
     host::IkeEnclave& ike = *network.one.ike;
-    const auto record_for = [&](const ike::Rules& rules) {
+    const auto record_for = [&](const ike::TunnelSection& rules) {
         ++tenant.manifest.serial;
         return tenant.record(rules, ike.provision(tenant.proof(ike.provision(tenant.hello(rules)))));
     };
-    const auto dry_run = [&](Bytes record) { return ike.provision(join(encode(Step::dry_run), record)); };
-    ike::Rules rules = Plan(1).subnets("10.1.0.0/16", "10.7.0.0/16").policy();
+    const auto dry_run = [&](Bytes record) { return ike.provision(join(encode(MessageType::dry_run), record)); };
+    ike::TunnelSection rules = Plan(1).subnets("10.1.0.0/16", "10.7.0.0/16").policy();
     const Buffer good = record_for(rules);
     EXPECT_TRUE(dry_run(good).empty());  // since the tenant has not allowed sealing
     rules.tunnels[0].local.clear();
@@ -79,16 +79,17 @@ TEST(HostilePolicy, ADryRunIsRefusedAsTheRecordWouldBeAndChangesNothing) {
     ike.provision(sealed);
     EXPECT_EQ(status_of([&] { dry_run(sealed); }), Status::bad_record);
     host::IkeEnclave fresh(options());
-    fresh.provision(join(encode(Step::restore, state), sealed));
+    fresh.provision(join(encode(MessageType::restore, state), sealed));
     EXPECT_EQ(statement_of(fresh).serial, tenant.manifest.serial);
 }
 
-TEST(HostilePolicy, APolicyOfTheFirstFormatStillWorks) {
-    Network network;
-    network.one.tenant.manifest.format = first_policy_format;
-    network.one.lose_agent();
-    network.connect();
-    EXPECT_TRUE(network.settled());
+TEST(HostilePolicy, AFormatThatNoReleaseWroteIsRefused) {
+    for (const uint16_t format : {first_policy_format - 1, policy_format + 1}) {
+        host::IkeEnclave ike(options());
+        Tenant tenant;
+        tenant.manifest.format = format;
+        EXPECT_EQ(status_of([&] { tenant.provision(ike, Plan(1).policy()); }), Status::bad_version);
+    }
 }
 
 TEST(HostilePolicy, AnUpdateThatDisallowsNothingEndsNothing) {
@@ -103,13 +104,13 @@ TEST(HostilePolicy, AnUpdateThatDisallowsNothingEndsNothing) {
     EXPECT_EQ(spis_in(*network.one.esp), before);
     EXPECT_TRUE(network.reaches("vm1") && network.reaches("vm2"));
 
-    ike::Rules bad = plan.policy();
+    ike::TunnelSection bad = plan.policy();
     bad.tunnels[0].local.clear();
     ++network.one.tenant.manifest.serial;
     EXPECT_EQ(status_of([&] { network.one.tenant.provision(*network.one.ike, bad); }), Status::bad_policy);
     network.rekey(network.one, false);
     network.deliver_all();
-    EXPECT_TRUE(network.one.journal().child_rekeys == 1 && network.reaches("vm1"));
+    EXPECT_TRUE(network.one.event_log().child_rekeys == 1 && network.reaches("vm1"));
 }
 
 TEST(HostilePolicy, AnUpdateEndsTheChildSasThatItDisallowsAndTheyAreMadeAnew) {
@@ -130,7 +131,7 @@ TEST(HostilePolicy, AnUpdateEndsTheChildSasThatItDisallowsAndTheyAreMadeAnew) {
         network.run_for(2s);
         EXPECT_TRUE(network.reaches("vm1")) << network.one.log;
         EXPECT_FALSE(spis_in(*network.one.vms["vm1"].esp).contains(child));
-        EXPECT_EQ(network.one.journal().connections, 1U);  // under the same IKE SA
+        EXPECT_EQ(network.one.event_log().connections, 1U);  // under the same IKE SA
         EXPECT_EQ(network.to_vm("vm2") == Verdict::ok, network.one.plan.paths.endpoints.size() == 2);
     }
 }
@@ -177,7 +178,7 @@ TEST(HostilePolicy, AHostThatIgnoresAnUpdateGetsNoNewSaAndLosesTheOld) {
     network.rekey(end, false);
     network.rekey(network.two, false);
     network.run_for(1min);
-    EXPECT_EQ(end.journal().child_rekeys + network.two.journal().child_rekeys, 0U);
+    EXPECT_EQ(end.event_log().child_rekeys + network.two.event_log().child_rekeys, 0U);
     EXPECT_TRUE(network.two.esp->report().empty());
 }
 
@@ -224,7 +225,7 @@ TEST(HostilePolicy, EnclaveEspTakesNothingUnderANewPolicyUntilItHasDroppedWhatTh
     End& end = network.one;
     const auto new_hop = [&] {
         return end.ike
-            ->link({ike::LinkIntent::new_hop,
+            ->link({ike::EndpointIntent::new_hop,
                     "vm1",
                     text_bytes(end.plan.rules.name),
                     host::parse_address("10.1.0.1"),
@@ -241,7 +242,7 @@ TEST(HostilePolicy, EnclaveEspTakesNothingUnderANewPolicyUntilItHasDroppedWhatTh
     end.esp->listen(pairing.proof);
     const Buffer delivery = new_hop();
     EXPECT_EQ(status_of([&] { end.esp->listen(delivery); }), Status::bad_record);
-    end.esp->listen(pairing.roll);
+    end.esp->listen(pairing.keep_list);
     end.esp->listen(delivery);
     EXPECT_EQ(network.to_vm("vm2"), Verdict::refused);
 }
@@ -259,7 +260,7 @@ TEST(HostilePolicy, SasFromBeforeARestartOutliveItOnlyUnderTheSamePolicy) {
 
 TEST(HostilePolicy, NothingIsSealedUnaskedAndSealedStateOpensOnlyWholeInAFreshEnclaveOfItsKind) {
     Tenant tenant;
-    const ike::Rules rules = Plan(1).policy();
+    const ike::TunnelSection rules = Plan(1).policy();
     host::IkeEnclave first(options());
     EXPECT_TRUE(tenant.provision(first, rules).empty());
     tenant.seal = true;
@@ -289,20 +290,20 @@ TEST(HostilePolicy, NothingIsSealedUnaskedAndSealedStateOpensOnlyWholeInAFreshEn
 TEST(HostilePolicy, EvidenceSaysWhatTheEnclaveIsAndPassesForNothingElse) {
     host::IkeEnclave ike(options());
     const auto nonce = decode<Digest>(crypto::random(32));
-    const Buffer evidence = ike.provision(encode(Step::attest, nonce));
-    const Statement statement = Reader(Bytes(evidence).from(1)).get<Statement>();
+    const Buffer evidence = ike.provision(encode(MessageType::attest, nonce));
+    const EvidenceClaims statement = Reader(Bytes(evidence).from(1)).get<EvidenceClaims>();
     EXPECT_EQ(statement.protection == Protection::hardware, options().backend == host::Backend::sgx);
     EXPECT_TRUE(same(report_in(evidence).data().first(33),
-                     encode(crypto::sha256(encode(nonce, statement)), Step::evidence)));
+                     encode(crypto::sha256(encode(nonce, statement)), MessageType::evidence)));
     EXPECT_EQ(answer_in(ike.provision(Tenant().hello(Plan(1).policy()))).protection, statement.protection);
 
     // The host chooses the addressee, and so can have a report made for EnclaveESP. It is no proof there.
     Tenant tenant;
     tenant.provision(ike, Plan(1).policy());
     Gateway esp;
-    const Report addressee = report_in(esp.listen(ike.hello()));
-    const Report report = report_in(ike.provision(encode(Step::addressed, addressee, Step::attest, nonce)));
-    EXPECT_EQ(status_of([&] { esp.listen(encode(Step::proof, encode(report))); }), Status::bad_report);
+    const Report target = report_in(esp.listen(ike.hello()));
+    const Report report = report_in(ike.provision(encode(MessageType::with_target, target, MessageType::attest, nonce)));
+    EXPECT_EQ(status_of([&] { esp.listen(encode(MessageType::proof, encode(report))); }), Status::bad_report);
 }
 
 }  // namespace

@@ -26,12 +26,12 @@ TEST(Lifecycle, BothSasAreRekeyedWithinTheirLifetimes) {
     Network network(usual, slow);
     network.connect();
     network.run_for(53min);
-    EXPECT_EQ(network.one.journal().child_rekeys, 0);
+    EXPECT_EQ(network.one.event_log().child_rekeys, 0);
     network.run_for(7min + 1s);
-    EXPECT_EQ(network.one.journal().child_rekeys, 1);
+    EXPECT_EQ(network.one.event_log().child_rekeys, 1);
     network.run_for(3h + 10s);
-    EXPECT_EQ(network.one.journal().ike_rekeys, 1);
-    EXPECT_EQ(network.one.journal().connections, 1);
+    EXPECT_EQ(network.one.event_log().ike_rekeys, 1);
+    EXPECT_EQ(network.one.event_log().connections, 1);
     EXPECT_TRUE(network.carries());
 }
 
@@ -47,7 +47,7 @@ TEST(Lifecycle, ASoftLimitOnBytesOrPacketsStartsARekeyFromEitherDirection) {
             EXPECT_TRUE(network.flying.empty());
             for (int i = 0; i < 2; ++i) ASSERT_EQ(network.send(*sender), Verdict::ok);
             network.deliver_all();
-            EXPECT_EQ(network.one.journal().child_rekeys, ++rekeys);
+            EXPECT_EQ(network.one.event_log().child_rekeys, ++rekeys);
         }
     }
 }
@@ -74,7 +74,7 @@ TEST(Lifecycle, AChildSaThatCannotBeRekeyedIsReplacedOnceItIsExhausted) {
 
 TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
     host::IkeEnclave ike(options());
-    ike::Rules policy = Plan(1).policy();
+    ike::TunnelSection policy = Plan(1).policy();
     agent::TenantSettings settings;
     policy.tunnels.clear();
     for (int i = 0; i < 300; ++i) {
@@ -114,7 +114,7 @@ TEST(Lifecycle, ADeadPeerIsNoticedAndReconnectingNeverStops) {
     network.connect();
     network.cut = true;
     network.run_for(15s);
-    EXPECT_EQ(network.one.journal().last_error, "no answer from 192.0.2.2");
+    EXPECT_EQ(network.one.event_log().last_error, "no answer from 192.0.2.2");
     network.run_for(30s);
     EXPECT_FALSE(network.one.tunnel().up() || network.two.tunnel().up());
     EXPECT_EQ(network.send(network.one), Verdict::no_sa);
@@ -141,7 +141,7 @@ TEST(Lifecycle, ItReturnsAfterThePeerDeletesIt) {
     network.connect();
     network.take(network.two, network.two.agent->stop(network.now()));
     network.deliver_all();
-    EXPECT_EQ(network.one.journal().last_error, "the peer closed the tunnel");
+    EXPECT_EQ(network.one.event_log().last_error, "the peer closed the tunnel");
     EXPECT_TRUE(network.one.esp->report().empty());
     network.two.lose_agent();
     network.attach(network.two);
@@ -214,7 +214,7 @@ TEST(Lifecycle, ANewRouterGetsNewChildSasUnderTheSameIkeSa) {
         network.attach(*end);
         network.deliver_all();
         EXPECT_TRUE(network.settled());
-        EXPECT_EQ(end->journal().connections, 1);
+        EXPECT_EQ(end->event_log().connections, 1);
     }
 }
 
@@ -267,7 +267,7 @@ TEST(Lifecycle, OnlyAnAuthenticFreshPacketFollowsANatsNewMapping) {
     network.nat_port = 30000;  // with no traffic, the liveness check shows it
     network.run_for(11s);
     EXPECT_EQ(network.send(network.two), Verdict::ok);
-    EXPECT_EQ(network.two.journal().connections, 1);
+    EXPECT_EQ(network.two.event_log().connections, 1);
 }
 
 TEST(Lifecycle, KeepalivesAreSentOnlyFromBehindANat) {
@@ -299,7 +299,7 @@ TEST(Lifecycle, AStoppingAgentFinishesAnSaThatIsHalfOpenAndDeletesIt) {
     EXPECT_FALSE(network.two.agent->idle());
     network.deliver_all();
     EXPECT_TRUE(network.two.agent->idle());
-    EXPECT_EQ(network.one.journal().last_error, "the peer closed the tunnel");
+    EXPECT_EQ(network.one.event_log().last_error, "the peer closed the tunnel");
 }
 
 TEST(Lifecycle, ThePeerOfADisconnectedTunnelNeverTakesItForUp) {
@@ -327,7 +327,7 @@ TEST(Lifecycle, ADisconnectedTunnelSlowsDownAnyPeerThatCallsAgainAtOnce) {
             network.take(network.one, network.one.agent->connect(network.now(), "tunnel", true));
         EXPECT_FALSE(network.carries());
     }
-    EXPECT_LE(network.two.journal().connections, 8U);
+    EXPECT_LE(network.two.event_log().connections, 8U);
 }
 
 }  // namespace

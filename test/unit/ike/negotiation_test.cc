@@ -54,7 +54,7 @@ TEST(Negotiation, AnotherGroupIsNamedAndTheRetryWorksInEachExchange) {
         EXPECT_EQ(network.history.size(), messages);
         EXPECT_EQ(agent::to_text(network.one.children().at(0).suite), "aes256gcm16-modp2048-noesn");
     }
-    EXPECT_EQ(network.one.journal().last_error + network.two.journal().last_error, "");
+    EXPECT_EQ(network.one.event_log().last_error + network.two.event_log().last_error, "");
 }
 
 TEST(Negotiation, ACookieAndThenAnotherGroupStillAuthenticate) {
@@ -62,9 +62,9 @@ TEST(Negotiation, ACookieAndThenAnotherGroupStillAuthenticate) {
                     open_to_all().ike("aes256gcm16-prfsha256-ecp256"));
     network.begin();
     flood(network, 40);
-    const uint64_t before = network.two.agent->gate().cookies_sent();
+    const uint64_t before = network.two.agent->half_open_table().cookies_sent();
     network.deliver_all();
-    EXPECT_EQ(network.two.agent->gate().cookies_sent(), before + 1);
+    EXPECT_EQ(network.two.agent->half_open_table().cookies_sent(), before + 1);
     EXPECT_EQ(network.history.size(), 8);
     EXPECT_TRUE(network.settled());
 }
@@ -89,16 +89,16 @@ TEST(Negotiation, AFloodCostsFewEcallsAndLeavesTunnelsAndHonestPeersWorking) {
     flood(network, 2000);
     flood(network, 2000, "192.0.2.1");
     EXPECT_LE(network.two.ike->ecalls() - before, agent::timing::without_cookie);
-    EXPECT_LE(network.two.agent->gate().size(), agent::timing::without_cookie);
+    EXPECT_LE(network.two.agent->half_open_table().size(), agent::timing::without_cookie);
 
     network.rekey(network.one, false);
     network.run_for(6s);
-    EXPECT_EQ(network.one.journal().child_rekeys, 1);
+    EXPECT_EQ(network.one.event_log().child_rekeys, 1);
     network.one.lose_agent();
     network.attach(network.one);
     network.run_for(30s);
-    EXPECT_EQ(network.two.journal().connections, 2);
-    EXPECT_EQ(network.two.agent->gate().size(), 0);
+    EXPECT_EQ(network.two.event_log().connections, 2);
+    EXPECT_EQ(network.two.agent->half_open_table().size(), 0);
     EXPECT_TRUE(network.settled());
 }
 
@@ -120,9 +120,9 @@ TEST(Negotiation, ThoseWhoAnswerCookiesAreLimitedForEachAddressAndInAll) {
         network.two.agent->receive(network.now(), request);
     };
     for (uint64_t spi = 1; spi < 100; ++spi) knock(spi, 1);
-    EXPECT_EQ(network.two.agent->gate().size(), agent::timing::half_open_per_address);
+    EXPECT_EQ(network.two.agent->half_open_table().size(), agent::timing::half_open_per_address);
     for (uint64_t spi = 100; spi < 700; ++spi) knock(spi, spi % 200);
-    EXPECT_EQ(network.two.agent->gate().size(), limits::half_open);
+    EXPECT_EQ(network.two.agent->half_open_table().size(), limits::half_open);
     network.deliver_all();
     EXPECT_TRUE(network.settled());
 }
@@ -149,7 +149,7 @@ TEST(Negotiation, ASubnetThatThePeerLacksIsNamedAndTheOtherWorksOn) {
     network.run_for(1min);
     EXPECT_TRUE(network.settled());
     EXPECT_TRUE(says(network.two, {"offered local 10.9.0.0/16", "configured local 10.2.0.0/16"}));
-    EXPECT_EQ(network.one.journal().connections, 1);
+    EXPECT_EQ(network.one.event_log().connections, 1);
 }
 
 TEST(Negotiation, Ipv6WorksInsideAndOutside) {
@@ -203,7 +203,7 @@ TEST(Negotiation, APfsMismatchIsNamedAndTheTunnelIsMadeAnewWhenItsChildSaExpires
         says(network.two, {"offered aes256gcm16-x25519-noesn; configured aes256gcm16-noesn. The peer offers PFS"}));
     EXPECT_TRUE(network.settled());
     network.run_for(67min);
-    EXPECT_EQ(network.one.journal().connections, 2);
+    EXPECT_EQ(network.one.event_log().connections, 2);
     EXPECT_TRUE(network.settled());
 }
 
@@ -227,9 +227,9 @@ TEST(Negotiation, NoChangedOrCutMessageIsTakenForTheRealOne) {
             ignored(changed);
         }
     }
-    EXPECT_EQ(network.two.journal().child_rekeys, 0);
+    EXPECT_EQ(network.two.event_log().child_rekeys, 0);
     network.run_for(6s);
-    EXPECT_EQ(network.two.journal().child_rekeys, 1);
+    EXPECT_EQ(network.two.event_log().child_rekeys, 1);
     EXPECT_TRUE(network.settled());
 }
 

@@ -5,7 +5,7 @@
 namespace egw::test {
 
 void Network::attach(End& end) {
-    take(end, end.agent->attach(now(), end.held()));
+    take(end, end.agent->attach(now(), end.installed_children()));
 }
 
 void Network::begin() {

@@ -18,8 +18,8 @@ ike::Proposals proposals(std::string_view spelling) {
     return all;
 }
 
-Answer answer_in(Bytes message) {
-    return Reader(message.from(1)).get<Answer>();
+HelloResponse answer_in(Bytes message) {
+    return Reader(message.from(1)).get<HelloResponse>();
 }
 
 Report report_in(Bytes message) {
@@ -28,34 +28,36 @@ Report report_in(Bytes message) {
 
 Tenant::Tenant() {
     claimed_key = crypto::ed25519_public_key(key_);
-    manifest = {chains_format - 1, 5, 1'700'000'000, "gateway", {measurement_of("ike")}, {measurement_of("esp")}};
+    manifest = {first_policy_format, 5, 1'700'000'000, "gateway", {measurement_of("ike")}, {measurement_of("esp")}};
 }
 
 Signature Tenant::sign(std::string_view label, Bytes data) const {
     return crypto::sign_ed25519(key_, join(text_bytes(label), data));
 }
 
-Buffer Tenant::encode_rules(const ike::Rules& rules) const {
-    return manifest.format == first_policy_format ? encode(rules) : encode(rules, paths);
+Buffer Tenant::encode_rules(const ike::TunnelSection& rules) const {
+    return join(encode(rules), feature_sections ? encode(paths) : Buffer(), chains ? encode(*chains) : Buffer());
 }
 
-Buffer Tenant::hello(const ike::Rules& rules) {
+Buffer Tenant::hello(const ike::TunnelSection& rules) {
     manifest.rules = crypto::sha256(encode_rules(rules));
-    return hello_with({encode(manifest), sign(manifest_label, encode(manifest))});
+    const Buffer content = join(encode(manifest), chains ? encode(std::vector{measurement_of("function")}) : Buffer());
+    return hello_with({content, sign(manifest_label, content)});
 }
 
 Buffer Tenant::hello_with(const Signed& signed_manifest) {
+    key_exchange_ = crypto::make_key_exchange("X25519");
     const Claims claims{role, claimed_key, manifest.gateway,
-                        decode<PublicKey>(share_.emplace("X25519").public_value())};
-    return hello_ = encode(Step::hello, Hello{channel_version, claims, signed_manifest, std::nullopt});
+                        decode<PublicKey>(key_exchange_->initiate())};
+    return hello_ = encode(MessageType::hello, Hello{channel_version, claims, signed_manifest, std::nullopt});
 }
 
 Buffer Tenant::proof(Bytes answer_message) {
-    const Answer answer = answer_in(answer_message);
+    const HelloResponse answer = answer_in(answer_message);
     const Digest transcript = crypto::sha256(join(hello_, encode(answer)));
     attested_ = decode<Digest>(report_in(answer_message).measurement());
-    channel_key_ = crypto::hmac("SHA256", transcript, share_.value().agree(answer.claims.share).value());
-    return encode(Step::proof, copy_of(sign(proof_label, transcript)));
+    channel_key_ = crypto::hmac("SHA256", transcript, key_exchange_->complete(answer.claims.share).value());
+    return encode(MessageType::proof, copy_of(sign(proof_label, transcript)));
 }
 
 Buffer Tenant::grant(Bytes welcome, Role its_role, const std::string& name) const {
@@ -63,38 +65,38 @@ Buffer Tenant::grant(Bytes welcome, Role its_role, const std::string& name) cons
     if (const auto key =
             welcome.size() < 9 + crypto::tag_size
                 ? std::nullopt
-                : crypto::open("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}), {}, welcome.from(9)))
+                : crypto::aead_decrypt("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}), {}, welcome.from(9)))
         certificate.key = decode<PublicKey>(*key);
     return encode(Grant{{encode(certificate), sign(certificate_label, encode(certificate))}, seal});
 }
 
-Buffer Tenant::seal_record(Bytes content) const {
+Buffer Tenant::encrypt_record(Bytes content) const {
     const uint64_t number = 1;
-    return join(encode(Step::record, number),
-                crypto::seal("AES-256-GCM", channel_key_, encode(uint32_t{0}, number), {}, content));
+    return join(encode(MessageType::record, number),
+                crypto::aead_encrypt("AES-256-GCM", channel_key_, encode(uint32_t{0}, number), {}, content));
 }
 
-Buffer Tenant::record(const ike::Rules& rules, Bytes welcome, const std::string& endpoint) {
+Buffer Tenant::record(const ike::TunnelSection& rules, Bytes welcome, const std::string& endpoint) {
     const Buffer encoded = encode_rules(rules);
     const ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
     const Buffer granted = grant(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
-    return seal_record(join(manifest.format == first_policy_format ? Buffer() : granted,
+    return encrypt_record(join(granted,
                             endpoint.empty() ? encode(provisions) : Buffer()));
 }
 
 namespace {
 
 template <typename Enclave>
-Buffer exchange(Tenant& tenant, Enclave& enclave, const ike::Rules& rules, const std::string& endpoint) {
+Buffer exchange(Tenant& tenant, Enclave& enclave, const ike::TunnelSection& rules, const std::string& endpoint) {
     const Buffer welcome = enclave.provision(tenant.proof(enclave.provision(tenant.hello(rules))));
     const Buffer record = tenant.record(rules, welcome, endpoint);
     const Buffer state = decode<Receipt>(enclave.provision(record)).sealed_state;
-    return state.empty() ? state : join(encode(Step::restore, state), record);
+    return state.empty() ? state : join(encode(MessageType::restore, state), record);
 }
 
 }  // namespace
 
-Buffer Tenant::provision(host::IkeEnclave& enclave, const ike::Rules& rules) {
+Buffer Tenant::provision(host::IkeEnclave& enclave, const ike::TunnelSection& rules) {
     return exchange(*this, enclave, rules, {});
 }
 

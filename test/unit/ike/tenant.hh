@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "../host.hh"
-#include "common/crypto.hh"
+#include "common/key_exchange.hh"
 #include "host/ike_enclave.hh"
 #include "wire/policy.hh"
-#include "wire/tenancy.hh"
+#include "wire/provisioning.hh"
 
 namespace egw::test {
 
@@ -16,7 +16,7 @@ ike::Proposals proposals(std::string_view spelling);
 
 Digest measurement_of(const char* enclave);
 
-Answer answer_in(Bytes message);
+HelloResponse answer_in(Bytes message);
 Report report_in(Bytes message);
 
 // What a call makes the enclave say.
@@ -35,17 +35,17 @@ public:
     Tenant();
 
     // The three messages, for a test that sends them itself.
-    Buffer hello(const ike::Rules& rules);
+    Buffer hello(const ike::TunnelSection& rules);
     Buffer proof(Bytes answer);
-    Buffer record(const ike::Rules& rules, Bytes welcome = {}, const std::string& endpoint = {});
+    Buffer record(const ike::TunnelSection& rules, Bytes welcome = {}, const std::string& endpoint = {});
 
     // And their parts.
     Buffer hello_with(const Signed& signed_manifest);
     Buffer grant(Bytes welcome, Role its_role, const std::string& name) const;
-    Buffer seal_record(Bytes content) const;
+    Buffer encrypt_record(Bytes content) const;
 
     // Each returns the message that restores it, if it was sealed.
-    Buffer provision(host::IkeEnclave& enclave, const ike::Rules& rules);
+    Buffer provision(host::IkeEnclave& enclave, const ike::TunnelSection& rules);
     Buffer certify(host::EspEnclave& enclave, const std::string& endpoint);
 
     Signature sign(std::string_view label, Bytes data) const;
@@ -56,14 +56,16 @@ public:
     Buffer private_key;
     std::vector<Buffer> chain;
     Role role = Role::tenant;
-    ike::Paths paths;
+    ike::EndpointSection paths;
+    bool feature_sections = true;
+    std::optional<ChainSection> chains;  // for a policy of chains_format
     bool seal = false;
 
 private:
-    Buffer encode_rules(const ike::Rules& rules) const;
+    Buffer encode_rules(const ike::TunnelSection& rules) const;
 
     SecretBytes key_ = crypto::random<SecretBytes>(32);
-    std::optional<crypto::KeyShare> share_;
+    std::unique_ptr<crypto::KeyExchange> key_exchange_;
     Buffer hello_;
     SecretBytes channel_key_;
     Digest attested_{};

@@ -11,7 +11,7 @@ TEST(ManyTenants, NothingOfOneIsAcceptedByAnothersEnclaves) {
         Packet from_vm;
         Buffer hello;
         Buffer sealed_state;
-        ike::LinkReply hop;
+        ike::EndpointReply hop;
     };
     std::deque<Network> tenants;
     std::vector<Belongings> belongings;
@@ -25,7 +25,7 @@ TEST(ManyTenants, NothingOfOneIsAcceptedByAnothersEnclaves) {
         belongings.push_back({own.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.11")).packet,
                               end.vms["vm1"].esp->encapsulate(datagram("10.1.0.11", "10.2.0.9")).packet,
                               end.tenant.hello(end.plan.policy()), sealed,
-                              end.ike->link({ike::LinkIntent::new_hop,
+                              end.ike->endpoint({ike::EndpointIntent::new_hop,
                                              "vm1",
                                              text_bytes(end.plan.rules.name),
                                              host::parse_address("10.1.0.1"),
@@ -60,8 +60,8 @@ TEST(ManyTenants, NothingOfOneIsAcceptedByAnothersEnclaves) {
         ike::Call call;
         call.sa = sa.spi;
         call.data = tenants[i].flying.front().datagram.message;
-        call.sealed_key = neighbour.one.tunnel().sessions().front().active()->sealed_key;
-        EXPECT_EQ(status_of([&] { end.ike->call(call); }), Status::bad_sealed_key);
+        call.wrapped_key = neighbour.one.tunnel().sessions().front().active()->wrapped_key;
+        EXPECT_EQ(status_of([&] { end.ike->call(call); }), Status::bad_wrapped_key);
         EXPECT_TRUE(tenants[i].reaches("vm1"));
     }
 }

@@ -76,24 +76,34 @@ TEST(IkeProposals, AResponderMustChooseOneOfEachType) {
     EXPECT_FALSE(accepted("aes256-sha256-esn"));
 }
 
-TEST(KeyShare, ValuesAndSecretsThatStartWithZeroKeepTheirWidth) {
+TEST(KeyExchange, ValuesAndSecretsThatStartWithZeroKeepTheirWidth) {
     for (const auto& [group, width, secret_width] :
          {std::tuple("modp_2048", 256, 256), {"P-256", 64, 32}, {"P-521", 132, 66}}) {
         bool zero_value = false;
         bool zero_secret = false;
         for (int tries = 0; tries < 10000 && !(zero_value && zero_secret); ++tries) {
-            crypto::KeyShare one(group);
-            crypto::KeyShare other(group);
-            const Buffer value = one.public_value();
-            const SecretBytes secret = one.agree(other.public_value()).value();
+            const auto initiator = crypto::make_key_exchange(group);
+            const Buffer value = initiator->initiate();
+            const auto [response, secret] = crypto::make_key_exchange(group)->respond(value).value();
             ASSERT_EQ(value.size(), width);
             ASSERT_EQ(secret.size(), secret_width);
             if (value[0] != 0 && secret[0] != 0) continue;
-            ASSERT_EQ(other.agree(value), secret);
+            ASSERT_EQ(initiator->complete(response), secret);
             zero_value = zero_value || value[0] == 0;
             zero_secret = zero_secret || secret[0] == 0;
         }
         EXPECT_TRUE(zero_value && zero_secret) << group;
+    }
+}
+
+TEST(KeyExchange, AValueOfAnotherWidthIsRefusedInBothRoles) {
+    for (const ike::Algorithm& group : ike::algorithms) {
+        if (group.transform.type != ike::TransformType::group) continue;
+        const auto initiator = crypto::make_key_exchange(group.library);
+        const Buffer value = initiator->initiate();
+        EXPECT_EQ(value.size(), group.size);
+        EXPECT_FALSE(crypto::make_key_exchange(group.library)->respond(Bytes(value).from(1))) << group.name;
+        EXPECT_FALSE(initiator->complete(join(Buffer(1), value))) << group.name;
     }
 }
 

@@ -1,0 +1,48 @@
+// What EnclaveESPEncap and EnclaveESPDecap share: a batch in, through the enclave, batches out.
+#pragma once
+
+#include "shared/backlog.hh"
+#include "shared/drop_reasons.hh"
+#include "esp/enclaveesp.hh"
+
+namespace egw {
+
+class ESPElement : public PushElement, private Backlog::Owner {
+public:
+    void push_batch(int port, PacketBatch* batch) override;
+    void take_state(Element* old, ErrorHandler* errh) override;
+    void add_handlers() override;
+
+protected:
+    explicit ESPElement(Operation operation) : operation_(operation) {}
+
+    // Sees each reject first, and may add to the errors for output 2. True if it was no reject after all.
+    virtual bool handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& errors) = 0;
+
+    EnclaveESP* esp_ = nullptr;
+
+private:
+    // One for each thread, on cache lines of its own.
+    struct alignas(64) Counts {
+        std::atomic<uint64_t> ecalls{0};
+        std::atomic<uint64_t> verdicts[verdict_count] = {};
+    };
+
+    using Outputs = std::array<BatchBuilder, 3>;
+
+    void submit(Packet* first, host::EspEnclave& enclave);
+    void collect(EnclaveBatch& enclave_batch) override;
+    void push_results(EnclaveBatch& enclave_batch, const std::vector<SaEvent>& events);
+    BatchBuilder& output_for(const Outcome& outcome, Outputs& outputs) const;
+    bool route_result(Packet* arrival, WritablePacket* result, const Outcome& outcome, Outputs& outputs);
+
+    Counts& own_counts() { return counts_[click_current_cpu_id()]; }
+    uint64_t total(Verdict verdict) const;
+    uint64_t ecalls() const;
+    DropCounts drop_counts() const;
+
+    Operation operation_;
+    std::vector<Counts> counts_ = std::vector<Counts>(click_max_cpu_ids());
+};
+
+}  // namespace egw

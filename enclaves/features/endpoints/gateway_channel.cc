@@ -1,0 +1,33 @@
+#include "features/endpoints/gateway_channel.hh"
+
+namespace egw::esp::endpoints {
+
+// Trust rule 10. Unless its gateway has already shown this policy, the host may be keeping an old gateway going.
+void GatewayChannel::on_provisioned(const channel::VerifiedManifest& manifest, Bytes provisions) {
+    expect(provisions.empty());
+    if (provisioning_.gateway_serial < manifest.serial || !manifest.allows(Role::ike, gateway_.certificate().measurement)) {
+        gateway_.records() = {};
+        provisioning_.gateway_serial = 0;
+        installer_.install(encode(SaUpdate{{}, SaKeepList{}}));
+    }
+    gateway_.pin(manifest);
+}
+
+Buffer GatewayChannel::listen(Bytes message) {
+    require(provisioning_.provisioned(), Status::no_policy);
+    if (message_type(message) == MessageType::hello) return gateway_.answer(message);
+    if (message_type(message) == MessageType::proof) {
+        gateway_.check_proof(message);
+        provisioning_.gateway_serial = 0;
+    } else if (const std::optional<SecretBytes> content = gateway_.decrypt(message)) {
+        try {
+            provisioning_.gateway_serial = installer_.install(*content).value_or(provisioning_.gateway_serial);
+        } catch (...) {  // no later record may pass one that failed
+            gateway_.records() = {};
+            throw;
+        }
+    }
+    return gateway_.records().encrypt(MessageType::reply, encode(gateway_.last_received()));
+}
+
+}  // namespace egw::esp::endpoints
