@@ -4,25 +4,25 @@
 // Click's configuration comes first.
 #include <click/package.hh>
 
-#include "ip/arpresolver.hh"
-#include "functions/enclaveanalyzer.hh"
 #include "client/enclaveclient.hh"
-#include "ike/enclaveendpoint.hh"
+#include "client/kerneludp.hh"
+#include "dpdk/fromdpdkport.hh"
+#include "dpdk/todpdkport.hh"
 #include "esp/enclaveespdecap.hh"
 #include "esp/enclaveespencap.hh"
+#include "esp/manualsa.hh"
+#include "functions/enclaveanalyzer.hh"
 #include "functions/enclaveetherswitch.hh"
 #include "functions/enclavefirewall.hh"
 #include "functions/enclaveids.hh"
-#include "ike/enclaveikebridge.hh"
 #include "functions/enclaveiplookup.hh"
 #include "functions/enclaveloadbalancer.hh"
 #include "functions/enclavemacsec.hh"
 #include "functions/enclaveratelimit.hh"
-#include "dpdk/fromdpdkport.hh"
+#include "ike/enclaveendpoint.hh"
+#include "ike/enclaveikebridge.hh"
+#include "ip/arpresolver.hh"
 #include "ip/ipdefragmenter.hh"
-#include "client/kerneludp.hh"
-#include "esp/manualsa.hh"
-#include "dpdk/todpdkport.hh"
 
 namespace {
 

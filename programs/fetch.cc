@@ -12,7 +12,7 @@ namespace {
 
 using namespace egw;
 
-constexpr uint64_t patience = 10'000;  // milliseconds, with nothing from the server
+constexpr uint64_t timeout = 10'000;  // milliseconds, with nothing from the server
 
 class Fetch final : public sockets::Program {
 public:
@@ -37,7 +37,7 @@ public:
     std::optional<uint8_t> step() override {
         std::vector<sockets::Watch> watches{{&socket_, unsent_.empty() ? sockets::readable : sockets::writable}};
         if (sockets::poll(watches) == 0) {
-            if (sockets::milliseconds() - last_ready_ > patience) fail("no answer for 10 seconds");
+            if (sockets::milliseconds() - last_ready_ > timeout) fail("no answer for 10 seconds");
             return std::nullopt;
         }
         last_ready_ = sockets::milliseconds();

@@ -3,7 +3,7 @@ fuzzing = cpp.get_id() == 'clang'
 
 # The unit tests and the fuzz targets share all but the ways in and out: ecalls.cc, platform.cc and enclave.cc.
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
-if get_option('b_sanitize') == 'thread'
+if developer or get_option('b_sanitize') == 'thread'
   sanitizers = []
 elif fuzzing
   sanitizers += ['-fno-sanitize=function', '-fsanitize=fuzzer-no-link', '-fprofile-instr-generate', '-fcoverage-mapping']
@@ -16,6 +16,9 @@ sanitized = {
   'cpp_args': sanitizers + soft_args + '-DLINUX',
   'build_by_default': false,
 }
+if developer  # the same options as the images have, so that ccache compiles each source once
+  sanitized += {'override_options': trusted_options, 'cpp_args': trusted_args + soft_args}
+endif
 sanitized_for_host = {
   'include_directories': [enclaves_include, machine_include, include_directories('../elements')],
   'dependencies': host_needs + [libcrypto, dependency('gtest', main: true)],

@@ -3,9 +3,9 @@
 #include <poll.h>
 #include <sys/timerfd.h>
 
-#include "shared/enclave_options.hh"
 #include "functions/functionelement.hh"
 #include "host/sa_text.hh"
+#include "shared/enclave_options.hh"
 #include "shared/ip_packet.hh"
 #include "shared/registry.hh"
 #include "wire/ike/message.hh"
@@ -136,8 +136,10 @@ void EnclaveClient::advance_link(Outputs& outputs) {
 
 void EnclaveClient::process(std::span<const Slot> slots, bool plain, Outputs& outputs) {
     const auto take = [&](client::OutputType output_type, Bytes bytes) {
-        if (output_type > client::OutputType::plaintext) return write_text(output_type == client::OutputType::standard_output ? 1 : 2, bytes);
-        if (Packet* packet = make_ip_packet(bytes)) outputs[output_type == client::OutputType::plaintext ? 1 : 0].append(packet);
+        if (output_type > client::OutputType::plaintext)
+            return write_text(output_type == client::OutputType::standard_output ? 1 : 2, bytes);
+        if (Packet* packet = make_ip_packet(bytes))
+            outputs[output_type == client::OutputType::plaintext ? 1 : 0].append(packet);
     };
     const Clock::time_point now = Clock::now();
     shared_->failed += slots.size();  // until the call has returned
@@ -204,10 +206,10 @@ void EnclaveClient::activate_chain(std::string_view text) {
         const Buffer answer = stage->listen(enclave.call(Intent::connect_stage).messages.at(0));
         stage->listen(enclave.call(Intent::prove_stage, answer).messages.at(0));
     }
-    const client::Reply laid = enclave.call(Intent::activate_chain);
-    shared_->link.prove(Clock::now(), laid.version);
+    const client::Reply activated = enclave.call(Intent::activate_chain);
+    shared_->link.prove(Clock::now(), activated.version);
     shared_->set_alarm();
-    for (size_t i = 0; i < stages.size(); ++i) stages[i]->listen(laid.messages.at(i));
+    for (size_t i = 0; i < stages.size(); ++i) stages[i]->listen(activated.messages.at(i));
 }
 
 DropCounts EnclaveClient::drop_counts() const {

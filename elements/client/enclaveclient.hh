@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "shared/drop_reasons.hh"
 #include "host/client_link.hh"
+#include "shared/drop_reasons.hh"
 #include "shared/provisionable.hh"
 #include "shared/support.hh"
 

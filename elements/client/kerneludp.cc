@@ -20,7 +20,7 @@ struct KernelUDP::Socket {
     }
 
     host::Descriptor descriptor{socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"};
-    std::atomic<uint64_t> sent{0}, received{0}, not_udp{0}, unsent{0}, strangers{0};
+    std::atomic<uint64_t> sent{0}, received{0}, not_udp{0}, unsent{0}, unknown_sources{0};
 };
 
 namespace {
@@ -95,7 +95,7 @@ void KernelUDP::selected(int descriptor, int /*mask*/) {
     for (int i = 0; i < count; ++i) {
         if (ntohl(senders[i].sin_addr.s_addr) != address_.high >> 32 || ntohs(senders[i].sin_port) != port_ ||
             (messages[i].msg_hdr.msg_flags & MSG_TRUNC) != 0) {
-            ++socket_->strangers;
+            ++socket_->unknown_sources;
             continue;
         }
         const MutableBytes bytes = room_of(i).first(udp_lead + messages[i].msg_len);
@@ -109,7 +109,7 @@ void KernelUDP::selected(int descriptor, int /*mask*/) {
 }
 
 DropCounts KernelUDP::drop_counts() const {
-    return {{"not_udp", socket_->not_udp}, {"unsent", socket_->unsent}, {"stranger", socket_->strangers}};
+    return {{"not_udp", socket_->not_udp}, {"unsent", socket_->unsent}, {"stranger", socket_->unknown_sources}};
 }
 
 void KernelUDP::add_handlers() {

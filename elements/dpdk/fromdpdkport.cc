@@ -1,13 +1,13 @@
 #include "dpdk/fromdpdkport.hh"
 
-#include "shared/backlog.hh"
 #include "dpdk/frame.hh"
+#include "shared/backlog.hh"
 
 namespace egw {
 namespace {
 
-// Empty looks before the thread sleeps. A lone frame earns a few microseconds; a stream earns about a hundred,
-// since its pauses are shorter than a sleep and a wake-up.
+// Empty polls before the thread sleeps. After a lone frame it polls for a few microseconds; after a stream for
+// about a hundred, since its pauses are shorter than a sleep and a wake-up.
 constexpr unsigned least_patience = 128, patience_for_a_frame = 32, most_patience = 4096;
 
 // With exitless workers, the next batch is read while they serve the last. Other tasks wait for this many at most.
@@ -116,7 +116,8 @@ bool FromDPDKPort::run_task(Task* /*task*/) {
         if (last_look) {
             for (const uint16_t queue : queues_) port_->rx_notifier(queue).disarm();
         }
-        idle_polls_left_ = std::clamp(idle_polls_left_ + patience_for_a_frame * frames, least_patience, most_patience);
+        idle_polls_left_ =
+            std::clamp(idle_polls_left_ + patience_for_a_frame * frames, least_patience, most_patience);
     } else if (last_look) {
         return false;
     } else if (idle_polls_left_ != 0) {

@@ -140,11 +140,11 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     if (driver == "net_tap") longest_to_send_ = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         if (!packet_sockets_ || packet_sockets_->descriptors().empty()) {
-            queues_[queue].rx_notifier.emplace(interrupts ? RxNotifier::Kind::interrupt : RxNotifier::Kind::timer, id_,
-                                            queue, -1);
+            queues_[queue].rx_notifier = std::make_unique<RxNotifier>(
+                interrupts ? RxNotifier::Kind::interrupt : RxNotifier::Kind::timer, id_, queue, -1);
         } else {
-            queues_[queue].rx_notifier.emplace(RxNotifier::Kind::socket, id_, queue,
-                                            packet_sockets_->descriptors()[queue]);
+            queues_[queue].rx_notifier = std::make_unique<RxNotifier>(RxNotifier::Kind::socket, id_, queue,
+                                                                      packet_sockets_->descriptors()[queue]);
         }
     }
 }
@@ -185,7 +185,7 @@ void Port::start(uint16_t mtu, bool with_interrupts, BufferDemand demand) {
         configuration.rx_adv_conf.rss_conf.rss_hf = spread_by;
     }
     check(rte_eth_dev_configure(id_, settings_.queues, settings_.queues, &configuration), "be configured");
-    if (is_nic(id_)) {  // some heed only this call
+    if (is_nic(id_)) {  // some drivers obey only this call
         const int result = rte_eth_dev_set_mtu(id_, mtu);
         check(result == -ENOTSUP ? 0 : result, "take this MTU");
     }

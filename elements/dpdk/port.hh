@@ -49,7 +49,8 @@ class Port {
 public:
     // The port as it is running, or else started with these settings, or the defaults.
     // Throws std::runtime_error if it cannot start, or is running with other settings.
-    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings, BufferDemand demand);
+    static std::shared_ptr<Port> open(uint16_t id, const std::optional<PortSettings>& settings,
+                                      BufferDemand demand);
 
     Port(uint16_t id, const PortSettings& settings, BufferDemand demand);
     Port(const Port&) = delete;
@@ -77,7 +78,7 @@ public:
 
 private:
     struct alignas(64) Queue {
-        std::optional<RxNotifier> rx_notifier;
+        std::unique_ptr<RxNotifier> rx_notifier;
         std::atomic<uint64_t> received{0};
         alignas(64) std::mutex sending;
         std::atomic<uint64_t> sent{0};

@@ -25,7 +25,7 @@ public:
     void arm();
     void disarm();
 
-    // When a descriptor is readable. It does nothing for one that is not this doorbell's.
+    // When a descriptor is readable. It does nothing for one that is not this notifier's.
     void acknowledge(int descriptor);
 
 private:

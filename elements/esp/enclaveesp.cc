@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "shared/enclave_options.hh"
-#include "host/sa_text.hh"
 #include "esp/manualsa.hh"
+#include "host/sa_text.hh"
+#include "shared/enclave_options.hh"
 #include "shared/registry.hh"
 
 namespace egw {
@@ -92,7 +92,7 @@ void EnclaveESP::go_live() {
     const std::lock_guard held(going_live_);
     if (live_) return;
     ErrorHandler* log = ErrorHandler::default_handler();
-    if (apply_declared(false, log) < 0) {  // something has changed since the rehearsal
+    if (apply_declared(false, log) < 0) {  // something has changed since the dry run
         log->error("%s: the graph is live without its new and changed SAs", name().c_str());
         reporting_to(log, [&] { shared_->manual_keys.withdraw_others(declared_); });
     }

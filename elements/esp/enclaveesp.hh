@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "ike/agent_link.hh"
-#include "host/tunnel_counters.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
 #include "host/sa_lifetimes.hh"
+#include "host/tunnel_counters.hh"
+#include "ike/agent_link.hh"
 #include "shared/provisionable.hh"
 #include "shared/support.hh"
 

@@ -78,8 +78,9 @@ void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
         EnclaveBatch enclave_batch;
         rest = enclave_batch.take(rest, limits::batch, operation_ == Operation::encapsulate);
         add(own_counts().ecalls, 1);
-        push_results(enclave_batch, shared.enclave.process(operation_, click_current_cpu_id(), {enclave_batch.slots, enclave_batch.count},
-                                                enclave_batch.outcomes));
+        push_results(enclave_batch,
+                     shared.enclave.process(operation_, click_current_cpu_id(),
+                                            {enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes));
     }
 }
 
@@ -88,13 +89,16 @@ void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
     const size_t most = enclave.options().worker_pool.workers > 1 ? limits::group : limits::batch / 2;
     Backlog::Scope scope;
     for (Packet* rest = first; rest != nullptr;) {
-        EnclaveBatch& enclave_batch = scope.add(*this, *enclave.worker_pool(), rest, most, operation_ == Operation::encapsulate);
-        enclave.submit(operation_, {enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes, enclave_batch.pending_call);
+        EnclaveBatch& enclave_batch =
+            scope.add(*this, *enclave.worker_pool(), rest, most, operation_ == Operation::encapsulate);
+        enclave.submit(operation_, {enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes,
+                       enclave_batch.pending_call);
     }
 }
 
 void ESPElement::collect(EnclaveBatch& enclave_batch) {
-    push_results(enclave_batch, esp_->live().enclave.collect(enclave_batch.pending_call, {enclave_batch.outcomes, enclave_batch.count}));
+    push_results(enclave_batch, esp_->live().enclave.collect(enclave_batch.pending_call,
+                                                             {enclave_batch.outcomes, enclave_batch.count}));
 }
 
 void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaEvent>& events) {
@@ -109,7 +113,7 @@ void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaE
             const Outcome outcome = enclave_batch.outcomes[i];
             WritablePacket* result = enclave_batch.results[i];
             if (unlikely(outcome.verdict != Verdict::ok || result != enclave_batch.arrivals[i] ||
-                       outcome.onward != enclave_batch.outcomes[first].onward || too_long(outcome)))
+                         outcome.onward != enclave_batch.outcomes[first].onward || too_long(outcome)))
                 break;
             result->change_headroom_and_length(result->headroom(), outcome.size);
             annotate_ip(result);
@@ -119,7 +123,10 @@ void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaE
                 .append(enclave_batch.arrivals[first], enclave_batch.arrivals[i - 1], i - first);
             passed += i - first;
         } else {
-            passed += route_result(enclave_batch.arrivals[i], enclave_batch.results[i], enclave_batch.outcomes[i], outputs) ? 1 : 0;
+            passed += route_result(enclave_batch.arrivals[i], enclave_batch.results[i], enclave_batch.outcomes[i],
+                                   outputs)
+                          ? 1
+                          : 0;
             ++i;
         }
     }

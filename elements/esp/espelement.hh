@@ -1,9 +1,9 @@
 // What EnclaveESPEncap and EnclaveESPDecap share: a batch in, through the enclave, batches out.
 #pragma once
 
+#include "esp/enclaveesp.hh"
 #include "shared/backlog.hh"
 #include "shared/drop_reasons.hh"
-#include "esp/enclaveesp.hh"
 
 namespace egw {
 

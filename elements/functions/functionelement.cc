@@ -8,8 +8,8 @@
 namespace egw {
 namespace {
 
-using function::Reason;
 using function::PacketVerdict;
+using function::Reason;
 
 Registry<std::string, SharedFunction> functions;
 
@@ -49,7 +49,8 @@ int FunctionElement::configure(Vector<String>& conf, ErrorHandler* errh) {
     }
     return reporting_to(errh, [&] {
         running.settle(options_);
-        if (options_.worker_pool.workers > 1) throw std::invalid_argument("WORKER_CPUS: expected one, for the one worker");
+        if (options_.worker_pool.workers > 1)
+            throw std::invalid_argument("WORKER_CPUS: expected one, for the one worker");
         if (!images.empty()) options_.folder = std::filesystem::absolute(images);
         options_.large = setup_.capacity > limits::usual_entries;
         setup_.outputs = noutputs() - (rejects ? 1 : 0);
@@ -76,7 +77,7 @@ Buffer FunctionElement::read_rule_set(const std::string& path) {
     return content;
 }
 
-// An enclave that this graph has made is nobody else's yet, so its rules need no rehearsal.
+// An enclave that this graph has made is nobody else's yet, so its rules need no dry run.
 int FunctionElement::initialize(ErrorHandler* errh) {
     return reporting_to(errh, [&] {
         bool made = false;
@@ -152,18 +153,19 @@ void FunctionElement::prepare(EnclaveBatch& enclave_batch, int input) const {
     size_t copies = 0;
     if (shape_ == Shape::secure_bridge && setup_.outputs > 2) {
         for (size_t i = 0; i < enclave_batch.count; ++i)
-            copies +=
-                (sizeof(function::CopyHeader) + enclave_batch.slots[i].size + limits::macsec_growth) * (setup_.outputs - 1);
-        if (enclave_batch.copies_size < copies) enclave_batch.copies.reset(new uint8_t[enclave_batch.copies_size = copies]);
+            copies += (sizeof(function::CopyHeader) + enclave_batch.slots[i].size + limits::macsec_growth) *
+                      (setup_.outputs - 1);
+        if (enclave_batch.copies_size < copies)
+            enclave_batch.copies.reset(new uint8_t[enclave_batch.copies_size = copies]);
     }
     const uint64_t time = capture_time_ ? enclave_batch.arrivals[0]->timestamp_anno().nsecval() : steady_time();
     enclave_batch.batch_request = {time,
-                      enclave_batch.slots,
-                      enclave_batch.verdicts,
-                      enclave_batch.copies.get(),
-                      static_cast<uint32_t>(copies),
-                      static_cast<uint16_t>(enclave_batch.count),
-                      static_cast<uint16_t>(input)};
+                                   enclave_batch.slots,
+                                   enclave_batch.verdicts,
+                                   enclave_batch.copies.get(),
+                                   static_cast<uint32_t>(copies),
+                                   static_cast<uint16_t>(enclave_batch.count),
+                                   static_cast<uint16_t>(input)};
 }
 
 void FunctionElement::collect(EnclaveBatch& enclave_batch) {
@@ -179,7 +181,8 @@ void FunctionElement::push_results(EnclaveBatch& enclave_batch) {
         const PacketVerdict verdict = enclave_batch.verdicts[i];
         WritablePacket* result = enclave_batch.results[i];
         if (unlikely(verdict.reason != Reason::ok || verdict.output >= setup_.outputs)) {
-            push_to_other_outputs(enclave_batch.arrivals[i], result, verdict, enclave_batch.batch_request.input, copies, outputs);
+            push_to_other_outputs(enclave_batch.arrivals[i], result, verdict, enclave_batch.batch_request.input,
+                                  copies, outputs);
             continue;
         }
         if (unlikely(result != enclave_batch.arrivals[i])) enclave_batch.arrivals[i]->kill();
@@ -195,8 +198,8 @@ void FunctionElement::push_results(EnclaveBatch& enclave_batch) {
 }
 
 // For a reject, and for a frame that goes to several outputs. A hot-swap may have taken a rule's output away.
-void FunctionElement::push_to_other_outputs(Packet* arrival, WritablePacket* result, const PacketVerdict& verdict, int input,
-                                     Reader& copies, Outputs& outputs) {
+void FunctionElement::push_to_other_outputs(Packet* arrival, WritablePacket* result, const PacketVerdict& verdict,
+                                            int input, Reader& copies, Outputs& outputs) {
     if (result != arrival && result != nullptr) result->kill();
     const Reason reason =
         verdict.reason == Reason::ok && verdict.output < function::copied ? Reason::no_route : verdict.reason;

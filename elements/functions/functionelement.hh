@@ -2,10 +2,10 @@
 // functions/enclavefirewall.hh has the manual of their arguments and handlers.
 #pragma once
 
-#include "shared/backlog.hh"
-#include "shared/drop_reasons.hh"
 #include "esp/enclaveesp.hh"
 #include "host/function_enclave.hh"
+#include "shared/backlog.hh"
+#include "shared/drop_reasons.hh"
 #include "shared/message_parts.hh"
 
 namespace egw {
@@ -66,8 +66,8 @@ private:
     void prepare(EnclaveBatch& enclave_batch, int input) const;
     void collect(EnclaveBatch& enclave_batch) override;
     void push_results(EnclaveBatch& enclave_batch);
-    void push_to_other_outputs(Packet* arrival, WritablePacket* result, const function::PacketVerdict& verdict, int input,
-                        Reader& copies, Outputs& outputs);
+    void push_to_other_outputs(Packet* arrival, WritablePacket* result, const function::PacketVerdict& verdict,
+                               int input, Reader& copies, Outputs& outputs);
     void report_unlinked() const;
 
     std::string query(function::QueryType type);

@@ -1,6 +1,6 @@
 // The handlers of every network function.
-#include "shared/enclave_options.hh"
 #include "functions/functionelement.hh"
+#include "shared/enclave_options.hh"
 
 namespace egw {
 
@@ -63,7 +63,8 @@ void FunctionElement::add_handlers() {
         self.live().load(read_rule_set(std::string(view(cp_unquote(click_string(path))))));
     });
     add_writer(this, "try_rules", [](Self& self, std::string_view path) {
-        self.live().check_rules(read_rule_set(std::string(view(cp_unquote(click_string(path))))), self.setup_.outputs);
+        self.live().check_rules(read_rule_set(std::string(view(cp_unquote(click_string(path))))),
+                                self.setup_.outputs);
     });
     add_writer(this, "flush", [](Self& self, std::string_view /*text*/) { self.query(QueryType::flush); });
     add_writer(this, "destroy", [](Self& self, std::string_view /*text*/) { self.live().destroy(); });

@@ -87,7 +87,8 @@ std::vector<host::BridgeMessage> AgentLink::receive(size_t most) {
         const ssize_t size = recv(agent_.get(), bytes, sizeof bytes, 0);
         if (size < 0 && (errno == EAGAIN || errno == EINTR)) break;
         try {
-            messages.push_back(decode<host::BridgeMessage>({bytes, static_cast<size_t>(std::max<ssize_t>(size, 0))}));
+            messages.push_back(
+                decode<host::BridgeMessage>({bytes, static_cast<size_t>(std::max<ssize_t>(size, 0))}));
         } catch (const Malformed&) {  // as is the nothing that a closed socket gives
             disconnect();
             std::erase_if(messages, [](const host::BridgeMessage& message) { return message.hold.has_value(); });

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <mutex>
 
-#include "ike/early_packets.hh"
 #include "host/bridge_link.hh"
 #include "host/descriptor.hh"
+#include "ike/early_packets.hh"
 
 namespace egw {
 

@@ -1,5 +1,7 @@
 #include "ike/enclaveendpoint.hh"
 
+#include <chrono>
+
 #include "host/sa_text.hh"
 #include "shared/ip_packet.hh"
 
@@ -60,7 +62,8 @@ Buffer EnclaveEndpoint::answer(const Address& source, Bytes message) {
     host::EndpointRefusal refusal;
     try {
         // A simulation's reports are no obstacle, so the network must not get to try one.
-        if (message_type(message) == MessageType::hello && from_this_machine(message)) throw host::Refusal(Status::wrong_role);
+        if (message_type(message) == MessageType::hello && from_this_machine(message))
+            throw host::Refusal(Status::wrong_role);
         Buffer reply = enclave_->listen(message);
         ++counters_[taken];
         last_status_ = Status::ok;
@@ -93,8 +96,9 @@ void EnclaveEndpoint::take_state(Element* old, ErrorHandler* /*errh*/) {
 }
 
 DropCounts EnclaveEndpoint::drop_counts() const {
-    return {
-        {"stranger", counters_[unknown_source]}, {"too_often", counters_[too_often]}, {"refused", counters_[refused]}};
+    return {{"stranger", counters_[unknown_source]},
+            {"too_often", counters_[too_often]},
+            {"refused", counters_[refused]}};
 }
 
 int EnclaveEndpoint::write_provision(const String& text, Element* element, void*, ErrorHandler* errh) {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "shared/drop_reasons.hh"
+#include <atomic>
+
 #include "host/bridge_link.hh"
+#include "shared/drop_reasons.hh"
 #include "shared/provisionable.hh"
 #include "shared/support.hh"
 

@@ -1,5 +1,6 @@
 #include "ike/enclaveikebridge.hh"
 
+#include "features/clients/messages.hh"
 #include "functions/functionelement.hh"
 #include "host/client_frame.hh"
 #include "host/sa_text.hh"
@@ -58,7 +59,8 @@ Status control_child(SharedEsp& esp, const SaCommand& command) {
 
 void remove_expired(SharedEsp& esp) try {
     const std::lock_guard held(esp.children);
-    for (const uint32_t child : esp.lifetimes.take_expired(64)) control_child(esp, {child, SaCommandType::remove, 0, {}});
+    for (const uint32_t child : esp.lifetimes.take_expired(64))
+        control_child(esp, {child, SaCommandType::remove, 0, {}});
 } catch (const host::Refusal&) {  // the enclave is lost, and its SAs with it
     return;
 }
@@ -271,11 +273,11 @@ void EnclaveIKEBridge::add_handlers() {
     add_write_handler("stage", write_stage, 0);
     add_write_handler("accounts", open_account, 0);
     add_write_handler("channel", write_channel, 0);
-    add_write_handler("send", command<SaCommandType::send>, 0);
-    add_write_handler("stand_by", command<SaCommandType::stand_by>, 0);
-    add_write_handler("stop_sending", command<SaCommandType::stop_sending>, 0);
-    add_write_handler("delete", command<SaCommandType::remove>, 0);
-    add_write_handler("move", command<SaCommandType::move>, 0);
+    add_write_handler("send", control_sa<SaCommandType::send>, 0);
+    add_write_handler("stand_by", control_sa<SaCommandType::stand_by>, 0);
+    add_write_handler("stop_sending", control_sa<SaCommandType::stop_sending>, 0);
+    add_write_handler("delete", control_sa<SaCommandType::remove>, 0);
+    add_write_handler("move", control_sa<SaCommandType::move>, 0);
 }
 
 }  // namespace egw

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "shared/drop_reasons.hh"
 #include "esp/enclaveesp.hh"
+#include "shared/drop_reasons.hh"
 #include "shared/message_parts.hh"
 
 /*

@@ -32,8 +32,9 @@ public:
             backlog_.in_scope_ = false;
         }
 
-        // Takes some of the linked packets, and moves `rest` past them. The caller submits the passage.
-        EnclaveBatch& add(Owner& owner, const host::WorkerPool& worker_pool, Packet*& rest, size_t most, bool fragmenting = false) {
+        // Takes some of the linked packets, and moves `rest` past them. The caller submits the batch.
+        EnclaveBatch& add(Owner& owner, const host::WorkerPool& worker_pool, Packet*& rest, size_t most,
+                          bool fragmenting = false) {
             std::list<Entry>& spare = backlog_.spare_;
             if (spare.empty()) spare.emplace_front();
             Entry& entry = spare.front();

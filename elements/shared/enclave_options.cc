@@ -50,7 +50,8 @@ void EnclaveArguments::settle(host::EnclaveOptions& options) const {
     host::WorkerPoolSettings& worker_pool = options.worker_pool;
     if (!exitless_ && worker_pool != host::WorkerPoolSettings())
         throw std::invalid_argument("WORKERS, WORKER_CPUS and POLL: expected only with MODE exitless");
-    if (exitless_ && worker_pool.workers == 0) worker_pool.workers = std::clamp<size_t>(worker_pool.cpus.size(), 1, limits::workers);
+    if (exitless_ && worker_pool.workers == 0)
+        worker_pool.workers = std::clamp<size_t>(worker_pool.cpus.size(), 1, limits::workers);
     if (!worker_pool.cpus.empty() && worker_pool.cpus.size() != worker_pool.workers) {
         throw std::invalid_argument("WORKER_CPUS: expected " + std::to_string(worker_pool.workers) +
                                     ", one for each worker, but got " + std::to_string(worker_pool.cpus.size()));

@@ -4,7 +4,7 @@
 
 namespace egw::client {
 
-// The one in force may be laid again, for a stage that was lost.
+// The one in force may be activated again, for a stage that was lost.
 void Chain::configure(const Configuration& given) {
     auto manifest = channel::VerifiedManifest::read(tenant_, given.manifest);
     require(manifest.gateway == admission_.title, Status::no_such_application);
@@ -46,7 +46,7 @@ void Chain::make_end(esp::SaDatabase& end, const StageSide& stages, const Addres
     end.update({{}, esp::make_sas(pair, data_path_.cipher())});
 }
 
-// A stage takes its orders only under its own title, and then passes nothing until its rules have this version.
+// A stage takes its SAs only under its own title, and then passes nothing until its rules have this version.
 // So from here on, whatever the host does, a packet passes this configuration or is dropped.
 std::vector<Buffer> Chain::activate() {
     const std::vector<PlannedStage>& planned = pending().plan.stages;

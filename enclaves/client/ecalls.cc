@@ -19,7 +19,8 @@ struct State {
           provisioning(endpoint ? Role::endpoint : Role::client, take_provisions) {}
 
     void configure_interface() {
-        if (const std::optional<InterfaceConfig> interface_config = runtime.data_path.interface_config()) plaintext_end->configure_interface(*interface_config);
+        if (const std::optional<InterfaceConfig> interface_config = runtime.data_path.interface_config())
+            plaintext_end->configure_interface(*interface_config);
     }
 
     const bool endpoint;
@@ -29,7 +30,7 @@ struct State {
     esp::SaInstaller installer{runtime.data_path.tunnel, runtime.data_path.cipher(), change_sas};
     esp::endpoints::GatewayChannel gateway_channel{provisioning, installer};  // for an endpoint
     Sessions sessions{provisioning, runtime.data_path};
-    std::optional<Chain> chain;  // once it is admitted
+    std::unique_ptr<Chain> chain;  // once it is admitted
     Buffer arrival = Buffer(limits::packet_size + limits::esp_growth);
 };
 
@@ -57,7 +58,8 @@ void take_provisions(const channel::VerifiedManifest& manifest, Bytes provisions
         state->gateway_channel.on_provisioned(manifest, provisions);
     } else {
         require(!state->chain, Status::admitted_before);
-        state->chain.emplace(manifest.tenant, decode<Admission>(provisions), state->runtime.data_path);
+        state->chain =
+            std::make_unique<Chain>(manifest.tenant, decode<Admission>(provisions), state->runtime.data_path);
     }
     state->runtime.tenant = manifest.tenant;
 }
@@ -130,12 +132,14 @@ Status process(const void* host_request) {
     Slot slots[limits::batch];
     require(read_host(&batch_request, host_request) && batch_request.count <= limits::batch &&
                 is_host_array<uint8_t>(batch_request.items_out, output_size) &&
-                is_host_array<Result>(batch_request.result_out, 1) && read_host(slots, batch_request.slots, batch_request.count),
+                is_host_array<Result>(batch_request.result_out, 1) &&
+                read_host(slots, batch_request.slots, batch_request.count),
             Status::bad_argument);
 
     Result result;
     runtime.now = std::max(runtime.now, batch_request.time);
-    for (size_t i = 0; i < batch_request.count; ++i) result.refused += take_packet(slots[i], batch_request.plain != 0) ? 0 : 1;
+    for (size_t i = 0; i < batch_request.count; ++i)
+        result.refused += take_packet(slots[i], batch_request.plain != 0) ? 0 : 1;
     if (!runtime.output_queue.backlogged()) state->plaintext_end->run(result);
     if (runtime.output_queue.backlogged()) result = {0, 0, still_running, result.refused};
 

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "wire/client_ecalls.hh"
+#include "features/clients/enclave_messages.hh"
 
 namespace egw::client {
 

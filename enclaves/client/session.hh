@@ -8,7 +8,8 @@ namespace egw::client {
 
 class Sessions {
 public:
-    Sessions(const channel::Provisioning& provisioning, DataPath& data_path) : provisioning_(provisioning), data_path_(data_path) {}
+    Sessions(const channel::Provisioning& provisioning, DataPath& data_path)
+        : provisioning_(provisioning), data_path_(data_path) {}
 
     // `version` is that of the configuration in force.
     Buffer connect();

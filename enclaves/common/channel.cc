@@ -32,7 +32,8 @@ Claims claims_of(Role role, const VerifiedManifest& manifest, Bytes share) {
 
 Buffer Records::encrypt(MessageType type, Bytes content) {
     const uint64_t number = ++last_sent_;
-    return join(encode(type, number), crypto::aead_encrypt(record_cipher, key_, nonce_of(type, number), {}, content));
+    return join(encode(type, number),
+                crypto::aead_encrypt(record_cipher, key_, nonce_of(type, number), {}, content));
 }
 
 DecryptedRecord Records::decrypt(MessageType type, Bytes message) const {
@@ -73,7 +74,8 @@ Buffer Responder::answer(Bytes message, const std::optional<Report>& target) {
     const Digest transcript = transcript_of(message, answer);
     pending_.reset(new Pending{std::move(manifest), transcript, channel_key(exchanged->secret, transcript)});
     if (identity_key_ != nullptr)
-        return encode(MessageType::answer, answer, make_certificate_proof(*identity_key_, transcript, MessageType::answer));
+        return encode(MessageType::answer, answer,
+                      make_certificate_proof(*identity_key_, transcript, MessageType::answer));
     return encode(MessageType::answer, answer,
                   make_report(target ? target : hello.target, transcript, MessageType::answer));
 }
@@ -87,7 +89,8 @@ void Responder::check_proof(Bytes message) {
         require(crypto::verify_ed25519(manifest.tenant, join(text_bytes(proof_label), transcript), proof),
                 Status::stale_proof);
     } else if (identity_key_ != nullptr) {
-        certificate = verify_certificate_proof(decode<CertificateProof>(proof), manifest, initiator_role_, transcript, MessageType::proof);
+        certificate = verify_certificate_proof(decode<CertificateProof>(proof), manifest, initiator_role_,
+                                               transcript, MessageType::proof);
     } else {
         verify_report(decode<Report>(proof), manifest, initiator_role_, transcript, MessageType::proof);
     }
@@ -134,7 +137,10 @@ Buffer Initiator::encrypt(Bytes content) {
 
 Buffer Initiator::hello(const VerifiedManifest& manifest) {
     pending_ = std::make_unique<Pending>();
-    Hello hello{channel_version, claims_of(own_role_, manifest, pending_->key_exchange->initiate()), manifest.signed_manifest, {}};
+    Hello hello{channel_version,
+                claims_of(own_role_, manifest, pending_->key_exchange->initiate()),
+                manifest.signed_manifest,
+                {}};
     if (identity_key_ == nullptr) hello.target = own_report();
     return pending_->hello = encode(MessageType::hello, hello);
 }
@@ -149,8 +155,8 @@ Buffer Initiator::prove(const VerifiedManifest& manifest, Bytes message) {
     Digest measurement{};
     Buffer proof;
     if (identity_key_ != nullptr) {
-        const EnclaveCertificate certificate =
-            verify_certificate_proof(decode<CertificateProof>(reader.rest()), manifest, responder_role_, transcript, MessageType::answer);
+        const EnclaveCertificate certificate = verify_certificate_proof(
+            decode<CertificateProof>(reader.rest()), manifest, responder_role_, transcript, MessageType::answer);
         require(certificate.endpoint == endpoint_, Status::bad_certificate);
         measurement = certificate.measurement;
         proof = encode(make_certificate_proof(*identity_key_, transcript, MessageType::proof));

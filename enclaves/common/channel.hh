@@ -52,7 +52,9 @@ public:
     // Each record is accepted once, and none before the first. An endpoint must miss none, on a network that loses
     // and repeats them, so there a record that is out of order gives nothing.
     std::optional<SecretBytes> decrypt(Bytes record);
-    const EnclaveCertificate& certificate() const { return certificate_; }  // of an initiator with a CertificateProof
+    const EnclaveCertificate& certificate() const {
+        return certificate_;
+    }  // of an initiator with a CertificateProof
     uint64_t last_received() const { return last_received_; }
     Records& records() { return records_; }
 
@@ -84,8 +86,10 @@ private:
 class Initiator {
 public:
     Initiator(Role own, Role responder_role) : own_role_(own), responder_role_(responder_role) {}  // on one machine
-    Initiator(const IdentityKey& identity_key, std::string endpoint) : identity_key_(&identity_key), endpoint_(std::move(endpoint)) {}
-    explicit Initiator(const IdentityKey& client) : own_role_(Role::client), responder_role_(Role::ike), identity_key_(&client) {}
+    Initiator(const IdentityKey& identity_key, std::string endpoint)
+        : identity_key_(&identity_key), endpoint_(std::move(endpoint)) {}
+    explicit Initiator(const IdentityKey& client)
+        : own_role_(Role::client), responder_role_(Role::ike), identity_key_(&client) {}
 
     Buffer hello(const VerifiedManifest& manifest);
     Buffer prove(const VerifiedManifest& manifest, Bytes message);

@@ -79,7 +79,8 @@ Buffer aead_encrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated
     return encrypted;
 }
 
-std::optional<SecretBytes> aead_decrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes encrypted) {
+std::optional<SecretBytes> aead_decrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated,
+                                        Bytes encrypted) {
     if (encrypted.size() < tag_size) return std::nullopt;
     SecretBytes plain(encrypted.size() - tag_size);
     Cipher work(cipher, key, nonce, false);

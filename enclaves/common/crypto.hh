@@ -29,7 +29,8 @@ bool equal_secrets(Bytes one, Bytes other);
 
 // Combined modes, with a 12-byte nonce. The tag follows the ciphertext.
 Buffer aead_encrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes plain);
-std::optional<SecretBytes> aead_decrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated, Bytes encrypted);
+std::optional<SecretBytes> aead_decrypt(const char* cipher, Bytes key, Bytes nonce, Bytes associated,
+                                        Bytes encrypted);
 
 // CBC, on whole blocks.
 Buffer cbc_encrypt(const char* cipher, Bytes key, Bytes iv, Bytes plain);

@@ -53,11 +53,13 @@ Report make_report(const std::optional<Report>& target, const Digest& subject, M
 }
 
 CertificateProof make_certificate_proof(const IdentityKey& identity_key, const Digest& subject, MessageType type) {
-    return {identity_key.certificate, crypto::sign_ed25519(identity_key.private_key, certificate_proof_text(subject, type))};
+    return {identity_key.certificate,
+            crypto::sign_ed25519(identity_key.private_key, certificate_proof_text(subject, type))};
 }
 
 // The host can read a debug enclave, whatever its measurement.
-Digest verify_report(const Report& report, const VerifiedManifest& manifest, Role role, const Digest& subject, MessageType type) {
+Digest verify_report(const Report& report, const VerifiedManifest& manifest, Role role, const Digest& subject,
+                     MessageType type) {
     require(platform::verify_report(report) && same(report.data(), report_data(subject, type)) &&
                 report.debug() == own_report().debug(),
             Status::bad_report);
@@ -65,13 +67,16 @@ Digest verify_report(const Report& report, const VerifiedManifest& manifest, Rol
     return decode<Digest>(report.measurement());
 }
 
-EnclaveCertificate verify_certificate_proof(const CertificateProof& certificate_proof, const VerifiedManifest& manifest, Role role, const Digest& subject,
-                                 MessageType type) {
+EnclaveCertificate verify_certificate_proof(const CertificateProof& certificate_proof,
+                                            const VerifiedManifest& manifest, Role role, const Digest& subject,
+                                            MessageType type) {
     require(signed_by(manifest.tenant, certificate_label, certificate_proof.certificate), Status::bad_certificate);
-    require(Reader(certificate_proof.certificate.content).get<uint16_t>() == certificate_format, Status::bad_version);
+    require(Reader(certificate_proof.certificate.content).get<uint16_t>() == certificate_format,
+            Status::bad_version);
     auto certificate = decode<EnclaveCertificate>(certificate_proof.certificate.content);
-    require(crypto::verify_ed25519(certificate.key, certificate_proof_text(subject, type), certificate_proof.signature),
-            Status::stale_proof);
+    require(
+        crypto::verify_ed25519(certificate.key, certificate_proof_text(subject, type), certificate_proof.signature),
+        Status::stale_proof);
     require(certificate.role == role, Status::wrong_role);
     require(certificate.gateway == manifest.gateway, Status::wrong_gateway);
     require(manifest.allows(role, certificate.measurement), Status::wrong_measurement);

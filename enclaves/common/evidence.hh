@@ -32,8 +32,10 @@ CertificateProof make_certificate_proof(const IdentityKey& identity_key, const D
 
 // Each throws unless the evidence is from an enclave that the manifest allows in that role. The first returns the
 // enclave's measurement.
-Digest verify_report(const Report& report, const VerifiedManifest& manifest, Role role, const Digest& subject, MessageType type);
-EnclaveCertificate verify_certificate_proof(const CertificateProof& certificate_proof, const VerifiedManifest& manifest, Role role, const Digest& subject,
-                                 MessageType type);
+Digest verify_report(const Report& report, const VerifiedManifest& manifest, Role role, const Digest& subject,
+                     MessageType type);
+EnclaveCertificate verify_certificate_proof(const CertificateProof& certificate_proof,
+                                            const VerifiedManifest& manifest, Role role, const Digest& subject,
+                                            MessageType type);
 
 }  // namespace egw::channel

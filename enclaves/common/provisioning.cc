@@ -65,7 +65,8 @@ Buffer Provisioning::attest(Bytes nonce, const std::optional<Report>& target) co
 
 Buffer Provisioning::accept_proof(Bytes proof) {
     responder_.check_proof(proof);
-    if (identity_key_.private_key.empty()) identity_key_.private_key = crypto::random<SecretBytes>(sizeof(PublicKey));
+    if (identity_key_.private_key.empty())
+        identity_key_.private_key = crypto::random<SecretBytes>(sizeof(PublicKey));
     return responder_.records().encrypt(MessageType::reply, crypto::ed25519_public_key(identity_key_.private_key));
 }
 
@@ -100,11 +101,12 @@ bool Provisioning::enforce(const VerifiedManifest& manifest, Bytes content) {
 }
 
 Buffer Provisioning::seal(const VerifiedManifest& manifest, Bytes record) {
-    const SealedSecrets secrets{manifest.tenant, manifest.signed_manifest, crypto::sha256(record), responder_.records().key(),
-                    identity_key_.private_key};
+    const SealedSecrets secrets{manifest.tenant, manifest.signed_manifest, crypto::sha256(record),
+                                responder_.records().key(), identity_key_.private_key};
     SealedState state{
         sealed_state_format, decode<Digest>(own_report().measurement()), platform::new_sealing_salt(), {}};
-    state.box = crypto::aead_encrypt(sealing_cipher, sealing_key(state.salt), sealing_nonce, {}, encode<SecretBytes>(secrets));
+    state.box = crypto::aead_encrypt(sealing_cipher, sealing_key(state.salt), sealing_nonce, {},
+                                     encode<SecretBytes>(secrets));
     return encode(state);
 }
 

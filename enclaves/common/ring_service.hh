@@ -4,10 +4,10 @@
 
 #include <mutex>
 
+#include "common/batch_order.hh"
 #include "common/cache_aligned.hh"
 #include "common/host_memory.hh"
 #include "common/spin_lock.hh"
-#include "common/batch_order.hh"
 #include "wire/ring.hh"
 
 namespace egw {

@@ -177,7 +177,8 @@ void CipherEngine::run_with_hmac(CipherJob* const* jobs, size_t count, CipherDir
     };
     const auto cipher = [&] {
         return suite.cipher == Cipher::null ||
-               IMB_SUBMIT_CIPHER_BURST_NOCHECK(manager_.get(), burst_, count, IMB_CIPHER_CBC, direction_of(direction),
+               IMB_SUBMIT_CIPHER_BURST_NOCHECK(manager_.get(), burst_, count, IMB_CIPHER_CBC,
+                                               direction_of(direction),
                                                static_cast<IMB_KEY_SIZE_BYTES>(suite.key_size)) == count;
     };
     const bool completed = direction == CipherDirection::encrypt ? cipher() && hash() : hash() && cipher();

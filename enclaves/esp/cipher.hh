@@ -103,7 +103,8 @@ public:
         job.completed = true;
         (direction == CipherDirection::encrypt ? keys.gcm_encrypt : keys.gcm_decrypt)(
             &keys.gcm, &context, payload.data(), payload.data(), payload.size(), job.nonce, job.associated_data,
-            job.associated_size(), direction == CipherDirection::encrypt ? payload.end() : job.computed_icv, icv_size);
+            job.associated_size(), direction == CipherDirection::encrypt ? payload.end() : job.computed_icv,
+            icv_size);
     }
     void finish(CipherDirection direction);
 

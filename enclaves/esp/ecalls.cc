@@ -21,7 +21,8 @@ Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
     crypto::start();
     platform::assume_cpu_features(cpu_features);
     for (uint32_t i = 0; i < workers; ++i) state.workers[i].reset(new Worker);
-    state.installer = std::make_unique<SaInstaller>(state.database, state.workers[0]->cipher(), apply, make_sa_extension);
+    state.installer =
+        std::make_unique<SaInstaller>(state.database, state.workers[0]->cipher(), apply, make_sa_extension);
     state.sources = make_sa_sources(state);
     state.worker_count = workers;
     return Status::ok;
@@ -36,7 +37,8 @@ Status serve_batch(Worker& worker, uint32_t operation, const void* host_slots, v
         !is_host_array<Outcome>(outcomes_out, count) || !read_host(slots, host_slots, count)) {
         return Status::bad_argument;
     }
-    worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, order);
+    if (count != 0)
+        worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, order);
     if (!write_host(outcomes_out, outcomes, count)) return Status::bad_argument;
     return worker.has_events() ? Status::events_waiting : Status::ok;
 }
@@ -58,11 +60,12 @@ Status process(uint32_t operation, uint32_t number, const void* host_slots, void
 
 Status serve(uint32_t number, void* ring, uint64_t max_idle_polls) {
     return as_worker(number, [&](Worker& worker) {
-        return state.ring_service.run(ring, max_idle_polls, number, worker.lock, [&](const RingCall& call, BatchOrder& order) {
-            BatchOrder alone;
-            return serve_batch(worker, call.operation, call.slots, call.outcomes_out, call.count,
-                               state.worker_count > 1 ? order : alone);
-        });
+        return state.ring_service.run(ring, max_idle_polls, number, worker.lock,
+                                      [&](const RingCall& call, BatchOrder& order) {
+                                          BatchOrder alone;
+                                          return serve_batch(worker, call.operation, call.slots, call.outcomes_out,
+                                                             call.count, state.worker_count > 1 ? order : alone);
+                                      });
     });
 }
 
@@ -166,7 +169,9 @@ uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls) {
 }
 
 uint32_t esp_report_sas(void* first_id, void* reports_out, uint32_t capacity, void* count_out) {
-    return esp::started_call([&](esp::State&) { return esp::report_sas(first_id, static_cast<SaReport*>(reports_out), capacity, count_out); });
+    return esp::started_call([&](esp::State&) {
+        return esp::report_sas(first_id, static_cast<SaReport*>(reports_out), capacity, count_out);
+    });
 }
 
 uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
@@ -174,7 +179,8 @@ uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
 }
 
 uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
-    return esp::started_call([&](esp::State&) { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
+    return esp::started_call(
+        [&](esp::State&) { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
 }
 
 uint32_t esp_control_sa(void* command) {

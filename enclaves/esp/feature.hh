@@ -23,13 +23,17 @@ public:
     virtual ~SaExtension() = default;
 
     // A packet has passed the checks of an inbound SA that terminates. This may choose an outbound SA for it.
-    virtual Verdict on_terminate(PacketContext& /*context*/, const SaDatabase& /*database*/) const { return Verdict::ok; }
+    virtual Verdict on_terminate(PacketContext& /*context*/, const SaDatabase& /*database*/) const {
+        return Verdict::ok;
+    }
 
     // Whether the host's plaintext may go under the outbound SA.
     virtual bool admit_plaintext(PacketContext& /*context*/) const { return true; }
 
     // The outbound SA was found as a packet's next hop. Gives the SA to use, or null.
-    virtual Sa* choose_next_hop(Sa& found, const IpPacket& /*packet*/, const SaDatabase& /*database*/) const { return &found; }
+    virtual Sa* choose_next_hop(Sa& found, const IpPacket& /*packet*/, const SaDatabase& /*database*/) const {
+        return &found;
+    }
 
     const uint32_t type;            // as in its SaExtensionData
     bool internal_hop = false;      // relaying to it spends no TTL, and it has no MTU to respect

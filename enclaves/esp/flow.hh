@@ -39,7 +39,7 @@ inline Flow reversed(Flow flow) {
 }
 
 // For an ICMP error, the flow of the packet that it quotes, which its destination must have sent (RFC 4301 6.2).
-// A redirect or a source quench is heeded for who sent it, so it counts as no error here.
+// A redirect or a source quench takes effect by who sent it, so it counts as no error here.
 inline std::optional<Flow> quoted_flow(const IpPacket& packet) {
     if (!unlikely(is_icmp(packet.protocol))) return std::nullopt;
     const MutableBytes message = packet.payload();

@@ -66,7 +66,7 @@ Verdict prepare_decryption(PacketContext& context) {
     const MutableBytes esp = context.job.packet;
     const size_t overhead = sa.keys->overhead;
     if (unlikely(esp.size() < overhead + esp_trailer_size ||
-               (sa.suite.cipher == Cipher::aes_cbc && (esp.size() - overhead) % IMB_AES_BLOCK_SIZE != 0))) {
+                 (sa.suite.cipher == Cipher::aes_cbc && (esp.size() - overhead) % IMB_AES_BLOCK_SIZE != 0))) {
         return Verdict::bad_length;
     }
     const uint64_t sequence = sa.keys->esn ? sa.window.extend(esp.u32(4)) : esp.u32(4);
@@ -87,7 +87,7 @@ Verdict accept_sequence(PacketContext& context, SaGuard& guard) {
     // RFC 7296 2.23: only the newest authentic packet says where the peer is.
     if (context.source_port != 0 && sa.in_udp() &&
         unlikely(context.source_port != sa.parameters.remote_udp_port ||
-               context.outer.source() != sa.outer.destination)) {
+                 context.outer.source() != sa.outer.destination)) {
         context.moved = sa.delivered() && sa.move_throttle.due();
         context.new_source = context.outer.source();
     }
@@ -137,7 +137,8 @@ Verdict apply_action(PacketContext& context, const SaDatabase& database) {
     if (action == Action::terminate && !unlikely(sa.extension != nullptr)) return Verdict::ok;
     context.arrival_class = context.outer.traffic_class();
     if (action == Action::terminate) return sa.extension->on_terminate(context, database);
-    return action == Action::forward ? protected_actions::forward(context, database) : protected_actions::relay(context, database);
+    return action == Action::forward ? protected_actions::forward(context, database)
+                                     : protected_actions::relay(context, database);
 }
 
 }  // namespace egw::esp::inbound

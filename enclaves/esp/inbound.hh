@@ -1,8 +1,8 @@
 // Inbound processing (RFC 4303 3.4), in the order in which Worker calls it.
 #pragma once
 
-#include "esp/sa_database.hh"
 #include "esp/packet_context.hh"
+#include "esp/sa_database.hh"
 
 namespace egw::esp::inbound {
 
@@ -12,7 +12,7 @@ Verdict read_outer(PacketContext& context);
 // `likely` is the SA of an earlier packet in the batch, if any.
 Verdict find_sa(PacketContext& context, const SaDatabase& database, Sa* likely);
 
-// Checks lengths and sequence number, and readies the job to be opened.
+// Checks lengths and sequence number, and readies the job to be decrypted.
 Verdict prepare_decryption(PacketContext& context);
 
 // Takes an authentic packet's number, once.

@@ -96,8 +96,8 @@ bool may_fragment_first(const PacketContext& context, const SaDatabase& database
     later.later_fragment = true;
     const Sa& sa = *context.outbound;
     return later.version == 4 && !later.dont_fragment() &&
-           database.find_outbound(later, context.inbound != nullptr ? sa.parameters.remote : Address(), sa.path_id) ==
-               &sa;
+           database.find_outbound(later, context.inbound != nullptr ? sa.parameters.remote : Address(),
+                                  sa.path_id) == &sa;
 }
 
 Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
@@ -152,7 +152,7 @@ Verdict complete(PacketContext& context) {
     if (unlikely(!context.job.completed)) return Verdict::enclave_failed;
     const Sa& sa = *context.outbound;
     if (unlikely(sa.outer_size ==
-               ipv6_header_size + udp_header_size)) {  // RFC 8200 8.1: its checksum is not optional
+                 ipv6_header_size + udp_header_size)) {  // RFC 8200 8.1: its checksum is not optional
         const MutableBytes udp = context.packet.from(ipv6_header_size);
         udp.set_u16(6, pseudo_header_sum(sa.outer, udp.size()).add(udp).udp_field());
     }

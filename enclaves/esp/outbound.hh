@@ -1,20 +1,20 @@
 // Outbound processing (RFC 4303 3.3), in the order in which Worker calls it.
 #pragma once
 
-#include "esp/sa_database.hh"
 #include "esp/packet_context.hh"
+#include "esp/sa_database.hh"
 
 namespace egw::esp::outbound {
 
 // These two are for the host's plaintext. A relayed packet has been read, and has its SA.
 Verdict read_inner(PacketContext& context);
 
-// The transit's outbound SA is null, or SelectorIndex's likeliest.
+// The context's outbound SA is null, or SelectorIndex's candidate.
 Verdict find_sa(PacketContext& context, const SaDatabase& database, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
-// around the packet, and readies the job to be sealed. A packet over the MTU is too big unless it is to go `whole`,
-// and may be fragmented afterwards.
+// around the packet, and readies the job to be encrypted. A packet over the MTU is too big unless it is to go
+// `whole`, and may be fragmented afterwards.
 Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole);
 
 // For a packet that is too big.

@@ -6,12 +6,14 @@ namespace egw::esp::protected_actions {
 namespace {
 
 Sa* choose(Sa* found, const IpPacket& packet, const SaDatabase& database) {
-    return found != nullptr && found->extension ? found->extension->choose_next_hop(*found, packet, database) : found;
+    return found != nullptr && found->extension ? found->extension->choose_next_hop(*found, packet, database)
+                                                : found;
 }
 
 Sa* next_hop(const PacketContext& context, const SaDatabase& database) {
     const Sa& from = *context.inbound;
-    Sa* to = choose(database.find_outbound(context.inner, from.parameters.next_hop, from.path_id), context.inner, database);
+    Sa* to = choose(database.find_outbound(context.inner, from.parameters.next_hop, from.path_id), context.inner,
+                    database);
     return to != nullptr && from.serves(context.inner.destination()) && to->serves(context.inner.source())
                ? to
                : nullptr;
@@ -19,7 +21,8 @@ Sa* next_hop(const PacketContext& context, const SaDatabase& database) {
 
 // The error comes from the packet's destination, since the sender's selectors would admit no address of ours. It
 // is no longer than what arrived, so it fits wherever that did. An SA with no path ID has no way back.
-__attribute__((noinline, cold)) bool send_icmp_error(PacketContext& context, const SaDatabase& database, IcmpError kind) {
+__attribute__((noinline, cold)) bool send_icmp_error(PacketContext& context, const SaDatabase& database,
+                                                     IcmpError kind) {
     const IpHeader inner = context.inner.header();
     if (context.inbound->path_id == 0 || !may_answer(context.inner.bytes, inner) || inner.destination.multicast())
         return false;

@@ -2,8 +2,8 @@
 // Either may put an ICMP error in the packet's place, and choose the outbound SA that takes that back.
 #pragma once
 
-#include "esp/sa_database.hh"
 #include "esp/packet_context.hh"
+#include "esp/sa_database.hh"
 
 namespace egw::esp::protected_actions {
 

@@ -80,25 +80,25 @@ struct Sa : CacheAligned {
         prefetch_lines(first, reinterpret_cast<const char*>(&keys->gcm) - first);
     }
 
-    uint64_t serial = 0;  // higher is newer
+    uint64_t serial = 0;           // higher is newer
     KeyFingerprint fingerprint{};  // for the KeyTracker
 
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
     uint64_t tunnel = 0;        // as in SaDetails
-    uint64_t path_id = 0;           // these two as in a SaDelivery
+    uint64_t path_id = 0;       // these two as in a SaDelivery
     std::unique_ptr<const std::vector<Address>> local_addresses;
 
     const Selectors local_selectors;
     const Selectors remote_selectors;
     SaParameters parameters;  // the peer's address and port may move, while no worker is in
     const Suite suite;
-    const uint32_t outer_size;  // the IP and UDP headers of what it sends
-    const uint32_t prefix_size;   // all that comes before the inner packet
+    const uint32_t outer_size;   // the IP and UDP headers of what it sends
+    const uint32_t prefix_size;  // all that comes before the inner packet
     std::atomic<uint32_t> path_mtu;
-    bool standby = false;                          // outbound, and not chosen for any packet
-    bool overlapped = false;                       // as its tunnel is, in the PolicyDatabase
+    bool standby = false;     // outbound, and not chosen for any packet
+    bool overlapped = false;  // as its tunnel is, in the PolicyDatabase
     std::shared_ptr<const SaExtension> extension;
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};

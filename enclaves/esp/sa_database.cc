@@ -51,7 +51,7 @@ Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint6
                    may_carry(sa, flow);
         });
     };
-    if (const std::optional<Flow> quoted = quoted_flow(packet); unlikely(quoted.has_value())) {
+    if (const std::optional<Flow> quoted = quoted_flow(packet)) {
         Sa* sa = find(reversed(*quoted));
         if (sa != nullptr || has_tunnel(reversed(*quoted))) return sa;
     }
@@ -65,10 +65,11 @@ bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
                 matches(sa.remote_selectors, flow, flow.destination)) &&
                may_carry(sa, flow);
     };
-    if (const std::optional<Flow> quoted = quoted_flow(packet); unlikely(quoted.has_value())) {
+    if (const std::optional<Flow> quoted = quoted_flow(packet)) {
         // No peer may pose as a host of another tunnel.
         const uint64_t by_source = policy_ != nullptr ? policy_->owner(reversed(flow_of(packet))) : 0;
-        if (covers(*quoted) && !(sa.extension && sa.extension->strict_selectors)) return by_source == 0 || by_source == sa.tunnel;
+        if (covers(*quoted) && !(sa.extension && sa.extension->strict_selectors))
+            return by_source == 0 || by_source == sa.tunnel;
         if (sa.tunnel != 0 && has_tunnel(*quoted)) return false;
     }
     return covers(reversed(flow_of(packet)));

@@ -13,7 +13,8 @@ public:
     using MakeExtension = std::shared_ptr<const SaExtension> (*)(const SaExtensionData& data);
 
     // Without `make_extension`, an SA that has an extension is refused.
-    SaInstaller(const SaDatabase& database, const CipherEngine& cipher, Apply apply, MakeExtension make_extension = nullptr)
+    SaInstaller(const SaDatabase& database, const CipherEngine& cipher, Apply apply,
+                MakeExtension make_extension = nullptr)
         : database_(database), cipher_(cipher), apply_(apply), make_extension_(make_extension) {}
 
     // Takes a record's content: a SaUpdate, and perhaps SaDetails. If that has the keep list of a policy, it

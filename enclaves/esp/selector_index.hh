@@ -63,7 +63,7 @@ public:
     }
 
     // With many holders each step of a search waits for memory, so it can also be made a step at a time. If the
-    // likeliest holder's first selectors match the flow, it is what `find` would give. It has not been read, and
+    // candidate's first selectors match the flow, it is what `find` would give. It has not been read, and
     // may be null.
     void prefetch(const Flow& flow) const {
         for (const auto& [shape, table] : shapes_) {

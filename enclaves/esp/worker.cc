@@ -148,7 +148,8 @@ STEP void Worker::find_outbound_sas(const SaDatabase& database, LastSearch& last
             });
     }
     LastSearch last = last_search;
-    find_sas(&PacketContext::outbound, [&](PacketContext& context, Sa*) { return outbound::find_sa(context, database, last); });
+    find_sas(&PacketContext::outbound,
+             [&](PacketContext& context, Sa*) { return outbound::find_sa(context, database, last); });
     last_search = last;
 }
 
@@ -203,15 +204,16 @@ STEP void Worker::encapsulate(const SaDatabase& database) {
     SaGuard guard;
     fragments_size_ = 0;
     for_each_accepted([&](PacketContext& context) {
-        const Verdict verdict = context.outbound != nullptr ? outbound::encapsulate(context, guard, false) : Verdict::ok;
+        const Verdict verdict =
+            context.outbound != nullptr ? outbound::encapsulate(context, guard, false) : Verdict::ok;
         return unlikely(verdict == Verdict::too_big) ? encapsulate_too_big(context, database, guard) : verdict;
     });
 }
 
 // Some peers drop ESP that comes in fragments, so the inner packet is fragmented wherever that can be done. Each
-// fragment is sealed where it will stay, and its cipher's job is over before the next is written.
-__attribute__((noinline, cold)) Verdict Worker::encapsulate_too_big(PacketContext& context, const SaDatabase& database,
-                                                             SaGuard& guard) {
+// fragment is encrypted where it will stay, and its cipher's job is over before the next is written.
+__attribute__((noinline, cold)) Verdict Worker::encapsulate_too_big(PacketContext& context,
+                                                                    const SaDatabase& database, SaGuard& guard) {
     const Sa& sa = *context.outbound;
     const size_t header_size = context.inner.payload_offset;
     const size_t payload_size = context.inner.payload().size();
@@ -248,7 +250,8 @@ template <CipherDirection direction>
 void Worker::run_cipher(const Input* next, size_t left) {
     constexpr size_t lead = 4;
     const auto has_job = [](const PacketContext& context) {
-        return context.verdict == Verdict::ok && (direction == CipherDirection::decrypt || context.outbound != nullptr);
+        return context.verdict == Verdict::ok &&
+               (direction == CipherDirection::decrypt || context.outbound != nullptr);
     };
     const PacketContext* const end = group_ + group_count_;
     const PacketContext* fetched = many_sas_ ? group_ : end;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/batch_order.hh"
-#include "esp/sa_database.hh"
 #include "esp/packet_context.hh"
+#include "esp/sa_database.hh"
 
 namespace egw::esp {
 

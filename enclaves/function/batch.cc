@@ -58,7 +58,7 @@ public:
         }
     }
 
-    // The one place where a packet leaves, but for the spill.
+    // The one place where a packet leaves, but for the copies for each output.
     void copy_out() {
         uint64_t passed = 0;
         for (size_t i = 0; i < count_; ++i) {
@@ -107,7 +107,8 @@ __attribute__((flatten)) Status serve_batch(Instance& instance, const void* host
     Slot slots[limits::batch];
     PacketVerdict verdicts[limits::batch];
     if (!read_host(&batch_request, host_request) || batch_request.count > limits::batch ||
-        batch_request.input >= limits::function_ports || !is_host_array<PacketVerdict>(batch_request.verdicts_out, batch_request.count) ||
+        batch_request.input >= limits::function_ports ||
+        !is_host_array<PacketVerdict>(batch_request.verdicts_out, batch_request.count) ||
         !read_host(slots, batch_request.slots, batch_request.count)) {
         return Status::bad_argument;
     }

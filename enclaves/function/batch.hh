@@ -1,4 +1,4 @@
-// A batch's way through a function: copy in, open, judge, seal, copy out (trust rules 7 and 8).
+// A batch's way through a function: copy in, decapsulate, filter, encapsulate, copy out (trust rules 7 and 8).
 #pragma once
 
 #include "function/instance.hh"

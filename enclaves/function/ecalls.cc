@@ -65,7 +65,8 @@ void apply_provisions(const channel::VerifiedManifest& manifest, Bytes provision
 
 // It seals nothing to disk: its rules come signed, and MACsec's keys must never come twice.
 Buffer provision(Bytes message) {
-    require(changing().state.mode != Mode::stage && message_type(message) != MessageType::restore, Status::wrong_role);
+    require(changing().state.mode != Mode::stage && message_type(message) != MessageType::restore,
+            Status::wrong_role);
     Reader request(message);
     auto step = request.get<MessageType>();
     if (step == MessageType::with_target) request.get<Report>(), step = request.get<MessageType>();

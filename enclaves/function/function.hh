@@ -1,4 +1,4 @@
-// What a network function is: a class that loads rules and judges packets. The frame around it copies packets in
+// What a network function is: a class that loads rules and filters packets. The enclave around it copies packets in
 // and out, checks the rules' signature, carries a chain's ESP, and moves whatever is in a Table.
 #pragma once
 
@@ -34,7 +34,7 @@ protected:
     ~Migratable() = default;
 };
 
-// What the frame lends a function.
+// What the enclave provides to its function.
 struct FunctionContext {
     Setup setup;
     Time now = 1;        // the host's, given once for a batch; it never falls
@@ -71,7 +71,7 @@ protected:
 struct Kind {
     const char* name;
     std::unique_ptr<Function> (*make)(FunctionContext& context);
-    size_t copy_size;      // how much of each packet is copied in
+    size_t copy_size;  // how much of each packet is copied in
     bool chains;       // it takes IP packets, and keeps their size
     bool needs_rules;  // until then it drops all
 };

@@ -18,7 +18,8 @@ public:
 
     explicit Gcm(Bytes key);  // of 16 or 32 bytes
 
-    void encrypt(const Nonce& nonce, Bytes associated, Bytes plain, MutableBytes encrypted, MutableBytes tag) const {
+    void encrypt(const Nonce& nonce, Bytes associated, Bytes plain, MutableBytes encrypted,
+                 MutableBytes tag) const {
         run(encrypt_, nonce, associated, plain, encrypted, tag);
     }
 

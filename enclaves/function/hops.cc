@@ -31,16 +31,16 @@ Gcm::Nonce Hops::DirectionKeys::nonce(Bytes esp) const {
     return nonce;
 }
 
-// A tunnel keeps the course before too, for the packets that are on it.
+// A tunnel keeps its previous set of SAs too, for the packets that are on their way.
 void Hops::add(const StageSaUpdate& sa_update) {
     std::list<ChainSas> added(1);
     ChainSas& chain_sas = added.front();
     chain_sas.tunnel = sa_update.tunnel;
     for (const size_t i : {0, 1}) {
-        const StageSide& flank = sa_update.sides[i];
-        expect(flank.split.instances != 0 && flank.hop_sas.size() == flank.split.instances);
-        chain_sas.sides[i].split = flank.split;
-        for (const HopSa& hop_sa : flank.hop_sas) {
+        const StageSide& given_side = sa_update.sides[i];
+        expect(given_side.split.instances != 0 && given_side.hop_sas.size() == given_side.split.instances);
+        chain_sas.sides[i].split = given_side.split;
+        for (const HopSa& hop_sa : given_side.hop_sas) {
             expect(hop_sa.spi != 0);
             chain_sas.sides[i].neighbours.push_back(std::make_unique<Neighbour>(hop_sa, chain_sas.sides[1 - i]));
         }
@@ -70,7 +70,7 @@ void Hops::add(const StageSaUpdate& sa_update) {
 Reason Hops::decapsulate(Packet& packet, HopContext& hop_context) {
     const MutableBytes outer = packet.bytes;
     if (unlikely(outer.size() < ipv4_header_size + esp_overhead + esp_trailer_size || outer[0] != 0x45 ||
-               outer[9] != protocol::esp))
+                 outer[9] != protocol::esp))
         return Reason::unknown_sa;
     const MutableBytes esp = outer.from(ipv4_header_size);
     Neighbour* const* found = by_spi_.find(esp.u32(0));
@@ -79,8 +79,8 @@ Reason Hops::decapsulate(Packet& packet, HopContext& hop_context) {
     const uint64_t sequence = from.window.extend(esp.u32(4));
     if (unlikely(!from.window.is_fresh(sequence))) return Reason::replay;
     const MutableBytes payload = esp.slice(esp_headroom, esp.size() - esp_overhead);
-    if (unlikely(!from.inbound.cipher->decrypt(from.inbound.nonce(esp), associated_data(from.spi, sequence), payload,
-                                          payload, esp.last(Gcm::tag_size))))
+    if (unlikely(!from.inbound.cipher->decrypt(from.inbound.nonce(esp), associated_data(from.spi, sequence),
+                                               payload, payload, esp.last(Gcm::tag_size))))
         return Reason::authentication;
     from.window.accept(sequence);
 
@@ -109,13 +109,13 @@ Reason Hops::encapsulate(Packet& packet, const HopContext& hop_context) {
     const MutableBytes outer = hop_context.outer;
     const MutableBytes esp = outer.from(ipv4_header_size);
     const MutableBytes payload = esp.slice(esp_headroom, esp.size() - esp_overhead);
-    write_ip_header(outer, {own_, split.first.plus(instance), 0, 0, protocol::esp}, sequence,
-                    outer.size(), outer[1], false);
+    write_ip_header(outer, {own_, split.first.plus(instance), 0, 0, protocol::esp}, sequence, outer.size(),
+                    outer[1], false);
     esp.set_u32(0, to.spi);
     esp.set_u32(4, sequence);
     esp.set_u64(esp_header_size, sequence);
     to.outbound.cipher->encrypt(to.outbound.nonce(esp), associated_data(to.spi, sequence), payload, payload,
-                             esp.last(Gcm::tag_size));
+                                esp.last(Gcm::tag_size));
     packet.bytes = outer;
     packet.size = packet.changed = outer.size();
     packet.verdict = {};

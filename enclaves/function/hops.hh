@@ -1,13 +1,13 @@
-// A stage's ESP (RFC 4303, RFC 4106): what arrives on one flank of a course is opened, and leaves by the other.
+// A stage's ESP (RFC 4303, RFC 4106): what arrives from one side of a chain is decrypted, and leaves by the other.
 #pragma once
 
 #include <list>
 
 #include "common/flat_map.hh"
 #include "common/replay_window.hh"
+#include "features/chains/messages.hh"
 #include "function/function.hh"
 #include "function/gcm.hh"
-#include "features/chains/messages.hh"
 
 namespace egw::function {
 

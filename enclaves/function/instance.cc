@@ -14,7 +14,8 @@ const Kind& kind_of(const Setup& setup) {
 SecretBytes decrypt(Bytes secret, const Digest& digest, Bytes body) {
     require(!secret.empty(), Status::no_secret);
     const SecretBytes key = crypto::hmac("SHA256", secret, join(text_bytes(std::string_view("rules")), digest));
-    std::optional<SecretBytes> plain = crypto::aead_decrypt("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
+    std::optional<SecretBytes> plain =
+        crypto::aead_decrypt("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
     if (!plain) throw Refused{Status::bad_rules};
     return std::move(*plain);
 }
@@ -44,8 +45,7 @@ void Instance::load(const RuleSet& given, std::optional<uint16_t> dry_run) {
     const auto manifest = channel::VerifiedManifest::read(given.tenant, given.manifest);
     check_owner(manifest.tenant, manifest.gateway);
     enforce(manifest,
-            given.encrypted ? decrypt(state.secret, manifest.rules, given.body)
-                            : join<SecretBytes>(given.body),
+            given.encrypted ? decrypt(state.secret, manifest.rules, given.body) : join<SecretBytes>(given.body),
             dry_run);
 }
 
@@ -58,7 +58,8 @@ void Instance::load_body(Function& into, Bytes body) try {
 }
 
 // Trust rule 10: versions only rise, and one version is one set of rules.
-void Instance::enforce(const channel::VerifiedManifest& manifest, SecretBytes body, std::optional<uint16_t> dry_run) {
+void Instance::enforce(const channel::VerifiedManifest& manifest, SecretBytes body,
+                       std::optional<uint16_t> dry_run) {
     require(!body.empty() && crypto::sha256(body) == manifest.rules, Status::bad_rules);
     require(manifest.serial >= std::max(state.least_version, state.version), Status::old_rules);
     const bool same_rules = body == state.body;

@@ -11,7 +11,8 @@ enum class Mode : uint8_t { open, alone, stage };
 
 // What an upgrade moves, besides the tables and the alerts.
 struct InstanceState {
-    std::optional<PublicKey> tenant;  // this and the title are pinned by the first rules, or by a caller
+    std::optional<PublicKey>
+        tenant;  // this and the title are pinned by the first rules, or by the attested channel
     std::string title;
     Mode mode = Mode::open;
     uint32_t instance = 0;
@@ -40,9 +41,7 @@ public:
     void check_owner(const PublicKey& tenant, const std::string& title) const;
 
     void resume() { load_body(*function, state.body); }  // with a InstanceState that has been moved here
-    bool ready() const {
-        return state.body.empty() ? !kind.needs_rules : state.version >= state.least_version;
-    }
+    bool ready() const { return state.body.empty() ? !kind.needs_rules : state.version >= state.least_version; }
     channel::VerifiedManifest manifest() const;  // of its rules
 
     const Kind& kind;

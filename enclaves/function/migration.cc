@@ -28,8 +28,10 @@ Buffer MigrationSource::take(Instance& instance, Bytes message) {
         Buffer proof = channel_.prove(instance.manifest(), message);
         const FunctionContext& context = instance.context;
         const auto& lines = context.alerts.lines();
-        const MigrationHeader header{
-            context.setup.capacity, context.now, context.alerts.total() - lines.size(), {lines.begin(), lines.end()}};
+        const MigrationHeader header{context.setup.capacity,
+                                     context.now,
+                                     context.alerts.total() - lines.size(),
+                                     {lines.begin(), lines.end()}};
         unsent_ = encode<SecretBytes>(state_format, header, instance.state);
         return proof;
     }
@@ -119,9 +121,8 @@ void MigrationTarget::restore(Instance& instance, Reader reader) {
         // Anyone can sign a manifest that names their own enclave. What that hands over must then be theirs too.
         require(state.tenant == manifest.tenant, Status::wrong_tenant);
         require(state.title == manifest.gateway, Status::wrong_title);
-        require(
-            state.version == manifest.serial && crypto::sha256(state.body) == manifest.rules,
-            Status::bad_rules);
+        require(state.version == manifest.serial && crypto::sha256(state.body) == manifest.rules,
+                Status::bad_rules);
         instance.check_owner(manifest.tenant, state.title);
         instance.state = std::move(state);
         context.now = header.now;

@@ -44,8 +44,8 @@ Buffer report(Instance& instance, const Query& query) {
     const InstanceState& state = instance.state;
     require(state.mode != Mode::open, Status::no_secret);
     const Alerts& alerts = instance.context.alerts;
-    ReportContent findings{state.instance,    state.random_id, query.next_alert, alerts.total(), {},
-                      counters_of(instance)};
+    ReportContent findings{state.instance,       state.random_id, query.next_alert, alerts.total(), {},
+                           counters_of(instance)};
     findings.alerts = alerts.read(findings.first_alert);
     auto plain = encode<SecretBytes>(findings);
     plain.resize((plain.size() / limits::report_padding + 1) * limits::report_padding);

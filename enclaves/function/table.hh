@@ -31,7 +31,8 @@ public:
     };
 
     explicit Table(FunctionContext& context) : Table(context, context.setup.capacity) {}
-    Table(FunctionContext& context, size_t capacity) : now_(context.now), capacity_(capacity), entries_(2 * capacity) {
+    Table(FunctionContext& context, size_t capacity)
+        : now_(context.now), capacity_(capacity), entries_(2 * capacity) {
         context.tables.push_back(this);
     }
 

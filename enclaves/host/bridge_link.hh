@@ -10,7 +10,8 @@ namespace egw::host {
 // The attested channel to an endpoint goes in UDP, with this port at both ends and a message to a datagram.
 constexpr uint16_t endpoint_port = 4510;
 
-// An endpoint's host sends this, after MessageType::refusal, when its enclave refuses a message. It is not authentic.
+// An endpoint's host sends this, after MessageType::refusal, when its enclave refuses a message. It is not
+// authentic.
 struct EndpointRefusal {
     Status status = Status::ok;
     std::array<uint8_t, 16> end_of_message{};

@@ -17,7 +17,8 @@ ClientEnclave::ClientEnclave(const std::string& program, EnclaveOptions options,
 client::Result ClientEnclave::process(uint64_t time, std::span<const Slot> slots, bool plain,
                                       const std::function<void(client::OutputType, Bytes)>& take) {
     client::Result result;
-    client::BatchRequest batch_request{time, slots.data(), output_.get(), &result, static_cast<uint32_t>(slots.size()), plain};
+    client::BatchRequest batch_request{
+        time, slots.data(), output_.get(), &result, static_cast<uint32_t>(slots.size()), plain};
     require_ok(enclave_.call(process_, &batch_request));
     for (Reader reader({output_.get(), result.size}); !reader.done();) {
         const auto output_type = reader.get<client::OutputType>();

@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "features/clients/enclave_messages.hh"
 #include "host/enclave.hh"
-#include "wire/client_ecalls.hh"
 
 namespace egw::host {
 
@@ -24,7 +24,7 @@ public:
         return decode<client::Reply>(enclave_.exchange("client_call", encode(client::Call{intent, data})));
     }
 
-    // At most limits::batch. `take` is then given each item of the cargo.
+    // At most limits::batch. `take` is then given each item of the output.
     client::Result process(uint64_t time, std::span<const Slot> slots, bool plain,
                            const std::function<void(client::OutputType, Bytes)>& take);
 

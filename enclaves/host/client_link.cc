@@ -117,18 +117,20 @@ std::vector<Buffer> ClientLink::advance(Time now) {
         call_soon(now);
     }
     if (session_ && keepalive_at_ <= now) {
-        if (session_->unanswered++ >= most_unanswered) call_soon(now);
-        send({0, session_->id}, enclave_.call(client::Intent::keepalive).messages.at(0));
+        Session& session = *session_;
+        if (session.unanswered++ >= most_unanswered) call_soon(now);
+        send({0, session.id}, enclave_.call(client::Intent::keepalive).messages.at(0));
         keepalive_at_ = now + between_unanswered;
     }
     if (call_at_ <= now) {
         if (!call_ || call_->sent == call_transmissions) {
             if (call_ && !call_->heard) error_ = no_answer;
-            call_ = {{0, random_()}, enclave_.call(client::Intent::connect).messages.at(0)};
+            call_.emplace(Call{{0, random_()}, enclave_.call(client::Intent::connect).messages.at(0)});
             last_call_ = now;
         }
-        send(call_->frame, call_->message);
-        call_at_ = now + first_repeat * (1 << call_->sent++);
+        Call& call = *call_;
+        send(call.frame, call.message);
+        call_at_ = now + first_repeat * (1 << call.sent++);
     }
     return std::exchange(outgoing_, {});
 }
@@ -140,15 +142,19 @@ ClientLink::Time ClientLink::deadline() const {
 std::string ClientLink::to_json() const {
     const LeaseReply lease_reply = lease_reply_.value_or(LeaseReply());
     const bool leased = session_ && lease_reply.keeps_session();
-    const char* state = !started_ ? "unadmitted"
-                        : lease_reply.verdict == Status::revoked || lease_reply.verdict == Status::no_such_application
-                            ? "refused"
-                        : leased && lease_reply.verdict != Status::ok ? "blocked"
-                        : leased && lease_reply.spi != 0              ? "up"
-                        : other_build_                           ? "outdated"
-                                                                 : "connecting";
-    nlohmann::json json{{"state", state},       {"error", error_},         {"unanswered", error_ == no_answer},
-                        {"version", version_},  {"newest", lease_reply.newest}, {"mtu", mtu_},
+    const char* state =
+        !started_ ? "unadmitted"
+        : lease_reply.verdict == Status::revoked || lease_reply.verdict == Status::no_such_application ? "refused"
+        : leased && lease_reply.verdict != Status::ok                                                  ? "blocked"
+        : leased && lease_reply.spi != 0                                                               ? "up"
+        : other_build_                                                                                 ? "outdated"
+                       : "connecting";
+    nlohmann::json json{{"state", state},
+                        {"error", error_},
+                        {"unanswered", error_ == no_answer},
+                        {"version", version_},
+                        {"newest", lease_reply.newest},
+                        {"mtu", mtu_},
                         {"sessions", sessions_}};
     if (leased) {
         json.update({{"application", printable(text_bytes(lease_reply.application))},

@@ -8,9 +8,9 @@
 #include <type_traits>
 
 #include "host/backend.hh"
-#include "host/worker_pool.hh"
 #include "host/descriptor.hh"
 #include "host/refusal.hh"
+#include "host/worker_pool.hh"
 #include "wire/bytes.hh"
 #include "wire/ike/limits.hh"
 
@@ -24,10 +24,10 @@ struct Ecall {
 
 struct EnclaveOptions {
     Backend backend = Backend::soft;
-    std::filesystem::path folder;    // of the images
-    bool large = false;              // the image with the larger heap, on backends that have two
-    uint32_t transition_cycles = 0;  // charged for each call, to model hardware
-    WorkerPoolSettings worker_pool = {};          // with no workers, each batch is an ECall
+    std::filesystem::path folder;         // of the images
+    bool large = false;                   // the image with the larger heap, on backends that have two
+    uint32_t transition_cycles = 0;       // charged for each call, to model hardware
+    WorkerPoolSettings worker_pool = {};  // with no workers, each batch is an ECall
 
     bool operator==(const EnclaveOptions&) const = default;
 };

@@ -27,9 +27,10 @@ EspEnclave::EspEnclave(EnclaveOptions options, unsigned threads)
       protection_(instance_->protection),
       control_calls_(1) {
     if (options_.worker_pool.workers == 0) return;
-    worker_pool_ = std::make_unique<WorkerPool>(options_.worker_pool, [this](unsigned worker, Ring* ring, uint64_t max_idle_polls) {
-        return workers_call(worker, &Instance::serve, worker, ring, max_idle_polls);
-    });
+    worker_pool_ = std::make_unique<WorkerPool>(
+        options_.worker_pool, [this](unsigned worker, Ring* ring, uint64_t max_idle_polls) {
+            return workers_call(worker, &Instance::serve, worker, ring, max_idle_polls);
+        });
 }
 
 uint64_t EspEnclave::ecalls() const {
@@ -98,8 +99,7 @@ std::vector<SaEvent> EspEnclave::finish_batch(Status status, unsigned worker, st
     return events;
 }
 
-void EspEnclave::change(std::span<const SaId> removals, std::span<const ManualSa* const> additions,
-                        bool dry_run) {
+void EspEnclave::change(std::span<const SaId> removals, std::span<const ManualSa* const> additions, bool dry_run) {
     std::vector<ManualSaRequest> requests;
     requests.reserve(additions.size());
     for (const ManualSa* sa : additions) requests.push_back(sa->request());

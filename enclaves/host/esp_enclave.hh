@@ -29,7 +29,8 @@ public:
     // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
     std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
 
-    // With a crew, batches go by these two and not by `process`. The second waits, and ends as `process` does.
+    // With a worker pool, batches go by these two and not by `process`. The second waits, and ends as `process`
+    // does.
     const WorkerPool* worker_pool() const { return worker_pool_.get(); }
     void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call);
     std::vector<SaEvent> collect(PendingCall& pending_call, std::span<Outcome> outcomes);

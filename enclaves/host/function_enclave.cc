@@ -29,10 +29,11 @@ FunctionEnclave::FunctionEnclave(EnclaveOptions options, function::Setup setup)
       protection_(instance_->protection),
       serial_(++last_function_serial) {
     if (options_.worker_pool.workers == 0) return;
-    worker_pool_ = std::make_unique<WorkerPool>(options_.worker_pool, [this](unsigned /*worker*/, Ring* ring, uint64_t max_idle_polls) {
-        ++ecalls_;
-        return instance_->enclave.call(instance_->serve, ring, max_idle_polls);
-    });
+    worker_pool_ = std::make_unique<WorkerPool>(
+        options_.worker_pool, [this](unsigned /*worker*/, Ring* ring, uint64_t max_idle_polls) {
+            ++ecalls_;
+            return instance_->enclave.call(instance_->serve, ring, max_idle_polls);
+        });
 }
 
 void FunctionEnclave::process(function::BatchRequest& batch_request) {
@@ -43,7 +44,8 @@ void FunctionEnclave::process(function::BatchRequest& batch_request) {
 
 void FunctionEnclave::finish_batch(const function::BatchRequest& batch_request, Status status) {
     if (status != Status::ok)
-        std::fill_n(batch_request.verdicts_out, batch_request.count, function::PacketVerdict{0, 0, 0, function::Reason::enclave_failed});
+        std::fill_n(batch_request.verdicts_out, batch_request.count,
+                    function::PacketVerdict{0, 0, 0, function::Reason::enclave_failed});
 }
 
 void FunctionEnclave::with_packets_stopped(const std::function<void()>& work) {

@@ -18,13 +18,15 @@ public:
     uint64_t ecalls() const { return ecalls_; }
     uint64_t serial() const { return serial_; }  // of the enclave that runs now, among all of this process
 
-    // If these fail, every reason is enclave_failed. With a crew, errands go by the last two.
+    // If these fail, every reason is enclave_failed. With a worker pool, batches go by the last two.
     void process(function::BatchRequest& batch_request);
     const WorkerPool* worker_pool() const { return worker_pool_.get(); }
     void submit(function::BatchRequest& batch_request, PendingCall& pending_call) {
         worker_pool_->submit({0, 0, &batch_request, nullptr, nullptr}, pending_call);
     }
-    void collect(function::BatchRequest& batch_request, PendingCall& pending_call) { finish_batch(batch_request, status_of(worker_pool_->wait(pending_call))); }
+    void collect(function::BatchRequest& batch_request, PendingCall& pending_call) {
+        finish_batch(batch_request, status_of(worker_pool_->wait(pending_call)));
+    }
 
     // These throw Refusal. Encrypted rules that come before their key are kept, and loaded when that has come.
     // If the enclave is lost, the first three put an empty one in its place.

@@ -1,10 +1,10 @@
 // EnclaveIKE's ECalls, typed. One thread at a time may call them, and they throw Refusal.
 #pragma once
 
-#include "host/enclave.hh"
 #include "features/chains/messages.hh"
 #include "features/clients/messages.hh"
 #include "features/endpoints/messages.hh"
+#include "host/enclave.hh"
 #include "wire/ike_ecalls.hh"
 
 namespace egw::host {

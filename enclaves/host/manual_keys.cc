@@ -21,8 +21,9 @@ void ManualKeys::declare(const std::vector<ManualSa>& declared, bool dry_run) {
     try {
         if (!removals.empty()) enclave_.change(removals, additions, dry_run);
     } catch (Refusal& refusal) {
-        refusal.failed_index =
-            refusal.failed_index < additions.size() ? additions[refusal.failed_index] - declared.data() : Refusal::no_index;
+        refusal.failed_index = refusal.failed_index < additions.size()
+                                   ? additions[refusal.failed_index] - declared.data()
+                                   : Refusal::no_index;
         throw;
     }
     if (!dry_run) declared_ = std::move(next);

@@ -14,7 +14,7 @@ public:
     explicit ManualKeys(EspEnclave& enclave) : enclave_(enclave) {}
 
     // Makes these the graph's SAs: an unchanged one is left alone, and one that the last graph had and
-    // this lacks is deleted. A Refusal's culprit is an index into `declared`.
+    // this lacks is deleted. A Refusal's failed_index is an index into `declared`.
     void declare(const std::vector<ManualSa>& declared, bool dry_run);
 
     // For when that fails too late to refuse the graph: deletes what the last graph had and this has not.

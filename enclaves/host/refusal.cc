@@ -80,7 +80,7 @@ std::string explain(Status status) {
         case Status::no_such_tunnel:
             return "the policy has no tunnel of this name";
         case Status::bad_wrapped_key:
-            return "the sealed key is not this IKE SA's";
+            return "the wrapped key is not this IKE SA's";
         case Status::enclave_failed:
             return "the enclave is lost";
         case Status::no_such_stage:

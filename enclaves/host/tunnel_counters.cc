@@ -43,7 +43,8 @@ TunnelCounters::Children::iterator TunnelCounters::close(Children::iterator chil
 
 void TunnelCounters::control_sa(const SaCommand& command) {
     const auto child = children_.find(command.child);
-    if (child == children_.end() || (command.what != SaCommandType::stop_sending && command.what != SaCommandType::remove))
+    if (child == children_.end() ||
+        (command.what != SaCommandType::stop_sending && command.what != SaCommandType::remove))
         return;
     for (const SaReport& in : enclave_.report({static_cast<uint32_t>(Direction::in), command.child, {}}, 1)) {
         see(in);

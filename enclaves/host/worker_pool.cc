@@ -4,6 +4,7 @@
 #include <x86intrin.h>
 
 #include <string>
+#include <utility>
 
 namespace egw::host {
 namespace {
@@ -43,7 +44,8 @@ sigset_t outside_signals() {
     return signals;
 }
 
-WorkerPool::WorkerPool(const WorkerPoolSettings& settings, Enter enter) : poll_(settings.poll), enter_(std::move(enter)) {
+WorkerPool::WorkerPool(const WorkerPoolSettings& settings, Enter enter)
+    : poll_(settings.poll), enter_(std::move(enter)) {
     try {
         for (unsigned worker = 0; worker < settings.workers; ++worker) {
             const pthread_t thread = threads_.emplace_back([this, worker] { work(worker); }).native_handle();
@@ -136,7 +138,8 @@ void WorkerPool::submit(RingCall call, PendingCall& pending_call) {
 }
 
 bool WorkerPool::finished(PendingCall& pending_call) const {
-    return shared(pending_call.completion).load(std::memory_order_acquire) != 0 || pending_call.failures != failures_;
+    return shared(pending_call.completion).load(std::memory_order_acquire) != 0 ||
+           pending_call.failures != failures_;
 }
 
 uint64_t WorkerPool::wait(PendingCall& pending_call) {

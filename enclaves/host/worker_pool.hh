@@ -47,7 +47,7 @@ public:
     void submit(RingCall call, PendingCall& pending_call);
     bool finished(PendingCall& pending_call) const;
 
-    // Returns the receipt. If the enclave was lost first, its status is enclave_failed.
+    // Returns the completion. If the enclave was lost first, its status is enclave_failed.
     uint64_t wait(PendingCall& pending_call);
 
     // Does the work with no worker in the enclave. Calls wait meanwhile.

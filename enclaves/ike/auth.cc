@@ -12,9 +12,10 @@ constexpr std::string_view key_pad = "Key Pad for IKEv2";
 // Ours always starts with the IKE_SA_INIT message that we made, and so holds our own nonce and key share.
 SecretBytes signed_octets(const IkeSa& sa, bool own, Bytes id_payload) {
     const Handshake& handshake = *sa.handshake;
-    return join<SecretBytes>(own ? handshake.own_message : handshake.peer_message,
-                             own == sa.initiator ? handshake.responder_nonce : handshake.initiator_nonce,
-                             sa.encrypted_payload.suite().prf(own ? handshake.own_sk_p : handshake.peer_sk_p, id_payload));
+    return join<SecretBytes>(
+        own ? handshake.own_message : handshake.peer_message,
+        own == sa.initiator ? handshake.responder_nonce : handshake.initiator_nonce,
+        sa.encrypted_payload.suite().prf(own ? handshake.own_sk_p : handshake.peer_sk_p, id_payload));
 }
 
 SecretBytes shared_key_code(const IkeSa& sa, const Tunnel& tunnel, Bytes octets) {
@@ -58,8 +59,8 @@ void verify_auth(const ExchangeContext& context, const Tunnel& tunnel, const Pay
             reject_peer(Fault::wrong_shared_key);
         return;
     }
-    const auto [certificate, anchor] = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
-                                                                  context.state.policy->bound_time(context.call.time));
+    const auto [certificate, anchor] = tunnel.authorities->verify(
+        payloads.all(PayloadType::certificate), context.state.policy->bound_time(context.call.time));
     if (!certifies(certificate.get(), tunnel.rules.remote_id)) reject_peer(Fault::identity_not_listed, id);
     check_signature(X509_get0_pubkey(certificate.get()), proof.rest(), octets);
     context.sa.handshake->anchor = copy_of(anchor);

@@ -54,7 +54,8 @@ TrustAnchors::Verified TrustAnchors::verify(const std::vector<Bytes>& payloads, 
     if (payloads.size() > limits::certificates) reject_certificate("the chain is too long");
     for (const Bytes payload : payloads) {
         if (payload.empty() || payload[0] != x509_signature_encoding) continue;
-        if (attempt([&] { push(sent, read_certificate(payload.from(1))); })) reject_certificate("it cannot be read");
+        if (attempt([&] { push(sent, read_certificate(payload.from(1))); }))
+            reject_certificate("it cannot be read");
     }
     const bool silent = sk_X509_num(sent.get()) == 0;
     X509* own = sk_X509_value(silent ? trusted.get() : sent.get(), 0);

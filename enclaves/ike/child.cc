@@ -40,14 +40,15 @@ void add_selectors(PayloadWriter& writer, const Selectors& initiator, const Sele
 }
 
 // The keys go straight into records for EnclaveESP and for the holders of shares, and nowhere else.
-void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t replaces, const Proposal& chosen, SecretBytes secret,
-             Bytes nonces) {
+void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t replaces, const Proposal& chosen,
+             SecretBytes secret, Bytes nonces) {
     Session& session = *context.sa.session;
     const Tunnel& tunnel = session.tunnel();
     SaDelivery delivery;
     delivery.suite = esp_suite(chosen);
     const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
-    SecretBytes keys = context.sa.encrypted_payload.suite().prf_plus(context.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
+    SecretBytes keys =
+        context.sa.encrypted_payload.suite().prf_plus(context.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
     delivery.inbound_keys = Bytes(keys).slice(we_asked ? size : 0, size);  // the initiator's come first
     delivery.outbound_keys = Bytes(keys).slice(we_asked ? 0 : size, size);
     delivery.path = context.call.path;
@@ -113,7 +114,8 @@ bool keeps_scope(const Child& child, const Selectors& local, const Selectors& re
 
 }  // namespace
 
-Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange, PayloadWriter& writer) {
+Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange,
+                             PayloadWriter& writer) {
     const TunnelRules& rules = tunnel.rules;
     const Call& call = context.call;
     Request request;
@@ -172,8 +174,8 @@ void process_request(ExchangeContext& context, const Payloads& payloads, Payload
     if (in_auth(context)) {
         for (Offer& one : offers) one.transforms = without_groups({one.transforms}).front();
     }
-    std::optional<Offer> choice =
-        choose(proposals_for(context, context.sa.session->tunnel()), offers, Protocol::esp, esp_spi_size, peer.group);
+    std::optional<Offer> choice = choose(proposals_for(context, context.sa.session->tunnel()), offers,
+                                         Protocol::esp, esp_spi_size, peer.group);
     if (!choice || choice->spi < limits::min_spi)
         reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
 
@@ -241,9 +243,12 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
     child.local = narrow(child.local, rules.local);
     child.remote = narrow(child.remote, rules.remote);
 
-    if (in_auth(context)) return deliver(context, true, std::move(child), 0, choice->transforms, {}, auth_nonces(context));
+    if (in_auth(context))
+        return deliver(context, true, std::move(child), 0, choice->transforms, {}, auth_nonces(context));
     const Bytes peer_nonce = read_nonce(payloads);
-    SecretBytes secret = group != 0 && request.key_exchange ? complete(*request.key_exchange, read_ke_payload(payloads)) : SecretBytes();
+    SecretBytes secret = group != 0 && request.key_exchange
+                             ? complete(*request.key_exchange, read_ke_payload(payloads))
+                             : SecretBytes();
     context.reply.redundant = redundant(request, peer_nonce);
     deliver(context, true, std::move(child), request.child, choice->transforms, std::move(secret),
             join(request.nonce, peer_nonce));

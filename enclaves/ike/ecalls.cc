@@ -14,9 +14,11 @@ Status start(void* protection_out) {
     require(state == nullptr, Status::wrong_state);
     require(write_host(protection_out, &protection), Status::bad_argument);
     crypto::start();
-    auto made = std::make_unique<State>(
-        [](const channel::VerifiedManifest& manifest, Bytes provisions) { update_policy(*state, manifest, provisions); },
-        [](const channel::VerifiedManifest& manifest, Bytes provisions) { check_policy(*state, manifest, provisions); });
+    auto made = std::make_unique<State>([](const channel::VerifiedManifest& manifest,
+                                           Bytes provisions) { update_policy(*state, manifest, provisions); },
+                                        [](const channel::VerifiedManifest& manifest, Bytes provisions) {
+                                            check_policy(*state, manifest, provisions);
+                                        });
     made->features = make_features(*made);
     state = std::move(made);
     return Status::ok;

@@ -33,7 +33,8 @@ SecretBytes icv_of(const Algorithm& integrity, const MessageKeys& keys, Bytes co
 
 }  // namespace
 
-std::vector<Buffer> EncryptedPayload::encrypt(const Header& header, const PayloadWriter& writer, bool may_fragment) {
+std::vector<Buffer> EncryptedPayload::encrypt(const Header& header, const PayloadWriter& writer,
+                                              bool may_fragment) {
     Bytes rest = writer.bytes();
     if (!may_fragment || rest.size() <= most_in_fragment) return {encrypt_part(header, writer.first(), {}, rest)};
 
@@ -60,7 +61,8 @@ Buffer EncryptedPayload::encrypt_part(Header header, PayloadType first, Bytes nu
     header.length = header_size + length;
     const Buffer start = join(encode(header, first, uint8_t{0}, length), numbers);
     const char* cipher = suite_.cipher->library;
-    if (combined) return join(start, iv, crypto::aead_encrypt(cipher, key_of(own_), nonce_of(own_, iv), start, padded));
+    if (combined)
+        return join(start, iv, crypto::aead_encrypt(cipher, key_of(own_), nonce_of(own_, iv), start, padded));
     const Buffer covered = join(start, iv, crypto::cbc_encrypt(cipher, own_.encryption, iv, padded));
     return join(covered, icv_of(*suite_.integrity, own_, covered));
 }
@@ -71,14 +73,14 @@ std::optional<SecretBytes> EncryptedPayload::decrypt_body(Bytes message, Bytes b
     if (suite_.integrity == nullptr) {
         expect(body.size() > counter_iv_size + crypto::tag_size);
         return crypto::aead_decrypt(cipher, key_of(peer_), nonce_of(peer_, body.first(counter_iv_size)),
-                            message.first(message.size() - body.size()), body.from(counter_iv_size));
+                                    message.first(message.size() - body.size()), body.from(counter_iv_size));
     }
     const size_t icv_size = suite_.integrity->size / 2;
     expect(body.size() >= 2 * block_size + icv_size && (body.size() - icv_size) % block_size == 0);
     const Bytes covered = message.first(message.size() - icv_size);
     if (!crypto::equal_secrets(icv_of(*suite_.integrity, peer_, covered), body.last(icv_size))) return std::nullopt;
     return crypto::cbc_decrypt(cipher, peer_.encryption, body.first(block_size),
-                           body.slice(block_size, body.size() - block_size - icv_size));
+                               body.slice(block_size, body.size() - block_size - icv_size));
 }
 
 std::optional<DecryptedMessage> EncryptedPayload::decrypt(const Header& header, Bytes message) const try {

@@ -17,7 +17,8 @@ bool fatal(const IkeSa& sa, const Failure& failure) {
 }
 
 PayloadWriter process_request(ExchangeContext& context, Exchange exchange, const Payloads& payloads) {
-    if (exchange == Exchange::auth && context.sa.phase == Phase::authenticating) return auth::process_request(context, payloads);
+    if (exchange == Exchange::auth && context.sa.phase == Phase::authenticating)
+        return auth::process_request(context, payloads);
     if (exchange == Exchange::informational) return informational::process_request(context, payloads);
     expect(exchange == Exchange::create_child_sa);
     if (!payloads.find(PayloadType::initiator_selectors)) return rekey::process_request(context, payloads);
@@ -32,18 +33,20 @@ void receive_request(ExchangeContext& context, const Header& header, const Decry
     reply.reception = Reception::request;
     ++sa.peer_requests;
     PayloadWriter writer;
-    if (auto failure =
-            attempt([&] { writer = process_request(context, header.exchange, read_payloads(plain.first, plain.bytes)); })) {
+    if (auto failure = attempt(
+            [&] { writer = process_request(context, header.exchange, read_payloads(plain.first, plain.bytes)); })) {
         add_error(writer, *failure);
         reply.closed = fatal(sa, *failure);
         reply.failure = std::move(failure);
     }
-    reply.messages = sa.encrypted_payload.encrypt(header_for(sa, header.exchange, header.id, true), writer, sa.fragmentation);
+    reply.messages =
+        sa.encrypted_payload.encrypt(header_for(sa, header.exchange, header.id, true), writer, sa.fragmentation);
 }
 
 void process_response(ExchangeContext& context, Request& request, const DecryptedMessage& plain) {
     const Payloads payloads = read_payloads(plain.first, plain.bytes);
-    if (request.exchange == Exchange::informational) return informational::process_response(context, request, payloads);
+    if (request.exchange == Exchange::informational)
+        return informational::process_response(context, request, payloads);
     if (request.exchange == Exchange::auth) return auth::process_response(context, request, payloads);
     request.intent == Intent::rekey ? rekey::process_response(context, request, payloads)
                                     : child::process_response(context, request, payloads);
@@ -91,7 +94,8 @@ void receive(ExchangeContext& context, const Header& header) {
         if (plain->number == 1) context.reply.reception = Reception::repeated;  // RFC 7383 2.6.1
         return;
     }
-    if (header.exchange == Exchange::create_child_sa) context.sk_d = sa.key_wrapper.unwrap(context.call.wrapped_key);
+    if (header.exchange == Exchange::create_child_sa)
+        context.sk_d = sa.key_wrapper.unwrap(context.call.wrapped_key);
 
     context.reply.reception = Reception::fragment;
     plain = (header.response() ? sa.response_parts : sa.request_parts).add(std::move(*plain));

@@ -19,13 +19,14 @@ IkeSa& insert_sa(State& state, IkeSa sa) {
 DerivedKeys derive_sa_keys(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces) {
     DerivedKeys keys = derive_keys(suite, std::move(skeyseed), nonces, sa.initiator_spi, sa.responder_spi);
     sa.encrypted_payload = EncryptedPayload(suite, std::move(sa.initiator ? keys.initiator : keys.responder),
-                           std::move(sa.initiator ? keys.responder : keys.initiator));
+                                            std::move(sa.initiator ? keys.responder : keys.initiator));
     return keys;
 }
 
 NewSa& report_new_sa(ExchangeContext& context, IkeSa& sa, SecretBytes sk_d) {
     Buffer wrapped = sa.key_wrapper.wrap(std::move(sk_d));
-    return context.reply.new_sa.emplace(NewSa{sa.own_spi(), sa.encrypted_payload.suite().transforms(), std::move(wrapped)});
+    return context.reply.new_sa.emplace(
+        NewSa{sa.own_spi(), sa.encrypted_payload.suite().transforms(), std::move(wrapped)});
 }
 
 Header header_for(const IkeSa& sa, Exchange exchange, uint32_t id, bool response) {

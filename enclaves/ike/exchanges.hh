@@ -64,7 +64,8 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
 
 // The Child SA's part of IKE_AUTH and of CREATE_CHILD_SA.
 namespace child {
-Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange, PayloadWriter& writer);
+Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange,
+                             PayloadWriter& writer);
 void build_request(ExchangeContext& context);
 void process_request(ExchangeContext& context, const Payloads& payloads, PayloadWriter& writer);
 void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);

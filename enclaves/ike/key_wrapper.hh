@@ -1,4 +1,5 @@
-// Trust rule 9, the paper's "clear and seal": once its exchange is over, a secret is wiped, or wrapped for the host.
+// Trust rule 9, the paper's "clear and seal": once its exchange is over, a secret is wiped, or wrapped for the
+// host.
 #pragma once
 
 #include "common/crypto.hh"

@@ -16,8 +16,8 @@ bool all_usable(const Proposals& proposals, Protocol protocol) {
                        [&](const Proposal& one) { return usable(one, protocol); });
 }
 
-// A peer leaves out of its certificate chain any authority that we name, so one tunnel's must not be named to another's
-// peer. Where they differ, the request names none, which asks for any certificate.
+// A peer leaves out of its certificate chain any authority that we name, so one tunnel's must not be named to
+// another's peer. Where they differ, the request names none, which asks for any certificate.
 void merge(Bytes& request, Bytes other) {
     request = request.empty() || same(request, other) ? other : other.first(1);
 }
@@ -41,11 +41,12 @@ Credential::Credential(const CredentialBytes& given)
     }
     private_key = read_private_key(given.private_key);
     expect(!certificates.empty() && certificates.size() <= limits::certificates &&
- encode(certificates).size() <= limits::certificate_chain_size);
+           encode(certificates).size() <= limits::certificate_chain_size);
     expect(X509_check_private_key(read_certificate(certificates.front()).get(), private_key.get()) == 1);
 }
 
-Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& provisions, const Features& features) : issued_(manifest.issued) {
+Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& provisions, const Features& features)
+    : issued_(manifest.issued) {
     require(crypto::sha256(provisions.rules) == manifest.rules, Status::bad_signature);
     const auto read_credentials = [&] {
         credentials_.reserve(provisions.credentials.size());
@@ -89,14 +90,15 @@ void Policy::add(const TunnelRules& rules) {
 }
 
 // Trust rule 12. A tunnel with the selectors and the route of an earlier one is its backup: either may carry their
-// packets. A serial follows from the name, so that it stays the same through new policies and restarts. It is also the
-// path ID of what arrives from the peer, so its lowest bit is clear.
+// packets. A serial follows from the name, so that it stays the same through new policies and restarts. It is also
+// the path ID of what arrives from the peer, so its lowest bit is clear.
 void Policy::assign_serials() {
     std::map<Digest, uint64_t> serials;
     for (const TunnelRules& rules : rules_) {
         Tunnel& tunnel = by_name_.at(rules.name);
         const uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
-        const auto [entry, first] = serials.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.route)), own);
+        const auto [entry, first] =
+            serials.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.route)), own);
         tunnel.serial = entry->second;
         tunnel.backup = !first;
     }

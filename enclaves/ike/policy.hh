@@ -5,8 +5,8 @@
 #include <set>
 
 #include "common/attachments.hh"
-#include "ike/feature.hh"
 #include "ike/certificates.hh"
+#include "ike/feature.hh"
 #include "wire/child.hh"
 #include "wire/policy.hh"
 
@@ -26,7 +26,7 @@ struct Tunnel {
     const Proposals& esp;
     const Credential& credential;
     const TrustAnchors* authorities;  // none if the peer uses the shared key
-    uint64_t serial = 0;             // as in a PolicyEntry; a backup has that of the tunnel which it backs up
+    uint64_t serial = 0;              // as in a PolicyEntry; a backup has that of the tunnel which it backs up
     bool backup = false;
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 

@@ -40,7 +40,7 @@ inline Bytes notify_data(const Failure& failure) {
 inline void add_error(PayloadWriter& writer, const Failure& failure) {
     const bool names = failure.notify == NotifyType::child_sa_not_found;
     writer.notify(failure.notify, notify_data(failure), names ? Protocol::esp : Protocol::none,
-                 names ? Bytes(failure.detail) : Bytes());
+                  names ? Bytes(failure.detail) : Bytes());
 }
 
 }  // namespace egw::ike

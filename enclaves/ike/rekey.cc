@@ -11,7 +11,8 @@ const Proposals& proposals_of(const ExchangeContext& context) {
 }
 
 // SKEYSEED comes from the old SA's PRF, and the keys from the new one's.
-void replace_sa(ExchangeContext& context, IkeSa successor, const Proposal& chosen, SecretBytes secret, Bytes nonces) {
+void replace_sa(ExchangeContext& context, IkeSa successor, const Proposal& chosen, SecretBytes secret,
+                Bytes nonces) {
     IkeSa& old = context.sa;
     SecretBytes skeyseed = old.encrypted_payload.suite().prf(context.sk_d, join<SecretBytes>(secret, nonces));
     DerivedKeys keys = derive_sa_keys(successor, IkeSuite(chosen), std::move(skeyseed), nonces);
@@ -31,11 +32,12 @@ void build_request(ExchangeContext& context) {
     request.exchange = Exchange::create_child_sa;
     request.new_spi = make_sa(context.state, true).own_spi();
     request.nonce = crypto::random(nonce_size);
-    const uint16_t group = group_to_try(context, proposals_of(context), context.sa.encrypted_payload.suite().group->transform.id);
+    const uint16_t group =
+        group_to_try(context, proposals_of(context), context.sa.encrypted_payload.suite().group->transform.id);
 
     PayloadWriter writer;
     writer.add(PayloadType::sa,
-              write_offers(offers_of(proposals_of(context), Protocol::ike, request.new_spi, spi_size)));
+               write_offers(offers_of(proposals_of(context), Protocol::ike, request.new_spi, spi_size)));
     writer.add(PayloadType::nonce, request.nonce);
     writer.add(PayloadType::key_exchange, initiate(request.key_exchange.emplace(group)));
     send_request(context, std::move(request), writer);
@@ -63,7 +65,8 @@ PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads
     PayloadWriter writer;
     writer.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::nonce, nonce);
     writer.add(PayloadType::key_exchange, response.value);
-    replace_sa(context, std::move(successor), choice->transforms, std::move(response.secret), join(peer_nonce, nonce));
+    replace_sa(context, std::move(successor), choice->transforms, std::move(response.secret),
+               join(peer_nonce, nonce));
     if (busy == Intent::rekey) own->collision_nonce = lower_nonce(peer_nonce, nonce);
     return writer;
 }
@@ -72,15 +75,16 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
     reject_if_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
     const std::optional<Offer> choice = check_choice(proposals_of(context), sa_payload, Protocol::ike, spi_size);
-    if (!choice || choice->spi == 0 || !request.key_exchange || group_of(choice->transforms) != request.key_exchange->group)
+    if (!choice || choice->spi == 0 || !request.key_exchange ||
+        group_of(choice->transforms) != request.key_exchange->group)
         reject(Fault::bad_choice, NotifyType::invalid_syntax, sa_payload);
     const Bytes peer_nonce = read_nonce(payloads);
 
     IkeSa successor = make_sa(context.state, true);
     successor.initiator_spi = request.new_spi;
     successor.responder_spi = choice->spi;
-    replace_sa(context, std::move(successor), choice->transforms, complete(*request.key_exchange, read_ke_payload(payloads)),
-            join(request.nonce, peer_nonce));
+    replace_sa(context, std::move(successor), choice->transforms,
+               complete(*request.key_exchange, read_ke_payload(payloads)), join(request.nonce, peer_nonce));
     context.reply.redundant = redundant(request, peer_nonce);
 }
 

@@ -12,7 +12,8 @@ Buffer nat_hash(const Header& header, const Address& address, uint16_t port) {
                                      Bytes(bits).first(address.bits() / 8), encode(port)));
 }
 
-void add_capabilities(PayloadWriter& writer, const Header& header, const Path& path, bool nat_detection, bool fragmentation) {
+void add_capabilities(PayloadWriter& writer, const Header& header, const Path& path, bool nat_detection,
+                      bool fragmentation) {
     if (nat_detection) {
         writer.notify(NotifyType::nat_detection_source, nat_hash(header, path.local, path.local_port));
         writer.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
@@ -82,7 +83,7 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     writer.add(PayloadType::nonce, handshake.responder_nonce);
     const Header own = header_for(sa, Exchange::sa_init, 0, true);
     add_capabilities(writer, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
-                  sa.fragmentation);
+                     sa.fragmentation);
     if (const Bytes request = state.policy->certificate_request(call.path.remote); !request.empty())
         writer.add(PayloadType::certificate_request, request);
     handshake.own_message = writer.message(own);
@@ -140,7 +141,8 @@ void build_request(ExchangeContext& context) {
     PayloadWriter writer;
     if (!cookie.empty()) writer.notify(NotifyType::cookie, cookie);
     writer.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::ike, 0, 0)));
-    writer.add(PayloadType::key_exchange, initiate(*key_exchange)).add(PayloadType::nonce, handshake.initiator_nonce);
+    writer.add(PayloadType::key_exchange, initiate(*key_exchange))
+        .add(PayloadType::nonce, handshake.initiator_nonce);
     const Header header = header_for(sa, Exchange::sa_init, 0, false);
     add_capabilities(writer, header, context.call.path, true, true);
     handshake.own_message = writer.message(header);

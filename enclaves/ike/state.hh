@@ -5,8 +5,8 @@
 #include <set>
 
 #include "common/provisioning.hh"
-#include "ike/key_wrapper.hh"
 #include "ike/encrypted_payload.hh"
+#include "ike/key_wrapper.hh"
 #include "ike/policy.hh"
 #include "ike/rejection.hh"
 
@@ -57,8 +57,8 @@ public:
     }
 
     std::vector<Child> children;
-    uint16_t pfs_group = 0;                      // the last that was agreed
-    Buffer anchor;                               // if the peer signed, as TrustAnchors::verify gave it
+    uint16_t pfs_group = 0;  // the last that was agreed
+    Buffer anchor;           // if the peer signed, as TrustAnchors::verify gave it
     Attachments attachments;
 
 private:
@@ -99,7 +99,7 @@ struct Request {
     uint32_t child = 0;  // to rekey or delete
     Selectors local;
     Selectors remote;
-    Buffer collision_nonce;                // the lower of the peer's rekey of the same SA, if we answered one
+    Buffer collision_nonce;            // the lower of the peer's rekey of the same SA, if we answered one
     std::set<uint32_t> deleted_early;  // SPIs that the peer deleted before we knew them
 };
 
@@ -130,7 +130,8 @@ struct IkeSa {
 };
 
 struct State {
-    State(channel::Provisioning::Apply apply, channel::Provisioning::Apply check) : provisioning(Role::ike, std::move(apply), std::move(check)) {}
+    State(channel::Provisioning::Apply apply, channel::Provisioning::Apply check)
+        : provisioning(Role::ike, std::move(apply), std::move(check)) {}
 
     // An odd step visits every number once before it repeats any, so no two of ours are the same.
     uint32_t new_child_spi() {

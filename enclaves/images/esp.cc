@@ -32,7 +32,8 @@ uint32_t esp_provision(void* message, uint32_t size, void* reply_out) {
     using namespace egw;
     return esp::started_call([&](esp::State& state) {
         auto& source = static_cast<esp::endpoints::EndpointSource&>(*state.sources[esp::endpoint_source]);
-        return answer_message(message, size, limits::call_size, reply_out, [&](Bytes copy) { return source.provision(copy); });
+        return answer_message(message, size, limits::call_size, reply_out,
+                              [&](Bytes copy) { return source.provision(copy); });
     });
 }
 

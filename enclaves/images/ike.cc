@@ -27,7 +27,8 @@ Features make_features(State& state) {
 
 uint32_t ike_endpoint(void* message, uint32_t size, void* reply_out) {
     using namespace egw::ike;
-    return paired_call(message, size, reply_out, serve_feature<endpoints::EndpointFeature, endpoint_feature, EndpointCall>);
+    return paired_call(message, size, reply_out,
+                       serve_feature<endpoints::EndpointFeature, endpoint_feature, EndpointCall>);
 }
 
 uint32_t ike_chain(void* message, uint32_t size, void* reply_out) {

@@ -35,7 +35,7 @@ struct SaDelivery {
 
     // Trust rule 4. What arrives under a protected SA goes on only by an outbound SA with the same path ID.
     Action action = Action::terminate;
-    uint64_t path_id = 0;                          // the inbound SA's; the outbound SA has the reverse
+    uint64_t path_id = 0;                                 // the inbound SA's; the outbound SA has the reverse
     std::optional<std::vector<Address>> local_addresses;  // if fewer than the selectors have
 
     auto fields() {

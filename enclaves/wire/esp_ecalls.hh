@@ -12,8 +12,8 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
 // Serves `count` Slots with one Operation, and fills in as many Outcomes.
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count);
 
-// Does the same for each call in a Ring, until the ring says to stop or it has looked `max_idle_polls` times in a row in vain.
-// Workers on one ring take sequence numbers, and check them, in the order of the calls.
+// Does the same for each call in a Ring, until the ring says to stop or it has looked `max_idle_polls` times in a
+// row in vain. Workers on one ring take sequence numbers, and check them, in the order of the calls.
 uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls);
 
 // Writes up to `capacity` SaReports in order of SaId, from `first_id` on, and their number as a uint32_t.

@@ -19,7 +19,7 @@ uint32_t function_serve(void* ring, uint64_t max_idle_polls);
 // Says how many outputs the element now has. Rules that name another are refused.
 uint32_t function_set_outputs(uint32_t outputs);
 
-// Takes an optional 16-bit number, and then a stored function::RuleSet. With the number it is a rehearsal, which
+// Takes an optional 16-bit number, and then a stored function::RuleSet. With the number it is a dry run, which
 // only says whether the rules would be accepted with so many outputs.
 uint32_t function_load(void* message, uint32_t size, void* reply_out);
 
@@ -92,18 +92,18 @@ inline constexpr const char* reason_names[] = {
 constexpr size_t reason_count = sizeof reason_names / sizeof reason_names[0];
 static_assert(reason_count == static_cast<size_t>(Reason::no_room) + 1);
 
-// In place of an output: all but the one that the packet came in by; or those of its copies in the spill.
+// In place of an output: all but the one that the packet came in by; or those of its copies in `copies_out`.
 constexpr uint8_t flooded = 0xff, copied = 0xfe;
 
 // What became of one packet. One that is rejected is left as it was.
 struct PacketVerdict {
     uint32_t gateway;  // the next hop's IPv4 address, or 0
-    uint16_t size;     // of the result; or how many copies were spilled
+    uint16_t size;     // of the result; or how many copies were made
     uint8_t output;
     Reason reason;
 };
 
-// One batch. The spill takes copies that differ for each output: in order, each a CopyHeader and then its bytes.
+// One batch. `copies_out` takes copies that differ for each output: in order, each a CopyHeader and then its bytes.
 struct BatchRequest {
     uint64_t time;  // nanoseconds since 1970
     const Slot* slots;

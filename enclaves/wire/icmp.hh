@@ -23,7 +23,7 @@ struct IcmpError {
 
 uint16_t icmp_checksum(Bytes message, const IpHeader& header);
 
-// False for a packet that must not earn an error (RFC 1812 4.3.2.7, RFC 4443 2.4).
+// False for a packet that must not cause an error (RFC 1812 4.3.2.7, RFC 4443 2.4).
 bool may_answer(Bytes packet, const IpHeader& header);
 
 // Writes the error for a packet, quoting as much as fits, and returns its size.

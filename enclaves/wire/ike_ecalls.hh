@@ -4,8 +4,8 @@
 // what has arrived; the enclave chooses every payload, nonce, IV, SPI and message ID.
 #pragma once
 
-#include "wire/child.hh"
 #include "wire/channel.hh"
+#include "wire/child.hh"
 #include "wire/ike/message.hh"
 
 // `reply_out` is limits::call_size bytes of host memory. It gets a 32-bit big-endian size, then the reply.
@@ -59,7 +59,7 @@ struct Call {
     Path path;          // in IKE_SA_INIT, the message's own; later, where a new Child SA's packets go
     uint32_t mtu = 0;   // of that path
     uint64_t time = 0;  // seconds since 1970, for certificates
-    Bytes wrapped_key;   // the SA's SK_d, as an earlier Reply gave it
+    Bytes wrapped_key;  // the SA's SK_d, as an earlier Reply gave it
     uint32_t child = 0;
     uint16_t group = 0;  // the one that the peer asked for, or 0
     Selectors local;
@@ -133,7 +133,7 @@ struct NewChild {
     Proposal suite;
     Selectors local;
     Selectors remote;
-    Buffer delivery;            // a record that only the paired EnclaveESP can decrypt
+    Buffer delivery;  // a record that only the paired EnclaveESP can decrypt
     std::vector<Share> shares;
 
     auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, shares); }

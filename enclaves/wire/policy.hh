@@ -26,9 +26,10 @@ struct TunnelRules {
     uint32_t esp = 0;
     Selectors local;
     Selectors remote;
-    uint32_t credential = 0;              // index in Provisions::credentials
-    std::optional<uint32_t> authorities;  // index in TunnelSection::authorities; none if the peer uses the pre-shared key
-    uint64_t rekey_bytes = 0;             // under one SA, as are these two; all ones for no limit
+    uint32_t credential = 0;  // index in Provisions::credentials
+    std::optional<uint32_t>
+        authorities;           // index in TunnelSection::authorities; none if the peer uses the pre-shared key
+    uint64_t rekey_bytes = 0;  // under one SA, as are these two; all ones for no limit
     uint64_t rekey_packets = 0;
     uint64_t byte_limit = 0;
 
@@ -51,7 +52,7 @@ struct TunnelSection {
 // We sign if there is a private key, and otherwise use the pre-shared key.
 struct CredentialBytes {
     Bytes shared_key;
-    Bytes private_key;          // PKCS #8 DER, not encrypted
+    Bytes private_key;                 // PKCS #8 DER, not encrypted
     std::vector<Buffer> certificates;  // DER certificates, our own first
 
     auto fields() { return std::tie(shared_key, private_key, certificates); }

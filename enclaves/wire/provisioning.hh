@@ -1,8 +1,8 @@
 // What passes between a tenant and an enclave of its own, besides the handshake of wire/channel.hh.
 //
 //   attest       a 32-byte nonce. Anyone may ask, and it changes nothing.
-//   evidence     a EvidenceClaims, then a Report with the data  SHA-256(nonce | EvidenceClaims) | its MessageType | zeros
-//   with_target  from the host: a Report that names the quoting enclave, then a hello or an attest.
+//   evidence     a EvidenceClaims, then a Report with the data  SHA-256(nonce | EvidenceClaims) | its MessageType |
+//   zeros with_target  from the host: a Report that names the quoting enclave, then a hello or an attest.
 //                The reply's Report is made for that enclave.
 //   reply        to the proof: the key that the enclave made, for the tenant to certify
 //   record       a Grant; then for EnclaveIKE its Provisions

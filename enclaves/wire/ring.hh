@@ -29,7 +29,7 @@ constexpr Status status_of(uint64_t completion) {
 // Call n is at n modulo the size. Calls are waiting while the two counts differ.
 struct Ring {
     alignas(64) uint64_t submitted = 0;  // the host writes these two
-    uint64_t stop = 0;               // unless it is 0, every worker leaves
+    uint64_t stop = 0;                   // unless it is 0, every worker leaves
     alignas(64) uint64_t taken = 0;      // the workers write this
     alignas(64) RingCall calls[limits::ring_calls] = {};
 };

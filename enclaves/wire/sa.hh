@@ -97,7 +97,7 @@ struct SaReport {
     uint32_t child;  // if EnclaveIKE delivered it, the inbound SPI of its pair; else 0
     uint16_t standby;
     uint16_t rekey_due;
-    uint32_t outbound_spi;  // of its pair, if it has a `child`
+    uint32_t outbound_spi;    // of its pair, if it has a `child`
     uint32_t extension_type;  // as in its SaExtensionData; 0 if it has none
     uint64_t drops;
 };

@@ -47,7 +47,7 @@ enum class Status : uint32_t {
     no_such_tunnel,
     no_such_endpoint,
     bad_wrapped_key,  // stale or foreign
-    enclave_failed,  // from the host's side: the call did not get in, or the enclave is gone
+    enclave_failed,   // from the host's side: the call did not get in, or the enclave is gone
 
     // Network functions.
     no_such_stage,

@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "host/sa_text.hh"
-#include "host/text.hh"
 #include "features/chains/messages.hh"
 #include "features/clients/messages.hh"
 #include "features/endpoints/messages.hh"
+#include "host/sa_text.hh"
+#include "host/text.hh"
 
 namespace egw::agent {
 namespace {
@@ -135,8 +135,8 @@ TenantSettings read_lists(const Json& root, const TenantConfiguration& configure
     TenantSettings settings{
         field(root, "tunnels", named_list(configured.most_tunnels, configured.settings.address, read_tunnel))};
     if (root.contains("endpoints"))
-        settings.endpoints =
-            field(root, "endpoints", named_list(limits::endpoints, configured.settings.inside_address, read_endpoint));
+        settings.endpoints = field(
+            root, "endpoints", named_list(limits::endpoints, configured.settings.inside_address, read_endpoint));
     if (root.contains("functions"))
         settings.functions = field(root, "functions", named_list(limits::functions, {}, read_function));
     std::set<std::string_view> first;

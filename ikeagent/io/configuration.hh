@@ -32,7 +32,7 @@ struct TenantConfiguration {
 struct Configuration {
     std::string control_socket;
     std::map<std::string, TenantConfiguration> tenants;  // a file of version 1 has one, with no name,
-    TenantSettings first_settings;         // and these
+    TenantSettings first_settings;                       // and these
 };
 
 // Both throw std::runtime_error, naming the key. `json` stands for the file's content.

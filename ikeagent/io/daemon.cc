@@ -21,10 +21,12 @@ void Daemon::prepare(const Configuration& configuration) {
     Tenants prepared;
     for (const auto& [name, configured] : configuration.tenants) {
         const auto old = tenants_.find(name);
-        if (old != tenants_.end() && !old->second->stopping() && old->second->configured().keeps_enclave(configured)) {
+        if (old != tenants_.end() && !old->second->stopping() &&
+            old->second->configured().keeps_enclave(configured)) {
             old->second->check_quotas(configured);
         } else {
-            prepared[name] = std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
+            prepared[name] =
+                std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
         }
     }
     prepared_ = std::move(prepared);
@@ -110,7 +112,8 @@ Json Daemon::answer(const Json& request) {
     } else if (command == "provision") {
         Tenant& tenant = tenant_for(request);
         std::optional<TenantSettings> settings;
-        if (request.contains("settings")) settings = read_tenant_settings(request.at("settings"), tenant.configured());
+        if (request.contains("settings"))
+            settings = read_tenant_settings(request.at("settings"), tenant.configured());
         reply["message"] =
             host::to_hex(tenant.provision(host::parse_hex(request.value("message", "")), std::move(settings)));
     } else if (command == "destroy") {

@@ -30,7 +30,7 @@ std::vector<InstalledChild> Router::pair(host::IkeEnclave& enclave) {
     std::vector<InstalledChild> installed;
     for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
         installed.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
-                        host::parse_action(child.at("action").get<std::string>()), child.contains("client")});
+                             host::parse_action(child.at("action").get<std::string>()), child.contains("client")});
     return installed;
 }
 

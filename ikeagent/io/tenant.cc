@@ -47,8 +47,8 @@ std::optional<PublicKey> claimed_tenant(Bytes message) try {
 
 }  // namespace
 
-Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured, host::EnclaveOptions options,
-               TenantSettings settings)
+Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured,
+               host::EnclaveOptions options, TenantSettings settings)
     : loop_(loop),
       name_(std::move(name)),
       configuration_(std::move(configured)),
@@ -102,7 +102,8 @@ auto Tenant::later(Work work) {
 }
 
 Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) {
-    if (const std::optional<PublicKey> key = claimed_tenant(message); key && configuration_.key && key != configuration_.key)
+    if (const std::optional<PublicKey> key = claimed_tenant(message);
+        key && configuration_.key && key != configuration_.key)
         throw host::Refusal(Status::wrong_tenant);
     Buffer reply = with_enclave([&] { return enclave_->provision(message); });
     if (message_type(message) == MessageType::record || message_type(message) == MessageType::restore) {
@@ -150,7 +151,8 @@ void Tenant::check_quotas(const TenantConfiguration& configured) const {
 void Tenant::follow(const TenantConfiguration& configured) {
     const TenantConfiguration before = std::exchange(configuration_, configured);
     agent_->set_most_clients(configured.settings.most_clients);
-    if ((before.bridge == configured.bridge && before.bridge_socket == configured.bridge_socket) || !provisioned_) return;
+    if ((before.bridge == configured.bridge && before.bridge_socket == configured.bridge_socket) || !provisioned_)
+        return;
     router_ = nullptr;
     later([this] { attach(); })();
 }

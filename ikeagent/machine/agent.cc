@@ -172,7 +172,8 @@ void Agent::receive_from_endpoint(const Datagram& datagram) {
 
 void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
     const uint64_t spi = header.receiver_spi();
-    if (header.major_version() > 2) return answer_unknown_sa(header, datagram, ike::NotifyType::invalid_major_version);
+    if (header.major_version() > 2)
+        return answer_unknown_sa(header, datagram, ike::NotifyType::invalid_major_version);
     if (header.major_version() < 2)
         return log_unknown_peer(host::to_text(datagram.path.remote) + " speaks IKEv1: on the peer, choose IKEv2");
     if (header.opens_sa()) return accept(header, datagram);
@@ -327,12 +328,14 @@ std::vector<Action> Agent::stop(Instant now) {
 }
 
 Time Agent::deadline() const {
-    return std::min({half_open_table_.deadline(), expiring_sas_.deadline(), schedule_.empty() ? never : schedule_.begin()->first,
-                     start_queue_.deadline(), stop_queue_.deadline(), endpoints_.deadline(), clients_.deadline()});
+    return std::min({half_open_table_.deadline(), expiring_sas_.deadline(),
+                     schedule_.empty() ? never : schedule_.begin()->first, start_queue_.deadline(),
+                     stop_queue_.deadline(), endpoints_.deadline(), clients_.deadline()});
 }
 
 bool Agent::idle() const {
-    return removed_.empty() && half_open_table_.size() == 0 && std::ranges::none_of(tunnels_, &Tunnel::has_sessions);
+    return removed_.empty() && half_open_table_.size() == 0 &&
+           std::ranges::none_of(tunnels_, &Tunnel::has_sessions);
 }
 
 }  // namespace egw::agent

@@ -4,9 +4,10 @@ namespace egw::agent {
 
 using ike::ChainIntent;
 
-// A new policy has ended the channels, and a new router has none. So all are made anew, and the SAs too. Until then,
-// what the router still has goes on sending.
-void Chains::attach(host::IkeEnclave& enclave, const TenantSettings& settings, std::vector<InstalledChild>& installed) {
+// A new policy has ended the channels, and a new router has none. So all are made anew, and the SAs too. Until
+// then, what the router still has goes on sending.
+void Chains::attach(host::IkeEnclave& enclave, const TenantSettings& settings,
+                    std::vector<InstalledChild>& installed) {
     enclave_ = &enclave;
     round_ = nullptr;
     functions_.clear();
@@ -63,12 +64,13 @@ void Chains::plan_chain() {
             if (!connected && round_->connected.insert(&stage).second) {
                 stage.connected_to = 0;
                 Buffer hello = enclave_->chain({ChainIntent::connect, function, stage.instance}).message;
-                return round_->steps.push_back({Step::Kind::hello, StageMessage{stage.element, std::move(hello)}, &stage});
+                return round_->steps.push_back(
+                    {Step::Kind::hello, StageMessage{stage.element, std::move(hello)}, &stage});
             }
             round_->enclaves.push_back(stage.connected_to);
         }
     }
-    round_->enclaves == chain.enclaves && chain.renew_at > round_began_ ? finish_chain({}) : plan_new_sas();
+    round_->enclaves == chain.enclaves&& chain.renew_at > round_began_ ? finish_chain({}) : plan_new_sas();
 }
 
 void Chains::plan_new_sas() {
@@ -79,7 +81,8 @@ void Chains::plan_new_sas() {
         std::vector<Stage>& stages = functions_[record.function];
         if (record.instance >= stages.size()) return finish_chain("the settings lack a stage of the policy");
         Stage& stage = stages[record.instance];
-        round_->steps.push_back({Step::Kind::record, StageMessage{stage.element, std::move(record.record)}, &stage});
+        round_->steps.push_back(
+            {Step::Kind::record, StageMessage{stage.element, std::move(record.record)}, &stage});
     }
     SaActions install;
     SaActions send;
@@ -115,12 +118,14 @@ void Chains::on_reply(RouterReply reply) {
         }
     } else if (kind == Step::Kind::hello) {
         with_enclave([&] {
-            Buffer proof = enclave_->chain({ChainIntent::prove, stage->function, stage->instance, reply.message}).message;
+            Buffer proof =
+                enclave_->chain({ChainIntent::prove, stage->function, stage->instance, reply.message}).message;
             round_->steps.push_back({Step::Kind::proof, StageMessage{stage->element, std::move(proof)}, stage});
         });
     } else if (kind == Step::Kind::proof) {
         stage->connected_to = round_->running[stage->element];
-        if (stage->connected_to == 0) round_->steps.push_back({Step::Kind::list, ListStages()});  // the hello replaced it
+        if (stage->connected_to == 0)
+            round_->steps.push_back({Step::Kind::list, ListStages()});  // the hello replaced it
     } else if (kind == Step::Kind::send) {
         put_into_use();
     }

@@ -18,8 +18,7 @@ Child* Children::find(uint32_t spi) {
 
 // RFC 7296 2.8.1: whoever made the surviving Child SA deletes the old one, and whoever made the redundant one
 // deletes that.
-void Children::add(const ike::Reply& reply) {
-    const ike::NewChild& made = reply.new_child.value();
+void Children::add(const ike::NewChild& made, const ike::Reply& reply) {
     const bool asked = reply.reception == ike::Reception::response;
     Context& context = shared_.context;
     shared_.expiring_sas.remove_conflicting(made.child);
@@ -48,7 +47,7 @@ void Children::add(const ike::Reply& reply) {
         shared_.event_log.info("rekeyed a Child SA: " + to_text(made.suite));
     } else {
         shared_.event_log.info("carries " + host::to_text(made.local) + " to " + host::to_text(made.remote) + ": " +
-                            to_text(made.suite));
+                               to_text(made.suite));
     }
     children_.push_back(std::move(child));
 }
@@ -106,7 +105,8 @@ void Children::heard(ike::Reception reception) {
 void Children::move_to(const Path& path) {
     for (const Child& child : children_) {
         if (!leaving(child))
-            shared_.context.actions.emplace_back(SaCommand{child.spi, SaCommandType::move, path.remote_port, path.remote});
+            shared_.context.actions.emplace_back(
+                SaCommand{child.spi, SaCommandType::move, path.remote_port, path.remote});
     }
 }
 
@@ -117,8 +117,8 @@ bool Children::reconcile(const std::function<bool(uint32_t)>& installed) {
             child.delete_at = shared_.context.now;
             lost = true;
         } else if (child.sending != Sending::not_yet) {
-            shared_.context.control_sa(child.spi,
-                                 child.sending == Sending::yes ? shared_.sending : SaCommandType::stop_sending);
+            shared_.context.control_sa(
+                child.spi, child.sending == Sending::yes ? shared_.sending : SaCommandType::stop_sending);
         }
     }
     return lost;
@@ -126,7 +126,8 @@ bool Children::reconcile(const std::function<bool(uint32_t)>& installed) {
 
 void Children::update_senders() const {
     for (const Child& child : children_) {
-        if (child.sending == Sending::yes && !leaving(child)) shared_.context.control_sa(child.spi, shared_.sending);
+        if (child.sending == Sending::yes && !leaving(child))
+            shared_.context.control_sa(child.spi, shared_.sending);
     }
 }
 

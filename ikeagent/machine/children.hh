@@ -33,7 +33,7 @@ class Children {
 public:
     explicit Children(const TunnelContext& shared) : shared_(shared) {}
 
-    void add(const ike::Reply& reply);
+    void add(const ike::NewChild& made, const ike::Reply& reply);
     void deleted(uint32_t spi);
     void give_up();  // all of them
     void expire(uint32_t spi);

@@ -126,7 +126,8 @@ bool Clients::accept_client(uint64_t id, Session& session, ike::ClientReply& rep
     its.push_back(id);
     const bool first = its.size() == 1;
     if (first)
-        log(session, host::printable(text_bytes(lease_reply.application)) + ", at " + host::to_text(lease_reply.address));
+        log(session,
+            host::printable(text_bytes(lease_reply.application)) + ", at " + host::to_text(lease_reply.address));
     if (its.size() >= limits::sessions_of_client) end(its[its.size() - 2]);  // which it has given up
     if (lease_reply.spi == 0) return true;
 
@@ -160,10 +161,10 @@ void Clients::apply_reply(uint64_t id, Session& session, const ike::ClientReply&
     send(session.path, {0, id}, reply.message);
     if (reply.lease_request.leaving) log(session, "has left");
     if (lease_reply.verdict != Status::ok && lease_reply.verdict != session.lease_reply.verdict)
-        log(session,
-             (lease_reply.keeps_session() ? "blocked: " : "refused: ") + std::string(host::Refusal(lease_reply.verdict).what()));
+        log(session, (lease_reply.keeps_session() ? "blocked: " : "refused: ") +
+                         std::string(host::Refusal(lease_reply.verdict).what()));
     if (const auto its = by_client_.find(reply.client); reply.lease_request.leaving && its != by_client_.end()) {
-        for (const uint64_t other : std::vector(its->second)) {  // a renewal may have crossed its farewell
+        for (const uint64_t other : std::vector(its->second)) {  // a renewal may have crossed its last request
             if (other != id) end(other);
         }
     }
@@ -229,7 +230,8 @@ void Clients::advance() {
         }
         session.review_at = context_.now + timing::between_calls;  // in case the enclave refuses
         schedule(id, session);
-        apply_reply(id, session, call_enclave(session.sas_lost ? ClientIntent::sas_lost : ClientIntent::review, id));
+        apply_reply(id, session,
+                    call_enclave(session.sas_lost ? ClientIntent::sas_lost : ClientIntent::review, id));
     }
 }
 

@@ -95,7 +95,9 @@ struct Context {
     void expire(uint32_t child, Time when) {
         actions.emplace_back(Expire{child, std::chrono::ceil<Duration>(std::max(when, now) - now)});
     }
-    void log(LogMessage::Level level, std::string text) { actions.emplace_back(LogMessage{level, std::move(text)}); }
+    void log(LogMessage::Level level, std::string text) {
+        actions.emplace_back(LogMessage{level, std::move(text)});
+    }
 
     // So that two ends with the same settings rarely act at once.
     Time random_time(Duration soonest, Duration latest) {

@@ -1,4 +1,5 @@
-// Cookies, by which a stranger shows that it hears us at its address. Each is good for one or two periods.
+// Cookies, by which an unauthenticated peer shows that it receives at its address. Each is good for one or two
+// periods.
 #pragma once
 
 #include <openssl/crypto.h>

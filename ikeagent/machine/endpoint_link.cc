@@ -26,7 +26,8 @@ EndpointLink::EndpointLink(Context& context, ExpiringSas& expiring_sas, Endpoint
       settings_(std::move(settings)),
       title_("endpoint " + settings_.name) {}
 
-ike::EndpointReply EndpointLink::call_enclave(EndpointIntent intent, Bytes data, std::optional<std::vector<uint32_t>> keep) {
+ike::EndpointReply EndpointLink::call_enclave(EndpointIntent intent, Bytes data,
+                                              std::optional<std::vector<uint32_t>> keep) {
     const Settings& own = context_.settings;
     return context_.enclave.endpoint(
         {intent, settings_.name, data, own.inside_address, own.inside_mtu, std::move(keep)});
@@ -114,7 +115,7 @@ bool EndpointLink::receive(Bytes message) try {
         state_ = State::proving;
         next_at_ = context_.now + timing::longest_between_calls;
     } else if (step == MessageType::reply && (state_ == State::proving || linked())) {
-        const uint64_t record = call_enclave(EndpointIntent::receive, message).acknowledged.value();
+        const uint64_t record = call_enclave(EndpointIntent::receive, message).acknowledged.value_or(0);
         if (linked()) {
             acknowledge(record);
             return false;

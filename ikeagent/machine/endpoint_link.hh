@@ -61,7 +61,8 @@ private:
         Time sent;
     };
 
-    ike::EndpointReply call_enclave(ike::EndpointIntent intent, Bytes data = {}, std::optional<std::vector<uint32_t>> keep = {});
+    ike::EndpointReply call_enclave(ike::EndpointIntent intent, Bytes data = {},
+                                    std::optional<std::vector<uint32_t>> keep = {});
     void send(const Buffer& message);
     uint64_t post(Buffer record);
     void call();

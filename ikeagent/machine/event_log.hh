@@ -15,7 +15,7 @@ public:
         context_.log(LogMessage::Level::info, tunnel_ + ": " + text);
     }
 
-    // An error that repeats is logged once in a while. Strangers can cause some, so all are limited.
+    // An error that repeats is logged once in a while. Anyone can cause some, so all are limited.
     void fail(const std::string& error) {
         if ((error != last_error || context_.now >= logged_until_) && errors_.allow(context_.now) &&
             context_.warnings.allow(context_.now)) {

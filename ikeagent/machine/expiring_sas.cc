@@ -32,7 +32,8 @@ void ExpiringSas::inherit(uint32_t child, const Address& peer, Duration lifetime
 }
 
 void ExpiringSas::peer_has_new_child(const Address& peer) {
-    for (auto [inherited, end] = inherited_by_peer_.equal_range(peer); inherited != end; ++inherited) keep_child(inherited->second);
+    for (auto [inherited, end] = inherited_by_peer_.equal_range(peer); inherited != end; ++inherited)
+        keep_child(inherited->second);
     inherited_by_peer_.erase(peer);
 }
 

@@ -37,8 +37,9 @@ constexpr UnsupportedTransform unsupported[] = {
 };
 
 const UnsupportedTransform* find_unsupported(const Transform& transform) {
-    const auto* found = std::ranges::find_if(
-        unsupported, [&](const UnsupportedTransform& one) { return one.type == transform.type && one.id == transform.id; });
+    const auto* found = std::ranges::find_if(unsupported, [&](const UnsupportedTransform& one) {
+        return one.type == transform.type && one.id == transform.id;
+    });
     return found != std::end(unsupported) ? found : nullptr;
 }
 

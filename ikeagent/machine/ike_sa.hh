@@ -19,7 +19,8 @@ struct RequestParameters {
 class EarlyPacketHold {
 public:
     EarlyPacketHold(Context& context, uint32_t child) : context_(&context), child_(child) { set_hold(true); }
-    EarlyPacketHold(EarlyPacketHold&& other) noexcept : context_(other.context_), child_(std::exchange(other.child_, 0)) {}
+    EarlyPacketHold(EarlyPacketHold&& other) noexcept
+        : context_(other.context_), child_(std::exchange(other.child_, 0)) {}
     EarlyPacketHold& operator=(EarlyPacketHold&& other) noexcept {
         std::swap(child_, other.child_);
         return *this;
@@ -52,8 +53,8 @@ struct IkeSa {
         Duration wait = timing::first_wait;
         Time resend = sent + wait;
         bool overdue = false;
-        bool invalid_spi_received = false;   // by an INVALID_IKE_SPI, which is not authentic
-        bool explained = false;  // an error has been logged: silence, or an answer that is not authentic
+        bool invalid_spi_received = false;  // by an INVALID_IKE_SPI, which is not authentic
+        bool explained = false;             // an error has been logged: silence, or an answer that is not authentic
     };
 
     bool asks(ike::Intent intent) const { return request && request->parameters.intent == intent; }

@@ -15,7 +15,8 @@ public:
         Selectors remote;
     };
 
-    SelectorCoverage(const TunnelContext& shared, const Children& children) : shared_(shared), children_(children) {}
+    SelectorCoverage(const TunnelContext& shared, const Children& children)
+        : shared_(shared), children_(children) {}
 
     void check_by(Time time) { due_ = std::min(due_, std::max(time, not_before_)); }
     void follow_settings(const Subnets& before);  // a pair that is wider than before is asked for once, whole

@@ -50,21 +50,20 @@ void Session::await(IkeSa& sa, RequestParameters parameters, const ike::Reply& r
     const Time now = shared_.context.now;
     shared_.context.send(path_, reply.messages);
     sa.request =
-        IkeSa::Request{std::move(parameters), reply.messages, EarlyPacketHold(shared_.context, reply.offered_child), now,
-                       now + shared_.settings.timeout};
+        IkeSa::Request{std::move(parameters), reply.messages, EarlyPacketHold(shared_.context, reply.offered_child),
+                       now, now + shared_.settings.timeout};
 }
 
 // False when it is time to give up.
-bool Session::retransmit(IkeSa& sa) {
-    IkeSa::Request& request = sa.request.value();
+bool Session::retransmit(const IkeSa& sa, IkeSa::Request& request) {
     const Time now = shared_.context.now;
     if (now < std::min(request.resend, request.give_up)) return true;
     request.overdue = request.overdue || now >= request.give_up || now - request.sent >= timing::overdue;
     if (request.overdue && sa.state != State::retired && !std::exchange(request.explained, true)) {
         shared_.event_log.fail("no answer from " + peer_text() +
-                            (sa.state == State::authenticating && nat_.any()
-                                 ? " on UDP port 4500, though it answers on port 500"
-                                 : ""));
+                               (sa.state == State::authenticating && nat_.any()
+                                    ? " on UDP port 4500, though it answers on port 500"
+                                    : ""));
     }
     if (now >= request.give_up) return false;
     request.wait = std::min(request.wait * 3 / 2, timing::longest_wait);
@@ -107,7 +106,7 @@ void Session::advance() {
             shared_.event_log.info("the IKE SA has expired");
             sa->retire(context.now);
         }
-        const bool keep = !sa->request || retransmit(*sa);
+        const bool keep = !sa->request || retransmit(*sa, *sa->request);
         if (!keep) context.forget(sa->spi);
         sa = keep ? std::next(sa) : sas_.erase(sa);
     }
@@ -117,7 +116,8 @@ void Session::advance() {
     }
     check_alive();
     for (IkeSa& sa : sas_) {
-        if (sa.state == State::retired && !sa.request && sa.close_at <= context.now) send_request(sa, {Intent::close});
+        if (sa.state == State::retired && !sa.request && sa.close_at <= context.now)
+            send_request(sa, {Intent::close});
     }
     if (keepalive_at_ <= context.now) {  // RFC 3948 4
         context.send(esp_path(path_, nat_), {Buffer()});
@@ -194,7 +194,8 @@ void Session::probe_soon() {
 void Session::expire_if_unknown_to_peer() {
     for (IkeSa& sa : sas_) {
         if (sa.request && sa.request->invalid_spi_received)
-            sa.request->give_up = std::min(sa.request->give_up, shared_.context.now + timing::unknown_to_peer_stays);
+            sa.request->give_up =
+                std::min(sa.request->give_up, shared_.context.now + timing::unknown_to_peer_stays);
     }
 }
 

@@ -64,7 +64,7 @@ private:
     void send_request(IkeSa& sa, RequestParameters parameters);
     void await(IkeSa& sa, RequestParameters parameters, const ike::Reply& reply);
     void send_next_request(IkeSa& sa);
-    bool retransmit(IkeSa& sa);
+    bool retransmit(const IkeSa& sa, IkeSa::Request& request);
     bool rekeying() const;
     bool may_send_request() const;
     void check_alive();
@@ -74,8 +74,8 @@ private:
     void process_message(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply);
     void process_init_response(IkeSa& sa, const ike::Reply& reply);
     void process_unprotected_notify(IkeSa& sa, const ike::Header& header, Bytes message);
-    void establish(IkeSa& sa, const ike::Reply& reply);
-    void add_successor(IkeSa& old, const ike::Reply& reply);
+    void establish(IkeSa& sa, const ike::NewSa& made);
+    void add_successor(IkeSa& old, const ike::NewSa& made, const ike::Reply& reply);
     void activate(IkeSa& sa, const ike::NewSa& made);
     bool retry_request(IkeSa& sa, RequestParameters parameters, const ike::Failure& failure);
     void failed(IkeSa& sa, const RequestParameters& parameters, const ike::Failure& failure);

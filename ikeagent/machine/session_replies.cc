@@ -63,7 +63,8 @@ void Session::process_unprotected_notify(IkeSa& sa, const ike::Header& header, B
 
 // An error here is not authentic either, so the request stays out (RFC 7296 2.21.1).
 void Session::process_init_response(IkeSa& sa, const ike::Reply& reply) {
-    IkeSa::Request& request = sa.request.value();
+    if (!sa.request) return;
+    IkeSa::Request& request = *sa.request;
     if (reply.failure) {
         request.explained = true;
         if (!retry_request(sa, request.parameters, *reply.failure)) report(*reply.failure, Subject::ike_sa);
@@ -86,9 +87,9 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
     probe_at_ = shared_.settings.liveness != 0s ? context.now + shared_.settings.liveness : never;
 
     children_.heard(reply.reception);
-    if (reply.new_sa) authenticating ? establish(sa, reply) : add_successor(sa, reply);
+    if (reply.new_sa) authenticating ? establish(sa, *reply.new_sa) : add_successor(sa, *reply.new_sa, reply);
     if (reply.new_child && !over_) {
-        children_.add(reply);
+        children_.add(*reply.new_child, reply);
         shared_.expiring_sas.peer_has_new_child(path_.remote);
     }
     for (const uint32_t child : reply.deleted_children) children_.deleted(child);
@@ -127,31 +128,31 @@ void Session::activate(IkeSa& sa, const ike::NewSa& made) {
     sa.close_at = shared_.expiry_time(shared_.settings.ike_lifetime);
 }
 
-void Session::establish(IkeSa& sa, const ike::Reply& reply) {
+void Session::establish(IkeSa& sa, const ike::NewSa& made) {
     const Time now = shared_.context.now;
-    activate(sa, reply.new_sa.value());
+    activate(sa, made);
     established_ = now;
-    initial_contact_ = reply.new_sa->initial_contact;
+    initial_contact_ = made.initial_contact;
     if (nat_.local) keepalive_at_ = now + shared_.settings.keepalive;
     if (initiator_ || shared_.settings.start == Start::always)
         coverage_.check_by(initiator_ ? now : now + timing::peer_goes_first);
     ++shared_.event_log.connections;
     shared_.event_log.info("connected to " + peer_text() + (nat_.any() ? ", with ESP in UDP: " : ": ") +
-                        to_text(sa.suite));
+                           to_text(sa.suite));
 }
 
 // RFC 7296 2.8.2: whoever made the surviving IKE SA deletes the old one, and whoever made the redundant one
 // deletes that.
-void Session::add_successor(IkeSa& old, const ike::Reply& reply) {
+void Session::add_successor(IkeSa& old, const ike::NewSa& made, const ike::Reply& reply) {
     const bool asked = reply.reception == Reception::response;
     const Time now = shared_.context.now;
     if (!reply.redundant) {
         for (IkeSa& sa : sas_) sa.retire(asked && &sa == &old ? now : shared_.peer_delete_deadline());
         ++shared_.event_log.ike_rekeys;
     }
-    IkeSa& successor = sas_.emplace_back(IkeSa{reply.new_sa.value().sa});
+    IkeSa& successor = sas_.emplace_back(IkeSa{made.sa});
     shared_.context.tunnel_of_sa[successor.spi] = shared_.tunnel;
-    activate(successor, *reply.new_sa);
+    activate(successor, made);
     successor.peer_has_it = asked;
     if (reply.redundant || over_) return successor.retire(now);
     shared_.event_log.info("rekeyed the IKE SA: " + to_text(successor.suite));

@@ -52,9 +52,9 @@ constexpr size_t client_refusals = 1000;     // in a second
 constexpr size_t shortest_from_client = 16;  // so that no refusal is longer than what it refuses
 
 // A tenant's chains.
-constexpr Duration between_stage_checks = 1s;  // also how long an old course still receives
+constexpr Duration between_stage_checks = 1s;  // also how long a replaced set of SAs still receives
 constexpr Duration between_stage_repairs = 100ms;
-constexpr Duration chain_sas_outlast = 30s;  // its lifetime and a tenth, if it is not laid anew
+constexpr Duration chain_sas_outlast = 30s;  // its lifetime and a tenth, if it is not replaced
 
 // How many tunnels may be starting, or telling their peers that the agent stops.
 struct QueueLimits {

@@ -10,8 +10,9 @@ public:
     Tunnel(Context& context, ExpiringSas& expiring_sas, const TunnelSettings& settings)
         : settings_(settings),
           event_log_(context, settings_.name),
-          shared_{context,  expiring_sas, settings_,
-                 event_log_, this,      settings.backup_for.empty() ? SaCommandType::send : SaCommandType::stand_by},
+          shared_{context,   expiring_sas,
+                  settings_, event_log_,
+                  this,      settings.backup_for.empty() ? SaCommandType::send : SaCommandType::stand_by},
           wanted_(settings.start == Start::always),
           stopped_(settings.disconnected) {}
     Tunnel(const Tunnel&) = delete;

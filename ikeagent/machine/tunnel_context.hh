@@ -16,7 +16,9 @@ struct TunnelContext {
 
     // Until when we leave it to the peer to delete what it has replaced.
     Time peer_delete_deadline() const { return context.now + 2 * settings.timeout; }
-    Time after_collision() const { return context.random_time(timing::after_collision / 10, timing::after_collision); }
+    Time after_collision() const {
+        return context.random_time(timing::after_collision / 10, timing::after_collision);
+    }
 
     Context& context;
     ExpiringSas& expiring_sas;

@@ -20,7 +20,7 @@ public:
     }
     void clear() { *this = {limits_, busy_}; }
 
-    // The next whose turn it is, if any. One that gets no quick answer makes way.
+    // The next whose turn it is, if any. One that gets no quick answer stops counting.
     Tunnel* next(Time now) {
         if (waiting_.empty()) return nullptr;
         std::erase_if(active_, [&](const auto& one) { return one.first <= now || !(one.second->*busy_)(); });

@@ -14,9 +14,9 @@
 #include <map>
 #include <random>
 
-#include "shared/backlog.hh"
 #include "contender.hh"
 #include "experiment.hh"
+#include "shared/backlog.hh"
 #include "traffic.hh"
 
 namespace egw::bench {

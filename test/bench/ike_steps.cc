@@ -34,7 +34,8 @@ nlohmann::ordered_json time_steps() {
 
     nlohmann::ordered_json times;
     times["Diffie-Hellman"] = median_milliseconds([&] {
-        require(crypto::make_key_exchange(suite.group->library)->respond(peer_value).has_value(), Status::crypto_failed);
+        require(crypto::make_key_exchange(suite.group->library)->respond(peer_value).has_value(),
+                Status::crypto_failed);
     });
     times["Pseudo-random functions"] = median_milliseconds([&] {
         const ike::DerivedKeys keys = derive_keys(suite, suite.prf(nonces, peer_value), nonces, 1, 2);
@@ -43,7 +44,8 @@ nlohmann::ordered_json time_steps() {
         suite.prf_plus(keys.sk_d, nonces, 4 * key.size());
     });
     times["Encryption and decryption"] = median_milliseconds([&] {
-        crypto::cbc_decrypt(suite.cipher->library, key, iv, crypto::cbc_encrypt(suite.cipher->library, key, iv, ike_auth));
+        crypto::cbc_decrypt(suite.cipher->library, key, iv,
+                            crypto::cbc_encrypt(suite.cipher->library, key, iv, ike_auth));
     });
     times["Integrity"] = median_milliseconds([&] {
         for (int message = 0; message < 2; ++message) crypto::hmac(suite.integrity->library, key, ike_auth);

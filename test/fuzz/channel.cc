@@ -25,7 +25,9 @@ struct Unsealed {
         return std::nullopt;
     }
 
-    Buffer with(Bytes other) const { return join(head, crypto::aead_encrypt("AES-256-GCM", key, nonce, {}, other)); }
+    Buffer with(Bytes other) const {
+        return join(head, crypto::aead_encrypt("AES-256-GCM", key, nonce, {}, other));
+    }
 
     Buffer head, key, nonce, content;
 };
@@ -124,7 +126,8 @@ void run_sealed(const Records& input) {
         auto state = decode<SealedState>(reader.get<Bytes>());
         Buffer key(16);
         check(platform::derive_sealing_key(state.salt, key), "a key");
-        const Buffer kept = copy_of(crypto::aead_decrypt("AES-128-GCM", key, Buffer(12), {}, state.box).value());
+        const Buffer kept =
+            copy_of(test::present(crypto::aead_decrypt("AES-128-GCM", key, Buffer(12), {}, state.box)));
         state.box = crypto::aead_encrypt("AES-128-GCM", key, Buffer(12), {}, patched(kept, data));
         const Buffer messages[] = {data, patched(genuine, data),
                                    join(encode(MessageType::restore, encode(state)), reader.rest())};

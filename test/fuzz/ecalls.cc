@@ -184,8 +184,9 @@ std::vector<Records> ecall_seeds() {
     const Record load = honest(EcallStep::load_function), pass_on = honest(EcallStep::pass_on);
     const Record packet = writing(third, test::datagram()),
                  slot = writing(second, Slot{at<uint8_t>(third), 100, 400});
-    const Record batch_request = writing(first, function::BatchRequest{1, at<Slot>(second), at<function::PacketVerdict>(reply),
-                                                          at<uint8_t>(reply + 64), 999, 1, 0});
+    const Record batch_request =
+        writing(first, function::BatchRequest{1, at<Slot>(second), at<function::PacketVerdict>(reply),
+                                              at<uint8_t>(reply + 64), 999, 1, 0});
     const auto ring = [](uint64_t slots) {
         Ring made{1};
         made.calls[0] = {1, 1, at<void>(slots), at<void>(reply), at<void>(reply + 64)};
@@ -204,8 +205,9 @@ std::vector<Records> ecall_seeds() {
          writing(second, request), writing(third, sa.local[0]), calling("esp_change_sas", {first, reply}),
          calling("esp_report_sas", {reply + 64, reply, 9, first}), writing(first, sa.parameters.id()),
          calling("esp_set_path_mtu", {first, 1300})},
-        {provision, writing(first, SaCommand{}), calling("esp_control_sa", {first}), calling("ike_pair", {first, 0, reply}),
-         pass_on, calling("esp_listen", {first, 0, reply}), pass_on, calling("ike_pair", {first, 0, reply})},
+        {provision, writing(first, SaCommand{}), calling("esp_control_sa", {first}),
+         calling("ike_pair", {first, 0, reply}), pass_on, calling("esp_listen", {first, 0, reply}), pass_on,
+         calling("ike_pair", {first, 0, reply})},
         {load, packet, slot, batch_request, calling("function_process", {first}), ring(first),
          calling("function_serve", {third + 0x1000, 2}), calling("function_set_outputs", {1})},
         {load, calling("function_export_state", {first, 0, reply}), pass_on,
@@ -217,10 +219,10 @@ std::vector<Records> ecall_seeds() {
     const Buffer hello = test::Tenant().hello(ike::TunnelSection());
     const Buffer setup = encode(client::Setup{false, {"argument"}, imb_get_feature_flags()});
     const Records client{writing(first, setup), calling("client_start", {first, setup.size(), reply})};
-    seeds.push_back(
-        {client[0], client[1], packet, slot,
-         writing(first, client::BatchRequest{1, at<Slot>(second), at<uint8_t>(reply), at<client::Result>(first), 1, 1}),
-         calling("client_process", {first})});
+    seeds.push_back({client[0], client[1], packet, slot,
+                     writing(first, client::BatchRequest{1, at<Slot>(second), at<uint8_t>(reply),
+                                                         at<client::Result>(first), 1, 1}),
+                     calling("client_process", {first})});
     for (const auto& [name, message] : std::vector<std::pair<const char*, Buffer>>{
              {"esp_provision", hello},
              {"ike_provision", hello},

@@ -63,8 +63,8 @@ void send_authentic(size_t number, Bytes payload) {
     const Buffer iv = encode(uint64_t{sequence});
     const Buffer outer = {
         0x45, static_cast<uint8_t>(number / 3), 0, 0, 0, 0, 0, 0, 64, 50, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2};
-    const Buffer packet = mended(
-        join(outer, header, iv, crypto::aead_encrypt("AES-256-GCM", Buffer(32), join(Buffer(4), iv), header, payload)));
+    const Buffer packet = mended(join(
+        outer, header, iv, crypto::aead_encrypt("AES-256-GCM", Buffer(32), join(Buffer(4), iv), header, payload)));
     const test::Result result = gateway.decapsulate(packet);
     check(result.verdict != Verdict::authentication, "the ICV is right");
     check(result.verdict == Verdict::ok || result.packet == packet, "a reject is left as it was");

@@ -37,10 +37,12 @@ struct FunctionRig {
         packets.resize(std::min(packets.size(), limits::batch));
         const std::vector<Slot> slots = test::slots_for(packets);
         std::vector<function::PacketVerdict> verdicts(slots.size());
-        function::BatchRequest batch_request{
-            time, slots.data(), verdicts.data(), copies.data(), 1 << 20, static_cast<uint16_t>(slots.size()), input};
+        function::BatchRequest batch_request{time,          slots.data(), verdicts.data(),
+                                             copies.data(), 1 << 20,      static_cast<uint16_t>(slots.size()),
+                                             input};
         std::vector<Buffer> passed;
-        if (enclave.call(enclave.find<decltype(function_process)>("function_process"), &batch_request) != Status::ok)
+        if (enclave.call(enclave.find<decltype(function_process)>("function_process"), &batch_request) !=
+            Status::ok)
             return passed;
         for (size_t i = 0; i < slots.size(); ++i) {
             if (verdicts[i].reason == function::Reason::ok && verdicts[i].output != function::copied)

@@ -42,7 +42,8 @@ private:
 void upgrade(std::unique_ptr<FunctionRig>& old, const char* kind) {
     auto next = std::make_unique<FunctionRig>(kind);
     for (Buffer reply;;) {
-        reply = next->enclave.exchange("function_import_state", old->enclave.exchange("function_export_state", reply));
+        reply =
+            next->enclave.exchange("function_import_state", old->enclave.exchange("function_export_state", reply));
         if (reply.empty()) break;
     }
     std::tie(next->version, next->time) = std::tie(old->version, old->time);
@@ -50,11 +51,12 @@ void upgrade(std::unique_ptr<FunctionRig>& old, const char* kind) {
 }
 
 void check_json(FunctionRig& rig) {
-    const auto ask = [&](function::QueryType type) {
+    const auto query = [&](function::QueryType type) {
         return rig.enclave.exchange("function_query", encode(function::Query{type}));
     };
     check(nlohmann::json::accept(query(function::QueryType::counters)), "the counters are JSON");
-    for (const std::string& line : decode<std::vector<std::string>>(Bytes(query(function::QueryType::alerts)).from(8)))
+    for (const std::string& line :
+         decode<std::vector<std::string>>(Bytes(query(function::QueryType::alerts)).from(8)))
         check(nlohmann::json::accept(line) && line.find('\n') == line.npos, "each alert is a line of JSON");
 }
 

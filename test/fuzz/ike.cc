@@ -126,8 +126,10 @@ void forge(test::Network& network, test::End& victim, Bytes data, bool as_patch)
         if (wanted && one.encrypted_payload.suite().cipher != nullptr) sa = &one;
     }
     if (sa == nullptr) return;
-    const ike::DecryptedMessage plain = (genuine ? sa->encrypted_payload.decrypt(header, *genuine) : std::nullopt).value_or(ike::DecryptedMessage());
-    ike::EncryptedPayload peers(sa->encrypted_payload.suite(), sa->encrypted_payload.peer_, sa->encrypted_payload.own_);
+    const ike::DecryptedMessage plain = (genuine ? sa->encrypted_payload.decrypt(header, *genuine) : std::nullopt)
+                                            .value_or(ike::DecryptedMessage());
+    ike::EncryptedPayload peers(sa->encrypted_payload.suite(), sa->encrypted_payload.peer_,
+                                sa->encrypted_payload.own_);
     if (as_patch)
         return arrive(network, victim,
                       peers.encrypt_part(header, plain.first, {}, patched(copy_of(plain.bytes), data)));

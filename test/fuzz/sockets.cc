@@ -116,7 +116,8 @@ private:
             for (Reader page(runtime_.output_queue.first_page()); !page.done();) {
                 check(page.get<client::OutputType>() == client::OutputType::esp, "only ESP leaves");
                 Buffer esp = copy_of(page.take(page.get<uint16_t>()));
-                if (const auto plain = runtime_.data_path.receive(esp, esp.size())) flying_.push_back(copy_of(*plain));
+                if (const auto plain = runtime_.data_path.receive(esp, esp.size()))
+                    flying_.push_back(copy_of(*plain));
             }
         }
     }

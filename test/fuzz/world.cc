@@ -87,9 +87,10 @@ void World::start_tunnels() {
 
 void World::link_endpoint() {
     const ike::Policy& policy = *state_of(ike.enclave()).policy;
-    if (policy.paths_.endpoints.empty() || policy.rules_.empty()) return;
-    const ike::EndpointRules endpoint = policy.paths_.endpoints[0];
-    const auto ask = [&](ike::EndpointIntent intent, Bytes data = {}) {
+    const auto& endpoints = policy.attachments.find<ike::EndpointSection>()->endpoints;
+    if (endpoints.empty() || policy.rules_.empty()) return;
+    const ike::EndpointRules endpoint = endpoints[0];
+    const auto query = [&](ike::EndpointIntent intent, Bytes data = {}) {
         return ike.endpoint(
             {intent, endpoint.name, data, host::parse_address("10.1.0.1"), 1500, std::vector<uint32_t>()});
     };
@@ -109,9 +110,11 @@ void World::link_endpoint() {
 
 void World::activate_chain() {
     const ike::Policy& policy = *state_of(ike.enclave()).policy;
-    if (policy.chains_.tunnels.empty()) return;
-    const std::string& tunnel = policy.rules_[policy.chains_.tunnels[0].tunnel].name;
-    for (const FunctionRules* function : ike::chains::stages_of(policy.named(text_bytes(tunnel)))) {
+    const auto chained = std::ranges::find_if(
+        policy.tunnels(), [](const auto& one) { return !ike::chains::stages_of(one.second).empty(); });
+    if (chained == policy.tunnels().end()) return;
+    const std::string tunnel(chained->first);
+    for (const FunctionRules* function : ike::chains::stages_of(chained->second)) {
         for (uint32_t i = 0; i < function->split.instances; ++i) {
             host::Enclave& stage = stages_.try_emplace({function->name, i}, "firewall").first->second.enclave;
             const Buffer hello = ike.chain({ike::ChainIntent::connect, function->name, i}).message;
@@ -138,7 +141,8 @@ void World::admit_client() {
         if (!reply.delivery.empty()) esp().listen(meddle(reply.delivery));
         return heard;
     };
-    if (const client::Reply proof = send(client_->call(Intent::connect), Intent::receive_handshake); !proof.messages.empty())
+    if (const client::Reply proof = send(client_->call(Intent::connect), Intent::receive_handshake);
+        !proof.messages.empty())
         send(proof, Intent::receive_handshake);
 
     const Buffer plan = meddle(encode(
@@ -165,8 +169,8 @@ void World::provision_and_upgrade_function() {
     old.process({frame});
     Buffer reply;
     for (int left = 10; left != 0 && (left == 10 || !reply.empty()); --left)
-        reply = meddle(
-            next.enclave.exchange("function_import_state", meddle(old.enclave.exchange("function_export_state", reply))));
+        reply = meddle(next.enclave.exchange("function_import_state",
+                                             meddle(old.enclave.exchange("function_export_state", reply))));
     next.process({frame}, 1);
     next.enclave.exchange("function_query", encode(function::Query{function::QueryType::report}));
 }

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "host/esp_enclave.hh"
 #include "host/sa_text.hh"
@@ -19,6 +20,13 @@ inline void PrintTo(Verdict verdict, std::ostream* out) {
 namespace test {
 
 using Packet = std::vector<uint8_t>;
+
+// The test fails if there is no value.
+template <typename Value>
+Value present(std::optional<Value> value) {
+    if (!value) throw std::logic_error("expected a value");
+    return std::move(*value);
+}
 
 host::EnclaveOptions options(bool large = false);
 

@@ -1,8 +1,8 @@
 // A client's enclave under trust rules 3 and 7: any pointer, and any call before its admission.
 #include <intel-ipsec-mb.h>
 
+#include "features/clients/enclave_messages.hh"
 #include "ike/tenant.hh"
-#include "wire/client_ecalls.hh"
 
 namespace egw::test {
 namespace {
@@ -35,7 +35,8 @@ TEST_F(HostileClient, EveryPointerAndCountIsChecked) {
         requests[1].items_out = static_cast<uint8_t*>(bad);
         requests[2].result_out = static_cast<client::Result*>(bad);
         requests[3].count = limits::batch + 1;
-        for (client::BatchRequest& batch_request : requests) EXPECT_EQ(process(&batch_request), Status::bad_argument);
+        for (client::BatchRequest& batch_request : requests)
+            EXPECT_EQ(process(&batch_request), Status::bad_argument);
         EXPECT_EQ(process(bad), Status::bad_argument);
         for (const Slot& hostile : {Slot{static_cast<uint8_t*>(bad), 100, 100}, Slot{packet.data(), 0, 100},
                                     Slot{packet.data(), ~0U, 100}}) {

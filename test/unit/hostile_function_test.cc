@@ -8,8 +8,8 @@ namespace egw::test {
 namespace {
 
 using function::BatchRequest;
-using function::Reason;
 using function::PacketVerdict;
+using function::Reason;
 
 // A switch, which is quick to start and shows what it has learned.
 struct Switch {
@@ -19,7 +19,8 @@ struct Switch {
     Buffer export_state(Bytes message = {}) { return call("function_export_state", message); }
     Buffer import_state(Bytes message) { return call("function_import_state", message); }
     Status process(void* batch_request) {
-        return located.enclave->call(located.enclave->find<decltype(function_process)>("function_process"), batch_request);
+        return located.enclave->call(located.enclave->find<decltype(function_process)>("function_process"),
+                                     batch_request);
     }
 
     void load(const Tenant& tenant, uint64_t version = 1) {

@@ -68,7 +68,8 @@ TEST_F(HostileRing, EveryFieldOfACallIsCheckedAndHoldsUpNoOther) {
         calls.insert(calls.end(), {with(&RingCall::slots, bad), with(&RingCall::outcomes_out, bad)});
         EXPECT_EQ(submit(with(&RingCall::completion_out, bad)), Status::bad_argument);
     }
-    EXPECT_EQ(submit(with(&RingCall::completion_out, reinterpret_cast<uint8_t*>(&completion) + 1)), Status::bad_argument);
+    EXPECT_EQ(submit(with(&RingCall::completion_out, reinterpret_cast<uint8_t*>(&completion) + 1)),
+              Status::bad_argument);
     for (const RingCall& call : calls) {
         EXPECT_EQ(submit(call), Status::ok);
         EXPECT_EQ(completion, make_completion(0, Status::bad_argument));

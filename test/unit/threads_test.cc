@@ -183,19 +183,20 @@ TEST(Threads, AFunctionServesItsRingAndItsControlCallsWhileTheHostRewritesItsMem
         host.ring.calls[i] = {0, 0, &requests[i], nullptr, &host.receipts[i]};
     }
     side_by_side(
-        300, {[&] {
-                  EXPECT_EQ(enclave.call(enclave.find<decltype(function_process)>("function_process"), &requests[0]),
-                            Status::ok);
-                  EXPECT_EQ(
-                      enclave.exchange("function_query", encode(function::Query{function::QueryType::counters})).at(0),
-                      '{');
-                  enclave.exchange("function_query", encode(function::Query{function::QueryType::flush}));
-              },
-              [&] { host.rewrite(); },
-              [&] {
-                  EXPECT_EQ(enclave.call(enclave.find<decltype(function_serve)>("function_serve"), &host.ring, 4),
-                            Status::ok);
-              }});
+        300,
+        {[&] {
+             EXPECT_EQ(enclave.call(enclave.find<decltype(function_process)>("function_process"), &requests[0]),
+                       Status::ok);
+             EXPECT_EQ(
+                 enclave.exchange("function_query", encode(function::Query{function::QueryType::counters})).at(0),
+                 '{');
+             enclave.exchange("function_query", encode(function::Query{function::QueryType::flush}));
+         },
+         [&] { host.rewrite(); },
+         [&] {
+             EXPECT_EQ(enclave.call(enclave.find<decltype(function_serve)>("function_serve"), &host.ring, 4),
+                       Status::ok);
+         }});
     EXPECT_TRUE(host.served());
 }
 

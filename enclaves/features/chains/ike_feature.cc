@@ -118,7 +118,9 @@ void ChainFeature::on_new_policy(const Policy& policy, const channel::VerifiedMa
 
 // A set stays if the policy in force would make one like it.
 void ChainFeature::list_allowed_sas(std::vector<uint32_t>& spis) const {
-    const auto allowed = [&](const Digest& one) { return state_.provisioning.manifest().allows(Role::function, one); };
+    const auto allowed = [&](const Digest& one) {
+        return state_.provisioning.manifest().allows(Role::function, one);
+    };
     for (const auto& [name, sets] : sa_sets_) {
         const Tunnel* tunnel = state_.policy->find(text_bytes(name));
         for (const ChainSas& set : sets) {

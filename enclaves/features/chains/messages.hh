@@ -102,7 +102,7 @@ namespace egw::ike {
 // Each instance of a stage has a channel of its own, which a new policy ends.
 enum class ChainIntent : uint8_t {
     connect,   // a hello for the instance of the function `name`
-    prove,  // given its answer
+    prove,     // given its answer
     make_sas,  // a new set for the tunnel `name`, all of whose stages are connected
 };
 

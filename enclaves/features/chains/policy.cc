@@ -17,9 +17,11 @@ void attach(Tunnel& tunnel, const ChainRules& chain, const ChainSection& section
     auto* endpoints = tunnel.attachments.find<endpoints::TunnelEndpoints>();
     Stages& stages = tunnel.attachments.get<Stages>();
     if (endpoints == nullptr) throw Malformed();
-    expect(endpoints->rules->action == Action::relay && stages.empty() && chain.stages.size() <= limits::chain_length);
+    expect(endpoints->rules->action == Action::relay && stages.empty() &&
+           chain.stages.size() <= limits::chain_length);
     for (const uint32_t index : chain.stages) {
-        expect(index < section.functions.size() && std::count(chain.stages.begin(), chain.stages.end(), index) == 1);
+        expect(index < section.functions.size() &&
+               std::count(chain.stages.begin(), chain.stages.end(), index) == 1);
         stages.push_back(&section.functions[index]);
         tunnel.route = join(tunnel.route, encode(stages.back()->name));
     }
@@ -35,7 +37,8 @@ void read_section(Reader& sections, Policy& policy) {
     expect(section.functions.size() <= limits::functions && section.tunnels.size() <= limits::chained_tunnels);
     for (const FunctionRules& function : section.functions) {
         const FlowSplit& split = function.split;
-        expect(find_function(policy, function.name) == &function && split.first.valid() && split.first.version == 4);
+        expect(find_function(policy, function.name) == &function && split.first.valid() &&
+               split.first.version == 4);
         expect(split.instances != 0 && split.instances <= limits::instances);
     }
     for (const ChainRules& chain : section.tunnels) attach(policy.at(chain.tunnel), chain, section);

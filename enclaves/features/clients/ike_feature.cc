@@ -21,15 +21,17 @@ LeaseReply check_session(const Policy& policy, const ClientSession& session, uin
     for (const ConfigurationDeadline& deadline : rules.deadlines) {
         lease_reply.newest = deadline.version;
         if (session.lease_request.version >= deadline.version) continue;
-        lease_reply.grace = std::min(lease_reply.grace.value_or(UINT64_MAX), deadline.time - std::min(deadline.time, now));
+        lease_reply.grace =
+            std::min(lease_reply.grace.value_or(UINT64_MAX), deadline.time - std::min(deadline.time, now));
     }
     if (lease_reply.grace == uint64_t{0}) lease_reply.verdict = Status::old_configuration;
-    if (lease_reply.verdict == Status::ok && session.policy_digest == application->policy_digest) lease_reply.spi = session.spi;
+    if (lease_reply.verdict == Status::ok && session.policy_digest == application->policy_digest)
+        lease_reply.spi = session.spi;
     return lease_reply;
 }
 
-void send_reply(const Policy& policy, ClientSession& session, const LeaseReply& lease_reply, const std::optional<SaDelivery>& sas,
-          ClientReply& reply) {
+void send_reply(const Policy& policy, ClientSession& session, const LeaseReply& lease_reply,
+                const std::optional<SaDelivery>& sas, ClientReply& reply) {
     const TokenHolder* member = applications_of(policy).admit(session.certificate).member;
     session.spi = lease_reply.spi;  // SAs that have been disallowed stay so
     reply.message = session.records.encrypt(MessageType::reply, encode<SecretBytes>(lease_reply, sas));
@@ -61,8 +63,8 @@ void receive_proof(ClientSession& session, Bytes message) {
 
 }  // namespace
 
-// A client gets the address that it had, if that is free. Otherwise the search starts at a place that its key chooses, so that a gateway
-// which has restarted seldom gives away an address that is still in use.
+// A client gets the address that it had, if that is free. Otherwise the search starts at a place that its key
+// chooses, so that a gateway which has restarted rarely gives away an address that is still in use.
 std::optional<Address> ClientFeature::free_address(const Selector& subnet, const ClientSession& session) const {
     const uint64_t hosts = (uint64_t{1} << (32 - subnet.prefix_length)) - 2;
     const Address& wanted = session.lease_request.wanted;
@@ -95,7 +97,8 @@ void ClientFeature::grant(ClientSession& session, const ClientCall& call, Client
             lease_reply.verdict = Status::no_free_address;
         }
     }
-    if (lease_reply.verdict != Status::ok) return send_reply(*state_.policy, session, lease_reply, std::nullopt, reply);
+    if (lease_reply.verdict != Status::ok)
+        return send_reply(*state_.policy, session, lease_reply, std::nullopt, reply);
 
     const Application& application = *applications_of(*state_.policy).admit(session.certificate).application;
     SaDelivery ours;
@@ -115,8 +118,9 @@ void ClientFeature::grant(ClientSession& session, const ClientCall& call, Client
     SaDelivery theirs = mirrored(ours);
     theirs.sending = true;
     session.policy_digest = application.policy_digest;
-    reply.delivery =
-        state_.esp.encrypt(encode<SecretBytes>(SaUpdate{ours, {}}, SaDetails{0, SaExtensionData{client_sa_extension, encode(application.client_subnets)}}));
+    reply.delivery = state_.esp.encrypt(encode<SecretBytes>(
+        SaUpdate{ours, {}},
+        SaDetails{0, SaExtensionData{client_sa_extension, encode(application.client_subnets)}}));
     send_reply(*state_.policy, session, lease_reply, theirs, reply);
 }
 
@@ -127,7 +131,8 @@ Buffer ClientFeature::answer_hello(const ClientCall& call) {
     const channel::VerifiedManifest& ours = state_.provisioning.manifest();
     channel::VerifiedManifest any_version{{}, ours.tenant, {}};
     any_version.gateway = ours.gateway;
-    auto handshake = std::make_unique<channel::Responder>(Role::ike, Role::client, &state_.provisioning.identity_key());
+    auto handshake =
+        std::make_unique<channel::Responder>(Role::ike, Role::client, &state_.provisioning.identity_key());
     handshake->pin(any_version);
     Buffer answer = handshake->answer(call.data);
     sessions_[call.session].handshake = std::move(handshake);

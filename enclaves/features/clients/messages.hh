@@ -54,8 +54,9 @@ struct ApplicationRules {
     std::vector<Digest> measurements;
     std::vector<TokenHolder> members;
     bool integrity_only = false;
-    uint32_t lease = 0;               // seconds
-    std::vector<ConfigurationDeadline> deadlines;  // the last is for the newest configuration; none if there is none
+    uint32_t lease = 0;  // seconds
+    std::vector<ConfigurationDeadline>
+        deadlines;  // the last is for the newest configuration; none if there is none
 
     auto fields() {
         return std::tie(name, subnet, reaches, measurements, members, integrity_only, lease, deadlines);
@@ -108,8 +109,8 @@ struct LeaseReply {
 namespace egw::ike {
 
 enum class ClientIntent : uint8_t {
-    receive,  // `data` is its message
-    review,   // a LeaseReply, by the policy in force and the time
+    receive,   // `data` is its message
+    review,    // a LeaseReply, by the policy in force and the time
     sas_lost,  // the same, now that its SAs have gone
     forget,
 };
@@ -126,9 +127,9 @@ struct ClientCall {
 };
 
 struct ClientReply {
-    Buffer message;                // for the client
+    Buffer message;                         // for the client
     std::optional<LeaseReply> lease_reply;  // that is in it. The rest come only with one.
-    Buffer delivery;               // of its SAs, for EnclaveESP
+    Buffer delivery;                        // of its SAs, for EnclaveESP
     ClientId client = 0;
     std::string member;
     LeaseRequest lease_request;  // its last

@@ -24,7 +24,8 @@ Applications::Applications(ClientSection given) : revoked_(given.revoked.begin()
             if (overlap({other.rules.subnet}, rules.reaches))
                 application.client_subnets.clients.push_back(other.rules.subnet);
         }
-        application.policy_digest = crypto::sha256(encode(application.client_subnets, rules.reaches, rules.integrity_only));
+        application.policy_digest =
+            crypto::sha256(encode(application.client_subnets, rules.reaches, rules.integrity_only));
         for (const TokenHolder& member : rules.members)
             expect(by_tag_.emplace(member.tag, AdmissionResult{Status::ok, &application, &member}).second);
     }

@@ -5,7 +5,8 @@ namespace egw::esp::endpoints {
 // Trust rule 10. Unless its gateway has already shown this policy, the host may be keeping an old gateway going.
 void GatewayChannel::on_provisioned(const channel::VerifiedManifest& manifest, Bytes provisions) {
     expect(provisions.empty());
-    if (provisioning_.gateway_serial < manifest.serial || !manifest.allows(Role::ike, gateway_.certificate().measurement)) {
+    if (provisioning_.gateway_serial < manifest.serial ||
+        !manifest.allows(Role::ike, gateway_.certificate().measurement)) {
         gateway_.records() = {};
         provisioning_.gateway_serial = 0;
         installer_.install(encode(SaUpdate{{}, SaKeepList{}}));

@@ -43,7 +43,8 @@ void EndpointFeature::read_policy(Reader& sections, uint16_t /*format*/, Policy&
 void EndpointFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) {
     for (auto link = links_.begin(); link != links_.end();) {
         link->second.keep_list_sent = false;
-        const bool stays = still_trusted(policy, manifest, {link->second.rules, link->second.channel.measurement()});
+        const bool stays =
+            still_trusted(policy, manifest, {link->second.rules, link->second.channel.measurement()});
         link = stays ? std::next(link) : links_.erase(link);
     }
 }
@@ -128,8 +129,9 @@ EndpointReply EndpointFeature::serve(const EndpointCall& call) {
     const EndpointRules* rules = find_endpoint(*state_.policy, call.endpoint);
     if (rules == nullptr) throw Refused{Status::no_such_endpoint};
     const channel::Provisioning& provisioning = state_.provisioning;
-    Link& link = links_.try_emplace(rules->name, Link{*rules, {provisioning.identity_key(), rules->name + rules->tag}})
-                     .first->second;
+    Link& link =
+        links_.try_emplace(rules->name, Link{*rules, {provisioning.identity_key(), rules->name + rules->tag}})
+            .first->second;
 
     EndpointReply reply;
     if (call.intent == EndpointIntent::connect) {
@@ -186,13 +188,14 @@ void EndpointFeature::build_child_request(const Tunnel& tunnel, const Path& path
     if (attached == nullptr) return;
     std::vector<Address> addresses{path.local};
     for (const EndpointRules* endpoint : attached->endpoints) addresses.push_back(endpoint->address);
-    addresses.insert(addresses.end(), attached->rules->peer_endpoints.begin(), attached->rules->peer_endpoints.end());
+    addresses.insert(addresses.end(), attached->rules->peer_endpoints.begin(),
+                     attached->rules->peer_endpoints.end());
     writer.add(PayloadType::vendor_id, text_bytes(data_plane_vendor_id));
     writer.add(PayloadType::data_plane_address, write_data_plane_addresses(addresses));
 }
 
-// The peer's list of addresses can only narrow the policy's. One that has nothing of our side, as from a gateway that tells of its
-// own endpoints, leaves it whole.
+// The peer's list of addresses can only narrow the policy's. One that has nothing of our side, as from a gateway
+// that tells of its own endpoints, leaves it whole.
 void EndpointFeature::process_child_request(Session& session, const Path& path, const Payloads& payloads) {
     const Tunnel& tunnel = session.tunnel();
     const std::vector<Bytes> vendors = payloads.all(PayloadType::vendor_id);
@@ -210,7 +213,8 @@ void EndpointFeature::process_child_request(Session& session, const Path& path, 
                !overlap(just(one), tunnel.rules.remote);
     };
     const bool narrows = !wanted.empty() || std::any_of(listed.begin(), listed.end(), on_our_side);
-    session.attachments.get<WantedEndpoints>().addresses = narrows ? std::optional(std::move(wanted)) : std::nullopt;
+    session.attachments.get<WantedEndpoints>().addresses =
+        narrows ? std::optional(std::move(wanted)) : std::nullopt;
 }
 
 }  // namespace egw::ike::endpoints

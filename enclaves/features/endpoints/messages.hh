@@ -53,7 +53,7 @@ struct EndpointSection {
 };
 
 enum class EndpointIntent : uint8_t {
-    connect,     // a hello. The channel that there is stays until another is answered.
+    connect,  // a hello. The channel that there is stays until another is answered.
     receive,  // `data` is the endpoint's message
     new_hop,  // `data` is the tunnel's name
     probe,    // a record, which tells the endpoint to `keep` only these SAs

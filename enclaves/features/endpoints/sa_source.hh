@@ -22,7 +22,8 @@ public:
 
 private:
     State& state_;
-    channel::Provisioning provisioning_{Role::endpoint, [this](const channel::VerifiedManifest& manifest, Bytes provisions) {
+    channel::Provisioning provisioning_{Role::endpoint,
+                                        [this](const channel::VerifiedManifest& manifest, Bytes provisions) {
                                             channel_.on_provisioned(manifest, provisions);
                                         }};
     GatewayChannel channel_;

@@ -37,7 +37,8 @@ Status ManualKeySource::change_sas(const void* host_change, uint32_t& failed_ind
         return Status::bad_argument;
     }
     if (change.addition_count > limits::sas) return Status::too_many_sas;
-    if (change.addition_count != 0 && (state_.local_ike.has_tenant() || (!in_use() && state_.source_in_use() != nullptr)))
+    if (change.addition_count != 0 &&
+        (state_.local_ike.has_tenant() || (!in_use() && state_.source_in_use() != nullptr)))
         return Status::has_tenant;
 
     // Keys are expanded while traffic still flows.

@@ -20,7 +20,8 @@ public:
         auto fields() { return std::tie(response, differences, memory, names); }
     };
 
-    explicit CookieHijacking(FunctionContext& context) : context_(context), owners_(context, context.setup.capacity / 4 + 1) {}
+    explicit CookieHijacking(FunctionContext& context)
+        : context_(context), owners_(context, context.setup.capacity / 4 + 1) {}
 
     std::optional<Json> see(const Rules& rules, const Address& client, Text site, Text agent, Text cookies);
 
@@ -48,7 +49,8 @@ public:
         auto fields() { return std::tie(response, bytes, period, spared); }
     };
 
-    explicit DnsTunnelling(FunctionContext& context) : context_(context), sent_(context, context.setup.capacity / 2 + 1) {}
+    explicit DnsTunnelling(FunctionContext& context)
+        : context_(context), sent_(context, context.setup.capacity / 2 + 1) {}
 
     // `first` is true once in a period.
     std::optional<Json> see(const Rules& rules, const Address& client, Text name, bool& first);
@@ -71,7 +73,8 @@ public:
         auto fields() { return std::tie(response, period, steps); }
     };
 
-    explicit TrojanSequence(FunctionContext& context) : context_(context), hosts_(context, context.setup.capacity / 4 + 1) {}
+    explicit TrojanSequence(FunctionContext& context)
+        : context_(context), hosts_(context, context.setup.capacity / 4 + 1) {}
 
     std::optional<Json> see(const Rules& rules, const Address& host, uint8_t event);
 

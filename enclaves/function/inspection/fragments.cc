@@ -21,7 +21,8 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
     const Bytes data = datagram.ip.bytes.from(fragment.header_size);
     const size_t end = fragment.offset + data.size();
     const bool fresh = partial_.find(fragment.datagram) == nullptr;
-    uint32_t& unfinished = unfinished_.find_or_put(datagram.ip.source(), context_.now + limits::fragment_time).value;
+    uint32_t& unfinished =
+        unfinished_.find_or_put(datagram.ip.source(), context_.now + limits::fragment_time).value;
     if ((fresh && unfinished == limits::datagrams_of_a_source) || !has_room(fresh, data.size()))
         return Reason::no_room;
     unfinished += fresh;
@@ -29,15 +30,16 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
 
     const size_t header_size = ip_header_size(datagram.ip.version);
     partial.overlapped |= data.empty() || (fragment.more && data.size() % 8 != 0) ||
-                       header_size + end > limits::packet_size ||
-                       (partial.size != 0 && (fragment.more ? end >= partial.size : end != partial.size));
+                          header_size + end > limits::packet_size ||
+                          (partial.size != 0 && (fragment.more ? end >= partial.size : end != partial.size));
     for (const Piece& piece : partial.pieces) {
         const size_t its_end = piece.offset + piece.data.size();
         const bool repeat = piece.offset == fragment.offset && same(piece.data, data) &&
                             fragment.more == (its_end != partial.size) &&
                             (piece.offset != 0 || partial.protocol == fragment.protocol);
         if (repeat && !partial.overlapped) return Reason::ok;
-        partial.overlapped |= (fragment.offset < its_end && piece.offset < end) || (!fragment.more && its_end > end);
+        partial.overlapped |=
+            (fragment.offset < its_end && piece.offset < end) || (!fragment.more && its_end > end);
     }
     if (partial.overlapped || partial.pieces.size() == limits::datagram_fragments) {
         partial = {{}, 0, 0, 0, true};

@@ -1,5 +1,5 @@
 // Reassembles copies of IP fragments. The fragments themselves pass, but for the one that completes a datagram,
-// which shares that datagram's fate; without it the rest are of no use.
+// which passes only if that datagram does; without it the rest are of no use.
 #pragma once
 
 #include "function/table.hh"

@@ -35,8 +35,8 @@ struct HttpMessage {
 
     bool response = false;
     Phase phase = Phase::head;
-    bool seen = false;     // any message, in this direction
-    bool certain = false;  // that all of the stream is HTTP
+    bool seen = false;            // any message, in this direction
+    bool certain = false;         // that all of the stream is HTTP
     uint32_t non_http_bytes = 0;  // bytes of something else that it has had, up to a limit
     bool ended = true;
     bool coded = false;
@@ -47,7 +47,8 @@ struct HttpMessage {
     std::unique_ptr<Inflater> inflater;  // an upgrade cannot move it, and the rest of that body goes unread
 
     auto fields() {
-        return std::tie(response, phase, seen, certain, non_http_bytes, ended, coded, head, next_head, body, parser);
+        return std::tie(response, phase, seen, certain, non_http_bytes, ended, coded, head, next_head, body,
+                        parser);
     }
 };
 
@@ -68,7 +69,7 @@ public:
 
     void feed(bool response, Bytes data, Listener& listener);
     void pause(bool response, Listener& listener);  // its sender says that no more will come
-    void resynchronise(bool response);                 // after a gap
+    void resynchronise(bool response);              // after a gap
 
     bool seen() const { return messages_[0].seen || messages_[1].seen; }
     const HttpMessage& request() const { return messages_[0]; }

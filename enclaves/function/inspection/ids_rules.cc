@@ -59,10 +59,10 @@ IdsRules::IdsRules(Bytes given) {
         for (const Threshold& threshold : rule.thresholds) expect(threshold.count != 0);
         if (rule.action == IdsRule::Action::drop) dropping.push_back(&rule - rules.data());
     }
-    for (const RuleGroup& shelf : decode<std::vector<RuleGroup>>(reader.rest())) {
+    for (const RuleGroup& group : decode<std::vector<RuleGroup>>(reader.rest())) {
         std::vector<Prefilter::Literal> literals;
         std::vector<uint32_t> unfiltered;
-        for (const uint32_t index : shelf.rules) {
+        for (const uint32_t index : group.rules) {
             expect(index < rules.size());
             if (const std::optional<uint8_t> fast = rules[index].fast_pattern) {
                 const Test& content = rules[index].tests[*fast];
@@ -73,7 +73,7 @@ IdsRules::IdsRules(Bytes given) {
                 unfiltered.push_back(index);
             }
         }
-        for (const uint64_t key : shelf.keys) by_key_[key | uint64_t{1} << 63] = searchers_.size();
+        for (const uint64_t key : group.keys) by_key_[key | uint64_t{1} << 63] = searchers_.size();
         searchers_.push_back({Prefilter(literals), std::move(unfiltered)});
     }
 }

@@ -115,7 +115,7 @@ public:
     IdsRules() = default;
     explicit IdsRules(Bytes given);
 
-    // Gives the indexes of the rules on one shelf whose fast pattern is in the text, or that have none.
+    // Gives the indexes of the rules in one group whose fast pattern is in the text, or that have none.
     void search(uint64_t key, Bytes text, Prefilter::Listener& listener, Budget& budget) const;
 
     bool checksums = true;

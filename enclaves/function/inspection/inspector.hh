@@ -123,8 +123,8 @@ private:
         if (datagram.is_tcp()) follow_handshake(entry.value, datagram, fresh);
         entry.expires = context_.now + flow_->progress.note(datagram, current_.from_server);
         current_.established = datagram.is_tcp()
-                                 ? flow_->progress.confirmed || flow_->midstream || !datagram.payload.empty()
-                                 : flow_->progress.answered;
+                                   ? flow_->progress.confirmed || flow_->midstream || !datagram.payload.empty()
+                                   : flow_->progress.answered;
         if (flow_->blocked) return datagram.opens() && datagram.payload.empty() ? Reason::ok : Reason::blocked;
 
         on_packet_start();

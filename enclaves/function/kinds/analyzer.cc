@@ -100,7 +100,7 @@ private:
         ++events_[protocol];
         if (log)
             context_.alerts.add(new_event(context_.now, protocols[protocol], *current_.datagram)
-                                  .object(protocols[protocol], describe()));
+                                    .object(protocols[protocol], describe()));
     }
 
     void respond(Response response, uint32_t id, const char* message, const std::optional<Json>& finding,
@@ -110,7 +110,7 @@ private:
         const Signature signature{analyzer_generator, id, 1, 1, std::string("\"") + message + "\"", "\"analyzer\""};
         if (alert)
             context_.alerts.add(new_alert(context_.now, *current_.datagram, signature, response == Response::drop)
-                                  .object("detail", *finding));
+                                    .object("detail", *finding));
     }
 
     void record_trojan_step(const Address& host, uint8_t event) {
@@ -179,7 +179,8 @@ private:
             });
             return record_trojan_step(key.destination(), TrojanSequence::ssh);
         }
-        if (data.talk == ApplicationProtocol::unknown && from_server && begins_like(line, "220")) data.talk = ApplicationProtocol::greeted;
+        if (data.talk == ApplicationProtocol::unknown && from_server && begins_like(line, "220"))
+            data.talk = ApplicationProtocol::greeted;
         if (key.destination_port == ftp_port ||
             (data.talk == ApplicationProtocol::greeted && !from_server && begins_like(line, "user ")))
             data.talk = ApplicationProtocol::ftp;

@@ -52,7 +52,7 @@ public:
             if (packets[i].verdict.reason != Reason::ok) continue;
             const Datagram& datagram = datagrams[i];
             packets[i].reject(unlikely(datagram.ip.fragment) ? judge_fragment(datagram, homes[i])
-                                                           : decide(datagram, homes[i]));
+                                                             : decide(datagram, homes[i]));
         }
     }
 

@@ -141,7 +141,7 @@ private:
                 search_http(static_cast<Area>(area), areas[static_cast<Area>(area)]);
             if (event == Event::head)
                 data().head_hot = std::any_of(candidates_.begin(), candidates_.end(),
-                                               [&](uint32_t index) { return rules_.rules[index].reads_on; });
+                                              [&](uint32_t index) { return rules_.rules[index].reads_on; });
         }
         parts_.form.reset();
         if (!message.body.bytes.empty()) {
@@ -220,8 +220,8 @@ private:
         tallies_[index].search = searches_;
         if (applies(rules_.rules[index])) candidates_.push_back(index);
     }
-    void search(uint64_t shelf, Bytes text) {
-        if (budget_ >= 0) rules_.search(shelf, text, *this, budget_);
+    void search(uint64_t group_key, Bytes text) {
+        if (budget_ >= 0) rules_.search(group_key, text, *this, budget_);
     }
 
     void search_raw(For subject, Bytes text) {
@@ -237,7 +237,9 @@ private:
     }
 
     void search_http(Area area, const std::optional<Bytes>& text) {
-        if (text) search(RuleGroup::key(For::http, area, protocol::tcp, RuleGroup::By::http, current_.from_server), *text);
+        if (text)
+            search(RuleGroup::key(For::http, area, protocol::tcp, RuleGroup::By::http, current_.from_server),
+                   *text);
     }
 
     // By its header and its `flow`.

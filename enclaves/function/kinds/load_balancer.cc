@@ -243,7 +243,7 @@ private:
         const uint16_t port = way.reply ? service->port : port_of(*service, *backend);
         translate(datagram, way.reply, address, port);
         packet.changed = datagram.ip.payload_offset + datagram.header.size();
-        if (unlikely(cause.has_value())) {
+        if (cause) {
             const Bytes quote = datagram.payload.first((cause->ip.payload_offset + cause->header.size()));
             Checksum sum = Checksum::resume(datagram.header.u16(2)).remove(quote);
             translate(*cause, !way.reply, address, port);

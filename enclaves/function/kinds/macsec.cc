@@ -66,7 +66,7 @@ public:
     void describe(Json& counters) override {
         Json numbers;
         for (size_t i = 0; i < ports_.size(); ++i) {
-            if (ports_[i].transmit) numbers.number(format("%lu", i), *ports_[i].transmit->last_number);
+            if (const auto& transmit = ports_[i].transmit) numbers.number(format("%lu", i), *transmit->last_number);
         }
         bridge_.describe(counters.object("last_packet_numbers", numbers));
     }
@@ -146,8 +146,8 @@ private:
         const Bytes data = frame.slice(lead, size);
         if (!encrypted) plain.set(mac_addresses_size, data);
         if (!sa->cipher->decrypt(sa->nonce(number), frame.first(encrypted ? lead : lead + size),
-                              encrypted ? data : data.first(0), plain.from(mac_addresses_size),
-                              frame.slice(lead + size, Gcm::tag_size)))
+                                 encrypted ? data : data.first(0), plain.from(mac_addresses_size),
+                                 frame.slice(lead + size, Gcm::tag_size)))
             return Reason::authentication;
         sa->window->accept(number);
         *sa->last_number = std::max(*sa->last_number, number);
@@ -179,7 +179,7 @@ private:
         if ((tci & sci_bit) != 0) frame.set_u64(sci_at, sa.rules.sci);
         if (!encrypted) frame.set(lead, data);
         sa.cipher->encrypt(sa.nonce(number), frame.first(encrypted ? lead : lead + data.size()),
-                        encrypted ? data : data.first(0), frame.from(lead), frame.last(Gcm::tag_size));
+                           encrypted ? data : data.first(0), frame.from(lead), frame.last(Gcm::tag_size));
         return Reason::ok;
     }
 

@@ -20,7 +20,7 @@ constexpr size_t ike_packet = 1280;  // the largest IP packet that we send a fra
 constexpr size_t cookie_size = 64;   // RFC 7296 2.6
 
 constexpr size_t identity_size = 512;
-constexpr size_t certificates = 8;    // in a certificate chain
+constexpr size_t certificates = 8;                // in a certificate chain
 constexpr size_t certificate_chain_size = 10240;  // of our own, which must fit in IKE_AUTH
 constexpr size_t named_authorities = 32;
 

@@ -22,12 +22,17 @@ protected:
         chains.attach(*end.ike, settings, installed);
     }
 
-    void restart_stage() { stage = std::make_unique<host::FunctionEnclave>(options(), function::Setup{"firewall", 16}); }
+    void restart_stage() {
+        stage = std::make_unique<host::FunctionEnclave>(options(), function::Setup{"firewall", 16});
+    }
 
     agent::RouterReply serve(const agent::ListStages& /*request*/) const { return {{{"stage", stage->serial()}}}; }
-    agent::RouterReply serve(const agent::StageMessage& request) const { return {{}, stage->listen(request.message)}; }
+    agent::RouterReply serve(const agent::StageMessage& request) const {
+        return {{}, stage->listen(request.message)};
+    }
     agent::RouterReply serve(const agent::SaActions& actions) {
-        for (const auto& action : actions) end.perform({std::visit([](auto one) { return agent::Action(one); }, action)});
+        for (const auto& action : actions)
+            end.perform({std::visit([](auto one) { return agent::Action(one); }, action)});
         return {};
     }
 

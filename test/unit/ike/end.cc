@@ -183,7 +183,8 @@ std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& acti
         }
         if (const auto* note = std::get_if<agent::LogMessage>(&action)) log += note->text + "\n";
         if (const auto* command = std::get_if<SaCommand>(&action)) {
-            const bool deletes = command->what == SaCommandType::remove || command->what == SaCommandType::stop_sending;
+            const bool deletes =
+                command->what == SaCommandType::remove || command->what == SaCommandType::stop_sending;
             const Status status = esp->control_sa(*command);
             EXPECT_TRUE(status == Status::ok || ((deletes || refused) && status == Status::no_such_sa)) << log;
         }

@@ -167,20 +167,23 @@ TEST(HostileChannel, APolicyThatCouldNotBeRunSafelyIsRefused) {
         return status_of([&] { Tenant().provision(ike, changed); });
     };
     using ike::TunnelSection;
-    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].remote_id = it.tunnels[0].local_id; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("aes128-prfsha256-x25519"); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.proposals[0] = proposals("null-sha256-prfsha256-x25519"); }),
+    EXPECT_EQ(with([](TunnelSection& it) { it.tunnels[0].remote_id = it.tunnels[0].local_id; }),
               Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) {
+    EXPECT_EQ(with([](TunnelSection& it) { it.proposals[0] = proposals("aes128-prfsha256-x25519"); }),
+              Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) { it.proposals[0] = proposals("null-sha256-prfsha256-x25519"); }),
+              Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) {
                   it.proposals[0][0].push_back({ike::TransformType::group, 2, 0});
               }),
               Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.proposals[1] = proposals("null-sha512-noesn"); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].credential = 1; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].authorities = 0; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].local.clear(); }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& it) { it.tunnels[0].esp = 2; }), Status::bad_policy);
-    EXPECT_EQ(with([](Rules& /*it*/) {}), Status::ok);
+    EXPECT_EQ(with([](TunnelSection& it) { it.proposals[1] = proposals("null-sha512-noesn"); }),
+              Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) { it.tunnels[0].credential = 1; }), Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) { it.tunnels[0].authorities = 0; }), Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) { it.tunnels[0].local.clear(); }), Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& it) { it.tunnels[0].esp = 2; }), Status::bad_policy);
+    EXPECT_EQ(with([](TunnelSection& /*it*/) {}), Status::ok);
 }
 
 TEST(HostileChannel, BadPointersAndSizesAreRefused) {

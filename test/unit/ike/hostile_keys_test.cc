@@ -81,7 +81,7 @@ TEST_F(HostileKeys, AuthForTheEnclavesKeyShareDoesNotServeForAnother) {
     request = again.start();
     request.messages[0].back() ^= 2;
     const Reply refusal = responder.take(again.take(responder.take(request)));
-    EXPECT_EQ(refusal.failure.value().fault, ike::Fault::wrong_shared_key);
+    EXPECT_EQ(present(refusal.failure).fault, ike::Fault::wrong_shared_key);
     EXPECT_FALSE(refusal.new_child || refusal.new_sa || again.take(refusal).new_child);
 }
 
@@ -112,7 +112,7 @@ TEST_F(HostileKeys, ItsOwnMessagesReflectedYieldNothing) {
     End twin{Plan(1)};
     Hand mirror(twin);
     const Reply auth = one.take(mirror.take(request));
-    EXPECT_EQ(mirror.take(auth).failure.value().fault, ike::Fault::unknown_identity);
+    EXPECT_EQ(present(mirror.take(auth).failure).fault, ike::Fault::unknown_identity);
 
     one.sa = 0;
     connect();
@@ -128,7 +128,7 @@ TEST_F(HostileKeys, TheHostCannotAskForMoreThanThePolicyAllows) {
     Hand peer(lavish);
     one.take(peer.take(one.take(peer.take(one.start()))));
     one.local = one.remote = host::parse_selectors("0.0.0.0/0");
-    const ike::NewChild child = one.take(peer.take(one.call(Intent::create_child))).new_child.value();
+    const ike::NewChild child = present(one.take(peer.take(one.call(Intent::create_child))).new_child);
     EXPECT_EQ(host::to_text(child.local) + " " + host::to_text(child.remote), "10.1.0.0/16 10.2.0.0/16");
     one.remote = host::parse_selectors("10.3.0.0/16");
     EXPECT_EQ(status_of([&] { one.call(Intent::create_child); }), Status::bad_argument);
@@ -139,7 +139,7 @@ TEST_F(HostileKeys, TheHostCannotAskForMoreThanThePolicyAllows) {
     weaker.group = 14;
     const Reply reply = first.ike->call(weaker);
     EXPECT_TRUE(yields_nothing(reply));
-    EXPECT_EQ(reply.failure.value().fault, ike::Fault::group_not_allowed);
+    EXPECT_EQ(present(reply.failure).fault, ike::Fault::group_not_allowed);
 }
 
 // Rule 2.
@@ -191,7 +191,7 @@ TEST_F(HostileKeys, TwoThreadsWithOneMessageGetOneChildSa) {
 }
 
 TEST_F(HostileKeys, ADeliveryOpensOnceAndInOneEnclave) {
-    const ike::NewChild child = connect()[4].new_child.value();
+    const ike::NewChild child = present(connect()[4].new_child);
     const auto open_in = [&](Gateway& esp, const Buffer& record) { return status_of([&] { esp.listen(record); }); };
     Buffer changed = child.delivery;
     changed[changed.size() / 2] ^= 1;
@@ -216,24 +216,24 @@ TEST_F(HostileKeys, APeerThatNeverDeletesWhatItRekeysIsStopped) {
     for (long count = 1; count < limits::generations; ++count) {
         const Reply response = two.take(one.call(Intent::rekey));
         for (const auto& [hand, made] : {std::pair(&one, one.take(response).new_sa), {&two, response.new_sa}}) {
-            hand->sa = made.value().sa;
-            hand->wrapped_key = made->wrapped_key;
+            hand->sa = present(made).sa;
+            hand->wrapped_key = present(made).wrapped_key;
         }
     }
-    EXPECT_EQ(two.take(one.call(Intent::rekey)).failure.value().notify, ike::NotifyType::temporary_failure);
+    EXPECT_EQ(present(two.take(one.call(Intent::rekey)).failure).notify, ike::NotifyType::temporary_failure);
 }
 
 // Rule 9.
 
-TEST_F(HostileKeys, AStaleOrForeignSealedKeyIsRefusedAndSpendsNoMessage) {
+TEST_F(HostileKeys, AStaleOrForeignWrappedKeyIsRefusedAndSpendsNoMessage) {
     connect();
     const Buffer stale = two.wrapped_key;
     const Reply response = two.take(one.call(Intent::rekey));
-    const ike::NewSa successor = one.take(response).new_sa.value();
+    const ike::NewSa successor = present(one.take(response).new_sa);
     one.sa = successor.sa;
     one.wrapped_key = successor.wrapped_key;
-    two.sa = response.new_sa.value().sa;
-    const Buffer right = response.new_sa->wrapped_key;
+    two.sa = present(response.new_sa).sa;
+    const Buffer right = present(response.new_sa).wrapped_key;
     Buffer damaged = right;
     damaged[0] ^= 1;
 

@@ -70,7 +70,8 @@ TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
     auto certificate_proof = decode<CertificateProof>(Bytes(genuine).from(1 + encode(answer).size()));
     answer.claims.share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
     const auto answer_with = [&] {
-        return status_of([&] { link(EndpointIntent::receive, "vm1", encode(MessageType::answer, answer, certificate_proof)); });
+        return status_of(
+            [&] { link(EndpointIntent::receive, "vm1", encode(MessageType::answer, answer, certificate_proof)); });
     };
     EXPECT_EQ(answer_with(), Status::stale_proof);
 
@@ -79,8 +80,8 @@ TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
     certificate.key = crypto::ed25519_public_key(own_key);
     certificate_proof.certificate.content = encode(certificate);
     const Digest transcript = crypto::sha256(join(hello, encode(answer)));
-    certificate_proof.signature =
-        crypto::sign_ed25519(own_key, join(text_bytes(certificate_proof_label), encode(transcript, MessageType::answer)));
+    certificate_proof.signature = crypto::sign_ed25519(
+        own_key, join(text_bytes(certificate_proof_label), encode(transcript, MessageType::answer)));
     EXPECT_EQ(answer_with(), Status::bad_certificate);
 
     // Nor does an endpoint take its own evidence, reflected, for the gateway's.
@@ -115,15 +116,18 @@ TEST_P(HostilePath, AMoveForgetsThePathMtuOnlyIfTheAddressIsNew) {
     };
     for (const SaReport& sa : esp.report()) esp.set_path_mtu(sa.parameters.id(), 1300);
     const auto before = lowered();
-    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.11")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.11")}),
+              Status::ok);
     EXPECT_EQ(lowered(), before);
-    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.99")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.99")}),
+              Status::ok);
     EXPECT_EQ(lowered(), before - 1);
 }
 
 TEST_P(HostilePath, Rule4AMissingHopDropsAndAMovedOneIsStillItsEndpointsAlone) {
     Gateway& esp = *network.one.esp;
-    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.12")}), Status::ok);
+    ASSERT_EQ(esp.control_sa({hop_of("vm1"), SaCommandType::move, 4500, host::parse_address("10.1.0.12")}),
+              Status::ok);
     const Packet moved = network.pass(network.two, datagram("10.2.0.9", "10.1.0.11")).packet;
     EXPECT_NE(vm("vm2").decapsulate(moved).verdict, Verdict::ok);
 
@@ -172,8 +176,10 @@ TEST(HostilePaths, Rule4AMissingHopNeverFallsThroughToABroaderTunnel) {
     ASSERT_EQ(esp.encapsulate(datagram("172.16.0.1", "172.16.0.2")).verdict, Verdict::ok);
     ASSERT_TRUE(network.reaches("vm1"));
 
-    esp.control_sa(
-        {network.one.agent->endpoints().links().at("vm1").hops().at("tunnel").spi, SaCommandType::stop_sending, 0, {}});
+    esp.control_sa({network.one.agent->endpoints().links().at("vm1").hops().at("tunnel").spi,
+                    SaCommandType::stop_sending,
+                    0,
+                    {}});
     EXPECT_EQ(network.to_vm("vm1"), Verdict::refused);
     esp.control_sa({network.one.children().at(0).spi, SaCommandType::stop_sending, 0, {}});
     EXPECT_EQ(network.from_vm("vm2"), Verdict::refused);

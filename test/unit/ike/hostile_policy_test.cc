@@ -225,12 +225,12 @@ TEST(HostilePolicy, EnclaveEspTakesNothingUnderANewPolicyUntilItHasDroppedWhatTh
     End& end = network.one;
     const auto new_hop = [&] {
         return end.ike
-            ->link({ike::EndpointIntent::new_hop,
-                    "vm1",
-                    text_bytes(end.plan.rules.name),
-                    host::parse_address("10.1.0.1"),
-                    1500,
-                    {}})
+            ->endpoint({ike::EndpointIntent::new_hop,
+                        "vm1",
+                        text_bytes(end.plan.rules.name),
+                        host::parse_address("10.1.0.1"),
+                        1500,
+                        {}})
             .delivery;
     };
     end.tenant.paths = end.plan.protect(Action::relay, 1).paths;
@@ -302,7 +302,8 @@ TEST(HostilePolicy, EvidenceSaysWhatTheEnclaveIsAndPassesForNothingElse) {
     tenant.provision(ike, Plan(1).policy());
     Gateway esp;
     const Report target = report_in(esp.listen(ike.hello()));
-    const Report report = report_in(ike.provision(encode(MessageType::with_target, target, MessageType::attest, nonce)));
+    const Report report =
+        report_in(ike.provision(encode(MessageType::with_target, target, MessageType::attest, nonce)));
     EXPECT_EQ(status_of([&] { esp.listen(encode(MessageType::proof, encode(report))); }), Status::bad_report);
 }
 

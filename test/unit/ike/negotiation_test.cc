@@ -113,7 +113,7 @@ TEST(Negotiation, ThoseWhoAnswerCookiesAreLimitedForEachAddressAndInAll) {
         const Buffer answer = network.two.perform(network.two.agent->receive(network.now(), request)).at(0).message;
         if (Bytes(answer).u64(8) != 0) return;
         Buffer cookie = copy_of(Bytes(answer).from(ike::header_size));
-        ike::Header header = ike::read_header(request.message).value();
+        ike::Header header = present(ike::read_header(request.message));
         cookie[0] = static_cast<uint8_t>(std::exchange(header.first, ike::PayloadType::notify));
         header.length += cookie.size();
         request.message = join(encode(header), cookie, Bytes(request.message).from(ike::header_size));
@@ -217,7 +217,7 @@ TEST(Negotiation, NoChangedOrCutMessageIsTakenForTheRealOne) {
         if (message == real.datagram.message) return;
         for (const agent::Datagram& answer :
              network.two.perform(network.two.agent->receive(network.now(), {real.datagram.path, message})))
-            EXPECT_EQ(ike::read_header(answer.message).value().first, ike::PayloadType::notify);
+            EXPECT_EQ(present(ike::read_header(answer.message)).first, ike::PayloadType::notify);
     };
     for (size_t at = 0; at < real.datagram.message.size(); ++at) {
         ignored(copy_of(Bytes(real.datagram.message).first(at)));

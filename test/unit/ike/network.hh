@@ -9,7 +9,7 @@ struct InFlight {
     End* to;
     agent::Datagram datagram;  // as it will arrive
 
-    ike::Header header() const { return ike::read_header(datagram.message).value(); }
+    ike::Header header() const { return present(ike::read_header(datagram.message)); }
 };
 
 class Network {

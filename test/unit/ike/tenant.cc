@@ -41,14 +41,14 @@ Buffer Tenant::encode_rules(const ike::TunnelSection& rules) const {
 
 Buffer Tenant::hello(const ike::TunnelSection& rules) {
     manifest.rules = crypto::sha256(encode_rules(rules));
-    const Buffer content = join(encode(manifest), chains ? encode(std::vector{measurement_of("function")}) : Buffer());
+    const Buffer content =
+        join(encode(manifest), chains ? encode(std::vector{measurement_of("function")}) : Buffer());
     return hello_with({content, sign(manifest_label, content)});
 }
 
 Buffer Tenant::hello_with(const Signed& signed_manifest) {
     key_exchange_ = crypto::make_key_exchange("X25519");
-    const Claims claims{role, claimed_key, manifest.gateway,
-                        decode<PublicKey>(key_exchange_->initiate())};
+    const Claims claims{role, claimed_key, manifest.gateway, decode<PublicKey>(key_exchange_->initiate())};
     return hello_ = encode(MessageType::hello, Hello{channel_version, claims, signed_manifest, std::nullopt});
 }
 
@@ -56,16 +56,16 @@ Buffer Tenant::proof(Bytes answer_message) {
     const HelloResponse answer = answer_in(answer_message);
     const Digest transcript = crypto::sha256(join(hello_, encode(answer)));
     attested_ = decode<Digest>(report_in(answer_message).measurement());
-    channel_key_ = crypto::hmac("SHA256", transcript, key_exchange_->complete(answer.claims.share).value());
+    channel_key_ = crypto::hmac("SHA256", transcript, present(key_exchange_->complete(answer.claims.share)));
     return encode(MessageType::proof, copy_of(sign(proof_label, transcript)));
 }
 
 Buffer Tenant::grant(Bytes welcome, Role its_role, const std::string& name) const {
     EnclaveCertificate certificate{certificate_format, its_role, manifest.gateway, name, attested_};
-    if (const auto key =
-            welcome.size() < 9 + crypto::tag_size
-                ? std::nullopt
-                : crypto::aead_decrypt("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}), {}, welcome.from(9)))
+    if (const auto key = welcome.size() < 9 + crypto::tag_size
+                             ? std::nullopt
+                             : crypto::aead_decrypt("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}),
+                                                    {}, welcome.from(9)))
         certificate.key = decode<PublicKey>(*key);
     return encode(Grant{{encode(certificate), sign(certificate_label, encode(certificate))}, seal});
 }
@@ -80,8 +80,7 @@ Buffer Tenant::record(const ike::TunnelSection& rules, Bytes welcome, const std:
     const Buffer encoded = encode_rules(rules);
     const ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
     const Buffer granted = grant(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
-    return encrypt_record(join(granted,
-                            endpoint.empty() ? encode(provisions) : Buffer()));
+    return encrypt_record(join(granted, endpoint.empty() ? encode(provisions) : Buffer()));
 }
 
 namespace {

@@ -26,11 +26,11 @@ TEST(ManyTenants, NothingOfOneIsAcceptedByAnothersEnclaves) {
                               end.vms["vm1"].esp->encapsulate(datagram("10.1.0.11", "10.2.0.9")).packet,
                               end.tenant.hello(end.plan.policy()), sealed,
                               end.ike->endpoint({ike::EndpointIntent::new_hop,
-                                             "vm1",
-                                             text_bytes(end.plan.rules.name),
-                                             host::parse_address("10.1.0.1"),
-                                             1500,
-                                             {}})});
+                                                 "vm1",
+                                                 text_bytes(end.plan.rules.name),
+                                                 host::parse_address("10.1.0.1"),
+                                                 1500,
+                                                 {}})});
     }
 
     for (size_t i = 0; i < count; ++i) {

@@ -84,7 +84,7 @@ TEST(KeyExchange, ValuesAndSecretsThatStartWithZeroKeepTheirWidth) {
         for (int tries = 0; tries < 10000 && !(zero_value && zero_secret); ++tries) {
             const auto initiator = crypto::make_key_exchange(group);
             const Buffer value = initiator->initiate();
-            const auto [response, secret] = crypto::make_key_exchange(group)->respond(value).value();
+            const auto [response, secret] = present(crypto::make_key_exchange(group)->respond(value));
             ASSERT_EQ(value.size(), width);
             ASSERT_EQ(secret.size(), secret_width);
             if (value[0] != 0 && secret[0] != 0) continue;

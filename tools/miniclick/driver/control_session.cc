@@ -104,8 +104,8 @@ bool ControlSession::step() {
         if (pending_ && !pending_->data.empty()) pending_->data += '\n';
     }
     if (pending_) {
-        if (collect(*pending_)) {
-            call(pending_->write, pending_->handler, std::move(pending_->data));
+        if (Pending& pending = *pending_; collect(pending)) {
+            call(pending.write, pending.handler, std::move(pending.data));
             pending_.reset();
             return true;
         }

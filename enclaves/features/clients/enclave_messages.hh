@@ -2,8 +2,8 @@
 // Every pointer is to host memory. Messages and `reply_out` are as in wire/ike_ecalls.hh.
 #pragma once
 
-#include "wire/batch.hh"
 #include "features/clients/messages.hh"
+#include "wire/batch.hh"
 
 extern "C" {
 
@@ -95,7 +95,7 @@ constexpr size_t output_size = 256 << 10;
 constexpr uint32_t still_running = ~uint32_t{0}, no_wake = ~uint32_t{0};
 
 struct Result {
-    uint32_t size = 0;           // of the output: for each item its OutputType, a 16-bit big-endian size, and its bytes
+    uint32_t size = 0;  // of the output: for each item its OutputType, a 16-bit big-endian size, and its bytes
     uint32_t wake_in = no_wake;  // milliseconds until it wants another call
     uint32_t exit_status = still_running;
     uint32_t refused = 0;  // packets; it never says why
