@@ -11,9 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.clients import configuration, updating
+from enclavegw.clients import updating
 from enclavegw.clients.office import Busy, Office
-from enclavegw.clients.publishing import Draft
 from enclavegw.clients.service import CONNECTIONS_OF_AN_ADDRESS
 from enclavegw.control import HandlerError
 from enclavegw.graphs import client as graphs
@@ -23,9 +22,10 @@ from enclavegw.site.model import Stage
 from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.storing import store
-from enclavegw.tenant import keys, measurement
+from enclavegw.tenant import configuration, keys, measurement
 from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.publishing import Draft
 from harness.campus import application, campus_tables
 from harness.caps import capped
 from harness.graphs import PACKAGE

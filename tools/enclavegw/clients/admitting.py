@@ -13,7 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Code, Failure, one_line, say
-from enclavegw.clients import configuration, protocol, publishing
+from enclavegw.clients import protocol
 from enclavegw.clients.shelf import Published, Shelf
 from enclavegw.port_protocol import binary
 from enclavegw.site import stages
@@ -21,7 +21,7 @@ from enclavegw.site.applications import read_clients
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Application, Clients, Stage
 from enclavegw.site.reader import choose_tenant
-from enclavegw.tenant import reports
+from enclavegw.tenant import configuration, publishing, reports
 from enclavegw.tenant.channel import Channel, Reply, Role
 from enclavegw.tenant.evidence import MEASUREMENT, Evidence, Finding, Trust
 from enclavegw.tenant.keys import raw

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from enclavegw import Code, Failure, one_line
-from enclavegw.clients import configuration, protocol
+from enclavegw.clients import protocol
 from enclavegw.hosting.port import Quoting
 from enclavegw.port_protocol import Lines, binary
 from enclavegw.site import values
 from enclavegw.site.model import Stage
+from enclavegw.tenant import configuration
 from enclavegw.tenant.channel import ADDRESSED, HELLO, PROOF, RECORD, owner_in
 from enclavegw.tenant.evidence import REPORT_SIZE
 from enclavegw.tenant.keys import spell

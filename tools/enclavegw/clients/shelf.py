@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw import Code, Failure, say
-from enclavegw.clients import configuration
 from enclavegw.port_protocol import to_line
 from enclavegw.site import files
+from enclavegw.tenant import configuration
 
 
 @dataclass(frozen=True)

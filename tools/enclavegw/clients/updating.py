@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.clients.configuration import Configuration
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs.client import element_of, rules_file
 from enclavegw.site.model import Stage
+from enclavegw.tenant.configuration import Configuration
 
 
 def install(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from enclavegw import Failure, one_line, run_folder, say
 from enclavegw.clients.admitting import Admitter
-from enclavegw.clients.publishing import Draft
 from enclavegw.clients.running import RunningClient
 from enclavegw.clients.service import AdmissionService
 from enclavegw.commands import options
@@ -21,6 +20,7 @@ from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
 from enclavegw.tenant.provisioner import Provisioner
+from enclavegw.tenant.publishing import Draft
 from enclavegw.terminal import duration, progress
 
 CLIENT = """Runs an attested client, in the foreground: it is admitted, leases an address, and keeps its

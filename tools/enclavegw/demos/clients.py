@@ -10,7 +10,6 @@ import subprocess
 import time
 from contextlib import closing
 
-from enclavegw.clients import configuration
 from enclavegw.control import HandlerError
 from enclavegw.demos import web
 from enclavegw.demos.campus import OFFICE, TOPOLOGY, Campus, Client, curl
@@ -24,6 +23,7 @@ from enclavegw.installation import Driver, Installation
 from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import program, stop, wait_until
 from enclavegw.site import values
+from enclavegw.tenant import configuration
 
 RULESET = """\
 table inet office {

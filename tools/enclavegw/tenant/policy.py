@@ -10,16 +10,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.clients.configuration import encode_deadlines
-from enclavegw.clients.publishing import Draft, Named, measurements_of, program_measurements
 from enclavegw.site import stages
 from enclavegw.site.endpoints import ACTIONS
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Credentials, Site, Tunnel
 from enclavegw.site.proposals import Proposals
 from enclavegw.site.values import Subnet
+from enclavegw.tenant.configuration import encode_deadlines
 from enclavegw.tenant.manifest import new_version, sign_manifest
 from enclavegw.tenant.measurement import MOST_MEASUREMENTS
+from enclavegw.tenant.publishing import Draft, Named, measurements_of, program_measurements
 from enclavegw.tenant.record import address, counted, integer, listed, optional
 from enclavegw.tenant.rule_set import Rules, derive
 

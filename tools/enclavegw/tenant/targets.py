@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from enclavegw import Failure, say
-from enclavegw.clients.publishing import program_measurements
 from enclavegw.site.model import Endpoint
 from enclavegw.site.values import Port
 from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.publishing import program_measurements
 from enclavegw.tenant.remote import Remote
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.clients import configuration
-from enclavegw.clients.configuration import Configuration, Deadline, title_of
 from enclavegw.site import files, stages
 from enclavegw.site.applications import MOST_MEASUREMENTS
 from enclavegw.site.model import Application, Clients, Site
+from enclavegw.tenant import configuration
+from enclavegw.tenant.configuration import Configuration, Deadline, title_of
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import new_version, sign_manifest
 from enclavegw.tenant.measurement import PROGRAMS
