@@ -12,9 +12,9 @@ import pytest
 
 from enclavegw import cli
 from enclavegw.commands.examples import EXAMPLES
+from enclavegw.devices import Side
 from enclavegw.graphs import flat
 from enclavegw.operating.doctor import Doctor
-from enclavegw.site.model import Side
 from harness.esp import Sa
 from harness.graphs import PACKAGE
 from harness.stage import KEY, site_text

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure, devices, generate
+from enclavegw.devices import Side
 from enclavegw.operating.doctor import Doctor
-from enclavegw.site.model import Side
 from harness.cloud import operators_half
 from harness.stage import OUTSIDE, site_text, toml
 

@@ -8,11 +8,11 @@ import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from ipaddress import IPv4Address
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
 from enclavegw import Failure, say
-from enclavegw.site.model import Side
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
@@ -29,6 +29,18 @@ BUFFERS_OF_A_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port
 
 _answers: dict[tuple[str, int], bytes] = {}
 _largest_mtus: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Side:
+    """The outside or the inside."""
+
+    interface: str
+    address: IPv4Interface
+    gateway: IPv4Address | None
+    mac: str | None
+    mtu: int | None
+    vlan: int | None = None
 
 
 def pci_addresses(device: str) -> list[str]:

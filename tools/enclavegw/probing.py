@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from enclavegw import Failure, devices
+from enclavegw.devices import Side
 from enclavegw.graphs.gateway import sides, tenants_sides
 from enclavegw.installation import Driver
-from enclavegw.site.model import Host, Side
+from enclavegw.site.model import Host
 
 
 @dataclass(frozen=True)

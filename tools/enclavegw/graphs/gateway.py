@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, collapse_addresses
 
 from enclavegw import devices, rules
+from enclavegw.devices import Side
 from enclavegw.graphs import fill
 from enclavegw.graphs.client import quoted
 from enclavegw.site import stages
 from enclavegw.site.host import USUAL_TUNNELS, element_name
-from enclavegw.site.model import Host, Side, Site, Stage, Tenant
+from enclavegw.site.model import Host, Site, Stage, Tenant
 
 BRIDGE_SOCKET = "ike.sock"
 USUAL_SAS, MOST_SAS = 10_000, 200_000

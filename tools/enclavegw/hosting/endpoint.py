@@ -9,6 +9,7 @@ from pathlib import Path
 
 from enclavegw import Failure, devices, generate, run_folder
 from enclavegw.control import Control
+from enclavegw.devices import Side
 from enclavegw.graphs import client, fill
 from enclavegw.hosting import programs
 from enclavegw.hosting.endpoint_seat import EndpointSeat
@@ -22,7 +23,7 @@ from enclavegw.hosting.service import Program, Service, probe_router
 from enclavegw.installation import Driver
 from enclavegw.processes import Command
 from enclavegw.router import router_environment
-from enclavegw.site.model import Endpoint, Side, Tenant
+from enclavegw.site.model import Endpoint, Tenant
 
 GRAPH = "endpoint.click"
 ESP_PORT, CHANNEL_PORT = 4500, 4510

@@ -10,9 +10,9 @@ from importlib import metadata
 from pathlib import Path
 
 from enclavegw import Failure, __version__, devices
+from enclavegw.devices import Side
 from enclavegw.installation import Installation
 from enclavegw.processes import program
-from enclavegw.site.model import Side
 
 DPDK_DRIVERS, UIO_DRIVERS = ("vfio-pci", "mlx4_core", "mlx5_core"), ("igb_uio", "uio_pci_generic")
 SERVICE_USER = "enclavegw"

@@ -6,9 +6,10 @@ from functools import partial
 from ipaddress import IPv4Network
 from pathlib import Path
 
+from enclavegw.devices import Side
 from enclavegw.site import credentials, functions, values
 from enclavegw.site.host import MOST_CLIENTS
-from enclavegw.site.model import Application, Clients, Side
+from enclavegw.site.model import Application, Clients
 from enclavegw.site.table import Table
 
 MOST_APPLICATIONS, MOST_MEASUREMENTS = 32, 64

@@ -1,8 +1,9 @@
 """The settings in effect, defaults too, with no secret: to show them, and to tell what a new file changes."""
 
 from enclavegw import devices, one_line
+from enclavegw.devices import Side
 from enclavegw.site import identities
-from enclavegw.site.model import Application, Credentials, Host, Side, Site, Tunnel
+from enclavegw.site.model import Application, Credentials, Host, Site, Tunnel
 from enclavegw.tenant.keys import spell
 
 Tables = dict[str, dict[str, str]]

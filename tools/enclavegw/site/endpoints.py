@@ -5,9 +5,10 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure
+from enclavegw.devices import Side
 from enclavegw.site import credentials, values
 from enclavegw.site.host import MOST_TUNNELS, read_listening
-from enclavegw.site.model import Endpoint, Side, Tunnel
+from enclavegw.site.model import Endpoint, Tunnel
 from enclavegw.site.proposals import ALGORITHMS
 from enclavegw.site.table import Table
 

@@ -6,8 +6,9 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from enclavegw import devices
+from enclavegw.devices import Side
 from enclavegw.site import stages, values
-from enclavegw.site.model import Host, Listening, Side, Tenant
+from enclavegw.site.model import Host, Listening, Tenant
 from enclavegw.site.table import Table
 
 FORMAT_VERSION = 1

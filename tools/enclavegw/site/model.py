@@ -2,11 +2,12 @@
 
 import hmac
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 from cryptography import x509
 
+from enclavegw.devices import Side
 from enclavegw.site.credentials import PrivateKey
 from enclavegw.site.identities import Identity
 from enclavegw.site.proposals import Proposals
@@ -19,18 +20,6 @@ class Listening:
 
     address: Port  # that the tenant calls
     listen: Port
-
-
-@dataclass(frozen=True)
-class Side:
-    """The outside or the inside."""
-
-    interface: str
-    address: IPv4Interface
-    gateway: IPv4Address | None
-    mac: str | None
-    mtu: int | None
-    vlan: int | None = None
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from ipaddress import IPv4Address
 
+from enclavegw.devices import Side
 from enclavegw.site import identities, values
 from enclavegw.site.identities import Identity
-from enclavegw.site.model import Side, Site, Tunnel
+from enclavegw.site.model import Site, Tunnel
 
 BRIEFLY, PATIENTLY = 3.0, 30.0  # seconds to wait for the next answer; briefly, if it will be looked up again
 BETWEEN_LOOK_UPS = 5.0  # of one name, while its tunnel is down

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from enclavegw import Failure, devices
+from enclavegw.devices import Side
 from enclavegw.hosting.guard import logins, record, subnets
 from enclavegw.hosting.guard.interfaces import Interfaces, is_tap, kernel_names
 from enclavegw.hosting.guard.keeper import Keeper
 from enclavegw.hosting.guard.record import GatewayRecord, Pair, Record
 from enclavegw.hosting.guard.single import Guard
-from enclavegw.site.model import Host, Side
+from enclavegw.site.model import Host
 
 MOST_PAIRS = 200_000  # of one tenant, with those that it no longer needs
 Tunnels = Iterable[tuple[frozenset[IPv4Network], frozenset[IPv4Network]]]

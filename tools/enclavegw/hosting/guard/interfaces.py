@@ -6,8 +6,8 @@ from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure, devices, one_line
+from enclavegw.devices import Side
 from enclavegw.hosting.routes import ip
-from enclavegw.site.model import Side
 
 LONGEST_NAME = 15
 TUN_GROUP = 173  # of every endpoint's and client's device, so that one's guard lets another's tunnel pass
