@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from enclavegw.clients import updating
-from enclavegw.clients.office import Admitted, Office
+from enclavegw.client import updating
+from enclavegw.client.admission_client import Admitted, Office
 from enclavegw.demos.campus import ADMISSION, OFFICE
 from enclavegw.demos.cloud import has_programs
 from enclavegw.graphs import client as graphs

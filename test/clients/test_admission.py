@@ -11,9 +11,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.clients import updating
-from enclavegw.clients.office import Busy, Office
-from enclavegw.clients.service import CONNECTIONS_OF_AN_ADDRESS
+from enclavegw.admission.service import CONNECTIONS_OF_AN_ADDRESS
+from enclavegw.client import updating
+from enclavegw.client.admission_client import Busy, Office
 from enclavegw.control import HandlerError
 from enclavegw.graphs import client as graphs
 from enclavegw.processes import start_logged, stop, wait_until

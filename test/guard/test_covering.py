@@ -8,7 +8,7 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.demos.strongswan import FAR_HOST
-from enclavegw.hosting.guard import subnets
+from enclavegw.guard import subnets
 from enclavegw.processes import stop, wait_until
 from harness.cloud import operators_half
 from harness.held_guard import HeldGuard

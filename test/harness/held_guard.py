@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.hosting.guard import GatewayGuard
+from enclavegw.guard import GatewayGuard
 from enclavegw.processes import TIED_TO_PARENT, stop
 from enclavegw.site.host import read_host, read_root
 

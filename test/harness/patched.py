@@ -20,9 +20,9 @@ def inject_failures():
     a request to the agent, a command to the router, a file to write, or a change to the guard."""
     from enclavegw.agent import AgentControl, Refusal
     from enclavegw.control import Control, HandlerError
-    from enclavegw.hosting.guard import GatewayGuard
-    from enclavegw.hosting.transaction import Transaction
+    from enclavegw.guard import GatewayGuard
     from enclavegw.storing import Draft
+    from enclavegw.transaction import Transaction
 
     change, enter, leave = threading.local(), Transaction.__enter__, Transaction.__exit__
 

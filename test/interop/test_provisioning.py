@@ -10,8 +10,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.hosting import port
 from enclavegw.processes import stop
+from enclavegw.provisioning import port
 from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.tenant import channel, settings

@@ -8,14 +8,14 @@ from contextlib import closing
 import pytest
 
 from enclavegw import Code, Failure
-from enclavegw.hosting.port import ProvisioningPort
-from enclavegw.hosting.sealed import SealedFile
-from enclavegw.hosting.seat import Seat
-from enclavegw.hosting.transaction import Transaction
+from enclavegw.provisioning.port import ProvisioningPort
+from enclavegw.provisioning.sealed import SealedFile
+from enclavegw.provisioning.target import Seat
 from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.tenant import keys, measurement
 from enclavegw.tenant.channel import DRY_RUN
+from enclavegw.transaction import Transaction
 from harness.cloud import operators_half
 from harness.played_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.quotes import Platform

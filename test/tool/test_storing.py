@@ -96,6 +96,6 @@ def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
         "control.py",
         "router.py",
         "processes.py",
-        "clients/updating.py",
-        "hosting/service.py",
+        "client/updating.py",
+        "supervisor/service.py",
     }

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure, generate
-from enclavegw.hosting.sealed import Sealed, SealedFile
-from enclavegw.hosting.transaction import Transaction
+from enclavegw.provisioning.sealed import Sealed, SealedFile
 from enclavegw.site.credentials import guessable, read_shared_key
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import keys, manifest, measurement
+from enclavegw.transaction import Transaction
 from harness.cloud import operators_half
 from harness.saving import SAVED
 from harness.stage import KEY, TUNNEL, toml

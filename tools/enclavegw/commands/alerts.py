@@ -12,7 +12,7 @@ from typing import Protocol
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, rules, say
-from enclavegw.commands import lone_function, options
+from enclavegw.commands import options, standalone_function
 from enclavegw.site import functions, stages
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
@@ -58,7 +58,7 @@ def register(commands: options.Commands) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--follow", action="store_true", help="stay, and print each as it comes, until Ctrl-C")
     mode.add_argument("--counters", action="store_true", help="print each instance's counters instead")
-    lone_function.add_arguments(parser, required=False)
+    standalone_function.add_arguments(parser, required=False)
     parser.add_argument(
         "--kind",
         type=options.checked(rules.parse_kind),
@@ -119,7 +119,7 @@ def run(arguments: argparse.Namespace) -> None:
     connect: Connect
     if arguments.element or arguments.remote:
         sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]
-        connect = lambda: lone_function.connect(arguments, key)  # noqa: E731
+        connect = lambda: standalone_function.connect(arguments, key)  # noqa: E731
     else:
         sources, connect = _of_site(arguments, key)
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):

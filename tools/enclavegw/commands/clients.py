@@ -5,20 +5,20 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, one_line, run_folder, say
-from enclavegw.clients.admitting import Admitter
-from enclavegw.clients.running import RunningClient
-from enclavegw.clients.service import AdmissionService
+from enclavegw import Failure, iproute, one_line, run_folder, say
+from enclavegw.admission.admitter import Admitter
+from enclavegw.admission.service import AdmissionService
+from enclavegw.client.running import RunningClient
 from enclavegw.commands import options
 from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
 from enclavegw.graphs.client import TUN
-from enclavegw.hosting import programs, routes
-from enclavegw.hosting.guard.record import client_folder
+from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials, values
 from enclavegw.site.applications import ADMISSION_PORT, read_clients, set_name
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
+from enclavegw.supervisor import enclave_program
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.publishing import Draft
 from enclavegw.terminal import duration, progress
@@ -94,7 +94,7 @@ def register(commands: options.Commands) -> None:
 
 def client(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.machinery(arguments)
-    program = programs.find(installation, backend, arguments.program)
+    program = enclave_program.find(installation, backend, arguments.program)
     try:
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
     except ValueError as error:
@@ -104,7 +104,7 @@ def client(arguments: argparse.Namespace) -> None:
             raise Failure(
                 f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}"
             )
-        routes.check_tun(arguments.tun)
+        iproute.check_tun(arguments.tun)
     with (
         run_folder.claim(arguments.run_dir, "client") as folder,
         RunningClient(

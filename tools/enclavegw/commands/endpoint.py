@@ -9,12 +9,13 @@ from pathlib import Path
 
 from enclavegw import Failure, one_line, run_folder, say
 from enclavegw.commands import options
-from enclavegw.hosting import programs, supervising
-from enclavegw.hosting.endpoint import RunningEndpoint
+from enclavegw.endpoint.running import RunningEndpoint
+from enclavegw.gateway import control_socket
 from enclavegw.site import endpoints
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.reader import choose_tenant
+from enclavegw.supervisor import enclave_program
 
 
 def register(commands: options.Commands) -> None:
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.machinery(arguments)
     endpoint, tenant, subnets = read(arguments.site, arguments.name)
     if endpoint.program:
-        programs.find(installation, backend, endpoint.program)
+        enclave_program.find(installation, backend, endpoint.program)
     elif arguments.arguments:
         raise Failure(
             f"endpoint {endpoint.name} has no program to take arguments: {one_line(' '.join(arguments.arguments))}"
@@ -56,4 +57,4 @@ def run(arguments: argparse.Namespace) -> None:
         running.start(driver, backend, folder, options.state_folder(arguments))
         say(f"the tenant provisions at {endpoint.provisioning.address}")
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        supervising.supervise(time.sleep, running.tend)
+        control_socket.supervise(time.sleep, running.tend)

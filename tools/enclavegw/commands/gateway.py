@@ -8,14 +8,14 @@ from pathlib import Path
 
 from enclavegw import Failure, devices, generate, run_folder, say
 from enclavegw.commands import options
+from enclavegw.gateway import control_socket
+from enclavegw.gateway.local_tenant import Owner
+from enclavegw.gateway.processes import Gateway
+from enclavegw.gateway.requests import Changes
+from enclavegw.gateway.running import Operator
 from enclavegw.graphs.gateway import sides
-from enclavegw.hosting import supervising
-from enclavegw.hosting.changes import Changes
-from enclavegw.hosting.gateway import Gateway
-from enclavegw.hosting.guard import GatewayGuard
-from enclavegw.hosting.operator import Operator
-from enclavegw.hosting.owner import Owner
-from enclavegw.operating.running import Running
+from enclavegw.guard import GatewayGuard
+from enclavegw.operating.gateway_client import Running
 from enclavegw.operating.status import gather
 from enclavegw.site import peer_names
 from enclavegw.site.host import USUAL_METRICS
@@ -65,7 +65,7 @@ def _load(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
 
 def ask_up(running: Running, request: dict[str, str]) -> None:
     with running.reaching("the gateway"), progress("waiting for the gateway"):
-        for line in supervising.ask(running.folder, request):
+        for line in control_socket.ask(running.folder, request):
             say(line) if line.startswith("warning: ") else print(line, flush=True)
 
 
@@ -111,7 +111,7 @@ def up(arguments: argparse.Namespace) -> None:
         state = options.state_folder(arguments)
         guard = resources.enter_context(GatewayGuard(host, state))
         gateway = resources.enter_context(Gateway(installation, driver, backend, folder, host))
-        listener = resources.enter_context(closing(supervising.Listener(folder)))
+        listener = resources.enter_context(closing(control_socket.Listener(folder)))
         if host.metrics:
             _serve_metrics(gateway, host.metrics)
         with progress("starting"):
@@ -119,4 +119,4 @@ def up(arguments: argparse.Namespace) -> None:
                 Owner(gateway, guard, plan) if isinstance(plan, Site) else Operator(gateway, guard, plan, state)
             )
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        supervising.supervise(partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.tend)
+        control_socket.supervise(partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.tend)

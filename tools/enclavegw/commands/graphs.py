@@ -8,10 +8,10 @@ from enclavegw import Failure, generate
 from enclavegw.commands import options
 from enclavegw.commands.gateway import ask_up
 from enclavegw.control import NO_SUCH_HANDLER, HandlerError
+from enclavegw.gateway.graph_choice import refusal_of
 from enclavegw.graphs import flat
-from enclavegw.hosting.graph_choice import refusal_of
 from enclavegw.installation import DRIVERS, Installation
-from enclavegw.operating.running import Absent
+from enclavegw.operating.gateway_client import Absent
 from enclavegw.storing import store
 from enclavegw.terminal import progress
 

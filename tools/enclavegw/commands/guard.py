@@ -6,10 +6,10 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw.commands import endpoint, options
-from enclavegw.hosting.endpoint import guard_of
-from enclavegw.hosting.guard import GatewayGuard, stored
-from enclavegw.hosting.guard.keeper import InUse
-from enclavegw.hosting.guard.record import SYSTEM_FOLDER
+from enclavegw.endpoint.running import guard_of
+from enclavegw.guard import GatewayGuard, offline
+from enclavegw.guard.manager import InUse
+from enclavegw.guard.record import SYSTEM_FOLDER
 from enclavegw.site import values
 from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
 from enclavegw.site.table import Table
@@ -47,7 +47,7 @@ def register(commands: options.Commands) -> None:
 
 
 def release(arguments: argparse.Namespace) -> None:
-    for line in stored.release(arguments.state_dir):
+    for line in offline.release(arguments.state_dir):
         print(line, flush=True)
 
 
@@ -77,7 +77,7 @@ def _guard_endpoint(site: Path, name: str, state_folder: Path) -> None:
 
 def guard(arguments: argparse.Namespace) -> None:
     if arguments.site is None:
-        print(f"guards raised from {arguments.state_dir}: {stored.raise_all(arguments.state_dir)}")
+        print(f"guards raised from {arguments.state_dir}: {offline.raise_all(arguments.state_dir)}")
         return
     for unit in sorted({path.stem for path in arguments.units.glob("*/enclavegw*.service")}):
         service, _, instance = unit.partition("@")

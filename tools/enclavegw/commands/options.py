@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from enclavegw import run_folder, say
 from enclavegw.installation import BACKENDS, DRIVERS, Driver, Installation
-from enclavegw.operating.running import Running
+from enclavegw.operating.gateway_client import Running
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Value = TypeVar("Value")

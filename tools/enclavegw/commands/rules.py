@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from enclavegw import Failure, rules, say
-from enclavegw.commands import lone_function, options
+from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
-from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.installation import BACKENDS
+from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.rules.text import SIGNED_LABEL, Compiled
 from enclavegw.site import values
 from enclavegw.storing import store
@@ -97,7 +97,7 @@ def register(commands: options.Commands) -> None:
 
     parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
     _add_signing(parser)
-    lone_function.add_arguments(parser)
+    standalone_function.add_arguments(parser)
     add_trust(parser)
     parser.set_defaults(run=push)
 
@@ -191,7 +191,7 @@ def push(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     trust = trust_reader(arguments)()
     given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
-    with lone_function.connect(arguments, key) as function:
+    with standalone_function.connect(arguments, key) as function:
         statement = channel.attest(function.exchange, channel.Role.FUNCTION)
         trust.judge(statement.evidence)
         ours = (statement.tenant, statement.gateway) == (keys.raw(key.public_key()), given.title)
@@ -205,7 +205,7 @@ def push(arguments: argparse.Namespace) -> None:
 
 
 def serve(arguments: argparse.Namespace) -> None:
-    function, quoter = lone_function.on_this_host(arguments, arguments.tenant)
+    function, quoter = standalone_function.on_this_host(arguments, arguments.tenant)
     with (
         closing(ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)),
         suppress(KeyboardInterrupt),

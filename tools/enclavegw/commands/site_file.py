@@ -8,8 +8,8 @@ from pathlib import Path
 
 from enclavegw import Failure, generate, one_line, say
 from enclavegw.commands import options
-from enclavegw.hosting.changes import UNTRIED
-from enclavegw.hosting.graph_choice import Graphs
+from enclavegw.gateway.graph_choice import Graphs
+from enclavegw.gateway.requests import UNTRIED
 from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
 from enclavegw.site import effective, writing

@@ -10,7 +10,7 @@ from contextlib import suppress
 from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.operating import display
-from enclavegw.operating.running import Absent
+from enclavegw.operating.gateway_client import Absent
 from enclavegw.operating.status import gather
 from enclavegw.operating.tunnels import Tunnel, choose
 from enclavegw.processes import wait_until

@@ -8,7 +8,7 @@ from typing import Any
 from enclavegw import generate, rules
 from enclavegw.control import Control, HandlerError
 from enclavegw.graphs import flat
-from enclavegw.operating.running import Absent, Running
+from enclavegw.operating.gateway_client import Absent, Running
 
 VERSION = 1
 FUNCTIONS = tuple(element for element, _ in rules.KINDS.values())

@@ -1,0 +1,1 @@
+"""The tenant's admission service, which attests clients and certifies them."""

@@ -1,0 +1,185 @@
+"""What the admission service does for one client: it judges its evidence and certifies it, hands out
+configurations, and opens the reports of its functions."""
+
+import hashlib
+import hmac
+import json
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Code, Failure, admission_protocol, one_line, say
+from enclavegw.admission.config_cache import Published, Shelf
+from enclavegw.port_protocol import binary
+from enclavegw.site import stages
+from enclavegw.site.applications import read_clients
+from enclavegw.site.host import read_host, read_root
+from enclavegw.site.model import Application, Clients, Stage
+from enclavegw.site.reader import choose_tenant
+from enclavegw.tenant import configuration, publishing, reports
+from enclavegw.tenant.channel import Channel, Reply, Role
+from enclavegw.tenant.evidence import MEASUREMENT, Evidence, Finding, Trust
+from enclavegw.tenant.keys import raw
+from enclavegw.tenant.manifest import sign_manifest
+from enclavegw.tenant.record import counted, integer
+
+FRESH_SECONDS = 1.0
+MOST_REPORTERS, NO_ALERT = 200_000, 2**63
+
+Ask = Callable[[dict[str, str]], dict[str, str]]  # says a line to the client, and gives its answer
+
+
+@dataclass(frozen=True)
+class Rules:
+    gateway: str
+    clients: Clients
+    trust: Trust
+    measurements: dict[str, list[bytes]]  # by application
+
+    @classmethod
+    def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "Rules":
+        root = read_root(path)
+        tenant = choose_tenant(root, read_host(root), tenant_key)
+        clients = read_clients(root, tenant.outside, tenant.inside)
+        if not clients.applications:
+            raise Failure(f"{path} has no [application.NAME]")
+        for one in (one for one in clients.applications if one.tokens is None and not trust.accept_simulated):
+            if "tun" in one.programs:
+                raise Failure(f"application {one.name} has no token_file, and anyone can run tun")
+            if not one.admit_anyone:
+                raise Failure(
+                    f"application {one.name} has no token_file, so whoever has its image could join your network; "
+                    "`enclavegw keygen --psk FILE` makes a token, and admit_anyone = true does without"
+                )
+        named = {one.name: publishing.measurements_of(one, trust.named) for one in clients.applications}
+        return cls(str(tenant.outside.address.ip), clients, trust, named)
+
+    def named(self, application: str) -> Application:
+        for one in self.clients.applications:
+            if one.name == application:
+                return one
+        raise Failure("there is no such application")
+
+
+class _Candidate:
+    """The measurement in its report only chooses the application. Its quote must then bear that out."""
+
+    application: Application
+    member: str
+
+    def __init__(self, rules: Rules, ask: Ask) -> None:
+        self._rules, self._ask = rules, ask
+        self._answer: dict[str, str] = {}
+
+    def exchange(self, message: bytes) -> Reply:
+        answer = self._answer = self._ask({"message": message.hex()})
+        return Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
+
+    def judge(self, evidence: Evidence) -> Finding:
+        rules, claimed = self._rules, evidence.report[MEASUREMENT]
+        rules.trust.check_protection(evidence.protection)
+        known = [one for one in rules.clients.applications if claimed in rules.measurements[one.name]]
+        if not known:
+            raise Failure(f"no application has this program: its measurement is {claimed.hex()}")
+        self.application, self.member = self._by_token(known)
+        return rules.trust.expecting(evidence.enclave, [claimed]).judge(evidence)
+
+    def _by_token(self, known: list[Application]) -> tuple[Application, str]:
+        given = binary(self._answer, "token", 32) if "token" in self._answer else b""
+        answer = hashlib.sha256(binary(self._answer, "message")).digest()
+        for one in known:
+            for name, token in (one.tokens or {}).items():
+                if hmac.compare_digest(given, admission_protocol.token_proof(token, answer)):
+                    return one, name
+        for one in known:
+            if one.tokens is None:
+                return one, ""
+        raise Failure("the token is not one of this program's" if given else "this program needs --token FILE")
+
+
+class Admitter:
+    """The site file is read anew once it is a second old, so nothing that was withdrawn is admitted for longer."""
+
+    def __init__(self, path: Path, key: Ed25519PrivateKey, read_trust: Callable[[], Trust]) -> None:
+        self._path, self._key, self._read_trust = path, key, read_trust
+        self.tenant = raw(key.public_key())
+        self._turn, self._shelf = threading.Lock(), Shelf(self.tenant)
+        self._rules, self._read_at = self._read(), time.monotonic()
+        self._trouble = ""
+        self._next_alerts: dict[int, int] = {}  # by the life of a function's enclave
+
+    def _read(self) -> Rules:
+        return Rules.read(self._path, self.tenant, self._read_trust())
+
+    def rules(self) -> Rules:
+        with self._turn:
+            if time.monotonic() - self._read_at > FRESH_SECONDS:
+                trouble = ""
+                try:
+                    self._rules = self._read()
+                except Failure as failure:
+                    if (trouble := str(failure)) != self._trouble:
+                        say(f"warning: nobody is admitted until this is mended: {trouble}")
+                self._trouble, self._read_at = trouble, time.monotonic()
+            if self._trouble:
+                raise Failure("not ready: its site file has a mistake", Code.NOT_READY)
+            return self._rules
+
+    def admit(self, ask: Ask) -> tuple[dict[str, str], str]:
+        """The last line for the client, and one for the log."""
+        rules = self.rules()
+        candidate = _Candidate(rules, ask)
+        manifest = sign_manifest(self._key, 0, rules.gateway, (rules.trust.named("ike"), []), bytes(32))
+        channel = Channel(candidate.exchange, self._key, Role.CLIENT, rules.gateway, manifest, candidate)
+        application, member = candidate.application, candidate.member
+        title = configuration.title_of(application.name, rules.gateway)
+        secret = publishing.application_secret(self._key, title)
+        if (newest := self._published(rules, application.name).version) is None:
+            raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
+        admission = counted(title.encode()) + counted(secret) + integer(newest, 8)
+        channel.deliver(application.tag(member), False, admission, 0)
+        client = channel.enclave_key[:8].hex()
+        holder = f", with token {one_line(member)}" if member else ""
+        return (
+            {"application": application.name, "title": title, "client": client},
+            f"client {client} is admitted as {application.name}{holder}; {channel.finding.summary}",
+        )
+
+    def _published(self, rules: Rules, application: str) -> Published:
+        title = configuration.title_of(application, rules.gateway)
+        return self._shelf.get(publishing.path_of(rules.clients, application), title)
+
+    def configuration(self, request: dict[str, str]) -> bytes:
+        rules = self.rules()
+        return self._published(rules, rules.named(request.get("application", "")).name).line
+
+    def take_report(self, request: dict[str, str], ask: Ask) -> None:
+        """Prints the alerts that it has not printed yet. Only the function's own enclave can make its report."""
+        rules = self.rules()
+        application, name = rules.named(request.get("application", "")).name, request.get("function", "")
+        title = configuration.title_of(application, rules.gateway)
+        stage = Stage(name, request.get("kind", ""), 1, 1)
+        secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)))
+
+        def fetch(first: int) -> reports.Report:
+            return reports.fetch(lambda it: binary(ask({"message": it.hex()}), "message"), secret, 0, first)
+
+        life = fetch(NO_ALERT).life
+        for _ in range(admission_protocol.MOST_MESSAGES - 1):
+            report = fetch(self._next_alerts.get(life, 0))
+            self._print(report, {"application": application, "function": name})
+            if report.first + len(report.alerts) >= report.total:
+                break
+
+    def _print(self, report: reports.Report, origin: dict[str, str]) -> None:
+        with self._turn:
+            if len(self._next_alerts) > MOST_REPORTERS:
+                del self._next_alerts[next(iter(self._next_alerts))]
+            seen = self._next_alerts.pop(report.life, 0)
+            self._next_alerts[report.life] = max(seen, report.first + len(report.alerts))
+            fresh = report.alerts[max(seen - report.first, 0) :]
+            print("".join(json.dumps(alert | origin) + "\n" for alert in fresh), end="", flush=True)

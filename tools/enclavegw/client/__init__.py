@@ -1,0 +1,1 @@
+"""An attested client: `enclavegw client`."""

@@ -1,0 +1,139 @@
+"""A client's calls on the admission service. Nothing that comes from there is trusted: the enclave checks it."""
+
+import base64
+import hashlib
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from enclavegw import Code, Failure, admission_protocol, one_line
+from enclavegw.port_protocol import Lines, binary
+from enclavegw.provisioning.port import Quoting
+from enclavegw.site import values
+from enclavegw.site.model import Stage
+from enclavegw.tenant import configuration
+from enclavegw.tenant.channel import ADDRESSED, HELLO, PROOF, RECORD, owner_in
+from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.keys import spell
+
+CONNECT_SECONDS = 5.0
+
+
+class Unreachable(Failure):
+    """For now."""
+
+
+class Busy(Unreachable):
+    """It is there, and has as many connections as it takes."""
+
+
+@dataclass(frozen=True)
+class Admitted:
+    application: str
+    title: str
+    client: str
+
+
+class Office:
+    gateway: IPv4Address  # once it has been reached
+
+    def __init__(self, port: values.Port, tenant: bytes) -> None:
+        self._port, self._tenant = port, tenant
+
+    @contextmanager
+    def _connect(self, seconds: float = admission_protocol.ADMIT_SECONDS) -> Iterator[Lines]:
+        try:
+            with socket.create_connection((self._port.host, self._port.number), CONNECT_SECONDS) as connection:
+                lines = Lines(connection, 2 * configuration.MOST_BYTES)
+                lines.allow(seconds)
+                self._greet(lines)
+                yield lines
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            kind = Busy if isinstance(error, ConnectionResetError | BrokenPipeError) else Unreachable
+            raise kind(f"no answer from the admission service at {self._port}: {cause}") from None
+
+    def _greet(self, lines: Lines) -> None:
+        try:
+            greeting = lines.receive()
+        except Failure:
+            greeting = {}
+        if (self._checked(greeting).get("protocol"), greeting.get("version")) != (
+            admission_protocol.NAME,
+            str(admission_protocol.VERSION),
+        ):
+            raise Failure(f"{self._port} is not an admission service of this release")
+        if (tenant := binary(greeting, "tenant", 32)) != self._tenant:
+            raise Failure(f"the admission service is another tenant's, with the key {spell(tenant)}")
+        try:
+            self.gateway = values.address(greeting.get("gateway"))
+        except ValueError as error:
+            raise Failure(f"the admission service names no gateway: {one_line(error)}") from None
+
+    @staticmethod
+    def _checked(line: dict[str, str]) -> dict[str, str]:
+        if "error" in line:
+            kind = Unreachable if line.get("code") == Code.NOT_READY else Failure
+            raise kind(f"the admission service refuses: {one_line(line['error'])}")
+        return line
+
+    def _converse(self, request: dict[str, str], answer: Callable[[bytes], dict[str, str]]) -> dict[str, str]:
+        """Answers each message that the service has for an enclave, and gives its last line."""
+        with self._connect() as lines:
+            lines.send(request)
+            for _ in range(admission_protocol.MOST_MESSAGES + 1):
+                if "message" not in (line := self._checked(lines.receive())):
+                    return line
+                try:
+                    lines.send(answer(binary(line, "message")))
+                except Failure as failure:
+                    with suppress(OSError):
+                        lines.send({"error": str(failure)})
+                    raise
+        raise Failure(f"{self._port} is not an admission service of this release")
+
+    def look(self) -> None:
+        with self._connect():
+            pass
+
+    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admitted:
+        def answer(message: bytes) -> dict[str, str]:
+            if message.startswith((PROOF, RECORD)):
+                return {"message": to_enclave(message).hex()}
+            if not message.startswith(HELLO) or owner_in(message)[0] != self._tenant:  # the enclave would pin any
+                raise Failure("the admission service's hello is not the tenant's")
+            reply = to_enclave((ADDRESSED + quoting.addressee() if quoting else b"") + message)
+            return (
+                {"message": reply.hex()}
+                | ({"quote": quoting.quote(reply[-REPORT_SIZE:]).hex()} if quoting else {})
+                | (
+                    {"token": admission_protocol.token_proof(token, hashlib.sha256(reply).digest()).hex()}
+                    if token
+                    else {}
+                )
+            )
+
+        last = self._converse({"request": "admit"}, answer)
+        words = [last.get(key, "") for key in ("application", "title", "client")]
+        if not all(re.fullmatch(r"[\w.@-]{1,100}", word, re.ASCII) for word in words):
+            raise Failure(f"{self._port} is not an admission service of this release")
+        return Admitted(*words)
+
+    def fetch(self, admitted: Admitted) -> configuration.Configuration | None:
+        """None if none has been published."""
+        with self._connect(admission_protocol.FETCH_SECONDS) as lines:
+            lines.send({"request": "configuration", "application": admitted.application})
+            text = self._checked(lines.receive()).get("configuration")
+        try:
+            return (
+                None if text is None else configuration.read(base64.b64decode(text), self._tenant, admitted.title)
+            )
+        except ValueError as error:
+            raise Failure(f"the configuration is refused: {error}") from None
+
+    def report(self, admitted: Admitted, stage: Stage, ask_stage: Callable[[bytes], bytes]) -> None:
+        request = {"request": "report", "application": admitted.application, "function": stage.name}
+        self._converse(request | {"kind": stage.kind}, lambda question: {"message": ask_stage(question).hex()})

@@ -1,1 +1,0 @@
-"""Attested clients: their configurations, their admission, and the client itself."""

@@ -1,0 +1,59 @@
+"""The tenant's two ways to a function that stands alone: this host's router, or a port of `rules serve`."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Failure
+from enclavegw.commands import options
+from enclavegw.control import HandlerError
+from enclavegw.provisioning.quoting import Quoter
+from enclavegw.provisioning.standalone_function import LoneFunction
+from enclavegw.site import values
+from enclavegw.tenant.channel import ADDRESSED, HELLO, Reply
+from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.keys import raw
+from enclavegw.tenant.remote import Remote
+
+
+def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    where = parser.add_mutually_exclusive_group(required=required)
+    where.add_argument("--element", metavar="NAME", help="the function, in a router on this machine")
+    where.add_argument(
+        "--remote", type=options.checked(values.port), metavar="ADDRESS[:PORT]", help="where `rules serve` listens"
+    )
+    options.add_running(parser, with_socket=True)
+
+
+def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[LoneFunction, Quoter | None]:
+    running = options.running(arguments)
+    with running.router() as router:
+        try:
+            router.read(f"{arguments.element}.report")
+        except HandlerError:
+            raise Failure(f"the graph has no network function named {arguments.element}") from None
+        backend = router.read(f"{arguments.element}.backend")
+    return LoneFunction(running.router, arguments.element, tenant), Quoter() if backend == "sgx" else None
+
+
+class _Local:
+    def __init__(self, function: LoneFunction, quoter: Quoter | None) -> None:
+        self._function, self._quoter, self.report = function, quoter, function.report
+
+    def exchange(self, message: bytes) -> Reply:
+        if self._quoter is None or not message.startswith(HELLO):
+            return Reply(self._function.exchange(message))
+        reply = self._function.exchange(ADDRESSED + self._quoter.addressee() + message)
+        return Reply(reply, self._quoter.quote(reply[-REPORT_SIZE:]))
+
+
+@contextmanager
+def connect(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> Iterator[Remote | _Local]:
+    if arguments.element:
+        yield _Local(*on_this_host(arguments, raw(key.public_key())))
+        return
+    with closing(Remote(arguments.remote, raw(key.public_key()))) as remote:
+        remote.log_in(key)
+        yield remote

@@ -1,0 +1,1 @@
+"""A tenant's endpoint on a VM: `enclavegw endpoint`."""

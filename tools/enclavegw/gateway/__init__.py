@@ -1,0 +1,1 @@
+"""A running gateway: `enclavegw up`, and the changes that `apply` and `swap` make to it."""

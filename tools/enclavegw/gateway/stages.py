@@ -1,0 +1,112 @@
+"""The stages that a tenant's settings ask for, and their rule sets, which the host can neither read nor change."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from enclavegw import Failure, rules
+from enclavegw.control import Control, HandlerError
+from enclavegw.gateway.processes import Gateway
+from enclavegw.graphs.gateway import rules_file
+from enclavegw.site import stages, values
+from enclavegw.site.functions import MOST_INSTANCES
+from enclavegw.site.host import element_name
+from enclavegw.site.model import Stage, Tenant
+from enclavegw.transaction import Transaction
+
+
+def _read_stage(entry: Any) -> Stage:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", entry["name"], re.ASCII) or entry["kind"] not in rules.CHAINED:
+        raise ValueError
+    instances = values.whole_number(1, MOST_INSTANCES)(len(entry["stages"]))
+    return Stage(
+        entry["name"], entry["kind"], instances, values.whole_number(1, stages.MOST_ENTRIES)(entry["capacity"])
+    )
+
+
+def read_stages(tenant: Tenant, settings: Any) -> dict[Stage, bytes]:
+    """These go into the graph, so nothing of the tenant's is taken unchecked."""
+    try:
+        found = {
+            _read_stage(entry): base64.b64decode(entry["rules"], validate=True)
+            for entry in settings.get("functions", [])
+        }
+    except (ValueError, KeyError, TypeError):
+        raise Failure(
+            "settings: expected functions, each with a name, a kind, stages, a capacity and rules"
+        ) from None
+    if len(set(map(stages.address, found))) != len(found):
+        raise Failure("settings: expected functions whose names differ")
+    if (weight := sum(map(stages.weight, found))) > tenant.max_functions:
+        raise Failure(
+            f"the functions' instances count as {weight}, and the operator allows {tenant.max_functions}, "
+            f"by max_functions under [tenant.{tenant.name}]"
+        )
+    return found
+
+
+def without_rules(settings: str) -> str:
+    """For the agent."""
+    content = json.loads(settings)
+    for entry in content.get("functions", []):
+        del entry["rules"]
+    return json.dumps(content) if "functions" in content else settings
+
+
+def prepare(change: Transaction, gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+    """A new stage gets its file now, since the graph that is tried reads it. One that runs only tries its rules."""
+    for stage, rule_set in rule_sets.items():
+        name = rules_file(tenant, stage)
+        draft = change.store(gateway.folder / name, rule_set)
+        if name not in gateway.files:
+            change.on_refusal(partial(gateway.drop_files, [name]))
+            gateway.files = {**gateway.files, name: rule_set}
+            (gateway.folder / name).unlink(missing_ok=True)
+            (gateway.folder / name).hardlink_to(draft)
+        _write(gateway, tenant, stage, "try_rules", draft.name)
+
+
+def load(gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+    """From the files that have been committed."""
+    gateway.files = {**gateway.files, **{rules_file(tenant, stage): its for stage, its in rule_sets.items()}}
+    with suppress(OSError):  # the next router reads the files itself
+        for stage in rule_sets:
+            _write(gateway, tenant, stage, "rules", rules_file(tenant, stage))
+
+
+def _write(gateway: Gateway, tenant: Tenant, stage: Stage, handler: str, file: str) -> None:
+    with gateway.router() as router:
+        try:
+            for element in _running(router, tenant, stage):
+                router.write(f"{element}.{handler}", file)
+        except HandlerError as error:
+            raise Failure(f"function {stage.name} refuses its rules: {error.reason}", error.code) from None
+
+
+def _running(router: Control, tenant: Tenant, stage: Stage) -> list[str]:
+    names = [f"{element_name(tenant.name)}/{element}" for element in stages.elements(stage)]
+    running = []
+    for name in names:
+        with suppress(HandlerError):
+            router.read(f"{name}.backend")
+            running.append(name)
+    return running
+
+
+def trouble(router: Control, tenant: Tenant, stage: Stage) -> str | None:
+    """Why it does not yet pass packets."""
+    for element in stages.elements(stage):
+        try:
+            state = router.read_json(f"{element_name(tenant.name)}/{element}.rules")
+        except (HandlerError, ValueError):
+            return f"the graph has no working {element}"
+        if not state["linked"] or state["waiting"] or not state["ready"]:
+            return (
+                str(state["waiting"] if state["linked"] else "the agent has not linked it")
+                or "its rules are older than the policy"
+            )
+    return None

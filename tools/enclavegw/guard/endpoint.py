@@ -1,0 +1,157 @@
+"""The guard of an endpoint or a TUN client. It also routes the remote subnets into the TUN device."""
+
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Self
+
+from enclavegw.guard import earlier_release, logins, netlink, record, routing, subnets
+from enclavegw.guard.instance import Guard
+from enclavegw.guard.interfaces import TUN_GROUP, Interfaces, checked_name
+from enclavegw.guard.manager import Keeper
+from enclavegw.guard.record import EndpointRecord, Flow
+from enclavegw.iproute import ip
+from enclavegw.site.values import Port
+
+SETTINGS = Path("/proc/sys/net/ipv4/conf")
+STRICT = 1  # of rp_filter
+HALVES = frozenset(subnets.EVERYTHING.subnets())
+
+
+def _setting(interface: str, name: str) -> int:
+    return int((SETTINGS / interface / name).read_text())
+
+
+def _with_strict_filter() -> list[str]:
+    found = []
+    for _, name in socket.if_nameindex():
+        with suppress(FileNotFoundError):
+            found += [name] if max(_setting(one, "rp_filter") for one in ("all", name)) == STRICT else []
+    return found
+
+
+class EndpointGuard(Keeper):
+    """Entering raises what the state folder has for it, and fails if no guard could be raised. `network` is the one
+    that this machine is taken to be on until it has an address."""
+
+    def __init__(
+        self,
+        state_folder: Path,
+        name: str,
+        provisioning_port: int | None = None,
+        network: IPv4Network | None = None,
+    ) -> None:
+        super().__init__(state_folder, name)
+        self._provisioning = frozenset([provisioning_port] if provisioning_port else [])
+        self._assumed = frozenset([network] if network else [])
+        self._needed: frozenset[IPv4Network] | None = None
+        self._device = self._route = ""
+        self._source: IPv4Address | None = None
+        self._strict: list[str] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self._own = self._guard(record.path_of(self._folder, self._process))
+            self._add(earlier_release.refused_subnets() if self._provisioning else frozenset())
+            if self._provisioning:
+                earlier_release.remove_routes()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    @property
+    def _record(self) -> EndpointRecord:
+        return self._own.record if isinstance(self._own.record, EndpointRecord) else EndpointRecord()
+
+    def cover(self, remote: Iterable[IPv4Network]) -> Callable[[], None]:
+        """These are now what the tunnels need. Earlier ones stay, so a slip in a policy lets nothing out. Returns
+        what undoes this call."""
+        with self._lock:
+            earlier, earlier_needs = self._record.remote, self._needed
+            needed = frozenset(remote)
+            needed = needed - HALVES | {subnets.EVERYTHING} if needed >= HALVES else needed
+            self._add(needed)
+            self._needed = needed
+
+        def undo() -> None:
+            with self._lock:
+                self._needed = earlier_needs
+                self._set(replace(self._record, remote=earlier), Interfaces())
+
+        return undo
+
+    def _add(self, remote: frozenset[IPv4Network]) -> None:
+        earlier, ssh_ports = self._record, logins.ssh_ports()
+        wanted = replace(
+            earlier,
+            remote=earlier.remote | remote,
+            ssh_ports=ssh_ports,
+            provisioning_ports=self._provisioning,
+            logins=logins.to_keep(ssh_ports | self._provisioning, earlier.logins),
+        )
+        self._set(wanted, Interfaces())
+
+    def route_into(self, device: str, source: IPv4Address, mtu: int) -> None:
+        """Whenever the device is there and up, from now on."""
+        with self._lock:
+            ip("link", "set", checked_name(device), "group", TUN_GROUP, "up")
+            self._device, self._source, self._route = device, source, f"dev {device} src {source} mtu {mtu:d}"
+            self._set(self._record, Interfaces())
+            self._own.repair_routing(routing.installed())  # a device that is made anew has no routes
+
+    def reach_admission(self, service: Port) -> Port:
+        """Keeps it outside the tunnel, and returns where to call it. The name servers may be behind the tunnel, so
+        a name that cannot be looked up stands for the address that it had last."""
+        try:
+            found = socket.getaddrinfo(service.host, service.number, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            known = sorted(flow.peer for flow in self._record.servers if flow.protocol == "tcp")
+            if not known or self._record.admission != service.host:
+                return service
+            self._reach("tcp", known, service.number, service.host)
+            return Port(str(known[0]), service.number)
+        addresses = [IPv4Address(one[4][0]) for one in found if one[0] == socket.AF_INET]
+        self._reach("tcp", addresses, service.number, service.host)
+        return service
+
+    def reach_gateway(self, address: IPv4Address, port: int) -> None:
+        self._reach("udp", [address], port, self._record.admission)
+
+    def _reach(self, protocol: str, addresses: list[IPv4Address], port: int, admission: str) -> None:
+        with self._lock:
+            servers = {flow for flow in self._record.servers if flow.protocol != protocol}
+            servers |= {Flow(protocol, address, port) for address in addresses}
+            self._set(replace(self._record, servers=frozenset(servers), admission=admission), Interfaces())
+
+    def _set(self, wanted: EndpointRecord, interfaces: Interfaces) -> None:
+        usable = interfaces.is_tunnel(self._device) and any(
+            one.ip == self._source for _, one in interfaces.addresses()
+        )
+        local = interfaces.attached_networks() or wanted.local or self._assumed
+        self._strict = _with_strict_filter() if wanted else []
+        self._let_marks_pass()
+        self._own.set(
+            replace(wanted, local=local, bridges=interfaces.bridges(), route=self._route if usable else "")
+        )
+
+    def _let_marks_pass(self) -> None:
+        """A strict rp_filter would find that a login's way back is the tunnel, unless it goes by the mark."""
+        for name in self._strict:
+            with suppress(OSError):  # it has gone
+                if not _setting(name, "src_valid_mark"):
+                    netlink.set_src_valid_mark(name)
+
+    def tend(self) -> None:
+        super().tend()
+        self._let_marks_pass()  # the kernel announces no change of that setting
+
+    def _follow(self, guard: Guard, interfaces: Interfaces) -> None:
+        self._set(self._record, interfaces)
+
+    def _release(self, guard: Guard) -> None:
+        if self._needed is not None:  # a client does not know until it has its lease
+            self._set(replace(self._record, remote=self._needed), Interfaces())

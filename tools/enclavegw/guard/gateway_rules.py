@@ -1,0 +1,146 @@
+"""The nftables table and the policy routing for a gateway's record."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from ipaddress import IPv4Network, collapse_addresses
+
+from enclavegw.guard import routing, subnets
+from enclavegw.guard.firewall import Table, quoted
+from enclavegw.guard.record import GatewayRecord, Pair
+from enclavegw.guard.routing import Rule
+
+# The kernel tries its rules one by one, for every packet that it routes.
+MOST_SOURCES, MOST_SOURCES_OF_TENANT = 256, 32
+EXEMPT, OWN_TO_GATEWAY, OWN_REFUSED, OWN_REST, COPIES, INBOUND, TO_GATEWAY, REFUSED, END = range(
+    10, 19
+)  # priorities
+
+
+def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
+    """Pairs go into one hash set for each two prefix lengths. Unlike intervals, these may overlap."""
+    table, by_lengths = Table(record.bridges), defaultdict(list)
+    for one, other in record.pairs:
+        by_lengths[one.prefixlen, other.prefixlen].append(f"{one.network_address} . {other.network_address}")
+    for (one_length, other_length), elements in sorted(by_lengths.items()):
+        table.set(f"pairs_{one_length}_{other_length}", "ipv4_addr . ipv4_addr", elements)
+    table.set("local", "ipv4_addr", local, interval=True)
+    table.set("outside", "ipv4_addr", record.outside_addresses)
+    table.set("links", "ifname", quoted(record.links))
+    table.set("copies", "ifname", quoted(record.links - record.carriers - record.bridges))
+    table.set("carriers", "ifname", quoted(record.carriers))
+    table.set("outside_links", "ifname", quoted(record.outside_links))
+    _drop_pairs(table, "", by_lengths)
+
+    # Copies are dropped before DNAT can change them, and before they fill the connection tracker.
+    # So are those for the gateway itself, which a kernel that forwards would answer with ICMP errors.
+    table.set("outside_copies", "ifname", quoted(record.outside_links - record.bridges))
+    copies = [
+        "iifname @outside_copies ip daddr @outside fib daddr type unicast drop",
+        f"iifname @copies ip daddr {record.inside_address} fib daddr type unicast drop",
+        "iifname @copies ip daddr != @outside fib daddr type unicast jump outbound",
+    ]
+    table.chain("prerouting", copies, "filter hook prerouting priority raw - 10")
+    from_link, to_link = ("iifname @links ", "oifname @links ") if record.tenant else ("", "")
+    forward = [
+        "iifname . oifname @bridged accept",
+        "ip daddr @outside accept",
+        "ip saddr @outside iifname != @outside_links fib saddr . iif oif exists accept",
+        f"{from_link}oifname != @carriers jump outbound",
+        f"{to_link}iifname != @carriers jump inbound",
+    ]
+    table.chain("forward", forward, "filter hook forward priority filter - 10")
+    if not record.tenant:
+        _drop_pairs(table, "own_", [lengths for lengths in by_lengths if lengths[1]])
+        table.set("ports", "inet_service", record.ports)
+        sent = [
+            'oifname "lo" accept',
+            "tcp sport @ports accept",
+            f"ip saddr {record.inside} oifname != @carriers jump own_outbound",
+        ]
+        received = [
+            'iifname "lo" accept',
+            "tcp dport @ports accept",
+            f"ip daddr {record.inside} iifname != @links iifname != @carriers jump own_inbound",
+        ]
+        table.chain("output", sent, "filter hook output priority filter - 10")
+        table.chain("input", received, "filter hook input priority filter - 10")
+    return table
+
+
+def _drop_pairs(table: Table, prefix: str, lengths: Iterable[tuple[int, int]]) -> None:
+    for name, local_end, remote_end in (("outbound", "saddr", "daddr"), ("inbound", "daddr", "saddr")):
+        rules = [f"ip {remote_end} @local return"]
+        for one, other in sorted(lengths):
+            masks = [IPv4Network((0, length)).netmask for length in (one, other)]
+            rules.append(f"ip {local_end} & {masks[0]} . ip {remote_end} & {masks[1]} @pairs_{one}_{other} drop")
+        table.chain(prefix + name, rules)
+
+
+def _joined(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
+    """The destinations of each source. Neighbouring sources with the same destinations become one."""
+    alike = defaultdict(list)
+    for source, destinations in subnets.grouped(pairs).items():
+        alike[frozenset(destinations)].append(source)
+    return subnets.grouped(
+        (source, destination)
+        for destinations, sources in alike.items()
+        for source in (collapse_addresses(sources) if sources[1:] else sources)
+        for destination in destinations
+    )
+
+
+def _sources(pairs: Iterable[Pair], most: int) -> list[tuple[IPv4Network, set[IPv4Network]]]:
+    """Each source of a rule, with its remote subnets. Past `most`, a source also takes in its neighbours."""
+    return sorted(subnets.widened(_joined(pairs), most).items())
+
+
+def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[Pair]) -> Iterator[Rule]:
+    for port in sorted(record.ports):
+        yield Rule(EXEMPT, f"iif lo ipproto tcp sport {port}", f"goto {END}")
+    on_link = (
+        (max(one, record.inside, key=lambda subnet: subnet.prefixlen), remote)
+        for one, remote in narrow
+        if one.overlaps(record.inside)
+    )
+    for source, remotes in _sources(on_link, MOST_SOURCES):
+        if record.route:
+            yield Rule(
+                OWN_TO_GATEWAY, f"iif lo from {source}", routing.table(remotes, local, "unicast", record.route)
+            )
+        yield Rule(OWN_REFUSED, f"iif lo from {source}", routing.table(remotes, local, "unreachable"))
+    yield Rule(OWN_REST, "iif lo", f"goto {END}")
+
+
+def _inbound(record: GatewayRecord) -> Iterator[Rule]:
+    """A wider source would cut the way back from the Internet, so with very many this is left to nftables."""
+    sources = _joined((remote, one) for one, remote in record.pairs)
+    for source, its in sorted(sources.items()) if len(sources) <= MOST_SOURCES else ():
+        for link in sorted(record.outside_links):
+            yield Rule(INBOUND, f"iif {link} from {source}", routing.table(its, (), "blackhole"))
+
+
+def _routing(record: GatewayRecord, local: list[IPv4Network]) -> Iterator[Rule]:
+    """Forwarded packets meet a blackhole. An ICMP error for a copy would end a connection in the tunnel."""
+    yield routing.last_rule(END, ports=not record.tenant)
+    narrow = [pair for pair in record.pairs if pair[1].prefixlen]
+    default = [pair for pair in record.pairs if not pair[1].prefixlen]  # never widened for the others' sake
+    if not record.tenant:
+        for address in sorted(record.outside_addresses):
+            yield from (Rule(EXEMPT, f"{end} {address}", f"goto {END}") for end in ("from", "to"))
+        yield from _own_traffic(record, local, narrow)
+        yield from _inbound(record)
+    most = MOST_SOURCES_OF_TENANT if record.tenant else MOST_SOURCES
+    arrivals = [f"iif {link} " for link in sorted(record.links)] if record.tenant else [""]
+    for source, remotes in (*_sources(narrow, most), *_sources(default, most)):
+        refusals = routing.table(remotes, local, "blackhole")
+        if record.route:
+            onward = routing.table(remotes, local, "unicast", record.route)
+            for link in sorted(record.links - record.carriers):
+                yield Rule(COPIES, f"iif {link} from {source}", refusals)
+            yield from (Rule(TO_GATEWAY, f"{arrival}from {source}", onward) for arrival in arrivals)
+        yield from (Rule(REFUSED, f"{arrival}from {source}", refusals) for arrival in arrivals)
+
+
+def of(record: GatewayRecord) -> tuple[Table, list[Rule]]:
+    local = subnets.local_parts(record.local, {remote for _, remote in record.pairs})
+    return _firewall(record, local), list(dict.fromkeys(_routing(record, local)))

@@ -1,0 +1,79 @@
+"""One guard: a record, and the table and routing in the kernel that follow from it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.guard import endpoint_rules, firewall, gateway_rules, routing
+from enclavegw.guard import record as records
+from enclavegw.guard.record import GatewayRecord, Record
+from enclavegw.storing import store
+
+Rules = tuple[firewall.Table | None, list[routing.Rule]]
+
+
+def rules_of(record: Record | None) -> Rules:
+    if not record:
+        return None, []
+    return gateway_rules.of(record) if isinstance(record, GatewayRecord) else endpoint_rules.of(record)
+
+
+def number_of(path: Path) -> int:
+    return routing.guard_number(records.number_of(path))
+
+
+class Guard:
+    """Making one reads its record, and changes nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.number, self._path = number_of(path), path
+        self.record = records.read(path)
+        self._rules: Rules | None = None  # until they are needed
+        self._stored = records.to_bytes(self.record) if self.record else None
+
+    def set(self, record: Record | None) -> None:
+        """Puts it in force and stores it, or raises Failure and leaves what was. One with no subnets lifts it."""
+        if record == self.record and self._rules is not None:
+            return
+        if not record and not self.record:
+            self.record = record
+            return
+        rules, content = rules_of(record), records.to_bytes(record) if record else None
+        stored = self._stored
+        self._store(content)
+        try:
+            firewall.load({self.number: rules[0]})
+            routing.install(self.number, rules[1])
+        except Failure as failure:
+            with suppress(Failure):
+                firewall.load({self.number: (self._rules or rules_of(self.record))[0]})
+            self._store(stored)
+            raise Failure(f"cannot {'raise' if record else 'lift'} the guard: {failure}") from None
+        self.record, self._rules = record, rules
+
+    def _store(self, content: bytes | None) -> None:
+        if content == self._stored:
+            return
+        try:
+            if content is None:
+                self._path.unlink(missing_ok=True)
+            else:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                store(self._path, content)
+        except OSError as error:
+            raise Failure(
+                f"cannot write the guard's record in {self._path.parent}: {error.strerror}; "
+                "--state-dir names another folder"
+            ) from None
+        self._stored = content
+
+    def missing_table(self) -> firewall.Table | None:
+        table = self._rules[0] if self._rules else None
+        return table if table and not firewall.is_loaded(self.number, table) else None
+
+    def repair_routing(self, present: dict[int, routing.Installed]) -> bool:
+        """Whether it had to."""
+        if self._rules is None or not self.record or routing.is_installed(self.number, self._rules[1], present):
+            return False
+        routing.install(self.number, self._rules[1])
+        return True

@@ -1,0 +1,113 @@
+"""What a running gateway, endpoint or client does with its guards: holds them, and puts back what has gone."""
+
+import select
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from enclavegw import Failure, one_line, say
+from enclavegw.guard import firewall, lock_socket, netlink, record, routing
+from enclavegw.guard.instance import Guard, number_of
+from enclavegw.guard.interfaces import Interfaces
+
+CLAIM_SECONDS = 5.0  # for `release` or `guard` to finish with one
+
+
+class InUse(Failure):
+    """Another process holds the guard."""
+
+
+class Keeper(ExitStack, ABC):
+    """Its exit leaves the guards in place. Any thread may call it."""
+
+    def __init__(self, folder: Path, process: str) -> None:
+        super().__init__()
+        self._folder, self._process = folder.absolute(), process
+        self._guards: dict[Path, Guard] = {}
+        self._claims: dict[socket.socket, Guard] = {}
+        self._lock = threading.RLock()
+        self._events: tuple[netlink.Events, netlink.Events] | None = None
+        self._firewall_changed = self._routing_changed = False
+        self._trouble = ""
+
+    @abstractmethod
+    def _follow(self, guard: Guard, interfaces: Interfaces) -> None:
+        """Brings it up to date with the kernel's interfaces."""
+
+    @abstractmethod
+    def _release(self, guard: Guard) -> None:
+        """Lifts what the tunnels no longer need."""
+
+    def _watch(self) -> None:
+        if self._events is None:
+            firewall.check_usable()
+            self._events = (
+                self.enter_context(closing(netlink.firewall_events())),
+                self.enter_context(closing(netlink.routing_events())),
+            )
+
+    def _guard(self, path: Path) -> Guard:
+        if path not in self._guards:
+            self._watch()
+            patience = time.monotonic() + CLAIM_SECONDS
+            while (taken := lock_socket.take(number_of(path))) is None:
+                if time.monotonic() > patience:
+                    raise InUse(f"another process is running with the guard of {path}")
+                time.sleep(0.05)
+            with ExitStack() as unless_read:
+                unless_read.enter_context(taken)
+                self._guards[path] = self._claims[taken] = Guard(path)
+                self.push(unless_read.pop_all())
+        return self._guards[path]
+
+    def tend(self) -> None:
+        """It runs no program unless the kernel has announced a change. What fails is said once, and tried again."""
+        with self._lock:
+            if self._events is None:
+                return
+            try:
+                self._tend(*self._events)
+                self._trouble = ""
+            except (Failure, OSError) as failure:
+                if self._trouble != str(failure):
+                    say(f"warning: cannot keep the guard up to date: {one_line(failure)}")
+                self._trouble = str(failure)
+
+    def _tend(self, firewall_events: netlink.Events, routing_events: netlink.Events) -> None:
+        self._firewall_changed |= firewall_events.happened()
+        self._routing_changed |= routing_events.happened()
+        guards = list(self._guards.values())
+        if self._firewall_changed:
+            if missing := {guard.number: table for guard in guards if (table := guard.missing_table())}:
+                firewall.load(missing)
+                say("the guard's nftables table had been removed or changed, and is back")
+            self._firewall_changed = False
+        if self._routing_changed:
+            interfaces = Interfaces()
+            for guard in guards:
+                self._follow(guard, interfaces)
+            present = routing.installed()
+            if sum(guard.repair_routing(present) for guard in guards):
+                say("some of the guard's routes or routing rules had gone, and are back")
+            self._routing_changed = False
+        callers = select.poll()
+        for taken in self._claims:
+            callers.register(taken, select.POLLIN)
+        if callers.poll(0):
+            for taken, guard in self._claims.items():
+                lock_socket.answer(taken, partial(self._release, guard))
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        with self._lock:
+            self._events = None
+            if any(guard.record for guard in self._guards.values()):
+                say(
+                    "the guard stays up, so that no tunnel's traffic passes in the clear; "
+                    f"`{record.release_command(self._folder)}` lifts it"
+                )
+            return super().__exit__(*exception)

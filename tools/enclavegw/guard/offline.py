@@ -1,0 +1,81 @@
+"""Raising and lifting guards from outside the process that made them, which may or may not be running."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.guard import earlier_release, firewall, lock_socket, logins, record, routing
+from enclavegw.guard.instance import number_of, rules_of
+from enclavegw.guard.interfaces import Interfaces
+from enclavegw.guard.record import EndpointRecord, Record
+
+
+def _brought_up_to_date(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
+    """At boot there are no interfaces yet, so what the record has of them stays."""
+    stored = replace(stored, bridges=stored.bridges | interfaces.bridges())
+    if not isinstance(stored, EndpointRecord):
+        return replace(stored, ports=stored.ports | ssh_ports)
+    ssh_ports |= stored.ssh_ports
+    local = interfaces.attached_networks() or stored.local
+    return replace(stored, local=local, ssh_ports=ssh_ports, logins=logins.to_keep(ssh_ports, stored.logins))
+
+
+def raise_all(folder: Path) -> int:
+    """Returns how many there are. A record that is refused does not keep the others down."""
+    if not (paths := record.paths_in(folder)):
+        return 0
+    firewall.check_usable()
+    interfaces, ssh_ports = Interfaces(), logins.ssh_ports()
+    tables, rules, failures = {}, {}, []
+    with ExitStack() as claims:
+        for path in paths:
+            if taken := lock_socket.take(number := number_of(path)):
+                claims.enter_context(taken)
+            try:
+                stored = record.read(path)
+            except Failure as failure:
+                failures.append(str(failure))
+                continue
+            if stored and taken:
+                tables[number], rules[number] = rules_of(_brought_up_to_date(stored, interfaces, ssh_ports))
+            elif (table := rules_of(stored)[0]) and not firewall.is_loaded(number, table):
+                tables[number] = table  # its process would load it too, unless that hangs
+        firewall.load(tables)
+        for number, its_rules in rules.items():
+            routing.install(number, its_rules)
+    if failures:
+        raise Failure("\n".join(failures))
+    return len(paths)
+
+
+def _lift(number: int, path: Path | None) -> str:
+    name = f"guard {number:08x}"
+    if (taken := lock_socket.take(number)) is None:
+        lock_socket.ask_to_release(number)
+        return f"{name}: its process is running, and keeps only what its tunnels need"
+    with taken:
+        if path:
+            path.unlink(missing_ok=True)
+        routing.install(number, [])
+        firewall.load({number: None})
+    if path:
+        return f"{name}: lifted"
+    return f"{name}: lifted; its record is kept, and `release --state-dir DIR` would delete that too"
+
+
+def release(folder: Path | None) -> Iterator[str]:
+    """The guards of that state folder, or with none all that are up in this network namespace."""
+    firewall.check_usable()
+    usual = (Path("state"), record.SYSTEM_FOLDER, record.client_folder())
+    folders = [folder] if folder else [one for one in usual if os.access(one, os.W_OK)]
+    paths = {number_of(path): path for one in folders for path in record.paths_in(one)}
+    numbers = set(paths) if folder else firewall.loaded() | set(map(routing.guard_number, routing.installed()))
+    for number in sorted(numbers):
+        yield _lift(number, paths.get(number))
+    if earlier_release.remove_routes():
+        yield "the routes of an earlier release's endpoint are removed"
+    elif not numbers:
+        yield f"there is no guard with a record in {folder}" if folder else "there is no guard"

@@ -1,0 +1,117 @@
+"""A guard's policy rules and routes, which `nft flush ruleset` leaves alone.
+
+They are all `protocol kernel`, since systemd-networkd deletes any other that it did not make. So a tag says whose
+they are: it is a route's metric, and a rule's fwmark, under a mask that lets every packet match. A tag is the
+guard's number and a generation. A new generation is complete before the old one goes."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network
+from typing import NamedTuple
+
+from enclavegw import Failure
+from enclavegw.guard.subnets import within
+from enclavegw.iproute import ip, ip_batch
+
+BYPASS = 0x1000  # in a packet's mark, and its connection's: it stays outside the tunnel
+OURS, GENERATIONS = 0xC000_0000 | BYPASS, 8  # every tag and table has these bits
+
+Routes = tuple[str, ...]
+
+
+class Rule(NamedTuple):
+    priority: int
+    selector: str
+    action: str | Routes  # a table to look up
+    mask: int = 0  # of the packet's mark
+
+
+@dataclass
+class Installed:
+    """One generation, as the commands that delete it."""
+
+    rules: list[str] = field(default_factory=list)
+    routes: list[str] = field(default_factory=list)
+
+
+def guard_number(number: int) -> int:
+    """The first tag of the guard that has this tag, or whose record has this number."""
+    return (number | OURS) & -GENERATIONS
+
+
+def last_rule(priority: int, ports: bool = True) -> Rule:
+    """It does nothing, and is where the others `goto`. rp_filter looks at a packet's ports only if some rule
+    without `iif lo` names a protocol or a port, so this one does if the others need that."""
+    return Rule(priority, "ipproto tcp" if ports else "", "nop")
+
+
+def table(subnets: Iterable[IPv4Network], local: Iterable[IPv4Network], kind: str, route: str = "") -> Routes:
+    """Routes for those subnets, but for their local parts."""
+    subnets = set(subnets)
+    thrown = within(local, subnets)
+    # With a narrower scope, the kernel would take a route for the way to the next hop of a new one.
+    routes = [f"{kind} {one} {route} scope global" for one in subnets - thrown]
+    return tuple(sorted([*routes, *(f"throw {one}" for one in thrown)]))
+
+
+def installed() -> dict[int, Installed]:
+    """By tag."""
+    found: dict[int, Installed] = defaultdict(Installed)
+    for rule in ip("-4", "-details", "rule", "show"):
+        tag, mask = int(rule.get("fwmark", "0"), 16), int(rule.get("fwmask", "1"), 16)
+        if tag & OURS == OURS and mask in (0, BYPASS) and rule.get("protocol") == "kernel":
+            found[tag].rules.append(f"rule delete priority {rule['priority']:d} fwmark {tag}/{mask}")
+    for route in ip("-4", "-Numeric", "route", "show", "table", "all", "protocol", "kernel"):
+        tag, number = route.get("metric", 0), int(route.get("table", 0))
+        if tag & number & OURS == OURS:
+            found[tag].routes.append(f"route delete {route['dst']} table {number} metric {tag}")
+    return found
+
+
+def _of(guard: int, present: dict[int, Installed]) -> dict[int, Installed]:
+    return {tag: one for tag, one in present.items() if guard_number(tag) == guard}
+
+
+def _tables(rules: Sequence[Rule]) -> list[Routes]:
+    return list(dict.fromkeys(rule.action for rule in rules if not isinstance(rule.action, str)))
+
+
+def is_installed(guard: int, rules: Sequence[Rule], present: dict[int, Installed]) -> bool:
+    counts = [(len(one.rules), len(one.routes)) for one in _of(guard, present).values()]
+    return counts == [(len(rules), sum(map(len, _tables(rules))))]
+
+
+def _delete(generations: Iterable[Installed]) -> None:
+    for one in generations:
+        ip_batch(one.rules)
+        with suppress(Failure):  # some may have just gone with their device, and no rule leads to the rest
+            ip_batch(one.routes, "-force")
+
+
+def install(guard: int, rules: Sequence[Rule]) -> None:
+    """In place of what the guard has, and in their order. With no rules it is removed."""
+    old = _of(guard, installed())
+    if len(old) == GENERATIONS:  # each was left by a process that was killed in here
+        _delete([old.pop(min(old, key=lambda tag: len(old[tag].rules)))])
+    tag = next(tag for tag in range(guard, guard + GENERATIONS) if tag not in old)
+    numbers = {
+        routes: int.from_bytes(hashlib.sha256(f"{tag} {index}".encode()).digest()[:4]) | OURS
+        for index, routes in enumerate(_tables(rules))
+    }
+    lines = [
+        f"route add {route} table {number} metric {tag} protocol kernel"
+        for routes, number in numbers.items()
+        for route in routes
+    ]
+    for priority, selector, action, mask in rules:
+        words = action if isinstance(action, str) else f"lookup {numbers[action]}"
+        lines.append(f"rule add priority {priority} {selector} fwmark {tag}/{mask} protocol kernel {words}")
+    try:
+        ip_batch(lines)
+    except Failure:
+        _delete([installed()[tag]])
+        raise
+    _delete(old.values())

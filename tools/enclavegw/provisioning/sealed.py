@@ -1,0 +1,92 @@
+"""The file in which an enclave's sealed state outlasts a restart. The host can read none of its secrets."""
+
+import hashlib
+import itertools
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.transaction import Transaction
+
+KIND, VERSION = "enclavegw sealed state", 1
+MOST_BYTES = 100 << 20
+
+
+@dataclass(frozen=True)
+class Sealed:
+    tenant: bytes
+    gateway: str
+    settings: str
+    state: bytes  # the enclave's
+    record: bytes  # the tenant's, which that opens
+
+    def checksum(self) -> str:
+        """The enclave checks its own two parts. This is against damage to the others."""
+        parts = (self.tenant, self.gateway.encode(), self.settings.encode(), self.state, self.record)
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+class SealedFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._refused = False
+
+    def read(self, tenant: bytes, gateway: str) -> Sealed | None:
+        try:
+            if self.path.stat().st_size > MOST_BYTES:
+                raise ValueError
+            content = json.loads(self.path.read_bytes())
+            if content["kind"] == KIND and content["version"] != VERSION:
+                raise Failure(f"expected format {VERSION}; it is from a later release")
+            tenants, state, record = (bytes.fromhex(content[key]) for key in ("tenant", "state", "record"))
+            sealed = Sealed(tenants, content["gateway"], content["settings"], state, record)
+            if content["kind"] != KIND or content["sha256"] != sealed.checksum():
+                raise ValueError
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Failure(f"it cannot be read: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise Failure("it is damaged") from None
+        if sealed.tenant != tenant:
+            raise Failure("it is another tenant's")
+        if sealed.gateway != gateway:
+            raise Failure(f"it is for gateway {sealed.gateway}")
+        return sealed
+
+    def refuse(self) -> None:
+        """From now on it is moved aside, and never replaced or deleted."""
+        self._refused = True
+
+    def _set_aside(self) -> None:
+        if self._refused and self.path.exists():
+            names = (self.path.with_name(f"{self.path.name}.refused-{number}") for number in itertools.count(1))
+            self.path.rename(next(name for name in names if not name.exists()))
+        self._refused = False
+
+    def prepare(self, change: Transaction, sealed: Sealed | None) -> None:
+        """The commit writes the file, or with None takes it away."""
+        change.on_commit(self._set_aside)
+        if sealed is None:
+            if self.path.exists():
+                if not os.access(self.path.parent, os.W_OK):
+                    raise Failure(f"cannot remove {self.path}, which would bring back the policy before")
+                change.on_commit(lambda: None if self._refused else self.path.unlink(missing_ok=True))
+            return
+        content = {
+            "kind": KIND,
+            "version": VERSION,
+            "tenant": sealed.tenant.hex(),
+            "gateway": sealed.gateway,
+            "settings": sealed.settings,
+            "state": sealed.state.hex(),
+            "record": sealed.record.hex(),
+            "sha256": sealed.checksum(),
+        }
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Failure(f"cannot write {self.path}: {error.strerror}") from None
+        change.store(self.path, json.dumps(content).encode() + b"\n", secret=True)

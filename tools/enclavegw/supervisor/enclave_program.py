@@ -1,0 +1,34 @@
+"""What a client and an endpoint both do for an image whose enclave they run."""
+
+from pathlib import Path
+
+from enclavegw import Failure, one_line
+from enclavegw.control import Control
+from enclavegw.installation import Installation
+from enclavegw.supervisor.service import Service
+
+
+def find(installation: Installation, backend: str, program: str) -> str:
+    """As EnclaveClient takes it. A path may have its ending."""
+    ending = ".soft.so" if backend == "soft" else f".{backend}.signed.so"
+    if "/" in program or program.endswith(".so"):
+        if program.endswith(".so") and not program.endswith(ending):
+            raise Failure(f"expected an image that ends in {ending}, or another --backend than {backend}")
+        stem = Path(program.removesuffix(ending)).absolute()
+        if not Path(f"{stem}{ending}").is_file():
+            raise Failure(f"there is no image {one_line(stem)}{ending}")
+        return str(stem)
+    built = sorted(path.name.removesuffix(ending) for path in (installation.images / "programs").glob(f"*{ending}"))
+    if program not in built:
+        has = f"this build has {', '.join(built)}, of which tun is for unmodified ones"
+        raise Failure(f"there is no program {one_line(program)}; {has}")
+    return program
+
+
+def exit_status(router: Control, element: str, service: Service) -> int | None:
+    """None while it runs. If its enclave is lost, the router is started again, and this raises OSError."""
+    status = router.read(f"{element}.exit_status")
+    if status == "lost":
+        service.restart("the enclave is lost")
+        raise ConnectionResetError
+    return int(status) if status else None

@@ -1,0 +1,158 @@
+"""Keeping a program running."""
+
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from enclavegw import Failure, run_folder, say
+from enclavegw.control import Control
+from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
+from enclavegw.storing import store
+from enclavegw.supervisor.watchdog import PROBE_SECONDS, Watchdog, is_stopped
+
+FIRST_PAUSE, LONGEST_PAUSE, STEADY = 0.1, 5.0, 10.0  # seconds before a restart, and of running well
+BETWEEN_CHECKS = 0.1
+
+
+def _how_it_ended(code: int) -> str:
+    names = {-one.value: one.name for one in signal.Signals}
+    return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"ended with status {code}"
+
+
+def probe_router(folder: Path) -> Callable[[float], None]:
+    return lambda seconds: Control(folder / "router.sock", seconds).close()
+
+
+@dataclass(frozen=True)
+class Program:
+    """It listens at NAME.sock, in its folder."""
+
+    name: str
+    launch: Callable[[], tuple[Command, Mapping[str, bytes]]]  # its command as of now, and the files that it reads
+    probe: Callable[[float], object]  # as a Watchdog's
+    started: Callable[[], object] = lambda: None  # once it first answers
+    busy: Callable[[], bool] = lambda: False
+    stop_seconds: int = 10
+
+
+class Service:
+    """A program that is to keep running, in a folder that has been claimed. Any thread may call its methods, but
+    the kernel kills the program if the thread that started it ends."""
+
+    def __init__(self, program: Program, folder: Path, environment: dict[str, str]) -> None:
+        self._program, self._folder, self._environment = program, folder, environment
+        self._turn, self._closed = threading.RLock(), False
+        self._process: subprocess.Popen[str] | None = None
+        self._watchdog: Watchdog | None = None
+        self._pause = FIRST_PAUSE
+        self._started = self._restart_at = 0.0
+
+    @property
+    def answering(self) -> bool:
+        watchdog = self._watchdog
+        return watchdog is not None and watchdog.answering
+
+    @property
+    def started(self) -> bool:
+        """And has not ended since."""
+        process = self._process
+        return self._watchdog is not None and process is not None and process.poll() is None
+
+    def start(self) -> None:
+        name = self._program.name
+        run_folder.restore(self._folder)
+        self._remove_files()
+        self._started = time.monotonic()
+        command, files = self._program.launch()
+        for path, content in ((self._folder / file, content) for file, content in files.items()):
+            if not path.exists() or path.read_bytes() != content:  # so that a full disk is no obstacle
+                store(path, content)
+        process = self._process = subprocess.Popen(
+            [*TIED_TO_PARENT, *command],
+            cwd=self._folder,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,  # Ctrl-C is for us, so that they stop in order
+            umask=0o077,
+        )
+        with suppress(OSError):
+            (self._folder / f"{name}.pid").write_text(f"{process.pid}\n")
+
+        def answers() -> bool:
+            if (
+                process.poll() is not None
+                or is_stopped(process)
+                or self._closed
+                or not run_folder.is_ours(self._folder)
+            ):
+                raise Failure(f"the {name} did not start")
+            try:
+                self._program.probe(PROBE_SECONDS)
+                self._program.started()
+            except (FileNotFoundError, ConnectionError, TimeoutError, BlockingIOError):
+                return False
+            return True
+
+        wait_until(answers, f"the {name} to start", timeout=120)
+        self._watchdog = Watchdog(process, self._program.probe, self._program.busy)
+
+    def keep_running(self) -> None:
+        with self._turn:
+            if self._closed or time.monotonic() < self._restart_at:
+                return
+            if self._process is None:
+                try:
+                    self.start()
+                except (Failure, OSError) as failure:
+                    self._ended(str(failure))
+                return
+            code, finding = self._process.poll(), self._watchdog and self._watchdog.finding
+            if finding or code is not None:
+                self._ended(f"the {self._program.name} {finding or _how_it_ended(code or 0)}")
+
+    def keep_running_in_background(self) -> None:
+        """So that nothing else that this process waits for delays a restart."""
+
+        def run() -> None:
+            while True:
+                self.keep_running()
+                time.sleep(BETWEEN_CHECKS)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def restart(self, why: str) -> None:
+        with self._turn:
+            if self._process is not None:
+                self._ended(why)
+
+    def _ended(self, why: str) -> None:
+        if not self._closed:
+            say(f"{why}; starting it again")
+        self._stop()
+        now = time.monotonic()
+        self._pause = FIRST_PAUSE if now - self._started > STEADY else min(2 * self._pause, LONGEST_PAUSE)
+        self._restart_at = now + self._pause
+
+    def close(self) -> None:
+        self._closed = True
+        with self._turn:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.send_signal(signal.SIGCONT)
+            stop(self._process, self._program.stop_seconds)
+        self._process = self._watchdog = None
+        if run_folder.is_ours(self._folder):
+            self._remove_files()
+
+    def _remove_files(self) -> None:
+        """FastClick does not start while a dead router's socket is there."""
+        for suffix in ("pid", "sock"):
+            (self._folder / f"{self._program.name}.{suffix}").unlink(missing_ok=True)
