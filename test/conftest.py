@@ -9,10 +9,10 @@ from tempfile import mkdtemp
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.charon import find_program
 from enclavegw.installation import BACKENDS, DRIVERS, Installation
-from enclavegw.lab import Lab
 from enclavegw.router import Router
+from enclavegw_lab.charon import find_program
+from enclavegw_lab.namespaces import Lab
 
 logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
 pytest.register_assert_rewrite("harness")

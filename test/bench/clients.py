@@ -13,14 +13,14 @@ from pathlib import Path
 
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admitted, Office
-from enclavegw.demos.campus import ADMISSION, OFFICE
-from enclavegw.demos.cloud import has_programs
 from enclavegw.graphs import client as graphs
-from enclavegw.lab import Lab
 from enclavegw.processes import stop, wait_until
 from enclavegw.router import Router
 from enclavegw.site import credentials, values
 from enclavegw.site.model import Stage
+from enclavegw_lab.client_network import ADMISSION, OFFICE
+from enclavegw_lab.cloud import has_programs
+from enclavegw_lab.namespaces import Lab
 from harness.campus import CampusStage, application
 from harness.graphs import PACKAGE
 

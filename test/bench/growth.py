@@ -11,9 +11,9 @@ import ike
 import workloads
 
 from enclavegw import rules
-from enclavegw.lab import Lab
 from enclavegw.router import Router
 from enclavegw.tenant import keys
+from enclavegw_lab.namespaces import Lab
 from harness.graphs import PACKAGE
 
 TIMES, MOST = 10, 12.5

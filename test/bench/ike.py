@@ -14,11 +14,11 @@ from pathlib import Path
 
 from rig import SO_TIMESTAMPNS, in_turns, receive_stamped
 
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.gateway import Gateway
 from enclavegw.installation import Installation
-from enclavegw.lab import Lab
 from enclavegw.processes import wait_until
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway
+from enclavegw_lab.namespaces import Lab
 from harness.ike import IKE_AUTH, SA_INIT
 from harness.sockets import open_tap
 from harness.stage import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text

@@ -12,12 +12,12 @@ import rig
 from rig import SO_TIMESTAMPNS, receive_stamped
 
 from enclavegw import generate
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.gateway import Gateway
-from enclavegw.demos.show import iperf3
-from enclavegw.demos.strongswan import reaches
-from enclavegw.lab import Lab
 from enclavegw.processes import wait_until
+from enclavegw_demos.steps import iperf3
+from enclavegw_demos.strongswan import reaches
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway
+from enclavegw_lab.namespaces import Lab
 from harness.stage import KEY, connection, site_text, swanctl_text
 
 SUITE, FAR_HOST = "aes256gcm16", "10.2.0.2"

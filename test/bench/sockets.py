@@ -6,11 +6,11 @@ import statistics
 import threading
 import time
 
-from enclavegw.demos.campus import OFFICE
-from enclavegw.demos.cloud import has_programs
-from enclavegw.demos.nginx import Nginx
-from enclavegw.lab import Lab
 from enclavegw.processes import wait_until
+from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.cloud import has_programs
+from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.nginx import Nginx
 from harness.campus import CampusStage, application
 
 ROUNDS, SECONDS, BULK_BYTES, PAGE_BYTES = 5, 2, 200_000_000, 612

@@ -4,8 +4,8 @@ import re
 import time
 from pathlib import Path
 
-from enclavegw.lab import Lab
 from enclavegw.processes import finish
+from enclavegw_lab.namespaces import Lab
 from harness.cloud import CloudStage
 from harness.tenants import Block, Neighbour
 

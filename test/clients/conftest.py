@@ -1,6 +1,6 @@
 import pytest
 
-from enclavegw.demos.cloud import has_programs
+from enclavegw_lab.cloud import has_programs
 from harness.campus import CampusStage
 
 

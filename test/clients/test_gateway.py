@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scapy.layers.inet import ICMP, IP, UDP
 
 from enclavegw import Failure
-from enclavegw.demos.campus import OFFICE
 from enclavegw.processes import wait_until
 from enclavegw.tenant.channel import Role
+from enclavegw_lab.client_network import OFFICE
 from harness.campus import application
 from harness.scripted_client import MEASUREMENT, Refused, ScriptedClient
 from harness.sockets import drain, open_tap

@@ -6,7 +6,7 @@ import time
 import pytest
 from scapy.layers.inet import IP, TCP
 
-from enclavegw.demos.campus import OFFICE
+from enclavegw_lab.client_network import OFFICE
 from harness.campus import application
 
 pytestmark = pytest.mark.usefixtures("programs")

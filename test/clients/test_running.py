@@ -10,12 +10,12 @@ import pytest
 from scapy.layers.inet import IP, UDP
 
 from enclavegw import Failure
-from enclavegw.demos.campus import OFFICE
-from enclavegw.demos.cloud import trust_options
-from enclavegw.demos.strongswan import reaches
 from enclavegw.processes import stop, wait_until
 from enclavegw.storing import store
 from enclavegw.tenant import measurement
+from enclavegw_demos.strongswan import reaches
+from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.cloud import trust_options
 from harness.campus import application
 from harness.demos import run_demo
 from harness.sockets import drain, open_tap

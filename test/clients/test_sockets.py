@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from scapy.layers.inet import ICMP, IP
 
-from enclavegw.demos.campus import OFFICE
-from enclavegw.demos.strongswan import reaches
 from enclavegw.processes import wait_until
+from enclavegw_demos.strongswan import reaches
+from enclavegw_lab.client_network import OFFICE
 from harness.campus import application
 
 pytestmark = pytest.mark.usefixtures("programs")

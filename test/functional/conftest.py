@@ -1,6 +1,6 @@
 import pytest
 
-from enclavegw.demos.sites import two_sites
+from enclavegw_lab.manual_sites import two_sites
 from harness.tunnel import Tunnel
 
 

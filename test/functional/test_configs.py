@@ -12,8 +12,8 @@ from scapy.layers.inet import IP, UDP, fragment
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import checksum
 
-from enclavegw.demos.sites import two_sites
 from enclavegw.processes import wait_until
+from enclavegw_lab.manual_sites import two_sites
 from harness.esp import Sa, datagram, inner
 from harness.graphs import ETHERNET, read_pcap, write_pcap
 from harness.sockets import drain, open_tap

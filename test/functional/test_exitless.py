@@ -9,9 +9,9 @@ import pytest
 from scapy.layers.inet import ICMP, IP
 
 from enclavegw.control import HandlerError
-from enclavegw.demos.sites import two_sites
 from enclavegw.devices import dpdk_arguments
 from enclavegw.processes import wait_until
+from enclavegw_lab.manual_sites import two_sites
 from harness.esp import Sa, datagram, decap, encap, sequence_of
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 from harness.tunnel import Stream, Tunnel

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from enclavegw.demos.cloud import has_programs
+from enclavegw_lab.cloud import has_programs
 
 # Illegal in an enclave, though simulation would run them (Intel SDM, volume 3, "Illegal Instructions").
 ILLEGAL = (

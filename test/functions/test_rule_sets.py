@@ -10,11 +10,11 @@ from scapy.all import IP, UDP
 
 from enclavegw import Failure
 from enclavegw.control import HandlerError
-from enclavegw.demos.gateway import Machine
 from enclavegw.processes import wait_until
 from enclavegw.rules import KINDS
 from enclavegw.tenant import keys, reports
 from enclavegw.tenant.rule_set import Rules, derive
+from enclavegw_lab.machines import Machine
 from harness.functions import talk
 from harness.graphs import PACKAGE
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from enclavegw.demos.cloud import has_programs
+from enclavegw_lab.cloud import has_programs
 from fuzz import corpus, parsers
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from enclavegw.demos.strongswan import make_router
+from enclavegw_demos.strongswan import make_router
 from harness.stage import Stage
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.demos.strongswan import FAR_HOST, make_router
 from enclavegw.processes import stop
+from enclavegw_demos.strongswan import FAR_HOST, make_router
 from harness.cloud import operators_half
 from harness.leaks import Datagrams, Login, arriving, delete_rules, listen, nft
 from harness.stage import TUNNEL, Stage, site_text, toml

@@ -7,9 +7,9 @@ from ipaddress import IPv4Network
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.guard import subnets
 from enclavegw.processes import stop, wait_until
+from enclavegw_demos.strongswan import FAR_HOST
 from harness.cloud import operators_half
 from harness.held_guard import HeldGuard
 from harness.leaks import Datagrams, arriving, delete_rules, kernel_state, nft

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from enclavegw.demos.campus import OFFICE
-from enclavegw.demos.spying import Capture
-from enclavegw.demos.strongswan import FAR_HOST, reaches
 from enclavegw.processes import stop, wait_until
+from enclavegw_demos.strongswan import FAR_HOST, reaches
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.client_network import OFFICE
 from harness.campus import CampusStage, application
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft

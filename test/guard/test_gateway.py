@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.demos.spying import Capture
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.capture import Capture
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.stage import INSIDE, OUTSIDE, site_text

@@ -1,8 +1,8 @@
 """The clients' demo's campus, with a site file for a test to change."""
 
-from enclavegw.demos.campus import ADMISSION, Campus
 from enclavegw.processes import stop
 from enclavegw.tenant import keys
+from enclavegw_lab.client_network import ADMISSION, Campus
 from harness.stage import toml
 
 

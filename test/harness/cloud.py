@@ -1,10 +1,10 @@
 """The forwarding demo's cloud, with site files for a test to change."""
 
 from enclavegw import Failure
-from enclavegw.demos.cloud import Cloud, trust_options
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop, wait_until
 from enclavegw.tenant import keys
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.cloud import Cloud, trust_options
 from harness.stage import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
 
 PORT = ("10.1.0.2", 7500)

@@ -8,7 +8,7 @@ from scapy.layers.inet import ICMP, IP
 from scapy.layers.l2 import ARP, Ether
 from scapy.packet import Packet
 
-from enclavegw.lab import Namespace
+from enclavegw_lab.namespaces import Namespace
 from harness.sockets import open_tap
 
 BROADCAST = "ff:ff:ff:ff:ff:ff"

@@ -5,9 +5,9 @@ import threading
 import time
 from dataclasses import dataclass
 
-from enclavegw.demos.sites import Site
-from enclavegw.lab import Lab
 from enclavegw.router import Router
+from enclavegw_lab.manual_sites import Site
+from enclavegw_lab.namespaces import Lab
 
 
 @dataclass

@@ -3,8 +3,8 @@ from contextlib import contextmanager
 import pytest
 
 from enclavegw import Failure
-from enclavegw.lab import Lab
 from enclavegw.processes import stop
+from enclavegw_lab.namespaces import Lab
 from harness.cloud import CloudStage
 from harness.stage import Stage
 

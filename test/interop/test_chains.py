@@ -8,11 +8,11 @@ import socket
 import pytest
 
 from enclavegw.control import HandlerError
-from enclavegw.demos import web
-from enclavegw.demos.forwarding import carry
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
 from enclavegw.tenant import measurement
+from enclavegw_demos.forwarding import carry
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab import web
 from harness.chains import SIGNATURE, chained, give
 from harness.demos import run_demo
 from harness.images import another_build

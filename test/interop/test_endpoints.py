@@ -7,12 +7,12 @@ import signal
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.forwarding import carry
-from enclavegw.demos.show import finish_ping
-from enclavegw.demos.spying import Capture
-from enclavegw.demos.strongswan import FAR_HOST, reaches
 from enclavegw.processes import stop
 from enclavegw.tenant import keys
+from enclavegw_demos.forwarding import carry
+from enclavegw_demos.steps import finish_ping
+from enclavegw_demos.strongswan import FAR_HOST, reaches
+from enclavegw_lab.capture import Capture
 from harness.demos import run_demo
 
 pytestmark = pytest.mark.usefixtures("strongswan")

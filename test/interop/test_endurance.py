@@ -10,9 +10,9 @@ from functools import partial
 
 import pytest
 
-from enclavegw.demos.show import finish_ping
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
+from enclavegw_demos.steps import finish_ping
+from enclavegw_demos.strongswan import FAR_HOST
 from harness.stage import OURS, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")

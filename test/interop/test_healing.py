@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import pytest
 
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.gateway import Gateway
 from enclavegw.processes import TIED_TO_PARENT, stop
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway
 from harness.launching import with_own_hosts
 from harness.operating import METRICS, failure, metrics_page, run, tunnels
 from harness.stage import INSIDE, KEY, OURS, OUTSIDE, THEIRS, connection, site_text

@@ -11,9 +11,9 @@ import pytest
 from scapy.layers.inet import ICMP, IP
 
 from enclavegw import Failure
-from enclavegw.demos.gateway import Gateway
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.machines import Gateway
 from harness.stage import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text
 from harness.station import Station
 from harness.tenants import Block

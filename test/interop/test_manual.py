@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.demos.charon import Charon
+from enclavegw_lab.charon import Charon
 
 ROOT = Path(__file__).resolve().parents[2]
 

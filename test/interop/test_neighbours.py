@@ -10,8 +10,8 @@ from scapy.layers.inet import ICMP, IP
 from scapy.layers.l2 import ARP, Ether
 
 from enclavegw.control import HandlerError
-from enclavegw.demos.sites import two_sites
 from enclavegw.processes import wait_until
+from enclavegw_lab.manual_sites import two_sites
 from harness.sockets import SOL_PACKET, open_tap
 from harness.stage import OURS, Stage
 from harness.station import BROADCAST, Station

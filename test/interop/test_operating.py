@@ -11,10 +11,10 @@ from contextlib import suppress
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.show import finish_ping
-from enclavegw.demos.spying import Capture
-from enclavegw.demos.strongswan import FAR_HOST
+from enclavegw_demos.steps import finish_ping
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.charon import Charon
 from harness import pki
 from harness.operating import failure, metrics_page, run, samples_of, tunnels
 from harness.stage import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text

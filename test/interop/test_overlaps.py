@@ -2,8 +2,8 @@
 
 import pytest
 
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.strongswan import FAR_HOST
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.charon import Charon
 from harness.operating import run, tunnels
 from harness.stage import KEY, OURS, THEIRS, Echo, connection, swanctl_text
 

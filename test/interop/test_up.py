@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure
-from enclavegw.demos.gateway import Gateway
-from enclavegw.demos.show import finish_ping
+from enclavegw_demos.steps import finish_ping
+from enclavegw_lab.machines import Gateway
 from harness.stage import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
 
 

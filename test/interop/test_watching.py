@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from enclavegw.demos.gateway import Machine
 from enclavegw.processes import stop
+from enclavegw_lab.machines import Machine
 from harness.launching import with_patch
 from harness.stage import toml
 

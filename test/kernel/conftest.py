@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.lab import Lab
+from enclavegw_lab.namespaces import Lab
 from kernel.guest import Guest
 
 

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from enclavegw.demos.charon import find_program
 from enclavegw.processes import program
+from enclavegw_lab.charon import find_program
 
 PLUGINS = "random nonce openssl hmac kdf kernel-netlink socket-default vici"
 DRIVERS = ("virtio_pci", "virtio_net", "virtio_console", "xfrm_user", "esp4")

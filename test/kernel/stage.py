@@ -4,8 +4,8 @@ import re
 import threading
 from contextlib import contextmanager
 
-from enclavegw.demos.strongswan import FAR_HOST
-from enclavegw.lab import Lab
+from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.namespaces import Lab
 from harness.stage import Stage
 
 

@@ -10,9 +10,9 @@ import pytest
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
-from enclavegw.demos.show import finish_ping
-from enclavegw.demos.strongswan import FAR_HOST
 from enclavegw.processes import stop
+from enclavegw_demos.steps import finish_ping
+from enclavegw_demos.strongswan import FAR_HOST
 from harness.sockets import drain, open_tap
 from kernel.peers import PEERS
 from kernel.stage import Annex, GuestStage

@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.lab import Lab
+from enclavegw_lab.namespaces import Lab
 from harness.manual import fill_in
 from soak.site_under_test import IKE_LIFETIME, Site
 from soak.traffic import LATEST, Traffic

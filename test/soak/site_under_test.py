@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.spying import widen
+from enclavegw_lab.capture import widen
+from enclavegw_lab.charon import Charon
 from harness.cloud import CloudStage
 from harness.stage import KEY, OURS, TUNNEL, connection, swanctl_text
 from soak.traffic import PLAIN, PROTECTED, Flow

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from enclavegw.demos.spying import widen
+from enclavegw_lab.capture import widen
 
 PORT, INTERVAL, LATEST = 7000, 0.1, 1.0  # seconds; one that takes longer than the last is awaited no more
 PROTECTED, PLAIN = b"for the tenant's VM alone", b"for the site's own network"

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from enclavegw.demos.spying import ALL_PROTOCOLS, PACKET_STATISTICS, SOL_PACKET, widen
+from enclavegw_lab.capture import ALL_PROTOCOLS, PACKET_STATISTICS, SOL_PACKET, widen
 
 FORGOTTEN = 90  # seconds after its last packet, by when an SPI may have been chosen again for another key
 

@@ -1,7 +1,7 @@
 """`enclavegw demo`."""
 
 from enclavegw.commands import options
-from enclavegw.demos import clients, forwarding, inspection, manual, strongswan
+from enclavegw_demos import clients, forwarding, inspection, manual, strongswan
 
 DEMOS = {
     "strongswan": strongswan,

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.demos.gateway import Server
-from enclavegw.lab import Namespace
+from enclavegw_lab.machines import Server
+from enclavegw_lab.namespaces import Namespace
 
 ALL_PROTOCOLS, SOL_PACKET, PACKET_STATISTICS, SO_RCVBUFFORCE = 3, 263, 6, 33
 SO_ATTACH_FILTER = 26

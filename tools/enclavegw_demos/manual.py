@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from enclavegw.demos.show import carry_iperf3, finish_ping, say, step, swap_in_mid_stream
-from enclavegw.demos.sites import two_sites
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab
+from enclavegw_demos.steps import carry_iperf3, finish_ping, say, step, swap_in_mid_stream
+from enclavegw_lab.manual_sites import two_sites
+from enclavegw_lab.namespaces import Lab
 
 TOPOLOGY = "10.1.0.2 -- gateway 192.0.2.1 == ESP == gateway 192.0.2.2 -- 10.2.0.2"
 

@@ -7,14 +7,14 @@ import shutil
 from functools import partial
 from typing import Any
 
-from enclavegw.demos import web
-from enclavegw.demos.cloud import Cloud, conclude, trust_options
-from enclavegw.demos.show import expect, quote, say, step
-from enclavegw.demos.spying import Capture, search_router
-from enclavegw.demos.strongswan import FAR_HOST, reaches
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab
 from enclavegw.processes import wait_until
+from enclavegw_demos.steps import expect, quote, say, step
+from enclavegw_demos.strongswan import FAR_HOST, reaches
+from enclavegw_lab import web
+from enclavegw_lab.capture import Capture, search_router
+from enclavegw_lab.cloud import Cloud, conclude, trust_options
+from enclavegw_lab.namespaces import Lab
 
 TOPOLOGY = (
     "10.2.0.2 -- strongSwan == [ EnclaveESP == firewall == IDS (two instances) == EnclaveESP ] == vm1 10.1.0.11"

@@ -11,19 +11,19 @@ import time
 from contextlib import closing
 
 from enclavegw.control import HandlerError
-from enclavegw.demos import web
-from enclavegw.demos.campus import OFFICE, TOPOLOGY, Campus, Client, curl
-from enclavegw.demos.cloud import conclude, require_programs
-from enclavegw.demos.inspection import BLOCKED_PATH, BLOCKED_SID
-from enclavegw.demos.nginx import Nginx
-from enclavegw.demos.show import carry_iperf3, expect, quote, say, step
-from enclavegw.demos.spying import Capture, search_router
-from enclavegw.demos.strongswan import reaches
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import program, stop, wait_until
 from enclavegw.site import values
 from enclavegw.tenant import configuration
+from enclavegw_demos.inspection import BLOCKED_PATH, BLOCKED_SID
+from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step
+from enclavegw_demos.strongswan import reaches
+from enclavegw_lab import web
+from enclavegw_lab.capture import Capture, search_router
+from enclavegw_lab.client_network import OFFICE, TOPOLOGY, Campus, Client, curl
+from enclavegw_lab.cloud import conclude, require_programs
+from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_lab.nginx import Nginx
 
 RULESET = """\
 table inet office {

@@ -5,10 +5,10 @@ import subprocess
 from typing import Any
 
 from enclavegw import Failure
-from enclavegw.demos.cloud import trust_options
-from enclavegw.demos.gateway import Gateway, Machine, Server
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab, Namespace
+from enclavegw_lab.cloud import trust_options
+from enclavegw_lab.machines import Gateway, Machine, Server
+from enclavegw_lab.namespaces import Lab, Namespace
 
 TOPOLOGY = """\
 clients 198.51.100.21... == switch == gateway 198.51.100.1, 10.1.0.1 -- nftables -- office 10.3.0.80

@@ -9,8 +9,8 @@ from typing import Any
 
 from enclavegw import Failure
 from enclavegw.control import Control
-from enclavegw.lab import Namespace
 from enclavegw.processes import finish, wait_until
+from enclavegw_lab.namespaces import Namespace
 
 
 def step(text: str) -> None:

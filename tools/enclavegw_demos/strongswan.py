@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import partial
 
 from enclavegw import Failure, generate
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.gateway import Gateway
-from enclavegw.demos.show import carry_iperf3, expect, finish_ping, quote, say, step, swap_in_mid_stream
-from enclavegw.demos.spying import Capture
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import stop, wait_until
+from enclavegw_demos.steps import carry_iperf3, expect, finish_ping, quote, say, step, swap_in_mid_stream
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway
+from enclavegw_lab.namespaces import Lab, Namespace
 
 TOPOLOGY = "10.1.0.2 -- enclavegw 198.51.100.1 == IKEv2 and ESP == strongSwan 198.51.100.7 -- 10.2.0.2"
 TUNNEL = "head-office"

@@ -6,14 +6,14 @@ import socket
 from contextlib import closing
 
 from enclavegw import Failure
-from enclavegw.demos.campus import curl
-from enclavegw.demos.cloud import TOPOLOGY, Cloud, conclude, has_programs, trust_options
-from enclavegw.demos.show import quote, say, step
-from enclavegw.demos.spying import Capture, search_router
-from enclavegw.demos.strongswan import FAR_HOST, reaches
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab, Namespace
 from enclavegw.processes import stop, wait_until
+from enclavegw_demos.steps import quote, say, step
+from enclavegw_demos.strongswan import FAR_HOST, reaches
+from enclavegw_lab.capture import Capture, search_router
+from enclavegw_lab.client_network import curl
+from enclavegw_lab.cloud import TOPOLOGY, Cloud, conclude, has_programs, trust_options
+from enclavegw_lab.namespaces import Lab, Namespace
 
 DATAGRAM_SIZES = (64, 1400, 4000)
 STREAM_PIECES, PIECE_SIZE = 16, 16384

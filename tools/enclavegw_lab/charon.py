@@ -11,8 +11,8 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.lab import Namespace
 from enclavegw.processes import TIED_TO_PARENT, Command, program, start_logged, stop, wait_until
+from enclavegw_lab.namespaces import Namespace
 
 # kernel-libipsec must come before kernel-netlink.
 PLUGINS = (

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from enclavegw import Failure
-from enclavegw.lab import Namespace
+from enclavegw_lab.namespaces import Namespace
 
 PIECE_SIZE, BETWEEN_PIECES, LONGEST_DOWNLOAD = 16384, 0.01, 120.0  # bytes, and seconds
 

@@ -4,12 +4,12 @@ import os
 import shlex
 
 from enclavegw import Failure
-from enclavegw.demos.charon import Charon
-from enclavegw.demos.gateway import Gateway, Machine, Server
-from enclavegw.demos.show import quote, say, step
-from enclavegw.demos.strongswan import FAR_HOST, TUNNEL, swanctl_conf
 from enclavegw.installation import Driver, Installation
-from enclavegw.lab import Lab, Namespace
+from enclavegw_demos.steps import quote, say, step
+from enclavegw_demos.strongswan import FAR_HOST, TUNNEL, swanctl_conf
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway, Machine, Server
+from enclavegw_lab.namespaces import Lab, Namespace
 
 TOPOLOGY = """\
 10.2.0.2 -- strongSwan == gateway 198.51.100.1, 10.1.0.1 == switch == vm1 10.1.0.11, vm2 10.1.0.12, vm3 10.1.0.13
