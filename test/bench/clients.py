@@ -21,7 +21,7 @@ from enclavegw.site.model import Stage
 from enclavegw_lab.client_network import ADMISSION, OFFICE
 from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Lab
-from harness.campus import CampusStage, application
+from harness.client_testbed import CampusStage, application
 from harness.graphs import PACKAGE
 
 ROUTERS, IN_A_ROUTER, STARTS = 16, 125, 5

@@ -16,7 +16,7 @@ from enclavegw import rules
 from enclavegw.tenant import measurement
 from enclavegw.tenant.record import counted
 from enclavegw.tenant.rule_set import Rules
-from harness import stages
+from harness import fake_ike_enclave
 
 TURNS, BATCH, IN_A_TURN = 9, 256, 131_072
 COMMUNITY = "ENCLAVEGW_COMMUNITY_RULES"
@@ -149,8 +149,8 @@ def beside_rte_lpm(installation, report, folder):
 
 def chain(installation, files, length, arguments):
     """Firewalls between two EnclaveESPs with manual keys, and what then gives them their SAs."""
-    junctions = [stages.Junction(0x1000 + number) for number in range(length + 1)]
-    graph = f"{stages.BRIDGE} near :: EnclaveESP({arguments}); far :: EnclaveESP({arguments});"
+    junctions = [fake_ike_enclave.Junction(0x1000 + number) for number in range(length + 1)]
+    graph = f"{fake_ike_enclave.BRIDGE} near :: EnclaveESP({arguments}); far :: EnclaveESP({arguments});"
     for name, direction, junction, sides in (
         ("near", "out", junctions[0], ("LOCAL", "REMOTE")),
         ("far", "in", junctions[-1], ("REMOTE", "LOCAL")),
@@ -168,7 +168,7 @@ def chain(installation, files, length, arguments):
     def link(control):
         for number in range(length):
             flanks = [("127.0.0.1", [junctions[number]]), ("127.0.0.1", [junctions[number + 1].other_end()])]
-            stages.link(control, f"stage_{number}", KEY, measurements, "firewall rules", flanks)
+            fake_ike_enclave.link(control, f"stage_{number}", KEY, measurements, "firewall rules", flanks)
 
     return f"{graph} load :: FunctionLoad -> EnclaveESPEncap(near) -> {middle} EnclaveESPDecap(far) -> load;", link
 

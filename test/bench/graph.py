@@ -12,7 +12,7 @@ from esp import CBC, GCM
 from rig import CYCLES
 
 from enclavegw import generate
-from harness.stage import KEY, OURS, THEIRS, site_text
+from harness.testbed import KEY, OURS, THEIRS, site_text
 
 WAYS = ("encap", "decap")
 SIZES = (64, 512, 1420)

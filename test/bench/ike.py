@@ -21,7 +21,7 @@ from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
 from harness.ike import IKE_AUTH, SA_INIT
 from harness.sockets import open_tap
-from harness.stage import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
+from harness.testbed import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
 
 SINGLES = 15  # tunnels that are set up one at a time
 SUITES = {"x25519": "aes256gcm16-prfsha256-x25519", "modp3072": "aes256-sha256-modp3072"}

@@ -18,7 +18,7 @@ from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
-from harness.stage import KEY, connection, site_text, swanctl_text
+from harness.testbed import KEY, connection, site_text, swanctl_text
 
 SUITE, FAR_HOST = "aes256gcm16", "10.2.0.2"
 TURNS, SECONDS, PINGS = 5, 2, 1000

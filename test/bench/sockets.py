@@ -11,7 +11,7 @@ from enclavegw_lab.client_network import OFFICE
 from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.nginx import Nginx
-from harness.campus import CampusStage, application
+from harness.client_testbed import CampusStage, application
 
 ROUNDS, SECONDS, BULK_BYTES, PAGE_BYTES = 5, 2, 200_000_000, 612
 

@@ -1,7 +1,7 @@
 import pytest
 
 from enclavegw_lab.cloud import has_programs
-from harness.campus import CampusStage
+from harness.client_testbed import CampusStage
 
 
 @pytest.fixture(scope="session")

@@ -26,13 +26,13 @@ from enclavegw.tenant import configuration, keys, measurement
 from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import Draft
-from harness.campus import application, campus_tables
-from harness.caps import capped
+from harness.client_testbed import application, campus_tables
+from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.graphs import PACKAGE
-from harness.played_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.quotes import Platform
+from harness.resource_limits import capped
 from harness.sockets import overfeed
-from harness.stage import toml
+from harness.testbed import toml
 
 FIRST, SECOND = Stage("first", "firewall", 1, 64), Stage("second", "firewall", 1, 64)
 

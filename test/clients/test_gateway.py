@@ -14,7 +14,7 @@ from enclavegw import Failure
 from enclavegw.processes import wait_until
 from enclavegw.tenant.channel import Role
 from enclavegw_lab.client_network import OFFICE
-from harness.campus import application
+from harness.client_testbed import application
 from harness.scripted_client import MEASUREMENT, Refused, ScriptedClient
 from harness.sockets import drain, open_tap
 

@@ -7,7 +7,7 @@ import pytest
 from scapy.layers.inet import IP, TCP
 
 from enclavegw_lab.client_network import OFFICE
-from harness.campus import application
+from harness.client_testbed import application
 
 pytestmark = pytest.mark.usefixtures("programs")
 WINDOW = 0xFFFF  # the program's, since this peer offers no scaling

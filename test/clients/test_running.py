@@ -16,7 +16,7 @@ from enclavegw.tenant import measurement
 from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.client_network import OFFICE
 from enclavegw_lab.cloud import trust_options
-from harness.campus import application
+from harness.client_testbed import application
 from harness.demos import run_demo
 from harness.sockets import drain, open_tap
 

@@ -15,7 +15,7 @@ from scapy.layers.inet import ICMP, IP
 from enclavegw.processes import wait_until
 from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.client_network import OFFICE
-from harness.campus import application
+from harness.client_testbed import application
 
 pytestmark = pytest.mark.usefixtures("programs")
 

@@ -7,9 +7,9 @@ import struct
 import pytest
 
 from enclavegw.processes import wait_until
-from harness.caps import capped
 from harness.functions import Function
 from harness.graphs import ETHERNET, PACKAGE, write_pcap
+from harness.resource_limits import capped
 
 MANY, LARGE, LARGE_SIZE = 200_000, 800, 60_000
 SERVER, MORE_FRAGMENTS = 0x0A01000B, 0x2000

@@ -4,8 +4,8 @@ import pytest
 from scapy.all import ESP, IP, TCP, UDP, SecurityAssociation
 
 from enclavegw.control import HandlerError
-from harness import stages
-from harness.stages import Junction
+from harness import fake_ike_enclave
+from harness.fake_ike_enclave import Junction
 
 ASKED = IP(src="10.2.0.2", dst="10.1.0.11") / UDP(sport=9, dport=53) / b"question"
 ANSWER = IP(src="10.1.0.11", dst="10.2.0.2") / UDP(sport=53, dport=9) / b"answer"
@@ -31,14 +31,16 @@ def scapys(junction, key):
 class Stage:
     def __init__(self, function, inner_instances=1):
         self.it = function("firewall")
-        self.it.beside, self.it.arguments = stages.BRIDGE, "GATEWAY esp"
+        self.it.beside, self.it.arguments = fake_ike_enclave.BRIDGE, "GATEWAY esp"
         self.it.control.hot_swap(self.it.graph())
         self.outer, self.inner = Junction(1000), [Junction(2000 + number) for number in range(inner_instances)]
         self.into = {one: scapys(one, one.inbound) for one in (self.outer, *self.inner)}
 
     def link(self, title="firewall rules", **options):
         flanks = [("127.0.0.1", [self.outer]), ("127.0.2.0", self.inner)]
-        return stages.link(self.it.control, "it", self.it.key, self.it.measurements, title, flanks, **options)
+        return fake_ike_enclave.link(
+            self.it.control, "it", self.it.key, self.it.measurements, title, flanks, **options
+        )
 
     def carry(self, junction, *packets):
         """Each packet that leaves, with the junction that it leaves by."""

@@ -1,7 +1,7 @@
 import pytest
 
 from enclavegw_demos.strongswan import make_router
-from harness.stage import Stage
+from harness.testbed import Stage
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from enclavegw.processes import stop
 from enclavegw_demos.strongswan import FAR_HOST, make_router
 from harness.cloud import operators_half
 from harness.leaks import Datagrams, Login, arriving, delete_rules, listen, nft
-from harness.stage import TUNNEL, Stage, site_text, toml
+from harness.testbed import TUNNEL, Stage, site_text, toml
 
 PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 

@@ -11,9 +11,9 @@ from enclavegw.guard import subnets
 from enclavegw.processes import stop, wait_until
 from enclavegw_demos.strongswan import FAR_HOST
 from harness.cloud import operators_half
-from harness.held_guard import HeldGuard
+from harness.guard_process import HeldGuard
 from harness.leaks import Datagrams, arriving, delete_rules, kernel_state, nft
-from harness.stage import INSIDE, site_text, toml
+from harness.testbed import INSIDE, site_text, toml
 
 HOST, INTERNET = "10.1.0.2", "203.0.113.9"
 

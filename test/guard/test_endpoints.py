@@ -9,10 +9,10 @@ from enclavegw.processes import stop, wait_until
 from enclavegw_demos.strongswan import FAR_HOST, reaches
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.client_network import OFFICE
-from harness.campus import CampusStage, application
+from harness.client_testbed import CampusStage, application
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
-from harness.stage import connection
+from harness.testbed import connection
 
 VM, SWITCH, INTERNET = "10.1.0.11", "10.1.0.200", "203.0.113.9"
 

@@ -15,7 +15,7 @@ from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.capture import Capture
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
-from harness.stage import INSIDE, OUTSIDE, site_text
+from harness.testbed import INSIDE, OUTSIDE, site_text
 
 HOST, INTERNET = "10.1.0.2", "203.0.113.9"
 

@@ -5,7 +5,7 @@ from enclavegw.processes import stop, wait_until
 from enclavegw.tenant import keys
 from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.cloud import Cloud, trust_options
-from harness.stage import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
+from harness.testbed import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
 
 PORT = ("10.1.0.2", 7500)
 

@@ -14,7 +14,7 @@ from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
 from harness.cloud import operators_half
 from harness.ike import Peer, Wire
-from harness.stage import OURS, TUNNEL, toml
+from harness.testbed import OURS, TUNNEL, toml
 
 SCRIPTED = "198.51.100.8"
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "respond", "liveness": 0}

@@ -6,7 +6,7 @@ from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_lab.namespaces import Lab
 from harness.cloud import CloudStage
-from harness.stage import Stage
+from harness.testbed import Stage
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from harness import pki
-from harness.stage import OURS, connection
+from harness.testbed import OURS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 

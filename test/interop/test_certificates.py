@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import hashes
 
 from harness import ike, pki
 from harness.ike import Wire, notifies, show_chain
-from harness.stage import THEIRS
+from harness.testbed import THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "respond"}
 

@@ -13,7 +13,7 @@ import pytest
 from enclavegw.processes import stop
 from enclavegw_demos.steps import finish_ping
 from enclavegw_demos.strongswan import FAR_HOST
-from harness.stage import OURS, THEIRS, connection
+from harness.testbed import OURS, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 both_roles = pytest.mark.parametrize("initiator", ["enclavegw", "strongswan"])

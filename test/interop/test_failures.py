@@ -7,7 +7,7 @@ import pytest
 
 from enclavegw import Failure
 from harness.sockets import drain, open_tap
-from harness.stage import THEIRS, connection
+from harness.testbed import THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 

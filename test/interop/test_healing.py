@@ -17,7 +17,7 @@ from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
 from harness.launching import with_own_hosts
 from harness.operating import METRICS, failure, metrics_page, run, tunnels
-from harness.stage import INSIDE, KEY, OURS, OUTSIDE, THEIRS, connection, site_text
+from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, connection, site_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ike
 from harness.ike import Peer, Share, Wire, notifies
-from harness.stage import KEY, OURS, THEIRS
+from harness.testbed import KEY, OURS, THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16-x25519"}
 

@@ -14,9 +14,9 @@ from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.machines import Gateway
-from harness.stage import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text
-from harness.station import Station
+from harness.scapy_host import Station
 from harness.tenants import Block
+from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text
 
 NIC = {"interface": "net_tap0,iface=nic"}
 

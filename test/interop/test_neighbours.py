@@ -12,10 +12,10 @@ from scapy.layers.l2 import ARP, Ether
 from enclavegw.control import HandlerError
 from enclavegw.processes import wait_until
 from enclavegw_lab.manual_sites import two_sites
+from harness.scapy_host import BROADCAST, Station
 from harness.sockets import SOL_PACKET, open_tap
-from harness.stage import OURS, Stage
-from harness.station import BROADCAST, Station
 from harness.tenants import Block, Neighbour
+from harness.testbed import OURS, Stage
 
 REQUEST, REPLY = 1, 2
 PACKET_AUXDATA = 8

@@ -17,7 +17,7 @@ from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from harness import pki
 from harness.operating import failure, metrics_page, run, samples_of, tunnels
-from harness.stage import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text
+from harness.testbed import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 LAB = {"peer": "198.51.100.9", "remote_subnets": "10.3.0.0/16", "start": "respond"}

@@ -5,7 +5,7 @@ import pytest
 from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.charon import Charon
 from harness.operating import run, tunnels
-from harness.stage import KEY, OURS, THEIRS, Echo, connection, swanctl_text
+from harness.testbed import KEY, OURS, THEIRS, Echo, connection, swanctl_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 SECOND, IN_BOTH = "198.51.100.8", "10.2.0.200"

@@ -10,8 +10,8 @@ from scapy.layers.inet import IP, UDP
 from enclavegw_lab.capture import Memory
 from harness import ike
 from harness.ike import Peer, Share, Wire
-from harness.stage import KEY, OURS, THEIRS
 from harness.tenants import SUITE
+from harness.testbed import KEY, OURS, THEIRS
 
 DATA_PLANE_ADDRESS = 200
 VENDOR_ID = b"enclavegw data plane address 1"

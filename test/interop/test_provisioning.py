@@ -20,12 +20,12 @@ from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
 from enclavegw.tenant.remote import Remote
 from harness import ike, pki
-from harness.caps import capped
 from harness.cloud import PORT
 from harness.ike import Peer, Wire
+from harness.resource_limits import capped
 from harness.sockets import overfeed
-from harness.stage import KEY, THEIRS, toml
 from harness.tenants import SUITE
+from harness.testbed import KEY, THEIRS, toml
 
 
 @pytest.fixture

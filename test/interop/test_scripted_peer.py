@@ -11,10 +11,10 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.ipsec import ESP, SecurityAssociation
 
 from harness import ike
-from harness.caps import capped
 from harness.ike import Peer, Share, Wire, notifies, notify
+from harness.resource_limits import capped
 from harness.sockets import drain
-from harness.stage import OURS, THEIRS
+from harness.testbed import OURS, THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519-modp2048", "esp": "aes256gcm16-esn-noesn"}
 CRITICAL = 0x80

@@ -12,8 +12,8 @@ from enclavegw_demos.strongswan import FAR_HOST
 from harness.chains import SIGNATURE, chained, give
 from harness.launching import with_mounts, with_patch
 from harness.operating import attempt
-from harness.stage import site_text
 from harness.tenants import Block, Neighbour
+from harness.testbed import site_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 NESTED = {"peer": "198.51.100.8", "remote_subnets": "10.1.0.128/25", "start": "respond"}  # which needs a route

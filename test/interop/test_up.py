@@ -11,7 +11,7 @@ import pytest
 from enclavegw import Failure
 from enclavegw_demos.steps import finish_ping
 from enclavegw_lab.machines import Gateway
-from harness.stage import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
+from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
 
 
 def test_two_gateways_agree_on_bare_esp_with_esn_and_pfs(stage, driver, backend):

@@ -9,7 +9,7 @@ from scapy.layers.l2 import Ether
 from enclavegw_demos.steps import finish_ping
 from enclavegw_demos.strongswan import FAR_HOST
 from harness.sockets import drain, open_tap
-from harness.stage import INSIDE, OURS, OUTSIDE, connection, toml
+from harness.testbed import INSIDE, OURS, OUTSIDE, connection, toml
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 

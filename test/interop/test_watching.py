@@ -10,7 +10,7 @@ import pytest
 from enclavegw.processes import stop
 from enclavegw_lab.machines import Machine
 from harness.launching import with_patch
-from harness.stage import toml
+from harness.testbed import toml
 
 OTHER = {"peer": "198.51.100.8", "local_subnets": "10.1.0.0/24", "remote_subnets": "10.3.0.0/16", "psk_file": "key"}
 

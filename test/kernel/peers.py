@@ -1,6 +1,6 @@
 """The IKE daemons that run in the guest, one at a time. `esp` is in strongSwan's words; None is the default."""
 
-from harness.stage import KEY, OURS, THEIRS, connection, swanctl_text
+from harness.testbed import KEY, OURS, THEIRS, connection, swanctl_text
 from kernel.initramfs import PLUGINS
 
 

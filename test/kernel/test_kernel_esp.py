@@ -15,7 +15,7 @@ from enclavegw_demos.steps import finish_ping
 from enclavegw_demos.strongswan import FAR_HOST
 from harness.sockets import drain, open_tap
 from kernel.peers import PEERS
-from kernel.stage import Annex, GuestStage
+from kernel.testbed import Annex, GuestStage
 
 ESP = 50
 PING_HEADERS = 28

@@ -9,7 +9,7 @@ import pytest
 
 from enclavegw.control import Control
 from enclavegw.processes import wait_until
-from harness.caps import capped
+from harness.resource_limits import capped
 
 GRAPH = "s :: InfiniteSource(abc, ACTIVE false) -> c :: Counter -> r :: StaticIPLookup(0/0 192.0.2.9 0) -> Discard"
 BUSY = "InfiniteSource -> c :: Counter -> Discard"

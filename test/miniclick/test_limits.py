@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from harness.caps import CAPS
 from harness.graphs import PACKAGE
+from harness.resource_limits import CAPS
 
 
 def tower(base, step, height):

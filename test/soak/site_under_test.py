@@ -12,7 +12,7 @@ from unittest import mock
 from enclavegw_lab.capture import widen
 from enclavegw_lab.charon import Charon
 from harness.cloud import CloudStage
-from harness.stage import KEY, OURS, TUNNEL, connection, swanctl_text
+from harness.testbed import KEY, OURS, TUNNEL, connection, swanctl_text
 from soak.traffic import PLAIN, PROTECTED, Flow
 
 OUTAGE, IKE_LIFETIME = 3, 20  # seconds

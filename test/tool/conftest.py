@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from enclavegw.site.reader import read_site
-from harness.stage import KEY, site_text
+from harness.testbed import KEY, site_text
 
 
 class SiteFolder:

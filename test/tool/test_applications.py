@@ -4,9 +4,9 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.tenant import keys
-from harness.campus import application, campus_tables
+from harness.client_testbed import application, campus_tables
 from harness.saving import SAVED
-from harness.stage import TUNNEL, toml
+from harness.testbed import TUNNEL, toml
 
 TENANT = "ed25519:" + "ab" * 32
 

@@ -17,7 +17,7 @@ from enclavegw.graphs import flat
 from enclavegw.operating.doctor import Doctor
 from harness.esp import Sa
 from harness.graphs import PACKAGE
-from harness.stage import KEY, site_text
+from harness.testbed import KEY, site_text
 
 
 def test_every_example_in_the_help_is_a_valid_command_line():

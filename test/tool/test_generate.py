@@ -9,7 +9,7 @@ import pytest
 from enclavegw import Failure, generate
 from enclavegw.operating.status import kind_of
 from harness.graphs import PACKAGE
-from harness.stage import INSIDE, KEY, OUTSIDE, site_text
+from harness.testbed import INSIDE, KEY, OUTSIDE, site_text
 
 
 def run(installation, program, *arguments):

@@ -7,7 +7,7 @@ from enclavegw.site.reader import read_site
 from enclavegw.swanctl import importer, syntax
 from harness import pki
 from harness.saving import SAVED
-from harness.stage import KEY, OURS, THEIRS, connection, swanctl_text
+from harness.testbed import KEY, OURS, THEIRS, connection, swanctl_text
 
 CONF = r"""
 base {

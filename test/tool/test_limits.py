@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from enclavegw.tenant import keys
-from harness.campus import application, campus_tables
-from harness.caps import CAPS
+from harness.client_testbed import application, campus_tables
 from harness.cloud import operators_half
 from harness.pki import issue
-from harness.stage import TUNNEL, site_text, toml
+from harness.resource_limits import CAPS
+from harness.testbed import TUNNEL, site_text, toml
 
 PUBLIC = "ed25519:" + "ab" * 32
 

@@ -13,7 +13,7 @@ from enclavegw import Failure, devices, generate
 from enclavegw.devices import Side
 from enclavegw.operating.doctor import Doctor
 from harness.cloud import operators_half
-from harness.stage import OUTSIDE, site_text, toml
+from harness.testbed import OUTSIDE, site_text, toml
 
 PCI, UUID = "0000:3b:00.0", "000d3a1e-45da-000d-3a1e-45da000d3a1e"
 

@@ -17,9 +17,9 @@ from enclavegw.tenant import keys, measurement
 from enclavegw.tenant.channel import DRY_RUN
 from enclavegw.transaction import Transaction
 from harness.cloud import operators_half
-from harness.played_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
+from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.quotes import Platform
-from harness.stage import KEY, TUNNEL, toml
+from harness.testbed import KEY, TUNNEL, toml
 
 
 class PlayedSeat(Seat):

@@ -13,7 +13,7 @@ from enclavegw.site.overlaps import overlapping
 from enclavegw.site.proposals import groups_of
 from harness import pki
 from harness.saving import SAVED
-from harness.stage import KEY, OURS, site_text
+from harness.testbed import KEY, OURS, site_text
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)

@@ -16,7 +16,7 @@ from enclavegw.tenant import keys, manifest, measurement
 from enclavegw.transaction import Transaction
 from harness.cloud import operators_half
 from harness.saving import SAVED
-from harness.stage import KEY, TUNNEL, toml
+from harness.testbed import KEY, TUNNEL, toml
 
 ACME = {"public_key": "ed25519:" + "ab" * 32}
 OTHER = {"public_key": "ed25519:" + "cd" * 32, "outside_address": "198.51.100.2", "inside.vlan": 2}

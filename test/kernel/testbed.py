@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.namespaces import Lab
-from harness.stage import Stage
+from harness.testbed import Stage
 
 
 class Annex(Lab):

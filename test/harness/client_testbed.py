@@ -3,7 +3,7 @@
 from enclavegw.processes import stop
 from enclavegw.tenant import keys
 from enclavegw_lab.client_network import ADMISSION, Campus
-from harness.stage import toml
+from harness.testbed import toml
 
 
 def application(program, number, **more):
