@@ -10,9 +10,9 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.installation import BACKENDS, DRIVERS, Installation
-from enclavegw.router import Router
 from enclavegw_lab.charon import find_program
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.router import Router
 
 logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
 pytest.register_assert_rewrite("harness")

@@ -15,12 +15,12 @@ from enclavegw.client import updating
 from enclavegw.client.admission_client import Admitted, Office
 from enclavegw.graphs import client as graphs
 from enclavegw.processes import stop, wait_until
-from enclavegw.router import Router
 from enclavegw.site import credentials, values
 from enclavegw.site.model import Stage
 from enclavegw_lab.client_network import ADMISSION, OFFICE
 from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.router import Router
 from harness.client_testbed import CampusStage, application
 from harness.graphs import PACKAGE
 

@@ -11,9 +11,9 @@ import ike
 import workloads
 
 from enclavegw import rules
-from enclavegw.router import Router
 from enclavegw.tenant import keys
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.router import Router
 from harness.graphs import PACKAGE
 
 TIMES, MOST = 10, 12.5

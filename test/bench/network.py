@@ -13,11 +13,10 @@ from rig import SO_TIMESTAMPNS, receive_stamped
 
 from enclavegw import generate
 from enclavegw.processes import wait_until
-from enclavegw_demos.steps import iperf3
-from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.traffic import iperf3, reaches
 from harness.testbed import KEY, connection, site_text, swanctl_text
 
 SUITE, FAR_HOST = "aes256gcm16", "10.2.0.2"

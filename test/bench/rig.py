@@ -7,7 +7,7 @@ import struct
 import time
 
 from enclavegw.devices import dpdk_arguments
-from enclavegw.router import Router
+from enclavegw_lab.router import Router
 
 PEER, OTHER_PEER = "crypto_aesni_mb", "crypto_aesni_gcm"
 PACKAGES = 'require(package "enclavegw"); require(package "espbenchmark");\n'

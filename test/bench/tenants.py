@@ -4,8 +4,8 @@ import re
 import time
 from pathlib import Path
 
-from enclavegw.processes import finish
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.processes import finish
 from harness.cloud import CloudStage
 from harness.tenants import Block, Neighbour
 

@@ -16,7 +16,7 @@ from enclavegw.client import updating
 from enclavegw.client.admission_client import Busy, Office
 from enclavegw.control import HandlerError
 from enclavegw.graphs import client as graphs
-from enclavegw.processes import start_logged, stop, wait_until
+from enclavegw.processes import stop, wait_until
 from enclavegw.site.credentials import read_shared_key
 from enclavegw.site.model import Stage
 from enclavegw.site.reader import read_site
@@ -26,6 +26,7 @@ from enclavegw.tenant import configuration, keys, measurement
 from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import Draft
+from enclavegw_lab.processes import start_logged
 from harness.client_testbed import application, campus_tables
 from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
 from harness.graphs import PACKAGE

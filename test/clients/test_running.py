@@ -13,9 +13,9 @@ from enclavegw import Failure
 from enclavegw.processes import stop, wait_until
 from enclavegw.storing import store
 from enclavegw.tenant import measurement
-from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.client_network import OFFICE
 from enclavegw_lab.cloud import trust_options
+from enclavegw_lab.traffic import reaches
 from harness.client_testbed import application
 from harness.demos import run_demo
 from harness.sockets import drain, open_tap

@@ -13,8 +13,8 @@ import pytest
 from scapy.layers.inet import ICMP, IP
 
 from enclavegw.processes import wait_until
-from enclavegw_demos.strongswan import reaches
 from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.traffic import reaches
 from harness.client_testbed import application
 
 pytestmark = pytest.mark.usefixtures("programs")

@@ -1,6 +1,6 @@
 """The namespaces that the demos run in."""
 
-from enclavegw_demos.strongswan import reaches
+from enclavegw_lab.traffic import reaches
 
 
 def test_a_switch_stays_in_reach_when_another_machine_joins(lab):

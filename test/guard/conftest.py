@@ -1,6 +1,6 @@
 import pytest
 
-from enclavegw_demos.strongswan import make_router
+from enclavegw_lab.site_to_site import make_router
 from harness.testbed import Stage
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from enclavegw.processes import stop
-from enclavegw_demos.strongswan import FAR_HOST, make_router
+from enclavegw_lab.site_to_site import FAR_HOST, make_router
 from harness.cloud import operators_half
 from harness.leaks import Datagrams, Login, arriving, delete_rules, listen, nft
 from harness.testbed import TUNNEL, Stage, site_text, toml

@@ -9,7 +9,7 @@ import pytest
 from enclavegw import Failure
 from enclavegw.guard import subnets
 from enclavegw.processes import stop, wait_until
-from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import operators_half
 from harness.guard_process import HeldGuard
 from harness.leaks import Datagrams, arriving, delete_rules, kernel_state, nft

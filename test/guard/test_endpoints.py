@@ -6,9 +6,10 @@ import signal
 import pytest
 
 from enclavegw.processes import stop, wait_until
-from enclavegw_demos.strongswan import FAR_HOST, reaches
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import reaches
 from harness.client_testbed import CampusStage, application
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft

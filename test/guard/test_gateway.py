@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from enclavegw.processes import stop
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.capture import Capture
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import CloudStage
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.testbed import INSIDE, OUTSIDE, site_text

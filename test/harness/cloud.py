@@ -3,8 +3,8 @@
 from enclavegw import Failure
 from enclavegw.processes import stop, wait_until
 from enclavegw.tenant import keys
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.cloud import Cloud, trust_options
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.testbed import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
 
 PORT = ("10.1.0.2", 7500)

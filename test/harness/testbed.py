@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from enclavegw import Failure
 from enclavegw.processes import wait_until
-from enclavegw_demos.strongswan import FAR_HOST, make_hosts
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
+from enclavegw_lab.site_to_site import FAR_HOST, make_hosts
 
 OURS, THEIRS = "198.51.100.1", "198.51.100.7"
 KEY = "yDq0lM3vK8zR5tW2nB7xC4hJ9fG6sA1e"

@@ -5,9 +5,9 @@ import threading
 import time
 from dataclasses import dataclass
 
-from enclavegw.router import Router
 from enclavegw_lab.manual_sites import Site
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.router import Router
 
 
 @dataclass

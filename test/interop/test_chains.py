@@ -10,9 +10,9 @@ import pytest
 from enclavegw.control import HandlerError
 from enclavegw.processes import stop
 from enclavegw.tenant import measurement
-from enclavegw_demos.forwarding import carry
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab import web
+from enclavegw_lab.cloud import carry
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.chains import SIGNATURE, chained, give
 from harness.demos import run_demo
 from harness.images import another_build

@@ -9,10 +9,10 @@ import pytest
 from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw.tenant import keys
-from enclavegw_demos.forwarding import carry
-from enclavegw_demos.steps import finish_ping
-from enclavegw_demos.strongswan import FAR_HOST, reaches
 from enclavegw_lab.capture import Capture
+from enclavegw_lab.cloud import carry
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import finish_ping, reaches
 from harness.demos import run_demo
 
 pytestmark = pytest.mark.usefixtures("strongswan")

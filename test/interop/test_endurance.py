@@ -11,8 +11,8 @@ from functools import partial
 import pytest
 
 from enclavegw.processes import stop
-from enclavegw_demos.steps import finish_ping
-from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import finish_ping
 from harness.testbed import OURS, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")

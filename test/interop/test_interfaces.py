@@ -12,8 +12,8 @@ from scapy.layers.inet import ICMP, IP
 
 from enclavegw import Failure
 from enclavegw.processes import stop
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.machines import Gateway
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.scapy_host import Station
 from harness.tenants import Block
 from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text

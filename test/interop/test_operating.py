@@ -11,10 +11,10 @@ from contextlib import suppress
 import pytest
 
 from enclavegw import Failure
-from enclavegw_demos.steps import finish_ping
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import finish_ping
 from harness import pki
 from harness.operating import failure, metrics_page, run, samples_of, tunnels
 from harness.testbed import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text

@@ -2,8 +2,8 @@
 
 import pytest
 
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.charon import Charon
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.operating import run, tunnels
 from harness.testbed import KEY, OURS, THEIRS, Echo, connection, swanctl_text
 

@@ -7,7 +7,7 @@ import struct
 import pytest
 from scapy.layers.inet import IP, UDP
 
-from enclavegw_lab.capture import Memory
+from enclavegw_lab.memory import Memory
 from harness import ike
 from harness.ike import Peer, Share, Wire
 from harness.tenants import SUITE

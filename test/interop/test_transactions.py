@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.chains import SIGNATURE, chained, give
 from harness.launching import with_mounts, with_patch
 from harness.operating import attempt

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure
-from enclavegw_demos.steps import finish_ping
 from enclavegw_lab.machines import Gateway
+from enclavegw_lab.traffic import finish_ping
 from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
 
 

@@ -6,8 +6,8 @@ import pytest
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
-from enclavegw_demos.steps import finish_ping
-from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import finish_ping
 from harness.sockets import drain, open_tap
 from harness.testbed import INSIDE, OURS, OUTSIDE, connection, toml
 

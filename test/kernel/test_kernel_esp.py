@@ -11,8 +11,8 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from enclavegw.processes import stop
-from enclavegw_demos.steps import finish_ping
-from enclavegw_demos.strongswan import FAR_HOST
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import finish_ping
 from harness.sockets import drain, open_tap
 from kernel.peers import PEERS
 from kernel.testbed import Annex, GuestStage

@@ -4,8 +4,8 @@ import re
 import threading
 from contextlib import contextmanager
 
-from enclavegw_demos.strongswan import FAR_HOST
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.testbed import Stage
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from enclavegw.devices import dpdk_arguments
 from enclavegw.processes import wait_until
-from enclavegw.router import Router
+from enclavegw_lab.router import Router
 from harness.graphs import PACKAGE, read_pcap
 
 GRAPH = "InfiniteSource(abc, ${N-3}, STOP true) -> c :: Counter -> d :: Discard"

@@ -10,7 +10,7 @@ import pytest
 
 from enclavegw.control import Control, HandlerError
 from enclavegw.processes import TIED_TO_PARENT, stop, wait_until
-from enclavegw.router import Router
+from enclavegw_lab.router import Router
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
 BUSY = "InfiniteSource(BURST 32) -> c :: Counter -> Discard;"

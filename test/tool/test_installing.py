@@ -48,13 +48,13 @@ def test_the_package_has_all_its_parts_and_runs_on_the_systems_python(installati
 
 def test_the_wheel_has_the_tenants_commands_and_nothing_built(tmp_path):
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    shutil.copytree(ROOT / "tools/enclavegw", source / "tools/enclavegw")
+    shutil.copytree(ROOT / "tools", source / "tools")
     shutil.copy(ROOT / "pyproject.toml", source)
     (source / "build/lib").mkdir(parents=True)
     (source / "build/lib/enclavegw.uo").touch()
     output(*pip, "wheel", "--no-index", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source)
     output(*pip, "install", "--no-index", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl"))
-    assert not list(tmp_path.glob("site/**/*.uo"))
+    assert not list(tmp_path.glob("site/**/*.uo")) and not list(tmp_path.glob("site/enclavegw_*"))
 
     def enclavegw(*arguments):
         command = [sys.executable, tmp_path / "site/bin/enclavegw", *arguments]
@@ -66,3 +66,4 @@ def test_the_wheel_has_the_tenants_commands_and_nothing_built(tmp_path):
     assert enclavegw("init").returncode == enclavegw("generate", "--out", "out").returncode == 0
     assert "give --measurements FILE" in enclavegw("provision").stderr + enclavegw("attest").stderr
     assert "only the tenant's commands are here" in enclavegw("up").stderr
+    assert "only the tenant's commands are here" in enclavegw("demo").stderr

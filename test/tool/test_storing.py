@@ -81,21 +81,18 @@ def test_on_a_full_disk_a_command_says_so_and_changes_nothing(lab, installation,
 
 
 def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
-    """The rest are in run folders and labs, and are made anew at each start."""
+    """The rest are in run folders, and are made anew at each start."""
     tools = pytestconfig.rootpath / "tools/enclavegw"
     others = {
         str(path.relative_to(tools))
         for path in tools.rglob("*.py")
-        if path.parent.name != "demos"
-        and re.search(
+        if re.search(
             r"""\.write_(text|bytes)\(|open\((?![^)]*devnull)[^)]*(?<!encoding=)"[wax]""", path.read_text()
         )
     }
     assert others == {
         "storing.py",
         "control.py",
-        "router.py",
-        "processes.py",
         "client/updating.py",
         "supervisor/service.py",
     }

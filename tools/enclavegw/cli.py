@@ -80,6 +80,11 @@ def main() -> int:
         parser.error(f"unrecognized arguments: {' '.join(more)}")
     if more:  # a program's, wherever they stand
         arguments.arguments += more[more[0] == "--" :]
+    return execute(arguments)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    """Calls `arguments.run`, turns signals and errors into messages, and returns the exit status."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed)
     for ending in ENDINGS:
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup

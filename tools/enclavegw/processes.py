@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,21 +24,6 @@ def program(name: str) -> str:
     return path
 
 
-def start_logged(command: Command, folder: Path, environment: Mapping[str, str]) -> subprocess.Popen[str]:
-    """In the folder, with its output added to the file `log` there."""
-    with (folder / "log").open("a") as log:
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        )
-
-
 def stop(process: subprocess.Popen[str], patience: int = 10) -> None:
     """The signal is repeated each second, since FastClick with several threads now and then sleeps through one."""
     for _ in range(patience):
@@ -48,18 +33,6 @@ def stop(process: subprocess.Popen[str], patience: int = 10) -> None:
             return
     process.kill()
     process.communicate()
-
-
-def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
-    """The output of a process that must end well, and in time."""
-    try:
-        output, _ = process.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired:
-        stop(process)
-        raise Failure(f"{what} did not finish in {timeout:g} seconds") from None
-    if process.returncode != 0:
-        raise Failure(f"{what} failed:\n{output.strip()}")
-    return output
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

@@ -1,68 +1,10 @@
 """A running Click router, on either driver, with its control socket."""
 
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
 
-from enclavegw import Failure
-from enclavegw.control import Control
 from enclavegw.installation import Driver
-from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
 
 
 def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
     chosen = {"ENCLAVEGW_BACKEND": backend} if backend else {}
     return {**os.environ, "CLICKPATH": str(driver.package_folder), **chosen}
-
-
-class Router:
-    """Starts a graph and waits until it answers. `options` go to the driver; `wrapper` runs it."""
-
-    def __init__(
-        self,
-        driver: Driver,
-        graph: str,
-        *,
-        backend: str | None = None,
-        options: Sequence[str] = (),
-        defines: Mapping[str, object] | None = None,
-        wrapper: Command = (),
-    ) -> None:
-        with ExitStack() as resources:
-            # The graph may hold keys, and the socket controls the gateway: the folder is ours alone.
-            folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
-            self.socket_path = folder / "control"
-            self._log = folder / "log"
-            (folder / "graph.click").write_text(graph)
-            assignments = [f"{name}={value}" for name, value in (defines or {}).items()]
-            command: Command = [driver.program, *options, "-R", "-u", self.socket_path, "graph.click", *assignments]
-            environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-            self.process = start_logged([*wrapper, *TIED_TO_PARENT, *command], folder, environment)
-            resources.callback(stop, self.process)
-            wait_until(self._connect, f"{driver.name} to start", timeout=120)
-            resources.callback(self.control.close)
-            self._resources = resources.pop_all()
-
-    def _connect(self) -> bool:
-        if self.process.poll() is not None:
-            raise Failure(f"the router did not start:\n{self.log.strip()}")
-        try:
-            self.control = Control(self.socket_path)
-        except (FileNotFoundError, ConnectionError):
-            return False
-        return True
-
-    @property
-    def log(self) -> str:
-        return self._log.read_text(errors="replace")
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def __enter__(self) -> "Router":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -1,5 +1,4 @@
-"""Attested clients are admitted by their measurements, filtered by program with nftables, and held to a chain that
-runs on their own machines."""
+"""The demo of attested clients: admission, filtering by program, chains, updates and revocation."""
 
 import hashlib
 import secrets
@@ -16,14 +15,14 @@ from enclavegw.processes import program, stop, wait_until
 from enclavegw.site import values
 from enclavegw.tenant import configuration
 from enclavegw_demos.inspection import BLOCKED_PATH, BLOCKED_SID
-from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step
-from enclavegw_demos.strongswan import reaches
+from enclavegw_demos.steps import carry_iperf3, conclude, expect, quote, require_programs, say, step
 from enclavegw_lab import web
-from enclavegw_lab.capture import Capture, search_router
-from enclavegw_lab.client_network import OFFICE, TOPOLOGY, Campus, Client, curl
-from enclavegw_lab.cloud import conclude, require_programs
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.client_network import OFFICE, TOPOLOGY, Campus, Client
+from enclavegw_lab.memory import search_router
 from enclavegw_lab.namespaces import Lab, Namespace
 from enclavegw_lab.nginx import Nginx
+from enclavegw_lab.traffic import curl, reaches
 
 RULESET = """\
 table inet office {

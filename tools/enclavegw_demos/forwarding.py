@@ -1,70 +1,21 @@
-"""A strongSwan site reaches three VMs through the gateway, while the cloud's links and the gateway's memory are
-searched for the payload. So is the memory of the third, whose server has its sockets inside an enclave."""
+"""The demo of `relay` and `forward`, which searches the cloud's links and memory for the payload."""
 
 import secrets
-import socket
-from contextlib import closing
 
 from enclavegw import Failure
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import stop, wait_until
-from enclavegw_demos.steps import quote, say, step
-from enclavegw_demos.strongswan import FAR_HOST, reaches
-from enclavegw_lab.capture import Capture, search_router
-from enclavegw_lab.client_network import curl
-from enclavegw_lab.cloud import TOPOLOGY, Cloud, conclude, has_programs, trust_options
-from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_demos.cloud_setup import start_cloud
+from enclavegw_demos.steps import conclude, quote, say, step
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.cloud import DATAGRAM_SIZES, TOPOLOGY, Cloud, carry, has_programs, trust_options
+from enclavegw_lab.memory import search_router
+from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import curl, reaches
 
-DATAGRAM_SIZES = (64, 1400, 4000)
-STREAM_PIECES, PIECE_SIZE = 16, 16384
 PROGRAM_VM = "vm3"
 PROGRAM_TABLE = '\n[endpoint.vm3]\naddress = "10.1.0.13"\ntoken_file = "vm3.token"\nprogram = "httpd"\n'
-
-
-def _pass_datagrams(ends: list[tuple[Namespace, str]], marker: bytes) -> None:
-    with closing(ends[0][0].open_socket()) as one, closing(ends[1][0].open_socket()) as other:
-        for own, (_, address) in zip((one, other), ends, strict=True):
-            own.setsockopt(socket.IPPROTO_IP, 10, 0)  # IP_MTU_DISCOVER: they may be fragmented on the way
-            own.bind((address, 0))
-        for size in DATAGRAM_SIZES:
-            payload = (marker * size)[:size]
-            for sender, receiver in ((one, other), (other, one)):
-                sender.sendto(payload, receiver.getsockname())
-                if receiver.recv(65535) != payload:
-                    raise Failure("a datagram arrived changed")
-
-
-def _pass_stream(ends: list[tuple[Namespace, str]], marker: bytes) -> None:
-    """The first end calls, and the other sends back all that it gets."""
-    client, server = (namespace.open_socket(kind=socket.SOCK_STREAM) for namespace, _ in ends)
-    with client, server:
-        client.bind((ends[0][1], 0))
-        server.bind((ends[1][1], 0))
-        server.listen()
-        client.connect(server.getsockname())
-        with server.accept()[0] as accepted:
-            accepted.settimeout(10)
-            payload = (marker * PIECE_SIZE)[:PIECE_SIZE]
-            for sender, receiver in ((client, accepted), (accepted, client)) * STREAM_PIECES:
-                sender.sendall(payload)
-                with receiver.makefile("rb") as stream:
-                    if stream.read(PIECE_SIZE) != payload:
-                        raise Failure("a TCP stream arrived changed")
-
-
-def carry(cloud: Cloud, marker: bytes) -> None:
-    for name, vm in cloud.vms.items():
-        if name == PROGRAM_VM:
-            continue
-        ends = [(cloud.peer, FAR_HOST), (vm.namespace, cloud.address(name))]
-        try:
-            _pass_datagrams(ends, marker)
-            _pass_stream(ends, marker)
-            _pass_stream(ends[::-1], marker)
-        except OSError as error:
-            raise Failure(
-                f"traffic between the site and {name} failed: {error}\n{cloud.gateway.log[-2000:]}"
-            ) from None
 
 
 def _echo_by_program(cloud: Cloud, marker: bytes) -> None:
@@ -92,7 +43,7 @@ def _show(cloud: Cloud, action: str) -> None:
     wait_until(ready, f"traffic under {action}")
     marker, with_program = secrets.token_hex(16).encode(), PROGRAM_VM in cloud.vms
     with Capture(cloud.links(), marker) as capture:
-        carry(cloud, marker)
+        carry(cloud, marker, without=PROGRAM_VM)
         if with_program:
             _echo_by_program(cloud, marker)
     in_memory, where = search_router(cloud.gateway, {"payload": marker})
@@ -118,7 +69,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         if PROGRAM_VM not in cloud.vms:
             say(f"{PROGRAM_VM} is left out: this build is without lwIP")
 
-        site, tenant = cloud.set_up("tenant.toml", PROGRAM_TABLE * (PROGRAM_VM in cloud.vms)), cloud.tenant
+        site, tenant = start_cloud(cloud, "tenant.toml", PROGRAM_TABLE * (PROGRAM_VM in cloud.vms)), cloud.tenant
 
         trusting = trust_options(backend)
         for action in ("relay", "forward"):

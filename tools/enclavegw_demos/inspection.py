@@ -1,5 +1,4 @@
-"""A strongSwan site's traffic passes a firewall and an IDS on its way to a VM, and an analyser joins them in the
-middle of a download."""
+"""The demo of a chain: a firewall, an IDS, and an analyser that is added during a download."""
 
 import json
 import secrets
@@ -9,12 +8,15 @@ from typing import Any
 
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import wait_until
-from enclavegw_demos.steps import expect, quote, say, step
-from enclavegw_demos.strongswan import FAR_HOST, reaches
+from enclavegw_demos.cloud_setup import start_cloud
+from enclavegw_demos.steps import conclude, expect, quote, say, step
 from enclavegw_lab import web
-from enclavegw_lab.capture import Capture, search_router
-from enclavegw_lab.cloud import Cloud, conclude, trust_options
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.cloud import Cloud, trust_options
+from enclavegw_lab.memory import search_router
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.traffic import reaches
 
 TOPOLOGY = (
     "10.2.0.2 -- strongSwan == [ EnclaveESP == firewall == IDS (two instances) == EnclaveESP ] == vm1 10.1.0.11"
@@ -105,7 +107,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         step("Making four network namespaces")
         cloud = Cloud(lab, installation, driver, backend, vms=1)
         say(TOPOLOGY)
-        site = cloud.set_up("chain.toml")
+        site = start_cloud(cloud, "chain.toml")
         for name in ("firewall.rules", "ids.rules", "analyzer.rules"):
             shutil.copy(installation.configs / name, cloud.tenant.folder)
 

@@ -1,11 +1,12 @@
-"""Two gateways with manual keys carry ping and iperf3, and one's graph is hot-swapped in mid-stream."""
+"""The demo of manual keys and hot-swap."""
 
 from functools import partial
 
 from enclavegw.installation import Driver, Installation
-from enclavegw_demos.steps import carry_iperf3, finish_ping, say, step, swap_in_mid_stream
+from enclavegw_demos.steps import carry_iperf3, say, step, swap_in_mid_stream
 from enclavegw_lab.manual_sites import two_sites
 from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.traffic import finish_ping
 
 TOPOLOGY = "10.1.0.2 -- gateway 192.0.2.1 == ESP == gateway 192.0.2.2 -- 10.2.0.2"
 

@@ -1,16 +1,15 @@
-"""What the demos have in common: saying what happens, and carrying traffic."""
+"""What several demos share: printing their steps, checking results, and hot-swapping under traffic."""
 
-import json
-import re
-import subprocess
 import time
 from collections.abc import Callable
-from typing import Any
 
 from enclavegw import Failure
 from enclavegw.control import Control
-from enclavegw.processes import finish, wait_until
+from enclavegw.installation import Installation
+from enclavegw.processes import wait_until
+from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Namespace
+from enclavegw_lab.traffic import iperf3
 
 
 def step(text: str) -> None:
@@ -31,15 +30,6 @@ def expect(holds: object, otherwise: str) -> None:
         raise Failure(otherwise)
 
 
-def finish_ping(ping: subprocess.Popen[str]) -> str:
-    output = finish(ping, "ping")
-    counts = re.search(r"(\d+) packets transmitted, (\d+) received", output)
-    times = re.search(r"= [\d.]+/([\d.]+)/", output)
-    if counts is None or times is None or counts[1] != counts[2]:
-        raise Failure(f"ping lost packets:\n{output.strip()}")
-    return f"{counts[2]} of {counts[1]} answered, {times[1]} ms on average"
-
-
 def _last_sent(gateway: Control) -> int:
     return max(int(sa["seq"]) for sa in gateway.read_json("esp.sas") if sa["direction"] == "out")
 
@@ -57,21 +47,6 @@ def swap_in_mid_stream(gateway: Control, graph: str, counter: str) -> None:
     say(f"swapped in {took * 1000:.0f} ms; the sequence number went on from {before} to {after}")
 
 
-def iperf3(
-    client: Namespace, server: Namespace, address: str, seconds: int, meanwhile: Callable[[], None] = lambda: None
-) -> Any:
-    """What the server received over one TCP connection."""
-    listening = server.start("iperf3 --server --one-off")
-    wait_until(lambda: server.run("ss --no-header --listening --tcp sport = 5201"), "iperf3 to listen")
-    sending = client.start(f"iperf3 --client {address} --time {seconds} --connect-timeout 5000 --json")
-    meanwhile()
-    report = json.loads(finish(sending, "iperf3"))
-    if "error" in report or report["end"]["sum_received"]["bytes"] == 0:
-        raise Failure(f"iperf3 failed: {report.get('error', 'nothing arrived')}")
-    finish(listening, "iperf3's server")
-    return report["end"]["sum_received"]
-
-
 def carry_iperf3(
     client: Namespace,
     server: Namespace,
@@ -81,3 +56,14 @@ def carry_iperf3(
 ) -> None:
     received = iperf3(client, server, address, seconds, meanwhile)
     say(f"{received['bytes'] / 1e6:.0f} MB over one TCP connection, {received['bits_per_second'] / 1e6:.0f} Mbit/s")
+
+
+def require_programs(installation: Installation) -> None:
+    if not has_programs(installation):
+        raise Failure("this build is without lwIP, and so without programs for an enclave; `make` says why")
+
+
+def conclude(backend: str) -> None:
+    print("\nThe demo passed.")
+    if backend != "sgx":
+        print(f"Backend {backend} is a simulation: the host could have read the enclaves' own memory.")

@@ -1,5 +1,4 @@
-"""`enclavegw up` holds a tunnel with an unmodified strongSwan through rekeys, a hot-swap and restarts, on a
-host that forwards, with no plaintext on the outside."""
+"""The demo of a tunnel with strongSwan, through rekeys, a hot-swap and restarts."""
 
 import json
 import secrets
@@ -10,15 +9,16 @@ from functools import partial
 from enclavegw import Failure, generate
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import stop, wait_until
-from enclavegw_demos.steps import carry_iperf3, expect, finish_ping, quote, say, step, swap_in_mid_stream
+from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step, swap_in_mid_stream
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_lab.site_to_site import FAR_HOST, make_hosts, make_router
+from enclavegw_lab.traffic import finish_ping, reaches
 
 TOPOLOGY = "10.1.0.2 -- enclavegw 198.51.100.1 == IKEv2 and ESP == strongSwan 198.51.100.7 -- 10.2.0.2"
 TUNNEL = "head-office"
-FAR_HOST = "10.2.0.2"
 
 
 def swanctl_conf(key: str) -> str:
@@ -48,34 +48,6 @@ def swanctl_conf(key: str) -> str:
             }}
         }}
     """
-
-
-def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
-    """The host behind the gateway, the gateway, and the peer, which is the far host too."""
-    host, gateway, peer = lab.namespace(), lab.namespace(), lab.namespace()
-    lab.link(host, "eth0", gateway, "eth1")
-    host.run("ip address add 10.1.0.2/24 dev eth0")
-    host.run("ip route add default via 10.1.0.1")
-    peer.run("ip link set lo up")
-    peer.run(f"ip address add {FAR_HOST}/32 dev lo")
-    return host, gateway, peer
-
-
-def make_router(host: Namespace, middle: Namespace, peer: Namespace) -> None:
-    """The gateway's kernel becomes the host's router to the Internet, which the peer's namespace plays."""
-    middle.run("ip address add 10.1.0.254/24 dev eth1")
-    middle.run("ip address add 198.51.100.2/24 dev eth0")
-    middle.run("ip route add default via 198.51.100.254")
-    middle.run("sysctl --quiet net.ipv4.ip_forward=1")
-    peer.run("ip address add 198.51.100.254/24 dev eth0")
-    host.run("ip route replace default via 10.1.0.254")
-
-
-def reaches(host: Namespace, address: str) -> bool:
-    ping = host.start(f"ping -q -c 1 -W 0.2 {address}")
-    ping.wait()
-    stop(ping)
-    return ping.returncode == 0
 
 
 def _rekey(gateway: Gateway, counter: str, ask: Callable[[], object]) -> None:

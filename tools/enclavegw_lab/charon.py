@@ -11,8 +11,9 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.processes import TIED_TO_PARENT, Command, program, start_logged, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, program, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
+from enclavegw_lab.processes import start_logged
 
 # kernel-libipsec must come before kernel-netlink.
 PLUGINS = (

@@ -4,7 +4,6 @@ import re
 import subprocess
 from typing import Any
 
-from enclavegw import Failure
 from enclavegw.installation import Driver, Installation
 from enclavegw_lab.cloud import trust_options
 from enclavegw_lab.machines import Gateway, Machine, Server
@@ -99,11 +98,3 @@ class Campus:
     def leases(self) -> dict[str, Any]:
         """By address."""
         return {one["address"]: one for one in self.gateway.agent.ask("status", tenant="acme")["clients"]}
-
-
-def curl(namespace: Namespace, arguments: str, seconds: float = 10) -> str | None:
-    """None if there is no answer in time."""
-    try:
-        return namespace.run(f"curl --silent --noproxy * --max-time {seconds} {arguments}")
-    except Failure:
-        return None

@@ -2,18 +2,21 @@
 
 import os
 import shlex
+import socket
+from contextlib import closing
 
 from enclavegw import Failure
 from enclavegw.installation import Driver, Installation
-from enclavegw_demos.steps import quote, say, step
-from enclavegw_demos.strongswan import FAR_HOST, TUNNEL, swanctl_conf
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway, Machine, Server
 from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_lab.site_to_site import FAR_HOST
 
 TOPOLOGY = """\
 10.2.0.2 -- strongSwan == gateway 198.51.100.1, 10.1.0.1 == switch == vm1 10.1.0.11, vm2 10.1.0.12, vm3 10.1.0.13
                           provisioning at 10.1.0.2 -------- switch -- the tenant's machine, 10.1.0.200"""
+DATAGRAM_SIZES = (64, 1400, 4000)
+STREAM_PIECES, PIECE_SIZE = 16, 16384
 
 
 def trust_options(backend: str) -> list[str]:
@@ -29,17 +32,6 @@ def trust_options(backend: str) -> list[str]:
 
 def has_programs(installation: Installation) -> bool:
     return (installation.images / "programs/httpd.soft.so").exists()
-
-
-def require_programs(installation: Installation) -> None:
-    if not has_programs(installation):
-        raise Failure("this build is without lwIP, and so without programs for an enclave; `make` says why")
-
-
-def conclude(backend: str) -> None:
-    print("\nThe demo passed.")
-    if backend != "sgx":
-        print(f"Backend {backend} is a simulation: the host could have read the enclaves' own memory.")
 
 
 class Cloud:
@@ -87,27 +79,47 @@ class Cloud:
         charon.start()
         return charon
 
-    def set_up(self, sample: str, more: str = "") -> str:
-        """Starts all but the tenant's part, and returns the sample site file with its key in it, and more."""
-        step("The tenant makes its keys, and gives the operator the public one")
-        tenant = self.tenant
-        public_key = tenant.enclavegw("keygen", "tenant.key").strip()
-        tenant.enclavegw("keygen", "--psk", f"{TUNNEL}.psk")
-        say(public_key)
-        operators, site = (
-            (self.installation.configs / name).read_text().replace("ed25519:" + "0" * 64, public_key)
-            for name in ("operator.toml", sample)
-        )
-        site += more
-        self.start_charon(swanctl_conf((tenant.folder / f"{TUNNEL}.psk").read_text().strip()))
 
-        step(f"Running `up` on the gateway and `endpoint` on each VM, on {self.driver.name}; `up` gets no secret")
-        (self.gateway.folder / "site.toml").write_text(operators)
-        self.gateway.serve("up", "site.toml")
-        quote(self.gateway.log)
-        for name, vm in self.vms.items():
-            (vm.folder / "site.toml").write_text(site)
-            tenant.enclavegw("keygen", "--psk", f"{name}.token")
-            vm.write_secret(f"{name}.token", (tenant.folder / f"{name}.token").read_bytes())
-            vm.serve("endpoint", "site.toml", name)
-        return site
+def _pass_datagrams(ends: list[tuple[Namespace, str]], marker: bytes) -> None:
+    with closing(ends[0][0].open_socket()) as one, closing(ends[1][0].open_socket()) as other:
+        for own, (_, address) in zip((one, other), ends, strict=True):
+            own.setsockopt(socket.IPPROTO_IP, 10, 0)  # IP_MTU_DISCOVER: they may be fragmented on the way
+            own.bind((address, 0))
+        for size in DATAGRAM_SIZES:
+            payload = (marker * size)[:size]
+            for sender, receiver in ((one, other), (other, one)):
+                sender.sendto(payload, receiver.getsockname())
+                if receiver.recv(65535) != payload:
+                    raise Failure("a datagram arrived changed")
+
+
+def _pass_stream(ends: list[tuple[Namespace, str]], marker: bytes) -> None:
+    """The first end calls, and the other sends back all that it gets."""
+    client, server = (namespace.open_socket(kind=socket.SOCK_STREAM) for namespace, _ in ends)
+    with client, server:
+        client.bind((ends[0][1], 0))
+        server.bind((ends[1][1], 0))
+        server.listen()
+        client.connect(server.getsockname())
+        with server.accept()[0] as accepted:
+            accepted.settimeout(10)
+            payload = (marker * PIECE_SIZE)[:PIECE_SIZE]
+            for sender, receiver in ((client, accepted), (accepted, client)) * STREAM_PIECES:
+                sender.sendall(payload)
+                with receiver.makefile("rb") as stream:
+                    if stream.read(PIECE_SIZE) != payload:
+                        raise Failure("a TCP stream arrived changed")
+
+
+def carry(cloud: Cloud, marker: bytes, without: str = "") -> None:
+    """Sends the marker over UDP and TCP, both ways, between the peer's site and each VM but the one named."""
+    for name in (one for one in cloud.vms if one != without):
+        ends = [(cloud.peer, FAR_HOST), (cloud.vms[name].namespace, cloud.address(name))]
+        try:
+            _pass_datagrams(ends, marker)
+            _pass_stream(ends, marker)
+            _pass_stream(ends[::-1], marker)
+        except OSError as error:
+            raise Failure(
+                f"traffic between the site and {name} failed: {error}\n{cloud.gateway.log[-2000:]}"
+            ) from None

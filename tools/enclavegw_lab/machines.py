@@ -12,8 +12,9 @@ from enclavegw import Failure, generate
 from enclavegw.agent import AgentControl
 from enclavegw.control import Control
 from enclavegw.installation import Driver, Installation
-from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
+from enclavegw_lab.processes import start_logged
 
 
 class Machine(ExitStack):

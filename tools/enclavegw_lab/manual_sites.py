@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from enclavegw.devices import dpdk_arguments
 from enclavegw.installation import Driver
-from enclavegw.router import Router
 from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_lab.router import Router
 
 
 @dataclass

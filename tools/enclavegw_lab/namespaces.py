@@ -8,7 +8,8 @@ import sys
 from contextlib import ExitStack
 
 from enclavegw import Failure
-from enclavegw.processes import TIED_TO_PARENT, Command, finish, program, stop
+from enclavegw.processes import TIED_TO_PARENT, Command, program, stop
+from enclavegw_lab.processes import finish
 
 OPEN_AND_PASS_BACK = """
 import socket, sys

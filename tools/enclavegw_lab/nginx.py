@@ -8,8 +8,9 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.processes import TIED_TO_PARENT, program, start_logged, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, program, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
+from enclavegw_lab.processes import start_logged
 
 CONFIGURATION = """\
 daemon off; master_process off; pid nginx.pid; user root;

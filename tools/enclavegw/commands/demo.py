@@ -1,22 +1,37 @@
-"""`enclavegw demo`."""
+"""`enclavegw demo`, which hands over to the program in the package enclavegw_demos."""
+
+import argparse
+import os
+import sys
 
 from enclavegw.commands import options
-from enclavegw_demos import clients, forwarding, inspection, manual, strongswan
 
 DEMOS = {
-    "strongswan": strongswan,
-    "forwarding": forwarding,
-    "inspect": inspection,
-    "clients": clients,
-    "manual": manual,
+    "strongswan": """`enclavegw up` holds a tunnel with an unmodified strongSwan through rekeys, a hot-swap and
+        restarts, on a host that forwards, with no plaintext on the outside.""",
+    "forwarding": """A strongSwan site reaches three VMs through the gateway, while the cloud's links and the
+        gateway's memory are searched for the payload. So is the memory of the third, whose server has its sockets
+        inside an enclave.""",
+    "inspect": """A strongSwan site's traffic passes a firewall and an IDS on its way to a VM, and an analyser joins
+        them in the middle of a download.""",
+    "clients": """Attested clients are admitted by their measurements, filtered by program with nftables, and held
+        to a chain that runs on their own machines.""",
+    "manual": """Two gateways with manual keys carry ping and iperf3, and one's graph is hot-swapped in
+        mid-stream.""",
 }
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("demo", help="show a gateway at work, in namespaces of its own")
     options.add_machinery(parser)
-    described = " ".join(f"{name}: {demo.__doc__}" for name, demo in DEMOS.items())
+    described = " ".join(f"{name}: {description}" for name, description in DEMOS.items())
     parser.add_argument(
         "name", nargs="?", choices=DEMOS, default="strongswan", help=f"{described} Default: strongswan."
     )
-    parser.set_defaults(run=lambda arguments: DEMOS[arguments.name].run(*options.machinery(arguments)))
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    installation, driver, backend = options.machinery(arguments)
+    command = [sys.executable, "-B", "-P", "-m", "enclavegw_demos", arguments.name, driver.name, backend]
+    os.execve(sys.executable, command, os.environ | {"PYTHONPATH": str(installation.images / "python")})

@@ -1,0 +1,26 @@
+"""Three namespaces: a host, its gateway, and an IKEv2 peer."""
+
+from enclavegw_lab.namespaces import Lab, Namespace
+
+FAR_HOST = "10.2.0.2"
+
+
+def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
+    """The host behind the gateway, the gateway, and the peer, which is the far host too."""
+    host, gateway, peer = lab.namespace(), lab.namespace(), lab.namespace()
+    lab.link(host, "eth0", gateway, "eth1")
+    host.run("ip address add 10.1.0.2/24 dev eth0")
+    host.run("ip route add default via 10.1.0.1")
+    peer.run("ip link set lo up")
+    peer.run(f"ip address add {FAR_HOST}/32 dev lo")
+    return host, gateway, peer
+
+
+def make_router(host: Namespace, middle: Namespace, peer: Namespace) -> None:
+    """The gateway's kernel becomes the host's router to the Internet, which the peer's namespace plays."""
+    middle.run("ip address add 10.1.0.254/24 dev eth1")
+    middle.run("ip address add 198.51.100.2/24 dev eth0")
+    middle.run("ip route add default via 198.51.100.254")
+    middle.run("sysctl --quiet net.ipv4.ip_forward=1")
+    peer.run("ip address add 198.51.100.254/24 dev eth0")
+    host.run("ip route replace default via 10.1.0.254")
