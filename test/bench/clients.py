@@ -12,16 +12,16 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from enclavegw.client import updating
-from enclavegw.client.admission_client import Admitted, Office
+from enclavegw.client.admission_client import Admission, AdmissionClient
 from enclavegw.graphs import client as graphs
 from enclavegw.processes import stop, wait_until
 from enclavegw.site import credentials, values
 from enclavegw.site.model import Stage
-from enclavegw_lab.client_network import ADMISSION, OFFICE
+from enclavegw_lab.client_network import ADMISSION, INTRANET
 from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.router import Router
-from harness.client_testbed import CampusStage, application
+from harness.client_testbed import ClientTestbed, application
 from harness.graphs import PACKAGE
 
 ROUTERS, IN_A_ROUTER, STARTS = 16, 125, 5
@@ -29,20 +29,23 @@ CLIENTS = ROUTERS * IN_A_ROUTER
 STAGE = Stage("edge", "firewall", 1, 64)
 
 
-class Crowd:
+class ClientGroup:
     """Real clients' enclaves, each with a socket and a firewall's enclave of its own, in one router."""
 
-    def __init__(self, campus, machine, office):
-        self._office, self._token = office, credentials.read_shared_key(campus.tenant.folder / "a.token")
-        self._router = campus.lab.enter_context(
-            Router(campus.driver, "Idle -> Discard", backend="soft", wrapper=machine.wrapper)
+    def __init__(self, testbed, machine, admission_client):
+        self._admission_client, self._token = (
+            admission_client,
+            credentials.read_shared_key(testbed.tenant.folder / "a.token"),
+        )
+        self._router = testbed.lab.enter_context(
+            Router(testbed.driver, "Idle -> Discard", backend="soft", wrapper=machine.wrapper)
         )
         self._control, self._folder = self._router.control, self._router.socket_path.parent
         self._names, self._admitted = [f"c{number}/" for number in range(IN_A_ROUTER)], None
 
     def load(self, first):
         (self._folder / graphs.rules_file(STAGE)).write_bytes(first.rule_sets[STAGE])
-        body = graphs.body(self._office.gateway, graphs.TUN, (), [STAGE])
+        body = graphs.body(self._admission_client.gateway, graphs.TUN, (), [STAGE])
         self._control.hot_swap(
             PACKAGE
             + f"elementclass Client {{ {body} }}"
@@ -53,14 +56,16 @@ class Crowd:
         return self._control.read_json(f"{name}client.state")
 
     def _update(self, name):
-        updating.install(self._control, self._folder, [STAGE], self._office.fetch(self._admitted), None, name)
+        updating.install(
+            self._control, self._folder, [STAGE], self._admission_client.fetch(self._admitted), None, name
+        )
 
     def join(self):
         """One by one. The seconds that each takes, from asking for admission to having its lease."""
         for name in self._names:
             began = time.monotonic()
-            self._admitted = self._office.admit(
-                lambda message, name=name: self._control.converse(f"{name}client.provision", message),
+            self._admitted = self._admission_client.admit(
+                lambda message, name=name: self._control.exchange(f"{name}client.provision", message),
                 self._token,
                 None,
             )
@@ -94,20 +99,20 @@ def joined(namespace):
             setns(own.fileno(), 0)
 
 
-def resident(campus):
-    pids = [campus.gateway.pid("router"), campus.gateway.pid("agent")]
+def resident(testbed):
+    pids = [testbed.gateway.pid("router"), testbed.gateway.pid("agent")]
     return (
         sum(1024 * int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
         / 1e6
     )
 
 
-def to_first_packet(campus, machine):
+def to_first_packet(testbed, machine):
     """From the command's start until the office has its program's first packet."""
-    with closing(campus.office.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_TCP)) as tap:
-        client = campus.client(machine, "a.token")
+    with closing(testbed.intranet.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_TCP)) as tap:
+        client = testbed.client(machine, "a.token")
         began = time.monotonic()
-        client.launch("client", *client.options, *client.machinery, "fetch", f"http://{OFFICE}/")
+        client.launch("client", *client.options, *client.run_options, "fetch", f"http://{INTRANET}/")
         tap.recv(100)
         took = time.monotonic() - began
         client.process.wait(10)
@@ -117,38 +122,40 @@ def to_first_packet(campus, machine):
 
 def measure(installation, backend):
     with Lab() as lab:
-        campus = CampusStage(lab, installation, installation.driver(), backend, max_clients=CLIENTS + 100)
-        campus.firewall_rules("allow icmp\nallow tcp port 80\n", capacity=STAGE.capacity)
+        testbed = ClientTestbed(lab, installation, installation.driver(), backend, max_clients=CLIENTS + 100)
+        testbed.firewall_rules("allow icmp\nallow tcp port 80\n", capacity=STAGE.capacity)
         crowd = application(
             ["tun", "fetch"][: 1 + has_programs(installation)], 0, subnet="10.8.0.0/20", chain="edge", lease="1h"
         )
-        campus.start(crowd=crowd)
-        machine, empty = campus.machine(), resident(campus)
+        testbed.start(crowd=crowd)
+        machine, empty = testbed.machine(), resident(testbed)
 
         # This process calls the admission service for them all, and so must be on their network.
         with joined(machine):
-            office = Office(values.port(ADMISSION, 7600), values.public_key(campus.public_key))
-            first = office.fetch(Admitted("crowd", "crowd@198.51.100.1", ""))
-            crowds = [Crowd(campus, machine, office) for _ in range(ROUTERS)]
+            admission_client = AdmissionClient(values.port(ADMISSION, 7600), values.public_key(testbed.public_key))
+            first = admission_client.fetch(Admission("crowd", "crowd@198.51.100.1", ""))
+            crowds = [ClientGroup(testbed, machine, admission_client) for _ in range(ROUTERS)]
             for one in crowds:
                 one.load(first)
             joins = [took for one in crowds for took in one.join()]
-            if len({address for address, one in campus.leases().items() if one["state"] == "up"}) != CLIENTS:
+            if len({address for address, one in testbed.leases().items() if one["state"] == "up"}) != CLIENTS:
                 raise RuntimeError("not all have a lease of their own")
-            full = resident(campus)
-            heaps = campus.read("esp.peak_heap") + campus.gateway.agent.ask("status", tenant="acme")["peak_heap"]
-            starts = [to_first_packet(campus, machine) for _ in range(STARTS * has_programs(installation))]
+            full = resident(testbed)
+            heaps = (
+                testbed.read("esp.peak_heap") + testbed.gateway.agent.request("status", tenant="acme")["peak_heap"]
+            )
+            starts = [to_first_packet(testbed, machine) for _ in range(STARTS * has_programs(installation))]
 
-            campus.firewall_rules("allow icmp\nallow tcp port 443\n", capacity=STAGE.capacity)
+            testbed.firewall_rules("allow icmp\nallow tcp port 443\n", capacity=STAGE.capacity)
             began = time.monotonic()
-            campus.publish()
+            testbed.publish()
             published = time.monotonic()
             with ThreadPoolExecutor(4) as threads:
                 list(threads.map(lambda one: one.hear(first.version), crowds))
                 heard = time.monotonic()
-                list(threads.map(Crowd.update, crowds))
+                list(threads.map(ClientGroup.update, crowds))
             wait_until(
-                lambda: all(one["version"] > first.version for one in campus.leases().values()), "their proofs"
+                lambda: all(one["version"] > first.version for one in testbed.leases().values()), "their proofs"
             )
             proved = time.monotonic()
         return {

@@ -149,11 +149,11 @@ def beside_rte_lpm(installation, report, folder):
 
 def chain(installation, files, length, arguments):
     """Firewalls between two EnclaveESPs with manual keys, and what then gives them their SAs."""
-    junctions = [fake_ike_enclave.Junction(0x1000 + number) for number in range(length + 1)]
+    hop_sas = [fake_ike_enclave.HopSa(0x1000 + number) for number in range(length + 1)]
     graph = f"{fake_ike_enclave.BRIDGE} near :: EnclaveESP({arguments}); far :: EnclaveESP({arguments});"
     for name, direction, junction, sides in (
-        ("near", "out", junctions[0], ("LOCAL", "REMOTE")),
-        ("far", "in", junctions[-1], ("REMOTE", "LOCAL")),
+        ("near", "out", hop_sas[0], ("LOCAL", "REMOTE")),
+        ("far", "in", hop_sas[-1], ("REMOTE", "LOCAL")),
     ):
         graph += (
             f"ManualSA({name}, DIRECTION {direction}, SPI {junction.spi}, SUITE aes256gcm16, ESN true,"
@@ -167,8 +167,8 @@ def chain(installation, files, length, arguments):
 
     def link(control):
         for number in range(length):
-            flanks = [("127.0.0.1", [junctions[number]]), ("127.0.0.1", [junctions[number + 1].other_end()])]
-            fake_ike_enclave.link(control, f"stage_{number}", KEY, measurements, "firewall rules", flanks)
+            neighbours = [("127.0.0.1", [hop_sas[number]]), ("127.0.0.1", [hop_sas[number + 1].other_end()])]
+            fake_ike_enclave.link(control, f"stage_{number}", KEY, measurements, "firewall rules", neighbours)
 
     return f"{graph} load :: FunctionLoad -> EnclaveESPEncap(near) -> {middle} EnclaveESPDecap(far) -> load;", link
 

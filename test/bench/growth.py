@@ -43,9 +43,9 @@ def command(installation, folder, *arguments):
 
 def tunnels(installation, count):
     with Lab() as lab:
-        stage = ike.open_stage(lab, installation)
-        responder = ike.start_responder(stage, installation, "soft", count, "default", own_keys=True)
-        gateway = stage.gateway
+        testbed = ike.open_testbed(lab, installation)
+        responder = ike.start_responder(testbed, installation, "soft", count, "default", own_keys=True)
+        gateway = testbed.gateway
         ike.write_site(gateway, count, "default", "always", own_keys=True)
         rows = {"`check`": command(installation, gateway.folder, "check")}
         rows["`up`, until it has started"] = timed(gateway.start), peak(gateway.process.pid)

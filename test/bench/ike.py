@@ -21,7 +21,7 @@ from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
 from harness.ike import IKE_AUTH, SA_INIT
 from harness.sockets import open_tap
-from harness.testbed import KEY, OURS, THEIRS, Stage, connection, site_text, swanctl_text
+from harness.testbed import KEY, OURS, THEIRS, SiteTestbed, connection, site_text, swanctl_text
 
 SINGLES = 15  # tunnels that are set up one at a time
 SUITES = {"x25519": "aes256gcm16-prfsha256-x25519", "modp3072": "aes256-sha256-modp3072"}
@@ -71,28 +71,28 @@ def write_site(gateway, count, ike, start, own_keys=False):
     (gateway.folder / "site.toml").write_text(site_text(tunnels, outside, inside))
 
 
-def start_responder(stage, installation, backend, count, ike, own_keys=False):
-    stage.lab.link(stage.peer, "eth1", stage.lab.namespace(), "eth0")
-    responder = stage.lab.enter_context(Gateway(installation, stage.peer, installation.driver(), backend))
+def start_responder(testbed, installation, backend, count, ike, own_keys=False):
+    testbed.lab.link(testbed.peer, "eth1", testbed.lab.namespace(), "eth0")
+    responder = testbed.lab.enter_context(Gateway(installation, testbed.peer, installation.driver(), backend))
     write_site(responder, count, ike, "respond", own_keys)
     responder.start()
     return responder
 
 
-def start_strongswan(stage, ike):
+def start_strongswan(testbed, ike):
     """At its best: no cookies or limits, short exponents, a hash table, no routes and no log."""
-    stage.peer.run(f"ip address add {THEIRS}/24 dev eth0")
+    testbed.peer.run(f"ip address add {THEIRS}/24 dev eth0")
     options = "dos_protection = no\ndh_exponent_ansi_x9_42 = no\nikesa_table_size = 1024\ninstall_routes = no"
-    charon = stage.lab.enter_context(Charon(stage.installation, stage.peer, options, log_level=-1))
+    charon = testbed.lab.enter_context(Charon(testbed.installation, testbed.peer, options, log_level=-1))
     every = connection(child={"remote_ts": "10.1.0.0/16"}, proposals=ike, unique="never", mobike="no")
     charon.configure(swanctl_text({"connections": every, "secrets": {"ike": {"secret": f'"{KEY}"'}}}))
     charon.start()
 
 
-def open_stage(lab, installation):
-    stage = Stage(lab, installation, installation.driver(), "soft")
-    lab.link(stage.middle, "eth0", stage.peer, "eth0")
-    return stage
+def open_testbed(lab, installation):
+    testbed = SiteTestbed(lab, installation, installation.driver(), "soft")
+    lab.link(testbed.gateway_namespace, "eth0", testbed.peer, "eth0")
+    return testbed
 
 
 def wait_for_tunnels(gateway, count):
@@ -128,35 +128,35 @@ def race(installation, responder, group, count, start):
     """The initiator is always enclavegw on soft, which has 16 tunnels under way at a time."""
     ike = SUITES[group]
     with Lab() as lab:
-        stage, ours = open_stage(lab, installation), None
+        testbed, ours = open_testbed(lab, installation), None
         if responder == "strongSwan":
-            start_strongswan(stage, ike)
+            start_strongswan(testbed, ike)
         else:
-            ours = start_responder(stage, installation, responder, count, ike)
-        write_site(stage.gateway, count, ike, start)
-        yield stage, ours
+            ours = start_responder(testbed, installation, responder, count, ike)
+        write_site(testbed.gateway, count, ike, start)
+        yield testbed, ours
 
 
 def measure_rate(installation, responder, group, count):
     """Tunnels a second, and the responder's ECalls for each."""
-    with race(installation, responder, group, count, "always") as (stage, ours):
+    with race(installation, responder, group, count, "always") as (testbed, ours):
         before = ours and ours.agent.status()["ecalls"]
-        requests = Arrivals(stage.peer)
-        stage.gateway.start()
-        wait_for_tunnels(stage.gateway, count)
+        requests = Arrivals(testbed.peer)
+        testbed.gateway.start()
+        wait_for_tunnels(testbed.gateway, count)
         rate = count / (time.time() - requests.next_time(SA_INIT))
         return rate, (ours.agent.status()["ecalls"] - before) / count if ours else 0
 
 
 def measure_time(installation, responder, group):
     """From the first message's arrival to the fourth's, one tunnel at a time."""
-    with race(installation, responder, group, SINGLES, "traffic") as (stage, _):
-        stage.gateway.start()
-        requests, responses = Arrivals(stage.peer), Arrivals(stage.middle)
+    with race(installation, responder, group, SINGLES, "traffic") as (testbed, _):
+        testbed.gateway.start()
+        requests, responses = Arrivals(testbed.peer), Arrivals(testbed.gateway_namespace)
         times = []
         for number in range(SINGLES):
-            stage.host.run(f"ip address add {host(1, number)}/32 dev eth0")
-            sender = stage.host.open_socket()
+            testbed.host.run(f"ip address add {host(1, number)}/32 dev eth0")
+            sender = testbed.host.open_socket()
             sender.bind((host(1, number), 0))
             time.sleep(0.1)
             sender.sendto(b"start", (host(2, number), 9))
@@ -167,11 +167,11 @@ def measure_time(installation, responder, group):
 def measure_memory(installation, count):
     """The most heap that the responder's two enclaves have used, with default proposals and a key each."""
     with Lab() as lab:
-        stage = open_stage(lab, installation)
-        responder = start_responder(stage, installation, "sgx-sim", count, "default", own_keys=True)
-        write_site(stage.gateway, count, "default", "always", own_keys=True)
-        stage.gateway.start()
-        wait_for_tunnels(stage.gateway, count)
+        testbed = open_testbed(lab, installation)
+        responder = start_responder(testbed, installation, "sgx-sim", count, "default", own_keys=True)
+        write_site(testbed.gateway, count, "default", "always", own_keys=True)
+        testbed.gateway.start()
+        wait_for_tunnels(testbed.gateway, count)
         with responder.router() as router:
             return responder.agent.status()["peak_heap"], router.read_json("esp.peak_heap")
 

@@ -7,34 +7,34 @@ import threading
 import time
 
 from enclavegw.processes import wait_until
-from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.cloud import has_programs
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.nginx import Nginx
-from harness.client_testbed import CampusStage, application
+from harness.client_testbed import ClientTestbed, application
 
 ROUNDS, SECONDS, BULK_BYTES, PAGE_BYTES = 5, 2, 200_000_000, 612
 
 
-def sending(campus, url):
-    speed = campus.office.run(
+def sending(testbed, url):
+    speed = testbed.intranet.run(
         f"curl --silent --fail --noproxy * --output /dev/null --write-out %{{speed_download}} {url}"
     )
     return float(speed) * 8 / 1e6
 
 
-def requests(campus, url, options=""):
-    output = campus.office.run(f"wrk --threads 1 --connections 32 --duration {SECONDS} {options} {url}")
+def requests(testbed, url, options=""):
+    output = testbed.intranet.run(f"wrk --threads 1 --connections 32 --duration {SECONDS} {options} {url}")
     if "Non-2xx" in output:
         raise RuntimeError(output)
     return float(re.search(r"Requests/sec: +([\d.]+)", output)[1])
 
 
-def receiving(campus, fetch):
+def receiving(testbed, fetch):
     """From the request to the connection's end, as the server sees them."""
     took = []
-    with campus.office.open_socket(kind=socket.SOCK_STREAM) as server:
-        server.bind((OFFICE, 0))
+    with testbed.intranet.open_socket(kind=socket.SOCK_STREAM) as server:
+        server.bind((INTRANET, 0))
         server.listen()
 
         def serve():
@@ -49,7 +49,7 @@ def receiving(campus, fetch):
 
         serving = threading.Thread(target=serve)
         serving.start()
-        output = fetch(f"http://{OFFICE}:{server.getsockname()[1]}/")
+        output = fetch(f"http://{INTRANET}:{server.getsockname()[1]}/")
         serving.join()
     if f"{BULK_BYTES} bytes" not in output:
         raise RuntimeError(output)
@@ -59,12 +59,12 @@ def receiving(campus, fetch):
 def measure(installation, backend):
     built = installation.prefix / "meson/test/bench"
     with Lab() as lab:
-        campus = CampusStage(lab, installation, installation.driver(), backend)
-        campus.start(**{name: application(name, number) for number, name in enumerate(("tun", "httpd", "fetch"))})
-        machine = campus.machine()
-        tun, httpd, fetch = (campus.client(machine, "a.token") for _ in range(3))
-        tun.begin()
-        httpd.begin("httpd")
+        testbed = ClientTestbed(lab, installation, installation.driver(), backend)
+        testbed.start(**{name: application(name, number) for number, name in enumerate(("tun", "httpd", "fetch"))})
+        machine = testbed.machine()
+        tun, httpd, fetch = (testbed.client(machine, "a.token") for _ in range(3))
+        tun.start()
+        httpd.start("httpd")
         machine.start(f"{built}/kernel-httpd")
         wait_until(lambda: machine.run("ss --no-header --listening --tcp sport = 80"), "httpd to listen")
         nginx = lab.enter_context(Nginx(installation, machine, 8080))
@@ -72,7 +72,7 @@ def measure(installation, backend):
         for size in (BULK_BYTES, PAGE_BYTES):
             (nginx.folder / f"bytes/{size}").write_bytes(b"x" * size)
 
-        closing = campus.tenant.folder / "closing.lua"
+        closing = testbed.tenant.folder / "closing.lua"
         closing.write_text('wrk.headers["Connection"] = "close"')
         servers = [f"http://{one}/bytes" for one in (httpd.address, tun.address, f"{tun.address}:8080")]
         fetchers = [
@@ -80,12 +80,12 @@ def measure(installation, backend):
             lambda url: machine.run(f"{built}/kernel-fetch {url}"),
         ]
         trials = {
-            "Sending, Mbit/s": (servers, lambda url: sending(campus, f"{url}/{BULK_BYTES}")),
-            "Receiving, Mbit/s": (fetchers, lambda one: receiving(campus, one)),
-            "HTTP requests a second": (servers, lambda url: requests(campus, f"{url}/{PAGE_BYTES}")),
+            "Sending, Mbit/s": (servers, lambda url: sending(testbed, f"{url}/{BULK_BYTES}")),
+            "Receiving, Mbit/s": (fetchers, lambda one: receiving(testbed, one)),
+            "HTTP requests a second": (servers, lambda url: requests(testbed, f"{url}/{PAGE_BYTES}")),
             "The same, a connection for each": (
                 servers,
-                lambda url: requests(campus, f"{url}/{PAGE_BYTES}", f"--script {closing}"),
+                lambda url: requests(testbed, f"{url}/{PAGE_BYTES}", f"--script {closing}"),
             ),
         }
         rows = {}

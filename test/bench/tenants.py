@@ -6,8 +6,8 @@ from pathlib import Path
 
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.processes import finish
-from harness.cloud import CloudStage
-from harness.tenants import Block, Neighbour
+from harness.cloud import CloudTestbed
+from harness.tenants import ScriptedTenant, TenantGroup
 
 TENANTS = 32
 
@@ -29,23 +29,23 @@ def under_ping(cloud, change):
 
 def measure(installation, backend):
     with Lab() as lab:
-        cloud = CloudStage(lab, installation, installation.driver(), backend, vms=0)
-        block = Block(cloud, 0)
+        cloud = CloudTestbed(lab, installation, installation.driver(), backend, vms=0)
+        group = TenantGroup(cloud, 0)
         cloud.connect()
         alone = resident(cloud)
-        block.neighbours += [Neighbour(block, number) for number in range(1, TENANTS)]
-        block.apply()
-        for one in block.neighbours:
+        group.members += [ScriptedTenant(group, number) for number in range(1, TENANTS)]
+        group.apply()
+        for one in group.members:
             one.provision()
             one.connect()
             assert one.answers_ping()
         each = (resident(cloud) - alone) / (TENANTS - 1)
         heaps = [one.status()["peak_heap"], one.read("esp.peak_heap")]
         time.sleep(0.5)
-        block.neighbours.pop()
-        removing = under_ping(cloud, block.apply)
-        block.neighbours.append(one)
-        adding = under_ping(cloud, block.apply)
+        group.members.pop()
+        removing = under_ping(cloud, group.apply)
+        group.members.append(one)
+        adding = under_ping(cloud, group.apply)
         return [*(size / 1e6 if size else "" for size in (*heaps, each)), adding, removing]
 
 

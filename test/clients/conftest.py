@@ -1,7 +1,7 @@
 import pytest
 
 from enclavegw_lab.cloud import has_programs
-from harness.client_testbed import CampusStage
+from harness.client_testbed import ClientTestbed
 
 
 @pytest.fixture(scope="session")
@@ -11,15 +11,15 @@ def programs(installation):
 
 
 @pytest.fixture
-def open_campus(lab, installation):
+def open_client_testbed(lab, installation):
     """On the default driver and backend, unless others are given."""
     opened = []
 
     def open_one(driver=None, backend=None, **tenant):
         driver, backend = driver or installation.driver(), installation.backend(backend)
-        opened.append(CampusStage(lab, installation, driver, backend, **tenant))
+        opened.append(ClientTestbed(lab, installation, driver, backend, **tenant))
         return opened[-1]
 
     yield open_one
-    for campus in opened:
-        campus.stop_cleanly()
+    for testbed in opened:
+        testbed.stop_cleanly()

@@ -11,9 +11,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.admission.service import CONNECTIONS_OF_AN_ADDRESS
+from enclavegw.admission.service import MAX_CONNECTIONS_PER_ADDRESS
 from enclavegw.client import updating
-from enclavegw.client.admission_client import Busy, Office
+from enclavegw.client.admission_client import AdmissionClient, Busy
 from enclavegw.control import HandlerError
 from enclavegw.graphs import client as graphs
 from enclavegw.processes import stop, wait_until
@@ -27,18 +27,18 @@ from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import Draft
 from enclavegw_lab.processes import start_logged
-from harness.client_testbed import application, campus_tables
-from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
+from harness.client_testbed import application, client_tables
+from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, FakeEnclave
 from harness.graphs import PACKAGE
 from harness.quotes import Platform
-from harness.resource_limits import capped
-from harness.sockets import overfeed
+from harness.resource_limits import limited
+from harness.sockets import send_endless_line
 from harness.testbed import toml
 
 FIRST, SECOND = Stage("first", "firewall", 1, 64), Stage("second", "firewall", 1, 64)
 
 
-class Service(ExitStack):
+class RunningService(ExitStack):
     def __init__(self, installation, folder):
         super().__init__()
         self._installation, self.folder = installation, folder
@@ -46,10 +46,10 @@ class Service(ExitStack):
         self.public = keys.raw(self.key.public_key())
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = Port(*probe.getsockname())
-        self.tables = campus_tables(keys.spell(self.public)) | {"clients": {"admission": str(self.port)}}
+        self.tables = client_tables(keys.spell(self.public)) | {"clients": {"admission": str(self.port)}}
         for name in "ab":
             keys.create_shared_key(folder / f"{name}.token")
-        self.office, self.log = Office(self.port, self.public), (folder / "log").read_text
+        self.admission_client, self.log = AdmissionClient(self.port, self.public), (folder / "log").read_text
 
     def write(self, **applications):
         self.tables |= {f"application.{name}": content for name, content in applications.items()}
@@ -80,7 +80,7 @@ class Service(ExitStack):
 
 @pytest.fixture
 def service(installation, tmp_path):
-    with Service(installation, tmp_path) as made:
+    with RunningService(installation, tmp_path) as made:
         yield made
     assert "Traceback" not in made.log()
 
@@ -91,9 +91,9 @@ def router(start_router, installation, backend):
     return start_router(installation.driver(), graph, backend=backend)
 
 
-def admit(service, router, token="a", office=None):
-    to_enclave = partial(router.control.converse, "client.provision")
-    return (office or service.office).admit(to_enclave, service.token(token), None)
+def admit(service, router, token="a", admission_client=None):
+    to_enclave = partial(router.control.exchange, "client.provision")
+    return (admission_client or service.admission_client).admit(to_enclave, service.token(token), None)
 
 
 def test_the_token_chooses_the_application_and_a_client_is_admitted_once(service, router):
@@ -103,7 +103,7 @@ def test_the_token_chooses_the_application_and_a_client_is_admitted_once(service
         with pytest.raises(Failure, match=cause):
             admit(service, router, token)
     with pytest.raises(Failure, match="another tenant's"):
-        admit(service, router, office=Office(service.port, bytes(32)))
+        admit(service, router, admission_client=AdmissionClient(service.port, bytes(32)))
     with pytest.raises(HandlerError):
         router.control.write("client.connect")
     assert admit(service, router, "b").application == "two"
@@ -142,20 +142,20 @@ def test_it_follows_its_site_file_and_admits_nobody_while_that_has_a_mistake(ser
 
 @pytest.mark.parametrize(("quote", "cause"), [(None, ""), *BAD_QUOTES.values()], ids=["good", *BAD_QUOTES])
 def test_only_a_good_quote_earns_a_certificate(service, quote, cause):
-    platform, enclave = Platform(service.folder), PlayedEnclave(Role.CLIENT)
+    platform, enclave = Platform(service.folder), FakeEnclave(Role.CLIENT)
     trusted = {("sgx", name): [MEASUREMENT] for name in (*measurement.ENCLAVES, "programs/mine")}
     (service.folder / "trusted").write_text(measurement.to_text(trusted))
     trust = ("--measurements", "trusted", "--collateral", platform.collateral, "--root-ca", platform.root)
     service.start(*trust, one=application("mine", 1))
     with pytest.raises(Failure, match="gave no quote"):
-        service.office.admit(enclave.take, service.token("a"), None)
+        service.admission_client.admit(enclave.take, service.token("a"), None)
     if not quote:
-        assert service.office.admit(enclave.take, service.token("a"), platform).application == "one"
+        assert service.admission_client.admit(enclave.take, service.token("a"), platform).application == "one"
         assert MEASUREMENT in enclave.received
         return
     platform.quote = partial(quote, platform.quote)
     with pytest.raises(Failure, match=cause):
-        service.office.admit(enclave.take, service.token("a"), platform)
+        service.admission_client.admit(enclave.take, service.token("a"), platform)
     assert enclave.received == b""
 
 
@@ -175,18 +175,20 @@ def test_bad_requests_get_an_error_and_a_crowd_at_one_address_is_cut_short(servi
             connection.sendall(request)
             assert "error" in json.loads(lines.readlines()[-1]), request
     with ExitStack() as crowd:
-        for _ in range(CONNECTIONS_OF_AN_ADDRESS):
+        for _ in range(MAX_CONNECTIONS_PER_ADDRESS):
             crowd.enter_context(socket.create_connection(address, 10))
         with pytest.raises(Busy):
-            service.office.look()
+            service.admission_client.read_greeting()
 
 
 def test_lines_with_no_end_are_cut_short(service):
     service.start("--accept-simulated", one=application("tun", 1))
-    with capped(service.process.pid, 256):
-        for _ in range(2 * CONNECTIONS_OF_AN_ADDRESS):
-            assert overfeed(socket.create_connection((service.port.host, service.port.number), 10)) < 32 << 20
-        service.office.look()
+    with limited(service.process.pid, 256):
+        for _ in range(2 * MAX_CONNECTIONS_PER_ADDRESS):
+            assert (
+                send_endless_line(socket.create_connection((service.port.host, service.port.number), 10)) < 32 << 20
+            )
+        service.admission_client.read_greeting()
 
 
 def test_the_host_can_put_into_force_only_the_newest_configuration_of_its_own_whole(service, router):
@@ -206,7 +208,7 @@ def test_the_host_can_put_into_force_only_the_newest_configuration_of_its_own_wh
     )
     control, folder = router.control, router.socket_path.parent
     admitted = admit(service, router)
-    assert service.office.fetch(admitted) == newer
+    assert service.admission_client.fetch(admitted) == newer
 
     def set_stages(stages):
         elements = "".join(

@@ -13,7 +13,7 @@ from enclavegw import Failure
 from enclavegw.processes import stop, wait_until
 from enclavegw.storing import store
 from enclavegw.tenant import measurement
-from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.cloud import trust_options
 from enclavegw_lab.traffic import reaches
 from harness.client_testbed import application
@@ -22,7 +22,7 @@ from harness.sockets import drain, open_tap
 
 
 def on_the_network(client):
-    wait_until(lambda: reaches(client.namespace, OFFICE), "the client's traffic")
+    wait_until(lambda: reaches(client.namespace, INTRANET), "the client's traffic")
 
 
 def test_the_demo_passes(lab, installation, programs, driver, backend):
@@ -30,49 +30,49 @@ def test_the_demo_passes(lab, installation, programs, driver, backend):
     assert [count == "0" for count in re.findall(r"link: in (\d+) of", said)] == [True, False]
 
 
-def test_renewals_and_a_new_policy_lose_nothing_and_stopping_gives_the_lease_back(open_campus, backend):
-    campus = open_campus(backend=backend).start(one=application("tun", 1, lease="4s"))
-    client = campus.client(campus.machine(), "a.token").begin()
+def test_renewals_and_a_new_policy_lose_nothing_and_stopping_gives_the_lease_back(open_client_testbed, backend):
+    testbed = open_client_testbed(backend=backend).start(one=application("tun", 1, lease="4s"))
+    client = testbed.client(testbed.machine(), "a.token").start()
     on_the_network(client)
-    sender, receiver = client.namespace.open_socket(), campus.office.open_socket()
-    receiver.bind((OFFICE, 9))
+    sender, receiver = client.namespace.open_socket(), testbed.intranet.open_socket()
+    receiver.bind((INTRANET, 9))
     with ThreadPoolExecutor(1) as thread:
-        sessions, provisioning = client.state()["sessions"], thread.submit(campus.provision)
+        sessions, provisioning = client.state()["sessions"], thread.submit(testbed.provision)
         deadline = time.monotonic() + 60
         while not provisioning.done() or client.state()["sessions"] < sessions + 2:
             assert time.monotonic() < deadline
             for _ in range(20):
-                sender.sendto(b"there", (OFFICE, 9))
+                sender.sendto(b"there", (INTRANET, 9))
                 receiver.sendto(b"back", receiver.recvfrom(10)[1])
                 assert sender.recv(10) == b"back"
         provisioning.result()
     assert client.log.count("up, at") == 1
 
-    campus.tables["application.one"]["lease"] = "1h"
-    campus.provision()
-    wait_until(lambda: campus.leases()[client.address]["expires_in"] > 3000, "a long lease")
+    testbed.tables["application.one"]["lease"] = "1h"
+    testbed.provision()
+    wait_until(lambda: testbed.leases()[client.address]["expires_in"] > 3000, "a long lease")
     stop(client.process)
     assert client.process.returncode == 0
-    wait_until(lambda: not campus.leases(), "the lease to be given back")
+    wait_until(lambda: not testbed.leases(), "the lease to be given back")
 
 
-def test_it_comes_back_after_each_fault_and_keeps_its_address_if_its_enclave_lives(open_campus, backend):
-    campus = open_campus(backend=backend)
-    campus.firewall_rules("allow icmp\n")
-    campus.start(one=application("tun", 1, lease="6s", chain="edge"))
-    client = campus.client(campus.machine(), "a.token").begin()
+def test_it_comes_back_after_each_fault_and_keeps_its_address_if_its_enclave_lives(open_client_testbed, backend):
+    testbed = open_client_testbed(backend=backend)
+    testbed.firewall_rules("allow icmp\n")
+    testbed.start(one=application("tun", 1, lease="6s", chain="edge"))
+    client = testbed.client(testbed.machine(), "a.token").start()
     address, trust = client.address, trust_options(backend)
     for service in ("agent", "router"):
         sessions = client.state()["sessions"]
-        os.kill(campus.gateway.pid(service), signal.SIGKILL)
-        campus.gateway.await_log(f"the {service} was killed", "the restart")
+        os.kill(testbed.gateway.pid(service), signal.SIGKILL)
+        testbed.gateway.await_log(f"the {service} was killed", "the restart")
         if service == "agent":
             on_the_network(client)
-            wait_until(lambda: campus.tenant.attempt("attest", "site.toml", *trust).returncode == 0, "the agent")
-            campus.provision()
+            wait_until(lambda: testbed.tenant.attempt("attest", "site.toml", *trust).returncode == 0, "the agent")
+            testbed.provision()
         wait_until(lambda sessions=sessions: client.state()["sessions"] > sessions, "a new session")
         on_the_network(client)
-    assert list(campus.leases()) == [address]
+    assert list(testbed.leases()) == [address]
 
     for element in ("client", "firewall_edge_1"):
         leases = client.log.count("up, at")
@@ -83,64 +83,66 @@ def test_it_comes_back_after_each_fault_and_keeps_its_address_if_its_enclave_liv
     assert client.log.count(" is lost; starting") == 2 and client.log.count("admitted as") == 3
 
 
-def test_it_is_admitted_again_when_the_gateway_is_a_build_that_its_admission_lacks(open_campus, installation):
-    campus = open_campus().start(False, one=application("tun", 1))
-    trusted, builds = campus.tenant.folder / "trusted", measurement.measure(installation.images)
-    trusted.write_text(measurement.to_text(builds | {(campus.backend, "ike"): [bytes(32)]}))
-    campus.tenant.launch("admit", "site.toml", "--measurements", "trusted", *trust_options(campus.backend))
-    campus.tenant.await_log("admitting", "the service")
-    client = campus.client(campus.machine(), "a.token")
+def test_it_is_admitted_again_when_the_gateway_is_a_build_that_its_admission_lacks(
+    open_client_testbed, installation
+):
+    testbed = open_client_testbed().start(False, one=application("tun", 1))
+    trusted, builds = testbed.tenant.folder / "trusted", measurement.measure(installation.images)
+    trusted.write_text(measurement.to_text(builds | {(testbed.backend, "ike"): [bytes(32)]}))
+    testbed.tenant.launch("admit", "site.toml", "--measurements", "trusted", *trust_options(testbed.backend))
+    testbed.tenant.await_log("admitting", "the service")
+    client = testbed.client(testbed.machine(), "a.token")
     client.serve("client", *client.options)
     client.await_log("outdated", "the refusal")
     store(trusted, measurement.to_text(builds).encode())
     client.await_log("up, at", "a new admission")
 
 
-def test_its_host_cannot_show_the_chain_a_packet_from_another_address(open_campus):
-    campus = open_campus()
-    campus.firewall_rules("allow udp from 10.3.0.0/24 to 10.8.1.0/24\nallow icmp\n")
-    campus.start(one=application("tun", 1, chain="edge"))
-    client = campus.client(campus.machine(), "a.token").begin()
-    listener, device = campus.office.open_socket(), open_tap(client.namespace, "egw0")
-    listener.bind((OFFICE, 161))
+def test_its_host_cannot_show_the_chain_a_packet_from_another_address(open_client_testbed):
+    testbed = open_client_testbed()
+    testbed.firewall_rules("allow udp from 10.3.0.0/24 to 10.8.1.0/24\nallow icmp\n")
+    testbed.start(one=application("tun", 1, chain="edge"))
+    client = testbed.client(testbed.machine(), "a.token").start()
+    listener, device = testbed.intranet.open_socket(), open_tap(client.namespace, "egw0")
+    listener.bind((INTRANET, 161))
     on_the_network(client)
-    device.send(bytes(IP(src=OFFICE, dst=client.address) / UDP(sport=161, dport=4000)))
-    device.send(bytes(IP(src=client.address, dst=OFFICE) / UDP(sport=4000, dport=161) / "as if a reply"))
+    device.send(bytes(IP(src=INTRANET, dst=client.address) / UDP(sport=161, dport=4000)))
+    device.send(bytes(IP(src=client.address, dst=INTRANET) / UDP(sport=4000, dport=161) / "as if a reply"))
     on_the_network(client)
     with client.router() as router:
         assert drain(listener) == [] and router.read_json("firewall_edge_1.drops") == 1
 
 
-def test_a_chain_comes_changes_and_goes_while_it_runs(open_campus, backend):
-    campus = open_campus(backend=backend).start(one=application("tun", 1))
-    client = campus.client(campus.machine(), "a.token").begin()
+def test_a_chain_comes_changes_and_goes_while_it_runs(open_client_testbed, backend):
+    testbed = open_client_testbed(backend=backend).start(one=application("tun", 1))
+    client = testbed.client(testbed.machine(), "a.token").start()
 
     def publish(chain):
-        campus.tables["application.one"]["chain"] = chain
-        campus.publish()
-        wait_until(lambda: (it := campus.leases()[client.address])["version"] == it["newest_version"] > 0, "proof")
+        testbed.tables["application.one"]["chain"] = chain
+        testbed.publish()
+        wait_until(lambda: (it := testbed.leases()[client.address])["version"] == it["newest_version"] > 0, "proof")
 
-    campus.firewall_rules("allow icmp to 10.3.0.1\n")
+    testbed.firewall_rules("allow icmp to 10.3.0.1\n")
     publish("edge")
     wait_until(lambda: reaches(client.namespace, "10.3.0.1"), "what the firewall allows")
-    assert not reaches(client.namespace, OFFICE) and not reaches(campus.office, client.address)
+    assert not reaches(client.namespace, INTRANET) and not reaches(testbed.intranet, client.address)
     publish(None)
     on_the_network(client)
     assert "in force: no functions" in client.log and not list(client.run_folder.glob("*.rules"))
 
 
-def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_campus):
-    campus = open_campus()
-    campus.firewall_rules("allow icmp\n")
-    campus.start(one=application("tun", 1, chain="edge"))
-    published = campus.tenant.folder / "published/one.config"
+def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_client_testbed):
+    testbed = open_client_testbed()
+    testbed.firewall_rules("allow icmp\n")
+    testbed.start(one=application("tun", 1, chain="edge"))
+    published = testbed.tenant.folder / "published/one.config"
     oldest = published.read_bytes()
-    campus.publish("--force")
-    client = campus.client(campus.machine(), "a.token").begin()
+    testbed.publish("--force")
+    client = testbed.client(testbed.machine(), "a.token").start()
     version = client.state()["version"]
 
     client.process.send_signal(signal.SIGSTOP)
-    campus.publish("--force")
+    testbed.publish("--force")
     newest = published.read_bytes()
     published.write_bytes(newest[:-1] + bytes([newest[-1] ^ 1]))
     client.process.send_signal(signal.SIGCONT)
@@ -148,32 +150,32 @@ def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_campus):
     published.write_bytes(oldest)
     client.await_log("is older than", "the refusal")
     with pytest.raises(Failure, match="newer configuration"):
-        campus.provision()
-    assert campus.tenant.attempt("publish", "site.toml", "--force").returncode == 1 or campus.backend == "sgx"
+        testbed.provision()
+    assert testbed.tenant.attempt("publish", "site.toml", "--force").returncode == 1 or testbed.backend == "sgx"
     assert published.read_bytes() == oldest
-    assert client.state()["version"] == version and reaches(client.namespace, OFFICE)
+    assert client.state()["version"] == version and reaches(client.namespace, INTRANET)
     published.write_bytes(newest)
     wait_until(lambda: client.state()["version"] > version, "the newest")
 
 
-def test_with_a_default_route_it_still_reaches_its_gateway_and_revocation_ends_it(open_campus):
-    campus = open_campus().start(one=application("tun", 1, reaches="0.0.0.0/0", lease="4s"))
-    machine = campus.machine()
+def test_with_a_default_route_it_still_reaches_its_gateway_and_revocation_ends_it(open_client_testbed):
+    testbed = open_client_testbed().start(one=application("tun", 1, reaches="0.0.0.0/0", lease="4s"))
+    machine = testbed.machine()
     machine.run("ip address flush dev eth0")
     machine.run("ip address add 192.0.2.2/24 dev eth0")
     machine.run("ip route add default via 192.0.2.1")
-    campus.switch.run("ip address add 192.0.2.1/24 dev switch")
-    campus.switch.run("sysctl --quiet net.ipv4.ip_forward=1")
-    rules = campus.tenant.folder / "nat.nft"
+    testbed.switch.run("ip address add 192.0.2.1/24 dev switch")
+    testbed.switch.run("sysctl --quiet net.ipv4.ip_forward=1")
+    rules = testbed.tenant.folder / "nat.nft"
     rules.write_text("table ip nat { chain out { type nat hook postrouting priority 100; masquerade; }; }\n")
-    campus.switch.run(f"nft --file {rules}")
+    testbed.switch.run(f"nft --file {rules}")
     routes = machine.run("ip route show")
 
-    client = campus.client(machine, "a.token").begin()
+    client = testbed.client(machine, "a.token").start()
     wait_until(lambda: client.state()["sessions"] > 1, "a renewal")
     on_the_network(client)
-    campus.tables["clients"]["revoked"] = campus.leases()[client.address]["id"]
-    campus.provision()
+    testbed.tables["clients"]["revoked"] = testbed.leases()[client.address]["id"]
+    testbed.provision()
     assert client.process.wait(30) == 1 and "has been revoked" in client.log
     assert "enclavegw release" in client.log and client.enclavegw("release")
     assert machine.run("ip route show") == routes

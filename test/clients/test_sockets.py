@@ -13,7 +13,7 @@ import pytest
 from scapy.layers.inet import ICMP, IP
 
 from enclavegw.processes import wait_until
-from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.traffic import reaches
 from harness.client_testbed import application
 
@@ -21,12 +21,12 @@ pytestmark = pytest.mark.usefixtures("programs")
 
 
 @pytest.fixture
-def campus(open_campus, backend):
-    return open_campus(backend=backend).start(web=application("httpd", 1), get=application("fetch", 2))
+def testbed(open_client_testbed, backend):
+    return open_client_testbed(backend=backend).start(web=application("httpd", 1), get=application("fetch", 2))
 
 
-def call(campus, httpd, port=80):
-    connection = campus.office.open_socket(kind=socket.SOCK_STREAM)
+def call(testbed, httpd, port=80):
+    connection = testbed.intranet.open_socket(kind=socket.SOCK_STREAM)
     connection.settimeout(60)
     connection.connect((httpd.address, port))
     return connection
@@ -48,9 +48,9 @@ def echo(body):
     return b"POST /echo HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body
 
 
-def test_httpd_keeps_to_tcp_and_http_with_any_peer(campus):
-    httpd = campus.client(campus.machine(), "a.token").begin("httpd")
-    with call(campus, httpd) as connection:
+def test_httpd_keeps_to_tcp_and_http_with_any_peer(testbed):
+    httpd = testbed.client(testbed.machine(), "a.token").start("httpd")
+    with call(testbed, httpd) as connection:
         connection.sendall(b"GET /bytes/3 HTTP/1.1\r\n\r\n" + echo(b"second") + b"GET /none HTTP/1.1\r\n\r\n")
         connection.shutdown(socket.SHUT_WR)
         answers = to_the_end(connection).split(b"HTTP/1.1 ")[1:]
@@ -59,42 +59,42 @@ def test_httpd_keeps_to_tcp_and_http_with_any_peer(campus):
         (b"200", b"second"),
         (b"404", b""),
     ]
-    with call(campus, httpd) as connection:
+    with call(testbed, httpd) as connection:
         assert ask(connection, b"\x16\x03\x01 not HTTP")[0] == 400
     with pytest.raises(ConnectionRefusedError):
-        call(campus, httpd, 81)
+        call(testbed, httpd, 81)
 
-    stalled, reset = call(campus, httpd), call(campus, httpd)
+    stalled, reset = call(testbed, httpd), call(testbed, httpd)
     for connection in (stalled, reset):
         connection.sendall(b"GET /bytes/3000000 HTTP/1.0\r\n\r\n")
     reset.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     reset.close()
-    with call(campus, httpd) as connection:
-        assert OFFICE.encode() in ask(connection, b"GET / HTTP/1.1\r\n\r\n")[1]
+    with call(testbed, httpd) as connection:
+        assert INTRANET.encode() in ask(connection, b"GET / HTTP/1.1\r\n\r\n")[1]
     assert to_the_end(stalled).endswith(b"\r\n\r\n" + b"x" * 3_000_000)
-    assert reaches(campus.office, f"-s 3000 {httpd.address}")
+    assert reaches(testbed.intranet, f"-s 3000 {httpd.address}")
 
 
-def test_peers_that_have_stopped_reading_hold_up_no_other(open_campus):
-    campus = open_campus().start(web=application("httpd", 1))
-    httpd = campus.client(campus.machine(), "a.token").begin("httpd")
+def test_peers_that_have_stopped_reading_hold_up_no_other(open_client_testbed):
+    testbed = open_client_testbed().start(web=application("httpd", 1))
+    httpd = testbed.client(testbed.machine(), "a.token").start("httpd")
     for _ in range(150):
-        stalled = call(campus, httpd)
+        stalled = call(testbed, httpd)
         stalled.sendall(b"GET /bytes/100000000 HTTP/1.1\r\n\r\n")
         assert stalled.recv(1)
-    assert ask(call(campus, httpd), b"GET /bytes/1000000 HTTP/1.1\r\n\r\n") == (200, b"x" * 1_000_000)
+    assert ask(call(testbed, httpd), b"GET /bytes/1000000 HTTP/1.1\r\n\r\n") == (200, b"x" * 1_000_000)
 
 
-def test_many_connections_come_whole_over_a_lossy_link(campus):
-    machine = campus.machine()
-    httpd = campus.client(machine, "a.token").begin("httpd")
+def test_many_connections_come_whole_over_a_lossy_link(testbed):
+    machine = testbed.machine()
+    httpd = testbed.client(machine, "a.token").start("httpd")
     rules = httpd.folder / "lossy.nft"
     chains = (
         f"chain {way} {{ type filter hook {way} priority 0; numgen inc mod 41 0 counter drop; }};"
         for way in ("input", "output")
     )
     rules.write_text(f"table ip lossy {{ {' '.join(chains)} }}\n")
-    connections = [call(campus, httpd) for _ in range(20)]
+    connections = [call(testbed, httpd) for _ in range(20)]
     machine.run(f"nft --file {rules}")
     bodies = [random.Random(seed).randbytes(1 + seed * 10_007) for seed in range(len(connections))]
     with ThreadPoolExecutor(len(connections)) as threads:
@@ -102,16 +102,16 @@ def test_many_connections_come_whole_over_a_lossy_link(campus):
     assert answers == [(200, body) for body in bodies] and "packets 0 " not in machine.run("nft list ruleset")
 
 
-def test_fetch_reads_any_framing_and_says_why_it_fails(campus):
-    client = campus.client(campus.machine(), "a.token")
-    server = campus.office.open_socket(kind=socket.SOCK_STREAM)
-    server.bind((OFFICE, 80))
+def test_fetch_reads_any_framing_and_says_why_it_fails(testbed):
+    client = testbed.client(testbed.machine(), "a.token")
+    server = testbed.intranet.open_socket(kind=socket.SOCK_STREAM)
+    server.bind((INTRANET, 80))
     server.listen()
     server.settimeout(60)
 
     def fetch(answer, *options):
         with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(client.run, "fetch", *options, f"http://{OFFICE}/a?b=c,'d")
+            result = thread.submit(client.run, "fetch", *options, f"http://{INTRANET}/a?b=c,'d")
             with server.accept()[0] as connection:
                 assert connection.recv(1000).startswith(b"GET /a?b=c,'d HTTP/1.1\r\n")
                 connection.sendall(answer)
@@ -125,10 +125,10 @@ def test_fetch_reads_any_framing_and_says_why_it_fails(campus):
     assert unframed.returncode == 1 and hashlib.sha256(b"hello").hexdigest() in unframed.stdout
     cut = fetch(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhello")
     assert cut.returncode == 1 and "before its answer was whole" in cut.stderr
-    for url, cause in ((f"http://{OFFICE}:81/", "is refused"), ("https://example.invalid/", "expected a URL")):
+    for url, cause in ((f"http://{INTRANET}:81/", "is refused"), ("https://example.invalid/", "expected a URL")):
         result = client.run("fetch", url)
         assert result.returncode == 1 and cause in result.stderr
-    wait_until(lambda: not campus.leases(), "its leases to be given back")
+    wait_until(lambda: not testbed.leases(), "its leases to be given back")
 
 
 def test_the_manuals_program_compiles(pytestconfig):
@@ -137,11 +137,11 @@ def test_the_manuals_program_compiles(pytestconfig):
     assert subprocess.run(command, input=source, text=True, timeout=120).returncode == 0
 
 
-def test_a_programs_host_can_put_in_no_packet_of_its_own(campus):
-    httpd = campus.client(campus.machine(), "a.token").begin("httpd")
-    listener = campus.office.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_ICMP)
-    outward = IP(src=httpd.address, dst=OFFICE) / ICMP(type=0) / "forged"
-    inward = IP(src=OFFICE, dst=httpd.address) / ICMP() / "forged"
+def test_a_programs_host_can_put_in_no_packet_of_its_own(testbed):
+    httpd = testbed.client(testbed.machine(), "a.token").start("httpd")
+    listener = testbed.intranet.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_ICMP)
+    outward = IP(src=httpd.address, dst=INTRANET) / ICMP(type=0) / "forged"
+    inward = IP(src=INTRANET, dst=httpd.address) / ICMP() / "forged"
     sources = "".join(
         f"InfiniteSource(\\<{bytes(packet).hex()}>, LIMIT 1, STOP false) -> [{port}] client;"
         for packet in (outward, inward)
@@ -150,17 +150,19 @@ def test_a_programs_host_can_put_in_no_packet_of_its_own(campus):
     with httpd.router() as router:
         router.hot_swap(f"{router.read('config')}\n{sources} client[1] -> plain :: Counter -> Discard;")
         wait_until(lambda: router.read_json("client.drops") == 4, "the refusals")
-        assert reaches(campus.office, httpd.address) and router.read_json("plain.count") == 0
+        assert reaches(testbed.intranet, httpd.address) and router.read_json("plain.count") == 0
     assert b"forged" not in listener.recv(1000)
 
 
-def test_a_caller_may_use_its_port_again_while_the_server_is_in_time_wait(campus):
-    httpd = campus.client(campus.machine(), "a.token").begin("httpd")
+def test_a_caller_may_use_its_port_again_while_the_server_is_in_time_wait(testbed):
+    httpd = testbed.client(testbed.machine(), "a.token").start("httpd")
     for _ in range(5):
-        with campus.office.open_socket(kind=socket.SOCK_STREAM) as connection:
+        with testbed.intranet.open_socket(kind=socket.SOCK_STREAM) as connection:
             connection.settimeout(15)  # TIME-WAIT lasts for 30
-            connection.bind((OFFICE, 5000))
+            connection.bind((INTRANET, 5000))
             connection.connect((httpd.address, 80))
             connection.sendall(b"GET /bytes/3 HTTP/1.0\r\n\r\n")
             assert to_the_end(connection).endswith(b"xxx")
-        wait_until(lambda: not campus.office.run("ss --no-header --tcp --all sport = 5000"), "the port to be free")
+        wait_until(
+            lambda: not testbed.intranet.run("ss --no-header --tcp --all sport = 5000"), "the port to be free"
+        )

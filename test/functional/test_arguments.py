@@ -91,8 +91,8 @@ def test_the_usual_spellings_mean_the_same(soft_click):
         {"LOCAL_TS": "10.9.0.0/16, fd01::/16,10.1.0.0/16", "REMOTE_TS": "10.2.0.0/16, 10.3.0.1"},
         {"KEY": f"{KEY[:36]}\r\n\t{KEY[36:]} /* salt last */", "REMOTE_TS": "10.2.0.0/16[any]"},
     ]:
-        (sealed,) = encap(soft_click, SA.sender(**words), [datagram(100)]).results
-        assert SA.open(sealed) == datagram(100)
+        (encrypted,) = encap(soft_click, SA.sender(**words), [datagram(100)]).results
+        assert SA.decrypt(encrypted) == datagram(100)
 
 
 def test_the_backend_says_what_it_is(click):

@@ -52,7 +52,7 @@ def test_a_shared_packet_is_not_written_over(click):
         copies[0] -> EnclaveESPEncap(esp) -> ToDump(sealed.pcap, ENCAP IP);
         copies[1] -> ToDump(plain.pcap, ENCAP IP);"""
     click.read(graph, [])
-    assert [SA.open(packet) for packet in read_pcap(click.folder / "sealed.pcap")] == [datagram(100)] * 3
+    assert [SA.decrypt(packet) for packet in read_pcap(click.folder / "sealed.pcap")] == [datagram(100)] * 3
     assert read_pcap(click.folder / "plain.pcap") == [datagram(100)] * 3
 
 
@@ -85,10 +85,10 @@ def test_threads_sharing_an_sa_repeat_no_number_or_iv(fastclick, backend, start_
     ).control
     wait_until(lambda: all(control.read_json(f"done{n}.count") == each for n in range(threads)), "all threads")
 
-    sealed = [packet for n in range(threads) for packet in read_pcap(tmp_path / str(n))]
-    assert sorted(map(sequence_of, sealed)) == list(range(1, threads * each + 1))
-    assert len({esp_bytes(packet)[8:16] for packet in sealed}) == len(sealed)
-    assert all(sa.open(packet) == datagram(100) for packet in sealed[::100])
+    encrypted = [packet for n in range(threads) for packet in read_pcap(tmp_path / str(n))]
+    assert sorted(map(sequence_of, encrypted)) == list(range(1, threads * each + 1))
+    assert len({esp_bytes(packet)[8:16] for packet in encrypted}) == len(encrypted)
+    assert all(sa.decrypt(packet) == datagram(100) for packet in encrypted[::100])
 
 
 def rekey_under_traffic(control):

@@ -72,7 +72,7 @@ def test_it_tells_ike_from_esp_and_keepalives(bridge, tmp_path, version):
         udp(4500, b"\xfe"),
         udp(53, IKE),
         bytes(outer / ICMP()),
-        Sa().seal(datagram(100)),
+        Sa().encrypt(datagram(100)),
     ]
     ike = [udp(500, IKE), udp(4500, bytes(4) + IKE)]
     router = bridge([udp(4500, b"\xff"), udp(500, IKE[:-1]), udp(4500, bytes(4)), *ike, *others])
@@ -125,7 +125,7 @@ def test_esp_that_comes_before_its_sa_is_held_back_in_order_and_within_a_limit(b
 
 
 def test_with_no_agent_ike_is_counted_and_the_rest_goes_on(bridge):
-    router = bridge([OUTER[4] / UDP(dport=500) / IKE, Sa().seal(datagram(100))] * 50)
+    router = bridge([OUTER[4] / UDP(dport=500) / IKE, Sa().encrypt(datagram(100))] * 50)
     with connect(router) as agent:
         agent.send(b"nonsense")
         assert agent.recv(1) == b""

@@ -48,10 +48,10 @@ def test_a_packet_too_big_for_the_inside_earns_an_error_through_the_tunnel(tunne
     wire = open_tap(tunnel.right.gateway, "outside")
     inbound = Sa(0x1001, source="192.0.2.2", destination="192.0.2.1", key=bytes.fromhex(tunnel.right.key))
     big = IP(src="10.2.0.2", dst="10.1.0.2", flags="DF") / UDP() / bytes(1600)
-    for part in reversed(fragment(IP(inbound.seal(big)), 1480)):
+    for part in reversed(fragment(IP(inbound.encrypt(big)), 1480)):
         wire.send(bytes(Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01") / part))
     answer = next(frame for frame in iter(lambda: wire.recv(2000), None) if ARP not in Ether(frame))
-    error = IP(Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).open(answer[14:]))
+    error = IP(Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).decrypt(answer[14:]))
     assert (error.src, error.dst, error.nexthopmtu) == ("10.1.0.1", "10.2.0.2", 1500)
 
 
@@ -76,9 +76,9 @@ def test_the_wire_carries_only_esp_that_scapy_can_open_and_nothing_without_an_sa
     sender.send(SECRET)
     assert receiver.recv(100) == SECRET
     frames = [Ether(frame) for frame in drain(wire)]
-    sealed = [bytes(frame[IP]) for frame in frames if ARP not in frame]
-    assert [IP(packet).proto for packet in sealed] == [50, 50]
-    assert Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).open(sealed[1]).endswith(SECRET)
+    encrypted = [bytes(frame[IP]) for frame in frames if ARP not in frame]
+    assert [IP(packet).proto for packet in encrypted] == [50, 50]
+    assert Sa(0x1002, key=bytes.fromhex(tunnel.left.key)).decrypt(encrypted[1]).endswith(SECRET)
 
     control = tunnel.near.control
     sender.sendto(SECRET, ("192.0.2.2", 5000))
@@ -186,7 +186,7 @@ def test_capture_files(click, installation, suite):
     write_pcap(click.folder / "my capture.pcap", [*frames, bytes(12) + b"\x08\x06" + bytes(28)], ETHERNET)
     result = click.run(installation.configs / "capture.click", "IN=my capture.pcap", *keys)
     assert result.returncode == 0, result.stderr
-    assert [sa.open(packet) for packet in read_pcap(click.folder / "esp.pcap")] == packets
+    assert [sa.decrypt(packet) for packet in read_pcap(click.folder / "esp.pcap")] == packets
     assert read_pcap(click.folder / "again.pcap") == packets
 
 

@@ -44,14 +44,14 @@ def test_results_rejects_and_errors_agree_with_scapy(click):
     click = dataclasses.replace(click, esp_arguments="MODE exitless, WORKERS 2")
     good = [datagram(size) for size in range(20, 1400, 13)]
     stray, too_big = datagram(100, "10.9.0.9"), datagram(1500, dont_fragment=True)
-    passage = encap(click, SA.sender(), [*good[:50], stray, too_big, *good[50:]])
-    assert [SA.open(packet) for packet in passage.results] == good
-    assert (passage.rejects, passage.reasons, passage.ecalls) == ([stray, too_big], {"no_sa": 1, "too_big": 1}, 0)
-    assert [IP(error)[ICMP].nexthopmtu for error in passage.errors] == [1446]
+    outcome = encap(click, SA.sender(), [*good[:50], stray, too_big, *good[50:]])
+    assert [SA.decrypt(packet) for packet in outcome.results] == good
+    assert (outcome.rejects, outcome.reasons, outcome.ecalls) == ([stray, too_big], {"no_sa": 1, "too_big": 1}, 0)
+    assert [IP(error)[ICMP].nexthopmtu for error in outcome.errors] == [1446]
 
-    sealed = [SA.seal(packet, number) for number, packet in enumerate(good, 1)]
-    passage = decap(click, SA.receiver(), [*sealed[:50], sealed[49], *sealed[50:]])
-    assert (passage.results, passage.rejects, passage.reasons) == (good, [sealed[49]], {"replay": 1})
+    encrypted = [SA.encrypt(packet, number) for number, packet in enumerate(good, 1)]
+    outcome = decap(click, SA.receiver(), [*encrypted[:50], encrypted[49], *encrypted[50:]])
+    assert (outcome.results, outcome.rejects, outcome.reasons) == (good, [encrypted[49]], {"replay": 1})
 
 
 def test_a_worker_enters_once(click):
@@ -106,9 +106,9 @@ def test_a_result_may_come_back_to_the_same_element(click):
         layers[0] -> encap;
         layers[1] -> ToDump(twice.pcap, ENCAP IP);"""
     click.read(graph, [])
-    once = [outer.open(packet) for packet in read_pcap(click.folder / "twice.pcap")]
+    once = [outer.decrypt(packet) for packet in read_pcap(click.folder / "twice.pcap")]
     assert list(map(sequence_of, once)) == list(range(1, 301))
-    assert {SA.open(packet) for packet in once} == {datagram(100)}
+    assert {SA.decrypt(packet) for packet in once} == {datagram(100)}
 
 
 def test_idle_workers_sleep_and_wake_for_the_next_packet(driver, backend, start_router):

@@ -10,7 +10,7 @@ from harness.esp import OVER_IPV6, SUITES, Sa, datagram, encap, inner, sequence_
 def opened(sa, results):
     """By Scapy. Each must be a whole ESP packet."""
     assert all(one[0] >> 4 == 6 or (IP(one).frag, IP(one).flags.MF) == (0, False) for one in results)
-    return [sa.open(one) for one in results]
+    return [sa.decrypt(one) for one in results]
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -57,5 +57,5 @@ def test_where_the_selectors_have_ports_the_packet_is_encrypted_whole(soft_click
     wide, narrow = Sa(0x1001), Sa(0x1002, destination_ts="10.2.0.9[tcp/443]")
     secure, other = (bytes(inner() / TCP(dport=port, flags="A") / bytes(2000)) for port in (443, 80))
     whole, *parts = encap(soft_click, wide.sender() + narrow.sender(), [secure, other]).results
-    assert narrow.open(whole) == secure
+    assert narrow.decrypt(whole) == secure
     assert bytes(defragment([IP(one) for one in opened(wide, parts)])[0]) == other and len(parts) == 2

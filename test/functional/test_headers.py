@@ -31,41 +31,43 @@ def traffic_class_of(packet):
 @both_outer_versions
 def test_dscp_and_ecn_are_copied_outward(click, sa):
     packets = [marked(version, EF | mark) for version in (4, 6) for mark in range(4)]
-    sealed = encap(click, sa.sender(), packets).results
-    assert list(map(traffic_class_of, sealed)) == list(map(traffic_class_of, packets))
-    assert [sa.open(packet) for packet in sealed] == packets
+    encrypted = encap(click, sa.sender(), packets).results
+    assert list(map(traffic_class_of, encrypted)) == list(map(traffic_class_of, packets))
+    assert [sa.decrypt(packet) for packet in encrypted] == packets
 
 
 def test_a_fixed_dscp_leaves_ecn_copied(click):
-    (sealed,) = encap(click, Sa().sender(DSCP=10), [marked(4, EF | ECT0)]).results
-    assert traffic_class_of(sealed) == AF11 | ECT0
+    (encrypted,) = encap(click, Sa().sender(DSCP=10), [marked(4, EF | ECT0)]).results
+    assert traffic_class_of(encrypted) == AF11 | ECT0
 
 
 @both_outer_versions
 def test_congestion_marks_come_inward_and_dscp_does_not(click, sa):
     field = "tc" if ":" in sa.source else "tos"
-    sealed, expected = [], []
+    encrypted, expected = [], []
     for version, mark, column in product((4, 6), EGRESS, range(4)):
-        sealed.append(sa.seal(marked(version, EF | mark), len(sealed) + 1, **{field: AF11 | OUTER_MARKS[column]}))
+        encrypted.append(
+            sa.encrypt(marked(version, EF | mark), len(encrypted) + 1, **{field: AF11 | OUTER_MARKS[column]})
+        )
         if EGRESS[mark][column] is not None:
             expected.append(marked(version, EF | EGRESS[mark][column]))
-    passage = decap(click, sa.receiver(), sealed)
-    assert (passage.results, passage.reasons) == (expected, {"congestion": 2})
+    outcome = decap(click, sa.receiver(), encrypted)
+    assert (outcome.results, outcome.reasons) == (expected, {"congestion": 2})
 
 
 def test_inner_and_outer_ttl_are_independent(click):
     sa, packet = Sa(), bytes(inner(ttl=1))
-    (sealed,) = encap(click, sa.sender(), [packet]).results
-    assert (IP(sealed).ttl, sa.open(sealed)) == (64, packet)
-    assert decap(click, sa.receiver(), [sa.seal(inner(ttl=200), ttl=1)]).results == [bytes(inner(ttl=200))]
+    (encrypted,) = encap(click, sa.sender(), [packet]).results
+    assert (IP(encrypted).ttl, sa.decrypt(encrypted)) == (64, packet)
+    assert decap(click, sa.receiver(), [sa.encrypt(inner(ttl=200), ttl=1)]).results == [bytes(inner(ttl=200))]
 
 
 @pytest.mark.parametrize(("policy", "expected"), [("copy", [0, 2, 0, 2]), ("set", [2] * 4), ("clear", [0] * 4)])
 def test_dont_fragment(click, policy, expected):
     packets = [inner(), inner(flags="DF"), inner(6) / bytes(1240), inner(6) / bytes(1241)]
-    sealed = [IP(packet) for packet in encap(click, Sa().sender(DF=policy), packets).results]
-    assert [int(packet.flags) for packet in sealed] == expected
-    assert len({packet.id for packet in sealed}) == len(sealed)
+    encrypted = [IP(packet) for packet in encap(click, Sa().sender(DF=policy), packets).results]
+    assert [int(packet.flags) for packet in encrypted] == expected
+    assert len({packet.id for packet in encrypted}) == len(encrypted)
 
 
 def syn(version, mss, flags="S", before=()):
@@ -84,10 +86,10 @@ def test_mss_is_clamped_both_ways(click, suite, inner_mtu):
         (bytes(inner() / TCP(dataofs=7) / b"\x08\0\x02\x04\xff\xff\0\0"),) * 2,  # an option of no length
         strict=True,
     )
-    assert tuple(sa.open(packet) for packet in encap(click, sa.sender(), packets).results) == expected
-    sealed = [sa.seal(packet, n) for n, packet in enumerate(packets, start=1)]
-    assert tuple(decap(click, sa.receiver(), sealed).results) == expected
-    assert tuple(decap(click, sa.receiver(CLAMP_MSS="false"), sealed).results) == packets
+    assert tuple(sa.decrypt(packet) for packet in encap(click, sa.sender(), packets).results) == expected
+    encrypted = [sa.encrypt(packet, n) for n, packet in enumerate(packets, start=1)]
+    assert tuple(decap(click, sa.receiver(), encrypted).results) == expected
+    assert tuple(decap(click, sa.receiver(CLAMP_MSS="false"), encrypted).results) == packets
 
 
 def test_results_are_ready_to_route(click):

@@ -99,7 +99,7 @@ def test_declared_sas_follow_the_graph_and_added_ones_stay(driver, backend, star
 def test_the_replay_window_crosses_a_swap(driver, backend, start_router):
     def receiving(number):
         return f"""{PACKAGE} esp :: EnclaveESP; {ONE.receiver()}
-            source :: InfiniteSource(DATA \\<{ONE.seal(datagram(100), number).hex()}>, LIMIT 3)
+            source :: InfiniteSource(DATA \\<{ONE.encrypt(datagram(100), number).hex()}>, LIMIT 3)
                 -> decap :: EnclaveESPDecap(esp) -> Discard;"""
 
     control = start_router(driver, receiving(5), backend=backend).control

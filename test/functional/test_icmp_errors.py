@@ -25,7 +25,7 @@ def test_it_leaves_by_the_quoted_packets_sa_and_a_too_big_error_gets_a_source_th
     sa = Sa()
     sent = [error({"type": 11}), error(TOO_BIG), error(TOO_BIG, "10.1.0.1")]
     sent += [error6(ICMPv6TimeExceeded()), error6(ICMPv6PacketTooBig(mtu=1300))]
-    assert [sa.open(one) for one in encap(click, sa.sender(), sent).results] == [
+    assert [sa.decrypt(one) for one in encap(click, sa.sender(), sent).results] == [
         sent[0],
         error(TOO_BIG, NEAR),
         sent[2],
@@ -45,7 +45,7 @@ def test_it_is_taken_from_a_peer_only_if_it_quotes_that_sas_traffic(click):
         bytes(IP(src=ROUTER, dst=FAR) / ICMP(**TOO_BIG) / bytes(10)),
     ]
     mixed = [good[0], *bad, good[1]]
-    arrived = decap(click, sa.receiver(), [sa.seal(one, number) for number, one in enumerate(mixed, 1)])
+    arrived = decap(click, sa.receiver(), [sa.encrypt(one, number) for number, one in enumerate(mixed, 1)])
     assert (arrived.results, arrived.reasons) == (good, {"selector": len(bad)})
     assert encap(click, sa.sender(), mixed).reasons == {"no_sa": len(bad)}
 
@@ -54,4 +54,4 @@ def test_errors_that_differ_only_in_their_quotes_are_told_apart(soft_click):
     one, other = Sa(0x1001, source_ts="10.1.0.0/24"), Sa(0x1002, source_ts="10.1.1.0/24")
     first, second = (error({"type": 11, "chksum": 1}, quoted=(FAR, near)) for near in (NEAR, "10.1.1.5"))
     results = encap(soft_click, one.sender() + other.sender(), [first, second]).results
-    assert (one.open(results[0]), other.open(results[1])) == (first, second)
+    assert (one.decrypt(results[0]), other.decrypt(results[1])) == (first, second)

@@ -83,15 +83,15 @@ def test_some_packets_earn_no_error(click):
     ]
     for header in headers:
         header.flags = "DF"
-    passage = encap(click, sa.sender(), [header / bytes(1480) for header in headers])
-    assert (passage.reasons, passage.errors) == ({"too_big": len(headers)}, [])
+    outcome = encap(click, sa.sender(), [header / bytes(1480) for header in headers])
+    assert (outcome.reasons, outcome.errors) == ({"too_big": len(headers)}, [])
 
 
 def test_ipv6_of_1280_bytes_passes_any_path(click):
     sa = Sa(options={"MTU": 1000})
-    passage = encap(click, sa.sender(), [datagram(1280, "fd02::9"), datagram(1281, "fd02::9")])
-    (sealed,), (error,) = passage.results, passage.errors
-    assert (sa.open(sealed), int(IP(sealed).flags)) == (datagram(1280, "fd02::9"), 0)
+    outcome = encap(click, sa.sender(), [datagram(1280, "fd02::9"), datagram(1281, "fd02::9")])
+    (encrypted,), (error,) = outcome.results, outcome.errors
+    assert (sa.decrypt(encrypted), int(IP(encrypted).flags)) == (datagram(1280, "fd02::9"), 0)
     assert IPv6(error)[ICMPv6PacketTooBig].mtu == 1280
 
 
@@ -99,7 +99,7 @@ def test_outer_ipv6_leaves_in_fragments(click):
     sa, packet = Sa(options={"MTU": 1280}, **OVER_IPV6, **WITH_PORTS), with_ports(3000)
     fragments = encap(click, sa.sender(), [packet]).results
     assert [len(fragment) for fragment in fragments[:-1]] == [1280, 1280]
-    assert sa.open(bytes(defragment6([IPv6(fragment) for fragment in fragments]))) == packet
+    assert sa.decrypt(bytes(defragment6([IPv6(fragment) for fragment in fragments]))) == packet
 
 
 def test_every_size_arrives_over_ipv6(click):
@@ -121,13 +121,13 @@ def test_every_size_arrives_over_ipv6(click):
 
 def test_the_largest_packet(click):
     sa = Sa(options={"MTU": 65535}, **WITH_PORTS)
-    passage = encap(click, sa.sender(), [with_ports(65478), with_ports(65479), with_ports(65535)])
-    assert passage.reasons == {"too_big": 2}
-    assert decap(click, sa.receiver(), passage.results).results == [with_ports(65478)]
+    outcome = encap(click, sa.sender(), [with_ports(65478), with_ports(65479), with_ports(65535)])
+    assert outcome.reasons == {"too_big": 2}
+    assert decap(click, sa.receiver(), outcome.results).results == [with_ports(65478)]
 
 
 def from_the_path(sa, mtu, quoted=None):
-    quoted = (quoted or sa).seal(datagram(1400))[:200]
+    quoted = (quoted or sa).encrypt(datagram(1400))[:200]
     if ":" in sa.source:
         return bytes(IPv6(src="2001:db8::99", dst=sa.source) / ICMPv6PacketTooBig(mtu=mtu) / quoted)
     return bytes(IP(src="198.51.100.1", dst=sa.source) / ICMP(type=3, code=4, nexthopmtu=mtu) / quoted)
@@ -139,8 +139,8 @@ def from_the_path(sa, mtu, quoted=None):
     ids=["4", "udp", "6"],
 )
 def test_the_path_lowers_the_mtu_but_never_raises_it_or_passes_the_floor(click, sa, floor):
-    passage = decap(click, sa.sender(), [from_the_path(sa, mtu) for mtu in (1400, 1450)])
-    assert (passage.sas[0]["path_mtu"], passage.rejects, passage.results) == (1400, [], [])
+    outcome = decap(click, sa.sender(), [from_the_path(sa, mtu) for mtu in (1400, 1450)])
+    assert (outcome.sas[0]["path_mtu"], outcome.rejects, outcome.results) == (1400, [], [])
     assert decap(click, sa.sender(), [from_the_path(sa, 68)]).sas[0]["path_mtu"] == floor
 
 
@@ -153,14 +153,14 @@ def test_errors_about_other_packets_change_nothing(click):
         good[:-1] + bytes([good[-1] ^ 1]),
         IP(dst=sa.source) / ICMP(type=3, code=4, nexthopmtu=1400) / sa.outer() / UDP(),
     ]
-    passage = decap(click, sa.sender(), strangers)
-    assert (passage.sas[0]["path_mtu"], passage.reasons) == (1500, {"not_esp": len(strangers)})
+    outcome = decap(click, sa.sender(), strangers)
+    assert (outcome.sas[0]["path_mtu"], outcome.reasons) == (1500, {"not_esp": len(strangers)})
 
 
 def test_errors_from_the_path_can_be_ignored(soft_click):
     sa, soft_click.esp_arguments = Sa(), "PMTU_AGE 0"
-    passage = decap(soft_click, sa.sender(), [from_the_path(sa, 1400)])
-    assert (passage.sas[0]["path_mtu"], passage.reasons) == (1500, {"not_esp": 1})
+    outcome = decap(soft_click, sa.sender(), [from_the_path(sa, 1400)])
+    assert (outcome.sas[0]["path_mtu"], outcome.reasons) == (1500, {"not_esp": 1})
 
 
 def test_a_lowered_mtu_is_passed_on_and_then_ages(driver, backend, start_router):

@@ -65,14 +65,14 @@ def test_selectors(click, case):
     sa = Sa(source_ts=source, destination_ts=destination)
 
     sent = encap(click, sa.sender(), matching + others)
-    assert [sa.open(packet) for packet in sent.results] == matching
+    assert [sa.decrypt(packet) for packet in sent.results] == matching
     assert (sent.rejects, sent.reasons) == (others, {"no_sa": len(others)})
 
-    sealed = [
-        sa.seal_exactly(packet, n, next_header=4 if packet[0] >> 4 == 4 else 41)
+    encrypted = [
+        sa.encrypt_raw(packet, n, next_header=4 if packet[0] >> 4 == 4 else 41)
         for n, packet in enumerate(matching + others, start=1)
     ]
-    received = decap(click, sa.receiver(), sealed)
+    received = decap(click, sa.receiver(), encrypted)
     assert (received.results, received.reasons) == (matching, {"selector": len(others)})
 
 
@@ -95,8 +95,8 @@ def test_neighbours_in_a_batch_that_differ_in_one_field_are_told_apart(click):
         inner(frag=1) / ports,
         inner(6, src="a01:5::", dst="a02:9::") / ports,
     ]
-    passage = encap(click, sa.sender(), [packet for one in strangers for packet in (inner() / ports, one)])
-    assert (passage.ecalls, passage.rejects) == (1, list(map(bytes, strangers)))
+    outcome = encap(click, sa.sender(), [packet for one in strangers for packet in (inner() / ports, one)])
+    assert (outcome.ecalls, outcome.rejects) == (1, list(map(bytes, strangers)))
 
 
 def test_an_expired_sa_does_not_fall_through_to_a_broader_one(click):

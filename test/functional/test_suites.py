@@ -27,21 +27,21 @@ def every_form(suite):
 def test_scapy_opens_what_we_seal(click, suite):
     forms = list(every_form(suite))
     cases = [(sa, sequence, packet) for sa, packets in forms for sequence, packet in packets]
-    passage = encap(click, "".join(sa.sender() for sa, _ in forms), [packet for *_, packet in cases])
+    outcome = encap(click, "".join(sa.sender() for sa, _ in forms), [packet for *_, packet in cases])
 
-    for (sa, sequence, packet), sealed in zip(cases, passage.results, strict=True):
-        assert sa.open(sealed, sequence) == packet
-        assert sequence_of(sealed) == sequence % EPOCH
-        outer = parse(sealed)
+    for (sa, sequence, packet), encrypted in zip(cases, outcome.results, strict=True):
+        assert sa.decrypt(encrypted, sequence) == packet
+        assert sequence_of(encrypted) == sequence % EPOCH
+        outer = parse(encrypted)
         assert (outer.src, outer.dst) == (sa.source, sa.destination)
         assert (UDP in outer) == ("UDP_PORT" in sa.options)
         if outer.version == 4:
-            assert checksum(sealed[:20]) == 0
-            assert (outer.len, outer.ttl) == (len(sealed), 64)
+            assert checksum(encrypted[:20]) == 0
+            assert (outer.len, outer.ttl) == (len(encrypted), 64)
         else:
-            assert (outer.plen, outer.hlim, outer.fl) == (len(sealed) - 40, 64, 0)
+            assert (outer.plen, outer.hlim, outer.fl) == (len(encrypted) - 40, 64, 0)
         if UDP in outer:
-            udp = sealed[-len(esp_bytes(sealed)) - 8 :]
+            udp = encrypted[-len(esp_bytes(encrypted)) - 8 :]
             assert (outer[UDP].sport, outer[UDP].dport, outer[UDP].len) == (4500, 4500, len(udp))
             assert outer[UDP].chksum == 0 if outer.version == 4 else in6_chksum(17, outer[UDP], udp) == 0
 
@@ -49,12 +49,12 @@ def test_scapy_opens_what_we_seal(click, suite):
 @pytest.mark.parametrize("suite", SUITES)
 def test_we_open_what_scapy_seals(click, suite):
     forms = list(every_form(suite))
-    sealed = [sa.seal(packet, sequence) for sa, packets in forms for sequence, packet in packets]
-    passage = decap(click, "".join(sa.receiver() for sa, _ in forms), sealed)
+    encrypted = [sa.encrypt(packet, sequence) for sa, packets in forms for sequence, packet in packets]
+    outcome = decap(click, "".join(sa.receiver() for sa, _ in forms), encrypted)
 
-    assert passage.results == [packet for _, packets in forms for _, packet in packets]
+    assert outcome.results == [packet for _, packets in forms for _, packet in packets]
     assert [
-        (sa["spi"], sa["direction"], sa["suite"], sa["packets"], sa["bytes"], sa["seq"]) for sa in passage.sas
+        (sa["spi"], sa["direction"], sa["suite"], sa["packets"], sa["bytes"], sa["seq"]) for sa in outcome.sas
     ] == [
         (sa.spi, "in", suite, len(packets), sum(len(packet) for _, packet in packets), packets[-1][0])
         for sa, packets in forms
@@ -65,13 +65,13 @@ def test_we_open_what_scapy_seals(click, suite):
 def test_the_icv_is_half_the_hash(click, sha, icv_size):
     """RFC 4868 2.3, and not the 96 bits of an early draft."""
     sa = Sa(suite=f"aes128-sha{sha}")
-    (sealed,) = map(esp_bytes, encap(click, sa.sender(), [datagram(100)]).results)
-    assert sealed[-icv_size:] == hmac.digest(sa.auth_key, sealed[:-icv_size], f"sha{sha}")[:icv_size]
+    (encrypted,) = map(esp_bytes, encap(click, sa.sender(), [datagram(100)]).results)
+    assert encrypted[-icv_size:] == hmac.digest(sa.auth_key, encrypted[:-icv_size], f"sha{sha}")[:icv_size]
 
 
 def test_cbc_ivs_show_no_pattern(click):
-    sealed = encap(click, Sa(suite="aes128-sha256").sender(), [datagram(100)] * 512).results
-    ivs = [int.from_bytes(esp_bytes(packet)[8:24]) for packet in sealed]
+    encrypted = encap(click, Sa(suite="aes128-sha256").sender(), [datagram(100)] * 512).results
+    ivs = [int.from_bytes(esp_bytes(packet)[8:24]) for packet in encrypted]
     for bit in range(128):
         assert 170 < sum(iv >> bit & 1 for iv in ivs) < 342
 
@@ -79,14 +79,14 @@ def test_cbc_ivs_show_no_pattern(click):
 def test_rfc7634_appendix_a(click):
     sa = Sa(0x01020304, "chacha20poly1305", "203.0.113.153", "203.0.113.5", "198.51.100.5", "192.0.2.5")
     sa.key = bytes(range(0x80, 0xA4))
-    sealed = bytes.fromhex(
+    encrypted = bytes.fromhex(
         "4500008c234500004032de5bcb007199cb00710501020304000000051011121314151617"
         "24039428b97f417e3c13753a4f05087b67c352e6a7fab1b982d466ef407ae5c614ee8099d52844eb61aa95dfab4c02f7"
         "2aa71e7c4c4f64c9befe2facc638e8f3cbec163fac469b502773f6fb94e664da9165b82829f641e0"
         "76aaa8266b7fb0f7b11b369907e1ad43"
     )
     plain = bytes.fromhex("45000054a6f200004001e778c6336405c000020508005b7a3a080000553bec1000073627")
-    assert decap(click, sa.receiver(), [sealed]).results == [plain + bytes(range(0x08, 0x38))]
+    assert decap(click, sa.receiver(), [encrypted]).results == [plain + bytes(range(0x08, 0x38))]
 
 
 def test_rfc3602_cases_7_and_8(click):
@@ -105,8 +105,8 @@ def test_rfc3602_cases_7_and_8(click):
         "0f980a08 c9843fd3 a1b06d5c 07ff9639 b7eb7dfb 3512e5de 435e7207 ed971ef3"
         "d2726d9b 5ef6affc 6d17a0de cbb13892"
     )
-    sealed = [sa.carry(esp + hmac.digest(sa.auth_key, esp, "sha256")[:16]) for esp in (case_7, case_8)]
-    assert decap(click, sa.receiver(), sealed).results == [
+    encrypted = [sa.carry(esp + hmac.digest(sa.auth_key, esp, "sha256")[:16]) for esp in (case_7, case_8)]
+    assert decap(click, sa.receiver(), encrypted).results == [
         bytes.fromhex("45000054 09040000 4001f988 c0a87b03 c0a87bc8 08009f76 a90a0100 b49c083d 02a20400")
         + bytes(range(0x08, 0x38)),
         bytes.fromhex("45000044 090c0000 4001f990 c0a87b03 c0a87bc8 0800d63c aa0a0200 c69c083d a3de0300")
@@ -124,11 +124,11 @@ def test_any_sa_takes_esp_bare_and_in_udp_and_from_any_address(click):
         (own_port.outer() / UDP(sport=61000, dport=5000), own_port),
         (bare.outer() / UDP(dport=5000), bare),
     ]
-    sealed = [outer / esp_bytes(sa.seal(packet, n)) for n, (outer, sa) in enumerate(arrivals, start=1)]
-    passage = decap(click, bare.receiver() + own_port.receiver(), sealed)
-    assert (passage.results, passage.reasons) == ([packet] * 3, {"not_esp": 1})
+    encrypted = [outer / esp_bytes(sa.encrypt(packet, n)) for n, (outer, sa) in enumerate(arrivals, start=1)]
+    outcome = decap(click, bare.receiver() + own_port.receiver(), encrypted)
+    assert (outcome.results, outcome.reasons) == ([packet] * 3, {"not_esp": 1})
 
 
 def test_udp_ports_may_differ(click):
-    (sealed,) = encap(click, Sa().sender(UDP_PORT=4500, REMOTE_UDP_PORT=61000), [datagram(100)]).results
-    assert (IP(sealed).sport, IP(sealed).dport) == (4500, 61000)
+    (encrypted,) = encap(click, Sa().sender(UDP_PORT=4500, REMOTE_UDP_PORT=61000), [datagram(100)]).results
+    assert (IP(encrypted).sport, IP(encrypted).dport) == (4500, 61000)

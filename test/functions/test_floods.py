@@ -9,7 +9,7 @@ import pytest
 from enclavegw.processes import wait_until
 from harness.functions import Function
 from harness.graphs import ETHERNET, PACKAGE, write_pcap
-from harness.resource_limits import capped
+from harness.resource_limits import limited
 
 MANY, LARGE, LARGE_SIZE = 200_000, 800, 60_000
 SERVER, MORE_FRAGMENTS = 0x0A01000B, 0x2000
@@ -98,7 +98,7 @@ def test_a_function(start_router, installation, miniclick, tmp_path, kind, rules
     outputs = 2 if kind == "switch" else 1
     it = Function(start_router, installation, miniclick, "soft", tmp_path, kind, rules, outputs, "CAPACITY 1000")
     it.send([next(flood())])
-    with capped(it.router.process.pid, megabytes):
+    with limited(it.router.process.pid, megabytes):
         it.send(flood())
         counters = it.read("counters")
     if table:
@@ -111,7 +111,7 @@ def test_the_defragmenter(start_router, miniclick, tmp_path):
     write_pcap(tmp_path / "in.pcap", [*fragments(), packet(LARGE - 1, 17, bytes(8), LARGE_SIZE // 8)], ETHERNET)
     graph = f"{PACKAGE} source :: FromDump({tmp_path}/in.pcap, ACTIVE false) -> it :: IPDefragmenter -> Discard"
     router = start_router(miniclick, graph)
-    with capped(router.process.pid, 12):
+    with limited(router.process.pid, 12):
         router.control.write("source.active", "true")
         wait_until(lambda: router.control.read_json("it.count") == 1, "the last packet")
     assert router.control.read_json("it.drops") > LARGE - 100

@@ -127,7 +127,7 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
     answers = []
 
     def ask(question):
-        answers.append(it.control.converse("it.report", question))
+        answers.append(it.control.exchange("it.report", question))
         return answers[0]
 
     secret = derive(tenant.key, "secret", "firewall rules")

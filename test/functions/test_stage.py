@@ -5,7 +5,7 @@ from scapy.all import ESP, IP, TCP, UDP, SecurityAssociation
 
 from enclavegw.control import HandlerError
 from harness import fake_ike_enclave
-from harness.fake_ike_enclave import Junction
+from harness.fake_ike_enclave import HopSa
 
 ASKED = IP(src="10.2.0.2", dst="10.1.0.11") / UDP(sport=9, dport=53) / b"question"
 ANSWER = IP(src="10.1.0.11", dst="10.2.0.2") / UDP(sport=53, dport=9) / b"answer"
@@ -33,13 +33,13 @@ class Stage:
         self.it = function("firewall")
         self.it.beside, self.it.arguments = fake_ike_enclave.BRIDGE, "GATEWAY esp"
         self.it.control.hot_swap(self.it.graph())
-        self.outer, self.inner = Junction(1000), [Junction(2000 + number) for number in range(inner_instances)]
+        self.outer, self.inner = HopSa(1000), [HopSa(2000 + number) for number in range(inner_instances)]
         self.into = {one: scapys(one, one.inbound) for one in (self.outer, *self.inner)}
 
     def link(self, title="firewall rules", **options):
-        flanks = [("127.0.0.1", [self.outer]), ("127.0.2.0", self.inner)]
+        sides = [("127.0.0.1", [self.outer]), ("127.0.2.0", self.inner)]
         return fake_ike_enclave.link(
-            self.it.control, "it", self.it.key, self.it.measurements, title, flanks, **options
+            self.it.control, "it", self.it.key, self.it.measurements, title, sides, **options
         )
 
     def carry(self, junction, *packets):

@@ -78,13 +78,13 @@ def _(path, packets, *more, **options):
 from harness import esp, functions, ike  # noqa: E402  (they must import the watched write_pcap)
 
 
-@watching(esp.Sa, "seal")
+@watching(esp.Sa, "encrypt")
 def _(sa, packet, sequence=1, **fields):
     if sequence < 4:
         keep("esp", *((0x30 + action, bytes(packet)) for action in range(3)))
 
 
-@watching(esp.Sa, "seal_exactly")
+@watching(esp.Sa, "encrypt_raw")
 def _(sa, data, sequence, next_header=4, padding=b"", pad_length=None):
     keep(
         "esp",
@@ -98,7 +98,7 @@ def _(wire, message):
         keep("ike_before", (int(message[19:20] == b"\x20"), b""), (step, message))
 
 
-@watching(ike.Peer, "seal")
+@watching(ike.Peer, "encrypt")
 def _(peer, first, body, exchange, number, response=False, fragment=b""):
     said = peer.__dict__.setdefault("said", [])
     said += [(4, b"")] if response and exchange == ike.CREATE_CHILD_SA else []
@@ -148,7 +148,7 @@ def keep_graph(text):
 
 watching(graphs.Click, "run")(lambda click, *arguments, stdin="", **options: keep_graph(stdin))
 watching(router.Router, "__init__")(lambda _, driver, graph, **options: keep_graph(graph))
-watching(control.Control, "hot_swap")(lambda _, graph: keep_graph(graph))
+watching(control.RouterControl, "hot_swap")(lambda _, graph: keep_graph(graph))
 
 
 @watching(socket.socket, "sendall")
@@ -157,7 +157,7 @@ def _(connection, data):
         keep("control", (0, bytes(data)))
 
 
-@watching(control.Control, "_command")
+@watching(control.RouterControl, "_command")
 def _(client, verb, handler, data=None):
     size = "" if data is None else f" {len(data)}"
     if "miniclick/" in os.environ["PYTEST_CURRENT_TEST"]:

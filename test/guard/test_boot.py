@@ -10,16 +10,16 @@ import pytest
 
 from enclavegw.processes import stop
 from enclavegw_lab.site_to_site import FAR_HOST, make_router
-from harness.cloud import operators_half
+from harness.cloud import operator_tables
 from harness.leaks import Datagrams, Login, arriving, delete_rules, listen, nft
-from harness.testbed import TUNNEL, Stage, site_text, toml
+from harness.testbed import TUNNEL, SiteTestbed, site_text, toml
 
 PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 
 
-def run_unit(stage, key):
+def run_unit(testbed, key):
     """The gateway's folder stands for those in /etc, and its `state` for the state folder."""
-    folder = stage.gateway.folder
+    folder = testbed.gateway.folder
     confinement = (PACKAGING / "confinement.conf").read_text()
     kept = (
         re.search(r"^CapabilityBoundingSet=(.*)", confinement, re.MULTILINE)[1].lower().replace("cap_", "+").split()
@@ -28,35 +28,35 @@ def run_unit(stage, key):
     lines = re.findall(rf"^{key}=-?(.*)", (PACKAGING / "enclavegw-guard.service.in").read_text(), re.MULTILINE)
     assert lines
     for line in lines:
-        line = line.replace("@PROGRAM@", shlex.quote(str(stage.installation.prefix / "bin/enclavegw")))
+        line = line.replace("@PROGRAM@", shlex.quote(str(testbed.installation.prefix / "bin/enclavegw")))
         line = re.sub("/etc/enclavegw|/etc/systemd/system", ".", line.replace("%S/enclavegw", "state"))
-        command = [*stage.middle.wrapper, *confined, *shlex.split(line)]
+        command = [*testbed.gateway_namespace.wrapper, *confined, *shlex.split(line)]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
         assert result.returncode == 0, result.stderr
 
 
-def enable(stage, unit):
-    (stage.gateway.folder / "multi-user.target.wants").mkdir()
-    (stage.gateway.folder / "multi-user.target.wants" / unit).symlink_to("absent")
+def enable(testbed, unit):
+    (testbed.gateway.folder / "multi-user.target.wants").mkdir()
+    (testbed.gateway.folder / "multi-user.target.wants" / unit).symlink_to("absent")
 
 
 @pytest.fixture
 def booting(lab, installation):
     """A stage whose gateway has no interfaces yet."""
-    stage = Stage(lab, installation, installation.driver(), installation.backend())
-    stage.middle.run("ip link delete eth1")
-    return stage
+    testbed = SiteTestbed(lab, installation, installation.driver(), installation.backend())
+    testbed.gateway_namespace.run("ip link delete eth1")
+    return testbed
 
 
-def bring_up(stage):
-    stage.lab.link(stage.host, "eth0", stage.middle, "eth1")
-    stage.host.run("ip address add 10.1.0.2/24 dev eth0")
-    stage.join()
-    make_router(stage.host, stage.middle, stage.peer)
-    stage.peer.run("ip route add default via 198.51.100.2")
+def bring_up(testbed):
+    testbed.lab.link(testbed.host, "eth0", testbed.gateway_namespace, "eth1")
+    testbed.host.run("ip address add 10.1.0.2/24 dev eth0")
+    testbed.join()
+    make_router(testbed.host, testbed.gateway_namespace, testbed.peer)
+    testbed.peer.run("ip route add default via 198.51.100.2")
     return (
-        Datagrams(stage.host, "10.1.0.2", stage.peer, FAR_HOST),
-        Datagrams(stage.peer, FAR_HOST, stage.host, "10.1.0.2"),
+        Datagrams(testbed.host, "10.1.0.2", testbed.peer, FAR_HOST),
+        Datagrams(testbed.peer, FAR_HOST, testbed.host, "10.1.0.2"),
     )
 
 
@@ -67,9 +67,9 @@ def test_the_record_raises_the_guard_before_there_are_interfaces_and_after_a_flu
     run_unit(booting, "ExecStart")
     traffic = bring_up(booting)
     assert arriving(*traffic) == [False, False]
-    nft(booting.middle, "flush ruleset")
+    nft(booting.gateway_namespace, "flush ruleset")
     run_unit(booting, "ExecReload")
-    delete_rules(booting.middle)
+    delete_rules(booting.gateway_namespace)
     assert arriving(*traffic) == [False, False]
     booting.gateway.enclavegw("release")
     run_unit(booting, "ExecReload")
@@ -80,28 +80,28 @@ def test_a_service_that_is_enabled_and_has_never_run_is_guarded_from_its_site_fi
     backup = {"backup_for": "t", "peer": "198.51.100.8", "local_subnets": None, "remote_subnets": None}
     (booting.gateway.folder / "site.toml").write_text(site_text({"t": {"psk_file": "absent"}, "spare": backup}))
     run_unit(booting, "ExecStart")
-    assert booting.middle.run("nft list tables") == ""
+    assert booting.gateway_namespace.run("nft list tables") == ""
     enable(booting, "enclavegw.service")
     run_unit(booting, "ExecStart")
     assert arriving(*bring_up(booting)) == [False, False]
 
 
 def test_an_endpoint_for_everything_can_still_set_up_its_network_and_take_logins(booting):
-    tables = operators_half(acme={"public_key": f"ed25519:{1:064x}"}) | {
+    tables = operator_tables(acme={"public_key": f"ed25519:{1:064x}"}) | {
         "tunnel.t": TUNNEL | {"action": "relay", "remote_subnets": "0.0.0.0/0"},
         "endpoint.vm1": {"address": "10.1.0.254"},
     }
     (booting.gateway.folder / "site.toml").write_text(toml(tables))
     enable(booting, "enclavegw-endpoint@vm1.service")
     run_unit(booting, "ExecStart")
-    booting.middle.run("sysctl --quiet net.ipv4.conf.all.rp_filter=2")
+    booting.gateway_namespace.run("sysctl --quiet net.ipv4.conf.all.rp_filter=2")
     bring_up(booting)
     booting.host.run("ip address add 192.0.2.9/32 dev eth0")
     booting.host.run("sysctl --quiet net.ipv4.conf.all.arp_announce=2")  # as a router would
-    booting.middle.run("ip route add 192.0.2.9 via 10.1.0.2")
-    assert Login(booting.host, "192.0.2.9", listen(booting.middle, 22), "10.1.0.254").works()
+    booting.gateway_namespace.run("ip route add 192.0.2.9 via 10.1.0.2")
+    assert Login(booting.host, "192.0.2.9", listen(booting.gateway_namespace, 22), "10.1.0.254").works()
     sent = [
-        Datagrams(booting.middle, "10.1.0.254", *end)
+        Datagrams(booting.gateway_namespace, "10.1.0.254", *end)
         for end in ((booting.host, "10.1.0.2"), (booting.peer, FAR_HOST))
     ]
     assert arriving(*sent) == [True, False]
@@ -123,6 +123,6 @@ def test_a_bad_record_is_refused_and_release_removes_it(booting, change, cause):
     (record,) = gateway.folder.glob("state/*")
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
     result = gateway.attempt("guard", "--state-dir", "state")
-    assert result.returncode == 1 and cause in result.stderr and booting.middle.run("nft list tables")
+    assert result.returncode == 1 and cause in result.stderr and booting.gateway_namespace.run("nft list tables")
     gateway.enclavegw("release", "--state-dir", "state")
-    assert not record.exists() and not booting.middle.run("nft list tables")
+    assert not record.exists() and not booting.gateway_namespace.run("nft list tables")

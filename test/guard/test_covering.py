@@ -10,8 +10,8 @@ from enclavegw import Failure
 from enclavegw.guard import subnets
 from enclavegw.processes import stop, wait_until
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.cloud import operators_half
-from harness.guard_process import HeldGuard
+from harness.cloud import operator_tables
+from harness.guard_process import GuardProcess
 from harness.leaks import Datagrams, arriving, delete_rules, kernel_state, nft
 from harness.testbed import INSIDE, site_text, toml
 
@@ -20,16 +20,16 @@ HOST, INTERNET = "10.1.0.2", "203.0.113.9"
 
 def hold(router, site=None):
     (router.gateway.folder / "site.toml").write_text(site or site_text({}))
-    return HeldGuard(router.lab, router.middle, router.gateway.folder / "site.toml")
+    return GuardProcess(router.lab, router.gateway_namespace, router.gateway.folder / "site.toml")
 
 
 def add_network(router, interface, network):
     """Behind the kernel, which has the address that ends in 254. The new host's ends in 2."""
     host = router.lab.namespace()
-    router.lab.link(host, "eth0", router.middle, interface)
+    router.lab.link(host, "eth0", router.gateway_namespace, interface)
     host.run(f"ip address add {network}.2/24 dev eth0")
     host.run(f"ip route add default via {network}.254")
-    router.middle.run(f"ip address add {network}.254/24 dev {interface}")
+    router.gateway_namespace.run(f"ip address add {network}.254/24 dev {interface}")
     return host
 
 
@@ -37,10 +37,10 @@ def with_each_half(router, held):
     """Yields with the whole guard, with its routing alone, and with its table alone."""
     yield
     stop(held.process)
-    nft(router.middle, "flush ruleset")
+    nft(router.gateway_namespace, "flush ruleset")
     yield
     router.gateway.enclavegw("guard", "--state-dir", "state")
-    delete_rules(router.middle)
+    delete_rules(router.gateway_namespace)
     yield
 
 
@@ -70,7 +70,7 @@ def test_a_local_subnet_that_moves_to_the_far_end_is_guarded(router):
 
 def test_nat_neither_lets_a_copy_out_nor_suffers(router):
     nft(
-        router.middle,
+        router.gateway_namespace,
         f"""table ip nat {{
             chain in {{ type nat hook prerouting priority dstnat; ip daddr 10.2.0.3 dnat to {INTERNET}; }}
             chain out {{ type nat hook postrouting priority srcnat; oifname eth0 masquerade; }}
@@ -94,11 +94,11 @@ def test_nat_neither_lets_a_copy_out_nor_suffers(router):
 
 def test_a_bridge_that_only_switches_is_left_alone(router):
     hold(router).cover(("10.1.0.0/24", "10.2.0.0/16"))
-    router.middle.run("ip link add lan up type bridge")
+    router.gateway_namespace.run("ip link add lan up type bridge")
     ends = {address: router.lab.namespace() for address in ("10.1.0.7", "10.2.0.7")}
     for number, (address, end) in enumerate(ends.items()):
-        router.lab.link(end, "eth0", router.middle, f"port{number}")
-        router.middle.run(f"ip link set port{number} master lan")
+        router.lab.link(end, "eth0", router.gateway_namespace, f"port{number}")
+        router.gateway_namespace.run(f"ip link set port{number} master lan")
         end.run(f"ip address add {address}/8 dev eth0")
     switched = Datagrams(ends["10.1.0.7"], "10.1.0.7", ends["10.2.0.7"], "10.2.0.7")
     wait_until(switched.arrive, "the bridge's traffic", timeout=5)
@@ -115,7 +115,7 @@ def test_a_tenant_affects_only_its_own_link_even_one_that_is_made_later(router):
             {"a": {"interface": "eth2"}, "b": {"vlan": 20, "address": "10.6.0.1/24"}}.items(), 1
         )
     }
-    site = toml(operators_half(**tenants)).replace('": ', '" = ')
+    site = toml(operator_tables(**tenants)).replace('": ', '" = ')
     held = hold(router, site)
     for name in tenants:
         held.cover(("0.0.0.0/0", "0.0.0.0/0"), tenant=name)
@@ -125,9 +125,9 @@ def test_a_tenant_affects_only_its_own_link_even_one_that_is_made_later(router):
     others = (
         Datagrams(router.host, HOST, router.peer, INTERNET),
         Datagrams(router.peer, INTERNET, router.host, HOST),
-        Datagrams(router.middle, "10.5.0.254", router.peer, INTERNET),
-        Datagrams(links["10.5.0"], "10.5.0.2", router.middle, "10.5.0.254"),
-        Datagrams(router.middle, "10.5.0.254", links["10.5.0"], "10.5.0.2"),
+        Datagrams(router.gateway_namespace, "10.5.0.254", router.peer, INTERNET),
+        Datagrams(links["10.5.0"], "10.5.0.2", router.gateway_namespace, "10.5.0.254"),
+        Datagrams(router.gateway_namespace, "10.5.0.254", links["10.5.0"], "10.5.0.2"),
     )
     assert not towards.arrive()
     for _ in with_each_half(router, held):
@@ -138,21 +138,21 @@ def test_a_tenant_affects_only_its_own_link_even_one_that_is_made_later(router):
 
 def test_undoing_and_a_failure_leave_what_was(router):
     old, new = (Datagrams(router.host, HOST, router.peer, far) for far in (FAR_HOST, INTERNET))
-    held, empty = hold(router), kernel_state(router.middle)
+    held, empty = hold(router), kernel_state(router.gateway_namespace)
     held.cover(("10.1.0.0/24", "10.2.0.0/16"))
     (record,) = router.gateway.folder.glob("state/*")
-    before = record.read_bytes(), router.middle.run("nft list ruleset")
+    before = record.read_bytes(), router.gateway_namespace.run("nft list ruleset")
     held.cover(("10.1.0.0/24", "203.0.113.0/24"))
     assert arriving(old, new) == [False, False]
     held.undo()
     many = " ".join(f"10.{100 + number // 256}.{number % 256}.0/24" for number in range(500))
     with pytest.raises(Failure, match="at most 200000 pairs"):
         held.cover(("10.1.0.0/24", "203.0.113.0/24"), (many, many))
-    assert (record.read_bytes(), router.middle.run("nft list ruleset")) == before
+    assert (record.read_bytes(), router.gateway_namespace.run("nft list ruleset")) == before
     router.gateway.enclavegw("release")
     assert arriving(old, new) == [False, True]
     held.undo()
-    assert kernel_state(router.middle) == empty and not record.exists()
+    assert kernel_state(router.gateway_namespace) == empty and not record.exists()
 
 
 def test_ten_thousand_tunnels_load_quickly_and_with_few_rules(router):
@@ -163,7 +163,7 @@ def test_ten_thousand_tunnels_load_quickly_and_with_few_rules(router):
     held, began = hold(router), time.monotonic()
     held.cover(*tunnels, ("10.1.0.0/24", "10.2.0.0/16"))
     print(f"{time.monotonic() - began:.1f} s")
-    assert time.monotonic() - began < 20 and router.middle.run("ip rule show").count("\n") < 300
+    assert time.monotonic() - began < 20 and router.gateway_namespace.run("ip rule show").count("\n") < 300
     for _ in with_each_half(router, held):
         assert arriving(*traffic) == [False, True]
 

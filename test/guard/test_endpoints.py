@@ -7,11 +7,11 @@ import pytest
 
 from enclavegw.processes import stop, wait_until
 from enclavegw_lab.capture import Capture
-from enclavegw_lab.client_network import OFFICE
+from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import reaches
-from harness.client_testbed import CampusStage, application
-from harness.cloud import CloudStage
+from harness.client_testbed import ClientTestbed, application
+from harness.cloud import CloudTestbed
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.testbed import connection
 
@@ -21,7 +21,7 @@ VM, SWITCH, INTERNET = "10.1.0.11", "10.1.0.200", "203.0.113.9"
 @pytest.fixture
 def cloud(lab, installation):
     """Its switch is the VM's default router, and has addresses that are not on the VM's link."""
-    cloud = CloudStage(lab, installation, installation.driver(), installation.backend(), vms=1)
+    cloud = CloudTestbed(lab, installation, installation.driver(), installation.backend(), vms=1)
     cloud.tunnel["action"] = "relay"
     cloud.vm, cloud.machine = cloud.vms["vm1"].namespace, cloud.vms["vm1"]
     cloud.vm.run(f"ip route add default via {SWITCH}")
@@ -79,7 +79,7 @@ def test_with_everything_remote_each_login_is_answered_the_way_that_it_came(clou
     assert not Login(cloud.switch, INTERNET, listen(cloud.vm, 80), VM).works()
 
     with Capture(cloud.links(), bytes([10, 2, 0, 2])) as capture:
-        tunnelled = Login(cloud.peer, FAR_HOST, listener, VM, patience=10)
+        tunnelled = Login(cloud.peer, FAR_HOST, listener, VM, timeout=10)
         assert tunnelled.works() and later.works()
         stop(cloud.machine.process)
         tunnelled.send_to_caller(b"more")
@@ -88,7 +88,7 @@ def test_with_everything_remote_each_login_is_answered_the_way_that_it_came(clou
         cloud.provision()
         tunnelled.send_to_caller(b"more")
         cloud.echo("vm1").wait()
-    assert capture.frames > 0 and capture.findings == 0
+    assert capture.frames > 0 and capture.matches == 0
 
     stop(cloud.machine.process)
     nft(cloud.vm, "flush ruleset")
@@ -119,9 +119,9 @@ def test_the_routes_of_an_earlier_release_are_taken_over_or_released(cloud):
 
 
 def test_a_client_leaks_nothing_when_it_has_stopped_and_can_start_again(lab, installation):
-    campus = CampusStage(lab, installation, installation.driver(), installation.backend())
-    campus.start(one=application("tun", 1, reaches="0.0.0.0/0"))
-    machine, switch = campus.machine(), campus.switch
+    testbed = ClientTestbed(lab, installation, installation.driver(), installation.backend())
+    testbed.start(one=application("tun", 1, reaches="0.0.0.0/0"))
+    machine, switch = testbed.machine(), testbed.switch
     machine.run("ip address flush dev eth0")
     machine.run("ip address add 192.0.2.2/24 dev eth0")
     machine.run("ip route add default via 192.0.2.1")
@@ -140,10 +140,10 @@ def test_a_client_leaks_nothing_when_it_has_stopped_and_can_start_again(lab, ins
     listener = listen(machine, 22)
     assert arriving(*traffic) == [True] * 3
 
-    client = campus.client(machine, "a.token")
+    client = testbed.client(machine, "a.token")
     for ending in (signal.SIGKILL, signal.SIGTERM):
         client.serve("client", *client.options)
-        wait_until(lambda: reaches(machine, OFFICE), "the client's traffic")
+        wait_until(lambda: reaches(machine, INTRANET), "the client's traffic")
         client.process.send_signal(ending)
         client.process.wait(30)
         wait_until(lambda: "egw0" not in machine.run("ip link"), "the device to go")
@@ -157,18 +157,18 @@ def test_a_client_leaks_nothing_when_it_has_stopped_and_can_start_again(lab, ins
 
 
 def test_a_stopped_clients_guard_lets_another_tunnel_for_its_subnet_pass_but_no_wider_one(lab, installation):
-    campus = CampusStage(lab, installation, installation.driver(), installation.backend())
-    campus.start(
+    testbed = ClientTestbed(lab, installation, installation.driver(), installation.backend())
+    testbed.start(
         one=application("tun", 1),
         wide=application("tun", 2, reaches="10.0.0.0/13", token_file="b.token"),
     )
-    machine = campus.machine()
-    first, wide, again = (campus.client(machine, f"{token}.token") for token in "aba")
-    stop(first.begin().process)
-    wide.begin("--tun", "egw1")
-    assert not reaches(machine, OFFICE)
-    again.begin("--tun", "egw2")
-    wait_until(lambda: reaches(machine, OFFICE), "the client's traffic", timeout=10)
+    machine = testbed.machine()
+    first, wide, again = (testbed.client(machine, f"{token}.token") for token in "aba")
+    stop(first.start().process)
+    wide.start("--tun", "egw1")
+    assert not reaches(machine, INTRANET)
+    again.start("--tun", "egw2")
+    wait_until(lambda: reaches(machine, INTRANET), "the client's traffic", timeout=10)
     stop(again.process)
     wide.enclavegw("release")
-    wait_until(lambda: reaches(machine, OFFICE), "the wider tunnel's traffic", timeout=10)
+    wait_until(lambda: reaches(machine, INTRANET), "the wider tunnel's traffic", timeout=10)

@@ -13,19 +13,19 @@ import pytest
 from enclavegw.processes import stop
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.cloud import CloudStage
+from harness.cloud import CloudTestbed
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.testbed import INSIDE, OUTSIDE, site_text
 
 HOST, INTERNET = "10.1.0.2", "203.0.113.9"
 
 
-def both_ways(stage, far=FAR_HOST):
-    return Datagrams(stage.host, HOST, stage.peer, far), Datagrams(stage.peer, far, stage.host, HOST)
+def both_ways(testbed, far=FAR_HOST):
+    return Datagrams(testbed.host, HOST, testbed.peer, far), Datagrams(testbed.peer, far, testbed.host, HOST)
 
 
 def test_nothing_passes_in_the_clear_until_release_and_other_forwarding_goes_on(router):
-    before = kernel_state(router.middle)
+    before = kernel_state(router.gateway_namespace)
     traffic = (*both_ways(router), *both_ways(router, INTERNET))
     assert arriving(*traffic) == [True] * 4
     router.start_gateway(start="respond")
@@ -41,13 +41,15 @@ def test_nothing_passes_in_the_clear_until_release_and_other_forwarding_goes_on(
     assert command[:2] == ["enclavegw", "release"]
     router.gateway.enclavegw(*command[1:])
     assert arriving(*traffic) == [True] * 4
-    assert kernel_state(router.middle) == before and not list(router.gateway.folder.glob("state/*"))
+    assert kernel_state(router.gateway_namespace) == before and not list(router.gateway.folder.glob("state/*"))
 
 
 @pytest.mark.usefixtures("strongswan")
 def test_the_kernel_does_not_forward_what_is_for_the_gateway_itself(router):
     def forwarded():
-        names, counts = (line.split() for line in router.middle.run("cat /proc/net/snmp").splitlines()[:2])
+        names, counts = (
+            line.split() for line in router.gateway_namespace.run("cat /proc/net/snmp").splitlines()[:2]
+        )
         return counts[names.index("ForwDatagrams")]
 
     router.peer.run("ip route delete default")
@@ -60,36 +62,36 @@ def test_the_kernel_does_not_forward_what_is_for_the_gateway_itself(router):
 @pytest.mark.usefixtures("strongswan")
 @pytest.mark.parametrize("inside", ["eth1", "net_tap0,iface=gw0"])
 def test_a_tunnel_works_with_no_copy_outside_whatever_the_sysctls_become(router, inside):
-    middle = router.middle
+    gateway_namespace = router.gateway_namespace
     router.peer.run("ip route delete default")
-    middle.run("sysctl --quiet net.ipv4.ip_forward=0")
+    gateway_namespace.run("sysctl --quiet net.ipv4.ip_forward=0")
     router.start_charon()
     tap = {"interface": inside, "address": "192.168.9.1/30", "gateway": "192.168.9.2", "mac": "02:00:00:00:00:09"}
     router.start_gateway(inside=INSIDE if inside == "eth1" else tap)
     router.wait_up()
     if inside != "eth1":
-        middle.run("ip address add 192.168.9.2/30 dev gw0")
-        middle.run("ip link set gw0 address 02:00:00:00:00:0a")
-        middle.run("ip route add 10.2.0.0/16 via 192.168.9.1")
+        gateway_namespace.run("ip address add 192.168.9.2/30 dev gw0")
+        gateway_namespace.run("ip link set gw0 address 02:00:00:00:00:0a")
+        gateway_namespace.run("ip route add 10.2.0.0/16 via 192.168.9.1")
     echo = router.echo()
     with Capture([(router.peer, "eth0")]) as capture:
         for strictness in (0, 1, 2):
-            middle.run(f"sysctl --quiet net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter={strictness}")
+            gateway_namespace.run(f"sysctl --quiet net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter={strictness}")
             echo.wait(10)
-            assert Login(router.host, HOST, listen(router.peer, 80 + strictness), FAR_HOST, patience=5).works()
+            assert Login(router.host, HOST, listen(router.peer, 80 + strictness), FAR_HOST, timeout=5).works()
         stop(router.gateway.process)
         assert not echo.forth(0.2)
-    assert capture.findings == 0
+    assert capture.matches == 0
 
 
 def test_either_half_of_the_guard_holds_alone_and_a_running_gateway_puts_back_the_other(router):
     traffic = both_ways(router)
     assert arriving(*traffic) == [True, True]
     router.start_gateway(start="respond")
-    process, rules = router.gateway.process, router.middle.run("ip rule show").count("\n")
+    process, rules = router.gateway.process, router.gateway_namespace.run("ip rule show").count("\n")
     for remove, await_repair in (
-        (lambda: nft(router.middle, "flush ruleset"), lambda: await_table(router.middle)),
-        (lambda: delete_rules(router.middle), lambda: router.gateway.await_log("had gone", "the rules")),
+        (lambda: nft(router.gateway_namespace, "flush ruleset"), lambda: await_table(router.gateway_namespace)),
+        (lambda: delete_rules(router.gateway_namespace), lambda: router.gateway.await_log("had gone", "the rules")),
     ):
         process.send_signal(signal.SIGSTOP)
         try:
@@ -98,7 +100,7 @@ def test_either_half_of_the_guard_holds_alone_and_a_running_gateway_puts_back_th
         finally:
             process.send_signal(signal.SIGCONT)
         await_repair()
-    assert router.middle.run("ip rule show").count("\n") == rules
+    assert router.gateway_namespace.run("ip rule show").count("\n") == rules
 
     def page_faults_of_children():
         return Path(f"/proc/{process.pid}/stat").read_text().split()[10]
@@ -108,20 +110,20 @@ def test_either_half_of_the_guard_holds_alone_and_a_running_gateway_puts_back_th
     time.sleep(1)
     assert page_faults_of_children() == idle and "the guard" not in router.gateway.log.rpartition("had gone")[2]
 
-    saved = router.middle.run("nft list ruleset")  # as for /etc/nftables.conf
+    saved = router.gateway_namespace.run("nft list ruleset")  # as for /etc/nftables.conf
     stop(process)
-    nft(router.middle, f"flush ruleset\n{saved}")
-    delete_rules(router.middle)
+    nft(router.gateway_namespace, f"flush ruleset\n{saved}")
+    delete_rules(router.gateway_namespace)
     assert arriving(*traffic) == [False, False]
 
 
 def test_with_everything_remote_the_host_keeps_its_logins_and_its_own_traffic(router):
-    listener = listen(router.middle, 22)
+    listener = listen(router.gateway_namespace, 22)
     login, traffic = Login(router.peer, INTERNET, listener, "10.1.0.254"), both_ways(router, INTERNET)
     others = (
-        Datagrams(router.middle, "198.51.100.2", router.peer, INTERNET),
-        Datagrams(router.middle, "10.1.0.254", router.peer, INTERNET),
-        Datagrams(router.host, HOST, router.middle, "198.51.100.2"),
+        Datagrams(router.gateway_namespace, "198.51.100.2", router.peer, INTERNET),
+        Datagrams(router.gateway_namespace, "10.1.0.254", router.peer, INTERNET),
+        Datagrams(router.host, HOST, router.gateway_namespace, "198.51.100.2"),
         Datagrams(router.host, "10.1.0.200", router.peer, INTERNET),  # it is in no local subnet
     )
     assert arriving(*traffic) == [True, True]
@@ -131,23 +133,23 @@ def test_with_everything_remote_the_host_keeps_its_logins_and_its_own_traffic(ro
         assert login.works() and Login(router.peer, INTERNET, listener, "198.51.100.2").works()
         if router.gateway.process.returncode is None:
             stop(router.gateway.process)
-        nft(router.middle, "flush ruleset")
+        nft(router.gateway_namespace, "flush ruleset")
 
 
 def test_the_hosts_own_inside_address_is_guarded_but_for_logins(router):
     own = "10.1.0.254"
     traffic = (
-        Datagrams(router.middle, own, router.peer, FAR_HOST),
-        Datagrams(router.peer, FAR_HOST, router.middle, own),
+        Datagrams(router.gateway_namespace, own, router.peer, FAR_HOST),
+        Datagrams(router.peer, FAR_HOST, router.gateway_namespace, own),
     )
-    listener = listen(router.middle, 22)
+    listener = listen(router.gateway_namespace, 22)
     login = Login(router.peer, FAR_HOST, listener, own)
-    router.middle.run("sysctl --quiet net.ipv4.conf.all.rp_filter=2")
+    router.gateway_namespace.run("sysctl --quiet net.ipv4.conf.all.rp_filter=2")
     assert arriving(*traffic) == [True, True]
     router.start_gateway(start="respond")
     assert arriving(*traffic) == [False, False]
     assert login.works() and Login(router.peer, FAR_HOST, listener, own).works()
-    assert Datagrams(router.middle, "198.51.100.2", router.peer, FAR_HOST).arrive()
+    assert Datagrams(router.gateway_namespace, "198.51.100.2", router.peer, FAR_HOST).arrive()
 
 
 def test_a_subnet_that_leaves_the_file_stays_guarded_and_release_spares_what_is_needed(router):
@@ -166,28 +168,28 @@ def test_a_subnet_that_leaves_the_file_stays_guarded_and_release_spares_what_is_
 
 
 def test_a_tap_outside_is_routed_though_its_address_and_the_peers_are_in_the_tunnel(router):
-    middle, everything = (
-        router.middle,
+    gateway_namespace, everything = (
+        router.gateway_namespace,
         {"local_subnets": "0.0.0.0/0", "remote_subnets": "10.2.0.0/16 198.51.100.7/32"},
     )
     traffic = both_ways(router)
     assert arriving(*traffic) == [True, True]
     tap = {"interface": "net_tap0,iface=wan", "address": "192.0.2.1/30", "gateway": "192.0.2.2"}
     router.start_gateway(outside=tap | {"mac": "02:00:00:00:00:09"}, start="respond", **everything)
-    middle.run("ip link set wan address 02:00:00:00:00:0a")
-    middle.run("ip address add 192.0.2.2/30 dev wan")
+    gateway_namespace.run("ip link set wan address 02:00:00:00:00:0a")
+    gateway_namespace.run("ip address add 192.0.2.2/30 dev wan")
     assert arriving(*traffic) == [False, False]
     assert "1 received" in router.peer.run("ping -c 1 -W 5 192.0.2.1")
 
 
 def test_a_tenants_subnets_are_guarded_from_its_provisioning(lab, installation):
-    cloud = CloudStage(lab, installation, installation.driver(), installation.backend(), vms=0)
-    middle = cloud.gateway.namespace
-    middle.run("ip address add 198.51.100.2/24 dev eth0")
-    middle.run("ip route add default via 198.51.100.7")
-    middle.run("sysctl --quiet net.ipv4.ip_forward=1")
+    cloud = CloudTestbed(lab, installation, installation.driver(), installation.backend(), vms=0)
+    gateway_namespace = cloud.gateway.namespace
+    gateway_namespace.run("ip address add 198.51.100.2/24 dev eth0")
+    gateway_namespace.run("ip route add default via 198.51.100.7")
+    gateway_namespace.run("sysctl --quiet net.ipv4.ip_forward=1")
     cloud.switch.run("ip route add default via 10.1.0.1")
-    mac = json.loads(middle.run("ip -json link show eth1"))[0]["address"]
+    mac = json.loads(gateway_namespace.run("ip -json link show eth1"))[0]["address"]
     cloud.switch.run(f"ip neighbour add 10.1.0.1 lladdr {mac} dev switch")
     leaving = Datagrams(cloud.switch, "10.1.0.200", cloud.peer, FAR_HOST)
     assert leaving.arrive()
@@ -202,16 +204,16 @@ def test_a_guard_that_cannot_be_raised_keeps_the_gateway_from_starting(router, t
     gateway = router.gateway
     (gateway.folder / "site.toml").write_text(site_text({"t": {}}, OUTSIDE))
     before, up = (
-        kernel_state(router.middle),
+        kernel_state(router.gateway_namespace),
         [router.installation.prefix / "bin/enclavegw", "up", "--run-dir", "run"],
     )
 
     def refusal(*command, path=os.environ["PATH"]):
-        limited = [*router.middle.wrapper, shutil.which("timeout"), "10", *command]
+        limited = [*router.gateway_namespace.wrapper, shutil.which("timeout"), "10", *command]
         environment = os.environ | {"PATH": path}
         result = subprocess.run(limited, cwd=gateway.folder, env=environment, capture_output=True, text=True)
         assert result.returncode == 1 and "running on" not in result.stderr, result.stderr
-        assert kernel_state(router.middle) == before and not list(gateway.folder.glob("state/*"))
+        assert kernel_state(router.gateway_namespace) == before and not list(gateway.folder.glob("state/*"))
         return result.stderr
 
     assert "CAP_NET_ADMIN" in refusal("setpriv", "--bounding-set", "-net_admin", *up)

@@ -3,14 +3,14 @@
 SIGNATURE = 'drop udp any any -> any any (content:"attack"; sid:1;)'
 
 
-def give(cloud, name, kind, text, **more):
+def add_function(cloud, name, kind, text, **more):
     (cloud.tenant.folder / f"{name}.rules").write_text(text)
     cloud.tables[f"function.{name}"] = {"kind": kind, "rules": f"{name}.rules", **more}
 
 
-def chained(cloud, firewall="default allow", **tunnel):
-    give(cloud, "edge", "firewall", firewall)
-    give(cloud, "snort", "ids", SIGNATURE)
+def connect_with_chain(cloud, firewall="default allow", **tunnel):
+    add_function(cloud, "edge", "firewall", firewall)
+    add_function(cloud, "snort", "ids", SIGNATURE)
     cloud.connect(action="relay", chain=["edge", "snort"], **tunnel)
     echo = cloud.echo("vm1")
     echo.wait()

@@ -2,7 +2,7 @@
 
 from enclavegw.processes import stop
 from enclavegw.tenant import keys
-from enclavegw_lab.client_network import ADMISSION, Campus
+from enclavegw_lab.client_network import ADMISSION, ClientNetwork
 from harness.testbed import toml
 
 
@@ -15,7 +15,7 @@ def application(program, number, **more):
     } | more
 
 
-def campus_tables(public_key, **tenant):
+def client_tables(public_key, **tenant):
     return {
         "outside": {"interface": "eth0", "address": "198.51.100.1/24"},
         "inside": {"interface": "eth1", "address": "10.1.0.1/24", "gateway": "10.1.0.254"},
@@ -25,12 +25,12 @@ def campus_tables(public_key, **tenant):
     }
 
 
-class CampusStage(Campus):
+class ClientTestbed(ClientNetwork):
     """`tables` is the tenant's site file, which `provision` and `publish` write anew."""
 
     def __init__(self, lab, installation, driver, backend, **tenant):
         super().__init__(lab, installation, driver, backend)
-        self.tables = campus_tables(self.public_key, **tenant)
+        self.tables = client_tables(self.public_key, **tenant)
         self.key = keys.read_tenant_key(self.tenant.folder / "tenant.key")
         for name in "ab":
             keys.create_shared_key(self.tenant.folder / f"{name}.token")

@@ -10,7 +10,7 @@ from harness.testbed import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl
 PORT = ("10.1.0.2", 7500)
 
 
-def operators_half(**tenants):
+def operator_tables(**tenants):
     return {
         "outside": {"interface": "eth0", "address": f"{OURS}/24"},
         "inside": INSIDE,
@@ -18,7 +18,7 @@ def operators_half(**tenants):
     } | {f"tenant.{name}": content for name, content in tenants.items()}
 
 
-class CloudStage(Cloud):
+class CloudTestbed(Cloud):
     """`tables` is the tenant's site file, which `provision` writes anew."""
 
     def __init__(self, lab, installation, driver, backend, vms):
@@ -26,7 +26,7 @@ class CloudStage(Cloud):
         self.charon = None
         self.key = keys.create_tenant_key(self.tenant.folder / "tenant.key")
         self.public_key = keys.raw(self.key.public_key())
-        self.tables = operators_half(acme={"public_key": keys.spell(self.public_key), "max_functions": 16})
+        self.tables = operator_tables(acme={"public_key": keys.spell(self.public_key), "max_functions": 16})
         (self.gateway.folder / "site.toml").write_text(toml(self.tables))
         self.tunnel = self.tables["tunnel.t"] = dict(TUNNEL)
         self.tenant.write_secret("key", KEY.encode())
@@ -36,7 +36,7 @@ class CloudStage(Cloud):
             vm.write_secret(name, (self.tenant.folder / name).read_bytes())
 
     def operators_file(self):
-        return toml(operators_half(acme=self.tables["tenant.acme"]))
+        return toml(operator_tables(acme=self.tables["tenant.acme"]))
 
     def join(self):
         """For `Wire`. The peer is joined from the start."""
@@ -76,7 +76,7 @@ class CloudStage(Cloud):
         return result.stderr
 
     def status(self):
-        return self.gateway.agent.ask("status", tenant="acme")
+        return self.gateway.agent.request("status", tenant="acme")
 
     def read(self, handler):
         with self.gateway.router() as router:
@@ -96,7 +96,7 @@ class CloudStage(Cloud):
     def rekey(self, who):
         before = set(self.children())
         if who == "enclavegw":
-            self.gateway.agent.ask("rekey", tenant="acme", tunnel="t")
+            self.gateway.agent.request("rekey", tenant="acme", tunnel="t")
         else:
             self.charon.swanctl("--rekey", "--child", "t")
         self.wait(lambda: (now := self.children()) and before.isdisjoint(now), f"{who}'s rekey")

@@ -106,12 +106,12 @@ class Sa:
             return bytes(self.outer(**outer_fields) / UDP(sport=port, dport=port) / bytes(esp))
         return bytes(self.outer(**{"nh" if ":" in self.source else "proto": 50} | outer_fields) / bytes(esp))
 
-    def seal(self, packet, sequence=1, **outer_fields):
+    def encrypt(self, packet, sequence=1, **outer_fields):
         scapy = self._scapy(sequence)
         scapy.seq_num = sequence & 0xFFFFFFFF
         return self.carry(scapy.encrypt(parse(bytes(packet)))[ESP], **outer_fields)
 
-    def seal_exactly(self, data, sequence, next_header=4, padding=b"", pad_length=None):
+    def encrypt_raw(self, data, sequence, next_header=4, padding=b"", pad_length=None):
         """An authentic packet with any content, for a combined mode."""
         scapy = self._scapy(sequence)
         pad_length = len(padding) if pad_length is None else pad_length
@@ -119,7 +119,7 @@ class Sa:
         plain.padding, plain.padlen, plain.nh = padding, pad_length, next_header
         return self.carry(scapy.crypt_algo.encrypt(scapy, plain, scapy.crypt_key))
 
-    def open(self, packet, sequence=0):
+    def decrypt(self, packet, sequence=0):
         """Scapy's reading of one of our packets. It raises an error if the ICV is wrong."""
         scapy = self._scapy(sequence)
         esp = ESP(esp_bytes(packet))
@@ -147,7 +147,7 @@ def sequence_of(packet):
 
 
 @dataclass
-class Passage:
+class PacketResults:
     results: list
     rejects: list
     errors: list
@@ -172,7 +172,7 @@ def _through(click, element, outputs, sas, packets):
     assert drops == sum(reasons.values()) == len(rejects)
     assert count <= len(results) and count + drops <= len(packets)
     assert set(rejects) <= set(map(bytes, packets)), "a reject was changed"
-    return Passage(results, rejects, errors, reasons, sas, ecalls)
+    return PacketResults(results, rejects, errors, reasons, sas, ecalls)
 
 
 def encap(click, sas, packets, arguments=""):

@@ -13,7 +13,7 @@ from harness.quotes import report
 MEASUREMENT, HARDWARE = b"\x5a" * 32, (3).to_bytes(4)
 
 
-class PlayedEnclave:
+class FakeEnclave:
     measurement, received = MEASUREMENT, b""
 
     def __init__(self, role=channel.Role.IKE):

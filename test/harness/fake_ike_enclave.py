@@ -15,11 +15,11 @@ from enclavegw.tenant.record import counted, integer, listed
 from enclavegw.tenant.rule_set import derive
 
 BRIDGE = "esp :: EnclaveESP; Idle -> ike :: EnclaveIKEBridge(esp, AGENT ike.sock) -> Discard;"
-OURS, GATEWAY = b"i" * 32, b"gateway"
+IKE_MEASUREMENT, GATEWAY = b"i" * 32, b"gateway"
 
 
 @dataclass(frozen=True)
-class Junction:
+class HopSa:
     """As the stage has it."""
 
     spi: int
@@ -27,7 +27,7 @@ class Junction:
     outbound: bytes = field(default_factory=lambda: os.urandom(36))
 
     def other_end(self):
-        return Junction(self.spi, self.outbound, self.inbound)
+        return HopSa(self.spi, self.outbound, self.inbound)
 
 
 def _split(first, instances):
@@ -35,35 +35,37 @@ def _split(first, instances):
 
 
 def _report(data, addressee):
-    body = bytes(64) + OURS + bytes(224) + data.ljust(64, b"\0")
+    body = bytes(64) + IKE_MEASUREMENT + bytes(224) + data.ljust(64, b"\0")
     return body + hashlib.sha256(addressee + body).digest() + bytes(16)
 
 
-def link(control, element, key, measurements, title, flanks, version=1, capacity=65536, address="127.0.1.0"):
+def link(control, element, key, measurements, title, sides, version=1, capacity=65536, address="127.0.1.0"):
     """Each flank is its neighbour's first address, and a Junction for each instance there."""
 
-    def tell(message):
+    def send(message):
         control.write("ike.stage", f"{element} {message.hex()}")
         return bytes.fromhex(control.read("ike.stage"))
 
     share = X25519PrivateKey.generate()
-    manifest = sign_manifest(key, version, GATEWAY.decode(), ([OURS], [], measurements), bytes(32))
+    manifest = sign_manifest(key, version, GATEWAY.decode(), ([IKE_MEASUREMENT], [], measurements), bytes(32))
     claims = b"\1" + raw(key.public_key()) + counted(GATEWAY) + raw(share.public_key())
     hello = b"\1\0\1" + claims + manifest + b"\1" + _report(b"", b"")
-    answer = tell(hello)
+    answer = send(hello)
     said, report = answer[1:-432], answer[-432:]
     transcript = hashlib.sha256(hello + said).digest()
     secret = share.exchange(X25519PublicKey.from_public_bytes(said[-36:-4]))
-    tell(b"\3" + counted(_report(transcript + b"\3", report[64:96])))
+    send(b"\3" + counted(_report(transcript + b"\3", report[64:96])))
 
     rules = counted(b"name") + counted(title.encode()) + integer(capacity, 4) + _split(address, 1) + bytes(32)
-    orders = rules + counted(derive(key, "secret", title)) + integer(0, 4) + counted(b"tunnel")
-    for first, junctions in flanks:
-        orders += _split(first, len(junctions))
-        orders += listed([integer(one.spi, 4) + counted(one.inbound) + counted(one.outbound) for one in junctions])
+    sa_update = rules + counted(derive(key, "secret", title)) + integer(0, 4) + counted(b"tunnel")
+    for first, hop_sas in sides:
+        sa_update += _split(first, len(hop_sas))
+        sa_update += listed([integer(one.spi, 4) + counted(one.inbound) + counted(one.outbound) for one in hop_sas])
     number = integer(1, 8)
     record = (
-        b"\4" + number + AESGCM(hmac.digest(transcript, secret, "sha256")).encrypt(bytes(4) + number, orders, None)
+        b"\4"
+        + number
+        + AESGCM(hmac.digest(transcript, secret, "sha256")).encrypt(bytes(4) + number, sa_update, None)
     )
-    tell(record)
-    return lambda: tell(record)
+    send(record)
+    return lambda: send(record)

@@ -15,7 +15,7 @@ from enclavegw.site.host import read_host, read_root
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 
 
-class HeldGuard:
+class GuardProcess:
     def __init__(self, lab, namespace, site):
         self.process = subprocess.Popen(
             [*namespace.wrapper, *TIED_TO_PARENT, sys.executable, "-P", __file__, site],
@@ -41,19 +41,19 @@ class HeldGuard:
 
 
 def main(site):
-    host, undoings = read_host(read_root(site)), []
+    host, undo_steps = read_host(read_root(site)), []
     with GatewayGuard(host, site.parent / "state") as guard:
         while True:
             while not select.select([sys.stdin], [], [], 0.05)[0]:
-                guard.tend()
+                guard.reconcile()
             try:
                 if request := json.loads(sys.stdin.readline()):
                     name, tunnels = request
                     sides = next((tenant for tenant in host.tenants if tenant.name == name), host)
                     pairs = [[frozenset(map(IPv4Network, side.split())) for side in one] for one in tunnels]
-                    undoings.append(guard.cover(sides.inside, sides.outside, pairs, name))
+                    undo_steps.append(guard.cover(sides.inside, sides.outside, pairs, name))
                 else:
-                    undoings.pop()()
+                    undo_steps.pop()()
                 print("null", flush=True)
             except Failure as failure:
                 print(json.dumps(str(failure)), flush=True)

@@ -46,7 +46,7 @@ def prf_plus(key, seed, size):
     return b"".join(blocks)[:size]
 
 
-def chain(payloads):
+def encode_payloads(payloads):
     """Of (type, body) or (type, body, flags). Returns the first type too."""
     kinds = [payload[0] for payload in payloads] + [0]
     parts = (
@@ -56,7 +56,7 @@ def chain(payloads):
     return kinds[0], b"".join(parts)
 
 
-def unchain(kind, data):
+def decode_payloads(kind, data):
     payloads = []
     while kind:
         after, _, size = struct.unpack_from("!BBH", data)
@@ -99,7 +99,7 @@ def delete(spi):
     return DELETE, b"\3\4\0\1" + spi
 
 
-class Share:
+class KeyShare:
     def __init__(self, group=X25519):
         self.group = group
         if group == X25519:
@@ -119,10 +119,10 @@ class Share:
 class Wire:
     """The peer's port 500. It sends no NAT detection, so ESP goes bare."""
 
-    def __init__(self, stage, address=THEIRS, port=500):
-        stage.join()
+    def __init__(self, testbed, address=THEIRS, port=500):
+        testbed.join()
         self.gateway = OURS
-        self.socket = stage.peer.open_socket()
+        self.socket = testbed.peer.open_socket()
         self.socket.bind((address, port))
 
     def send(self, message):
@@ -139,7 +139,7 @@ class Peer:
 
     def __init__(self, wire, initiator=True, share=None, key=KEY):
         self.key = key
-        self.wire, self.initiator, self.share = wire, initiator, share or Share()
+        self.wire, self.initiator, self.share = wire, initiator, share or KeyShare()
         self.spis = os.urandom(8) + bytes(8)
         self.nonce, self.child_spi = os.urandom(32), b"\xc1" + os.urandom(3)
         self.next_id, self.secrets, self._seen = 0, {}, set()
@@ -149,14 +149,14 @@ class Peer:
         return self.spis + struct.pack("!BBBBII", first, 0x20, exchange, flags, number, 28 + size)
 
     def plain(self, payloads, response=False):
-        first, body = chain(payloads)
+        first, body = encode_payloads(payloads)
         return self.header(first, SA_INIT, 0, response, len(body)) + body
 
     def init_payloads(self):
         suite = proposal(1, b"", [GCM_256, PRF_SHA256, (4, self.share.group, 0)])
         return [suite, self.share.payload, (NONCE, self.nonce), notify(FRAGMENTATION), notify(HASHES, b"\0\2\0\5")]
 
-    def seal(self, first, body, exchange, number, response=False, fragment=b""):
+    def encrypt(self, first, body, exchange, number, response=False, fragment=b""):
         key, iv = self.secrets["SK_ei" if self.initiator else "SK_er"], os.urandom(8)
         size = 4 + len(fragment) + 8 + len(body) + 1 + 16
         start = (
@@ -166,13 +166,13 @@ class Peer:
         )
         return start + iv + AESGCM(key[:32]).encrypt(key[32:] + iv, body + b"\0", start)
 
-    def open(self, message):
+    def decrypt(self, message):
         key = self.secrets["SK_er" if self.initiator else "SK_ei"]
         padded = AESGCM(key[:32]).decrypt(key[32:] + message[32:40], message[40:], message[:32])
-        return unchain(message[28], padded[: -1 - padded[-1]])
+        return decode_payloads(message[28], padded[: -1 - padded[-1]])
 
     def derive(self, own_message, their_message):
-        theirs = dict(unchain(their_message[16], their_message[28:]))
+        theirs = dict(decode_payloads(their_message[16], their_message[28:]))
         self.own_message, self.their_message, self.their_nonce = own_message, their_message, theirs[NONCE]
         self.nonces = self.nonce + self.their_nonce if self.initiator else self.their_nonce + self.nonce
         secret = self.share.agree(theirs[KE][4:])
@@ -221,7 +221,7 @@ class Peer:
         payloads = payloads or self.init_payloads()
         self.wire.send(request := self.plain(payloads))
         response = self.response(0)
-        answer = unchain(response[16], response[28:])
+        answer = decode_payloads(response[16], response[28:])
         if COOKIE in notifies(answer):
             return self.init([notify(COOKIE, notifies(answer)[COOKIE]), *payloads])
         if KE in dict(answer):
@@ -229,17 +229,17 @@ class Peer:
             self.derive(request, response)
         return answer
 
-    def ask(self, exchange, payloads):
-        self.wire.send(self.seal(*chain(payloads), exchange, self.next_id))
+    def send_request(self, exchange, payloads):
+        self.wire.send(self.encrypt(*encode_payloads(payloads), exchange, self.next_id))
         self.next_id += 1
-        return self.open(self.response(self.next_id - 1))
+        return self.decrypt(self.response(self.next_id - 1))
 
     def auth_payloads(self, **child):
         return [(IDI, identity(THEIRS)), self.auth(), *self.child_payloads(True, **child)]
 
     def connect(self, **child):
         self.init()
-        answer = dict(self.ask(IKE_AUTH, self.auth_payloads(**child)))
+        answer = dict(self.send_request(IKE_AUTH, self.auth_payloads(**child)))
         assert answer[AUTH] == self.auth(own=False, address=OURS)[1]
         return answer
 
@@ -256,8 +256,8 @@ class Peer:
         message = self.wire.receive(lambda it: it[:16] == self.spis and not it[19] & 0x20 and it not in self._seen)
         self._seen.add(message)
         number = int.from_bytes(message[20:24])
-        return self.open(message), lambda payloads: self.wire.send(
-            self.seal(*chain(payloads), message[18], number, True)
+        return self.decrypt(message), lambda payloads: self.wire.send(
+            self.encrypt(*encode_payloads(payloads), message[18], number, True)
         )
 
     def accept(self, **child):
@@ -268,7 +268,7 @@ class Peer:
         return dict(payloads)
 
 
-def show_chain(wire, chain, signer=None, digest=hashes.SHA256, method=14):
+def authenticate_with_certificates(wire, chain, signer=None, digest=hashes.SHA256, method=14):
     peer = Peer(wire)
     peer.init()
     me = identity(THEIRS)
@@ -277,4 +277,4 @@ def show_chain(wire, chain, signer=None, digest=hashes.SHA256, method=14):
     algorithm = ECDSA_WITH[digest.name]
     auth = AUTH, bytes([method, 0, 0, 0, len(algorithm)]) + algorithm + signature
     certificates = [(CERT, b"\4" + holder.der) for holder in chain]
-    return peer.ask(IKE_AUTH, [(IDI, me), *certificates, auth, *peer.child_payloads(True)])
+    return peer.send_request(IKE_AUTH, [(IDI, me), *certificates, auth, *peer.child_payloads(True)])

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from enclavegw.processes import wait_until
 
-PATIENCE = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almost before `send` returns.
+TIMEOUT = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almost before `send` returns.
 
 
 class Datagrams:
@@ -17,7 +17,7 @@ class Datagrams:
         self._sender.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
         self._sender.bind((source, 0))
         self._receiver.bind((destination, 0))
-        self._receiver.settimeout(PATIENCE)
+        self._receiver.settimeout(TIMEOUT)
         self._round = 0
 
     def arrive(self):
@@ -48,9 +48,9 @@ def listen(namespace, port):
 class Login:
     """A TCP connection, if it can be made."""
 
-    def __init__(self, caller, source, listener, address, patience=0.5):
+    def __init__(self, caller, source, listener, address, timeout=0.5):
         self._caller, self._called = caller.open_socket(kind=socket.SOCK_STREAM), None
-        self._caller.settimeout(patience)
+        self._caller.settimeout(timeout)
         self._caller.bind((source, 0))
         try:
             self._caller.connect((address, listener.getsockname()[1]))
@@ -58,7 +58,7 @@ class Login:
             self._caller.close()
         else:
             self._called = listener.accept()[0]
-            self._called.settimeout(patience)
+            self._called.settimeout(timeout)
 
     def works(self):
         if self._called is None:

@@ -10,31 +10,31 @@ from prometheus_client.parser import text_string_to_metric_families
 METRICS = ("127.0.0.1", 9750)
 
 
-def attempt(stage, *arguments):
-    return stage.gateway.attempt(*arguments, "--run-dir", "run")
+def attempt(testbed, *arguments):
+    return testbed.gateway.attempt(*arguments, "--run-dir", "run")
 
 
-def run(stage, *arguments):
-    return stage.gateway.enclavegw(*arguments, "--run-dir", "run")
+def run(testbed, *arguments):
+    return testbed.gateway.enclavegw(*arguments, "--run-dir", "run")
 
 
-def failure(stage, *arguments):
-    result = attempt(stage, *arguments)
+def failure(testbed, *arguments):
+    result = attempt(testbed, *arguments)
     assert result.returncode == 1 and "internal error" not in result.stderr, result.stdout + result.stderr
     return result.stderr
 
 
-def status(stage):
-    return json.loads(run(stage, "status", "--json"))
+def status(testbed):
+    return json.loads(run(testbed, "status", "--json"))
 
 
-def tunnels(stage):
-    return {one["name"]: one for one in status(stage)["tunnels"]}
+def tunnels(testbed):
+    return {one["name"]: one for one in status(testbed)["tunnels"]}
 
 
-def metrics_page(stage):
+def metrics_page(testbed):
     with closing(HTTPConnection("gateway")) as client:
-        client.sock = stage.gateway.namespace.open_socket(kind=socket.SOCK_STREAM)
+        client.sock = testbed.gateway.namespace.open_socket(kind=socket.SOCK_STREAM)
         client.sock.connect(METRICS)
         client.request("GET", "/metrics")
         return client.getresponse().read().decode()

@@ -18,8 +18,8 @@ def shift_clock(seconds):
 def inject_failures():
     """While the file `fail` has a number, that step of the next change fails, and `failed` then names it. A step is
     a request to the agent, a command to the router, a file to write, or a change to the guard."""
-    from enclavegw.agent import AgentControl, Refusal
-    from enclavegw.control import Control, HandlerError
+    from enclavegw.agent import AgentControl, AgentError
+    from enclavegw.control import HandlerError, RouterControl
     from enclavegw.guard import GatewayGuard
     from enclavegw.storing import Draft
     from enclavegw.transaction import Transaction
@@ -49,8 +49,10 @@ def inject_failures():
         setattr(owner, name, step)
 
     Transaction.__enter__, Transaction.__exit__ = entered, left
-    may_fail(AgentControl, "ask", lambda: Refusal("injected", Code.UNKNOWN), lambda command: command != "tenants")
-    may_fail(Control, "write", lambda: HandlerError("injected", "520"))
+    may_fail(
+        AgentControl, "request", lambda: AgentError("injected", Code.UNKNOWN), lambda command: command != "tenants"
+    )
+    may_fail(RouterControl, "write", lambda: HandlerError("injected", "520"))
     may_fail(Draft, "__init__", lambda: OSError(errno.ENOSPC, "injected"))
     may_fail(GatewayGuard, "cover", lambda: Failure("injected"))
 

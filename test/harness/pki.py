@@ -26,7 +26,7 @@ def general_name(text):
 
 
 @dataclass
-class Holder:
+class CertifiedKey:
     key: object
     certificate: x509.Certificate
 
@@ -65,6 +65,6 @@ def issue(name, issuer=None, kind="ecdsa256", names=(), ca=False, days=(-1, 30),
     ]:
         builder = builder.add_extension(extension, critical=False)
     signer = issuer.key if issuer else key
-    return Holder(
+    return CertifiedKey(
         key, builder.sign(signer, None if isinstance(signer, ed25519.Ed25519PrivateKey) else hashes.SHA256())
     )

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 CPU_SECONDS = 30
-CAPS = ("prlimit", f"--as={1 << 30}", f"--cpu={CPU_SECONDS}")  # before a command
+LIMIT_COMMAND = ("prlimit", f"--as={1 << 30}", f"--cpu={CPU_SECONDS}")  # before a command
 
 
 @contextmanager
-def capped(pid, megabytes):
+def limited(pid, megabytes):
     """One that is running may grow by so much. It must not end up against that, since it might hide the failure."""
 
     def data():

@@ -14,7 +14,7 @@ from harness.sockets import open_tap
 BROADCAST = "ff:ff:ff:ff:ff:ff"
 
 
-class Station:
+class ScapyHost:
     def __init__(self, namespace: Namespace, interface: str, address: str, router: str) -> None:
         self._tap, self.address, self._router = open_tap(namespace, interface), address, router
         self.mac, self._router_mac = "02:00:00:00:aa:01", BROADCAST

@@ -24,7 +24,7 @@ from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.record import Reader, address, counted, integer
 from harness.esp import Sa, esp_bytes
 
-GATEWAY, REFUSAL, VOUCHER_LABEL = "198.51.100.1", b"\x0a", b"enclavegw channel voucher"
+GATEWAY, REFUSAL, CERTIFICATE_PROOF_LABEL = "198.51.100.1", b"\x0a", b"enclavegw channel voucher"
 MEASUREMENT = b"\x77" * 32
 _HEADER = (Path(__file__).parents[2] / "enclaves/wire/status.hh").read_text()
 STATUSES = re.findall(r"^    (\w+),", _HEADER, re.MULTILINE)
@@ -43,19 +43,19 @@ def _selectors(reader):
 
 
 class ScriptedClient:
-    def __init__(self, campus, machine, application, token="a.token", **certificate):
+    def __init__(self, testbed, machine, application, token="a.token", **certificate):
         self._machine, self._key, self.address, self.version = machine, Ed25519PrivateKey.generate(), None, 0
         self.id = raw(self._key.public_key())[:8].hex()
-        secret = read_shared_key(campus.tenant.folder / token)
+        secret = read_shared_key(testbed.tenant.folder / token)
         tag = hmac.digest(secret, b"enclavegw client tag" + application.encode(), "sha256")[:16].hex()
-        fields = {"role": Role.CLIENT, "gateway": GATEWAY, "measurement": MEASUREMENT, "signer": campus.key}
+        fields = {"role": Role.CLIENT, "gateway": GATEWAY, "measurement": MEASUREMENT, "signer": testbed.key}
         its = SimpleNamespace(**fields | certificate)
         content = integer(1, 2) + integer(its.role, 1) + counted(its.gateway.encode()) + counted(tag.encode())
         content += its.measurement + raw(self._key.public_key())
         self.certificate = counted(content) + its.signer.sign(CERTIFICATE_LABEL + content)
-        trusted = Trust(measure(campus.installation.images), None, accept_simulated=True).named("ike")
-        self._manifest = sign_manifest(campus.key, 0, GATEWAY, (trusted, []), bytes(32))
-        self._owner = raw(campus.key.public_key()) + counted(GATEWAY.encode())
+        trusted = Trust(measure(testbed.installation.images), None, accept_simulated=True).named("ike")
+        self._manifest = sign_manifest(testbed.key, 0, GATEWAY, (trusted, []), bytes(32))
+        self._owner = raw(testbed.key.public_key()) + counted(GATEWAY.encode())
         self.roam()
 
     def roam(self):
@@ -63,7 +63,7 @@ class ScriptedClient:
         self.socket = self._machine.open_socket()
         self.socket.connect((GATEWAY, 4500))
 
-    def post(self, message, cookie=bytes(16)):
+    def send_message(self, message, cookie=bytes(16)):
         self.socket.send(bytes(12) + self.session + cookie + message)
 
     def _next(self, wanted):
@@ -80,19 +80,19 @@ class ScriptedClient:
             raise Refused(STATUSES[int.from_bytes(message[1:])])
         return message
 
-    def knock(self):
+    def request_cookie(self):
         """Gives the cookie for a new session's hello."""
         self.session, self._share, self._numbers = secrets.token_bytes(8), X25519PrivateKey.generate(), count(1)
         claims = integer(Role.CLIENT, 1) + self._owner + raw(self._share.public_key())
         self.hello = HELLO + integer(1, 2) + claims + self._manifest + b"\0"
-        self.post(self.hello)
+        self.send_message(self.hello)
         cookie, message = self._frame()
         if (status := STATUSES[int.from_bytes(message[1:])]) != "cookie_needed":
             raise Refused(status)
         return cookie
 
-    def greet(self, cookie):
-        self.post(self.hello, cookie)
+    def send_hello(self, cookie):
+        self.send_message(self.hello, cookie)
         answer = self._message()
         assert answer.startswith(ANSWER + integer(Role.IKE, 1) + self._owner)
         said = answer[1 : 2 + len(self._owner) + 36]
@@ -102,43 +102,49 @@ class ScriptedClient:
 
     def record(self, leaving=False):
         number = integer(next(self._numbers), 8)
-        plea = integer(self.version, 8) + address(self.address and IPv4Address(self.address)) + bytes([leaving])
-        return RECORD + number + self._cipher.encrypt(bytes(4) + number, plea, None)
+        lease_request = (
+            integer(self.version, 8) + address(self.address and IPv4Address(self.address)) + bytes([leaving])
+        )
+        return RECORD + number + self._cipher.encrypt(bytes(4) + number, lease_request, None)
 
-    def prove(self):
-        voucher = self.certificate + self._key.sign(VOUCHER_LABEL + self._transcript + PROOF)
-        self.proof = PROOF + counted(voucher) + self.record()
-        self.post(self.proof)
-        return self.hear()
+    def send_proof(self):
+        certificate_proof = self.certificate + self._key.sign(CERTIFICATE_PROOF_LABEL + self._transcript + PROOF)
+        self.proof = PROOF + counted(certificate_proof) + self.record()
+        self.send_message(self.proof)
+        return self.receive_lease_reply()
 
     def connect(self):
-        self.greet(self.knock())
-        notice = self.prove()
-        return self.plead() if notice.spi else notice
+        self.send_hello(self.request_cookie())
+        lease_reply = self.send_proof()
+        return self.request_lease() if lease_reply.spi else lease_reply
 
-    def plead(self, leaving=False):
-        self.post(self.record(leaving))
-        return self.hear()
+    def request_lease(self, leaving=False):
+        self.send_message(self.record(leaving))
+        return self.receive_lease_reply()
 
-    def hear(self):
+    def receive_lease_reply(self):
         """The next Notice."""
         self.reply = self._message()
         assert self.reply.startswith(REPLY)
         reader = Reader(self._cipher.decrypt(integer(1, 4) + self.reply[1:9], self.reply[9:], None))
-        notice = SimpleNamespace(verdict=STATUSES[reader.integer(4)], spi=reader.integer(4))
-        notice.application, notice.address = reader.counted().decode(), _address(reader)
+        lease_reply = SimpleNamespace(verdict=STATUSES[reader.integer(4)], spi=reader.integer(4))
+        lease_reply.application, lease_reply.address = reader.counted().decode(), _address(reader)
         reader.take(32)
-        notice.reaches, notice.lease, notice.newest = _selectors(reader), reader.integer(4), reader.integer(8)
-        notice.grace = reader.integer(8) if reader.integer(1) else None
+        lease_reply.reaches, lease_reply.lease, lease_reply.newest = (
+            _selectors(reader),
+            reader.integer(4),
+            reader.integer(8),
+        )
+        lease_reply.grace = reader.integer(8) if reader.integer(1) else None
         if reader.integer(1):
-            self.address = notice.address
-            self._take_sas(reader, notice.spi)
-        return notice
+            self.address = lease_reply.address
+            self._take_sas(reader, lease_reply.spi)
+        return lease_reply
 
-    def hear_until(self, wanted):
-        while not wanted(notice := self.hear()):
+    def wait_for_lease_reply(self, wanted):
+        while not wanted(lease_reply := self.receive_lease_reply()):
             pass
-        return notice
+        return lease_reply
 
     def _take_sas(self, reader, spi):
         reader.take(52 + 15)
@@ -149,18 +155,18 @@ class ScriptedClient:
         for sa, key in zip(sas, self.keys, strict=True):
             setattr(sa, "key" if sa.key else "auth_key", key)
 
-    def seal(self, packet):
-        return esp_bytes(self._outbound.seal(packet, next(self._sequence)))
+    def encrypt(self, packet):
+        return esp_bytes(self._outbound.encrypt(packet, next(self._sequence)))
 
     def send(self, packet):
-        self.socket.send(self.seal(packet))
+        self.socket.send(self.encrypt(packet))
 
     def receive(self):
         esp = self._next(lambda it: it.startswith(integer(self._inbound.spi, 4)))
-        return IP(self._inbound.open(self._inbound.carry(esp)))
+        return IP(self._inbound.decrypt(self._inbound.carry(esp)))
 
     def reaches(self, destination, seconds=0.3):
-        payload, patience = secrets.token_bytes(16), self.socket.gettimeout()
+        payload, timeout = secrets.token_bytes(16), self.socket.gettimeout()
         self.send(IP(src=self.address, dst=destination) / ICMP() / payload)
         self.socket.settimeout(seconds)
         try:
@@ -169,5 +175,5 @@ class ScriptedClient:
         except TimeoutError:
             return False
         finally:
-            self.socket.settimeout(patience)
+            self.socket.settimeout(timeout)
         return True

@@ -17,7 +17,7 @@ def open_tap(namespace, interface):
 
 def drain(receiver):
     """All that has arrived."""
-    arrived, patience = [], receiver.gettimeout()
+    arrived, timeout = [], receiver.gettimeout()
     receiver.setblocking(False)
     try:
         while True:
@@ -25,10 +25,10 @@ def drain(receiver):
     except BlockingIOError:
         return arrived
     finally:
-        receiver.settimeout(patience)
+        receiver.settimeout(timeout)
 
 
-def overfeed(connection):
+def send_endless_line(connection):
     """Sends one line until the other end hangs up, or up to 512 MB, and gives its length."""
     sent = 0
     with connection, suppress(ConnectionError):

@@ -12,7 +12,7 @@ from enclavegw.tenant import channel, keys, settings
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
-from harness.cloud import operators_half
+from harness.cloud import operator_tables
 from harness.ike import Peer, Wire
 from harness.testbed import OURS, TUNNEL, toml
 
@@ -20,9 +20,9 @@ SCRIPTED = "198.51.100.8"
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "respond", "liveness": 0}
 
 
-class Neighbour:
-    def __init__(self, block, number):
-        self.name, self.address, self._block = f"t{number}", f"198.51.100.{100 + number}", block
+class ScriptedTenant:
+    def __init__(self, group, number):
+        self.name, self.address, self._group = f"t{number}", f"198.51.100.{100 + number}", group
         self.key, self.shared_key = Ed25519PrivateKey.generate(), secrets.token_hex(32)
         self.table = {
             "public_key": keys.spell(keys.raw(self.key.public_key())),
@@ -32,7 +32,7 @@ class Neighbour:
 
     def provision(self, into=None):
         """As `provision` does, but by the agent's socket."""
-        cloud = self._block.cloud
+        cloud = self._group.cloud
         cloud.tenant.write_secret(self.name, self.shared_key.encode())
         tunnel = (
             TUNNEL
@@ -41,8 +41,8 @@ class Neighbour:
             | {"liveness": 0}  # the scripted peer answers no check
         )
         path = cloud.tenant.folder / f"{self.name}.toml"
-        path.write_text(toml(operators_half(**{self.name: self.table}) | {"tunnel.t": tunnel}))
-        site, trust = read_site(path), self._block.trust
+        path.write_text(toml(operator_tables(**{self.name: self.table}) | {"tunnel.t": tunnel}))
+        site, trust = read_site(path), self._group.trust
 
         def exchange(message):
             its = settings.for_gateway(site) if message.startswith(channel.RECORD) else None
@@ -51,8 +51,8 @@ class Neighbour:
         channel.provision(exchange, self.key, sign_policy(site, self.key, trust.named), trust)
 
     def peer(self, key=None):
-        self._block.wire.gateway = self.address
-        return Peer(self._block.wire, key=key or self.shared_key)
+        self._group.wire.gateway = self.address
+        return Peer(self._group.wire, key=key or self.shared_key)
 
     def connect(self):
         peer = self.peer()
@@ -60,33 +60,33 @@ class Neighbour:
         self._numbers = count(1)
 
     def send(self, packet, to=None):
-        sealed = bytes(self.to_gateway.seal(packet, next(self._numbers)))
-        self._block.esp.sendto(sealed[20:], ((to or self).address, 0))
+        encrypted = bytes(self.to_gateway.encrypt(packet, next(self._numbers)))
+        self._group.esp.sendto(encrypted[20:], ((to or self).address, 0))
 
     def receive(self):
-        sealed = self._block.esp.recv(2000)
-        assert IP(sealed).src == self.address
-        return IP(self.from_gateway.open(sealed))
+        encrypted = self._group.esp.recv(2000)
+        assert IP(encrypted).src == self.address
+        return IP(self.from_gateway.decrypt(encrypted))
 
     def answers_ping(self):
         self.send(IP(src="10.2.0.2", dst="10.1.0.1") / ICMP() / self.name)
         return bytes(self.receive()).endswith(self.name.encode())
 
     def status(self):
-        return self._block.cloud.gateway.agent.ask("status", tenant=self.name)
+        return self._group.cloud.gateway.agent.request("status", tenant=self.name)
 
     def read(self, handler):
-        with self._block.cloud.gateway.router() as router:
+        with self._group.cloud.gateway.router() as router:
             return router.read_json(f"tenant_{self.name}/{handler}")
 
 
-class Block:
+class TenantGroup:
     """Beside the cloud's own tenant, acme."""
 
-    def __init__(self, cloud, neighbours):
+    def __init__(self, cloud, members):
         self.cloud = cloud
         self.trust = Trust(measure(cloud.installation.images), None, accept_simulated=True)
-        self.neighbours = [Neighbour(self, number) for number in range(1, neighbours + 1)]
+        self.members = [ScriptedTenant(self, number) for number in range(1, members + 1)]
         cloud.peer.run(f"ip address add {SCRIPTED}/24 dev eth0")
         self.wire = Wire(cloud, SCRIPTED, port=0)  # strongSwan may have 500
         self.esp = cloud.peer.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_ESP)
@@ -94,8 +94,8 @@ class Block:
         self.write()
 
     def write(self):
-        tenants = {"acme": self.cloud.tables["tenant.acme"]} | {one.name: one.table for one in self.neighbours}
-        (self.cloud.gateway.folder / "site.toml").write_text(toml(operators_half(**tenants)))
+        tenants = {"acme": self.cloud.tables["tenant.acme"]} | {one.name: one.table for one in self.members}
+        (self.cloud.gateway.folder / "site.toml").write_text(toml(operator_tables(**tenants)))
 
     def apply(self):
         self.write()

@@ -53,11 +53,11 @@ def connection(name="t", child=None, **keys):
     return {name: usual | {"children": children} | keys}
 
 
-class Stage:
+class SiteTestbed:
     def __init__(self, lab, installation, driver, backend):
         self.lab, self.installation = lab, installation
-        self.host, self.middle, self.peer = make_hosts(lab)
-        self.gateway = lab.enter_context(Gateway(installation, self.middle, driver, backend))
+        self.host, self.gateway_namespace, self.peer = make_hosts(lab)
+        self.gateway = lab.enter_context(Gateway(installation, self.gateway_namespace, driver, backend))
         self.gateway.write_secret("key", f"{KEY}\n".encode())
         self.charon = None
         self._joined = False
@@ -68,10 +68,10 @@ class Stage:
             return
         self._joined = True
         if between:
-            self.lab.link(self.middle, "eth0", between, "near")
+            self.lab.link(self.gateway_namespace, "eth0", between, "near")
             self.lab.link(between, "far", self.peer, "eth0")
         else:
-            self.lab.link(self.middle, "eth0", self.peer, "eth0")
+            self.lab.link(self.gateway_namespace, "eth0", self.peer, "eth0")
             self.peer.run(f"ip address add {THEIRS}/24 dev eth0")
 
     def start_gateway(self, tunnels=None, outside=OUTSIDE, inside=INSIDE, router=None, **keys):
@@ -126,7 +126,7 @@ class Stage:
         """Returns once both ends are left with one IKE SA, and as many Child SAs as before."""
         counter, before, count = f"{sa}_rekeys", self.status(name), len(self.children(name))
         if who == "enclavegw":
-            self.gateway.agent.ask("rekey", tunnel=name, sa=sa)
+            self.gateway.agent.request("rekey", tunnel=name, sa=sa)
         else:
             self.charon.swanctl("--rekey", f"--{sa}", name)
 
@@ -156,8 +156,8 @@ class Stage:
 class Echo:
     """Datagrams from one end to the other and back, one at a time. An end is a namespace and an address."""
 
-    def __init__(self, stage, near, far):
-        self._stage = stage
+    def __init__(self, testbed, near, far):
+        self._testbed = testbed
         self._near, self._far = (namespace.open_socket() for namespace, _ in (near, far))
         self._near.bind((near[1], 0))
         self._far.bind((far[1], 0))
@@ -185,7 +185,7 @@ class Echo:
         return self.forth(timeout) and self.back(timeout)
 
     def wait(self, timeout=60):
-        self._stage.wait(lambda: self.works(0.2), "traffic", timeout)
+        self._testbed.wait(lambda: self.works(0.2), "traffic", timeout)
 
     @contextmanager
     def without_loss(self):
@@ -203,4 +203,4 @@ class Echo:
         finally:
             done.set()
             thread.join()
-        assert all(results) and self.works(), f"lost datagram {self._number}\n{self._stage.logs()}"
+        assert all(results) and self.works(), f"lost datagram {self._number}\n{self._testbed.logs()}"

@@ -5,12 +5,12 @@ import pytest
 from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_lab.namespaces import Lab
-from harness.cloud import CloudStage
-from harness.testbed import Stage
+from harness.cloud import CloudTestbed
+from harness.testbed import SiteTestbed
 
 
 @pytest.fixture(scope="session")
-def open_stage(installation):
+def open_testbed(installation):
     """The gateway must still be running at the end, and then stop cleanly."""
 
     @contextmanager
@@ -20,33 +20,33 @@ def open_stage(installation):
                 lab.namespace()
             except Failure as failure:
                 pytest.skip(str(failure))
-            stage = Stage(lab, installation, driver, backend)
-            yield stage
-            if hasattr(stage.gateway, "process") and stage.gateway.process.returncode is None:
-                stop(stage.gateway.process)
-                assert stage.gateway.process.returncode == 0, stage.gateway.log
-                assert "ended with" not in stage.gateway.log and "SIGSEGV" not in stage.gateway.log
+            testbed = SiteTestbed(lab, installation, driver, backend)
+            yield testbed
+            if hasattr(testbed.gateway, "process") and testbed.gateway.process.returncode is None:
+                stop(testbed.gateway.process)
+                assert testbed.gateway.process.returncode == 0, testbed.gateway.log
+                assert "ended with" not in testbed.gateway.log and "SIGSEGV" not in testbed.gateway.log
 
     return opened
 
 
 @pytest.fixture
-def stage(open_stage, driver, backend):
-    with open_stage(driver, backend) as opened:
+def testbed(open_testbed, driver, backend):
+    with open_testbed(driver, backend) as opened:
         yield opened
 
 
 @pytest.fixture
-def backend_stage(open_stage, installation, backend):
+def backend_testbed(open_testbed, installation, backend):
     """For what the enclave decides, and so cannot depend on the driver."""
-    with open_stage(installation.driver(), backend) as opened:
+    with open_testbed(installation.driver(), backend) as opened:
         yield opened
 
 
 @pytest.fixture
-def one_stage(open_stage, installation):
+def default_testbed(open_testbed, installation):
     """For what depends on neither."""
-    with open_stage(installation.driver(), installation.backend()) as opened:
+    with open_testbed(installation.driver(), installation.backend()) as opened:
         yield opened
 
 
@@ -57,7 +57,7 @@ def open_cloud(lab, installation):
 
     def open_one(driver=None, backend=None, vms=0):
         opened.append(
-            CloudStage(lab, installation, driver or installation.driver(), installation.backend(backend), vms)
+            CloudTestbed(lab, installation, driver or installation.driver(), installation.backend(backend), vms)
         )
         return opened[-1]
 

@@ -79,15 +79,15 @@ def party(name, address, case, issuer):
 
 
 @pytest.fixture(scope="module")
-def stage(open_stage, driver, backend):
+def testbed(open_testbed, driver, backend):
     """Both chains have an intermediate CA, and with RSA they are long enough to go in fragments."""
     root = pki.issue("root", kind="rsa", ca=True)
     intermediate = pki.issue("intermediate", root, "rsa", ca=True)
     tunnels, connections, files = {}, {}, {"x509ca/root.pem": root.pem, "x509ca/intermediate.pem": intermediate.pem}
-    with open_stage(driver, backend) as stage:
-        stage.join()
-        (stage.gateway.folder / "root.pem").write_bytes(root.pem)
-        (stage.gateway.folder / "intermediate.pem").write_bytes(intermediate.pem)
+    with open_testbed(driver, backend) as testbed:
+        testbed.join()
+        (testbed.gateway.folder / "root.pem").write_bytes(root.pem)
+        (testbed.gateway.folder / "intermediate.pem").write_bytes(intermediate.pem)
         commands = []
         for name, case in TUNNELS.items():
             number = number_of(name)
@@ -105,8 +105,8 @@ def stage(open_stage, driver, backend):
             }
             local, remote = {"auth": "psk", "id": f'"{their_id}"'}, {"auth": "psk", "id": f'"{our_id}"'}
             if we and "ours" in case.signers:
-                stage.gateway.write_secret(f"{number}.key", we.key_bytes())
-                (stage.gateway.folder / f"{number}.pem").write_bytes(we.pem + intermediate.pem)
+                testbed.gateway.write_secret(f"{number}.key", we.key_bytes())
+                (testbed.gateway.folder / f"{number}.pem").write_bytes(we.pem + intermediate.pem)
                 ours |= {"cert_file": f"{number}.pem", "key_file": f"{number}.key"}
                 remote["auth"] = "pubkey"
             if they and "theirs" in case.signers:
@@ -121,32 +121,32 @@ def stage(open_stage, driver, backend):
             tunnels[name] = ours | {"start": "traffic" if name.startswith("enclavegw") else "respond"}
             child = {"local_ts": subnet, "esp_proposals": case.their_esp}
             connections |= connection(name, child, local_addrs=address, local=local, remote=remote, **case.theirs)
-        (stage.gateway.folder / "addresses").write_text("\n".join(commands))
-        stage.peer.run(f"ip -batch {stage.gateway.folder}/addresses")
-        stage.start_charon(connections, files=files)
-        stage.start_gateway(tunnels)
-        yield stage
+        (testbed.gateway.folder / "addresses").write_text("\n".join(commands))
+        testbed.peer.run(f"ip -batch {testbed.gateway.folder}/addresses")
+        testbed.start_charon(connections, files=files)
+        testbed.start_gateway(tunnels)
+        yield testbed
 
 
 @pytest.mark.parametrize("name", TUNNELS)
-def test_it_connects_and_rekeys_from_either_side_with_no_loss(stage, name):
-    case, echo, we_initiate = TUNNELS[name], stage.echo(f"10.2.{number_of(name)}.2"), name.startswith("enclavegw")
-    log_start = len(stage.charon.log)
+def test_it_connects_and_rekeys_from_either_side_with_no_loss(testbed, name):
+    case, echo, we_initiate = TUNNELS[name], testbed.echo(f"10.2.{number_of(name)}.2"), name.startswith("enclavegw")
+    log_start = len(testbed.charon.log)
     if we_initiate:
         echo.forth(timeout=0.001)
     else:
-        stage.initiate(name)
-    stage.wait_up(name)
+        testbed.initiate(name)
+    testbed.wait_up(name)
     with echo.without_loss():
-        stage.rekey_every_way(name)
+        testbed.rekey_every_way(name)
 
-    status = stage.status(name)
+    status = testbed.status(name)
     (sa,) = status["ike_sas"]
     assert (status["last_error"], status["connections"], sa["initiator"]) == (None, 1, we_initiate)
     if case.ours:
         assert set(sa["suite"].split("-")) == set(case.ours["ike"].split("-"))
         assert sa["children"][0]["suite"] == case.ours["esp"] + "-noesn"
-    log = stage.charon.log[log_start:]
+    log = testbed.charon.log[log_start:]
     assert ("with pre-shared key successful" in log) == (not case.key or "ours" not in case.signers)
     assert ("RSA_EMSA_PSS" in log) == name.endswith("pss")
     if case.key == "rsa":

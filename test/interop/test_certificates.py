@@ -5,17 +5,17 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from harness import ike, pki
-from harness.ike import Wire, notifies, show_chain
+from harness.ike import Wire, authenticate_with_certificates, notifies
 from harness.testbed import THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16", "start": "respond"}
 
 
-def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(backend_stage):
-    stage, root = backend_stage, pki.issue("root", ca=True)
-    (stage.gateway.folder / "root.der").write_bytes(root.der)
-    wire = Wire(stage)
-    stage.start_gateway(ca_file="root.der", **SUITE)
+def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(backend_testbed):
+    testbed, root = backend_testbed, pki.issue("root", ca=True)
+    (testbed.gateway.folder / "root.der").write_bytes(root.der)
+    wire = Wire(testbed)
+    testbed.start_gateway(ca_file="root.der", **SUITE)
 
     def far(issuer=root, **options):
         return pki.issue("far", issuer, **{"names": [THEIRS], **options})
@@ -39,17 +39,17 @@ def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(b
         ([good], {"method": 1}, "signs without RFC 7427"),
         ([good], {"method": 2}, "the peer uses a pre-shared key, and a certificate is configured"),
     ):
-        assert notifies(show_chain(wire, chain, **options)) == {24: b""}, reason
-        assert reason in stage.error()
-    assert stage.status()["connections"] == 0
-    assert ike.SA in dict(show_chain(wire, [good]))
+        assert notifies(authenticate_with_certificates(wire, chain, **options)) == {24: b""}, reason
+        assert reason in testbed.error()
+    assert testbed.status()["connections"] == 0
+    assert ike.SA in dict(authenticate_with_certificates(wire, [good]))
 
 
 @pytest.mark.parametrize("sent", [True, False])
-def test_a_peers_own_certificate_may_stand_in_for_a_ca(backend_stage, sent):
-    stage, pinned = backend_stage, pki.issue("far", names=[THEIRS])
-    (stage.gateway.folder / "far.pem").write_bytes(pinned.pem)
-    wire = Wire(stage)
-    stage.start_gateway(ca_file="far.pem", **SUITE)
-    assert notifies(show_chain(wire, [pki.issue("far", names=[THEIRS])])) == {24: b""}
-    assert ike.SA in dict(show_chain(wire, [pinned] if sent else [], signer=pinned))
+def test_a_peers_own_certificate_may_stand_in_for_a_ca(backend_testbed, sent):
+    testbed, pinned = backend_testbed, pki.issue("far", names=[THEIRS])
+    (testbed.gateway.folder / "far.pem").write_bytes(pinned.pem)
+    wire = Wire(testbed)
+    testbed.start_gateway(ca_file="far.pem", **SUITE)
+    assert notifies(authenticate_with_certificates(wire, [pki.issue("far", names=[THEIRS])])) == {24: b""}
+    assert ike.SA in dict(authenticate_with_certificates(wire, [pinned] if sent else [], signer=pinned))

@@ -13,7 +13,7 @@ from enclavegw.tenant import measurement
 from enclavegw_lab import web
 from enclavegw_lab.cloud import carry
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.chains import SIGNATURE, chained, give
+from harness.chains import SIGNATURE, add_function, connect_with_chain
 from harness.demos import run_demo
 from harness.images import another_build
 
@@ -29,7 +29,7 @@ def test_the_demo_passes(lab, installation, driver, backend):
 
 def test_the_host_can_neither_skip_nor_reorder_a_stage_nor_bring_back_old_rules(open_cloud, backend):
     cloud = open_cloud(backend=backend, vms=1)
-    echo = chained(cloud)
+    echo = connect_with_chain(cloud)
     graph = (cloud.gateway.run_folder / "gateway.click").read_text()
     ports = {kind: port for port, kind in re.findall(r"hops\[(\d)\] -> (firewall|ids)_", graph)}
     first, second = ports["firewall"], ports["ids"]
@@ -54,7 +54,7 @@ def test_the_host_can_neither_skip_nor_reorder_a_stage_nor_bring_back_old_rules(
 
     stored = cloud.gateway.run_folder / "tenant_acme.firewall_edge.rules"
     old = shutil.copy(stored, cloud.gateway.folder / "old")
-    give(cloud, "edge", "firewall", "allow icmp")
+    add_function(cloud, "edge", "firewall", "allow icmp")
     cloud.provision()
     with cloud.gateway.router() as router, pytest.raises(HandlerError, match="newer version"):
         router.write(f"{FIREWALL}.rules", str(old))
@@ -73,7 +73,7 @@ def test_renewals_lose_nothing_and_flows_outlast_changes_a_lost_stage_and_an_upg
     open_cloud, installation, backend
 ):
     cloud = open_cloud(backend=backend, vms=1)
-    echo = chained(cloud, "allow from 10.1.0.0/24", esp_lifetime="2s")
+    echo = connect_with_chain(cloud, "allow from 10.1.0.0/24", esp_lifetime="2s")
 
     def to_stages():
         return {sa["spi"] for sa in cloud.read("tenant_acme/ike.children") if sa["remote"].startswith("127.")}
@@ -104,9 +104,11 @@ def test_renewals_lose_nothing_and_flows_outlast_changes_a_lost_stage_and_an_upg
 
 def test_instances_share_flows_of_any_size_and_a_balancer_is_a_stage(open_cloud):
     cloud = open_cloud(vms=2)
-    give(cloud, "edge", "firewall", "default allow", instances=3)
-    give(cloud, "slow", "ratelimit", "source 1 Gbit/s")
-    give(cloud, "front", "balancer", "service 10.1.0.100 tcp 80 round-robin\nbackend 10.1.0.11\nbackend 10.1.0.12")
+    add_function(cloud, "edge", "firewall", "default allow", instances=3)
+    add_function(cloud, "slow", "ratelimit", "source 1 Gbit/s")
+    add_function(
+        cloud, "front", "balancer", "service 10.1.0.100 tcp 80 round-robin\nbackend 10.1.0.11\nbackend 10.1.0.12"
+    )
     cloud.connect(action="relay", chain=["edge", "slow", "front"])
     cloud.echo("vm1").wait()
     cloud.echo("vm2").wait()
@@ -129,15 +131,15 @@ def test_instances_share_flows_of_any_size_and_a_balancer_is_a_stage(open_cloud)
 def test_a_refused_provision_changes_nothing_and_a_sealed_chain_comes_back(open_cloud):
     cloud = open_cloud(vms=1)
     cloud.tables["policy"] = {"seal": True}
-    echo = chained(cloud)
-    give(cloud, "edge", "firewall", "default deny")
-    give(cloud, "snort", "ids", f'{SIGNATURE}\nalert tcp any any -> any any (contnet:"x"; sid:2;)')
+    echo = connect_with_chain(cloud)
+    add_function(cloud, "edge", "firewall", "default deny")
+    add_function(cloud, "snort", "ids", f'{SIGNATURE}\nalert tcp any any -> any any (contnet:"x"; sid:2;)')
     assert re.search(r"snort\.rules:2: contnet: .*did you mean content", cloud.refusal())
-    give(cloud, "snort", "ids", SIGNATURE, instances=3, capacity=100_000)
+    add_function(cloud, "snort", "ids", SIGNATURE, instances=3, capacity=100_000)
     assert "the operator allows 16" in cloud.refusal()
     assert echo.works()
 
-    give(cloud, "snort", "ids", SIGNATURE)  # as it was provisioned
+    add_function(cloud, "snort", "ids", SIGNATURE)  # as it was provisioned
     cloud.provision_command()  # which writes the site file
     stop(cloud.gateway.process)
     cloud.gateway.serve("up", "site.toml")

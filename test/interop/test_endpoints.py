@@ -82,7 +82,7 @@ def test_path_mtu_and_ttl_are_handled_with_nothing_in_the_clear(open_cloud, acti
         assert "1 received" in ping(vm, f"-t 2 {FAR_HOST}")
         assert "1 received" in ping(cloud.peer, f"-s 9000 -I {FAR_HOST} 10.1.0.11")
         carry(cloud, marker)
-    assert capture.frames > 100 and capture.findings == 0
+    assert capture.frames > 100 and capture.matches == 0
 
 
 @protected
@@ -118,7 +118,7 @@ def test_a_vms_traffic_starts_a_tunnel_and_never_leaves_by_another_way(open_clou
         cloud.start_endpoint("vm1")
         cloud.provision()
         assert not reaches(vm.namespace, FAR_HOST)
-    assert capture.frames > 0 and capture.findings == 0
+    assert capture.frames > 0 and capture.matches == 0
     assert "this VM's kernel and its host can read it" in vm.log
 
 

@@ -41,53 +41,53 @@ MISMATCHES = {
 }
 
 
-def try_to_connect(stage, initiator, **keys):
-    stage.start_gateway(start="always" if initiator == "enclavegw" else "respond", **keys)
+def try_to_connect(testbed, initiator, **keys):
+    testbed.start_gateway(start="always" if initiator == "enclavegw" else "respond", **keys)
     if initiator == "strongswan":
         with contextlib.suppress(Failure):
-            stage.initiate()
-    error = stage.error()
-    assert stage.status()["state"] != "up" and error in stage.gateway.log
-    with stage.gateway.router() as router:
+            testbed.initiate()
+    error = testbed.error()
+    assert testbed.status()["state"] != "up" and error in testbed.gateway.log
+    with testbed.gateway.router() as router:
         assert router.read_json("esp.sas") == []
     return error
 
 
 @pytest.mark.parametrize("initiator", ["enclavegw", "strongswan"])
 @pytest.mark.parametrize("name", MISMATCHES)
-def test_a_mismatch_is_named(one_stage, name, initiator):
+def test_a_mismatch_is_named(default_testbed, name, initiator):
     ours, theirs, as_initiator, as_responder = MISMATCHES[name]
-    one_stage.gateway.write_secret("other", b"Jm4Tq9Zx2Lw7Rb5Nc8Vd3Kf6Hs1Gp0Ya")
-    one_stage.start_charon(connection(**theirs))
+    default_testbed.gateway.write_secret("other", b"Jm4Tq9Zx2Lw7Rb5Nc8Vd3Kf6Hs1Gp0Ya")
+    default_testbed.start_charon(connection(**theirs))
     assert (as_initiator if initiator == "enclavegw" else as_responder) in try_to_connect(
-        one_stage, initiator, **ours
+        default_testbed, initiator, **ours
     )
 
 
-def test_a_pfs_mismatch_is_named_at_the_first_rekey_from_either_side(one_stage):
-    stage = one_stage
-    stage.connect(theirs=connection(child={"esp_proposals": "aes256gcm16-ecp256"}), esp="aes256gcm16")
-    stage.gateway.agent.ask("rekey", tunnel="t")
-    assert "the likely cause is the PFS group" in stage.error()
-    stage.charon.swanctl("--rekey", "--child", "t")
+def test_a_pfs_mismatch_is_named_at_the_first_rekey_from_either_side(default_testbed):
+    testbed = default_testbed
+    testbed.connect(theirs=connection(child={"esp_proposals": "aes256gcm16-ecp256"}), esp="aes256gcm16")
+    testbed.gateway.agent.request("rekey", tunnel="t")
+    assert "the likely cause is the PFS group" in testbed.error()
+    testbed.charon.swanctl("--rekey", "--child", "t")
     named = "offered aes256gcm16-ecp256-noesn; configured aes256gcm16. The peer offers PFS"
-    stage.wait(lambda: named in stage.error(), "the other message")
-    assert stage.echo().works()
+    testbed.wait(lambda: named in testbed.error(), "the other message")
+    assert testbed.echo().works()
 
 
-def test_with_no_peer_it_says_so_and_sends_nothing_in_the_clear(one_stage):
-    stage = one_stage
-    stage.join()
-    wire = open_tap(stage.peer, "eth0")
-    stage.start_gateway(timeout=1)
-    assert not stage.echo().forth(0.2)
-    assert stage.error() == f"no answer from {THEIRS}"
+def test_with_no_peer_it_says_so_and_sends_nothing_in_the_clear(default_testbed):
+    testbed = default_testbed
+    testbed.join()
+    wire = open_tap(testbed.peer, "eth0")
+    testbed.start_gateway(timeout=1)
+    assert not testbed.echo().forth(0.2)
+    assert testbed.error() == f"no answer from {THEIRS}"
     packets = [frame[14:] for frame in drain(wire) if frame[12:14] == b"\x08\x00"]
     assert packets and all(packet[9] == 17 and packet[22:24] == (500).to_bytes(2) for packet in packets)
 
 
-def test_every_spelling_of_one_key_authenticates(one_stage):
-    stage, key = one_stage, b"one key, spelled five ways #7~"
+def test_every_spelling_of_one_key_authenticates(default_testbed):
+    testbed, key = default_testbed, b"one key, spelled five ways #7~"
     spellings = [
         key,
         key + b"\r\n",
@@ -97,11 +97,11 @@ def test_every_spelling_of_one_key_authenticates(one_stage):
     ]
     tunnels, connections = {}, {}
     for number, spelling in enumerate(spellings):
-        stage.gateway.write_secret(f"key{number}", spelling)
+        testbed.gateway.write_secret(f"key{number}", spelling)
         own = {"local_id": f"near{number}", "backup_for": "t0" if number else None}
         tunnels[f"t{number}"] = {"psk_file": f"key{number}"} | own
         connections |= connection(f"t{number}", remote={"auth": "psk", "id": f"near{number}"})
-    stage.start_charon(connections, secret=f"0x{key.hex()}")
-    stage.start_gateway(tunnels)
+    testbed.start_charon(connections, secret=f"0x{key.hex()}")
+    testbed.start_gateway(tunnels)
     for name in tunnels:
-        stage.wait_up(name)
+        testbed.wait_up(name)

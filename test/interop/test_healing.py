@@ -22,15 +22,15 @@ from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, connection, site
 pytestmark = pytest.mark.usefixtures("strongswan")
 
 
-def replaced(stage, service, cause, timeout=30):
-    gateway, old = stage.gateway, stage.gateway.pid(service)
+def replaced(testbed, service, cause, timeout=30):
+    gateway, old = testbed.gateway, testbed.gateway.pid(service)
 
     def is_new():
         with suppress(FileNotFoundError, ValueError):
             return gateway.pid(service) != old
 
     cause(old)
-    stage.wait(is_new, f"a new {service}", timeout)
+    testbed.wait(is_new, f"a new {service}", timeout)
 
 
 def sending(number):
@@ -38,18 +38,23 @@ def sending(number):
 
 
 @pytest.mark.parametrize("reader", ["exits", "stalls"])
-def test_the_logs_reader_can_stop_nothing(one_stage, reader):
-    stage, gateway = one_stage, one_stage.gateway
-    stage.start_charon()
+def test_the_logs_reader_can_stop_nothing(default_testbed, reader):
+    testbed, gateway = default_testbed, default_testbed.gateway
+    testbed.start_charon()
     (gateway.folder / "site.toml").write_text(site_text({"t": {}}))
     (gateway.folder / "log").touch()
     reading, writing = os.pipe()
-    command = [*stage.middle.wrapper, *TIED_TO_PARENT, stage.installation.prefix / "bin/enclavegw", "up"]
+    command = [
+        *testbed.gateway_namespace.wrapper,
+        *TIED_TO_PARENT,
+        testbed.installation.prefix / "bin/enclavegw",
+        "up",
+    ]
     gateway.process = subprocess.Popen(
-        [*command, *gateway.machinery], cwd=gateway.folder, stdout=writing, stderr=writing
+        [*command, *gateway.run_options], cwd=gateway.folder, stdout=writing, stderr=writing
     )
     gateway.callback(stop, gateway.process)
-    echo = stage.echo()
+    echo = testbed.echo()
     echo.wait()
     if reader == "exits":
         os.close(reading)
@@ -59,46 +64,46 @@ def test_the_logs_reader_can_stop_nothing(one_stage, reader):
         os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)))
     os.close(writing)
     for service in ("router", "agent"):
-        replaced(stage, service, sending(signal.SIGKILL))
-        stage.wait(lambda: gateway.attached() and stage.status()["state"] == "up", "the tunnel")
+        replaced(testbed, service, sending(signal.SIGKILL))
+        testbed.wait(lambda: gateway.attached() and testbed.status()["state"] == "up", "the tunnel")
         echo.wait()
-    run(stage, "rekey", "t")
+    run(testbed, "rekey", "t")
 
 
-def test_no_crash_connects_a_disconnected_tunnel(one_stage):
-    stage = one_stage
-    stage.connect()
-    run(stage, "disconnect", "t")
-    replaced(stage, "agent", sending(signal.SIGKILL))
-    stage.wait(stage.gateway.attached, "the agent")
-    assert tunnels(stage)["t"]["state"] == "disconnected" and stage.status()["connections"] == 0
-    replaced(stage, "agent", lambda _: shutil.rmtree(stage.gateway.run_folder))
-    stage.wait(stage.gateway.attached, "the agent")
-    assert tunnels(stage)["t"]["state"] == "disconnected"
-    run(stage, "connect", "t")
-    replaced(stage, "agent", sending(signal.SIGKILL))
-    stage.wait(lambda: stage.gateway.attached() and stage.status()["state"] == "up", "the tunnel")
+def test_no_crash_connects_a_disconnected_tunnel(default_testbed):
+    testbed = default_testbed
+    testbed.connect()
+    run(testbed, "disconnect", "t")
+    replaced(testbed, "agent", sending(signal.SIGKILL))
+    testbed.wait(testbed.gateway.attached, "the agent")
+    assert tunnels(testbed)["t"]["state"] == "disconnected" and testbed.status()["connections"] == 0
+    replaced(testbed, "agent", lambda _: shutil.rmtree(testbed.gateway.run_folder))
+    testbed.wait(testbed.gateway.attached, "the agent")
+    assert tunnels(testbed)["t"]["state"] == "disconnected"
+    run(testbed, "connect", "t")
+    replaced(testbed, "agent", sending(signal.SIGKILL))
+    testbed.wait(lambda: testbed.gateway.attached() and testbed.status()["state"] == "up", "the tunnel")
 
 
-def test_a_stopped_router_or_agent_is_replaced_and_delays_the_other_ones_restart_by_nothing(one_stage):
-    stage = one_stage
-    stage.connect()
+def test_a_stopped_router_or_agent_is_replaced_and_delays_the_other_ones_restart_by_nothing(default_testbed):
+    testbed = default_testbed
+    testbed.connect()
     for stopped, other in (("router", "agent"), ("agent", "router")):
 
         def stop_it_and_kill_the_other(pid, other=other):
             os.kill(pid, signal.SIGSTOP)
-            replaced(stage, other, sending(signal.SIGKILL))
+            replaced(testbed, other, sending(signal.SIGKILL))
             assert os.path.exists(f"/proc/{pid}")  # so that was first
 
-        replaced(stage, stopped, stop_it_and_kill_the_other)
-        stage.wait(stage.gateway.attached, "the pairing")
-        stage.echo().wait()
-        assert f"the {stopped} was stopped by a signal" in stage.gateway.log
+        replaced(testbed, stopped, stop_it_and_kill_the_other)
+        testbed.wait(testbed.gateway.attached, "the pairing")
+        testbed.echo().wait()
+        assert f"the {stopped} was stopped by a signal" in testbed.gateway.log
 
 
-def test_a_router_that_hangs_is_replaced_and_its_agent_is_not(one_stage):
-    stage, gateway = one_stage, one_stage.gateway
-    stage.connect()
+def test_a_router_that_hangs_is_replaced_and_its_agent_is_not(default_testbed):
+    testbed, gateway = default_testbed, default_testbed.gateway
+    testbed.connect()
     agent = gateway.pid("agent")
     os.mkfifo(gateway.run_folder / "never")
 
@@ -109,27 +114,27 @@ def test_a_router_that_hangs_is_replaced_and_its_agent_is_not(one_stage):
             control.sendall(b"WRITE hotconfig FromDump(never) -> Discard\r\n")  # which waits for a writer
             time.sleep(0.5)
 
-    replaced(stage, "router", hang, 60)
-    stage.echo().wait()
+    replaced(testbed, "router", hang, 60)
+    testbed.echo().wait()
     assert "the router has not answered" in gateway.log and gateway.pid("agent") == agent
 
 
-def test_a_real_time_signal_and_a_removed_run_folder_are_survived(one_stage):
-    stage, gateway = one_stage, one_stage.gateway
-    stage.connect()
-    replaced(stage, "agent", sending(signal.SIGRTMIN + 3))
+def test_a_real_time_signal_and_a_removed_run_folder_are_survived(default_testbed):
+    testbed, gateway = default_testbed, default_testbed.gateway
+    testbed.connect()
+    replaced(testbed, "agent", sending(signal.SIGRTMIN + 3))
     assert f"the agent was killed by signal {signal.SIGRTMIN + 3}" in gateway.log
-    stage.wait(gateway.attached, "the pairing")
-    replaced(stage, "router", lambda pid: (shutil.rmtree(gateway.run_folder), os.kill(pid, signal.SIGKILL)))
-    stage.wait(gateway.attached, "the pairing")
-    stage.echo().wait()
-    assert run(stage, "apply") == "nothing has changed\n" and tunnels(stage)["t"]["state"] == "up"
+    testbed.wait(gateway.attached, "the pairing")
+    replaced(testbed, "router", lambda pid: (shutil.rmtree(gateway.run_folder), os.kill(pid, signal.SIGKILL)))
+    testbed.wait(gateway.attached, "the pairing")
+    testbed.echo().wait()
+    assert run(testbed, "apply") == "nothing has changed\n" and tunnels(testbed)["t"]["state"] == "up"
 
 
-def test_slow_clients_keep_nobody_from_the_metrics(one_stage):
-    stage = one_stage
-    stage.middle.run("ip link set lo up")
-    stage.start_gateway()
+def test_slow_clients_keep_nobody_from_the_metrics(default_testbed):
+    testbed = default_testbed
+    testbed.gateway_namespace.run("ip link set lo up")
+    testbed.start_gateway()
     hold = (
         "import socket, sys\n"
         f"held = [socket.create_connection({METRICS}) for _ in range(200)]\n"
@@ -137,18 +142,20 @@ def test_slow_clients_keep_nobody_from_the_metrics(one_stage):
         "print(flush=True); sys.stdin.read()"
     )
     with subprocess.Popen(
-        [*stage.middle.wrapper, sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [*testbed.gateway_namespace.wrapper, sys.executable, "-c", hold],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
     ) as holder:
-        assert holder.stdout.readline() and "enclavegw_healthy" in metrics_page(stage)
+        assert holder.stdout.readline() and "enclavegw_healthy" in metrics_page(testbed)
 
 
-def test_a_branch_with_the_file_of_peer_config_returns_when_the_hub_restarts(one_stage):
-    stage, gateway = one_stage, one_stage.gateway
-    stage.start_gateway(peer="any", remote_id="branch.example")
-    stage.charon = stage.lab.enter_context(Charon(stage.installation, stage.peer))
-    stage.charon.configure(gateway.enclavegw("peer-config"))
-    stage.charon.start()
-    echo = stage.echo()
+def test_a_branch_with_the_file_of_peer_config_returns_when_the_hub_restarts(default_testbed):
+    testbed, gateway = default_testbed, default_testbed.gateway
+    testbed.start_gateway(peer="any", remote_id="branch.example")
+    testbed.charon = testbed.lab.enter_context(Charon(testbed.installation, testbed.peer))
+    testbed.charon.configure(gateway.enclavegw("peer-config"))
+    testbed.charon.start()
+    echo = testbed.echo()
     for _ in range(2):
         echo.wait()
         stop(gateway.process)
@@ -156,11 +163,11 @@ def test_a_branch_with_the_file_of_peer_config_returns_when_the_hub_restarts(one
     echo.wait()
 
 
-def test_every_peer_of_a_gateway_with_many_tunnels_is_told_that_it_stops(one_stage, installation):
-    stage, count = one_stage, 3000
-    stage.lab.link(stage.middle, "eth0", stage.peer, "eth0")
-    stage.lab.link(stage.peer, "eth1", stage.lab.namespace(), "eth0")
-    other = stage.lab.enter_context(Gateway(installation, stage.peer, installation.driver(), "soft"))
+def test_every_peer_of_a_gateway_with_many_tunnels_is_told_that_it_stops(default_testbed, installation):
+    testbed, count = default_testbed, 3000
+    testbed.lab.link(testbed.gateway_namespace, "eth0", testbed.peer, "eth0")
+    testbed.lab.link(testbed.peer, "eth1", testbed.lab.namespace(), "eth0")
+    other = testbed.lab.enter_context(Gateway(installation, testbed.peer, installation.driver(), "soft"))
     other.write_secret("key", KEY.encode())
     ours, theirs = {}, {}
     for number in range(count):
@@ -182,36 +189,38 @@ def test_every_peer_of_a_gateway_with_many_tunnels_is_told_that_it_stops(one_sta
     (other.folder / "site.toml").write_text(
         site_text(theirs, OUTSIDE | {"address": f"{THEIRS}/24"}, INSIDE | {"address": "10.2.255.1/16"})
     )
-    (stage.gateway.folder / "site.toml").write_text(site_text(ours))
+    (testbed.gateway.folder / "site.toml").write_text(site_text(ours))
 
     def up_at_the_peer():
         time.sleep(0.2)
         return sum(one["state"] == "up" for one in other.agent.status()["tunnels"].values())
 
     other.start()
-    stage.gateway.start()
-    stage.wait(lambda: up_at_the_peer() == count, "the tunnels", 120)
-    stop(stage.gateway.process, 30)
-    stage.wait(lambda: up_at_the_peer() == 0, "the Deletes to be read", 5)
+    testbed.gateway.start()
+    testbed.wait(lambda: up_at_the_peer() == count, "the tunnels", 120)
+    stop(testbed.gateway.process, 30)
+    testbed.wait(lambda: up_at_the_peer() == 0, "the Deletes to be read", 5)
 
 
-def test_a_name_with_no_address_holds_up_no_other_tunnel_and_is_looked_up_again_while_it_is_down(one_stage):
-    stage = one_stage
-    hosts = with_own_hosts(stage.gateway)
-    stage.start_charon(connection() | connection("moved", {"local_ts": "10.3.0.0/16"}, local_addrs="198.51.100.9"))
-    stage.peer.run("ip address add 198.51.100.9/24 dev eth0")
-    stage.peer.run("ip address add 10.3.0.2/32 dev lo")
-    stage.start_gateway({"t": {}, "branch": {"peer": "branch.example", "remote_subnets": "10.3.0.0/16"}})
-    echo = stage.echo()
+def test_a_name_with_no_address_holds_up_no_other_tunnel_and_is_looked_up_again_while_it_is_down(default_testbed):
+    testbed = default_testbed
+    hosts = with_own_hosts(testbed.gateway)
+    testbed.start_charon(
+        connection() | connection("moved", {"local_ts": "10.3.0.0/16"}, local_addrs="198.51.100.9")
+    )
+    testbed.peer.run("ip address add 198.51.100.9/24 dev eth0")
+    testbed.peer.run("ip address add 10.3.0.2/32 dev lo")
+    testbed.start_gateway({"t": {}, "branch": {"peer": "branch.example", "remote_subnets": "10.3.0.0/16"}})
+    echo = testbed.echo()
     echo.wait()
-    assert "branch.example has no IPv4 address" in failure(stage, "connect", "branch")
+    assert "branch.example has no IPv4 address" in failure(testbed, "connect", "branch")
     with echo.without_loss():
         hosts.write_text("198.51.100.8 branch.example\n")
-        stage.wait(lambda: stage.status("branch")["peer"] == "198.51.100.8", "the first address")
+        testbed.wait(lambda: testbed.status("branch")["peer"] == "198.51.100.8", "the first address")
         hosts.write_text("198.51.100.9 branch.example\n")
-        stage.echo("10.3.0.2").wait()
+        testbed.echo("10.3.0.2").wait()
     hosts.write_text("")
-    assert run(stage, "apply") == "nothing has changed\n"
+    assert run(testbed, "apply") == "nothing has changed\n"
 
 
 def test_a_watch_looks_a_tenants_peer_up_again(open_cloud):

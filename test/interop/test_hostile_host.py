@@ -6,22 +6,22 @@ import re
 import pytest
 
 from harness import ike
-from harness.ike import Peer, Share, Wire, notifies
+from harness.ike import KeyShare, Peer, Wire, notifies
 from harness.testbed import KEY, OURS, THEIRS
 
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519", "esp": "aes256gcm16-x25519"}
 
 
 @pytest.fixture
-def stage(backend_stage):
-    return backend_stage
+def testbed(backend_testbed):
+    return backend_testbed
 
 
-def test_the_host_gets_no_auth_for_a_key_share_of_its_own(stage):
+def test_the_host_gets_no_auth_for_a_key_share_of_its_own(testbed):
     """It answers the enclave's IKE_SA_INIT, and so reads an AUTH. That is the AUTH of the enclave's own
     message, key share and all, and no second response gets another."""
-    wire = Wire(stage)
-    stage.start_gateway(**SUITE)
+    wire = Wire(testbed)
+    testbed.start_gateway(**SUITE)
     facing_enclave = Peer(wire, initiator=False)
     facing_enclave.answer_init()
     payloads, answer = facing_enclave.request()
@@ -35,13 +35,13 @@ def test_the_host_gets_no_auth_for_a_key_share_of_its_own(stage):
 
     # Nor does the enclave take its own AUTH back as the peer's.
     answer([(ike.IDR, ike.identity(THEIRS)), (ike.AUTH, obtained), *facing_enclave.child_payloads(False)])
-    assert stage.error() == "the pre-shared key or identity does not match"
+    assert testbed.error() == "the pre-shared key or identity does not match"
     assert 24 in notifies(facing_enclave.request()[0])
 
 
-def test_the_host_gets_no_child_sa_and_no_auth_without_the_peers(stage):
-    wire = Wire(stage)
-    stage.start_gateway(start="respond", **SUITE)
+def test_the_host_gets_no_child_sa_and_no_auth_without_the_peers(testbed):
+    wire = Wire(testbed)
+    testbed.start_gateway(start="respond", **SUITE)
     for proof in (
         lambda peer: [],
         lambda peer: [peer.auth(key="a guess")],
@@ -52,15 +52,17 @@ def test_the_host_gets_no_child_sa_and_no_auth_without_the_peers(stage):
     ):
         peer = Peer(wire)
         peer.init()
-        answer = peer.ask(ike.IKE_AUTH, [(ike.IDI, ike.identity(THEIRS)), *proof(peer), *peer.child_payloads(True)])
+        answer = peer.send_request(
+            ike.IKE_AUTH, [(ike.IDI, ike.identity(THEIRS)), *proof(peer), *peer.child_payloads(True)]
+        )
         assert answer == [ike.notify(24)]
 
     skipping = Peer(wire)
     skipping.init()
     child = [*skipping.child_payloads(True), (ike.NONCE, os.urandom(32))]
-    wire.send(skipping.seal(*ike.chain(child), ike.CREATE_CHILD_SA, 1))
-    assert skipping.ask(ike.IKE_AUTH, skipping.auth_payloads()[:1]) == [ike.notify(24)]
-    with stage.gateway.router() as router:
+    wire.send(skipping.encrypt(*ike.encode_payloads(child), ike.CREATE_CHILD_SA, 1))
+    assert skipping.send_request(ike.IKE_AUTH, skipping.auth_payloads()[:1]) == [ike.notify(24)]
+    with testbed.gateway.router() as router:
         assert router.read_json("esp.sas") == []
 
 
@@ -76,28 +78,28 @@ def found_in(pid, secrets):
 
 
 @pytest.mark.parametrize("initiator", [True, False], ids=["as-responder", "as-initiator"])
-def test_after_an_exchange_only_the_keys_for_messages_remain(stage, backend, initiator):
+def test_after_an_exchange_only_the_keys_for_messages_remain(testbed, backend, initiator):
     if backend == "sgx" or os.geteuid() != 0:
         pytest.skip("reading an enclave's memory needs root and a simulation")
-    peer = Peer(Wire(stage), initiator)
-    stage.start_gateway(start="respond" if initiator else "always", liveness=0, **SUITE)
+    peer = Peer(Wire(testbed), initiator)
+    testbed.start_gateway(start="respond" if initiator else "always", liveness=0, **SUITE)
     peer.connect() if initiator else peer.accept()
-    stage.wait_up()
+    testbed.wait_up()
     secrets = peer.secrets | dict(zip(("child i", "child r"), peer.child_keys(peer.nonces), strict=True))
     secrets["psk"] = KEY.encode()
     remaining = {"SK_ei", "SK_er", "psk"}  # that they are found shows that the search works
-    assert found_in(stage.gateway.pid("agent"), secrets) == remaining
+    assert found_in(testbed.gateway.pid("agent"), secrets) == remaining
 
-    share, nonce, peer.child_spi = Share(), os.urandom(32), b"\xc2\0\0\1"
+    share, nonce, peer.child_spi = KeyShare(), os.urandom(32), b"\xc2\0\0\1"
     request = [*peer.child_payloads(True, group=ike.X25519), (ike.NONCE, nonce), share.payload]
-    answer = dict(peer.ask(ike.CREATE_CHILD_SA, request))
+    answer = dict(peer.send_request(ike.CREATE_CHILD_SA, request))
     secrets["pfs"] = share.agree(answer[ike.KE][4:])
     keys = peer.child_keys(secrets["pfs"] + nonce + answer[ike.NONCE])
     secrets |= dict(zip(("second i", "second r"), keys, strict=True))
-    assert found_in(stage.gateway.pid("agent"), secrets) == remaining
-    assert found_in(stage.gateway.pid("router"), secrets) == {"child i", "child r", "second i", "second r"}
+    assert found_in(testbed.gateway.pid("agent"), secrets) == remaining
+    assert found_in(testbed.gateway.pid("router"), secrets) == {"child i", "child r", "second i", "second r"}
 
-    peer.ask(ike.INFORMATIONAL, [(ike.DELETE, b"\1\0\0\0")])
-    with stage.gateway.router() as router:
-        stage.wait(lambda: router.read_json("esp.sas") == [], "the SAs to go")
-    assert found_in(stage.gateway.pid("router"), secrets) == set()
+    peer.send_request(ike.INFORMATIONAL, [(ike.DELETE, b"\1\0\0\0")])
+    with testbed.gateway.router() as router:
+        testbed.wait(lambda: router.read_json("esp.sas") == [], "the SAs to go")
+    assert found_in(testbed.gateway.pid("router"), secrets) == set()

@@ -14,14 +14,14 @@ from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.scapy_host import Station
-from harness.tenants import Block
-from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, Stage, site_text
+from harness.scapy_host import ScapyHost
+from harness.tenants import TenantGroup
+from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, SiteTestbed, site_text
 
 NIC = {"interface": "net_tap0,iface=nic"}
 
 
-def answers_a_ping_of(size: int, station: Station, router: str) -> bool:
+def answers_a_ping_of(size: int, station: ScapyHost, router: str) -> bool:
     """The request is one frame. The reply is in fragments, of which the first is enough."""
     station.find_router()
     station.send(IP(src=station.address, dst=router) / ICMP() / bytes(size - 28))
@@ -32,33 +32,33 @@ def answers_a_ping_of(size: int, station: Station, router: str) -> bool:
 @pytest.mark.parametrize(
     ("mtu", "size", "interface"), [(9001, 8000, "eth1"), (65000, 65000, "net_af_packet9,iface=eth1")]
 )
-def test_a_jumbo_packet_earns_a_too_big_error_or_goes_in_fragments(one_stage, mtu, size, interface):
-    stage = one_stage
-    stage.join()
+def test_a_jumbo_packet_earns_a_too_big_error_or_goes_in_fragments(default_testbed, mtu, size, interface):
+    testbed = default_testbed
+    testbed.join()
     for namespace, name in (
-        (stage.host, "eth0"),
-        (stage.middle, "eth1"),
-        (stage.middle, "eth0"),
-        (stage.peer, "eth0"),
+        (testbed.host, "eth0"),
+        (testbed.gateway_namespace, "eth1"),
+        (testbed.gateway_namespace, "eth0"),
+        (testbed.peer, "eth0"),
     ):
         namespace.run(f"ip link set {name} mtu {mtu}")
-    stage.start_charon()
-    stage.start_gateway(inside=INSIDE | {"interface": interface})
-    stage.echo().wait()
-    sender, receiver = stage.host.open_socket(), stage.peer.open_socket()
+    testbed.start_charon()
+    testbed.start_gateway(inside=INSIDE | {"interface": interface})
+    testbed.echo().wait()
+    sender, receiver = testbed.host.open_socket(), testbed.peer.open_socket()
     receiver.bind((FAR_HOST, 5000))
     sender.setsockopt(0, 10, 0)  # IP_MTU_DISCOVER: without DF
     sender.sendto(bytes(7972), receiver.getsockname())
     assert len(receiver.recv(65535)) == 7972
-    said = stage.host.start(f"ping -n -c 1 -W 3 -M do -s {size - 28} {FAR_HOST}").communicate(timeout=30)[0]
+    said = testbed.host.start(f"ping -n -c 1 -W 3 -M do -s {size - 28} {FAR_HOST}").communicate(timeout=30)[0]
     assert "From 10.1.0.1 icmp_seq=1 Frag needed and DF set (mtu = 14" in said
-    assert answers_a_ping_of(size, Station(stage.peer, "eth0", "198.51.100.55", OURS), OURS)
+    assert answers_a_ping_of(size, ScapyHost(testbed.peer, "eth0", "198.51.100.55", OURS), OURS)
 
 
 def test_a_tenants_own_port_and_an_endpoints_link_take_jumbo_frames(open_cloud):
     cloud = open_cloud(vms=1)
-    block = Block(cloud, 12)  # more than the buffers of a gateway without jumbo frames would hold
-    for number, tenant in enumerate(block.neighbours):
+    group = TenantGroup(cloud, 12)  # more than the buffers of a gateway without jumbo frames would hold
+    for number, tenant in enumerate(group.members):
         cloud.gateway.namespace.run(
             f"ip link add own{number} mtu 9001 up type veth peer name own{number} mtu 9001 netns {cloud.switch.pid}"
         )
@@ -67,10 +67,10 @@ def test_a_tenants_own_port_and_an_endpoints_link_take_jumbo_frames(open_cloud):
         cloud.switch.run(f"ip link set {command}")
     cloud.vms["vm1"].namespace.run("ip link set eth0 mtu 9001")
     cloud.start(action="relay")
-    block.apply()
-    assert answers_a_ping_of(9001, Station(cloud.switch, "own11", "10.1.0.55", "10.1.0.1"), "10.1.0.1")
+    group.apply()
+    assert answers_a_ping_of(9001, ScapyHost(cloud.switch, "own11", "10.1.0.55", "10.1.0.1"), "10.1.0.1")
 
-    station = Station(cloud.switch, "vm1", "10.1.0.55", cloud.address("vm1"))
+    station = ScapyHost(cloud.switch, "vm1", "10.1.0.55", cloud.address("vm1"))
     station.find_router()
     station.send(IP(src=station.address, dst=cloud.address("vm1")) / ICMP() / bytes(8973))
     assert any(ICMP in frame for frame in station.frames(3))
@@ -78,10 +78,12 @@ def test_a_tenants_own_port_and_an_endpoints_link_take_jumbo_frames(open_cloud):
         assert router.read_json("from.drop_reasons") == {}
 
 
-def test_a_tap_device_takes_jumbo_frames_once_its_mtu_is_raised(one_stage):
-    one_stage.start_gateway(inside=INSIDE | NIC, start="respond")
-    one_stage.middle.run("ip link set nic mtu 9001")
-    assert answers_a_ping_of(9001, Station(one_stage.middle, "nic", "10.1.0.55", "10.1.0.1"), "10.1.0.1")
+def test_a_tap_device_takes_jumbo_frames_once_its_mtu_is_raised(default_testbed):
+    default_testbed.start_gateway(inside=INSIDE | NIC, start="respond")
+    default_testbed.gateway_namespace.run("ip link set nic mtu 9001")
+    assert answers_a_ping_of(
+        9001, ScapyHost(default_testbed.gateway_namespace, "nic", "10.1.0.55", "10.1.0.1"), "10.1.0.1"
+    )
 
 
 def test_identity_changes_when_the_port_no_longer_fits(lab, installation):
@@ -113,14 +115,14 @@ def nic_library(tmp_path_factory, pytestconfig) -> Path:
 
 
 @pytest.fixture
-def nic_stage(one_stage, nic_library, monkeypatch) -> Stage:
+def nic_stage(default_testbed, nic_library, monkeypatch) -> SiteTestbed:
     """Its af_packet ports would seem to be on the PCI bus too, so give it TAP devices only."""
     monkeypatch.setenv("LD_PRELOAD", str(nic_library))
-    return one_stage
+    return default_testbed
 
 
-def start_on_nics(stage: Stage, **outside: object) -> None:
-    stage.start_gateway(
+def start_on_nics(testbed: SiteTestbed, **outside: object) -> None:
+    testbed.start_gateway(
         outside=OUTSIDE | NIC | outside, inside=INSIDE | {"interface": "net_tap1,iface=lan"}, start="respond"
     )
 
@@ -138,15 +140,15 @@ def test_a_nic_that_resets_is_opened_again(nic_stage, monkeypatch):
 
 
 def test_a_nic_whose_most_is_1460_runs_at_that(nic_stage, monkeypatch):
-    stage = nic_stage
+    testbed = nic_stage
     monkeypatch.setenv("NIC_MTU", "1460")
     with pytest.raises(Failure, match=r"outside\.mtu: expected at most 1460"):
-        start_on_nics(stage, mtu=1500)
-    start_on_nics(stage)
-    assert json.loads((stage.gateway.run_folder / "agent.json").read_text())["mtu"] == 1460
-    station = Station(stage.middle, "nic", "198.51.100.55", OURS)
+        start_on_nics(testbed, mtu=1500)
+    start_on_nics(testbed)
+    assert json.loads((testbed.gateway.run_folder / "agent.json").read_text())["mtu"] == 1460
+    station = ScapyHost(testbed.gateway_namespace, "nic", "198.51.100.55", OURS)
     station.find_router()
-    stage.middle.run("ip link set nic mtu 1500")
+    testbed.gateway_namespace.run("ip link set nic mtu 1500")
     station.send(IP(src=station.address, dst=OURS) / ICMP() / bytes(1472))
     assert next(frame[IP].len for frame in station.frames(3) if ICMP in frame) == 1460
 
@@ -157,23 +159,29 @@ def test_a_nic_receives_up_to_its_most_if_it_will(nic_stage, monkeypatch, refuse
     if refuses:
         monkeypatch.setenv("NIC_REFUSES", "1")
     start_on_nics(nic_stage)
-    assert f" mtu {mtu} " in nic_stage.middle.run("ip link show nic")
-    assert answers_a_ping_of(mtu, Station(nic_stage.middle, "nic", "198.51.100.55", OURS), OURS)
+    assert f" mtu {mtu} " in nic_stage.gateway_namespace.run("ip link show nic")
+    assert answers_a_ping_of(mtu, ScapyHost(nic_stage.gateway_namespace, "nic", "198.51.100.55", OURS), OURS)
 
 
-def test_a_failsafe_device_runs(one_stage):
+def test_a_failsafe_device_runs(default_testbed):
     if not any(Path("/usr/lib").glob("*/librte_net_failsafe.so*")):
         pytest.skip("DPDK's failsafe driver is not installed")
-    one_stage.start_gateway(inside=INSIDE | {"interface": "net_failsafe0,dev(net_tap0,iface=nic)"}, start="respond")
-    assert answers_a_ping_of(1500, Station(one_stage.middle, "nic", "10.1.0.55", "10.1.0.1"), "10.1.0.1")
+    default_testbed.start_gateway(
+        inside=INSIDE | {"interface": "net_failsafe0,dev(net_tap0,iface=nic)"}, start="respond"
+    )
+    assert answers_a_ping_of(
+        1500, ScapyHost(default_testbed.gateway_namespace, "nic", "10.1.0.55", "10.1.0.1"), "10.1.0.1"
+    )
 
 
-def test_no_second_gateway_gets_an_interface_however_it_is_spelled(one_stage, installation):
-    stage = one_stage
-    stage.start_gateway(start="respond")
-    stage.middle.run("ip link property add dev eth1 altname lan")
-    stage.lab.link(stage.middle, "eth2", stage.middle, "eth3")
-    second = stage.lab.enter_context(Gateway(installation, stage.middle, installation.driver(), "soft"))
+def test_no_second_gateway_gets_an_interface_however_it_is_spelled(default_testbed, installation):
+    testbed = default_testbed
+    testbed.start_gateway(start="respond")
+    testbed.gateway_namespace.run("ip link property add dev eth1 altname lan")
+    testbed.lab.link(testbed.gateway_namespace, "eth2", testbed.gateway_namespace, "eth3")
+    second = testbed.lab.enter_context(
+        Gateway(installation, testbed.gateway_namespace, installation.driver(), "soft")
+    )
     second.write_secret("key", KEY.encode())
     for outside, inside, named in (
         ("eth0", "eth3", "outside.interface: another gateway is running with eth0"),

@@ -43,14 +43,16 @@ def run_script(installation, script, folder, wrapper=()):
 
 
 @pytest.mark.usefixtures("strongswan")
-def test_the_readme_gets_a_tunnel_up(one_stage, installation):
-    stage, (_, preparing, running) = one_stage, examples("README.md")
-    stage.join()
-    run_script(installation, preparing, stage.gateway.folder, stage.middle.wrapper)
-    charon = stage.lab.enter_context(Charon(installation, stage.peer))
-    charon.configure((stage.gateway.folder / "peer.conf").read_text())
+def test_the_readme_gets_a_tunnel_up(default_testbed, installation):
+    testbed, (_, preparing, running) = default_testbed, examples("README.md")
+    testbed.join()
+    run_script(installation, preparing, testbed.gateway.folder, testbed.gateway_namespace.wrapper)
+    charon = testbed.lab.enter_context(Charon(installation, testbed.peer))
+    charon.configure((testbed.gateway.folder / "peer.conf").read_text())
     charon.start()
-    output = run_script(installation, f"{running}kill $!", stage.gateway.folder, stage.middle.wrapper)
+    output = run_script(
+        installation, f"{running}kill $!", testbed.gateway.folder, testbed.gateway_namespace.wrapper
+    )
     assert re.search(r"^head-office +up +198.51.100.7", output, re.MULTILINE)
 
 

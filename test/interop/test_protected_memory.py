@@ -7,9 +7,9 @@ import struct
 import pytest
 from scapy.layers.inet import IP, UDP
 
-from enclavegw_lab.memory import Memory
+from enclavegw_lab.memory import ProcessMemory
 from harness import ike
-from harness.ike import Peer, Share, Wire
+from harness.ike import KeyShare, Peer, Wire
 from harness.tenants import SUITE
 from harness.testbed import KEY, OURS, THEIRS
 
@@ -26,15 +26,15 @@ class Site:
 
     def send(self, sas, address, payload):
         self._number += 1
-        sealed = sas[0].seal(IP(src="10.2.0.2", dst=address) / UDP(sport=9, dport=9) / payload, self._number)
-        self._esp.sendto(bytes(sealed)[20:], (OURS, 0))
+        encrypted = sas[0].encrypt(IP(src="10.2.0.2", dst=address) / UDP(sport=9, dport=9) / payload, self._number)
+        self._esp.sendto(bytes(encrypted)[20:], (OURS, 0))
 
     def exchange(self, sas, vm, payload):
         with self._cloud.vms[vm].namespace.open_socket() as near:
             near.bind((self._cloud.address(vm), 9))
             self.send(sas, self._cloud.address(vm), payload)
             near.sendto(*near.recvfrom(2000))
-        assert IP(sas[1].open(self._esp.recv(2000))).load == payload
+        assert IP(sas[1].decrypt(self._esp.recv(2000))).load == payload
 
 
 def linked(cloud):
@@ -55,17 +55,17 @@ def test_outside_their_enclaves_router_and_agent_hold_no_payload_and_no_key(
     first = peer.sas(peer.connect(), peer.nonces)
     site.exchange(first, "vm1", marker * 60)
 
-    old, share, nonce, peer.child_spi = peer.child_spi, Share(), os.urandom(32), b"\xc2\0\0\1"
+    old, share, nonce, peer.child_spi = peer.child_spi, KeyShare(), os.urandom(32), b"\xc2\0\0\1"
     request = [
         ike.notify(ike.REKEY_SA, spi=old),
         *peer.child_payloads(True, group=ike.X25519),
         (ike.NONCE, nonce),
         share.payload,
     ]
-    answer = dict(peer.ask(ike.CREATE_CHILD_SA, request))
+    answer = dict(peer.send_request(ike.CREATE_CHILD_SA, request))
     secret = share.agree(answer[ike.KE][4:])
     second = peer.sas(answer, secret + nonce + answer[ike.NONCE])
-    peer.ask(ike.INFORMATIONAL, [ike.delete(old)])
+    peer.send_request(ike.INFORMATIONAL, [ike.delete(old)])
     site.exchange(second, "vm1", marker * 60)
 
     keys = peer.secrets | {"psk": KEY.encode(), "pfs": secret}
@@ -73,7 +73,7 @@ def test_outside_their_enclaves_router_and_agent_hold_no_payload_and_no_key(
     wanted = {f"{name}/{half}": key[half : half + 16] for name, key in keys.items() for half in (0, 16)}
     wanted |= {"payload": marker, "psk as hex": KEY.encode().hex().encode()[:32]}
     for service, inside in (("agent", {"psk/0", "SK_ei/0"}), ("router", {"child 2/0", "child 3/0"})):
-        memory = Memory(cloud.gateway.pid(service))
+        memory = ProcessMemory(cloud.gateway.pid(service))
         enclaves = memory.simulated_enclaves(installation.images)
         assert len(enclaves) == 1
         found, size = memory.search(memory.outside(enclaves), wanted)
@@ -100,7 +100,7 @@ def test_the_data_plane_address_payload_is_sent_and_only_narrows(open_cloud):
         peer = Peer(wire)
         peer.init()
         wish = [(ike.VENDOR, vendor), (DATA_PLANE_ADDRESS, addresses(THEIRS, "10.1.0.12", "10.1.0.200"))]
-        answer = peer.ask(ike.IKE_AUTH, [*peer.auth_payloads(), ike.notify(16384), *wish])
+        answer = peer.send_request(ike.IKE_AUTH, [*peer.auth_payloads(), ike.notify(16384), *wish])
         return peer.sas(dict(answer), peer.nonces)
 
     site.exchange(connect(b"another's, whose type 200 means something else"), "vm1", b"not narrowed")

@@ -22,8 +22,8 @@ from enclavegw.tenant.remote import Remote
 from harness import ike, pki
 from harness.cloud import PORT
 from harness.ike import Peer, Wire
-from harness.resource_limits import capped
-from harness.sockets import overfeed
+from harness.resource_limits import limited
+from harness.sockets import send_endless_line
 from harness.tenants import SUITE
 from harness.testbed import KEY, THEIRS, toml
 
@@ -91,7 +91,9 @@ def test_an_older_policy_is_refused_and_a_newer_ends_only_what_it_disallows(clou
     cloud.tables["policy"] = policy = {"version": 5}
     cloud.provision()
     Peer(Wire(cloud)).connect()
-    assert ike.SA in dict(ike.show_chain(Wire(cloud, "198.51.100.8"), [pki.issue("far", root, names=[THEIRS])]))
+    assert ike.SA in dict(
+        ike.authenticate_with_certificates(Wire(cloud, "198.51.100.8"), [pki.issue("far", root, names=[THEIRS])])
+    )
 
     def in_router():
         with cloud.gateway.router() as router:
@@ -134,7 +136,7 @@ def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
     cloud.tenant.launch(*cloud.provision_command(), "--watch", "--measurements", "trusted")
     cloud.wait(lambda: "provisioned with" in cloud.tenant.log, "the first provisioning")
     trusted.write_text(re.sub(r"[0-9a-f]{64}", "ab" * 32, trusted.read_text()))
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: "it is another build" in cloud.tenant.log, "a refusal")
     assert not cloud.status()["provisioned"]
 
@@ -159,7 +161,7 @@ def test_a_replayed_exchange_is_refused_by_the_port_and_by_the_enclave(cloud, mo
     with closing(Overheard(Port(*PORT), cloud.public_key)) as remote:
         remote.log_in(cloud.key, settings.for_gateway(read_site(cloud.tenant.folder / "site.toml")))
         provision_by(lambda message: messages.append(message) or remote.exchange(message), cloud, cloud.key)
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: not cloud.status()["provisioned"], "a fresh enclave")
 
     assert "it is replayed" in answers(cloud, *lines)[0]["error"]
@@ -200,17 +202,17 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
         (b"READ config\r\n", "expected a line with a JSON object"),
         (b"[" * 1000 + b"\n", "expected a line with a JSON object"),
         (random.Random(1).randbytes(100) + b"\n", "expected a line with a JSON object"),
-        (b"x" * port.STRANGER.line, "at most 1024 bytes"),
+        (b"x" * port.ANONYMOUS_LIMITS.line, "at most 1024 bytes"),
     ):
         assert error in answers(cloud, line)[0]["error"]
 
-    idle = [call(cloud) for _ in range(port.STRANGER.connections + 1)]
+    idle = [call(cloud) for _ in range(port.ANONYMOUS_LIMITS.connections + 1)]
     assert idle[0].makefile("rb").read().count(b"\n") <= 1  # the oldest made way
     cloud.provision()
     assert idle[-1].makefile("rb").read().count(b"\n") == 1  # and each has its time
 
     def throttled():
-        said = answers(cloud, *[evidence] * port.STRANGER.requests)
+        said = answers(cloud, *[evidence] * port.ANONYMOUS_LIMITS.requests)
         return any("too many requests" in one.get("error", "") for one in said)
 
     assert any(throttled() for _ in range(100))
@@ -218,8 +220,8 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
 
 
 def test_lines_with_no_end_are_cut_short(cloud):
-    with capped(cloud.gateway.process.pid, 256):
-        assert all(overfeed(call(cloud)) < 32 << 20 for _ in range(port.STRANGER.connections * 2))
+    with limited(cloud.gateway.process.pid, 256):
+        assert all(send_endless_line(call(cloud)) < 32 << 20 for _ in range(port.ANONYMOUS_LIMITS.connections * 2))
         cloud.provision()
 
 

@@ -11,8 +11,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.ipsec import ESP, SecurityAssociation
 
 from harness import ike
-from harness.ike import Peer, Share, Wire, notifies, notify
-from harness.resource_limits import capped
+from harness.ike import KeyShare, Peer, Wire, notifies, notify
+from harness.resource_limits import limited
 from harness.sockets import drain
 from harness.testbed import OURS, THEIRS
 
@@ -21,21 +21,21 @@ CRITICAL = 0x80
 
 
 @pytest.fixture
-def stage(backend_stage):
-    return backend_stage
+def testbed(backend_testbed):
+    return backend_testbed
 
 
 @pytest.fixture
-def wire(stage):
+def wire(testbed):
     """To a gateway that waits for its peer."""
-    made = Wire(stage)
-    stage.start_gateway(start="respond", liveness=0, **SUITE)
+    made = Wire(testbed)
+    testbed.start_gateway(start="respond", liveness=0, **SUITE)
     answers_to(made, [])  # until ARP is done, answers may not keep their order
     return made
 
 
-def sas_of(stage):
-    with stage.gateway.router() as router:
+def sa_capacity(testbed):
+    with testbed.gateway.router() as router:
         return router.read_json("esp.sas")
 
 
@@ -52,12 +52,12 @@ def answers_to(wire, messages):
 
 
 def errors_in(answers):
-    return [notifies(ike.unchain(answer[16], answer[28:])) for answer in answers]
+    return [notifies(ike.decode_payloads(answer[16], answer[28:])) for answer in answers]
 
 
-def test_without_a_nat_esp_goes_bare_and_with_esn(stage, wire):
-    bare = stage.peer.open_socket(kind=socket.SOCK_RAW, protocol=50)
-    near = stage.host.open_socket()
+def test_without_a_nat_esp_goes_bare_and_with_esn(testbed, wire):
+    bare = testbed.peer.open_socket(kind=socket.SOCK_RAW, protocol=50)
+    near = testbed.host.open_socket()
     near.bind(("10.1.0.2", 5000))
     peer = Peer(wire)
     their_spi = peer.connect(esn=1)[ike.SA][8:12]
@@ -81,9 +81,9 @@ def test_without_a_nat_esp_goes_bare_and_with_esn(stage, wire):
     assert bytes(to_us.decrypt(IP(bare.recv(2000)))[UDP].payload) == b"and back"
 
 
-def test_ike_auth_offers_no_group_and_a_rekey_uses_the_configured_one(stage):
-    peer = Peer(Wire(stage), initiator=False)
-    stage.start_gateway(ike=SUITE["ike"], esp="aes256gcm16-modp2048")
+def test_ike_auth_offers_no_group_and_a_rekey_uses_the_configured_one(testbed):
+    peer = Peer(Wire(testbed), initiator=False)
+    testbed.start_gateway(ike=SUITE["ike"], esp="aes256gcm16-modp2048")
 
     def transforms(body):
         """As Scapy reads them."""
@@ -95,71 +95,71 @@ def test_ike_auth_offers_no_group_and_a_rekey_uses_the_configured_one(stage):
 
     assert transforms(peer.accept()[ike.SA]) == [(1, 20), (5, 0)]
     assert IKEv2(peer.their_message).exch_type == ike.SA_INIT
-    stage.wait_up()
-    stage.gateway.agent.ask("rekey", tunnel="t")
+    testbed.wait_up()
+    testbed.gateway.agent.request("rekey", tunnel="t")
     rekey = dict(peer.request()[0])
     assert transforms(rekey[ike.SA]) == [(1, 20), (4, 14), (5, 0)]
     assert (rekey[ike.KE][:2], len(rekey[ike.KE])) == (b"\0\x0e", 4 + 256)
 
 
 @pytest.mark.parametrize("delete_first", [True, False])
-def test_the_new_child_sa_survives_the_old_ones_delete_in_either_order(stage, delete_first):
-    peer = Peer(Wire(stage), initiator=False)
-    stage.start_gateway(liveness=0, **SUITE)
+def test_the_new_child_sa_survives_the_old_ones_delete_in_either_order(testbed, delete_first):
+    peer = Peer(Wire(testbed), initiator=False)
+    testbed.start_gateway(liveness=0, **SUITE)
     peer.accept()
-    stage.wait_up()
-    stage.gateway.agent.ask("rekey", tunnel="t")
+    testbed.wait_up()
+    testbed.gateway.agent.request("rekey", tunnel="t")
     request, answer = peer.request()
     old, peer.child_spi = peer.child_spi, b"\xc2\0\0\1"
     steps = [
-        lambda: peer.ask(ike.INFORMATIONAL, [ike.delete(old)]),
+        lambda: peer.send_request(ike.INFORMATIONAL, [ike.delete(old)]),
         lambda: answer([*peer.child_payloads(False), (ike.NONCE, os.urandom(32))]),
     ]
     for step in steps if delete_first else reversed(steps):
         step()
     new = int.from_bytes(dict(request)[ike.SA][8:12])
-    stage.wait(
-        lambda: [(child["spi"], child["sending"]) for child in stage.children()] == [(new, True)], "the new one"
+    testbed.wait(
+        lambda: [(child["spi"], child["sending"]) for child in testbed.children()] == [(new, True)], "the new one"
     )
-    assert [(sa["spi"], sa["state"]) for sa in sas_of(stage) if sa["direction"] == "out"] == [
+    assert [(sa["spi"], sa["state"]) for sa in sa_capacity(testbed) if sa["direction"] == "out"] == [
         (0xC2000001, "active")
     ]
 
 
-def test_a_child_sa_with_an_spi_that_is_in_use_is_deleted_and_the_first_stays(stage, wire):
+def test_a_child_sa_with_an_spi_that_is_in_use_is_deleted_and_the_first_stays(testbed, wire):
     peer = Peer(wire)
     peer.connect()
-    first = sas_of(stage)
-    second = dict(peer.ask(ike.CREATE_CHILD_SA, [*peer.child_payloads(True), (ike.NONCE, os.urandom(32))]))
+    first = sa_capacity(testbed)
+    second = dict(peer.send_request(ike.CREATE_CHILD_SA, [*peer.child_payloads(True), (ike.NONCE, os.urandom(32))]))
     request, answer = peer.request()
     assert request == [ike.delete(second[ike.SA][8:12])]
     answer([])
-    stage.wait(lambda: len(stage.children()) == 1, "the second to go")
-    assert sas_of(stage) == first and len(first) == 2
-    assert "an SA with this SPI and direction exists" in stage.gateway.log
+    testbed.wait(lambda: len(testbed.children()) == 1, "the second to go")
+    assert sa_capacity(testbed) == first and len(first) == 2
+    assert "an SA with this SPI and direction exists" in testbed.gateway.log
 
 
 @pytest.mark.parametrize("wider", [{"far": "10.0.0.0/8"}, {"near": "0.0.0.0/0"}, {"far": "10.3.0.0/16"}], ids=str)
-def test_a_widened_answer_is_refused(stage, wider):
-    peer = Peer(Wire(stage), initiator=False)
-    stage.start_gateway(**SUITE)
+def test_a_widened_answer_is_refused(testbed, wider):
+    peer = Peer(Wire(testbed), initiator=False)
+    testbed.start_gateway(**SUITE)
     peer.accept(**wider)
-    assert "the peer answered with subnets that we did not ask for" in stage.error()
+    assert "the peer answered with subnets that we did not ask for" in testbed.error()
     assert (ike.DELETE, b"\1\0\0\0") in peer.request()[0]
-    assert sas_of(stage) == []
+    assert sa_capacity(testbed) == []
 
 
-def test_esp_that_overtakes_the_response_that_makes_its_sa_is_not_lost(stage):
-    peer = Peer(Wire(stage), initiator=False)
+def test_esp_that_overtakes_the_response_that_makes_its_sa_is_not_lost(testbed):
+    peer = Peer(Wire(testbed), initiator=False)
     bare, near = (
-        stage.peer.open_socket(kind=socket.SOCK_RAW, protocol=50),
-        stage.host.open_socket(),
+        testbed.peer.open_socket(kind=socket.SOCK_RAW, protocol=50),
+        testbed.host.open_socket(),
     )
     near.bind(("10.1.0.2", 5000))
-    stage.start_gateway(**SUITE)
+    testbed.start_gateway(**SUITE)
     peer.accept()
-    stage.wait_up()
-    stage.gateway.agent.ask("rekey", tunnel="t")
+    testbed.wait_up()
+    testbed.gateway.agent.request("rekey", tunnel="t")
     (request, answer), nonce, peer.child_spi = peer.request(), os.urandom(32), b"\xc2\0\0\1"
     key = peer.child_keys(dict(request)[ike.NONCE] + nonce)[1]
     sa = SecurityAssociation(
@@ -179,52 +179,52 @@ def test_esp_that_overtakes_the_response_that_makes_its_sa_is_not_lost(stage):
     assert sorted(near.recv(9)[0] for _ in range(10)) == list(range(10))
 
 
-def test_another_group_for_a_child_sa_that_is_gone_harms_nothing(stage):
-    peer = Peer(Wire(stage), initiator=False)
-    stage.start_gateway(ike=SUITE["ike"], esp="aes256gcm16-x25519-modp2048-none")
+def test_another_group_for_a_child_sa_that_is_gone_harms_nothing(testbed):
+    peer = Peer(Wire(testbed), initiator=False)
+    testbed.start_gateway(ike=SUITE["ike"], esp="aes256gcm16-x25519-modp2048-none")
     peer.accept()
-    stage.wait_up()
-    stage.gateway.agent.ask("rekey", tunnel="t")
+    testbed.wait_up()
+    testbed.gateway.agent.request("rekey", tunnel="t")
     answer, old, peer.child_spi = peer.request()[1], peer.child_spi, b"\xc2\0\0\1"
-    peer.ask(
+    peer.send_request(
         ike.CREATE_CHILD_SA,
         [notify(ike.REKEY_SA, spi=old), *peer.child_payloads(True), (ike.NONCE, os.urandom(32))],
     )
-    peer.ask(ike.INFORMATIONAL, [ike.delete(old)])
+    peer.send_request(ike.INFORMATIONAL, [ike.delete(old)])
     answer([notify(17, b"\0\x0e")])
-    assert peer.ask(ike.INFORMATIONAL, []) == []
-    assert (stage.status()["last_error"], len(stage.children())) == (None, 1)
+    assert peer.send_request(ike.INFORMATIONAL, []) == []
+    assert (testbed.status()["last_error"], len(testbed.children())) == (None, 1)
 
 
-def test_failed_authentications_count_against_their_address_alone(stage):
-    wire = Wire(stage)
-    stage.peer.run("ip address add 198.51.100.66/24 dev eth0")
-    stranger = Wire(stage, "198.51.100.66")
-    stage.start_gateway(peer="any", remote_id=THEIRS, **SUITE)
+def test_failed_authentications_count_against_their_address_alone(testbed):
+    wire = Wire(testbed)
+    testbed.peer.run("ip address add 198.51.100.66/24 dev eth0")
+    stranger = Wire(testbed, "198.51.100.66")
+    testbed.start_gateway(peer="any", remote_id=THEIRS, **SUITE)
     for _ in range(64):
         peer = Peer(stranger)
         peer.init()
-        assert notifies(peer.ask(ike.IKE_AUTH, [(ike.IDI, ike.identity(OURS))])) == {24: b""}
+        assert notifies(peer.send_request(ike.IKE_AUTH, [(ike.IDI, ike.identity(OURS))])) == {24: b""}
     stranger.socket.settimeout(0.5)
     with pytest.raises(TimeoutError):
         Peer(stranger).init()
     Peer(wire).connect()
 
 
-def test_values_and_secrets_that_start_with_zero_authenticate(stage):
-    wire = Wire(stage)
-    stage.start_gateway(ike="aes256gcm16-prfsha256-modp2048", esp=SUITE["esp"])
+def test_values_and_secrets_that_start_with_zero_authenticate(testbed):
+    wire = Wire(testbed)
+    testbed.start_gateway(ike="aes256gcm16-prfsha256-modp2048", esp=SUITE["esp"])
     request = wire.receive()
-    theirs = dict(ike.unchain(request[16], request[28:]))[ike.KE][4:]
-    shares = (Share(ike.MODP2048) for _ in range(100_000))
+    theirs = dict(ike.decode_payloads(request[16], request[28:]))[ike.KE][4:]
+    shares = (KeyShare(ike.MODP2048) for _ in range(100_000))
     Peer(wire, False, next(share for share in shares if share.agree(theirs)[0] == 0)).accept()
-    stage.wait_up()
+    testbed.wait_up()
     Peer(wire, True, next(share for share in shares if share.value[0] == 0)).connect()
 
 
-def test_a_bad_key_share_gets_no_sa(stage, wire):
+def test_a_bad_key_share_gets_no_sa(testbed, wire):
     def with_value(group, value):
-        peer = Peer(wire, share=Share(group))
+        peer = Peer(wire, share=KeyShare(group))
         peer.share.value = value
         return peer.plain(peer.init_payloads())
 
@@ -236,11 +236,11 @@ def test_a_bad_key_share_gets_no_sa(stage, wire):
         with_value(ike.X25519, b""),
     ]
     assert answers_to(wire, bad) == []
-    assert "Diffie-Hellman value is not valid" in stage.gateway.log
+    assert "Diffie-Hellman value is not valid" in testbed.gateway.log
     Peer(wire).connect()
 
 
-def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(stage, wire):
+def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(testbed, wire):
     peer = Peer(wire)
     good = peer.plain(peer.init_payloads())
 
@@ -267,8 +267,8 @@ def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(stage, wire):
         peer.plain([*peer.init_payloads(), (ike.VENDOR, bytes(4096))]),
     ]
     assert answers_to(wire, silent) == []
-    assert stage.gateway.agent.status()["half_open"] == 0
-    assert "speaks IKEv1" in stage.gateway.log
+    assert testbed.gateway.agent.status()["half_open"] == 0
+    assert "speaks IKEv1" in testbed.gateway.log
 
     # What is unknown and not critical is passed over, and a repeated request gets the same response.
     odd = peer.plain([(201, b"?"), *reversed(peer.init_payloads()), notify(40000)])
@@ -276,11 +276,15 @@ def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(stage, wire):
     assert first == again and first[8:16] != bytes(8)
 
 
-def test_authentic_requests_that_are_wrong_get_the_rfcs_answer(stage, wire):
+def test_authentic_requests_that_are_wrong_get_the_rfcs_answer(testbed, wire):
     peer = Peer(wire)
     peer.connect()
     child = [*peer.child_payloads(True), (ike.NONCE, os.urandom(32))]
-    rekey = [ike.proposal(1, os.urandom(8), [ike.GCM_256, ike.PRF_SHA256, (4, 14, 0)]), Share().payload, child[-1]]
+    rekey = [
+        ike.proposal(1, os.urandom(8), [ike.GCM_256, ike.PRF_SHA256, (4, 14, 0)]),
+        KeyShare().payload,
+        child[-1],
+    ]
     for payloads, expected in (
         ([(201, b"", CRITICAL), *child], {1: b"\xc9"}),
         ([notify(ike.REKEY_SA, spi=b"none"), *child], {44: b""}),
@@ -288,16 +292,20 @@ def test_authentic_requests_that_are_wrong_get_the_rfcs_answer(stage, wire):
         ([*peer.child_payloads(True, group=2), child[-1]], {14: b""}),
         (rekey, {17: b"\0\x0e"}),
     ):
-        assert notifies(peer.ask(ike.CREATE_CHILD_SA, payloads)) == expected
-    assert peer.ask(ike.INFORMATIONAL, [ike.delete(b"none")]) == []
-    assert answers_to(wire, [peer.seal(0, b"", ike.INFORMATIONAL, peer.next_id + step) for step in (1, -2)]) == []
-    assert stage.status()["state"] == "up"
+        assert notifies(peer.send_request(ike.CREATE_CHILD_SA, payloads)) == expected
+    assert peer.send_request(ike.INFORMATIONAL, [ike.delete(b"none")]) == []
+    assert (
+        answers_to(wire, [peer.encrypt(0, b"", ike.INFORMATIONAL, peer.next_id + step) for step in (1, -2)]) == []
+    )
+    assert testbed.status()["state"] == "up"
 
-    assert notifies(peer.ask(ike.CREATE_CHILD_SA, child[:-1])) == {7: b""}  # with no nonce; this one is fatal
-    stage.wait(lambda: sas_of(stage) == [], "the SAs to go")
+    assert notifies(peer.send_request(ike.CREATE_CHILD_SA, child[:-1])) == {
+        7: b""
+    }  # with no nonce; this one is fatal
+    testbed.wait(lambda: sa_capacity(testbed) == [], "the SAs to go")
 
 
-def test_no_change_to_an_authentic_message_harms_the_agent(stage, wire):
+def test_no_change_to_an_authentic_message_harms_the_agent(testbed, wire):
     dice = random.Random(3)
 
     def mutated(data):
@@ -319,20 +327,20 @@ def test_no_change_to_an_authentic_message_harms_the_agent(stage, wire):
         else:
             peer.init()
             exchange, payloads = ike.IKE_AUTH, peer.auth_payloads()
-        first, body = ike.chain(payloads)
-        wire.send(peer.seal(first, mutated(body), exchange, peer.next_id))
-        assert peer.open(peer.response(peer.next_id))
+        first, body = ike.encode_payloads(payloads)
+        wire.send(peer.encrypt(first, mutated(body), exchange, peer.next_id))
+        assert peer.decrypt(peer.response(peer.next_id))
     other = Peer(wire)
     for _ in range(15):
         answers_to(wire, [mutated(other.plain(other.init_payloads())) for _ in range(3)])
-    assert "starting it again" not in stage.gateway.log
+    assert "starting it again" not in testbed.gateway.log
 
 
 def fragments(peer, payloads, total):
-    first, body = ike.chain(payloads)
+    first, body = ike.encode_payloads(payloads)
     size = -(-len(body) // total)
     return [
-        peer.seal(
+        peer.encrypt(
             0 if index else first,
             body[index * size :][:size],
             ike.IKE_AUTH,
@@ -343,7 +351,7 @@ def fragments(peer, payloads, total):
     ]
 
 
-def test_fragments_come_in_any_order_within_limits_on_count_and_bytes(stage, wire):
+def test_fragments_come_in_any_order_within_limits_on_count_and_bytes(testbed, wire):
     peer = Peer(wire)
     peer.init()
     padded = [*peer.auth_payloads(), (ike.VENDOR, bytes(15000))]
@@ -354,27 +362,27 @@ def test_fragments_come_in_any_order_within_limits_on_count_and_bytes(stage, wir
     forged = smaller[0][:-1] + bytes([smaller[0][-1] ^ 1])
     assert answers_to(wire, [*reversed(smaller[1:]), smaller[5], forged, fragments(peer, padded, 30)[0]]) == []
     (response,) = answers_to(wire, [smaller[0]])
-    assert ike.AUTH in dict(peer.open(response))
+    assert ike.AUTH in dict(peer.decrypt(response))
     assert answers_to(wire, [smaller[1], smaller[0]]) == [response]
 
 
-def test_a_flood_of_ike_sa_init_leaves_live_tunnels_and_honest_peers_working(stage):
-    wire = Wire(stage)
-    stage.peer.run("ip address add 198.51.100.66/24 dev eth0")
-    flooder = Wire(stage, "198.51.100.66")
-    stage.start_gateway(peer="any", remote_id=THEIRS, liveness=0, **SUITE)
+def test_a_flood_of_ike_sa_init_leaves_live_tunnels_and_honest_peers_working(testbed):
+    wire = Wire(testbed)
+    testbed.peer.run("ip address add 198.51.100.66/24 dev eth0")
+    flooder = Wire(testbed, "198.51.100.66")
+    testbed.start_gateway(peer="any", remote_id=THEIRS, liveness=0, **SUITE)
     live = Peer(wire)
     live.connect()
     request = Peer(flooder).plain(live.init_payloads())
-    with capped(stage.gateway.pid("agent"), 8), capped(stage.gateway.pid("router"), 16):
+    with limited(testbed.gateway.pid("agent"), 8), limited(testbed.gateway.pid("router"), 16):
         for _ in range(10):
             for _ in range(5):
                 for _ in range(100):
                     flooder.send(os.urandom(8) + request[8:])
-                assert live.ask(ike.INFORMATIONAL, []) == []
+                assert live.send_request(ike.INFORMATIONAL, []) == []
             honest = Peer(wire)
             honest.connect()
             drain(flooder.socket)
-    status = stage.gateway.agent.status()
+    status = testbed.gateway.agent.status()
     assert 0 < status["half_open"] <= 32 and status["cookies_sent"] > 1000 and status["ecalls"] < 200
-    assert len(stage.gateway.log.splitlines()) < 50
+    assert len(testbed.gateway.log.splitlines()) < 50

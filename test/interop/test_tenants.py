@@ -10,7 +10,7 @@ from scapy.layers.l2 import ARP, Dot1Q, Ether
 from enclavegw import Failure
 from harness import ike
 from harness.sockets import SOL_PACKET, open_tap
-from harness.tenants import Block, Neighbour
+from harness.tenants import ScriptedTenant, TenantGroup
 
 PACKET_AUXDATA = 8
 HOST = "02:00:00:00:00:55"
@@ -48,48 +48,48 @@ def check_path(tenant, trunk, vlan):
 @pytest.mark.usefixtures("strongswan")
 def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud, driver, backend):
     cloud = open_cloud(driver, backend, vms=1)
-    block = Block(cloud, 31)
+    group = TenantGroup(cloud, 31)
     cloud.connect(action="relay")
-    neighbours, trunk, echo = block.neighbours, Trunk(cloud.switch, "gateway"), cloud.echo("vm1")
+    members, trunk, echo = group.members, Trunk(cloud.switch, "gateway"), cloud.echo("vm1")
     echo.wait()
-    for one in neighbours:
+    for one in members:
         one.provision()
         one.connect()
-    for vlan, (one, other) in enumerate(zip(neighbours, neighbours[1:] + neighbours[:1], strict=True), 1):
+    for vlan, (one, other) in enumerate(zip(members, members[1:] + members[:1], strict=True), 1):
         one.send(IP(src="10.2.0.2", dst="10.1.0.55") / UDP(), to=other)
         check_path(one, trunk, vlan)
         with pytest.raises(Failure, match="another tenant"):
             one.provision(into=other)
         impostor = other.peer(one.shared_key)
         impostor.init()
-        assert impostor.ask(ike.IKE_AUTH, impostor.auth_payloads()) == [ike.notify(24)]
-    assert {one.read("decap.drop_reasons")["unknown_spi"] for one in neighbours} == {1}
+        assert impostor.send_request(ike.IKE_AUTH, impostor.auth_payloads()) == [ike.notify(24)]
+    assert {one.read("decap.drop_reasons")["unknown_spi"] for one in members} == {1}
 
     with echo.without_loss():
-        gone, newcomer = neighbours.pop(0), Neighbour(block, 40)
+        gone, newcomer = members.pop(0), ScriptedTenant(group, 40)
         cloud.lab.link(cloud.gateway.namespace, "eth3", cloud.switch, "own")
         newcomer.table |= {"inside.vlan": None, "inside.interface": "eth3"}
-        neighbours.append(newcomer)
-        assert block.apply().startswith("- tenant.t1\n+ tenant.t40\n")
+        members.append(newcomer)
+        assert group.apply().startswith("- tenant.t1\n+ tenant.t40\n")
         newcomer.provision()
         newcomer.connect()
         check_path(newcomer, Trunk(cloud.switch, "own"), 0)
         with pytest.raises(Failure, match="no such tenant"):
             gone.status()
 
-        without_esp, without_ike = neighbours[:2]
+        without_esp, without_ike = members[:2]
         with cloud.gateway.router() as router:
             router.write(f"tenant_{without_esp.name}/esp.destroy")
         without_esp.send(IP() / UDP())
-        cloud.gateway.agent.ask("destroy", tenant=without_ike.name)
+        cloud.gateway.agent.request("destroy", tenant=without_ike.name)
         cloud.wait(lambda: not without_ike.status()["provisioned"], "a new EnclaveIKE")
         assert without_ike.answers_ping()
         without_ike.provision()
         cloud.wait(lambda: cloud.gateway.log.count(f" {without_esp.name}: paired") == 2, "a new EnclaveESP")
         without_esp.connect()
         without_ike.connect()
-        assert all(one.answers_ping() for one in neighbours)
-    for one in neighbours:
+        assert all(one.answers_ping() for one in members)
+    for one in members:
         one.connect()  # its stray packet has earned a liveness check, which a scripted peer does not answer
     shown = json.loads(cloud.gateway.enclavegw("status", "--json", "--run-dir", "run"))["tunnels"]
     assert len(shown) == 32 and [one for one in shown if one["state"] != "up" or not one["in"]["packets"]] == []
@@ -99,33 +99,33 @@ def test_32_tenants_keep_apart_and_come_and_go_at_no_loss_to_the_rest(open_cloud
 
 def test_a_change_that_cannot_be_applied_changes_nothing(open_cloud):
     cloud = open_cloud()
-    block = Block(cloud, 1)
+    group = TenantGroup(cloud, 1)
     cloud.start()
-    (one,) = block.neighbours
+    (one,) = group.members
     one.provision()
     one.connect()
-    assert block.apply() == "nothing has changed\n"
+    assert group.apply() == "nothing has changed\n"
     for change, message in (
         ({"inside.interface": "eth9"}, "there is no eth9"),
         ({"inside.vlan": 1}, "this link too"),
     ):
-        block.neighbours[:] = [one, Neighbour(block, 2)]
-        block.neighbours[1].table |= change
+        group.members[:] = [one, ScriptedTenant(group, 2)]
+        group.members[1].table |= change
         with pytest.raises(Failure, match=message):
-            block.apply()
-    assert one.answers_ping() and set(cloud.gateway.agent.ask("tenants")) == {"acme", "t1"}
+            group.apply()
+    assert one.answers_ping() and set(cloud.gateway.agent.request("tenants")) == {"acme", "t1"}
 
 
 def test_a_tenant_whose_interface_has_gone_keeps_no_other_from_changing(open_cloud, driver):
     cloud = open_cloud(driver)
-    block = Block(cloud, 1)
+    group = TenantGroup(cloud, 1)
     cloud.lab.link(cloud.gateway.namespace, "eth3", cloud.switch, "own")
-    block.neighbours[0].table |= {"inside.vlan": None, "inside.interface": "eth3"}
-    block.write()
+    group.members[0].table |= {"inside.vlan": None, "inside.interface": "eth3"}
+    group.write()
     cloud.start(remote_subnets="10.1.0.128/25")  # which needs a route, and so a hot-swap
     cloud.switch.run("ip link delete own")
     cloud.provision()
     with cloud.gateway.router() as router:
         assert "10.1.0.128/25" in router.read("tenant_acme/clear.table")
-    block.neighbours.clear()
-    assert block.apply().startswith("- tenant.t1\n")
+    group.members.clear()
+    assert group.apply().startswith("- tenant.t1\n")

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.chains import SIGNATURE, chained, give
+from harness.chains import SIGNATURE, add_function, connect_with_chain
 from harness.launching import with_mounts, with_patch
 from harness.operating import attempt
-from harness.tenants import Block, Neighbour
+from harness.tenants import ScriptedTenant, TenantGroup
 from harness.testbed import site_text
 
 pytestmark = pytest.mark.usefixtures("strongswan")
@@ -35,9 +35,9 @@ def state_of(gateway):
     )
 
 
-def with_each_step_failing(stage, change, unchanged, in_force, revert):
+def with_each_step_failing(testbed, change, unchanged, in_force, revert):
     """Returns the steps whose failure refused the change. `change` returns a finished process."""
-    gateway, refusals = stage.gateway, []
+    gateway, refusals = testbed.gateway, []
     for step in count():
         before = state_of(gateway)
         (gateway.folder / "failed").unlink(missing_ok=True)
@@ -49,32 +49,32 @@ def with_each_step_failing(stage, change, unchanged, in_force, revert):
             refusals.append(failed)
             continue
         assert result.returncode != 0 or in_force(False), failed
-        stage.wait(lambda: in_force(True), f"the change to be finished after {failed}")
+        testbed.wait(lambda: in_force(True), f"the change to be finished after {failed}")
         if failed is None:
             return " ".join(refusals)
         revert()
 
 
-def test_apply_with_a_failure_at_each_step(one_stage, installation):
-    stage, gateway = one_stage, one_stage.gateway
+def test_apply_with_a_failure_at_each_step(default_testbed, installation):
+    testbed, gateway = default_testbed, default_testbed.gateway
     with_patch(gateway, installation, "failures")
-    stage.connect()
-    echo, child = stage.echo(), stage.children()[0]["spi"]
+    testbed.connect()
+    echo, child = testbed.echo(), testbed.children()[0]["spi"]
 
     def apply(tunnels):
         (gateway.folder / "site.toml").write_text(site_text(tunnels))
-        return attempt(stage, "apply")
+        return attempt(testbed, "apply")
 
     def in_force(_late):
         graph, files, tenants, _ = state_of(gateway)
         return "10.1.0.128/25" in graph and b'"other"' in files["agent.json"] and "other" in tenants[""][1]
 
     def unchanged():
-        return stage.children()[0]["spi"] == child
+        return testbed.children()[0]["spi"] == child
 
     with echo.without_loss():
         refused = with_each_step_failing(
-            stage, lambda: apply({"t": {}, "other": NESTED}), unchanged, in_force, lambda: apply({"t": {}})
+            testbed, lambda: apply({"t": {}, "other": NESTED}), unchanged, in_force, lambda: apply({"t": {}})
         )
     assert all(step in refused for step in ("provision", "cover", "gateway.click", "agent.json", "hotconfig"))
     assert unchanged()
@@ -84,11 +84,11 @@ def test_provision_with_a_failure_at_each_step(open_cloud, installation):
     cloud = open_cloud(vms=1)
     with_patch(cloud.gateway, installation, "failures")
     cloud.tables["policy"] = {"seal": True}
-    echo = chained(cloud)
+    echo = connect_with_chain(cloud)
 
     def provision(firewall="default deny"):
-        give(cloud, "edge", "firewall", firewall)
-        give(cloud, "limit", "ratelimit", "total 500 Mbit/s")
+        add_function(cloud, "edge", "firewall", firewall)
+        add_function(cloud, "limit", "ratelimit", "total 500 Mbit/s")
         cloud.tunnel["chain"] = ["edge", "snort", "limit"] if firewall == "default deny" else ["edge", "snort"]
         return cloud.tenant.attempt(*cloud.provision_command())
 
@@ -111,15 +111,15 @@ def test_provision_with_a_failure_at_each_step(open_cloud, installation):
 def test_apply_of_tenants_with_a_failure_at_each_step(open_cloud, installation):
     cloud = open_cloud()
     with_patch(cloud.gateway, installation, "failures")
-    block = Block(cloud, 2)
+    group = TenantGroup(cloud, 2)
     cloud.start()
-    kept, gone = block.neighbours
-    moved = Neighbour(block, 3)
+    kept, gone = group.members
+    moved = ScriptedTenant(group, 3)
     moved.table |= {"outside_address": gone.address}  # so that the two cannot stand side by side
 
-    def apply(neighbours):
-        block.neighbours = neighbours
-        block.write()
+    def apply(members):
+        group.members = members
+        group.write()
         return attempt(cloud, "apply")
 
     def connect(one):
@@ -134,9 +134,9 @@ def test_apply_of_tenants_with_a_failure_at_each_step(open_cloud, installation):
         assert kept.answers_ping() and apply([kept, gone]).returncode == 0
         connect(gone)
 
-    for one in block.neighbours:
+    for one in group.members:
         connect(one)
-    added = Neighbour(block, 4)
+    added = ScriptedTenant(group, 4)
     refused = with_each_step_failing(
         cloud,
         lambda: apply([kept, moved, added]),
@@ -152,8 +152,8 @@ def test_a_policy_that_a_quota_refuses_leaves_its_rules_out(open_cloud):
     cloud.tables["tenant.acme"]["max_tunnels"] = 1
     cloud.gateway.folder.joinpath("site.toml").write_text(cloud.operators_file())
     cloud.tables["tenant.acme"]["max_tunnels"] = 100  # as the tenant believes
-    chained(cloud, "deny icmp\ndefault allow")
-    give(cloud, "edge", "firewall", "default allow")
+    connect_with_chain(cloud, "deny icmp\ndefault allow")
+    add_function(cloud, "edge", "firewall", "default allow")
     cloud.tables["tunnel.other"] = cloud.tunnel | {"peer": "198.51.100.8", "remote_subnets": "10.3.0.0/16"}
     assert "at most 1" in cloud.refusal()
     assert cloud.echo("vm1").works()
@@ -165,7 +165,7 @@ def test_a_policy_that_a_quota_refuses_leaves_its_rules_out(open_cloud):
 
 def test_a_changed_quota_keeps_the_enclaves_and_one_below_what_is_in_use_is_refused(open_cloud, backend):
     cloud = open_cloud(backend=backend, vms=1)
-    echo, table = chained(cloud), cloud.tables["tenant.acme"]
+    echo, table = connect_with_chain(cloud), cloud.tables["tenant.acme"]
     cloud.tables["tunnel.other"] = (
         {key: cloud.tunnel[key] for key in ("local_subnets", "psk_file")} | NESTED | {"action": "terminate"}
     )
@@ -184,20 +184,20 @@ def test_a_changed_quota_keeps_the_enclaves_and_one_below_what_is_in_use_is_refu
         assert ("need the larger enclaves" in apply(max_tunnels=5000).stderr) == (backend != "soft")
     assert cloud.children() == children
     assert apply(max_tunnels=20).returncode == 0
-    give(cloud, "snort", "ids", SIGNATURE, instances=2)
+    add_function(cloud, "snort", "ids", SIGNATURE, instances=2)
     table["max_functions"] = 16
     assert "the operator allows 2" in cloud.refusal()
 
 
-def test_with_a_full_run_folder_apply_is_refused_and_a_router_still_comes_back(one_stage):
-    stage, gateway = one_stage, one_stage.gateway
+def test_with_a_full_run_folder_apply_is_refused_and_a_router_still_comes_back(default_testbed):
+    testbed, gateway = default_testbed, default_testbed.gateway
     gateway.run_folder.mkdir()
     with_mounts(gateway, "mount -t tmpfs -o size=1m,mode=700 run run")
-    stage.start_charon()
+    testbed.start_charon()
     (gateway.folder / "site.toml").write_text(site_text({"t": {}}))
     gateway.serve("up", "site.toml")
     folder = gateway.run_folder = Path(f"/proc/{gateway.process.pid}/cwd/run")
-    echo = stage.echo()
+    echo = testbed.echo()
     echo.wait()
     with pytest.raises(OSError, match="No space"):
         (folder / "filler").write_bytes(bytes(2 << 20))

@@ -10,43 +10,43 @@ from harness.operating import attempt, failure, metrics_page, run, samples_of, s
 pytestmark = pytest.mark.usefixtures("strongswan")
 
 
-def test_a_tunnel_whose_peer_has_died_is_not_up(one_stage):
-    stage = one_stage
-    stage.connect()
-    assert "up already" in run(stage, "connect", "t") and attempt(stage, "status", "t").returncode == 0
-    stage.charon.kill()
-    assert "t is not up" in failure(stage, "status", "t")
-    assert tunnels(stage)["t"]["state"] != "up"
+def test_a_tunnel_whose_peer_has_died_is_not_up(default_testbed):
+    testbed = default_testbed
+    testbed.connect()
+    assert "up already" in run(testbed, "connect", "t") and attempt(testbed, "status", "t").returncode == 0
+    testbed.charon.kill()
+    assert "t is not up" in failure(testbed, "status", "t")
+    assert tunnels(testbed)["t"]["state"] != "up"
 
-    stage.charon.start()
-    assert "t: up" in run(stage, "connect", "t")
-    stage.charon.kill()
-    assert "no answer from" in failure(stage, "connect", "t")
-
-
-def test_connect_brings_back_a_tunnel_whose_peer_has_restarted(one_stage):
-    stage = one_stage
-    stage.connect("strongswan", liveness=0)
-    stage.charon.kill()
-    stage.charon.start()
-    assert "t: up, with" in run(stage, "connect", "t") and stage.echo().works()
+    testbed.charon.start()
+    assert "t: up" in run(testbed, "connect", "t")
+    testbed.charon.kill()
+    assert "no answer from" in failure(testbed, "connect", "t")
 
 
-def test_a_gateway_whose_inside_is_down_is_not_healthy(stage):
-    stage.middle.run("ip link set lo up")
-    stage.connect()
-    for namespace, interface in ((stage.middle, "eth1"), (stage.host, "eth0")):
+def test_connect_brings_back_a_tunnel_whose_peer_has_restarted(default_testbed):
+    testbed = default_testbed
+    testbed.connect("strongswan", liveness=0)
+    testbed.charon.kill()
+    testbed.charon.start()
+    assert "t: up, with" in run(testbed, "connect", "t") and testbed.echo().works()
+
+
+def test_a_gateway_whose_inside_is_down_is_not_healthy(testbed):
+    testbed.gateway_namespace.run("ip link set lo up")
+    testbed.connect()
+    for namespace, interface in ((testbed.gateway_namespace, "eth1"), (testbed.host, "eth0")):
         for state, healthy in (("down", 0), ("up", 1)):
             namespace.run(f"ip link set {interface} {state}")
-            stage.wait(lambda: samples_of(metrics_page(stage))["enclavegw_healthy",] == healthy, state)  # noqa: B023
-            assert ("inside/from is down" in run(stage, "status")) != healthy
+            testbed.wait(lambda: samples_of(metrics_page(testbed))["enclavegw_healthy",] == healthy, state)  # noqa: B023
+            assert ("inside/from is down" in run(testbed, "status")) != healthy
 
 
-def test_packets_for_a_neighbour_that_does_not_answer_are_counted(one_stage):
-    stage = one_stage
-    stage.connect()
-    stage.peer.start("ping -c 3 -i 0.01 -W 0.1 10.1.0.77").communicate()
-    stage.wait(lambda: sum(status(stage)["drops"].get("inside/arp", {}).values()) == 3, "the drops")
+def test_packets_for_a_neighbour_that_does_not_answer_are_counted(default_testbed):
+    testbed = default_testbed
+    testbed.connect()
+    testbed.peer.start("ping -c 3 -i 0.01 -W 0.1 10.1.0.77").communicate()
+    testbed.wait(lambda: sum(status(testbed)["drops"].get("inside/arp", {}).values()) == 3, "the drops")
 
 
 def test_a_tunnel_that_still_carries_traffic_is_listed_after_its_agent_has_crashed(open_cloud):

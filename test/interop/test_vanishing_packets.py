@@ -24,13 +24,13 @@ def fragments_from_us(tap):
     return [packet for packet in packets if packet.src == OURS and (packet.frag or packet.flags.MF)]
 
 
-def test_no_esp_leaves_in_fragments(stage):
-    stage.start_charon()
-    stage.start_gateway(outside=OUTSIDE | {"mtu": 1460})
-    stage.echo().wait()
-    tap = open_tap(stage.peer, "eth0")
+def test_no_esp_leaves_in_fragments(testbed):
+    testbed.start_charon()
+    testbed.start_gateway(outside=OUTSIDE | {"mtu": 1460})
+    testbed.echo().wait()
+    tap = open_tap(testbed.peer, "eth0")
     for size in (1472, 8000):
-        assert "3 of 3" in finish_ping(stage.host.start(f"ping -c 3 -i 0.05 -M dont -s {size} {FAR_HOST}"))
+        assert "3 of 3" in finish_ping(testbed.host.start(f"ping -c 3 -i 0.05 -M dont -s {size} {FAR_HOST}"))
     assert fragments_from_us(tap) == []
 
 
@@ -49,9 +49,9 @@ def test_nor_does_any_that_is_relayed(open_cloud, backend):
     assert fragments_from_us(tap) == []
 
 
-def test_a_too_big_error_from_a_router_outside_the_subnets_reaches_the_far_host(one_stage):
-    stage, router, server = one_stage, one_stage.host, one_stage.lab.namespace()
-    stage.lab.link(router, "eth1", server, "eth0")
+def test_a_too_big_error_from_a_router_outside_the_subnets_reaches_the_far_host(default_testbed):
+    testbed, router, server = default_testbed, default_testbed.host, default_testbed.lab.namespace()
+    testbed.lab.link(router, "eth1", server, "eth0")
     for namespace, command in (
         (router, "sysctl -w net.ipv4.ip_forward=1"),
         (router, "ip link set eth1 mtu 1200"),
@@ -60,26 +60,26 @@ def test_a_too_big_error_from_a_router_outside_the_subnets_reaches_the_far_host(
         (server, "ip route add default via 10.5.0.1"),
     ):
         namespace.run(command)
-    stage.start_charon(connection(child={"remote_ts": "10.5.0.0/24"}))
-    stage.start_gateway(inside=INSIDE | {"gateway": "10.1.0.2"}, local_subnets="10.5.0.0/24")
-    stage.wait(lambda: "1 received" in ping(stage.peer, "-c 1 10.5.0.2"), "the tunnel")
-    assert "mtu = 1200" in ping(stage.peer, "-c 1 -M do -s 1300 10.5.0.2")
+    testbed.start_charon(connection(child={"remote_ts": "10.5.0.0/24"}))
+    testbed.start_gateway(inside=INSIDE | {"gateway": "10.1.0.2"}, local_subnets="10.5.0.0/24")
+    testbed.wait(lambda: "1 received" in ping(testbed.peer, "-c 1 10.5.0.2"), "the tunnel")
+    assert "mtu = 1200" in ping(testbed.peer, "-c 1 -M do -s 1300 10.5.0.2")
 
 
-def test_traffic_that_no_tunnel_covers_earns_an_error_unless_the_kernel_takes_it(stage):
-    stage.start_gateway(start="respond")
-    assert re.search(r"From 10.1.0.1 .*filtered", ping(stage.host, "-c 1 203.0.113.5"))
-    assert "From" not in ping(stage.host, f"-c 1 {FAR_HOST}")  # its tunnel is only down
+def test_traffic_that_no_tunnel_covers_earns_an_error_unless_the_kernel_takes_it(testbed):
+    testbed.start_gateway(start="respond")
+    assert re.search(r"From 10.1.0.1 .*filtered", ping(testbed.host, "-c 1 203.0.113.5"))
+    assert "From" not in ping(testbed.host, f"-c 1 {FAR_HOST}")  # its tunnel is only down
 
     for namespace, command in (
-        (stage.middle, "ip address add 10.1.0.254/24 dev eth1"),
-        (stage.middle, "ip address add 198.51.100.2/24 dev eth0"),
-        (stage.peer, "ip route add 10.1.0.0/24 via 198.51.100.2"),
-        (stage.peer, "ip address add 203.0.113.5/32 dev lo"),
-        (stage.middle, "ip route add default via 198.51.100.7"),
+        (testbed.gateway_namespace, "ip address add 10.1.0.254/24 dev eth1"),
+        (testbed.gateway_namespace, "ip address add 198.51.100.2/24 dev eth0"),
+        (testbed.peer, "ip route add 10.1.0.0/24 via 198.51.100.2"),
+        (testbed.peer, "ip address add 203.0.113.5/32 dev lo"),
+        (testbed.gateway_namespace, "ip route add default via 198.51.100.7"),
     ):
         namespace.run(command)
-    assert "filtered" not in (said := ping(stage.host, "-c 2 -i 0.1 198.51.100.2")) and "2 received" in said
-    assert "filtered" in ping(stage.host, "-c 1 203.0.113.5")
-    stage.middle.run("sysctl -w net.ipv4.ip_forward=1")
-    assert "filtered" not in (said := ping(stage.host, "-c 2 -i 0.1 203.0.113.5")) and "2 received" in said
+    assert "filtered" not in (said := ping(testbed.host, "-c 2 -i 0.1 198.51.100.2")) and "2 received" in said
+    assert "filtered" in ping(testbed.host, "-c 1 203.0.113.5")
+    testbed.gateway_namespace.run("sysctl -w net.ipv4.ip_forward=1")
+    assert "filtered" not in (said := ping(testbed.host, "-c 2 -i 0.1 203.0.113.5")) and "2 received" in said

@@ -68,7 +68,7 @@ def test_it_brings_back_no_policy_that_another_machine_has_replaced(cloud):
     site.write_text(stale)
     other.enclavegw("provision", "site.toml", "--accept-simulated")
     cloud.wait(lambda: "was provisioned from other files" in cloud.tenant.log, "the watch to notice")
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     shutil.copy(other.folder / "site.toml", site)
     assert tunnels_after_a_restart(cloud) == {"t"}
@@ -96,7 +96,7 @@ def test_a_clock_that_was_once_ahead_locks_no_later_policy_out(open_cloud, insta
     with_patch(ahead, installation, "clock", 365 * 86400)
     said = ahead.enclavegw("provision", "site.toml", "--accept-simulated")
     if restart == "agent":  # EnclaveESP remembers the version
-        cloud.gateway.agent.ask("destroy")
+        cloud.gateway.agent.request("destroy")
         cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     if restart == "gateway":  # the endpoint does
         stop(cloud.gateway.process)

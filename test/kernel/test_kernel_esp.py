@@ -15,7 +15,7 @@ from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import finish_ping
 from harness.sockets import drain, open_tap
 from kernel.peers import PEERS
-from kernel.testbed import Annex, GuestStage
+from kernel.testbed import GuestLab, GuestTestbed
 
 ESP = 50
 PING_HEADERS = 28
@@ -53,87 +53,89 @@ BY_DEFAULT = {
     params=[(peer, role, case) for peer in PEERS for role in ("initiator", "responder") for case in CASES],
     ids="-".join,
 )
-def stage(request, guest, installation, backend):
+def testbed(request, guest, installation, backend):
     peer, role, case = request.param
     (ours, theirs), daemon = CASES[case], PEERS[peer](guest)
-    with Annex(guest) as lab:
-        stage = GuestStage(lab, installation, backend, guest, daemon)
-        stage.peer_name, stage.role, stage.their_esp = peer, role, theirs
-        expect(stage, role)
+    with GuestLab(guest) as lab:
+        testbed = GuestTestbed(lab, installation, backend, guest, daemon)
+        testbed.peer_name, testbed.role, testbed.their_esp = peer, role, theirs
+        expect(testbed, role)
         lab.callback(daemon.kill)
         daemon.start(theirs)
-        stage.start_gateway(start="always" if role == "initiator" else "respond", esp=ours)
+        testbed.start_gateway(start="always" if role == "initiator" else "respond", esp=ours)
         if role == "responder":
             daemon.initiate()
-        stage.wait_up()
-        stage.wait(lambda: len(guest.states()) == 2, "the kernel's SAs")
-        yield stage
-        stop(stage.gateway.process)
-        assert stage.gateway.process.returncode == 0 and "ended with" not in stage.gateway.log, stage.gateway.log
+        testbed.wait_up()
+        testbed.wait(lambda: len(guest.states()) == 2, "the kernel's SAs")
+        yield testbed
+        stop(testbed.gateway.process)
+        assert testbed.gateway.process.returncode == 0 and "ended with" not in testbed.gateway.log, (
+            testbed.gateway.log
+        )
 
 
-def expect(stage, role):
-    stage.expected = stage.their_esp or BY_DEFAULT[stage.peer_name, role]
+def expect(testbed, role):
+    testbed.expected = testbed.their_esp or BY_DEFAULT[testbed.peer_name, role]
 
 
-def suite_of(stage):
-    return SUITES[stage.expected.rpartition("-")[0]]
+def suite_of(testbed):
+    return SUITES[testbed.expected.rpartition("-")[0]]
 
 
-def assert_both_ends_hold_the_expected_sas(stage, states):
-    (child,) = stage.children()
-    suite, _, esn = stage.expected.rpartition("-")
+def assert_both_ends_hold_the_expected_sas(testbed, states):
+    (child,) = testbed.children()
+    suite, _, esn = testbed.expected.rpartition("-")
     # A rekey may add a group between the two.
     assert child["suite"].startswith(f"{suite}-") and child["suite"].endswith(f"-{esn}")
     assert len(states) == 2 and child["spi"] in [state.spi for state in states]
     for state in states:
-        assert (state.algorithms, state.esn) == (suite_of(stage).algorithms, esn == "esn"), state.text
+        assert (state.algorithms, state.esn) == (suite_of(testbed).algorithms, esn == "esn"), state.text
         assert "mode tunnel" in state.text and "encap" not in state.text, state.text
 
 
-def ping_and_capture(stage, size, count):
+def ping_and_capture(testbed, size, count):
     """The protocol, size and fragment bits of each IP packet from the gateway, and of each from the guest."""
     with ExitStack() as resources:
-        taps = [resources.enter_context(open_tap(stage.guest.namespace, port)) for port in ("gateway", "guest")]
-        finish_ping(stage.host.start(f"ping -q -c {count} -i 0.02 -M do -s {size - PING_HEADERS} {FAR_HOST}"))
+        taps = [resources.enter_context(open_tap(testbed.guest.namespace, port)) for port in ("gateway", "guest")]
+        finish_ping(testbed.host.start(f"ping -q -c {count} -i 0.02 -M do -s {size - PING_HEADERS} {FAR_HOST}"))
         arrivals = [[frame[IP] for frame in map(Ether, drain(tap)) if IP in frame] for tap in taps]
     return [[(ip.proto, ip.len, bool(ip.flags.MF or ip.frag)) for ip in packets] for packets in arrivals]
 
 
-def test_the_kernel_holds_the_suite_and_esn_flag_with_no_udp(stage):
-    assert_both_ends_hold_the_expected_sas(stage, stage.guest.states())
-    (sa,) = stage.status()["ike_sas"]
-    assert (sa["initiator"], sa["local_nat"], sa["remote_nat"]) == (stage.role == "initiator", False, False)
+def test_the_kernel_holds_the_suite_and_esn_flag_with_no_udp(testbed):
+    assert_both_ends_hold_the_expected_sas(testbed, testbed.guest.states())
+    (sa,) = testbed.status()["ike_sas"]
+    assert (sa["initiator"], sa["local_nat"], sa["remote_nat"]) == (testbed.role == "initiator", False, False)
 
 
-def test_the_largest_packets_cross_whole_as_protocol_50(stage):
-    errors, before = stage.guest.errors(), sum(state.packets for state in stage.guest.states())
-    assert ping_and_capture(stage, suite_of(stage).inner, count=10) == [[(ESP, 1500, False)] * 10] * 2
-    assert sum(state.packets for state in stage.guest.states()) == before + 20
-    assert stage.guest.errors() == errors
+def test_the_largest_packets_cross_whole_as_protocol_50(testbed):
+    errors, before = testbed.guest.errors(), sum(state.packets for state in testbed.guest.states())
+    assert ping_and_capture(testbed, suite_of(testbed).inner, count=10) == [[(ESP, 1500, False)] * 10] * 2
+    assert sum(state.packets for state in testbed.guest.states()) == before + 20
+    assert testbed.guest.errors() == errors
 
 
-def test_one_byte_more_is_too_big(stage):
-    inner = suite_of(stage).inner
-    ping = stage.host.start(f"ping -c 1 -W 5 -M do -s {inner + 1 - PING_HEADERS} {FAR_HOST}")
+def test_one_byte_more_is_too_big(testbed):
+    inner = suite_of(testbed).inner
+    ping = testbed.host.start(f"ping -c 1 -W 5 -M do -s {inner + 1 - PING_HEADERS} {FAR_HOST}")
     assert f"Frag needed and DF set (mtu = {inner})" in ping.communicate(timeout=30)[0]
 
 
 @pytest.mark.parametrize(
     ("who", "sa"), [("enclavegw", "child"), ("peer", "ike"), ("peer", "child"), ("enclavegw", "ike")]
 )
-def test_a_rekey_loses_no_ping(stage, who, sa):
-    errors, old_spis = stage.guest.errors(), {state.spi for state in stage.guest.states()}
-    with stage.pinging() as lost:
-        stage.rekey(who, sa)
+def test_a_rekey_loses_no_ping(testbed, who, sa):
+    errors, old_spis = testbed.guest.errors(), {state.spi for state in testbed.guest.states()}
+    with testbed.pinging() as lost:
+        testbed.rekey(who, sa)
 
-    new = [state for state in stage.guest.states() if state.spi not in old_spis]
+    new = [state for state in testbed.guest.states() if state.spi not in old_spis]
     if sa == "child":
-        expect(stage, "initiator" if who == "enclavegw" else "responder")
-        assert_both_ends_hold_the_expected_sas(stage, new)
+        expect(testbed, "initiator" if who == "enclavegw" else "responder")
+        assert_both_ends_hold_the_expected_sas(testbed, new)
     else:
         assert not new
-    status = stage.status()
-    assert (status["last_error"], status["connections"]) == (None, 1), stage.logs()
-    assert stage.guest.errors() == errors
-    assert not lost, stage.logs()
+    status = testbed.status()
+    assert (status["last_error"], status["connections"]) == (None, 1), testbed.logs()
+    assert testbed.guest.errors() == errors
+    assert not lost, testbed.logs()

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.site_to_site import FAR_HOST
-from harness.testbed import Stage
+from harness.testbed import SiteTestbed
 
 
-class Annex(Lab):
+class GuestLab(Lab):
     """In the guest's user namespace, so that a link can join the two."""
 
     def __init__(self, guest):
@@ -17,11 +17,11 @@ class Annex(Lab):
         self._first = guest.namespace
 
 
-class GuestStage(Stage):
+class GuestTestbed(SiteTestbed):
     def __init__(self, lab, installation, backend, guest, daemon):
         super().__init__(lab, installation, installation.driver(), backend)
         self.guest, self.daemon = guest, daemon
-        lab.link(self.middle, "eth0", guest.namespace, "gateway")
+        lab.link(self.gateway_namespace, "eth0", guest.namespace, "gateway")
         lab.callback(guest.namespace.run, "ip link delete gateway")
         guest.namespace.run("ip link set gateway master switch")
 
@@ -41,7 +41,7 @@ class GuestStage(Stage):
         counter = f"{sa}_rekeys"
         before = self.status()[counter]
         if who == "enclavegw":
-            self.gateway.agent.ask("rekey", tunnel="t", sa=sa)
+            self.gateway.agent.request("rekey", tunnel="t", sa=sa)
         else:
             self.daemon.rekey(sa)
 

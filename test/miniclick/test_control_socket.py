@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.processes import wait_until
-from harness.resource_limits import capped
+from harness.resource_limits import limited
 
 GRAPH = "s :: InfiniteSource(abc, ACTIVE false) -> c :: Counter -> r :: StaticIPLookup(0/0 192.0.2.9 0) -> Discard"
 BUSY = "InfiniteSource -> c :: Counter -> Discard"
@@ -126,7 +126,7 @@ def test_a_source_is_started_and_restarted_by_its_handlers(driver, start_router)
 )
 def test_input_that_ends_early_or_passes_a_limit_writes_nothing(miniclick, start_router, sent, expected):
     router = start_router(miniclick, GRAPH)
-    with capped(router.process.pid, 256), connect(router) as connection:
+    with limited(router.process.pid, 256), connect(router) as connection:
         with suppress(ConnectionError):
             connection.sendall(sent.encode())
             connection.shutdown(socket.SHUT_WR)
@@ -150,7 +150,7 @@ def test_connections_are_limited_and_their_places_reused(miniclick, start_router
             assert held.enter_context(connect(router)).recv(100) == GREETING
         assert read_to_end(held.enter_context(connect(router))) == "500 More than 128 connections\r\n"
     router.control.read("c.count")
-    Control(router.socket_path).close()
+    RouterControl(router.socket_path).close()
 
 
 def test_the_unix_socket_is_its_owners_alone_whatever_the_umask(miniclick, start_router):
@@ -173,7 +173,7 @@ def test_tcp_listens_on_loopback_only(miniclick, start_router):
 def test_a_live_socket_is_not_taken(mini, start_router):
     router = start_router(mini.driver, GRAPH)
     assert "Address already in use" in mini.refusal("Idle", "-u", router.socket_path)
-    Control(router.socket_path).close()
+    RouterControl(router.socket_path).close()
 
 
 def test_a_file_that_is_no_socket_is_left_alone(mini):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.processes import TIED_TO_PARENT, stop, wait_until
 from enclavegw_lab.router import Router
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
@@ -28,7 +28,7 @@ def is_listening(path):
 def test_the_new_graph_runs_with_the_command_lines_variables(driver, start_router):
     router = start_router(driver, BUSY, defines={"N": 4})
     graph = "define($N 1); InfiniteSource(LIMIT $N) -> d :: Discard"
-    with closing(Control(router.socket_path)) as bystander:
+    with closing(RouterControl(router.socket_path)) as bystander:
         router.control.hot_swap(graph)
         wait_for(bystander, "d.count", "4")
     assert router.control.read("config") == graph
@@ -106,7 +106,7 @@ def test_without_the_flag_a_client_can_stop_the_driver_but_not_swap(driver, tmp_
     process = subprocess.Popen(command, cwd=tmp_path, text=True)
     try:
         wait_until(lambda: is_listening(tmp_path / "control"), "the socket")
-        with closing(Control(tmp_path / "control")) as control:
+        with closing(RouterControl(tmp_path / "control")) as control:
             with pytest.raises(HandlerError, match="No handler named 'hotconfig'"):
                 control.hot_swap("Idle")
             control.write("stop")

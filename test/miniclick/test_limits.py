@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from harness.graphs import PACKAGE
-from harness.resource_limits import CAPS
+from harness.resource_limits import LIMIT_COMMAND
 
 
 def tower(base, step, height):
@@ -32,7 +32,7 @@ def tower(base, step, height):
     ids=["braces", "classes", "elements", "connections", "text", "cycle", "empty values", "port", "range", "file"],
 )
 def test_a_graph_past_a_limit_is_refused(mini, graph, message):
-    assert message in replace(mini, caps=CAPS).refusal(graph)
+    assert message in replace(mini, caps=LIMIT_COMMAND).refusal(graph)
 
 
 def test_only_the_first_errors_are_reported(mini):

@@ -190,7 +190,7 @@ def main():
         if late[0] - early[0] > MOST_GROWTH or late[1] - early[1] > MOST_DESCRIPTORS:
             broken.append(f"{name} has grown")
     broken += [f"a hot-swap failed: {why}" for when, why in routine.refusals if not soak.excuses(when)][:20]
-    if routine.swaps < LEAST_SWAPS * lasted or wire.sealed < traffic.sent / 4:
+    if routine.swaps < LEAST_SWAPS * lasted or wire.encrypted < traffic.sent / 4:
         broken.append("there were too few hot-swaps, or the links showed too little ESP")
     faults = [
         [name, len(all_), f"{statistics.median(all_):.1f}", f"{max(all_):.1f}"]

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from enclavegw_lab.capture import widen
+from enclavegw_lab.capture import enlarge_receive_buffer
 from enclavegw_lab.charon import Charon
-from harness.cloud import CloudStage
+from harness.cloud import CloudTestbed
 from harness.testbed import KEY, OURS, TUNNEL, connection, swanctl_text
 from soak.traffic import PLAIN, PROTECTED, Flow
 
@@ -35,7 +35,7 @@ class RoomyCharon(Charon):
                 copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), int(link.name), 0)
                 if copy >= 0 and stat.S_ISSOCK(os.fstat(copy).st_mode):
                     with socket.socket(fileno=copy) as its:
-                        widen(its)
+                        enlarge_receive_buffer(its)
                         room = its.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
                 elif copy >= 0:
                     os.close(copy)
@@ -43,7 +43,7 @@ class RoomyCharon(Charon):
             print("warning: strongSwan's socket cannot be enlarged, so it may lose datagrams; see docs/testing.md")
 
 
-class Site(CloudStage):
+class Site(CloudTestbed):
     def __init__(self, lab, installation, driver, backend, tunnels, traffic, wire):
         super().__init__(lab, installation, driver, backend, vms=2)
         hosts = {name: vm.namespace for name, vm in self.vms.items()} | {"vm9": self.add_vm("vm9").namespace}
@@ -145,7 +145,7 @@ class Site(CloudStage):
             router.write("tenant_acme/esp.destroy")
 
     def lose_enclave_ike(self):
-        self.gateway.agent.ask("destroy", tenant="acme")
+        self.gateway.agent.request("destroy", tenant="acme")
 
     def _next_vm(self):
         self._turn = not getattr(self, "_turn", True)

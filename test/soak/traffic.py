@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from enclavegw_lab.capture import widen
+from enclavegw_lab.capture import enlarge_receive_buffer
 
 PORT, INTERVAL, LATEST = 7000, 0.1, 1.0  # seconds; one that takes longer than the last is awaited no more
 PROTECTED, PLAIN = b"for the tenant's VM alone", b"for the site's own network"
@@ -35,7 +35,7 @@ class Traffic(threading.Thread):
 
     def socket_at(self, namespace, address):
         made = namespace.open_socket()
-        widen(made)
+        enlarge_receive_buffer(made)
         made.bind((address, PORT))
         made.setblocking(False)
         self.receivers.register(made, selectors.EVENT_READ)

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from enclavegw_lab.capture import ALL_PROTOCOLS, PACKET_STATISTICS, SOL_PACKET, widen
+from enclavegw_lab.capture import ALL_PROTOCOLS, PACKET_STATISTICS, SOL_PACKET, enlarge_receive_buffer
 
 FORGOTTEN = 90  # seconds after its last packet, by when an SPI may have been chosen again for another key
 
@@ -23,13 +23,13 @@ class Uses:
 class Wire(threading.Thread):
     def __init__(self):
         super().__init__(daemon=True)
-        self.frames = self.sealed = self.sas = 0
+        self.frames = self.encrypted = self.sas = 0
         self.faults, self.done, self._taps, self._uses = [], False, {}, {}
 
     def watch(self, namespace, interface, sender, secrets):
         """`sender` is the address of ours whose frames come in by it."""
         tap = namespace.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
-        widen(tap)
+        enlarge_receive_buffer(tap)
         tap.bind((interface, ALL_PROTOCOLS))
         tap.setblocking(False)
         self._taps[tap] = (interface, socket.inet_aton(sender), secrets)
@@ -60,7 +60,7 @@ class Wire(threading.Thread):
             if self._uses_of(sender, body[4:20]).ivs.setdefault(body[36:44], body[-16:]) != body[-16:]:
                 self.faults.append(f"IKE used an IV twice on {interface}: {body[:44].hex()}")
         elif len(body) > 32 and not body.startswith(bytes(4)):
-            self.sealed += 1
+            self.encrypted += 1
             uses = self._uses_of(sender, body[:4])
             if body[4:8] in uses.numbers or body[8:16] in uses.ivs:
                 self.faults.append(f"ESP used a number or an IV twice on {interface}: {body[:16].hex()}")

@@ -4,7 +4,7 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.tenant import keys
-from harness.client_testbed import application, campus_tables
+from harness.client_testbed import application, client_tables
 from harness.saving import SAVED
 from harness.testbed import TUNNEL, toml
 
@@ -17,7 +17,7 @@ def site(folder):
         keys.create_shared_key(folder.path / f"{name}.token")
     folder.write("weak.token", "password1")
     folder.write("same.token", (folder.path / "a.token").read_bytes())
-    return lambda **tables: toml(campus_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
+    return lambda **tables: toml(client_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from enclavegw.tenant import keys
-from harness.client_testbed import application, campus_tables
-from harness.cloud import operators_half
+from harness.client_testbed import application, client_tables
+from harness.cloud import operator_tables
 from harness.pki import issue
-from harness.resource_limits import CAPS
+from harness.resource_limits import LIMIT_COMMAND
 from harness.testbed import TUNNEL, site_text, toml
 
 PUBLIC = "ed25519:" + "ab" * 32
@@ -30,7 +30,7 @@ def tunnels(count, **more):
 
 
 def tenants_file(*tables, **tenant):
-    whole = operators_half(acme={"public_key": PUBLIC, "max_tunnels": 10_000} | tenant)
+    whole = operator_tables(acme={"public_key": PUBLIC, "max_tunnels": 10_000} | tenant)
     return toml(whole | {name: content for some in tables for name, content in some.items()})
 
 
@@ -69,7 +69,7 @@ SITES = {
     "identity": (lambda: site_text({"t": {"local_id": "keyid:" + "a" * 513}}), "512"),
     "chain": (lambda: site_text({"t": {"cert_file": "chain.pem", "key_file": "own.pem"}}), "8"),
     "workers": (lambda: site_text({"t": {}}, router={"workers": 17}), "16"),
-    "tenants": (lambda: toml(operators_half(**numbered(101, lambda n: (f"t{n}", {"public_key": PUBLIC})))), "100"),
+    "tenants": (lambda: toml(operator_tables(**numbered(101, lambda n: (f"t{n}", {"public_key": PUBLIC})))), "100"),
     "endpoints": (lambda: tenants_file(tunnels(1, **RELAY), endpoints(257)), "256"),
     "an endpoint's tunnels": (lambda: tenants_file(tunnels(65, **RELAY), endpoints(1)), "64"),
     "hops": (lambda: tenants_file(tunnels(64, **RELAY), endpoints(65)), "4096"),
@@ -83,13 +83,13 @@ SITES = {
     "clients": (lambda: tenants_file(tunnels(1), max_clients=10_001), "10000"),
     "applications": (
         lambda: toml(
-            campus_tables(PUBLIC) | numbered(33, lambda n: (f"application.a{n}", application(f"p{n}", n)))
+            client_tables(PUBLIC) | numbered(33, lambda n: (f"application.a{n}", application(f"p{n}", n)))
         ),
         "32",
     ),
     "measurements": (
         lambda: toml(
-            campus_tables(PUBLIC)
+            client_tables(PUBLIC)
             | {"application.a": application(None, 1, measurements=[f"{n:064x}" for n in range(65)])}
         ),
         "64",
@@ -141,7 +141,7 @@ IMPORTS = {
 @pytest.fixture
 def refusal(installation, folder):
     def run(*arguments):
-        command = [*CAPS, installation.prefix / "bin/enclavegw", *arguments]
+        command = [*LIMIT_COMMAND, installation.prefix / "bin/enclavegw", *arguments]
         result = subprocess.run(command, cwd=folder.path, capture_output=True, text=True, timeout=300)
         said = (result.stderr + result.stdout).replace(",", "")
         assert result.returncode == 1 and "internal error" not in said and len(said) < 5000, said[:2000]

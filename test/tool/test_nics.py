@@ -12,7 +12,7 @@ import pytest
 from enclavegw import Failure, devices, generate
 from enclavegw.devices import Side
 from enclavegw.operating.doctor import Doctor
-from harness.cloud import operators_half
+from harness.cloud import operator_tables
 from harness.testbed import OUTSIDE, site_text, toml
 
 PCI, UUID = "0000:3b:00.0", "000d3a1e-45da-000d-3a1e-45da000d3a1e"
@@ -105,7 +105,7 @@ def test_a_device_runs_no_command_and_takes_no_interface_unnamed(folder, interfa
 
 def test_a_tenants_own_nic_gets_huge_pages_and_the_pci_bus(folder):
     tenant = {"public_key": "ed25519:" + "1" * 64, "inside.interface": "3b:00.0", "inside.mac": "02:00:00:00:00:01"}
-    folder.write("site.toml", toml(operators_half(acme=tenant)))
+    folder.write("site.toml", toml(operator_tables(acme=tenant)))
     graph = generate.graph(generate.read_plan(folder.file))
     assert f"--in-memory --allow={PCI} " in graph and f'FromDPDKPort("{PCI},"' in graph
 

@@ -10,19 +10,19 @@ import pytest
 from enclavegw import Code, Failure
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.provisioning.target import Seat
+from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.reader import read_site
 from enclavegw.site.values import Port
 from enclavegw.tenant import keys, measurement
 from enclavegw.tenant.channel import DRY_RUN
 from enclavegw.transaction import Transaction
-from harness.cloud import operators_half
-from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, PlayedEnclave
+from harness.cloud import operator_tables
+from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, FakeEnclave
 from harness.quotes import Platform
 from harness.testbed import KEY, TUNNEL, toml
 
 
-class PlayedSeat(Seat):
+class FakeTarget(ProvisioningTarget):
     def __init__(self, tenant, file, enclave):
         super().__init__("acme", tenant, file)
         self._enclave = enclave
@@ -30,13 +30,13 @@ class PlayedSeat(Seat):
     def _to_enclave(self, message, settings=None):
         return b"" if message.startswith(DRY_RUN) else self._enclave.take(message)
 
-    def _read(self, settings):
+    def _parse_settings(self, settings):
         return settings
 
-    def _change(self, wanted):
+    def _begin_change(self, parsed):
         return Transaction()
 
-    def _prepare(self, change, wanted):
+    def _prepare(self, change, parsed):
         """It has no graph."""
 
 
@@ -44,12 +44,12 @@ class PlayedSeat(Seat):
 def gateway(installation, folder):
     """Runs a command against it. Its platform and enclave are there to be tampered with."""
     public = keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key())
-    platform, enclave = Platform(folder.path), PlayedEnclave()
+    platform, enclave = Platform(folder.path), FakeEnclave()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = Port(*probe.getsockname())
-    tables = operators_half(acme={"public_key": keys.spell(public)}) | {"provisioning": {"address": str(port)}}
+    tables = operator_tables(acme={"public_key": keys.spell(public)}) | {"provisioning": {"address": str(port)}}
     folder.write("site.toml", toml(tables | {"tunnel.t": TUNNEL}))
-    seat = PlayedSeat(read_site(folder.file).tenant, SealedFile(folder.path / "state"), enclave)
+    target = FakeTarget(read_site(folder.file).tenant, SealedFile(folder.path / "state"), enclave)
     folder.write("trusted", measurement.to_text({("sgx", name): [MEASUREMENT] for name in measurement.ENCLAVES}))
 
     def run(*arguments, root=("--root-ca", platform.root)):
@@ -59,7 +59,7 @@ def gateway(installation, folder):
         return subprocess.run(command, cwd=folder.path, capture_output=True, text=True, timeout=60)
 
     run.platform, run.enclave = platform, enclave
-    with closing(ProvisioningPort(port, {public: seat}.get, platform)):
+    with closing(ProvisioningPort(port, {public: target}.get, platform)):
         yield run
 
 

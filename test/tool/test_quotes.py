@@ -415,7 +415,7 @@ def test_a_failure_of_the_quote_library_is_put_in_words(stand_in, changes, cause
 
 def test_the_outcome_of_a_slow_call_goes_to_whoever_asks_next(stand_in, monkeypatch):
     quoter = stand_in(INFO_DELAY=500_000, INFO_ERROR=0xE019)
-    monkeypatch.setattr("enclavegw.provisioning.quoting.PATIENCE", 0.01)
+    monkeypatch.setattr("enclavegw.provisioning.quoting.CALL_SECONDS", 0.01)
     with pytest.raises(Failure, match="still at work") as slow:
         quoter.addressee()
     assert slow.value.code == "quoting"

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure, generate
-from enclavegw.provisioning.sealed import Sealed, SealedFile
+from enclavegw.provisioning.sealed import SealedFile, SealedState
 from enclavegw.site.credentials import guessable, read_shared_key
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import keys, manifest, measurement
 from enclavegw.transaction import Transaction
-from harness.cloud import operators_half
+from harness.cloud import operator_tables
 from harness.saving import SAVED
 from harness.testbed import KEY, TUNNEL, toml
 
@@ -79,7 +79,7 @@ def test_measure_agrees_with_the_sdks_signing_tool(installation, enclavegw, tmp_
 
 def test_the_operator_reads_no_credential_even_from_a_whole_file(folder):
     folder.write(
-        "site.toml", toml(operators_half(acme=ACME, other=OTHER) | {"tunnel.t": TUNNEL | {"psk_file": "absent"}})
+        "site.toml", toml(operator_tables(acme=ACME, other=OTHER) | {"tunnel.t": TUNNEL | {"psk_file": "absent"}})
     )
     host = generate.read_plan(folder.file)
     assert [tenant.name for tenant in host.tenants] == ["acme", "other"]
@@ -122,13 +122,13 @@ def test_the_operator_reads_no_credential_even_from_a_whole_file(folder):
 )
 def test_a_mistake_gets_its_line_and_cause(folder, tables, message):
     folder.write("weak", "secret")
-    usual = operators_half(acme=ACME) | {"tunnel.t": RELAY, "endpoint.vm": {"address": "10.1.0.11"}}
+    usual = operator_tables(acme=ACME) | {"tunnel.t": RELAY, "endpoint.vm": {"address": "10.1.0.11"}}
     folder.write("site.toml", toml(usual | tables))
     with pytest.raises(Failure, match=rf"site\.toml:\d+: .*{re.escape(message)}"):
         read_site(folder.file, b"\xab" * 32)
 
 
-STATE = Sealed(b"\xab" * 32, "198.51.100.1", '{"tunnels": []}', b"state", b"record")
+STATE = SealedState(b"\xab" * 32, "198.51.100.1", '{"tunnels": []}', b"state", b"record")
 
 
 def write(file, sealed):
@@ -161,7 +161,7 @@ def test_a_full_disk_leaves_the_old_state_whole(tmp_path, monkeypatch):
     write(file, STATE)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(Failure, match="No space"):
-        write(file, Sealed(STATE.tenant, STATE.gateway, "", b"new", KEY.encode()))
+        write(file, SealedState(STATE.tenant, STATE.gateway, "", b"new", KEY.encode()))
     assert file.read(STATE.tenant, STATE.gateway) == STATE and list(tmp_path.iterdir()) == [file.path]
 
 

@@ -4,8 +4,8 @@ import hmac
 
 NAME, VERSION = "enclavegw admission", 1
 ADMIT_SECONDS, FETCH_SECONDS = 30.0, 120.0  # for a whole connection
-MOST_MESSAGES = 16  # that the service has for an enclave, in one connection
-LONGEST_LINE = 2 << 20  # from a client: a quote, or a report
+MAX_MESSAGES = 16  # that the service has for an enclave, in one connection
+MAX_LINE_BYTES = 2 << 20  # from a client: a quote, or a report
 
 
 def token_proof(token: bytes, answer_digest: bytes) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 from enclavegw import Code, Failure
 
 
-class Refusal(Failure):
+class AgentError(Failure):
     def __init__(self, reason: str, code: Code) -> None:
         super().__init__(f"the agent refused: {reason}", code)
         self.reason = reason
@@ -21,7 +21,7 @@ class AgentControl:
     def __init__(self, path: Path, timeout: float = 60) -> None:
         self._path, self._timeout = path, timeout
 
-    def ask(self, command: str, **arguments: str) -> Any:
+    def request(self, command: str, **arguments: str) -> Any:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(self._timeout)
             connection.connect(str(self._path))
@@ -33,15 +33,17 @@ class AgentControl:
             raise ConnectionResetError("the agent closed its control socket")
         reply = json.loads(line)
         if isinstance(reply.get("error"), str):
-            raise Refusal(reply["error"], Code(reply.get("code", "")))
+            raise AgentError(reply["error"], Code(reply.get("code", "")))
         return reply
 
     def status(self) -> Any:
-        return self.ask("status")
+        return self.request("status")
 
     def to_enclave(self, message: bytes, settings: str | None = None, tenant: str = "") -> bytes:
-        more = {"settings": settings} if settings is not None else {}
+        optional = {"settings": settings} if settings is not None else {}
         try:
-            return bytes.fromhex(self.ask("provision", message=message.hex(), tenant=tenant, **more)["message"])
-        except Refusal as refusal:
-            raise Failure(refusal.reason, refusal.code) from None
+            return bytes.fromhex(
+                self.request("provision", message=message.hex(), tenant=tenant, **optional)["message"]
+            )
+        except AgentError as error:
+            raise Failure(error.reason, error.code) from None

@@ -27,7 +27,7 @@ from enclavegw.commands import (
 )
 from enclavegw.commands.examples import EXAMPLES
 
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -64,8 +64,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def interrupt_once(*_: object) -> None:
     """A second signal does not cut the cleaning up short."""
-    for ending in ENDINGS:
-        signal.signal(ending, lambda *_: None)
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
 
 
@@ -75,21 +75,21 @@ def main() -> int:
     if not sys.argv[1:]:
         parser.print_help(sys.stderr)
         return 2
-    arguments, more = parser.parse_known_args()
-    if more and arguments.command not in ("client", "endpoint"):
-        parser.error(f"unrecognized arguments: {' '.join(more)}")
-    if more:  # a program's, wherever they stand
-        arguments.arguments += more[more[0] == "--" :]
+    arguments, unparsed = parser.parse_known_args()
+    if unparsed and arguments.command not in ("client", "endpoint"):
+        parser.error(f"unrecognized arguments: {' '.join(unparsed)}")
+    if unparsed:  # a program's, wherever they stand
+        arguments.arguments += unparsed[unparsed[0] == "--" :]
     return execute(arguments)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     """Calls `arguments.run`, turns signals and errors into messages, and returns the exit status."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed)
-    for ending in ENDINGS:
-        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, interrupt_once)
-    with log.buffered(2) if getattr(arguments, "lasting", False) and sys.stderr else nullcontext():
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt_once)
+    with log.buffered(2) if getattr(arguments, "long_running", False) and sys.stderr else nullcontext():
         return _run(arguments)
 
 
@@ -116,6 +116,6 @@ def _run(arguments: argparse.Namespace) -> int:
         say(f"internal error: {type(error).__name__}: {one_line(error)}; ENCLAVEGW_DEBUG=1 shows where")
         return 1
     finally:
-        for ending in ENDINGS:  # Python drops its handlers on the way out
-            signal.signal(ending, signal.SIG_IGN)
+        for number in STOP_SIGNALS:  # Python drops its handlers on the way out
+            signal.signal(number, signal.SIG_IGN)
     return 0

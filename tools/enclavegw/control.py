@@ -28,13 +28,13 @@ class HandlerError(Failure):
         return str(self).splitlines()[-1].strip()
 
 
-LONGEST_PART = 32_000  # before hex; FastClick takes 65,536 characters in one write
+MAX_PART_BYTES = 32_000  # before hex; FastClick takes 65,536 characters in one write
 NO_SUCH_HANDLER, DATA_TOO_BIG = "511", "521"
 
 
-class Control:
+class RouterControl:
     def __init__(self, path: Path, timeout: float = 60) -> None:
-        self._folder, self._lock = path.absolute().parent, path.absolute().with_name(f".{path.name}.lock")
+        self._folder, self._lock_path = path.absolute().parent, path.absolute().with_name(f".{path.name}.lock")
         with socket.socket(socket.AF_UNIX) as connection:  # the stream keeps it open
             connection.settimeout(timeout)
             connection.connect(str(path))
@@ -58,18 +58,18 @@ class Control:
     def write(self, handler: str, text: str = "") -> None:
         self._command("WRITEDATA", handler, text.encode())
 
-    def converse(self, handler: str, message: bytes) -> bytes:
+    def exchange(self, handler: str, message: bytes) -> bytes:
         """With a handler that takes a message in hex, in parts if it is long, and then has its enclave's reply."""
-        for start in range(0, len(message), LONGEST_PART):
-            more = start + LONGEST_PART < len(message)
-            self.write(handler, message[start : start + LONGEST_PART].hex() + "+" * more)
+        for start in range(0, len(message), MAX_PART_BYTES):
+            more = start + MAX_PART_BYTES < len(message)
+            self.write(handler, message[start : start + MAX_PART_BYTES].hex() + "+" * more)
         return bytes.fromhex(self.read(handler))
 
     def hot_swap(self, graph: str) -> None:
         """Returns once the new graph is live. If it is refused, the old one runs on."""
-        with ExitStack() as turn:
+        with ExitStack() as lock:
             with suppress(OSError):  # two at once hang or abort FastClick
-                fcntl.flock(turn.enter_context(self._lock.open("a")), fcntl.LOCK_EX)
+                fcntl.flock(lock.enter_context(self._lock_path.open("a")), fcntl.LOCK_EX)
             self._swap(graph)
 
     def _swap(self, graph: str) -> None:

@@ -16,18 +16,18 @@ from enclavegw import Failure, say
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
-USUAL_MTU = 1500
+DEFAULT_MTU = 1500
 PCI_ADDRESS = r"(?:[\da-fA-F]{4}:)?[\da-fA-F]{2}:[\da-fA-F]{2}\.[0-7]"
 VMBUS_ID = r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
 NO_PCI_DEVICE = "0000:00:00.0"  # the host bridge; with nothing allowed, DPDK would open every NIC
 
 # An af_packet ring's slots. The kernel takes 66 bytes of each, and a frame that fills one may have been cut.
 SLOT_OVERHEAD = 66 + 1 + 14 + 4  # with the Ethernet header and a VLAN tag
-USUAL_SLOT, PAGE, LARGEST_SLOT = 2048, 4096, 65280  # a DPDK buffer holds no more
-MOST_SLOTS, MOST_RING_BYTES = 1024, 16 << 20
-BUFFERS_OF_A_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
+DEFAULT_SLOT_BYTES, PAGE_BYTES, MAX_SLOT_BYTES = 2048, 4096, 65280  # a DPDK buffer holds no more
+MAX_SLOTS, MAX_RING_BYTES = 1024, 16 << 20
+BUFFERS_PER_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
 
-_answers: dict[tuple[str, int], bytes] = {}
+_ioctl_results: dict[tuple[str, int], bytes] = {}
 _largest_mtus: dict[str, int] = {}
 
 
@@ -80,7 +80,11 @@ def _packet_interface(side: Side) -> str | None:
 def _slot_size(side: Side) -> int:
     """For all that the interface lets in, and not only for what we send."""
     needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
-    return USUAL_SLOT if needed <= USUAL_SLOT else min(math.ceil(needed / PAGE) * PAGE, LARGEST_SLOT)
+    return (
+        DEFAULT_SLOT_BYTES
+        if needed <= DEFAULT_SLOT_BYTES
+        else min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
+    )
 
 
 def _ring_arguments(side: Side) -> str:
@@ -88,8 +92,8 @@ def _ring_arguments(side: Side) -> str:
     slot = _slot_size(side)
     if _argument(side.interface, "framesz|blocksz"):
         return ""
-    size = "" if slot == USUAL_SLOT else f",framesz={slot},blocksz={math.lcm(slot, PAGE)}"
-    count = min(MOST_SLOTS, MOST_RING_BYTES // slot // 16 * 16)  # whole blocks
+    size = "" if slot == DEFAULT_SLOT_BYTES else f",framesz={slot},blocksz={math.lcm(slot, PAGE_BYTES)}"
+    count = min(MAX_SLOTS, MAX_RING_BYTES // slot // 16 * 16)  # whole blocks
     return size if _argument(side.interface, "framecnt") else f"{size},framecnt={count}"
 
 
@@ -103,30 +107,30 @@ def device(side: Side, name: str) -> str:
     return re.sub(rf"(?:^|(?<=,dev\()){PCI_ADDRESS}", lambda it: pci_addresses(it[0])[0], side.interface)
 
 
-def later_device(side: Side) -> str:
+def hotplug_device(side: Side) -> str:
     """For a graph to open. An interface that has been made anew, or needs another ring, is another device."""
-    index = int.from_bytes(_ask_kernel(side, SIOCGIFINDEX)[:4], "little")
-    made = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
-    own, _, arguments = device(side, made).partition(",")
-    return f"{own.lower() if is_vmbus(side) else own},{arguments}"
+    index = int.from_bytes(_interface_ioctl(side, SIOCGIFINDEX)[:4], "little")
+    suffix = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
+    base_name, _, arguments = device(side, suffix).partition(",")
+    return f"{base_name.lower() if is_vmbus(side) else base_name},{arguments}"
 
 
 def port_name(side: Side, name: str) -> str:
     """As FromDPDKPort takes it. The port of a vdev_netvsc device has a name that only the router knows."""
     if side.interface.startswith("net_vdev_netvsc"):
         return f'"{side.interface}"'
-    own = device(side, name).partition(",")[0]
-    return own.lower() if is_vmbus(side) else own
+    base_name = device(side, name).partition(",")[0]
+    return base_name.lower() if is_vmbus(side) else base_name
 
 
-def _ask_kernel(side: Side, request: int) -> bytes:
+def _interface_ioctl(side: Side, request: int) -> bytes:
     """Nothing if it is no interface of the kernel's. One that has gone keeps its last answers, so that a graph for
     many tenants stays valid when one of them loses its interface."""
     if (name := _packet_interface(side)) is None:
         return b""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        _answers[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
-    return _answers.get((name, request), b"")
+        _ioctl_results[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
+    return _ioctl_results.get((name, request), b"")
 
 
 def kernel_index(side: Side) -> int:
@@ -138,11 +142,11 @@ def kernel_index(side: Side) -> int:
 
 
 def kernel_flags(side: Side) -> int:
-    return int.from_bytes(_ask_kernel(side, SIOCGIFFLAGS)[:2], "little")
+    return int.from_bytes(_interface_ioctl(side, SIOCGIFFLAGS)[:2], "little")
 
 
 def kernel_mtu(side: Side) -> int | None:
-    return int.from_bytes(_ask_kernel(side, SIOCGIFMTU)[:4], "little") or None
+    return int.from_bytes(_interface_ioctl(side, SIOCGIFMTU)[:4], "little") or None
 
 
 def set_largest_mtu(side: Side, largest: int) -> None:
@@ -152,7 +156,7 @@ def set_largest_mtu(side: Side, largest: int) -> None:
 
 def mtu(side: Side) -> int:
     """For sending."""
-    return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, USUAL_MTU), USUAL_MTU)
+    return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, DEFAULT_MTU), DEFAULT_MTU)
 
 
 def identity(side: Side) -> object:
@@ -164,7 +168,7 @@ def identity(side: Side) -> object:
     return (index, _slot_size(side), mtu(side)) if index else None
 
 
-def kernel_has(address: IPv4Address) -> bool:
+def kernel_has_address(address: IPv4Address) -> bool:
     """On any interface."""
     return (
         re.search(
@@ -178,16 +182,16 @@ def known_mac(side: Side) -> str | None:
     """Without asking DPDK."""
     if side.mac or not is_kernel_interface(side):
         return side.mac
-    return _ask_kernel(side, SIOCGIFHWADDR)[2:8].hex(":") or None
+    return _interface_ioctl(side, SIOCGIFHWADDR)[2:8].hex(":") or None
 
 
 def _buffer_megabytes(devices: Sequence[str]) -> int:
     """What their jumbo frames need, beyond the usual."""
     slots = (int(size) for one in devices if (size := _argument(one, "framesz") or "").isdigit())
-    return sum(BUFFERS_OF_A_PORT * slot >> 20 for slot in slots)
+    return sum(BUFFERS_PER_PORT * slot >> 20 for slot in slots)
 
 
-def _takes_interfaces_unasked(root: Path) -> bool:
+def _netvsc_claims_interfaces(root: Path) -> bool:
     """On Hyper-V, DPDK's vdev_netvsc driver takes each interface that has no route, unless it is named."""
     return any(root.glob("sys/bus/vmbus/devices/*")) and any(
         root.glob("usr/lib/*/dpdk/pmds-*/librte_net_vdev_netvsc.so*")
@@ -198,15 +202,15 @@ def dpdk_arguments(
     devices: Sequence[str],
     threads: int = 1,
     megabytes: int = 256,
-    later: Sequence[str] = (),
+    hotplugged: Sequence[str] = (),
     root: Path = Path("/"),
 ) -> list[str]:
     """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages.
-    `later` are devices that a graph will open."""
-    cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *later]
+    `hotplugged` are devices that a graph will open."""
+    cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *hotplugged]
     real = [one.removesuffix(",") for one in every if re.match(f"{PCI_ADDRESS}|{VMBUS_ID}", one)]
     virtual = [one for one in devices if one not in real]
-    if _takes_interfaces_unasked(root) and not any(one.startswith("net_vdev_netvsc") for one in virtual):
+    if _netvsc_claims_interfaces(root) and not any(one.startswith("net_vdev_netvsc") for one in virtual):
         virtual.append("net_vdev_netvsc,ignore=1")
     if any(map(needs_huge_pages, every)):
         # A failsafe device opens its own parts. A netvsc device needs the PCI bus open, for its virtual function.
@@ -233,9 +237,9 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
         raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
     if not kernel_flags(side) & IFF_RUNNING:
         say(f"warning: {side.interface} has no link")
-    if mtu(side) > (most := kernel_mtu(side) or 0):
-        raise Failure(f"{name}.mtu: expected at most {most}, which is the MTU of {side.interface}")
-    if not shared and kernel_has(side.address.ip):
+    if mtu(side) > (limit := kernel_mtu(side) or 0):
+        raise Failure(f"{name}.mtu: expected at most {limit}, which is the MTU of {side.interface}")
+    if not shared and kernel_has_address(side.address.ip):
         say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
@@ -257,13 +261,13 @@ def _claimed_name(side: Side, root: Path) -> str | None:
 def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
     """For as long as the socket is open. Its name belongs to the network namespace, as the interface does.
     `name` is the side's table in the site file."""
-    held = socket.socket(socket.AF_UNIX)
+    lock = socket.socket(socket.AF_UNIX)
     if interface := _claimed_name(side, root):
         try:
-            held.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
+            lock.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
         except OSError:
-            held.close()
+            lock.close()
             raise Failure(
                 f"{name}.interface: another gateway is running with {interface}, or another table names it too"
             ) from None
-    return held
+    return lock

@@ -23,8 +23,8 @@ def read_plan(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host
     return read_host(root) if "provisioning" in root or "tenant" in root else read_site(path, patience=patience)
 
 
-def graph(plan: Site | Host, needs: Mapping[str, gateway.Needs] | None = None) -> str:
-    return gateway.single_graph(plan) if isinstance(plan, Site) else gateway.tenants_graph(plan, needs or {})
+def graph(plan: Site | Host, requirements: Mapping[str, gateway.GraphRequirements] | None = None) -> str:
+    return gateway.single_graph(plan) if isinstance(plan, Site) else gateway.tenants_graph(plan, requirements or {})
 
 
 def _tenant_settings(tenant: Tenant) -> dict[str, object]:
@@ -35,7 +35,7 @@ def _tenant_settings(tenant: Tenant) -> dict[str, object]:
         "address": str(tenant.outside.address.ip),
         "mtu": devices.mtu(tenant.outside),
         "inside_address": str(tenant.inside.address.ip),
-        "inside_mtu": min(devices.mtu(tenant.inside), devices.USUAL_MTU),  # the most that an endpoint takes
+        "inside_mtu": min(devices.mtu(tenant.inside), devices.DEFAULT_MTU),  # the most that an endpoint takes
         "max_tunnels": tenant.max_tunnels,
         "max_clients": tenant.max_clients,
     }

@@ -49,14 +49,14 @@ class Installation:
 
     def driver(self, name: str | None = None) -> Driver:
         """The named driver, or else FastClick if the package was built for it."""
-        click = (self.images / "click-path").read_text()
-        if name == "miniclick" or (name is None and not os.path.exists(click)):
+        click_path = (self.images / "click-path").read_text()
+        if name == "miniclick" or (name is None and not os.path.exists(click_path)):
             return Driver("miniclick", self.prefix / "bin/miniclick", self.prefix / "lib")
-        if not click:
+        if not click_path:
             raise Failure("this build is without FastClick; see ./configure --help")
-        if not os.path.exists(click):
-            raise Failure(f"this build is for the FastClick at {click}, which is not there")
-        return Driver("fastclick", Path(click), self.prefix / "lib")
+        if not os.path.exists(click_path):
+            raise Failure(f"this build is for the FastClick at {click_path}, which is not there")
+        return Driver("fastclick", Path(click_path), self.prefix / "lib")
 
     def backend(self, name: str | None = None) -> str:
         """The named backend, or else the default. It must be able to run here."""

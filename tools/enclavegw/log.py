@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 BUFFER_BYTES = 1 << 20
-LAST_LINES_SECONDS = 2.0
+FLUSH_SECONDS = 2.0
 
 
 def _copy(pipe: int, reader: int) -> None:
@@ -37,4 +37,4 @@ def buffered(descriptor: int) -> Iterator[None]:
     finally:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), descriptor)
-        copying.join(LAST_LINES_SECONDS)
+        copying.join(FLUSH_SECONDS)

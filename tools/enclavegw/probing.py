@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from enclavegw import Failure, devices
 from enclavegw.devices import Side
-from enclavegw.graphs.gateway import sides, tenants_sides
+from enclavegw.graphs.gateway import sides, tenant_sides
 from enclavegw.installation import Driver
 from enclavegw.site.model import Host
 
@@ -39,7 +39,7 @@ def probe_ports(host: Host, driver: Driver, environment: Mapping[str, str]) -> l
     """Gives the router's NAME=value arguments, and tells `devices.mtu` of each device's limit. A device is opened
     only the first time, so this may be called again while the router runs."""
     assignments = []
-    for name, side in (sides(host) | tenants_sides(host)).items():
+    for name, side in (sides(host) | tenant_sides(host)).items():
         if devices.is_kernel_interface(side) or (side.mac and devices.kernel_mtu(side)):
             continue
         if side.interface not in _probed:

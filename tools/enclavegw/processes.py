@@ -24,9 +24,9 @@ def program(name: str) -> str:
     return path
 
 
-def stop(process: subprocess.Popen[str], patience: int = 10) -> None:
+def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:
     """The signal is repeated each second, since FastClick with several threads now and then sleeps through one."""
-    for _ in range(patience):
+    for _ in range(timeout):
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=1)

@@ -10,25 +10,27 @@ from pathlib import Path
 
 from enclavegw import Failure, say
 
-SYSTEM = Path("/run/enclavegw")
-LONGEST_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
+SYSTEM_FOLDER = Path("/run/enclavegw")
+MAX_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
 
 _locks: dict[Path, int] = {}  # a descriptor of each folder that this process has claimed
-_restoring = threading.Lock()
+_restore_lock = threading.Lock()
 
 
-def _users() -> Path | None:
+def _user_folder() -> Path | None:
     return Path(folder, "enclavegw") if (folder := os.environ.get("XDG_RUNTIME_DIR")) else None
 
 
-def chosen(given: Path | None) -> Path | None:
+def _explicit(given: Path | None) -> Path | None:
     return given or (Path(named) if (named := os.environ.get("ENCLAVEGW_RUN_DIR")) else None)
 
 
 def find(given: Path | None) -> Path:
     """For a command that speaks to a gateway."""
-    users = _users()
-    return (chosen(given) or (users if users and any(users.glob("*.sock")) else SYSTEM)).absolute()
+    user_folder = _user_folder()
+    return (
+        _explicit(given) or (user_folder if user_folder and any(user_folder.glob("*.sock")) else SYSTEM_FOLDER)
+    ).absolute()
 
 
 def _make_and_lock(folder: Path, what: str) -> int:
@@ -43,7 +45,7 @@ def _make_and_lock(folder: Path, what: str) -> int:
 
 
 def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
-    if len(bytes(folder / LONGEST_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
+    if len(bytes(folder / LONGEST_SOCKET_NAME)) > MAX_SOCKET_PATH:
         raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
     _locks[folder] = _make_and_lock(folder, what)
     resources.callback(lambda: os.close(_locks.pop(folder)))
@@ -60,7 +62,7 @@ def is_ours(folder: Path) -> bool:
 
 def restore(folder: Path) -> None:
     """Makes a folder that was claimed anew, if it has been removed."""
-    with _restoring:
+    with _restore_lock:
         if is_ours(folder):
             return
         try:
@@ -76,11 +78,11 @@ def claim(given: Path | None, what: str) -> Iterator[Path]:
     """A gateway takes the usual folder if that is free. Failing that, it takes a temporary one."""
     with ExitStack() as resources:
         folder = None
-        if given := given if what == "client" else chosen(given):
+        if given := given if what == "client" else _explicit(given):
             folder = _lock(given.absolute(), what, resources)
-        for usual in filter(None, (SYSTEM, _users()) if what == "gateway" else ()):
+        for default in filter(None, (SYSTEM_FOLDER, _user_folder()) if what == "gateway" else ()):
             with suppress(Failure, OSError):
-                folder = folder or _lock(usual, what, resources)
+                folder = folder or _lock(default, what, resources)
         yield folder or _lock(
             Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-"))), what, resources
         )

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enclavegw import say
 
 COLOURS = {"red": 31, "green": 32, "yellow": 33}
-FIRST_WORD, NEXT_WORDS = 1.5, 5.0  # seconds
+PROGRESS_DELAY, PROGRESS_INTERVAL = 1.5, 5.0  # seconds
 
 
 def coloured(text: str, colour: str) -> str:
@@ -43,17 +43,17 @@ def size(count: float) -> str:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
+def progress(activity: str) -> Iterator[None]:
     """Says nothing of what is quick."""
     began, done = time.monotonic(), threading.Event()
 
-    def tell() -> None:
-        pause = FIRST_WORD
+    def report() -> None:
+        pause = PROGRESS_DELAY
         while not done.wait(pause):
-            say(f"{doing}... ({duration(time.monotonic() - began)})")
-            pause = NEXT_WORDS
+            say(f"{activity}... ({duration(time.monotonic() - began)})")
+            pause = PROGRESS_INTERVAL
 
-    threading.Thread(target=tell, daemon=True).start()
+    threading.Thread(target=report, daemon=True).start()
     try:
         yield
     finally:

@@ -20,5 +20,5 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=DEMOS)
     parser.add_argument("driver")
     parser.add_argument("backend")
-    parser.set_defaults(run=lambda arguments: DEMOS[arguments.name](*options.machinery(arguments)))
+    parser.set_defaults(run=lambda arguments: DEMOS[arguments.name](*options.driver_and_backend(arguments)))
     sys.exit(cli.execute(parser.parse_args()))

@@ -6,7 +6,7 @@ from enclavegw import Failure
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import stop, wait_until
 from enclavegw_demos.cloud_setup import start_cloud
-from enclavegw_demos.steps import conclude, quote, say, step
+from enclavegw_demos.steps import print_result, quote, say, step
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.cloud import DATAGRAM_SIZES, TOPOLOGY, Cloud, carry, has_programs, trust_options
 from enclavegw_lab.memory import search_router
@@ -50,13 +50,13 @@ def _show(cloud: Cloud, action: str) -> None:
     say(f"UDP of up to {max(DATAGRAM_SIZES)} bytes and TCP went both ways, between the site and vm1 and vm2")
     if with_program:
         say(f"curl had {8192 * len(marker)} bytes echoed by httpd, on {PROGRAM_VM}")
-    say(f"payload on {len(cloud.links())} links: in {capture.findings} of {capture.frames} frames")
+    say(f"payload on {len(cloud.links())} links: in {capture.matches} of {capture.frames} frames")
     say(f"payload in the gateway's router, in {where}: {'FOUND' if in_memory else 'not found'}")
     if with_program:
         _search_vms(cloud, marker)
-    if action != "terminate" and (capture.findings or in_memory):
+    if action != "terminate" and (capture.matches or in_memory):
         raise Failure(f"under {action}, the host could read the payload")
-    if action == "terminate" and not (capture.findings and in_memory):
+    if action == "terminate" and not (capture.matches and in_memory):
         raise Failure("a check missed the plaintext of the control run, so it proves nothing")
 
 
@@ -71,11 +71,11 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
 
         site, tenant = start_cloud(cloud, "tenant.toml", PROGRAM_TABLE * (PROGRAM_VM in cloud.vms)), cloud.tenant
 
-        trusting = trust_options(backend)
+        trust = trust_options(backend)
         for action in ("relay", "forward"):
             step(f'The tenant attests them all and provisions action = "{action}", with no restart')
             (tenant.folder / "site.toml").write_text(site.replace('action = "relay"', f'action = "{action}"'))
-            quote(tenant.enclavegw("provision", "site.toml", *trusting))
+            quote(tenant.enclavegw("provision", "site.toml", *trust))
             _show(cloud, action)
 
         step('The control run: action = "terminate", and VMs with no endpoint')
@@ -87,6 +87,6 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         (tenant.folder / "site.toml").write_text(
             site.partition("[endpoint.")[0].replace('action = "relay"', 'action = "terminate"')
         )
-        quote(tenant.enclavegw("provision", "site.toml", *trusting))
+        quote(tenant.enclavegw("provision", "site.toml", *trust))
         _show(cloud, "terminate")
-    conclude(backend)
+    print_result(backend)

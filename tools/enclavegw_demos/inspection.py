@@ -9,7 +9,7 @@ from typing import Any
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import wait_until
 from enclavegw_demos.cloud_setup import start_cloud
-from enclavegw_demos.steps import conclude, expect, quote, say, step
+from enclavegw_demos.steps import expect, print_result, quote, say, step
 from enclavegw_lab import web
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.cloud import Cloud, trust_options
@@ -23,11 +23,11 @@ TOPOLOGY = (
 )
 ANALYZER = '\n[function.watch]\nkind = "analyzer"\nrules = "analyzer.rules"\n'
 BLOCKED_PATH, BLOCKED_SID, BLOCKED_MESSAGE = "/enclavegw-test-block", 1000001, "TEST blocked signature"
-THIEF, CLOSED_PORT = "10.2.0.66", 8080
+ATTACKER, CLOSED_PORT = "10.2.0.66", 8080
 NO_ANSWER = 1.5  # seconds
 
 
-class _Stage:
+class _InspectionDemo:
     def __init__(self, cloud: Cloud, backend: str, marker: bytes) -> None:
         self._cloud, self._backend, self._marker = cloud, backend, marker
         self._vm = cloud.address("vm1")
@@ -38,9 +38,9 @@ class _Stage:
         self._request = partial(web.request, cloud.peer)
 
     def _answers(
-        self, path: str, headers: str = "", source: str = FAR_HOST, port: int = 80, patience: float = 10
+        self, path: str, headers: str = "", source: str = FAR_HOST, port: int = 80, timeout: float = 10
     ) -> bool:
-        response = self._request(source, (self._vm, port), path, headers, patience)
+        response = self._request(source, (self._vm, port), path, headers, timeout)
         return response is not None and response.read() == self._marker
 
     def _alerts(self, function: str) -> list[Any]:
@@ -56,11 +56,11 @@ class _Stage:
         expect(self._answers("/enclavegw-test-bloc"), "a harmless request did not get through")
         say("GET /enclavegw-test-bloc: answered")
         expect(
-            not self._answers("/", port=CLOSED_PORT, patience=NO_ANSWER) and not self._closed.paths,
+            not self._answers("/", port=CLOSED_PORT, timeout=NO_ANSWER) and not self._closed.paths,
             "the firewall let it in",
         )
         say(f"port {CLOSED_PORT}, where the VM listens too: no answer, since the firewall denies it")
-        expect(not self._answers(BLOCKED_PATH, patience=NO_ANSWER), "the test signature was answered")
+        expect(not self._answers(BLOCKED_PATH, timeout=NO_ANSWER), "the test signature was answered")
         expect(BLOCKED_PATH not in self._server.paths, "the test signature reached the VM")
         say(f"GET {BLOCKED_PATH}, split over two segments: no answer, and the VM never had it")
 
@@ -94,12 +94,12 @@ class _Stage:
         )
 
         cookie = f"Cookie: session={secrets.token_hex(8)}\r\n"
-        self._cloud.peer.run(f"ip address add {THIEF}/32 dev lo")
+        self._cloud.peer.run(f"ip address add {ATTACKER}/32 dev lo")
         expect(self._answers("/account", cookie), "the cookie's owner got no answer")
-        expect(not self._answers("/account", cookie, THIEF, patience=NO_ANSWER), "the stolen cookie was answered")
+        expect(not self._answers("/account", cookie, ATTACKER, timeout=NO_ANSWER), "the stolen cookie was answered")
         alerts = self._alerts("watch")
-        expect([one["src_ip"] for one in alerts] == [THIEF], f"expected one alert, and got {alerts}")
-        say(f"{THIEF} presents {FAR_HOST}'s session cookie: no answer, and the alert {alerts[0]['detail']}")
+        expect([one["src_ip"] for one in alerts] == [ATTACKER], f"expected one alert, and got {alerts}")
+        say(f"{ATTACKER} presents {FAR_HOST}'s session cookie: no answer, and the alert {alerts[0]['detail']}")
 
 
 def run(installation: Installation, driver: Driver, backend: str) -> None:
@@ -112,18 +112,18 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
             shutil.copy(installation.configs / name, cloud.tenant.folder)
 
         marker = secrets.token_hex(16).encode()
-        stage = _Stage(cloud, backend, marker)
+        demo = _InspectionDemo(cloud, backend, marker)
         step("The tenant attests the gateway, and provisions the chain with its rules, encrypted")
-        stage.provision(site)
+        demo.provision(site)
         wait_until(lambda: reaches(cloud.vms["vm1"].namespace, FAR_HOST), "traffic through the chain")
         with Capture(cloud.links(), marker) as capture:
-            stage.filter()
-            stage.add_analyzer(site)
+            demo.filter()
+            demo.add_analyzer(site)
 
         step("What the host saw of all that")
         secret = {"payload": marker, "signature": BLOCKED_PATH.encode(), "alert": BLOCKED_MESSAGE.encode()}
         found, where = search_router(cloud.gateway, secret)
-        say(f"payload on {len(cloud.links())} links: in {capture.findings} of {capture.frames} frames")
+        say(f"payload on {len(cloud.links())} links: in {capture.matches} of {capture.frames} frames")
         say(f"payload, signature or alert in the router, in {where}: {', '.join(found).upper() or 'not found'}")
-        expect(capture.frames > 1000 and not capture.findings and not found, "the host saw more than ESP")
-    conclude(backend)
+        expect(capture.frames > 1000 and not capture.matches and not found, "the host saw more than ESP")
+    print_result(backend)

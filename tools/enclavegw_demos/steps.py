@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from enclavegw import Failure
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.installation import Installation
 from enclavegw.processes import wait_until
 from enclavegw_lab.cloud import has_programs
@@ -30,11 +30,11 @@ def expect(holds: object, otherwise: str) -> None:
         raise Failure(otherwise)
 
 
-def _last_sent(gateway: Control) -> int:
+def _last_sent(gateway: RouterControl) -> int:
     return max(int(sa["seq"]) for sa in gateway.read_json("esp.sas") if sa["direction"] == "out")
 
 
-def swap_in_mid_stream(gateway: Control, graph: str, counter: str) -> None:
+def swap_in_mid_stream(gateway: RouterControl, graph: str, counter: str) -> None:
     """Once traffic flows, swaps in the graph with one more element, and sees the traffic pass through it."""
     start = _last_sent(gateway)
     wait_until(lambda: _last_sent(gateway) > start + 100, "traffic through the tunnel")
@@ -63,7 +63,7 @@ def require_programs(installation: Installation) -> None:
         raise Failure("this build is without lwIP, and so without programs for an enclave; `make` says why")
 
 
-def conclude(backend: str) -> None:
+def print_result(backend: str) -> None:
     print("\nThe demo passed.")
     if backend != "sgx":
         print(f"Backend {backend} is a simulation: the host could have read the enclaves' own memory.")

@@ -50,10 +50,10 @@ def swanctl_conf(key: str) -> str:
     """
 
 
-def _rekey(gateway: Gateway, counter: str, ask: Callable[[], object]) -> None:
+def _rekey(gateway: Gateway, counter: str, start_rekey: Callable[[], object]) -> None:
     """Each rekey ends with a Delete, after which one Child SA is left."""
     before = gateway.tunnel(TUNNEL)[counter]
-    ask()
+    start_rekey()
     wait_until(lambda: gateway.tunnel(TUNNEL)[counter] > before, "the rekey")
     wait_until(lambda: [len(sa["children"]) for sa in gateway.tunnel(TUNNEL)["ike_sas"]] == [1], "the old SA's end")
     time.sleep(0.3)
@@ -61,13 +61,18 @@ def _rekey(gateway: Gateway, counter: str, ask: Callable[[], object]) -> None:
 
 def _rekey_under_ping(host: Namespace, gateway: Gateway, charon: Charon) -> None:
     ping = host.start(f"ping -q -c 1000 -i 0.004 {FAR_HOST}")
-    for who, what, counter, ask in (
-        ("enclavegw", "Child SA", "child_rekeys", partial(gateway.agent.ask, "rekey", tunnel=TUNNEL, sa="child")),
+    for who, what, counter, start_rekey in (
+        (
+            "enclavegw",
+            "Child SA",
+            "child_rekeys",
+            partial(gateway.agent.request, "rekey", tunnel=TUNNEL, sa="child"),
+        ),
         ("strongSwan", "IKE SA", "ike_rekeys", partial(charon.swanctl, "--rekey", "--ike", "cloud")),
         ("strongSwan", "Child SA", "child_rekeys", partial(charon.swanctl, "--rekey", "--child", "net")),
-        ("enclavegw", "IKE SA", "ike_rekeys", partial(gateway.agent.ask, "rekey", tunnel=TUNNEL, sa="ike")),
+        ("enclavegw", "IKE SA", "ike_rekeys", partial(gateway.agent.request, "rekey", tunnel=TUNNEL, sa="ike")),
     ):
-        _rekey(gateway, counter, ask)
+        _rekey(gateway, counter, start_rekey)
         say(f"{who} rekeyed the {what}")
     say(finish_ping(ping))
 
@@ -81,7 +86,7 @@ def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> No
     say(f"the tunnel carries pings again after {time.monotonic() - began:.1f} s")
 
 
-def _ping_in_vain(host: Namespace) -> None:
+def _ping_unanswered(host: Namespace) -> None:
     ping = host.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
     expect("10 packets transmitted, 0 received" in ping.communicate(timeout=30)[0], "expected 10 unanswered pings")
     say(f"the host sent 10 more pings to {FAR_HOST}")
@@ -115,16 +120,16 @@ def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, char
         raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
     say("strongSwan was told, and has deleted its SAs")
     quote(gateway.log.splitlines()[-1])
-    _ping_in_vain(host)
+    _ping_unanswered(host)
 
 
 def run(installation: Installation, driver: Driver, backend: str) -> None:
     with Lab() as lab:
         step("Making three network namespaces")
-        host, middle, peer = make_hosts(lab)
-        lab.link(middle, "eth0", peer, "eth0")
+        host, gateway_namespace, peer = make_hosts(lab)
+        lab.link(gateway_namespace, "eth0", peer, "eth0")
         peer.run("ip address add 198.51.100.7/24 dev eth0")
-        make_router(host, middle, peer)
+        make_router(host, gateway_namespace, peer)
         say(TOPOLOGY)
         say("the gateway's kernel forwards too: it has 10.1.0.254, 198.51.100.2 and a default route")
 
@@ -135,20 +140,20 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         charon.start()
 
         step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK, with a capture on the outside")
-        gateway = lab.enter_context(Gateway(installation, middle, driver, backend))
+        gateway = lab.enter_context(Gateway(installation, gateway_namespace, driver, backend))
         (gateway.folder / "site.toml").write_text((installation.configs / "site.toml").read_text())
         gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
         with Capture([(peer, "eth0")]) as capture:
             _from_start_to_stop(host, peer, gateway, charon)
         counts = json.loads(peer.run("ip -json -statistics link show eth0"))[0]["stats64"]
         frames = counts["rx"]["packets"] + counts["tx"]["packets"]
-        say(f"plaintext on the outside, from the start until now: {capture.findings} of {frames} frames")
-        expect(capture.findings == 0, f"plaintext was on the outside, such as {capture.last_finding[:64].hex()}")
+        say(f"plaintext on the outside, from the start until now: {capture.matches} of {frames} frames")
+        expect(capture.matches == 0, f"plaintext was on the outside, such as {capture.last_match[:64].hex()}")
 
         step("Running `enclavegw release`, after which the kernel routes those pings, in the clear")
         quote(gateway.enclavegw("release"))
         with Capture([(peer, "eth0")]) as capture:
-            _ping_in_vain(host)
-        say(f"plaintext on the outside: {capture.findings} frames")
-        expect(capture.findings, "the capture finds no plaintext without the guard either, so it proves nothing")
+            _ping_unanswered(host)
+        say(f"plaintext on the outside: {capture.matches} frames")
+        expect(capture.matches, "the capture finds no plaintext without the guard either, so it proves nothing")
     print("\nThe demo passed.")

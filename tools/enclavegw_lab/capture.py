@@ -15,7 +15,7 @@ SO_ATTACH_FILTER = 26
 BPF_LOAD_HALF, BPF_LOAD_BYTE, BPF_JUMP_EQUAL, BPF_RETURN = 0x28, 0x30, 0x15, 0x06
 
 
-def widen(receiver: socket.socket) -> None:
+def enlarge_receive_buffer(receiver: socket.socket) -> None:
     """Gives it room for a burst: 32 MB, or without privilege as much as the host allows."""
     try:
         receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 32 << 20)
@@ -46,12 +46,12 @@ class Capture:
     marker it finds every packet from or to 10.0.0.0/8, and counts no other frames."""
 
     def __init__(self, links: Sequence[tuple[Namespace, str]], marker: bytes = b"") -> None:
-        self.frames = self.findings = 0
-        self.last_finding = b""
+        self.frames = self.matches = 0
+        self.last_match = b""
         self._marker, self._done = marker, False
         self._taps = [namespace.open_socket(socket.AF_PACKET, socket.SOCK_RAW) for namespace, _ in links]
         for tap, (_, interface) in zip(self._taps, links, strict=True):
-            widen(tap)
+            enlarge_receive_buffer(tap)
             if not marker:
                 _keep_only_private(tap)
             tap.bind((interface, ALL_PROTOCOLS))
@@ -62,7 +62,7 @@ class Capture:
             for tap in ready:
                 self.frames += 1
                 if self._marker in (frame := tap.recv(65536)):
-                    self.findings, self.last_finding = self.findings + 1, frame
+                    self.matches, self.last_match = self.matches + 1, frame
 
     def __enter__(self) -> "Capture":
         self._thread.start()

@@ -12,20 +12,20 @@ from enclavegw_lab.namespaces import Lab, Namespace
 TOPOLOGY = """\
 clients 198.51.100.21... == switch == gateway 198.51.100.1, 10.1.0.1 -- nftables -- office 10.3.0.80
 the tenant 198.51.100.200 -- switch -- provisioning at 198.51.100.2"""
-OFFICE, ADMISSION = "10.3.0.80", "198.51.100.200"
+INTRANET, ADMISSION = "10.3.0.80", "198.51.100.200"
 
 
 class Client(Server):
     options: list[str]
 
-    def begin(self, *arguments: str) -> "Client":
+    def start(self, *arguments: str) -> "Client":
         self.serve("client", *self.options, *arguments)
         self.await_log("up, at", "the client's lease")
         return self
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """To its end."""
-        return self.attempt("client", *self.options, *self.machinery, *arguments)
+        return self.attempt("client", *self.options, *self.run_options, *arguments)
 
     def state(self) -> Any:
         with self.router() as router:
@@ -35,42 +35,42 @@ class Client(Server):
     def address(self) -> str:
         return str(re.findall(r"up, at ([\d.]+)", self.log)[-1])
 
-    def seen_by(self, stage: str) -> int:
+    def packets_seen_by(self, stage: str) -> int:
         with self.router() as router:
             return int(router.read_json(f"{stage}.count") + router.read_json(f"{stage}.drops"))
 
 
-class Campus:
+class ClientNetwork:
     def __init__(self, lab: Lab, installation: Installation, driver: Driver, backend: str) -> None:
         self.lab, self.installation, self.driver, self.backend = lab, installation, driver, backend
-        middle, self.switch, self.firewall, self.office = (lab.namespace() for _ in range(4))
+        gateway_namespace, self.switch, self.firewall, self.intranet = (lab.namespace() for _ in range(4))
         self.switch.add_switch(f"{ADMISSION}/24")
-        self._plug(middle, "eth0", "gateway")
-        self._plug(middle, "eth2", "management")
-        middle.run("ip address add 198.51.100.2/24 dev eth2")
-        middle.run("ip link set eth0 arp off")  # the kernel is not to answer there for its own address
-        lab.link(middle, "eth1", self.firewall, "eth0")
-        lab.link(self.firewall, "eth1", self.office, "eth0")
+        self._attach_to_switch(gateway_namespace, "eth0", "gateway")
+        self._attach_to_switch(gateway_namespace, "eth2", "management")
+        gateway_namespace.run("ip address add 198.51.100.2/24 dev eth2")
+        gateway_namespace.run("ip link set eth0 arp off")  # the kernel is not to answer there for its own address
+        lab.link(gateway_namespace, "eth1", self.firewall, "eth0")
+        lab.link(self.firewall, "eth1", self.intranet, "eth0")
         self.firewall.run("ip address add 10.1.0.254/24 dev eth0")
         self.firewall.run("ip address add 10.3.0.1/24 dev eth1")
         self.firewall.run("ip route add 10.8.0.0/16 via 10.1.0.1")
         self.firewall.run("sysctl --quiet net.ipv4.ip_forward=1")
-        self.office.run(f"ip address add {OFFICE}/24 dev eth0")
-        self.office.run("ip route add default via 10.3.0.1")
+        self.intranet.run(f"ip address add {INTRANET}/24 dev eth0")
+        self.intranet.run("ip route add default via 10.3.0.1")
 
-        self.gateway = lab.enter_context(Gateway(installation, middle, driver, backend))
+        self.gateway = lab.enter_context(Gateway(installation, gateway_namespace, driver, backend))
         self.tenant = lab.enter_context(Machine(installation, self.switch))
         self.public_key = self.tenant.enclavegw("keygen", "tenant.key").strip()
         self.ports: list[str] = []
 
-    def _plug(self, namespace: Namespace, interface: str, port: str) -> None:
+    def _attach_to_switch(self, namespace: Namespace, interface: str, port: str) -> None:
         self.lab.link(namespace, interface, self.switch, port)
         self.switch.run(f"ip link set {port} master switch")
 
     def machine(self) -> Namespace:
         namespace = self.lab.namespace()
         self.ports.append(f"machine{len(self.ports) + 1}")
-        self._plug(namespace, "eth0", self.ports[-1])
+        self._attach_to_switch(namespace, "eth0", self.ports[-1])
         namespace.run(f"ip address add 198.51.100.{20 + len(self.ports)}/24 dev eth0")
         return namespace
 
@@ -97,4 +97,4 @@ class Campus:
 
     def leases(self) -> dict[str, Any]:
         """By address."""
-        return {one["address"]: one for one in self.gateway.agent.ask("status", tenant="acme")["clients"]}
+        return {one["address"]: one for one in self.gateway.agent.request("status", tenant="acme")["clients"]}

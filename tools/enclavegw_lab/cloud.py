@@ -37,18 +37,18 @@ def has_programs(installation: Installation) -> bool:
 class Cloud:
     def __init__(self, lab: Lab, installation: Installation, driver: Driver, backend: str, vms: int = 2) -> None:
         self.lab, self.installation, self.driver, self.backend = lab, installation, driver, backend
-        middle, self.peer, self.switch = lab.namespace(), lab.namespace(), lab.namespace()
-        lab.link(middle, "eth0", self.peer, "eth0")
+        gateway_namespace, self.peer, self.switch = lab.namespace(), lab.namespace(), lab.namespace()
+        lab.link(gateway_namespace, "eth0", self.peer, "eth0")
         self.peer.run("ip address add 198.51.100.7/24 dev eth0")
         self.peer.run("ip link set lo up")
         self.peer.run(f"ip address add {FAR_HOST}/32 dev lo")
         self.switch.add_switch("10.1.0.200/24")
-        self._plug(middle, "eth1", "gateway")
-        self._plug(middle, "eth2", "management")
-        middle.run("ip address add 10.1.0.2/24 dev eth2")
-        middle.run("ip link set eth1 arp off")  # the kernel is not to answer there for its own address
+        self._attach_to_switch(gateway_namespace, "eth1", "gateway")
+        self._attach_to_switch(gateway_namespace, "eth2", "management")
+        gateway_namespace.run("ip address add 10.1.0.2/24 dev eth2")
+        gateway_namespace.run("ip link set eth1 arp off")  # the kernel is not to answer there for its own address
 
-        self.gateway = lab.enter_context(Gateway(installation, middle, driver, backend))
+        self.gateway = lab.enter_context(Gateway(installation, gateway_namespace, driver, backend))
         self.tenant = lab.enter_context(Machine(installation, self.switch))
         self.vms: dict[str, Server] = {}
         for number in range(1, vms + 1):
@@ -56,12 +56,12 @@ class Cloud:
 
     def add_vm(self, name: str) -> Server:
         namespace = self.lab.namespace()
-        self._plug(namespace, "eth0", name)
+        self._attach_to_switch(namespace, "eth0", name)
         namespace.run(f"ip address add {self.address(name)}/24 dev eth0")
         self.vms[name] = self.lab.enter_context(Server(self.installation, namespace, self.driver, self.backend))
         return self.vms[name]
 
-    def _plug(self, namespace: Namespace, interface: str, port: str) -> None:
+    def _attach_to_switch(self, namespace: Namespace, interface: str, port: str) -> None:
         self.lab.link(namespace, interface, self.switch, port)
         self.switch.run(f"ip link set {port} master switch")
 

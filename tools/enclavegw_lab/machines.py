@@ -10,7 +10,7 @@ from typing import Any
 
 from enclavegw import Failure, generate
 from enclavegw.agent import AgentControl
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
@@ -70,8 +70,8 @@ class Machine(ExitStack):
 
         wait_until(said, what, timeout=120)
 
-    def router(self) -> closing[Control]:
-        return closing(Control(self.run_folder / generate.ROUTER_SOCKET))
+    def router(self) -> closing[RouterControl]:
+        return closing(RouterControl(self.run_folder / generate.ROUTER_SOCKET))
 
     def pid(self, service: str) -> int:
         return int((self.run_folder / f"{service}.pid").read_text())
@@ -87,12 +87,12 @@ class Server(Machine):
     def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
         super().__init__(installation, namespace)
         self.installation, self.backend = installation, backend
-        self.machinery = ["--run-dir", "run", "--driver", driver.name, "--backend", backend]
+        self.run_options = ["--run-dir", "run", "--driver", driver.name, "--backend", backend]
 
     def serve(self, *arguments: str) -> None:
         (self.folder / "log").touch()
         starts = self.log.count("running on")
-        self.launch(arguments[0], *self.machinery, *arguments[1:])
+        self.launch(arguments[0], *self.run_options, *arguments[1:])
         self.await_log("running on", f"`enclavegw {arguments[0]}` to start", starts)
 
 

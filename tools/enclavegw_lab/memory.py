@@ -12,7 +12,7 @@ ENCLAVE_SIZE, ELF_ENTRY = slice(40, 48), slice(24, 32)
 CHUNK = 16 << 20
 
 
-class Memory:
+class ProcessMemory:
     """Of a running process."""
 
     def __init__(self, pid: int) -> None:
@@ -88,7 +88,7 @@ class Memory:
 
 def search_router(machine: Server, wanted: Mapping[str, bytes]) -> tuple[set[str], str]:
     """The names of those that are in its router's memory, and where it has looked."""
-    memory = Memory(machine.pid("router"))
+    memory = ProcessMemory(machine.pid("router"))
     if machine.backend != "soft":
         spans = memory.outside(memory.simulated_enclaves(machine.installation.images))
         what = "all its memory outside its enclaves"

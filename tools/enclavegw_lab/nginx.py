@@ -63,5 +63,5 @@ class Nginx(ExitStack):
             lambda: namespace.run(f"ss --no-header --listening --tcp sport = {ports[-1]}"), "nginx to listen"
         )
 
-    def visitors(self) -> list[str]:
+    def client_addresses(self) -> list[str]:
         return [line.split()[0] for line in (self.folder / "access.log").read_text().splitlines()]

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.installation import Driver
 from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 from enclavegw.router import router_environment
@@ -45,7 +45,7 @@ class Router:
         if self.process.poll() is not None:
             raise Failure(f"the router did not start:\n{self.log.strip()}")
         try:
-            self.control = Control(self.socket_path)
+            self.control = RouterControl(self.socket_path)
         except (FileNotFoundError, ConnectionError):
             return False
         return True

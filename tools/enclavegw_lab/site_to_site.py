@@ -16,11 +16,11 @@ def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
     return host, gateway, peer
 
 
-def make_router(host: Namespace, middle: Namespace, peer: Namespace) -> None:
+def make_router(host: Namespace, gateway_namespace: Namespace, peer: Namespace) -> None:
     """The gateway's kernel becomes the host's router to the Internet, which the peer's namespace plays."""
-    middle.run("ip address add 10.1.0.254/24 dev eth1")
-    middle.run("ip address add 198.51.100.2/24 dev eth0")
-    middle.run("ip route add default via 198.51.100.254")
-    middle.run("sysctl --quiet net.ipv4.ip_forward=1")
+    gateway_namespace.run("ip address add 10.1.0.254/24 dev eth1")
+    gateway_namespace.run("ip address add 198.51.100.2/24 dev eth0")
+    gateway_namespace.run("ip route add default via 198.51.100.254")
+    gateway_namespace.run("sysctl --quiet net.ipv4.ip_forward=1")
     peer.run("ip address add 198.51.100.254/24 dev eth0")
     host.run("ip route replace default via 10.1.0.254")

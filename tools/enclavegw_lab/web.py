@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from enclavegw import Failure
 from enclavegw_lab.namespaces import Namespace
 
-PIECE_SIZE, BETWEEN_PIECES, LONGEST_DOWNLOAD = 16384, 0.01, 120.0  # bytes, and seconds
+PIECE_SIZE, PIECE_INTERVAL, MAX_DOWNLOAD_SECONDS = 16384, 0.01, 120.0  # bytes, and seconds
 
 
 class WebServer(ExitStack):
@@ -33,9 +33,9 @@ class WebServer(ExitStack):
                 if self.path != "/download":
                     self.wfile.write(marker)
                     return
-                piece, end = (marker * PIECE_SIZE)[:PIECE_SIZE], time.monotonic() + LONGEST_DOWNLOAD
+                piece, end = (marker * PIECE_SIZE)[:PIECE_SIZE], time.monotonic() + MAX_DOWNLOAD_SECONDS
                 with suppress(OSError):
-                    while not outer.enough.wait(BETWEEN_PIECES) and time.monotonic() < end:
+                    while not outer.enough.wait(PIECE_INTERVAL) and time.monotonic() < end:
                         self.wfile.write(piece)
                         outer.sent.update(piece)
 
@@ -53,11 +53,11 @@ class WebServer(ExitStack):
 
 
 def request(
-    namespace: Namespace, source: str, target: tuple[str, int], path: str, headers: str = "", patience: float = 10
+    namespace: Namespace, source: str, target: tuple[str, int], path: str, headers: str = "", timeout: float = 10
 ) -> http.client.HTTPResponse | None:
     """None if no answer comes. The request goes in two segments, cut within its path."""
     with namespace.open_socket(kind=socket.SOCK_STREAM) as connection:
-        connection.settimeout(patience)
+        connection.settimeout(timeout)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.bind((source, 0))
         text, cut = f"GET {path} HTTP/1.1\r\nHost: {target[0]}\r\n{headers}\r\n".encode(), 4 + len(path) // 2

@@ -13,7 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Code, Failure, admission_protocol, one_line, say
-from enclavegw.admission.config_cache import Published, Shelf
+from enclavegw.admission.config_cache import CachedConfig, ConfigCache
 from enclavegw.port_protocol import binary
 from enclavegw.site import stages
 from enclavegw.site.applications import read_clients
@@ -27,21 +27,21 @@ from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import sign_manifest
 from enclavegw.tenant.record import counted, integer
 
-FRESH_SECONDS = 1.0
-MOST_REPORTERS, NO_ALERT = 200_000, 2**63
+RELOAD_SECONDS = 1.0
+MAX_REPORTERS, NO_ALERT = 200_000, 2**63
 
-Ask = Callable[[dict[str, str]], dict[str, str]]  # says a line to the client, and gives its answer
+CallClient = Callable[[dict[str, str]], dict[str, str]]  # says a line to the client, and gives its answer
 
 
 @dataclass(frozen=True)
-class Rules:
+class AdmissionPolicy:
     gateway: str
     clients: Clients
     trust: Trust
     measurements: dict[str, list[bytes]]  # by application
 
     @classmethod
-    def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "Rules":
+    def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "AdmissionPolicy":
         root = read_root(path)
         tenant = choose_tenant(root, read_host(root), tenant_key)
         clients = read_clients(root, tenant.outside, tenant.inside)
@@ -69,24 +69,24 @@ class _Candidate:
     """The measurement in its report only chooses the application. Its quote must then bear that out."""
 
     application: Application
-    member: str
+    token_name: str
 
-    def __init__(self, rules: Rules, ask: Ask) -> None:
-        self._rules, self._ask = rules, ask
+    def __init__(self, policy: AdmissionPolicy, call_client: CallClient) -> None:
+        self._policy, self._call_client = policy, call_client
         self._answer: dict[str, str] = {}
 
     def exchange(self, message: bytes) -> Reply:
-        answer = self._answer = self._ask({"message": message.hex()})
+        answer = self._answer = self._call_client({"message": message.hex()})
         return Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
 
     def judge(self, evidence: Evidence) -> Finding:
-        rules, claimed = self._rules, evidence.report[MEASUREMENT]
-        rules.trust.check_protection(evidence.protection)
-        known = [one for one in rules.clients.applications if claimed in rules.measurements[one.name]]
+        policy, claimed = self._policy, evidence.report[MEASUREMENT]
+        policy.trust.check_protection(evidence.protection)
+        known = [one for one in policy.clients.applications if claimed in policy.measurements[one.name]]
         if not known:
             raise Failure(f"no application has this program: its measurement is {claimed.hex()}")
-        self.application, self.member = self._by_token(known)
-        return rules.trust.expecting(evidence.enclave, [claimed]).judge(evidence)
+        self.application, self.token_name = self._by_token(known)
+        return policy.trust.expecting(evidence.enclave, [claimed]).judge(evidence)
 
     def _by_token(self, known: list[Application]) -> tuple[Application, str]:
         given = binary(self._answer, "token", 32) if "token" in self._answer else b""
@@ -107,77 +107,77 @@ class Admitter:
     def __init__(self, path: Path, key: Ed25519PrivateKey, read_trust: Callable[[], Trust]) -> None:
         self._path, self._key, self._read_trust = path, key, read_trust
         self.tenant = raw(key.public_key())
-        self._turn, self._shelf = threading.Lock(), Shelf(self.tenant)
-        self._rules, self._read_at = self._read(), time.monotonic()
-        self._trouble = ""
+        self._lock, self._configs = threading.Lock(), ConfigCache(self.tenant)
+        self._policy, self._read_at = self._read(), time.monotonic()
+        self._last_error = ""
         self._next_alerts: dict[int, int] = {}  # by the life of a function's enclave
 
-    def _read(self) -> Rules:
-        return Rules.read(self._path, self.tenant, self._read_trust())
+    def _read(self) -> AdmissionPolicy:
+        return AdmissionPolicy.read(self._path, self.tenant, self._read_trust())
 
-    def rules(self) -> Rules:
-        with self._turn:
-            if time.monotonic() - self._read_at > FRESH_SECONDS:
-                trouble = ""
+    def policy(self) -> AdmissionPolicy:
+        with self._lock:
+            if time.monotonic() - self._read_at > RELOAD_SECONDS:
+                last_error = ""
                 try:
-                    self._rules = self._read()
+                    self._policy = self._read()
                 except Failure as failure:
-                    if (trouble := str(failure)) != self._trouble:
-                        say(f"warning: nobody is admitted until this is mended: {trouble}")
-                self._trouble, self._read_at = trouble, time.monotonic()
-            if self._trouble:
+                    if (last_error := str(failure)) != self._last_error:
+                        say(f"warning: nobody is admitted until this is mended: {last_error}")
+                self._last_error, self._read_at = last_error, time.monotonic()
+            if self._last_error:
                 raise Failure("not ready: its site file has a mistake", Code.NOT_READY)
-            return self._rules
+            return self._policy
 
-    def admit(self, ask: Ask) -> tuple[dict[str, str], str]:
+    def admit(self, call_client: CallClient) -> tuple[dict[str, str], str]:
         """The last line for the client, and one for the log."""
-        rules = self.rules()
-        candidate = _Candidate(rules, ask)
-        manifest = sign_manifest(self._key, 0, rules.gateway, (rules.trust.named("ike"), []), bytes(32))
-        channel = Channel(candidate.exchange, self._key, Role.CLIENT, rules.gateway, manifest, candidate)
-        application, member = candidate.application, candidate.member
-        title = configuration.title_of(application.name, rules.gateway)
+        policy = self.policy()
+        candidate = _Candidate(policy, call_client)
+        manifest = sign_manifest(self._key, 0, policy.gateway, (policy.trust.named("ike"), []), bytes(32))
+        channel = Channel(candidate.exchange, self._key, Role.CLIENT, policy.gateway, manifest, candidate)
+        application, token_name = candidate.application, candidate.token_name
+        title = configuration.title_of(application.name, policy.gateway)
         secret = publishing.application_secret(self._key, title)
-        if (newest := self._published(rules, application.name).version) is None:
+        if (newest := self._config(policy, application.name).version) is None:
             raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
         admission = counted(title.encode()) + counted(secret) + integer(newest, 8)
-        channel.deliver(application.tag(member), False, admission, 0)
+        channel.deliver(application.tag(token_name), False, admission, 0)
         client = channel.enclave_key[:8].hex()
-        holder = f", with token {one_line(member)}" if member else ""
+        holder = f", with token {one_line(token_name)}" if token_name else ""
         return (
             {"application": application.name, "title": title, "client": client},
             f"client {client} is admitted as {application.name}{holder}; {channel.finding.summary}",
         )
 
-    def _published(self, rules: Rules, application: str) -> Published:
-        title = configuration.title_of(application, rules.gateway)
-        return self._shelf.get(publishing.path_of(rules.clients, application), title)
+    def _config(self, policy: AdmissionPolicy, application: str) -> CachedConfig:
+        title = configuration.title_of(application, policy.gateway)
+        return self._configs.get(publishing.path_of(policy.clients, application), title)
 
     def configuration(self, request: dict[str, str]) -> bytes:
-        rules = self.rules()
-        return self._published(rules, rules.named(request.get("application", "")).name).line
+        policy = self.policy()
+        return self._config(policy, policy.named(request.get("application", "")).name).line
 
-    def take_report(self, request: dict[str, str], ask: Ask) -> None:
+    def take_report(self, request: dict[str, str], call_client: CallClient) -> None:
         """Prints the alerts that it has not printed yet. Only the function's own enclave can make its report."""
-        rules = self.rules()
-        application, name = rules.named(request.get("application", "")).name, request.get("function", "")
-        title = configuration.title_of(application, rules.gateway)
+        policy = self.policy()
+        application, name = policy.named(request.get("application", "")).name, request.get("function", "")
+        title = configuration.title_of(application, policy.gateway)
         stage = Stage(name, request.get("kind", ""), 1, 1)
         secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)))
 
         def fetch(first: int) -> reports.Report:
-            return reports.fetch(lambda it: binary(ask({"message": it.hex()}), "message"), secret, 0, first)
+            return reports.fetch(lambda it: binary(call_client({"message": it.hex()}), "message"), secret, 0, first)
 
         life = fetch(NO_ALERT).life
-        for _ in range(admission_protocol.MOST_MESSAGES - 1):
+        for _ in range(admission_protocol.MAX_MESSAGES - 1):
             report = fetch(self._next_alerts.get(life, 0))
             self._print(report, {"application": application, "function": name})
             if report.first + len(report.alerts) >= report.total:
                 break
 
     def _print(self, report: reports.Report, origin: dict[str, str]) -> None:
-        with self._turn:
-            if len(self._next_alerts) > MOST_REPORTERS:
+        with self._lock:
+            if len(self._next_alerts) > MAX_REPORTERS:
                 del self._next_alerts[next(iter(self._next_alerts))]
             seen = self._next_alerts.pop(report.life, 0)
             self._next_alerts[report.life] = max(seen, report.first + len(report.alerts))

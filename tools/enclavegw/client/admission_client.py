@@ -31,13 +31,13 @@ class Busy(Unreachable):
 
 
 @dataclass(frozen=True)
-class Admitted:
+class Admission:
     application: str
     title: str
     client: str
 
 
-class Office:
+class AdmissionClient:
     gateway: IPv4Address  # once it has been reached
 
     def __init__(self, port: values.Port, tenant: bytes) -> None:
@@ -49,14 +49,14 @@ class Office:
             with socket.create_connection((self._port.host, self._port.number), CONNECT_SECONDS) as connection:
                 lines = Lines(connection, 2 * configuration.MOST_BYTES)
                 lines.allow(seconds)
-                self._greet(lines)
+                self._read_greeting(lines)
                 yield lines
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             kind = Busy if isinstance(error, ConnectionResetError | BrokenPipeError) else Unreachable
             raise kind(f"no answer from the admission service at {self._port}: {cause}") from None
 
-    def _greet(self, lines: Lines) -> None:
+    def _read_greeting(self, lines: Lines) -> None:
         try:
             greeting = lines.receive()
         except Failure:
@@ -80,11 +80,11 @@ class Office:
             raise kind(f"the admission service refuses: {one_line(line['error'])}")
         return line
 
-    def _converse(self, request: dict[str, str], answer: Callable[[bytes], dict[str, str]]) -> dict[str, str]:
+    def _relay(self, request: dict[str, str], answer: Callable[[bytes], dict[str, str]]) -> dict[str, str]:
         """Answers each message that the service has for an enclave, and gives its last line."""
         with self._connect() as lines:
             lines.send(request)
-            for _ in range(admission_protocol.MOST_MESSAGES + 1):
+            for _ in range(admission_protocol.MAX_MESSAGES + 1):
                 if "message" not in (line := self._checked(lines.receive())):
                     return line
                 try:
@@ -95,11 +95,11 @@ class Office:
                     raise
         raise Failure(f"{self._port} is not an admission service of this release")
 
-    def look(self) -> None:
+    def read_greeting(self) -> None:
         with self._connect():
             pass
 
-    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admitted:
+    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admission:
         def answer(message: bytes) -> dict[str, str]:
             if message.startswith((PROOF, RECORD)):
                 return {"message": to_enclave(message).hex()}
@@ -116,24 +116,26 @@ class Office:
                 )
             )
 
-        last = self._converse({"request": "admit"}, answer)
+        last = self._relay({"request": "admit"}, answer)
         words = [last.get(key, "") for key in ("application", "title", "client")]
         if not all(re.fullmatch(r"[\w.@-]{1,100}", word, re.ASCII) for word in words):
             raise Failure(f"{self._port} is not an admission service of this release")
-        return Admitted(*words)
+        return Admission(*words)
 
-    def fetch(self, admitted: Admitted) -> configuration.Configuration | None:
+    def fetch(self, admission: Admission) -> configuration.Configuration | None:
         """None if none has been published."""
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
-            lines.send({"request": "configuration", "application": admitted.application})
+            lines.send({"request": "configuration", "application": admission.application})
             text = self._checked(lines.receive()).get("configuration")
         try:
             return (
-                None if text is None else configuration.read(base64.b64decode(text), self._tenant, admitted.title)
+                None if text is None else configuration.read(base64.b64decode(text), self._tenant, admission.title)
             )
         except ValueError as error:
             raise Failure(f"the configuration is refused: {error}") from None
 
-    def report(self, admitted: Admitted, stage: Stage, ask_stage: Callable[[bytes], bytes]) -> None:
-        request = {"request": "report", "application": admitted.application, "function": stage.name}
-        self._converse(request | {"kind": stage.kind}, lambda question: {"message": ask_stage(question).hex()})
+    def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
+        request = {"request": "report", "application": admission.application, "function": stage.name}
+        self._relay(
+            request | {"kind": stage.kind}, lambda request_bytes: {"message": query_stage(request_bytes).hex()}
+        )

@@ -12,8 +12,8 @@ from typing import Any
 
 from enclavegw import Failure, generate, iproute, one_line, run_folder, say
 from enclavegw.client import updating
-from enclavegw.client.admission_client import Admitted, Busy, Office, Unreachable
-from enclavegw.control import Control, HandlerError
+from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import client as graphs
 from enclavegw.guard import EndpointGuard
 from enclavegw.installation import Driver
@@ -27,15 +27,15 @@ from enclavegw.tenant.patience import while_quoting
 
 GRAPH = "client.click"
 GATEWAY_PORT = 4500
-BETWEEN_LOOKS, FIRST_RETRY, LAST_RETRY = 0.1, 0.5, 30.0  # seconds
+POLL_INTERVAL, MIN_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 0.5, 30.0  # seconds
 REPORT_AFTER_DROPS, REPORT_AFTER_TRAFFIC = 10.0, 60.0  # at most this often
-BETWEEN_CHECKS, WHILE_OUTDATED, WHILE_BUSY = 1.0, 5.0, 30.0
+STAGE_CHECK_INTERVAL, OUTDATED_SECONDS, BUSY_SECONDS = 1.0, 5.0, 30.0
 
 
-def _when_free(call: Callable[[], None]) -> None:
+def _retry_while_busy(call: Callable[[], None]) -> None:
     """Many that start at once behind one NAT are more than the admission service takes."""
-    patience = time.monotonic() + WHILE_BUSY
-    while time.monotonic() < patience:
+    deadline = time.monotonic() + BUSY_SECONDS
+    while time.monotonic() < deadline:
         with suppress(Busy):
             return call()
         time.sleep(random.uniform(0.1, 1))
@@ -44,57 +44,57 @@ def _when_free(call: Callable[[], None]) -> None:
 
 class RunningClient(ExitStack):
     def __init__(
-        self, admission: Port, tenant: bytes, token: bytes, program: str, arguments: Sequence[str], tun: str
+        self, admission_port: Port, tenant: bytes, token: bytes, program: str, arguments: Sequence[str], tun: str
     ) -> None:
         super().__init__()
-        self._admission, self._tenant, self._token = admission, tenant, token
+        self._admission_port, self._tenant, self._token = admission_port, tenant, token
         self._program, self._arguments, self._tun = program, arguments, tun
         self._guard: EndpointGuard | None = None
-        self._told = self._trouble = ""
-        self._forget()
+        self._last_logged = self._last_error = ""
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         """As its enclave has, when it is new."""
-        self._admitted: Admitted | None = None
+        self._admission: Admission | None = None
         self._connected = False
         self._stages: Sequence[Stage] = ()
         self._version = 0
         self._routed: object = None
         self._checked_at, self._outdated_since = 0.0, math.inf
-        self._retry_at, self._pause = 0.0, FIRST_RETRY
+        self._retry_at, self._retry_delay = 0.0, MIN_RETRY_DELAY
         self._reported: dict[Stage, tuple[float, int, int]] = {}  # when, and its packets passed and dropped by then
 
     def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         self._folder, self._quoter = folder, Quoter() if backend == "sgx" else None
         if self._program == graphs.TUN:
             self._guard = self.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
-        self._find_office()
-        _when_free(self._office.look)
-        self._gateway = self._office.gateway
+        self._locate_admission_service()
+        _retry_while_busy(self._service_client.read_greeting)
+        self._gateway = self._service_client.gateway
         if self._guard:
-            self._guard.reach_gateway(self._gateway, GATEWAY_PORT)
+            self._guard.exempt_gateway(self._gateway, GATEWAY_PORT)
         options = graphs.tun_arguments([], self._tun) if self._program == graphs.TUN else []
         command = [str(driver.program), *options, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
         files = {GRAPH: graphs.graph(self._gateway, self._program, self._arguments, ()).encode()}
         environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        router = Program("router", lambda: (command, files), probe_router(folder), self._reach)
+        router = Program("router", lambda: (command, files), probe_router(folder), self._on_router_start)
         self._service = self.enter_context(closing(Service(router, folder, environment)))
-        self._control: Control | None = None
+        self._control: RouterControl | None = None
         self.callback(self._leave)
         self._service.start()
-        _when_free(lambda: self._join(self._router()))
+        _retry_while_busy(lambda: self._connect_to_gateway(self._router()))
 
-    def _find_office(self) -> None:
-        port = self._guard.reach_admission(self._admission) if self._guard else self._admission
-        self._office = Office(port, self._tenant)
+    def _locate_admission_service(self) -> None:
+        port = self._guard.exempt_admission(self._admission_port) if self._guard else self._admission_port
+        self._service_client = AdmissionClient(port, self._tenant)
 
-    def _reach(self) -> None:
+    def _on_router_start(self) -> None:
         if self._control:
             self._control.close()
-        self._control = Control(self._folder / generate.ROUTER_SOCKET)
-        self._forget()
+        self._control = RouterControl(self._folder / generate.ROUTER_SOCKET)
+        self._reset()
 
-    def _router(self) -> Control:
+    def _router(self) -> RouterControl:
         assert self._control is not None
         return self._control
 
@@ -104,20 +104,22 @@ class RunningClient(ExitStack):
                 router.write("client.leave")
                 self._report(router, leaving=True)
 
-    def _new_control(self) -> closing[Control]:
+    def _new_control(self) -> closing[RouterControl]:
         """An interruption may have left the other in mid-command."""
-        return closing(Control(self._folder / generate.ROUTER_SOCKET, timeout=5))
+        return closing(RouterControl(self._folder / generate.ROUTER_SOCKET, timeout=5))
 
-    def _join(self, router: Control) -> None:
+    def _connect_to_gateway(self, router: RouterControl) -> None:
         def to_enclave(message: bytes) -> bytes:
             try:
-                return router.converse("client.provision", message)
+                return router.exchange("client.provision", message)
             except HandlerError as error:
                 raise Failure(error.reason) from None
 
-        if self._admitted is None:
-            self._admitted = while_quoting(lambda: self._office.admit(to_enclave, self._token, self._quoter))
-            say(f"admitted as client {self._admitted.client} of application {self._admitted.application}")
+        if self._admission is None:
+            self._admission = while_quoting(
+                lambda: self._service_client.admit(to_enclave, self._token, self._quoter)
+            )
+            say(f"admitted as client {self._admission.client} of application {self._admission.application}")
         self._update(router, 0)
         router.write("client.connect")
         self._connected = True
@@ -126,9 +128,9 @@ class RunningClient(ExitStack):
         self._router().hot_swap(graphs.graph(self._gateway, self._program, self._arguments, stages))
         self._stages = stages
 
-    def _update(self, router: Control, announced: int) -> None:
-        assert self._admitted is not None
-        given = self._office.fetch(self._admitted)
+    def _update(self, router: RouterControl, announced: int) -> None:
+        assert self._admission is not None
+        given = self._service_client.fetch(self._admission)
         if given and given.version < self._version:
             raise Failure(
                 f"the configuration is refused: its version {given.version} is older than {self._version}"
@@ -141,25 +143,27 @@ class RunningClient(ExitStack):
         if self._version < announced:
             raise Failure(f"the admission service does not have configuration {announced}")
 
-    def _report(self, router: Control, leaving: bool = False) -> None:
+    def _report(self, router: RouterControl, leaving: bool = False) -> None:
         """The host cannot tell whether there are alerts, only whether there have been packets."""
         for stage in self._stages:
             element = graphs.element_of(stage)
             when, passed, dropped = self._reported.setdefault(stage, (time.monotonic() - REPORT_AFTER_DROPS, 0, 0))
             since = math.inf if leaving else time.monotonic() - when
-            if since < REPORT_AFTER_DROPS or self._admitted is None:
+            if since < REPORT_AFTER_DROPS or self._admission is None:
                 continue
             counts = router.read_json(f"{element}.count"), router.read_json(f"{element}.drops")
             if counts[1] != dropped or (counts[0] != passed and since > REPORT_AFTER_TRAFFIC):
-                self._office.report(self._admitted, stage, partial(router.converse, f"{element}.report"))
+                self._service_client.report(self._admission, stage, partial(router.exchange, f"{element}.report"))
                 self._reported[stage] = (time.monotonic(), *counts)
 
-    def _follow(self, state: dict[str, Any]) -> None:
-        news = state["state"] + (f": {state['error']}" if state["error"] else "")
+    def _follow_state(self, state: dict[str, Any]) -> None:
+        message = state["state"] + (f": {state['error']}" if state["error"] else "")
         if state["unanswered"]:
-            news += f", UDP {GATEWAY_PORT} at {self._gateway}"
+            message += f", UDP {GATEWAY_PORT} at {self._gateway}"
         if state["state"] == "up":
-            news = f"up, at {state['address']}, for {state['reaches']}" + news[2:].replace(":", "; renewing:", 1)
+            message = f"up, at {state['address']}, for {state['reaches']}" + message[2:].replace(
+                ":", "; renewing:", 1
+            )
             if self._program == graphs.TUN and self._routed != (
                 lease := (state["address"], state["reaches"], state["mtu"])
             ):
@@ -167,9 +171,9 @@ class RunningClient(ExitStack):
                 self._routed = lease
         if state["state"] == "refused":
             raise Failure(f"the gateway refuses: {one_line(state['error'])}")
-        if news not in (self._told, "connecting"):
-            say(one_line(news))
-        self._told = news
+        if message not in (self._last_logged, "connecting"):
+            say(one_line(message))
+        self._last_logged = message
 
     def _route(self, address: str, reaches: str, mtu: int) -> None:
         subnets = [IPv4Network(word.partition("[")[0]) for word in reaches.replace(",", " ").split()]
@@ -178,47 +182,47 @@ class RunningClient(ExitStack):
         iproute.lease(self._tun, IPv4Address(address), mtu)
         self._guard.route_into(self._tun, IPv4Address(address), mtu)
 
-    def _fault(self, router: Control, state: str) -> str | None:
+    def _restart_reason(self, router: RouterControl, state: str) -> str | None:
         """That only new enclaves can mend, since one is admitted once."""
         now = time.monotonic()
         self._outdated_since = min(self._outdated_since, now) if state == "outdated" else math.inf
-        if now - self._outdated_since > WHILE_OUTDATED:
+        if now - self._outdated_since > OUTDATED_SECONDS:
             return "the gateway is another build, so this needs a new admission"
-        if now - self._checked_at > BETWEEN_CHECKS:
+        if now - self._checked_at > STAGE_CHECK_INTERVAL:
             self._checked_at = now
             for stage in self._stages:
                 if not router.read(f"{graphs.element_of(stage)}.peak_heap").isdigit():
                     return f"the enclave of function {stage.name} is lost"
         return None
 
-    def _tend(self) -> int | None:
+    def _reconcile(self) -> int | None:
         router = self._router()
         if (status := enclave_program.exit_status(router, "client", self._service)) is not None:
             return status
         state = router.read_json("client.state")
         if self._connected:
-            self._follow(state)
-        if fault := self._fault(router, state["state"]):
-            self._service.restart(fault)
+            self._follow_state(state)
+        if reason := self._restart_reason(router, state["state"]):
+            self._service.restart(reason)
             return None
         if time.monotonic() < self._retry_at:
             return None
         try:
-            if self._trouble:
-                self._find_office()
+            if self._last_error:
+                self._locate_admission_service()
             if not self._connected:
-                self._join(router)
+                self._connect_to_gateway(router)
             elif state["newest"] > self._version:
                 self._update(router, state["newest"])
             self._report(router)
-            self._trouble, self._pause = "", FIRST_RETRY
+            self._last_error, self._retry_delay = "", MIN_RETRY_DELAY
         except Failure as failure:
-            if self._admitted is None and not isinstance(failure, Unreachable):
+            if self._admission is None and not isinstance(failure, Unreachable):
                 raise
-            if self._trouble != str(failure):
+            if self._last_error != str(failure):
                 say(f"warning: {one_line(failure)}; trying on")
-            self._trouble, self._retry_at = str(failure), time.monotonic() + self._pause
-            self._pause = min(2 * self._pause, LAST_RETRY)
+            self._last_error, self._retry_at = str(failure), time.monotonic() + self._retry_delay
+            self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
         return None
 
     def run(self) -> int:
@@ -227,8 +231,8 @@ class RunningClient(ExitStack):
             run_folder.restore(self._folder)
             self._service.keep_running()
             if self._guard:
-                self._guard.tend()
+                self._guard.reconcile()
             with suppress(OSError):  # the router is being started again
-                if (status := self._tend()) is not None:
+                if (status := self._reconcile()) is not None:
                     return status
-            time.sleep(BETWEEN_LOOKS)
+            time.sleep(POLL_INTERVAL)

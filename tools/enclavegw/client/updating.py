@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs.client import element_of, rules_file
 from enclavegw.site.model import Stage
 from enclavegw.tenant.configuration import Configuration
 
 
 def install(
-    router: Control,
+    router: RouterControl,
     folder: Path,
     running: Sequence[Stage],
     given: Configuration,

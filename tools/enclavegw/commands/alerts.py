@@ -23,12 +23,12 @@ from enclavegw.tenant.rule_set import derive
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
 the enclaves encrypted, and only the tenant's key opens them. It asks all the stages of a site file; or, with
 --element or --remote, one function that stands alone."""
-BETWEEN_LOOKS = 1.0  # seconds
-BETWEEN_REQUESTS = 0.05  # which keeps within a port's limit
+POLL_INTERVAL = 1.0  # seconds
+REQUEST_INTERVAL = 0.05  # which keeps within a port's limit
 
 
 class _Reporter(Protocol):
-    def report(self, stage: str, question: bytes, /) -> bytes: ...
+    def report(self, stage: str, request_bytes: bytes, /) -> bytes: ...
 
 
 Connect = Callable[[], AbstractContextManager[_Reporter]]
@@ -40,7 +40,7 @@ class _Source:
     instance: int
     element: str
     secret: bytes
-    trouble: str = ""
+    last_error: str = ""
 
     def __post_init__(self) -> None:
         self.alerts = reports.Alerts(self.secret, self.instance)
@@ -69,7 +69,7 @@ def register(commands: options.Commands) -> None:
     parser.set_defaults(run=run)
 
 
-def _of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
+def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
     root = read_root(arguments.site)
     host = read_host(root)
     tenant = choose_tenant(root, host, keys.raw(key.public_key()))
@@ -96,17 +96,17 @@ def _of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[lis
 
 
 def _print(source: _Source, connect: Connect, counters: bool) -> None:
-    def ask(question: bytes) -> bytes:
-        time.sleep(BETWEEN_REQUESTS)
+    def query(request_bytes: bytes) -> bytes:
+        time.sleep(REQUEST_INTERVAL)
         with connect() as reporter:
-            return reporter.report(source.element, question)
+            return reporter.report(source.element, request_bytes)
 
     origin = {"function": source.name, "instance": source.instance + 1}
     if counters:
-        print(json.dumps(origin | reports.fetch(ask, source.secret, source.instance).counters))
+        print(json.dumps(origin | reports.fetch(query, source.secret, source.instance).counters))
         return
     for _ in range(16):  # enough for all that it keeps
-        alerts, lost, more = source.alerts.read(ask)
+        alerts, lost, more = source.alerts.read(query)
         if lost:
             say(f"{source.name}: {lost:,} alerts came before these, and have made way for them")
         print("".join(json.dumps(alert | origin) + "\n" for alert in alerts), end="", flush=True)
@@ -121,19 +121,19 @@ def run(arguments: argparse.Namespace) -> None:
         sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]
         connect = lambda: standalone_function.connect(arguments, key)  # noqa: E731
     else:
-        sources, connect = _of_site(arguments, key)
+        sources, connect = _sources_of_site(arguments, key)
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):
         while True:
             for source in sources:
                 try:
                     _print(source, connect, arguments.counters)
-                    source.trouble = ""
+                    source.last_error = ""
                 except Failure as failure:
-                    if source.trouble != str(failure):
+                    if source.last_error != str(failure):
                         say(f"{source.name}: {failure}")
-                    source.trouble = str(failure)
+                    source.last_error = str(failure)
             if not arguments.follow:
                 break
-            time.sleep(BETWEEN_LOOKS)
-    if not arguments.follow and (failed := {source.name for source in sources if source.trouble}):
+            time.sleep(POLL_INTERVAL)
+    if not arguments.follow and (failed := {source.name for source in sources if source.last_error}):
         raise Failure(f"not read: {', '.join(sorted(failed))}")

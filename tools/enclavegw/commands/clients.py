@@ -51,7 +51,7 @@ def register(commands: options.Commands) -> None:
     )
     parser.add_argument("--token", type=Path, metavar="FILE", help="if the application has a token_file")
     options.add_tun(parser)
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     parser.add_argument(
         "--run-dir", type=Path, metavar="DIR", help="for its graph and socket; default: a temporary one"
     )
@@ -61,11 +61,11 @@ def register(commands: options.Commands) -> None:
         metavar="DIR",
         help="for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
     )
-    parser.set_defaults(run=client, lasting=True)
+    parser.set_defaults(run=client, long_running=True)
 
     parser = commands.add_parser("admit", help="run the admission service for clients", description=ADMIT)
     add_provisioning(parser, weak_keys=False)
-    parser.set_defaults(run=admit, lasting=True)
+    parser.set_defaults(run=admit, long_running=True)
 
     parser = commands.add_parser("publish", help="publish the clients' configurations", description=PUBLISH)
     add_provisioning(parser)
@@ -93,7 +93,7 @@ def register(commands: options.Commands) -> None:
 
 
 def client(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
+    installation, driver, backend = options.driver_and_backend(arguments)
     program = enclave_program.find(installation, backend, arguments.program)
     try:
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
@@ -124,7 +124,7 @@ def client(arguments: argparse.Namespace) -> None:
 
 def admit(arguments: argparse.Namespace) -> None:
     admitter = Admitter(arguments.site, read_key(arguments), trust_reader(arguments))
-    clients = admitter.rules().clients
+    clients = admitter.policy().clients
     if not (arguments.accept_simulated or arguments.collateral or arguments.pccs):
         say("warning: with none of --collateral, --pccs and --accept-simulated, it can admit nobody")
     if clients.admission is None:

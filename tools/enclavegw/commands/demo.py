@@ -23,7 +23,7 @@ DEMOS = {
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("demo", help="show a gateway at work, in namespaces of its own")
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     described = " ".join(f"{name}: {description}" for name, description in DEMOS.items())
     parser.add_argument(
         "name", nargs="?", choices=DEMOS, default="strongswan", help=f"{described} Default: strongswan."
@@ -32,6 +32,6 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
+    installation, driver, backend = options.driver_and_backend(arguments)
     command = [sys.executable, "-B", "-P", "-m", "enclavegw_demos", arguments.name, driver.name, backend]
     os.execve(sys.executable, command, os.environ | {"PYTHONPATH": str(installation.images / "python")})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.commands import options
-from enclavegw.graphs.gateway import sides, tenants_sides
+from enclavegw.graphs.gateway import sides, tenant_sides
 from enclavegw.installation import Installation
 from enclavegw.operating.doctor import Doctor
 from enclavegw.site.host import read_host, read_root
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         installation = Installation.find()
     if path := arguments.site or next(Path().glob("site.toml"), None):
         host = read_host(read_root(path))
-        interfaces = sides(host) | tenants_sides(host)
+        interfaces = sides(host) | tenant_sides(host)
     findings, rows = list(Doctor(installation, interfaces).examine()), []
     for one in findings:
         rows += [

@@ -24,9 +24,9 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("name", help="of its [endpoint.NAME] table")
     parser.add_argument("arguments", nargs="*", help="its program's")
     options.add_tun(parser)
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=run, lasting=True)
+    parser.set_defaults(run=run, long_running=True)
 
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
@@ -39,7 +39,7 @@ def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
+    installation, driver, backend = options.driver_and_backend(arguments)
     endpoint, tenant, subnets = read(arguments.site, arguments.name)
     if endpoint.program:
         enclave_program.find(installation, backend, endpoint.program)
@@ -57,4 +57,4 @@ def run(arguments: argparse.Namespace) -> None:
         running.start(driver, backend, folder, options.state_folder(arguments))
         say(f"the tenant provisions at {endpoint.provisioning.address}")
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        control_socket.supervise(time.sleep, running.tend)
+        control_socket.supervise(time.sleep, running.reconcile)

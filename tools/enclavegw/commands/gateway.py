@@ -9,13 +9,13 @@ from pathlib import Path
 from enclavegw import Failure, devices, generate, run_folder, say
 from enclavegw.commands import options
 from enclavegw.gateway import control_socket
-from enclavegw.gateway.local_tenant import Owner
+from enclavegw.gateway.local_tenant import LocalTenant
 from enclavegw.gateway.processes import Gateway
 from enclavegw.gateway.requests import Changes
 from enclavegw.gateway.running import Operator
 from enclavegw.graphs.gateway import sides
 from enclavegw.guard import GatewayGuard
-from enclavegw.operating.gateway_client import Running
+from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.site import peer_names
 from enclavegw.site.host import USUAL_METRICS
@@ -33,14 +33,14 @@ credentials and routes, or with [provisioning] the tenants. Tunnels that it does
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("up", help="run a site's gateway in the foreground", description=UP)
     options.add_site(parser)
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=up, lasting=True)
+    parser.set_defaults(run=up, long_running=True)
 
     parser = commands.add_parser("apply", help="change a running gateway", description=APPLY)
     parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only show what would change")
-    options.add_running(parser)
+    options.add_gateway_location(parser)
     parser.set_defaults(run=apply)
 
     parser = commands.add_parser(
@@ -63,16 +63,16 @@ def _load(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
     return plan
 
 
-def ask_up(running: Running, request: dict[str, str]) -> None:
-    with running.reaching("the gateway"), progress("waiting for the gateway"):
-        for line in control_socket.ask(running.folder, request):
+def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:
+    with gateway_client.explaining_errors("the gateway"), progress("waiting for the gateway"):
+        for line in control_socket.ask(gateway_client.folder, request):
             say(line) if line.startswith("warning: ") else print(line, flush=True)
 
 
 def apply(arguments: argparse.Namespace) -> None:
     site = str(arguments.site.absolute()) if arguments.site else ""
-    ask_up(
-        options.running(arguments),
+    send_to_gateway(
+        options.gateway_client(arguments),
         {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"},
     )
 
@@ -81,17 +81,19 @@ def _serve_metrics(gateway: Gateway, listen: Port) -> None:
     from enclavegw.operating import metrics  # its library is slow to load
 
     try:
-        gateway.enter_context(metrics.serving(listen, metrics.Page(partial(gather, Running.at(gateway.folder)))))
+        gateway.enter_context(
+            metrics.serving(listen, metrics.Page(partial(gather, GatewayClient.at(gateway.folder))))
+        )
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
-        trouble = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
+        last_error = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
         if listen is not USUAL_METRICS:
-            raise Failure(trouble) from None
-        say(f"warning: {trouble}")
+            raise Failure(last_error) from None
+        say(f"warning: {last_error}")
 
 
 def up(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
+    installation, driver, backend = options.driver_and_backend(arguments)
     plan = _load(arguments.site, peer_names.BRIEFLY)
     host = plan.host if isinstance(plan, Site) else plan
     for name, side in sides(host).items():
@@ -116,7 +118,11 @@ def up(arguments: argparse.Namespace) -> None:
             _serve_metrics(gateway, host.metrics)
         with progress("starting"):
             keeper = (
-                Owner(gateway, guard, plan) if isinstance(plan, Site) else Operator(gateway, guard, plan, state)
+                LocalTenant(gateway, guard, plan)
+                if isinstance(plan, Site)
+                else Operator(gateway, guard, plan, state)
             )
         say(f"running on {driver.name}, with its files and sockets in {folder}")
-        control_socket.supervise(partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.tend)
+        control_socket.supervise(
+            partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.reconcile
+        )

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from enclavegw import Failure, generate
 from enclavegw.commands import options
-from enclavegw.commands.gateway import ask_up
+from enclavegw.commands.gateway import send_to_gateway
 from enclavegw.control import NO_SUCH_HANDLER, HandlerError
-from enclavegw.gateway.graph_choice import refusal_of
+from enclavegw.gateway.graph_choice import describe_refusal
 from enclavegw.graphs import flat
 from enclavegw.installation import DRIVERS, Installation
-from enclavegw.operating.gateway_client import Absent
+from enclavegw.operating.gateway_client import NotRunning
 from enclavegw.storing import store
 from enclavegw.terminal import progress
 
@@ -30,18 +30,18 @@ def register(commands: options.Commands) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("file", type=Path, nargs="?", help="a .click file")
     which.add_argument("--generated", action="store_true", help="go back to the site file's generated graph")
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
     parser.set_defaults(run=swap)
 
     parser = commands.add_parser("read", help="read handlers", description=READ)
     parser.add_argument("handlers", nargs="+", metavar="HANDLER", help="such as esp.sas")
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
     parser.set_defaults(run=read)
 
     parser = commands.add_parser("write", help="write to a handler", description=WRITE)
     parser.add_argument("handler", help="such as counter.reset")
     parser.add_argument("value", nargs="*", help="or - for standard input, which keeps a key off the command line")
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
     parser.set_defaults(run=write)
 
     parser = commands.add_parser("graph", help="draw a graph", description=GRAPH)
@@ -56,34 +56,34 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--driver", choices=DRIVERS, help="whose tool reads the file; default: fastclick if the build found it"
     )
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
     parser.set_defaults(run=graph)
 
 
 def swap(arguments: argparse.Namespace) -> None:
-    running, name = options.running(arguments), str(arguments.file)
+    gateway_client, name = options.gateway_client(arguments), str(arguments.file)
     own = {} if arguments.generated else {"graph": flat.read_text(arguments.file), "name": name}
     try:
-        if running.router_socket.name == generate.ROUTER_SOCKET or not own:
-            ask_up(running, {"command": "swap", **own})
+        if gateway_client.router_socket.name == generate.ROUTER_SOCKET or not own:
+            send_to_gateway(gateway_client, {"command": "swap", **own})
             return
-    except Absent:
+    except NotRunning:
         if not own:
             raise
     if not any(match[0] != ";" for match in flat.TOKEN.finditer(own["graph"]) if not match["skip"]):
         raise Failure(f"{name} is empty, and would end every SA")
-    with running.router() as router:
+    with gateway_client.router() as router:
         try:
             router.hot_swap(own["graph"])
         except HandlerError as error:
             if error.status == NO_SUCH_HANDLER:
                 raise Failure("the router was started without -R, and takes no other graph") from None
-            raise Failure(refusal_of(name, error)) from None
+            raise Failure(describe_refusal(name, error)) from None
     print(f"{name} is live")
 
 
 def read(arguments: argparse.Namespace) -> None:
-    with options.running(arguments).router() as router:
+    with options.gateway_client(arguments).router() as router:
         values = [router.read(handler) for handler in arguments.handlers]
     for handler, value in zip(arguments.handlers, values, strict=True):
         print(value if len(values) == 1 else f"{handler}:" + ("\n" if "\n" in value else " ") + value)
@@ -93,7 +93,7 @@ def read(arguments: argparse.Namespace) -> None:
 
 def write(arguments: argparse.Namespace) -> None:
     value = sys.stdin.read().removesuffix("\n") if arguments.value == ["-"] else " ".join(arguments.value)
-    with options.running(arguments).router() as router:
+    with options.gateway_client(arguments).router() as router:
         router.write(arguments.handler, value)
 
 
@@ -107,7 +107,7 @@ def graph(arguments: argparse.Namespace) -> None:
         driver = Installation.find().driver(arguments.driver)
         picture = drawing.draw(flat.expand(flat.read_text(arguments.file), driver, str(arguments.file)), {})
     else:
-        with options.running(arguments).router() as router:
+        with options.gateway_client(arguments).router() as router:
             live = flat.parse(router.read("flatconfig"))
             picture = drawing.draw(live, drawing.read_counters(router, live))
     with progress("drawing"):

@@ -65,19 +65,19 @@ def _guard_gateway(site: Path, state_folder: Path) -> None:
         table.allow(*(key.lower().replace("-", "_") for key in table))
         if "backup_for" not in table:
             tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
-    with GatewayGuard(host, state_folder) as raised:
-        raised.cover(host.inside, host.outside, tunnels)
+    with GatewayGuard(host, state_folder) as manager:
+        manager.cover(host.inside, host.outside, tunnels)
 
 
 def _guard_endpoint(site: Path, name: str, state_folder: Path) -> None:
     found, tenant, subnets = endpoint.read(site, name)
-    with guard_of(found, tenant, state_folder) as raised:
-        raised.cover(subnets)
+    with guard_of(found, tenant, state_folder) as manager:
+        manager.cover(subnets)
 
 
 def guard(arguments: argparse.Namespace) -> None:
     if arguments.site is None:
-        print(f"guards raised from {arguments.state_dir}: {offline.raise_all(arguments.state_dir)}")
+        print(f"guards raised from {arguments.state_dir}: {offline.install_all(arguments.state_dir)}")
         return
     for unit in sorted({path.stem for path in arguments.units.glob("*/enclavegw*.service")}):
         service, _, instance = unit.partition("@")

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from enclavegw import run_folder, say
 from enclavegw.installation import BACKENDS, DRIVERS, Driver, Installation
-from enclavegw.operating.gateway_client import Running
+from enclavegw.operating.gateway_client import GatewayClient
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Value = TypeVar("Value")
@@ -32,7 +32,7 @@ def add_site(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_machinery(parser: argparse.ArgumentParser) -> None:
+def add_driver_and_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", choices=DRIVERS, help="default: fastclick if the build found it")
     parser.add_argument(
         "--backend", choices=BACKENDS, help="default: $ENCLAVEGW_BACKEND, or sgx where the device exists, or soft"
@@ -51,7 +51,7 @@ def add_tun(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def machinery(arguments: argparse.Namespace) -> tuple[Installation, Driver, str]:
+def driver_and_backend(arguments: argparse.Namespace) -> tuple[Installation, Driver, str]:
     installation = Installation.find()
     return installation, installation.driver(arguments.driver), installation.backend(arguments.backend)
 
@@ -72,7 +72,7 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_running(parser: argparse.ArgumentParser, with_socket: bool = False) -> None:
+def add_gateway_location(parser: argparse.ArgumentParser, with_socket: bool = False) -> None:
     parser.add_argument(
         "--run-dir",
         type=Path,
@@ -89,9 +89,9 @@ def add_running(parser: argparse.ArgumentParser, with_socket: bool = False) -> N
         )
 
 
-def running(arguments: argparse.Namespace) -> Running:
+def gateway_client(arguments: argparse.Namespace) -> GatewayClient:
     beside = arguments.socket.parent if arguments.socket else None
-    return Running.at(run_folder.find(arguments.run_dir or beside), arguments.socket)
+    return GatewayClient.at(run_folder.find(arguments.run_dir or beside), arguments.socket)
 
 
 def state_folder(arguments: argparse.Namespace) -> Path:

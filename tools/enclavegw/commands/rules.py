@@ -109,8 +109,8 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
-    options.add_running(parser, with_socket=True)
-    parser.set_defaults(run=serve, lasting=True)
+    options.add_gateway_location(parser, with_socket=True)
+    parser.set_defaults(run=serve, long_running=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:
@@ -127,7 +127,7 @@ def _summary(kind: str, compiled: Compiled) -> str:
     )
 
 
-def _be_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
+def _check_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
     if arguments.strict and compiled.skipped:
         raise Failure(f"{len(compiled.skipped):,} rules are left out, and --strict is given")
 
@@ -146,12 +146,12 @@ def check(arguments: argparse.Namespace) -> None:
         print("\n" * bool(compiled.skipped) + _summary(kind, compiled))
         for reason, count in Counter(one.reason for one in compiled.skipped).most_common():
             print(f"{count:7,} left out: {reason}")
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
 
 
 def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = _compile(arguments)
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
     if compiled.skipped:
         say(f"warning: {len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
     return kind, compiled

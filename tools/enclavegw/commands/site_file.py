@@ -8,8 +8,8 @@ from pathlib import Path
 
 from enclavegw import Failure, generate, one_line, say
 from enclavegw.commands import options
-from enclavegw.gateway.graph_choice import Graphs
-from enclavegw.gateway.requests import UNTRIED
+from enclavegw.gateway.graph_choice import GraphChoice
+from enclavegw.gateway.requests import GRAPH_UNCHECKED
 from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
 from enclavegw.site import effective, writing
@@ -29,7 +29,7 @@ IMPORT = """Turns the site-to-site connections of a swanctl.conf into a site fil
 carry over. Pre-shared keys get files beside the site file; certificates stay where they are. It overwrites
 nothing."""
 PEER_CONFIG = """Writes the swanctl.conf for the other end of a tunnel, with its pre-shared key."""
-FURTHER_KEYS = """
+OPTIONAL_KEYS = """
 # Further keys of a tunnel, with their defaults:
 # local_id = "..."                # our address
 # remote_id = "..."               # the peer's address
@@ -98,12 +98,12 @@ def _warn(warnings: tuple[str, ...]) -> None:
         say(f"warning: {warning}")
 
 
-def _interface(side: dict[str, object], usual: str) -> IPv4Interface:
+def _interface(side: dict[str, object], default: str) -> IPv4Interface:
     """A bad one is named later, with the file's other mistakes."""
     try:
         return IPv4Interface(str(side["address"]))
     except ValueError:
-        return IPv4Interface(usual)
+        return IPv4Interface(default)
 
 
 def init(arguments: argparse.Namespace) -> None:
@@ -126,7 +126,7 @@ def init(arguments: argparse.Namespace) -> None:
         f"tunnel.{name}": tunnel,
     }
     text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
-    _warn(writing.create(arguments.site, text + FURTHER_KEYS, {f"{name}.psk": new_shared_key()}))
+    _warn(writing.create(arguments.site, text + OPTIONAL_KEYS, {f"{name}.psk": new_shared_key()}))
     print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
     if samples := [
         key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None
@@ -142,7 +142,9 @@ def _read_whole(path: Path) -> Site | Host:
 def check(arguments: argparse.Namespace) -> None:
     plan = _read_whole(arguments.site)
     if graph := (plan.host if isinstance(plan, Site) else plan).graph:
-        Graphs().following(graph, None).check(Installation.find().driver(), json.loads(generate.settings(plan)))
+        GraphChoice().for_site_file(graph, None).check(
+            Installation.find().driver(), json.loads(generate.settings(plan))
+        )
     tables, warnings = effective.tables_of(plan), plan.warnings if isinstance(plan, Site) else ()
     if arguments.json:
         print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))
@@ -152,7 +154,7 @@ def check(arguments: argparse.Namespace) -> None:
     _warn(warnings)
     if warnings and arguments.strict:
         raise Failure(f"{arguments.site} has warnings")
-    say(f"{arguments.site} is valid" + (UNTRIED if graph else ""))
+    say(f"{arguments.site} is valid" + (GRAPH_UNCHECKED if graph else ""))
 
 
 def import_(arguments: argparse.Namespace) -> None:
@@ -195,7 +197,7 @@ def peer_config(arguments: argparse.Namespace) -> None:
     if wanted is None and len({tunnel.peer_name or tunnel.peer or tunnel.name for tunnel in site.tunnels}) > 1:
         raise Failure(one_line(f"the tunnels have several peers, so name one: {', '.join(names)}"))
     chosen = [choose(wanted, names)] if wanted else names
-    text, needs = peer.peer_config(
+    text, missing = peer.peer_config(
         site, [one for one in site.tunnels if one.name in chosen], not arguments.no_secret
     )
     if arguments.out:
@@ -205,5 +207,5 @@ def peer_config(arguments: argparse.Namespace) -> None:
             raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None
     else:
         print(text, end="", flush=True)
-    for need in needs:
-        say(f"the peer also needs {one_line(need)}")
+    for item in missing:
+        say(f"the peer also needs {one_line(item)}")

@@ -10,7 +10,7 @@ from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.control import HandlerError
 from enclavegw.provisioning.quoting import Quoter
-from enclavegw.provisioning.standalone_function import LoneFunction
+from enclavegw.provisioning.standalone_function import StandaloneFunction
 from enclavegw.site import values
 from enclavegw.tenant.channel import ADDRESSED, HELLO, Reply
 from enclavegw.tenant.evidence import REPORT_SIZE
@@ -24,22 +24,24 @@ def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> Non
     where.add_argument(
         "--remote", type=options.checked(values.port), metavar="ADDRESS[:PORT]", help="where `rules serve` listens"
     )
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
 
 
-def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[LoneFunction, Quoter | None]:
-    running = options.running(arguments)
-    with running.router() as router:
+def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[StandaloneFunction, Quoter | None]:
+    gateway_client = options.gateway_client(arguments)
+    with gateway_client.router() as router:
         try:
             router.read(f"{arguments.element}.report")
         except HandlerError:
             raise Failure(f"the graph has no network function named {arguments.element}") from None
         backend = router.read(f"{arguments.element}.backend")
-    return LoneFunction(running.router, arguments.element, tenant), Quoter() if backend == "sgx" else None
+    return StandaloneFunction(
+        gateway_client.router, arguments.element, tenant
+    ), Quoter() if backend == "sgx" else None
 
 
 class _Local:
-    def __init__(self, function: LoneFunction, quoter: Quoter | None) -> None:
+    def __init__(self, function: StandaloneFunction, quoter: Quoter | None) -> None:
         self._function, self._quoter, self.report = function, quoter, function.report
 
     def exchange(self, message: bytes) -> Reply:

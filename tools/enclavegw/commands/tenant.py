@@ -118,7 +118,10 @@ def register(commands: options.Commands) -> None:
     )
     add_provisioning(parser)
     parser.add_argument(
-        "--watch", dest="lasting", action="store_true", help="stay, and provision whichever restarts, until Ctrl-C"
+        "--watch",
+        dest="long_running",
+        action="store_true",
+        help="stay, and provision whichever restarts, until Ctrl-C",
     )
     parser.set_defaults(run=provision)
 
@@ -199,9 +202,9 @@ def provision(arguments: argparse.Namespace) -> None:
         read_key(arguments),
         trust_reader(arguments),
         arguments.accept_weak_keys,
-        peer_names.BRIEFLY if arguments.lasting else peer_names.PATIENTLY,
+        peer_names.BRIEFLY if arguments.long_running else peer_names.PATIENTLY,
     )
-    if not arguments.lasting:
+    if not arguments.long_running:
         with progress("provisioning"):
             provisioner.once()
         return

@@ -10,7 +10,7 @@ from contextlib import suppress
 from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.operating import display
-from enclavegw.operating.gateway_client import Absent
+from enclavegw.operating.gateway_client import NotRunning
 from enclavegw.operating.status import gather
 from enclavegw.operating.tunnels import Tunnel, choose
 from enclavegw.processes import wait_until
@@ -23,7 +23,7 @@ up. One that starts always goes on trying after a failure."""
 DISCONNECT = """Ends a tunnel, tells the peer, and keeps it down until `connect`, or until the agent restarts. Its
 traffic is dropped."""
 REKEY = "Rekeys a tunnel's Child SAs or its IKE SA, and waits. It exits with 0 only if the new SAs are in use."
-BETWEEN_SHOWINGS, STARTING, PROBING = 1.0, 10.0, 10.0  # seconds
+WATCH_INTERVAL, START_SECONDS, PROBE_SECONDS = 1.0, 10.0, 10.0  # seconds
 CLEAR_SCREEN = "\033[H\033[2J"
 
 
@@ -34,7 +34,7 @@ def register(commands: options.Commands) -> None:
     )
     parser.add_argument("--json", action="store_true", help="for scripts; with --watch, a line each time")
     parser.add_argument("--watch", action="store_true", help="show it again each second, until Ctrl-C")
-    options.add_running(parser, with_socket=True)
+    options.add_gateway_location(parser, with_socket=True)
     parser.set_defaults(run=status)
 
     actions: dict[str, tuple[str, str, Callable[[Tunnel, argparse.Namespace], str]]] = {
@@ -54,28 +54,30 @@ def register(commands: options.Commands) -> None:
             metavar="TIME",
             help="how long to wait; default: 30s",
         )
-        options.add_running(parser)
-        parser.set_defaults(run=act, action=action)
+        options.add_gateway_location(parser)
+        parser.set_defaults(run=run_action, action=action)
 
 
-def act(arguments: argparse.Namespace) -> None:
-    running = options.running(arguments)
+def run_action(arguments: argparse.Namespace) -> None:
+    gateway_client = options.gateway_client(arguments)
 
     def ready() -> bool:
-        with suppress(Absent), running.agent() as agent:
+        with suppress(NotRunning), gateway_client.agent() as agent:
             status = agent.status()
             return bool(status.get("attached", True))
         return False
 
     with suppress(Failure), progress("waiting for the gateway"):  # it may be starting; if not, that is said next
-        wait_until(ready, "the gateway", min(STARTING, arguments.timeout) if arguments.command == "connect" else 0)
-    with running.agent() as agent, progress("waiting for the peer"):
+        wait_until(
+            ready, "the gateway", min(START_SECONDS, arguments.timeout) if arguments.command == "connect" else 0
+        )
+    with gateway_client.agent() as agent, progress("waiting for the peer"):
         outcome = arguments.action(Tunnel(agent, arguments.tunnel, arguments.timeout), arguments)
     print(outcome)
 
 
-def _look(arguments: argparse.Namespace) -> tuple[str, bool]:
-    found = gather(options.running(arguments))
+def _render_status(arguments: argparse.Namespace) -> tuple[str, bool]:
+    found = gather(options.gateway_client(arguments))
     if arguments.tunnel:
         title = choose(arguments.tunnel, list(map(display.title, found["tunnels"])))
         found["tunnels"] = [one for one in found["tunnels"] if display.title(one) == title]
@@ -90,20 +92,23 @@ def _look(arguments: argparse.Namespace) -> tuple[str, bool]:
 def status(arguments: argparse.Namespace) -> None:
     with progress("asking the gateway"):
         if arguments.tunnel and not arguments.watch:
-            with suppress(Failure), options.running(arguments).agent() as agent:  # what is wrong is shown below
-                Tunnel(agent, arguments.tunnel, PROBING).answers()
-        text, well = _look(arguments)
+            with (
+                suppress(Failure),
+                options.gateway_client(arguments).agent() as agent,
+            ):  # what is wrong is shown below
+                Tunnel(agent, arguments.tunnel, PROBE_SECONDS).is_alive()
+        text, healthy = _render_status(arguments)
     if not arguments.watch:
         print(text, flush=True)
-        if not well:
+        if not healthy:
             raise Failure(f"{arguments.tunnel} is not up")
         return
     start = "" if arguments.json else CLEAR_SCREEN if sys.stdout.isatty() else "\n"
     with suppress(KeyboardInterrupt):
         while True:
             print(start + text, flush=True)
-            time.sleep(BETWEEN_SHOWINGS)
+            time.sleep(WATCH_INTERVAL)
             try:
-                text, _ = _look(arguments)
-            except Absent as absent:
+                text, _ = _render_status(arguments)
+            except NotRunning as absent:
                 text = json.dumps({"problems": [str(absent)]}) if arguments.json else str(absent)

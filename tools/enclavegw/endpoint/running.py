@@ -8,9 +8,9 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure, devices, generate, run_folder
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.devices import Side
-from enclavegw.endpoint.target import EndpointSeat
+from enclavegw.endpoint.target import EndpointTarget
 from enclavegw.graphs import client, fill
 from enclavegw.guard import EndpointGuard
 from enclavegw.guard.routing import BYPASS
@@ -32,7 +32,7 @@ HOP_OVERHEAD = 20 + 8 + 8 + 8 + 16  # IPv4, UDP, ESP's header, IV and ICV; the r
 
 def _find_link(endpoint: Endpoint, gateway: IPv4Address) -> tuple[Side, IPv4Address]:
     """The kernel's interface on the way to the gateway, and the next hop."""
-    if not devices.kernel_has(endpoint.address):
+    if not devices.kernel_has_address(endpoint.address):
         raise Failure(f"this machine does not have {endpoint.address}, the address of endpoint {endpoint.name}")
     links = [
         link["ifname"] for link in ip("-4", "address", "show", "to", endpoint.address) if link.get("addr_info")
@@ -65,7 +65,7 @@ class RunningEndpoint(ExitStack):
     def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
         endpoint = self._endpoint
         self._driver, self._folder = driver, folder
-        self._quiet_kernel()
+        self._absorb_kernel_copies()
         self._guard = self.enter_context(guard_of(endpoint, self._tenant, state_folder))
         self._guard.cover(self._routes)
         environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
@@ -74,9 +74,9 @@ class RunningEndpoint(ExitStack):
         self._router.start()
         self._router.keep_running_in_background()
         file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
-        self._seat = EndpointSeat(endpoint, self._tenant, self._guard, folder, file)
-        self.tend()
-        find = {self._tenant.public_key: self._seat}.get
+        self._target = EndpointTarget(endpoint, self._tenant, self._guard, folder, file)
+        self.reconcile()
+        find = {self._tenant.public_key: self._target}.get
         self.enter_context(
             closing(ProvisioningPort(endpoint.provisioning.listen, find, Quoter() if backend == "sgx" else None))
         )
@@ -109,20 +109,20 @@ class RunningEndpoint(ExitStack):
         command = [str(self._driver.program), *arguments, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
         return command, {GRAPH: graph.encode()}
 
-    def tend(self) -> None:
-        self._guard.tend()
+    def reconcile(self) -> None:
+        self._guard.reconcile()
         run_folder.restore(self._folder)
         side = self._side
         if devices.identity(side) not in (None, self._interface) and devices.kernel_flags(side) & devices.IFF_UP:
             self._router.restart(f"the router's {side.interface} has been made anew, or has another MTU")
         if self._endpoint.program:
-            with closing(Control(self._folder / generate.ROUTER_SOCKET)) as router:
+            with closing(RouterControl(self._folder / generate.ROUTER_SOCKET)) as router:
                 if (status := enclave_program.exit_status(router, "esp", self._router)) is not None:
                     raise SystemExit(status)
-        if not self._seat.has_policy():
-            self._seat.restore()
+        if not self._target.has_policy():
+            self._target.restore()
 
-    def _quiet_kernel(self) -> None:
+    def _absorb_kernel_copies(self) -> None:
         """The kernel gets the graph's packets too. With no socket for them, it would answer each with an error."""
         for kind, protocol, port in (
             (socket.SOCK_DGRAM, 0, ESP_PORT),
@@ -140,5 +140,5 @@ class RunningEndpoint(ExitStack):
 
     def _route_to_router(self) -> None:
         if self._tun:
-            mtu = min(devices.mtu(self._side), self._tenant.inside.mtu or devices.USUAL_MTU)
+            mtu = min(devices.mtu(self._side), self._tenant.inside.mtu or devices.DEFAULT_MTU)
             self._guard.route_into(self._tun, self._endpoint.address, (mtu - HOP_OVERHEAD) // 4 * 4 - 2)

@@ -7,43 +7,43 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw import Code, Failure, generate
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.guard import EndpointGuard
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.provisioning.target import Seat
+from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.tenant.channel import Reply, Role, attest
 from enclavegw.transaction import Transaction
 
 
-class EndpointSeat(Seat[list[IPv4Network]]):
+class EndpointTarget(ProvisioningTarget[list[IPv4Network]]):
     def __init__(
         self, endpoint: Endpoint, tenant: Tenant, guard: EndpointGuard, run_folder: Path, file: SealedFile
     ) -> None:
         super().__init__(f"endpoint {endpoint.name}", tenant, file, endpoint.name, endpoint.token)
         self._guard, self._socket = guard, run_folder / generate.ROUTER_SOCKET
-        self._conversing = threading.Lock()
+        self._lock = threading.Lock()
 
     def has_policy(self) -> bool:
         return attest(lambda message: Reply(self._to_enclave(message)), Role.ENDPOINT).version != 0
 
     def _to_enclave(self, message: bytes, settings: str | None = None) -> bytes:
-        with self._conversing, closing(Control(self._socket)) as router:
+        with self._lock, closing(RouterControl(self._socket)) as router:
             try:
-                return router.converse("endpoint.provision", message)
+                return router.exchange("endpoint.provision", message)
             except HandlerError as error:
                 if error.code == Code.NOT_READY:
                     raise ConnectionError(error.reason) from None
                 raise Failure(error.reason, error.code) from None
 
-    def _read(self, settings: str) -> list[IPv4Network]:
+    def _parse_settings(self, settings: str) -> list[IPv4Network]:
         try:
             return [IPv4Network(str(route)) for route in json.loads(settings)["routes"]]
         except (ValueError, KeyError, TypeError, RecursionError):
             raise Failure("settings: expected routes, each an IPv4 subnet") from None
 
-    def _change(self, wanted: list[IPv4Network]) -> Transaction:
+    def _begin_change(self, parsed: list[IPv4Network]) -> Transaction:
         return Transaction()
 
-    def _prepare(self, change: Transaction, wanted: list[IPv4Network]) -> None:
-        change.on_refusal(self._guard.cover(wanted))
+    def _prepare(self, change: Transaction, parsed: list[IPv4Network]) -> None:
+        change.on_refusal(self._guard.cover(parsed))

@@ -62,20 +62,20 @@ def _serve(listener: socket.socket, apply: Apply) -> None:
         connection.sendall(port_protocol.to_line(answer))
 
 
-def supervise(wait: Callable[[float], None], tend: Callable[[], None]) -> None:
-    """Until it is interrupted. `wait` passes the time between rounds, and `tend` mends what it finds."""
-    pause, trouble = BETWEEN_ROUNDS, ""
+def supervise(wait: Callable[[float], None], reconcile: Callable[[], None]) -> None:
+    """Until it is interrupted. `wait` passes the time between rounds, and `reconcile` mends what it finds."""
+    pause, last_error = BETWEEN_ROUNDS, ""
     try:
         while True:
             wait(pause)
             pause = AFTER_TROUBLE
             try:
                 with suppress(OSError):  # it is being started again
-                    tend()
-                    pause, trouble = BETWEEN_ROUNDS, ""
+                    reconcile()
+                    pause, last_error = BETWEEN_ROUNDS, ""
             except Failure as failure:
                 pause = AFTER_FAILURE
-                if trouble != (trouble := str(failure)):
+                if last_error != (last_error := str(failure)):
                     say(f"warning: {one_line(failure)}")
     except KeyboardInterrupt:
         say("stopping")

@@ -10,7 +10,7 @@ from enclavegw.installation import Driver
 
 
 @dataclass(frozen=True)
-class Graphs:
+class GraphChoice:
     generated: str = ""
     own: str | None = None  # the operator's, which runs in its place
     name: str = "the generated graph"
@@ -32,13 +32,13 @@ class Graphs:
                     f"{self.name}: expected {tenant['bridge']} for tenant {name}, as when it is generated"
                 )
 
-    def following(self, path: Path | None, before: Path | None) -> "Graphs":
+    def for_site_file(self, path: Path | None, before: Path | None) -> "GraphChoice":
         """By the site file's `graph`. A graph that was swapped in stays for as long as the file names none."""
         if path is not None:
-            return Graphs(self.generated, flat.read_text(path), str(path))
-        return self if before is None else Graphs(self.generated)
+            return GraphChoice(self.generated, flat.read_text(path), str(path))
+        return self if before is None else GraphChoice(self.generated)
 
 
-def refusal_of(name: str, failure: Failure) -> str:
+def describe_refusal(name: str, failure: Failure) -> str:
     lines = [line for line in str(failure).splitlines() if not line.startswith("Write handler")] or [str(failure)]
     return f"the router refused {name}, and runs on as before:\n" + "\n".join(lines).replace("config:", f"{name}:")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, generate, say
-from enclavegw.gateway.graph_choice import Graphs
+from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import Gateway
 from enclavegw.guard import GatewayGuard
 from enclavegw.site import peer_names
@@ -20,7 +20,7 @@ from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import Policy, sign_policy
 
 
-class Owner:
+class LocalTenant:
     def __init__(self, gateway: Gateway, guard: GatewayGuard, site: Site) -> None:
         self._gateway, self._guard, self._site = gateway, guard, site
         # The key lasts as long as the enclaves that pin it, and is never stored.
@@ -29,8 +29,10 @@ class Owner:
         self._large = len(site.tunnels) > USUAL_TUNNELS
         self._delivered = False
         self._cover(site)
-        gateway.start(Graphs(generate.graph(site)).following(site.host.graph, None), generate.settings(site))
-        self.tend()
+        gateway.start(
+            GraphChoice(generate.graph(site)).for_site_file(site.host.graph, None), generate.settings(site)
+        )
+        self.reconcile()
 
     def _cover(self, site: Site) -> Callable[[], None]:
         pairs = [
@@ -59,16 +61,16 @@ class Owner:
         self._delivered = True
         return policy
 
-    def tend(self) -> None:
-        self._guard.tend()
+    def reconcile(self) -> None:
+        self._guard.reconcile()
         self._gateway.follow_interfaces(lambda: generate.graph(self._site))
         self._gateway.converge()
         if not self._delivered or self._gateway.unprovisioned():
             with self._gateway.working():
                 self._provision(self._site)
         if moved := peer_names.look_up_again(self._site, self._gateway.down_tunnels):
-            for news in peer_names.changes(self._site, moved):
-                say(news)
+            for message in peer_names.changes(self._site, moved):
+                say(message)
             self.apply(moved, self._gateway.graphs)
 
     @property
@@ -89,7 +91,7 @@ class Owner:
         if len(plan.tunnels) > USUAL_TUNNELS and not self._large and self._gateway.backend != "soft":
             raise Failure(f"growing past {USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
 
-    def apply(self, plan: Site | Host, graphs: Graphs) -> str:
+    def apply(self, plan: Site | Host, graphs: GraphChoice) -> str:
         assert isinstance(plan, Site)
         gateway = self._gateway
         with gateway.change() as change:

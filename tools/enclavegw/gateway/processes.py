@@ -10,8 +10,8 @@ from typing import Any
 
 from enclavegw import Failure, devices, generate, say
 from enclavegw.agent import AgentControl
-from enclavegw.control import Control
-from enclavegw.gateway.graph_choice import Graphs, refusal_of
+from enclavegw.control import RouterControl
+from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
 from enclavegw.graphs import flat
 from enclavegw.graphs.gateway import router_arguments, sides
 from enclavegw.installation import Driver, Installation
@@ -43,7 +43,7 @@ class Gateway(ExitStack):
         super().__init__()
         self.installation, self.driver, self.backend, self.folder = installation, driver, backend, folder
         self.agent = AgentControl(folder / generate.AGENT_SOCKET, BUSY_PROBES)
-        self.graphs = Graphs()
+        self.graphs = GraphChoice()
         self.files: Mapping[str, bytes] = {}  # that the graph reads
         self._settings: Settings = {}
         self._own_bridge: Settings = {}  # with one tenant, an operator's own bridge may have any name and socket
@@ -61,7 +61,7 @@ class Gateway(ExitStack):
         agent = Program(
             "agent",
             self._launch_agent,
-            lambda seconds: AgentControl(folder / generate.AGENT_SOCKET, seconds).ask("tenants"),
+            lambda seconds: AgentControl(folder / generate.AGENT_SOCKET, seconds).request("tenants"),
             busy=lambda: self._changes > 0 or not self._router.answering,
             stop_seconds=AGENT_STOPS_SECONDS,
         )
@@ -71,8 +71,8 @@ class Gateway(ExitStack):
         """Before a graph is generated for it."""
         return probe_ports(host, self.driver, self._environment)
 
-    def router(self) -> closing[Control]:
-        return closing(Control(self.folder / generate.ROUTER_SOCKET, BUSY_PROBES))
+    def router(self) -> closing[RouterControl]:
+        return closing(RouterControl(self.folder / generate.ROUTER_SOCKET, BUSY_PROBES))
 
     def _launch_router(self) -> tuple[Command, Mapping[str, bytes]]:
         graph = self._live_graph = self.graphs.running
@@ -92,7 +92,7 @@ class Gateway(ExitStack):
             if (self.folder / generate.SETTINGS).exists():
                 self._disconnected = lists
 
-    def start(self, graphs: Graphs, settings: str) -> None:
+    def start(self, graphs: GraphChoice, settings: str) -> None:
         self.graphs, self._settings = graphs, json.loads(settings)
         graphs.check(self.driver, self._settings)
         for earlier in self.folder.glob(DISCONNECTED):  # from an earlier `up`
@@ -121,10 +121,10 @@ class Gateway(ExitStack):
             (self.folder / name).unlink(missing_ok=True)
 
     def unprovisioned(self) -> list[str]:
-        return [name for name, tenant in self.agent.ask("tenants").items() if not tenant["provisioned"]]
+        return [name for name, tenant in self.agent.request("tenants").items() if not tenant["provisioned"]]
 
     def down_tunnels(self, tenant: str = "") -> list[str]:
-        return list(self.agent.ask("down", tenant=tenant)["tunnels"])
+        return list(self.agent.request("down", tenant=tenant)["tunnels"])
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -149,9 +149,9 @@ class Gateway(ExitStack):
     def prepare(
         self,
         change: Transaction,
-        graphs: Graphs,
+        graphs: GraphChoice,
         settings: str | None = None,
-        trial: Graphs | None = None,
+        trial: GraphChoice | None = None,
         new_tenants: Collection[str] = (),
     ) -> None:
         """The last step before a commit, since a router tries a graph only by running it. `trial` is run in the
@@ -162,7 +162,7 @@ class Gateway(ExitStack):
         if graphs.running != self.graphs.running:
             change.store(self.folder / generate.GRAPH, graphs.running.encode())
         if wanted != self._settings:
-            self.agent.ask("prepare", settings=_text(wanted))
+            self.agent.request("prepare", settings=_text(wanted))
             change.on_refusal(self._unprepare_agent)
             change.store(self.folder / generate.SETTINGS, _text(wanted | self._own_bridge).encode())
         try:
@@ -183,7 +183,7 @@ class Gateway(ExitStack):
 
     def _unprepare_agent(self) -> None:
         with suppress(Failure, OSError):
-            self.agent.ask("prepare", settings=_text(self._settings))
+            self.agent.request("prepare", settings=_text(self._settings))
 
     def _with_running_mtus(self, settings: Settings, new_tenants: Collection[str]) -> Settings:
         """A running agent keeps the MTUs that it began with, though the kernel's may have changed since."""
@@ -194,14 +194,14 @@ class Gateway(ExitStack):
             }
         return settings
 
-    def _find_bridge(self, graphs: Graphs, settings: Settings) -> Settings:
+    def _find_bridge(self, graphs: GraphChoice, settings: Settings) -> Settings:
         if graphs.own is None or "tenants" in settings:
             return {}
         with self.router() as router:
             bridge = flat.parse(router.read("flatconfig")).of_class("EnclaveIKEBridge")[0]
             return {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
 
-    def run_graph(self, graphs: Graphs, always: bool = False) -> None:
+    def run_graph(self, graphs: GraphChoice, always: bool = False) -> None:
         """Until the next `converge`."""
         if graphs.running == self._live_graph and not always:
             return
@@ -211,7 +211,7 @@ class Gateway(ExitStack):
         except ConnectionResetError:
             raise Failure("the router ended while it took the new graph") from None
         except Failure as failure:
-            raise Failure(refusal_of(graphs.name, failure)) from None
+            raise Failure(describe_refusal(graphs.name, failure)) from None
         self._live_graph = graphs.running
 
     def run_settings(self, without: Collection[str] = ()) -> None:
@@ -221,7 +221,7 @@ class Gateway(ExitStack):
             settings["tenants"] = {name: one for name, one in settings["tenants"].items() if name not in without}
         if settings != self._live_settings:
             with suppress(FileNotFoundError, ConnectionError):  # it will start from its file
-                self.agent.ask("reload", settings=_text(settings))
+                self.agent.request("reload", settings=_text(settings))
                 self._live_settings = settings
 
     def converge(self) -> None:
@@ -235,11 +235,11 @@ class Gateway(ExitStack):
         """A new policy reaches EnclaveESP when the agent pairs with it. A router that is down has no SAs."""
 
         def paired() -> bool:
-            return bool(self.agent.ask("tenants")[tenant]["attached"] or not self._router.started)
+            return bool(self.agent.request("tenants")[tenant]["attached"] or not self._router.started)
 
         try:
             wait_until(paired, "the pairing", PAIRING_SECONDS)
         except Failure:
             raise Failure(
-                f"EnclaveESP has not taken it: {self.agent.ask('tenants')[tenant]['router_error']}"
+                f"EnclaveESP has not taken it: {self.agent.request('tenants')[tenant]['router_error']}"
             ) from None

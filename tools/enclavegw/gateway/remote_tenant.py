@@ -13,10 +13,10 @@ from enclavegw import Code, Failure, generate
 from enclavegw.control import HandlerError
 from enclavegw.gateway import stages
 from enclavegw.gateway.processes import Gateway
-from enclavegw.graphs.gateway import Needs, clear_routes, rules_file
+from enclavegw.graphs.gateway import GraphRequirements, plaintext_routes, rules_file
 from enclavegw.guard import GatewayGuard
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.provisioning.target import Seat
+from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site import values
 from enclavegw.site.applications import MOST_APPLICATIONS
 from enclavegw.site.host import element_name
@@ -33,10 +33,10 @@ Pair = tuple[frozenset[IPv4Network], frozenset[IPv4Network]]  # local and remote
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TenantSettings:
     table: Tenant  # that they were checked against
     settings: str
-    needs: Needs
+    requirements: GraphRequirements
     pairs: frozenset[Pair]
     rule_sets: dict[Stage, bytes]
 
@@ -70,7 +70,7 @@ def _read_tunnels(tunnels: Any) -> tuple[set[Pair], bool]:
     return pairs, any(subnet.has_ports for subnet in subnets.values())
 
 
-def _read_wishes(tenant: Tenant, settings: str) -> Wishes:
+def read_settings(tenant: Tenant, settings: str) -> TenantSettings:
     """These go into the graph, so they are parsed here whatever the agent makes of them."""
     try:
         content = json.loads(settings)
@@ -82,10 +82,10 @@ def _read_wishes(tenant: Tenant, settings: str) -> Wishes:
     reached = (one for its, _ in applications for one in its if not any(map(one.subnet_of, remote)))
     local = frozenset(one for its, _ in tunnels for one in its).union(reached)
     rule_sets = stages.read_stages(tenant, content)
-    needs = Needs(local, remote, _by_address(rule_sets), ports)
-    if len(clear_routes(tenant.inside, needs)) > MOST_ROUTES:
+    requirements = GraphRequirements(local, remote, _by_address(rule_sets), ports)
+    if len(plaintext_routes(tenant.inside, requirements)) > MOST_ROUTES:
         raise Failure(f"settings: the subnets need over {MOST_ROUTES} routes on the inside; join some of them")
-    return Wishes(tenant, settings, needs, frozenset(tunnels | applications), rule_sets)
+    return TenantSettings(tenant, settings, requirements, frozenset(tunnels | applications), rule_sets)
 
 
 def _by_address(some: Iterable[Stage]) -> tuple[Stage, ...]:
@@ -94,7 +94,7 @@ def _by_address(some: Iterable[Stage]) -> tuple[Stage, ...]:
     return tuple(widest[one] for one in sorted(widest))
 
 
-class TenantSeat(Seat[Wishes]):
+class RemoteTenant(ProvisioningTarget[TenantSettings]):
     """While a policy changes, the graph has the routes and the stages of the old and of the new one."""
 
     def __init__(
@@ -102,33 +102,33 @@ class TenantSeat(Seat[Wishes]):
         gateway: Gateway,
         guard: GatewayGuard,
         table: Tenant,
-        graph_with: Callable[[Needs], str],
+        graph_with: Callable[[GraphRequirements], str],
         file: SealedFile,
     ) -> None:
         super().__init__(f"tenant {table.name}", table, file)
         self._host, self._guard, self._graph_with = gateway, guard, graph_with
         self.table = table  # what the operator's file says of it
-        self.needs = Needs()  # what the graph has for it
-        self._wishes: Wishes | None = None
+        self.requirements = GraphRequirements()  # what the graph has for it
+        self._settings: TenantSettings | None = None
         self._next_swap = 0.0
         self._reporting = threading.Lock()
 
     def check_table(self, table: Tenant) -> None:
         """That its policy would be accepted under that one too. The agent counts its tunnels and clients."""
         try:
-            if self._wishes and table != self.table:
-                _read_wishes(table, self._wishes.settings)
+            if self._settings and table != self.table:
+                read_settings(table, self._settings.settings)
         except Failure as failure:
             raise Failure(f"tenant.{table.name}: the policy that it has now would not fit: {failure}") from None
 
     def cover(self, table: Tenant | None = None) -> Callable[[], None]:
-        return self._cover(table or self.table, self._wishes.pairs if self._wishes else ())
+        return self._cover(table or self.table, self._settings.pairs if self._settings else ())
 
     def _cover(self, table: Tenant, pairs: Iterable[Pair]) -> Callable[[], None]:
         return self._guard.cover(table.inside, table.outside, pairs, table.name)
 
     def leave(self, replaced: bool) -> None:
-        self._drop_files(self.needs.stages)
+        self._drop_files(self.requirements.stages)
         if not replaced:
             self._cover(self.table, ())
 
@@ -138,37 +138,41 @@ class TenantSeat(Seat[Wishes]):
     def down_tunnels(self) -> list[str]:
         return self._host.down_tunnels(self.table.name)
 
-    def _read(self, settings: str) -> Wishes:
-        return _read_wishes(self.table, settings)
+    def _parse_settings(self, settings: str) -> TenantSettings:
+        return read_settings(self.table, settings)
 
-    def _change(self, wanted: Wishes) -> AbstractContextManager[Transaction]:
-        if wanted.needs != self.needs:
+    def _begin_change(self, parsed: TenantSettings) -> AbstractContextManager[Transaction]:
+        if parsed.requirements != self.requirements:
             time.sleep(max(self._next_swap - time.monotonic(), 0))
             self._next_swap = time.monotonic() + BETWEEN_SWAPS
         return self._host.change()
 
-    def _prepare(self, change: Transaction, wanted: Wishes) -> None:
-        if wanted.table != self.table:  # the operator has changed it meanwhile
-            _read_wishes(self.table, wanted.settings)
-        change.on_refusal(self._cover(self.table, wanted.pairs))
-        old, new, gateway = self.needs, wanted.needs, self._host
-        stages.prepare(change, gateway, self.table, wanted.rule_sets)
+    def _prepare(self, change: Transaction, parsed: TenantSettings) -> None:
+        if parsed.table != self.table:  # the operator has changed it meanwhile
+            read_settings(self.table, parsed.settings)
+        change.on_refusal(self._cover(self.table, parsed.pairs))
+        old, new, gateway = self.requirements, parsed.requirements, self._host
+        stages.prepare(change, gateway, self.table, parsed.rule_sets)
         every_stage = _by_address((*old.stages, *new.stages))
-        both = Needs(old.local | new.local, old.remote | new.remote, every_stage, old.ports or new.ports)
+        both = GraphRequirements(
+            old.local | new.local, old.remote | new.remote, every_stage, old.ports or new.ports
+        )
         gateway.prepare(change, replace(gateway.graphs, generated=self._graph_with(both)))
 
         def adopt() -> None:
-            self.needs, self._wishes = both, wanted
-            stages.load(gateway, self.table, wanted.rule_sets)
+            self.requirements, self._settings = both, parsed
+            stages.load(gateway, self.table, parsed.rule_sets)
 
         change.on_commit(adopt)
 
-    def _finish(self, wanted: Wishes) -> None:
-        before, gateway = self.needs, self._host
-        if before != wanted.needs:
-            self.needs = wanted.needs
-            gateway.graphs = replace(gateway.graphs, generated=self._graph_with(self.needs))
-            self._drop_files(one for one in before.stages if address(one) not in map(address, self.needs.stages))
+    def _finish(self, parsed: TenantSettings) -> None:
+        before, gateway = self.requirements, self._host
+        if before != parsed.requirements:
+            self.requirements = parsed.requirements
+            gateway.graphs = replace(gateway.graphs, generated=self._graph_with(self.requirements))
+            self._drop_files(
+                one for one in before.stages if address(one) not in map(address, self.requirements.stages)
+            )
             with suppress(OSError):  # it is written again before the router next starts
                 store(gateway.folder / generate.GRAPH, gateway.graphs.running.encode())
         gateway.converge()
@@ -177,25 +181,25 @@ class TenantSeat(Seat[Wishes]):
     def _drop_files(self, gone: Iterable[Stage]) -> None:
         self._host.drop_files([rules_file(self.table, stage) for stage in gone])
 
-    def _confirm(self, wanted: Wishes) -> None:
+    def _confirm(self, parsed: TenantSettings) -> None:
         patience = time.monotonic() + STAGES_START
-        for stage in wanted.needs.stages:
+        for stage in parsed.requirements.stages:
             with self._host.router() as router:
-                while trouble := stages.trouble(router, self.table, stage):
+                while why_not_ready := stages.why_not_ready(router, self.table, stage):
                     if time.monotonic() > patience:
-                        chains = self._host.agent.ask("status", tenant=self.table.name)["chains"].values()
-                        cause = next((one["last_error"] for one in chains if one["last_error"]), trouble)
+                        chains = self._host.agent.request("status", tenant=self.table.name)["chains"].values()
+                        cause = next((one["last_error"] for one in chains if one["last_error"]), why_not_ready)
                         raise Failure(
                             f"the policy is in force, but function {stage.name} passes nothing: {cause}",
                             Code.UNFINISHED,
                         )
                     time.sleep(0.02)
 
-    def report(self, stage: str, question: bytes) -> bytes:
-        if not any(stage in elements(one) for one in self.needs.stages):
+    def report(self, stage: str, request_bytes: bytes) -> bytes:
+        if not any(stage in elements(one) for one in self.requirements.stages):
             raise Failure("its policy has no such function; the site file may not have been provisioned")
         with self._reporting, self._host.router() as router:
             try:
-                return router.converse(f"{element_name(self.table.name)}/{stage}.report", question)
+                return router.exchange(f"{element_name(self.table.name)}/{stage}.report", request_bytes)
             except HandlerError as error:
                 raise Failure(error.reason) from None

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from enclavegw import generate
-from enclavegw.gateway.graph_choice import Graphs
-from enclavegw.gateway.local_tenant import Owner
+from enclavegw.gateway.graph_choice import GraphChoice
+from enclavegw.gateway.local_tenant import LocalTenant
 from enclavegw.gateway.processes import Gateway
 from enclavegw.gateway.running import Operator
 from enclavegw.graphs import flat
 from enclavegw.site import effective, peer_names
 from enclavegw.site.model import Host, Site
 
-UNTRIED = "; only a router can check the graph's classes and arguments"
+GRAPH_UNCHECKED = "; only a router can check the graph's classes and arguments"
 
 
 def _host_of(plan: Site | Host) -> Host:
@@ -24,7 +24,7 @@ def _host_of(plan: Site | Host) -> Host:
 class Changes:
     """Each line is told before the next step is taken."""
 
-    def __init__(self, gateway: Gateway, keeper: Owner | Operator, site_file: Path) -> None:
+    def __init__(self, gateway: Gateway, keeper: LocalTenant | Operator, site_file: Path) -> None:
         self._gateway, self._keeper, self._site_file = gateway, keeper, site_file.absolute()
 
     def __call__(self, request: dict[str, str]) -> Iterator[str]:
@@ -36,7 +36,7 @@ class Changes:
         if path.resolve() != self._site_file.resolve():
             yield f"warning: a restart, or an `apply` with no file, goes back to {self._site_file}"
         running = self._gateway.graphs
-        graphs = running.following(_host_of(new).graph, _host_of(old).graph)
+        graphs = running.for_site_file(_host_of(new).graph, _host_of(old).graph)
         yield from (f"warning: {warning}" for warning in (new.warnings if isinstance(new, Site) else ()))
         lines = effective.changes(old, new)
         if graphs.own not in (None, running.own):
@@ -52,7 +52,9 @@ class Changes:
         if not lines:
             yield "nothing has changed"
         elif request.get("dry_run") == "yes":
-            yield "nothing was applied, as this is a dry run" + ("" if graphs.own == running.own else UNTRIED)
+            yield "nothing was applied, as this is a dry run" + (
+                "" if graphs.own == running.own else GRAPH_UNCHECKED
+            )
         else:
             yield self._keeper.apply(new, graphs)
 
@@ -62,7 +64,7 @@ class Changes:
                 return set(flat.parse(router.read("flatconfig")).of_class("EnclaveESP"))
 
         with self._gateway.change() as change:
-            before, graphs = enclaves(), Graphs(self._gateway.graphs.generated)
+            before, graphs = enclaves(), GraphChoice(self._gateway.graphs.generated)
             if "graph" in request:
                 graphs = replace(graphs, own=request["graph"], name=request.get("name", "the graph"))
             if graphs.running == self._gateway.graphs.running:

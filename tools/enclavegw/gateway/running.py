@@ -9,10 +9,10 @@ from pathlib import Path
 
 from enclavegw import Failure, devices, generate, say
 from enclavegw.control import HandlerError
-from enclavegw.gateway.graph_choice import Graphs
+from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import Gateway
-from enclavegw.gateway.remote_tenant import TenantSeat
-from enclavegw.graphs.gateway import USUAL_SAS, Needs, idle_port, sas_of
+from enclavegw.gateway.remote_tenant import RemoteTenant
+from enclavegw.graphs.gateway import DEFAULT_SA_CAPACITY, GraphRequirements, discarding_port, sa_capacity
 from enclavegw.guard import GatewayGuard
 from enclavegw.processes import wait_until
 from enclavegw.provisioning.port import ProvisioningPort
@@ -29,7 +29,9 @@ def _keeps_enclaves(old: Tenant, new: Tenant) -> bool:
 
 
 def _outgrows_enclaves(old: Tenant, new: Tenant) -> bool:
-    return old.max_tunnels <= USUAL_TUNNELS < new.max_tunnels or sas_of(old) <= USUAL_SAS < sas_of(new)
+    return old.max_tunnels <= USUAL_TUNNELS < new.max_tunnels or sa_capacity(
+        old
+    ) <= DEFAULT_SA_CAPACITY < sa_capacity(new)
 
 
 class Operator:
@@ -44,8 +46,8 @@ class Operator:
         self._seats = {tenant.name: self._seat(tenant) for tenant in host.tenants}
         for seat in self._seats.values():
             seat.cover()
-        gateway.start(Graphs(generate.graph(host)).following(host.graph, None), generate.settings(host))
-        self.tend()
+        gateway.start(GraphChoice(generate.graph(host)).for_site_file(host.graph, None), generate.settings(host))
+        self.reconcile()
         quoter = Quoter() if gateway.backend == "sgx" else None
         gateway.enter_context(closing(ProvisioningPort(host.provisioning.listen, self._find, quoter)))
         say(f"tenants provision at {host.provisioning.address}")
@@ -64,24 +66,24 @@ class Operator:
         for interface in self._claims.keys() - {tenant.inside.interface for tenant in kept}:
             self._claims.pop(interface).close()
 
-    def _find(self, key: bytes) -> TenantSeat | None:
+    def _find(self, key: bytes) -> RemoteTenant | None:
         return next((seat for seat in self._seats.values() if seat.tenant == key), None)
 
-    def _seat(self, tenant: Tenant) -> TenantSeat:
+    def _seat(self, tenant: Tenant) -> RemoteTenant:
         file = SealedFile(self._state_folder / f"tenant-{tenant.name}.sealed")
-        return TenantSeat(self._gateway, self._guard, tenant, partial(self._graph_with, tenant.name), file)
+        return RemoteTenant(self._gateway, self._guard, tenant, partial(self._graph_with, tenant.name), file)
 
-    def _graph(self, tenants: Iterable[Tenant], seats: Mapping[str, TenantSeat]) -> str:
-        needs = {name: seat.needs for name, seat in seats.items()}
-        return generate.graph(replace(self._host, tenants=tuple(tenants)), needs)
+    def _graph(self, tenants: Iterable[Tenant], seats: Mapping[str, RemoteTenant]) -> str:
+        requirements = {name: seat.requirements for name, seat in seats.items()}
+        return generate.graph(replace(self._host, tenants=tuple(tenants)), requirements)
 
-    def _graph_with(self, name: str, needs: Needs) -> str:
+    def _graph_with(self, name: str, requirements: GraphRequirements) -> str:
         return generate.graph(
-            self._host, {other: seat.needs for other, seat in self._seats.items()} | {name: needs}
+            self._host, {other: seat.requirements for other, seat in self._seats.items()} | {name: requirements}
         )
 
-    def tend(self) -> None:
-        self._guard.tend()
+    def reconcile(self) -> None:
+        self._guard.reconcile()
         self._gateway.follow_interfaces(lambda: self._graph(self._host.tenants, self._seats))
         self._converge()
         for name in self._gateway.unprovisioned():
@@ -109,11 +111,11 @@ class Operator:
                     "or remove the tenant, and add it again"
                 )
 
-    def _kept(self, plan: Host) -> dict[str, TenantSeat]:
+    def _kept(self, plan: Host) -> dict[str, RemoteTenant]:
         seats = ((self._seats.get(tenant.name), tenant) for tenant in plan.tenants)
         return {tenant.name: seat for seat, tenant in seats if seat and _keeps_enclaves(seat.table, tenant)}
 
-    def apply(self, plan: Site | Host, graphs: Graphs) -> str:
+    def apply(self, plan: Site | Host, graphs: GraphChoice) -> str:
         """A tenant that cannot keep its enclaves is removed, and added anew. Until the commit, the router runs the
         new tenants beside those that are to go."""
         assert isinstance(plan, Host)
@@ -134,9 +136,9 @@ class Operator:
             if gone and graphs.own is None:
                 early = [*before, *(one for one in new if one not in late)]
                 in_use = {self._host.inside.interface, *(one.inside.interface for one in early)}
-                ports = {one.inside.interface: idle_port(one.inside) for one in late}
+                ports = {one.inside.interface: discarding_port(one.inside) for one in late}
                 idle = "".join(piece for interface, piece in ports.items() if interface not in in_use)
-                trial = Graphs(self._graph(early, self._seats) + idle)
+                trial = GraphChoice(self._graph(early, self._seats) + idle)
             self._load_enclaves([one for one in new if one not in late], before)
             final = replace(graphs, generated=self._graph(plan.tenants, seats))
             gateway.prepare(change, final, generate.settings(plan), trial, [one.name for one in new])
@@ -163,10 +165,10 @@ class Operator:
         with gateway.working():
             if self._leaving:
                 gateway.run_settings(without=self._leaving)
-                wait_until(lambda: self._leaving.isdisjoint(gateway.agent.ask("tenants")), "the tenants to go")
+                wait_until(lambda: self._leaving.isdisjoint(gateway.agent.request("tenants")), "the tenants to go")
                 staying = [tenant for tenant in self._host.tenants if tenant.name not in self._leaving]
                 if gateway.graphs.own is None:
-                    gateway.run_graph(Graphs(self._graph(staying, self._seats)))
+                    gateway.run_graph(GraphChoice(self._graph(staying, self._seats)))
                     self._load_enclaves([one for one in self._host.tenants if one not in staying], staying)
                 else:
                     self._empty_enclaves(self._leaving)
@@ -186,5 +188,5 @@ class Operator:
             return
         handler = f"{element_name(first.name)}/esp.prepare"
         with suppress(OSError, HandlerError), self._gateway.router() as router:  # the swap then loads them itself
-            router.write(handler, " ".join(str(sas_of(tenant)) for tenant in new))
+            router.write(handler, " ".join(str(sa_capacity(tenant)) for tenant in new))
             wait_until(lambda: router.read_json(handler) == 0, "the new enclaves to load", timeout=240)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from enclavegw import Failure, rules
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.gateway.processes import Gateway
 from enclavegw.graphs.gateway import rules_file
 from enclavegw.site import stages, values
@@ -81,13 +81,13 @@ def load(gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> 
 def _write(gateway: Gateway, tenant: Tenant, stage: Stage, handler: str, file: str) -> None:
     with gateway.router() as router:
         try:
-            for element in _running(router, tenant, stage):
+            for element in _running_elements(router, tenant, stage):
                 router.write(f"{element}.{handler}", file)
         except HandlerError as error:
             raise Failure(f"function {stage.name} refuses its rules: {error.reason}", error.code) from None
 
 
-def _running(router: Control, tenant: Tenant, stage: Stage) -> list[str]:
+def _running_elements(router: RouterControl, tenant: Tenant, stage: Stage) -> list[str]:
     names = [f"{element_name(tenant.name)}/{element}" for element in stages.elements(stage)]
     running = []
     for name in names:
@@ -97,7 +97,7 @@ def _running(router: Control, tenant: Tenant, stage: Stage) -> list[str]:
     return running
 
 
-def trouble(router: Control, tenant: Tenant, stage: Stage) -> str | None:
+def why_not_ready(router: RouterControl, tenant: Tenant, stage: Stage) -> str | None:
     """Why it does not yet pass packets."""
     for element in stages.elements(stage):
         try:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 
 @cache
-def _piece(name: str) -> str:
+def _template(name: str) -> str:
     return Path(__file__).with_name(f"{name}.click.in").read_text()
 
 
-def fill(piece: str, **values: object) -> str:
+def fill(template: str, **values: object) -> str:
     """Replaces %name and %{name}. A value of several lines takes the indentation of its place."""
 
     def fill_line(line: str) -> str:
@@ -20,4 +20,4 @@ def fill(piece: str, **values: object) -> str:
         )
         return re.sub(r" +\n", "\n", filled)
 
-    return "\n".join(map(fill_line, _piece(piece).split("\n")))
+    return "\n".join(map(fill_line, _template(template).split("\n")))

@@ -15,7 +15,7 @@ TOKEN = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 LIBRARY = re.compile(r"""(\brequire\s*\(\s*library\s+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
-MOST_ERRORS = 5
+MAX_ERRORS = 5
 
 
 @dataclass
@@ -27,7 +27,7 @@ class FlatGraph:
     def of_class(self, *names: str) -> list[str]:
         return [element for element, its in self.classes.items() if its in names]
 
-    def _take(self, words: list[str], first_argument: str) -> None:
+    def _add_statement(self, words: list[str], first_argument: str) -> None:
         if words[1:2] == ["::"]:
             self.classes[words[0]], self.first_arguments[words[0]] = words[2], first_argument
             return
@@ -51,7 +51,7 @@ def parse(flat: str) -> FlatGraph:
         elif depth:
             first_argument = token if first_argument in ("", "ENCLAVE") else first_argument
         elif token == ";":
-            graph._take(words, first_argument)
+            graph._add_statement(words, first_argument)
             words, first_argument = [], ""
         else:
             words.append(token)
@@ -61,12 +61,12 @@ def parse(flat: str) -> FlatGraph:
 def read_text(path: Path) -> str:
     """A library that lies beside the file is named by its whole path, since the text may be read elsewhere."""
 
-    def whole(found: re.Match[str]) -> str:
+    def with_full_path(found: re.Match[str]) -> str:
         library = path.absolute().parent / found[2].strip("\"'")
         return f'{found[1]}"\\<{bytes(library).hex()}>"' if library.is_file() else found[0]
 
     try:
-        return LIBRARY.sub(whole, files.decode(files.read_bytes(path)))
+        return LIBRARY.sub(with_full_path, files.decode(files.read_bytes(path)))
     except ValueError as error:
         raise Failure(str(error)) from None
 
@@ -86,5 +86,5 @@ def expand(text: str, driver: Driver, name: str) -> FlatGraph:
     )
     if result.returncode != 0:
         errors = result.stderr.removeprefix("miniclick: ").replace("<stdin>", name).splitlines()
-        raise Failure("\n".join(errors[:MOST_ERRORS]))
+        raise Failure("\n".join(errors[:MAX_ERRORS]))
     return parse(result.stdout)

@@ -15,15 +15,15 @@ from enclavegw.site.host import USUAL_TUNNELS, element_name
 from enclavegw.site.model import Host, Site, Stage, Tenant
 
 BRIDGE_SOCKET = "ike.sock"
-USUAL_SAS, MOST_SAS = 10_000, 200_000
-SAS_OF_A_PAIR = 6  # two for each pair of subnets, and as many again twice over while rekeys collide
-SAS_OF_A_CLIENT = 4  # while it renews its lease
+DEFAULT_SA_CAPACITY, MAX_SA_CAPACITY = 10_000, 200_000
+SAS_PER_SUBNET_PAIR = 6  # two for each pair of subnets, and as many again twice over while rekeys collide
+SAS_PER_CLIENT = 4  # while it renews its lease
 TENANTS_MEGABYTES = 1536  # buffers for all 32 of DPDK's ports with jumbo frames; only those in use take memory
 EVERYTHING = IPv4Network("0.0.0.0/0")
 
 
 @dataclass(frozen=True)
-class Needs:
+class GraphRequirements:
     """What a tenant's policy asks of the graph: routes for all its tunnels' subnets, and its chains' stages."""
 
     local: frozenset[IPv4Network] = frozenset()
@@ -36,7 +36,7 @@ def sides(host: Host) -> dict[str, Side]:
     return {"outside": host.outside, "inside": host.inside}
 
 
-def tenants_sides(host: Host) -> dict[str, Side]:
+def tenant_sides(host: Host) -> dict[str, Side]:
     """One for each interface that only tenants have, by its table in the site file."""
     first = {one.inside.interface: one for one in reversed(host.tenants)}
     return {
@@ -52,9 +52,11 @@ def router_arguments(host: Host) -> list[str]:
     if not host.provisioning:
         return devices.dpdk_arguments(named)
     nics = [
-        devices.later_device(one) for one in tenants_sides(host).values() if devices.needs_huge_pages(one.interface)
+        devices.hotplug_device(one)
+        for one in tenant_sides(host).values()
+        if devices.needs_huge_pages(one.interface)
     ]
-    return devices.dpdk_arguments(named, megabytes=TENANTS_MEGABYTES, later=nics)
+    return devices.dpdk_arguments(named, megabytes=TENANTS_MEGABYTES, hotplugged=nics)
 
 
 def bridge_socket(tenant: Tenant) -> str:
@@ -92,34 +94,34 @@ def _defines(host: Host) -> str:
             if mac
             else f"// {prefix[1:]}_MAC=... must be given: the port's Ethernet address."
         )
-    borrowed = any(side.mac for side in sides(host).values())
-    lines.append(f"define($PROMISC {str(borrowed).lower()});    // needed if a MAC is not its port's own")
+    has_own_mac = any(side.mac for side in sides(host).values())
+    lines.append(f"define($PROMISC {str(has_own_mac).lower()});    // needed if a MAC is not its port's own")
     return "\n".join(lines)
 
 
-def _around(network: IPv4Network) -> list[IPv4Network]:
+def _supernets(network: IPv4Network) -> list[IPv4Network]:
     return [network.supernet(new_prefix=length) for length in range(network.prefixlen)]
 
 
-def clear_routes(inside: Side, subnets: Needs) -> dict[IPv4Network, str]:
+def plaintext_routes(inside: Side, subnets: GraphRequirements) -> dict[IPv4Network, str]:
     """The longest prefix wins. A remote subnet needs a route only where it lies within a local one."""
     remote = subnets.remote
     local = subnets.local - remote  # one tunnel's traffic for another
     routes = {EVERYTHING: "1"}
     if inside.gateway:
-        nested = any(around in remote for network in local for around in _around(network))
+        nested = any(supernet in remote for network in local for supernet in _supernets(network))
         beyond = local if nested else set(collapse_addresses(local))
         routes |= {
             network: f"{inside.gateway} 0" for network in beyond if not network.subnet_of(inside.address.network)
         }
     routes[inside.address.network] = "0"
     ours = {network for network, target in routes.items() if target != "1"}
-    routes |= {network: "1" for network in remote if network in ours or not ours.isdisjoint(_around(network))}
+    routes |= {network: "1" for network in remote if network in ours or not ours.isdisjoint(_supernets(network))}
     return routes
 
 
-def _clear_table(inside: Side, subnets: Needs) -> str:
-    routes = clear_routes(inside, subnets)
+def _plaintext_table(inside: Side, subnets: GraphRequirements) -> str:
+    routes = plaintext_routes(inside, subnets)
     ordered = sorted(routes, key=lambda one: (-one.prefixlen, one))
     return (",\n" + " " * 24).join(f"{network} {routes[network]}" for network in ordered)
 
@@ -128,10 +130,10 @@ def _link_routes(side: Side) -> str:
     return f"{side.address.network} 0" + (f", 0.0.0.0/0 {side.gateway} 0" if side.gateway else "")
 
 
-def sas_of(tenant: Tenant) -> int:
+def sa_capacity(tenant: Tenant) -> int:
     """The first thousand clients fit in the usual enclave, so that allowing them needs no restart."""
-    least = SAS_OF_A_PAIR * tenant.max_tunnels + SAS_OF_A_CLIENT * tenant.max_clients
-    return max(USUAL_SAS // USUAL_TUNNELS * tenant.max_tunnels, least)
+    least = SAS_PER_SUBNET_PAIR * tenant.max_tunnels + SAS_PER_CLIENT * tenant.max_clients
+    return max(DEFAULT_SA_CAPACITY // USUAL_TUNNELS * tenant.max_tunnels, least)
 
 
 def _poll(host: Host) -> str:
@@ -139,13 +141,13 @@ def _poll(host: Host) -> str:
 
 
 def _esp_arguments(host: Host, sas: int) -> str:
-    arguments = [f"CAPACITY {min(sas, MOST_SAS)}"] if sas > USUAL_SAS else []
+    arguments = [f"CAPACITY {min(sas, MAX_SA_CAPACITY)}"] if sas > DEFAULT_SA_CAPACITY else []
     if host.workers:
         arguments.append(f"MODE exitless, WORKERS {host.workers}{_poll(host)}")
     return f"({', '.join(arguments)})" if arguments else ""
 
 
-def _start(host: Host, addresses: Iterable[object]) -> list[str]:
+def _head(host: Host, addresses: Iterable[object]) -> list[str]:
     link = fill("link", addresses=" ".join(map(str, addresses)), keywords="")
     return [
         fill("head", arguments=shlex.join(router_arguments(host)), defines=_defines(host)),
@@ -153,41 +155,41 @@ def _start(host: Host, addresses: Iterable[object]) -> list[str]:
     ]
 
 
-def subnets_of(site: Site) -> Needs:
-    return Needs(
+def requirements_of(site: Site) -> GraphRequirements:
+    return GraphRequirements(
         frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.local_subnets),
         frozenset(subnet.network for tunnel in site.tunnels for subnet in tunnel.remote_subnets),
         ports=any(one.has_ports for it in site.tunnels for one in (*it.local_subnets, *it.remote_subnets)),
     )
 
 
-def _clear_side(inside: Side, needs: Needs) -> dict[str, str]:
+def _plaintext_side(inside: Side, requirements: GraphRequirements) -> dict[str, str]:
     """The kernel gets the frames of an interface that is its own, unless they have another MAC address or a tag."""
     shared = devices.is_kernel_interface(inside) and not inside.mac and not inside.vlan
     return {
-        "clear_routes": _clear_table(inside, needs),
+        "clear_routes": _plaintext_table(inside, requirements),
         "kernel": f", KERNEL_INTERFACE {quoted(inside.interface)}" if shared else "",
-        "reassembly": "IPDefragmenter -> " if needs.ports else "",
+        "reassembly": "IPDefragmenter -> " if requirements.ports else "",
     }
 
 
-def idle_port(side: Side) -> str:
+def discarding_port(side: Side) -> str:
     """Opens a port, and drops all that arrives."""
-    return f'FromDPDKPort("{devices.later_device(side)}", MTU {devices.mtu(side)}, PROMISC false) -> Discard;\n'
+    return f'FromDPDKPort("{devices.hotplug_device(side)}", MTU {devices.mtu(side)}, PROMISC false) -> Discard;\n'
 
 
 def single_graph(site: Site) -> str:
     pairs = sum(len(tunnel.local_subnets) * len(tunnel.remote_subnets) for tunnel in site.tunnels)
     ipsec = fill(
         "ipsec",
-        arguments=_esp_arguments(site.host, SAS_OF_A_PAIR * pairs),
+        arguments=_esp_arguments(site.host, SAS_PER_SUBNET_PAIR * pairs),
         inside_ip="$INSIDE_IP",
         inside_mtu="$INSIDE_MTU",
         bridge=BRIDGE_SOCKET,
         wire="wire",
-        **_clear_side(site.inside, subnets_of(site)),
+        **_plaintext_side(site.inside, requirements_of(site)),
     )
-    return "\n".join([*_start(site.host, ["$ip"]), fill("single", ipsec=ipsec)])
+    return "\n".join([*_head(site.host, ["$ip"]), fill("single", ipsec=ipsec)])
 
 
 def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
@@ -197,7 +199,7 @@ def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
         name, port, mac, mtu, promiscuous = "inside", "$INSIDE_PORT", "$INSIDE_MAC", "$INSIDE_MTU", "$PROMISC"
     else:
         name = f"inside_{hashlib.sha256(side.interface.encode()).hexdigest()[:8]}"
-        port, mac = f'"{devices.later_device(side)}"', devices.known_mac(side) or "$" + name.upper() + "_MAC"
+        port, mac = f'"{devices.hotplug_device(side)}"', devices.known_mac(side) or "$" + name.upper() + "_MAC"
         mtu, promiscuous = str(devices.mtu(side)), str(side.mac is not None).lower()
     patterns = ",\n        ".join(
         f"12/8100 14/{one.inside.vlan:04x}%0fff" if one.inside.vlan else "!12/8100" for one in sharing
@@ -219,11 +221,11 @@ def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
     )
 
 
-def tenants_graph(host: Host, needs: Mapping[str, Needs]) -> str:
+def tenants_graph(host: Host, requirements: Mapping[str, GraphRequirements]) -> str:
     numbers = {tenant.name: number for number, tenant in enumerate(host.tenants, 1)}
     addresses = [tenant.outside.address.ip for tenant in host.tenants]
     owners = [f"{address}/32 {number}" for number, address in enumerate(addresses, 1)]
-    pieces = _start(host, ["$ip", *(one for one in addresses if one != host.outside.address.ip)])
+    pieces = _head(host, ["$ip", *(one for one in addresses if one != host.outside.address.ip)])
     link = fill("link", addresses="$ip", keywords=", LINK $vlan")
     pieces.append(fill("tenants", link=link, owners=",\n    ".join([*owners, "0.0.0.0/0 0"])))
     for interface in dict.fromkeys(tenant.inside.interface for tenant in host.tenants):
@@ -234,10 +236,10 @@ def tenants_graph(host: Host, needs: Mapping[str, Needs]) -> str:
             inside = {"inside_ip": tenant.inside.address.ip, "inside_mtu": devices.mtu(tenant.inside)}
             ipsec = fill(
                 "ipsec",
-                arguments=_esp_arguments(host, sas_of(tenant)),
+                arguments=_esp_arguments(host, sa_capacity(tenant)),
                 bridge=f"{bridge_socket(tenant)}, ENDPOINTS true",
                 wire="output",
-                **_clear_side(tenant.inside, needs.get(tenant.name, Needs())),
+                **_plaintext_side(tenant.inside, requirements.get(tenant.name, GraphRequirements())),
                 **inside,
             )
             pieces.append(
@@ -252,7 +254,7 @@ def tenants_graph(host: Host, needs: Mapping[str, Needs]) -> str:
                     outside_hex=tenant.outside.address.ip.packed.hex(),
                     inside_routes=_link_routes(tenant.inside),
                     ipsec=ipsec,
-                    chains=_chains(tenant, needs.get(tenant.name, Needs()).stages),
+                    chains=_chains(tenant, requirements.get(tenant.name, GraphRequirements()).stages),
                     **inside,
                 )
             )

@@ -11,18 +11,18 @@ from typing import Self
 from enclavegw.guard import earlier_release, logins, netlink, record, routing, subnets
 from enclavegw.guard.instance import Guard
 from enclavegw.guard.interfaces import TUN_GROUP, Interfaces, checked_name
-from enclavegw.guard.manager import Keeper
+from enclavegw.guard.manager import GuardManager
 from enclavegw.guard.record import EndpointRecord, Flow
 from enclavegw.iproute import ip
 from enclavegw.site.values import Port
 
-SETTINGS = Path("/proc/sys/net/ipv4/conf")
+SYSCTL_FOLDER = Path("/proc/sys/net/ipv4/conf")
 STRICT = 1  # of rp_filter
 HALVES = frozenset(subnets.EVERYTHING.subnets())
 
 
 def _setting(interface: str, name: str) -> int:
-    return int((SETTINGS / interface / name).read_text())
+    return int((SYSCTL_FOLDER / interface / name).read_text())
 
 
 def _with_strict_filter() -> list[str]:
@@ -33,7 +33,7 @@ def _with_strict_filter() -> list[str]:
     return found
 
 
-class EndpointGuard(Keeper):
+class EndpointGuard(GuardManager):
     """Entering raises what the state folder has for it, and fails if no guard could be raised. `network` is the one
     that this machine is taken to be on until it has an address."""
 
@@ -91,7 +91,7 @@ class EndpointGuard(Keeper):
             remote=earlier.remote | remote,
             ssh_ports=ssh_ports,
             provisioning_ports=self._provisioning,
-            logins=logins.to_keep(ssh_ports | self._provisioning, earlier.logins),
+            logins=logins.exempt_flows(ssh_ports | self._provisioning, earlier.logins),
         )
         self._set(wanted, Interfaces())
 
@@ -103,7 +103,7 @@ class EndpointGuard(Keeper):
             self._set(self._record, Interfaces())
             self._own.repair_routing(routing.installed())  # a device that is made anew has no routes
 
-    def reach_admission(self, service: Port) -> Port:
+    def exempt_admission(self, service: Port) -> Port:
         """Keeps it outside the tunnel, and returns where to call it. The name servers may be behind the tunnel, so
         a name that cannot be looked up stands for the address that it had last."""
         try:
@@ -112,16 +112,16 @@ class EndpointGuard(Keeper):
             known = sorted(flow.peer for flow in self._record.servers if flow.protocol == "tcp")
             if not known or self._record.admission != service.host:
                 return service
-            self._reach("tcp", known, service.number, service.host)
+            self._exempt("tcp", known, service.number, service.host)
             return Port(str(known[0]), service.number)
         addresses = [IPv4Address(one[4][0]) for one in found if one[0] == socket.AF_INET]
-        self._reach("tcp", addresses, service.number, service.host)
+        self._exempt("tcp", addresses, service.number, service.host)
         return service
 
-    def reach_gateway(self, address: IPv4Address, port: int) -> None:
-        self._reach("udp", [address], port, self._record.admission)
+    def exempt_gateway(self, address: IPv4Address, port: int) -> None:
+        self._exempt("udp", [address], port, self._record.admission)
 
-    def _reach(self, protocol: str, addresses: list[IPv4Address], port: int, admission: str) -> None:
+    def _exempt(self, protocol: str, addresses: list[IPv4Address], port: int, admission: str) -> None:
         with self._lock:
             servers = {flow for flow in self._record.servers if flow.protocol != protocol}
             servers |= {Flow(protocol, address, port) for address in addresses}
@@ -133,23 +133,23 @@ class EndpointGuard(Keeper):
         )
         local = interfaces.attached_networks() or wanted.local or self._assumed
         self._strict = _with_strict_filter() if wanted else []
-        self._let_marks_pass()
+        self._enable_src_valid_mark()
         self._own.set(
             replace(wanted, local=local, bridges=interfaces.bridges(), route=self._route if usable else "")
         )
 
-    def _let_marks_pass(self) -> None:
+    def _enable_src_valid_mark(self) -> None:
         """A strict rp_filter would find that a login's way back is the tunnel, unless it goes by the mark."""
         for name in self._strict:
             with suppress(OSError):  # it has gone
                 if not _setting(name, "src_valid_mark"):
                     netlink.set_src_valid_mark(name)
 
-    def tend(self) -> None:
-        super().tend()
-        self._let_marks_pass()  # the kernel announces no change of that setting
+    def reconcile(self) -> None:
+        super().reconcile()
+        self._enable_src_valid_mark()  # the kernel announces no change of that setting
 
-    def _follow(self, guard: Guard, interfaces: Interfaces) -> None:
+    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
         self._set(self._record, interfaces)
 
     def _release(self, guard: Guard) -> None:

@@ -12,16 +12,16 @@ from enclavegw.devices import Side
 from enclavegw.guard import logins, record, subnets
 from enclavegw.guard.instance import Guard
 from enclavegw.guard.interfaces import Interfaces, is_tap, kernel_names
-from enclavegw.guard.manager import Keeper
+from enclavegw.guard.manager import GuardManager
 from enclavegw.guard.record import GatewayRecord, Pair, Record
 from enclavegw.site.model import Host
 
-MOST_PAIRS = 200_000  # of one tenant, with those that it no longer needs
+MAX_PAIRS = 200_000  # of one tenant, with those that it no longer needs
 Tunnels = Iterable[tuple[frozenset[IPv4Network], frozenset[IPv4Network]]]
 
 
 @dataclass(frozen=True)
-class _Needed:
+class _Requirement:
     guard: Guard
     inside: Side
     outside: Side
@@ -35,12 +35,12 @@ def _reaches_kernel(side: Side) -> bool:
 
 def _too_many(folder: Path) -> Failure:
     return Failure(
-        f"the guard holds at most {MOST_PAIRS} pairs of a local and a remote subnet; "
+        f"the guard holds at most {MAX_PAIRS} pairs of a local and a remote subnet; "
         f"`{record.release_command(folder)}` lifts those that are no longer needed"
     )
 
 
-def _with_pairs(earlier: GatewayRecord, needed: _Needed) -> GatewayRecord:
+def _with_pairs(earlier: GatewayRecord, needed: _Requirement) -> GatewayRecord:
     """An earlier local subnet stays local, unless a tunnel now has its addresses at the far end."""
     local = earlier.local - subnets.within(earlier.local, (remote for _, remote in needed.pairs))
     local |= {needed.inside.address.network, *(one for one, _ in needed.pairs if needed.inside.gateway)}
@@ -48,19 +48,19 @@ def _with_pairs(earlier: GatewayRecord, needed: _Needed) -> GatewayRecord:
     return replace(earlier, pairs=pairs, local=local, inside=own.network, inside_address=own.ip)
 
 
-class GatewayGuard(Keeper):
+class GatewayGuard(GuardManager):
     """Entering raises what the state folder has for this gateway, and fails if no guard could be raised."""
 
     def __init__(self, host: Host, state_folder: Path) -> None:
         super().__init__(state_folder, f"gateway {host.inside.interface}")
         self._host = host
-        self._needed: dict[str, _Needed] = {}
+        self._needed: dict[str, _Requirement] = {}
 
     def __enter__(self) -> Self:
         try:
             sides = (self._host.inside, self._host.outside, *(tenant.inside for tenant in self._host.tenants))
             if any(map(_reaches_kernel, sides)):
-                self._watch()
+                self._subscribe()
             for guard in map(self._guard, record.paths_in(self._folder, self._process)):
                 guard.set(self._with_exemptions(guard.record))
         except BaseException:
@@ -83,20 +83,22 @@ class GatewayGuard(Keeper):
             return lambda: None
         pairs: set[Pair] = set()
         for local, remote in tunnels:
-            if max(len(pairs), len(local) * len(remote)) > MOST_PAIRS:
+            if max(len(pairs), len(local) * len(remote)) > MAX_PAIRS:
                 raise _too_many(self._folder)
             pairs.update(product(local, remote))
         with self._lock:
             part = f"{tenant} {inside.interface} {inside.vlan}" if tenant else ""
             guard = self._guard(record.path_of(self._folder, self._process, part))
             earlier, earlier_needs = guard.record, self._needed.get(tenant)
-            needed = _Needed(guard, inside, outside, frozenset(pairs))
+            needed = _Requirement(guard, inside, outside, frozenset(pairs))
             wanted = _with_pairs(earlier if isinstance(earlier, GatewayRecord) else GatewayRecord(), needed)
-            if len(wanted.pairs) > MOST_PAIRS:
+            if len(wanted.pairs) > MAX_PAIRS:
                 raise _too_many(self._folder)
             if wanted:
                 ports = frozenset() if tenant else logins.ssh_ports()
-                guard.set(self._placed(replace(wanted, tenant=bool(tenant), ports=ports), needed, Interfaces()))
+                guard.set(
+                    self._with_interfaces(replace(wanted, tenant=bool(tenant), ports=ports), needed, Interfaces())
+                )
             self._needed[tenant] = needed
 
         def undo() -> None:
@@ -105,14 +107,16 @@ class GatewayGuard(Keeper):
                 if isinstance(earlier, GatewayRecord):
                     restored = replace(earlier, route="")  # its device may have gone since
                     if earlier_needs and earlier_needs.guard is guard:
-                        restored = self._placed(earlier, earlier_needs, Interfaces())
+                        restored = self._with_interfaces(earlier, earlier_needs, Interfaces())
                 guard.set(restored)
                 self._needed.pop(tenant, None)
                 self._needed |= {tenant: earlier_needs} if earlier_needs else {}
 
         return undo
 
-    def _placed(self, wanted: GatewayRecord, needed: _Needed, interfaces: Interfaces) -> GatewayRecord:
+    def _with_interfaces(
+        self, wanted: GatewayRecord, needed: _Requirement, interfaces: Interfaces
+    ) -> GatewayRecord:
         """With the names of the interfaces as they are now."""
         inside, outside = needed.inside, needed.outside
         links, outside_links = interfaces.links(inside), interfaces.links(outside)
@@ -121,7 +125,7 @@ class GatewayGuard(Keeper):
         if not wanted.tenant:  # another tenant's link may have the same addresses
             carriers |= addressed - links - outside_links
         usable = sorted(filter(interfaces.is_up, carriers), key=lambda name: (name not in addressed, name))
-        kernel_has_address = any(address.ip == inside.address.ip for _, address in interfaces.addresses())
+        address_is_local = any(address.ip == inside.address.ip for _, address in interfaces.addresses())
         return replace(
             wanted,
             links=links | wanted.links,  # one that has gone may come back while nothing runs
@@ -129,21 +133,21 @@ class GatewayGuard(Keeper):
             outside_links=frozenset() if is_tap(outside) else outside_links,
             outside_addresses=frozenset({outside.address.ip, self._host.outside.address.ip}),
             bridges=interfaces.bridges(),
-            route=f"via {inside.address.ip} dev {usable[0]} onlink" if usable and not kernel_has_address else "",
+            route=f"via {inside.address.ip} dev {usable[0]} onlink" if usable and not address_is_local else "",
         )
 
-    def _needs_of(self, guard: Guard) -> _Needed | None:
+    def _requirement_of(self, guard: Guard) -> _Requirement | None:
         return next((needed for needed in self._needed.values() if needed.guard is guard), None)
 
-    def _follow(self, guard: Guard, interfaces: Interfaces) -> None:
+    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
         if guard.record and isinstance(guard.record, GatewayRecord):
-            needed = self._needs_of(guard)
+            needed = self._requirement_of(guard)
             unused = replace(guard.record, bridges=interfaces.bridges(), route="")
-            guard.set(self._placed(guard.record, needed, interfaces) if needed else unused)
+            guard.set(self._with_interfaces(guard.record, needed, interfaces) if needed else unused)
 
     def _release(self, guard: Guard) -> None:
-        if (needed := self._needs_of(guard)) and isinstance(guard.record, GatewayRecord):
+        if (needed := self._requirement_of(guard)) and isinstance(guard.record, GatewayRecord):
             empty = GatewayRecord(tenant=guard.record.tenant, ports=guard.record.ports)
-            guard.set(self._placed(_with_pairs(empty, needed), needed, Interfaces()))
+            guard.set(self._with_interfaces(_with_pairs(empty, needed), needed, Interfaces()))
         else:
             guard.set(None)

@@ -10,7 +10,7 @@ from enclavegw.guard.record import GatewayRecord, Pair
 from enclavegw.guard.routing import Rule
 
 # The kernel tries its rules one by one, for every packet that it routes.
-MOST_SOURCES, MOST_SOURCES_OF_TENANT = 256, 32
+MAX_SOURCES, MAX_SOURCES_PER_TENANT = 256, 32
 EXEMPT, OWN_TO_GATEWAY, OWN_REFUSED, OWN_REST, COPIES, INBOUND, TO_GATEWAY, REFUSED, END = range(
     10, 19
 )  # priorities
@@ -76,7 +76,7 @@ def _drop_pairs(table: Table, prefix: str, lengths: Iterable[tuple[int, int]]) -
         table.chain(prefix + name, rules)
 
 
-def _joined(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
+def _merged_sources(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
     """The destinations of each source. Neighbouring sources with the same destinations become one."""
     alike = defaultdict(list)
     for source, destinations in subnets.grouped(pairs).items():
@@ -89,9 +89,9 @@ def _joined(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
     )
 
 
-def _sources(pairs: Iterable[Pair], most: int) -> list[tuple[IPv4Network, set[IPv4Network]]]:
-    """Each source of a rule, with its remote subnets. Past `most`, a source also takes in its neighbours."""
-    return sorted(subnets.widened(_joined(pairs), most).items())
+def _sources(pairs: Iterable[Pair], limit: int) -> list[tuple[IPv4Network, set[IPv4Network]]]:
+    """Each source of a rule, with its remote subnets. Past `limit`, a source also takes in its neighbours."""
+    return sorted(subnets.widened(_merged_sources(pairs), limit).items())
 
 
 def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[Pair]) -> Iterator[Rule]:
@@ -102,7 +102,7 @@ def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[P
         for one, remote in narrow
         if one.overlaps(record.inside)
     )
-    for source, remotes in _sources(on_link, MOST_SOURCES):
+    for source, remotes in _sources(on_link, MAX_SOURCES):
         if record.route:
             yield Rule(
                 OWN_TO_GATEWAY, f"iif lo from {source}", routing.table(remotes, local, "unicast", record.route)
@@ -113,8 +113,8 @@ def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[P
 
 def _inbound(record: GatewayRecord) -> Iterator[Rule]:
     """A wider source would cut the way back from the Internet, so with very many this is left to nftables."""
-    sources = _joined((remote, one) for one, remote in record.pairs)
-    for source, its in sorted(sources.items()) if len(sources) <= MOST_SOURCES else ():
+    sources = _merged_sources((remote, one) for one, remote in record.pairs)
+    for source, its in sorted(sources.items()) if len(sources) <= MAX_SOURCES else ():
         for link in sorted(record.outside_links):
             yield Rule(INBOUND, f"iif {link} from {source}", routing.table(its, (), "blackhole"))
 
@@ -129,16 +129,16 @@ def _routing(record: GatewayRecord, local: list[IPv4Network]) -> Iterator[Rule]:
             yield from (Rule(EXEMPT, f"{end} {address}", f"goto {END}") for end in ("from", "to"))
         yield from _own_traffic(record, local, narrow)
         yield from _inbound(record)
-    most = MOST_SOURCES_OF_TENANT if record.tenant else MOST_SOURCES
+    limit = MAX_SOURCES_PER_TENANT if record.tenant else MAX_SOURCES
     arrivals = [f"iif {link} " for link in sorted(record.links)] if record.tenant else [""]
-    for source, remotes in (*_sources(narrow, most), *_sources(default, most)):
-        refusals = routing.table(remotes, local, "blackhole")
+    for source, remotes in (*_sources(narrow, limit), *_sources(default, limit)):
+        blackholes = routing.table(remotes, local, "blackhole")
         if record.route:
             onward = routing.table(remotes, local, "unicast", record.route)
             for link in sorted(record.links - record.carriers):
-                yield Rule(COPIES, f"iif {link} from {source}", refusals)
+                yield Rule(COPIES, f"iif {link} from {source}", blackholes)
             yield from (Rule(TO_GATEWAY, f"{arrival}from {source}", onward) for arrival in arrivals)
-        yield from (Rule(REFUSED, f"{arrival}from {source}", refusals) for arrival in arrivals)
+        yield from (Rule(REFUSED, f"{arrival}from {source}", blackholes) for arrival in arrivals)
 
 
 def of(record: GatewayRecord) -> tuple[Table, list[Rule]]:

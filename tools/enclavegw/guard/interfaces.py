@@ -9,16 +9,16 @@ from enclavegw import Failure, devices, one_line
 from enclavegw.devices import Side
 from enclavegw.iproute import ip
 
-LONGEST_NAME = 15
+MAX_NAME_BYTES = 15
 TUN_GROUP = 173  # of every endpoint's and client's device, so that one's guard lets another's tunnel pass
 
 
-def _is_plain(name: str) -> bool:
-    return re.fullmatch(r"\w[\w.+-]*", name) is not None and len(name.encode()) <= LONGEST_NAME
+def _is_safe_name(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.+-]*", name) is not None and len(name.encode()) <= MAX_NAME_BYTES
 
 
 def checked_name(name: str) -> str:
-    if not _is_plain(name):
+    if not _is_safe_name(name):
         raise ValueError(name)
     return name
 
@@ -83,11 +83,13 @@ class Interfaces:
                 and link.get("link") in names
                 and link["linkinfo"]["info_data"]["id"] == side.vlan
             }
-            names = self._with_uppers(tagged | set(filter(_is_plain, (f"{name}.{side.vlan}" for name in names))))
+            names = self._with_uppers(
+                tagged | set(filter(_is_safe_name, (f"{name}.{side.vlan}" for name in names)))
+            )
         return _checked(names)
 
     def bridges(self) -> frozenset[str]:
-        return frozenset(name for name in self._links if self._kind(name) == "bridge" and _is_plain(name))
+        return frozenset(name for name in self._links if self._kind(name) == "bridge" and _is_safe_name(name))
 
     def addresses(self) -> list[tuple[str, IPv4Interface]]:
         return [
@@ -99,7 +101,9 @@ class Interfaces:
 
     def on_network(self, network: IPv4Network) -> frozenset[str]:
         return frozenset(
-            name for name, address in self.addresses() if address.ip in network and name != "lo" and _is_plain(name)
+            name
+            for name, address in self.addresses()
+            if address.ip in network and name != "lo" and _is_safe_name(name)
         )
 
     def attached_networks(self) -> frozenset[IPv4Network]:

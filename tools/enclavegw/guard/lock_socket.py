@@ -18,23 +18,23 @@ def _name(guard: int) -> bytes:
     return f"\0enclavegw guard {guard:08x}".encode()
 
 
-def take(guard: int) -> socket.socket | None:
+def acquire(guard: int) -> socket.socket | None:
     """None if another process has it."""
-    claim = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    lock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     try:
-        claim.bind(_name(guard))
+        lock.bind(_name(guard))
     except OSError as error:
-        claim.close()
+        lock.close()
         if error.errno != errno.EADDRINUSE:
             raise
         return None
-    claim.listen()
-    return claim
+    lock.listen()
+    return lock
 
 
-def answer(claim: socket.socket, release: Callable[[], None]) -> None:
+def answer(lock: socket.socket, release: Callable[[], None]) -> None:
     """To one caller, if there is one, and it is root or this process's user."""
-    with suppress(BlockingIOError, ConnectionError), claim.accept()[0] as caller:
+    with suppress(BlockingIOError, ConnectionError), lock.accept()[0] as caller:
         user = struct.unpack("iII", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
         if user in (0, os.geteuid()):
             release()

@@ -41,7 +41,7 @@ def _connections(ports: Set[int]) -> Iterator[tuple[IPv4Address, Flow]]:
             yield IPv4Address(own), Flow("tcp", IPv4Address(peer), int(peer_port), int(own_port))
 
 
-def to_keep(ports: Set[int], kept: Set[Flow] = frozenset()) -> frozenset[Flow]:
+def exempt_flows(ports: Set[int], kept: Set[Flow] = frozenset()) -> frozenset[Flow]:
     """Of the connections to those ports, those that were kept already, and those that no guard or tunnel takes."""
     tunnels = {link.get("ifname") for link in ip("link", "show", "group", TUN_GROUP)}
     return frozenset(flow for own, flow in _connections(ports) if flow in kept or _is_outside(own, flow, tunnels))

@@ -15,35 +15,35 @@ from enclavegw.guard import firewall, lock_socket, netlink, record, routing
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
 
-CLAIM_SECONDS = 5.0  # for `release` or `guard` to finish with one
+LOCK_SECONDS = 5.0  # for `release` or `guard` to finish with one
 
 
 class InUse(Failure):
     """Another process holds the guard."""
 
 
-class Keeper(ExitStack, ABC):
+class GuardManager(ExitStack, ABC):
     """Its exit leaves the guards in place. Any thread may call it."""
 
     def __init__(self, folder: Path, process: str) -> None:
         super().__init__()
         self._folder, self._process = folder.absolute(), process
         self._guards: dict[Path, Guard] = {}
-        self._claims: dict[socket.socket, Guard] = {}
+        self._lock_sockets: dict[socket.socket, Guard] = {}
         self._lock = threading.RLock()
         self._events: tuple[netlink.Events, netlink.Events] | None = None
         self._firewall_changed = self._routing_changed = False
-        self._trouble = ""
+        self._last_error = ""
 
     @abstractmethod
-    def _follow(self, guard: Guard, interfaces: Interfaces) -> None:
+    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
         """Brings it up to date with the kernel's interfaces."""
 
     @abstractmethod
     def _release(self, guard: Guard) -> None:
         """Lifts what the tunnels no longer need."""
 
-    def _watch(self) -> None:
+    def _subscribe(self) -> None:
         if self._events is None:
             firewall.check_usable()
             self._events = (
@@ -53,32 +53,32 @@ class Keeper(ExitStack, ABC):
 
     def _guard(self, path: Path) -> Guard:
         if path not in self._guards:
-            self._watch()
-            patience = time.monotonic() + CLAIM_SECONDS
-            while (taken := lock_socket.take(number_of(path))) is None:
-                if time.monotonic() > patience:
+            self._subscribe()
+            deadline = time.monotonic() + LOCK_SECONDS
+            while (lock := lock_socket.acquire(number_of(path))) is None:
+                if time.monotonic() > deadline:
                     raise InUse(f"another process is running with the guard of {path}")
                 time.sleep(0.05)
-            with ExitStack() as unless_read:
-                unless_read.enter_context(taken)
-                self._guards[path] = self._claims[taken] = Guard(path)
-                self.push(unless_read.pop_all())
+            with ExitStack() as on_error:
+                on_error.enter_context(lock)
+                self._guards[path] = self._lock_sockets[lock] = Guard(path)
+                self.push(on_error.pop_all())
         return self._guards[path]
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         """It runs no program unless the kernel has announced a change. What fails is said once, and tried again."""
         with self._lock:
             if self._events is None:
                 return
             try:
-                self._tend(*self._events)
-                self._trouble = ""
+                self._reconcile(*self._events)
+                self._last_error = ""
             except (Failure, OSError) as failure:
-                if self._trouble != str(failure):
+                if self._last_error != str(failure):
                     say(f"warning: cannot keep the guard up to date: {one_line(failure)}")
-                self._trouble = str(failure)
+                self._last_error = str(failure)
 
-    def _tend(self, firewall_events: netlink.Events, routing_events: netlink.Events) -> None:
+    def _reconcile(self, firewall_events: netlink.Events, routing_events: netlink.Events) -> None:
         self._firewall_changed |= firewall_events.happened()
         self._routing_changed |= routing_events.happened()
         guards = list(self._guards.values())
@@ -90,17 +90,17 @@ class Keeper(ExitStack, ABC):
         if self._routing_changed:
             interfaces = Interfaces()
             for guard in guards:
-                self._follow(guard, interfaces)
+                self._update_interfaces(guard, interfaces)
             present = routing.installed()
             if sum(guard.repair_routing(present) for guard in guards):
                 say("some of the guard's routes or routing rules had gone, and are back")
             self._routing_changed = False
         callers = select.poll()
-        for taken in self._claims:
-            callers.register(taken, select.POLLIN)
+        for lock in self._lock_sockets:
+            callers.register(lock, select.POLLIN)
         if callers.poll(0):
-            for taken, guard in self._claims.items():
-                lock_socket.answer(taken, partial(self._release, guard))
+            for lock, guard in self._lock_sockets.items():
+                lock_socket.answer(lock, partial(self._release, guard))
 
     def __exit__(self, *exception: Any) -> bool | None:
         with self._lock:

@@ -14,7 +14,7 @@ RTM_SETLINK, RTM_NEWROUTE, RTM_DELROUTE, RTPROT_KERNEL = 19, 24, 25, 2
 RTM_PROTOCOL = HEADER.size + 5  # where a route's message has that
 IFLA_AF_SPEC, IFLA_INET_CONF, IPV4_DEVCONF_SRC_VMARK = 26, 1, 24
 RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV4_NETCONF = 1, 5, 7, 8, 24
-MOST_EVENTS = 1000  # that are read at a time
+MAX_EVENTS = 1000  # that are read at a time
 
 
 def _attribute(kind: int, value: bytes) -> bytes:
@@ -55,17 +55,17 @@ def set_src_valid_mark(interface: str) -> None:
 class Events:
     """Tells whether the kernel has announced a change that matters."""
 
-    def __init__(self, family: int, groups: tuple[int, ...], matters: Callable[[bytes], bool]) -> None:
-        self._matters = matters
+    def __init__(self, family: int, groups: tuple[int, ...], is_relevant: Callable[[bytes], bool]) -> None:
+        self._is_relevant = is_relevant
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, family)
         self._socket.bind((0, sum(1 << group - 1 for group in groups)))
 
     def happened(self) -> bool:
         """Since the last call."""
         found = False
-        for _ in range(MOST_EVENTS):
+        for _ in range(MAX_EVENTS):
             try:
-                found |= self._matters(self._socket.recv(64))
+                found |= self._is_relevant(self._socket.recv(64))
             except BlockingIOError:
                 return found
             except OSError as error:
@@ -85,9 +85,9 @@ def firewall_events() -> Events:
 def routing_events() -> Events:
     """Of interfaces, addresses, rules and rp_filter, and of routes other than a routing daemon's."""
 
-    def matters(message: bytes) -> bool:
+    def is_relevant(message: bytes) -> bool:
         is_route = HEADER.unpack_from(message)[1] in (RTM_NEWROUTE, RTM_DELROUTE)
         return not is_route or message[RTM_PROTOCOL] == RTPROT_KERNEL
 
     groups = (RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV4_NETCONF)
-    return Events(socket.NETLINK_ROUTE, groups, matters)
+    return Events(socket.NETLINK_ROUTE, groups, is_relevant)

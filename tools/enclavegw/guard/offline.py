@@ -13,34 +13,34 @@ from enclavegw.guard.interfaces import Interfaces
 from enclavegw.guard.record import EndpointRecord, Record
 
 
-def _brought_up_to_date(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
+def _refreshed(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
     """At boot there are no interfaces yet, so what the record has of them stays."""
     stored = replace(stored, bridges=stored.bridges | interfaces.bridges())
     if not isinstance(stored, EndpointRecord):
         return replace(stored, ports=stored.ports | ssh_ports)
     ssh_ports |= stored.ssh_ports
     local = interfaces.attached_networks() or stored.local
-    return replace(stored, local=local, ssh_ports=ssh_ports, logins=logins.to_keep(ssh_ports, stored.logins))
+    return replace(stored, local=local, ssh_ports=ssh_ports, logins=logins.exempt_flows(ssh_ports, stored.logins))
 
 
-def raise_all(folder: Path) -> int:
+def install_all(folder: Path) -> int:
     """Returns how many there are. A record that is refused does not keep the others down."""
     if not (paths := record.paths_in(folder)):
         return 0
     firewall.check_usable()
     interfaces, ssh_ports = Interfaces(), logins.ssh_ports()
     tables, rules, failures = {}, {}, []
-    with ExitStack() as claims:
+    with ExitStack() as locks:
         for path in paths:
-            if taken := lock_socket.take(number := number_of(path)):
-                claims.enter_context(taken)
+            if lock := lock_socket.acquire(number := number_of(path)):
+                locks.enter_context(lock)
             try:
                 stored = record.read(path)
             except Failure as failure:
                 failures.append(str(failure))
                 continue
-            if stored and taken:
-                tables[number], rules[number] = rules_of(_brought_up_to_date(stored, interfaces, ssh_ports))
+            if stored and lock:
+                tables[number], rules[number] = rules_of(_refreshed(stored, interfaces, ssh_ports))
             elif (table := rules_of(stored)[0]) and not firewall.is_loaded(number, table):
                 tables[number] = table  # its process would load it too, unless that hangs
         firewall.load(tables)
@@ -51,12 +51,12 @@ def raise_all(folder: Path) -> int:
     return len(paths)
 
 
-def _lift(number: int, path: Path | None) -> str:
+def _remove(number: int, path: Path | None) -> str:
     name = f"guard {number:08x}"
-    if (taken := lock_socket.take(number)) is None:
+    if (lock := lock_socket.acquire(number)) is None:
         lock_socket.ask_to_release(number)
         return f"{name}: its process is running, and keeps only what its tunnels need"
-    with taken:
+    with lock:
         if path:
             path.unlink(missing_ok=True)
         routing.install(number, [])
@@ -74,7 +74,7 @@ def release(folder: Path | None) -> Iterator[str]:
     paths = {number_of(path): path for one in folders for path in record.paths_in(one)}
     numbers = set(paths) if folder else firewall.loaded() | set(map(routing.guard_number, routing.installed()))
     for number in sorted(numbers):
-        yield _lift(number, paths.get(number))
+        yield _remove(number, paths.get(number))
     if earlier_release.remove_routes():
         yield "the routes of an earlier release's endpoint are removed"
     elif not numbers:

@@ -108,15 +108,17 @@ PARSERS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def _spell(value: object) -> str | list[str]:
+def _to_json_value(value: object) -> str | list[str]:
     if isinstance(value, frozenset):
-        return sorted(str(_spell(one)) for one in value)
+        return sorted(str(_to_json_value(one)) for one in value)
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def to_bytes(record: Record) -> bytes:
     kind = next(name for name, one in KINDS.items() if isinstance(record, one))
-    values = {one.name: _spell(getattr(record, one.name)) for one in fields(record) if one.name not in NOT_STORED}
+    values = {
+        one.name: _to_json_value(getattr(record, one.name)) for one in fields(record) if one.name not in NOT_STORED
+    }
     return json.dumps({"version": VERSION, "kind": kind} | values, indent=1).encode() + b"\n"
 
 

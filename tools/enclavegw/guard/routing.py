@@ -17,7 +17,7 @@ from enclavegw.guard.subnets import within
 from enclavegw.iproute import ip, ip_batch
 
 BYPASS = 0x1000  # in a packet's mark, and its connection's: it stays outside the tunnel
-OURS, GENERATIONS = 0xC000_0000 | BYPASS, 8  # every tag and table has these bits
+TAG_BITS, GENERATIONS = 0xC000_0000 | BYPASS, 8  # every tag and table has these bits
 
 Routes = tuple[str, ...]
 
@@ -39,7 +39,7 @@ class Installed:
 
 def guard_number(number: int) -> int:
     """The first tag of the guard that has this tag, or whose record has this number."""
-    return (number | OURS) & -GENERATIONS
+    return (number | TAG_BITS) & -GENERATIONS
 
 
 def last_rule(priority: int, ports: bool = True) -> Rule:
@@ -62,11 +62,11 @@ def installed() -> dict[int, Installed]:
     found: dict[int, Installed] = defaultdict(Installed)
     for rule in ip("-4", "-details", "rule", "show"):
         tag, mask = int(rule.get("fwmark", "0"), 16), int(rule.get("fwmask", "1"), 16)
-        if tag & OURS == OURS and mask in (0, BYPASS) and rule.get("protocol") == "kernel":
+        if tag & TAG_BITS == TAG_BITS and mask in (0, BYPASS) and rule.get("protocol") == "kernel":
             found[tag].rules.append(f"rule delete priority {rule['priority']:d} fwmark {tag}/{mask}")
     for route in ip("-4", "-Numeric", "route", "show", "table", "all", "protocol", "kernel"):
         tag, number = route.get("metric", 0), int(route.get("table", 0))
-        if tag & number & OURS == OURS:
+        if tag & number & TAG_BITS == TAG_BITS:
             found[tag].routes.append(f"route delete {route['dst']} table {number} metric {tag}")
     return found
 
@@ -98,7 +98,7 @@ def install(guard: int, rules: Sequence[Rule]) -> None:
         _delete([old.pop(min(old, key=lambda tag: len(old[tag].rules)))])
     tag = next(tag for tag in range(guard, guard + GENERATIONS) if tag not in old)
     numbers = {
-        routes: int.from_bytes(hashlib.sha256(f"{tag} {index}".encode()).digest()[:4]) | OURS
+        routes: int.from_bytes(hashlib.sha256(f"{tag} {index}".encode()).digest()[:4]) | TAG_BITS
         for index, routes in enumerate(_tables(rules))
     }
     lines = [

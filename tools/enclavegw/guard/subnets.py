@@ -52,14 +52,14 @@ def grouped(pairs: Iterable[tuple[IPv4Network, IPv4Network]]) -> dict[IPv4Networ
     return groups
 
 
-def widened(groups: dict[IPv4Network, set[IPv4Network]], most: int) -> dict[IPv4Network, set[IPv4Network]]:
+def widened(groups: dict[IPv4Network, set[IPv4Network]], limit: int) -> dict[IPv4Network, set[IPv4Network]]:
     """At most that many groups. The longest prefixes among the keys are shortened until enough of them coincide."""
     keys = [(int(key.network_address), key.prefixlen) for key in groups]
 
     def shortened(longest: int) -> list[tuple[int, int]]:
         return [(first >> 32 - longest << 32 - longest, min(length, longest)) for first, length in keys]
 
-    longest = bisect_left(range(33), True, key=lambda length: len(set(shortened(length))) > most) - 1
+    longest = bisect_left(range(33), True, key=lambda length: len(set(shortened(length))) > limit) - 1
     merged: dict[tuple[int, int], set[IPv4Network]] = defaultdict(set)
     for key, values in zip(shortened(longest), groups.values(), strict=True):
         merged[key] |= values

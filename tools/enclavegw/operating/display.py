@@ -24,12 +24,12 @@ TUNNEL_HEADINGS = (
 )
 
 
-def _word(word: str) -> str:
+def _coloured_state(word: str) -> str:
     return coloured(word, COLOURS.get(word, "red"))
 
 
-def _shown(value: Any, spell: Callable[[Any], str] = str) -> str:
-    return "-" if value is None else spell(value)
+def _or_dash(value: Any, format_value: Callable[[Any], str] = str) -> str:
+    return "-" if value is None else format_value(value)
 
 
 def title(row: dict[str, Any]) -> str:
@@ -46,13 +46,13 @@ def _tunnel(one: dict[str, Any]) -> list[str]:
     return [
         *(
             title(one),
-            _word(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
+            _coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
             one["peer"],
-            _shown(one["esp_suite"]),
+            _or_dash(one["esp_suite"]),
         ),
-        *(_shown(one["age"], duration), _shown(one["next_rekey"], duration), _shown(one["mtu"])),
+        *(_or_dash(one["age"], duration), _or_dash(one["next_rekey"], duration), _or_dash(one["mtu"])),
         *(size(one["in"]["bytes"]), size(one["out"]["bytes"]), str(one["in"]["drops"] + one["out"]["drops"])),
-        *(_word(one["enclave"]), _error(one)),
+        *(_coloured_state(one["enclave"]), _error(one)),
     ]
 
 
@@ -70,21 +70,28 @@ def _client(one: dict[str, Any]) -> list[str]:
             " (old" + ("" if one["blocked_in"] is None else f", {duration(one['blocked_in'])} of grace") + ")"
         )
     return [
-        *(one["id"], _word(one["state"]), title(one | {"name": one["application"]}), one_line(one["token"]) or "-"),
+        *(
+            one["id"],
+            _coloured_state(one["state"]),
+            title(one | {"name": one["application"]}),
+            one_line(one["token"]) or "-",
+        ),
         *(one["address"], one["peer"], version, duration(one["expires_in"])),
     ]
 
 
 def to_text(status: dict[str, Any]) -> str:
-    endpoints = [[title(one), _word(one["state"]), one["address"], _error(one)] for one in status["endpoints"]]
+    endpoints = [
+        [title(one), _coloured_state(one["state"]), one["address"], _error(one)] for one in status["endpoints"]
+    ]
     functions = [
         [
             one["name"],
-            _word(one["state"]),
+            _coloured_state(one["state"]),
             one_line(one["title"] or "-"),
             str(one["version"] or "-"),
             str(one["packets"]),
-            _word(one["enclave"]),
+            _coloured_state(one["enclave"]),
         ]
         for one in status["functions"]
     ]

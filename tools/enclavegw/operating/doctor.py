@@ -20,8 +20,8 @@ NEEDS_SYS_ADMIN = "which needs physical addresses, and so CAP_SYS_ADMIN, which t
 BARE_VF = "is a Hyper-V virtual function, which gets only some of the frames and can be taken away"
 USE_KERNEL = "leave the NIC to the kernel's driver, and name its interface"
 USE_NETVSC = "name the hv_netvsc interface, as eth1 or as net_vdev_netvsc0,iface=eth1"
-MERGING = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
-LEAST_HUGE_BYTES = 512 << 20
+RECEIVE_OFFLOADS = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
+MIN_HUGE_PAGE_BYTES = 512 << 20
 CAP_NET_ADMIN, CAP_NET_RAW = 12, 13
 
 
@@ -110,10 +110,10 @@ class Doctor:
         free = f"{count * each >> 10} MB free"
         if not any(devices.needs_huge_pages(side.interface) for side in self._sides.values()):
             return Finding("ok", "huge pages", f"{free}; only a PCI device needs them")
-        if count * each << 10 >= LEAST_HUGE_BYTES:
+        if count * each << 10 >= MIN_HUGE_PAGE_BYTES:
             return Finding("ok", "huge pages", free)
-        cure = f"sysctl vm.nr_hugepages={max(2 * LEAST_HUGE_BYTES // ((each or 2048) << 10), 1)}"
-        return Finding("error", "huge pages", f"{free}, and a PCI device needs {LEAST_HUGE_BYTES >> 20}", cure)
+        cure = f"sysctl vm.nr_hugepages={max(2 * MIN_HUGE_PAGE_BYTES // ((each or 2048) << 10), 1)}"
+        return Finding("error", "huge pages", f"{free}, and a PCI device needs {MIN_HUGE_PAGE_BYTES >> 20}", cure)
 
     def _device(self, name: str, side: Side) -> Iterator[Finding]:
         if devices.is_kernel_interface(side):
@@ -137,10 +137,10 @@ class Doctor:
             return Finding("error", name, text, f"{bind}; with no IOMMU, {USE_KERNEL}")
         if driver not in DPDK_DRIVERS:
             return Finding("error", name, f"{address} is bound to {driver}", bind)
-        refusal = self._vfio_refusal(name, device) if driver == "vfio-pci" else None
-        return refusal or Finding("ok", name, f"{address} is bound to {driver}")
+        problem = self._vfio_problem(name, device) if driver == "vfio-pci" else None
+        return problem or Finding("ok", name, f"{address} is bound to {driver}")
 
-    def _vfio_refusal(self, name: str, device: Path) -> Finding | None:
+    def _vfio_problem(self, name: str, device: Path) -> Finding | None:
         cure = f"boot with intel_iommu=on iommu=pt; or {USE_KERNEL}"
         if not (device / "iommu_group").exists():
             return Finding("error", name, f"{device.name} has no IOMMU", cure)
@@ -179,21 +179,21 @@ class Doctor:
             found.append(Finding("error", name, f"{interface} is down", f"ip link set {interface} up"))
         elif not devices.kernel_flags(side) & devices.IFF_RUNNING:
             found.append(Finding("warning", name, f"{interface} has no link", "check its cable, or its other end"))
-        if devices.mtu(side) > (most := devices.kernel_mtu(side) or 0):
+        if devices.mtu(side) > (limit := devices.kernel_mtu(side) or 0):
             found.append(
                 Finding(
-                    "error", name, f"{interface}'s MTU is only {most}", f"ip link set {interface} mtu {side.mtu}"
+                    "error", name, f"{interface}'s MTU is only {limit}", f"ip link set {interface} mtu {side.mtu}"
                 )
             )
         if _driver_of(self._root / "sys/class/net" / interface / "master/device") == "hv_netvsc":
             found.append(Finding("error", name, f"{interface} {BARE_VF}", USE_NETVSC))
-        if devices.kernel_has(side.address.ip):
+        if devices.kernel_has_address(side.address.ip):
             cure = f"give the gateway an address of its own, or `ip address delete {side.address} dev {interface}`"
             found.append(Finding("error", name, f"the kernel has {side.address.ip} too", cure))
         features = _output("ethtool", "--show-offload", interface)
         if features is None:
             found.append(Finding("warning", name, "its offloads are not known", "install ethtool"))
-        elif merging := [short for long, short in MERGING.items() if f"{long}: on" in features]:
+        elif merging := [short for long, short in RECEIVE_OFFLOADS.items() if f"{long}: on" in features]:
             cure = f"ethtool -K {interface} {' '.join(f'{one} off' for one in merging)}"
             found.append(Finding("error", name, f"{interface} merges packets, which the router then drops", cure))
         if "driver: veth" in (_output("ethtool", "--driver", interface) or ""):

@@ -6,16 +6,16 @@ from contextlib import suppress
 import graphviz
 
 from enclavegw import Failure
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs.flat import FlatGraph
 from enclavegw.operating.status import kind_of
 
-USERS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "ManualSA")
-ENCLAVE = {"shape": "box3d", "style": "filled", "fillcolor": "#7fc97f", "penwidth": "2"}
-USER = {"style": "filled,rounded", "fillcolor": "#d5efd5"}
+ENCLAVE_CALLERS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "ManualSA")
+ENCLAVE_STYLE = {"shape": "box3d", "style": "filled", "fillcolor": "#7fc97f", "penwidth": "2"}
+CALLER_STYLE = {"style": "filled,rounded", "fillcolor": "#d5efd5"}
 
 
-def read_counters(router: Control, graph: FlatGraph) -> dict[str, list[str]]:
+def read_counters(router: RouterControl, graph: FlatGraph) -> dict[str, list[str]]:
     counters: dict[str, list[str]] = {}
     for element, its_class in graph.classes.items():
         lines = counters[element] = []
@@ -59,14 +59,14 @@ def draw(graph: FlatGraph, counters: Mapping[str, list[str]]) -> graphviz.Digrap
             )
         anonymous = name.rpartition("/")[2].startswith(f"{its_class}@")
         lines = [*([] if anonymous else [inner or name]), its_class, *counters.get(name, [])]
-        style = ENCLAVE if its_class == "EnclaveESP" else USER if its_class in USERS else {}
+        style = ENCLAVE_STYLE if its_class == "EnclaveESP" else CALLER_STYLE if its_class in ENCLAVE_CALLERS else {}
         label = graphviz.nohtml("\\n".join(map(graphviz.escape, lines)))
         (compounds[outer] if inner else picture).node(nodes[name], label, **style)
     for compound in compounds.values():
         picture.subgraph(compound)
     for source, output, input_, target in graph.connections:
         picture.edge(nodes[source], nodes[target], taillabel=str(output or ""), headlabel=str(input_ or ""))
-    for name in graph.of_class(*USERS):
+    for name in graph.of_class(*ENCLAVE_CALLERS):
         if enclave := _enclave_of(graph, name):
             picture.edge(nodes[name], nodes[enclave], style="dashed", color="#2e8b2e", arrowhead="none")
     return picture

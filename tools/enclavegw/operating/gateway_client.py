@@ -7,26 +7,26 @@ from pathlib import Path
 
 from enclavegw import Failure, generate
 from enclavegw.agent import AgentControl
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 
-PATIENCE = 30  # seconds
+TIMEOUT = 30  # seconds
 
 
-class Absent(Failure):
+class NotRunning(Failure):
     """Nothing listens there."""
 
 
 @dataclass(frozen=True)
-class Running:
+class GatewayClient:
     folder: Path
     router_socket: Path
 
     @classmethod
-    def at(cls, folder: Path, router_socket: Path | None = None) -> "Running":
+    def at(cls, folder: Path, router_socket: Path | None = None) -> "GatewayClient":
         return cls(folder, router_socket or folder / generate.ROUTER_SOCKET)
 
     @contextmanager
-    def reaching(self, what: str, where: Path | None = None) -> Iterator[None]:
+    def explaining_errors(self, what: str, where: Path | None = None) -> Iterator[None]:
         """Gives a failure to connect its likely cause."""
         where = where or self.folder
         try:
@@ -34,19 +34,21 @@ class Running:
         except PermissionError:
             raise Failure(f"no permission to reach {what} in {where}; run this as root, or as its user") from None
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-            raise Absent(f"{what} is not running in {where}; start `enclavegw up`, or give its --run-dir") from None
+            raise NotRunning(
+                f"{what} is not running in {where}; start `enclavegw up`, or give its --run-dir"
+            ) from None
         except (TimeoutError, ConnectionResetError) as error:
-            raise Absent(f"{what} in {where} does not answer: {error}") from None
+            raise NotRunning(f"{what} in {where} does not answer: {error}") from None
 
     @contextmanager
-    def router(self) -> Iterator[Control]:
+    def router(self) -> Iterator[RouterControl]:
         with (
-            self.reaching("the router", self.router_socket.parent),
-            closing(Control(self.router_socket, PATIENCE)) as control,
+            self.explaining_errors("the router", self.router_socket.parent),
+            closing(RouterControl(self.router_socket, TIMEOUT)) as control,
         ):
             yield control
 
     @contextmanager
     def agent(self) -> Iterator[AgentControl]:
-        with self.reaching("the agent"):
-            yield AgentControl(self.folder / generate.AGENT_SOCKET, PATIENCE)
+        with self.explaining_errors("the agent"):
+            yield AgentControl(self.folder / generate.AGENT_SOCKET, TIMEOUT)

@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from enclavegw import Failure
 from enclavegw.site.values import Port
 
-FRESH_SECONDS, CLIENT_SECONDS, MOST_CLIENTS = 1.0, 5.0, 64
+CACHE_SECONDS, CLIENT_SECONDS, MAX_CLIENTS = 1.0, 5.0, 64
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 TUNNEL_GAUGES: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
@@ -49,31 +49,31 @@ def _labels(row: dict[str, Any]) -> list[str]:
 
 
 def families(status: dict[str, Any] | None) -> Iterator[Metric]:
-    well = status is not None and not status["problems"]
+    healthy = status is not None and not status["problems"]
     yield GaugeMetricFamily(
         "enclavegw_healthy",
         "Whether router and agent are running, paired and provisioned, with every link up.",
-        well,
+        healthy,
     )
     if status is None:
         return
     names = ["tenant", "tunnel"]
-    for name, (about, value_of) in TUNNEL_GAUGES.items():
-        gauge = GaugeMetricFamily(f"enclavegw_tunnel_{name}", about, labels=names)
+    for name, (description, value_of) in TUNNEL_GAUGES.items():
+        gauge = GaugeMetricFamily(f"enclavegw_tunnel_{name}", description, labels=names)
         for tunnel in status["tunnels"]:
             if (value := value_of(tunnel)) is not None:
                 gauge.add_metric(_labels(tunnel), value)
         yield gauge
-    for name, about in TUNNEL_COUNTERS.items():
-        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", about, labels=names)
+    for name, description in TUNNEL_COUNTERS.items():
+        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", description, labels=names)
         for tunnel in status["tunnels"]:
             counter.add_metric(_labels(tunnel), tunnel[name])
         yield counter
-    for name, about in TRAFFIC.items():
-        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", about, labels=[*names, "direction"])
+    for name, description in TRAFFIC.items():
+        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", description, labels=[*names, "direction"])
         for tunnel in status["tunnels"]:
-            for way in ("in", "out"):
-                counter.add_metric([*_labels(tunnel), way], tunnel[way][name])
+            for direction in ("in", "out"):
+                counter.add_metric([*_labels(tunnel), direction], tunnel[direction][name])
         yield counter
     gauge = GaugeMetricFamily("enclavegw_endpoint_up", "Whether it is linked.", labels=["tenant", "endpoint"])
     for endpoint in status["endpoints"]:
@@ -98,7 +98,7 @@ class Page:
     """However often it is asked for, the router is read at most once a second."""
 
     def __init__(self, gather: Callable[[], dict[str, Any]]) -> None:
-        self._gather, self._turn = gather, threading.Lock()
+        self._gather, self._lock = gather, threading.Lock()
         self._text, self._stale_at = b"", 0.0
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
@@ -110,17 +110,17 @@ class Page:
         return families(status)
 
     def text(self) -> bytes:
-        with self._turn:
+        with self._lock:
             if time.monotonic() >= self._stale_at:
                 self._text = generate_latest(self._registry)
-                self._stale_at = time.monotonic() + FRESH_SECONDS
+                self._stale_at = time.monotonic() + CACHE_SECONDS
             return self._text
 
 
 @contextmanager
 def serving(listen: Port, page: Page) -> Iterator[None]:
     clients: deque[socket.socket] = deque()  # the oldest first
-    turn = threading.Lock()
+    lock = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = CLIENT_SECONDS
@@ -140,7 +140,7 @@ def serving(listen: Port, page: Page) -> Iterator[None]:
             """What a client sends stays out of the log."""
 
     class Server(ThreadingHTTPServer):
-        request_queue_size = 4 * MOST_CLIENTS
+        request_queue_size = 4 * MAX_CLIENTS
         address_family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
 
         def server_bind(self) -> None:
@@ -148,9 +148,9 @@ def serving(listen: Port, page: Page) -> Iterator[None]:
 
         def verify_request(self, request: Any, _address: Any) -> bool:
             """The oldest makes way, so that holding connections open keeps nobody out."""
-            with turn, suppress(OSError):
+            with lock, suppress(OSError):
                 clients.append(request)
-                if len(clients) > MOST_CLIENTS:
+                if len(clients) > MAX_CLIENTS:
                     clients.popleft().shutdown(socket.SHUT_RDWR)
             return True
 
@@ -159,7 +159,7 @@ def serving(listen: Port, page: Page) -> Iterator[None]:
                 with suppress(OSError):
                     super().finish_request(request, address)
             finally:
-                with turn, suppress(ValueError):
+                with lock, suppress(ValueError):
                     clients.remove(request)
 
     with Server((listen.host, listen.number), Handler) as server:

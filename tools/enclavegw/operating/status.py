@@ -6,9 +6,9 @@ from ipaddress import IPv4Address
 from typing import Any
 
 from enclavegw import generate, rules
-from enclavegw.control import Control, HandlerError
+from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import flat
-from enclavegw.operating.gateway_client import Absent, Running
+from enclavegw.operating.gateway_client import GatewayClient, NotRunning
 
 VERSION = 1
 FUNCTIONS = tuple(element for element, _ in rules.KINDS.values())
@@ -35,22 +35,22 @@ def kind_of(*codes: str | None) -> str:
     return "simulated" if "simulated" in kinds else "real" if kinds == {"real"} else "unknown"
 
 
-def _protection(router: Control, element: str) -> str | None:
+def _protection(router: RouterControl, element: str) -> str | None:
     with suppress(HandlerError):
         return router.read(f"{element}.protection_code")
     return None
 
 
-def _tenants(running: Running, problems: list[str]) -> dict[str, Any]:
+def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, Any]:
     """By name; the only one has none. While the agent is down, its settings still list the tunnels."""
     try:
-        with running.agent() as agent:
+        with gateway_client.agent() as agent:
             status = agent.status()
         tenants: dict[str, Any] = status.get("tenants", {"": status})
         return tenants
-    except Absent:
+    except NotRunning:
         with suppress(OSError, ValueError, KeyError):
-            settings = json.loads((running.folder / generate.SETTINGS).read_text())
+            settings = json.loads((gateway_client.folder / generate.SETTINGS).read_text())
             problems.append("the agent is not running; SAs that the router has go on carrying traffic")
             return {
                 name: {
@@ -62,8 +62,8 @@ def _tenants(running: Running, problems: list[str]) -> dict[str, Any]:
         return {}
 
 
-class _Router:
-    def __init__(self, router: Control | None = None) -> None:
+class _RouterStatus:
+    def __init__(self, router: RouterControl | None = None) -> None:
         self.enclaves: list[dict[str, Any]] = []
         self.manual_sas: list[dict[str, Any]] = []
         self.functions: list[dict[str, Any]] = []
@@ -75,7 +75,7 @@ class _Router:
         if router is not None:
             self._read(router)
 
-    def _read(self, router: Control) -> None:
+    def _read(self, router: RouterControl) -> None:
         graph, seen = flat.parse(router.read("flatconfig")), {}
         for name in graph.of_class("EnclaveESP"):
             protection, sas = _protection(router, name), []
@@ -134,21 +134,21 @@ def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int
         "next_rekey": min((max(one["rekey_in"], 0) for one in (*sas, *children)), default=None),
         "mtu": min((mtus[child["spi"]] for child in children if child["spi"] in mtus), default=None),
         "subnets": [{"local": child["local"], "remote": child["remote"]} for child in children],
-        **{way: account.get(way, NO_TRAFFIC) for way in ("in", "out")},
+        **{direction: account.get(direction, NO_TRAFFIC) for direction in ("in", "out")},
         **{key: tunnel[key] for key in UNKNOWN.keys() - {"state", "ike_sas", "disconnected"}},
     }
 
 
-def gather(running: Running) -> dict[str, Any]:
+def gather(gateway_client: GatewayClient) -> dict[str, Any]:
     problems: list[str] = []
-    tenants = _tenants(running, problems)
+    tenants = _tenants(gateway_client, problems)
     try:
-        with running.router() as control:
-            router = _Router(control)
-    except Absent:
+        with gateway_client.router() as control:
+            router = _RouterStatus(control)
+    except NotRunning:
         if not any("protection" in tenant for tenant in tenants.values()):
             raise
-        router = _Router()
+        router = _RouterStatus()
         problems.append("the router is not running, so no tunnel carries traffic")
 
     problems += [f"the link of {port} is down" for port in router.ports_down]

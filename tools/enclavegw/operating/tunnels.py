@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from enclavegw import Failure, one_line
-from enclavegw.agent import AgentControl, Refusal
+from enclavegw.agent import AgentControl, AgentError
 
-BETWEEN_LOOKS, PEERS_WORD = 0.02, 3.0  # seconds
+POLL_INTERVAL, DELETE_SECONDS = 0.02, 3.0  # seconds
 
 
 def choose(wanted: str, titles: list[str]) -> str:
     """A title is NAME or TENANT/NAME. Letter case counts only where it must."""
-    for spell in (str, str.lower):
-        found = [one for one in titles if spell(wanted) in (spell(one), spell(one.partition("/")[2]))]
+    for normalise in (str, str.lower):
+        found = [one for one in titles if normalise(wanted) in (normalise(one), normalise(one.partition("/")[2]))]
         if len(found) == 1:
             return found[0]
         if found:
@@ -25,7 +25,7 @@ def choose(wanted: str, titles: list[str]) -> str:
 
 
 class Tunnel:
-    def __init__(self, agent: AgentControl, wanted: str, patience: float) -> None:
+    def __init__(self, agent: AgentControl, wanted: str, timeout: float) -> None:
         status = agent.status()
         tenants = status.get("tenants", {"": status})
         places = {
@@ -34,10 +34,10 @@ class Tunnel:
             for name in its["tunnels"]
         }
         self.title = choose(wanted, list(places))
-        self._agent, (self._tenant, self._name), self._patience = agent, places[self.title], patience
+        self._agent, (self._tenant, self._name), self._timeout = agent, places[self.title], timeout
 
-    def _look(self) -> Any:
-        status = self._agent.ask("status", tenant=self._tenant, tunnel=self._name)
+    def _status(self) -> Any:
+        status = self._agent.request("status", tenant=self._tenant, tunnel=self._name)
         if self._name not in status["tunnels"] or not status["attached"]:
             raise Failure(
                 f"{self.title}: "
@@ -45,58 +45,58 @@ class Tunnel:
             )
         return status["tunnels"][self._name]
 
-    def _ask(self, command: str, **more: str) -> Any:
+    def _request(self, command: str, **more: str) -> Any:
         """Returns how it was before."""
-        before = self._look()
+        before = self._status()
         try:
-            self._agent.ask(command, tenant=self._tenant, tunnel=self._name, **more)
-        except Refusal as refusal:
-            raise Failure(f"{self.title}: {refusal.reason}") from None
+            self._agent.request(command, tenant=self._tenant, tunnel=self._name, **more)
+        except AgentError as error:
+            raise Failure(f"{self.title}: {error.reason}") from None
         return before
 
-    def _await(self, before: Any, done: Callable[[Any], bool], otherwise: str) -> Any:
-        deadline = time.monotonic() + self._patience
-        while not done(now := self._look()):
+    def _wait_for(self, before: Any, done: Callable[[Any], bool], otherwise: str) -> Any:
+        deadline = time.monotonic() + self._timeout
+        while not done(now := self._status()):
             if now["errors"] > before["errors"] or time.monotonic() > deadline:
                 fresh = now["errors"] > before["errors"]
                 cause = (
                     one_line(now["last_error"], 1000)
                     if fresh
-                    else f"nothing came of it in {self._patience:g} seconds"
+                    else f"nothing came of it in {self._timeout:g} seconds"
                 )
                 raise Failure(f"{self.title}: {otherwise}: {cause}")
-            time.sleep(BETWEEN_LOOKS)
+            time.sleep(POLL_INTERVAL)
         return now
 
-    def answers(self) -> bool:
+    def is_alive(self) -> bool:
         """Whether it is up, by a liveness check that is made now."""
         began = time.monotonic()
-        if self._ask("probe")["state"] != "up":
+        if self._request("probe")["state"] != "up":
             return False
-        while (waited := time.monotonic() - began) < self._patience and (now := self._look())["state"] == "up":
+        while (waited := time.monotonic() - began) < self._timeout and (now := self._status())["state"] == "up":
             if any(sa["children"] and sa["last_heard"] <= waited for sa in now["ike_sas"]):
                 return True
-            time.sleep(BETWEEN_LOOKS)
+            time.sleep(POLL_INTERVAL)
         return False
 
     def connect(self) -> str:
-        answers = self.answers()
-        before = self._ask("connect")
-        if answers:
+        is_alive = self.is_alive()
+        before = self._request("connect")
+        if is_alive:
             return f"{self.title}: up already"
         if before["peer"] == "any":
             raise Failure(f"{self.title}: not connected: its peer has no address to call, and may now call us")
-        if before["state"] == "up" and not self.answers():
-            raise Failure(f"{self.title}: not connected: the peer has not answered in {self._patience:g} seconds")
-        now = self._await(before, lambda it: it["state"] == "up", "not connected")
+        if before["state"] == "up" and not self.is_alive():
+            raise Failure(f"{self.title}: not connected: the peer has not answered in {self._timeout:g} seconds")
+        now = self._wait_for(before, lambda it: it["state"] == "up", "not connected")
         suites = [child["suite"] for sa in now["ike_sas"] for child in sa["children"]]
         return f"{self.title}: up, with {suites[-1]}"
 
     def disconnect(self) -> str:
-        self._ask("disconnect")
-        deadline = time.monotonic() + min(PEERS_WORD, self._patience)
-        while (waiting := self._look()["sessions"]) and time.monotonic() < deadline:
-            time.sleep(BETWEEN_LOOKS)
+        self._request("disconnect")
+        deadline = time.monotonic() + min(DELETE_SECONDS, self._timeout)
+        while (waiting := self._status()["sessions"]) and time.monotonic() < deadline:
+            time.sleep(POLL_INTERVAL)
         return f"{self.title}: disconnected" + (", though the peer has not answered" if waiting else "")
 
     def rekey(self, ike_sa: bool) -> str:
@@ -110,7 +110,7 @@ class Tunnel:
             }
 
         kind = "ike" if ike_sa else "child"
-        before = self._ask("rekey", sa=kind)
+        before = self._request("rekey", sa=kind)
 
         def done(now: Any) -> bool:
             return (
@@ -119,5 +119,5 @@ class Tunnel:
                 and spis(now).isdisjoint(spis(before))
             )
 
-        self._await(before, done, "not rekeyed")
+        self._wait_for(before, done, "not rekeyed")
         return f"{self.title}: the {'IKE SA is' if ike_sa else 'Child SAs are'} rekeyed"

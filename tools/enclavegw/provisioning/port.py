@@ -34,7 +34,7 @@ class Limits:
     requests: int  # on one connection
 
 
-STRANGER = Limits(line=1024, seconds=5, connections=16, requests=4)
+ANONYMOUS_LIMITS = Limits(line=1024, seconds=5, connections=16, requests=4)
 TENANT = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
 MOST_STRANGERS = 256
 EVIDENCE_FOR_AN_ADDRESS, EVIDENCE_FOR_STRANGERS, REQUESTS_OF_A_TENANT = 10, 20, 50  # in a second
@@ -47,7 +47,7 @@ class Quoting(Protocol):
     def quote(self, report: bytes) -> bytes: ...
 
 
-class Seated(Protocol):
+class Provisionable(Protocol):
     """An enclave that one tenant may provision."""
 
     tenant: bytes
@@ -57,7 +57,7 @@ class Seated(Protocol):
 
     def check_hello(self, hello: bytes) -> None: ...
     def exchange(self, message: bytes, settings: str = "") -> bytes: ...
-    def report(self, stage: str, question: bytes) -> bytes: ...
+    def report(self, stage: str, request_bytes: bytes) -> bytes: ...
     def down_tunnels(self) -> list[str]: ...
 
 
@@ -67,23 +67,25 @@ class _Client:
     socket: socket.socket
     task: "asyncio.Task[None] | None" = None
     challenge: bytes = field(default_factory=lambda: secrets.token_bytes(32))
-    seat: Seated | None = None  # once it has logged in
+    target: Provisionable | None = None  # once it has logged in
     settings_digest: bytes = b""
     received: bytearray = field(default_factory=bytearray)
 
     @property
     def limits(self) -> Limits:
-        return TENANT if self.seat else STRANGER
+        return TENANT if self.target else ANONYMOUS_LIMITS
 
     @property
     def party(self) -> object:
-        return self.seat or self.address
+        return self.target or self.address
 
 
 class ProvisioningPort:
     """It serves on its own thread. `find` gives a tenant's seat by its key. Simulation has no `quoting`."""
 
-    def __init__(self, listen: Port, find: Callable[[bytes], Seated | None], quoting: Quoting | None) -> None:
+    def __init__(
+        self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoting | None
+    ) -> None:
         self._find, self._quoting = find, quoting
         try:
             family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
@@ -136,7 +138,7 @@ class ProvisioningPort:
 
     def _make_way(self, new: _Client) -> None:
         """The oldest go, so that holding connections open keeps nobody out."""
-        strangers = [client for client in self._clients if client.seat is None]
+        strangers = [client for client in self._clients if client.target is None]
         of_party = [client for client in self._clients if client.party == new.party and client is not new]
         for client in {
             *strangers[:-MOST_STRANGERS],
@@ -201,15 +203,15 @@ class ProvisioningPort:
         kind = request.get("request")
         if kind not in ("evidence", "login", "provision", "report", "down"):
             raise Failure("request: expected evidence, login, provision, report or down")
-        seat = self._find(binary(request, "tenant", 32))
-        if seat is None or client.seat not in (None, seat):
+        target = self._find(binary(request, "tenant", 32))
+        if target is None or client.target not in (None, target):
             raise Failure("it has no tenant with this key")
-        if request.get("endpoint", "") != seat.endpoint:
-            raise Failure(f"this is {f'endpoint {seat.endpoint}' if seat.endpoint else 'the gateway'}")
+        if request.get("endpoint", "") != target.endpoint:
+            raise Failure(f"this is {f'endpoint {target.endpoint}' if target.endpoint else 'the gateway'}")
         if kind == "login":
-            return self._log_in(client, seat, request)
-        if client.seat:
-            self._spend(seat, REQUESTS_OF_A_TENANT)
+            return self._log_in(client, target, request)
+        if client.target:
+            self._spend(target, REQUESTS_OF_A_TENANT)
         elif kind != "evidence":
             raise Failure("log in first")
         else:
@@ -217,11 +219,11 @@ class ProvisioningPort:
             self._spend(None, EVIDENCE_FOR_STRANGERS)
 
         if kind == "down":
-            return await self._loop.run_in_executor(self._for_tenants, self._down, seat)
+            return await self._loop.run_in_executor(self._for_tenants, self._down, target)
         if kind == "report":
-            question = binary(request, "message", QUESTION_SIZE)
+            request_bytes = binary(request, "message", QUESTION_SIZE)
             return await self._loop.run_in_executor(
-                self._for_tenants, self._report, seat, request.get("stage", ""), question
+                self._for_tenants, self._report, target, request.get("stage", ""), request_bytes
             )
 
         settings = request.get("settings", "")
@@ -231,51 +233,51 @@ class ProvisioningPort:
         if kind == "provision" and not message.startswith((HELLO, PROOF, RECORD)):
             raise Failure("message: expected a hello, a proof or a record")
         if message.startswith(HELLO):
-            seat.check_hello(message)
+            target.check_hello(message)
         if message.startswith(RECORD) and port_protocol.digest_of(settings) != client.settings_digest:
             raise Failure("the settings are not those that the tenant signed")
         quote = message.startswith((HELLO, ATTEST)) and request.get("quote") != "no"
-        threads = self._for_tenants if client.seat else self._for_strangers
-        return await self._loop.run_in_executor(threads, self._pass_on, seat, message, settings, quote)
+        threads = self._for_tenants if client.target else self._for_strangers
+        return await self._loop.run_in_executor(threads, self._pass_on, target, message, settings, quote)
 
-    def _log_in(self, client: _Client, seat: Seated, request: dict[str, str]) -> dict[str, str]:
+    def _log_in(self, client: _Client, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
         digest, failures = binary(request, "settings_digest", 32), ("logins", client.address)
         self._spend(failures, FAILED_LOGINS_OF_AN_ADDRESS)
         try:
-            text = port_protocol.login_text(client.challenge, seat.endpoint, digest)
-            Ed25519PublicKey.from_public_bytes(seat.tenant).verify(binary(request, "signature", 64), text)
+            text = port_protocol.login_text(client.challenge, target.endpoint, digest)
+            Ed25519PublicKey.from_public_bytes(target.tenant).verify(binary(request, "signature", 64), text)
         except (InvalidSignature, ValueError):
             raise Failure(
                 "the login is not for this connection: it is replayed, or made with another key"
             ) from None
         self._counts[failures] -= 1
-        client.seat, client.settings_digest = seat, digest
+        client.target, client.settings_digest = target, digest
         self._make_way(client)
-        return {"record": seat.record} if seat.record else {}
+        return {"record": target.record} if target.record else {}
 
     @staticmethod
-    def _down(seat: Seated) -> dict[str, str]:
+    def _down(target: Provisionable) -> dict[str, str]:
         try:
-            return {"tunnels": " ".join(seat.down_tunnels())}
+            return {"tunnels": " ".join(target.down_tunnels())}
         except OSError:
             raise Failure("not ready: the agent is starting", Code.NOT_READY) from None
 
     @staticmethod
-    def _report(seat: Seated, stage: str, question: bytes) -> dict[str, str]:
+    def _report(target: Provisionable, stage: str, request_bytes: bytes) -> dict[str, str]:
         try:
-            return {"message": seat.report(stage, question).hex()}
+            return {"message": target.report(stage, request_bytes).hex()}
         except OSError:
             raise Failure("not ready: the router is starting", Code.NOT_READY) from None
 
-    def _pass_on(self, seat: Seated, message: bytes, settings: str, quote: bool) -> dict[str, str]:
+    def _pass_on(self, target: Provisionable, message: bytes, settings: str, quote: bool) -> dict[str, str]:
         quoting = self._quoting if quote else None
         try:
-            reply = seat.exchange((ADDRESSED + quoting.addressee() if quoting else b"") + message, settings)
+            reply = target.exchange((ADDRESSED + quoting.addressee() if quoting else b"") + message, settings)
         except OSError:
             raise Failure("not ready: the enclave is starting", Code.NOT_READY) from None
         answer = {"message": reply.hex()}
         if quoting:
             answer["quote"] = quoting.quote(reply[-REPORT_SIZE:]).hex()
-        if seat.token and message.startswith(HELLO):
-            answer["token"] = hmac.digest(seat.token, port_protocol.TOKEN_LABEL + reply, "sha256").hex()
+        if target.token and message.startswith(HELLO):
+            answer["token"] = hmac.digest(target.token, port_protocol.TOKEN_LABEL + reply, "sha256").hex()
         return answer

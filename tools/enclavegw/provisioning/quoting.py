@@ -9,8 +9,8 @@ from pathlib import Path
 from enclavegw import Code, Failure
 
 LIBRARY = "libsgx_dcap_ql.so.1"
-MOST_QUOTE_BYTES = 64 << 10
-PATIENCE = 4.0  # seconds for one call; whoever asked for the quote waits ten for two
+MAX_QUOTE_BYTES = 64 << 10
+CALL_SECONDS = 4.0  # seconds for one call; whoever asked for the quote waits ten for two
 
 # From sgx_report.h. MRENCLAVE, ATTRIBUTES, CONFIGSVN, MISCSELECT and CONFIGID in sgx_target_info_t ...
 TARGET_INFO = struct.Struct("32s16s2x2s4s8x64s384x")
@@ -57,7 +57,7 @@ class Quoter:
         self._path = str(library)
         self._library: ctypes.CDLL | None = None
         self._lock = threading.Lock()
-        self._overdue: Future[int] | None = None  # the call that its caller gave up on
+        self._pending: Future[int] | None = None  # the call that its caller gave up on
         self._name = ""  # of the last function called
 
     def addressee(self) -> bytes:
@@ -75,8 +75,8 @@ class Quoter:
         with self._lock:
             size = ctypes.c_uint32()
             self._call("sgx_qe_get_quote_size", ctypes.byref(size))
-            if not 0 < size.value <= MOST_QUOTE_BYTES:
-                raise Failure(f"cannot make a quote: expected 1 to {MOST_QUOTE_BYTES} bytes, got {size.value}")
+            if not 0 < size.value <= MAX_QUOTE_BYTES:
+                raise Failure(f"cannot make a quote: expected 1 to {MAX_QUOTE_BYTES} bytes, got {size.value}")
             quote = ctypes.create_string_buffer(size.value)
             self._call("sgx_qe_get_quote", report, size, quote)
         return quote.raw
@@ -89,22 +89,22 @@ class Quoter:
             raise Failure(
                 f"cannot load the quote library; install Intel's package libsgx-dcap-ql ({error})"
             ) from None
-        if self._overdue:
-            self._await(self._overdue)
+        if self._pending:
+            self._await(self._pending)
         call: Future[int] = Future()
-        self._overdue, self._name = call, name
+        self._pending, self._name = call, name
         threading.Thread(target=lambda: call.set_result(function(*arguments)), daemon=True).start()
         self._await(call)
 
     def _await(self, call: "Future[int]") -> None:
         """With a PCCS that cannot be reached, the library retries for a minute. The next to ask learns how that
         ended."""
-        if not wait([call], PATIENCE).done:
+        if not wait([call], CALL_SECONDS).done:
             raise Failure(
                 f"cannot make a quote yet: Intel's library is still at work, as it is for a minute when {NO_PCCS}",
                 Code.QUOTING,
             )
-        self._overdue = None
+        self._pending = None
         if code := call.result():
             cause = ERRORS.get(code, "see quote3_error_t in Intel's sgx_ql_lib_common.h")
             raise Failure(f"cannot make a quote: {cause} ({self._name} returned {code:#06x})")

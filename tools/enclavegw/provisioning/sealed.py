@@ -11,11 +11,11 @@ from enclavegw import Failure
 from enclavegw.transaction import Transaction
 
 KIND, VERSION = "enclavegw sealed state", 1
-MOST_BYTES = 100 << 20
+MAX_FILE_BYTES = 100 << 20
 
 
 @dataclass(frozen=True)
-class Sealed:
+class SealedState:
     tenant: bytes
     gateway: str
     settings: str
@@ -33,15 +33,15 @@ class SealedFile:
         self.path = path
         self._refused = False
 
-    def read(self, tenant: bytes, gateway: str) -> Sealed | None:
+    def read(self, tenant: bytes, gateway: str) -> SealedState | None:
         try:
-            if self.path.stat().st_size > MOST_BYTES:
+            if self.path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError
             content = json.loads(self.path.read_bytes())
             if content["kind"] == KIND and content["version"] != VERSION:
                 raise Failure(f"expected format {VERSION}; it is from a later release")
             tenants, state, record = (bytes.fromhex(content[key]) for key in ("tenant", "state", "record"))
-            sealed = Sealed(tenants, content["gateway"], content["settings"], state, record)
+            sealed = SealedState(tenants, content["gateway"], content["settings"], state, record)
             if content["kind"] != KIND or content["sha256"] != sealed.checksum():
                 raise ValueError
         except FileNotFoundError:
@@ -66,7 +66,7 @@ class SealedFile:
             self.path.rename(next(name for name in names if not name.exists()))
         self._refused = False
 
-    def prepare(self, change: Transaction, sealed: Sealed | None) -> None:
+    def prepare(self, change: Transaction, sealed: SealedState | None) -> None:
         """The commit writes the file, or with None takes it away."""
         change.on_commit(self._set_aside)
         if sealed is None:

@@ -7,19 +7,19 @@ from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 from enclavegw import Code, Failure, one_line, say
-from enclavegw.provisioning.sealed import Sealed, SealedFile
+from enclavegw.provisioning.sealed import SealedFile, SealedState
 from enclavegw.site.model import Tenant
 from enclavegw.tenant.channel import DRY_RUN, PROOF, RECORD, RESTORE, owner_in
 from enclavegw.tenant.record import Reader, counted
 from enclavegw.transaction import Transaction
 
-LONGEST_RECORD = 1000
+MAX_RECORD_LENGTH = 1000
 
-Wanted = TypeVar("Wanted")
+Settings = TypeVar("Settings")
 
 
-class Seat(ABC, Generic[Wanted]):
-    """`Wanted` is what the settings that come with a policy ask of the host, such as routes."""
+class ProvisioningTarget(ABC, Generic[Settings]):
+    """`Settings` is what the settings that come with a policy ask of the host, such as routes."""
 
     def __init__(
         self, title: str, tenant: Tenant, file: SealedFile, endpoint: str = "", token: bytes = b""
@@ -28,7 +28,7 @@ class Seat(ABC, Generic[Wanted]):
         self.record = ""  # the tenant's own, of the provisioning that is in force
         self._gateway, self._inside = str(tenant.outside.address.ip), str(tenant.inside.address.ip)
         self._file = file
-        self._receiving, self._turn = threading.Lock(), threading.Lock()
+        self._receive_lock, self._lock = threading.Lock(), threading.Lock()
         self._waiting = False
 
     @abstractmethod
@@ -36,19 +36,19 @@ class Seat(ABC, Generic[Wanted]):
         """Raises Failure for a refusal, and OSError while the enclave's process is not there."""
 
     @abstractmethod
-    def _read(self, settings: str) -> Wanted: ...
+    def _parse_settings(self, settings: str) -> Settings: ...
 
     @abstractmethod
-    def _change(self, wanted: Wanted) -> AbstractContextManager[Transaction]: ...
+    def _begin_change(self, parsed: Settings) -> AbstractContextManager[Transaction]: ...
 
     @abstractmethod
-    def _prepare(self, change: Transaction, wanted: Wanted) -> None:
+    def _prepare(self, change: Transaction, parsed: Settings) -> None:
         """What it has the commit do comes before the enclave takes the policy."""
 
-    def _finish(self, wanted: Wanted) -> None:
+    def _finish(self, parsed: Settings) -> None:
         """Once the enclave has the policy."""
 
-    def _confirm(self, wanted: Wanted) -> None:
+    def _confirm(self, parsed: Settings) -> None:
         """Before the tenant is told that its policy is in force."""
 
     def check_hello(self, hello: bytes) -> None:
@@ -61,7 +61,7 @@ class Seat(ABC, Generic[Wanted]):
                 f"expected a policy for gateway {self._gateway}; compare outside_address in the two files"
             )
 
-    def report(self, stage: str, question: bytes) -> bytes:
+    def report(self, stage: str, request_bytes: bytes) -> bytes:
         raise Failure("it has no functions")
 
     def down_tunnels(self) -> list[str]:
@@ -71,49 +71,49 @@ class Seat(ABC, Generic[Wanted]):
         if not message.startswith((PROOF, RECORD)):
             return self._to_enclave(message)
         # A proof would end the channel of a policy in mid-change, and a tenant must not fill the port's threads.
-        if not self._receiving.acquire(blocking=False):
+        if not self._receive_lock.acquire(blocking=False):
             raise Failure("not ready: it is taking another policy", Code.NOT_READY)
         try:
             return self._take_record(message, settings) if message.startswith(RECORD) else self._to_enclave(message)
         finally:
-            self._receiving.release()
+            self._receive_lock.release()
 
     def _take_record(self, message: bytes, settings: str) -> bytes:
-        with self._turn:
-            wanted = self._read(settings)
+        with self._lock:
+            parsed = self._parse_settings(settings)
             if json.loads(settings).get("inside_address") != self._inside:
                 raise Failure(
                     f"its site file has {self._inside} as the gateway's inside address, and yours has not"
                 )
-            with self._change(wanted) as change:
+            with self._begin_change(parsed) as change:
                 state = self._to_enclave(DRY_RUN + message, settings)
-                sealed = Sealed(self.tenant, self._gateway, settings, state, message) if state else None
+                sealed = SealedState(self.tenant, self._gateway, settings, state, message) if state else None
                 self._file.prepare(change, sealed)
-                self._prepare(change, wanted)
+                self._prepare(change, parsed)
                 change.commit()
                 reply = Reader(self._to_enclave(message, settings)).counted()
-                self._has_policy(settings, wanted, "has been provisioned")
-            self._confirm(wanted)
+                self._on_provisioned(settings, parsed, "has been provisioned")
+            self._confirm(parsed)
             return counted(reply) + counted(b"")
 
-    def _has_policy(self, settings: str, wanted: Wanted, news: str) -> None:
-        self._waiting, self.record = False, str(json.loads(settings).get("record", ""))[:LONGEST_RECORD]
-        say(f"{self.title} {news}")
-        self._finish(wanted)
+    def _on_provisioned(self, settings: str, parsed: Settings, message: str) -> None:
+        self._waiting, self.record = False, str(json.loads(settings).get("record", ""))[:MAX_RECORD_LENGTH]
+        say(f"{self.title} {message}")
+        self._finish(parsed)
 
     def restore(self) -> None:
         """For an enclave that has no policy. A file that is refused is left as it is, and not tried again."""
-        if self._waiting or self._receiving.locked():
+        if self._waiting or self._receive_lock.locked():
             return
-        with self._turn:
+        with self._lock:
             try:
                 if sealed := self._file.read(self.tenant, self._gateway):
-                    wanted = self._read(sealed.settings)
-                    with self._change(wanted) as change:
-                        self._prepare(change, wanted)
+                    parsed = self._parse_settings(sealed.settings)
+                    with self._begin_change(parsed) as change:
+                        self._prepare(change, parsed)
                         self._to_enclave(RESTORE + counted(sealed.state) + sealed.record, sealed.settings)
                         change.commit()
-                        self._has_policy(sealed.settings, wanted, f"is restored from {self._file.path}")
+                        self._on_provisioned(sealed.settings, parsed, f"is restored from {self._file.path}")
                     return
             except Failure as failure:
                 if failure.code == Code.HAS_POLICY:  # the tenant is just now provisioning it

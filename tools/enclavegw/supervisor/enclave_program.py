@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from enclavegw import Failure, one_line
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.installation import Installation
 from enclavegw.supervisor.service import Service
 
@@ -25,7 +25,7 @@ def find(installation: Installation, backend: str, program: str) -> str:
     return program
 
 
-def exit_status(router: Control, element: str, service: Service) -> int | None:
+def exit_status(router: RouterControl, element: str, service: Service) -> int | None:
     """None while it runs. If its enclave is lost, the router is started again, and this raises OSError."""
     status = router.read(f"{element}.exit_status")
     if status == "lost":

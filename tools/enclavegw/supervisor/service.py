@@ -10,22 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw import Failure, run_folder, say
-from enclavegw.control import Control
+from enclavegw.control import RouterControl
 from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
 from enclavegw.storing import store
 from enclavegw.supervisor.watchdog import PROBE_SECONDS, Watchdog, is_stopped
 
-FIRST_PAUSE, LONGEST_PAUSE, STEADY = 0.1, 5.0, 10.0  # seconds before a restart, and of running well
-BETWEEN_CHECKS = 0.1
+MIN_RESTART_DELAY, MAX_RESTART_DELAY, STABLE_SECONDS = (
+    0.1,
+    5.0,
+    10.0,
+)  # seconds before a restart, and of running well
+CHECK_INTERVAL = 0.1
 
 
-def _how_it_ended(code: int) -> str:
+def _describe_exit(code: int) -> str:
     names = {-one.value: one.name for one in signal.Signals}
     return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"ended with status {code}"
 
 
 def probe_router(folder: Path) -> Callable[[float], None]:
-    return lambda seconds: Control(folder / "router.sock", seconds).close()
+    return lambda seconds: RouterControl(folder / "router.sock", seconds).close()
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,11 @@ class Service:
 
     def __init__(self, program: Program, folder: Path, environment: dict[str, str]) -> None:
         self._program, self._folder, self._environment = program, folder, environment
-        self._turn, self._closed = threading.RLock(), False
+        self._lock, self._closed = threading.RLock(), False
         self._process: subprocess.Popen[str] | None = None
         self._watchdog: Watchdog | None = None
-        self._pause = FIRST_PAUSE
-        self._started = self._restart_at = 0.0
+        self._restart_delay = MIN_RESTART_DELAY
+        self._started_at = self._restart_at = 0.0
 
     @property
     def answering(self) -> bool:
@@ -67,7 +71,7 @@ class Service:
         name = self._program.name
         run_folder.restore(self._folder)
         self._remove_files()
-        self._started = time.monotonic()
+        self._started_at = time.monotonic()
         command, files = self._program.launch()
         for path, content in ((self._folder / file, content) for file, content in files.items()):
             if not path.exists() or path.read_bytes() != content:  # so that a full disk is no obstacle
@@ -103,18 +107,18 @@ class Service:
         self._watchdog = Watchdog(process, self._program.probe, self._program.busy)
 
     def keep_running(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._closed or time.monotonic() < self._restart_at:
                 return
             if self._process is None:
                 try:
                     self.start()
                 except (Failure, OSError) as failure:
-                    self._ended(str(failure))
+                    self._schedule_restart(str(failure))
                 return
-            code, finding = self._process.poll(), self._watchdog and self._watchdog.finding
-            if finding or code is not None:
-                self._ended(f"the {self._program.name} {finding or _how_it_ended(code or 0)}")
+            code, fault = self._process.poll(), self._watchdog and self._watchdog.fault
+            if fault or code is not None:
+                self._schedule_restart(f"the {self._program.name} {fault or _describe_exit(code or 0)}")
 
     def keep_running_in_background(self) -> None:
         """So that nothing else that this process waits for delays a restart."""
@@ -122,26 +126,30 @@ class Service:
         def run() -> None:
             while True:
                 self.keep_running()
-                time.sleep(BETWEEN_CHECKS)
+                time.sleep(CHECK_INTERVAL)
 
         threading.Thread(target=run, daemon=True).start()
 
-    def restart(self, why: str) -> None:
-        with self._turn:
+    def restart(self, reason: str) -> None:
+        with self._lock:
             if self._process is not None:
-                self._ended(why)
+                self._schedule_restart(reason)
 
-    def _ended(self, why: str) -> None:
+    def _schedule_restart(self, reason: str) -> None:
         if not self._closed:
-            say(f"{why}; starting it again")
+            say(f"{reason}; starting it again")
         self._stop()
         now = time.monotonic()
-        self._pause = FIRST_PAUSE if now - self._started > STEADY else min(2 * self._pause, LONGEST_PAUSE)
-        self._restart_at = now + self._pause
+        self._restart_delay = (
+            MIN_RESTART_DELAY
+            if now - self._started_at > STABLE_SECONDS
+            else min(2 * self._restart_delay, MAX_RESTART_DELAY)
+        )
+        self._restart_at = now + self._restart_delay
 
     def close(self) -> None:
         self._closed = True
-        with self._turn:
+        with self._lock:
             self._stop()
 
     def _stop(self) -> None:

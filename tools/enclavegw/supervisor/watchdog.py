@@ -9,7 +9,7 @@ from pathlib import Path
 
 from enclavegw import Failure
 
-BETWEEN_PROBES = PROBE_SECONDS = 1.0
+PROBE_INTERVAL = PROBE_SECONDS = 1.0
 STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 5, 15, 300  # unanswered in a row, each taking about a second
 
 
@@ -29,27 +29,25 @@ class Watchdog:
     ) -> None:
         self._process, self._probe, self._busy = process, probe, busy
         self.answering = True
-        self.finding = ""  # why the program must be replaced
+        self.fault = ""  # why the program must be replaced
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
         """Probes are counted, and not seconds, since this process may itself have been held up."""
-        unanswered = unexcused = stopped = 0
-        while self._process.returncode is None and not self.finding:
+        unanswered = unanswered_while_idle = stopped = 0
+        while self._process.returncode is None and not self.fault:
             began = time.monotonic()
             try:
                 self._probe(PROBE_SECONDS)
-                unanswered = unexcused = stopped = 0
+                unanswered = unanswered_while_idle = stopped = 0
             except FileNotFoundError:
-                self.finding = "has lost its socket"  # it can still be asked to stop
+                self.fault = "has lost its socket"  # it can still be asked to stop
             except (OSError, Failure):
                 unanswered += 1
-                unexcused = 0 if self._busy() else unexcused + 1
+                unanswered_while_idle = 0 if self._busy() else unanswered_while_idle + 1
                 stopped = stopped + 1 if is_stopped(self._process) else 0
             self.answering = unanswered == 0
-            if stopped >= STOPPED_PROBES or unexcused >= SILENT_PROBES or unanswered >= BUSY_PROBES:
-                self.finding = (
-                    "was stopped by a signal" if stopped else f"has not answered for {unanswered} seconds"
-                )
+            if stopped >= STOPPED_PROBES or unanswered_while_idle >= SILENT_PROBES or unanswered >= BUSY_PROBES:
+                self.fault = "was stopped by a signal" if stopped else f"has not answered for {unanswered} seconds"
                 self._process.kill()
-            time.sleep(max(began + BETWEEN_PROBES - time.monotonic(), 0))
+            time.sleep(max(began + PROBE_INTERVAL - time.monotonic(), 0))
