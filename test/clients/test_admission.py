@@ -16,7 +16,7 @@ from enclavegw.client import updating
 from enclavegw.client.admission_client import AdmissionClient, Busy
 from enclavegw.control import HandlerError
 from enclavegw.graphs import client as graphs
-from enclavegw.processes import stop, wait_until
+from enclavegw.processes import Launch, stop, wait_until
 from enclavegw.site.credentials import read_shared_key
 from enclavegw.site.model import Stage
 from enclavegw.site.reader import read_site
@@ -58,7 +58,7 @@ class RunningService(ExitStack):
     def start(self, *options, **applications):
         self.write(**applications)
         command = [self._installation.prefix / "bin/enclavegw", "admit", "site.toml", *options]
-        process = self.process = start_logged(command, self.folder, os.environ)
+        process = self.process = start_logged(Launch(command, os.environ), self.folder)
         self.callback(stop, process)
         wait_until(lambda: "admitting" in self.log() or process.poll() is not None, "the service")
 

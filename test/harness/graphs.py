@@ -46,9 +46,7 @@ class Click:
         return subprocess.run(
             [*TIED_TO_PARENT, *self.caps, self.driver.program, *map(str, arguments)],
             cwd=self.folder,
-            env=router_environment(self.driver, self.backend)
-            | {"RUNTIME_DIRECTORY": str(self.folder)}
-            | (env or {}),
+            env=router_environment(self.driver, self.backend, self.folder) | (env or {}),
             input=stdin,
             capture_output=True,
             text=True,

@@ -15,6 +15,13 @@ class AgentError(Failure):
         self.reason = reason
 
 
+def tenants_in(document: dict[str, Any]) -> dict[str, Any]:
+    """Returns the tenants in the agent's settings or status, by name. A gateway with no provisioning port has one
+    tenant, whose name is empty and whose keys are at the top level."""
+    tenants: dict[str, Any] = document.get("tenants", {"": document})
+    return tenants
+
+
 class AgentControl:
     """Connects anew for each command, so it outlasts the agent's restarts."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enclavegw import Failure, devices
 from enclavegw.graphs import gateway
+from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
 from enclavegw.site import peer_names
 from enclavegw.site.host import element_name, read_host, read_root
 from enclavegw.site.model import Host, Site, Tenant
@@ -14,16 +15,25 @@ from enclavegw.storing import store
 from enclavegw.tenant.settings import tunnel_settings
 
 GRAPH, SETTINGS = "gateway.click", "agent.json"
-ROUTER_SOCKET, AGENT_SOCKET, SUPERVISOR_SOCKET = "router.sock", "agent.sock", "up.sock"
+
+Plan = Site | Host  # what `up` reads: a whole site, or the operator's half alone
 
 
-def read_plan(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
+def read_plan(path: Path, patience: float = peer_names.PATIENTLY) -> Plan:
     """With a provisioning port, only the operator's half is read, and no credential."""
     root = read_root(path)
     return read_host(root) if "provisioning" in root or "tenant" in root else read_site(path, patience=patience)
 
 
-def graph(plan: Site | Host, requirements: Mapping[str, gateway.GraphRequirements] | None = None) -> str:
+def host_of(plan: Plan) -> Host:
+    return plan.host if isinstance(plan, Site) else plan
+
+
+def warnings_of(plan: Plan) -> tuple[str, ...]:
+    return plan.warnings if isinstance(plan, Site) else ()
+
+
+def graph(plan: Plan, requirements: Mapping[str, gateway.GraphRequirements] | None = None) -> str:
     return gateway.single_graph(plan) if isinstance(plan, Site) else gateway.tenants_graph(plan, requirements or {})
 
 
@@ -41,7 +51,7 @@ def _tenant_settings(tenant: Tenant) -> dict[str, object]:
     }
 
 
-def settings(plan: Site | Host) -> str:
+def settings(plan: Plan) -> str:
     content: dict[str, object] = {"version": 1, "router_socket": ROUTER_SOCKET, "control_socket": AGENT_SOCKET}
     if isinstance(plan, Host):
         content |= {"version": 2, "tenants": {tenant.name: _tenant_settings(tenant) for tenant in plan.tenants}}
@@ -68,5 +78,5 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
     return [folder / name for name in texts]
 
 
-def write(plan: Site | Host, folder: Path) -> list[Path]:
+def write(plan: Plan, folder: Path) -> list[Path]:
     return write_files(folder, {GRAPH: graph(plan), SETTINGS: settings(plan)})

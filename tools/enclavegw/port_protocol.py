@@ -45,7 +45,7 @@ class Lines:
     """Of one connection. Its methods raise OSError if that ends, or if the time that was allowed does."""
 
     def __init__(self, connection: socket.socket, longest: int) -> None:
-        self._socket, self._longest = connection, longest
+        self._socket, self.longest = connection, longest
         self._received, self._deadline = bytearray(), 0.0
 
     def allow(self, seconds: float) -> None:
@@ -64,10 +64,10 @@ class Lines:
     def receive(self) -> dict[str, str]:
         searched = 0
         while (end := self._received.find(b"\n", searched)) < 0:
-            if (searched := len(self._received)) > self._longest:
-                raise Failure(f"expected a line of at most {self._longest} bytes")
+            if (searched := len(self._received)) >= self.longest:
+                raise Failure(f"expected a line of at most {self.longest} bytes")
             self._wait_no_longer()
-            if not (more := self._socket.recv(65536)):
+            if not (more := self._socket.recv(min(self.longest - searched, 65536))):
                 raise ConnectionResetError("it closed the connection")
             self._received += more
         line = bytes(self._received[:end])

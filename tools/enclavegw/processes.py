@@ -4,11 +4,14 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from enclavegw import Failure
+from enclavegw.storing import store
 
 Command = Sequence[str | Path]
 
@@ -22,6 +25,34 @@ def program(name: str) -> str:
     if path is None:
         raise Failure(f"the program {name} is not installed")
     return path
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A long-running program's command line and environment, and the files that it reads from its folder."""
+
+    command: Command
+    environment: Mapping[str, str]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def start(
+        self, folder: Path, wrapper: Command = (), output: IO[str] | None = None, umask: int = -1
+    ) -> subprocess.Popen[str]:
+        """Writes the files, and starts the program in the folder. `wrapper` is a command that runs it."""
+        for path, content in ((folder / name, content) for name, content in self.files.items()):
+            if not path.exists() or path.read_bytes() != content:  # a full disk must not prevent a restart
+                store(path, content)
+        return subprocess.Popen(
+            [*wrapper, *TIED_TO_PARENT, *self.command],
+            cwd=folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            text=True,
+            start_new_session=True,  # Ctrl-C reaches only this process, which stops its children in order
+            umask=umask,
+        )
 
 
 def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:

@@ -1,10 +1,29 @@
-"""A running Click router, on either driver, with its control socket."""
+"""The command line and the environment with which a Click router is started, on either driver."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from enclavegw.installation import Driver
+from enclavegw.processes import Launch
+from enclavegw.run_folder import ROUTER_SOCKET
 
 
-def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
-    chosen = {"ENCLAVEGW_BACKEND": backend} if backend else {}
-    return {**os.environ, "CLICKPATH": str(driver.package_folder), **chosen}
+def router_environment(driver: Driver, backend: str | None = None, folder: Path | None = None) -> dict[str, str]:
+    variables = {"CLICKPATH": driver.package_folder, "ENCLAVEGW_BACKEND": backend, "RUNTIME_DIRECTORY": folder}
+    return os.environ | {name: str(value) for name, value in variables.items() if value}
+
+
+@dataclass(frozen=True)
+class RouterSetup:
+    graph_file: str
+    graph: str
+    options: Sequence[str] = ()  # for the driver, such as DPDK's
+    defines: Sequence[str] = ()  # each is NAME=value
+    files: Mapping[str, bytes] = field(default_factory=dict)  # that the graph reads
+
+    def launch(self, driver: Driver, environment: Mapping[str, str]) -> Launch:
+        """The router accepts hot-swaps, and has its ControlSocket in its folder."""
+        command = [str(driver.program), *self.options, "-R", "-u", ROUTER_SOCKET, self.graph_file, *self.defines]
+        return Launch(command, environment, {**self.files, self.graph_file: self.graph.encode()})

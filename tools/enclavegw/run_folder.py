@@ -11,7 +11,8 @@ from pathlib import Path
 from enclavegw import Failure, say
 
 SYSTEM_FOLDER = Path("/run/enclavegw")
-MAX_SOCKET_PATH, LONGEST_SOCKET_NAME = 107, "router.sock"
+ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
+MAX_SOCKET_PATH = 107
 
 _locks: dict[Path, int] = {}  # a descriptor of each folder that this process has claimed
 _restore_lock = threading.Lock()
@@ -45,7 +46,7 @@ def _make_and_lock(folder: Path, what: str) -> int:
 
 
 def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
-    if len(bytes(folder / LONGEST_SOCKET_NAME)) > MAX_SOCKET_PATH:
+    if len(bytes(folder / ROUTER_SOCKET)) > MAX_SOCKET_PATH:  # no socket has a longer name
         raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
     _locks[folder] = _make_and_lock(folder, what)
     resources.callback(lambda: os.close(_locks.pop(folder)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.processes import TIED_TO_PARENT, Command, program, stop, wait_until
+from enclavegw.processes import Launch, program, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
 from enclavegw_lab.processes import start_logged
 
@@ -76,8 +76,8 @@ class Charon(ExitStack):
         """Each has a /run of its own, for its PID file."""
         (self.folder / "vici").unlink(missing_ok=True)
         private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
-        command: Command = [*self._namespace.wrapper, *private, *TIED_TO_PARENT, self._charon]
-        process = self.process = start_logged(command, self.folder, self._environment)
+        launch = Launch([self._charon], self._environment)
+        process = self.process = start_logged(launch, self.folder, [*self._namespace.wrapper, *private])
         wait_until(lambda: (self.folder / "vici").exists() or process.poll() is not None, "strongSwan to start")
         if process.returncode is not None:
             raise Failure(f"strongSwan did not start:\n{self.log}")

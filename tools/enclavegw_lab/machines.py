@@ -8,11 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, generate
+from enclavegw import Failure
 from enclavegw.agent import AgentControl
 from enclavegw.control import RouterControl
 from enclavegw.installation import Driver, Installation
-from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
+from enclavegw.processes import TIED_TO_PARENT, Command, Launch, stop, wait_until
+from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
 from enclavegw_lab.namespaces import Namespace
 from enclavegw_lab.processes import start_logged
 
@@ -35,8 +36,8 @@ class Machine(ExitStack):
         (self.folder / name).write_bytes(content)
 
     def launch(self, *arguments: str) -> None:
-        command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
-        self.process = start_logged(command, self.folder, os.environ | self._own_state)
+        launch = Launch([self._program, *arguments], os.environ | self._own_state)
+        self.process = start_logged(launch, self.folder, self.namespace.wrapper)
         self.callback(stop, self.process)
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
@@ -71,7 +72,7 @@ class Machine(ExitStack):
         wait_until(said, what, timeout=120)
 
     def router(self) -> closing[RouterControl]:
-        return closing(RouterControl(self.run_folder / generate.ROUTER_SOCKET))
+        return closing(RouterControl(self.run_folder / ROUTER_SOCKET))
 
     def pid(self, service: str) -> int:
         return int((self.run_folder / f"{service}.pid").read_text())
@@ -99,7 +100,7 @@ class Server(Machine):
 class Gateway(Server):
     def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
         super().__init__(installation, namespace, driver, backend)
-        self.agent = AgentControl(self.run_folder / generate.AGENT_SOCKET)
+        self.agent = AgentControl(self.run_folder / AGENT_SOCKET)
 
     def start(self) -> None:
         """Where the operator is the tenant too."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.processes import TIED_TO_PARENT, program, stop, wait_until
+from enclavegw.processes import Launch, program, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
 from enclavegw_lab.processes import start_logged
 
@@ -47,18 +47,8 @@ class Nginx(ExitStack):
             CONFIGURATION.format(listen="".join(f"listen {one};" for one in ports))
         )
         nginx = find_nginx(installation, self.folder)
-        command = [
-            *namespace.wrapper,
-            *TIED_TO_PARENT,
-            nginx,
-            "-p",
-            self.folder,
-            "-c",
-            "nginx.conf",
-            "-e",
-            "stderr",
-        ]
-        self.callback(stop, start_logged(list(map(str, command)), self.folder, os.environ))
+        launch = Launch([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], os.environ)
+        self.callback(stop, start_logged(launch, self.folder, namespace.wrapper))
         wait_until(
             lambda: namespace.run(f"ss --no-header --listening --tcp sport = {ports[-1]}"), "nginx to listen"
         )

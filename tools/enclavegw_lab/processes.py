@@ -1,26 +1,16 @@
 """Starting a lab's programs, and waiting for their output."""
 
 import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.processes import Command, stop
+from enclavegw.processes import Command, Launch, stop
 
 
-def start_logged(command: Command, folder: Path, environment: Mapping[str, str]) -> subprocess.Popen[str]:
-    """In the folder, with its output added to the file `log` there."""
+def start_logged(launch: Launch, folder: Path, wrapper: Command = ()) -> subprocess.Popen[str]:
+    """Starts a program whose output is appended to the file `log` in its folder."""
     with (folder / "log").open("a") as log:
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        )
+        return launch.start(folder, wrapper, log)
 
 
 def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:

@@ -8,8 +8,9 @@ from pathlib import Path
 from enclavegw import Failure
 from enclavegw.control import RouterControl
 from enclavegw.installation import Driver
-from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
-from enclavegw.router import router_environment
+from enclavegw.processes import Command, stop, wait_until
+from enclavegw.router import RouterSetup, router_environment
+from enclavegw.run_folder import ROUTER_SOCKET
 from enclavegw_lab.processes import start_logged
 
 
@@ -29,13 +30,11 @@ class Router:
         with ExitStack() as resources:
             # The graph may hold keys, and the socket controls the gateway: the folder is ours alone.
             folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
-            self.socket_path = folder / "control"
-            self._log = folder / "log"
-            (folder / "graph.click").write_text(graph)
+            self.socket_path, self._log = folder / ROUTER_SOCKET, folder / "log"
             assignments = [f"{name}={value}" for name, value in (defines or {}).items()]
-            command: Command = [driver.program, *options, "-R", "-u", self.socket_path, "graph.click", *assignments]
-            environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-            self.process = start_logged([*wrapper, *TIED_TO_PARENT, *command], folder, environment)
+            setup = RouterSetup("graph.click", graph, options, assignments)
+            launch = setup.launch(driver, router_environment(driver, backend, folder))
+            self.process = start_logged(launch, folder, wrapper)
             resources.callback(stop, self.process)
             wait_until(self._connect, f"{driver.name} to start", timeout=120)
             resources.callback(self.control.close)

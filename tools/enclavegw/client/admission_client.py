@@ -11,12 +11,11 @@ from ipaddress import IPv4Address
 
 from enclavegw import Code, Failure, admission_protocol, one_line
 from enclavegw.port_protocol import Lines, binary
-from enclavegw.provisioning.port import Quoting
+from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
 from enclavegw.site import values
 from enclavegw.site.model import Stage
 from enclavegw.tenant import configuration
-from enclavegw.tenant.channel import ADDRESSED, HELLO, PROOF, RECORD, owner_in
-from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.channel import HELLO, PROOF, RECORD, owner_in
 from enclavegw.tenant.keys import spell
 
 CONNECT_SECONDS = 5.0
@@ -105,16 +104,9 @@ class AdmissionClient:
                 return {"message": to_enclave(message).hex()}
             if not message.startswith(HELLO) or owner_in(message)[0] != self._tenant:  # the enclave would pin any
                 raise Failure("the admission service's hello is not the tenant's")
-            reply = to_enclave((ADDRESSED + quoting.addressee() if quoting else b"") + message)
-            return (
-                {"message": reply.hex()}
-                | ({"quote": quoting.quote(reply[-REPORT_SIZE:]).hex()} if quoting else {})
-                | (
-                    {"token": admission_protocol.token_proof(token, hashlib.sha256(reply).digest()).hex()}
-                    if token
-                    else {}
-                )
-            )
+            reply = exchange_quoted(to_enclave, message, quoting)
+            proof = admission_protocol.token_proof(token, hashlib.sha256(reply.message).digest())
+            return reply_line(reply) | ({"token": proof.hex()} if token else {})
 
         last = self._relay({"request": "admit"}, answer)
         words = [last.get(key, "") for key in ("application", "title", "client")]

@@ -4,25 +4,24 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, generate, iproute, one_line, run_folder, say
+from enclavegw import Failure, iproute, one_line, run_folder, say
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import client as graphs
 from enclavegw.guard import EndpointGuard
-from enclavegw.installation import Driver
-from enclavegw.provisioning.quoting import Quoter
-from enclavegw.router import router_environment
+from enclavegw.provisioning.quoting import quoter_for
+from enclavegw.router import RouterSetup
 from enclavegw.site.model import Stage
 from enclavegw.site.values import Port
 from enclavegw.supervisor import enclave_program
-from enclavegw.supervisor.service import Program, Service, probe_router
+from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.patience import while_quoting
 
 GRAPH = "client.click"
@@ -42,11 +41,19 @@ def _retry_while_busy(call: Callable[[], None]) -> None:
     return call()
 
 
-class RunningClient(ExitStack):
+class RunningClient:
     def __init__(
-        self, admission_port: Port, tenant: bytes, token: bytes, program: str, arguments: Sequence[str], tun: str
+        self,
+        supervisor: Supervisor,
+        admission_port: Port,
+        tenant: bytes,
+        token: bytes,
+        program: str,
+        arguments: Sequence[str],
+        tun: str,
     ) -> None:
-        super().__init__()
+        self._supervisor, self._quoter = supervisor, quoter_for(supervisor.backend)
+        self._control: RouterControl | None = None
         self._admission_port, self._tenant, self._token = admission_port, tenant, token
         self._program, self._arguments, self._tun = program, arguments, tun
         self._guard: EndpointGuard | None = None
@@ -64,23 +71,19 @@ class RunningClient(ExitStack):
         self._retry_at, self._retry_delay = 0.0, MIN_RETRY_DELAY
         self._reported: dict[Stage, tuple[float, int, int]] = {}  # when, and its packets passed and dropped by then
 
-    def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
-        self._folder, self._quoter = folder, Quoter() if backend == "sgx" else None
+    def start(self, state_folder: Path) -> None:
+        supervisor = self._supervisor
         if self._program == graphs.TUN:
-            self._guard = self.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
+            self._guard = supervisor.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
         self._locate_admission_service()
         _retry_while_busy(self._service_client.read_greeting)
         self._gateway = self._service_client.gateway
         if self._guard:
             self._guard.exempt_gateway(self._gateway, GATEWAY_PORT)
         options = graphs.tun_arguments([], self._tun) if self._program == graphs.TUN else []
-        command = [str(driver.program), *options, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
-        files = {GRAPH: graphs.graph(self._gateway, self._program, self._arguments, ()).encode()}
-        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        router = Program("router", lambda: (command, files), probe_router(folder), self._on_router_start)
-        self._service = self.enter_context(closing(Service(router, folder, environment)))
-        self._control: RouterControl | None = None
-        self.callback(self._leave)
+        setup = RouterSetup(GRAPH, graphs.graph(self._gateway, self._program, self._arguments, ()), options)
+        self._service = supervisor.add_router(lambda: setup, self._on_router_start)
+        supervisor.callback(self._leave)
         self._service.start()
         _retry_while_busy(lambda: self._connect_to_gateway(self._router()))
 
@@ -91,7 +94,7 @@ class RunningClient(ExitStack):
     def _on_router_start(self) -> None:
         if self._control:
             self._control.close()
-        self._control = RouterControl(self._folder / generate.ROUTER_SOCKET)
+        self._control = self._supervisor.connect_to_router()
         self._reset()
 
     def _router(self) -> RouterControl:
@@ -99,14 +102,12 @@ class RunningClient(ExitStack):
         return self._control
 
     def _leave(self) -> None:
+        """This uses a new connection, since a signal may have interrupted a command on the old one."""
         if self._control:
-            with suppress(OSError, Failure), closing(self._control), self._new_control() as router:
+            self._control.close()
+            with suppress(OSError, Failure), closing(self._supervisor.connect_to_router(5)) as router:
                 router.write("client.leave")
                 self._report(router, leaving=True)
-
-    def _new_control(self) -> closing[RouterControl]:
-        """An interruption may have left the other in mid-command."""
-        return closing(RouterControl(self._folder / generate.ROUTER_SOCKET, timeout=5))
 
     def _connect_to_gateway(self, router: RouterControl) -> None:
         def to_enclave(message: bytes) -> bytes:
@@ -136,7 +137,7 @@ class RunningClient(ExitStack):
                 f"the configuration is refused: its version {given.version} is older than {self._version}"
             )
         if given and given.version > self._version:
-            updating.install(router, self._folder, self._stages, given, self._set_stages)
+            updating.install(router, self._supervisor.folder, self._stages, given, self._set_stages)
             self._version = given.version
             chain = ", ".join(stage.name for stage in given.rule_sets) or "no functions"
             say(f"configuration {given.version} is in force: {chain}")
@@ -195,18 +196,21 @@ class RunningClient(ExitStack):
                     return f"the enclave of function {stage.name} is lost"
         return None
 
-    def _reconcile(self) -> int | None:
+    def _reconcile(self) -> None:
+        run_folder.restore(self._supervisor.folder)
+        self._service.keep_running()  # in this thread, since a restart resets this object's state
+        if self._guard:
+            self._guard.reconcile()
         router = self._router()
-        if (status := enclave_program.exit_status(router, "client", self._service)) is not None:
-            return status
+        enclave_program.exit_if_ended(router, "client", self._service)
         state = router.read_json("client.state")
         if self._connected:
             self._follow_state(state)
         if reason := self._restart_reason(router, state["state"]):
             self._service.restart(reason)
-            return None
+            return
         if time.monotonic() < self._retry_at:
-            return None
+            return
         try:
             if self._last_error:
                 self._locate_admission_service()
@@ -223,16 +227,7 @@ class RunningClient(ExitStack):
                 say(f"warning: {one_line(failure)}; trying on")
             self._last_error, self._retry_at = str(failure), time.monotonic() + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
-        return None
 
-    def run(self) -> int:
-        """Until its program ends, with that one's status."""
-        while True:
-            run_folder.restore(self._folder)
-            self._service.keep_running()
-            if self._guard:
-                self._guard.reconcile()
-            with suppress(OSError):  # the router is being started again
-                if (status := self._reconcile()) is not None:
-                    return status
-            time.sleep(POLL_INTERVAL)
+    def run(self) -> None:
+        """Returns when a signal stops the client. Raises SystemExit when its program ends."""
+        self._supervisor.run(self._reconcile, interval=POLL_INTERVAL, stop_on_failure=True)

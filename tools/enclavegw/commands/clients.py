@@ -1,11 +1,12 @@
 """`client`, on a client's machine; and `admit`, `publish` and `sets`, on the tenant's."""
 
 import argparse
-from contextlib import suppress
+import signal
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, iproute, one_line, run_folder, say
+from enclavegw import Failure, iproute, one_line, say
 from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
@@ -19,6 +20,7 @@ from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
 from enclavegw.supervisor import enclave_program
+from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.publishing import Draft
 from enclavegw.terminal import duration, progress
@@ -105,21 +107,15 @@ def client(arguments: argparse.Namespace) -> None:
                 f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}"
             )
         iproute.check_tun(arguments.tun)
-    with (
-        run_folder.claim(arguments.run_dir, "client") as folder,
-        RunningClient(
-            arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
-        ) as running,
-    ):
+    with Supervisor("client", driver, backend, arguments.run_dir) as supervisor:
+        running = RunningClient(
+            supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
+        )
         options.warn_of_simulation(backend)
-        running.start(driver, backend, folder, arguments.state_dir or client_folder())
-        say(f"running on {driver.name}, with its files and sockets in {folder}")
-        try:
-            status = running.run()
-        except KeyboardInterrupt:
-            say("stopping")
-            status = 0 if program == TUN else 130
-    raise SystemExit(status)
+        running.start(arguments.state_dir or client_folder())
+        running.run()
+    if program != TUN:  # a signal has cut the program short
+        raise SystemExit(128 + signal.SIGINT)
 
 
 def admit(arguments: argparse.Namespace) -> None:
@@ -129,7 +125,7 @@ def admit(arguments: argparse.Namespace) -> None:
         say("warning: with none of --collateral, --pccs and --accept-simulated, it can admit nobody")
     if clients.admission is None:
         raise Failure(f'{arguments.site}: expected where to listen, as admission = "192.0.2.10" under [clients]')
-    with AdmissionService(clients.admission, admitter) as service, suppress(KeyboardInterrupt):
+    with closing(AdmissionService(clients.admission, admitter)) as service, suppress(KeyboardInterrupt):
         say(f"admitting {', '.join(one.name for one in clients.applications)} at {clients.admission}")
         service.serve_forever()
 

@@ -3,19 +3,18 @@ TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext, 
 that runs inside the enclave, with its sockets, and there is no TUN device."""
 
 import argparse
-import time
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from enclavegw import Failure, one_line, run_folder, say
+from enclavegw import Failure, one_line, say
 from enclavegw.commands import options
 from enclavegw.endpoint.running import RunningEndpoint
-from enclavegw.gateway import control_socket
 from enclavegw.site import endpoints
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.reader import choose_tenant
 from enclavegw.supervisor import enclave_program
+from enclavegw.supervisor.loop import Supervisor
 
 
 def register(commands: options.Commands) -> None:
@@ -47,14 +46,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise Failure(
             f"endpoint {endpoint.name} has no program to take arguments: {one_line(' '.join(arguments.arguments))}"
         )
-    with (
-        run_folder.claim(arguments.run_dir, "endpoint") as folder,
-        RunningEndpoint(endpoint, tenant, subnets, arguments.tun, arguments.arguments) as running,
-    ):
+    with Supervisor("endpoint", driver, backend, arguments.run_dir) as supervisor:
+        running = RunningEndpoint(supervisor, endpoint, tenant, subnets, arguments.tun, arguments.arguments)
         options.warn_of_simulation(backend)
         if not endpoint.program:
             say(f"plaintext passes through {arguments.tun}, where this VM's kernel and its host can read it")
-        running.start(driver, backend, folder, options.state_folder(arguments))
+        running.start(options.state_folder(arguments))
         say(f"the tenant provisions at {endpoint.provisioning.address}")
-        say(f"running on {driver.name}, with its files and sockets in {folder}")
-        control_socket.supervise(time.sleep, running.reconcile)
+        supervisor.run(running.reconcile)

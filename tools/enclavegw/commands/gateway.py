@@ -2,25 +2,25 @@
 
 import argparse
 import os
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, devices, generate, run_folder, say
+from enclavegw import Failure, devices, generate, say
 from enclavegw.commands import options
-from enclavegw.gateway import control_socket
-from enclavegw.gateway.local_tenant import LocalTenant
-from enclavegw.gateway.processes import Gateway
-from enclavegw.gateway.requests import Changes
-from enclavegw.gateway.running import Operator
+from enclavegw.gateway.processes import GatewayProcesses
+from enclavegw.gateway.request_socket import RequestServer, send_request
+from enclavegw.gateway.requests import RequestHandler
+from enclavegw.gateway.running import RunningGateway
 from enclavegw.graphs.gateway import sides
 from enclavegw.guard import GatewayGuard
 from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.site import peer_names
 from enclavegw.site.host import USUAL_METRICS
-from enclavegw.site.model import Host, Site
+from enclavegw.site.model import Site
 from enclavegw.site.values import Port
+from enclavegw.supervisor.loop import Supervisor
 from enclavegw.terminal import progress
 
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
@@ -55,17 +55,17 @@ def register(commands: options.Commands) -> None:
     )
 
 
-def _load(path: Path, patience: float = peer_names.PATIENTLY) -> Site | Host:
+def _load(path: Path, patience: float = peer_names.PATIENTLY) -> generate.Plan:
     with progress(f"reading {path}"):
         plan = generate.read_plan(path, patience)
-    for warning in plan.warnings if isinstance(plan, Site) else ():
+    for warning in generate.warnings_of(plan):
         say(f"warning: {warning}")
     return plan
 
 
 def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:
     with gateway_client.explaining_errors("the gateway"), progress("waiting for the gateway"):
-        for line in control_socket.ask(gateway_client.folder, request):
+        for line in send_request(gateway_client.folder, request):
             say(line) if line.startswith("warning: ") else print(line, flush=True)
 
 
@@ -77,25 +77,24 @@ def apply(arguments: argparse.Namespace) -> None:
     )
 
 
-def _serve_metrics(gateway: Gateway, listen: Port) -> None:
+def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
     from enclavegw.operating import metrics  # its library is slow to load
 
     try:
-        gateway.enter_context(
-            metrics.serving(listen, metrics.Page(partial(gather, GatewayClient.at(gateway.folder))))
-        )
+        page = metrics.Page(partial(gather, GatewayClient.at(supervisor.folder)))
+        supervisor.enter_context(metrics.serving(listen, page))
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
-        last_error = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
+        problem = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
         if listen is not USUAL_METRICS:
-            raise Failure(last_error) from None
-        say(f"warning: {last_error}")
+            raise Failure(problem) from None
+        say(f"warning: {problem}")
 
 
 def up(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
     plan = _load(arguments.site, peer_names.BRIEFLY)
-    host = plan.host if isinstance(plan, Site) else plan
+    host = generate.host_of(plan)
     for name, side in sides(host).items():
         devices.check_interface(name, side)
     if isinstance(plan, Site):
@@ -106,23 +105,18 @@ def up(arguments: argparse.Namespace) -> None:
     if host.workers >= (cores := len(os.sched_getaffinity(0))):
         say(f"warning: router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
 
-    with ExitStack() as resources:
-        folder = resources.enter_context(run_folder.claim(arguments.run_dir, "gateway"))
+    with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():
-            resources.enter_context(devices.claim(name, side))
+            supervisor.enter_context(devices.claim(name, side))
         state = options.state_folder(arguments)
-        guard = resources.enter_context(GatewayGuard(host, state))
-        gateway = resources.enter_context(Gateway(installation, driver, backend, folder, host))
-        listener = resources.enter_context(closing(control_socket.Listener(folder)))
-        if host.metrics:
-            _serve_metrics(gateway, host.metrics)
-        with progress("starting"):
-            keeper = (
-                LocalTenant(gateway, guard, plan)
-                if isinstance(plan, Site)
-                else Operator(gateway, guard, plan, state)
-            )
-        say(f"running on {driver.name}, with its files and sockets in {folder}")
-        control_socket.supervise(
-            partial(listener.serve, Changes(gateway, keeper, arguments.site)), keeper.reconcile
-        )
+        guard = supervisor.enter_context(GatewayGuard(host, state))
+        processes = GatewayProcesses(supervisor, installation, host)
+        gateway = RunningGateway(processes, guard, plan, state)
+        with closing(
+            RequestServer(supervisor.folder, RequestHandler(processes, gateway, arguments.site))
+        ) as server:
+            if host.metrics:
+                _serve_metrics(supervisor, host.metrics)
+            with progress("starting"):
+                gateway.start()
+            supervisor.run(gateway.reconcile, server.serve_one)

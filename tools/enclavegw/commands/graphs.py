@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from enclavegw import Failure, generate
+from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.commands.gateway import send_to_gateway
 from enclavegw.control import NO_SUCH_HANDLER, HandlerError
@@ -12,6 +12,7 @@ from enclavegw.gateway.graph_choice import describe_refusal
 from enclavegw.graphs import flat
 from enclavegw.installation import DRIVERS, Installation
 from enclavegw.operating.gateway_client import NotRunning
+from enclavegw.run_folder import ROUTER_SOCKET
 from enclavegw.storing import store
 from enclavegw.terminal import progress
 
@@ -64,7 +65,7 @@ def swap(arguments: argparse.Namespace) -> None:
     gateway_client, name = options.gateway_client(arguments), str(arguments.file)
     own = {} if arguments.generated else {"graph": flat.read_text(arguments.file), "name": name}
     try:
-        if gateway_client.router_socket.name == generate.ROUTER_SOCKET or not own:
+        if gateway_client.router_socket.name == ROUTER_SOCKET or not own:
             send_to_gateway(gateway_client, {"command": "swap", **own})
             return
     except NotRunning:

@@ -14,7 +14,6 @@ from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
 from enclavegw.site import effective, writing
 from enclavegw.site.host import read_root
-from enclavegw.site.model import Host, Site
 from enclavegw.site.reader import read_site
 from enclavegw.storing import store
 from enclavegw.swanctl import importer, peer
@@ -134,18 +133,18 @@ def init(arguments: argparse.Namespace) -> None:
         print(f"edit these, which are samples: {', '.join(samples)}")
 
 
-def _read_whole(path: Path) -> Site | Host:
+def _read_whole(path: Path) -> generate.Plan:
     with progress(f"reading {path}"):
         return read_site(path) if {"tunnel", "application"} & {*read_root(path)} else generate.read_plan(path)
 
 
 def check(arguments: argparse.Namespace) -> None:
     plan = _read_whole(arguments.site)
-    if graph := (plan.host if isinstance(plan, Site) else plan).graph:
+    if graph := generate.host_of(plan).graph:
         GraphChoice().for_site_file(graph, None).check(
             Installation.find().driver(), json.loads(generate.settings(plan))
         )
-    tables, warnings = effective.tables_of(plan), plan.warnings if isinstance(plan, Site) else ()
+    tables, warnings = effective.tables_of(plan), generate.warnings_of(plan)
     if arguments.json:
         print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))
     else:

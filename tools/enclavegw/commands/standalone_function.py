@@ -9,11 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.control import HandlerError
-from enclavegw.provisioning.quoting import Quoter
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, quoter_for
 from enclavegw.provisioning.standalone_function import StandaloneFunction
 from enclavegw.site import values
-from enclavegw.tenant.channel import ADDRESSED, HELLO, Reply
-from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.channel import HELLO, Reply
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.remote import Remote
 
@@ -35,9 +34,7 @@ def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[Standalo
         except HandlerError:
             raise Failure(f"the graph has no network function named {arguments.element}") from None
         backend = router.read(f"{arguments.element}.backend")
-    return StandaloneFunction(
-        gateway_client.router, arguments.element, tenant
-    ), Quoter() if backend == "sgx" else None
+    return StandaloneFunction(gateway_client.router, arguments.element, tenant), quoter_for(backend)
 
 
 class _Local:
@@ -45,10 +42,9 @@ class _Local:
         self._function, self._quoter, self.report = function, quoter, function.report
 
     def exchange(self, message: bytes) -> Reply:
-        if self._quoter is None or not message.startswith(HELLO):
-            return Reply(self._function.exchange(message))
-        reply = self._function.exchange(ADDRESSED + self._quoter.addressee() + message)
-        return Reply(reply, self._quoter.quote(reply[-REPORT_SIZE:]))
+        return exchange_quoted(
+            self._function.exchange, message, self._quoter if message.startswith(HELLO) else None
+        )
 
 
 @contextmanager

@@ -2,28 +2,25 @@
 
 import shlex
 import socket
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import closing
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from pathlib import Path
 
-from enclavegw import Failure, devices, generate, run_folder
-from enclavegw.control import RouterControl
+from enclavegw import Failure, devices, run_folder
 from enclavegw.devices import Side
 from enclavegw.endpoint.target import EndpointTarget
 from enclavegw.graphs import client, fill
 from enclavegw.guard import EndpointGuard
 from enclavegw.guard.routing import BYPASS
-from enclavegw.installation import Driver
 from enclavegw.iproute import check_tun, ip
-from enclavegw.processes import Command
 from enclavegw.provisioning.port import ProvisioningPort
-from enclavegw.provisioning.quoting import Quoter
+from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.router import router_environment
+from enclavegw.router import RouterSetup
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.supervisor import enclave_program
-from enclavegw.supervisor.service import Program, Service, probe_router
+from enclavegw.supervisor.loop import Supervisor
 
 GRAPH = "endpoint.click"
 ESP_PORT, CHANNEL_PORT = 4500, 4510
@@ -50,11 +47,17 @@ def guard_of(endpoint: Endpoint, tenant: Tenant, state_folder: Path) -> Endpoint
     )
 
 
-class RunningEndpoint(ExitStack):
+class RunningEndpoint:
     def __init__(
-        self, endpoint: Endpoint, tenant: Tenant, routes: list[IPv4Network], tun: str, arguments: Sequence[str]
+        self,
+        supervisor: Supervisor,
+        endpoint: Endpoint,
+        tenant: Tenant,
+        routes: list[IPv4Network],
+        tun: str,
+        arguments: Sequence[str],
     ) -> None:
-        super().__init__()
+        self._supervisor = supervisor
         self._endpoint, self._tenant, self._routes, self._arguments = endpoint, tenant, routes, arguments
         self._tun = None if endpoint.program else tun
         self._side, self._next_hop = _find_link(endpoint, tenant.inside.address.ip)
@@ -62,26 +65,22 @@ class RunningEndpoint(ExitStack):
         if self._tun:
             check_tun(self._tun)
 
-    def start(self, driver: Driver, backend: str, folder: Path, state_folder: Path) -> None:
-        endpoint = self._endpoint
-        self._driver, self._folder = driver, folder
+    def start(self, state_folder: Path) -> None:
+        supervisor, endpoint = self._supervisor, self._endpoint
         self._absorb_kernel_copies()
-        self._guard = self.enter_context(guard_of(endpoint, self._tenant, state_folder))
+        self._guard = supervisor.enter_context(guard_of(endpoint, self._tenant, state_folder))
         self._guard.cover(self._routes)
-        environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        router = Program("router", self._launch_router, probe_router(folder), self._route_to_router)
-        self._router = self.enter_context(closing(Service(router, folder, environment)))
+        self._router = supervisor.add_router(self._router_setup, self._route_to_router)
         self._router.start()
         self._router.keep_running_in_background()
         file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
-        self._target = EndpointTarget(endpoint, self._tenant, self._guard, folder, file)
+        self._target = EndpointTarget(endpoint, self._tenant, self._guard, supervisor.connect_to_router, file)
         self.reconcile()
         find = {self._tenant.public_key: self._target}.get
-        self.enter_context(
-            closing(ProvisioningPort(endpoint.provisioning.listen, find, Quoter() if backend == "sgx" else None))
-        )
+        port = ProvisioningPort(endpoint.provisioning.listen, find, quoter_for(supervisor.backend))
+        supervisor.callback(port.close)
 
-    def _launch_router(self) -> tuple[Command, Mapping[str, bytes]]:
+    def _router_setup(self) -> RouterSetup:
         endpoint, side = self._endpoint, self._side
         self._interface = devices.identity(side)
         link = [devices.device(side, "link")]
@@ -106,19 +105,17 @@ class RunningEndpoint(ExitStack):
             enclave=enclave,
             plain_end=plain_end,
         )
-        command = [str(self._driver.program), *arguments, "-R", "-u", generate.ROUTER_SOCKET, GRAPH]
-        return command, {GRAPH: graph.encode()}
+        return RouterSetup(GRAPH, graph, arguments)
 
     def reconcile(self) -> None:
         self._guard.reconcile()
-        run_folder.restore(self._folder)
+        run_folder.restore(self._supervisor.folder)
         side = self._side
         if devices.identity(side) not in (None, self._interface) and devices.kernel_flags(side) & devices.IFF_UP:
             self._router.restart(f"the router's {side.interface} has been made anew, or has another MTU")
         if self._endpoint.program:
-            with closing(RouterControl(self._folder / generate.ROUTER_SOCKET)) as router:
-                if (status := enclave_program.exit_status(router, "esp", self._router)) is not None:
-                    raise SystemExit(status)
+            with closing(self._supervisor.connect_to_router()) as router:
+                enclave_program.exit_if_ended(router, "esp", self._router)
         if not self._target.has_policy():
             self._target.restore()
 
@@ -129,7 +126,7 @@ class RunningEndpoint(ExitStack):
             (socket.SOCK_DGRAM, 0, CHANNEL_PORT),
             (socket.SOCK_RAW, socket.IPPROTO_ESP, 0),
         ):
-            unread = self.enter_context(socket.socket(socket.AF_INET, kind, protocol))
+            unread = self._supervisor.enter_context(socket.socket(socket.AF_INET, kind, protocol))
             unread.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
             try:
                 unread.bind((str(self._endpoint.address), port))

@@ -2,11 +2,11 @@
 
 import json
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from ipaddress import IPv4Network
-from pathlib import Path
 
-from enclavegw import Code, Failure, generate
+from enclavegw import Code, Failure
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.guard import EndpointGuard
 from enclavegw.provisioning.sealed import SealedFile
@@ -18,17 +18,22 @@ from enclavegw.transaction import Transaction
 
 class EndpointTarget(ProvisioningTarget[list[IPv4Network]]):
     def __init__(
-        self, endpoint: Endpoint, tenant: Tenant, guard: EndpointGuard, run_folder: Path, file: SealedFile
+        self,
+        endpoint: Endpoint,
+        tenant: Tenant,
+        guard: EndpointGuard,
+        connect: Callable[[], RouterControl],
+        file: SealedFile,
     ) -> None:
         super().__init__(f"endpoint {endpoint.name}", tenant, file, endpoint.name, endpoint.token)
-        self._guard, self._socket = guard, run_folder / generate.ROUTER_SOCKET
-        self._lock = threading.Lock()
+        self._guard, self._connect = guard, connect
+        self._exchange_lock = threading.Lock()
 
     def has_policy(self) -> bool:
         return attest(lambda message: Reply(self._to_enclave(message)), Role.ENDPOINT).version != 0
 
     def _to_enclave(self, message: bytes, settings: str | None = None) -> bytes:
-        with self._lock, closing(RouterControl(self._socket)) as router:
+        with self._exchange_lock, closing(self._connect()) as router:
             try:
                 return router.exchange("endpoint.provision", message)
             except HandlerError as error:

@@ -3,28 +3,29 @@
 import json
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from enclavegw import Failure, devices, generate, say
-from enclavegw.agent import AgentControl
+from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
 from enclavegw.graphs import flat
 from enclavegw.graphs.gateway import router_arguments, sides
-from enclavegw.installation import Driver, Installation
+from enclavegw.installation import Installation
 from enclavegw.probing import probe_ports
-from enclavegw.processes import Command, wait_until
-from enclavegw.router import router_environment
+from enclavegw.processes import Launch, wait_until
+from enclavegw.router import RouterSetup
+from enclavegw.run_folder import AGENT_SOCKET
 from enclavegw.site.model import Host
 from enclavegw.storing import store
-from enclavegw.supervisor.service import Program, Service, probe_router
+from enclavegw.supervisor.loop import Supervisor
+from enclavegw.supervisor.service import Program
 from enclavegw.supervisor.watchdog import BUSY_PROBES
 from enclavegw.transaction import Transaction
 
-AGENT_STOPS_SECONDS = 20  # it takes up to 15 to tell its peers
+AGENT_STOP_SECONDS = 20  # it takes up to 15 to tell its peers
 PAIRING_SECONDS = 5.0
 DISCONNECTED = "*.disconnected"  # the agent's lists of tunnels
 
@@ -35,14 +36,13 @@ def _text(settings: Settings) -> str:
     return json.dumps(settings, indent=2) + "\n"
 
 
-class Gateway(ExitStack):
-    """`graphs`, `files` and the agent's settings say what is to run. A process that is started again goes on from
-    them, and `converge` brings the running ones to them: after a commit, and after a refusal alike."""
+class GatewayProcesses:
+    """`graphs`, `files` and the agent's settings are the desired state. A process that restarts begins from that
+    state, and `converge` brings the running processes to it, after a commit and after a refusal alike."""
 
-    def __init__(self, installation: Installation, driver: Driver, backend: str, folder: Path, host: Host) -> None:
-        super().__init__()
-        self.installation, self.driver, self.backend, self.folder = installation, driver, backend, folder
-        self.agent = AgentControl(folder / generate.AGENT_SOCKET, BUSY_PROBES)
+    def __init__(self, supervisor: Supervisor, installation: Installation, host: Host) -> None:
+        self.supervisor, self.installation, self.folder = supervisor, installation, supervisor.folder
+        self.agent = AgentControl(self.folder / AGENT_SOCKET, BUSY_PROBES)
         self.graphs = GraphChoice()
         self.files: Mapping[str, bytes] = {}  # that the graph reads
         self._settings: Settings = {}
@@ -54,37 +54,25 @@ class Gateway(ExitStack):
         self._host = host
         self._sides = {name: side for name, side in sides(host).items() if devices.is_kernel_interface(side)}
         self._interfaces = {name: devices.identity(side) for name, side in self._sides.items()}
-        environment = self._environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-        self._probed = self.probe(host)
-        router = Program("router", self._launch_router, probe_router(folder), busy=lambda: self._changes > 0)
-        self._router = Service(router, folder, environment)
-        agent = Program(
-            "agent",
-            self._launch_agent,
-            lambda seconds: AgentControl(folder / generate.AGENT_SOCKET, seconds).request("tenants"),
-            busy=lambda: self._changes > 0 or not self._router.answering,
-            stop_seconds=AGENT_STOPS_SECONDS,
-        )
-        self._agent = Service(agent, folder, environment)
+        self._mac_defines = self.probe(host)
 
     def probe(self, host: Host) -> list[str]:
-        """Before a graph is generated for it."""
-        return probe_ports(host, self.driver, self._environment)
+        """Call this before generating a graph for the host."""
+        return probe_ports(host, self.supervisor.driver, self.supervisor.environment)
 
     def router(self) -> closing[RouterControl]:
-        return closing(RouterControl(self.folder / generate.ROUTER_SOCKET, BUSY_PROBES))
+        return closing(self.supervisor.connect_to_router(BUSY_PROBES))
 
-    def _launch_router(self) -> tuple[Command, Mapping[str, bytes]]:
+    def _router_setup(self) -> RouterSetup:
         graph = self._live_graph = self.graphs.running
-        arguments = [*router_arguments(self._host), "-R", "-u", generate.ROUTER_SOCKET, generate.GRAPH]
-        return [self.driver.program, *arguments, *self._probed], {**self.files, generate.GRAPH: graph.encode()}
+        return RouterSetup(generate.GRAPH, graph, router_arguments(self._host), self._mac_defines, self.files)
 
-    def _launch_agent(self) -> tuple[Command, Mapping[str, bytes]]:
+    def _launch_agent(self) -> Launch:
         settings = self._live_settings = self._settings | self._own_bridge
         files = {generate.SETTINGS: _text(settings).encode()}
         if not (self.folder / generate.SETTINGS).exists():  # the folder has been removed
             files |= self._disconnected
-        return [self.installation.agent, generate.SETTINGS], files
+        return Launch([self.installation.agent, generate.SETTINGS], self.supervisor.environment, files)
 
     def _copy_disconnected(self) -> None:
         with suppress(OSError):
@@ -94,13 +82,23 @@ class Gateway(ExitStack):
 
     def start(self, graphs: GraphChoice, settings: str) -> None:
         self.graphs, self._settings = graphs, json.loads(settings)
-        graphs.check(self.driver, self._settings)
+        graphs.check(self.supervisor.driver, self._settings)
         for earlier in self.folder.glob(DISCONNECTED):  # from an earlier `up`
             earlier.unlink()
-        self.enter_context(closing(self._router)).start()
+        self._router = self.supervisor.add_router(self._router_setup, busy=lambda: self._changes > 0)
+        self._router.start()
         self._own_bridge = self._find_bridge(graphs, self._settings)
-        self.enter_context(closing(self._agent)).start()  # it stops first, while its Deletes can still leave
-        for service in (self._router, self._agent):
+        agent = self.supervisor.add(  # it stops before the router, which still carries its Deletes
+            Program(
+                "agent",
+                self._launch_agent,
+                lambda seconds: AgentControl(self.folder / AGENT_SOCKET, seconds).request("tenants"),
+                busy=lambda: self._changes > 0 or not self._router.answering,
+                stop_seconds=AGENT_STOP_SECONDS,
+            )
+        )
+        agent.start()
+        for service in (self._router, agent):
             service.keep_running_in_background()
 
     def follow_interfaces(self, generate_graph: Callable[[], str]) -> None:
@@ -122,9 +120,6 @@ class Gateway(ExitStack):
 
     def unprovisioned(self) -> list[str]:
         return [name for name, tenant in self.agent.request("tenants").items() if not tenant["provisioned"]]
-
-    def down_tunnels(self, tenant: str = "") -> list[str]:
-        return list(self.agent.request("down", tenant=tenant)["tunnels"])
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -158,7 +153,7 @@ class Gateway(ExitStack):
         place of `graphs`, if those must wait for the commit."""
         wanted = self._settings if settings is None else self._with_running_mtus(json.loads(settings), new_tenants)
         if settings is not None or graphs.running != self.graphs.running:
-            graphs.check(self.driver, wanted)
+            graphs.check(self.supervisor.driver, wanted)
         if graphs.running != self.graphs.running:
             change.store(self.folder / generate.GRAPH, graphs.running.encode())
         if wanted != self._settings:
@@ -187,8 +182,8 @@ class Gateway(ExitStack):
 
     def _with_running_mtus(self, settings: Settings, new_tenants: Collection[str]) -> Settings:
         """A running agent keeps the MTUs that it began with, though the kernel's may have changed since."""
-        for name, entry in settings.get("tenants", {"": settings}).items():
-            before = self._settings.get("tenants", {"": self._settings}).get(name, {})
+        for name, entry in tenants_in(settings).items():
+            before = tenants_in(self._settings).get(name, {})
             entry |= {
                 key: before[key] for key in ("mtu", "inside_mtu") if key in before and name not in new_tenants
             }

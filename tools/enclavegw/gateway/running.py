@@ -1,56 +1,81 @@
-"""A gateway whose tenants provision it from machines of their own. It never sees a credential."""
+"""A running gateway with its tenants, and the change from one site file to the next.
+
+A site file with a [provisioning] table lists tenants, which provision the gateway from their own machines. A site
+file without one has a list of one tenant, with an empty name, which this process provisions itself."""
 
 import socket
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from ipaddress import IPv4Interface
 from pathlib import Path
+from typing import Any
 
 from enclavegw import Failure, devices, generate, say
 from enclavegw.control import HandlerError
 from enclavegw.gateway.graph_choice import GraphChoice
-from enclavegw.gateway.processes import Gateway
+from enclavegw.gateway.local_tenant import LocalTenant
+from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.remote_tenant import RemoteTenant
-from enclavegw.graphs.gateway import DEFAULT_SA_CAPACITY, GraphRequirements, discarding_port, sa_capacity
+from enclavegw.gateway.tenant import GatewayTenant
+from enclavegw.generate import Plan, host_of
+from enclavegw.graphs.gateway import GraphRequirements, discarding_port, sa_capacity
 from enclavegw.guard import GatewayGuard
 from enclavegw.processes import wait_until
 from enclavegw.provisioning.port import ProvisioningPort
-from enclavegw.provisioning.quoting import Quoter
+from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.site.host import USUAL_TUNNELS, clash, element_name
+from enclavegw.site import peer_names
+from enclavegw.site.host import clash, element_name
 from enclavegw.site.model import Host, Site, Tenant
+from enclavegw.transaction import Transaction
+
+Tenants = Mapping[str, GatewayTenant[Any]]
 
 
-def _keeps_enclaves(old: Tenant, new: Tenant) -> bool:
-    """Its quotas, its VLAN and its inside's gateway may differ."""
-    inside = replace(new.inside, vlan=old.inside.vlan, gateway=old.inside.gateway)
-    return (old.name, old.public_key, old.outside, old.inside) == (new.name, new.public_key, new.outside, inside)
+def _entries(plan: Plan) -> dict[str, Site | Tenant]:
+    return {"": plan} if isinstance(plan, Site) else {tenant.name: tenant for tenant in plan.tenants}
 
 
-def _outgrows_enclaves(old: Tenant, new: Tenant) -> bool:
-    return old.max_tunnels <= USUAL_TUNNELS < new.max_tunnels or sa_capacity(
-        old
-    ) <= DEFAULT_SA_CAPACITY < sa_capacity(new)
+def _fixed_part(plan: Plan) -> Host:
+    """Blanks out all that can change without a restart."""
+    host = replace(host_of(plan), tenants=(), graph=None)
+    if isinstance(plan, Host):
+        return host
+    inside = replace(host.inside, address=IPv4Interface(0), gateway=None)
+    return replace(host, outside=replace(host.outside, gateway=None), inside=inside)
 
 
-class Operator:
-    def __init__(self, gateway: Gateway, guard: GatewayGuard, host: Host, state_folder: Path) -> None:
-        assert host.provisioning is not None
-        self._gateway, self._guard, self._host, self._state_folder = gateway, guard, host, state_folder
-        self._leaving: set[str] = set()  # tenants that must be out of the agent and the graph before the rest come
+def _graph(plan: Plan, tenants: Tenants) -> str:
+    return generate.graph(plan, {name: tenant.requirements for name, tenant in tenants.items()})
+
+
+class RunningGateway:
+    def __init__(self, processes: GatewayProcesses, guard: GatewayGuard, plan: Plan, state_folder: Path) -> None:
+        self._processes, self._guard, self.plan, self._state_folder = processes, guard, plan, state_folder
+        self._leaving: set[str] = set()  # tenants that must be out of the agent and the graph before others come
         self._claims: dict[str, socket.socket] = {}  # by interface
-        gateway.callback(self._release_interfaces, [])
+        self._tenants: Tenants = {name: self._new_tenant(entry) for name, entry in _entries(plan).items()}
+
+    @property
+    def _host(self) -> Host:
+        return host_of(self.plan)
+
+    def start(self) -> None:
+        host, supervisor = self._host, self._processes.supervisor
+        supervisor.callback(self._release_interfaces, [])
         self._check_interfaces(host.tenants)
         self._claim_interfaces(host.tenants)
-        self._seats = {tenant.name: self._seat(tenant) for tenant in host.tenants}
-        for seat in self._seats.values():
-            seat.cover()
-        gateway.start(GraphChoice(generate.graph(host)).for_site_file(host.graph, None), generate.settings(host))
+        for tenant in self._tenants.values():
+            tenant.cover(tenant.entry)
+        graphs = GraphChoice(generate.graph(self.plan)).for_site_file(host.graph, None)
+        self._processes.start(graphs, generate.settings(self.plan))
         self.reconcile()
-        quoter = Quoter() if gateway.backend == "sgx" else None
-        gateway.enter_context(closing(ProvisioningPort(host.provisioning.listen, self._find, quoter)))
-        say(f"tenants provision at {host.provisioning.address}")
+        if host.provisioning:
+            port = ProvisioningPort(host.provisioning.listen, self._find, quoter_for(supervisor.backend))
+            supervisor.callback(port.close)
+            say(f"tenants provision at {host.provisioning.address}")
 
     def _check_interfaces(self, tenants: Iterable[Tenant]) -> None:
         for tenant in tenants:
@@ -67,117 +92,132 @@ class Operator:
             self._claims.pop(interface).close()
 
     def _find(self, key: bytes) -> RemoteTenant | None:
-        return next((seat for seat in self._seats.values() if seat.tenant == key), None)
+        return next(
+            (it for it in self._tenants.values() if isinstance(it, RemoteTenant) and it.tenant == key), None
+        )
 
-    def _seat(self, tenant: Tenant) -> RemoteTenant:
-        file = SealedFile(self._state_folder / f"tenant-{tenant.name}.sealed")
-        return RemoteTenant(self._gateway, self._guard, tenant, partial(self._graph_with, tenant.name), file)
-
-    def _graph(self, tenants: Iterable[Tenant], seats: Mapping[str, RemoteTenant]) -> str:
-        requirements = {name: seat.requirements for name, seat in seats.items()}
-        return generate.graph(replace(self._host, tenants=tuple(tenants)), requirements)
+    def _new_tenant(self, entry: Site | Tenant) -> GatewayTenant[Any]:
+        if isinstance(entry, Site):
+            return LocalTenant(self._processes, self._guard, entry)
+        file = SealedFile(self._state_folder / f"tenant-{entry.name}.sealed")
+        return RemoteTenant(self._processes, self._guard, entry, partial(self._graph_with, entry.name), file)
 
     def _graph_with(self, name: str, requirements: GraphRequirements) -> str:
-        return generate.graph(
-            self._host, {other: seat.requirements for other, seat in self._seats.items()} | {name: requirements}
-        )
+        present = {other: tenant.requirements for other, tenant in self._tenants.items()}
+        return generate.graph(self.plan, present | {name: requirements})
+
+    def _graph_of(self, tenants: Iterable[Tenant]) -> str:
+        return _graph(replace(self._host, tenants=tuple(tenants)), self._tenants)
 
     def reconcile(self) -> None:
+        """Repairs whatever differs from the plan. The supervisor calls this in each round."""
         self._guard.reconcile()
-        self._gateway.follow_interfaces(lambda: self._graph(self._host.tenants, self._seats))
+        self._processes.follow_interfaces(lambda: _graph(self.plan, self._tenants))
         self._converge()
-        for name in self._gateway.unprovisioned():
-            if name in self._seats:
-                self._seats[name].restore()
+        unprovisioned = self._processes.unprovisioned()
+        for name, tenant in self._tenants.items():
+            tenant.reconcile(provisioned=name not in unprovisioned)
+        site = self.plan  # a remote tenant looks up its own peers
+        if isinstance(site, Site) and (moved := peer_names.look_up_again(site, self._tenants[""].down_tunnels)):
+            for line in peer_names.changes(site, moved):
+                say(line)
+            self.apply(moved, self._processes.graphs)
 
-    @property
-    def plan(self) -> Host:
-        return self._host
+    def _kept(self, plan: Plan) -> Tenants:
+        return {
+            name: tenant
+            for name, entry in _entries(plan).items()
+            if (tenant := self._tenants.get(name)) and tenant.keeps_enclaves(entry)
+        }
 
-    def check(self, plan: Site | Host) -> None:
-        if not isinstance(plan, Host) or replace(plan, tenants=(), graph=None) != replace(
-            self._host, tenants=(), graph=None
-        ):
-            raise Failure(
-                "a change to [outside], [inside], [provisioning], metrics, workers or poll needs a restart"
-            )
+    def check(self, plan: Plan) -> None:
+        """Raises Failure if the running gateway cannot change to that plan."""
+        if _fixed_part(plan) != _fixed_part(self.plan):
+            sides = "an interface, the outside address" if isinstance(self.plan, Site) else "[outside], [inside]"
+            raise Failure(f"a change to {sides}, [provisioning], metrics, workers or poll needs a restart")
+        kept, entries = self._kept(plan), _entries(plan)
+        self._check_interfaces(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
+        for name, tenant in kept.items():
+            tenant.check(entries[name])
+
+    def apply(self, plan: Plan, graphs: GraphChoice) -> str:
+        """Changes to that plan in one transaction, and returns a line for the operator."""
+        with self._processes.change() as change:
+            self.check(plan)  # again, since a tenant may have been provisioned meanwhile
+            replaced = _entries(plan).keys() - self._kept(plan).keys()
+            renewed = ", ".join(name for name in self._tenants if name in replaced)
+            switch = partial(self._switch, change, plan, graphs)
+            if isinstance(local := self._tenants.get(""), LocalTenant) and isinstance(plan, Site):
+                version = local.provision(plan, before_record=switch)
+                self._processes.await_pairing()
+                return f"policy version {version} is in force"
+            switch()
+        emptied = f"; these have new, empty enclaves: {renewed}" if renewed else ""
+        return f"the tenants are as the file has them{emptied}"
+
+    def _switch(self, change: Transaction, plan: Plan, graphs: GraphChoice) -> None:
+        """Prepares the guard, the graph and the agent's settings, and commits. Until the commit, the router runs
+        the new tenants beside the ones that are to go. A new tenant that clashes with an old one is `late`: it
+        joins after the commit."""
+        before, after, entries = self._host.tenants, host_of(plan).tenants, _entries(plan)
         kept = self._kept(plan)
-        self._check_interfaces(tenant for tenant in plan.tenants if tenant.name not in kept)
-        for tenant in (one for one in plan.tenants if one.name in kept):
-            kept[tenant.name].check_table(tenant)
-            if self._gateway.backend != "soft" and _outgrows_enclaves(kept[tenant.name].table, tenant):
-                raise Failure(
-                    f"tenant.{tenant.name}: these quotas need the larger enclaves, and so a restart; "
-                    "or remove the tenant, and add it again"
-                )
+        gone = {name: tenant for name, tenant in self._tenants.items() if name not in kept}
+        new = [one for one in after if one.name not in kept]
+        late = [one for one in new if gone and any(clash(old, one) for old in before)]
+        early = [one for one in new if one not in late]
 
-    def _kept(self, plan: Host) -> dict[str, RemoteTenant]:
-        seats = ((self._seats.get(tenant.name), tenant) for tenant in plan.tenants)
-        return {tenant.name: seat for seat, tenant in seats if seat and _keeps_enclaves(seat.table, tenant)}
+        change.on_refusal(lambda: self._release_interfaces(before))
+        self._claim_interfaces(new)
+        self._processes.probe(host_of(plan))
+        tenants = {**kept, **{one.name: self._new_tenant(one) for one in new}}
+        for name, entry in entries.items():
+            if entry not in before:
+                change.on_refusal(tenants[name].cover(entry))
+        trial = self._trial_graph([*before, *early], late) if gone and graphs.own is None else None
+        self._load_enclaves(early, before)
+        final = replace(graphs, generated=_graph(plan, tenants))
+        self._processes.prepare(change, final, generate.settings(plan), trial, [one.name for one in new])
 
-    def apply(self, plan: Site | Host, graphs: GraphChoice) -> str:
-        """A tenant that cannot keep its enclaves is removed, and added anew. Until the commit, the router runs the
-        new tenants beside those that are to go."""
-        assert isinstance(plan, Host)
-        gateway, before = self._gateway, self._host.tenants
-        with gateway.change() as change:
-            self.check(plan)  # a tenant may have been provisioned since
-            kept = self._kept(plan)
-            gone = {name: seat for name, seat in self._seats.items() if name not in kept}
-            new = [tenant for tenant in plan.tenants if tenant.name not in kept]
-            late = [one for one in new if gone and any(clash(old, one) for old in before)]
-            change.on_refusal(lambda: self._release_interfaces(before))
-            self._claim_interfaces(new)
-            gateway.probe(plan)
-            seats = kept | {tenant.name: self._seat(tenant) for tenant in new}
-            for tenant in (one for one in plan.tenants if one not in before):
-                change.on_refusal(seats[tenant.name].cover(tenant))
-            trial = None
-            if gone and graphs.own is None:
-                early = [*before, *(one for one in new if one not in late)]
-                in_use = {self._host.inside.interface, *(one.inside.interface for one in early)}
-                ports = {one.inside.interface: discarding_port(one.inside) for one in late}
-                idle = "".join(piece for interface, piece in ports.items() if interface not in in_use)
-                trial = GraphChoice(self._graph(early, self._seats) + idle)
-            self._load_enclaves([one for one in new if one not in late], before)
-            final = replace(graphs, generated=self._graph(plan.tenants, seats))
-            gateway.prepare(change, final, generate.settings(plan), trial, [one.name for one in new])
+        self.plan, self._tenants = plan, tenants
+        self._leaving |= {*gone, *(one.name for one in late)}
+        for name, entry in entries.items():
+            tenants[name].entry = entry
+        change.commit()
+        try:
+            self._converge()
+        finally:
+            self._release_interfaces(after)
+            for name, tenant in gone.items():
+                tenant.leave(replaced=name in tenants)
 
-            self._host, self._seats = plan, seats
-            self._leaving |= {*gone, *(one.name for one in late)}
-            for tenant in plan.tenants:
-                seats[tenant.name].table = tenant
-            change.commit()
-            try:
-                self._converge()
-            finally:
-                self._release_interfaces(plan.tenants)
-                for name, seat in gone.items():
-                    seat.leave(replaced=name in seats)
-        again = ", ".join(name for name in gone if name in seats)
-        return "the tenants are as the file has them" + (
-            f"; these have new, empty enclaves: {again}" if again else ""
-        )
+    def _trial_graph(self, present: list[Tenant], late: list[Tenant]) -> GraphChoice:
+        """It also opens the ports of the late tenants, so that a port that fails refuses the change."""
+        in_use = {self._host.inside.interface, *(one.inside.interface for one in present)}
+        ports = {one.inside.interface: discarding_port(one.inside) for one in late}
+        unused = "".join(piece for interface, piece in ports.items() if interface not in in_use)
+        return GraphChoice(self._graph_of(present) + unused)
 
     def _converge(self) -> None:
-        """The agent lets a tenant go first, so that its peers are told."""
-        gateway = self._gateway
-        with gateway.working():
+        """A tenant leaves the agent before it leaves the graph, so that its peers get their Deletes."""
+        processes = self._processes
+        with processes.working():
             if self._leaving:
-                gateway.run_settings(without=self._leaving)
-                wait_until(lambda: self._leaving.isdisjoint(gateway.agent.request("tenants")), "the tenants to go")
+                processes.run_settings(without=self._leaving)
+                wait_until(
+                    lambda: self._leaving.isdisjoint(processes.agent.request("tenants")), "the tenants to go"
+                )
                 staying = [tenant for tenant in self._host.tenants if tenant.name not in self._leaving]
-                if gateway.graphs.own is None:
-                    gateway.run_graph(GraphChoice(self._graph(staying, self._seats)))
+                if processes.graphs.own is None:
+                    processes.run_graph(GraphChoice(self._graph_of(staying)))
                     self._load_enclaves([one for one in self._host.tenants if one not in staying], staying)
                 else:
                     self._empty_enclaves(self._leaving)
                 self._leaving = set()
-            gateway.converge()
+            processes.converge()
 
     def _empty_enclaves(self, names: Iterable[str]) -> None:
         """The operator's own graph may keep an EnclaveESP for a tenant of the same name."""
-        with self._gateway.router() as router:
+        with self._processes.router() as router:
             for name in names:
                 with suppress(HandlerError):
                     router.write(f"{router.read(f'{element_name(name)}/ike.enclave')}.destroy")
@@ -187,6 +227,6 @@ class Operator:
         if not new or not (first := next(iter(running), None)):
             return
         handler = f"{element_name(first.name)}/esp.prepare"
-        with suppress(OSError, HandlerError), self._gateway.router() as router:  # the swap then loads them itself
+        with suppress(OSError, HandlerError), self._processes.router() as router:  # the swap then loads them itself
             router.write(handler, " ".join(str(sa_capacity(tenant)) for tenant in new))
             wait_until(lambda: router.read_json(handler) == 0, "the new enclaves to load", timeout=240)

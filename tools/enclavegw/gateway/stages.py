@@ -10,7 +10,7 @@ from typing import Any
 
 from enclavegw import Failure, rules
 from enclavegw.control import HandlerError, RouterControl
-from enclavegw.gateway.processes import Gateway
+from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.graphs.gateway import rules_file
 from enclavegw.site import stages, values
 from enclavegw.site.functions import MOST_INSTANCES
@@ -57,29 +57,31 @@ def without_rules(settings: str) -> str:
     return json.dumps(content) if "functions" in content else settings
 
 
-def prepare(change: Transaction, gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+def prepare(
+    change: Transaction, processes: GatewayProcesses, tenant: Tenant, rule_sets: Mapping[Stage, bytes]
+) -> None:
     """A new stage gets its file now, since the graph that is tried reads it. One that runs only tries its rules."""
     for stage, rule_set in rule_sets.items():
         name = rules_file(tenant, stage)
-        draft = change.store(gateway.folder / name, rule_set)
-        if name not in gateway.files:
-            change.on_refusal(partial(gateway.drop_files, [name]))
-            gateway.files = {**gateway.files, name: rule_set}
-            (gateway.folder / name).unlink(missing_ok=True)
-            (gateway.folder / name).hardlink_to(draft)
-        _write(gateway, tenant, stage, "try_rules", draft.name)
+        draft = change.store(processes.folder / name, rule_set)
+        if name not in processes.files:
+            change.on_refusal(partial(processes.drop_files, [name]))
+            processes.files = {**processes.files, name: rule_set}
+            (processes.folder / name).unlink(missing_ok=True)
+            (processes.folder / name).hardlink_to(draft)
+        _write(processes, tenant, stage, "try_rules", draft.name)
 
 
-def load(gateway: Gateway, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
+def load(processes: GatewayProcesses, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
     """From the files that have been committed."""
-    gateway.files = {**gateway.files, **{rules_file(tenant, stage): its for stage, its in rule_sets.items()}}
+    processes.files = {**processes.files, **{rules_file(tenant, stage): its for stage, its in rule_sets.items()}}
     with suppress(OSError):  # the next router reads the files itself
         for stage in rule_sets:
-            _write(gateway, tenant, stage, "rules", rules_file(tenant, stage))
+            _write(processes, tenant, stage, "rules", rules_file(tenant, stage))
 
 
-def _write(gateway: Gateway, tenant: Tenant, stage: Stage, handler: str, file: str) -> None:
-    with gateway.router() as router:
+def _write(processes: GatewayProcesses, tenant: Tenant, stage: Stage, handler: str, file: str) -> None:
+    with processes.router() as router:
         try:
             for element in _running_elements(router, tenant, stage):
                 router.write(f"{element}.{handler}", file)

@@ -78,7 +78,7 @@ def expand(text: str, driver: Driver, name: str) -> FlatGraph:
     result = subprocess.run(
         command,
         input=text,
-        env=router_environment(driver, None),
+        env=router_environment(driver),
         capture_output=True,
         text=True,
         errors="replace",

@@ -5,9 +5,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Failure, generate
+from enclavegw import Failure
 from enclavegw.agent import AgentControl
 from enclavegw.control import RouterControl
+from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
 
 TIMEOUT = 30  # seconds
 
@@ -23,7 +24,7 @@ class GatewayClient:
 
     @classmethod
     def at(cls, folder: Path, router_socket: Path | None = None) -> "GatewayClient":
-        return cls(folder, router_socket or folder / generate.ROUTER_SOCKET)
+        return cls(folder, router_socket or folder / ROUTER_SOCKET)
 
     @contextmanager
     def explaining_errors(self, what: str, where: Path | None = None) -> Iterator[None]:
@@ -51,4 +52,4 @@ class GatewayClient:
     @contextmanager
     def agent(self) -> Iterator[AgentControl]:
         with self.explaining_errors("the agent"):
-            yield AgentControl(self.folder / generate.AGENT_SOCKET, TIMEOUT)
+            yield AgentControl(self.folder / AGENT_SOCKET, TIMEOUT)

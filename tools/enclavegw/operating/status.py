@@ -6,6 +6,7 @@ from ipaddress import IPv4Address
 from typing import Any
 
 from enclavegw import generate, rules
+from enclavegw.agent import tenants_in
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import flat
 from enclavegw.operating.gateway_client import GatewayClient, NotRunning
@@ -45,9 +46,7 @@ def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, An
     """By name; the only one has none. While the agent is down, its settings still list the tunnels."""
     try:
         with gateway_client.agent() as agent:
-            status = agent.status()
-        tenants: dict[str, Any] = status.get("tenants", {"": status})
-        return tenants
+            return tenants_in(agent.status())
     except NotRunning:
         with suppress(OSError, ValueError, KeyError):
             settings = json.loads((gateway_client.folder / generate.SETTINGS).read_text())
@@ -57,7 +56,7 @@ def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, An
                     "bridge": one["bridge"],
                     "tunnels": {it["name"]: UNKNOWN | {"peer": it["peer"]} for it in one.get("tunnels", [])},
                 }
-                for name, one in settings.get("tenants", {"": settings}).items()
+                for name, one in tenants_in(settings).items()
             }
         return {}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from enclavegw import Failure, one_line
-from enclavegw.agent import AgentControl, AgentError
+from enclavegw.agent import AgentControl, AgentError, tenants_in
 
 POLL_INTERVAL, DELETE_SECONDS = 0.02, 3.0  # seconds
 
@@ -26,11 +26,9 @@ def choose(wanted: str, titles: list[str]) -> str:
 
 class Tunnel:
     def __init__(self, agent: AgentControl, wanted: str, timeout: float) -> None:
-        status = agent.status()
-        tenants = status.get("tenants", {"": status})
         places = {
             f"{tenant}/{name}".removeprefix("/"): (tenant, name)
-            for tenant, its in tenants.items()
+            for tenant, its in tenants_in(agent.status()).items()
             for name in its["tunnels"]
         }
         self.title = choose(wanted, list(places))

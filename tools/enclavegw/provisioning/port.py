@@ -1,18 +1,17 @@
-"""The provisioning port. It is open to a network, so it offers evidence, provisioning, reports and the names of
-tunnels that are down, and no more.
+"""The provisioning port. It is open to a network, so it offers only evidence, provisioning, reports and the names
+of tunnels that are down.
 
 Anyone may ask for evidence, which changes nothing. Only a client that has signed a challenge with a tenant's key
-gets to speak to that tenant's enclave, so a stranger can neither claim one nor disturb a handshake."""
+can send messages to that tenant's enclave, so an anonymous client can neither claim an enclave nor disturb a
+handshake."""
 
-import asyncio
+import errno
 import hmac
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,31 +19,28 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from enclavegw import Code, Failure, port_protocol
+from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
+from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
 from enclavegw.site.values import Port
-from enclavegw.tenant.channel import ADDRESSED, ATTEST, HELLO, NONCE_SIZE, PROOF, RECORD
-from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.channel import ATTEST, HELLO, NONCE_SIZE, PROOF, RECORD
 
 
 @dataclass(frozen=True)
 class Limits:
     line: int  # bytes
     seconds: float  # that the client may take, over the whole connection
-    connections: int  # of one address, or one tenant; the oldest makes way
+    connections: int  # of one address, or of one tenant
     requests: int  # on one connection
 
 
 ANONYMOUS_LIMITS = Limits(line=1024, seconds=5, connections=16, requests=4)
-TENANT = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
-MOST_STRANGERS = 256
-EVIDENCE_FOR_AN_ADDRESS, EVIDENCE_FOR_STRANGERS, REQUESTS_OF_A_TENANT = 10, 20, 50  # in a second
-FAILED_LOGINS_OF_AN_ADDRESS = 10
-QUESTION_SIZE = 41
+TENANT_LIMITS = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
+MAX_ANONYMOUS_CONNECTIONS = 256
+REPORT_REQUEST_SIZE = 41
 
-
-class Quoting(Protocol):
-    def addressee(self) -> bytes: ...
-    def quote(self, report: bytes) -> bytes: ...
+# Requests in one second.
+EVIDENCE_RATE_PER_ADDRESS, ANONYMOUS_EVIDENCE_RATE, RATE_PER_TENANT, FAILED_LOGIN_RATE_PER_ADDRESS = 10, 20, 50, 10
 
 
 class Provisionable(Protocol):
@@ -61,170 +57,115 @@ class Provisionable(Protocol):
     def down_tunnels(self) -> list[str]: ...
 
 
-@dataclass(eq=False)
-class _Client:
-    address: str
-    socket: socket.socket
-    task: "asyncio.Task[None] | None" = None
+@dataclass
+class _Session:
+    connection: Connection
     challenge: bytes = field(default_factory=lambda: secrets.token_bytes(32))
-    target: Provisionable | None = None  # once it has logged in
+    target: Provisionable | None = None  # once the client has logged in
     settings_digest: bytes = b""
-    received: bytearray = field(default_factory=bytearray)
-
-    @property
-    def limits(self) -> Limits:
-        return TENANT if self.target else ANONYMOUS_LIMITS
-
-    @property
-    def party(self) -> object:
-        return self.target or self.address
 
 
-class ProvisioningPort:
-    """It serves on its own thread. `find` gives a tenant's seat by its key. Simulation has no `quoting`."""
+def _is_anonymous(connection: Connection) -> bool:
+    return connection.account == connection.address
+
+
+def _limits(connection: Connection) -> Limits:
+    return ANONYMOUS_LIMITS if _is_anonymous(connection) else TENANT_LIMITS
+
+
+class ProvisioningPort(LineServer):
+    """Serves in the background. `find` gives a tenant's enclave by the tenant's key. `quoting` is None in a
+    simulation."""
 
     def __init__(
         self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoting | None
     ) -> None:
-        self._find, self._quoting = find, quoting
         try:
-            family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-            self._listener = socket.create_server(
-                (listen.host, listen.number), family=family, backlog=MOST_STRANGERS
-            )
+            listener = listen_tcp(listen.host, listen.number)
         except OSError as error:
-            advice = "; behind a NAT, give this machine's own address as `listen`" if error.errno == 99 else ""
-            raise Failure(
-                f"cannot listen for provisioning at {listen}: {str(error.strerror).partition(' (')[0]}{advice}"
-            ) from None
-        self._listener.setblocking(False)
-        self._clients: list[_Client] = []  # the oldest first
+            foreign = error.errno == errno.EADDRNOTAVAIL
+            advice = "; behind a NAT, give this machine's own address as `listen`" if foreign else ""
+            raise Failure(f"cannot listen for provisioning at {listen}: {error.strerror}{advice}") from None
+        super().__init__(listener, ANONYMOUS_LIMITS.line)
+        self._find, self._quoting = find, quoting
         self._second, self._counts = 0, dict[object, int]()
-        self._for_strangers, self._for_tenants = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
-        self._loop = asyncio.new_event_loop()
-        self._accepting = self._loop.create_task(self._accept())
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._anonymous_pool, self._tenant_pool = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._accepting.cancel)
-        self._thread.join()
-        for threads in (self._for_strangers, self._for_tenants):
-            threads.shutdown(cancel_futures=True)
-        self._loop.close()
-        self._listener.close()
+        """Waits for the requests that an enclave is already working on."""
+        super().close()
+        for pool in (self._anonymous_pool, self._tenant_pool):
+            pool.shutdown()
 
-    def _run(self) -> None:
-        with suppress(asyncio.CancelledError):
-            self._loop.run_until_complete(self._accepting)
-        for task in (tasks := asyncio.all_tasks(self._loop)):
-            task.cancel()
-        if tasks:
-            self._loop.run_until_complete(asyncio.wait(tasks))
+    def _make_room(self, new: Connection) -> None:
+        """Evicts the oldest connections, so that holding some open keeps nobody out."""
+        anonymous = list(filter(_is_anonymous, self._connections))
+        others = [one for one in self._connections if one.account == new.account and one is not new]
+        excess = max(len(others) + 1 - _limits(new).connections, 0)
+        for connection in {*anonymous[:-MAX_ANONYMOUS_CONNECTIONS], *others[:excess]}:
+            self._evict(connection)
 
-    async def _accept(self) -> None:
-        while True:
+    def _count_request(self, account: object, rate: int) -> None:
+        with self._lock:
+            if self._second != (second := int(time.monotonic())):
+                self._second, self._counts = second, {}
+            self._counts[account] = self._counts.get(account, 0) + 1
+            if self._counts[account] > rate:
+                raise Failure("not ready: too many requests; try again in a second", Code.NOT_READY)
+
+    def _handle(self, connection: Connection) -> None:
+        session, began, requests = _Session(connection), time.monotonic(), 0
+        connection.allow(ANONYMOUS_LIMITS.seconds)
+        greeting = {"protocol": port_protocol.NAME, "version": str(port_protocol.VERSION)}
+        connection.send(greeting | {"challenge": session.challenge.hex()})
+        while (requests := requests + 1) <= _limits(connection).requests:
+            request = connection.receive()
+            used = time.monotonic() - began
             try:
-                connection, (address, *_) = await self._loop.sock_accept(self._listener)
-            except OSError:  # out of descriptors, or the client has gone
-                await asyncio.sleep(0.01)
-                continue
-            client = _Client(address, connection)
-            self._clients.append(client)
-            client.task = self._loop.create_task(self._serve(client))
-            client.task.add_done_callback(lambda _, gone=client: self._drop(gone))  # type: ignore[misc]
-            self._make_way(client)
-            await asyncio.sleep(0)
+                answer = self._answer(session, request)
+            finally:  # the time that the answer took does not count against the client
+                began = time.monotonic() - used
+                connection.allow(_limits(connection).seconds - used)
+            connection.send(answer)
 
-    def _make_way(self, new: _Client) -> None:
-        """The oldest go, so that holding connections open keeps nobody out."""
-        strangers = [client for client in self._clients if client.target is None]
-        of_party = [client for client in self._clients if client.party == new.party and client is not new]
-        for client in {
-            *strangers[:-MOST_STRANGERS],
-            *of_party[: max(len(of_party) + 1 - new.limits.connections, 0)],
-        }:
-            self._clients.remove(client)
-            if client.task:
-                client.task.cancel()
+    def _in_pool(self, session: _Session, work: Callable[[], dict[str, str]]) -> dict[str, str]:
+        """Anonymous clients have a pool of their own, so that they cannot hold up a tenant."""
+        pool = self._tenant_pool if session.target else self._anonymous_pool
+        with self._lock:
+            if session.connection not in self._connections:
+                raise ConnectionAbortedError
+            future = session.connection.work = pool.submit(work)
+        try:
+            return future.result()
+        except CancelledError:
+            raise ConnectionAbortedError from None
 
-    def _drop(self, client: _Client) -> None:
-        if client in self._clients:
-            self._clients.remove(client)
-        self._loop.remove_reader(client.socket)
-        self._loop.remove_writer(client.socket)
-        client.socket.close()
-
-    def _spend(self, party: object, most: int) -> None:
-        if self._second != (second := int(time.monotonic())):
-            self._second, self._counts = second, {}
-        self._counts[party] = self._counts.get(party, 0) + 1
-        if self._counts[party] > most:
-            raise Failure("not ready: too many requests; try again in a second", Code.NOT_READY)
-
-    async def _serve(self, client: _Client) -> None:
-        began, requests = self._loop.time(), 0
-        answer = {
-            "protocol": port_protocol.NAME,
-            "version": str(port_protocol.VERSION),
-            "challenge": client.challenge.hex(),
-        }
-        with suppress(OSError):  # TimeoutError too
-            while True:
-                try:
-                    async with asyncio.timeout_at(began + client.limits.seconds):
-                        await self._loop.sock_sendall(client.socket, port_protocol.to_line(answer))
-                        if "error" in answer or (requests := requests + 1) > client.limits.requests:
-                            return
-                        request = port_protocol.from_line(await self._line(client))
-                    asked = self._loop.time()
-                    try:
-                        answer = await self._answer(client, request)
-                    finally:
-                        began += self._loop.time() - asked  # our own time is not the client's
-                except Failure as failure:
-                    answer = port_protocol.error_line(failure)
-
-    async def _line(self, client: _Client) -> bytes:
-        searched = 0
-        while (end := client.received.find(b"\n", searched)) < 0:
-            searched = len(client.received)
-            if searched >= client.limits.line:
-                raise Failure(f"expected a line of at most {client.limits.line} bytes")
-            more = await self._loop.sock_recv(client.socket, min(client.limits.line - searched, 1 << 20))
-            if not more:
-                raise ConnectionResetError
-            client.received += more
-        line = bytes(client.received[:end])
-        del client.received[: end + 1]
-        return line
-
-    async def _answer(self, client: _Client, request: dict[str, str]) -> dict[str, str]:
+    def _answer(self, session: _Session, request: dict[str, str]) -> dict[str, str]:
         kind = request.get("request")
         if kind not in ("evidence", "login", "provision", "report", "down"):
             raise Failure("request: expected evidence, login, provision, report or down")
         target = self._find(binary(request, "tenant", 32))
-        if target is None or client.target not in (None, target):
+        if target is None or session.target not in (None, target):
             raise Failure("it has no tenant with this key")
         if request.get("endpoint", "") != target.endpoint:
             raise Failure(f"this is {f'endpoint {target.endpoint}' if target.endpoint else 'the gateway'}")
         if kind == "login":
-            return self._log_in(client, target, request)
-        if client.target:
-            self._spend(target, REQUESTS_OF_A_TENANT)
+            with self._lock:
+                return self._log_in(session, target, request)
+        if session.target:
+            self._count_request(target, RATE_PER_TENANT)
         elif kind != "evidence":
             raise Failure("log in first")
         else:
-            self._spend(client.address, EVIDENCE_FOR_AN_ADDRESS)
-            self._spend(None, EVIDENCE_FOR_STRANGERS)
+            self._count_request(session.connection.address, EVIDENCE_RATE_PER_ADDRESS)
+            self._count_request(None, ANONYMOUS_EVIDENCE_RATE)
 
         if kind == "down":
-            return await self._loop.run_in_executor(self._for_tenants, self._down, target)
+            return self._in_pool(session, lambda: self._down(target))
         if kind == "report":
-            request_bytes = binary(request, "message", QUESTION_SIZE)
-            return await self._loop.run_in_executor(
-                self._for_tenants, self._report, target, request.get("stage", ""), request_bytes
-            )
+            request_bytes = binary(request, "message", REPORT_REQUEST_SIZE)
+            return self._in_pool(session, lambda: self._report(target, request.get("stage", ""), request_bytes))
 
         settings = request.get("settings", "")
         message = (
@@ -234,25 +175,25 @@ class ProvisioningPort:
             raise Failure("message: expected a hello, a proof or a record")
         if message.startswith(HELLO):
             target.check_hello(message)
-        if message.startswith(RECORD) and port_protocol.digest_of(settings) != client.settings_digest:
+        if message.startswith(RECORD) and port_protocol.digest_of(settings) != session.settings_digest:
             raise Failure("the settings are not those that the tenant signed")
         quote = message.startswith((HELLO, ATTEST)) and request.get("quote") != "no"
-        threads = self._for_tenants if client.target else self._for_strangers
-        return await self._loop.run_in_executor(threads, self._pass_on, target, message, settings, quote)
+        return self._in_pool(session, lambda: self._forward(target, message, settings, quote))
 
-    def _log_in(self, client: _Client, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
-        digest, failures = binary(request, "settings_digest", 32), ("logins", client.address)
-        self._spend(failures, FAILED_LOGINS_OF_AN_ADDRESS)
+    def _log_in(self, session: _Session, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
+        digest, failures = binary(request, "settings_digest", 32), ("logins", session.connection.address)
+        self._count_request(failures, FAILED_LOGIN_RATE_PER_ADDRESS)
         try:
-            text = port_protocol.login_text(client.challenge, target.endpoint, digest)
+            text = port_protocol.login_text(session.challenge, target.endpoint, digest)
             Ed25519PublicKey.from_public_bytes(target.tenant).verify(binary(request, "signature", 64), text)
         except (InvalidSignature, ValueError):
             raise Failure(
                 "the login is not for this connection: it is replayed, or made with another key"
             ) from None
         self._counts[failures] -= 1
-        client.target, client.settings_digest = target, digest
-        self._make_way(client)
+        session.target, session.settings_digest = target, digest
+        session.connection.account, session.connection.longest = target, TENANT_LIMITS.line
+        self._make_room(session.connection)
         return {"record": target.record} if target.record else {}
 
     @staticmethod
@@ -269,15 +210,14 @@ class ProvisioningPort:
         except OSError:
             raise Failure("not ready: the router is starting", Code.NOT_READY) from None
 
-    def _pass_on(self, target: Provisionable, message: bytes, settings: str, quote: bool) -> dict[str, str]:
-        quoting = self._quoting if quote else None
+    def _forward(self, target: Provisionable, message: bytes, settings: str, quote: bool) -> dict[str, str]:
         try:
-            reply = target.exchange((ADDRESSED + quoting.addressee() if quoting else b"") + message, settings)
+            reply = exchange_quoted(
+                lambda it: target.exchange(it, settings), message, self._quoting if quote else None
+            )
         except OSError:
             raise Failure("not ready: the enclave is starting", Code.NOT_READY) from None
-        answer = {"message": reply.hex()}
-        if quoting:
-            answer["quote"] = quoting.quote(reply[-REPORT_SIZE:]).hex()
+        answer = reply_line(reply)
         if target.token and message.startswith(HELLO):
-            answer["token"] = hmac.digest(target.token, port_protocol.TOKEN_LABEL + reply, "sha256").hex()
+            answer["token"] = hmac.digest(target.token, port_protocol.TOKEN_LABEL + reply.message, "sha256").hex()
         return answer

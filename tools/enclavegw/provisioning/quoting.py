@@ -3,10 +3,14 @@
 import ctypes
 import struct
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import Protocol
 
 from enclavegw import Code, Failure
+from enclavegw.tenant.channel import ADDRESSED, Reply
+from enclavegw.tenant.evidence import REPORT_SIZE
 
 LIBRARY = "libsgx_dcap_ql.so.1"
 MAX_QUOTE_BYTES = 64 << 10
@@ -48,6 +52,11 @@ ERRORS = {  # quote3_error_t, in sgx_ql_lib_common.h
     0xE052: "Intel's SGX runtime cannot be loaded; install Intel's package libsgx-urts",
     0xE065: "the TLS certificate of the PCCS is not trusted",
 }
+
+
+class Quoting(Protocol):
+    def addressee(self) -> bytes: ...
+    def quote(self, report: bytes) -> bytes: ...
 
 
 class Quoter:
@@ -108,3 +117,21 @@ class Quoter:
         if code := call.result():
             cause = ERRORS.get(code, "see quote3_error_t in Intel's sgx_ql_lib_common.h")
             raise Failure(f"cannot make a quote: {cause} ({self._name} returned {code:#06x})")
+
+
+def quoter_for(backend: str) -> Quoter | None:
+    """A simulated enclave has no quotes."""
+    return Quoter() if backend == "sgx" else None
+
+
+def exchange_quoted(to_enclave: Callable[[bytes], bytes], message: bytes, quoting: Quoting | None) -> Reply:
+    """Sends a message whose reply ends with a report. With `quoting`, the enclave addresses that report to the
+    quoting enclave, and the reply comes with its quote."""
+    if quoting is None:
+        return Reply(to_enclave(message))
+    reply = to_enclave(ADDRESSED + quoting.addressee() + message)
+    return Reply(reply, quoting.quote(reply[-REPORT_SIZE:]))
+
+
+def reply_line(reply: Reply) -> dict[str, str]:
+    return {"message": reply.message.hex()} | ({} if reply.quote is None else {"quote": reply.quote.hex()})

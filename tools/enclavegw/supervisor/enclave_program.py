@@ -25,10 +25,12 @@ def find(installation: Installation, backend: str, program: str) -> str:
     return program
 
 
-def exit_status(router: RouterControl, element: str, service: Service) -> int | None:
-    """None while it runs. If its enclave is lost, the router is started again, and this raises OSError."""
+def exit_if_ended(router: RouterControl, element: str, service: Service) -> None:
+    """Raises SystemExit with the program's status once it has ended. If its enclave is lost, this restarts the
+    router and raises OSError."""
     status = router.read(f"{element}.exit_status")
     if status == "lost":
         service.restart("the enclave is lost")
         raise ConnectionResetError
-    return int(status) if status else None
+    if status:
+        raise SystemExit(int(status))

@@ -4,22 +4,17 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw import Failure, run_folder, say
-from enclavegw.control import RouterControl
-from enclavegw.processes import TIED_TO_PARENT, Command, stop, wait_until
-from enclavegw.storing import store
+from enclavegw.processes import Launch, stop, wait_until
 from enclavegw.supervisor.watchdog import PROBE_SECONDS, Watchdog, is_stopped
 
-MIN_RESTART_DELAY, MAX_RESTART_DELAY, STABLE_SECONDS = (
-    0.1,
-    5.0,
-    10.0,
-)  # seconds before a restart, and of running well
+MIN_RESTART_DELAY, MAX_RESTART_DELAY = 0.1, 5.0  # seconds
+STABLE_SECONDS = 10.0  # after a run that long, the delay starts again from the minimum
 CHECK_INTERVAL = 0.1
 
 
@@ -28,28 +23,24 @@ def _describe_exit(code: int) -> str:
     return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"ended with status {code}"
 
 
-def probe_router(folder: Path) -> Callable[[float], None]:
-    return lambda seconds: RouterControl(folder / "router.sock", seconds).close()
-
-
 @dataclass(frozen=True)
 class Program:
-    """It listens at NAME.sock, in its folder."""
+    """A program that listens at NAME.sock in its folder."""
 
     name: str
-    launch: Callable[[], tuple[Command, Mapping[str, bytes]]]  # its command as of now, and the files that it reads
-    probe: Callable[[float], object]  # as a Watchdog's
-    started: Callable[[], object] = lambda: None  # once it first answers
-    busy: Callable[[], bool] = lambda: False
+    launch: Callable[[], Launch]  # called for each start
+    probe: Callable[[float], object]  # raises OSError unless the program answers in that many seconds
+    on_start: Callable[[], object] = lambda: None  # called when it first answers
+    busy: Callable[[], bool] = lambda: False  # whether it has a reason to answer slowly
     stop_seconds: int = 10
 
 
 class Service:
-    """A program that is to keep running, in a folder that has been claimed. Any thread may call its methods, but
-    the kernel kills the program if the thread that started it ends."""
+    """Keeps one program running in a claimed run folder. Any thread may call its methods, but the kernel kills the
+    program if the thread that started it ends."""
 
-    def __init__(self, program: Program, folder: Path, environment: dict[str, str]) -> None:
-        self._program, self._folder, self._environment = program, folder, environment
+    def __init__(self, program: Program, folder: Path) -> None:
+        self._program, self._folder = program, folder
         self._lock, self._closed = threading.RLock(), False
         self._process: subprocess.Popen[str] | None = None
         self._watchdog: Watchdog | None = None
@@ -72,19 +63,7 @@ class Service:
         run_folder.restore(self._folder)
         self._remove_files()
         self._started_at = time.monotonic()
-        command, files = self._program.launch()
-        for path, content in ((self._folder / file, content) for file, content in files.items()):
-            if not path.exists() or path.read_bytes() != content:  # so that a full disk is no obstacle
-                store(path, content)
-        process = self._process = subprocess.Popen(
-            [*TIED_TO_PARENT, *command],
-            cwd=self._folder,
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
-            text=True,
-            start_new_session=True,  # Ctrl-C is for us, so that they stop in order
-            umask=0o077,
-        )
+        process = self._process = self._program.launch().start(self._folder, umask=0o077)
         with suppress(OSError):
             (self._folder / f"{name}.pid").write_text(f"{process.pid}\n")
 
@@ -98,7 +77,7 @@ class Service:
                 raise Failure(f"the {name} did not start")
             try:
                 self._program.probe(PROBE_SECONDS)
-                self._program.started()
+                self._program.on_start()
             except (FileNotFoundError, ConnectionError, TimeoutError, BlockingIOError):
                 return False
             return True
@@ -140,11 +119,8 @@ class Service:
             say(f"{reason}; starting it again")
         self._stop()
         now = time.monotonic()
-        self._restart_delay = (
-            MIN_RESTART_DELAY
-            if now - self._started_at > STABLE_SECONDS
-            else min(2 * self._restart_delay, MAX_RESTART_DELAY)
-        )
+        stable = now - self._started_at > STABLE_SECONDS
+        self._restart_delay = MIN_RESTART_DELAY if stable else min(2 * self._restart_delay, MAX_RESTART_DELAY)
         self._restart_at = now + self._restart_delay
 
     def close(self) -> None:

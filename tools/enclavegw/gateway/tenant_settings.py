@@ -1,0 +1,79 @@
+"""Parsing the settings that a tenant sends with its policy. They go into the graph, so all of them are checked."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from enclavegw import Failure
+from enclavegw.gateway import stages
+from enclavegw.gateway.tenant import SubnetPair
+from enclavegw.graphs.gateway import GraphRequirements, plaintext_routes
+from enclavegw.site import values
+from enclavegw.site.applications import MOST_APPLICATIONS
+from enclavegw.site.model import Stage, Tenant
+from enclavegw.site.stages import address
+
+MAX_SUBNETS, MAX_ROUTES = 20_000, 1000
+
+
+@dataclass(frozen=True)
+class TenantSettings:
+    entry: Tenant  # that they were checked against
+    settings: str
+    requirements: GraphRequirements
+    pairs: frozenset[SubnetPair]
+    rule_sets: dict[Stage, bytes]
+
+
+def _read_applications(tenant: Tenant, settings: Any) -> set[SubnetPair]:
+    """The subnets that each one's clients reach, and their own."""
+    try:
+        pairs = {
+            (
+                frozenset(subnet.network for subnet in values.subnets(one["reaches"])),
+                frozenset(subnet.network for subnet in values.subnets(one["subnet"])),
+            )
+            for one in settings.get("applications", [])[:MOST_APPLICATIONS]
+        }
+    except (ValueError, KeyError, TypeError):
+        raise Failure("settings: expected applications, each with an IPv4 subnet and what it reaches") from None
+    if pairs and not tenant.max_clients:
+        raise Failure(f"the operator allows no clients; max_clients under [tenant.{tenant.name}] would")
+    return pairs
+
+
+def _read_tunnels(tunnels: Any) -> tuple[set[SubnetPair], bool]:
+    """And whether any selector has ports."""
+    selectors = [(tunnel["local_subnets"].split(), tunnel["remote_subnets"].split()) for tunnel in tunnels]
+    words = [{word for sides in selectors for word in sides[side]} for side in (0, 1)]
+    if sum(map(len, words)) > MAX_SUBNETS:
+        raise Failure(f"settings: expected at most {MAX_SUBNETS} different subnets")
+    subnets = {word: values.subnets(word)[0] for word in words[0] | words[1]}
+    network = {word: subnet.network for word, subnet in subnets.items()}.__getitem__
+    pairs = {(frozenset(map(network, local)), frozenset(map(network, remote))) for local, remote in selectors}
+    return pairs, any(subnet.has_ports for subnet in subnets.values())
+
+
+def read_settings(tenant: Tenant, settings: str) -> TenantSettings:
+    """These go into the graph, so they are parsed here whatever the agent makes of them."""
+    try:
+        content = json.loads(settings)
+        tunnels, ports = _read_tunnels(content["tunnels"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise Failure("settings: expected tunnels, each with IPv4 local_subnets and remote_subnets") from None
+    applications = _read_applications(tenant, content)
+    remote = frozenset(one for _, its in tunnels | applications for one in its)
+    reached = (one for its, _ in applications for one in its if not any(map(one.subnet_of, remote)))
+    local = frozenset(one for its, _ in tunnels for one in its).union(reached)
+    rule_sets = stages.read_stages(tenant, content)
+    requirements = GraphRequirements(local, remote, by_address(rule_sets), ports)
+    if len(plaintext_routes(tenant.inside, requirements)) > MAX_ROUTES:
+        raise Failure(f"settings: the subnets need over {MAX_ROUTES} routes on the inside; join some of them")
+    return TenantSettings(tenant, settings, requirements, frozenset(tunnels | applications), rule_sets)
+
+
+def by_address(some: Iterable[Stage]) -> tuple[Stage, ...]:
+    """Of two at one address, the one with more instances."""
+    widest = {address(one): one for one in sorted(some, key=lambda stage: stage.instances)}
+    return tuple(widest[one] for one in sorted(widest))
