@@ -72,6 +72,7 @@ lint: test-programs build/venv/lint.installed
 	$(venv)/ruff check
 	$(venv)/ruff format --check
 	$(venv)/mypy
+	PYTHONPATH=tools:test $(venv)/lint-imports --cache-dir build/import-linter
 	$(venv)/python scripts/includes.py
 	$(venv)/python scripts/tidy.py build/meson
 
