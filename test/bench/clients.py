@@ -108,7 +108,7 @@ def resident(testbed):
 
 
 def to_first_packet(testbed, machine):
-    """From the command's start until the office has its program's first packet."""
+    """From the command's start until the intranet has its program's first packet."""
     with closing(testbed.intranet.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_TCP)) as tap:
         client = testbed.client(machine, "a.token")
         began = time.monotonic()

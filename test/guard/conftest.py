@@ -6,7 +6,7 @@ from harness.testbed import SiteTestbed
 
 @pytest.fixture
 def router(lab, installation):
-    """A stage whose gateway's kernel forwards. Its peer plays the Internet too, with 203.0.113.9."""
+    """A testbed whose gateway's kernel forwards. Its peer also stands in for the Internet, with 203.0.113.9."""
     testbed = SiteTestbed(lab, installation, installation.driver(), installation.backend())
     testbed.join()
     make_router(testbed.host, testbed.gateway_namespace, testbed.peer)

@@ -42,7 +42,7 @@ def enable(testbed, unit):
 
 @pytest.fixture
 def booting(lab, installation):
-    """A stage whose gateway has no interfaces yet."""
+    """A testbed whose gateway has no interfaces yet."""
     testbed = SiteTestbed(lab, installation, installation.driver(), installation.backend())
     testbed.gateway_namespace.run("ip link delete eth1")
     return testbed

@@ -1,4 +1,4 @@
-"""The clients' demo's campus, with a site file for a test to change."""
+"""The lab's client network, with a site file for a test to change."""
 
 from enclavegw.processes import stop
 from enclavegw.tenant import keys

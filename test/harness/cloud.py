@@ -1,4 +1,4 @@
-"""The forwarding demo's cloud, with site files for a test to change."""
+"""The lab's cloud, with site files for a test to change."""
 
 from enclavegw import Failure
 from enclavegw.processes import stop, wait_until
@@ -39,7 +39,7 @@ class CloudTestbed(Cloud):
         return toml(operator_tables(acme=self.tables["tenant.acme"]))
 
     def join(self):
-        """For `Wire`. The peer is joined from the start."""
+        """Does nothing, since the peer is linked from the start. `Wire` calls this."""
 
     def start(self, **tunnel):
         self.tunnel |= tunnel

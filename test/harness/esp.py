@@ -112,7 +112,7 @@ class Sa:
         return self.carry(scapy.encrypt(parse(bytes(packet)))[ESP], **outer_fields)
 
     def encrypt_raw(self, data, sequence, next_header=4, padding=b"", pad_length=None):
-        """An authentic packet with any content, for a combined mode."""
+        """Returns an authentic packet with any content. The suite must be an AEAD."""
         scapy = self._scapy(sequence)
         pad_length = len(padding) if pad_length is None else pad_length
         plain = _ESPPlain(spi=self.spi, seq=sequence, iv=sequence.to_bytes(8), data=bytes(data))
@@ -120,7 +120,7 @@ class Sa:
         return self.carry(scapy.crypt_algo.encrypt(scapy, plain, scapy.crypt_key))
 
     def decrypt(self, packet, sequence=0):
-        """Scapy's reading of one of our packets. It raises an error if the ICV is wrong."""
+        """Decrypts one of our packets with Scapy, which raises an error if the ICV is wrong."""
         scapy = self._scapy(sequence)
         esp = ESP(esp_bytes(packet))
         assert esp.spi == self.spi
@@ -133,7 +133,7 @@ class Sa:
 
 
 def esp_bytes(packet):
-    """From the SPI on, in a packet with no IP options."""
+    """Returns the bytes from the SPI on, of a packet with no IP options."""
     start, protocol = (20, packet[9]) if packet[0] >> 4 == 4 else (40, packet[6])
     return packet[start + (8 if protocol == 17 else 0) :]
 
@@ -168,7 +168,7 @@ def _through(click, element, outputs, sas, packets):
     )
     results, rejects, errors = (read_pcap(click.folder / f"{n}.pcap") if n < outputs else [] for n in range(3))
 
-    # These hold for every passage.
+    # These hold for every run.
     assert drops == sum(reasons.values()) == len(rejects)
     assert count <= len(results) and count + drops <= len(packets)
     assert set(rejects) <= set(map(bytes, packets)), "a reject was changed"

@@ -1,4 +1,4 @@
-"""With no hardware to be had, an enclave that claims to be on it is played here, from enclaves/wire/channel.hh."""
+"""A fake enclave that claims to run on SGX hardware, written from enclaves/wire/channel.hh."""
 
 import hashlib
 import hmac

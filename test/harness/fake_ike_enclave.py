@@ -1,4 +1,4 @@
-"""Plays EnclaveIKE to a chain's stages. Only on soft, whose reports anyone can make."""
+"""A fake EnclaveIKE that links a chain's stages. It works only on soft, whose reports anyone can make."""
 
 import hashlib
 import hmac
@@ -20,7 +20,7 @@ IKE_MEASUREMENT, GATEWAY = b"i" * 32, b"gateway"
 
 @dataclass(frozen=True)
 class HopSa:
-    """As the stage has it."""
+    """The SA between two neighbours in a chain. The keys' directions are those of the stage."""
 
     spi: int
     inbound: bytes = field(default_factory=lambda: os.urandom(36))
@@ -40,7 +40,7 @@ def _report(data, addressee):
 
 
 def link(control, element, key, measurements, title, sides, version=1, capacity=65536, address="127.0.1.0"):
-    """Each flank is its neighbour's first address, and a Junction for each instance there."""
+    """Each of the two `sides` is a neighbour's first address, and a HopSa for each of its instances."""
 
     def send(message):
         control.write("ike.stage", f"{element} {message.hex()}")

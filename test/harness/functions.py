@@ -75,7 +75,7 @@ class Function:
         return [read_pcap(self.folder / f"{self._sent}.{number}.pcap") for number in range(self.outputs + 1)]
 
     def passes(self, *packets):
-        """For a filter, whether each does. They must come out as they went in."""
+        """Returns whether a filter passes each packet. A packet must come out unchanged."""
         given = list(map(bytes, packets))
         passed, rejected = self.send(given)
         verdicts = []
@@ -99,7 +99,7 @@ def ip(source, destination, **fields):
 
 
 class Connection:
-    """Makes the segments of one, in order."""
+    """Builds the segments of one TCP connection, in order."""
 
     _ports = iter(range(20000, 65000))
 

@@ -47,7 +47,7 @@ def prf_plus(key, seed, size):
 
 
 def encode_payloads(payloads):
-    """Of (type, body) or (type, body, flags). Returns the first type too."""
+    """Encodes payloads given as (type, body) or (type, body, flags). Returns the first type and the bytes."""
     kinds = [payload[0] for payload in payloads] + [0]
     parts = (
         struct.pack("!BBH", after, sum(flags), 4 + len(body)) + body
@@ -197,19 +197,19 @@ class Peer:
         return [suite, selector(TSI, far if asking else near), selector(TSR, near if asking else far)]
 
     def child_keys(self, seed):
-        """The initiator's, then the responder's."""
+        """Returns the initiator's key, and then the responder's."""
         keys = prf_plus(self.secrets["SK_d"], seed, 72)
         return keys[:36], keys[36:]
 
     def sas(self, answer, seed):
-        """Of a Child SA that it asked for: to the gateway, and from it."""
+        """Returns the SAs to and from the gateway, for a Child SA that this peer requested."""
         keys, gateway = self.child_keys(seed), self.wire.gateway
         return (
             Sa(int.from_bytes(answer[SA][8:12]), source=THEIRS, destination=gateway, key=keys[0]),
             Sa(int.from_bytes(self.child_spi), source=gateway, destination=THEIRS, key=keys[1]),
         )
 
-    # As the one who asks.
+    # The exchanges that this peer starts.
 
     def response(self, number):
         return self.wire.receive(
@@ -243,7 +243,7 @@ class Peer:
         assert answer[AUTH] == self.auth(own=False, address=OURS)[1]
         return answer
 
-    # As the one who answers.
+    # The exchanges that the gateway starts.
 
     def answer_init(self):
         request = self.wire.receive(lambda it: it[18] == SA_INIT and not it[19] & 0x20)
@@ -252,7 +252,8 @@ class Peer:
         self.derive(response, request)
 
     def request(self):
-        """The next that is not a retransmission: its payloads, and a function that answers it."""
+        """Waits for a request that is not a retransmission. Returns its payloads, and a function that answers
+        it."""
         message = self.wire.receive(lambda it: it[:16] == self.spis and not it[19] & 0x20 and it not in self._seen)
         self._seen.add(message)
         number = int.from_bytes(message[20:24])

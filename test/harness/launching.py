@@ -14,7 +14,7 @@ def launch_through(machine, script):
 
 
 def with_mounts(machine, mounts):
-    """For its lasting command alone, in a mount namespace of its own."""
+    """Runs the machine's long-running command in a mount namespace of its own, with these mounts."""
     inner = shlex.quote(f'{mounts} && exec "$@"')
     launch_through(
         machine,

@@ -10,7 +10,7 @@ TIMEOUT = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almo
 
 
 class Datagrams:
-    """From an address, which the sender need not have, to one that the receiver has."""
+    """UDP from an address that the sender need not have, to one that the receiver has."""
 
     def __init__(self, sender, source, receiver, destination):
         self._sender, self._receiver = sender.open_socket(), receiver.open_socket()
@@ -21,7 +21,7 @@ class Datagrams:
         self._round = 0
 
     def arrive(self):
-        """Whether any of three does."""
+        """Sends three datagrams, and returns whether any arrives."""
         self._round += 1
         payload = b"plaintext %d" % self._round
         for _ in range(3):
@@ -80,7 +80,7 @@ def nft(namespace, script):
 
 
 def delete_rules(namespace):
-    """All of the guard's, as an administrator's script might."""
+    """Deletes all of the guard's routing rules, as an administrator's script might."""
     rules = [line.partition(":")[0] for line in namespace.run("ip rule show").splitlines() if "fwmark" in line]
     script = "".join(f"rule delete priority {priority}\n" for priority in rules)
     subprocess.run([*namespace.wrapper, "ip", "-batch", "-"], input=script, text=True, check=True, timeout=30)

@@ -6,7 +6,8 @@ from enclavegw.storing import store
 
 
 def fill_in(page, parts, otherwise=None):
-    """Each stands between a comment with its name and one that says `end`. The rest stay, unless `otherwise`."""
+    """Replaces each named part of the page, between a comment with its name and one that says `end`. The other
+    parts become `otherwise`, if that is given."""
 
     def filled(match):
         text = parts.get(match[1], otherwise)

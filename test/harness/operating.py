@@ -1,4 +1,4 @@
-"""An operator's commands on a stage's or a cloud's gateway."""
+"""An operator's commands, run on a testbed's gateway."""
 
 import json
 import socket

@@ -1,4 +1,4 @@
-"""Caps on a process's memory and on its time on the CPU, for tests of what happens past a limit."""
+"""Limits on a process's memory and CPU time, for tests with oversized input."""
 
 import re
 import resource
@@ -11,7 +11,8 @@ LIMIT_COMMAND = ("prlimit", f"--as={1 << 30}", f"--cpu={CPU_SECONDS}")  # before
 
 @contextmanager
 def limited(pid, megabytes):
-    """One that is running may grow by so much. It must not end up against that, since it might hide the failure."""
+    """Lets a running process grow by that much. It must stay clear of the limit, since it might hide a failed
+    allocation."""
 
     def data():
         return int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10

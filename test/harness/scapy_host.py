@@ -28,7 +28,7 @@ class ScapyHost:
         self._tap.send(bytes(Ether(src=self.mac, dst=BROADCAST) / message))
 
     def frames(self, seconds: float) -> Iterator[Ether]:
-        """Those that a NIC with its MAC address would take. Meanwhile it answers ARP."""
+        """Yields the frames that a NIC with its MAC address would accept, and answers ARP meanwhile."""
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0 and select.select([self._tap], [], [], left)[0]:
             frame = Ether(self._tap.recv(65535))

@@ -31,7 +31,7 @@ STATUSES = re.findall(r"^    (\w+),", _HEADER, re.MULTILINE)
 
 
 class Refused(Exception):
-    """By the agent, with the name of a Status."""
+    """The agent refused. The argument is the name of a Status."""
 
 
 def _address(reader):
@@ -59,7 +59,7 @@ class ScriptedClient:
         self.roam()
 
     def roam(self):
-        """To another port, as behind a NAT that has restarted."""
+        """Moves to another UDP port, as behind a NAT that has restarted."""
         self.socket = self._machine.open_socket()
         self.socket.connect((GATEWAY, 4500))
 
@@ -123,7 +123,7 @@ class ScriptedClient:
         return self.receive_lease_reply()
 
     def receive_lease_reply(self):
-        """The next Notice."""
+        """Returns the next LeaseReply."""
         self.reply = self._message()
         assert self.reply.startswith(REPLY)
         reader = Reader(self._cipher.decrypt(integer(1, 4) + self.reply[1:9], self.reply[9:], None))

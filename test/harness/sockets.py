@@ -16,7 +16,7 @@ def open_tap(namespace, interface):
 
 
 def drain(receiver):
-    """All that has arrived."""
+    """Returns all that has arrived."""
     arrived, timeout = [], receiver.gettimeout()
     receiver.setblocking(False)
     try:

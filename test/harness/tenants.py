@@ -31,7 +31,7 @@ class ScriptedTenant:
         }
 
     def provision(self, into=None):
-        """As `provision` does, but by the agent's socket."""
+        """Provisions as `enclavegw provision` does, but through the agent's socket."""
         cloud = self._group.cloud
         cloud.tenant.write_secret(self.name, self.shared_key.encode())
         tunnel = (
@@ -81,7 +81,7 @@ class ScriptedTenant:
 
 
 class TenantGroup:
-    """Beside the cloud's own tenant, acme."""
+    """Scripted tenants, added beside the cloud's own tenant, acme."""
 
     def __init__(self, cloud, members):
         self.cloud = cloud

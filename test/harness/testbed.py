@@ -189,7 +189,7 @@ class Echo:
 
     @contextmanager
     def without_loss(self):
-        """One is on its way for all the time that the `with` lasts."""
+        """Keeps a datagram in flight for as long as the `with` lasts, and fails if one is lost."""
         results, done = [self.works()], threading.Event()
 
         def run():

@@ -38,14 +38,14 @@ def testbed(open_testbed, driver, backend):
 
 @pytest.fixture
 def backend_testbed(open_testbed, installation, backend):
-    """For what the enclave decides, and so cannot depend on the driver."""
+    """Runs on each backend but one driver, for behaviour that the enclave decides."""
     with open_testbed(installation.driver(), backend) as opened:
         yield opened
 
 
 @pytest.fixture
 def default_testbed(open_testbed, installation):
-    """For what depends on neither."""
+    """Runs on the default driver and backend, for behaviour that depends on neither."""
     with open_testbed(installation.driver(), installation.backend()) as opened:
         yield opened
 

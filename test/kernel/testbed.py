@@ -1,4 +1,4 @@
-"""A stage for one case, plugged into the guest that all cases share."""
+"""A testbed for one case, linked to the guest that all cases share."""
 
 import re
 import threading
@@ -10,7 +10,7 @@ from harness.testbed import SiteTestbed
 
 
 class GuestLab(Lab):
-    """In the guest's user namespace, so that a link can join the two."""
+    """A lab in the guest's user namespace, so that a link can join the two."""
 
     def __init__(self, guest):
         super().__init__()
@@ -32,7 +32,7 @@ class GuestTestbed(SiteTestbed):
         return f"{self.gateway.log[-4000:]}\n{self.daemon.log[-6000:]}"
 
     def spi(self):
-        """Of the SA on which the gateway receives."""
+        """Returns the SPI of the SA on which the gateway receives."""
         (child,) = self.children()
         return child["spi"]
 

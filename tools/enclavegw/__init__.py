@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 
 
 class Code(StrEnum):
-    """What a program may act on in an error. No program reads the message."""
+    """An error's cause, in a form that programs may act on. No program reads an error's message."""
 
     UNKNOWN = ""
     NOT_READY = "not_ready"  # it is starting or busy, and may answer in a moment
@@ -34,11 +34,11 @@ class Failure(Exception):
 
 def say(text: str) -> None:
     with suppress(OSError):  # the log is full, or its reader has gone
-        sys.stderr.write(f"enclavegw: {text}\n")  # in one piece, since threads speak too
+        sys.stderr.write(f"enclavegw: {text}\n")  # in one piece, since other threads log too
         sys.stderr.flush()
 
 
 def one_line(text: object, most: int = 300) -> str:
-    """For text that someone else chose, who must not get to steer a terminal or forge a line of a log."""
+    """Makes untrusted text safe to print: it can neither control a terminal nor forge a line of a log."""
     line = "".join(letter if letter.isprintable() else "?" for letter in " ".join(str(text).split()))
     return line if len(line) <= most else f"{line[:most]}..."

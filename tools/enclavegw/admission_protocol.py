@@ -9,5 +9,5 @@ MAX_LINE_BYTES = 2 << 20  # from a client: a quote, or a report
 
 
 def token_proof(token: bytes, answer_digest: bytes) -> bytes:
-    """Binds a token to the one enclave whose answer has this SHA-256."""
+    """Proves that the client has the token, for the one handshake answer that has this SHA-256."""
     return hmac.digest(token, b"enclavegw client token" + answer_digest, "sha256")

@@ -23,7 +23,7 @@ def tenants_in(document: dict[str, Any]) -> dict[str, Any]:
 
 
 class AgentControl:
-    """Connects anew for each command, so it outlasts the agent's restarts."""
+    """Connects for each command, so it keeps working when the agent restarts."""
 
     def __init__(self, path: Path, timeout: float = 60) -> None:
         self._path, self._timeout = path, timeout
@@ -32,7 +32,7 @@ class AgentControl:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(self._timeout)
             connection.connect(str(self._path))
-            with suppress(BrokenPipeError):  # that it has gone is said below
+            with suppress(BrokenPipeError):  # the missing reply is reported below
                 connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
             with connection.makefile("rb") as stream:
                 line = stream.readline()

@@ -63,7 +63,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def interrupt_once(*_: object) -> None:
-    """A second signal does not cut the cleaning up short."""
+    """Raises KeyboardInterrupt and ignores further signals, so that they cannot interrupt the cleanup."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
@@ -78,7 +78,7 @@ def main() -> int:
     arguments, unparsed = parser.parse_known_args()
     if unparsed and arguments.command not in ("client", "endpoint"):
         parser.error(f"unrecognized arguments: {' '.join(unparsed)}")
-    if unparsed:  # a program's, wherever they stand
+    if unparsed:  # they are for the enclave's program, wherever they stand
         arguments.arguments += unparsed[unparsed[0] == "--" :]
     return execute(arguments)
 

@@ -24,7 +24,7 @@ class HandlerError(Failure):
 
     @property
     def reason(self) -> str:
-        """Without the lines that say which handler it was."""
+        """The message without the lines that name the handler."""
         return str(self).splitlines()[-1].strip()
 
 
@@ -52,14 +52,14 @@ class RouterControl:
         return self._stream.read(size).decode(errors="replace").removesuffix("\n")
 
     def read_json(self, handler: str) -> Any:
-        """Also for a handler whose value is a number."""
+        """Reads a handler whose value is JSON, such as a number."""
         return json.loads(self.read(handler))
 
     def write(self, handler: str, text: str = "") -> None:
         self._command("WRITEDATA", handler, text.encode())
 
     def exchange(self, handler: str, message: bytes) -> bytes:
-        """With a handler that takes a message in hex, in parts if it is long, and then has its enclave's reply."""
+        """Writes a message to a handler in hex, in parts if it is long, and reads the enclave's reply."""
         for start in range(0, len(message), MAX_PART_BYTES):
             more = start + MAX_PART_BYTES < len(message)
             self.write(handler, message[start : start + MAX_PART_BYTES].hex() + "+" * more)

@@ -33,7 +33,7 @@ _largest_mtus: dict[str, int] = {}
 
 @dataclass(frozen=True)
 class Side:
-    """The outside or the inside."""
+    """A gateway's outside or inside: the interface and its addresses."""
 
     interface: str
     address: IPv4Interface
@@ -44,7 +44,7 @@ class Side:
 
 
 def pci_addresses(device: str) -> list[str]:
-    """In full. A failsafe device has those of its parts."""
+    """Returns a device's PCI addresses with their domains. A failsafe device has one for each sub-device."""
     return [("0000:" + one.lower())[-12:] for one in re.findall(rf"(?:^|,dev\()({PCI_ADDRESS})", device)]
 
 
@@ -65,20 +65,20 @@ def needs_huge_pages(device: str) -> bool:
 
 
 def _argument(device: str, key: str) -> str | None:
-    """`key` is a pattern."""
+    """Returns the value of a device argument. `key` is a regular expression."""
     found = re.search(rf",(?:{key})=([^,)]+)", device)
     return found[1] if found else None
 
 
 def _packet_interface(side: Side) -> str | None:
-    """The kernel's interface, if the port is an af_packet device."""
+    """Returns the kernel's name for the interface, if the port is an af_packet device."""
     if side.interface.startswith("net_af_packet"):
         return _argument(side.interface, "iface")
     return side.interface if is_kernel_interface(side) else None
 
 
 def _slot_size(side: Side) -> int:
-    """For all that the interface lets in, and not only for what we send."""
+    """A slot must hold the largest frame that the interface receives, which may exceed our own MTU."""
     needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
     return (
         DEFAULT_SLOT_BYTES
@@ -88,7 +88,7 @@ def _slot_size(side: Side) -> int:
 
 
 def _ring_arguments(side: Side) -> str:
-    """Those that the site file's device string leaves open."""
+    """Returns the af_packet ring's arguments that the site file's device string does not set."""
     slot = _slot_size(side)
     if _argument(side.interface, "framesz|blocksz"):
         return ""
@@ -98,7 +98,7 @@ def _ring_arguments(side: Side) -> str:
 
 
 def device(side: Side, name: str) -> str:
-    """`name` tells the two sides' devices apart."""
+    """Returns the side's DPDK device string. `name` makes a virtual device's name unique."""
     if is_kernel_interface(side):
         return f"net_af_packet_{name},iface={side.interface}{_ring_arguments(side)}"
     if _packet_interface(side):
@@ -108,7 +108,8 @@ def device(side: Side, name: str) -> str:
 
 
 def hotplug_device(side: Side) -> str:
-    """For a graph to open. An interface that has been made anew, or needs another ring, is another device."""
+    """Returns the device string with which a graph opens the port after DPDK has started. Its name changes when the
+    interface is recreated or needs another ring."""
     index = int.from_bytes(_interface_ioctl(side, SIOCGIFINDEX)[:4], "little")
     suffix = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
     base_name, _, arguments = device(side, suffix).partition(",")
@@ -116,7 +117,8 @@ def hotplug_device(side: Side) -> str:
 
 
 def port_name(side: Side, name: str) -> str:
-    """As FromDPDKPort takes it. The port of a vdev_netvsc device has a name that only the router knows."""
+    """Returns the name for FromDPDKPort. Only the router knows the port's name for a vdev_netvsc device, so that is
+    given as the whole device string."""
     if side.interface.startswith("net_vdev_netvsc"):
         return f'"{side.interface}"'
     base_name = device(side, name).partition(",")[0]
@@ -124,8 +126,8 @@ def port_name(side: Side, name: str) -> str:
 
 
 def _interface_ioctl(side: Side, request: int) -> bytes:
-    """Nothing if it is no interface of the kernel's. One that has gone keeps its last answers, so that a graph for
-    many tenants stays valid when one of them loses its interface."""
+    """Returns no bytes if the side is not a kernel interface. For an interface that has gone, it returns the last
+    result, so that a graph stays valid when one of its tenants loses its interface."""
     if (name := _packet_interface(side)) is None:
         return b""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
@@ -134,7 +136,7 @@ def _interface_ioctl(side: Side, request: int) -> bytes:
 
 
 def kernel_index(side: Side) -> int:
-    """0 if it is not there now."""
+    """Returns 0 if the interface does not exist now."""
     try:
         return socket.if_nametoindex(_packet_interface(side) or side.interface)
     except OSError:
@@ -150,18 +152,19 @@ def kernel_mtu(side: Side) -> int | None:
 
 
 def set_largest_mtu(side: Side, largest: int) -> None:
-    """Of a device that only DPDK can ask."""
+    """Records the largest MTU of a device that only DPDK can query."""
     _largest_mtus[side.interface] = largest
 
 
 def mtu(side: Side) -> int:
-    """For sending."""
+    """Returns the MTU for sending."""
     return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, DEFAULT_MTU), DEFAULT_MTU)
 
 
 def identity(side: Side) -> object:
-    """It changes when a running port no longer fits its interface: that was made anew, or its MTU needs another
-    ring or graph. It is None while the interface is gone, and constant for any device but af_packet."""
+    """Returns a value that changes when the port must be reopened, because its interface was recreated or its MTU
+    needs another ring or graph. The value is None while the interface is gone, and constant for any device but
+    af_packet."""
     if _packet_interface(side) is None:
         return side.interface
     index = kernel_index(side)
@@ -169,7 +172,7 @@ def identity(side: Side) -> object:
 
 
 def kernel_has_address(address: IPv4Address) -> bool:
-    """On any interface."""
+    """Whether any of the kernel's interfaces has this address."""
     return (
         re.search(
             rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", Path("/proc/net/fib_trie").read_text()
@@ -179,14 +182,14 @@ def kernel_has_address(address: IPv4Address) -> bool:
 
 
 def known_mac(side: Side) -> str | None:
-    """Without asking DPDK."""
+    """Returns the MAC address, if it can be known without DPDK."""
     if side.mac or not is_kernel_interface(side):
         return side.mac
     return _interface_ioctl(side, SIOCGIFHWADDR)[2:8].hex(":") or None
 
 
 def _buffer_megabytes(devices: Sequence[str]) -> int:
-    """What their jumbo frames need, beyond the usual."""
+    """Returns the extra memory that these devices need for jumbo frames."""
     slots = (int(size) for one in devices if (size := _argument(one, "framesz") or "").isdigit())
     return sum(BUFFERS_PER_PORT * slot >> 20 for slot in slots)
 
@@ -205,8 +208,8 @@ def dpdk_arguments(
     hotplugged: Sequence[str] = (),
     root: Path = Path("/"),
 ) -> list[str]:
-    """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages.
-    `hotplugged` are devices that a graph will open."""
+    """DPDK shares no files with other programs and pins no thread. It uses huge pages only for real NICs.
+    `hotplugged` are the devices that a graph will open later."""
     cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *hotplugged]
     real = [one.removesuffix(",") for one in every if re.match(f"{PCI_ADDRESS}|{VMBUS_ID}", one)]
     virtual = [one for one in devices if one not in real]
@@ -223,7 +226,8 @@ def dpdk_arguments(
 
 
 def check_interface(name: str, side: Side, shared: bool = False) -> None:
-    """`name` is its table's in the site file. A `shared` one is the kernel's too, with the same address."""
+    """Raises Failure if the interface cannot be used. `name` is its table in the site file. The kernel may have the
+    same address on a `shared` interface."""
     if not is_kernel_interface(side):
         return
     present = [interface for _, interface in socket.if_nameindex()]
@@ -244,7 +248,7 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
 
 
 def _claimed_name(side: Side, root: Path) -> str | None:
-    """The same for each spelling of an interface. None for a device that no other process can have."""
+    """Returns one name for all spellings of an interface, or None if no other process can open the device."""
     device = side.interface
     name = device if is_kernel_interface(side) else _argument(device, "remote")
     if name is None and (addresses := pci_addresses(device)):
@@ -259,8 +263,8 @@ def _claimed_name(side: Side, root: Path) -> str | None:
 
 
 def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
-    """For as long as the socket is open. Its name belongs to the network namespace, as the interface does.
-    `name` is the side's table in the site file."""
+    """Locks the interface for as long as the returned socket is open. The socket's abstract name belongs to the
+    network namespace, as the interface does. `name` is the side's table in the site file."""
     lock = socket.socket(socket.AF_UNIX)
     if interface := _claimed_name(side, root):
         try:

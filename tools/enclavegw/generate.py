@@ -20,7 +20,7 @@ Plan = Site | Host  # what `up` reads: a whole site, or the operator's half alon
 
 
 def read_plan(path: Path, patience: float = peer_names.PATIENTLY) -> Plan:
-    """With a provisioning port, only the operator's half is read, and no credential."""
+    """If the file has a provisioning port, this reads only the operator's half, and no credential."""
     root = read_root(path)
     return read_host(root) if "provisioning" in root or "tenant" in root else read_site(path, patience=patience)
 

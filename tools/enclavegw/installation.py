@@ -48,7 +48,7 @@ class Installation:
         return self.prefix / "bin/ikeagent"
 
     def driver(self, name: str | None = None) -> Driver:
-        """The named driver, or else FastClick if the package was built for it."""
+        """Returns the named driver. The default is FastClick if the package was built for it."""
         click_path = (self.images / "click-path").read_text()
         if name == "miniclick" or (name is None and not os.path.exists(click_path)):
             return Driver("miniclick", self.prefix / "bin/miniclick", self.prefix / "lib")
@@ -59,7 +59,7 @@ class Installation:
         return Driver("fastclick", Path(click_path), self.prefix / "lib")
 
     def backend(self, name: str | None = None) -> str:
-        """The named backend, or else the default. It must be able to run here."""
+        """Returns the named backend or the default. Raises Failure if it cannot run here."""
         chosen = name or os.environ.get("ENCLAVEGW_BACKEND", "").lower() or ("sgx" if _has_sgx_device() else "soft")
         if chosen not in BACKENDS:
             raise Failure(f"ENCLAVEGW_BACKEND: expected {' or '.join(BACKENDS)}")
@@ -68,7 +68,7 @@ class Installation:
         return chosen
 
     def why_not(self, backend: str) -> str | None:
-        """Why a backend cannot run here, or None if it can."""
+        """Returns why a backend cannot run here, or None if it can."""
         if backend != "soft" and not (self.images / f"esp.{backend}.signed.so").exists():
             return "this build is without the SGX SDK and SGX SSL"
         if backend == "sgx" and not _has_sgx_device():

@@ -1,4 +1,4 @@
-"""Running `ip` and its like, and the TUN device of an endpoint or a client."""
+"""Running `ip`, `nft` and `ss`, and setting up the TUN device of an endpoint or a client."""
 
 import json
 import os
@@ -15,7 +15,7 @@ TOOL_SECONDS = 120
 
 
 def run_tool(name: str, *arguments: object, script: str = "") -> str:
-    """In a session of its own, so that Ctrl-C does not end it halfway."""
+    """Runs the program in a session of its own, so that Ctrl-C does not end it halfway."""
     words = list(map(str, arguments))
     try:
         result = subprocess.run(

@@ -1,4 +1,4 @@
-"""A lasting command's log. A reader that stalls or exits costs lines, and holds up no process."""
+"""The log of a long-running command. If its reader stalls or exits, lines are lost, but no process blocks."""
 
 import fcntl
 import os
@@ -22,8 +22,8 @@ def _copy(pipe: int, reader: int) -> None:
 
 @contextmanager
 def buffered(descriptor: int) -> Iterator[None]:
-    """Puts a pipe that never blocks in the descriptor's place, for child processes too. It is for the rest of this
-    process's life: what is written afterwards goes nowhere."""
+    """Replaces the descriptor with a pipe that never blocks, which child processes inherit. The descriptor is not
+    restored: after the `with`, it leads to /dev/null."""
     reading, writing = os.pipe()
     with suppress(OSError):  # the kernel may allow less
         fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, BUFFER_BYTES)

@@ -1,4 +1,4 @@
-"""Asks DPDK about the devices that the kernel cannot be asked about: their MAC addresses and largest MTUs."""
+"""Queries DPDK for the MAC addresses and largest MTUs of devices that the kernel does not know."""
 
 import subprocess
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _probed: dict[str, _Port] = {}  # by device; a running router has it open, and n
 
 
 def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]) -> _Port:
-    """With no MTU given, a port opens at one that its device takes."""
+    """The graph sets no MTU, so the port opens with one that its device supports."""
     graph = f'require(package "enclavegw"); port :: FromDPDKPort({devices.port_name(side, "probe")}) -> Discard'
     arguments = devices.dpdk_arguments([devices.device(side, "probe")])
     command = [str(driver.program), *arguments, "-q", "-h", "port.mac", "-h", "port.max_mtu", "-e", graph]
@@ -36,8 +36,8 @@ def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]
 
 
 def probe_ports(host: Host, driver: Driver, environment: Mapping[str, str]) -> list[str]:
-    """Gives the router's NAME=value arguments, and tells `devices.mtu` of each device's limit. A device is opened
-    only the first time, so this may be called again while the router runs."""
+    """Returns the router's NAME=value arguments, and records each device's limit for `devices.mtu`. A device is
+    opened only the first time, so this may be called again while the router runs."""
     assignments = []
     for name, side in (sides(host) | tenant_sides(host)).items():
         if devices.is_kernel_interface(side) or (side.mac and devices.kernel_mtu(side)):

@@ -20,7 +20,7 @@ TIED_TO_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")
 
 
 def program(name: str) -> str:
-    """Also looks in sbin, which is not on an ordinary user's PATH."""
+    """Returns a program's path. It also looks in sbin, which is not on an ordinary user's PATH."""
     path = shutil.which(name, path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin")
     if path is None:
         raise Failure(f"the program {name} is not installed")
@@ -56,7 +56,7 @@ class Launch:
 
 
 def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:
-    """The signal is repeated each second, since FastClick with several threads now and then sleeps through one."""
+    """Sends SIGTERM each second, since FastClick with several threads sometimes misses one, and then SIGKILL."""
     for _ in range(timeout):
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

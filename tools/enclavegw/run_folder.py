@@ -27,34 +27,34 @@ def _explicit(given: Path | None) -> Path | None:
 
 
 def find(given: Path | None) -> Path:
-    """For a command that speaks to a gateway."""
+    """Returns the folder in which a command looks for the running gateway."""
     user_folder = _user_folder()
     return (
         _explicit(given) or (user_folder if user_folder and any(user_folder.glob("*.sock")) else SYSTEM_FOLDER)
     ).absolute()
 
 
-def _make_and_lock(folder: Path, what: str) -> int:
+def _make_and_lock(folder: Path, role: str) -> int:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(lock)
-        raise Failure(f"another {what} is running in {folder}") from None
+        raise Failure(f"another {role} is running in {folder}") from None
     return lock
 
 
-def _lock(folder: Path, what: str, resources: ExitStack) -> Path:
+def _lock(folder: Path, role: str, resources: ExitStack) -> Path:
     if len(bytes(folder / ROUTER_SOCKET)) > MAX_SOCKET_PATH:  # no socket has a longer name
         raise Failure(f"{folder} is too long a path for sockets; give a shorter one with --run-dir")
-    _locks[folder] = _make_and_lock(folder, what)
+    _locks[folder] = _make_and_lock(folder, role)
     resources.callback(lambda: os.close(_locks.pop(folder)))
     return folder
 
 
 def is_ours(folder: Path) -> bool:
-    """Not if it has been removed since it was claimed."""
+    """Returns False if the folder has been removed since this process claimed it."""
     try:
         return os.path.samestat(os.fstat(_locks[folder]), folder.stat())
     except OSError:
@@ -62,7 +62,7 @@ def is_ours(folder: Path) -> bool:
 
 
 def restore(folder: Path) -> None:
-    """Makes a folder that was claimed anew, if it has been removed."""
+    """Makes a claimed folder again if it has been removed."""
     with _restore_lock:
         if is_ours(folder):
             return
@@ -75,15 +75,16 @@ def restore(folder: Path) -> None:
 
 
 @contextmanager
-def claim(given: Path | None, what: str) -> Iterator[Path]:
-    """A gateway takes the usual folder if that is free. Failing that, it takes a temporary one."""
+def claim(given: Path | None, role: str) -> Iterator[Path]:
+    """Locks a run folder. Unless one is given, a gateway takes the default folder if that is free, and anything
+    else takes a temporary one."""
     with ExitStack() as resources:
         folder = None
-        if given := given if what == "client" else _explicit(given):
-            folder = _lock(given.absolute(), what, resources)
-        for default in filter(None, (SYSTEM_FOLDER, _user_folder()) if what == "gateway" else ()):
+        if given := given if role == "client" else _explicit(given):
+            folder = _lock(given.absolute(), role, resources)
+        for default in filter(None, (SYSTEM_FOLDER, _user_folder()) if role == "gateway" else ()):
             with suppress(Failure, OSError):
-                folder = folder or _lock(default, what, resources)
+                folder = folder or _lock(default, role, resources)
         yield folder or _lock(
-            Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-"))), what, resources
+            Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-"))), role, resources
         )

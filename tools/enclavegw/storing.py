@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class Draft:
-    """A file's next content, already on its disk, so that putting it in place needs no room. Raises OSError."""
+    """A file's next content, written beside it, so that putting it in place needs no free space. Raises OSError."""
 
     def __init__(self, path: Path, content: bytes, secret: bool = False) -> None:
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -25,7 +25,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def duration(seconds: float) -> str:
-    """In its two largest units."""
+    """Formats a duration in its two largest units."""
     left, parts = max(int(seconds), 0), list[str]()
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, size)
@@ -44,7 +44,7 @@ def size(count: float) -> str:
 
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
-    """Says nothing of what is quick."""
+    """Reports on an activity while it lasts, unless it is quick."""
     began, done = time.monotonic(), threading.Event()
 
     def report() -> None:

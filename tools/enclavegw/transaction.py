@@ -13,7 +13,7 @@ from enclavegw.storing import Draft
 
 
 def cause_of(error: BaseException) -> str:
-    """For an error of the router's or the agent's socket, or of a file."""
+    """Describes an error from a file, or from the router's or the agent's socket."""
     if isinstance(error, FileNotFoundError | ConnectionError | TimeoutError):
         return "the router or the agent is being started again"
     return str(getattr(error, "strerror", None) or error)

@@ -39,7 +39,7 @@ FIREWALL, IDS = "firewall_edge_1", "ids_snort_1"
 
 
 def _send_marked(namespace: Namespace, source: str, destination: str, payload: bytes) -> None:
-    """UDP, with IPv4's reserved flag."""
+    """Sends a UDP datagram with IPv4's reserved flag set."""
     addresses = socket.inet_aton(source) + socket.inet_aton(destination)
     udp = (9).to_bytes(2) * 2 + (8 + len(payload)).to_bytes(2) + bytes(2) + payload
     with closing(namespace.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_RAW)) as raw:

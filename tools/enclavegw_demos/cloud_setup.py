@@ -6,7 +6,8 @@ from enclavegw_lab.cloud import Cloud
 
 
 def start_cloud(cloud: Cloud, sample: str, more: str = "") -> str:
-    """Starts all but the tenant's part, and returns the sample site file with its key in it, and more."""
+    """Starts strongSwan, the gateway and the endpoints. Returns the tenant's site file: the sample with the
+    tenant's key in it, followed by `more`."""
     step("The tenant makes its keys, and gives the operator the public one")
     tenant = cloud.tenant
     public_key = tenant.enclavegw("keygen", "tenant.key").strip()

@@ -22,7 +22,7 @@ TUNNEL = "head-office"
 
 
 def swanctl_conf(key: str) -> str:
-    """With strongSwan's default proposals."""
+    """Returns the peer's configuration, which uses strongSwan's default proposals."""
     return f"""
         connections {{
             cloud {{

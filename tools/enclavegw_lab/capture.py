@@ -16,7 +16,7 @@ BPF_LOAD_HALF, BPF_LOAD_BYTE, BPF_JUMP_EQUAL, BPF_RETURN = 0x28, 0x30, 0x15, 0x0
 
 
 def enlarge_receive_buffer(receiver: socket.socket) -> None:
-    """Gives it room for a burst: 32 MB, or without privilege as much as the host allows."""
+    """Sets the buffer to 32 MB, or without privilege to as much as the host allows."""
     try:
         receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 32 << 20)
     except PermissionError:
@@ -24,7 +24,8 @@ def enlarge_receive_buffer(receiver: socket.socket) -> None:
 
 
 def _keep_only_private(tap: socket.socket) -> None:
-    """IPv4 packets from or to 10.0.0.0/8. The kernel picks them, since Python could not keep up with iperf3."""
+    """Filters for IPv4 packets from or to 10.0.0.0/8. The kernel does it, since Python cannot keep up with
+    iperf3."""
     instructions = (
         (BPF_LOAD_HALF, 0, 0, 12),  # EtherType
         (BPF_JUMP_EQUAL, 0, 5, 0x0800),

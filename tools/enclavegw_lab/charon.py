@@ -24,7 +24,7 @@ PLUGINS = (
 
 @cache
 def _unpacked(installation: Installation) -> Path:
-    """Into a folder that goes when this process does."""
+    """Unpacks strongSwan into a folder that is removed when this process exits."""
     folder = Path(tempfile.mkdtemp(prefix="strongswan-"))
     atexit.register(shutil.rmtree, folder)
     subprocess.run(
@@ -73,7 +73,7 @@ class Charon(ExitStack):
         self.callback(self.kill)
 
     def start(self) -> None:
-        """Each has a /run of its own, for its PID file."""
+        """Each charon gets a /run of its own, for its PID file."""
         (self.folder / "vici").unlink(missing_ok=True)
         private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
         launch = Launch([self._charon], self._environment)

@@ -1,4 +1,4 @@
-"""Clients' machines and the tenant's on the gateway's outside, and an office behind a firewall on its inside."""
+"""A lab with clients and the tenant on the gateway's outside, and an intranet behind a firewall on its inside."""
 
 import re
 import subprocess
@@ -24,7 +24,7 @@ class Client(Server):
         return self
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        """To its end."""
+        """Runs the client until its program ends."""
         return self.attempt("client", *self.options, *self.run_options, *arguments)
 
     def state(self) -> Any:
@@ -75,7 +75,7 @@ class ClientNetwork:
         return namespace
 
     def client(self, namespace: Namespace, token: str | None) -> Client:
-        """Not yet running. It has that file of the tenant's."""
+        """Returns a client that is not running yet. It gets a copy of the tenant's file named `token`."""
         client = self.lab.enter_context(Client(self.installation, namespace, self.driver, self.backend))
         client.options = ["--admission", ADMISSION, "--tenant", self.public_key]
         if token:
@@ -96,5 +96,5 @@ class ClientNetwork:
         self.tenant.await_log("admitting", "`enclavegw admit` to start")
 
     def leases(self) -> dict[str, Any]:
-        """By address."""
+        """Returns the clients' leases, by address."""
         return {one["address"]: one for one in self.gateway.agent.request("status", tenant="acme")["clients"]}

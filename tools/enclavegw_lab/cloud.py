@@ -20,7 +20,7 @@ STREAM_PIECES, PIECE_SIZE = 16, 16384
 
 
 def trust_options(backend: str) -> list[str]:
-    """For `provision`. A lab has no way out to fetch collateral, so on hardware it must be given."""
+    """Returns options for `provision`. A lab cannot fetch collateral, so on hardware the user must supply it."""
     if backend != "sgx":
         return ["--accept-simulated"]
     if options := shlex.split(os.environ.get("ENCLAVEGW_QUOTE_OPTIONS", "")):

@@ -1,4 +1,4 @@
-"""`enclavegw up` and the other lasting commands, in a namespace, as a user would run them."""
+"""`enclavegw up` and the other long-running commands, in a namespace, as a user would run them."""
 
 import os
 import signal
@@ -63,7 +63,7 @@ class Machine(ExitStack):
             raise Failure(f"it has stopped:\n{self.log.strip()}")
 
     def await_log(self, text: str, what: str, earlier: int = 0) -> None:
-        """Until its log has the text more often than that."""
+        """Waits until the log has the text more than `earlier` times."""
 
         def said() -> bool:
             self.check_running()
@@ -83,7 +83,7 @@ class Machine(ExitStack):
 
 
 class Server(Machine):
-    """One whose command starts a router."""
+    """A machine whose command starts a router."""
 
     def __init__(self, installation: Installation, namespace: Namespace, driver: Driver, backend: str) -> None:
         super().__init__(installation, namespace)
@@ -103,7 +103,7 @@ class Gateway(Server):
         self.agent = AgentControl(self.run_folder / AGENT_SOCKET)
 
     def start(self) -> None:
-        """Where the operator is the tenant too."""
+        """Starts a gateway that has no provisioning port, and waits until its agent has reached the router."""
         self.serve("up", "site.toml")
         wait_until(self.attached, "the gateway to start", timeout=120)
 

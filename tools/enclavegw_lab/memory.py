@@ -13,7 +13,7 @@ CHUNK = 16 << 20
 
 
 class ProcessMemory:
-    """Of a running process."""
+    """The readable memory of a running process."""
 
     def __init__(self, pid: int) -> None:
         self._path = Path(f"/proc/{pid}/mem")
@@ -27,7 +27,7 @@ class ProcessMemory:
         ]
 
     def packet_buffers(self) -> list[range]:
-        """All that DPDK has, without huge pages."""
+        """Returns all of DPDK's memory, when it runs without huge pages."""
         return [span for span, name in self._mappings if "nohuge" in name]
 
     def simulated_enclaves(self, images: Path) -> list[range]:
@@ -45,7 +45,7 @@ class ProcessMemory:
         return found
 
     def outside(self, enclaves: Sequence[range]) -> list[range]:
-        """All the rest that can be read. A real enclave's pages cannot."""
+        """Returns the readable memory outside those enclaves. A real enclave's pages cannot be read."""
         spans = [span for span, name in self._mappings if "sgx_enclave" not in name and "sgx/enclave" not in name]
         for enclave in enclaves:
             spans = [
@@ -78,7 +78,7 @@ class ProcessMemory:
                         continue
 
     def search(self, spans: Sequence[range], wanted: Mapping[str, bytes]) -> tuple[set[str], int]:
-        """The names of those that are there, and how many bytes were read."""
+        """Returns the names of the byte strings that were found, and how many bytes were read."""
         found, size = set(), 0
         for chunk in self._chunks(spans, max(map(len, wanted.values()))):
             size += len(chunk)
@@ -87,7 +87,7 @@ class ProcessMemory:
 
 
 def search_router(machine: Server, wanted: Mapping[str, bytes]) -> tuple[set[str], str]:
-    """The names of those that are in its router's memory, and where it has looked."""
+    """Returns the names of the byte strings that are in the router's memory, and where it looked."""
     memory = ProcessMemory(machine.pid("router"))
     if machine.backend != "soft":
         spans = memory.outside(memory.simulated_enclaves(machine.installation.images))

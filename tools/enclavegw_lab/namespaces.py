@@ -57,7 +57,7 @@ class Namespace:
     def open_socket(
         self, family: int = socket.AF_INET, kind: int = socket.SOCK_DGRAM, protocol: int = 0
     ) -> socket.socket:
-        """One of this namespace's, for this process to use. It is closed with the lab."""
+        """Opens a socket in this namespace, for the calling process to use. It is closed with the lab."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             numbers = [str(int(number)) for number in (theirs.fileno(), family, kind, protocol)]
@@ -72,8 +72,8 @@ class Namespace:
         return finish(self.start(command), f"`{command}`")
 
     def add_switch(self, address: str) -> None:
-        """A bridge named `switch`. Left to itself it would take the lowest MAC address among its ports, and so be
-        lost to its neighbours for half a minute when a lower one joins."""
+        """Adds a bridge named `switch`. Its MAC address is fixed, since a bridge otherwise takes the lowest address
+        among its ports, and is unreachable for half a minute when that changes."""
         self.run("ip link add switch address 02:00:00:00:00:c8 up type bridge")
         self.run(f"ip address add {address} dev switch")
         self.run("ethtool --offload switch tx off")

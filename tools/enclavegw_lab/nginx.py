@@ -24,7 +24,8 @@ http {{
 
 
 def find_nginx(installation: Installation, folder: Path | None = None) -> Path:
-    """If it is not here, it is unpacked into the folder, since its package would start a server on the host."""
+    """If nginx is not installed, it is unpacked into the folder, since its package would start a server on the
+    host."""
     if (built := installation.prefix / "nginx/nginx").exists():
         return built
     with suppress(Failure):

@@ -14,7 +14,7 @@ def start_logged(launch: Launch, folder: Path, wrapper: Command = ()) -> subproc
 
 
 def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
-    """The output of a process that must end well, and in time."""
+    """Returns a process's output. Raises Failure unless it succeeds in time."""
     try:
         output, _ = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:

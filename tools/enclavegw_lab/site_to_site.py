@@ -6,7 +6,7 @@ FAR_HOST = "10.2.0.2"
 
 
 def make_hosts(lab: Lab) -> tuple[Namespace, Namespace, Namespace]:
-    """The host behind the gateway, the gateway, and the peer, which is the far host too."""
+    """Returns the namespaces of the host, the gateway and the peer. The peer also has the address FAR_HOST."""
     host, gateway, peer = lab.namespace(), lab.namespace(), lab.namespace()
     lab.link(host, "eth0", gateway, "eth1")
     host.run("ip address add 10.1.0.2/24 dev eth0")

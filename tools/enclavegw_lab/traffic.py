@@ -31,7 +31,7 @@ def finish_ping(ping: subprocess.Popen[str]) -> str:
 def iperf3(
     client: Namespace, server: Namespace, address: str, seconds: int, meanwhile: Callable[[], None] = lambda: None
 ) -> Any:
-    """What the server received over one TCP connection."""
+    """Returns iperf3's summary of what the server received over one TCP connection."""
     listening = server.start("iperf3 --server --one-off")
     wait_until(lambda: server.run("ss --no-header --listening --tcp sport = 5201"), "iperf3 to listen")
     sending = client.start(f"iperf3 --client {address} --time {seconds} --connect-timeout 5000 --json")
@@ -44,7 +44,7 @@ def iperf3(
 
 
 def curl(namespace: Namespace, arguments: str, seconds: float = 10) -> str | None:
-    """None if there is no answer in time."""
+    """Returns the response's body, or None if there is no answer in time."""
     try:
         return namespace.run(f"curl --silent --noproxy * --max-time {seconds} {arguments}")
     except Failure:

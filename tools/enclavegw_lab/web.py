@@ -55,7 +55,7 @@ class WebServer(ExitStack):
 def request(
     namespace: Namespace, source: str, target: tuple[str, int], path: str, headers: str = "", timeout: float = 10
 ) -> http.client.HTTPResponse | None:
-    """None if no answer comes. The request goes in two segments, cut within its path."""
+    """Returns None if no answer comes. The request is sent in two segments, split within its path."""
     with namespace.open_socket(kind=socket.SOCK_STREAM) as connection:
         connection.settimeout(timeout)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

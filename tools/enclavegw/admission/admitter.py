@@ -1,5 +1,5 @@
-"""What the admission service does for one client: it judges its evidence and certifies it, hands out
-configurations, and opens the reports of its functions."""
+"""What the admission service does for one client: it verifies the evidence and issues a certificate, hands out
+configurations, and decrypts the reports of the client's functions."""
 
 import hashlib
 import hmac
@@ -30,11 +30,13 @@ from enclavegw.tenant.record import counted, integer
 RELOAD_SECONDS = 1.0
 MAX_REPORTERS, NO_ALERT = 200_000, 2**63
 
-CallClient = Callable[[dict[str, str]], dict[str, str]]  # says a line to the client, and gives its answer
+CallClient = Callable[[dict[str, str]], dict[str, str]]  # sends a line to the client, and returns its answer
 
 
 @dataclass(frozen=True)
 class AdmissionPolicy:
+    """Who may be admitted, according to the site file and the trusted measurements."""
+
     gateway: str
     clients: Clients
     trust: Trust
@@ -66,7 +68,8 @@ class AdmissionPolicy:
 
 
 class _Candidate:
-    """The measurement in its report only chooses the application. Its quote must then bear that out."""
+    """A client during its handshake. The measurement in its report only selects the application, and its quote must
+    then prove that measurement."""
 
     application: Application
     token_name: str
@@ -102,7 +105,7 @@ class _Candidate:
 
 
 class Admitter:
-    """The site file is read anew once it is a second old, so nothing that was withdrawn is admitted for longer."""
+    """The site file is read again when it is a second old, so a withdrawn token works for at most that long."""
 
     def __init__(self, path: Path, key: Ed25519PrivateKey, read_trust: Callable[[], Trust]) -> None:
         self._path, self._key, self._read_trust = path, key, read_trust
@@ -110,7 +113,7 @@ class Admitter:
         self._lock, self._configs = threading.Lock(), ConfigCache(self.tenant)
         self._policy, self._read_at = self._read(), time.monotonic()
         self._last_error = ""
-        self._next_alerts: dict[int, int] = {}  # by the life of a function's enclave
+        self._next_alerts: dict[int, int] = {}  # by Report.life
 
     def _read(self) -> AdmissionPolicy:
         return AdmissionPolicy.read(self._path, self.tenant, self._read_trust())
@@ -130,7 +133,7 @@ class Admitter:
             return self._policy
 
     def admit(self, call_client: CallClient) -> tuple[dict[str, str], str]:
-        """The last line for the client, and one for the log."""
+        """Attests and certifies one client. Returns the last line for the client, and a line for the log."""
         policy = self.policy()
         candidate = _Candidate(policy, call_client)
         manifest = sign_manifest(self._key, 0, policy.gateway, (policy.trust.named("ike"), []), bytes(32))
@@ -158,7 +161,8 @@ class Admitter:
         return self._config(policy, policy.named(request.get("application", "")).name).line
 
     def take_report(self, request: dict[str, str], call_client: CallClient) -> None:
-        """Prints the alerts that it has not printed yet. Only the function's own enclave can make its report."""
+        """Fetches a function's report and prints the new alerts. Only that function's enclave can make the
+        report."""
         policy = self.policy()
         application, name = policy.named(request.get("application", "")).name, request.get("function", "")
         title = configuration.title_of(application, policy.gateway)

@@ -1,4 +1,4 @@
-"""The published configurations, as the admission service hands them out. Each is held once, for all who ask."""
+"""A cache of the published configurations, so that the admission service holds one copy for all clients."""
 
 import base64
 import threading

@@ -1,4 +1,5 @@
-"""A client's calls on the admission service. Nothing that comes from there is trusted: the enclave checks it."""
+"""The client's side of the admission protocol. It trusts nothing that it receives, and the enclave checks all of
+it."""
 
 import base64
 import hashlib
@@ -22,11 +23,11 @@ CONNECT_SECONDS = 5.0
 
 
 class Unreachable(Failure):
-    """For now."""
+    """The admission service cannot be reached now, and a later try may succeed."""
 
 
 class Busy(Unreachable):
-    """It is there, and has as many connections as it takes."""
+    """The admission service has reached its limit of connections."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class AdmissionClient:
         return line
 
     def _relay(self, request: dict[str, str], answer: Callable[[bytes], dict[str, str]]) -> dict[str, str]:
-        """Answers each message that the service has for an enclave, and gives its last line."""
+        """Sends the request, relays the service's messages to an enclave, and returns the service's last line."""
         with self._connect() as lines:
             lines.send(request)
             for _ in range(admission_protocol.MAX_MESSAGES + 1):
@@ -115,7 +116,7 @@ class AdmissionClient:
         return Admission(*words)
 
     def fetch(self, admission: Admission) -> configuration.Configuration | None:
-        """None if none has been published."""
+        """Returns the application's configuration, or None if none has been published."""
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
             lines.send({"request": "configuration", "application": admission.application})
             text = self._checked(lines.receive()).get("configuration")

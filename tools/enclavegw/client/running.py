@@ -32,7 +32,7 @@ STAGE_CHECK_INTERVAL, OUTDATED_SECONDS, BUSY_SECONDS = 1.0, 5.0, 30.0
 
 
 def _retry_while_busy(call: Callable[[], None]) -> None:
-    """Many that start at once behind one NAT are more than the admission service takes."""
+    """Many clients that start at once behind one NAT exceed the admission service's limit for an address."""
     deadline = time.monotonic() + BUSY_SECONDS
     while time.monotonic() < deadline:
         with suppress(Busy):
@@ -61,7 +61,7 @@ class RunningClient:
         self._reset()
 
     def _reset(self) -> None:
-        """As its enclave has, when it is new."""
+        """Forgets the state that a restart of the router loses along with the enclave."""
         self._admission: Admission | None = None
         self._connected = False
         self._stages: Sequence[Stage] = ()
@@ -145,7 +145,7 @@ class RunningClient:
             raise Failure(f"the admission service does not have configuration {announced}")
 
     def _report(self, router: RouterControl, leaving: bool = False) -> None:
-        """The host cannot tell whether there are alerts, only whether there have been packets."""
+        """Sends each stage's report if the stage has seen packets. The host cannot tell whether it has alerts."""
         for stage in self._stages:
             element = graphs.element_of(stage)
             when, passed, dropped = self._reported.setdefault(stage, (time.monotonic() - REPORT_AFTER_DROPS, 0, 0))
@@ -184,7 +184,7 @@ class RunningClient:
         self._guard.route_into(self._tun, IPv4Address(address), mtu)
 
     def _restart_reason(self, router: RouterControl, state: str) -> str | None:
-        """That only new enclaves can mend, since one is admitted once."""
+        """Returns a fault that only a restart can repair, because an enclave is admitted only once."""
         now = time.monotonic()
         self._outdated_since = min(self._outdated_since, now) if state == "outdated" else math.inf
         if now - self._outdated_since > OUTDATED_SECONDS:

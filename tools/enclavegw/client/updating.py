@@ -18,8 +18,8 @@ def install(
     set_stages: Callable[[Sequence[Stage]], None],
     prefix: str = "",
 ) -> None:
-    """New stages join the old ones, which carry the traffic until the enclave has laid the new chain. A stage that
-    stays keeps its flows. `prefix` starts its elements' names."""
+    """New stages run beside the old ones, which carry the traffic until the enclave has linked the new chain. A
+    stage that stays keeps its flows. `prefix` is put before each element's name."""
     wanted = list(given.rule_sets)
     try:
         for stage, rule_set in given.rule_sets.items():

@@ -105,7 +105,7 @@ def _print(source: _Source, connect: Connect, counters: bool) -> None:
     if counters:
         print(json.dumps(origin | reports.fetch(query, source.secret, source.instance).counters))
         return
-    for _ in range(16):  # enough for all that it keeps
+    for _ in range(16):  # enough reports for all the alerts that an enclave keeps
         alerts, lost, more = source.alerts.read(query)
         if lost:
             say(f"{source.name}: {lost:,} alerts came before these, and have made way for them")

@@ -29,7 +29,7 @@ def register(commands: options.Commands) -> None:
 
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
-    """With its remote subnets."""
+    """Returns the endpoint, its tenant and its remote subnets."""
     root = read_root(site)
     tenant = choose_tenant(root, read_host(root), None)
     known = endpoints.read_endpoints(root, tenant.inside, only=name)

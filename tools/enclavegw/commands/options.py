@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
-    """So that argparse shows the parser's own message."""
+    """Wraps a parser for argparse, which then shows the parser's own error message."""
 
     def convert(text: str) -> Value:
         try:

@@ -98,7 +98,7 @@ def _warn(warnings: tuple[str, ...]) -> None:
 
 
 def _interface(side: dict[str, object], default: str) -> IPv4Interface:
-    """A bad one is named later, with the file's other mistakes."""
+    """Uses the default for a bad address, which is reported later with the file's other mistakes."""
     try:
         return IPv4Interface(str(side["address"]))
     except ValueError:

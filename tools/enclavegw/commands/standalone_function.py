@@ -1,4 +1,4 @@
-"""The tenant's two ways to a function that stands alone: this host's router, or a port of `rules serve`."""
+"""The tenant's two ways to reach a standalone function: this host's router, or the port of `rules serve`."""
 
 import argparse
 from collections.abc import Iterator

@@ -67,7 +67,7 @@ def run_action(arguments: argparse.Namespace) -> None:
             return bool(status.get("attached", True))
         return False
 
-    with suppress(Failure), progress("waiting for the gateway"):  # it may be starting; if not, that is said next
+    with suppress(Failure), progress("waiting for the gateway"):  # if it is not starting, the next step says so
         wait_until(
             ready, "the gateway", min(START_SECONDS, arguments.timeout) if arguments.command == "connect" else 0
         )

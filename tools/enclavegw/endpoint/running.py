@@ -28,7 +28,7 @@ HOP_OVERHEAD = 20 + 8 + 8 + 8 + 16  # IPv4, UDP, ESP's header, IV and ICV; the r
 
 
 def _find_link(endpoint: Endpoint, gateway: IPv4Address) -> tuple[Side, IPv4Address]:
-    """The kernel's interface on the way to the gateway, and the next hop."""
+    """Returns the interface that leads to the gateway, and the next hop."""
     if not devices.kernel_has_address(endpoint.address):
         raise Failure(f"this machine does not have {endpoint.address}, the address of endpoint {endpoint.name}")
     links = [
@@ -120,7 +120,8 @@ class RunningEndpoint:
             self._target.restore()
 
     def _absorb_kernel_copies(self) -> None:
-        """The kernel gets the graph's packets too. With no socket for them, it would answer each with an error."""
+        """The kernel gets a copy of each packet for the graph, and would answer it with an ICMP error if no socket
+        were open for it."""
         for kind, protocol, port in (
             (socket.SOCK_DGRAM, 0, ESP_PORT),
             (socket.SOCK_DGRAM, 0, CHANNEL_PORT),

@@ -12,7 +12,7 @@ from enclavegw.installation import Driver
 @dataclass(frozen=True)
 class GraphChoice:
     generated: str = ""
-    own: str | None = None  # the operator's, which runs in its place
+    own: str | None = None  # the operator's graph, which runs in place of the generated one
     name: str = "the generated graph"
 
     @property
@@ -20,7 +20,7 @@ class GraphChoice:
         return self.generated if self.own is None else self.own
 
     def check(self, driver: Driver, settings: dict[str, Any]) -> None:
-        """That one of the operator's own has the bridges that the agent needs. The rest is for the router."""
+        """Checks that the operator's own graph has the bridges that the agent needs. The router checks the rest."""
         if self.own is None:
             return
         bridges = flat.expand(self.own, driver, self.name).of_class("EnclaveIKEBridge")
@@ -33,7 +33,8 @@ class GraphChoice:
                 )
 
     def for_site_file(self, path: Path | None, before: Path | None) -> "GraphChoice":
-        """By the site file's `graph`. A graph that was swapped in stays for as long as the file names none."""
+        """Returns the choice for a site file whose `graph` key is `path` and was `before`. A graph from `swap`
+        stays while the file names none."""
         if path is not None:
             return GraphChoice(self.generated, flat.read_text(path), str(path))
         return self if before is None else GraphChoice(self.generated)

@@ -1,4 +1,4 @@
-"""A gateway whose operator is its one tenant, and so provisions it from the same machine."""
+"""The tenant of a gateway with no provisioning port. It is the operator, so `up` provisions the enclave itself."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace

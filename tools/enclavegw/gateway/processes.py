@@ -27,9 +27,9 @@ from enclavegw.transaction import Transaction
 
 AGENT_STOP_SECONDS = 20  # it takes up to 15 to tell its peers
 PAIRING_SECONDS = 5.0
-DISCONNECTED = "*.disconnected"  # the agent's lists of tunnels
+DISCONNECTED = "*.disconnected"  # the files in which the agent lists the disconnected tunnels
 
-Settings = dict[str, Any]  # the agent's
+Settings = dict[str, Any]  # the content of agent.json
 
 
 def _text(settings: Settings) -> str:
@@ -123,7 +123,7 @@ class GatewayProcesses:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """One change at a time. Router and agent may take long over it."""
+        """Allows one change at a time, and tells the watchdogs that the router and the agent may be slow."""
         with self._changing:
             self._changes += 1
             try:
@@ -149,8 +149,8 @@ class GatewayProcesses:
         trial: GraphChoice | None = None,
         new_tenants: Collection[str] = (),
     ) -> None:
-        """The last step before a commit, since a router tries a graph only by running it. `trial` is run in the
-        place of `graphs`, if those must wait for the commit."""
+        """This must be the last step before a commit, since a router can test a graph only by running it. If
+        `graphs` cannot run before the commit, `trial` runs in its place."""
         wanted = self._settings if settings is None else self._with_running_mtus(json.loads(settings), new_tenants)
         if settings is not None or graphs.running != self.graphs.running:
             graphs.check(self.supervisor.driver, wanted)
@@ -181,7 +181,7 @@ class GatewayProcesses:
             self.agent.request("prepare", settings=_text(self._settings))
 
     def _with_running_mtus(self, settings: Settings, new_tenants: Collection[str]) -> Settings:
-        """A running agent keeps the MTUs that it began with, though the kernel's may have changed since."""
+        """A running agent keeps the MTUs that it started with, even if the kernel's have changed."""
         for name, entry in tenants_in(settings).items():
             before = tenants_in(self._settings).get(name, {})
             entry |= {
@@ -197,7 +197,7 @@ class GatewayProcesses:
             return {"bridge": bridge, "bridge_socket": router.read(f"{bridge}.agent")}
 
     def run_graph(self, graphs: GraphChoice, always: bool = False) -> None:
-        """Until the next `converge`."""
+        """Swaps that graph in. It runs until the next `converge`."""
         if graphs.running == self._live_graph and not always:
             return
         try:
@@ -210,7 +210,7 @@ class GatewayProcesses:
         self._live_graph = graphs.running
 
     def run_settings(self, without: Collection[str] = ()) -> None:
-        """`without` are tenants to leave out, until the next `converge`."""
+        """Has the agent load the settings. The tenants in `without` are left out until the next `converge`."""
         settings = self._settings | self._own_bridge
         if without:
             settings["tenants"] = {name: one for name, one in settings["tenants"].items() if name not in without}
@@ -227,7 +227,8 @@ class GatewayProcesses:
             self.run_settings()
 
     def await_pairing(self, tenant: str = "") -> None:
-        """A new policy reaches EnclaveESP when the agent pairs with it. A router that is down has no SAs."""
+        """Waits until the agent has paired with EnclaveESP, which then has the new policy. A router that is down
+        has no SAs, so there is nothing to wait for."""
 
         def paired() -> bool:
             return bool(self.agent.request("tenants")[tenant]["attached"] or not self._router.started)

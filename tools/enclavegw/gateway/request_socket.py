@@ -68,7 +68,7 @@ def send_request(folder: Path, request: dict[str, str]) -> Iterator[str]:
     with closing(socket.socket(socket.AF_UNIX)) as connection:
         connection.settimeout(ANSWER_SECONDS)
         connection.connect(str(folder / run_folder.REQUEST_SOCKET))
-        with suppress(BrokenPipeError):  # that it has gone is said below
+        with suppress(BrokenPipeError):  # the missing answer is reported below
             connection.sendall(port_protocol.to_line(request))
         with connection.makefile("rb") as stream:
             for answer in map(port_protocol.from_line, stream):

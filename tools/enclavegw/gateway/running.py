@@ -216,14 +216,15 @@ class RunningGateway:
             processes.converge()
 
     def _empty_enclaves(self, names: Iterable[str]) -> None:
-        """The operator's own graph may keep an EnclaveESP for a tenant of the same name."""
+        """Destroys these tenants' EnclaveESPs, which the operator's own graph might keep for new tenants with the
+        same names."""
         with self._processes.router() as router:
             for name in names:
                 with suppress(HandlerError):
                     router.write(f"{router.read(f'{element_name(name)}/ike.enclave')}.destroy")
 
     def _load_enclaves(self, new: list[Tenant], running: Iterable[Tenant]) -> None:
-        """They load while the others' packets flow."""
+        """Loads the new tenants' enclaves ahead of the hot-swap, while the other tenants' packets flow."""
         if not new or not (first := next(iter(running), None)):
             return
         handler = f"{element_name(first.name)}/esp.prepare"

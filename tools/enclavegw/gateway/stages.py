@@ -29,7 +29,7 @@ def _read_stage(entry: Any) -> Stage:
 
 
 def read_stages(tenant: Tenant, settings: Any) -> dict[Stage, bytes]:
-    """These go into the graph, so nothing of the tenant's is taken unchecked."""
+    """Returns each stage with its rule set. Stages go into the graph, so every value is checked."""
     try:
         found = {
             _read_stage(entry): base64.b64decode(entry["rules"], validate=True)
@@ -50,7 +50,7 @@ def read_stages(tenant: Tenant, settings: Any) -> dict[Stage, bytes]:
 
 
 def without_rules(settings: str) -> str:
-    """For the agent."""
+    """Returns the settings without the rule sets, which the agent does not need."""
     content = json.loads(settings)
     for entry in content.get("functions", []):
         del entry["rules"]
@@ -60,7 +60,8 @@ def without_rules(settings: str) -> str:
 def prepare(
     change: Transaction, processes: GatewayProcesses, tenant: Tenant, rule_sets: Mapping[Stage, bytes]
 ) -> None:
-    """A new stage gets its file now, since the graph that is tried reads it. One that runs only tries its rules."""
+    """A new stage gets its rules file at once, since the trial graph reads it. A running stage only tests its new
+    rules."""
     for stage, rule_set in rule_sets.items():
         name = rules_file(tenant, stage)
         draft = change.store(processes.folder / name, rule_set)
@@ -73,7 +74,7 @@ def prepare(
 
 
 def load(processes: GatewayProcesses, tenant: Tenant, rule_sets: Mapping[Stage, bytes]) -> None:
-    """From the files that have been committed."""
+    """Has the running stages load their rules from the committed files."""
     processes.files = {**processes.files, **{rules_file(tenant, stage): its for stage, its in rule_sets.items()}}
     with suppress(OSError):  # the next router reads the files itself
         for stage in rule_sets:
@@ -100,7 +101,7 @@ def _running_elements(router: RouterControl, tenant: Tenant, stage: Stage) -> li
 
 
 def why_not_ready(router: RouterControl, tenant: Tenant, stage: Stage) -> str | None:
-    """Why it does not yet pass packets."""
+    """Returns why the stage does not pass packets yet, or None if it does."""
     for element in stages.elements(stage):
         try:
             state = router.read_json(f"{element_name(tenant.name)}/{element}.rules")

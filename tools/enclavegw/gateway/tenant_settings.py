@@ -19,7 +19,7 @@ MAX_SUBNETS, MAX_ROUTES = 20_000, 1000
 
 @dataclass(frozen=True)
 class TenantSettings:
-    entry: Tenant  # that they were checked against
+    entry: Tenant  # the operator's table, against which they were checked
     settings: str
     requirements: GraphRequirements
     pairs: frozenset[SubnetPair]
@@ -27,7 +27,7 @@ class TenantSettings:
 
 
 def _read_applications(tenant: Tenant, settings: Any) -> set[SubnetPair]:
-    """The subnets that each one's clients reach, and their own."""
+    """Returns, for each application, the subnets that its clients reach and the clients' own subnet."""
     try:
         pairs = {
             (
@@ -44,7 +44,7 @@ def _read_applications(tenant: Tenant, settings: Any) -> set[SubnetPair]:
 
 
 def _read_tunnels(tunnels: Any) -> tuple[set[SubnetPair], bool]:
-    """And whether any selector has ports."""
+    """Returns each tunnel's subnets, and whether any traffic selector has ports."""
     selectors = [(tunnel["local_subnets"].split(), tunnel["remote_subnets"].split()) for tunnel in tunnels]
     words = [{word for sides in selectors for word in sides[side]} for side in (0, 1)]
     if sum(map(len, words)) > MAX_SUBNETS:
@@ -56,7 +56,7 @@ def _read_tunnels(tunnels: Any) -> tuple[set[SubnetPair], bool]:
 
 
 def read_settings(tenant: Tenant, settings: str) -> TenantSettings:
-    """These go into the graph, so they are parsed here whatever the agent makes of them."""
+    """Raises Failure if the settings are malformed or exceed the tenant's quotas."""
     try:
         content = json.loads(settings)
         tunnels, ports = _read_tunnels(content["tunnels"])
@@ -74,6 +74,6 @@ def read_settings(tenant: Tenant, settings: str) -> TenantSettings:
 
 
 def by_address(some: Iterable[Stage]) -> tuple[Stage, ...]:
-    """Of two at one address, the one with more instances."""
+    """Sorts stages by address. Of two at the same address, it keeps the one with more instances."""
     widest = {address(one): one for one in sorted(some, key=lambda stage: stage.instances)}
     return tuple(widest[one] for one in sorted(widest))

@@ -1,4 +1,5 @@
-"""The pieces of the generated graphs. All that goes into one has been parsed, or has matched a strict pattern."""
+"""The templates of the generated graphs. Every value put into one has been parsed, or has matched a strict
+pattern."""
 
 import re
 from functools import cache

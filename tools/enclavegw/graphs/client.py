@@ -20,7 +20,7 @@ require(package "enclavegw");
 
 
 def quoted(text: str) -> str:
-    """Whatever it holds, it stays one argument."""
+    """Quotes any text as a single Click argument."""
     plain = re.fullmatch(r"[\w./:=?&@+ -]*", text, re.ASCII)
     return f'"{text}"' if plain else f'"\\<{text.encode(errors="surrogateescape").hex()}>"'
 
@@ -30,7 +30,7 @@ def program_arguments(arguments: Sequence[str]) -> str:
 
 
 def tun_arguments(others: Sequence[str], device: str) -> list[str]:
-    """The router's, for a TUN device beside those others."""
+    """Returns the router's arguments for a TUN device and those other devices."""
     arguments = devices.dpdk_arguments([*others, f"{TUN_PORT},iface={device}"])
     arguments.insert(-1, "--log-level=pmd.net.tap:critical")  # it would complain of rte_flow, which is not used
     return arguments

@@ -59,7 +59,7 @@ def parse(flat: str) -> FlatGraph:
 
 
 def read_text(path: Path) -> str:
-    """A library that lies beside the file is named by its whole path, since the text may be read elsewhere."""
+    """Reads a graph. A library beside the file gets its full path, since the router runs in another folder."""
 
     def with_full_path(found: re.Match[str]) -> str:
         library = path.absolute().parent / found[2].strip("\"'")
@@ -72,7 +72,7 @@ def read_text(path: Path) -> str:
 
 
 def expand(text: str, driver: Driver, name: str) -> FlatGraph:
-    """It opens no port and loads no enclave. `name` is for errors."""
+    """Flattens a graph without opening a port or loading an enclave. `name` appears in errors."""
     fastclick = driver.name == "fastclick"
     command = [driver.program.with_name("click-flatten")] if fastclick else [driver.program, Path("--flatten")]
     result = subprocess.run(

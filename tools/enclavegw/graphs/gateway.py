@@ -1,4 +1,4 @@
-"""A gateway's graph: for one tenant who is the operator too, or for any number who are not."""
+"""Generates a gateway's graph, either for a site file with no provisioning port or for any number of tenants."""
 
 import hashlib
 import shlex
@@ -37,7 +37,7 @@ def sides(host: Host) -> dict[str, Side]:
 
 
 def tenant_sides(host: Host) -> dict[str, Side]:
-    """One for each interface that only tenants have, by its table in the site file."""
+    """Returns a side for each interface that only tenants use, by the name of its table in the site file."""
     first = {one.inside.interface: one for one in reversed(host.tenants)}
     return {
         f"tenant.{one.name}.inside": one.inside
@@ -47,7 +47,7 @@ def tenant_sides(host: Host) -> dict[str, Side]:
 
 
 def router_arguments(host: Host) -> list[str]:
-    """A tenant's own port is opened by the graph that needs it."""
+    """A tenant's own port is not among these, since the graph that needs the port opens it."""
     named = [devices.device(side, name) for name, side in sides(host).items()]
     if not host.provisioning:
         return devices.dpdk_arguments(named)
@@ -60,7 +60,7 @@ def router_arguments(host: Host) -> list[str]:
 
 
 def bridge_socket(tenant: Tenant) -> str:
-    """Short, since a socket's path must be."""
+    """The name is a short hash, since a socket's path has a small limit."""
     return f"{hashlib.sha256(tenant.name.encode()).hexdigest()[:7]}.ike"
 
 
@@ -104,7 +104,8 @@ def _supernets(network: IPv4Network) -> list[IPv4Network]:
 
 
 def plaintext_routes(inside: Side, subnets: GraphRequirements) -> dict[IPv4Network, str]:
-    """The longest prefix wins. A remote subnet needs a route only where it lies within a local one."""
+    """Returns the routes for plaintext: output 0 is the inside, and output 1 is the tunnels. The longest prefix
+    wins, so a remote subnet needs a route only if it lies within a local one."""
     remote = subnets.remote
     local = subnets.local - remote  # one tunnel's traffic for another
     routes = {EVERYTHING: "1"}
@@ -131,7 +132,8 @@ def _link_routes(side: Side) -> str:
 
 
 def sa_capacity(tenant: Tenant) -> int:
-    """The first thousand clients fit in the usual enclave, so that allowing them needs no restart."""
+    """Returns how many SAs the tenant needs. The first thousand clients fit in the default enclave, so allowing
+    them needs no restart."""
     least = SAS_PER_SUBNET_PAIR * tenant.max_tunnels + SAS_PER_CLIENT * tenant.max_clients
     return max(DEFAULT_SA_CAPACITY // USUAL_TUNNELS * tenant.max_tunnels, least)
 
@@ -164,7 +166,7 @@ def requirements_of(site: Site) -> GraphRequirements:
 
 
 def _plaintext_side(inside: Side, requirements: GraphRequirements) -> dict[str, str]:
-    """The kernel gets the frames of an interface that is its own, unless they have another MAC address or a tag."""
+    """The kernel also gets the frames of its own interface, unless they have another MAC address or a VLAN tag."""
     shared = devices.is_kernel_interface(inside) and not inside.mac and not inside.vlan
     return {
         "clear_routes": _plaintext_table(inside, requirements),
@@ -174,7 +176,7 @@ def _plaintext_side(inside: Side, requirements: GraphRequirements) -> dict[str, 
 
 
 def discarding_port(side: Side) -> str:
-    """Opens a port, and drops all that arrives."""
+    """Returns a piece of graph that opens a port and drops all that arrives."""
     return f'FromDPDKPort("{devices.hotplug_device(side)}", MTU {devices.mtu(side)}, PROMISC false) -> Discard;\n'
 
 
@@ -193,7 +195,7 @@ def single_graph(site: Site) -> str:
 
 
 def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
-    """The start of its elements' names, its Ethernet address, and its piece of the graph."""
+    """Returns the prefix of the port's element names, its MAC address, and its piece of the graph."""
     side = sharing[0].inside
     if side.interface == host.inside.interface:
         name, port, mac, mtu, promiscuous = "inside", "$INSIDE_PORT", "$INSIDE_MAC", "$INSIDE_MTU", "$PROMISC"

@@ -2,7 +2,7 @@
 
 A `record` says what is guarded. `gateway_rules` and `endpoint_rules` turn a record into an nftables table, which
 `firewall` loads, and into policy routing, which `routing` installs. A running process holds its guards through a
-`keeper`; `stored` raises and lifts them when there may be no such process."""
+`manager`. `offline` installs and removes them for `enclavegw guard` and `enclavegw release`."""
 
 from enclavegw.guard.endpoint import EndpointGuard
 from enclavegw.guard.gateway import GatewayGuard

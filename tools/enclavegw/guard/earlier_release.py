@@ -8,7 +8,8 @@ PROTOCOL = 173
 
 
 def refused_subnets() -> frozenset[IPv4Network]:
-    """There are none while such an endpoint is running, since its routes are then its own."""
+    """Returns the subnets of those routes. While such an endpoint is running, it owns them, and this returns
+    none."""
     routes = ip("-4", "route", "show", "protocol", PROTOCOL)
     if any("dev" in route for route in routes):
         return frozenset()
@@ -18,7 +19,7 @@ def refused_subnets() -> frozenset[IPv4Network]:
 
 
 def remove_routes() -> bool:
-    """Whether there were any."""
+    """Returns whether there were any."""
     if found := bool(refused_subnets()):
         ip("-4", "route", "flush", "protocol", PROTOCOL)
     return found

@@ -34,8 +34,8 @@ def _with_strict_filter() -> list[str]:
 
 
 class EndpointGuard(GuardManager):
-    """Entering raises what the state folder has for it, and fails if no guard could be raised. `network` is the one
-    that this machine is taken to be on until it has an address."""
+    """Entering installs the guard from its record, and fails if guards cannot be installed here. Until this machine
+    has an address, it is assumed to be on `network`."""
 
     def __init__(
         self,
@@ -68,10 +68,10 @@ class EndpointGuard(GuardManager):
         return self._own.record if isinstance(self._own.record, EndpointRecord) else EndpointRecord()
 
     def cover(self, remote: Iterable[IPv4Network]) -> Callable[[], None]:
-        """These are now what the tunnels need. Earlier ones stay, so a slip in a policy lets nothing out. Returns
-        what undoes this call."""
+        """Adds the subnets that the tunnels now need. Earlier subnets stay covered, so a mistake in a policy leaks
+        nothing. Returns a function that undoes this call."""
         with self._lock:
-            earlier, earlier_needs = self._record.remote, self._needed
+            earlier, earlier_needed = self._record.remote, self._needed
             needed = frozenset(remote)
             needed = needed - HALVES | {subnets.EVERYTHING} if needed >= HALVES else needed
             self._add(needed)
@@ -79,7 +79,7 @@ class EndpointGuard(GuardManager):
 
         def undo() -> None:
             with self._lock:
-                self._needed = earlier_needs
+                self._needed = earlier_needed
                 self._set(replace(self._record, remote=earlier), Interfaces())
 
         return undo
@@ -96,7 +96,7 @@ class EndpointGuard(GuardManager):
         self._set(wanted, Interfaces())
 
     def route_into(self, device: str, source: IPv4Address, mtu: int) -> None:
-        """Whenever the device is there and up, from now on."""
+        """From now on, routes the remote subnets into the device whenever it exists and is up."""
         with self._lock:
             ip("link", "set", checked_name(device), "group", TUN_GROUP, "up")
             self._device, self._source, self._route = device, source, f"dev {device} src {source} mtu {mtu:d}"
@@ -104,8 +104,8 @@ class EndpointGuard(GuardManager):
             self._own.repair_routing(routing.installed())  # a device that is made anew has no routes
 
     def exempt_admission(self, service: Port) -> Port:
-        """Keeps it outside the tunnel, and returns where to call it. The name servers may be behind the tunnel, so
-        a name that cannot be looked up stands for the address that it had last."""
+        """Keeps connections to the admission service outside the tunnel, and returns where to connect. The name
+        servers may be behind the tunnel, so if the lookup fails, the last known address is used."""
         try:
             found = socket.getaddrinfo(service.host, service.number, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
@@ -139,7 +139,8 @@ class EndpointGuard(GuardManager):
         )
 
     def _enable_src_valid_mark(self) -> None:
-        """A strict rp_filter would find that a login's way back is the tunnel, unless it goes by the mark."""
+        """A strict rp_filter must use the packet's mark, or it would route a login's reverse path into the tunnel
+        and drop the packet."""
         for name in self._strict:
             with suppress(OSError):  # it has gone
                 if not _setting(name, "src_valid_mark"):

@@ -21,7 +21,8 @@ MARKED = f"ct mark & {BYPASS} == {BYPASS}"
 
 
 def _match(flow: Flow, peer: str, own: str) -> str:
-    """`peer` and `own` are `s` and `d`, in one order or the other."""
+    """Returns an nftables match. One of `peer` and `own` is `s` for source, and the other is `d` for
+    destination."""
     own_port = f" {flow.protocol} {own}port {flow.own_port}" if flow.own_port else ""
     return f"ip {peer}addr {flow.peer} {flow.protocol} {peer}port {flow.peer_port}{own_port}"
 
@@ -71,8 +72,8 @@ def _routing(record: EndpointRecord, local: list[IPv4Network], flows: list[Flow]
     for flow in flows:
         own_port = f" sport {flow.own_port}" if flow.own_port else ""
         yield Rule(EXEMPT, f"iif lo to {flow.peer} ipproto {flow.protocol} dport {flow.peer_port}{own_port}", skip)
-    # The kernel routes an answer before nftables can mark it. With no TUN device that must not fail, so for these
-    # ports the routes step aside, and nftables drops what it has not marked.
+    # The kernel routes an answer before nftables can mark it. With no TUN device that must not fail, so these
+    # ports skip the guard's routes, and nftables drops what it has not marked.
     for port in sorted(() if record.route else record.provisioning_ports):
         yield Rule(EXEMPT, f"iif lo ipproto tcp sport {port}", skip)
     for length in sorted({one.prefixlen for one in record.remote}, reverse=True):

@@ -17,7 +17,7 @@ def quoted(names: Iterable[str]) -> list[str]:
 
 
 class Table:
-    """Its text, piece by piece."""
+    """Builds the text of a table, one set or chain at a time."""
 
     def __init__(self, bridges: Iterable[str]) -> None:
         self.text, self.rules = "", 0
@@ -55,7 +55,7 @@ def check_usable() -> None:
 
 
 def load(tables: Mapping[int, Table | None]) -> None:
-    """By guard, in one transaction. None removes a guard's table."""
+    """Replaces the tables of these guards, by number, in one transaction. None removes a guard's table."""
     script = ""
     for guard, table in tables.items():
         script += f"add table ip {_name(guard)}\ndelete table ip {_name(guard)}\n"
@@ -67,7 +67,7 @@ def load(tables: Mapping[int, Table | None]) -> None:
 
 
 def is_loaded(guard: int, table: Table) -> bool:
-    """Its sets are constant, so only the rules can have gone, or the whole have been replaced by a saved copy."""
+    """The sets are constant, so this only checks that no rule is missing and that the table is not an old copy."""
     rules = netlink.firewall_rules(_name(guard))
     return len(rules) == table.rules + 1 and any(table.digest.encode() in rule for rule in rules)
 

@@ -1,4 +1,4 @@
-"""A gateway's guards: one for an operator who is the tenant too, or one for each tenant's inside link."""
+"""A gateway's guards: one if it has no provisioning port, or else one for each tenant's inside link."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -29,7 +29,8 @@ class _Requirement:
 
 
 def _reaches_kernel(side: Side) -> bool:
-    """A PCI port may go back to the kernel's driver. A memif, ring, null or file device has no way there."""
+    """Whether the kernel can ever get this side's frames. A PCI port may return to the kernel's driver, but a
+    memif, ring, null or file device never reaches the kernel."""
     return devices.is_pci(side) or bool(kernel_names(side))
 
 
@@ -41,7 +42,7 @@ def _too_many(folder: Path) -> Failure:
 
 
 def _with_pairs(earlier: GatewayRecord, needed: _Requirement) -> GatewayRecord:
-    """An earlier local subnet stays local, unless a tunnel now has its addresses at the far end."""
+    """An earlier local subnet stays local, unless it is now within a tunnel's remote subnet."""
     local = earlier.local - subnets.within(earlier.local, (remote for _, remote in needed.pairs))
     local |= {needed.inside.address.network, *(one for one, _ in needed.pairs if needed.inside.gateway)}
     own, pairs = needed.inside.address, earlier.pairs | needed.pairs
@@ -49,7 +50,7 @@ def _with_pairs(earlier: GatewayRecord, needed: _Requirement) -> GatewayRecord:
 
 
 class GatewayGuard(GuardManager):
-    """Entering raises what the state folder has for this gateway, and fails if no guard could be raised."""
+    """Entering installs this gateway's guards from their records, and fails if guards cannot be installed here."""
 
     def __init__(self, host: Host, state_folder: Path) -> None:
         super().__init__(state_folder, f"gateway {host.inside.interface}")
@@ -69,7 +70,8 @@ class GatewayGuard(GuardManager):
         return self
 
     def _with_exemptions(self, stored: Record | None) -> Record | None:
-        """The site file may have had no tenants when this was stored."""
+        """Exempts the tenants' addresses and the provisioning port in a record that was stored before the site file
+        had tenants."""
         if not isinstance(stored, GatewayRecord) or stored.tenant or not self._host.provisioning:
             return stored
         addresses = stored.outside_addresses | {tenant.outside.address.ip for tenant in self._host.tenants}
@@ -77,8 +79,8 @@ class GatewayGuard(GuardManager):
         return replace(stored, outside_addresses=addresses, ports=ports)
 
     def cover(self, inside: Side, outside: Side, tunnels: Tunnels, tenant: str = "") -> Callable[[], None]:
-        """These (local, remote) pairs are now what the tenant needs. They are all added, or Failure is raised and
-        nothing has changed. Returns what undoes this call, once the tenant's later calls are undone."""
+        """Adds the (local, remote) pairs that the tenant now needs: all of them, or none if it raises Failure.
+        Returns a function that undoes this call, provided that the tenant's later calls have been undone."""
         if not (_reaches_kernel(inside) or _reaches_kernel(outside)):
             return lambda: None
         pairs: set[Pair] = set()
@@ -89,7 +91,7 @@ class GatewayGuard(GuardManager):
         with self._lock:
             part = f"{tenant} {inside.interface} {inside.vlan}" if tenant else ""
             guard = self._guard(record.path_of(self._folder, self._process, part))
-            earlier, earlier_needs = guard.record, self._needed.get(tenant)
+            earlier, earlier_needed = guard.record, self._needed.get(tenant)
             needed = _Requirement(guard, inside, outside, frozenset(pairs))
             wanted = _with_pairs(earlier if isinstance(earlier, GatewayRecord) else GatewayRecord(), needed)
             if len(wanted.pairs) > MAX_PAIRS:
@@ -106,18 +108,18 @@ class GatewayGuard(GuardManager):
                 restored = earlier
                 if isinstance(earlier, GatewayRecord):
                     restored = replace(earlier, route="")  # its device may have gone since
-                    if earlier_needs and earlier_needs.guard is guard:
-                        restored = self._with_interfaces(earlier, earlier_needs, Interfaces())
+                    if earlier_needed and earlier_needed.guard is guard:
+                        restored = self._with_interfaces(earlier, earlier_needed, Interfaces())
                 guard.set(restored)
                 self._needed.pop(tenant, None)
-                self._needed |= {tenant: earlier_needs} if earlier_needs else {}
+                self._needed |= {tenant: earlier_needed} if earlier_needed else {}
 
         return undo
 
     def _with_interfaces(
         self, wanted: GatewayRecord, needed: _Requirement, interfaces: Interfaces
     ) -> GatewayRecord:
-        """With the names of the interfaces as they are now."""
+        """Returns the record with the present names of its interfaces."""
         inside, outside = needed.inside, needed.outside
         links, outside_links = interfaces.links(inside), interfaces.links(outside)
         addressed = interfaces.on_network(inside.address.network)

@@ -11,13 +11,13 @@ from enclavegw.guard.routing import Rule
 
 # The kernel tries its rules one by one, for every packet that it routes.
 MAX_SOURCES, MAX_SOURCES_PER_TENANT = 256, 32
-EXEMPT, OWN_TO_GATEWAY, OWN_REFUSED, OWN_REST, COPIES, INBOUND, TO_GATEWAY, REFUSED, END = range(
-    10, 19
-)  # priorities
+
+# The priorities of the rules.
+EXEMPT, OWN_TO_GATEWAY, OWN_REFUSED, OWN_REST, COPIES, INBOUND, TO_GATEWAY, REFUSED, END = range(10, 19)
 
 
 def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
-    """Pairs go into one hash set for each two prefix lengths. Unlike intervals, these may overlap."""
+    """There is one hash set for each combination of prefix lengths, since interval sets may not overlap."""
     table, by_lengths = Table(record.bridges), defaultdict(list)
     for one, other in record.pairs:
         by_lengths[one.prefixlen, other.prefixlen].append(f"{one.network_address} . {other.network_address}")
@@ -77,7 +77,7 @@ def _drop_pairs(table: Table, prefix: str, lengths: Iterable[tuple[int, int]]) -
 
 
 def _merged_sources(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
-    """The destinations of each source. Neighbouring sources with the same destinations become one."""
+    """Returns the destinations of each source. Adjacent sources with the same destinations are merged."""
     alike = defaultdict(list)
     for source, destinations in subnets.grouped(pairs).items():
         alike[frozenset(destinations)].append(source)
@@ -90,7 +90,7 @@ def _merged_sources(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]
 
 
 def _sources(pairs: Iterable[Pair], limit: int) -> list[tuple[IPv4Network, set[IPv4Network]]]:
-    """Each source of a rule, with its remote subnets. Past `limit`, a source also takes in its neighbours."""
+    """Returns each rule's source with its remote subnets. Sources are widened until there are at most `limit`."""
     return sorted(subnets.widened(_merged_sources(pairs), limit).items())
 
 
@@ -112,7 +112,8 @@ def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[P
 
 
 def _inbound(record: GatewayRecord) -> Iterator[Rule]:
-    """A wider source would cut the way back from the Internet, so with very many this is left to nftables."""
+    """Widening these sources would block replies from the Internet, so with too many, only nftables filters
+    them."""
     sources = _merged_sources((remote, one) for one, remote in record.pairs)
     for source, its in sorted(sources.items()) if len(sources) <= MAX_SOURCES else ():
         for link in sorted(record.outside_links):
@@ -120,7 +121,8 @@ def _inbound(record: GatewayRecord) -> Iterator[Rule]:
 
 
 def _routing(record: GatewayRecord, local: list[IPv4Network]) -> Iterator[Rule]:
-    """Forwarded packets meet a blackhole. An ICMP error for a copy would end a connection in the tunnel."""
+    """Forwarded packets go to a blackhole route. An unreachable route would send an ICMP error for the kernel's
+    copy of a packet, and that would end a connection in the tunnel."""
     yield routing.last_rule(END, ports=not record.tenant)
     narrow = [pair for pair in record.pairs if pair[1].prefixlen]
     default = [pair for pair in record.pairs if not pair[1].prefixlen]  # never widened for the others' sake

@@ -23,7 +23,7 @@ def number_of(path: Path) -> int:
 
 
 class Guard:
-    """Making one reads its record, and changes nothing."""
+    """The constructor reads the record, and changes nothing."""
 
     def __init__(self, path: Path) -> None:
         self.number, self._path = number_of(path), path
@@ -32,7 +32,8 @@ class Guard:
         self._stored = records.to_bytes(self.record) if self.record else None
 
     def set(self, record: Record | None) -> None:
-        """Puts it in force and stores it, or raises Failure and leaves what was. One with no subnets lifts it."""
+        """Installs and stores the record, or raises Failure and keeps the old one. A record with no subnets removes
+        the guard."""
         if record == self.record and self._rules is not None:
             return
         if not record and not self.record:
@@ -72,7 +73,7 @@ class Guard:
         return table if table and not firewall.is_loaded(self.number, table) else None
 
     def repair_routing(self, present: dict[int, routing.Installed]) -> bool:
-        """Whether it had to."""
+        """Returns whether anything was missing."""
         if self._rules is None or not self.record or routing.is_installed(self.number, self._rules[1], present):
             return False
         routing.install(self.number, self._rules[1])

@@ -31,12 +31,12 @@ def _checked(names: Iterable[str]) -> frozenset[str]:
 
 
 def is_tap(side: Side) -> bool:
-    """The kernel is then the gateway's neighbour on that side, and does not just get copies of its frames."""
+    """On a TAP device the kernel is the gateway's neighbour. On other devices it only gets copies of the frames."""
     return side.interface.startswith(("net_tap", "net_virtio_user")) and ",remote=" not in side.interface
 
 
 def kernel_names(side: Side) -> frozenset[str]:
-    """Whether or not they are there now."""
+    """Returns the side's kernel interfaces, whether or not they exist now."""
     if devices.is_kernel_interface(side):
         return _checked([side.interface])
     if devices.is_pci(side):  # with a bifurcated driver, such as mlx5, the kernel keeps an interface
@@ -48,7 +48,7 @@ def kernel_names(side: Side) -> frozenset[str]:
 
 
 class Interfaces:
-    """As they are when this is made."""
+    """A snapshot of the kernel's interfaces."""
 
     def __init__(self) -> None:
         self._links = {link["ifname"]: link for link in ip("-details", "-Numeric", "address", "show")}
@@ -57,7 +57,7 @@ class Interfaces:
         return self._links[name].get("linkinfo", {}).get("info_kind")
 
     def _with_uppers(self, names: Iterable[str]) -> set[str]:
-        """Also their bridges and bonds, and macvlan and ipvlan devices, as which their frames may reach IP."""
+        """Adds the bridges, bonds, macvlan and ipvlan devices through which these interfaces' frames reach IP."""
         found = set(names)
         while True:
             more = {self._links[name].get("master") for name in found & self._links.keys()}
@@ -73,7 +73,8 @@ class Interfaces:
             found |= more
 
     def links(self, side: Side) -> frozenset[str]:
-        """Those on which the kernel takes the side's frames. A VLAN always has its usual name, as eth1.20."""
+        """Returns the interfaces on which the kernel receives the side's frames. For a VLAN this includes its usual
+        name, such as eth1.20, even if there is no such device."""
         names = self._with_uppers(kernel_names(side))
         if side.vlan:
             tagged = {
@@ -107,7 +108,7 @@ class Interfaces:
         )
 
     def attached_networks(self) -> frozenset[IPv4Network]:
-        """Other than through a tunnel of ours."""
+        """Returns the networks that this machine is on, apart from those of our TUN devices."""
         return frozenset(
             address.network for name, address in self.addresses() if name != "lo" and not self.is_tunnel(name)
         )

@@ -1,5 +1,5 @@
-"""The socket that a process holds while it may change a guard, and on which `release` reaches a running one.
-Its name belongs to the network namespace, as the guard does."""
+"""The abstract socket that a process holds as its lock on a guard, and on which `release` reaches that process. Its
+name belongs to the network namespace, as the guard does."""
 
 import errno
 import os
@@ -19,7 +19,7 @@ def _name(guard: int) -> bytes:
 
 
 def acquire(guard: int) -> socket.socket | None:
-    """None if another process has it."""
+    """Returns None if another process holds the lock."""
     lock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     try:
         lock.bind(_name(guard))
@@ -33,7 +33,7 @@ def acquire(guard: int) -> socket.socket | None:
 
 
 def answer(lock: socket.socket, release: Callable[[], None]) -> None:
-    """To one caller, if there is one, and it is root or this process's user."""
+    """Serves one waiting `release`, if its user is root or this process's user."""
     with suppress(BlockingIOError, ConnectionError), lock.accept()[0] as caller:
         user = struct.unpack("iII", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
         if user in (0, os.geteuid()):

@@ -1,4 +1,4 @@
-"""The ports at which this machine takes logins, and the connections that it has there."""
+"""This machine's SSH ports, and its open connections on them, which the guard must not cut."""
 
 import os
 import re
@@ -21,7 +21,7 @@ LISTENER = re.compile(r':(\d+) .*users:.*\("(?:sshd|dropbear)"')
 
 
 def ssh_ports() -> frozenset[int]:
-    """Only root can see which sockets are sshd's, so its settings are read too."""
+    """Only root can see which sockets are sshd's, so this reads sshd's settings too."""
     found = [*os.environ.get("SSH_CONNECTION", "").split()[3:4], str(SSH_PORT)]
     found += LISTENER.findall(run_tool("ss", "--no-header", "--numeric", "--tcp", "--listening", "--processes"))
     for pattern in SSH_SETTINGS:
@@ -33,7 +33,7 @@ def ssh_ports() -> frozenset[int]:
 
 
 def _connections(ports: Set[int]) -> Iterator[tuple[IPv4Address, Flow]]:
-    """Each with this machine's address. An IPv6 socket may have IPv4 ones too."""
+    """Yields each connection with its local address, including the IPv4 connections of IPv6 sockets."""
     listing = run_tool("ss", "--no-header", "--numeric", "--tcp", "state", "established", "state", "syn-recv")
     end = r"(?:\[::ffff:)?(\d+\.\d+\.\d+\.\d+)\]?(?:%\S+)?:(\d+)"
     for own, own_port, peer, peer_port in re.findall(rf" {end} +{end}", listing):
@@ -42,13 +42,14 @@ def _connections(ports: Set[int]) -> Iterator[tuple[IPv4Address, Flow]]:
 
 
 def exempt_flows(ports: Set[int], kept: Set[Flow] = frozenset()) -> frozenset[Flow]:
-    """Of the connections to those ports, those that were kept already, and those that no guard or tunnel takes."""
+    """Returns the connections to those ports that are exempt already, or that bypass every guard and tunnel."""
     tunnels = {link.get("ifname") for link in ip("link", "show", "group", TUN_GROUP)}
     return frozenset(flow for own, flow in _connections(ports) if flow in kept or _is_outside(own, flow, tunnels))
 
 
 def _is_outside(own: IPv4Address, flow: Flow, tunnels: Set[str]) -> bool:
-    """The question leaves out this machine's port, for which the routes step aside when there is no TUN device."""
+    """The route lookup omits the local port, since the guard's rules exempt that port while there is no TUN
+    device."""
     try:
         route = ip("route", "get", flow.peer, "from", own)[0]
     except Failure:  # there is none

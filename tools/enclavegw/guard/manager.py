@@ -1,4 +1,4 @@
-"""What a running gateway, endpoint or client does with its guards: holds them, and puts back what has gone."""
+"""Holds the guards of a running gateway, endpoint or client, and repairs them when something changes them."""
 
 import select
 import socket
@@ -23,7 +23,7 @@ class InUse(Failure):
 
 
 class GuardManager(ExitStack, ABC):
-    """Its exit leaves the guards in place. Any thread may call it."""
+    """Its exit leaves the guards in place. Any thread may call its methods."""
 
     def __init__(self, folder: Path, process: str) -> None:
         super().__init__()
@@ -37,11 +37,11 @@ class GuardManager(ExitStack, ABC):
 
     @abstractmethod
     def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
-        """Brings it up to date with the kernel's interfaces."""
+        """Updates the guard for the kernel's present interfaces."""
 
     @abstractmethod
     def _release(self, guard: Guard) -> None:
-        """Lifts what the tunnels no longer need."""
+        """Removes the subnets that the tunnels no longer need."""
 
     def _subscribe(self) -> None:
         if self._events is None:
@@ -66,7 +66,7 @@ class GuardManager(ExitStack, ABC):
         return self._guards[path]
 
     def reconcile(self) -> None:
-        """It runs no program unless the kernel has announced a change. What fails is said once, and tried again."""
+        """Runs no program unless the kernel has announced a change. A failure is logged once, and retried."""
         with self._lock:
             if self._events is None:
                 return

@@ -38,7 +38,7 @@ def _request(family: int, kind: int, flags: int, body: bytes) -> Iterator[bytes]
 
 
 def firewall_rules(table: str) -> list[bytes]:
-    """Those of an nftables table of the family ip, not decoded. It has none if it is not there."""
+    """Returns the undecoded rules of an nftables table of the family ip, or none if there is no such table."""
     body = struct.pack("BBH", socket.AF_INET, 0, 0) + _attribute(NFTA_RULE_TABLE, table.encode() + b"\0")
     return list(_request(NETLINK_NETFILTER, NFT_MSG_GETRULE, NLM_F_DUMP, body))
 
@@ -53,7 +53,7 @@ def set_src_valid_mark(interface: str) -> None:
 
 
 class Events:
-    """Tells whether the kernel has announced a change that matters."""
+    """A subscription to the kernel's notifications of changes."""
 
     def __init__(self, family: int, groups: tuple[int, ...], is_relevant: Callable[[bytes], bool]) -> None:
         self._is_relevant = is_relevant
@@ -61,7 +61,7 @@ class Events:
         self._socket.bind((0, sum(1 << group - 1 for group in groups)))
 
     def happened(self) -> bool:
-        """Since the last call."""
+        """Whether there has been a relevant change since the last call."""
         found = False
         for _ in range(MAX_EVENTS):
             try:
@@ -83,7 +83,7 @@ def firewall_events() -> Events:
 
 
 def routing_events() -> Events:
-    """Of interfaces, addresses, rules and rp_filter, and of routes other than a routing daemon's."""
+    """Subscribes to changes of interfaces, addresses, rules, rp_filter, and routes of protocol kernel."""
 
     def is_relevant(message: bytes) -> bool:
         is_route = HEADER.unpack_from(message)[1] in (RTM_NEWROUTE, RTM_DELROUTE)

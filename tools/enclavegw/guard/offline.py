@@ -1,4 +1,4 @@
-"""Raising and lifting guards from outside the process that made them, which may or may not be running."""
+"""Installing and removing guards from outside the process that made them, which may or may not be running."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from enclavegw.guard.record import EndpointRecord, Record
 
 
 def _refreshed(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
-    """At boot there are no interfaces yet, so what the record has of them stays."""
+    """At boot there are no interfaces yet, so the record keeps the interfaces that it names."""
     stored = replace(stored, bridges=stored.bridges | interfaces.bridges())
     if not isinstance(stored, EndpointRecord):
         return replace(stored, ports=stored.ports | ssh_ports)
@@ -24,7 +24,7 @@ def _refreshed(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]
 
 
 def install_all(folder: Path) -> int:
-    """Returns how many there are. A record that is refused does not keep the others down."""
+    """Returns the number of records. A damaged record does not prevent the others from being installed."""
     if not (paths := record.paths_in(folder)):
         return 0
     firewall.check_usable()
@@ -67,7 +67,7 @@ def _remove(number: int, path: Path | None) -> str:
 
 
 def release(folder: Path | None) -> Iterator[str]:
-    """The guards of that state folder, or with none all that are up in this network namespace."""
+    """Removes the guards of that state folder, or without a folder all guards in this network namespace."""
     firewall.check_usable()
     usual = (Path("state"), record.SYSTEM_FOLDER, record.client_folder())
     folders = [folder] if folder else [one for one in usual if os.access(one, os.W_OK)]

@@ -38,7 +38,7 @@ class GatewayRecord:
     inside_address: IPv4Address = NO_NETWORK.network_address
     tenant: bool = False  # if so, only traffic on `links` is affected
     links: frozenset[str] = frozenset()  # the kernel's interfaces that get the inside's frames
-    carriers: frozenset[str] = frozenset()  # those by which the kernel can exchange plaintext with the gateway
+    carriers: frozenset[str] = frozenset()  # interfaces on which kernel and gateway exchange plaintext
     outside_links: frozenset[str] = frozenset()
     outside_addresses: frozenset[IPv4Address] = frozenset()
     ports: frozenset[int] = frozenset()  # for logins and provisioning
@@ -51,7 +51,7 @@ class GatewayRecord:
 
 @dataclass(frozen=True)
 class EndpointRecord:
-    """A TUN client's too."""
+    """The record of an endpoint or of a TUN client."""
 
     remote: frozenset[IPv4Network] = frozenset()
     local: frozenset[IPv4Network] = frozenset()  # the networks that this machine is on
@@ -60,7 +60,7 @@ class EndpointRecord:
     admission: str = ""  # the name that a client looked up
     servers: frozenset[Flow] = frozenset()  # its admission service and its gateway
     bridges: frozenset[str] = frozenset()
-    logins: frozenset[Flow] = frozenset()  # that were there before the guard
+    logins: frozenset[Flow] = frozenset()  # connections that were open before the guard
     route: str = ""  # into the TUN device
 
     def __bool__(self) -> bool:
@@ -150,7 +150,7 @@ def _digest(*words: object) -> str:
 
 
 def path_of(folder: Path, process: str, part: str = "") -> Path:
-    """`process` tells apart those that share a folder, and `part` a gateway's tenants."""
+    """`process` distinguishes processes that share a folder, and `part` distinguishes a gateway's tenants."""
     return folder / f"guard-{_digest(process)}-{_digest(str(folder.resolve()), process, part)}.json"
 
 

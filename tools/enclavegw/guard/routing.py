@@ -31,25 +31,25 @@ class Rule(NamedTuple):
 
 @dataclass
 class Installed:
-    """One generation, as the commands that delete it."""
+    """One generation of rules and routes, as the commands that delete them."""
 
     rules: list[str] = field(default_factory=list)
     routes: list[str] = field(default_factory=list)
 
 
 def guard_number(number: int) -> int:
-    """The first tag of the guard that has this tag, or whose record has this number."""
+    """Returns a guard's first tag, given any of its tags or its record's number."""
     return (number | TAG_BITS) & -GENERATIONS
 
 
 def last_rule(priority: int, ports: bool = True) -> Rule:
-    """It does nothing, and is where the others `goto`. rp_filter looks at a packet's ports only if some rule
-    without `iif lo` names a protocol or a port, so this one does if the others need that."""
+    """Returns the empty rule that the others `goto`. rp_filter looks at a packet's ports only if some rule without
+    `iif lo` names a protocol or a port, so with `ports` this rule names one."""
     return Rule(priority, "ipproto tcp" if ports else "", "nop")
 
 
 def table(subnets: Iterable[IPv4Network], local: Iterable[IPv4Network], kind: str, route: str = "") -> Routes:
-    """Routes for those subnets, but for their local parts."""
+    """Returns routes for those subnets, with `throw` routes for their local parts."""
     subnets = set(subnets)
     thrown = within(local, subnets)
     # With a narrower scope, the kernel would take a route for the way to the next hop of a new one.
@@ -58,7 +58,7 @@ def table(subnets: Iterable[IPv4Network], local: Iterable[IPv4Network], kind: st
 
 
 def installed() -> dict[int, Installed]:
-    """By tag."""
+    """Returns what the kernel has of every guard, by tag."""
     found: dict[int, Installed] = defaultdict(Installed)
     for rule in ip("-4", "-details", "rule", "show"):
         tag, mask = int(rule.get("fwmark", "0"), 16), int(rule.get("fwmask", "1"), 16)
@@ -92,7 +92,7 @@ def _delete(generations: Iterable[Installed]) -> None:
 
 
 def install(guard: int, rules: Sequence[Rule]) -> None:
-    """In place of what the guard has, and in their order. With no rules it is removed."""
+    """Replaces the guard's rules with these, in their order. An empty list removes them."""
     old = _of(guard, installed())
     if len(old) == GENERATIONS:  # each was left by a process that was killed in here
         _delete([old.pop(min(old, key=lambda tag: len(old[tag].rules)))])

@@ -9,13 +9,13 @@ EVERYTHING = IPv4Network("0.0.0.0/0")
 
 
 def _span(subnet: IPv4Network) -> tuple[int, int]:
-    """Its first address, and the one after its last."""
+    """Returns the subnet's first address, and the one after its last."""
     first = int(subnet.network_address)
     return first, first + (1 << 32 - subnet.prefixlen)
 
 
 def within(subnets: Iterable[IPv4Network], others: Iterable[IPv4Network]) -> set[IPv4Network]:
-    """Those subnets that lie in one of the others, or equal it."""
+    """Returns the subnets that lie in one of the others, or equal it."""
     prefixes = defaultdict(set)
     for other in others:
         prefixes[other.prefixlen].add(int(other.network_address) >> 32 - other.prefixlen)
@@ -30,7 +30,8 @@ def within(subnets: Iterable[IPv4Network], others: Iterable[IPv4Network]) -> set
 
 
 def local_parts(local: Set[IPv4Network], remote: Set[IPv4Network]) -> list[IPv4Network]:
-    """The parts of the remote subnets whose longest match is a local subnet. Of two equal ones the remote wins."""
+    """Returns the parts of the remote subnets whose longest match is a local subnet. If a local and a remote subnet
+    are equal, the remote one wins."""
     spans, parts = sorted(map(_span, remote)), list[IPv4Network]()
     for subnet in within(local - remote, remote):
         first, end = _span(subnet)
@@ -45,7 +46,7 @@ def local_parts(local: Set[IPv4Network], remote: Set[IPv4Network]) -> list[IPv4N
 
 
 def grouped(pairs: Iterable[tuple[IPv4Network, IPv4Network]]) -> dict[IPv4Network, set[IPv4Network]]:
-    """The second subnets that go with each first one."""
+    """Groups pairs by their first subnet."""
     groups = defaultdict(set)
     for first, second in pairs:
         groups[first].add(second)
@@ -53,7 +54,7 @@ def grouped(pairs: Iterable[tuple[IPv4Network, IPv4Network]]) -> dict[IPv4Networ
 
 
 def widened(groups: dict[IPv4Network, set[IPv4Network]], limit: int) -> dict[IPv4Network, set[IPv4Network]]:
-    """At most that many groups. The longest prefixes among the keys are shortened until enough of them coincide."""
+    """Returns at most `limit` groups, by shortening the keys' longest prefixes until enough keys coincide."""
     keys = [(int(key.network_address), key.prefixlen) for key in groups]
 
     def shortened(longest: int) -> list[tuple[int, int]]:

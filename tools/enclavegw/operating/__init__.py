@@ -1,1 +1,1 @@
-"""Seeing into a running gateway, and into the machine that it is to run on."""
+"""Inspecting and controlling a running gateway from outside, and checking the machine that it is to run on."""

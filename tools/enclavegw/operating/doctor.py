@@ -1,4 +1,4 @@
-"""What a machine lacks for a gateway, and the cure."""
+"""Finds what a machine lacks for a gateway, and says how to repair each finding."""
 
 import os
 import platform
@@ -46,7 +46,7 @@ def _driver_of(device: Path) -> str:
 
 
 class Doctor:
-    """`sides` are the site file's, by table. It changes nothing."""
+    """`sides` are the site file's interfaces, by table. The checks change nothing."""
 
     def __init__(
         self, installation: Installation | None, sides: Mapping[str, Side], root: Path = Path("/")
@@ -154,7 +154,7 @@ class Doctor:
         return None
 
     def _service_can_open(self, node: Path) -> bool:
-        """True where the service is not installed."""
+        """Returns True if the service is not installed."""
         account = self._field("etc/passwd", SERVICE_USER).split(":")
         if len(account) < 3 or not node.exists():
             return True

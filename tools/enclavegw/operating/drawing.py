@@ -32,7 +32,8 @@ def read_counters(router: RouterControl, graph: FlatGraph) -> dict[str, list[str
 
 
 def _enclave_of(graph: FlatGraph, element: str) -> str | None:
-    """As Click finds it: in the element's own compound, and then in those around that."""
+    """Finds an element's EnclaveESP as Click does: in the element's own compound, and then in the enclosing
+    ones."""
     scopes = element.split("/")[:-1]
     names = ("/".join([*scopes[:depth], graph.first_arguments[element]]) for depth in range(len(scopes), -1, -1))
     return next((name for name in names if graph.classes.get(name) == "EnclaveESP"), None)

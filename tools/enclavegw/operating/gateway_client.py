@@ -1,4 +1,4 @@
-"""A gateway that runs in some folder, whether `up` started it or not."""
+"""Connecting to the router and the agent in a run folder, whether or not `up` started them."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,7 +14,7 @@ TIMEOUT = 30  # seconds
 
 
 class NotRunning(Failure):
-    """Nothing listens there."""
+    """Nothing listens at the socket."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class GatewayClient:
 
     @contextmanager
     def explaining_errors(self, what: str, where: Path | None = None) -> Iterator[None]:
-        """Gives a failure to connect its likely cause."""
+        """Turns a failure to connect into a message with its likely cause."""
         where = where or self.folder
         try:
             yield

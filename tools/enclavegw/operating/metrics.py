@@ -95,7 +95,7 @@ def families(status: dict[str, Any] | None) -> Iterator[Metric]:
 
 
 class Page:
-    """However often it is asked for, the router is read at most once a second."""
+    """The text of /metrics. The router is read at most once a second, however many requests come."""
 
     def __init__(self, gather: Callable[[], dict[str, Any]]) -> None:
         self._gather, self._lock = gather, threading.Lock()
@@ -147,7 +147,7 @@ def serving(listen: Port, page: Page) -> Iterator[None]:
             super(HTTPServer, self).server_bind()  # HTTPServer's own would ask the DNS for our name
 
         def verify_request(self, request: Any, _address: Any) -> bool:
-            """The oldest makes way, so that holding connections open keeps nobody out."""
+            """Evicts the oldest connection, so that holding some open keeps nobody out."""
             with lock, suppress(OSError):
                 clients.append(request)
                 if len(clients) > MAX_CLIENTS:

@@ -31,7 +31,8 @@ KINDS = {"hardware": "real", "debug": "simulated", "simulated": "simulated", "no
 
 
 def kind_of(*codes: str | None) -> str:
-    """Of enclaves with these protection codes. They are real only if each is known to be."""
+    """Returns real, simulated or unknown for enclaves with these protection codes. They are real only if each is
+    known to be."""
     kinds = {KINDS.get(code or "", "unknown") for code in codes}
     return "simulated" if "simulated" in kinds else "real" if kinds == {"real"} else "unknown"
 
@@ -43,7 +44,7 @@ def _protection(router: RouterControl, element: str) -> str | None:
 
 
 def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, Any]:
-    """By name; the only one has none. While the agent is down, its settings still list the tunnels."""
+    """Returns the tenants' status by name. While the agent is down, the tunnels come from its settings file."""
     try:
         with gateway_client.agent() as agent:
             return tenants_in(agent.status())
@@ -67,9 +68,8 @@ class _RouterStatus:
         self.manual_sas: list[dict[str, Any]] = []
         self.functions: list[dict[str, Any]] = []
         self.drops: dict[str, dict[str, int]] = {}
-        self.bridges: dict[
-            str, tuple[str | None, dict[str, Any], dict[int, int]]
-        ] = {}  # protection, accounts, MTUs
+        # Each bridge's protection code, accounts and MTUs.
+        self.bridges: dict[str, tuple[str | None, dict[str, Any], dict[int, int]]] = {}
         self.ports_down: list[str] = []
         if router is not None:
             self._read(router)

@@ -12,7 +12,8 @@ POLL_INTERVAL, DELETE_SECONDS = 0.02, 3.0  # seconds
 
 
 def choose(wanted: str, titles: list[str]) -> str:
-    """A title is NAME or TENANT/NAME. Letter case counts only where it must."""
+    """Returns the title, NAME or TENANT/NAME, that the user means. Case is ignored unless there is an exact
+    match."""
     for normalise in (str, str.lower):
         found = [one for one in titles if normalise(wanted) in (normalise(one), normalise(one.partition("/")[2]))]
         if len(found) == 1:
@@ -44,7 +45,7 @@ class Tunnel:
         return status["tunnels"][self._name]
 
     def _request(self, command: str, **more: str) -> Any:
-        """Returns how it was before."""
+        """Sends a command to the agent, and returns the tunnel's status from before it."""
         before = self._status()
         try:
             self._agent.request(command, tenant=self._tenant, tunnel=self._name, **more)
@@ -67,7 +68,7 @@ class Tunnel:
         return now
 
     def is_alive(self) -> bool:
-        """Whether it is up, by a liveness check that is made now."""
+        """Whether the tunnel is up and its peer answers a liveness check now."""
         began = time.monotonic()
         if self._request("probe")["state"] != "up":
             return False
@@ -98,7 +99,7 @@ class Tunnel:
         return f"{self.title}: disconnected" + (", though the peer has not answered" if waiting else "")
 
     def rekey(self, ike_sa: bool) -> str:
-        """It is done when new SAs are sending in place of all the old ones."""
+        """Returns when new SAs are sending in place of all the old ones."""
 
         def spis(status: Any) -> set[object]:
             sas = status["ike_sas"]

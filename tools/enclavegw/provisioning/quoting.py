@@ -14,7 +14,7 @@ from enclavegw.tenant.evidence import REPORT_SIZE
 
 LIBRARY = "libsgx_dcap_ql.so.1"
 MAX_QUOTE_BYTES = 64 << 10
-CALL_SECONDS = 4.0  # seconds for one call; whoever asked for the quote waits ten for two
+CALL_SECONDS = 4.0  # a quote takes two calls, and the tenant waits ten seconds for it
 
 # From sgx_report.h. MRENCLAVE, ATTRIBUTES, CONFIGSVN, MISCSELECT and CONFIGID in sgx_target_info_t ...
 TARGET_INFO = struct.Struct("32s16s2x2s4s8x64s384x")
@@ -70,7 +70,8 @@ class Quoter:
         self._name = ""  # of the last function called
 
     def addressee(self) -> bytes:
-        """A report that stands for the quoting enclave: an enclave addresses its own report to it."""
+        """Returns a stand-in report of the quoting enclave, from which an enclave takes the target info for its own
+        report."""
         info = ctypes.create_string_buffer(TARGET_INFO.size)
         with self._lock:
             self._call("sgx_qe_get_target_info", info)
@@ -78,7 +79,8 @@ class Quoter:
         return REPORT.pack(misc_select, attributes, measurement, config_id, config_svn)
 
     def quote(self, report: bytes) -> bytes:
-        """For a report made for `addressee()`, which also has the library set up its attestation key."""
+        """The report must have been made for `addressee()`. That call also makes the library set up its attestation
+        key."""
         if len(report) != REPORT.size:
             raise Failure(f"cannot make a quote: expected a report of {REPORT.size} bytes, got {len(report)}")
         with self._lock:
@@ -106,8 +108,8 @@ class Quoter:
         self._await(call)
 
     def _await(self, call: "Future[int]") -> None:
-        """With a PCCS that cannot be reached, the library retries for a minute. The next to ask learns how that
-        ended."""
+        """If the PCCS cannot be reached, the library retries for a minute. This call then gives up, and the next
+        caller gets the result."""
         if not wait([call], CALL_SECONDS).done:
             raise Failure(
                 f"cannot make a quote yet: Intel's library is still at work, as it is for a minute when {NO_PCCS}",

@@ -19,11 +19,11 @@ class SealedState:
     tenant: bytes
     gateway: str
     settings: str
-    state: bytes  # the enclave's
-    record: bytes  # the tenant's, which that opens
+    state: bytes  # sealed by the enclave
+    record: bytes  # the tenant's encrypted record, whose key is in `state`
 
     def checksum(self) -> str:
-        """The enclave checks its own two parts. This is against damage to the others."""
+        """Detects damage to the fields that the enclave does not check. It checks `state` and `record` itself."""
         parts = (self.tenant, self.gateway.encode(), self.settings.encode(), self.state, self.record)
         return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
@@ -57,7 +57,7 @@ class SealedFile:
         return sealed
 
     def refuse(self) -> None:
-        """From now on it is moved aside, and never replaced or deleted."""
+        """Marks the file as refused. It is then renamed instead of being replaced or deleted."""
         self._refused = True
 
     def _set_aside(self) -> None:
@@ -67,7 +67,7 @@ class SealedFile:
         self._refused = False
 
     def prepare(self, change: Transaction, sealed: SealedState | None) -> None:
-        """The commit writes the file, or with None takes it away."""
+        """Has the commit write the file, or remove it if `sealed` is None."""
         change.on_commit(self._set_aside)
         if sealed is None:
             if self.path.exists():

@@ -1,4 +1,4 @@
-"""A function that stands alone in a graph, as its host offers it to a tenant."""
+"""A network function outside any chain, as its host offers it to a tenant for provisioning."""
 
 import threading
 from collections.abc import Callable

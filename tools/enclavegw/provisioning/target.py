@@ -1,4 +1,4 @@
-"""One enclave that one tenant may provision, as its host sees it."""
+"""The host's side of an enclave that one tenant may provision: a gateway's EnclaveIKE, or an endpoint's enclave."""
 
 import json
 import threading
@@ -19,17 +19,17 @@ Settings = TypeVar("Settings")
 
 
 class ProvisioningTarget(ABC, Generic[Settings]):
-    """`Settings` is what the settings that come with a policy ask of the host, such as routes."""
+    """Each policy comes with settings for the host, such as routes. `Settings` is their parsed form."""
 
     def __init__(
         self, title: str, tenant: Tenant, file: SealedFile, endpoint: str = "", token: bytes = b""
     ) -> None:
         self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
-        self.record = ""  # the tenant's own, of the provisioning that is in force
+        self.record = ""  # the tenant's signed record of the provisioning that is in force
         self._gateway, self._inside = str(tenant.outside.address.ip), str(tenant.inside.address.ip)
         self._file = file
         self._receive_lock, self._lock = threading.Lock(), threading.Lock()
-        self._waiting = False
+        self._awaiting_tenant = False
 
     @abstractmethod
     def _to_enclave(self, message: bytes, settings: str | None = None) -> bytes:
@@ -43,16 +43,17 @@ class ProvisioningTarget(ABC, Generic[Settings]):
 
     @abstractmethod
     def _prepare(self, change: Transaction, parsed: Settings) -> None:
-        """What it has the commit do comes before the enclave takes the policy."""
+        """Prepares the host for the settings. The commit's steps run before the enclave takes the policy."""
 
     def _finish(self, parsed: Settings) -> None:
-        """Once the enclave has the policy."""
+        """Runs after the enclave has taken the policy."""
 
     def _confirm(self, parsed: Settings) -> None:
-        """Before the tenant is told that its policy is in force."""
+        """Runs before the tenant is told that its policy is in force."""
 
     def check_hello(self, hello: bytes) -> None:
-        """An enclave pins these for life, and a connection can change hands after its login."""
+        """Checks the tenant and the gateway, which an enclave pins for life. The login alone is not enough, since a
+        connection can be hijacked after it."""
         tenant, gateway = owner_in(hello)
         if tenant != self.tenant:
             raise Failure("the hello is from another tenant")
@@ -97,13 +98,13 @@ class ProvisioningTarget(ABC, Generic[Settings]):
             return counted(reply) + counted(b"")
 
     def _on_provisioned(self, settings: str, parsed: Settings, message: str) -> None:
-        self._waiting, self.record = False, str(json.loads(settings).get("record", ""))[:MAX_RECORD_LENGTH]
+        self._awaiting_tenant, self.record = False, str(json.loads(settings).get("record", ""))[:MAX_RECORD_LENGTH]
         say(f"{self.title} {message}")
         self._finish(parsed)
 
     def restore(self) -> None:
-        """For an enclave that has no policy. A file that is refused is left as it is, and not tried again."""
-        if self._waiting or self._receive_lock.locked():
+        """Gives the sealed state to an enclave that has no policy. A refused file is kept, and not tried again."""
+        if self._awaiting_tenant or self._receive_lock.locked():
             return
         with self._lock:
             try:
@@ -118,9 +119,9 @@ class ProvisioningTarget(ABC, Generic[Settings]):
             except Failure as failure:
                 if failure.code == Code.HAS_POLICY:  # the tenant is just now provisioning it
                     return
-                if failure.code in (Code.NOT_READY, Code.UNFINISHED):  # through no fault of the file's
+                if failure.code in (Code.NOT_READY, Code.UNFINISHED):  # the file is not the cause
                     raise
                 self._file.refuse()
                 say(f"warning: {self._file.path} is refused, and kept: {one_line(failure)}")
-            self._waiting = True
+            self._awaiting_tenant = True
             say(f"{self.title} is waiting for `enclavegw provision`")

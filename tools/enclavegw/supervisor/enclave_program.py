@@ -1,4 +1,4 @@
-"""What a client and an endpoint both do for an image whose enclave they run."""
+"""Finding and watching the program that runs inside a client's or an endpoint's enclave."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from enclavegw.supervisor.service import Service
 
 
 def find(installation: Installation, backend: str, program: str) -> str:
-    """As EnclaveClient takes it. A path may have its ending."""
+    """Returns the program's name or path as EnclaveClient takes it. A given path may include its suffix."""
     ending = ".soft.so" if backend == "soft" else f".{backend}.signed.so"
     if "/" in program or program.endswith(".so"):
         if program.endswith(".so") and not program.endswith(ending):

@@ -54,7 +54,7 @@ class Service:
 
     @property
     def started(self) -> bool:
-        """And has not ended since."""
+        """Whether the program has answered since its last start, and is still running."""
         process = self._process
         return self._watchdog is not None and process is not None and process.poll() is None
 
@@ -100,7 +100,7 @@ class Service:
                 self._schedule_restart(f"the {self._program.name} {fault or _describe_exit(code or 0)}")
 
     def keep_running_in_background(self) -> None:
-        """So that nothing else that this process waits for delays a restart."""
+        """Checks in a thread of its own, so that nothing else that this process waits for delays a restart."""
 
         def run() -> None:
             while True:

@@ -10,19 +10,19 @@ from pathlib import Path
 from enclavegw import Failure
 
 PROBE_INTERVAL = PROBE_SECONDS = 1.0
-STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 5, 15, 300  # unanswered in a row, each taking about a second
+STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 5, 15, 300  # unanswered probes in a row, at about one a second
 
 
 def is_stopped(process: subprocess.Popen[str]) -> bool:
-    """By a signal. One that a debugger holds only counts as silent."""
+    """Whether a signal has stopped the process. A process that a debugger holds does not count."""
     with suppress(OSError):
         return Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].startswith("T")
     return False
 
 
 class Watchdog:
-    """For one run of a program. `probe` raises OSError unless it answers in the time given. While `busy`, it has
-    been given long work, or may be waiting for another program."""
+    """Watches one run of a program. `probe` raises OSError unless the program answers in the time given. While
+    `busy` is true, the program has long work or waits for another program, and is given more time."""
 
     def __init__(
         self, process: subprocess.Popen[str], probe: Callable[[float], object], busy: Callable[[], bool]
