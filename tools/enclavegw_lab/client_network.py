@@ -45,8 +45,8 @@ class ClientNetwork:
         self.lab, self.installation, self.driver, self.backend = lab, installation, driver, backend
         gateway_namespace, self.switch, self.firewall, self.intranet = (lab.namespace() for _ in range(4))
         self.switch.add_switch(f"{ADMISSION}/24")
-        self._attach_to_switch(gateway_namespace, "eth0", "gateway")
-        self._attach_to_switch(gateway_namespace, "eth2", "management")
+        self.switch.attach(gateway_namespace, "eth0", "gateway")
+        self.switch.attach(gateway_namespace, "eth2", "management")
         gateway_namespace.run("ip address add 198.51.100.2/24 dev eth2")
         gateway_namespace.run("ip link set eth0 arp off")  # the kernel is not to answer there for its own address
         lab.link(gateway_namespace, "eth1", self.firewall, "eth0")
@@ -63,14 +63,10 @@ class ClientNetwork:
         self.public_key = self.tenant.enclavegw("keygen", "tenant.key").strip()
         self.ports: list[str] = []
 
-    def _attach_to_switch(self, namespace: Namespace, interface: str, port: str) -> None:
-        self.lab.link(namespace, interface, self.switch, port)
-        self.switch.run(f"ip link set {port} master switch")
-
     def machine(self) -> Namespace:
         namespace = self.lab.namespace()
         self.ports.append(f"machine{len(self.ports) + 1}")
-        self._attach_to_switch(namespace, "eth0", self.ports[-1])
+        self.switch.attach(namespace, "eth0", self.ports[-1])
         namespace.run(f"ip address add 198.51.100.{20 + len(self.ports)}/24 dev eth0")
         return namespace
 

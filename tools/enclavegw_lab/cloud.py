@@ -43,8 +43,8 @@ class Cloud:
         self.peer.run("ip link set lo up")
         self.peer.run(f"ip address add {FAR_HOST}/32 dev lo")
         self.switch.add_switch("10.1.0.200/24")
-        self._attach_to_switch(gateway_namespace, "eth1", "gateway")
-        self._attach_to_switch(gateway_namespace, "eth2", "management")
+        self.switch.attach(gateway_namespace, "eth1", "gateway")
+        self.switch.attach(gateway_namespace, "eth2", "management")
         gateway_namespace.run("ip address add 10.1.0.2/24 dev eth2")
         gateway_namespace.run("ip link set eth1 arp off")  # the kernel is not to answer there for its own address
 
@@ -56,14 +56,10 @@ class Cloud:
 
     def add_vm(self, name: str) -> Server:
         namespace = self.lab.namespace()
-        self._attach_to_switch(namespace, "eth0", name)
+        self.switch.attach(namespace, "eth0", name)
         namespace.run(f"ip address add {self.address(name)}/24 dev eth0")
         self.vms[name] = self.lab.enter_context(Server(self.installation, namespace, self.driver, self.backend))
         return self.vms[name]
-
-    def _attach_to_switch(self, namespace: Namespace, interface: str, port: str) -> None:
-        self.lab.link(namespace, interface, self.switch, port)
-        self.switch.run(f"ip link set {port} master switch")
 
     @staticmethod
     def address(vm: str) -> str:

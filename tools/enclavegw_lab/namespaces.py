@@ -78,6 +78,11 @@ class Namespace:
         self.run(f"ip address add {address} dev switch")
         self.run("ethtool --offload switch tx off")
 
+    def attach(self, other: "Namespace", interface: str, port: str) -> None:
+        """Links an interface of the other namespace to a port of this one's switch."""
+        Lab.link(other, interface, self, port)
+        self.run(f"ip link set {port} master switch")
+
 
 class Lab(ExitStack):
     """Closing it also closes whatever was given to `enter_context`."""

@@ -1,5 +1,4 @@
-"""The client's side of the admission protocol. It trusts nothing that it receives, and the enclave checks all of
-it."""
+"""The client's side of the admission protocol. Nothing that it receives is trusted until the enclave checks it."""
 
 import base64
 import hashlib
@@ -129,6 +128,4 @@ class AdmissionClient:
 
     def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
         request = {"request": "report", "application": admission.application, "function": stage.name}
-        self._relay(
-            request | {"kind": stage.kind}, lambda request_bytes: {"message": query_stage(request_bytes).hex()}
-        )
+        self._relay(request | {"kind": stage.kind}, lambda query: {"message": query_stage(query).hex()})

@@ -138,11 +138,11 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
                         )
                     time.sleep(0.02)
 
-    def report(self, stage: str, request_bytes: bytes) -> bytes:
+    def report(self, stage: str, query: bytes) -> bytes:
         if not any(stage in elements(one) for one in self.requirements.stages):
             raise Failure("its policy has no such function; the site file may not have been provisioned")
         with self._report_lock, self._processes.router() as router:
             try:
-                return router.exchange(f"{element_name(self.name)}/{stage}.report", request_bytes)
+                return router.exchange(f"{element_name(self.name)}/{stage}.report", query)
             except HandlerError as error:
                 raise Failure(error.reason) from None

@@ -105,10 +105,7 @@ class _RouterStatus:
                     "title": state["title"],
                     "version": state["version"],
                 }
-                row |= {
-                    "enclave": kind_of(_protection(router, name)),
-                    "packets": router.read_json(f"{name}.count"),
-                }
+                row |= {"enclave": kind_of(_protection(router, name)), "packets": router.read_json(f"{name}.count")}
             self.functions.append(row)
         for name in graph.of_class("FromDPDKPort"):
             with suppress(HandlerError):

@@ -53,7 +53,7 @@ class Provisionable(Protocol):
 
     def check_hello(self, hello: bytes) -> None: ...
     def exchange(self, message: bytes, settings: str = "") -> bytes: ...
-    def report(self, stage: str, request_bytes: bytes) -> bytes: ...
+    def report(self, stage: str, query: bytes) -> bytes: ...
     def down_tunnels(self) -> list[str]: ...
 
 
@@ -129,8 +129,9 @@ class ProvisioningPort(LineServer):
                 connection.allow(_limits(connection).seconds - used)
             connection.send(answer)
 
-    def _in_pool(self, session: _Session, work: Callable[[], dict[str, str]]) -> dict[str, str]:
-        """Anonymous clients have a pool of their own, so that they cannot hold up a tenant."""
+    def _in_pool(self, session: _Session, part: str, work: Callable[[], dict[str, str]]) -> dict[str, str]:
+        """Anonymous clients have a pool of their own, so that they cannot hold up a tenant. `part` names
+        what the work talks to."""
         pool = self._tenant_pool if session.target else self._anonymous_pool
         with self._lock:
             if session.connection not in self._connections:
@@ -140,6 +141,8 @@ class ProvisioningPort(LineServer):
             return future.result()
         except CancelledError:
             raise ConnectionAbortedError from None
+        except OSError:
+            raise Failure(f"not ready: {part} is starting", Code.NOT_READY) from None
 
     def _answer(self, session: _Session, request: dict[str, str]) -> dict[str, str]:
         kind = request.get("request")
@@ -162,10 +165,10 @@ class ProvisioningPort(LineServer):
             self._count_request(None, ANONYMOUS_EVIDENCE_RATE)
 
         if kind == "down":
-            return self._in_pool(session, lambda: self._down(target))
+            return self._in_pool(session, "the agent", lambda: {"tunnels": " ".join(target.down_tunnels())})
         if kind == "report":
-            request_bytes = binary(request, "message", REPORT_REQUEST_SIZE)
-            return self._in_pool(session, lambda: self._report(target, request.get("stage", ""), request_bytes))
+            stage, query = request.get("stage", ""), binary(request, "message", REPORT_REQUEST_SIZE)
+            return self._in_pool(session, "the router", lambda: {"message": target.report(stage, query).hex()})
 
         settings = request.get("settings", "")
         message = (
@@ -178,7 +181,7 @@ class ProvisioningPort(LineServer):
         if message.startswith(RECORD) and port_protocol.digest_of(settings) != session.settings_digest:
             raise Failure("the settings are not those that the tenant signed")
         quote = message.startswith((HELLO, ATTEST)) and request.get("quote") != "no"
-        return self._in_pool(session, lambda: self._forward(target, message, settings, quote))
+        return self._in_pool(session, "the enclave", lambda: self._forward(target, message, settings, quote))
 
     def _log_in(self, session: _Session, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
         digest, failures = binary(request, "settings_digest", 32), ("logins", session.connection.address)
@@ -196,27 +199,8 @@ class ProvisioningPort(LineServer):
         self._make_room(session.connection)
         return {"record": target.record} if target.record else {}
 
-    @staticmethod
-    def _down(target: Provisionable) -> dict[str, str]:
-        try:
-            return {"tunnels": " ".join(target.down_tunnels())}
-        except OSError:
-            raise Failure("not ready: the agent is starting", Code.NOT_READY) from None
-
-    @staticmethod
-    def _report(target: Provisionable, stage: str, request_bytes: bytes) -> dict[str, str]:
-        try:
-            return {"message": target.report(stage, request_bytes).hex()}
-        except OSError:
-            raise Failure("not ready: the router is starting", Code.NOT_READY) from None
-
     def _forward(self, target: Provisionable, message: bytes, settings: str, quote: bool) -> dict[str, str]:
-        try:
-            reply = exchange_quoted(
-                lambda it: target.exchange(it, settings), message, self._quoting if quote else None
-            )
-        except OSError:
-            raise Failure("not ready: the enclave is starting", Code.NOT_READY) from None
+        reply = exchange_quoted(lambda it: target.exchange(it, settings), message, self._quoting if quote else None)
         answer = reply_line(reply)
         if target.token and message.startswith(HELLO):
             answer["token"] = hmac.digest(target.token, port_protocol.TOKEN_LABEL + reply.message, "sha256").hex()

@@ -25,8 +25,8 @@ class StandaloneFunction:
     def exchange(self, message: bytes, settings: str = "") -> bytes:
         return self._exchange("provision", message)
 
-    def report(self, stage: str, request_bytes: bytes) -> bytes:
-        return self._exchange("report", request_bytes)
+    def report(self, stage: str, query: bytes) -> bytes:
+        return self._exchange("report", query)
 
     def down_tunnels(self) -> list[str]:
         return []

@@ -62,7 +62,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
                 f"expected a policy for gateway {self._gateway}; compare outside_address in the two files"
             )
 
-    def report(self, stage: str, request_bytes: bytes) -> bytes:
+    def report(self, stage: str, query: bytes) -> bytes:
         raise Failure("it has no functions")
 
     def down_tunnels(self) -> list[str]:
