@@ -7,10 +7,10 @@ import signal
 
 import pytest
 
-from enclavegw.demos.gateway import Machine
 from enclavegw.processes import stop
+from enclavegw_lab.machines import Machine
 from harness.launching import with_patch
-from harness.stage import toml
+from harness.testbed import toml
 
 OTHER = {"peer": "198.51.100.8", "local_subnets": "10.1.0.0/24", "remote_subnets": "10.3.0.0/16", "psk_file": "key"}
 
@@ -68,7 +68,7 @@ def test_it_brings_back_no_policy_that_another_machine_has_replaced(cloud):
     site.write_text(stale)
     other.enclavegw("provision", "site.toml", "--accept-simulated")
     cloud.wait(lambda: "was provisioned from other files" in cloud.tenant.log, "the watch to notice")
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     shutil.copy(other.folder / "site.toml", site)
     assert tunnels_after_a_restart(cloud) == {"t"}
@@ -96,7 +96,7 @@ def test_a_clock_that_was_once_ahead_locks_no_later_policy_out(open_cloud, insta
     with_patch(ahead, installation, "clock", 365 * 86400)
     said = ahead.enclavegw("provision", "site.toml", "--accept-simulated")
     if restart == "agent":  # EnclaveESP remembers the version
-        cloud.gateway.agent.ask("destroy")
+        cloud.gateway.agent.request("destroy")
         cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     if restart == "gateway":  # the endpoint does
         stop(cloud.gateway.process)

@@ -4,9 +4,9 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.tenant import keys
-from harness.campus import application, campus_tables
+from harness.client_testbed import application, client_tables
 from harness.saving import SAVED
-from harness.stage import TUNNEL, toml
+from harness.testbed import TUNNEL, toml
 
 TENANT = "ed25519:" + "ab" * 32
 
@@ -17,7 +17,7 @@ def site(folder):
         keys.create_shared_key(folder.path / f"{name}.token")
     folder.write("weak.token", "password1")
     folder.write("same.token", (folder.path / "a.token").read_bytes())
-    return lambda **tables: toml(campus_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
+    return lambda **tables: toml(client_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
 
 
 @pytest.mark.parametrize(

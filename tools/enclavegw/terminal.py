@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enclavegw import say
 
 COLOURS = {"red": 31, "green": 32, "yellow": 33}
-FIRST_WORD, NEXT_WORDS = 1.5, 5.0  # seconds
+PROGRESS_DELAY, PROGRESS_INTERVAL = 1.5, 5.0  # seconds
 
 
 def coloured(text: str, colour: str) -> str:
@@ -25,7 +25,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def duration(seconds: float) -> str:
-    """In its two largest units."""
+    """Formats a duration in its two largest units."""
     left, parts = max(int(seconds), 0), list[str]()
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, size)
@@ -43,17 +43,17 @@ def size(count: float) -> str:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
-    """Says nothing of what is quick."""
+def progress(activity: str) -> Iterator[None]:
+    """Reports on an activity while it lasts, unless it is quick."""
     began, done = time.monotonic(), threading.Event()
 
-    def tell() -> None:
-        pause = FIRST_WORD
+    def report() -> None:
+        pause = PROGRESS_DELAY
         while not done.wait(pause):
-            say(f"{doing}... ({duration(time.monotonic() - began)})")
-            pause = NEXT_WORDS
+            say(f"{activity}... ({duration(time.monotonic() - began)})")
+            pause = PROGRESS_INTERVAL
 
-    threading.Thread(target=tell, daemon=True).start()
+    threading.Thread(target=report, daemon=True).start()
     try:
         yield
     finally:

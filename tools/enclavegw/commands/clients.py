@@ -1,26 +1,28 @@
 """`client`, on a client's machine; and `admit`, `publish` and `sets`, on the tenant's."""
 
 import argparse
-from contextlib import suppress
+import signal
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, one_line, run_folder, say
-from enclavegw.clients.admitting import Admitter
-from enclavegw.clients.publishing import Draft
-from enclavegw.clients.running import RunningClient
-from enclavegw.clients.service import AdmissionService
+from enclavegw import Failure, iproute, one_line, say
+from enclavegw.admission.admitter import Admitter
+from enclavegw.admission.service import AdmissionService
+from enclavegw.client.running import RunningClient
 from enclavegw.commands import options
 from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
 from enclavegw.graphs.client import TUN
-from enclavegw.hosting import programs, routes
-from enclavegw.hosting.guard.record import client_folder
+from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials, values
 from enclavegw.site.applications import ADMISSION_PORT, read_clients, set_name
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
+from enclavegw.supervisor import enclave_program
+from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.provisioner import Provisioner
+from enclavegw.tenant.publishing import Draft
 from enclavegw.terminal import duration, progress
 
 CLIENT = """Runs an attested client, in the foreground: it is admitted, leases an address, and keeps its
@@ -51,7 +53,7 @@ def register(commands: options.Commands) -> None:
     )
     parser.add_argument("--token", type=Path, metavar="FILE", help="if the application has a token_file")
     options.add_tun(parser)
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     parser.add_argument(
         "--run-dir", type=Path, metavar="DIR", help="for its graph and socket; default: a temporary one"
     )
@@ -61,11 +63,11 @@ def register(commands: options.Commands) -> None:
         metavar="DIR",
         help="for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
     )
-    parser.set_defaults(run=client, lasting=True)
+    parser.set_defaults(run=client, long_running=True)
 
     parser = commands.add_parser("admit", help="run the admission service for clients", description=ADMIT)
     add_provisioning(parser, weak_keys=False)
-    parser.set_defaults(run=admit, lasting=True)
+    parser.set_defaults(run=admit, long_running=True)
 
     parser = commands.add_parser("publish", help="publish the clients' configurations", description=PUBLISH)
     add_provisioning(parser)
@@ -93,8 +95,8 @@ def register(commands: options.Commands) -> None:
 
 
 def client(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
-    program = programs.find(installation, backend, arguments.program)
+    installation, driver, backend = options.driver_and_backend(arguments)
+    program = enclave_program.find(installation, backend, arguments.program)
     try:
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
     except ValueError as error:
@@ -104,32 +106,26 @@ def client(arguments: argparse.Namespace) -> None:
             raise Failure(
                 f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}"
             )
-        routes.check_tun(arguments.tun)
-    with (
-        run_folder.claim(arguments.run_dir, "client") as folder,
-        RunningClient(
-            arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
-        ) as running,
-    ):
+        iproute.check_tun(arguments.tun)
+    with Supervisor("client", driver, backend, arguments.run_dir) as supervisor:
+        running = RunningClient(
+            supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
+        )
         options.warn_of_simulation(backend)
-        running.start(driver, backend, folder, arguments.state_dir or client_folder())
-        say(f"running on {driver.name}, with its files and sockets in {folder}")
-        try:
-            status = running.run()
-        except KeyboardInterrupt:
-            say("stopping")
-            status = 0 if program == TUN else 130
-    raise SystemExit(status)
+        running.start(arguments.state_dir or client_folder())
+        running.run()
+    if program != TUN:  # a signal has cut the program short
+        raise SystemExit(128 + signal.SIGINT)
 
 
 def admit(arguments: argparse.Namespace) -> None:
     admitter = Admitter(arguments.site, read_key(arguments), trust_reader(arguments))
-    clients = admitter.rules().clients
+    clients = admitter.policy().clients
     if not (arguments.accept_simulated or arguments.collateral or arguments.pccs):
         say("warning: with none of --collateral, --pccs and --accept-simulated, it can admit nobody")
     if clients.admission is None:
         raise Failure(f'{arguments.site}: expected where to listen, as admission = "192.0.2.10" under [clients]')
-    with AdmissionService(clients.admission, admitter) as service, suppress(KeyboardInterrupt):
+    with closing(AdmissionService(clients.admission, admitter)) as service, suppress(KeyboardInterrupt):
         say(f"admitting {', '.join(one.name for one in clients.applications)} at {clients.admission}")
         service.serve_forever()
 

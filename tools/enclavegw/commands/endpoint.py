@@ -3,18 +3,18 @@ TUN device, and only ESP leaves the VM. The VM's own kernel sees the plaintext, 
 that runs inside the enclave, with its sockets, and there is no TUN device."""
 
 import argparse
-import time
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from enclavegw import Failure, one_line, run_folder, say
+from enclavegw import Failure, one_line, say
 from enclavegw.commands import options
-from enclavegw.hosting import programs, supervising
-from enclavegw.hosting.endpoint import RunningEndpoint
+from enclavegw.endpoint.running import RunningEndpoint
 from enclavegw.site import endpoints
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.reader import choose_tenant
+from enclavegw.supervisor import enclave_program
+from enclavegw.supervisor.loop import Supervisor
 
 
 def register(commands: options.Commands) -> None:
@@ -23,13 +23,13 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("name", help="of its [endpoint.NAME] table")
     parser.add_argument("arguments", nargs="*", help="its program's")
     options.add_tun(parser)
-    options.add_machinery(parser)
+    options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=run, lasting=True)
+    parser.set_defaults(run=run, long_running=True)
 
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
-    """With its remote subnets."""
+    """Returns the endpoint, its tenant and its remote subnets."""
     root = read_root(site)
     tenant = choose_tenant(root, read_host(root), None)
     known = endpoints.read_endpoints(root, tenant.inside, only=name)
@@ -38,22 +38,19 @@ def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    installation, driver, backend = options.machinery(arguments)
+    installation, driver, backend = options.driver_and_backend(arguments)
     endpoint, tenant, subnets = read(arguments.site, arguments.name)
     if endpoint.program:
-        programs.find(installation, backend, endpoint.program)
+        enclave_program.find(installation, backend, endpoint.program)
     elif arguments.arguments:
         raise Failure(
             f"endpoint {endpoint.name} has no program to take arguments: {one_line(' '.join(arguments.arguments))}"
         )
-    with (
-        run_folder.claim(arguments.run_dir, "endpoint") as folder,
-        RunningEndpoint(endpoint, tenant, subnets, arguments.tun, arguments.arguments) as running,
-    ):
+    with Supervisor("endpoint", driver, backend, arguments.run_dir) as supervisor:
+        running = RunningEndpoint(supervisor, endpoint, tenant, subnets, arguments.tun, arguments.arguments)
         options.warn_of_simulation(backend)
         if not endpoint.program:
             say(f"plaintext passes through {arguments.tun}, where this VM's kernel and its host can read it")
-        running.start(driver, backend, folder, options.state_folder(arguments))
+        running.start(options.state_folder(arguments))
         say(f"the tenant provisions at {endpoint.provisioning.address}")
-        say(f"running on {driver.name}, with its files and sockets in {folder}")
-        supervising.supervise(time.sleep, running.tend)
+        supervisor.run(running.reconcile)

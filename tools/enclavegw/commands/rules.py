@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from enclavegw import Failure, rules, say
-from enclavegw.commands import lone_function, options
+from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
-from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.installation import BACKENDS
+from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.rules.text import SIGNED_LABEL, Compiled
 from enclavegw.site import values
 from enclavegw.storing import store
@@ -97,7 +97,7 @@ def register(commands: options.Commands) -> None:
 
     parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
     _add_signing(parser)
-    lone_function.add_arguments(parser)
+    standalone_function.add_arguments(parser)
     add_trust(parser)
     parser.set_defaults(run=push)
 
@@ -109,8 +109,8 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
-    options.add_running(parser, with_socket=True)
-    parser.set_defaults(run=serve, lasting=True)
+    options.add_gateway_location(parser, with_socket=True)
+    parser.set_defaults(run=serve, long_running=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:
@@ -127,7 +127,7 @@ def _summary(kind: str, compiled: Compiled) -> str:
     )
 
 
-def _be_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
+def _check_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
     if arguments.strict and compiled.skipped:
         raise Failure(f"{len(compiled.skipped):,} rules are left out, and --strict is given")
 
@@ -146,12 +146,12 @@ def check(arguments: argparse.Namespace) -> None:
         print("\n" * bool(compiled.skipped) + _summary(kind, compiled))
         for reason, count in Counter(one.reason for one in compiled.skipped).most_common():
             print(f"{count:7,} left out: {reason}")
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
 
 
 def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = _compile(arguments)
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
     if compiled.skipped:
         say(f"warning: {len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
     return kind, compiled
@@ -191,7 +191,7 @@ def push(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     trust = trust_reader(arguments)()
     given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
-    with lone_function.connect(arguments, key) as function:
+    with standalone_function.connect(arguments, key) as function:
         statement = channel.attest(function.exchange, channel.Role.FUNCTION)
         trust.judge(statement.evidence)
         ours = (statement.tenant, statement.gateway) == (keys.raw(key.public_key()), given.title)
@@ -205,7 +205,7 @@ def push(arguments: argparse.Namespace) -> None:
 
 
 def serve(arguments: argparse.Namespace) -> None:
-    function, quoter = lone_function.on_this_host(arguments, arguments.tenant)
+    function, quoter = standalone_function.on_this_host(arguments, arguments.tenant)
     with (
         closing(ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)),
         suppress(KeyboardInterrupt),
