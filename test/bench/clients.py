@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from enclavegw import values
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient
 from enclavegw.graphs import client as graphs
 from enclavegw.processes import stop, wait_until
-from enclavegw.site import credentials, values
+from enclavegw.site import credentials
 from enclavegw.site.model import Stage
 from enclavegw_lab.client_network import ADMISSION, INTRANET
 from enclavegw_lab.cloud import has_programs

@@ -14,9 +14,9 @@ from rig import CYCLES
 
 from enclavegw import rules
 from enclavegw.tenant import measurement
-from enclavegw.tenant.record import counted
 from enclavegw.tenant.rule_set import Rules
 from harness import fake_ike_enclave
+from harness.by_hand import counted
 
 TURNS, BATCH, IN_A_TURN = 9, 256, 131_072
 COMMUNITY = "ENCLAVEGW_COMMUNITY_RULES"

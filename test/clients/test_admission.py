@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.admission.service import MAX_CONNECTIONS_PER_ADDRESS
 from enclavegw.client import updating
 from enclavegw.client.admission_client import AdmissionClient, Busy
@@ -20,12 +20,12 @@ from enclavegw.processes import Launch, stop, wait_until
 from enclavegw.site.credentials import read_shared_key
 from enclavegw.site.model import Stage
 from enclavegw.site.reader import read_site
-from enclavegw.site.values import Port
 from enclavegw.storing import store
 from enclavegw.tenant import configuration, keys, measurement
-from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import Draft
+from enclavegw.values import Port
+from enclavegw.wire.channel import Role
 from enclavegw_lab.processes import start_logged
 from harness.client_testbed import application, client_tables
 from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, FakeEnclave
@@ -46,7 +46,9 @@ class RunningService(ExitStack):
         self.public = keys.raw(self.key.public_key())
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = Port(*probe.getsockname())
-        self.tables = client_tables(keys.spell(self.public)) | {"clients": {"admission": str(self.port)}}
+        self.tables = client_tables(values.spell_public_key(self.public)) | {
+            "clients": {"admission": str(self.port)}
+        }
         for name in "ab":
             keys.create_shared_key(folder / f"{name}.token")
         self.admission_client, self.log = AdmissionClient(self.port, self.public), (folder / "log").read_text
@@ -70,7 +72,7 @@ class RunningService(ExitStack):
         site = read_site(self.folder / "site.toml")
         trust = Trust(measurement.measure(self._installation.images), None, accept_simulated=True)
         one = next(one for one in site.clients.applications if one.name == name)
-        draft = Draft(site, one, key or self.key, trust.named)
+        draft = Draft(site, one, key or self.key, trust.accepted)
         content = draft.sign(None)[0]
         if not key:
             draft.path.parent.mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ from scapy.layers.inet import ICMP, IP, UDP
 
 from enclavegw import Failure
 from enclavegw.processes import wait_until
-from enclavegw.tenant.channel import Role
+from enclavegw.wire.channel import Role
 from enclavegw_lab.client_network import INTRANET
 from harness.client_testbed import application
 from harness.scripted_client import MEASUREMENT, Refused, ScriptedClient

@@ -64,7 +64,12 @@ AIMS = {
     "sockets": ["enclaves/sockets/*"],
     "click": ["tools/miniclick/language/*", "tools/miniclick/elements/*"],
     "control": ["tools/miniclick/driver/control_session.*"],
-    "ecalls": ["enclaves/*/ecalls.cc", "enclaves/images/*.cc", "enclaves/common/[hr][oi]*", "enclaves/common/control_call.hh"],
+    "ecalls": [
+        "enclaves/*/ecalls.cc",
+        "enclaves/images/*.cc",
+        "enclaves/common/[hr][oi]*",
+        "enclaves/common/control_call.hh",
+    ],
 }
 
 

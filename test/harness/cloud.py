@@ -1,6 +1,6 @@
 """The lab's cloud, with site files for a test to change."""
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.processes import stop, wait_until
 from enclavegw.tenant import keys
 from enclavegw_lab.cloud import Cloud, trust_options
@@ -26,7 +26,9 @@ class CloudTestbed(Cloud):
         self.charon = None
         self.key = keys.create_tenant_key(self.tenant.folder / "tenant.key")
         self.public_key = keys.raw(self.key.public_key())
-        self.tables = operator_tables(acme={"public_key": keys.spell(self.public_key), "max_functions": 16})
+        self.tables = operator_tables(
+            acme={"public_key": values.spell_public_key(self.public_key), "max_functions": 16}
+        )
         (self.gateway.folder / "site.toml").write_text(toml(self.tables))
         self.tunnel = self.tables["tunnel.t"] = dict(TUNNEL)
         self.tenant.write_secret("key", KEY.encode())

@@ -10,9 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw.tenant.keys import raw
-from enclavegw.tenant.manifest import sign_manifest
-from enclavegw.tenant.record import counted, integer, listed
 from enclavegw.tenant.rule_set import derive
+from harness.by_hand import counted, integer, listed, sign_manifest
 
 BRIDGE = "esp :: EnclaveESP; Idle -> ike :: EnclaveIKEBridge(esp, AGENT ike.sock) -> Discard;"
 IKE_MEASUREMENT, GATEWAY = b"i" * 32, b"gateway"

@@ -24,7 +24,7 @@ class Function:
     ):
         self.kind, self.outputs, self.arguments, self.folder = kind, outputs, arguments, folder
         self.key, self.version, self.now, self.beside = Ed25519PrivateKey.generate(), 0, START, ""
-        self.measurements = measurement.named(
+        self.measurements = measurement.select(
             measurement.measure(installation.images, [backend]), "function", [backend]
         )
         self._sent = 0

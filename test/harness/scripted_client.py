@@ -16,12 +16,24 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from scapy.layers.inet import ICMP, IP
 
 from enclavegw.site.credentials import read_shared_key
-from enclavegw.tenant.channel import ANSWER, CERTIFICATE_LABEL, HELLO, PROOF, RECORD, REPLY, Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.keys import raw
-from enclavegw.tenant.manifest import sign_manifest
 from enclavegw.tenant.measurement import measure
-from enclavegw.tenant.record import Reader, address, counted, integer
+from harness.by_hand import (
+    ANSWER,
+    CERTIFICATE_LABEL,
+    CLIENT_ROLE,
+    HELLO,
+    IKE_ROLE,
+    PROOF,
+    RECORD,
+    REPLY,
+    Reader,
+    address,
+    counted,
+    integer,
+    sign_manifest,
+)
 from harness.esp import Sa, esp_bytes
 
 GATEWAY, REFUSAL, CERTIFICATE_PROOF_LABEL = "198.51.100.1", b"\x0a", b"enclavegw channel voucher"
@@ -48,12 +60,12 @@ class ScriptedClient:
         self.id = raw(self._key.public_key())[:8].hex()
         secret = read_shared_key(testbed.tenant.folder / token)
         tag = hmac.digest(secret, b"enclavegw client tag" + application.encode(), "sha256")[:16].hex()
-        fields = {"role": Role.CLIENT, "gateway": GATEWAY, "measurement": MEASUREMENT, "signer": testbed.key}
+        fields = {"role": CLIENT_ROLE, "gateway": GATEWAY, "measurement": MEASUREMENT, "signer": testbed.key}
         its = SimpleNamespace(**fields | certificate)
         content = integer(1, 2) + integer(its.role, 1) + counted(its.gateway.encode()) + counted(tag.encode())
         content += its.measurement + raw(self._key.public_key())
         self.certificate = counted(content) + its.signer.sign(CERTIFICATE_LABEL + content)
-        trusted = Trust(measure(testbed.installation.images), None, accept_simulated=True).named("ike")
+        trusted = Trust(measure(testbed.installation.images), None, accept_simulated=True).accepted("ike")
         self._manifest = sign_manifest(testbed.key, 0, GATEWAY, (trusted, []), bytes(32))
         self._owner = raw(testbed.key.public_key()) + counted(GATEWAY.encode())
         self.roam()
@@ -83,7 +95,7 @@ class ScriptedClient:
     def request_cookie(self):
         """Gives the cookie for a new session's hello."""
         self.session, self._share, self._numbers = secrets.token_bytes(8), X25519PrivateKey.generate(), count(1)
-        claims = integer(Role.CLIENT, 1) + self._owner + raw(self._share.public_key())
+        claims = integer(CLIENT_ROLE, 1) + self._owner + raw(self._share.public_key())
         self.hello = HELLO + integer(1, 2) + claims + self._manifest + b"\0"
         self.send_message(self.hello)
         cookie, message = self._frame()
@@ -94,7 +106,7 @@ class ScriptedClient:
     def send_hello(self, cookie):
         self.send_message(self.hello, cookie)
         answer = self._message()
-        assert answer.startswith(ANSWER + integer(Role.IKE, 1) + self._owner)
+        assert answer.startswith(ANSWER + integer(IKE_ROLE, 1) + self._owner)
         said = answer[1 : 2 + len(self._owner) + 36]
         self._transcript = hashlib.sha256(self.hello + said).digest()
         secret = self._share.exchange(X25519PublicKey.from_public_bytes(said[-36:-4]))

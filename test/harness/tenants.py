@@ -7,11 +7,13 @@ from itertools import count
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scapy.layers.inet import ICMP, IP
 
+from enclavegw import values
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import channel, keys, settings
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
+from enclavegw.wire.channel import MessageType
 from harness.cloud import operator_tables
 from harness.ike import Peer, Wire
 from harness.testbed import OURS, TUNNEL, toml
@@ -25,7 +27,7 @@ class ScriptedTenant:
         self.name, self.address, self._group = f"t{number}", f"198.51.100.{100 + number}", group
         self.key, self.shared_key = Ed25519PrivateKey.generate(), secrets.token_hex(32)
         self.table = {
-            "public_key": keys.spell(keys.raw(self.key.public_key())),
+            "public_key": values.spell_public_key(keys.raw(self.key.public_key())),
             "outside_address": self.address,
             "inside.vlan": number,
         }
@@ -45,10 +47,10 @@ class ScriptedTenant:
         site, trust = read_site(path), self._group.trust
 
         def exchange(message):
-            its = settings.for_gateway(site) if message.startswith(channel.RECORD) else None
+            its = settings.for_gateway(site) if message.startswith(MessageType.RECORD) else None
             return channel.Reply(cloud.gateway.agent.to_enclave(message, its, (into or self).name))
 
-        channel.provision(exchange, self.key, sign_policy(site, self.key, trust.named), trust)
+        channel.provision(exchange, self.key, sign_policy(site, self.key, trust.accepted), trust)
 
     def peer(self, key=None):
         self._group.wire.gateway = self.address

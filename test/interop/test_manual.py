@@ -68,7 +68,8 @@ def test_the_element_reference_is_that_of_the_headers():
     manual = runpy.run_path(ROOT / "scripts/manual.py")
     assert (ROOT / "docs/elements.md").read_text() == manual["reference"](), "run scripts/manual.py"
     classes = re.findall(
-        r'class_name\(\) const override \{ return "(\w+)"', "".join(map(Path.read_text, ROOT.glob("elements/*/*.hh")))
+        r'class_name\(\) const override \{ return "(\w+)"',
+        "".join(map(Path.read_text, ROOT.glob("elements/*/*.hh"))),
     )
     assert set(classes) == set(manual["elements"]())
 

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from enclavegw import Failure
 from enclavegw.processes import wait_until
 from enclavegw.provisioning.port import ANONYMOUS_LIMITS, MAX_ANONYMOUS_CONNECTIONS, TENANT_LIMITS, ProvisioningPort
-from enclavegw.site.values import Port
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.remote import Remote
+from enclavegw.values import Port
 
 KEY = Ed25519PrivateKey.generate()
 

@@ -13,12 +13,13 @@ from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw.provisioning import port
 from enclavegw.site.reader import read_site
-from enclavegw.site.values import Port
 from enclavegw.tenant import channel, settings
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
 from enclavegw.tenant.remote import Remote
+from enclavegw.values import Port
+from enclavegw.wire.channel import MessageType, Role
 from harness import ike, pki
 from harness.cloud import PORT
 from harness.ike import Peer, Wire
@@ -144,7 +145,7 @@ def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
 def provision_by(exchange, cloud, key):
     cloud.provision_command()
     trust = Trust(measure(cloud.installation.images), None, accept_simulated=True)
-    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust.named)
+    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust.accepted)
     channel.provision(exchange, key, policy, trust)
 
 
@@ -178,9 +179,9 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
     monkeypatch.setattr(socket, "create_connection", lambda *_: call(cloud))
     stranger, named = Ed25519PrivateKey.generate(), {"tenant": cloud.public_key.hex()}
     with closing(Remote(Port(*PORT), cloud.public_key)) as remote:
-        assert channel.attest(remote.exchange, channel.Role.IKE).tenant is None
+        assert channel.attest(remote.exchange, Role.IKE).tenant is None
         with pytest.raises(Failure, match="log in first"):
-            remote.exchange(channel.HELLO)
+            remote.exchange(MessageType.HELLO)
     with closing(Remote(Port(*PORT), cloud.public_key)) as remote, pytest.raises(Failure, match="another key"):
         remote.log_in(stranger)
     with pytest.raises(Failure, match="another tenant"):

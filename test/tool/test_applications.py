@@ -2,7 +2,7 @@
 
 import pytest
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.tenant import keys
 from harness.client_testbed import application, client_tables
 from harness.saving import SAVED
@@ -73,7 +73,7 @@ def test_nftables_takes_the_sets_and_their_renewal(folder, site, enclavegw, lab)
 
 
 def test_the_commands_say_what_they_lack(folder, site, enclavegw):
-    public = keys.spell(keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key()))
+    public = values.spell_public_key(keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key()))
     folder.write("site.toml", site(clients={}).replace(TENANT, public))
     client = ("client", "--admission", "127.0.0.1:1", "--tenant", public)
     for arguments, cause in (

@@ -7,15 +7,15 @@ from contextlib import closing
 
 import pytest
 
-from enclavegw import Code, Failure
+from enclavegw import Code, Failure, values
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.provisioning.sealed import SealedFile
 from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.reader import read_site
-from enclavegw.site.values import Port
 from enclavegw.tenant import keys, measurement
-from enclavegw.tenant.channel import DRY_RUN
 from enclavegw.transaction import Transaction
+from enclavegw.values import Port
+from enclavegw.wire.channel import MessageType
 from harness.cloud import operator_tables
 from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, FakeEnclave
 from harness.quotes import Platform
@@ -28,7 +28,7 @@ class FakeTarget(ProvisioningTarget):
         self._enclave = enclave
 
     def _to_enclave(self, message, settings=None):
-        return b"" if message.startswith(DRY_RUN) else self._enclave.take(message)
+        return b"" if message.startswith(MessageType.DRY_RUN) else self._enclave.take(message)
 
     def _parse_settings(self, settings):
         return settings
@@ -47,7 +47,9 @@ def gateway(installation, folder):
     platform, enclave = Platform(folder.path), FakeEnclave()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = Port(*probe.getsockname())
-    tables = operator_tables(acme={"public_key": keys.spell(public)}) | {"provisioning": {"address": str(port)}}
+    tables = operator_tables(acme={"public_key": values.spell_public_key(public)}) | {
+        "provisioning": {"address": str(port)}
+    }
     folder.write("site.toml", toml(tables | {"tunnel.t": TUNNEL}))
     target = FakeTarget(read_site(folder.file).tenant, SealedFile(folder.path / "state"), enclave)
     folder.write("trusted", measurement.to_text({("sgx", name): [MEASUREMENT] for name in measurement.ENCLAVES}))

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
-from enclavegw import Failure
-from enclavegw.site import identities, values
+from enclavegw import Failure, values
+from enclavegw.site import identities
 from enclavegw.site.overlaps import overlapping
 from enclavegw.site.proposals import groups_of
 from harness import pki

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from enclavegw import Failure
-from enclavegw.tenant.record import counted
+from enclavegw.wire.codec import encode
 
 NAME, VERSION = "enclavegw provisioning", 1
 LOGIN_LABEL = b"enclavegw provisioning login"
@@ -15,8 +15,8 @@ TOKEN_LABEL = b"enclavegw endpoint token"
 
 
 def login_text(challenge: bytes, endpoint: str, settings_digest: bytes) -> bytes:
-    """What the tenant signs. It covers the settings, so that the network cannot change them."""
-    return LOGIN_LABEL + counted(challenge) + counted(endpoint.encode(errors="replace")) + settings_digest
+    """Returns what the tenant signs to log in. It covers the settings, so that the network cannot change them."""
+    return LOGIN_LABEL + encode(challenge) + encode(endpoint) + settings_digest
 
 
 def digest_of(settings: str) -> bytes:
@@ -42,23 +42,24 @@ def from_line(line: bytes) -> dict[str, str]:
 
 
 class Lines:
-    """Of one connection. Its methods raise OSError if that ends, or if the time that was allowed does."""
+    """The JSON lines of one connection. Its methods raise OSError if the connection ends or the deadline passes."""
 
     def __init__(self, connection: socket.socket, longest: int) -> None:
         self._socket, self.longest = connection, longest
         self._received, self._deadline = bytearray(), 0.0
 
     def allow(self, seconds: float) -> None:
+        """Sets the deadline for all that follows."""
         self._deadline = time.monotonic() + seconds
 
-    def _wait_no_longer(self) -> None:
+    def _apply_deadline(self) -> None:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError("timed out")
         self._socket.settimeout(left)
 
     def send(self, content: dict[str, str] | bytes) -> None:
-        """Or a line that is ready."""
-        self._wait_no_longer()
+        """Sends an object, or a line that is already encoded."""
+        self._apply_deadline()
         self._socket.sendall(content if isinstance(content, bytes) else to_line(content))
 
     def receive(self) -> dict[str, str]:
@@ -66,7 +67,7 @@ class Lines:
         while (end := self._received.find(b"\n", searched)) < 0:
             if (searched := len(self._received)) >= self.longest:
                 raise Failure(f"expected a line of at most {self.longest} bytes")
-            self._wait_no_longer()
+            self._apply_deadline()
             if not (more := self._socket.recv(min(self.longest - searched, 65536))):
                 raise ConnectionResetError("it closed the connection")
             self._received += more

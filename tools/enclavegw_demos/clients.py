@@ -9,10 +9,10 @@ import subprocess
 import time
 from contextlib import closing
 
+from enclavegw import values
 from enclavegw.control import HandlerError
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import program, stop, wait_until
-from enclavegw.site import values
 from enclavegw.tenant import configuration
 from enclavegw_demos.inspection import BLOCKED_PATH, BLOCKED_SID
 from enclavegw_demos.steps import carry_iperf3, expect, print_result, quote, require_programs, say, step

@@ -21,11 +21,13 @@ from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Application, Clients, Stage
 from enclavegw.site.reader import choose_tenant
 from enclavegw.tenant import configuration, publishing, reports
-from enclavegw.tenant.channel import Channel, Reply, Role
-from enclavegw.tenant.evidence import MEASUREMENT, Evidence, Finding, Trust
+from enclavegw.tenant.channel import Channel, Reply
+from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import sign_manifest
-from enclavegw.tenant.record import counted, integer
+from enclavegw.wire.channel import Role
+from enclavegw.wire.client import Admission
+from enclavegw.wire.codec import encode
 
 RELOAD_SECONDS = 1.0
 MAX_REPORTERS, NO_ALERT = 200_000, 2**63
@@ -57,7 +59,7 @@ class AdmissionPolicy:
                     f"application {one.name} has no token_file, so whoever has its image could join your network; "
                     "`enclavegw keygen --psk FILE` makes a token, and admit_anyone = true does without"
                 )
-        named = {one.name: publishing.measurements_of(one, trust.named) for one in clients.applications}
+        named = {one.name: publishing.measurements_of(one, trust.accepted) for one in clients.applications}
         return cls(str(tenant.outside.address.ip), clients, trust, named)
 
     def named(self, application: str) -> Application:
@@ -82,14 +84,14 @@ class _Candidate:
         answer = self._answer = self._call_client({"message": message.hex()})
         return Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
 
-    def judge(self, evidence: Evidence) -> Finding:
-        policy, claimed = self._policy, evidence.report[MEASUREMENT]
+    def verify(self, evidence: Evidence) -> VerifiedEnclave:
+        policy, claimed = self._policy, evidence.report.measurement
         policy.trust.check_protection(evidence.protection)
         known = [one for one in policy.clients.applications if claimed in policy.measurements[one.name]]
         if not known:
             raise Failure(f"no application has this program: its measurement is {claimed.hex()}")
         self.application, self.token_name = self._by_token(known)
-        return policy.trust.expecting(evidence.enclave, [claimed]).judge(evidence)
+        return policy.trust.expecting(evidence.enclave, [claimed]).verify(evidence)
 
     def _by_token(self, known: list[Application]) -> tuple[Application, str]:
         given = binary(self._answer, "token", 32) if "token" in self._answer else b""
@@ -113,7 +115,7 @@ class Admitter:
         self._lock, self._configs = threading.Lock(), ConfigCache(self.tenant)
         self._policy, self._read_at = self._read(), time.monotonic()
         self._last_error = ""
-        self._next_alerts: dict[int, int] = {}  # by Report.life
+        self._next_alerts: dict[int, int] = {}  # by Report.random_id
 
     def _read(self) -> AdmissionPolicy:
         return AdmissionPolicy.read(self._path, self.tenant, self._read_trust())
@@ -136,20 +138,20 @@ class Admitter:
         """Attests and certifies one client. Returns the last line for the client, and a line for the log."""
         policy = self.policy()
         candidate = _Candidate(policy, call_client)
-        manifest = sign_manifest(self._key, 0, policy.gateway, (policy.trust.named("ike"), []), bytes(32))
+        manifest = sign_manifest(self._key, 0, policy.gateway, (policy.trust.accepted("ike"), []), bytes(32))
         channel = Channel(candidate.exchange, self._key, Role.CLIENT, policy.gateway, manifest, candidate)
         application, token_name = candidate.application, candidate.token_name
         title = configuration.title_of(application.name, policy.gateway)
         secret = publishing.application_secret(self._key, title)
         if (newest := self._config(policy, application.name).version) is None:
             raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
-        admission = counted(title.encode()) + counted(secret) + integer(newest, 8)
+        admission = encode(Admission(title, secret, newest))
         channel.deliver(application.tag(token_name), False, admission, 0)
         client = channel.enclave_key[:8].hex()
         holder = f", with token {one_line(token_name)}" if token_name else ""
         return (
             {"application": application.name, "title": title, "client": client},
-            f"client {client} is admitted as {application.name}{holder}; {channel.finding.summary}",
+            f"client {client} is admitted as {application.name}{holder}; {channel.enclave.summary}",
         )
 
     def _config(self, policy: AdmissionPolicy, application: str) -> CachedConfig:
@@ -172,9 +174,9 @@ class Admitter:
         def fetch(first: int) -> reports.Report:
             return reports.fetch(lambda it: binary(call_client({"message": it.hex()}), "message"), secret, 0, first)
 
-        life = fetch(NO_ALERT).life
+        random_id = fetch(NO_ALERT).random_id
         for _ in range(admission_protocol.MAX_MESSAGES - 1):
-            report = fetch(self._next_alerts.get(life, 0))
+            report = fetch(self._next_alerts.get(random_id, 0))
             self._print(report, {"application": application, "function": name})
             if report.first + len(report.alerts) >= report.total:
                 break
@@ -183,7 +185,7 @@ class Admitter:
         with self._lock:
             if len(self._next_alerts) > MAX_REPORTERS:
                 del self._next_alerts[next(iter(self._next_alerts))]
-            seen = self._next_alerts.pop(report.life, 0)
-            self._next_alerts[report.life] = max(seen, report.first + len(report.alerts))
+            seen = self._next_alerts.pop(report.random_id, 0)
+            self._next_alerts[report.random_id] = max(seen, report.first + len(report.alerts))
             fresh = report.alerts[max(seen - report.first, 0) :]
             print("".join(json.dumps(alert | origin) + "\n" for alert in fresh), end="", flush=True)

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Code, Failure, say
+from enclavegw import Code, Failure, files, say
 from enclavegw.port_protocol import to_line
-from enclavegw.site import files
 from enclavegw.tenant import configuration
 
 
@@ -38,7 +37,7 @@ class ConfigCache:
             return self._entries[path][1]
 
     def _read(self, path: Path, title: str) -> CachedConfig:
-        content, version = files.read_bytes(path, configuration.MOST_BYTES), None
+        content, version = files.read_bytes(path, configuration.MAX_BYTES), None
         with suppress(ValueError):
             version = configuration.read(content, self._tenant, title).version
         if version is None:

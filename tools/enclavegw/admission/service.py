@@ -5,7 +5,7 @@ import time
 from enclavegw import Failure, admission_protocol, one_line, say
 from enclavegw.admission.admitter import Admitter
 from enclavegw.line_server import Connection, LineServer, listen_tcp
-from enclavegw.site.values import Port
+from enclavegw.values import Port
 
 MAX_CONNECTIONS, MAX_CONNECTIONS_PER_ADDRESS = 128, 16
 REQUEST_SECONDS = 5.0

@@ -9,14 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from enclavegw import Code, Failure, admission_protocol, one_line
+from enclavegw import Code, Failure, admission_protocol, one_line, values
 from enclavegw.port_protocol import Lines, binary
 from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
-from enclavegw.site import values
 from enclavegw.site.model import Stage
 from enclavegw.tenant import configuration
-from enclavegw.tenant.channel import HELLO, PROOF, RECORD, owner_in
-from enclavegw.tenant.keys import spell
+from enclavegw.tenant.channel import owner_in
+from enclavegw.wire.channel import MessageType
 
 CONNECT_SECONDS = 5.0
 
@@ -46,7 +45,7 @@ class AdmissionClient:
     def _connect(self, seconds: float = admission_protocol.ADMIT_SECONDS) -> Iterator[Lines]:
         try:
             with socket.create_connection((self._port.host, self._port.number), CONNECT_SECONDS) as connection:
-                lines = Lines(connection, 2 * configuration.MOST_BYTES)
+                lines = Lines(connection, 2 * configuration.MAX_BYTES)
                 lines.allow(seconds)
                 self._read_greeting(lines)
                 yield lines
@@ -66,7 +65,9 @@ class AdmissionClient:
         ):
             raise Failure(f"{self._port} is not an admission service of this release")
         if (tenant := binary(greeting, "tenant", 32)) != self._tenant:
-            raise Failure(f"the admission service is another tenant's, with the key {spell(tenant)}")
+            raise Failure(
+                f"the admission service is another tenant's, with the key {values.spell_public_key(tenant)}"
+            )
         try:
             self.gateway = values.address(greeting.get("gateway"))
         except ValueError as error:
@@ -100,9 +101,11 @@ class AdmissionClient:
 
     def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admission:
         def answer(message: bytes) -> dict[str, str]:
-            if message.startswith((PROOF, RECORD)):
+            if message.startswith((MessageType.PROOF, MessageType.RECORD)):
                 return {"message": to_enclave(message).hex()}
-            if not message.startswith(HELLO) or owner_in(message)[0] != self._tenant:  # the enclave would pin any
+            if (
+                not message.startswith(MessageType.HELLO) or owner_in(message)[0] != self._tenant
+            ):  # the enclave would pin any
                 raise Failure("the admission service's hello is not the tenant's")
             reply = exchange_quoted(to_enclave, message, quoting)
             proof = admission_protocol.token_proof(token, hashlib.sha256(reply.message).digest())

@@ -19,10 +19,10 @@ from enclavegw.guard import EndpointGuard
 from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.router import RouterSetup
 from enclavegw.site.model import Stage
-from enclavegw.site.values import Port
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
-from enclavegw.tenant.patience import while_quoting
+from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.values import Port
 
 GRAPH = "client.click"
 GATEWAY_PORT = 4500
@@ -117,7 +117,7 @@ class RunningClient:
                 raise Failure(error.reason) from None
 
         if self._admission is None:
-            self._admission = while_quoting(
+            self._admission = retry_while_quoting(
                 lambda: self._service_client.admit(to_enclave, self._token, self._quoter)
             )
             say(f"admitted as client {self._admission.client} of application {self._admission.application}")

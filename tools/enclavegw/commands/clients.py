@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, iproute, one_line, say
+from enclavegw import Failure, iproute, one_line, say, values
 from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
@@ -14,15 +14,16 @@ from enclavegw.commands import options
 from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
 from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
-from enclavegw.site import credentials, values
-from enclavegw.site.applications import ADMISSION_PORT, read_clients, set_name
+from enclavegw.site import credentials
+from enclavegw.site.applications import read_clients, set_name
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
+from enclavegw.site.value_types import ADMISSION_PORT
 from enclavegw.storing import store
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.provisioner import Provisioner
-from enclavegw.tenant.publishing import Draft
+from enclavegw.tenant.publishing import ConfigurationDraft
 from enclavegw.terminal import duration, progress
 
 CLIENT = """Runs an attested client, in the foreground: it is admitted, leases an address, and keeps its
@@ -44,7 +45,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--admission",
         required=True,
-        type=options.checked(partial(values.port, usual=ADMISSION_PORT)),
+        type=options.checked(partial(values.port, default=ADMISSION_PORT)),
         metavar="HOST[:PORT]",
         help=f"the admission service; its port is {ADMISSION_PORT} by default",
     )
@@ -133,8 +134,8 @@ def admit(arguments: argparse.Namespace) -> None:
 def publish(arguments: argparse.Namespace) -> None:
     key, read_trust = read_key(arguments), trust_reader(arguments)
     provisioner = Provisioner(arguments.site, key, read_trust, arguments.accept_weak_keys)
-    site, named = provisioner.site, read_trust().named
-    drafts = {one.name: Draft(site, one, key, named) for one in site.clients.applications}
+    site, named = provisioner.site, read_trust().accepted
+    drafts = {one.name: ConfigurationDraft(site, one, key, named) for one in site.clients.applications}
     if not any(draft.changed or draft.published for draft in drafts.values()):
         raise Failure(f"no application of {arguments.site} has a chain, so there is nothing to publish")
     signed = {

@@ -17,11 +17,11 @@ from enclavegw.guard import GatewayGuard
 from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.site import peer_names
-from enclavegw.site.host import USUAL_METRICS
 from enclavegw.site.model import Site
-from enclavegw.site.values import Port
+from enclavegw.site.value_types import DEFAULT_METRICS
 from enclavegw.supervisor.loop import Supervisor
 from enclavegw.terminal import progress
+from enclavegw.values import Port
 
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
 again whichever ends or hangs. With a [provisioning] table it waits for its tenants, and reads no credential;
@@ -55,9 +55,9 @@ def register(commands: options.Commands) -> None:
     )
 
 
-def _load(path: Path, patience: float = peer_names.PATIENTLY) -> generate.Plan:
+def _load(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> generate.Plan:
     with progress(f"reading {path}"):
-        plan = generate.read_plan(path, patience)
+        plan = generate.read_plan(path, lookup_timeout)
     for warning in generate.warnings_of(plan):
         say(f"warning: {warning}")
     return plan
@@ -86,14 +86,14 @@ def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
         problem = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
-        if listen is not USUAL_METRICS:
+        if listen is not DEFAULT_METRICS:
             raise Failure(problem) from None
         say(f"warning: {problem}")
 
 
 def up(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
-    plan = _load(arguments.site, peer_names.BRIEFLY)
+    plan = _load(arguments.site, peer_names.SHORT_TIMEOUT)
     host = generate.host_of(plan)
     for name, side in sides(host).items():
         devices.check_interface(name, side)

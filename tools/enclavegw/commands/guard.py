@@ -10,8 +10,8 @@ from enclavegw.endpoint.running import guard_of
 from enclavegw.guard import GatewayGuard, offline
 from enclavegw.guard.manager import InUse
 from enclavegw.guard.record import SYSTEM_FOLDER
-from enclavegw.site import values
-from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
+from enclavegw.site import schema
+from enclavegw.site.host import read_host, read_root
 from enclavegw.site.table import Table
 
 RELEASE = """Lifts the guard that `up`, `endpoint` and `client` leave behind, so that the kernel again routes their
@@ -52,7 +52,7 @@ def release(arguments: argparse.Namespace) -> None:
 
 
 def _subnets(tunnel: Table, key: str) -> frozenset[IPv4Network]:
-    return frozenset(subnet.network for subnet in tunnel.need(key, values.subnets))
+    return frozenset(subnet.network for subnet in tunnel[key])
 
 
 def _guard_gateway(site: Path, state_folder: Path) -> None:
@@ -61,8 +61,7 @@ def _guard_gateway(site: Path, state_folder: Path) -> None:
     host, tunnels = read_host(root), []
     if host.provisioning:
         return
-    for _, table in root.named("tunnel", MOST_TUNNELS):
-        table.allow(*(key.lower().replace("-", "_") for key in table))
+    for _, table in root.named(schema.TUNNEL, strict=False):
         if "backup_for" not in table:
             tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
     with GatewayGuard(host, state_folder) as manager:

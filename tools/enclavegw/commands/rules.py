@@ -7,18 +7,18 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, rules, say
+from enclavegw import Failure, rules, say, values
 from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
 from enclavegw.installation import BACKENDS
 from enclavegw.provisioning.port import ProvisioningPort
-from enclavegw.rules.text import SIGNED_LABEL, Compiled
-from enclavegw.site import values
+from enclavegw.rules.text import Compiled
 from enclavegw.storing import store
-from enclavegw.tenant import channel, keys, measurement, sending_keys
+from enclavegw.tenant import channel, keys, measurement, transmit_keys
 from enclavegw.tenant.manifest import new_version
-from enclavegw.tenant.record import counted
 from enclavegw.tenant.rule_set import Rules
+from enclavegw.wire.channel import Role
+from enclavegw.wire.function import RULE_SET_LABEL
 
 DESCRIPTION = """For network functions. `check` says how many rules load, and why the rest do not. `sign` makes the
 file that an element's RULES names. `push` attests a function that stands alone, and gives it its rules and its key
@@ -161,7 +161,7 @@ def sign(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     out = arguments.out or arguments.file.with_suffix(".signed")
     with suppress(FileNotFoundError), out.open("rb") as old:
-        if old.read(len(SIGNED_LABEL)) not in (SIGNED_LABEL, b""):
+        if old.read(len(RULE_SET_LABEL)) not in (RULE_SET_LABEL, b""):
             raise Failure(f"{out} is not a signed rule set, so it is not overwritten; --out names another")
     if compiled.has_keys and arguments.encrypt:
         raise Failure("a file can be loaded twice, and its keys then repeat nonces; `rules push` keeps them secret")
@@ -176,7 +176,7 @@ def sign(arguments: argparse.Namespace) -> None:
         if arguments.measurements:
             raise
         builds = {}  # they load all the same, and only cannot be upgraded
-    named = measurement.named(
+    named = measurement.select(
         builds, "function", ["sgx"] if arguments.encrypt and not arguments.accept_simulated else BACKENDS
     )
     version = arguments.version or new_version()
@@ -192,16 +192,16 @@ def push(arguments: argparse.Namespace) -> None:
     trust = trust_reader(arguments)()
     given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
     with standalone_function.connect(arguments, key) as function:
-        statement = channel.attest(function.exchange, channel.Role.FUNCTION)
-        trust.judge(statement.evidence)
+        statement = channel.attest(function.exchange, Role.FUNCTION)
+        trust.verify(statement.evidence)
         ours = (statement.tenant, statement.gateway) == (keys.raw(key.public_key()), given.title)
         version = arguments.version or new_version(statement.version if ours else 0)
-        manifest = given.manifest(key, version, trust.named("function"))
-        opened = channel.Channel(function.exchange, key, channel.Role.FUNCTION, given.title, manifest, trust)
-        if compiled.sending_keys:
-            sending_keys.claim(arguments.key, compiled.sending_keys, opened.enclave_key)
-        opened.deliver("", False, counted(given.secret) + counted(given.body), version)
-    print(f"{given.title}: version {version} is in force; {_summary(kind, compiled)}; {opened.finding.summary}")
+        manifest = given.manifest(key, version, trust.accepted("function"))
+        opened = channel.Channel(function.exchange, key, Role.FUNCTION, given.title, manifest, trust)
+        if compiled.transmit_keys:
+            transmit_keys.claim(arguments.key, compiled.transmit_keys, opened.enclave_key)
+        opened.deliver("", False, given.provisions, version)
+    print(f"{given.title}: version {version} is in force; {_summary(kind, compiled)}; {opened.enclave.summary}")
 
 
 def serve(arguments: argparse.Namespace) -> None:

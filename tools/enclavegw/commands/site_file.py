@@ -28,17 +28,6 @@ IMPORT = """Turns the site-to-site connections of a swanctl.conf into a site fil
 carry over. Pre-shared keys get files beside the site file; certificates stay where they are. It overwrites
 nothing."""
 PEER_CONFIG = """Writes the swanctl.conf for the other end of a tunnel, with its pre-shared key."""
-OPTIONAL_KEYS = """
-# Further keys of a tunnel, with their defaults:
-# local_id = "..."                # our address
-# remote_id = "..."               # the peer's address
-# ike = "default"                 # or as strongSwan spells it: "aes256gcm16-prfsha256-x25519"
-# esp = "default"                 # "aes256gcm16-x25519"
-# start = "always"                # or "traffic", or "respond"
-# ike_lifetime = "4h"
-# esp_lifetime = "1h"
-# For certificates, give cert_file, key_file and ca_file in place of psk_file.
-"""
 
 
 def _side(text: str) -> dict[str, object]:
@@ -125,7 +114,7 @@ def init(arguments: argparse.Namespace) -> None:
         f"tunnel.{name}": tunnel,
     }
     text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
-    _warn(writing.create(arguments.site, text + OPTIONAL_KEYS, {f"{name}.psk": new_shared_key()}))
+    _warn(writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
     print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
     if samples := [
         key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None

@@ -6,15 +6,15 @@ from contextlib import closing, contextmanager
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.commands import options
 from enclavegw.control import HandlerError
 from enclavegw.provisioning.quoting import Quoter, exchange_quoted, quoter_for
 from enclavegw.provisioning.standalone_function import StandaloneFunction
-from enclavegw.site import values
-from enclavegw.tenant.channel import HELLO, Reply
+from enclavegw.tenant.channel import Reply
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.remote import Remote
+from enclavegw.wire.channel import MessageType
 
 
 def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -43,7 +43,7 @@ class _Local:
 
     def exchange(self, message: bytes) -> Reply:
         return exchange_quoted(
-            self._function.exchange, message, self._quoter if message.startswith(HELLO) else None
+            self._function.exchange, message, self._quoter if message.startswith(MessageType.HELLO) else None
         )
 
 

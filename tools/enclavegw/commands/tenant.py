@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, log, one_line, say
+from enclavegw import Failure, log, one_line, say, values
 from enclavegw.commands import options
 from enclavegw.commands.verify_quote import add_quote_options, quote_rules
 from enclavegw.installation import Installation
@@ -18,9 +18,9 @@ from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
 from enclavegw.tenant import channel, keys, measurement
 from enclavegw.tenant.evidence import Trust
-from enclavegw.tenant.patience import while_quoting
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.quote import fetch_collateral
+from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.tenant.watching import Watcher
 from enclavegw.terminal import progress
@@ -131,7 +131,7 @@ def keygen(arguments: argparse.Namespace) -> None:
         keys.create_shared_key(arguments.file)
         return
     key = (keys.read_tenant_key if arguments.show else keys.create_tenant_key)(arguments.file)
-    print(keys.spell(keys.raw(key.public_key())))
+    print(values.spell_public_key(keys.raw(key.public_key())))
 
 
 def measure(arguments: argparse.Namespace) -> None:
@@ -154,14 +154,14 @@ def attest(arguments: argparse.Namespace) -> None:
 
     versions: dict[str, int] = {}
 
-    def fetch(target: Target) -> channel.Statement:
+    def fetch(target: Target) -> channel.Attestation:
         with target.connect() as remote:
             if key:
                 remote.log_in(key)
             return channel.attest(remote.exchange, target.role)
 
     def examine(target: Target) -> None:
-        statement = while_quoting(lambda: fetch(target))
+        statement = retry_while_quoting(lambda: fetch(target))
         if arguments.save_quotes and not statement.evidence.quote:
             say(f"{target}: it gives no quote to save")
         if arguments.save_quotes and (quoted := statement.evidence.quote):
@@ -170,13 +170,14 @@ def attest(arguments: argparse.Namespace) -> None:
             store(arguments.save_quotes / f"{name}.quote", quoted)
             if arguments.pccs:
                 store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quoted))
-        finding = target.trust(trust).judge(statement.evidence)
+        finding = target.trust(trust).verify(statement.evidence)
         if statement.tenant is not None and (statement.tenant, statement.gateway) != (
             tenant.public_key,
             str(tenant.outside.address.ip),
         ):
             raise Failure(
-                f"the enclave belongs to {keys.spell(statement.tenant)}, for gateway {one_line(statement.gateway)}"
+                f"the enclave belongs to {values.spell_public_key(statement.tenant)}, "
+                f"for gateway {one_line(statement.gateway)}"
             )
         policy = f"yours, version {statement.version}" if statement.tenant else "none yet"
         versions[target.endpoint] = statement.version
@@ -202,7 +203,7 @@ def provision(arguments: argparse.Namespace) -> None:
         read_key(arguments),
         trust_reader(arguments),
         arguments.accept_weak_keys,
-        peer_names.BRIEFLY if arguments.long_running else peer_names.PATIENTLY,
+        peer_names.SHORT_TIMEOUT if arguments.long_running else peer_names.LONG_TIMEOUT,
     )
     if not arguments.long_running:
         with progress("provisioning"):

@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.commands import options
 from enclavegw.operating import display
 from enclavegw.operating.gateway_client import NotRunning
 from enclavegw.operating.status import gather
 from enclavegw.operating.tunnels import Tunnel, choose
 from enclavegw.processes import wait_until
-from enclavegw.site import values
 from enclavegw.terminal import progress
 
 STATUS = "Shows every tunnel of a running gateway, up or down, and what its elements have dropped."

@@ -6,8 +6,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from enclavegw import Failure
-from enclavegw.site import files
+from enclavegw import Failure, files
 from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
 
 MEASUREMENT_BYTES = 32
@@ -92,10 +91,7 @@ def _read_quote(path: Path) -> bytes:
         data = files.read_bytes(path)
     except ValueError as error:
         raise Failure(str(error)) from None
-    try:
-        digits = _digits(files.decode(data))
-    except ValueError:
-        return data
+    digits = _digits(files.decode(data, "replace"))
     if not re.fullmatch("[0-9a-f]*", digits):  # a binary quote starts with the byte 3
         return data
     if len(digits) % 2:
@@ -104,7 +100,7 @@ def _read_quote(path: Path) -> bytes:
 
 
 def _digits(text: str) -> str:
-    return "".join(text.lower().replace(":", "").split()).removeprefix("0x")
+    return re.sub(r"[\s:\0]", "", text.lower()).removeprefix("0x")
 
 
 def _hex(text: str, least: int, most: int) -> bytes:

@@ -12,8 +12,9 @@ from enclavegw.guard import EndpointGuard
 from enclavegw.provisioning.sealed import SealedFile
 from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.model import Endpoint, Tenant
-from enclavegw.tenant.channel import Reply, Role, attest
+from enclavegw.tenant.channel import Reply, attest
 from enclavegw.transaction import Transaction
+from enclavegw.wire.channel import Role
 
 
 class EndpointTarget(ProvisioningTarget[list[IPv4Network]]):

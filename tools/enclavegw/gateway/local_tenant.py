@@ -10,15 +10,16 @@ from enclavegw import Failure
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.tenant import GatewayTenant
 from enclavegw.guard import GatewayGuard
-from enclavegw.site.host import USUAL_TUNNELS
 from enclavegw.site.model import Site
-from enclavegw.site.values import Subnet
 from enclavegw.tenant import settings
-from enclavegw.tenant.channel import DRY_RUN, RECORD, Reply, provision
+from enclavegw.tenant.channel import Reply, provision
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
+from enclavegw.values import Subnet
+from enclavegw.wire import limits
+from enclavegw.wire.channel import MessageType
 
 
 class LocalTenant(GatewayTenant[Site]):
@@ -27,15 +28,17 @@ class LocalTenant(GatewayTenant[Site]):
         self._key = Ed25519PrivateKey.generate()  # it lasts as long as the enclaves that pin it, and is not stored
         measurements = measure(processes.installation.images, [processes.supervisor.backend])
         self._trust = Trust(measurements, None, accept_simulated=True)
-        self._has_large_enclaves = len(site.tunnels) > USUAL_TUNNELS or processes.supervisor.backend == "soft"
+        self._has_large_enclaves = (
+            len(site.tunnels) > limits.USUAL_TUNNELS or processes.supervisor.backend == "soft"
+        )
         self._delivered: Site | None = None
 
     def keeps_enclaves(self, entry: Site) -> bool:
         return True
 
     def check(self, entry: Site) -> None:
-        if len(entry.tunnels) > USUAL_TUNNELS and not self._has_large_enclaves:
-            raise Failure(f"growing past {USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
+        if len(entry.tunnels) > limits.USUAL_TUNNELS and not self._has_large_enclaves:
+            raise Failure(f"growing past {limits.USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
 
     def cover(self, entry: Site) -> Callable[[], None]:
         def networks(subnets: Iterable[Subnet]) -> frozenset[IPv4Network]:
@@ -56,14 +59,14 @@ class LocalTenant(GatewayTenant[Site]):
         agent, its_settings = self._processes.agent, settings.for_gateway(site)
 
         def exchange(message: bytes) -> Reply:
-            if not message.startswith(RECORD):
+            if not message.startswith(MessageType.RECORD):
                 return Reply(agent.to_enclave(message))
             if before_record:
-                agent.to_enclave(DRY_RUN + message, its_settings)
+                agent.to_enclave(MessageType.DRY_RUN + message, its_settings)
                 before_record()
             return Reply(agent.to_enclave(message, its_settings))
 
-        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust.named)
+        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust.accepted)
         provision(exchange, self._key, policy, self._trust)
         self._delivered = site
         return policy.version

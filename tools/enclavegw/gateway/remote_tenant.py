@@ -12,15 +12,16 @@ from enclavegw.gateway import stages
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.tenant import GatewayTenant
 from enclavegw.gateway.tenant_settings import TenantSettings, by_address, read_settings
-from enclavegw.graphs.gateway import DEFAULT_SA_CAPACITY, GraphRequirements, rules_file, sa_capacity
+from enclavegw.graphs.gateway import GraphRequirements, rules_file, sa_capacity
 from enclavegw.guard import GatewayGuard
 from enclavegw.provisioning.sealed import SealedFile
 from enclavegw.provisioning.target import ProvisioningTarget
-from enclavegw.site.host import USUAL_TUNNELS, element_name
+from enclavegw.site.host import element_name
 from enclavegw.site.model import Stage, Tenant
 from enclavegw.site.stages import address, elements
 from enclavegw.storing import store
 from enclavegw.transaction import Transaction
+from enclavegw.wire import limits
 
 STAGE_START_SECONDS = 5.0
 SWAP_INTERVAL = 1.0  # the least number of seconds between hot-swaps that one tenant causes
@@ -58,8 +59,8 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
         except Failure as failure:
             raise Failure(f"tenant.{self.name}: the policy that it has now would not fit: {failure}") from None
         if self._processes.supervisor.backend != "soft" and (
-            self.entry.max_tunnels <= USUAL_TUNNELS < entry.max_tunnels
-            or sa_capacity(self.entry) <= DEFAULT_SA_CAPACITY < sa_capacity(entry)
+            self.entry.max_tunnels <= limits.USUAL_TUNNELS < entry.max_tunnels
+            or sa_capacity(self.entry) <= limits.USUAL_SAS < sa_capacity(entry)
         ):
             raise Failure(
                 f"tenant.{self.name}: these quotas need the larger enclaves, and so a restart; "

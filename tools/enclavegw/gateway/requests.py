@@ -27,7 +27,7 @@ class RequestHandler:
 
     def _on_apply(self, request: dict[str, str]) -> Iterator[str]:
         path = Path(request.get("site") or self._site_file)
-        old, new = self._gateway.plan, generate.read_plan(path, peer_names.BRIEFLY)
+        old, new = self._gateway.plan, generate.read_plan(path, peer_names.SHORT_TIMEOUT)
         if path.resolve() != self._site_file.resolve():
             yield f"warning: a restart, or an `apply` with no file, goes back to {self._site_file}"
         running = self._processes.graphs

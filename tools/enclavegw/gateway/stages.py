@@ -8,24 +8,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from enclavegw import Failure, rules
+from enclavegw import Failure, rules, values
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.graphs.gateway import rules_file
-from enclavegw.site import stages, values
-from enclavegw.site.functions import MOST_INSTANCES
+from enclavegw.site import stages
 from enclavegw.site.host import element_name
 from enclavegw.site.model import Stage, Tenant
 from enclavegw.transaction import Transaction
+from enclavegw.wire import limits
 
 
 def _read_stage(entry: Any) -> Stage:
     if not re.fullmatch(r"\w[\w.-]{0,63}", entry["name"], re.ASCII) or entry["kind"] not in rules.CHAINED:
         raise ValueError
-    instances = values.whole_number(1, MOST_INSTANCES)(len(entry["stages"]))
-    return Stage(
-        entry["name"], entry["kind"], instances, values.whole_number(1, stages.MOST_ENTRIES)(entry["capacity"])
-    )
+    instances = values.whole_number(1, limits.INSTANCES)(len(entry["stages"]))
+    return Stage(entry["name"], entry["kind"], instances, values.whole_number(1, limits.ENTRIES)(entry["capacity"]))
 
 
 def read_stages(tenant: Tenant, settings: Any) -> dict[Stage, bytes]:

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.gateway import stages
 from enclavegw.gateway.tenant import SubnetPair
 from enclavegw.graphs.gateway import GraphRequirements, plaintext_routes
-from enclavegw.site import values
-from enclavegw.site.applications import MOST_APPLICATIONS
 from enclavegw.site.model import Stage, Tenant
 from enclavegw.site.stages import address
+from enclavegw.wire import limits
 
 MAX_SUBNETS, MAX_ROUTES = 20_000, 1000
 
@@ -34,7 +33,7 @@ def _read_applications(tenant: Tenant, settings: Any) -> set[SubnetPair]:
                 frozenset(subnet.network for subnet in values.subnets(one["reaches"])),
                 frozenset(subnet.network for subnet in values.subnets(one["subnet"])),
             )
-            for one in settings.get("applications", [])[:MOST_APPLICATIONS]
+            for one in settings.get("applications", [])[: limits.APPLICATIONS]
         }
     except (ValueError, KeyError, TypeError):
         raise Failure("settings: expected applications, each with an IPv4 subnet and what it reaches") from None

@@ -5,10 +5,9 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, files
 from enclavegw.installation import Driver
 from enclavegw.router import router_environment
-from enclavegw.site import files
 
 TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|^\#[^\n]*)|"(?:\\.|[^"\\])*"|'[^']*'|::|->|\[\d+\]|[\w@]+(?:/[\w@]+)*|.""",
@@ -66,7 +65,7 @@ def read_text(path: Path) -> str:
         return f'{found[1]}"\\<{bytes(library).hex()}>"' if library.is_file() else found[0]
 
     try:
-        return LIBRARY.sub(with_full_path, files.decode(files.read_bytes(path)))
+        return LIBRARY.sub(with_full_path, files.decode(files.read_bytes(path), "replace"))
     except ValueError as error:
         raise Failure(str(error)) from None
 

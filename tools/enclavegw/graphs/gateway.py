@@ -11,11 +11,11 @@ from enclavegw.devices import Side
 from enclavegw.graphs import fill
 from enclavegw.graphs.client import quoted
 from enclavegw.site import stages
-from enclavegw.site.host import USUAL_TUNNELS, element_name
+from enclavegw.site.host import element_name
 from enclavegw.site.model import Host, Site, Stage, Tenant
+from enclavegw.wire import limits
 
 BRIDGE_SOCKET = "ike.sock"
-DEFAULT_SA_CAPACITY, MAX_SA_CAPACITY = 10_000, 200_000
 SAS_PER_SUBNET_PAIR = 6  # two for each pair of subnets, and as many again twice over while rekeys collide
 SAS_PER_CLIENT = 4  # while it renews its lease
 TENANTS_MEGABYTES = 1536  # buffers for all 32 of DPDK's ports with jumbo frames; only those in use take memory
@@ -71,7 +71,7 @@ def rules_file(tenant: Tenant, stage: Stage) -> str:
 def _chains(tenant: Tenant, wanted: tuple[Stage, ...]) -> str:
     routes, lines = [f"{stages.ENDS_ADDRESS}/32 1"], []
     for stage in wanted:
-        capacity = "" if stage.capacity == stages.USUAL_ENTRIES else f", CAPACITY {stage.capacity}"
+        capacity = "" if stage.capacity == limits.USUAL_ENTRIES else f", CAPACITY {stage.capacity}"
         declaration = f"{rules.KINDS[stage.kind][0]}(GATEWAY esp, RULES {rules_file(tenant, stage)}{capacity})"
         for instance, element in enumerate(stages.elements(stage)):
             routes.append(f"{stages.address(stage) + instance}/32 {len(routes) + 1}")
@@ -135,7 +135,7 @@ def sa_capacity(tenant: Tenant) -> int:
     """Returns how many SAs the tenant needs. The first thousand clients fit in the default enclave, so allowing
     them needs no restart."""
     least = SAS_PER_SUBNET_PAIR * tenant.max_tunnels + SAS_PER_CLIENT * tenant.max_clients
-    return max(DEFAULT_SA_CAPACITY // USUAL_TUNNELS * tenant.max_tunnels, least)
+    return max(limits.USUAL_SAS // limits.USUAL_TUNNELS * tenant.max_tunnels, least)
 
 
 def _poll(host: Host) -> str:
@@ -143,7 +143,7 @@ def _poll(host: Host) -> str:
 
 
 def _esp_arguments(host: Host, sas: int) -> str:
-    arguments = [f"CAPACITY {min(sas, MAX_SA_CAPACITY)}"] if sas > DEFAULT_SA_CAPACITY else []
+    arguments = [f"CAPACITY {min(sas, limits.SAS)}"] if sas > limits.USUAL_SAS else []
     if host.workers:
         arguments.append(f"MODE exitless, WORKERS {host.workers}{_poll(host)}")
     return f"({', '.join(arguments)})" if arguments else ""

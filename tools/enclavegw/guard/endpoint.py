@@ -14,7 +14,7 @@ from enclavegw.guard.interfaces import TUN_GROUP, Interfaces, checked_name
 from enclavegw.guard.manager import GuardManager
 from enclavegw.guard.record import EndpointRecord, Flow
 from enclavegw.iproute import ip
-from enclavegw.site.values import Port
+from enclavegw.values import Port
 
 SYSCTL_FOLDER = Path("/proc/sys/net/ipv4/conf")
 STRICT = 1  # of rp_filter

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from enclavegw import Failure
-from enclavegw.site.values import Port
+from enclavegw.values import Port
 
 CACHE_SECONDS, CLIENT_SECONDS, MAX_CLIENTS = 1.0, 5.0, 64
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -22,8 +22,9 @@ from enclavegw import Code, Failure, port_protocol
 from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
 from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
-from enclavegw.site.values import Port
-from enclavegw.tenant.channel import ATTEST, HELLO, NONCE_SIZE, PROOF, RECORD
+from enclavegw.tenant.channel import NONCE_SIZE
+from enclavegw.values import Port
+from enclavegw.wire.channel import MessageType
 
 
 @dataclass(frozen=True)
@@ -172,15 +173,19 @@ class ProvisioningPort(LineServer):
 
         settings = request.get("settings", "")
         message = (
-            ATTEST + binary(request, "nonce", NONCE_SIZE) if kind == "evidence" else binary(request, "message")
+            MessageType.ATTEST + binary(request, "nonce", NONCE_SIZE)
+            if kind == "evidence"
+            else binary(request, "message")
         )
-        if kind == "provision" and not message.startswith((HELLO, PROOF, RECORD)):
+        if kind == "provision" and not message.startswith(
+            (MessageType.HELLO, MessageType.PROOF, MessageType.RECORD)
+        ):
             raise Failure("message: expected a hello, a proof or a record")
-        if message.startswith(HELLO):
+        if message.startswith(MessageType.HELLO):
             target.check_hello(message)
-        if message.startswith(RECORD) and port_protocol.digest_of(settings) != session.settings_digest:
+        if message.startswith(MessageType.RECORD) and port_protocol.digest_of(settings) != session.settings_digest:
             raise Failure("the settings are not those that the tenant signed")
-        quote = message.startswith((HELLO, ATTEST)) and request.get("quote") != "no"
+        quote = message.startswith((MessageType.HELLO, MessageType.ATTEST)) and request.get("quote") != "no"
         return self._in_pool(session, "the enclave", lambda: self._forward(target, message, settings, quote))
 
     def _log_in(self, session: _Session, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
@@ -202,6 +207,6 @@ class ProvisioningPort(LineServer):
     def _forward(self, target: Provisionable, message: bytes, settings: str, quote: bool) -> dict[str, str]:
         reply = exchange_quoted(lambda it: target.exchange(it, settings), message, self._quoting if quote else None)
         answer = reply_line(reply)
-        if target.token and message.startswith(HELLO):
+        if target.token and message.startswith(MessageType.HELLO):
             answer["token"] = hmac.digest(target.token, port_protocol.TOKEN_LABEL + reply.message, "sha256").hex()
         return answer

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 from enclavegw import Code, Failure
-from enclavegw.tenant.channel import ADDRESSED, Reply
-from enclavegw.tenant.evidence import REPORT_SIZE
+from enclavegw.tenant.channel import Reply
+from enclavegw.wire.channel import REPORT_SIZE, MessageType
 
 LIBRARY = "libsgx_dcap_ql.so.1"
 MAX_QUOTE_BYTES = 64 << 10
@@ -131,7 +131,7 @@ def exchange_quoted(to_enclave: Callable[[bytes], bytes], message: bytes, quotin
     quoting enclave, and the reply comes with its quote."""
     if quoting is None:
         return Reply(to_enclave(message))
-    reply = to_enclave(ADDRESSED + quoting.addressee() + message)
+    reply = to_enclave(MessageType.WITH_TARGET + quoting.addressee() + message)
     return Reply(reply, quoting.quote(reply[-REPORT_SIZE:]))
 
 

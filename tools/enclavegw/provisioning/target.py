@@ -9,9 +9,10 @@ from typing import Generic, TypeVar
 from enclavegw import Code, Failure, one_line, say
 from enclavegw.provisioning.sealed import SealedFile, SealedState
 from enclavegw.site.model import Tenant
-from enclavegw.tenant.channel import DRY_RUN, PROOF, RECORD, RESTORE, owner_in
-from enclavegw.tenant.record import Reader, counted
+from enclavegw.tenant.channel import owner_in
 from enclavegw.transaction import Transaction
+from enclavegw.wire.channel import MessageType, Receipt
+from enclavegw.wire.codec import Reader, encode
 
 MAX_RECORD_LENGTH = 1000
 
@@ -69,13 +70,17 @@ class ProvisioningTarget(ABC, Generic[Settings]):
         return []
 
     def exchange(self, message: bytes, settings: str = "") -> bytes:
-        if not message.startswith((PROOF, RECORD)):
+        if not message.startswith((MessageType.PROOF, MessageType.RECORD)):
             return self._to_enclave(message)
         # A proof would end the channel of a policy in mid-change, and a tenant must not fill the port's threads.
         if not self._receive_lock.acquire(blocking=False):
             raise Failure("not ready: it is taking another policy", Code.NOT_READY)
         try:
-            return self._take_record(message, settings) if message.startswith(RECORD) else self._to_enclave(message)
+            return (
+                self._take_record(message, settings)
+                if message.startswith(MessageType.RECORD)
+                else self._to_enclave(message)
+            )
         finally:
             self._receive_lock.release()
 
@@ -87,15 +92,15 @@ class ProvisioningTarget(ABC, Generic[Settings]):
                     f"its site file has {self._inside} as the gateway's inside address, and yours has not"
                 )
             with self._begin_change(parsed) as change:
-                state = self._to_enclave(DRY_RUN + message, settings)
+                state = self._to_enclave(MessageType.DRY_RUN + message, settings)
                 sealed = SealedState(self.tenant, self._gateway, settings, state, message) if state else None
                 self._file.prepare(change, sealed)
                 self._prepare(change, parsed)
                 change.commit()
-                reply = Reader(self._to_enclave(message, settings)).counted()
+                receipt = Reader(self._to_enclave(message, settings)).get(Receipt)
                 self._on_provisioned(settings, parsed, "has been provisioned")
             self._confirm(parsed)
-            return counted(reply) + counted(b"")
+            return encode(Receipt(receipt.reply, sealed_state=b""))
 
     def _on_provisioned(self, settings: str, parsed: Settings, message: str) -> None:
         self._awaiting_tenant, self.record = False, str(json.loads(settings).get("record", ""))[:MAX_RECORD_LENGTH]
@@ -112,7 +117,9 @@ class ProvisioningTarget(ABC, Generic[Settings]):
                     parsed = self._parse_settings(sealed.settings)
                     with self._begin_change(parsed) as change:
                         self._prepare(change, parsed)
-                        self._to_enclave(RESTORE + counted(sealed.state) + sealed.record, sealed.settings)
+                        self._to_enclave(
+                            MessageType.RESTORE + encode(sealed.state) + sealed.record, sealed.settings
+                        )
                         change.commit()
                         self._on_provisioned(sealed.settings, parsed, f"is restored from {self._file.path}")
                     return

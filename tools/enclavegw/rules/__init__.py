@@ -36,7 +36,7 @@ FIRST_WORDS = {
 
 
 def parse_kind(value: object) -> str:
-    """Also takes the element's name."""
+    """Parses a function's kind, or its element's name."""
     word = "".join(filter(str.isalpha, str(value))).lower().removeprefix("enclave")
     if SYNONYMS.get(word, word) not in KINDS:
         raise ValueError(f"expected {' or '.join(KINDS)}")
@@ -44,7 +44,7 @@ def parse_kind(value: object) -> str:
 
 
 def guess_kind(source: Source) -> str:
-    """By the first line that only one kind could have."""
+    """Decides by the first line that only one kind of rules could contain."""
     found = None
     for line in source.text.split("\n"):
         if not (words := line.partition("#")[0].lower().split()):

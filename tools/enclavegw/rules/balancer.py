@@ -3,23 +3,18 @@
 import hashlib
 from dataclasses import dataclass, field
 
+from enclavegw import values
 from enclavegw.rules import scopes
 from enclavegw.rules.text import Compiled, Source, Words
-from enclavegw.site import values
-from enclavegw.tenant.record import integer, listed, optional
+from enclavegw.wire.address import Address
+from enclavegw.wire.codec import U8, U16, U64, encode
+from enclavegw.wire.rules import Backend, BalancerRules, Point, Service
 
-MOST_LINES, MOST_WEIGHT, MOST_POINTS = 8192, 100, 2_000_000
-POINTS_OF_A_WEIGHT = 256  # on the ring, which keeps each backend's share within about a fifth of its due
+MAX_LINES, MAX_WEIGHT, MAX_POINTS = 8192, 100, 2_000_000
+POINTS_PER_WEIGHT = 256  # on the ring, which keeps each backend's share within about a fifth of its due
 METHODS = ("hash", "round-robin", "roundrobin", "round_robin")
 
 _port = values.whole_number(1, 65535)
-
-
-@dataclass(frozen=True)
-class _Backend:
-    id: int
-    encoded: bytes
-    weight: int  # 0 if it is draining
 
 
 @dataclass
@@ -30,27 +25,30 @@ class _Service:
     port: int = 0
     round_robin: bool = False
     reply_output: int = 0
-    backends: dict[int, _Backend] = field(default_factory=dict)
+    weights: dict[Backend, int] = field(default_factory=dict)  # 0 for a backend that is draining
 
     @property
-    def name(self) -> bytes:
-        return scopes.encode_address(self.address) + integer(self.protocol, 1) + integer(self.port, 2)
+    def key(self) -> tuple[Address, int, int]:
+        return scopes.wire_address(self.address), self.protocol, self.port
 
-    def points(self) -> list[tuple[int, int]]:
+    def backend(self, address: Address, port: int, output: int) -> Backend:
+        """Its ID is a hash of the service and the backend, so a flow keeps its backend when the rules change."""
+        both = encode((*self.key, address, port, output), tuple[Address, U8, U16, Address, U16, U8])
+        return Backend(int.from_bytes(hashlib.sha256(both).digest()[:8]) | 1, address, port, output)
+
+    def points(self) -> list[Point]:
         """For round robin, each backend's turns are spread evenly over a round."""
         points = []
-        for index, backend in enumerate(self.backends.values()):
+        for index, (backend, weight) in enumerate(self.weights.items()):
             if self.round_robin:
-                points += [((2 * turn + 1 << 31) // backend.weight, index) for turn in range(backend.weight)]
+                points += [Point((2 * turn + 1 << 31) // weight, index) for turn in range(weight)]
             else:
-                places = hashlib.shake_128(integer(backend.id, 8)).digest(4 * POINTS_OF_A_WEIGHT * backend.weight)
-                points += [(int.from_bytes(places[at : at + 4]), index) for at in range(0, len(places), 4)]
+                places = hashlib.shake_128(encode(backend.id, U64)).digest(4 * POINTS_PER_WEIGHT * weight)
+                points += [Point(int.from_bytes(places[at : at + 4]), index) for at in range(0, len(places), 4)]
         return sorted(points)
 
-    def encode(self) -> bytes:
-        backends = listed([backend.encoded for backend in self.backends.values()])
-        points = listed([integer(place, 4) + integer(index, 4) for place, index in self.points()])
-        return self.name + bytes([self.round_robin, self.reply_output]) + backends + points
+    def record(self) -> Service:
+        return Service(*self.key, self.round_robin, self.reply_output, list(self.weights), self.points())
 
 
 def _read_service(source: Source, line: int, words: Words) -> _Service:
@@ -68,9 +66,10 @@ def _read_service(source: Source, line: int, words: Words) -> _Service:
     return service
 
 
-def _read_backend(source: Source, service: _Service, words: Words) -> _Backend:
+def _read_backend(source: Source, service: _Service, words: Words) -> tuple[Backend, int]:
+    """Returns the backend and its weight."""
     address = words.take("backend", scopes.address) if "." in words.peek() or ":" in words.peek() else None
-    parsers = {"port": _port, "output": source.output, "weight": values.whole_number(1, MOST_WEIGHT)}
+    parsers = {"port": _port, "output": source.output, "weight": values.whole_number(1, MAX_WEIGHT)}
     given = {
         word: words.take(word, parsers[word]) if word in parsers else 1 for word in words.options(*parsers, "drain")
     }
@@ -80,15 +79,14 @@ def _read_backend(source: Source, service: _Service, words: Words) -> _Backend:
         service.address is None or not service.port or (address >= scopes.IPV6) != (service.address >= scopes.IPV6)
     ):
         raise ValueError("a backend's address needs a service with a port, and an address of the same IP version")
-    place = scopes.encode_address(address) + integer(given.get("port", 0), 2) + integer(given.get("output", 0), 1)
-    number = int.from_bytes(hashlib.sha256(service.name + place).digest()[:8]) | 1
-    if number in service.backends:
+    backend = service.backend(scopes.wire_address(address), given.get("port", 0), given.get("output", 0))
+    if backend in service.weights:
         raise ValueError("the service has this backend already")
-    return _Backend(number, integer(number, 8) + place, 0 if "drain" in given else given.get("weight", 1))
+    return backend, 0 if "drain" in given else given.get("weight", 1)
 
 
 def compile_rules(source: Source) -> Compiled:
-    services: dict[bytes, _Service] = {}
+    services: dict[object, _Service] = {}
     others: list[int | None] = []
     weights = 0
 
@@ -97,16 +95,16 @@ def compile_rules(source: Source) -> Compiled:
         verb = words.choose("service", "backend", "others")
         if verb == "service":
             service = _read_service(source, line, words)
-            if services.setdefault(service.name, service) is not service:
-                raise ValueError(f"line {services[service.name].line} has this service too")
+            if services.setdefault(service.key, service) is not service:
+                raise ValueError(f"line {services[service.key].line} has this service too")
         elif verb == "backend":
             if not services:
                 raise ValueError("expected a service before its backends")
             service = next(reversed(services.values()))
-            backend = _read_backend(source, service, words)
-            if (weights := weights + backend.weight) * POINTS_OF_A_WEIGHT > MOST_POINTS:
-                raise ValueError(f"expected weights of at most {MOST_POINTS // POINTS_OF_A_WEIGHT} in all")
-            service.backends[backend.id] = backend
+            backend, weight = _read_backend(source, service, words)
+            if (weights := weights + weight) * POINTS_PER_WEIGHT > MAX_POINTS:
+                raise ValueError(f"expected weights of at most {MAX_POINTS // POINTS_PER_WEIGHT} in all")
+            service.weights[backend] = weight
         elif others:
             raise ValueError("others: it is given twice")
         else:
@@ -115,11 +113,10 @@ def compile_rules(source: Source) -> Compiled:
             )
             words.end()
 
-    count = source.each(read, MOST_LINES)
-    idle = [one.line for one in services.values() if not any(backend.weight for backend in one.backends.values())]
-    rest = others[0] if others else 0
+    count = source.each(read, MAX_LINES)
+    idle = [one.line for one in services.values() if not any(one.weights.values())]
     return Compiled(
-        optional(None if rest is None else bytes([rest])) + listed([one.encode() for one in services.values()]),
+        encode(BalancerRules(others[0] if others else 0, [one.record() for one in services.values()])),
         count,
         warnings=tuple(f"{source.path}:{line}: no backend takes this service's new flows" for line in idle),
     )

@@ -1,13 +1,13 @@
 """EnclaveEtherSwitch's rules, which EnclaveMACsec's include, for enclaves/function/kinds/bridge.hh."""
 
 import re
-import struct
 
+from enclavegw import values
 from enclavegw.rules.text import Compiled, Source, Words, nanoseconds, on_or_off, output
-from enclavegw.site import values
-from enclavegw.tenant.record import integer, listed
+from enclavegw.wire.codec import encode
+from enclavegw.wire.rules import BridgeRules, Station
 
-MOST_STATIONS = 1 << 20
+MAX_STATIONS = 1 << 20
 VERBS = ("static", "age", "learning", "unknown")
 GROUP_BIT = 1 << 40
 
@@ -22,7 +22,7 @@ def mac(text: str) -> int:
 class Bridge:
     def __init__(self) -> None:
         self._age, self._learning, self._flooding = 300 * 10**9, True, True
-        self._stations: dict[int, bytes] = {}
+        self._stations: dict[int, Station] = {}
         self._given: set[str] = set()
 
     def read(self, verb: str, words: Words) -> None:
@@ -50,17 +50,15 @@ class Bridge:
         if given.get("source", 0) & GROUP_BIT:
             raise ValueError("source: expected one station's address, not a multicast one")
         key = given.get("vlan", 0) << 48 | address
-        station = struct.pack(">QBQQ", key, given["port"], given.get("destination", 0), given.get("source", 0))
+        station = Station(key, given["port"], given.get("destination", 0), given.get("source", 0))
         if self._stations.setdefault(key, station) != station:
             raise ValueError("an earlier line has this address too")
 
-    def encode(self) -> bytes:
-        return (
-            integer(self._age, 8) + bytes([self._learning, self._flooding]) + listed(list(self._stations.values()))
-        )
+    def record(self) -> BridgeRules:
+        return BridgeRules(self._age, self._learning, self._flooding, list(self._stations.values()))
 
 
 def compile_rules(source: Source) -> Compiled:
     bridge = Bridge()
-    count = source.each(lambda _, words: bridge.read(words.choose(*VERBS), words), MOST_STATIONS)
-    return Compiled(bridge.encode(), count)
+    count = source.each(lambda _, words: bridge.read(words.choose(*VERBS), words), MAX_STATIONS)
+    return Compiled(encode(bridge.record()), count)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from enclavegw import values
 from enclavegw.rules import scopes
-from enclavegw.rules.scopes import ANY_ADDRESS, ANY_PROTOCOL, PROTOCOLS, Scope, Spans
+from enclavegw.rules.scopes import ANY_ADDRESS, PROTOCOLS, Scope, Spans
 from enclavegw.rules.text import Compiled, Source, Words
-from enclavegw.site import values
-from enclavegw.tenant.record import integer, listed
+from enclavegw.wire.codec import encode
+from enclavegw.wire.rules import ANY_PROTOCOL, FirewallRule, FirewallRules
 
-MOST_RULES = 10_000
+MAX_RULES = 10_000
 ALLOW, DENY = ("allow", "accept", "permit"), ("deny", "drop")
 WITH_PORTS = (6, 17, 132)
 SERVICES = {
@@ -31,7 +32,7 @@ ICMP_TYPES = {
 
 
 def _set(text: str, whole: Spans, read: Callable[[str], tuple[int, int]]) -> Spans:
-    """All that the list names, less what it names after an exclamation mark."""
+    """Returns all that the list names, except the items that follow an exclamation mark."""
     items = [item for item in text.split(",") if item]
     wanted = [span for item in items if item[0] != "!" for span in (whole if item == "any" else [read(item)])]
     spans = scopes.without(
@@ -62,7 +63,7 @@ def _protocols(text: str) -> list[int]:
 
 
 def _read_rule(words: Words) -> tuple[list[Scope], set[str]]:
-    """A scope for each protocol, and the flags."""
+    """Returns a scope for each of the rule's protocols, and the rule's flags."""
     first = words.peek().partition(",")[0]
     named = first in (*PROTOCOLS, "any", "all", "ip", "icmp6", "ipv6-icmp") or first.isdigit()
     protocols = words.take("protocol", _protocols) if words.accept("proto", "protocol") or named else [ANY_PROTOCOL]
@@ -106,28 +107,28 @@ def _read_rule(words: Words) -> tuple[list[Scope], set[str]]:
 
 
 def compile_rules(source: Source) -> Compiled:
-    sets = scopes.Sets()
-    rules: list[bytes] = []
-    defaults: list[bytes] = []
+    sets = scopes.SetTable()
+    rules: list[FirewallRule] = []
+    defaults: list[FirewallRule] = []
 
-    def encode(line: int, allow: bool, flags: set[str], scope: Scope) -> bytes:
-        return integer(line, 4) + bytes([allow, "stateless" in flags, "log" in flags]) + sets.add(scope)
+    def rule(line: int, allow: bool, flags: set[str], scope: Scope) -> FirewallRule:
+        return FirewallRule(line, allow, "stateless" in flags, "log" in flags, sets.add(scope))
 
     def read(line: int, words: Words) -> None:
         verb = words.accept(*ALLOW, *DENY) or words.choose("allow", "deny", "default")
         if verb != "default":
             some, flags = _read_rule(words)
-            rules.extend(encode(line, verb in ALLOW, flags, scope) for scope in some)
+            rules.extend(rule(line, verb in ALLOW, flags, scope) for scope in some)
             return
         if defaults:
             raise ValueError("default: it is given twice")
         allow = (words.accept(*ALLOW, *DENY) or words.choose("allow", "deny")) in ALLOW
-        defaults.append(encode(line, allow, set(words.options("log", "stateless")), Scope()))
+        defaults.append(rule(line, allow, set(words.options("log", "stateless")), Scope()))
 
-    count = source.each(read, MOST_RULES)
-    last = defaults or [encode(0, False, set(), Scope())]
+    count = source.each(read, MAX_RULES)
+    last = defaults or [rule(0, False, set(), Scope())]
     return Compiled(
-        sets.encode() + listed(rules + last),
+        encode(FirewallRules(sets.record(), rules + last)),
         count,
         warnings=() if count else ("there are no rules, so all is denied",),
     )

@@ -1,18 +1,22 @@
 """EnclaveIPLookup's routes, flattened into the ranges of enclaves/function/kinds/ip_lookup.cc."""
 
+from collections.abc import Iterator
+
 from enclavegw.rules import scopes
 from enclavegw.rules.scopes import ANY_ADDRESS, IPV6
 from enclavegw.rules.text import Compiled, Source, Words, output
-from enclavegw.tenant.record import integer, listed
+from enclavegw.wire.codec import encode
+from enclavegw.wire.rules import NextHop, Range, Routes
 
-MOST_ROUTES = 2_000_000
+MAX_ROUTES = 2_000_000
 NO_ROUTE = 0
 
-Routes = dict[tuple[int, int], int]  # a next hop's index, by the first address and minus the last
+Prefixes = dict[tuple[int, int], int]  # a next hop's index, by the first address and minus the last
 
 
-def _next_hop(text: str) -> tuple[int, int] | None:
-    """Its gateway, or 0, and its output. As Click has them too: a gateway perhaps, and then an output."""
+def _next_hop(text: str) -> NextHop | None:
+    """Returns None for a route that drops. Click's form, an optional gateway and then an output, is accepted
+    too."""
     words = Words(text.rstrip(","))
     if words.accept("drop", "blackhole", "unreachable"):
         words.end()
@@ -25,11 +29,11 @@ def _next_hop(text: str) -> tuple[int, int] | None:
     words.accept("output", "port", "dev", "-")
     port = words.take("output", output) if words or not gateway else 0
     words.end()
-    return gateway, port
+    return NextHop(gateway, port)
 
 
-def _flatten(routes: Routes, whole: tuple[int, int]) -> dict[int, int]:
-    """The next hop from each start on. Prefixes nest, so those that are still open are a stack."""
+def _flatten(routes: Prefixes, whole: tuple[int, int]) -> dict[int, int]:
+    """Maps the start of each range to its next hop. Prefixes nest, so those that are still open form a stack."""
     ranges, around = {whole[0]: NO_ROUTE}, [(whole[1], NO_ROUTE)]
 
     def close_before(address: int) -> None:
@@ -45,26 +49,29 @@ def _flatten(routes: Routes, whole: tuple[int, int]) -> dict[int, int]:
     return ranges
 
 
-def _encode(ranges: dict[int, int], size: int) -> bytes:
-    encoded, last = [], None
+def _merged(ranges: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """Leaves out each range that has the next hop of the one before it."""
+    last = None
     for start, next_hop in ranges.items():
         if last != (last := next_hop):
-            encoded.append((start % IPV6 << 32 | next_hop).to_bytes(size + 4))
-    return listed(encoded)
+            yield start, next_hop
 
 
 def compile_rules(source: Source) -> Compiled:
-    routes: Routes = {}
-    next_hops: dict[tuple[int, int] | None, int] = {None: NO_ROUTE}
+    routes: Prefixes = {}
+    next_hops: dict[NextHop | None, int] = {None: NO_ROUTE}
     known: dict[str, tuple[int, int]] = {}  # by its spelling: the next hop's index, and its gateway
     count = 0
-    for number, text in source.lines(MOST_ROUTES):
+    for number, text in source.lines(MAX_ROUTES):
         count += 1
         try:
             prefix, *rest = text.split(None, 1)
             if (spelling := "".join(rest)) not in known:
                 next_hop = _next_hop(spelling)
-                known[spelling] = next_hops.setdefault(next_hop, len(next_hops)), next_hop[0] if next_hop else 0
+                known[spelling] = (
+                    next_hops.setdefault(next_hop, len(next_hops)),
+                    next_hop.gateway if next_hop else 0,
+                )
             index, gateway = known[spelling]
             if "-" in prefix:
                 raise ValueError("expected a prefix such as 10.1.0.0/16, not a range")
@@ -76,8 +83,10 @@ def compile_rules(source: Source) -> Compiled:
                     raise ValueError("an earlier line routes this prefix elsewhere")
         except ValueError as error:
             source.fail(number, error)
-    hops = listed(
-        [integer(gateway, 4) + integer(port, 1) for gateway, port in (one or (0, 0) for one in next_hops)]
+    ipv4, ipv6 = (_merged(_flatten(routes, whole)) for whole in ANY_ADDRESS)
+    table = Routes(
+        next_hops=[one or NextHop(0, 0) for one in next_hops],
+        ipv4=[Range(start, next_hop) for start, next_hop in ipv4],
+        ipv6=[Range(divmod(start - IPV6, 1 << 64), next_hop) for start, next_hop in ipv6],
     )
-    ipv4, ipv6 = (_flatten(routes, whole) for whole in ANY_ADDRESS)
-    return Compiled(hops + _encode(ipv4, 4) + _encode(ipv6, 16), count)
+    return Compiled(encode(table), count)

@@ -8,10 +8,19 @@ from typing import Any
 
 from enclavegw.rules import bridge
 from enclavegw.rules.text import Compiled, Source, Words, on_or_off, output
-from enclavegw.tenant.record import counted, integer, listed, optional
+from enclavegw.wire import limits
+from enclavegw.wire.codec import encode
+from enclavegw.wire.rules import (
+    CHANGED_BIT,
+    ENCRYPTED_BIT,
+    END_STATION_BIT,
+    SCI_BIT,
+    MacsecRules,
+    PortRules,
+    SaRules,
+)
 
-MOST_RECEIVING, MOST_WINDOW = 64, 4095
-END_STATION, SEND_SCI, ENCRYPT = 0x40, 0x20, 0x0C
+MAX_RECEIVING = 64
 
 
 def _octets(sizes: tuple[int, ...], text: str) -> bytes:
@@ -40,18 +49,18 @@ BOTH_WAYS: dict[str, Callable[[str], Any]] = {
 }
 ONE_WAY: dict[str, dict[str, Callable[[str], Any]]] = {
     "transmit": dict.fromkeys(("encrypt", "send_sci", "end_station"), on_or_off),
-    "receive": {"window": partial(_number, 0, MOST_WINDOW)},
+    "receive": {"window": partial(_number, 0, limits.MAX_WINDOW - 1)},
 }
 
 
 @dataclass
 class _Port:
     plain: bool = False
-    transmit: bytes | None = None
-    receive: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
+    transmit: SaRules | None = None
+    receive: dict[tuple[int, int], SaRules] = field(default_factory=dict)
 
 
-def _read_sa(way: str, words: Words) -> tuple[dict[str, Any], bytes]:
+def _read_sa(way: str, words: Words) -> SaRules:
     parsers = BOTH_WAYS | ONE_WAY[way]
     given = {word: words.take(word, parsers[word]) for word in words.options(*parsers)}
     extended = "salt" in given or "ssci" in given
@@ -60,27 +69,32 @@ def _read_sa(way: str, words: Words) -> tuple[dict[str, Any], bytes]:
             raise ValueError(f"{word}: it is missing")
     if given.get("pn", 1) >= 2**32 and not extended:
         raise ValueError("pn: expected under 2^32, unless ssci and salt make the numbers extended")
-    tci = given.setdefault("an", 0)
+    tci = given.get("an", 0)
     if way == "transmit":
         station = given.get("end_station", False)
         if station and (given.get("send_sci") or given["sci"][6:] != b"\0\1"):
             raise ValueError("end_station: expected no send_sci, and an sci that ends in 0001")
         tci |= (
-            END_STATION * station
-            | SEND_SCI * given.get("send_sci", not station)
-            | ENCRYPT * given.get("encrypt", True)
+            END_STATION_BIT * station
+            | SCI_BIT * given.get("send_sci", not station)
+            | (ENCRYPTED_BIT | CHANGED_BIT) * given.get("encrypt", True)
         )
     salt = int.from_bytes(given.get("salt", b"")) ^ given.get("ssci", 0) << 64
-    numbers = integer(given.get("pn", 1), 8) + integer(given.get("window", 0), 4)
-    return given, given["sci"] + bytes([tci]) + counted(given["key"]) + bytes([extended]) + integer(
-        salt, 12
-    ) + numbers
+    return SaRules(
+        sci=int.from_bytes(given["sci"]),
+        tci=tci,
+        key=given["key"],
+        extended=extended,
+        salt=salt.to_bytes(12),
+        first_number=given.get("pn", 1),
+        window=given.get("window", 0),
+    )
 
 
 def compile_rules(source: Source) -> Compiled:
     switch = bridge.Bridge()
     ports: dict[int, _Port] = {}
-    sending_keys = []
+    transmit_keys = []
 
     def read(_: int, words: Words) -> None:
         if (verb := words.choose("port", *bridge.VERBS)) != "port":
@@ -94,20 +108,19 @@ def compile_rules(source: Source) -> Compiled:
             words.end()
             port.plain = True
             return
-        given, sa = _read_sa(way, words)
+        sa = _read_sa(way, words)
         if way == "transmit":
             if port.transmit:
                 raise ValueError("transmit: the port has one already")
             port.transmit = sa
-            sending_keys.append(given["key"])
-        elif (given["sci"], given["an"]) in port.receive or len(port.receive) == MOST_RECEIVING:
-            raise ValueError(f"receive: expected another sci or an, and at most {MOST_RECEIVING} for a port")
+            transmit_keys.append(sa.key)
+        elif (sa.sci, sa.tci) in port.receive or len(port.receive) == MAX_RECEIVING:
+            raise ValueError(f"receive: expected another sci or an, and at most {MAX_RECEIVING} for a port")
         else:
-            port.receive[given["sci"], given["an"]] = sa
+            port.receive[sa.sci, sa.tci] = sa
 
-    count = source.each(read, bridge.MOST_STATIONS)
+    count = source.each(read, bridge.MAX_STATIONS)
     in_order = [ports.get(number, _Port()) for number in range(max(ports, default=-1) + 1)]
-    encoded = [
-        bytes([port.plain]) + optional(port.transmit) + listed(list(port.receive.values())) for port in in_order
-    ]
-    return Compiled(switch.encode() + listed(encoded), count, sending_keys=tuple(sending_keys), has_keys=True)
+    records = [PortRules(port.plain, port.transmit, list(port.receive.values())) for port in in_order]
+    body = encode(MacsecRules(switch.record(), records))
+    return Compiled(body, count, transmit_keys=tuple(transmit_keys), has_keys=True)

@@ -1,16 +1,18 @@
 """EnclaveRateLimit's rules, for enclaves/function/kinds/rate_limit.cc."""
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
+from enclavegw import values
 from enclavegw.rules.text import Compiled, Source, Words
-from enclavegw.site import values
-from enclavegw.tenant.record import integer, listed
+from enclavegw.wire.codec import encode
+from enclavegw.wire.rules import FRACTION_BITS, RateRule, Share
 
-SHARES = ("total", "source", "repeated")
-COST_UNITS = 10**9 << 24  # in a second
+SHARES = {one.name.lower(): one for one in Share}
+COST_UNITS = 10**9 << FRACTION_BITS  # in a second
 PERIODS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-LEAST_BYTES_OF_A_BURST = 3000
+MIN_BURST_BYTES = 3000
 QUANTITY = r"(\d{1,15}(?:\.\d{1,9})?)([kmg]?)(packets?|p|bits?|bytes?|)"
 
 
@@ -27,7 +29,7 @@ def _amount(number: str, scale: str, unit: str) -> Fraction:
 
 
 def _rate(words: Words) -> tuple[Fraction, bool]:
-    """For a second, and whether that is in bytes."""
+    """Returns the rate per second, and whether it is in bytes."""
     match = re.fullmatch(
         rf"{QUANTITY}/(\w+)", _quantity(words, "rate").replace("bps", "bit/s").replace("pps", "p/s")
     )
@@ -56,12 +58,12 @@ def _prefixes(text: str) -> tuple[int, int]:
 
 
 def compile_rules(source: Source) -> Compiled:
-    rules: dict[tuple[str, bool], bytes] = {}
+    rules: dict[tuple[str, bool], RateRule] = {}
 
     def read(line: int, words: Words) -> None:
         share = words.choose(*SHARES)
         rate, in_bytes = _rate(words)
-        burst, prefixes = max(int(rate), LEAST_BYTES_OF_A_BURST if in_bytes else 1), (32, 64)
+        burst, prefixes = max(int(rate), MIN_BURST_BYTES if in_bytes else 1), (32, 64)
         for word in words.options("burst", *(["prefix"] if share == "source" else [])):
             if word == "burst":
                 burst = _burst(words, rate, in_bytes)
@@ -69,8 +71,7 @@ def compile_rules(source: Source) -> Compiled:
                 prefixes = words.take(word, _prefixes)
         if (share, in_bytes) in rules:
             raise ValueError(f"{share}: expected one limit in {'bytes' if in_bytes else 'packets'} at most")
-        head = integer(line, 4) + bytes([SHARES.index(share), in_bytes])
-        rules[share, in_bytes] = head + integer(round(COST_UNITS / rate), 8) + integer(burst, 8) + bytes(prefixes)
+        rules[share, in_bytes] = RateRule(line, SHARES[share], in_bytes, round(COST_UNITS / rate), burst, *prefixes)
 
     count = source.each(read, 100)
-    return Compiled(listed(list(rules.values())), count)
+    return Compiled(encode(list(rules.values()), Sequence[RateRule]), count)

@@ -1,17 +1,18 @@
-"""Sets of addresses and of ports, as enclaves/function/scope.hh has them."""
+"""Sets of addresses and of ports, for enclaves/function/rule_scope.hh."""
 
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from enclavegw.tenant.record import integer, listed
+from enclavegw.wire.address import Address
+from enclavegw.wire.rules import ANY_PROTOCOL, RuleScope, Sets, Span
 
 Spans = tuple[tuple[int, int], ...]  # in order, and apart
 
 IPV6 = 1 << 128  # is added to an IPv6 address, so that one line of numbers holds both versions
 ANY_ADDRESS: Spans = ((0, 2**32 - 1), (IPV6, 2 * IPV6 - 1))
 ANY_PORT: Spans = ((0, 65535),)
-ANY_PROTOCOL, ANY_ICMP, TCP, UDP = 256, 257, 6, 17
+TCP, UDP = 6, 17
 PROTOCOLS = {
     "icmp": 1,
     "igmp": 2,
@@ -80,12 +81,8 @@ def network(text: str) -> tuple[int, int]:
     return first & ~hosts, first | hosts
 
 
-def encode_address(number: int | None) -> bytes:
-    if number is None:
-        return bytes(24)
-    return (
-        integer(number - IPV6, 16) + integer(6, 8) if number >= IPV6 else integer(number << 96, 16) + integer(4, 8)
-    )
+def wire_address(number: int | None) -> Address:
+    return Address.ipv4(number) if number is None or number < IPV6 else Address.ipv6(number - IPV6)
 
 
 @dataclass(frozen=True)
@@ -97,23 +94,23 @@ class Scope:
     destination_ports: Spans = ANY_PORT
 
 
-class Sets:
-    """Each is sent once, however many rules have it."""
+class SetTable:
+    """Numbers the sets of addresses and of ports, so that each is sent once however many rules use it."""
 
     def __init__(self) -> None:
         self._addresses, self._ports = {ANY_ADDRESS: 0}, {ANY_PORT: 0}
 
-    def add(self, scope: Scope) -> bytes:
-        indexes = [
-            *(self._addresses.setdefault(one, len(self._addresses)) for one in (scope.sources, scope.destinations)),
-            *(
-                self._ports.setdefault(one, len(self._ports))
-                for one in (scope.source_ports, scope.destination_ports)
-            ),
-        ]
-        return integer(scope.protocol, 2) + b"".join(integer(index, 4) for index in indexes)
+    def add(self, scope: Scope) -> RuleScope:
+        return RuleScope(
+            protocol=scope.protocol,
+            sources=self._addresses.setdefault(scope.sources, len(self._addresses)),
+            destinations=self._addresses.setdefault(scope.destinations, len(self._addresses)),
+            source_ports=self._ports.setdefault(scope.source_ports, len(self._ports)),
+            destination_ports=self._ports.setdefault(scope.destination_ports, len(self._ports)),
+        )
 
-    def encode(self) -> bytes:
-        addresses = [listed([b"".join(map(encode_address, span)) for span in spans]) for spans in self._addresses]
-        ports = [listed([integer(first, 2) + integer(last, 2) for first, last in spans]) for spans in self._ports]
-        return listed(addresses) + listed(ports)
+    def record(self) -> Sets:
+        return Sets(
+            addresses=[[Span(*map(wire_address, span)) for span in spans] for spans in self._addresses],
+            ports=[[Span(*span) for span in spans] for spans in self._ports],
+        )

@@ -6,23 +6,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from enclavegw import Failure, one_line
-from enclavegw.site import files, values
+from enclavegw import Failure, files, one_line, values
+from enclavegw.wire import limits
+from enclavegw.wire.function import RULE_SET_LABEL
 
-MOST_BYTES, MOST_ERRORS, MOST_OUTPUTS = 64 << 20, 20, 64
-SIGNED_LABEL = b"enclavegw rule set\n"
+MAX_BYTES, MAX_ERRORS = 64 << 20, 20
 TYPOGRAPHY = str.maketrans(
-    "\N{NO-BREAK SPACE}\N{EN DASH}", " -", "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\x1a"
+    "\N{NO-BREAK SPACE}\udca0\N{EN DASH}\udc96",  # each also as the byte that Windows saves it as
+    "  --",
+    "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\x1a",
 )
 
 Value = TypeVar("Value")
 
-output = values.whole_number(0, MOST_OUTPUTS - 1)
+output = values.whole_number(0, limits.FUNCTION_PORTS - 1)
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A sound rule that cannot be honoured in full."""
+    """A valid rule that is left out, because the enclave cannot enforce all of it."""
 
     place: str
     sid: int | None
@@ -38,7 +40,7 @@ class Compiled:
     count: int
     skipped: tuple[Skipped, ...] = ()
     warnings: tuple[str, ...] = ()
-    sending_keys: tuple[bytes, ...] = field(default=(), repr=False)
+    transmit_keys: tuple[bytes, ...] = field(default=(), repr=False)
     has_keys: bool = False
 
 
@@ -56,7 +58,8 @@ def suggest(word: str, choices: Collection[str]) -> str:
 
 
 class Words:
-    """In lower case. A list with commas is one word. No error repeats one that could be a key."""
+    """The words of a line, in lower case. A list with commas is one word. No error shows a word that could be a
+    key."""
 
     def __init__(self, line: str) -> None:
         self._words = ",".join(map(str.strip, line.lower().rstrip("; \t").split(","))).split()[::-1]
@@ -86,7 +89,8 @@ class Words:
             raise ValueError(f"{name}: {error}") from None
 
     def options(self, *choices: str) -> Iterator[str]:
-        """To the end of the line, in any order, and each once. The caller takes their values."""
+        """Yields the keywords up to the end of the line, in any order and each once. The caller takes their
+        values."""
         seen = set()
         while self._words:
             if not choices:
@@ -111,8 +115,8 @@ class Source:
     @classmethod
     def read(cls, path: Path, variables: Mapping[str, str]) -> "Source":
         try:
-            data = files.read_bytes(path, MOST_BYTES)
-            if data.startswith(SIGNED_LABEL):
+            data = files.read_bytes(path, MAX_BYTES)
+            if data.startswith(RULE_SET_LABEL):
                 raise Failure(f"{path} is signed already; expected the text that it was made from")
             if not (text := files.decode(data)).strip():  # as a failed download leaves it
                 raise Failure(f"{path} is empty; if you mean to have no rules, say so in a # comment")
@@ -127,7 +131,7 @@ class Source:
 
     def fail(self, line: int, message: object) -> None:
         self.errors.append(f"{self.path}:{line}: {one_line(message)}")
-        if len(self.errors) >= MOST_ERRORS:
+        if len(self.errors) >= MAX_ERRORS:
             raise Failure("\n".join([*self.errors, "and perhaps more"]))
 
     def finish(self) -> None:
@@ -135,7 +139,7 @@ class Source:
             raise Failure("\n".join(self.errors))
 
     def lines(self, most: int) -> Iterator[tuple[int, str]]:
-        """Those that are not blank once their comments are gone."""
+        """Yields each line that is not blank, with its number and without its comment."""
         count = 0
         for number, line in enumerate(self.text.translate(TYPOGRAPHY).split("\n"), 1):
             if text := line.partition("#")[0].strip():
@@ -144,7 +148,8 @@ class Source:
                 yield number, text
 
     def each(self, read: Callable[[int, Words], None], most: int) -> int:
-        """Returns how many there were. A broken one is noted, and the rest are still read."""
+        """Calls `read` for each line, and returns their count. After an error in one line, the rest are still
+        read."""
         count = 0
         for number, text in self.lines(most):
             count += 1

@@ -1,4 +1,4 @@
-"""Pre-shared keys, private keys and certificates, from their files. No error repeats what a key file holds."""
+"""Reads pre-shared keys, private keys and certificates. No error message shows a key file's content."""
 
 import base64
 import re
@@ -10,19 +10,19 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from enclavegw.site import files
+from enclavegw import files
+from enclavegw.wire import limits
 
-MOST_KEY_BYTES = 1024
-MOST_IN_CHAIN = 8
-MOST_CHAIN_BYTES = 10_000
+MAX_KEY_BYTES = 1024
+MAX_CHAIN_BYTES = limits.CERTIFICATE_CHAIN_SIZE - 240  # a margin below the enclave's limit
 DER = serialization.Encoding.DER
 
 PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 
 
 def read_shared_key(path: Path) -> bytes:
-    """Text, text in double quotes, hex after 0x or base64 after 0s, as in strongSwan. Space around it is not
-    part of it."""
+    """Reads text, text in double quotes, hex after 0x or base64 after 0s, as strongSwan does. Surrounding space is
+    ignored. Text keeps the bytes that it has in the file."""
     spelling = files.decode(files.read_bytes(path)).strip()
     prefix, digits = spelling[:2].lower(), "".join(spelling[2:].split())
     if prefix in ("0x", "0s"):
@@ -42,15 +42,15 @@ def read_shared_key(path: Path) -> bytes:
         raise ValueError("expected the key alone, on one line; write a binary key as 0x and hex digits")
     else:
         quoted = len(spelling) >= 2 and spelling[0] == spelling[-1] == '"'
-        key = (spelling[1:-1] if quoted else spelling).encode()
-    if not 0 < len(key) <= MOST_KEY_BYTES:
-        raise ValueError(f"expected a key of 1 to {MOST_KEY_BYTES} bytes")
+        key = files.encode(spelling[1:-1] if quoted else spelling)
+    if not 0 < len(key) <= MAX_KEY_BYTES:
+        raise ValueError(f"expected a key of 1 to {MAX_KEY_BYTES} bytes")
     return key
 
 
 @cache
 def guessable(key: bytes) -> bool:
-    """Too short to hold 112 bits even if it is random, or made of words, runs and repeats. It is a rough guide:
+    """Says whether a key is too short to hold 112 bits, or is made of words, runs and repeats. This is a heuristic:
     only a key from a random source is known to be good."""
     if len(key) < (20 if key.isascii() else 14) or len(set(key)) < 7:
         return True
@@ -71,13 +71,13 @@ def guessable(key: bytes) -> bool:
 
 
 def _blocks(path: Path, label: str) -> list[bytes] | bytes:
-    """The PEM blocks whose label ends so, or else the file's bytes."""
+    """Returns the PEM blocks whose label ends with `label`, or the file's bytes if it is not PEM."""
     data = files.read_bytes(path)
-    if b"-----BEGIN" not in data.replace(b"\0", b""):
+    if "-----BEGIN" not in (text := files.decode(data)):
         return data
-    lines = "\n".join(filter(None, map(str.strip, files.decode(data).splitlines())))
+    lines = "\n".join(filter(None, map(str.strip, text.splitlines())))
     blocks = re.findall(rf"-----BEGIN [A-Z ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z ]*{label}-----", lines)
-    return [f"{block}\n".encode() for block in blocks]
+    return [files.encode(f"{block}\n") for block in blocks]
 
 
 def read_certificates(path: Path) -> tuple[x509.Certificate, ...]:
@@ -121,7 +121,7 @@ def read_private_key(path: Path) -> PrivateKey:
 
 
 def chain_for(key: PrivateKey, certificates: tuple[x509.Certificate, ...]) -> tuple[x509.Certificate, ...]:
-    """The key's own certificate first, wherever the file has it."""
+    """Returns the certificates with the key's own first, wherever the file has it."""
     form = DER, serialization.PublicFormat.SubjectPublicKeyInfo
     own = [
         one for one in certificates if one.public_key().public_bytes(*form) == key.public_key().public_bytes(*form)
@@ -129,8 +129,8 @@ def chain_for(key: PrivateKey, certificates: tuple[x509.Certificate, ...]) -> tu
     if not own:
         raise ValueError("the certificate is not for the key in key_file")
     if (
-        len(certificates) > MOST_IN_CHAIN
-        or sum(len(one.public_bytes(DER)) for one in certificates) > MOST_CHAIN_BYTES
+        len(certificates) > limits.CERTIFICATES
+        or sum(len(one.public_bytes(DER)) for one in certificates) > MAX_CHAIN_BYTES
     ):
-        raise ValueError(f"expected at most {MOST_IN_CHAIN} certificates, of {MOST_CHAIN_BYTES} bytes in all")
+        raise ValueError(f"expected at most {limits.CERTIFICATES} certificates, of {MAX_CHAIN_BYTES} bytes in all")
     return (own[0], *(one for one in certificates if one not in own))

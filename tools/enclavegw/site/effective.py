@@ -1,36 +1,29 @@
-"""The settings in effect, defaults too, with no secret: to show them, and to tell what a new file changes."""
+"""The settings in effect, with defaults and without secrets. `check` shows them, and `apply` compares them."""
 
 from enclavegw import devices, one_line
 from enclavegw.devices import Side
-from enclavegw.site import identities
-from enclavegw.site.model import Application, Credentials, Host, Site, Tunnel
-from enclavegw.tenant.keys import spell
+from enclavegw.site import identities, schema
+from enclavegw.site.declaration import Section
+from enclavegw.site.model import Credentials, Host, Site, Tunnel
 
 Tables = dict[str, dict[str, str]]
 
 
-def _table(**settings: object) -> dict[str, str]:
-    return {
-        key: one_line(", ".join(map(str, value)) if isinstance(value, tuple) else value, 2000)
-        for key, value in settings.items()
-        if value not in (None, ())
-    }
+def _table(section: Section, model: object, /, **instead: object) -> dict[str, str]:
+    """Shows each declared key from the model's field of the same name, or else from `instead`. There, a string is
+    shown as it is, and a dictionary takes the key's place with entries under other names."""
+    shown: dict[str, object] = {}
+    for key in section:
+        value = instead.get(key.name, getattr(model, key.name, None))
+        if isinstance(value, dict):
+            shown |= value
+        elif value not in (None, (), ""):
+            shown[key.name] = value if isinstance(value, str) else key.show(value)
+    return {name: one_line(text, 2000) for name, text in shown.items()}
 
 
 def _side(side: Side) -> dict[str, str]:
-    return _table(
-        interface=side.interface,
-        address=side.address,
-        gateway=side.gateway,
-        mtu=devices.mtu(side),
-        mac=side.mac,
-        vlan=side.vlan,
-    )
-
-
-def _seconds(count: float) -> str:
-    size, unit = next((one for one in ((3600, "h"), (60, "m")) if count and count % one[0] == 0), (1, "s"))
-    return f"{count / size:.10g}{unit}"
+    return _table(schema.TENANT_INSIDE, side, mtu=devices.mtu(side))
 
 
 def _tunnel(tunnel: Tunnel) -> dict[str, str]:
@@ -40,85 +33,51 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
         for some in (own.chain[:1], own.authorities)
     ]
     return _table(
+        schema.TUNNEL,
+        tunnel,
         peer=tunnel.peer_name if tunnel.peer_error else tunnel.peer or "any",
-        backup_for=tunnel.backup_for or None,
-        local_subnets=tunnel.local_subnets,
-        remote_subnets=tunnel.remote_subnets,
-        local_id=tunnel.local_id.spelling,
-        remote_id="its address" if tunnel.peer_error and tunnel.id_follows_peer else tunnel.remote_id.spelling,
-        local_auth=f"the certificate of {subjects[0]}" if own.chain else "a pre-shared key",
-        remote_auth=f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key",
+        remote_id="its address" if tunnel.peer_error and tunnel.id_follows_peer else tunnel.remote_id,
+        cert_file={"local_auth": f"the certificate of {subjects[0]}" if own.chain else "a pre-shared key"},
+        ca_file={"remote_auth": f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key"},
         ike=tunnel.ike.spelling,
         esp=tunnel.esp.spelling,
-        start=tunnel.start,
-        action=tunnel.action,
-        endpoints=tunnel.endpoints,
-        peer_endpoints=tunnel.peer_endpoints,
-        chain=tunnel.chain,
-        **{
-            key: _seconds(getattr(tunnel, key))
-            for key in ("ike_lifetime", "esp_lifetime", "liveness", "timeout", "keepalive")
-        },
-        esp_bytes=tunnel.esp_bytes,
-        esp_packets=tunnel.esp_packets,
     )
 
 
-def _application(one: Application) -> dict[str, str]:
-    return _table(
-        program=one.programs,
-        measurements=tuple(measurement.hex() for measurement in one.measurements),
-        subnet=one.subnet,
-        reaches=one.reaches,
-        tokens="none needed" if one.tokens is None else len(one.tokens),
-        admit_anyone=str(one.admit_anyone).lower(),
-        lease=_seconds(one.lease),
-        chain=one.chain,
-        grace=_seconds(one.grace),
-        **{key: str(getattr(one, key)).lower() for key in ("integrity_only", "encrypt_rules", "inspect_once")},
+def _site_tables(site: Site) -> Tables:
+    tables = (
+        {"policy": _table(schema.POLICY, site, version=site.policy_version or "the time")} if site.tenant else {}
     )
+    tables |= {f"tunnel.{tunnel.name}": _tunnel(tunnel) for tunnel in site.tunnels}
+    for endpoint in site.endpoints:
+        token = {"token": "yes" if endpoint.token else "no"}
+        tables[f"endpoint.{endpoint.name}"] = _table(
+            schema.ENDPOINT, endpoint, provisioning=endpoint.provisioning.address, token_file=token
+        )
+    if site.clients.applications:
+        tables["clients"] = _table(schema.CLIENTS, site.clients)
+    for one in site.clients.applications:
+        tokens = {"tokens": "none needed" if one.tokens is None else len(one.tokens)}
+        tables[f"application.{one.name}"] = _table(schema.APPLICATION, one, program=one.programs, token_file=tokens)
+    for function in (*site.functions, *site.client_functions.values()):
+        tables[f"function.{function.stage.name}"] = _table(
+            schema.FUNCTION, function.stage, rules=function.rule_count
+        )
+    return tables
 
 
 def tables_of(plan: Site | Host) -> Tables:
     host = plan.host if isinstance(plan, Site) else plan
     tables = {"outside": _side(host.outside), "inside": _side(host.inside)}
-    tables["router"] = _table(
-        graph=host.graph or "generated",
-        metrics=host.metrics or "off",
-        workers=host.workers,
-        poll=str(host.poll).lower(),
-    )
+    tables["router"] = _table(schema.ROUTER, host, graph=host.graph or "generated", metrics=host.metrics or "off")
     if host.provisioning:
-        tables["provisioning"] = _table(address=host.provisioning.address, listen=host.provisioning.listen)
+        tables["provisioning"] = _table(schema.PROVISIONING, host.provisioning)
     for tenant in host.tenants:
+        inside = {f"inside.{key}": value for key, value in _side(tenant.inside).items()}
         tables[f"tenant.{tenant.name}"] = _table(
-            public_key=spell(tenant.public_key),
-            outside_address=tenant.outside.address.ip,
-            max_tunnels=tenant.max_tunnels,
-            max_functions=tenant.max_functions,
-            max_clients=tenant.max_clients,
-        ) | {f"inside.{key}": value for key, value in _side(tenant.inside).items()}
-    if isinstance(plan, Site):
-        if plan.tenant:
-            tables["policy"] = _table(version=plan.policy_version or "the time", seal=str(plan.seal).lower())
-        tables |= {f"tunnel.{tunnel.name}": _tunnel(tunnel) for tunnel in plan.tunnels}
-        for one in plan.endpoints:
-            token = "yes" if one.token else "no"
-            tables[f"endpoint.{one.name}"] = _table(
-                address=one.address, provisioning=one.provisioning.address, token=token, program=one.program or None
-            )
-        if plan.clients.applications:
-            revoked = tuple(one.hex() for one in plan.clients.revoked)
-            tables["clients"] = _table(
-                admission=plan.clients.admission, gateway=plan.clients.gateway, revoked=revoked
-            )
-        tables |= {f"application.{one.name}": _application(one) for one in plan.clients.applications}
-        for function in (*plan.functions, *plan.client_functions.values()):
-            stage = function.stage
-            tables[f"function.{stage.name}"] = _table(
-                kind=stage.kind, rules=function.rule_count, instances=stage.instances, capacity=stage.capacity
-            )
-    return tables
+            schema.TENANT, tenant, outside_address=tenant.outside.address.ip, inside=inside
+        )
+    return tables | (_site_tables(plan) if isinstance(plan, Site) else {})
 
 
 def _secrets_of(plan: Site | Host) -> dict[str, object]:

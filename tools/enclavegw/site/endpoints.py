@@ -1,27 +1,25 @@
-"""Reads a site file's endpoints, and what its tunnels say of them."""
+"""Reads the [endpoint.NAME] tables, and the tunnels' keys that refer to them."""
 
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Network
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.devices import Side
-from enclavegw.site import credentials, values
-from enclavegw.site.host import MOST_TUNNELS, read_listening
-from enclavegw.site.model import Endpoint, Tunnel
-from enclavegw.site.proposals import ALGORITHMS
+from enclavegw.site import credentials, schema
+from enclavegw.site.model import Endpoint, Listening, Tunnel
 from enclavegw.site.table import Table
+from enclavegw.wire import limits
+from enclavegw.wire.algorithms import ALGORITHMS
 
-MOST_ENDPOINTS, MOST_TUNNELS_OF_ENDPOINT, MOST_HOPS = 256, 64, 4096
-ACTIONS = ("terminate", "forward", "relay")
+MAX_TUNNELS_PER_ENDPOINT = 64
 
 
 def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[str, Endpoint]:
-    """With `only`, no other endpoint's token is read: a VM has just its own."""
+    """With `only`, just that endpoint's token is read, since a VM has no other."""
     endpoints: dict[str, Endpoint] = {}
-    for name, table in root.named("endpoint", MOST_ENDPOINTS):
-        table.allow("address", "provisioning", "listen", "token_file", "program")
-        address = table.need("address", lambda value: values.address(values.text(value).partition("/")[0]))
+    for name, table in root.named(schema.ENDPOINT):
+        address = table["address"]
         for other in endpoints.values():
             if other.address == address:
                 table.fail("address", f"endpoint {other.name} has it too")
@@ -30,25 +28,24 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
         if address not in inside.address.network and inside.gateway is None:
             table.fail("address", f"it is not on {inside.address.network}, so the inside needs a gateway")
         token = b""
-        if only in (None, name):
-            token = table.get(
-                "token_file", lambda value: credentials.read_shared_key(root.path.parent / values.text(value)), b""
-            )
+        if only in (None, name) and "token_file" in table:
+            token = table.load("token_file", lambda file: credentials.read_shared_key(root.path.parent / file))
         if token and credentials.guessable(token):
             table.fail("token_file", "the token could be guessed; `enclavegw keygen --psk FILE` makes a good one")
         if token and any(token == other.token for other in endpoints.values()):
             table.fail("token_file", "another endpoint has this token, and could pose as this one")
-        listening = read_listening(table, "provisioning", values.port(str(address)))
-        if (program := table.get("program", values.program, "")) == "tun":
+        port = table.get("provisioning", values.port(str(address)))
+        listening = Listening(port, table.get("listen", port))
+        if table["program"] == "tun":
             table.fail("program", "leave it out for a TUN device")
-        endpoints[name] = Endpoint(name, address, listening, token, program)
+        endpoints[name] = table.build(Endpoint, name=name, provisioning=listening, token=token)
     return endpoints
 
 
 def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[str, ...]]:
-    """A tunnel's action and endpoints. By default those are all that lie in its local subnets."""
-    action = table.get("action", lambda value: values.choice(value, ACTIONS), "terminate")
-    subnets = table.need("local_subnets", values.subnets) if endpoints else ()
+    """Returns a tunnel's action and endpoints. The default endpoints are all that lie in its local subnets."""
+    action = table["action"]
+    subnets = table["local_subnets"] if endpoints else ()
     within = [name for name, one in endpoints.items() if any(one.address in subnet.network for subnet in subnets)]
     if action == "terminate":
         if "endpoints" in table:
@@ -59,10 +56,7 @@ def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[
             table.fail(None, f'endpoint {within[0]} is in local_subnets, so expected an action, such as "relay"')
         return action, ()
     spelled = {name.lower(): name for name in endpoints} | {name: name for name in endpoints}
-    names = [
-        spelled.get(name) or spelled.get(name.lower(), name)
-        for name in table.get("endpoints", values.words, within)
-    ]
+    names = [spelled.get(name) or spelled.get(name.lower(), name) for name in table.get("endpoints", within)]
     if not names:
         table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")
     for name in names:
@@ -73,15 +67,8 @@ def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[
     return action, tuple(dict.fromkeys(names))
 
 
-def peer_endpoints(value: object) -> tuple[IPv4Address, ...]:
-    addresses = tuple(dict.fromkeys(map(values.address, values.words(value))))
-    if len(addresses) > MOST_ENDPOINTS:
-        raise ValueError(f"expected at most {MOST_ENDPOINTS} addresses")
-    return addresses
-
-
 class Hops:
-    """Checks each protected tunnel against those before it."""
+    """Counts the pairs of a tunnel and an endpoint, and checks each tunnel against those before it."""
 
     def __init__(self) -> None:
         self._tunnels: dict[str, list[Tunnel]] = {}
@@ -93,14 +80,14 @@ class Hops:
         if tunnel.backup_for:
             return
         self.count += len(tunnel.endpoints)
-        if self.count > MOST_HOPS:
-            table.fail("endpoints", f"expected at most {MOST_HOPS} pairs of an endpoint and a tunnel")
+        if self.count > limits.HOPS:
+            table.fail("endpoints", f"expected at most {limits.HOPS} pairs of an endpoint and a tunnel")
         compared = set()
         for endpoint in tunnel.endpoints:
             others = self._tunnels.setdefault(endpoint, [])
-            if len(others) == MOST_TUNNELS_OF_ENDPOINT:
+            if len(others) == MAX_TUNNELS_PER_ENDPOINT:
                 table.fail(
-                    "endpoints", f"{endpoint} is in {MOST_TUNNELS_OF_ENDPOINT} tunnels already, which is the most"
+                    "endpoints", f"{endpoint} is in {MAX_TUNNELS_PER_ENDPOINT} tunnels already, which is the most"
                 )
             for other in others:
                 # If one hop were missing, its packets would go to the other's peer.
@@ -119,10 +106,9 @@ def _overlap(some: Sequence[values.Subnet], others: Sequence[values.Subnet]) -> 
 def routes_of(root: Table, endpoints: dict[str, Endpoint], name: str) -> list[IPv4Network]:
     """The remote subnets that an endpoint reaches through the gateway, read without any credential."""
     routes = []
-    for _, table in root.named("tunnel", MOST_TUNNELS):
-        table.allow(*(key.lower().replace("-", "_") for key in table))
+    for _, table in root.named(schema.TUNNEL, strict=False):
         if "backup_for" not in table and name in read_path(table, endpoints)[1]:
-            routes += [subnet.network for subnet in table.need("remote_subnets", values.subnets)]
+            routes += [subnet.network for subnet in table["remote_subnets"]]
     return routes
 
 

@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from enum import IntEnum
 from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
-from enclavegw.site import values
+from enclavegw import values
+from enclavegw.wire import limits
+from enclavegw.wire.policy import IdentityType
 
-MOST_BYTES = 512
 ATTRIBUTES = {
     "C": NameOID.COUNTRY_NAME,
     "ST": NameOID.STATE_OR_PROVINCE_NAME,
@@ -27,20 +27,11 @@ ATTRIBUTES = {
 }
 
 
-class Kind(IntEnum):
-    IPV4 = 1
-    FQDN = 2
-    EMAIL = 3
-    IPV6 = 5
-    DN = 9
-    KEY_ID = 11
-
-
 @dataclass(frozen=True)
 class Identity:
     """Two spellings of one identity are equal."""
 
-    kind: Kind
+    kind: IdentityType
     canonical: str
     data: bytes = field(compare=False)
     spelling: str = field(compare=False)
@@ -49,15 +40,15 @@ class Identity:
 def of_name(name: x509.Name) -> Identity:
     short = {oid: key for key, oid in reversed(ATTRIBUTES.items())}
     spelling = ", ".join(f"{short.get(part.oid, part.oid.dotted_string)}={part.value!s}" for part in name)
-    return Identity(Kind.DN, spelling.lower(), name.public_bytes(), spelling)
+    return Identity(IdentityType.DISTINGUISHED_NAME, spelling.lower(), name.public_bytes(), spelling)
 
 
 def _key_id(data: bytes, spelling: str) -> Identity:
-    return Identity(Kind.KEY_ID, data.hex(), data, spelling)
+    return Identity(IdentityType.KEY_ID, data.hex(), data, spelling)
 
 
 def _distinguished_name(spelling: str) -> Identity:
-    """In the order in which a certificate has the parts."""
+    """Parses a DN whose attributes are in the order in which a certificate has them."""
     parts = re.split(r"/(?=\w+=)" if spelling.startswith("/") else r",(?= *\w+ *=)", spelling.removeprefix("/"))
     attributes = []
     for part in parts:
@@ -81,7 +72,10 @@ def _parse(spelling: str) -> Identity:
         return _key_id(rest.encode(), spelling)
     if prefix in ("fqdn", "dns", "email", "rfc822"):
         return Identity(
-            Kind.FQDN if prefix in ("fqdn", "dns") else Kind.EMAIL, rest.lower(), rest.encode(), spelling
+            IdentityType.FQDN if prefix in ("fqdn", "dns") else IdentityType.EMAIL,
+            rest.lower(),
+            rest.encode(),
+            spelling,
         )
     if spelling.startswith("%") or "*" in spelling:
         raise ValueError("expected one identity, with no wildcard")
@@ -91,19 +85,26 @@ def _parse(spelling: str) -> Identity:
         address = ip_address(spelling)
     except ValueError:
         name = spelling.removeprefix("@")
-        return Identity(Kind.EMAIL if "@" in name else Kind.FQDN, name.lower(), name.encode(), spelling)
-    return Identity(Kind.IPV4 if address.version == 4 else Kind.IPV6, str(address), address.packed, spelling)
+        return Identity(
+            IdentityType.EMAIL if "@" in name else IdentityType.FQDN, name.lower(), name.encode(), spelling
+        )
+    return Identity(
+        IdentityType.IPV4_ADDRESS if address.version == 4 else IdentityType.IPV6_ADDRESS,
+        str(address),
+        address.packed,
+        spelling,
+    )
 
 
 def parse(value: object) -> Identity:
     identity = _parse(values.text(value))
-    if not 0 < len(identity.data) <= MOST_BYTES:
-        raise ValueError(f"expected an identity of 1 to {MOST_BYTES} bytes")
+    if not 0 < len(identity.data) <= limits.IDENTITY_SIZE:
+        raise ValueError(f"expected an identity of 1 to {limits.IDENTITY_SIZE} bytes")
     return identity
 
 
 def in_certificate(certificate: x509.Certificate) -> list[Identity]:
-    """The subject first."""
+    """Returns the identities that a certificate contains, with its subject first."""
     found = [of_name(certificate.subject)]
     for extension in certificate.extensions:
         value = extension.value

@@ -11,20 +11,20 @@ from enclavegw.devices import Side
 from enclavegw.site.credentials import PrivateKey
 from enclavegw.site.identities import Identity
 from enclavegw.site.proposals import Proposals
-from enclavegw.site.values import Port, Subnet
+from enclavegw.values import Port, Subnet
 
 
 @dataclass(frozen=True)
 class Listening:
-    """A provisioning port. Behind a NAT the two differ."""
+    """A provisioning port. Its two addresses differ behind a NAT."""
 
-    address: Port  # that the tenant calls
+    address: Port  # to which the tenant connects
     listen: Port
 
 
 @dataclass(frozen=True)
 class Tenant:
-    """What the operator knows of one."""
+    """What the operator knows about a tenant."""
 
     name: str
     public_key: bytes
@@ -37,7 +37,7 @@ class Tenant:
 
 @dataclass(frozen=True)
 class Host:
-    """The operator's half. With no provisioning port, operator and tenant are one."""
+    """The operator's half of a site file. Without a provisioning port, the operator is also the only tenant."""
 
     outside: Side
     inside: Side
@@ -45,7 +45,7 @@ class Host:
     tenants: tuple[Tenant, ...]
     graph: Path | None = None  # the operator's own
     metrics: Port | None = None
-    workers: int = 0  # exitless, for each EnclaveESP
+    workers: int = 0
     poll: bool = False
 
 
@@ -59,7 +59,8 @@ class Endpoint:
 
     @property
     def tag(self) -> str:
-        """It goes into the certificate, so another address, token or program withdraws the one before."""
+        """The tag is in the endpoint's certificate, so a new address, token or program revokes the old
+        certificate."""
         text = b"enclavegw endpoint tag" + self.address.packed + self.program.encode()
         return "/" + hmac.digest(self.token, text, "sha256")[:16].hex()
 
@@ -85,7 +86,7 @@ class Function:
 class Application:
     name: str
     programs: tuple[str, ...]
-    measurements: tuple[bytes, ...]  # besides theirs
+    measurements: tuple[bytes, ...]  # in addition to the programs'
     subnet: IPv4Network
     reaches: tuple[Subnet, ...]
     tokens: dict[str, bytes] | None = field(repr=False)  # by name; none if it needs none
@@ -98,7 +99,7 @@ class Application:
     inspect_once: bool
 
     def tag(self, token: str) -> str:
-        """It goes into a client's certificate, so withdrawing the token withdraws that."""
+        """The tag is in a client's certificate, so removing the token revokes the certificate."""
         secret = b"" if self.tokens is None else self.tokens[token]
         return hmac.digest(secret, b"enclavegw client tag" + self.name.encode(), "sha256")[:16].hex()
 
@@ -107,15 +108,15 @@ class Application:
 class Clients:
     applications: tuple[Application, ...]
     admission: Port | None
-    gateway: IPv4Address  # that they call
+    gateway: IPv4Address  # to which clients connect
     revoked: tuple[bytes, ...]
-    folder: Path  # of what has been published
+    folder: Path  # holds the published configurations
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """We sign if there is a private key, and the peer must if there are authorities. Otherwise each uses the
-    shared key."""
+    """We sign if there is a private key. The peer must sign if there are authorities. An end that does not sign
+    uses the shared key."""
 
     shared_key: bytes = field(repr=False)
     private_key: PrivateKey | None
@@ -148,13 +149,13 @@ class Tunnel:
     chain: tuple[str, ...]
     backup_for: str = ""
     peer_name: str = ""  # if `peer` is a host name's address
-    peer_error: str = ""  # why it has none
+    peer_error: str = ""  # why the host name has no usable address
     id_follows_peer: bool = False  # `remote_id` is that address
 
 
 @dataclass(frozen=True)
 class Site:
-    """A gateway as one tenant has it."""
+    """One tenant's gateway, with its tunnels and their credentials."""
 
     host: Host
     tenant: Tenant | None
@@ -167,6 +168,8 @@ class Site:
     client_functions: dict[str, Function]
     policy_version: int | None
     seal: bool
-    guessable_keys: tuple[str, ...]  # where they are named
+    guessable_keys: tuple[str, ...]  # the file and line that names each
     warnings: tuple[str, ...]
-    files_digest: bytes = field(default=b"", repr=False, compare=False)  # of all that it was read from; secret
+    files_digest: bytes = field(
+        default=b"", repr=False, compare=False
+    )  # covers every file that was read, so it is secret

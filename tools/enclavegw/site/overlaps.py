@@ -6,11 +6,11 @@ from ipaddress import IPv4Network
 from itertools import accumulate, product
 
 from enclavegw.site.model import Tunnel
-from enclavegw.site.values import Subnet
+from enclavegw.values import Subnet
 
 
 def _kind_of_ports(subnet: Subnet) -> int:
-    """As the enclave ranks them: any, a range, or one."""
+    """Ranks the ports as the enclave does: 0 for any, 1 for a range, 2 for a single port."""
     return 0 if (subnet.first_port, subnet.last_port) == (0, 65535) else 1 + (subnet.first_port == subnet.last_port)
 
 
@@ -27,7 +27,8 @@ class EqualPairs:
     def add(
         self, name: str, local_subnets: Sequence[Subnet], remote_subnets: Sequence[Subnet]
     ) -> tuple[str, Subnet, Subnet] | None:
-        """An earlier tunnel's name, and its local and remote subnet."""
+        """Adds a tunnel. If an earlier one conflicts, returns that tunnel's name and its local and remote
+        subnet."""
         added = []
         for local, remote in product(local_subnets, remote_subnets):
             if local.protocol and remote.protocol and local.protocol != remote.protocol:
@@ -59,7 +60,7 @@ class _Ranges:
         best, *rest = sorted(kept + new, reverse=True)
         return [best, *[one for one in rest if one[1] != best[1]][:1]]
 
-    def rival(self, start: int, end: int, tunnel: int) -> int | None:
+    def other_tunnel(self, start: int, end: int, tunnel: int) -> int | None:
         before = bisect_right(self._starts, end)
         reaching = self._farthest[before - 1] if before else []
         return next((other for its_end, other in reaching if other != tunnel and its_end >= start), None)
@@ -70,8 +71,8 @@ def _span(network: IPv4Network) -> tuple[int, int]:
 
 
 def overlapping(tunnels: Sequence[Tunnel]) -> Iterator[tuple[Tunnel, Tunnel, IPv4Network]]:
-    """A tunnel, another that overlaps it on both sides, and its remote subnet. Subnets with a protocol are
-    exceptions made on purpose, and are left out."""
+    """Yields a tunnel, another that overlaps it on both sides, and the first one's remote subnet. A subnet with a
+    protocol is taken as a deliberate exception, and is ignored."""
     entries: dict[IPv4Network, list[tuple[int, int, int]]] = {}
     for number, tunnel in enumerate(tunnels):
         local = [(*_span(one.network), number) for one in tunnel.local_subnets if not one.protocol]
@@ -84,5 +85,5 @@ def overlapping(tunnels: Sequence[Tunnel]) -> Iterator[tuple[Tunnel, Tunnel, IPv
         around = (network.supernet(new_prefix=length) for length in lengths if length <= network.prefixlen)
         for wider in filter(None, map(ranges.get, around)):
             for entry in local:
-                if (other := wider.rival(*entry)) is not None:
+                if (other := wider.other_tunnel(*entry)) is not None:
                     yield tunnels[entry[2]], tunnels[other], network

@@ -1,4 +1,4 @@
-"""Peers that a site file gives by host name. A name that has no address keeps its own tunnel down, and no other."""
+"""Looks up the peers that a site file gives by host name. A name with no address keeps only its own tunnel down."""
 
 import queue
 import socket
@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from ipaddress import IPv4Address
 
+from enclavegw import values
 from enclavegw.devices import Side
-from enclavegw.site import identities, values
+from enclavegw.site import identities
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Site, Tunnel
 
-BRIEFLY, PATIENTLY = 3.0, 30.0  # seconds to wait for the next answer; briefly, if it will be looked up again
-BETWEEN_LOOK_UPS = 5.0  # of one name, while its tunnel is down
-MOST_THREADS = 32
+SHORT_TIMEOUT, LONG_TIMEOUT = 3.0, 30.0  # seconds to wait for each answer; the short one if there will be retries
+RETRY_SECONDS = 5.0  # between look-ups of a name whose tunnel is down
+MAX_THREADS = 32
 NO_ADDRESS = IPv4Address("0.0.0.0")  # no peer can call from it
 
 
@@ -26,39 +27,39 @@ class _Resolver:
         self.addresses: dict[str, IPv4Address] = {}  # the last that each name had
         self._errors: dict[str, str] = {}
         self.next_round = 0.0
-        self._news = False
+        self._address_changed = False
         self._pending: set[str] = set()
         self._names: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._threads, self._changed = 0, threading.Condition()
 
-    def ask(self, names: Iterable[str]) -> None:
+    def request(self, names: Iterable[str]) -> None:
         with self._changed:
             for name in set(names) - self._pending:
                 self._pending.add(name)
                 self._names.put(name)
-            while self._threads < min(len(self._pending), MOST_THREADS):
+            while self._threads < min(len(self._pending), MAX_THREADS):
                 threading.Thread(target=self._work, daemon=True).start()
                 self._threads += 1
 
-    def wait(self, names: set[str], patience: float) -> None:
+    def wait(self, names: set[str], lookup_timeout: float) -> None:
         with self._changed:
-            while not self._pending.isdisjoint(names) and self._changed.wait(patience):
+            while not self._pending.isdisjoint(names) and self._changed.wait(lookup_timeout):
                 pass
 
-    def why_none(self, name: str) -> str:
+    def error_of(self, name: str) -> str:
         return f"{name} has no IPv4 address ({self._errors.get(name, 'the name server has not answered')})"
 
-    def take_news(self) -> bool:
-        """Whether a name has had a new address since this was last asked."""
-        news, self._news = self._news, False
-        return news
+    def take_change(self) -> bool:
+        """Says whether any name has got a new address since the last call."""
+        changed, self._address_changed = self._address_changed, False
+        return changed
 
     def _work(self) -> None:
         while name := self._names.get():
             try:
                 found = {values.address(one[4][0]) for one in socket.getaddrinfo(name, None, socket.AF_INET)}
                 if self.addresses.get(name) not in found:
-                    self.addresses[name], self._news = min(found), True
+                    self.addresses[name], self._address_changed = min(found), True
             except (OSError, ValueError) as error:
                 self._errors[name] = str(getattr(error, "strerror", None) or error)
             with self._changed:
@@ -70,23 +71,23 @@ _resolver = _Resolver()
 
 
 def address_of(host: IPv4Address | str) -> IPv4Address:
-    """Raises ValueError if it has none."""
+    """Raises ValueError if the name has no address."""
     if isinstance(host, IPv4Address):
         return host
-    _resolver.ask([host])
-    _resolver.wait({host}, PATIENTLY)
+    _resolver.request([host])
+    _resolver.wait({host}, LONG_TIMEOUT)
     if host not in _resolver.addresses:
-        raise ValueError(_resolver.why_none(host))
+        raise ValueError(_resolver.error_of(host))
     return _resolver.addresses[host]
 
 
 def unknown_identity(name: str) -> Identity:
-    """For a peer that is to name itself by its address, while that is not known."""
+    """Returns a placeholder for a peer whose identity is its address, while that address is unknown."""
     return identities.parse(f"keyid:the address of {name}")
 
 
-def fault_of(site_outside: Side, host_outside: Side, peer: IPv4Address) -> str | None:
-    """Why it cannot be a peer's address."""
+def peer_address_error(site_outside: Side, host_outside: Side, peer: IPv4Address) -> str | None:
+    """Says why an address cannot be a peer's, or returns None."""
     if peer == site_outside.address.ip:
         return "expected the other end's address, not this gateway's own"
     if peer not in host_outside.address.network and site_outside.gateway is None:
@@ -98,20 +99,20 @@ def _with_address(site: Site, tunnel: Tunnel, taken: set[tuple[Identity, Identit
     name = tunnel.peer_name
     if address := _resolver.addresses.get(name):
         identity = identities.parse(str(address)) if tunnel.id_follows_peer else tunnel.remote_id
-        fault = fault_of(site.outside, site.host.outside, address)
+        conflict = peer_address_error(site.outside, site.host.outside, address)
         if (tunnel.local_id, identity) in taken or identity == tunnel.local_id:
-            fault = fault or "another tunnel has these identities; give it a remote_id"
-        if not fault:
+            conflict = conflict or "another tunnel has these identities; give it a remote_id"
+        if not conflict:
             return replace(tunnel, peer=address, remote_id=identity, peer_error="")
-        error = f"{name} is at {address}: {fault}"
+        error = f"{name} is at {address}: {conflict}"
     else:
-        error = _resolver.why_none(name)
+        error = _resolver.error_of(name)
     identity = unknown_identity(name) if tunnel.id_follows_peer else tunnel.remote_id
     return replace(tunnel, peer=NO_ADDRESS, remote_id=identity, peer_error=error)
 
 
 def _with_addresses(site: Site, names: set[str]) -> Site:
-    """For the tunnels with those names."""
+    """Fills in the peers' addresses for the named tunnels."""
     tunnels, taken = [], {(one.local_id, one.remote_id) for one in site.tunnels}
     for tunnel in site.tunnels:
         if tunnel.name in names:
@@ -122,25 +123,25 @@ def _with_addresses(site: Site, names: set[str]) -> Site:
     return replace(site, tunnels=tuple(tunnels))
 
 
-def look_up(site: Site, patience: float) -> Site:
-    """A name keeps the address that it had in this process, if it still has that or now has none. Otherwise it
-    stands for its lowest."""
+def look_up(site: Site, lookup_timeout: float) -> Site:
+    """A name keeps its earlier address if it still has that one, or if the look-up fails. Otherwise its lowest
+    address is taken."""
     named = {tunnel.name: tunnel.peer_name for tunnel in site.tunnels if tunnel.peer_name}
-    _resolver.ask(named.values())
-    _resolver.wait(set(named.values()), patience)
+    _resolver.request(named.values())
+    _resolver.wait(set(named.values()), lookup_timeout)
     return _with_addresses(site, set(named)) if named else site
 
 
 def look_up_again(site: Site, down_tunnels: Callable[[], Iterable[str]]) -> Site | None:
-    """The site, if a tunnel that is down has another address now. It never waits for a name server."""
+    """Returns an updated site if the peer of a tunnel that is down has a new address. It never waits for DNS."""
     named = {tunnel.name: tunnel for tunnel in site.tunnels if tunnel.peer_name}
     due = time.monotonic() >= _resolver.next_round
-    if not named or not (due or _resolver.take_news()):
+    if not named or not (due or _resolver.take_change()):
         return None
     down = named.keys() & set(down_tunnels())
     if due:
-        _resolver.next_round = time.monotonic() + BETWEEN_LOOK_UPS
-        _resolver.ask(named[name].peer_name for name in down)
+        _resolver.next_round = time.monotonic() + RETRY_SECONDS
+        _resolver.request(named[name].peer_name for name in down)
     moved = _with_addresses(site, down)
     return moved if any(changes(site, moved)) else None
 

@@ -5,54 +5,47 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure
-from enclavegw.site import applications, files, functions, overlaps, peer_names, values
-from enclavegw.site.cautions import Cautions
-from enclavegw.site.host import MOST_TUNNELS, read_host, read_root
+from enclavegw import Failure, files, values
+from enclavegw.site import applications, overlaps, peer_names, schema
+from enclavegw.site.host import read_host, read_root
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Clients, Host, Site, Tenant, Tunnel
 from enclavegw.site.table import Table
-from enclavegw.site.tunnels import TUNNEL_KEYS, TunnelReader
-
-
-def _read_policy(root: Table) -> tuple[int | None, bool]:
-    if "policy" not in root:
-        return None, False
-    table = root.table("policy")
-    table.allow("version", "seal")
-    return table.get("version", values.whole_number(1, 2**63 - 1), None), table.get("seal", values.flag, False)
+from enclavegw.site.tunnels import TunnelReader
+from enclavegw.site.warnings import Warnings
+from enclavegw.wire import limits
 
 
 class _Reader:
     def __init__(self, root: Table, host: Host, tenant: Tenant | None) -> None:
         self._host, self._tenant = host, tenant
         self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
-        self._cautions = Cautions()
-        self._warn = self._cautions.warn
-        self._tunnels = TunnelReader(root, host, tenant, self._cautions)
+        self._warnings = Warnings()
+        self._warn = self._warnings.warn
+        self._tunnels = TunnelReader(root, host, tenant, self._warnings)
         self._endpoints, self._functions = self._tunnels.endpoints, self._tunnels.functions
 
-    def site(self, root: Table, patience: float) -> Site:
+    def site(self, root: Table, lookup_timeout: float) -> Site:
         for key in ("endpoint", "function", "application", "clients", "policy"):
             if key in root and self._tenant is None:
                 root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
         clients = applications.read_clients(root, self._outside, self._inside)
         if self._tenant and "tunnel" not in root and not clients.applications:
             root.fail("tunnel", "it is missing; this may be the operator's half, and not the tenant's file")
-        most = self._tenant.max_tunnels if self._tenant else MOST_TUNNELS
+        most = self._tenant.max_tunnels if self._tenant else limits.TUNNELS
         given = len(list(root.table("tunnel"))) if "tunnel" in root or not clients.applications else 0
         if given > most and self._tenant:
             root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {self._tenant.name}")
         if given > most or not (given or clients.applications):
             root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
         tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
-        for table, tunnel in self._read_tunnels(root, most):
+        for table, tunnel in self._read_tunnels(root):
             first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
             if first is not tunnel:
                 table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
         chains = [tunnel.chain for tunnel in tunnels.values() if tunnel.chain and not tunnel.backup_for]
-        if len(chains) > functions.MOST_CHAINED_TUNNELS:
-            root.fail("tunnel", f"expected at most {functions.MOST_CHAINED_TUNNELS} with a chain")
+        if len(chains) > limits.CHAINED_TUNNELS:
+            root.fail("tunnel", f"expected at most {limits.CHAINED_TUNNELS} with a chain")
         ends = sum(self._functions[chain[end]].stage.instances for chain in chains for end in (0, -1))
         if self._tenant and (count := len(tunnels) + self._tunnels.hops.count + ends) > most:
             root.fail(
@@ -62,7 +55,7 @@ class _Reader:
                 f"max_tunnels of tenant {self._tenant.name} is {most}",
             )
         for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
-            if self._cautions.full():
+            if self._warnings.full():
                 break
             self._warn(
                 frozenset((tunnel.name, other.name)),
@@ -80,35 +73,34 @@ class _Reader:
                 (name, "idle"), root.table("function"), name, "no tunnel has it in its chain, so it does not run"
             )
         self._check_applications(root, clients, list(tunnels.values()))
-        version, seal = _read_policy(root)
-        site = Site(
-            self._host,
-            self._tenant,
-            self._outside,
-            self._inside,
-            tuple(tunnels.values()),
-            tuple(self._endpoints.values()),
-            tuple(one for name, one in self._functions.items() if name in chained),
-            clients,
-            {name: self._functions[name] for name in on_clients},
-            version,
-            seal,
-            tuple(self._tunnels.keyring.guessable.values()),
-            (),
+        policy = root.table("policy", required=False).declared(schema.POLICY)
+        site = policy.build(
+            Site,
+            host=self._host,
+            tenant=self._tenant,
+            outside=self._outside,
+            inside=self._inside,
+            tunnels=tuple(tunnels.values()),
+            endpoints=tuple(self._endpoints.values()),
+            functions=tuple(one for name, one in self._functions.items() if name in chained),
+            clients=clients,
+            client_functions={name: self._functions[name] for name in on_clients},
+            policy_version=policy["version"],
+            guessable_keys=tuple(self._tunnels.credential_reader.guessable.values()),
+            warnings=(),
         )
-        site = peer_names.look_up(site, patience)
+        site = peer_names.look_up(site, lookup_timeout)
         for tunnel in (one for one in site.tunnels if one.peer_error):
             table = root.table("tunnel").table(tunnel.name)
             self._warn(
                 tunnel.peer_name, table, "peer", f"{tunnel.peer_error}; the tunnel stays down until it has one"
             )
-        return replace(site, warnings=self._cautions.texts())
+        return replace(site, warnings=self._warnings.texts())
 
-    def _read_tunnels(self, root: Table, most: int) -> Iterator[tuple[Table, Tunnel]]:
-        """Backups come last, since the policy and the agent know them by that."""
+    def _read_tunnels(self, root: Table) -> Iterator[tuple[Table, Tunnel]]:
+        """Backups come last, since the policy and the agent recognise a backup by its place after its primary."""
         backups, first = [], dict[str, Tunnel]()
-        for name, table in root.named("tunnel", most):
-            table.allow(*TUNNEL_KEYS)
+        for name, table in root.named(schema.TUNNEL):
             if "backup_for" in table:
                 backups.append((name, table))
             else:
@@ -116,7 +108,7 @@ class _Reader:
                 yield table, first[name]
         spelled = {name.lower(): tunnel for name, tunnel in first.items()}
         for name, table in backups:
-            wanted = table.need("backup_for", values.text)
+            wanted = table["backup_for"]
             if not (backed_up := first.get(wanted) or spelled.get(wanted.lower())):
                 table.fail("backup_for", "expected the name of another tunnel, which is no backup itself")
             yield table, self._tunnels.read(name, table, backed_up)
@@ -143,23 +135,25 @@ class _Reader:
 
 
 def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
-    """The one with that key; with no key, the only one."""
+    """Returns the tenant with that public key. Without a key, the file must have just one tenant."""
     found = [tenant for tenant in host.tenants if public_key in (None, tenant.public_key)]
     if len(found) == 1:
         return found[0]
     if public_key is None and found:
         root.fail("tenant", "expected just your own [tenant.NAME]")
     if public_key and host.tenants:
-        root.fail("tenant", f"none has your key, ed25519:{public_key.hex()}; check --key, and then public_key")
-    wanted = f' with public_key = "ed25519:{public_key.hex()}"' if public_key else ""
+        root.fail(
+            "tenant", f"none has your key, {values.spell_public_key(public_key)}; check --key, and then public_key"
+        )
+    wanted = f' with public_key = "{values.spell_public_key(public_key)}"' if public_key else ""
     raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
 
 
-def read_site(path: Path, public_key: bytes | None = None, patience: float = peer_names.PATIENTLY) -> Site:
-    """Raises Failure, with the file, the line and the key. `patience` is for looking up the peers' names."""
+def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:
+    """Raises Failure, with the file, the line and the key. `lookup_timeout` is for the peers' host names."""
     with files.recording() as digests:
         root = read_root(path)
         host = read_host(root)
         tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
-        site = _Reader(root, host, tenant).site(root, patience)
+        site = _Reader(root, host, tenant).site(root, lookup_timeout)
     return replace(site, files_digest=hashlib.sha256(b"".join(sorted(digests))).digest())

@@ -1,20 +1,20 @@
-"""What tenant and operator must both make of a chain's stage: its elements, addresses and title."""
+"""The element names, addresses and title of a chain's stage, which tenant and operator must derive alike."""
 
 import hashlib
 import re
 from ipaddress import IPv4Address
 
 from enclavegw.site.model import Stage
+from enclavegw.wire import limits
+from enclavegw.wire.policy import CHAIN_ENDS_ADDRESS
 
-MOST_FUNCTIONS = 64
-USUAL_ENTRIES, MOST_ENTRIES = 65_536, 1 << 20
 LARGE_WEIGHT = 8
-ENDS_ADDRESS = IPv4Address("127.0.0.1")  # EnclaveESP's
+ENDS_ADDRESS = IPv4Address(CHAIN_ENDS_ADDRESS.high >> 32)  # EnclaveESP's
 
 
 def _stem(stage: Stage) -> str:
-    """Another kind or capacity needs another enclave, and so another name."""
-    size = "" if stage.capacity == USUAL_ENTRIES else f"_of_{stage.capacity}"
+    """A new kind or capacity needs a new enclave, so both are part of the name."""
+    size = "" if stage.capacity == limits.USUAL_ENTRIES else f"_of_{stage.capacity}"
     return stage.kind + "_" + re.sub(r"\W", "_", stage.name) + size
 
 
@@ -23,7 +23,7 @@ def elements(stage: Stage) -> list[str]:
 
 
 def address(stage: Stage) -> IPv4Address:
-    """Of its first instance. The others follow."""
+    """Returns the first instance's address. The other instances have the next addresses."""
     block = int.from_bytes(hashlib.sha256(_stem(stage).encode()).digest()[:4]) % (2**21 - 1) + 1
     return IPv4Address(127 << 24 | block << 3)
 
@@ -33,5 +33,5 @@ def title(stage: Stage, gateway: object) -> str:
 
 
 def weight(stage: Stage) -> int:
-    """Against max_functions."""
-    return stage.instances * (LARGE_WEIGHT if stage.capacity > USUAL_ENTRIES else 1)
+    """Returns how much the stage counts towards max_functions."""
+    return stage.instances * (LARGE_WEIGHT if stage.capacity > limits.USUAL_ENTRIES else 1)

@@ -4,32 +4,24 @@ import difflib
 import re
 import tomllib
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from enclavegw import Failure
-from enclavegw.site import files
+from enclavegw import Failure, files
+from enclavegw.site.declaration import Section
 
 Value = TypeVar("Value")
-Default = TypeVar("Default")
 
-ELSEWHERE = {  # what other gateways call our keys
-    **dict.fromkeys(("remote_addrs", "right", "remote", "endpoint"), "peer"),
-    **dict.fromkeys(("local_ts", "leftsubnet"), "local_subnets"),
-    **dict.fromkeys(("remote_ts", "rightsubnet"), "remote_subnets"),
-    **dict.fromkeys(("psk", "secret"), "psk_file"),
-    "proposals": "ike",
-    "esp_proposals": "esp",
-}
-MOST_KEY_PARTS = 64  # the standard parser's time and memory grow with their square
+MAX_KEY_PARTS = 64  # the standard parser's time and memory grow with their square
 LONG_KEY = re.compile(
-    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MOST_KEY_PARTS}}}""",
+    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}""",
     re.MULTILINE,
 )
 
 
 def _line_of(text: str, names: tuple[str, ...]) -> int:
-    """Of that key, or else of the nearest table around it. The standard parser keeps no positions."""
+    """Finds the line of a key, or else of the nearest table around it. tomllib keeps no positions."""
     table: tuple[str, ...] = ()
     best, best_length = 1, 0
     for number, line in enumerate(text.split("\n"), 1):
@@ -47,7 +39,7 @@ def _line_of(text: str, names: tuple[str, ...]) -> int:
 
 
 def _place_syntax_error(path: Path, text: str, error: str) -> str:
-    """The standard parser gives its line only in its message. The advice follows from that line."""
+    """Rewrites tomllib's message as FILE:LINE, with advice that depends on the line's text."""
     match = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", error)
     if match is None:
         return f"{path}: {error}"
@@ -60,19 +52,24 @@ def _place_syntax_error(path: Path, text: str, error: str) -> str:
     return f"{path}:{match[2]}: {match[1]}{advice}"
 
 
+def _normalised(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
 class Table:
     def __init__(self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any]) -> None:
         self.path, self._text, self._names, self._items = path, text, names, items
+        self._section = Section("")
 
     @classmethod
     def read(cls, path: Path) -> "Table":
         try:
-            text = files.decode(files.read_bytes(path)).replace("\N{NO-BREAK SPACE}", " ")  # as web pages have
+            text = files.NO_BREAK_SPACE.sub(" ", files.decode(files.read_bytes(path)))
         except ValueError as error:
             raise Failure(str(error) if str(path) in str(error) else f"{path}: {error}") from None
         try:
             if LONG_KEY.search(text):
-                raise Failure(f"{path}: expected at most {MOST_KEY_PARTS} parts in a dotted key")
+                raise Failure(f"{path}: expected at most {MAX_KEY_PARTS} parts in a dotted key")
             return cls(path, text, (), tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             raise Failure(_place_syntax_error(path, text, str(error))) from None
@@ -89,23 +86,29 @@ class Table:
     def fail(self, key: str | None, message: str) -> NoReturn:
         raise Failure(f"{self.place(key)}: {message}")
 
+    def check_version(self, expected: int) -> None:
+        if "version" in self and self.need("version", str).strip() != str(expected):
+            self.fail("version", f"expected {expected}; the file is for a later release")
+
     def allow(self, *keys: str) -> None:
-        """From here on, keys are in lower case."""
+        """Refuses any other key, and respells the table's keys in lower case with underscores."""
         items = {}
         for key, value in self._items.items():
-            name = key.lower().replace("-", "_")
-            if name not in keys:
-                near = (
-                    [ELSEWHERE[name]] if ELSEWHERE.get(name) in keys else difflib.get_close_matches(name, keys, 1)
-                )
-                self.fail(
-                    key,
-                    f"unknown key; did you mean {near[0]}?" if near else f"unknown key; expected {', '.join(keys)}",
-                )
+            if (name := _normalised(key)) not in keys:
+                alias = self._section.aliases.get(name)
+                near = [alias] if alias else difflib.get_close_matches(name, keys, 1)
+                advice = f"did you mean {near[0]}?" if near else f"expected {', '.join(keys)}"
+                self.fail(key, f"unknown key; {advice}")
             if name in items:
                 self.fail(key, "it is given twice")
             items[name] = value
         self._items = items
+
+    def declared(self, section: Section, strict: bool = True) -> "Table":
+        """Gives the table its keys' declarations, and returns it. If `strict`, it refuses undeclared keys."""
+        self._section = section
+        self.allow(*(section.keys if strict else map(_normalised, self)))
+        return self
 
     def __contains__(self, key: str) -> bool:
         return key in self._items
@@ -114,6 +117,7 @@ class Table:
         return iter(self._items)
 
     def need(self, key: str, parse: Callable[[Any], Value]) -> Value:
+        """Parses a key that must be there, whatever its declaration says."""
         if key not in self._items:
             self.fail(key, "it is missing")
         try:
@@ -121,27 +125,40 @@ class Table:
         except ValueError as error:
             self.fail(key, str(error))
 
-    def get(self, key: str, parse: Callable[[Any], Value], default: Default) -> Value | Default:
-        return self.need(key, parse) if key in self._items else default
+    def __getitem__(self, name: str) -> Any:
+        """Returns a declared key's value, or its default."""
+        key = self._section.keys[name]
+        return self.need(name, key.type.parse) if name in self._items or key.required else key.default
 
-    def named(self, key: str, most: int) -> Iterator[tuple[str, "Table"]]:
-        """Each [key.NAME]."""
-        if key not in self._items:
-            return
-        tables = self.table(key)
-        if len(tables._items) > most:
-            tables.fail(None, f"expected at most {most}, each as [{key}.NAME]")
-        for name in tables:
-            if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or not isinstance(tables._items[name], dict):
-                tables.fail(
-                    name, f"expected [{key}.NAME], with a name of up to 64 letters, digits, dots and dashes"
-                )
-            yield name, tables.table(name)
+    def get(self, name: str, default: object) -> Any:
+        """Returns the value of a declared key whose default depends on other keys."""
+        return self[name] if name in self._items else default
 
-    def table(self, key: str) -> "Table":
+    def load(self, name: str, convert: Callable[[Any], Value]) -> Value:
+        """Passes a declared key's value to `convert`, and reports a ValueError from that at the key."""
+        return self.need(name, lambda value: convert(self._section.keys[name].type.parse(value)))
+
+    def build(self, model: type[Value], /, **given: object) -> Value:
+        """Makes a dataclass. Each field that is not given gets the value of the declared key with its name."""
+        names = {field.name for field in fields(model)} - given.keys()  # type: ignore[arg-type]
+        return model(**given, **{name: self[name] for name in self._section.keys if name in names})
+
+    def table(self, key: str, required: bool = True) -> "Table":
+        """A table that is not required, and is absent, reads as an empty one."""
+
         def as_table(value: object) -> "Table":
             if not isinstance(value, dict):
                 raise ValueError(f"expected a table, such as [{'.'.join((*self._names, key))}]")
             return Table(self.path, self._text, (*self._names, key), value)
 
-        return self.need(key, as_table)
+        return self.need(key, as_table) if required or key in self._items else as_table({})
+
+    def named(self, section: Section, strict: bool = True) -> Iterator[tuple[str, "Table"]]:
+        """Yields each [section.NAME], with its name."""
+        tables, form = self.table(section.name, required=False), f"[{section.name}.NAME]"
+        if len(tables._items) > section.most:
+            tables.fail(None, f"expected at most {section.most}, each as {form}")
+        for name in tables:
+            if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or not isinstance(tables._items[name], dict):
+                tables.fail(name, f"expected {form}, with a name of up to 64 letters, digits, dots and dashes")
+            yield name, tables.table(name).declared(section, strict)

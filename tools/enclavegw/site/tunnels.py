@@ -2,36 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
-from ipaddress import IPv4Address
+from functools import cache
+from typing import Any
 
-from enclavegw.site import endpoints, functions, identities, overlaps, peer_names, proposals, values
-from enclavegw.site.cautions import Cautions
+from enclavegw import values
+from enclavegw.site import endpoints, functions, identities, overlaps, peer_names, proposals
+from enclavegw.site.credential_reader import CredentialReader
 from enclavegw.site.identities import Identity
-from enclavegw.site.keyring import Keyring
 from enclavegw.site.model import Credentials, Host, Tenant, Tunnel
 from enclavegw.site.table import Table
-
-TUNNEL_KEYS = (
-    *("peer", "local_subnets", "remote_subnets", "psk_file", "cert_file", "key_file", "ca_file"),
-    *("local_id", "remote_id", "ike", "esp", "start", "action", "ike_lifetime", "esp_lifetime"),
-    *(
-        "esp_bytes",
-        "esp_packets",
-        "liveness",
-        "timeout",
-        "keepalive",
-        "endpoints",
-        "peer_endpoints",
-        "pfs",
-        "chain",
-        "backup_for",
-    ),
-)
-
-
-def _peer(value: object) -> IPv4Address | str | None:
-    return None if values.text(value).lower() in ("any", "%any") else values.host(value)
+from enclavegw.site.warnings import Warnings
 
 
 @dataclass(frozen=True)
@@ -46,28 +26,30 @@ class _Traffic:
 
 
 class TunnelReader:
-    """It first reads the endpoints and functions, which tunnels name."""
+    """Reads the endpoints and functions first, since tunnels refer to them."""
 
-    def __init__(self, root: Table, host: Host, tenant: Tenant | None, cautions: Cautions) -> None:
-        self._host, self._warn = host, cautions.warn
+    def __init__(self, root: Table, host: Host, tenant: Tenant | None, warnings: Warnings) -> None:
+        self._host, self._warn = host, warnings.warn
         self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
         self._first: dict[object, Tunnel] = {}
         self._pairs = overlaps.EqualPairs()
         self._parse_proposals = cache(proposals.parse)
         self.endpoints = endpoints.read_endpoints(root, self._inside)
         self.functions = functions.read_functions(root, self._warn) if tenant else {}
-        self.keyring = Keyring(root.path.parent, {one.token for one in self.endpoints.values()}, cautions)
+        self.credential_reader = CredentialReader(
+            root.path.parent, {one.token for one in self.endpoints.values()}, warnings
+        )
         self.hops = endpoints.Hops()
 
     def _proposals(self, table: Table, protocol: str, pfs: bool | None) -> proposals.Proposals:
-        def parse(value: object) -> proposals.Proposals:
-            return self._parse_proposals(", ".join(values.words(value)), protocol, pfs)
-
-        return table.need(protocol, parse) if protocol in table else parse("default")
+        try:
+            return self._parse_proposals(table[protocol], protocol, pfs)
+        except ValueError as error:
+            table.fail(protocol, str(error))
 
     def _local_id(self, table: Table, own: Credentials) -> Identity:
-        """A certificate's own spelling is sent, since a peer may compare bytes."""
-        wanted = table.get("local_id", identities.parse, identities.parse(str(self._outside.address.ip)))
+        """With a certificate, the identity is encoded as the certificate has it, since a peer may compare bytes."""
+        wanted: Identity = table.get("local_id", identities.parse(str(self._outside.address.ip)))
         if not own.chain:
             return wanted
         certified = identities.in_certificate(own.chain[0])
@@ -83,9 +65,9 @@ class TunnelReader:
         if (
             tunnel.peer
             and not tunnel.peer_name
-            and (fault := peer_names.fault_of(outside, self._host.outside, tunnel.peer))
+            and (error := peer_names.peer_address_error(outside, self._host.outside, tunnel.peer))
         ):
-            table.fail("peer", fault)
+            table.fail("peer", error)
         local = {subnet.network for subnet in tunnel.local_subnets}
         for subnet in tunnel.remote_subnets:
             if subnet.network in local or subnet.network == inside.address.network:
@@ -114,7 +96,7 @@ class TunnelReader:
                 )
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
-        """With the tunnels before it."""
+        """Checks a tunnel against the tunnels before it."""
         if not tunnel.backup_for and (
             found := self._pairs.add(tunnel.name, tunnel.local_subnets, tunnel.remote_subnets)
         ):
@@ -135,33 +117,35 @@ class TunnelReader:
 
     def _read_traffic(self, table: Table) -> _Traffic:
         action, reached = endpoints.read_path(table, self.endpoints)
-        local, remote = (table.need(key, values.subnets) for key in ("local_subnets", "remote_subnets"))
+        local, remote = table["local_subnets"], table["remote_subnets"]
         return _Traffic(local, remote, action, reached, functions.read_chain(table, action, self.functions))
 
     def _backups_traffic(self, table: Table, first: Tunnel) -> _Traffic:
-        """It may repeat what the tunnel that it backs up says, and say nothing else."""
+        """A backup may repeat its primary's values for these keys, but may not give different ones."""
         traffic = _Traffic(first.local_subnets, first.remote_subnets, first.action, first.endpoints, first.chain)
-        parsers: dict[str, Callable[[object], object]] = {
-            "local_subnets": lambda value: set(values.subnets(value)) == set(first.local_subnets),
-            "remote_subnets": lambda value: set(values.subnets(value)) == set(first.remote_subnets),
-            "action": lambda value: values.choice(value, endpoints.ACTIONS) == first.action,
-            "endpoints": lambda value: {*map(str.lower, values.words(value))} == {*map(str.lower, first.endpoints)},
-            "chain": lambda value: [*map(str.lower, values.words(value))] == [*map(str.lower, first.chain)],
+        comparable: dict[str, Callable[[Any], object]] = {
+            "local_subnets": set,
+            "remote_subnets": set,
+            "action": str,
+            "endpoints": lambda names: {*map(str.lower, names)},
+            "chain": lambda names: [*map(str.lower, names)],
         }
-        for key, is_the_same in parsers.items():
-            if not table.get(key, is_the_same, True):
+        for key, form in comparable.items():
+            if key in table and form(table[key]) != form(getattr(first, key)):
                 table.fail(key, f"a backup has that of tunnel {first.name}; leave it out")
         return traffic
 
     def read(self, name: str, table: Table, backed_up: Tunnel | None = None) -> Tunnel:
         traffic = self._backups_traffic(table, backed_up) if backed_up else self._read_traffic(table)
-        peer = table.need("peer", _peer)
-        own = self.keyring.read(table)
+        peer = table["peer"]
+        own = self.credential_reader.read(table)
         if peer is None and "remote_id" not in table:
             table.fail("remote_id", "it is needed, since the peer has no fixed address")
-        starts = ("always", "traffic", "respond")
-        own_identity = peer_names.unknown_identity(peer) if isinstance(peer, str) else identities.parse(str(peer))
-        tunnel = Tunnel(
+        default_remote_id = (
+            peer_names.unknown_identity(peer) if isinstance(peer, str) else identities.parse(str(peer))
+        )
+        tunnel = table.build(
+            Tunnel,
             name=name,
             peer=peer_names.NO_ADDRESS if isinstance(peer, str) else peer,
             peer_name=peer if isinstance(peer, str) else "",
@@ -170,21 +154,13 @@ class TunnelReader:
             local_subnets=traffic.local,
             remote_subnets=traffic.remote,
             local_id=self._local_id(table, own),
-            remote_id=table.get("remote_id", identities.parse, own_identity),
+            remote_id=table.get("remote_id", default_remote_id),
             credentials=own,
             ike=self._proposals(table, "ike", None),
-            esp=self._proposals(table, "esp", table.get("pfs", values.flag, None)),
-            start=table.get("start", partial(values.choice, choices=starts), "always" if peer else "respond"),
-            ike_lifetime=table.get("ike_lifetime", values.seconds, 4 * 3600),
-            esp_lifetime=table.get("esp_lifetime", values.seconds, 3600),
-            esp_bytes=table.get("esp_bytes", partial(values.amount, least=10_000), None),
-            esp_packets=table.get("esp_packets", partial(values.amount, least=100), None),
-            liveness=table.get("liveness", partial(values.seconds, least=0), 10),
-            timeout=table.get("timeout", values.seconds, 30),
-            keepalive=table.get("keepalive", values.seconds, 20),
+            esp=self._proposals(table, "esp", table["pfs"]),
+            start=table["start"] if peer else table.get("start", "respond"),
             action=traffic.action,
             endpoints=traffic.endpoints,
-            peer_endpoints=table.get("peer_endpoints", endpoints.peer_endpoints, ()),
             chain=traffic.chain,
         )
         if peer is None and tunnel.start != "respond":

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from enclavegw import files
 from enclavegw.site import credentials, identities
 from enclavegw.site.identities import Identity
 from enclavegw.swanctl.syntax import Section
@@ -14,15 +15,16 @@ KEY_FOLDERS = ("private", "rsa", "ecdsa", "pkcs8")
 Content = TypeVar("Content")
 
 
-class Store:
+class CredentialFinder:
     def __init__(self, folder: Path, secrets: Section) -> None:
         self._folder = folder.parent if folder.name == "conf.d" else folder
         self._secrets = {name: one for name, one in secrets.sections.items() if name.startswith("ike")}
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self.unused = dict.fromkeys(secrets.sections)
 
     def shared_key(self, own: Identity, peers: Identity) -> str:
-        """As strongSwan chooses: by the peer's identity, and then by ours. It is spelled as a psk_file."""
+        """Chooses a secret as strongSwan does: by the peer's identity, and then by ours. Returns it as the content
+        of a psk_file."""
 
         def rank(name: str) -> tuple[int, ...]:
             owners = [value for key, value in self._secrets[name].values.items() if key.startswith("id")] or [
@@ -35,11 +37,11 @@ class Store:
             raise ValueError(f"no secret is for {own.spelling} and {peers.spelling}")
         self.unused.pop(best, None)
         if rank(best)[0] == 0:
-            self.doubts.append(f"secrets.{best} is taken for {peers.spelling}, though it names only our identity")
+            self.warnings.append(f"secrets.{best} is taken for {peers.spelling}, though it names only our identity")
         secret = self._secrets[best].values["secret"]
         if secret[:2].lower() in ("0x", "0s"):
             return secret
-        return f'"{secret}"' if secret.isprintable() else f"0x{secret.encode().hex()}"
+        return f'"{secret}"' if secret.isprintable() else f"0x{files.encode(secret).hex()}"
 
     def path(self, kind: str, name: str) -> Path:
         return (self._folder / kind / name).absolute()
@@ -70,7 +72,7 @@ class Store:
 
 
 def _match(owner: str, wanted: Identity) -> int:
-    """2 if it is the identity, 1 if it stands for it among others."""
+    """Returns 2 for the same identity, 1 for a wildcard that covers it, and otherwise 0."""
     if owner in ("%any", "*") or (owner.startswith("*") and wanted.canonical.endswith(owner[1:].lower())):
         return 1
     with suppress(ValueError):

@@ -1,4 +1,5 @@
-"""From a swanctl.conf's site-to-site connections to a site file's tunnels, never for more traffic."""
+"""Converts a swanctl.conf's site-to-site connections to tunnels. No tunnel allows more traffic than its
+connection."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,14 +9,15 @@ from ipaddress import IPv4Address, IPv4Network
 from itertools import product
 from pathlib import Path
 
-from enclavegw.site import credentials, identities, peer_names, proposals, values
+from enclavegw import values
+from enclavegw.site import credentials, identities, peer_names, proposals, schema
 from enclavegw.site.identities import Identity
 from enclavegw.site.overlaps import EqualPairs
 from enclavegw.swanctl import syntax
-from enclavegw.swanctl.credentials import Store
+from enclavegw.swanctl.credentials import CredentialFinder
 from enclavegw.swanctl.syntax import Section
 
-AS_OURS = {  # settings that ask for what we do anyway
+SAME_AS_OURS = {  # settings that ask for what we do anyway
     **dict.fromkeys(("aggressive", "mobike", "encap", "ipcomp", "mediation", "sha256_96"), ("no", "0")),
     **dict.fromkeys(("keyingtries", "reauth_time", "inactivity", "tfc_padding"), ("0", "0s")),
     "version": ("0", "2"),
@@ -26,7 +28,7 @@ AS_OURS = {  # settings that ask for what we do anyway
     "dpd_action": ("restart", "start"),
     "close_action": ("restart", "start"),
 }
-WHY_NOT = {
+REASONS = {
     "updown": "no script is run; traffic does not pass through the kernel",
     "reauth_time": "the IKE SA is rekeyed instead",
     "encap": "ESP goes in UDP only where there is a NAT",
@@ -34,7 +36,7 @@ WHY_NOT = {
     "revocation": "certificates are not checked for revocation",
     "keyingtries": "it never stops trying",
 }
-IMPOSSIBLE = {
+UNSUPPORTED = {
     **dict.fromkeys(("vips", "pools"), "virtual addresses"),
     **dict.fromkeys(("groups", "cert_policy", "ca_id"), "a further condition on the peer"),
     **dict.fromkeys(
@@ -60,18 +62,18 @@ class Imported:
     pairs: EqualPairs = field(default_factory=EqualPairs)
 
 
-def _plain(value: str) -> str:
+def _normalised(value: str) -> str:
     return {"true": "yes", "enabled": "yes", "false": "no", "disabled": "no"}.get(value.lower(), value.lower())
 
 
 class _Settings:
-    """A section, from which what has been carried over is taken out."""
+    """One section's settings. Each is removed as it is converted, and `finish` reports the rest."""
 
     def __init__(self, name: str, section: Section, notes: list[str]) -> None:
         self.name, self._values, self._notes = name, dict(section.values), notes
-        for key in self._values.keys() & IMPOSSIBLE.keys():
+        for key in self._values.keys() & UNSUPPORTED.keys():
             if self._values[key] != "0":
-                raise ValueError(f"it needs {IMPOSSIBLE[key]} ({key})")
+                raise ValueError(f"it needs {UNSUPPORTED[key]} ({key})")
 
     def take(self, key: str, default: str = "") -> str:
         return self._values.pop(key, default)
@@ -91,13 +93,13 @@ class _Settings:
             self.note(key, f"the default is used: {error}")
             return None
 
-    def least(self, keys: tuple[str, str], parse: Callable[[str], float]) -> str | None:
-        """Of when to rekey and when to stop. 0 is never."""
+    def lowest(self, keys: tuple[str, ...], parse: Callable[[str], float]) -> str | None:
+        """Returns the lower of a rekey limit and a hard limit. 0 means no limit."""
         given = [key for key in keys if self._values.get(key, "0").rstrip("smhd") != "0"]
         found = list(filter(None, (self.carry(key, parse) for key in given)))
         return min(found, key=parse, default=None)
 
-    def those_that_work(self, key: str, words: list[str], check: Callable[[str], object]) -> list[str]:
+    def keep_supported(self, key: str, words: list[str], check: Callable[[str], object]) -> list[str]:
         kept, cause = [], ""
         for word in words:
             try:
@@ -111,19 +113,19 @@ class _Settings:
 
     def finish(self) -> None:
         for key, value in self._values.items():
-            if _plain(value) not in AS_OURS.get(key, ()):
-                self.note(key, WHY_NOT.get(key, "enclavegw has no equivalent"))
+            if _normalised(value) not in SAME_AS_OURS.get(key, ()):
+                self.note(key, REASONS.get(key, "enclavegw has no equivalent"))
 
 
 def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
-    """Of a proposal with alternatives, those that we have."""
+    """Keeps the algorithms and proposals that we support, and notes the rest."""
 
-    def without_the_rest(spelling: str) -> str:
+    def supported_part(spelling: str) -> str:
         words = spelling.lower().split("-")
         kept = [
             word
             for word in words
-            if word == "default" or proposals.SYNONYMS.get(word, word) in proposals.ALGORITHMS
+            if word == "default" or proposals.SYNONYMS.get(word, word) in proposals.TRANSFORMS
         ]
         lost = [word for word in words if word not in kept]
         groups = [word for word in words if re.match(r"modp|ecp|x\d|curve|ntru|newhope|ke\d", word)]
@@ -137,8 +139,8 @@ def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
             settings.note(key, f"{', '.join(lost)} left out of {spelling}")
         return "-".join(kept)
 
-    spellings = list(map(without_the_rest, settings.listed(key, "default")))
-    return settings.those_that_work(key, spellings, lambda one: proposals.parse(one, protocol))
+    spellings = list(map(supported_part, settings.listed(key, "default")))
+    return settings.keep_supported(key, spellings, lambda one: proposals.parse(one, protocol))
 
 
 def _address(settings: _Settings, key: str) -> str | None:
@@ -159,21 +161,24 @@ def _child(settings: _Settings, own: str | None, peer: str | None) -> dict[str, 
     tunnel: dict[str, object] = {}
     for key, ours, address in (("local_ts", "local_subnets", own), ("remote_ts", "remote_subnets", peer)):
         words = [re.sub(r"^dynamic", address or "dynamic", word) for word in settings.listed(key, "dynamic")]
-        tunnel[ours] = settings.those_that_work(key, words, values.subnets)
+        tunnel[ours] = settings.keep_supported(key, words, values.subnets)
     if both := set.intersection(*({one.network for one in values.subnets(side)} for side in tunnel.values())):
         raise ValueError(f"{min(both)} is on both sides")
     start = settings.take("start_action", "none").lower()
     return tunnel | {
         "esp": _proposals(settings, "esp_proposals", "esp"),
         "start": "respond" if peer is None or start == "none" else "always" if "start" in start else "traffic",
-        "esp_lifetime": settings.least(("rekey_time", "life_time"), values.seconds),
-        "esp_bytes": settings.least(("rekey_bytes", "life_bytes"), lambda value: values.amount(value, 10_000)),
-        "esp_packets": settings.least(("rekey_packets", "life_packets"), lambda value: values.amount(value, 100)),
+        **{
+            key.name: settings.lowest(key.swanctl_limits, key.type.parse)
+            for key in schema.TUNNEL
+            if key.swanctl_limits
+        },
     }
 
 
 def _drops(connections: Section) -> Drops:
-    """The local and remote networks of each child whose mode is drop. What cannot be read stands for none."""
+    """Returns the local and remote networks of each child whose mode is drop. It skips those that it cannot
+    parse."""
 
     def networks(child: Section, key: str) -> Iterator[IPv4Network]:
         for word in child.values.get(key, "0.0.0.0/0").split(","):
@@ -191,7 +196,8 @@ def _drops(connections: Section) -> Drops:
 
 
 def _check_drops(child: dict[str, object], drops: Drops) -> None:
-    """One that is wider than the child only catches what the child does not."""
+    """Refuses a child whose traffic a drop policy covers. A wider drop policy only gets what the child does not
+    match."""
     sides = ([one.network for one in values.subnets(child[key])] for key in SIDES)
     for own, peers in product(*sides) if drops else ():
         for title, local, remote, comes_first in drops:
@@ -231,8 +237,8 @@ def _children(
     return tunnel
 
 
-def _round(name: str, section: Section, side: str, notes: list[str]) -> tuple[_Settings, bool]:
-    """A side's one round of authentication, and whether it signs."""
+def _auth_round(name: str, section: Section, side: str, notes: list[str]) -> tuple[_Settings, bool]:
+    """Returns one side's only round of authentication, and whether that side signs."""
     rounds = {title: one for title, one in section.sections.items() if title.startswith(side)} or {side: Section()}
     if len(rounds) > 1:
         raise ValueError("it has several rounds of authentication")
@@ -251,10 +257,16 @@ def _subject(certificate: Path) -> Identity:
 
 
 def _authentication(
-    local: tuple[_Settings, bool], remote: tuple[_Settings, bool], own: str | None, peer: str | None, store: Store
+    local: tuple[_Settings, bool],
+    remote: tuple[_Settings, bool],
+    own: str | None,
+    peer: str | None,
+    finder: CredentialFinder,
 ) -> tuple[dict[str, object], str | None]:
     (ours, we_sign), (theirs, they_sign) = local, remote
-    own_files, peer_files = ([store.path("x509", name) for name in side.listed("certs")] for side in (ours, theirs))
+    own_files, peer_files = (
+        [finder.path("x509", name) for name in side.listed("certs")] for side in (ours, theirs)
+    )
     own_id = ours.take("id") or (_subject(own_files[0]).spelling if we_sign and own_files else own)
     peer_id = theirs.take("id", "%any")
     if peer_id == "%any":
@@ -266,24 +278,24 @@ def _authentication(
     pair = identities.parse(own_id), identities.parse(peer_id)
     tunnel: dict[str, object] = {"local_id": own_id, "remote_id": None if peer_id == peer else peer_id}
     if we_sign:
-        certificate = own_files[0] if own_files else store.certificate_for(pair[0])
-        tunnel |= {"cert_file": str(certificate), "key_file": str(store.key_for(certificate))}
+        certificate = own_files[0] if own_files else finder.certificate_for(pair[0])
+        tunnel |= {"cert_file": str(certificate), "key_file": str(finder.key_for(certificate))}
     if they_sign:
         trusted = (
-            peer_files or [store.path("x509ca", name) for name in theirs.listed("cacerts")] or store.authorities()
+            peer_files or [finder.path("x509ca", name) for name in theirs.listed("cacerts")] or finder.authorities()
         )
         if not trusted:
-            raise ValueError(f"there is no certificate in {store.path('x509ca', '')}")
+            raise ValueError(f"there is no certificate in {finder.path('x509ca', '')}")
         tunnel["ca_file"] = list(map(str, trusted))
-    return tunnel, None if we_sign and they_sign else store.shared_key(*pair)
+    return tunnel, None if we_sign and they_sign else finder.shared_key(*pair)
 
 
-def _connection(name: str, section: Section, store: Store, drops: Drops, result: Imported) -> None:
+def _connection(name: str, section: Section, finder: CredentialFinder, drops: Drops, result: Imported) -> None:
     place, notes = f"connections.{name}", list[str]()
     settings = _Settings(place, section, notes)
     if settings.take("version") == "1":
         raise ValueError("it is IKEv1")
-    if _plain(settings.take("ppk_required")) in ("yes", "1"):
+    if _normalised(settings.take("ppk_required")) in ("yes", "1"):
         raise ValueError("it requires a post-quantum pre-shared key")
     own, peer = _address(settings, "local_addrs"), _address(settings, "remote_addrs")
     outside = peer_names.address_of(values.host(own)) if own else result.outside
@@ -291,13 +303,13 @@ def _connection(name: str, section: Section, store: Store, drops: Drops, result:
         raise ValueError(f"its local address is not {result.outside}, and a gateway has one")
     if peer:
         values.host(peer)
-    rounds = _round(place, section, "local", notes), _round(place, section, "remote", notes)
+    rounds = _auth_round(place, section, "local", notes), _auth_round(place, section, "remote", notes)
     tunnel = {"peer": peer or "any"} | _children(place, section, own, peer, notes, drops)
-    authentication, shared_key = _authentication(*rounds, own or (str(outside) if outside else None), peer, store)
+    authentication, shared_key = _authentication(*rounds, own or (str(outside) if outside else None), peer, finder)
     tunnel |= authentication | {
         "ike": _proposals(settings, "proposals", "ike"),
-        "ike_lifetime": settings.carry("rekey_time", values.seconds),
-        "liveness": settings.carry("dpd_delay", lambda value: values.seconds(value, 0)),
+        "ike_lifetime": settings.carry("rekey_time", schema.TUNNEL.keys["ike_lifetime"].type.parse),
+        "liveness": settings.carry("dpd_delay", schema.TUNNEL.keys["liveness"].type.parse),
     }
     for one in (settings, rounds[0][0], rounds[1][0]):
         one.finish()
@@ -326,16 +338,16 @@ def _connection(name: str, section: Section, store: Store, drops: Drops, result:
 def read(path: Path) -> Imported:
     result = Imported()
     root = syntax.read(path, result.notes)
-    store = Store(path.absolute().parent, root.sections.get("secrets", Section()))
+    finder = CredentialFinder(path.absolute().parent, root.sections.get("secrets", Section()))
     connections = root.sections.get("connections", Section())
     drops = _drops(connections)
     for name, section in connections.sections.items():
         try:
-            _connection(name, section, store, drops, result)
+            _connection(name, section, finder, drops, result)
         except ValueError as error:
             result.notes.append(f"connections.{name} is left out: {error}")
-    result.notes += store.doubts
-    result.notes += [f"secrets.{name}: no tunnel uses it" for name in store.unused]
+    result.notes += finder.warnings
+    result.notes += [f"secrets.{name}: no tunnel uses it" for name in finder.unused]
     result.notes += [
         f"{name}: enclavegw has no equivalent" for name in ("authorities", "pools") if name in root.sections
     ]

@@ -5,25 +5,32 @@ from collections.abc import Sequence
 
 from enclavegw import Failure
 from enclavegw.site import identities, proposals
-from enclavegw.site.identities import Identity, Kind
+from enclavegw.site.identities import Identity
 from enclavegw.site.model import Site, Tunnel
 from enclavegw.swanctl.syntax import quoted, to_text
+from enclavegw.wire.algorithms import Transform
+from enclavegw.wire.policy import IdentityType
 
 
 def _identity(identity: Identity) -> str:
-    """With its kind, wherever strongSwan could guess another."""
-    if identity.kind in (Kind.IPV4, Kind.IPV6):
+    """Spells an identity with its type, wherever strongSwan could guess another type."""
+    if identity.kind in (IdentityType.IPV4_ADDRESS, IdentityType.IPV6_ADDRESS):
         return identity.canonical
     plain = re.fullmatch(r"[\w .@=-]+(, \w+=[\w .@-]+)*", identity.spelling, re.ASCII) is not None
-    if identity.kind == Kind.DN and plain:
+    if identity.kind == IdentityType.DISTINGUISHED_NAME and plain:
         return quoted(identity.spelling)
-    prefix = {Kind.FQDN: "fqdn", Kind.EMAIL: "email", Kind.DN: "asn1dn", Kind.KEY_ID: "keyid"}[identity.kind]
-    readable = identity.kind != Kind.DN and re.fullmatch(rb"[\w.@-]+", identity.data)
+    prefix = {
+        IdentityType.FQDN: "fqdn",
+        IdentityType.EMAIL: "email",
+        IdentityType.DISTINGUISHED_NAME: "asn1dn",
+        IdentityType.KEY_ID: "keyid",
+    }[identity.kind]
+    readable = identity.kind != IdentityType.DISTINGUISHED_NAME and re.fullmatch(rb"[\w.@-]+", identity.data)
     return quoted(f"{prefix}:{identity.data.decode() if readable else '#' + identity.data.hex()}")
 
 
-def _esp_proposal(offer: tuple[proposals.Transform, ...]) -> str:
-    """Without ESN where that is optional: strongSwan would choose it even if its ESP lacks it."""
+def _esp_proposal(offer: tuple[Transform, ...]) -> str:
+    """Leaves out ESN where it is optional, since strongSwan would choose it even if its ESP lacks it."""
     return proposals.spell(offer).replace("-esn-noesn", "").replace("-noesn-esn", "")
 
 
@@ -57,7 +64,7 @@ def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
 
 
 def peer_config(site: Site, tunnels: Sequence[Tunnel], with_secrets: bool) -> tuple[str, list[str]]:
-    """The file, and what else the peer needs."""
+    """Returns the file's text, and a list of what else the peer needs."""
     connections: dict[str, object] = {}
     secrets: dict[str, object] = {}
     needs = []
@@ -85,5 +92,5 @@ def peer_config(site: Site, tunnels: Sequence[Tunnel], with_secrets: bool) -> tu
             needs.append(
                 f"the certificate of our CA, {identities.of_name(own.chain[-1].issuer).spelling}, in x509ca/"
             )
-    heading = "# For the peer of an enclavegw. Save it in /etc/swanctl/conf.d/, and run `swanctl --load-all`.\n"
-    return heading + to_text({"connections": connections, "secrets": secrets or None}), needs
+    header = "# For the peer of an enclavegw. Save it in /etc/swanctl/conf.d/, and run `swanctl --load-all`.\n"
+    return header + to_text({"connections": connections, "secrets": secrets or None}), needs

@@ -5,10 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enclavegw import Failure
-from enclavegw.site import files
+from enclavegw import Failure, files
 
-MOST_DEPTH, MOST_FILES, MOST_SETTINGS = 16, 20_000, 2_000_000
+MAX_DEPTH, MAX_FILES, MAX_SETTINGS = 16, 20_000, 2_000_000
 NAME = r"[^\s#{}:.,=\"]+"
 QUOTED = r'"(?:\\.|[^"\\])*"'
 STATEMENT = re.compile(
@@ -34,7 +33,7 @@ def _value(text: str) -> str:
         re.sub(r"\\(.)", lambda it: ESCAPES.get(it[1], it[1]), word[1:-1], flags=re.DOTALL)
         if word[0] == '"'
         else word
-        for word in re.findall(rf'{QUOTED}|[^\s"]+', text, re.DOTALL)
+        for word in re.findall(rf'{QUOTED}|[^\s"]+', text, re.DOTALL | re.ASCII)
     )
 
 
@@ -44,10 +43,10 @@ class _Reader:
         self.root, self._files, self._settings = Section(), 0, 0
 
     def read(self, path: Path, into: Section, depth: int) -> None:
-        """No error repeats the text, which may be a secret."""
+        """No error shows the file's text, which may be a secret."""
         self._files += 1
-        if self._files > MOST_FILES:
-            raise Failure(f"{path}: expected at most {MOST_FILES} included files")
+        if self._files > MAX_FILES:
+            raise Failure(f"{path}: expected at most {MAX_FILES} included files")
         try:
             text = files.decode(files.read_bytes(path))
         except ValueError as error:
@@ -57,10 +56,10 @@ class _Reader:
         open_sections, at = [into], 0
         while at < len(text):
             found = STATEMENT.match(text, at)
-            too_deep = depth + len(open_sections) > MOST_DEPTH
+            too_deep = depth + len(open_sections) > MAX_DEPTH
             if found is None or too_deep or (found["end"] and len(open_sections) == 1):
                 cause = (
-                    f"sections or includes are nested too deeply: the most is {MOST_DEPTH}"
+                    f"sections or includes are nested too deeply: the most is {MAX_DEPTH}"
                     if too_deep
                     else "expected `key = value`, `name {` or its `}`"
                 )
@@ -84,7 +83,7 @@ class _Reader:
             raise Failure(f"{path}: a `}}` is missing at the end")
 
     def resolved(self, layers: list[Section], depth: int) -> Section:
-        """Of several that make one section, the first that has a setting gives it."""
+        """Merges the sections and those that they refer to. The first that has a setting supplies it."""
         every: dict[int, Section] = {}
         waiting = layers[::-1]
         while waiting:
@@ -98,7 +97,7 @@ class _Reader:
             for name, section in layer.sections.items():
                 parts.setdefault(name, []).append(section)
         self._settings += len(values) + len(every)
-        if depth > MOST_DEPTH or self._settings > MOST_SETTINGS:
+        if depth > MAX_DEPTH or self._settings > MAX_SETTINGS:
             raise Failure("its references lead in a circle, or to too many settings")
         return Section(
             {key: value for key, value in values.items() if value},

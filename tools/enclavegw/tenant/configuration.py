@@ -1,87 +1,86 @@
 """The file that an administrator publishes for an application's clients.
 
-After its label and its 16-bit format come the tenant's key, the Configuration of enclaves/wire/client_ecalls.hh,
-and a signed rule set for each stage. In the plan, the Plan is followed by the deadlines, a digest by which to tell
-whether anything has changed, and the SHA-256 of each rule set."""
+After its label and its 16-bit format come the tenant's key, a wire.client.Configuration, and a signed rule set for
+each stage. The configuration's plan is a PublishedPlan, and then the SHA-256 of each rule set."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from enclavegw import Failure, one_line, rules
+from enclavegw import one_line, rules
 from enclavegw.site.model import Stage
-from enclavegw.tenant import manifest
-from enclavegw.tenant.record import Reader, counted, integer, listed
+from enclavegw.wire import client as wire
+from enclavegw.wire.channel import MANIFEST_LABEL, Digest, Manifest, PublicKey
+from enclavegw.wire.codec import U16, Malformed, Reader, encode
+from enclavegw.wire.policy import ConfigurationDeadline
 
 LABEL, FORMAT = b"enclavegw client configuration\n", 1
-MOST_BYTES = 49 << 20
+MAX_BYTES = 49 << 20
 
-Deadline = tuple[int, int]  # a version, and the time from which any older one is blocked
+
+class PublishedPlan(NamedTuple):
+    """The enclave reads only `plan`. The rest is for the tools."""
+
+    plan: wire.Plan
+    deadlines: Sequence[ConfigurationDeadline]
+    content_digest: Digest  # of all that a new version could change
 
 
 def title_of(application: str, gateway: object) -> str:
     return f"{application}@{gateway}"
 
 
-def encode_deadlines(deadlines: Sequence[Deadline]) -> bytes:
-    return listed([integer(version, 8) + integer(time, 8) for version, time in deadlines])
-
-
 @dataclass(frozen=True)
 class Configuration:
     title: str
     version: int
-    deadlines: tuple[Deadline, ...]
-    essence: bytes
+    deadlines: Sequence[ConfigurationDeadline]
+    content_digest: bytes
     rule_sets: dict[Stage, bytes]  # in the chain's order
     for_enclave: bytes
 
 
-def _verified(content: bytes, tenant: bytes) -> tuple[Reader, bytes, bytes, bytes]:
-    """The rest of the file, the manifest, the plan, and those two as the enclave takes them."""
-    reader = Reader(content.removeprefix(LABEL))
-    if not content.startswith(LABEL):
-        raise ValueError("it is not a signed configuration")
-    if reader.integer(2) != FORMAT:
+def _verified(reader: Reader, tenant: bytes) -> wire.Configuration:
+    if reader.get(U16) != FORMAT:
         raise ValueError(f"expected format {FORMAT}; it is from a later release")
-    if reader.take(32) != tenant:
+    if reader.get(PublicKey) != tenant:
         raise ValueError("it is signed by another key than the tenant's")
-    signed, signature, plan = reader.counted(), reader.take(64), reader.counted()
+    signed = reader.get(wire.Configuration)
+    content, signature = signed.manifest
     try:
-        Ed25519PublicKey.from_public_bytes(tenant).verify(signature, manifest.LABEL + signed)
+        Ed25519PublicKey.from_public_bytes(tenant).verify(signature, MANIFEST_LABEL + content)
     except InvalidSignature:
         raise ValueError("the tenant's signature does not cover it") from None
-    return reader, signed, plan, counted(signed) + signature + counted(plan)
+    return signed
 
 
-def _read_stage(plan: Reader) -> Stage:
-    name, title, capacity = plan.counted().decode(), plan.counted().decode(), plan.integer(4)
-    plan.take(24)  # its address, which follows from those
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or title.partition(" ")[0] not in rules.CHAINED:
-        raise ValueError(f"it has a stage that this release cannot run: {one_line(title)}")
-    return Stage(name, title.partition(" ")[0], 1, capacity)
+def _stage(planned: wire.PlannedStage) -> Stage:
+    kind = planned.title.partition(" ")[0]
+    if not re.fullmatch(r"\w[\w.-]{0,63}", planned.name, re.ASCII) or kind not in rules.CHAINED:
+        raise ValueError(f"it has a stage that this release cannot run: {one_line(planned.title)}")
+    return Stage(planned.name, kind, 1, planned.capacity)
 
 
 def read(content: bytes, tenant: bytes, title: str) -> Configuration:
-    """Raises ValueError. The enclaves check it again, since this machine is not trusted."""
+    """Raises ValueError. The enclaves check the signature again, since this machine is not trusted."""
+    if not content.startswith(LABEL):
+        raise ValueError("it is not a signed configuration")
     try:
-        rest, signed, plan_bytes, for_enclave = _verified(content, tenant)
-        version, name, digest = manifest.read_heading(signed)
-        if name != title:
-            raise ValueError(f"it is for {one_line(name)}, not for {title}")
-        if hashlib.sha256(plan_bytes).digest() != digest:
+        signed = _verified(reader := Reader(content.removeprefix(LABEL)), tenant)
+        manifest = Reader(signed.manifest.content).get(Manifest)
+        if manifest.gateway != title:
+            raise ValueError(f"it is for {one_line(manifest.gateway)}, not for {title}")
+        if hashlib.sha256(signed.plan).digest() != manifest.rules:
             raise ValueError("the tenant's signature does not cover it")
-        plan = Reader(plan_bytes)
-        stages = [_read_stage(plan) for _ in range(plan.integer(4))]
-        plan.take(1)
-        deadlines = tuple((plan.integer(8), plan.integer(8)) for _ in range(plan.integer(4)))
-        essence, rule_sets = plan.take(32), {stage: rest.counted() for stage in stages}
-        if rest.rest or any(hashlib.sha256(one).digest() != plan.take(32) for one in rule_sets.values()):
+        plan, deadlines, content_digest = (digests := Reader(signed.plan)).get(PublishedPlan)
+        rule_sets = {_stage(planned): reader.get(bytes) for planned in plan.stages}
+        if reader.rest or any(hashlib.sha256(one).digest() != digests.get(Digest) for one in rule_sets.values()):
             raise ValueError("the tenant's signature does not cover its rules")
-    except Failure:
+    except Malformed:
         raise ValueError("it is cut short") from None
-    return Configuration(title, version, deadlines, essence, rule_sets, for_enclave)
+    return Configuration(title, manifest.serial, deadlines, content_digest, rule_sets, encode(signed))

@@ -2,24 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import Protocol
 
 from enclavegw import Failure
 from enclavegw.installation import BACKENDS
 from enclavegw.tenant import quote
-from enclavegw.tenant.measurement import Measurements, named
+from enclavegw.tenant.measurement import Measurements, select
 from enclavegw.tenant.quote import QuoteRules
-
-REPORT_SIZE, MEASUREMENT, REPORT_DATA = 432, slice(64, 96), slice(320, 384)
-
-
-class Protection(IntEnum):
-    NONE = 0
-    SIMULATED = 1
-    DEBUG_HARDWARE = 2
-    HARDWARE = 3
-
+from enclavegw.wire.channel import Protection, Report
 
 BACKEND_OF = dict(zip(Protection, ("soft", "sgx-sim", "sgx", "sgx"), strict=True))
 UNPROTECTED = {
@@ -32,43 +22,42 @@ UNPROTECTED = {
 @dataclass(frozen=True)
 class Evidence:
     enclave: str  # ike, esp, function or client
-    protection: int  # as it says of itself
-    report: bytes
+    protection: Protection  # as the enclave claims
+    report: Report
     quote: bytes | None
-    data: bytes  # that the report must have, to be for this exchange
+    data: bytes  # the report data that binds the report to this exchange
 
 
 @dataclass(frozen=True)
-class Finding:
+class VerifiedEnclave:
     measurement: bytes
     summary: str
 
 
-class Judge(Protocol):
-    def judge(self, evidence: Evidence) -> Finding: ...
+class Verifier(Protocol):
+    def verify(self, evidence: Evidence) -> VerifiedEnclave: ...
 
 
 @dataclass(frozen=True)
 class Trust:
-    """What the tenant accepts. With no rules for quotes, it trusts the host that it runs on."""
+    """What evidence the tenant accepts. Without rules for quotes, it trusts the host that it runs on."""
 
     measurements: Measurements
     quotes: QuoteRules | None
     accept_simulated: bool
 
-    def named(self, enclave: str) -> list[bytes]:
-        return named(self.measurements, enclave, BACKENDS if self.accept_simulated else ["sgx"])
+    def accepted(self, enclave: str) -> list[bytes]:
+        """Returns the measurements that are accepted for an enclave."""
+        return select(self.measurements, enclave, BACKENDS if self.accept_simulated else ["sgx"])
 
     def expecting(self, enclave: str, measurements: Sequence[bytes]) -> "Trust":
-        """With these in place of that enclave's own."""
+        """Returns a Trust that accepts only these measurements, for that enclave."""
         return replace(self, measurements={(backend, enclave): list(measurements) for backend in BACKENDS})
 
-    def judge(self, evidence: Evidence) -> Finding:
-        """Only a verified quote counts: whatever else the evidence says, the host could have written."""
-        if evidence.protection not in list(Protection):
-            raise Failure("the evidence is from another release")
-        protection = Protection(evidence.protection)
-        measurement, data = evidence.report[MEASUREMENT], evidence.report[REPORT_DATA]
+    def verify(self, evidence: Evidence) -> VerifiedEnclave:
+        """Raises Failure unless the evidence is acceptable. Only a verified quote proves anything, since the host
+        could have written the rest."""
+        protection, measurement, data = evidence.protection, evidence.report.measurement, evidence.report.data
         quoted = None
         if protection != Protection.HARDWARE:
             self.check_protection(protection)
@@ -91,11 +80,11 @@ class Trust:
             raise Failure(f"it is another build: its measurement is {measurement.hex()}; expected {known}")
         if quoted and self.quotes:
             quote.accept(quoted, self.quotes)
-        return Finding(measurement, summary)
+        return VerifiedEnclave(measurement, summary)
 
-    def check_protection(self, protection: int) -> None:
+    def check_protection(self, protection: Protection) -> None:
         if protection in UNPROTECTED and not self.accept_simulated:
             raise Failure(
-                f"the enclave is {UNPROTECTED[Protection(protection)]}, so its host could read your keys; "
+                f"the enclave is {UNPROTECTED[protection]}, so its host could read your keys; "
                 "--accept-simulated accepts that"
             )

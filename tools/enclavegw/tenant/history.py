@@ -14,26 +14,26 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from enclavegw import say
 from enclavegw.site.model import Site
 from enclavegw.storing import store
-from enclavegw.tenant.record import counted, integer
 from enclavegw.tenant.rule_set import derive
+from enclavegw.wire.codec import U64, encode
 
 LABEL = b"enclavegw provisioning record 1"
-CONTENT_SIZE, LONGEST_TEXT = 8 + 32, 1000
+CONTENT_SIZE, MAX_FILE_SIZE = 8 + 32, 1000
 
 
 class History:
-    """A record is, in hex: the version in 8 bytes, an HMAC of the version and the files, and the signature."""
+    """A record is hex: the version in 8 bytes, an HMAC of the version and the files, and the signature."""
 
     def __init__(self, site_file: Path, key: Ed25519PrivateKey, gateway: str) -> None:
         self._path = site_file.with_name(f".{site_file.name}.provisioned")
         self._key, self._gateway = key, gateway
-        self._newest, self._turn = bytes(CONTENT_SIZE), threading.Lock()
+        self._newest, self._lock = bytes(CONTENT_SIZE), threading.Lock()
         self._warned = False
         self.read()
 
     @property
     def version(self) -> int:
-        """0 if there has been none."""
+        """The last provisioned version, or 0 if there has been none."""
         return int.from_bytes(self._newest[:8])
 
     def is_from(self, site: Site) -> bool:
@@ -42,10 +42,10 @@ class History:
 
     def _content(self, version: int, site: Site) -> bytes:
         secret = derive(self._key, "provisioning record", self._gateway)
-        return integer(version, 8) + hmac.digest(secret, integer(version, 8) + site.files_digest, "sha256")
+        return encode(version, U64) + hmac.digest(secret, encode(version, U64) + site.files_digest, "sha256")
 
     def _signed_text(self, content: bytes) -> bytes:
-        return LABEL + counted(self._gateway.encode()) + content
+        return LABEL + encode(self._gateway) + content
 
     def sign(self, version: int, site: Site) -> str:
         content = self._content(version, site)
@@ -59,19 +59,20 @@ class History:
         return None
 
     def learn(self, record: str) -> None:
-        """From anywhere. What is not this tenant's record for this gateway is passed over."""
+        """Takes a record from any source. It is ignored unless this tenant signed it for this gateway."""
         content = self._verified(record)
-        with self._turn:
+        with self._lock:
             if content and content[:8] > self._newest[:8]:
                 self._newest = content
 
     def read(self) -> None:
         with suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
-            self.learn(file.read(LONGEST_TEXT))
+            self.learn(file.read(MAX_FILE_SIZE))
 
     def keep(self, record: str) -> None:
-        """Of our own provisioning, which a fresh enclave may have taken at a lower version than the last."""
-        with self._turn:
+        """Stores the record of our own provisioning. Its version may be lower than the last, if the enclave was
+        fresh."""
+        with self._lock:
             self._newest = self._verified(record) or self._newest
         try:
             store(self._path, f"{record}\n".encode())

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from enclavegw import Failure, say
-from enclavegw.site import credentials, files
+from enclavegw import Failure, files, say
+from enclavegw.site import credentials
 from enclavegw.storing import store
 
 FORMAT = 1
@@ -19,10 +19,6 @@ SHARED_KEY_LETTERS = 45  # of 52 kinds: 256 bits
 
 def raw(key: Ed25519PublicKey | X25519PublicKey) -> bytes:
     return key.public_bytes(Encoding.Raw, PublicFormat.Raw)
-
-
-def spell(public_key: bytes) -> str:
-    return f"ed25519:{public_key.hex()}"
 
 
 def _create(path: Path, content: bytes) -> None:
@@ -42,7 +38,7 @@ def create_tenant_key(path: Path) -> Ed25519PrivateKey:
 
 
 def new_shared_key() -> str:
-    """Letters alone, which every appliance takes as text, and none as hex or base64."""
+    """The key has only letters, so that every appliance takes it as text, and none as hex or base64."""
     return "".join(secrets.choice(string.ascii_letters) for _ in range(SHARED_KEY_LETTERS)) + "\n"
 
 
@@ -51,10 +47,10 @@ def create_shared_key(path: Path) -> None:
 
 
 def read_tenant_key(path: Path) -> Ed25519PrivateKey:
-    """Any Ed25519 key will do, as `openssl genpkey` writes one."""
+    """Accepts any Ed25519 private key, such as one from `openssl genpkey`."""
     try:
-        header = re.search(rb"enclavegw tenant key, format (\d+)", files.read_bytes(path).replace(b"\0", b""))
-        if header and header[1] != b"%d" % FORMAT:
+        header = re.search(r"enclavegw tenant key, format (\d+)", files.decode(files.read_bytes(path)))
+        if header and header[1] != str(FORMAT):
             raise ValueError(f"expected format {FORMAT}; the file is from a later release")
         key = credentials.read_private_key(path)
     except ValueError as error:

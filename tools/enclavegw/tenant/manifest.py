@@ -1,20 +1,19 @@
-"""The signed part of a policy or a rule set, as enclaves/wire/channel.hh lays it out."""
+"""Signing the manifest of a policy, a rule set or a client configuration."""
 
 import time
 from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw.tenant.record import Reader, counted, integer, listed
-
-LABEL = b"enclavegw policy manifest"
-
+from enclavegw.wire.channel import FIRST_POLICY_FORMAT, MANIFEST_LABEL, Digest, Manifest, Signed
+from enclavegw.wire.codec import encode
 
 _last_version = 0
 
 
 def new_version(after: int = 0) -> int:
-    """The time, in milliseconds. If the clock has been set back, it is still above `after`, and above the last."""
+    """Returns the time in milliseconds. Even if the clock was set back, the result is above `after` and above the
+    last result."""
     global _last_version
     _last_version = max(time.time_ns() // 10**6, _last_version + 1, after + 1)
     return _last_version
@@ -22,19 +21,14 @@ def new_version(after: int = 0) -> int:
 
 def sign_manifest(
     key: Ed25519PrivateKey, version: int, name: str, measurements: Sequence[Sequence[bytes]], digest: bytes
-) -> bytes:
-    """The measurements are EnclaveIKE's and EnclaveESP's; then perhaps the functions'; then perhaps those of
-    endpoints' programs. The format's number is that of the lists, so older enclaves read what needs no more."""
-    ike, esp, *later = map(listed, measurements)
-    numbers = integer(len(measurements), 2) + integer(version, 8) + integer(int(time.time()), 8)
-    manifest = numbers + counted(name.encode()) + ike + esp + digest + b"".join(later)
-    return counted(manifest) + key.sign(LABEL + manifest)
+) -> Signed:
+    """`measurements` has a list for EnclaveIKE and one for EnclaveESP. A list for the functions may follow, and
+    then one for the endpoints' programs. Each further list raises the format by one."""
+    ike, esp, *further = measurements
+    manifest = Manifest(FIRST_POLICY_FORMAT + len(further), version, int(time.time()), name, ike, esp, digest)
+    content = encode(manifest) + encode_measurements(further)
+    return Signed(content, key.sign(MANIFEST_LABEL + content))
 
 
-def read_heading(manifest: bytes) -> tuple[int, str, bytes]:
-    """Its version, its name and its digest."""
-    reader = Reader(manifest[2:])
-    version, _, name = reader.integer(8), reader.integer(8), reader.counted().decode(errors="replace")
-    for _ in range(2):
-        reader.take(32 * reader.integer(4))
-    return version, name, reader.take(32)
+def encode_measurements(lists: Sequence[Sequence[bytes]]) -> bytes:
+    return b"".join(encode(one, Sequence[Digest]) for one in lists)

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.installation import BACKENDS, Installation
-from enclavegw.site import values
 from enclavegw.site.table import Table
 
 FORMAT_VERSION = 1
 ENCLAVES = ("ike", "esp", "function")  # a build or a file may lack the last
 PROGRAMS = "programs/"  # starts the name of a client's image
-MOST_MEASUREMENTS = 64  # of one enclave: the manifest must fit in a datagram
+MAX_MEASUREMENTS = 64  # of one enclave: the manifest must fit in a datagram
 SIGSTRUCT = bytes.fromhex("06000000e10000000000010000000000")  # Intel SDM, volume 3: its header
 SIGSTRUCT_HASH = 960
 BUILD_ID_NOTE = bytes.fromhex("040000001400000003000000") + b"GNU\0"
@@ -29,7 +28,8 @@ def _of_image(path: Path, soft: bool) -> bytes:
 
 
 def measure(images: Path, backends: Iterable[str] = BACKENDS) -> Measurements:
-    """MRENCLAVE of the usual and the large image, for each backend built. On soft, the build ID stands in."""
+    """Returns the MRENCLAVE of the usual and the large image, for each backend that is built. On soft, it returns
+    the build ID."""
     found = {}
     for backend in backends:
         soft = backend == "soft"
@@ -62,7 +62,7 @@ def to_text(measurements: Measurements) -> str:
 
 
 def read_measurements(paths: list[Path]) -> Measurements:
-    """Of all the files together; with none, of this machine's build."""
+    """Merges the files' measurements. With no file, it measures this machine's build."""
     if not paths:
         try:
             return measure(Installation.find().images)
@@ -73,8 +73,7 @@ def read_measurements(paths: list[Path]) -> Measurements:
     found: Measurements = {}
     for path in paths:
         root = Table.read(path)
-        if root.get("version", lambda value: str(value).strip(), "1") != str(FORMAT_VERSION):
-            root.fail("version", f"expected {FORMAT_VERSION}; the file is for a later release")
+        root.check_version(FORMAT_VERSION)
         root.allow("version", *(backend.replace("-", "_") for backend in BACKENDS))
         if not any(backend.replace("-", "_") in root for backend in BACKENDS):
             raise Failure(f"{path} has no measurements; `enclavegw measure >FILE` writes them")
@@ -87,10 +86,10 @@ def read_measurements(paths: list[Path]) -> Measurements:
                 for name in table.table("programs") if "programs" in table else ():
                     digests = table.table("programs").need(name, values.digests)
                     found.setdefault((backend, PROGRAMS + name), []).extend(digests)
-    if any(len(named(found, enclave, BACKENDS)) > MOST_MEASUREMENTS for enclave in ENCLAVES):
-        raise Failure(f"expected at most {MOST_MEASUREMENTS} measurements of each enclave")
+    if any(len(select(found, enclave, BACKENDS)) > MAX_MEASUREMENTS for enclave in ENCLAVES):
+        raise Failure(f"expected at most {MAX_MEASUREMENTS} measurements of each enclave")
     return found
 
 
-def named(measurements: Measurements, enclave: str, backends: Iterable[str]) -> list[bytes]:
+def select(measurements: Measurements, enclave: str, backends: Iterable[str]) -> list[bytes]:
     return sorted({one for backend in backends for one in measurements.get((backend, enclave), [])})

@@ -14,16 +14,16 @@ from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import channel, settings
-from enclavegw.tenant.channel import Role
-from enclavegw.tenant.evidence import Finding, Trust
+from enclavegw.tenant.evidence import Trust, VerifiedEnclave
 from enclavegw.tenant.history import History
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import new_version
-from enclavegw.tenant.patience import while_quoting
 from enclavegw.tenant.policy import Policy, sign_policy
+from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.targets import Target, on_each
+from enclavegw.wire.channel import Role
 
-GATEWAY_GOES_FIRST = 3.0  # seconds
+GATEWAY_HEAD_START = 3.0  # seconds
 SEAL_WARNING = (
     "with seal = true, the host can restart an enclave from any state that it has kept, and so bring back an "
     "older policy and its credentials; to withdraw a credential, change it on the peer too"
@@ -31,7 +31,7 @@ SEAL_WARNING = (
 
 
 class Provisioner:
-    """It delivers `site`, which is the files as they were when it was made."""
+    """Delivers `site`, which holds the files as they were when the Provisioner was made."""
 
     def __init__(
         self,
@@ -39,17 +39,17 @@ class Provisioner:
         key: Ed25519PrivateKey,
         read_trust: Callable[[], Trust],
         accept_weak_keys: bool,
-        patience: float = peer_names.PATIENTLY,
+        lookup_timeout: float = peer_names.LONG_TIMEOUT,
     ) -> None:
         self._path, self._key, self._read_trust, self._accept_weak_keys = path, key, read_trust, accept_weak_keys
         self._tenant = raw(key.public_key())
-        self._told: set[str] = set()
-        self.site = self.accept(self.read(patience))
+        self._warned: set[str] = set()
+        self.site = self.accept(self.read(lookup_timeout))
         self.history = History(path, key, str(self.site.outside.address.ip))
         self.in_force: tuple[Site, Policy] | None = None  # at the gateway
 
     def once(self) -> None:
-        """The gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
+        """Provisions the gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
         for last_try in (False, True):
             try:
                 policy = self.provision_gateway()
@@ -63,7 +63,7 @@ class Provisioner:
                 say("an endpoint has a later version, so all are provisioned again above that")
 
     def check_gateway(self) -> None:
-        """Before anything is published: that it answers, and is of a kind that the options accept."""
+        """Checks that the gateway answers, and that the options accept its protection."""
         try:
             with self.gateway().connect() as remote:
                 statement = channel.attest(partial(remote.exchange, quote=False), Role.IKE)
@@ -72,7 +72,7 @@ class Provisioner:
             raise Failure(f"gateway: {failure}") from None
 
     def version_at(self, target: Target) -> int:
-        """On its host's word. 0 for an enclave that has no policy."""
+        """Returns the policy version that the target's host reports, unverified. It is 0 if there is no policy."""
         with target.connect() as remote:
             self.history.learn(remote.log_in(self._key))
             return channel.attest(partial(remote.exchange, quote=False), target.role).version
@@ -82,29 +82,29 @@ class Provisioner:
             remote.log_in(self._key)
             return remote.down_tunnels()
 
-    def read(self, patience: float = peer_names.BRIEFLY) -> Site:
-        return read_site(self._path, self._tenant, patience)
+    def read(self, lookup_timeout: float = peer_names.SHORT_TIMEOUT) -> Site:
+        return read_site(self._path, self._tenant, lookup_timeout)
 
     def accept(self, site: Site) -> Site:
-        """Refuses what the options do not accept, and warns of the rest."""
+        """Raises Failure for a risk in the site that the options do not accept, and warns of the others."""
         trust = self._read_trust()
         if site.guessable_keys and not self._accept_weak_keys:
             raise Failure(
                 f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "
                 "`enclavegw keygen --psk FILE` makes a good one, and --accept-weak-keys accepts this"
             )
-        unproven = [
+        tokenless = [
             f"endpoint {one.name} has no token_file, so whoever answers at its address, the host too, could take "
             "its place and read its traffic; `enclavegw keygen --psk FILE` "
             "makes a token, for this machine and the VM"
             for one in site.endpoints
             if not one.token
         ][:1]
-        if unproven and not trust.accept_simulated:
-            raise Failure(unproven[0])
-        for warning in (*site.warnings, *unproven, *([SEAL_WARNING] if site.seal else [])):
-            if warning not in self._told:
-                self._told.add(warning)
+        if tokenless and not trust.accept_simulated:
+            raise Failure(tokenless[0])
+        for warning in (*site.warnings, *tokenless, *([SEAL_WARNING] if site.seal else [])):
+            if warning not in self._warned:
+                self._warned.add(warning)
                 say(f"warning: {warning}")
         return site
 
@@ -118,7 +118,7 @@ class Provisioner:
         ]
 
     def sign(self, site: Site, version: int) -> Policy:
-        return sign_policy(replace(site, policy_version=version), self._key, self._read_trust().named)
+        return sign_policy(replace(site, policy_version=version), self._key, self._read_trust().accepted)
 
     def provision_gateway(self) -> Policy:
         site = self.site
@@ -141,25 +141,25 @@ class Provisioner:
         assert self.in_force is not None
         site, policy = self.in_force
 
-        # An endpoint that hears of a policy from us first drops its SAs.
-        patience = time.monotonic() + GATEWAY_GOES_FIRST
-        while 0 < self.version_at(target) < policy.version and time.monotonic() < patience:
+        # An endpoint drops its SAs if it gets a new policy from us before it hears of it from the gateway.
+        deadline = time.monotonic() + GATEWAY_HEAD_START
+        while 0 < self.version_at(target) < policy.version and time.monotonic() < deadline:
             time.sleep(0.05)
         self._provision(
             target, policy, settings.for_endpoint(site, target.endpoint, self.history.sign(policy.version, site))
         )
 
     def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
-        finding = while_quoting(lambda: self._deliver(target, policy, its_settings))
+        enclave = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
         sealed = ", sealed" if policy.seal else ""
         with suppress(BlockingIOError):  # the reader of a watch's output has stalled
             print(
-                f"{target}: provisioned with policy version {policy.version}{sealed}; {finding.summary}\n",
+                f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n",
                 end="",
                 flush=True,
             )
 
-    def _deliver(self, target: Target, policy: Policy, its_settings: str) -> Finding:
+    def _deliver(self, target: Target, policy: Policy, its_settings: str) -> VerifiedEnclave:
         trust = target.trust(self._read_trust())
         with target.connect() as remote:
             remote.log_in(self._key, its_settings)
@@ -167,8 +167,8 @@ class Provisioner:
             # Only for clearer refusals: the enclave checks the version, and the handshake has its own evidence.
             statement = channel.attest(partial(remote.exchange, quote=False), target.role)
             trust.check_protection(statement.evidence.protection)
-            if statement.evidence.report[64:96] not in trust.named(target.role.enclave):
-                trust.judge(channel.attest(remote.exchange, target.role).evidence)
+            if statement.evidence.report.measurement not in trust.accepted(target.role.enclave):
+                trust.verify(channel.attest(remote.exchange, target.role).evidence)
             try:
                 return channel.provision(remote.exchange, self._key, policy, trust, target.endpoint + target.tag)
             except Failure as failure:

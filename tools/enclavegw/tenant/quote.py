@@ -1,5 +1,7 @@
-"""Verifying an SGX DCAP quote. The dcap-qvl library checks every signature, chain and date; this says why not."""
+"""Verifies an SGX DCAP quote. The dcap-qvl library checks signatures, chains and dates, and this module explains
+its errors."""
 
+import json
 import re
 import struct
 import subprocess
@@ -13,12 +15,12 @@ from typing import Any
 
 from cryptography import x509
 
-from enclavegw import Failure, one_line
-from enclavegw.site import credentials, files
+from enclavegw import Failure, files, one_line
+from enclavegw.site import credentials
 
 REQUIREMENT = "dcap-qvl==0.7.0"
 PCCS_SECONDS = 30.0
-MOST_QUOTE_BYTES = 64 << 10
+MAX_QUOTE_BYTES = 64 << 10
 
 # Version, kind of key, kind of TEE, the rest of the header, the enclave's report, the size of all that follows.
 START = struct.Struct("<H2xI40x384xI")
@@ -91,13 +93,14 @@ class Quoted:
 
 
 def examine(quote: bytes, rules: QuoteRules) -> Quoted:
-    """What a genuine quote says. Whether that is good enough is for `accept`, and for the caller."""
+    """Verifies that a quote is genuine, and returns its contents. `accept` and the caller decide whether they are
+    acceptable."""
     library = _library()
     _check_shape(quote)
     try:
         report = library.parse_quote(quote).report
     except ValueError as error:
-        raise Failure(f"the quote is malformed: {_said(error)}") from None
+        raise Failure(f"the quote is malformed: {_message(error)}") from None
     root = _read_root(rules.root) if rules.root else None
     if rules.collateral is not None:
         collateral = _read_collateral(library, rules.collateral)
@@ -113,7 +116,7 @@ def examine(quote: bytes, rules: QuoteRules) -> Quoted:
         else:
             verified = library.verify_with_root_ca(quote, collateral, root, seconds)
     except ValueError as error:
-        raise Failure(_cause(_said(error), collateral, seconds, rules)) from None
+        raise Failure(_cause(_message(error), collateral, seconds, rules)) from None
     _check_signers(collateral)
     debug = bool(report.attributes[0] & DEBUG_FLAG)
     advisories = tuple(map(one_line, verified.advisory_ids))
@@ -121,7 +124,7 @@ def examine(quote: bytes, rules: QuoteRules) -> Quoted:
 
 
 def fetch_collateral(pccs: str, quote: bytes) -> bytes:
-    """As --collateral reads it."""
+    """Returns the collateral in the form that --collateral reads."""
     return str(_fetch_collateral(_library(), pccs, quote).to_json()).encode()
 
 
@@ -151,8 +154,8 @@ def _library() -> ModuleType:
 
 def _check_shape(quote: bytes) -> None:
     """The library also verifies TDX quotes, and gives no sizes in its errors."""
-    if len(quote) > MOST_QUOTE_BYTES:
-        raise Failure(f"the quote is too long: expected at most {MOST_QUOTE_BYTES} bytes, got {len(quote)}")
+    if len(quote) > MAX_QUOTE_BYTES:
+        raise Failure(f"the quote is too long: expected at most {MAX_QUOTE_BYTES} bytes, got {len(quote)}")
     if len(quote) < START.size:
         raise Failure(f"the quote is truncated: expected over {START.size} bytes, got {len(quote)}")
     version, tee, rest = START.unpack_from(quote)
@@ -190,9 +193,9 @@ def _read_collateral(library: ModuleType, path: Path) -> Any:
     except ValueError as error:
         raise Failure(f"--collateral: {error}") from None
     try:
-        return library.QuoteCollateralV3.from_json(files.decode(data))
-    except ValueError as error:
-        raise Failure(f"--collateral: expected dcap-qvl's JSON in {str(path)!r}: {_said(error)}") from None
+        return library.QuoteCollateralV3.from_json(json.dumps(json.loads(data)))
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"--collateral: expected dcap-qvl's JSON in {str(path)!r}: {_message(error)}") from None
 
 
 def _fetch_collateral(library: ModuleType, url: str, quote: bytes) -> Any:
@@ -208,37 +211,37 @@ def _fetch_collateral(library: ModuleType, url: str, quote: bytes) -> Any:
     except subprocess.TimeoutExpired:
         raise Failure(f"no collateral from {url}: no answer in {PCCS_SECONDS:g} seconds") from None
     except (ValueError, OSError) as error:
-        said = _said(error)
-        if "error sending request" in said:  # the library drops the reason
-            said = f"the server cannot be reached, or its TLS certificate is not trusted: {said}"
-        raise Failure(f"no collateral from {url}: {said}") from None
+        message = _message(error)
+        if "error sending request" in message:  # the library drops the reason
+            message = f"the server cannot be reached, or its TLS certificate is not trusted: {message}"
+        raise Failure(f"no collateral from {url}: {message}") from None
 
 
-def _cause(said: str, collateral: Any, seconds: int, rules: QuoteRules) -> str:
+def _cause(message: str, collateral: Any, seconds: int, rules: QuoteRules) -> str:
     at = _date(seconds)
-    if found := re.match(r"(TCBInfo|QE Identity) (expired|issue date is in the future)", said):
+    if found := re.match(r"(TCBInfo|QE Identity) (expired|issue date is in the future)", message):
         document = collateral.tcb_info if found[1] == "TCBInfo" else collateral.qe_identity
         dates = dict(re.findall(r'"(issueDate|nextUpdate)"\s*:\s*"([^"]*)"', document))
         state = "has expired" if found[2] == "expired" else "is not valid yet"
         period = f"from {dates.get('issueDate')} to {dates.get('nextUpdate')}"
         return one_line(f"the collateral {state}: it is valid {period}, and the time is {at}")
-    if found := re.search(r"CrlExpired .*next_update: UnixTime\((\d{1,11})\)", said):
+    if found := re.search(r"CrlExpired .*next_update: UnixTime\((\d{1,11})\)", message):
         end = _date(int(found[1]))
         due = re.search(r'"nextUpdate"\s*:\s*"([^"]*)"', collateral.tcb_info)
         also = f" (its TCB info to {one_line(due[1], 30)})" if due else ""
         return f"the collateral has expired: a revocation list in it is valid to {end}, and the time is {at}{also}"
     root = f"the root in {str(rules.root)!r}" if rules.root else "Intel's root"
     for pattern, cause in CAUSES.items():
-        if re.search(pattern, said):
+        if re.search(pattern, message):
             return cause.format(root=root, at=at)
-    return f"the quote does not verify: {said}"
+    return f"the quote does not verify: {message}"
 
 
 def _date(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def _said(error: Exception) -> str:
+def _message(error: Exception) -> str:
     """The library's error and its causes, without its preamble."""
     text = re.sub(r"^(Verification failed|Failed to (parse (quote|JSON)|get collateral)): ", "", str(error))
     return one_line(re.sub(r"\s*Caused by:", ":", text))

@@ -7,15 +7,16 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Code, Failure, one_line, port_protocol
 from enclavegw.port_protocol import binary
-from enclavegw.site.values import Port
-from enclavegw.tenant.channel import ATTEST, HELLO, RECORD, Reply
+from enclavegw.tenant.channel import Reply
+from enclavegw.values import Port
+from enclavegw.wire.channel import MessageType
 
 CONNECT_SECONDS, ANSWER_SECONDS, RECORD_SECONDS = 5.0, 10.0, 120.0
-LONGEST_LINE = 2 << 20
+MAX_LINE_SIZE = 2 << 20
 
 
 class Remote:
-    """`endpoint` is empty for a gateway."""
+    """`endpoint` is the endpoint's name, or empty for a gateway."""
 
     def __init__(self, port: Port, tenant: bytes, endpoint: str = "", token: bytes = b"") -> None:
         self._port, self._tenant, self._endpoint, self._token = port, tenant, endpoint, token
@@ -24,9 +25,9 @@ class Remote:
             self._socket = socket.create_connection((port.host, port.number), CONNECT_SECONDS)
         except (OSError, UnicodeError) as error:
             raise self._unreachable(error) from None
-        self._lines = port_protocol.Lines(self._socket, LONGEST_LINE)
+        self._lines = port_protocol.Lines(self._socket, MAX_LINE_SIZE)
         try:
-            greeting = self._talk(None, ANSWER_SECONDS)
+            greeting = self._round_trip(None, ANSWER_SECONDS)
             if (greeting.get("protocol"), greeting.get("version")) != (
                 port_protocol.NAME,
                 str(port_protocol.VERSION),
@@ -45,24 +46,24 @@ class Remote:
         self._settings = settings
         digest = port_protocol.digest_of(settings)
         signature = key.sign(port_protocol.login_text(self._challenge, self._endpoint, digest))
-        return self._ask({"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()}).get(
-            "record", ""
-        )
+        return self._request(
+            {"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()}
+        ).get("record", "")
 
     def exchange(self, message: bytes, quote: bool = True) -> Reply:
         step = message[:1]
-        if step == ATTEST:
-            answer = self._ask(
+        if step == MessageType.ATTEST:
+            answer = self._request(
                 {"request": "evidence", "nonce": message[1:].hex(), "quote": "yes" if quote else "no"}
             )
-        elif step == RECORD:
-            answer = self._ask(
+        elif step == MessageType.RECORD:
+            answer = self._request(
                 {"request": "provision", "message": message.hex(), "settings": self._settings}, RECORD_SECONDS
             )
         else:
-            answer = self._ask({"request": "provision", "message": message.hex()})
+            answer = self._request({"request": "provision", "message": message.hex()})
         reply = Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
-        if self._token and step == HELLO:
+        if self._token and step == MessageType.HELLO:
             expected = hmac.digest(self._token, port_protocol.TOKEN_LABEL + reply.message, "sha256")
             if "token" not in answer or not hmac.compare_digest(binary(answer, "token"), expected):
                 raise Failure(
@@ -72,16 +73,16 @@ class Remote:
         return reply
 
     def report(self, stage: str, question: bytes) -> bytes:
-        return binary(self._ask({"request": "report", "stage": stage, "message": question.hex()}), "message")
+        return binary(self._request({"request": "report", "stage": stage, "message": question.hex()}), "message")
 
     def down_tunnels(self) -> list[str]:
-        return self._ask({"request": "down"}).get("tunnels", "").split()
+        return self._request({"request": "down"}).get("tunnels", "").split()
 
-    def _ask(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:
+    def _request(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:
         named = request | {"tenant": self._tenant.hex(), "endpoint": self._endpoint}
-        return self._talk(named, seconds)
+        return self._round_trip(named, seconds)
 
-    def _talk(self, request: dict[str, str] | None, seconds: float) -> dict[str, str]:
+    def _round_trip(self, request: dict[str, str] | None, seconds: float) -> dict[str, str]:
         self._lines.allow(seconds)
         try:
             if request:

@@ -1,4 +1,4 @@
-"""A function's alerts and counters, which only its tenant can open; see enclaves/function/reports.cc."""
+"""Fetches a function's alerts and counters, which only its tenant can decrypt."""
 
 import hmac
 import json
@@ -11,51 +11,51 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw import Failure
-from enclavegw.tenant.record import Reader, integer
-
-REPORT_TOPIC = 4
+from enclavegw.wire.channel import Digest
+from enclavegw.wire.codec import Reader, encode
+from enclavegw.wire.function import Query, QueryType, ReportContent
 
 
 @dataclass(frozen=True)
 class Report:
-    life: int  # of the function's state; another numbers its alerts anew
+    random_id: int  # of the function's state; when it changes, alerts are numbered from 0 again
     first: int
     total: int
     alerts: list[dict[str, Any]]
     counters: dict[str, Any]
 
 
-def fetch(ask: Callable[[bytes], bytes], secret: bytes, instance: int = 0, next_alert: int = 0) -> Report:
+def fetch(exchange: Callable[[bytes], bytes], secret: bytes, instance: int = 0, next_alert: int = 0) -> Report:
     nonce = secrets.token_bytes(32)
-    sealed = Reader(ask(integer(REPORT_TOPIC, 1) + integer(next_alert, 8) + nonce))
+    reply = Reader(exchange(encode(Query(QueryType.REPORT, next_alert, nonce))))
     try:
-        cipher = AESGCM(hmac.digest(secret, b"report" + sealed.take(32), "sha256"))
-        reader = Reader(cipher.decrypt(bytes(12), sealed.rest, nonce))
+        cipher = AESGCM(hmac.digest(secret, b"report" + reply.get(Digest), "sha256"))
+        content = Reader(cipher.decrypt(bytes(12), reply.rest, nonce)).get(ReportContent)
     except InvalidTag:
         raise Failure(
             "the report is not this function's answer: it is replayed, or --key, --kind or --name is another"
         ) from None
-    if reader.integer(4) != instance:
+    if content.instance != instance:
         raise Failure("the report is another instance's")
-    life, first, total = (reader.integer(8) for _ in range(3))
-    alerts = [json.loads(reader.counted()) for _ in range(reader.integer(4))]
-    return Report(life, first, total, alerts, json.loads(reader.counted()))
+    alerts, counters = list(map(json.loads, content.alerts)), json.loads(content.counters)
+    return Report(content.random_id, content.first_alert, content.alert_total, alerts, counters)
 
 
 class Alerts:
-    """Each once, however often it is asked."""
+    """Reads a function's alerts, and returns each only once."""
 
     def __init__(self, secret: bytes, instance: int = 0) -> None:
         self._secret, self._instance = secret, instance
-        self._life: int | None = None
+        self._random_id: int | None = None
         self._next = 0
 
-    def read(self, ask: Callable[[bytes], bytes]) -> tuple[list[dict[str, Any]], int, bool]:
-        """Some that are new, how many before them the enclave no longer has, and whether there are more."""
-        report = fetch(ask, self._secret, self._instance, self._next)
-        if report.life != self._life and self._next:
+    def read(self, exchange: Callable[[bytes], bytes]) -> tuple[list[dict[str, Any]], int, bool]:
+        """Returns new alerts, how many earlier ones the enclave has already discarded, and whether there are
+        more."""
+        report = fetch(exchange, self._secret, self._instance, self._next)
+        if report.random_id != self._random_id and self._next:
             self._next = 0
-            report = fetch(ask, self._secret, self._instance)
+            report = fetch(exchange, self._secret, self._instance)
         lost = report.first - self._next
-        self._life, self._next = report.life, report.first + len(report.alerts)
+        self._random_id, self._next = report.random_id, report.first + len(report.alerts)
         return report.alerts, lost, self._next < report.total

@@ -1,4 +1,4 @@
-"""A function's rules, signed and perhaps encrypted, as enclaves/wire/function_ecalls.hh lays them out."""
+"""Signs a function's compiled rules, and may encrypt them."""
 
 import hashlib
 import hmac
@@ -10,24 +10,25 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from enclavegw import Failure
-from enclavegw.rules.text import SIGNED_LABEL
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import sign_manifest
-from enclavegw.tenant.record import counted, integer
+from enclavegw.wire import limits
+from enclavegw.wire.channel import Signed
+from enclavegw.wire.codec import U16, encode
+from enclavegw.wire.function import RULE_SET_FORMAT, RULE_SET_LABEL, Provisions, RuleSet
 
-FORMAT = 1
-MOST_BYTES = (64 << 20) - 65536  # with room for the manifest
+MAX_BYTES = limits.RULE_SET_SIZE - 65536  # with room for the manifest
 
 
 def derive(key: Ed25519PrivateKey, purpose: str, title: str) -> bytes:
-    """The tenant's key is all that it takes to have a function's secrets again."""
+    """Derives a secret from the tenant's key, so that the tenant need store nothing else."""
     seed = key.private_bytes(Encoding.Raw, PrivateFormat.Raw, NoEncryption())
     return hmac.digest(seed, f"enclavegw function {purpose}\0{title}".encode(), "sha256")
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The title says which function they are for: its kind, a space and a name."""
+    """The title names the function that the rules are for: its kind, a space and a name."""
 
     title: str
     secret: bytes = field(repr=False)
@@ -35,8 +36,8 @@ class Rules:
 
     @classmethod
     def of(cls, key: Ed25519PrivateKey, title: str, compiled: bytes, secret: bytes = b"") -> "Rules":
-        """The salt keeps the body's digest, which the host sees, from confirming a guess."""
-        if len(compiled) > MOST_BYTES:
+        """Salts the rules. The host sees their digest, and the salt keeps it from confirming a guess."""
+        if len(compiled) > MAX_BYTES:
             raise Failure(f"the rules come to {len(compiled) >> 20} MB once compiled; the most is 63")
         return cls(
             title,
@@ -48,13 +49,18 @@ class Rules:
     def digest(self) -> bytes:
         return hashlib.sha256(self.body).digest()
 
-    def manifest(self, key: Ed25519PrivateKey, version: int, measurements: Sequence[bytes]) -> bytes:
+    @property
+    def provisions(self) -> bytes:
+        """What a standalone function is sent through the attested channel."""
+        return encode(Provisions(self.secret, self.body))
+
+    def manifest(self, key: Ed25519PrivateKey, version: int, measurements: Sequence[bytes]) -> Signed:
         return sign_manifest(key, version, self.title, ([], [], measurements), self.digest)
 
     def stored(self, key: Ed25519PrivateKey, version: int, measurements: Sequence[bytes], encrypt: bool) -> bytes:
-        """Each body has a key of its own, so the nonce can be zero."""
+        """Returns the content of a signed rule set's file. Each body has its own key, so the nonce can be zero."""
         body = self.body
         if encrypt:
             body = AESGCM(hmac.digest(self.secret, b"rules" + self.digest, "sha256")).encrypt(bytes(12), body, None)
-        signed = raw(key.public_key()) + self.manifest(key, version, measurements)
-        return SIGNED_LABEL + integer(FORMAT, 2) + signed + bytes([encrypt]) + counted(body)
+        rule_set = RuleSet(raw(key.public_key()), self.manifest(key, version, measurements), encrypt, body)
+        return RULE_SET_LABEL + encode(RULE_SET_FORMAT, U16) + encode(rule_set)

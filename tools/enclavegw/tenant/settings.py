@@ -1,4 +1,4 @@
-"""What goes with a policy for the host to read: when to act, and what to route. It holds no secret."""
+"""The settings that go with a policy for the host to read, such as timers and routes. They hold no secret."""
 
 import base64
 import json
@@ -38,17 +38,17 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
     } | {key: value for key, value in optional.items() if value}
 
 
-def _heading(site: Site, record: str) -> dict[str, object]:
+def _common(site: Site, record: str) -> dict[str, object]:
     return {"version": VERSION, "inside_address": str(site.inside.address.ip)} | (
         {"record": record} if record else {}
     )
 
 
 def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None, record: str = "") -> str:
-    """The rule sets are encrypted."""
+    """The rule sets must be encrypted, since the host reads the result."""
     endpoints = [{"name": one.name, "address": str(one.address)} for one in site.endpoints]
     content = {
-        **_heading(site, record),
+        **_common(site, record),
         "tunnels": list(map(tunnel_settings, site.tunnels)),
         "endpoints": endpoints,
     }
@@ -78,4 +78,4 @@ def for_endpoint(site: Site, name: str, record: str = "") -> str:
         if name in tunnel.endpoints
         for subnet in tunnel.remote_subnets
     ]
-    return json.dumps({**_heading(site, record), "routes": routes})
+    return json.dumps({**_common(site, record), "routes": routes})

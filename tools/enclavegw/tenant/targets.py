@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from enclavegw import Failure, say
 from enclavegw.site.model import Endpoint
-from enclavegw.site.values import Port
-from enclavegw.tenant.channel import Role
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import program_measurements
 from enclavegw.tenant.remote import Remote
+from enclavegw.values import Port
+from enclavegw.wire.channel import Role
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ class Target:
     def role(self) -> Role:
         return Role.ENDPOINT if self.endpoint else Role.IKE
 
-    def trust(self, usual: Trust) -> Trust:
-        """An endpoint with a program must be that program, and no other enclave."""
+    def trust(self, general: Trust) -> Trust:
+        """An endpoint with a program must run that program, and no other enclave is accepted."""
         if not self.program:
-            return usual
-        return usual.expecting(self.role.enclave, program_measurements(usual.named, self.program, "its program"))
+            return general
+        return general.expecting(
+            self.role.enclave, program_measurements(general.accepted, self.program, "its program")
+        )
 
     def connect(self) -> closing[Remote]:
         return closing(Remote(self.port, self.tenant, self.endpoint, self.token))
@@ -49,7 +51,8 @@ class Target:
 
 
 def on_each(targets: list[Target], work: Callable[[Target], None]) -> None:
-    """Side by side, so that one that is slow holds up no other. Each failure is told, and then they are counted."""
+    """Works on all targets in parallel, so that a slow one delays no other. Prints each failure, and then raises
+    Failure if there was any."""
 
     def succeeds(target: Target) -> bool:
         try:

@@ -9,21 +9,21 @@ from enclavegw.tenant.policy import Policy
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.targets import Target
 
-BETWEEN_LOOKS, AFTER_REFUSAL = 1.0, 5.0  # seconds
+POLL_SECONDS, RETRY_SECONDS = 1.0, 5.0
 
 
 class Watcher:
-    """It never delivers files that someone is still editing. It reads them again only when another run has
-    provisioned the gateway, and takes them only if they are what that run read."""
+    """It never delivers files that someone is still editing. It rereads them only when another run has provisioned
+    the gateway, and accepts them only if they are the files that the other run read."""
 
     def __init__(self, provisioner: Provisioner) -> None:
         self._provisioner = provisioner
-        self._given: dict[Target, Policy] = {}
-        self._known = provisioner.history.version  # the last provisioning that it has caught up with
+        self._delivered: dict[Target, Policy] = {}
+        self._known_version = provisioner.history.version  # the last provisioning that it has caught up with
         self._started = False
 
     def run(self) -> None:
-        """Until it is interrupted."""
+        """Runs until it is interrupted."""
         watchers: dict[Target, threading.Thread] = {}
         while True:
             watchers = {target: thread for target, thread in watchers.items() if thread.is_alive()}
@@ -36,31 +36,31 @@ class Watcher:
         return {self._provisioner.gateway(), *self._provisioner.endpoints()}
 
     def _watch(self, target: Target) -> None:
-        trouble = ""
+        last_error = ""
         while target in self._targets():
-            pause = BETWEEN_LOOKS
+            pause = POLL_SECONDS
             try:
-                self._tend_endpoint(target) if target.endpoint else self._tend_gateway()
-                trouble = ""
+                self._check_endpoint(target) if target.endpoint else self._check_gateway()
+                last_error = ""
             except (Failure, OSError) as failure:
-                if trouble != (trouble := str(failure)):
+                if last_error != (last_error := str(failure)):
                     say(f"{target}: {failure}; trying on")
                 if getattr(failure, "code", None) not in (Code.NO_ANSWER, Code.NOT_READY):
-                    pause = AFTER_REFUSAL
+                    pause = RETRY_SECONDS
             time.sleep(pause)
 
-    def _tend_gateway(self) -> None:
+    def _check_gateway(self) -> None:
         provisioner = self._provisioner
         provisioner.history.read()
         self._follow_other_run()
         version = provisioner.version_at(provisioner.gateway())
-        if not self._started:  # what the host had before is no news
-            self._known, self._started = provisioner.history.version, True
+        if not self._started:  # a provisioning from before this run started is not another run's
+            self._known_version, self._started = provisioner.history.version, True
         self._follow_other_run()
         moved = peer_names.look_up_again(provisioner.site, provisioner.down_tunnels) if version else None
         if moved:
-            for news in peer_names.changes(provisioner.site, moved):
-                say(news)
+            for change in peer_names.changes(provisioner.site, moved):
+                say(change)
             provisioner.site = moved
         site, policy = provisioner.in_force or (None, None)
         if policy is None or site is not provisioner.site or version < policy.version:
@@ -68,11 +68,11 @@ class Watcher:
                 provisioner.provision_gateway()
             finally:
                 if provisioner.history.is_from(provisioner.site):
-                    self._known = provisioner.history.version
+                    self._known_version = provisioner.history.version
 
     def _follow_other_run(self) -> None:
         provisioner = self._provisioner
-        if (version := provisioner.history.version) == self._known:
+        if (version := provisioner.history.version) == self._known_version:
             return
         site = provisioner.site if provisioner.history.is_from(provisioner.site) else provisioner.read()
         if not provisioner.history.is_from(site):
@@ -81,14 +81,15 @@ class Watcher:
                 "gets neither; run `enclavegw provision` here once they are right"
             )
         provisioner.site = provisioner.accept(site)
-        provisioner.in_force, self._known = (site, provisioner.sign(site, version)), version
+        provisioner.in_force, self._known_version = (site, provisioner.sign(site, version)), version
 
-    def _tend_endpoint(self, target: Target) -> None:
-        """A restart of the gateway alone, which gives the same policy a new version, is no news to an endpoint."""
+    def _check_endpoint(self, target: Target) -> None:
+        """A restart of the gateway alone gives the same policy a new version, and endpoints need not be provisioned
+        again for that."""
         provisioner = self._provisioner
         assert provisioner.in_force is not None
-        policy, given = provisioner.in_force[1], self._given.get(target)
-        lacking = given is None or not given.same_as(policy) or provisioner.version_at(target) == 0
-        if lacking and provisioner.history.version == self._known:  # or this policy has been replaced
+        policy, delivered = provisioner.in_force[1], self._delivered.get(target)
+        outdated = delivered is None or not delivered.same_as(policy) or provisioner.version_at(target) == 0
+        if outdated and provisioner.history.version == self._known_version:  # or this policy has been replaced
             provisioner.provision_endpoint(target)
-            self._given[target] = policy
+            self._delivered[target] = policy

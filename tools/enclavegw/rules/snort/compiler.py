@@ -6,16 +6,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure, one_line
-from enclavegw.rules.scopes import Sets
+from enclavegw import Failure, files, one_line
+from enclavegw.rules.scopes import SetTable
 from enclavegw.rules.snort import options
+from enclavegw.rules.snort.groups import group_rules
 from enclavegw.rules.snort.header import Variables, read_header
-from enclavegw.rules.snort.model import Action, Rule, UnsupportedError, Verb
-from enclavegw.rules.snort.shelves import encode_shelves
+from enclavegw.rules.snort.model import Rule, UnsupportedError
 from enclavegw.rules.text import Compiled, Skipped, Source
-from enclavegw.tenant.record import listed
+from enclavegw.wire.codec import encode
+from enclavegw.wire.ids import (
+    FlowBitsVerb,
+    IdsRuleAction,
+    IdsRules,
+)
 
-MOST_RULES, MOST_FILES, LONGEST_RULE = 65_536, 1024, 65_536
+MAX_RULES, MAX_FILES, MAX_RULE_SIZE = 65_536, 1024, 65_536
 DIRECTIVES = ("var", "ipvar", "portvar", "include", "config")
 OTHER_DIRECTIVES = ("suppress", "event_filter", "rate_filter", "threshold", "preprocessor", "output")
 RULE_START = re.compile(r"(alert|log|pass|drop|block|sdrop|reject)(\s+\w+|\s*$)")
@@ -27,7 +32,7 @@ COMMENTS = re.compile(
 
 
 def _without_comments(source: Source) -> str:
-    """Its lines keep their numbers."""
+    """Removes the comments, and keeps the line numbers."""
 
     def blank(match: re.Match[str]) -> str:
         if match["open"] is not None:
@@ -40,7 +45,8 @@ def _without_comments(source: Source) -> str:
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each with its first line's number. One goes on after a backslash, and a rule to its last parenthesis."""
+    """Yields each statement with its first line's number. A statement continues after a backslash, and a rule
+    continues to its closing parenthesis."""
     start, parts = 0, list[str]()
     for number, whole in enumerate(text.split("\n"), 1):
         if not (line := re.sub(r"^(\w+)\s", r"\1 ", whole.strip().strip("\x1a"))):
@@ -70,19 +76,19 @@ class _Reader:
         self._files.add(source.path.resolve())
         statements: list[tuple[int, str, options.Options | ValueError | None]] = []
         for number, text in _statements(_without_comments(source)):
-            if len(self.rules) + len(statements) >= MOST_RULES:
-                raise Failure(f"{source.path}:{number}: expected at most {MOST_RULES:,} rules")
+            if len(self.rules) + len(statements) >= MAX_RULES:
+                raise Failure(f"{source.path}:{number}: expected at most {MAX_RULES:,} rules")
             statements.append((number, text, self._split(text)))
         votes = Counter(options.is_snort3(found) for _, _, found in statements if isinstance(found, list))
-        usual = None if votes[True] == votes[False] else votes[True] > votes[False]
+        majority = None if votes[True] == votes[False] else votes[True] > votes[False]
         for number, text, found in statements:
             try:
                 if isinstance(found, ValueError):
                     raise found
                 if found is None:
-                    self._obey(source, text)
+                    self._read_directive(source, text)
                 else:
-                    self._add(f"{source.path}:{number}", text, found, usual)
+                    self._add(f"{source.path}:{number}", text, found, majority)
             except ValueError as error:
                 source.fail(number, error)
             except UnsupportedError as reason:
@@ -91,19 +97,19 @@ class _Reader:
 
     @staticmethod
     def _split(text: str) -> options.Options | ValueError | None:
-        """None for a directive."""
+        """Returns a rule's options, the error in them, or None for a directive."""
         if text.lower().partition(" ")[0] in DIRECTIVES + OTHER_DIRECTIVES:
             return None
         try:
-            if len(text) > LONGEST_RULE:
-                raise ValueError(f"expected a rule of at most {LONGEST_RULE:,} characters")
+            if len(text) > MAX_RULE_SIZE:
+                raise ValueError(f"expected a rule of at most {MAX_RULE_SIZE:,} characters")
             if "(" not in text or not text.endswith(")"):
                 raise ValueError("expected a rule: a header, and then options in parentheses")
             return options.split_options(text[text.index("(") + 1 : -1])
         except ValueError as error:
             return error
 
-    def _obey(self, source: Source, text: str) -> None:
+    def _read_directive(self, source: Source, text: str) -> None:
         word, _, rest = text.partition(" ")
         word, rest = word.lower(), rest.strip()
         if word.endswith("var"):
@@ -112,9 +118,9 @@ class _Reader:
             self.variables.define(match[1], match[2])
         elif word == "include":
             path = source.path.parent / self.variables.expand(rest).strip("\"'")
-            if path.resolve() in self._files or len(self._files) == MOST_FILES:
+            if path.resolve() in self._files or len(self._files) == MAX_FILES:
                 raise ValueError(
-                    f"include: expected a file that has not been read, and at most {MOST_FILES} of them"
+                    f"include: expected a file that has not been read, and at most {MAX_FILES} of them"
                 )
             try:
                 included = Source.read(path, source.variables)
@@ -130,12 +136,12 @@ class _Reader:
                 f"{' '.join(text.partition(':')[0].split()[: 1 + (word == 'config')])[:40]} is not supported"
             )
 
-    def _add(self, place: str, text: str, found: options.Options, usual: bool | None) -> None:
-        header = text[: text.index("(")].replace("\N{NO-BREAK SPACE}", " ")
+    def _add(self, place: str, text: str, found: options.Options, majority: bool | None) -> None:
+        header = files.NO_BREAK_SPACE.sub(" ", text[: text.index("(")])
         rule = read_header(header, place, self.variables)
         sticky = options.is_snort3(found)
         options.read_options(
-            rule, found, (len(header.split()) == 2 or usual) if sticky is None else sticky, self._priorities
+            rule, found, (len(header.split()) == 2 or majority) if sticky is None else sticky, self._priorities
         )
         other = self.rules.setdefault((rule.generator, rule.sid), rule)
         if other is not rule and other.revision == rule.revision:
@@ -145,34 +151,34 @@ class _Reader:
             self.skipped.append(Skipped(older.place, older.sid, "another has its sid and a higher rev"))
 
     def leave_out_unreachable(self) -> None:
-        """Those that wait for a flowbit which no rule that is left can set."""
+        """Removes the rules that need a flowbit which no remaining rule can set."""
         while True:
             settable = {
                 bit
                 for rule in self.rules.values()
                 for verb, bits in rule.flow_bits
-                if verb in (Verb.SET, Verb.TOGGLE)
+                if verb in (FlowBitsVerb.SET, FlowBitsVerb.TOGGLE)
                 for bit in bits
             }
-            stuck = [
+            unreachable = [
                 key
                 for key, rule in self.rules.items()
                 for verb, bits in rule.flow_bits
-                if (verb == Verb.ALL_SET and not settable.issuperset(bits))
-                or (verb == Verb.ANY_SET and settable.isdisjoint(bits))
+                if (verb == FlowBitsVerb.ALL_SET and not settable.issuperset(bits))
+                or (verb == FlowBitsVerb.ANY_SET and settable.isdisjoint(bits))
             ]
-            if not stuck:
+            if not unreachable:
                 return
-            for rule in map(self.rules.pop, dict.fromkeys(stuck)):
+            for rule in map(self.rules.pop, dict.fromkeys(unreachable)):
                 self.skipped.append(Skipped(rule.place, rule.sid, "it needs a flowbit that no loaded rule sets"))
 
 
-def _turn(rule: Rule) -> tuple[bool, bool, bool]:
-    """Passes come first, then whatever changes a flowbit, then drops."""
+def _order(rule: Rule) -> tuple[bool, bool, bool]:
+    """Pass rules come first, then rules that change a flowbit, then drop rules."""
     return (
-        rule.action != Action.PASS,
-        all(verb < Verb.SET for verb, _ in rule.flow_bits),
-        rule.action != Action.DROP,
+        rule.action != IdsRuleAction.PASS,
+        all(verb < FlowBitsVerb.SET for verb, _ in rule.flow_bits),
+        rule.action != IdsRuleAction.DROP,
     )
 
 
@@ -181,11 +187,10 @@ def compile_rules(source: Source) -> Compiled:
     reader.read(source)
     source.finish()
     reader.leave_out_unreachable()
-    rules, sets = sorted(reader.rules.values(), key=_turn), Sets()
-    encoded = listed([rule.encode(sets) for rule in rules])
-
+    rules, sets = sorted(reader.rules.values(), key=_order), SetTable()
+    records = [rule.record(sets) for rule in rules]
     return Compiled(
-        bytes([reader.checksums]) + sets.encode() + encoded + encode_shelves(rules),
+        encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules))),
         len(rules),
         tuple(reader.skipped),
         (

@@ -4,32 +4,34 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from enclavegw import values
 from enclavegw.rules import scopes
 from enclavegw.rules.scopes import ANY_ADDRESS, ANY_PORT, Scope, Spans
-from enclavegw.rules.snort.model import Action, Rule, UnsupportedError
+from enclavegw.rules.snort.model import Rule, UnsupportedError
 from enclavegw.rules.text import suggest
-from enclavegw.site import values
+from enclavegw.wire.ids import IdsRuleAction
+from enclavegw.wire.rules import ANY_ICMP, ANY_PROTOCOL
 
 ACTIONS = {
-    "alert": Action.ALERT,
-    "log": Action.ALERT,
-    "pass": Action.PASS,
-    "drop": Action.DROP,
-    "block": Action.DROP,
-    "sdrop": Action.DROP,
+    "alert": IdsRuleAction.ALERT,
+    "log": IdsRuleAction.ALERT,
+    "pass": IdsRuleAction.PASS,
+    "drop": IdsRuleAction.DROP,
+    "block": IdsRuleAction.DROP,
+    "sdrop": IdsRuleAction.DROP,
 }
 OTHER_ACTIONS = ("reject", "reset", "react", "rewrite", "activate", "dynamic", "file_id")
 PROTOCOLS = {
-    "ip": scopes.ANY_PROTOCOL,
-    "icmp": scopes.ANY_ICMP,
+    "ip": ANY_PROTOCOL,
+    "icmp": ANY_ICMP,
     "tcp": scopes.TCP,
     "udp": scopes.UDP,
     "http": scopes.TCP,
 }
-MOST_NESTING = 16
+MAX_NESTING = 16
 
 # Snort 3's defaults.
-USUAL_VARIABLES = {
+DEFAULT_VARIABLES = {
     "HOME_NET": "any",
     "EXTERNAL_NET": "any",
     **{f"{name}_SERVERS": "$HOME_NET" for name in ("DNS", "FTP", "HTTP", "SIP", "SMTP", "SQL", "SSH", "TELNET")},
@@ -47,7 +49,7 @@ USUAL_VARIABLES = {
 
 
 def _split(text: str, separators: str) -> list[str]:
-    """At those that are outside brackets."""
+    """Splits at the separators that are outside brackets."""
     items, depth, start = [], 0, 0
     for at, letter in enumerate(text):
         depth += (letter == "[") - (letter == "]")
@@ -71,17 +73,17 @@ def _port_range(text: str) -> tuple[int, int]:
 
 
 class Variables:
-    """Those from outside the file hold over its own."""
+    """A variable from the site file or the command line overrides the rule file's definition."""
 
     def __init__(self, fixed: Mapping[str, str]) -> None:
-        self._fixed, self._values = fixed, USUAL_VARIABLES | dict(fixed)
+        self._fixed, self._values = fixed, DEFAULT_VARIABLES | dict(fixed)
         self._known: dict[tuple[str, Spans], Spans] = {}
-        self.used = set(USUAL_VARIABLES)
+        self.used = set(DEFAULT_VARIABLES)
         self.addresses = partial(self._set, ANY_ADDRESS, scopes.network)
         self.ports = partial(self._set, ANY_PORT, _port_range)
 
     def define(self, name: str, value: str) -> None:
-        """It may build on what the name meant before."""
+        """The new value may refer to the variable's earlier value."""
         if name not in self._fixed:
             self._values[name] = re.sub(rf"\${name}\b", lambda it: f"[{self._values.get(name, it[0])}]", value)
             self._known.clear()
@@ -91,7 +93,7 @@ class Variables:
 
     def _set(self, whole: Spans, read: Callable[[str], tuple[int, int]], text: str, depth: int = 0) -> Spans:
         if (text, whole) not in self._known:
-            if depth > MOST_NESTING:
+            if depth > MAX_NESTING:
                 raise ValueError("variables or lists are nested too deeply, or one is defined by itself")
             self._known[text, whole] = self._read(whole, read, text, depth + 1)
         if depth == 0 and not self._known[text, whole]:

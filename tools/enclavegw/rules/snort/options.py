@@ -1,4 +1,4 @@
-"""A rule's options, but for those of its payload."""
+"""Parses a rule's options, except those that payload.py parses."""
 
 import difflib
 import hashlib
@@ -7,35 +7,45 @@ from collections.abc import Callable, Mapping
 
 from enclavegw.rules import scopes
 from enclavegw.rules.snort import payload
-from enclavegw.rules.snort.model import BODIES, Area, Kind, Rule, Subject, UnsupportedError, Verb
+from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
 from enclavegw.rules.snort.payload import comparison, number
-from enclavegw.tenant.record import integer
+from enclavegw.wire import limits
+from enclavegw.wire.ids import (
+    Area,
+    Check,
+    CheckOf,
+    FlowBits,
+    FlowBitsVerb,
+    IdsRuleSubject,
+    TestKind,
+    Threshold,
+    ThresholdKind,
+)
+from enclavegw.wire.rules import ANY_PROTOCOL
 
 Options = list[tuple[str, str]]
 
-CHECKS = {  # each with its number in the enclave, and its highest value
-    "dsize": (0, 65535),
-    "ttl": (1, 255),
-    "tos": (2, 255),
-    "id": (3, 65535),
-    "ip_proto": (4, 255),
-    "seq": (6, 2**32 - 1),
-    "ack": (7, 2**32 - 1),
-    "window": (8, 65535),
-    "itype": (9, 255),
-    "icode": (10, 255),
-    "icmp_id": (11, 65535),
-    "icmp_seq": (12, 65535),
+CHECKS = {  # the header field that each option tests, and its highest value
+    "dsize": (CheckOf.PAYLOAD_SIZE, 65535),
+    "ttl": (CheckOf.HOP_LIMIT, 255),
+    "tos": (CheckOf.TRAFFIC_CLASS, 255),
+    "id": (CheckOf.IDENTIFICATION, 65535),
+    "ip_proto": (CheckOf.PROTOCOL, 255),
+    "seq": (CheckOf.SEQUENCE, 2**32 - 1),
+    "ack": (CheckOf.ACKNOWLEDGEMENT, 2**32 - 1),
+    "window": (CheckOf.WINDOW, 65535),
+    "itype": (CheckOf.ICMP_TYPE, 255),
+    "icode": (CheckOf.ICMP_CODE, 255),
+    "icmp_id": (CheckOf.ICMP_ID, 65535),
+    "icmp_seq": (CheckOf.ICMP_SEQUENCE, 65535),
 }
-TCP_FLAGS_CHECK = 5
 TCP_FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "2": 64, "E": 64, "1": 128, "C": 128, "0": 0}
-NOTES = ("reference", "rem", "target")  # which change nothing
-THRESHOLDS = {"limit": 1, "threshold": 2, "both": 3}
+IGNORED = ("reference", "rem", "target")
+THRESHOLDS = {"limit": ThresholdKind.LIMIT, "threshold": ThresholdKind.EACH, "both": ThresholdKind.BOTH}
 OF_REQUESTS = {Area.METHOD, Area.URI, Area.RAW_URI, Area.CLIENT_BODY, Area.FORM}
 OF_RESPONSES = {Area.STATUS_CODE, Area.STATUS_MESSAGE, Area.FILE_DATA}
-WINDOW = 4096
 OTHER_FILES = {"smtp", "imap", "pop3", "ftp", "ftp-data", "netbios-ssn"}
-LACKING = {
+UNSUPPORTED = {
     "dce_": "DCE/RPC is not decoded",
     "sip_": "SIP is not decoded",
     "ssl_": "TLS is not decoded",
@@ -59,7 +69,7 @@ PRIORITIES = {name: priority for priority, names in CLASSES.items() for name in 
 
 
 def split_options(body: str) -> Options:
-    """A semicolon ends one, unless it is escaped or in quotes."""
+    """A semicolon ends an option, unless it is escaped or in quotes."""
     options, at = [], 0
     one = re.compile(r'\s*([\w.-]+)\s*(?::((?:[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
     pcre = re.compile(
@@ -77,7 +87,7 @@ def split_options(body: str) -> Options:
 
 
 def is_snort3(options: Options) -> bool | None:
-    """None if nothing in it tells."""
+    """Returns None if the options would suit either Snort 2 or Snort 3."""
     for index, (name, value) in enumerate(options):
         if name in ("service", "bufferlen") or (name == "content" and not value.endswith('"')):
             return True
@@ -100,10 +110,8 @@ def _text(value: str) -> str:
     return re.sub(r"\\(.)", r"\1", match[1])
 
 
-def _check(rule: Rule, of: int, mask: int, least: int, most: int, negated: bool) -> None:
-    rule.checks.append(
-        bytes([of]) + integer(mask, 4) + integer(min(least, 2**32 - 1), 4) + integer(most, 4) + bytes([negated])
-    )
+def _check(rule: Rule, of: CheckOf, mask: int, least: int, most: int, negated: bool) -> None:
+    rule.checks.append(Check(of, mask, min(least, 2**32 - 1), most, negated))
 
 
 def _flags(rule: Rule, value: str) -> None:
@@ -113,7 +121,7 @@ def _flags(rule: Rule, value: str) -> None:
     bits, ignored = (sum({TCP_FLAGS[letter] for letter in letters or ""}) for letters in (match[2], match[4]))
     mode = match[1] or match[3]
     wanted = 0 if mode in ("*", "!") else bits
-    _check(rule, TCP_FLAGS_CHECK, bits if mode else 0xFF & ~ignored, wanted, wanted, mode == "*")
+    _check(rule, CheckOf.TCP_FLAGS, bits if mode else 0xFF & ~ignored, wanted, wanted, mode == "*")
 
 
 def _flow(rule: Rule, value: str) -> None:
@@ -126,9 +134,9 @@ def _flow(rule: Rule, value: str) -> None:
         elif word in ("established", "not_established"):
             rule.established = word == "established"
         elif word in ("no_stream", "only_stream"):
-            rule.subject = Subject.PACKETS if word == "no_stream" else Subject.STREAM_ONLY
+            rule.subject = IdsRuleSubject.PACKETS if word == "no_stream" else IdsRuleSubject.STREAM_ONLY
         elif word in ("no_frag", "only_frag"):
-            raise UnsupportedError(LACKING["frag"])
+            raise UnsupportedError(UNSUPPORTED["frag"])
         elif word != "stateless":
             raise ValueError(f"unknown argument {word[:20]!r}")
 
@@ -137,11 +145,11 @@ def _flowbits(rule: Rule, value: str) -> None:
     verb, names, *group = [one.strip() for one in f"{value},".split(",")]
     verb, any_of = verb.lower(), "|" in names
     verbs = {
-        "set": Verb.SET,
-        "unset": Verb.UNSET,
-        "toggle": Verb.TOGGLE,
-        "isset": Verb.ANY_SET if any_of else Verb.ALL_SET,
-        "isnotset": Verb.ANY_CLEAR if any_of else Verb.ALL_CLEAR,
+        "set": FlowBitsVerb.SET,
+        "unset": FlowBitsVerb.UNSET,
+        "toggle": FlowBitsVerb.TOGGLE,
+        "isset": FlowBitsVerb.ANY_SET if any_of else FlowBitsVerb.ALL_SET,
+        "isnotset": FlowBitsVerb.ANY_CLEAR if any_of else FlowBitsVerb.ALL_CLEAR,
     }
     if verb == "noalert":
         rule.silent = True
@@ -151,18 +159,17 @@ def _flowbits(rule: Rule, value: str) -> None:
         raise ValueError("expected set, unset, toggle, isset or isnotset and a name; or noalert")
     else:
         bits = (hashlib.sha256(name.strip().encode()).digest()[:8] for name in re.split(r"[&|]", names))
-        rule.flow_bits.append((verbs[verb], tuple(map(int.from_bytes, bits))))
+        rule.flow_bits.append(FlowBits(verbs[verb], tuple(map(int.from_bytes, bits))))
 
 
 def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
     given = {name: "".join(rest) for name, *rest in (part.lower().split() or [""] for part in value.split(","))}
-    kind = 0 if filters else THRESHOLDS.get(given.pop("type", ""))
+    kind = ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
     if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in ("by_src", "by_dst"):
         raise ValueError(f"expected {'' if filters else 'a type, '}track by_src or by_dst, count and seconds")
-    numbers = b"".join(integer(number(given[name], 1, 2**31), 4) for name in ("count", "seconds"))
-    rule.thresholds.insert(
-        0 if filters else len(rule.thresholds), bytes([kind, given["track"] == "by_src"]) + numbers
-    )
+    count, seconds = (number(given[name], 1, 2**31) for name in ("count", "seconds"))
+    threshold = Threshold(kind, given["track"] == "by_src", count, seconds)
+    rule.thresholds.insert(0 if filters else len(rule.thresholds), threshold)
 
 
 def _service(rule: Rule, value: str) -> None:
@@ -190,7 +197,7 @@ READERS: dict[str, Callable[[Rule, str], None]] = {
     "detection_filter": lambda rule, value: _threshold(rule, value, filters=True),
 }
 PAYLOAD = (*payload.TESTS, *payload.MODIFIERS, *payload.BUFFERS)
-KNOWN = (*READERS, *CHECKS, *NOTES, *PAYLOAD)
+KNOWN = (*READERS, *CHECKS, *IGNORED, *PAYLOAD)
 NOT_TYPOS = re.compile(  # Snort's own, which look like ours
     r"http_(raw_(body|cookie|request|status|trailer)|trailer|version|param|encode|true_ip|\w+_(test|match)|(num|max)_\w+)"
     r"|file_(type|meta|group)|(vba|js|cip|modbus|dnp3|mms)_\w+|byte_math|flowint|soid|so|ipopts|regex|sameip|session|resp|replace|rpc"
@@ -198,7 +205,7 @@ NOT_TYPOS = re.compile(  # Snort's own, which look like ours
 
 
 def _unknown(name: str) -> Exception:
-    if reason := next((reason for start, reason in LACKING.items() if name.startswith(start)), None):
+    if reason := next((reason for start, reason in UNSUPPORTED.items() if name.startswith(start)), None):
         return UnsupportedError(reason)
     near = difflib.get_close_matches(name, KNOWN, 1, 0.75)
     if near and not NOT_TYPOS.fullmatch(name) and "." not in name:
@@ -216,7 +223,7 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
     for name, value in options:
         try:
             if (
-                name in (*NOTES, "classtype", "metadata", "service")
+                name in (*IGNORED, "classtype", "metadata", "service")
                 and re.search(rf"\s({'|'.join(KNOWN)})\s*:", value)
                 and name != "rem"
             ):
@@ -237,7 +244,7 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
                 )
             elif name in PAYLOAD:
                 data.read(name, value)
-            elif name not in NOTES:
+            elif name not in IGNORED:
                 raise _unknown(name)
         except ValueError as error:
             raise ValueError(f"{name[:30]}: {error}") from None
@@ -256,18 +263,23 @@ def _choose_subject(rule: Rule) -> None:
         )
         if (
             streamed
-            and max(abs(test.offset.value), test.extent.value * (test.kind == Kind.LENGTH) % 2**31) > WINDOW
+            and max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
+            > limits.STREAM_WINDOW
         ):
-            raise UnsupportedError(f"it looks over {WINDOW:,} bytes ahead, which is more of a stream than is kept")
+            raise UnsupportedError(
+                f"it looks over {limits.STREAM_WINDOW:,} bytes ahead, which is more of a stream than is kept"
+            )
     if Area.FILE_DATA in areas and rule.services & OTHER_FILES:
         raise UnsupportedError("file_data is decoded only from HTTP, not from mail, FTP or SMB")
     if areas - {Area.RAW}:
-        if rule.scope.protocol not in (scopes.TCP, scopes.ANY_PROTOCOL):
+        if rule.scope.protocol not in (scopes.TCP, ANY_PROTOCOL):
             raise UnsupportedError("HTTP is found only in TCP")
-        if rule.checks or rule.subject == Subject.PACKETS:
+        if rule.checks or rule.subject == IdsRuleSubject.PACKETS:
             raise UnsupportedError("it tests both one packet and an HTTP message")
-        rule.subject = Subject.HTTP
+        rule.subject = IdsRuleSubject.HTTP
         if rule.from_server is None and areas & OF_REQUESTS and not areas & OF_RESPONSES:
             rule.from_server = False  # or its response, which has its URI too, would match again
-    elif rule.checks or not rule.tests or all(test.negated and test.kind == Kind.DATA_AT for test in rule.tests):
-        rule.subject = Subject.PACKETS
+    elif (
+        rule.checks or not rule.tests or all(test.negated and test.kind == TestKind.DATA_AT for test in rule.tests)
+    ):
+        rule.subject = IdsRuleSubject.PACKETS

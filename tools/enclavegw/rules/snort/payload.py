@@ -2,10 +2,13 @@
 
 import re
 
+from enclavegw import files
 from enclavegw.rules.snort import pcre
-from enclavegw.rules.snort.model import PCRE_FLAGS, UNLIMITED, Amount, Area, Kind, Test, UnsupportedError
+from enclavegw.rules.snort.model import PCRE_FLAGS, UNLIMITED, PayloadTest, UnsupportedError
+from enclavegw.wire import limits
+from enclavegw.wire.ids import Amount, Area, TestKind, TestOrigin, TestRelation
 
-MOST_TESTS, MOST_VARIABLES, LONGEST_PATTERN = 128, 8, 4096
+MAX_PATTERN_SIZE = 4096
 BUFFERS = {
     **dict.fromkeys(("pkt_data", "raw_data"), Area.RAW),
     "http_method": Area.METHOD,
@@ -54,20 +57,20 @@ MODIFIERS = (
     "fast_pattern_length",
 )
 RELATIONS = {
-    "=": (0, False),
-    "<": (1, False),
-    ">": (2, False),
-    "&": (3, False),
-    "^": (4, False),
-    ">=": (1, True),
-    "<=": (2, True),
+    "=": (TestRelation.EQUAL, False),
+    "<": (TestRelation.LESS, False),
+    ">": (TestRelation.GREATER, False),
+    "&": (TestRelation.SHARES_BITS, False),
+    "^": (TestRelation.DIFFERS, False),
+    ">=": (TestRelation.LESS, True),
+    "<=": (TestRelation.GREATER, True),
 }
 BASES = {"dec": 10, "hex": 16, "oct": 8}
 QUOTED = r'(!?)\s*"((?:[^"\\]|\\.)*)"'
 
 
 def number(text: str, least: int, most: int) -> int:
-    """As C spells them."""
+    """Parses a decimal number, or a hexadecimal one after 0x."""
     match = re.fullmatch(r"([+-]?)(?:0[xX]([\da-fA-F]{1,16})|(\d{1,20}))", text.strip(), re.ASCII)
     value = match and int(match[1] + (match[2] or match[3]), 16 if match[2] else 10)
     if value is None or not least <= value <= most:
@@ -76,7 +79,8 @@ def number(text: str, least: int, most: int) -> int:
 
 
 def comparison(text: str, most: int, inclusive: bool = False) -> tuple[int, int, bool]:
-    """The least, the most, and whether it is negated. <=> has its ends, and <> only if `inclusive`."""
+    """Returns the lowest and highest value, and whether the test is negated. <=> includes its ends, and <> does so
+    only if `inclusive`."""
     if match := re.fullmatch(r"(\w+)\s*<(=?)>\s*(\w+)", text.strip()):
         inside = 0 if match[2] or inclusive else 1
         return number(match[1], 0, most) + inside, max(number(match[3], 0, most) - inside, 0), False
@@ -97,19 +101,20 @@ def _content_bytes(text: str) -> bytes:
     for match in re.finditer(r"\|([^|]*)\||\\(.)|([^|\\]+)|(.)", text, re.DOTALL):
         if match[4] or (match[1] is not None and not re.fullmatch(r"(\s*[\da-fA-F]{2})*\s*", match[1])):
             raise ValueError("expected pairs of hex digits between two bars")
-        pattern += bytes.fromhex(match[1]) if match[1] is not None else (match[2] or match[3]).encode()
-    if not 0 < len(pattern) <= LONGEST_PATTERN:
-        raise ValueError(f"expected 1 to {LONGEST_PATTERN} bytes")
+        pattern += bytes.fromhex(match[1]) if match[1] is not None else files.encode(match[2] or match[3])
+    if not 0 < len(pattern) <= MAX_PATTERN_SIZE:
+        raise ValueError(f"expected 1 to {MAX_PATTERN_SIZE} bytes")
     return pattern
 
 
 class Payload:
-    """In Snort 3 a buffer's name selects it for what follows. In Snort 2, most name the content before them."""
+    """In Snort 3, a buffer's name selects it for the options that follow. In Snort 2, most buffer names modify the
+    content before them."""
 
     def __init__(self, sticky: bool) -> None:
-        self.tests: list[Test] = []
+        self.tests: list[PayloadTest] = []
         self._sticky, self._area, self._header = sticky, Area.RAW, ""
-        self._fresh: set[int] = set()  # the tests before which a buffer was selected
+        self._after_selection: set[int] = set()  # the tests before which a buffer was selected
         self._variables: dict[str, int] = {}
 
     def read(self, name: str, value: str) -> None:
@@ -117,44 +122,48 @@ class Payload:
             self._select(name, value)
         elif name in MODIFIERS:
             self._modify(self._last_content(), name, value)
-        elif len(self.tests) == MOST_TESTS:
-            raise UnsupportedError(f"it has over {MOST_TESTS} payload options")
+        elif len(self.tests) == limits.RULE_TESTS:
+            raise UnsupportedError(f"it has over {limits.RULE_TESTS} payload options")
         else:
-            test = Test(Kind.CONTENT, self._area, self._header)
+            test = PayloadTest(TestKind.CONTENT, self._area, self._header)
             getattr(self, f"_{name}")(test, value)
             if (
                 not self._sticky
                 and test.relative
-                and test.kind != Kind.CONTENT
+                and test.kind != TestKind.CONTENT
                 and test.area == self._area
                 and self.tests
-                and len(self.tests) not in self._fresh
+                and len(self.tests) not in self._after_selection
             ):
                 test.area = self.tests[-1].area
             self.tests.append(test)
 
-    def finish(self) -> list[Test]:
-        """Says which tests are worth trying again, and which need not have earlier ones tried again."""
-        movers: dict[Area, list[Test]] = {}  # on which each area's cursor depends
+    def finish(self) -> list[PayloadTest]:
+        """Sets each test's `retry` and `final`, which limit the matcher's backtracking."""
+        movers: dict[Area, list[PayloadTest]] = {}  # on which each area's cursor depends
         for index, test in enumerate(self.tests):
-            if index in self._fresh:
+            if index in self._after_selection:
                 movers.pop(test.area, None)
             before = movers.get(test.area, [])
             test.relative &= bool(before)
             varies = bool(test.offset.variable or test.extent.variable)
             for earlier in self.tests[:index] if varies else before if test.relative else ():
-                earlier.retry = earlier.kind in (Kind.CONTENT, Kind.PCRE) and not earlier.negated
-            only_later = test.kind == Kind.CONTENT and not test.negated and test.extent == UNLIMITED
+                earlier.retry = earlier.kind in (TestKind.CONTENT, TestKind.PCRE) and not earlier.negated
+            only_later = test.kind == TestKind.CONTENT and not test.negated and test.extent == UNLIMITED
             steady = all(
-                one.kind == Kind.CONTENT and not one.offset.variable and not one.extent.variable for one in before
+                one.kind == TestKind.CONTENT and not one.offset.variable and not one.extent.variable
+                for one in before
             )
             test.final = not varies and (not test.relative or (only_later and steady))
-            if test.kind in (Kind.CONTENT, Kind.PCRE, Kind.BYTE_JUMP, Kind.BYTE_EXTRACT) and not test.negated:
+            if (
+                test.kind in (TestKind.CONTENT, TestKind.PCRE, TestKind.BYTE_JUMP, TestKind.BYTE_EXTRACT)
+                and not test.negated
+            ):
                 movers[test.area] = [*(before if test.relative else ()), test]
         return self.tests
 
-    def _last_content(self) -> Test:
-        content = next((test for test in reversed(self.tests) if test.kind == Kind.CONTENT), None)
+    def _last_content(self) -> PayloadTest:
+        content = next((test for test in reversed(self.tests) if test.kind == TestKind.CONTENT), None)
         if content is None:
             raise ValueError("expected a content before it")
         return content
@@ -168,14 +177,14 @@ class Payload:
             raise UnsupportedError(f"{name} takes no argument here but a header's `field`, other than a cookie")
         self._area, self._header = BUFFERS[name], field[1].lower() if field else ""
         self._area = Area.FORM if self._area == Area.CLIENT_BODY else self._area
-        self._fresh.add(len(self.tests))
+        self._after_selection.add(len(self.tests))
 
     def _amount(self, text: str, least: int = -65535, most: int = 65535) -> Amount:
         if text.strip() in self._variables:
             return Amount(0, self._variables[text.strip()])
         return Amount(number(text, least, most))
 
-    def _content(self, test: Test, value: str) -> None:
+    def _content(self, test: PayloadTest, value: str) -> None:
         match = re.fullmatch(QUOTED + r"\s*((?:,[^,]*)*)", value, re.DOTALL)
         if match is None:
             raise ValueError("expected text in plain double quotes")
@@ -188,11 +197,11 @@ class Payload:
                 raise ValueError(f"unknown modifier {name[:20]!r}")
             self._modify(test, name, "".join(argument))
 
-    def _uricontent(self, test: Test, value: str) -> None:
+    def _uricontent(self, test: PayloadTest, value: str) -> None:
         self._content(test, value)
         test.area = Area.URI
 
-    def _modify(self, content: Test, name: str, value: str) -> None:
+    def _modify(self, content: PayloadTest, name: str, value: str) -> None:
         if name in content.modifiers:
             raise ValueError(f"the content has {name} already")
         content.modifiers.add(name)
@@ -200,7 +209,7 @@ class Payload:
             raise ValueError("offset and depth do not go with distance and within")
         content.relative |= name in ("distance", "within")
         if name == "nocase" or (name == "fast_pattern" and value == "only"):  # Snort 2 matches that in either case
-            content.options = 1
+            content.options, content.pattern = 1, content.pattern.lower()
         elif name in ("offset", "distance"):
             content.offset = self._amount(value)
         elif name in ("depth", "within"):
@@ -208,11 +217,11 @@ class Payload:
         elif name == "rawbytes":
             content.area = Area.RAW
 
-    def _pcre(self, test: Test, value: str) -> None:
+    def _pcre(self, test: PayloadTest, value: str) -> None:
         match = re.fullmatch(r'(!?)\s*"(?:/(.+)/|m(\W)(.+)\3)([a-zA-Z]*)"', value, re.DOTALL)
         if match is None:
             raise ValueError('expected "/expression/flags"')
-        test.kind, test.negated, test.pattern = Kind.PCRE, bool(match[1]), (match[2] or match[4]).encode()
+        test.kind, test.negated, test.pattern = TestKind.PCRE, bool(match[1]), files.encode(match[2] or match[4])
         for flag in match[5]:
             if flag == "K":
                 raise UnsupportedError("raw cookies are not kept")
@@ -222,12 +231,14 @@ class Payload:
             test.area = PCRE_BUFFERS.get(flag, test.area)
         test.relative = "R" in match[5]
         test.factor = min(max(map(int, re.findall(rb"[{,](\d{1,9})(?=[,}])", test.pattern)), default=1), 65535)
-        if fault := pcre.find_fault(test.pattern, test.options):
-            if any(word in fault for word in ("too large", "too deeply", "disabled")):
-                raise UnsupportedError(f"pcre: {fault}")
-            raise ValueError(fault)
+        if error := pcre.find_error(test.pattern, test.options):
+            if any(word in error for word in ("too large", "too deeply", "disabled")):
+                raise UnsupportedError(f"pcre: {error}")
+            raise ValueError(error)
 
-    def _read_number(self, test: Test, size: str, offset: str, flags: list[str], *more: str) -> dict[str, str]:
+    def _read_number(
+        self, test: PayloadTest, size: str, offset: str, flags: list[str], *more: str
+    ) -> dict[str, str]:
         given = {name: "".join(argument) for name, *argument in (flag.split(None, 1) or [""] for flag in flags)}
         if "dce" in given:
             raise UnsupportedError("DCE/RPC is not decoded")
@@ -251,55 +262,56 @@ class Payload:
             raise ValueError(f"expected {example}")
         return arguments
 
-    def _byte_test(self, test: Test, value: str) -> None:
+    def _byte_test(self, test: PayloadTest, value: str) -> None:
         size, operator, operand, offset, *flags = self._arguments(
             value, 4, "a size, an operator, a value and an offset"
         )
         sign = operator.removeprefix("!") or "="
         if not operator or sign not in RELATIONS:
             raise ValueError(f"expected one of the operators {' '.join(RELATIONS)}")
-        test.kind, (test.relation, inverse) = Kind.BYTE_TEST, RELATIONS[sign]
+        test.kind, (test.relation, inverse) = TestKind.BYTE_TEST, RELATIONS[sign]
         octal = re.fullmatch(r"0[0-7]{1,11}", operand)
         test.negated = inverse != operator.startswith("!")
         test.extent = self._amount(str(int(operand, 8)) if octal else operand, 0, 2**32 - 1)
         self._read_number(test, size, offset, flags)
 
-    def _byte_jump(self, test: Test, value: str) -> None:
+    def _byte_jump(self, test: PayloadTest, value: str) -> None:
         size, offset, *flags = self._arguments(value, 2, "a size and an offset")
         given = self._read_number(
             test, size, offset, flags, "multiplier", "align", "from_beginning", "from_end", "post_offset"
         )
-        test.kind, test.extent = Kind.BYTE_JUMP, self._amount(given.get("post_offset", "0"))
-        test.origin = 1 if "from_beginning" in given else 2 if "from_end" in given else 0
+        test.kind, test.extent = TestKind.BYTE_JUMP, self._amount(given.get("post_offset", "0"))
+        if "from_beginning" in given or "from_end" in given:
+            test.origin = TestOrigin.START if "from_beginning" in given else TestOrigin.END
 
-    def _byte_extract(self, test: Test, value: str) -> None:
+    def _byte_extract(self, test: PayloadTest, value: str) -> None:
         size, offset, name, *flags = self._arguments(value, 3, "a size, an offset and a name")
         self._read_number(test, size, offset, flags, "multiplier", "align")
         if not re.fullmatch(r"[a-zA-Z_][\w.-]*", name):
             raise ValueError("expected a name for the variable")
-        test.kind, test.variable = Kind.BYTE_EXTRACT, self._variables.setdefault(name, len(self._variables) + 1)
-        if test.variable > MOST_VARIABLES:
-            raise UnsupportedError(f"it has over {MOST_VARIABLES} variables")
+        test.kind, test.variable = TestKind.BYTE_EXTRACT, self._variables.setdefault(name, len(self._variables) + 1)
+        if test.variable > limits.RULE_VARIABLES:
+            raise UnsupportedError(f"it has over {limits.RULE_VARIABLES} variables")
 
-    def _isdataat(self, test: Test, value: str) -> None:
+    def _isdataat(self, test: PayloadTest, value: str) -> None:
         offset, *flags = self._arguments(value, 1, "a number")
         if set(flags) - {"relative", "rawbytes"}:
             raise ValueError("expected a number, and perhaps `relative`")
-        test.kind, test.negated, test.relative = Kind.DATA_AT, offset.startswith("!"), "relative" in flags
+        test.kind, test.negated, test.relative = TestKind.DATA_AT, offset.startswith("!"), "relative" in flags
         test.offset = self._amount(offset.removeprefix("!"), 0)
 
-    def _bufferlen(self, test: Test, value: str) -> None:
+    def _bufferlen(self, test: PayloadTest, value: str) -> None:
         size, *flags = self._arguments(value, 1, "a length")
         if set(flags) - {"relative", "raw", "norm"}:
             raise ValueError("expected a length, and perhaps `relative`")
         least, most, test.negated = comparison(size, 2**31, not self._sticky)
         test.kind, test.offset, test.extent, test.relative = (
-            Kind.LENGTH,
+            TestKind.LENGTH,
             Amount(least),
             Amount(most),
             "relative" in flags,
         )
 
-    def _urilen(self, test: Test, value: str) -> None:
+    def _urilen(self, test: PayloadTest, value: str) -> None:
         self._bufferlen(test, value)
         test.area = Area.URI if "norm" in value else Area.RAW_URI

@@ -1,4 +1,5 @@
-"""The small values of a site file. Each parser raises ValueError, saying what it expected."""
+"""Parsers for the values in site files, rule files and arguments. Each raises a ValueError that says what it
+expected."""
 
 import math
 import re
@@ -6,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
 
-MOST_SUBNETS = 32
+from enclavegw.wire import limits
+
 PROVISIONING_PORT = 7500
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
 SECONDS: dict[str, float] = {
@@ -29,13 +31,15 @@ SECONDS: dict[str, float] = {
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError("expected text in quotes")
+    if re.search("[\udc80-\udcff]", value):  # as files.decode marks such a byte
+        raise ValueError("it has a byte that is not UTF-8; save the file as UTF-8")
     if not value.strip().isprintable():
         raise ValueError("expected one line of text, with no control characters")
     return value.strip()
 
 
 def texts(value: object) -> list[str]:
-    """A list, or one value."""
+    """Parses a list of strings, or a single string."""
     items = [text(item) for item in (value if isinstance(value, list) else [value])]
     if not items:
         raise ValueError("expected at least one")
@@ -43,7 +47,7 @@ def texts(value: object) -> list[str]:
 
 
 def words(value: object) -> list[str]:
-    """As `texts`, and each may hold several, with commas between them."""
+    """Like `texts`, but each string may hold several words with commas between them."""
     found = [word.strip() for item in texts(value) for word in item.split(",") if word.strip()]
     return texts(found)
 
@@ -88,13 +92,13 @@ class Port:
         return f"[{self.host}]:{self.number}" if ":" in self.host else f"{self.host}:{self.number}"
 
 
-def port(value: object, usual: int = PROVISIONING_PORT) -> Port:
+def port(value: object, default: int = PROVISIONING_PORT) -> Port:
     match = re.fullmatch(
         r"(?:\[([\da-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)) *(?:: *(\d{1,5}))?", text(value).lower(), re.ASCII
     )
-    if match is None or not 0 < int(match[3] or usual) < 65536:
-        raise ValueError(f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{usual}")
-    return Port(match[1] or match[2], int(match[3] or usual))
+    if match is None or not 0 < int(match[3] or default) < 65536:
+        raise ValueError(f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{default}")
+    return Port(match[1] or match[2], int(match[3] or default))
 
 
 def public_key(value: object) -> bytes:
@@ -104,6 +108,10 @@ def public_key(value: object) -> bytes:
     if not digits.strip("0"):
         raise ValueError("this is the sample's; expected the key that `enclavegw keygen` prints")
     return bytes.fromhex(digits)
+
+
+def spell_public_key(key: bytes) -> str:
+    return f"ed25519:{key.hex()}"
 
 
 program = matching(r"\w[\w-]{0,63}", "a program's name, as `enclavegw measure` lists it")
@@ -134,13 +142,13 @@ def address(value: object) -> IPv4Address:
 
 
 def host(value: object) -> IPv4Address | str:
-    """An address, or a host name."""
+    """Parses an address or a host name."""
     named = re.fullmatch(r"([\w-]+\.)*[^\W\d][\w-]*\.?", text(value))
     return text(value).lower() if named else address(value)
 
 
 def _with_slash(spelling: str) -> str:
-    """For an address and its mask with a space between them."""
+    """Rewrites "ADDRESS MASK" as "ADDRESS/MASK"."""
     return re.sub(r"(?<=\d) +(?:(?:net)?mask +)?(?=255\.)", "/", spelling.lower()).replace(" ", "")
 
 
@@ -171,7 +179,7 @@ class Subnet:
 
 
 def _networks(spelling: str) -> list[IPv4Network]:
-    """Also a range, and 10.1/16 and 10.1.*.* for 10.1.0.0/16."""
+    """Parses a prefix or a range. 10.1/16 and 10.1.*.* both mean 10.1.0.0/16."""
     if "-" in spelling:
         first, last = map(IPv4Address, spelling.split("-"))
         return list(summarize_address_range(first, last))
@@ -204,8 +212,8 @@ def subnets(value: object) -> tuple[Subnet, ...]:
     between = r";|(?<=[\d\]]) +(?!255\.|0\.)(?=\d+\.)"
     spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]
     parsed = tuple(dict.fromkeys(one for spelling in texts(spellings) for one in _subnets(spelling)))
-    if len(parsed) > MOST_SUBNETS:
-        raise ValueError(f"expected at most {MOST_SUBNETS} subnets")
+    if len(parsed) > limits.SELECTORS:
+        raise ValueError(f"expected at most {limits.SELECTORS} subnets")
     return parsed
 
 
@@ -215,7 +223,7 @@ def _number_and_unit(value: object) -> tuple[float, str] | None:
 
 
 def seconds(value: object, least: float = 1) -> float:
-    """Also in several units, as 1h30m, and as a clock has it, 1:30:00."""
+    """Parses a duration. It may have several units, as in 1h30m, or be written as 1:30:00."""
     spelling = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", str(value).strip().lower())
     parts, total = re.split(r"(?<=[a-z]) *(?=\d)", spelling), 0.0
     for part in parts:

@@ -1,11 +1,11 @@
-"""The warnings that a site file earns: one about each thing, and not too many."""
+"""Collects a site file's warnings: one for each subject, up to a limit."""
 
 from enclavegw.site.table import Table
 
-MOST_WARNINGS = 20
+MAX_WARNINGS = 20
 
 
-class Cautions:
+class Warnings:
     def __init__(self) -> None:
         self._given: dict[object, str] = {}
 
@@ -14,7 +14,7 @@ class Cautions:
             self._given[about] = f"{table.place(key)}: {message}"
 
     def full(self) -> bool:
-        return len(self._given) >= MOST_WARNINGS
+        return len(self._given) >= MAX_WARNINGS
 
     def texts(self) -> tuple[str, ...]:
         return tuple(self._given.values())

@@ -1,4 +1,4 @@
-"""Waiting for a host whose quote library is slow, so that its outcome is heard."""
+"""Retrying a request while the host's quote library is still busy."""
 
 import time
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from enclavegw import Code, Failure, say
 
-QUOTING_SECONDS, BETWEEN_TRIES = 120, 0.5
+QUOTING_SECONDS, RETRY_SECONDS = 120, 0.5
 
 Result = TypeVar("Result")
 
 
-def while_quoting(work: Callable[[], Result]) -> Result:
+def retry_while_quoting(work: Callable[[], Result]) -> Result:
     deadline, told = time.monotonic() + QUOTING_SECONDS, False
     while True:
         try:
@@ -22,4 +22,4 @@ def while_quoting(work: Callable[[], Result]) -> Result:
             if not told:
                 say(f"{failure}; waiting for it")
             told = True
-        time.sleep(BETWEEN_TRIES)
+        time.sleep(RETRY_SECONDS)

@@ -1,15 +1,18 @@
-"""Reading the files that people save, however their editor encodes them."""
+"""Reading the files that people write, and turning their bytes into text."""
 
-import codecs
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-MOST_BYTES = 16 << 20
+import webencodings
+
+MAX_BYTES = 16 << 20
+NO_BREAK_SPACE = re.compile("[\xa0\udca0]")  # text pasted from a web page has it, in UTF-8 or as a single byte
 
 _digests: ContextVar[set[bytes] | None] = ContextVar("digests", default=None)
 
@@ -25,7 +28,7 @@ def recording() -> Iterator[set[bytes]]:
         _digests.reset(token)
 
 
-def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
+def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError(f"{str(path)!r} is not a file")
@@ -40,17 +43,18 @@ def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
     return data
 
 
-def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark, or else Windows-1252. Lines end in newlines."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[:4].count(0) == 2:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-        except UnicodeDecodeError:
-            continue
-    raise ValueError("the file is not text")
+def decode(data: bytes, errors: str = "surrogateescape") -> str:
+    """Decodes UTF-8, or UTF-16 with a byte-order mark, and ends all lines with newlines. Raises ValueError.
+
+    By default a byte that is not UTF-8 becomes a lone surrogate. So it does no harm in a comment, `values.text`
+    refuses it, and in a secret or a pattern `encode` restores it."""
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors)[0]
+    except UnicodeDecodeError:
+        raise ValueError("the file is not text") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encode(text: str) -> bytes:
+    """Returns UTF-8, with the bytes that `decode` could not read exactly as they were in the file."""
+    return text.encode(errors="surrogateescape")

@@ -1,4 +1,5 @@
-"""Which enclave each of MACsec's transmit keys has gone to. A second would repeat its nonces (trust rule 5)."""
+"""Records which enclave each MACsec transmit key went to. A second enclave would repeat the nonces (trust rule
+5)."""
 
 import fcntl
 import hashlib
@@ -13,7 +14,7 @@ KIND, VERSION = "enclavegw sending keys", 1
 
 
 def claim(key_file: Path, keys: Sequence[bytes], enclave: bytes) -> None:
-    """Before the keys leave. The record is beside the tenant's key, and holds only digests."""
+    """Call this before the keys are sent. The record is a file beside the tenant's key, and holds only digests."""
     path = key_file.with_name(f"{key_file.name}.sent")
     with key_file.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

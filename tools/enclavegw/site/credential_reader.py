@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from cryptography import x509
 
-from enclavegw.site import credentials, values
-from enclavegw.site.cautions import MOST_WARNINGS, Cautions
+from enclavegw.site import credentials
 from enclavegw.site.model import Credentials
 from enclavegw.site.table import Table
+from enclavegw.site.warnings import MAX_WARNINGS, Warnings
 
 Content = TypeVar("Content")
 
@@ -20,37 +20,33 @@ def _expiry(certificate: x509.Certificate) -> datetime:
     return getattr(certificate, "not_valid_after_utc", None) or certificate.not_valid_after.replace(tzinfo=UTC)
 
 
-class Keyring:
-    def __init__(self, folder: Path, tokens: Collection[object], cautions: Cautions) -> None:
-        self._folder, self._tokens, self._warn = folder, tokens, cautions.warn
+class CredentialReader:
+    def __init__(self, folder: Path, tokens: Collection[object], warnings: Warnings) -> None:
+        self._folder, self._tokens, self._warn = folder, tokens, warnings.warn
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
         self.guessable: dict[bytes, str] = {}  # where each such key is first named
 
-    def _file(self, read: Callable[[Path], Content], name: object) -> Content:
-        content: Content = self._load(read, self._path(name))
+    def _file(self, read: Callable[[Path], Content], name: str) -> Content:
+        content: Content = self._load(read, self._folder / name)
         return content
 
-    def _path(self, name: object) -> Path:
-        return self._folder / values.text(name)
-
     def _secret(self, table: Table, key: str, read: Callable[[Path], Content]) -> Content:
-        content = table.need(key, partial(self._file, read))
-        path = table.need(key, self._path)
+        content, path = table.load(key, partial(self._file, read)), self._folder / table[key]
         if path.stat().st_mode & 0o044:
             self._warn(path, table, key, "other users can read the file; chmod 600 mends that")
         return content
 
-    def _certificates(self, value: object) -> tuple[x509.Certificate, ...]:
-        return tuple(one for name in values.texts(value) for one in self._file(credentials.read_certificates, name))
+    def _certificates(self, names: list[str]) -> tuple[x509.Certificate, ...]:
+        return tuple(one for name in names for one in self._file(credentials.read_certificates, name))
 
     def read(self, table: Table) -> Credentials:
         key, chain = None, tuple[x509.Certificate, ...]()
         if "cert_file" in table or "key_file" in table:
             key = signer = self._secret(table, "key_file", credentials.read_private_key)
-            chain = table.need("cert_file", lambda value: credentials.chain_for(signer, self._certificates(value)))
+            chain = table.load("cert_file", lambda names: credentials.chain_for(signer, self._certificates(names)))
             if _expiry(chain[0]) < datetime.now(UTC):
                 self._warn(chain[0], table, "cert_file", f"the certificate expired on {_expiry(chain[0]):%Y-%m-%d}")
-        authorities = table.get("ca_file", self._certificates, ())
+        authorities = table.load("ca_file", self._certificates) if "ca_file" in table else ()
         if key and authorities:
             if "psk_file" in table:
                 table.fail("psk_file", "it would not be used, since both ends have certificates")
@@ -61,7 +57,7 @@ class Keyring:
         if shared_key in self._tokens:
             table.fail("psk_file", "an endpoint has this key as its token, so it lies on a VM")
         if credentials.guessable(shared_key):
-            if shared_key not in self.guessable and len(self.guessable) < MOST_WARNINGS:
+            if shared_key not in self.guessable and len(self.guessable) < MAX_WARNINGS:
                 self.guessable[shared_key] = table.place("psk_file")
             self._warn(
                 shared_key,

@@ -1,0 +1,46 @@
+"""The enclaves' message encoding, written out by hand, so that tests do not depend on the tool's wire package."""
+
+import time
+
+HELLO, ANSWER, PROOF, RECORD, REPLY, ATTEST, EVIDENCE, WITH_TARGET = (bytes([number]) for number in range(1, 9))
+IKE_ROLE, CLIENT_ROLE = 1, 5
+CERTIFICATE_LABEL = b"enclavegw enclave certificate"
+
+
+def integer(value, size):
+    return value.to_bytes(size, "big")
+
+
+def counted(data):
+    return integer(len(data), 4) + data
+
+
+def listed(items):
+    return integer(len(items), 4) + b"".join(items)
+
+
+def address(ipv4):
+    return bytes(24) if ipv4 is None else ipv4.packed.ljust(16, b"\0") + integer(4, 8)
+
+
+def sign_manifest(key, version, name, measurements, digest):
+    ike, esp, *further = map(listed, measurements)
+    numbers = integer(len(measurements), 2) + integer(version, 8) + integer(int(time.time()), 8)
+    manifest = numbers + counted(name.encode()) + ike + esp + digest + b"".join(further)
+    return counted(manifest) + key.sign(b"enclavegw policy manifest" + manifest)
+
+
+class Reader:
+    def __init__(self, data):
+        self.rest = data
+
+    def take(self, size):
+        assert size <= len(self.rest), "the message is cut short"
+        taken, self.rest = self.rest[:size], self.rest[size:]
+        return taken
+
+    def integer(self, size):
+        return int.from_bytes(self.take(size), "big")
+
+    def counted(self):
+        return self.take(self.integer(4))

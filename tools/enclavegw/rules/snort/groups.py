@@ -1,0 +1,56 @@
+"""Groups rules by the traffic that they could match, so that a packet is tested against few of them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from enclavegw.rules import scopes
+from enclavegw.rules.snort.model import Rule
+from enclavegw.wire.ids import Area, IdsRuleSubject, RuleGroup, RuleGroupBy, RuleGroupFor
+
+FEW_PORTS = 128
+
+
+def _keys(rule: Rule) -> Iterator[int]:
+    directions = (0, 1) if rule.from_server is None else (int(rule.from_server),)
+    if rule.subject == IdsRuleSubject.HTTP:
+        fast = rule.fast_pattern()
+        area = Area.RAW_HEADER if fast is None else rule.tests[fast].area  # every message has the first
+        yield from (
+            RuleGroup.key(RuleGroupFor.HTTP, area, scopes.TCP, RuleGroupBy.HTTP, direction)
+            for direction in directions
+        )
+        return
+    subject, scope = (
+        RuleGroupFor.PACKETS if rule.subject == IdsRuleSubject.PACKETS else RuleGroupFor.DATA,
+        rule.scope,
+    )
+    if rule.any_http_port:
+        yield from (
+            RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.HTTP, direction)
+            for direction in directions
+        )
+    for by, spans in (
+        (RuleGroupBy.DESTINATION_PORT, scope.destination_ports),
+        (RuleGroupBy.SOURCE_PORT, scope.source_ports),
+    ):
+        if sum(last - first + 1 for first, last in spans) <= FEW_PORTS:
+            for side in (RuleGroupBy.DESTINATION_PORT, RuleGroupBy.SOURCE_PORT) if rule.both_ways else (by,):
+                yield from (
+                    RuleGroup.key(subject, Area.RAW, scope.protocol, side, port)
+                    for first, last in spans
+                    for port in range(first, last + 1)
+                )
+            return
+    yield RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.NOTHING, 0)
+
+
+def group_rules(rules: Sequence[Rule]) -> list[RuleGroup]:
+    """Keys that have the same rules share a group."""
+    by_key = defaultdict(list)
+    for index, rule in enumerate(rules):
+        for key in _keys(rule):
+            by_key[key].append(index)
+    by_rules = defaultdict(list)
+    for key, indexes in by_key.items():
+        by_rules[tuple(indexes)].append(key)
+    return [RuleGroup(keys, indexes) for indexes, keys in by_rules.items()]

@@ -1,0 +1,32 @@
+"""IP addresses and traffic selectors.
+
+C++: wire/address.hh, wire/sa.hh"""
+
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from enclavegw.wire.codec import U16, U64
+
+
+class Address(NamedTuple):
+    """The bits are left-aligned. Version 0 stands for no address."""
+
+    high: U64 = 0
+    low: U64 = 0
+    version: U64 = 0
+
+    @classmethod
+    def ipv4(cls, address: IPv4Address | int | None) -> "Address":
+        return cls() if address is None else cls(high=int(address) << 32, version=4)
+
+    @classmethod
+    def ipv6(cls, address: int) -> "Address":
+        return cls(*divmod(address, 1 << 64), version=6)
+
+
+class Selector(NamedTuple):
+    prefix: Address
+    prefix_length: U16
+    protocol: U16
+    first_port: U16
+    last_port: U16
