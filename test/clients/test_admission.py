@@ -23,7 +23,7 @@ from enclavegw.site.reader import read_site
 from enclavegw.storing import store
 from enclavegw.tenant import configuration, keys, measurement
 from enclavegw.tenant.evidence import Trust
-from enclavegw.tenant.publishing import Draft
+from enclavegw.tenant.publishing import ConfigurationDraft
 from enclavegw.values import Port
 from enclavegw.wire.channel import Role
 from enclavegw_lab.processes import start_logged
@@ -72,7 +72,7 @@ class RunningService(ExitStack):
         site = read_site(self.folder / "site.toml")
         trust = Trust(measurement.measure(self._installation.images), None, accept_simulated=True)
         one = next(one for one in site.clients.applications if one.name == name)
-        draft = Draft(site, one, key or self.key, trust.accepted)
+        draft = ConfigurationDraft(site, one, key or self.key, trust.accepted)
         content = draft.sign(None)[0]
         if not key:
             draft.path.parent.mkdir(exist_ok=True)

@@ -1,5 +1,5 @@
-"""A client with no enclave, written from enclaves/wire/clients.hh and channel.hh, whose ESP is Scapy's. It has the
-tenant's key, and so any certificate that a test wants."""
+"""A client with no enclave, written from enclaves/features/clients/messages.hh and wire/channel.hh.
+Its ESP is Scapy's. It has the tenant's key, and so any certificate that a test wants."""
 
 import hashlib
 import hmac

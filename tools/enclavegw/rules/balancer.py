@@ -41,11 +41,11 @@ class _Service:
         points = []
         for index, (backend, weight) in enumerate(self.weights.items()):
             if self.round_robin:
-                points += [Point((2 * turn + 1 << 31) // weight, index) for turn in range(weight)]
+                points += [((2 * turn + 1 << 31) // weight, index) for turn in range(weight)]
             else:
                 places = hashlib.shake_128(encode(backend.id, U64)).digest(4 * POINTS_PER_WEIGHT * weight)
-                points += [Point(int.from_bytes(places[at : at + 4]), index) for at in range(0, len(places), 4)]
-        return sorted(points)
+                points += [(int.from_bytes(places[at : at + 4]), index) for at in range(0, len(places), 4)]
+        return list(map(Point._make, sorted(points)))
 
     def record(self) -> Service:
         return Service(*self.key, self.round_robin, self.reply_output, list(self.weights), self.points())
