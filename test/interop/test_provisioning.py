@@ -154,9 +154,9 @@ def test_a_replayed_exchange_is_refused_by_the_port_and_by_the_enclave(cloud, mo
     lines, messages = [], []
 
     class Overheard(Remote):
-        def _talk(self, line, seconds):
+        def _round_trip(self, line, seconds):
             lines.extend([line] if line else [])
-            return super()._talk(line, seconds)
+            return super()._round_trip(line, seconds)
 
     cloud.provision_command()
     with closing(Overheard(Port(*PORT), cloud.public_key)) as remote:
