@@ -57,7 +57,7 @@ class Declarations:
         """Returns the name and the type of each member that the struct's fields() lists."""
         body = self._structs[name]
         return [
-            (member, self.type(re.search(rf"(?m)^ *([\w:<>, ]+) {member}( = .*|\{{\}})?;", body)[1], name))
+            (member, self.type(re.search(rf"(?m)^ *(\w[\w:<>, ]*)\s+{member}( =[^;]*|\{{\}})?;", body)[1], name))
             for member in _split(re.search(r"fields\(\) \{\s*return std::tie\(([^)]*)\)", body)[1])
         ]
 
