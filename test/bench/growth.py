@@ -11,9 +11,9 @@ import ike
 import workloads
 
 from enclavegw import rules
-from enclavegw.lab import Lab
-from enclavegw.router import Router
 from enclavegw.tenant import keys
+from enclavegw_lab.namespaces import Lab
+from enclavegw_lab.router import Router
 from harness.graphs import PACKAGE
 
 TIMES, MOST = 10, 12.5
@@ -43,9 +43,9 @@ def command(installation, folder, *arguments):
 
 def tunnels(installation, count):
     with Lab() as lab:
-        stage = ike.open_stage(lab, installation)
-        responder = ike.start_responder(stage, installation, "soft", count, "default", own_keys=True)
-        gateway = stage.gateway
+        testbed = ike.open_testbed(lab, installation)
+        responder = ike.start_responder(testbed, installation, "soft", count, "default", own_keys=True)
+        gateway = testbed.gateway
         ike.write_site(gateway, count, "default", "always", own_keys=True)
         rows = {"`check`": command(installation, gateway.folder, "check")}
         rows["`up`, until it has started"] = timed(gateway.start), peak(gateway.process.pid)

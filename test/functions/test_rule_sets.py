@@ -10,11 +10,11 @@ from scapy.all import IP, UDP
 
 from enclavegw import Failure
 from enclavegw.control import HandlerError
-from enclavegw.demos.gateway import Machine
 from enclavegw.processes import wait_until
 from enclavegw.rules import KINDS
 from enclavegw.tenant import keys, reports
 from enclavegw.tenant.rule_set import Rules, derive
+from enclavegw_lab.machines import Machine
 from harness.functions import talk
 from harness.graphs import PACKAGE
 
@@ -127,7 +127,7 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
     answers = []
 
     def ask(question):
-        answers.append(it.control.converse("it.report", question))
+        answers.append(it.control.exchange("it.report", question))
         return answers[0]
 
     secret = derive(tenant.key, "secret", "firewall rules")

@@ -1,16 +1,16 @@
-"""The forwarding demo's cloud, with site files for a test to change."""
+"""The lab's cloud, with site files for a test to change."""
 
-from enclavegw import Failure
-from enclavegw.demos.cloud import Cloud, trust_options
-from enclavegw.demos.strongswan import FAR_HOST
+from enclavegw import Failure, values
 from enclavegw.processes import stop, wait_until
 from enclavegw.tenant import keys
-from harness.stage import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
+from enclavegw_lab.cloud import Cloud, trust_options
+from enclavegw_lab.site_to_site import FAR_HOST
+from harness.testbed import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
 
 PORT = ("10.1.0.2", 7500)
 
 
-def operators_half(**tenants):
+def operator_tables(**tenants):
     return {
         "outside": {"interface": "eth0", "address": f"{OURS}/24"},
         "inside": INSIDE,
@@ -18,7 +18,7 @@ def operators_half(**tenants):
     } | {f"tenant.{name}": content for name, content in tenants.items()}
 
 
-class CloudStage(Cloud):
+class CloudTestbed(Cloud):
     """`tables` is the tenant's site file, which `provision` writes anew."""
 
     def __init__(self, lab, installation, driver, backend, vms):
@@ -26,7 +26,9 @@ class CloudStage(Cloud):
         self.charon = None
         self.key = keys.create_tenant_key(self.tenant.folder / "tenant.key")
         self.public_key = keys.raw(self.key.public_key())
-        self.tables = operators_half(acme={"public_key": keys.spell(self.public_key), "max_functions": 16})
+        self.tables = operator_tables(
+            acme={"public_key": values.spell_public_key(self.public_key), "max_functions": 16}
+        )
         (self.gateway.folder / "site.toml").write_text(toml(self.tables))
         self.tunnel = self.tables["tunnel.t"] = dict(TUNNEL)
         self.tenant.write_secret("key", KEY.encode())
@@ -36,10 +38,10 @@ class CloudStage(Cloud):
             vm.write_secret(name, (self.tenant.folder / name).read_bytes())
 
     def operators_file(self):
-        return toml(operators_half(acme=self.tables["tenant.acme"]))
+        return toml(operator_tables(acme=self.tables["tenant.acme"]))
 
     def join(self):
-        """For `Wire`. The peer is joined from the start."""
+        """Does nothing, since the peer is linked from the start. `Wire` calls this."""
 
     def start(self, **tunnel):
         self.tunnel |= tunnel
@@ -76,7 +78,7 @@ class CloudStage(Cloud):
         return result.stderr
 
     def status(self):
-        return self.gateway.agent.ask("status", tenant="acme")
+        return self.gateway.agent.request("status", tenant="acme")
 
     def read(self, handler):
         with self.gateway.router() as router:
@@ -96,7 +98,7 @@ class CloudStage(Cloud):
     def rekey(self, who):
         before = set(self.children())
         if who == "enclavegw":
-            self.gateway.agent.ask("rekey", tenant="acme", tunnel="t")
+            self.gateway.agent.request("rekey", tenant="acme", tunnel="t")
         else:
             self.charon.swanctl("--rekey", "--child", "t")
         self.wait(lambda: (now := self.children()) and before.isdisjoint(now), f"{who}'s rekey")

@@ -6,22 +6,22 @@ from contextlib import suppress
 
 from enclavegw.processes import wait_until
 
-PATIENCE = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almost before `send` returns.
+TIMEOUT = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almost before `send` returns.
 
 
 class Datagrams:
-    """From an address, which the sender need not have, to one that the receiver has."""
+    """UDP from an address that the sender need not have, to one that the receiver has."""
 
     def __init__(self, sender, source, receiver, destination):
         self._sender, self._receiver = sender.open_socket(), receiver.open_socket()
         self._sender.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
         self._sender.bind((source, 0))
         self._receiver.bind((destination, 0))
-        self._receiver.settimeout(PATIENCE)
+        self._receiver.settimeout(TIMEOUT)
         self._round = 0
 
     def arrive(self):
-        """Whether any of three does."""
+        """Sends three datagrams, and returns whether any arrives."""
         self._round += 1
         payload = b"plaintext %d" % self._round
         for _ in range(3):
@@ -48,9 +48,9 @@ def listen(namespace, port):
 class Login:
     """A TCP connection, if it can be made."""
 
-    def __init__(self, caller, source, listener, address, patience=0.5):
+    def __init__(self, caller, source, listener, address, timeout=0.5):
         self._caller, self._called = caller.open_socket(kind=socket.SOCK_STREAM), None
-        self._caller.settimeout(patience)
+        self._caller.settimeout(timeout)
         self._caller.bind((source, 0))
         try:
             self._caller.connect((address, listener.getsockname()[1]))
@@ -58,7 +58,7 @@ class Login:
             self._caller.close()
         else:
             self._called = listener.accept()[0]
-            self._called.settimeout(patience)
+            self._called.settimeout(timeout)
 
     def works(self):
         if self._called is None:
@@ -80,7 +80,7 @@ def nft(namespace, script):
 
 
 def delete_rules(namespace):
-    """All of the guard's, as an administrator's script might."""
+    """Deletes all of the guard's routing rules, as an administrator's script might."""
     rules = [line.partition(":")[0] for line in namespace.run("ip rule show").splitlines() if "fwmark" in line]
     script = "".join(f"rule delete priority {priority}\n" for priority in rules)
     subprocess.run([*namespace.wrapper, "ip", "-batch", "-"], input=script, text=True, check=True, timeout=30)

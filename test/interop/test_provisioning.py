@@ -10,22 +10,23 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
-from enclavegw.hosting import port
 from enclavegw.processes import stop
+from enclavegw.provisioning import port
 from enclavegw.site.reader import read_site
-from enclavegw.site.values import Port
 from enclavegw.tenant import channel, settings
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
 from enclavegw.tenant.remote import Remote
+from enclavegw.values import Port
+from enclavegw.wire.channel import MessageType, Role
 from harness import ike, pki
-from harness.caps import capped
 from harness.cloud import PORT
 from harness.ike import Peer, Wire
-from harness.sockets import overfeed
-from harness.stage import KEY, THEIRS, toml
+from harness.resource_limits import limited
+from harness.sockets import send_endless_line
 from harness.tenants import SUITE
+from harness.testbed import KEY, THEIRS, toml
 
 
 @pytest.fixture
@@ -91,7 +92,9 @@ def test_an_older_policy_is_refused_and_a_newer_ends_only_what_it_disallows(clou
     cloud.tables["policy"] = policy = {"version": 5}
     cloud.provision()
     Peer(Wire(cloud)).connect()
-    assert ike.SA in dict(ike.show_chain(Wire(cloud, "198.51.100.8"), [pki.issue("far", root, names=[THEIRS])]))
+    assert ike.SA in dict(
+        ike.authenticate_with_certificates(Wire(cloud, "198.51.100.8"), [pki.issue("far", root, names=[THEIRS])])
+    )
 
     def in_router():
         with cloud.gateway.router() as router:
@@ -134,7 +137,7 @@ def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
     cloud.tenant.launch(*cloud.provision_command(), "--watch", "--measurements", "trusted")
     cloud.wait(lambda: "provisioned with" in cloud.tenant.log, "the first provisioning")
     trusted.write_text(re.sub(r"[0-9a-f]{64}", "ab" * 32, trusted.read_text()))
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: "it is another build" in cloud.tenant.log, "a refusal")
     assert not cloud.status()["provisioned"]
 
@@ -142,7 +145,7 @@ def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
 def provision_by(exchange, cloud, key):
     cloud.provision_command()
     trust = Trust(measure(cloud.installation.images), None, accept_simulated=True)
-    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust.named)
+    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust.accepted)
     channel.provision(exchange, key, policy, trust)
 
 
@@ -151,15 +154,15 @@ def test_a_replayed_exchange_is_refused_by_the_port_and_by_the_enclave(cloud, mo
     lines, messages = [], []
 
     class Overheard(Remote):
-        def _talk(self, line, seconds):
+        def _round_trip(self, line, seconds):
             lines.extend([line] if line else [])
-            return super()._talk(line, seconds)
+            return super()._round_trip(line, seconds)
 
     cloud.provision_command()
     with closing(Overheard(Port(*PORT), cloud.public_key)) as remote:
         remote.log_in(cloud.key, settings.for_gateway(read_site(cloud.tenant.folder / "site.toml")))
         provision_by(lambda message: messages.append(message) or remote.exchange(message), cloud, cloud.key)
-    cloud.gateway.agent.ask("destroy")
+    cloud.gateway.agent.request("destroy")
     cloud.wait(lambda: not cloud.status()["provisioned"], "a fresh enclave")
 
     assert "it is replayed" in answers(cloud, *lines)[0]["error"]
@@ -176,9 +179,9 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
     monkeypatch.setattr(socket, "create_connection", lambda *_: call(cloud))
     stranger, named = Ed25519PrivateKey.generate(), {"tenant": cloud.public_key.hex()}
     with closing(Remote(Port(*PORT), cloud.public_key)) as remote:
-        assert channel.attest(remote.exchange, channel.Role.IKE).tenant is None
+        assert channel.attest(remote.exchange, Role.IKE).tenant is None
         with pytest.raises(Failure, match="log in first"):
-            remote.exchange(channel.HELLO)
+            remote.exchange(MessageType.HELLO)
     with closing(Remote(Port(*PORT), cloud.public_key)) as remote, pytest.raises(Failure, match="another key"):
         remote.log_in(stranger)
     with pytest.raises(Failure, match="another tenant"):
@@ -200,17 +203,17 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
         (b"READ config\r\n", "expected a line with a JSON object"),
         (b"[" * 1000 + b"\n", "expected a line with a JSON object"),
         (random.Random(1).randbytes(100) + b"\n", "expected a line with a JSON object"),
-        (b"x" * port.STRANGER.line, "at most 1024 bytes"),
+        (b"x" * port.ANONYMOUS_LIMITS.line, "at most 1024 bytes"),
     ):
         assert error in answers(cloud, line)[0]["error"]
 
-    idle = [call(cloud) for _ in range(port.STRANGER.connections + 1)]
+    idle = [call(cloud) for _ in range(port.ANONYMOUS_LIMITS.connections + 1)]
     assert idle[0].makefile("rb").read().count(b"\n") <= 1  # the oldest made way
     cloud.provision()
     assert idle[-1].makefile("rb").read().count(b"\n") == 1  # and each has its time
 
     def throttled():
-        said = answers(cloud, *[evidence] * port.STRANGER.requests)
+        said = answers(cloud, *[evidence] * port.ANONYMOUS_LIMITS.requests)
         return any("too many requests" in one.get("error", "") for one in said)
 
     assert any(throttled() for _ in range(100))
@@ -218,8 +221,8 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
 
 
 def test_lines_with_no_end_are_cut_short(cloud):
-    with capped(cloud.gateway.process.pid, 256):
-        assert all(overfeed(call(cloud)) < 32 << 20 for _ in range(port.STRANGER.connections * 2))
+    with limited(cloud.gateway.process.pid, 256):
+        assert all(send_endless_line(call(cloud)) < 32 << 20 for _ in range(port.ANONYMOUS_LIMITS.connections * 2))
         cloud.provision()
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from enclavegw import Failure
+from enclavegw import Failure, values
 from enclavegw.tenant import keys
-from harness.campus import application, campus_tables
+from harness.client_testbed import application, client_tables
 from harness.saving import SAVED
-from harness.stage import TUNNEL, toml
+from harness.testbed import TUNNEL, toml
 
 TENANT = "ed25519:" + "ab" * 32
 
@@ -17,7 +17,7 @@ def site(folder):
         keys.create_shared_key(folder.path / f"{name}.token")
     folder.write("weak.token", "password1")
     folder.write("same.token", (folder.path / "a.token").read_bytes())
-    return lambda **tables: toml(campus_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
+    return lambda **tables: toml(client_tables(TENANT) | {"application.one": application("tun", 1)} | tables)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_nftables_takes_the_sets_and_their_renewal(folder, site, enclavegw, lab)
 
 
 def test_the_commands_say_what_they_lack(folder, site, enclavegw):
-    public = keys.spell(keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key()))
+    public = values.spell_public_key(keys.raw(keys.create_tenant_key(folder.path / "tenant.key").public_key()))
     folder.write("site.toml", site(clients={}).replace(TENANT, public))
     client = ("client", "--admission", "127.0.0.1:1", "--tenant", public)
     for arguments, cause in (

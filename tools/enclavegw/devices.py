@@ -8,31 +8,43 @@ import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from ipaddress import IPv4Address
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
 from enclavegw import Failure, say
-from enclavegw.site.model import Side
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
-USUAL_MTU = 1500
+DEFAULT_MTU = 1500
 PCI_ADDRESS = r"(?:[\da-fA-F]{4}:)?[\da-fA-F]{2}:[\da-fA-F]{2}\.[0-7]"
 VMBUS_ID = r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
 NO_PCI_DEVICE = "0000:00:00.0"  # the host bridge; with nothing allowed, DPDK would open every NIC
 
 # An af_packet ring's slots. The kernel takes 66 bytes of each, and a frame that fills one may have been cut.
 SLOT_OVERHEAD = 66 + 1 + 14 + 4  # with the Ethernet header and a VLAN tag
-USUAL_SLOT, PAGE, LARGEST_SLOT = 2048, 4096, 65280  # a DPDK buffer holds no more
-MOST_SLOTS, MOST_RING_BYTES = 1024, 16 << 20
-BUFFERS_OF_A_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
+DEFAULT_SLOT_BYTES, PAGE_BYTES, MAX_SLOT_BYTES = 2048, 4096, 65280  # a DPDK buffer holds no more
+MAX_SLOTS, MAX_RING_BYTES = 1024, 16 << 20
+BUFFERS_PER_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
 
-_answers: dict[tuple[str, int], bytes] = {}
+_ioctl_results: dict[tuple[str, int], bytes] = {}
 _largest_mtus: dict[str, int] = {}
 
 
+@dataclass(frozen=True)
+class Side:
+    """A gateway's outside or inside: the interface and its addresses."""
+
+    interface: str
+    address: IPv4Interface
+    gateway: IPv4Address | None
+    mac: str | None
+    mtu: int | None
+    vlan: int | None = None
+
+
 def pci_addresses(device: str) -> list[str]:
-    """In full. A failsafe device has those of its parts."""
+    """Returns a device's PCI addresses with their domains. A failsafe device has one for each sub-device."""
     return [("0000:" + one.lower())[-12:] for one in re.findall(rf"(?:^|,dev\()({PCI_ADDRESS})", device)]
 
 
@@ -53,36 +65,40 @@ def needs_huge_pages(device: str) -> bool:
 
 
 def _argument(device: str, key: str) -> str | None:
-    """`key` is a pattern."""
+    """Returns the value of a device argument. `key` is a regular expression."""
     found = re.search(rf",(?:{key})=([^,)]+)", device)
     return found[1] if found else None
 
 
 def _packet_interface(side: Side) -> str | None:
-    """The kernel's interface, if the port is an af_packet device."""
+    """Returns the kernel's name for the interface, if the port is an af_packet device."""
     if side.interface.startswith("net_af_packet"):
         return _argument(side.interface, "iface")
     return side.interface if is_kernel_interface(side) else None
 
 
 def _slot_size(side: Side) -> int:
-    """For all that the interface lets in, and not only for what we send."""
+    """A slot must hold the largest frame that the interface receives, which may exceed our own MTU."""
     needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
-    return USUAL_SLOT if needed <= USUAL_SLOT else min(math.ceil(needed / PAGE) * PAGE, LARGEST_SLOT)
+    return (
+        DEFAULT_SLOT_BYTES
+        if needed <= DEFAULT_SLOT_BYTES
+        else min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
+    )
 
 
 def _ring_arguments(side: Side) -> str:
-    """Those that the site file's device string leaves open."""
+    """Returns the af_packet ring's arguments that the site file's device string does not set."""
     slot = _slot_size(side)
     if _argument(side.interface, "framesz|blocksz"):
         return ""
-    size = "" if slot == USUAL_SLOT else f",framesz={slot},blocksz={math.lcm(slot, PAGE)}"
-    count = min(MOST_SLOTS, MOST_RING_BYTES // slot // 16 * 16)  # whole blocks
+    size = "" if slot == DEFAULT_SLOT_BYTES else f",framesz={slot},blocksz={math.lcm(slot, PAGE_BYTES)}"
+    count = min(MAX_SLOTS, MAX_RING_BYTES // slot // 16 * 16)  # whole blocks
     return size if _argument(side.interface, "framecnt") else f"{size},framecnt={count}"
 
 
 def device(side: Side, name: str) -> str:
-    """`name` tells the two sides' devices apart."""
+    """Returns the side's DPDK device string. `name` makes a virtual device's name unique."""
     if is_kernel_interface(side):
         return f"net_af_packet_{name},iface={side.interface}{_ring_arguments(side)}"
     if _packet_interface(side):
@@ -91,34 +107,36 @@ def device(side: Side, name: str) -> str:
     return re.sub(rf"(?:^|(?<=,dev\()){PCI_ADDRESS}", lambda it: pci_addresses(it[0])[0], side.interface)
 
 
-def later_device(side: Side) -> str:
-    """For a graph to open. An interface that has been made anew, or needs another ring, is another device."""
-    index = int.from_bytes(_ask_kernel(side, SIOCGIFINDEX)[:4], "little")
-    made = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
-    own, _, arguments = device(side, made).partition(",")
-    return f"{own.lower() if is_vmbus(side) else own},{arguments}"
+def hotplug_device(side: Side) -> str:
+    """Returns the device string with which a graph opens the port after DPDK has started. Its name changes when the
+    interface is recreated or needs another ring."""
+    index = int.from_bytes(_interface_ioctl(side, SIOCGIFINDEX)[:4], "little")
+    suffix = hashlib.sha256(f"{side.interface} {index} {mtu(side)} {_slot_size(side)}".encode()).hexdigest()[:8]
+    base_name, _, arguments = device(side, suffix).partition(",")
+    return f"{base_name.lower() if is_vmbus(side) else base_name},{arguments}"
 
 
 def port_name(side: Side, name: str) -> str:
-    """As FromDPDKPort takes it. The port of a vdev_netvsc device has a name that only the router knows."""
+    """Returns the name for FromDPDKPort. Only the router knows the port's name for a vdev_netvsc device, so that is
+    given as the whole device string."""
     if side.interface.startswith("net_vdev_netvsc"):
         return f'"{side.interface}"'
-    own = device(side, name).partition(",")[0]
-    return own.lower() if is_vmbus(side) else own
+    base_name = device(side, name).partition(",")[0]
+    return base_name.lower() if is_vmbus(side) else base_name
 
 
-def _ask_kernel(side: Side, request: int) -> bytes:
-    """Nothing if it is no interface of the kernel's. One that has gone keeps its last answers, so that a graph for
-    many tenants stays valid when one of them loses its interface."""
+def _interface_ioctl(side: Side, request: int) -> bytes:
+    """Returns no bytes if the side is not a kernel interface. For an interface that has gone, it returns the last
+    result, so that a graph stays valid when one of its tenants loses its interface."""
     if (name := _packet_interface(side)) is None:
         return b""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        _answers[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
-    return _answers.get((name, request), b"")
+        _ioctl_results[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
+    return _ioctl_results.get((name, request), b"")
 
 
 def kernel_index(side: Side) -> int:
-    """0 if it is not there now."""
+    """Returns 0 if the interface does not exist now."""
     try:
         return socket.if_nametoindex(_packet_interface(side) or side.interface)
     except OSError:
@@ -126,34 +144,35 @@ def kernel_index(side: Side) -> int:
 
 
 def kernel_flags(side: Side) -> int:
-    return int.from_bytes(_ask_kernel(side, SIOCGIFFLAGS)[:2], "little")
+    return int.from_bytes(_interface_ioctl(side, SIOCGIFFLAGS)[:2], "little")
 
 
 def kernel_mtu(side: Side) -> int | None:
-    return int.from_bytes(_ask_kernel(side, SIOCGIFMTU)[:4], "little") or None
+    return int.from_bytes(_interface_ioctl(side, SIOCGIFMTU)[:4], "little") or None
 
 
 def set_largest_mtu(side: Side, largest: int) -> None:
-    """Of a device that only DPDK can ask."""
+    """Records the largest MTU of a device that only DPDK can query."""
     _largest_mtus[side.interface] = largest
 
 
 def mtu(side: Side) -> int:
-    """For sending."""
-    return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, USUAL_MTU), USUAL_MTU)
+    """Returns the MTU for sending."""
+    return side.mtu or min(kernel_mtu(side) or _largest_mtus.get(side.interface, DEFAULT_MTU), DEFAULT_MTU)
 
 
 def identity(side: Side) -> object:
-    """It changes when a running port no longer fits its interface: that was made anew, or its MTU needs another
-    ring or graph. It is None while the interface is gone, and constant for any device but af_packet."""
+    """Returns a value that changes when the port must be reopened, because its interface was recreated or its MTU
+    needs another ring or graph. The value is None while the interface is gone, and constant for any device but
+    af_packet."""
     if _packet_interface(side) is None:
         return side.interface
     index = kernel_index(side)
     return (index, _slot_size(side), mtu(side)) if index else None
 
 
-def kernel_has(address: IPv4Address) -> bool:
-    """On any interface."""
+def kernel_has_address(address: IPv4Address) -> bool:
+    """Whether any of the kernel's interfaces has this address."""
     return (
         re.search(
             rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", Path("/proc/net/fib_trie").read_text()
@@ -163,19 +182,19 @@ def kernel_has(address: IPv4Address) -> bool:
 
 
 def known_mac(side: Side) -> str | None:
-    """Without asking DPDK."""
+    """Returns the MAC address, if it can be known without DPDK."""
     if side.mac or not is_kernel_interface(side):
         return side.mac
-    return _ask_kernel(side, SIOCGIFHWADDR)[2:8].hex(":") or None
+    return _interface_ioctl(side, SIOCGIFHWADDR)[2:8].hex(":") or None
 
 
 def _buffer_megabytes(devices: Sequence[str]) -> int:
-    """What their jumbo frames need, beyond the usual."""
+    """Returns the extra memory that these devices need for jumbo frames."""
     slots = (int(size) for one in devices if (size := _argument(one, "framesz") or "").isdigit())
-    return sum(BUFFERS_OF_A_PORT * slot >> 20 for slot in slots)
+    return sum(BUFFERS_PER_PORT * slot >> 20 for slot in slots)
 
 
-def _takes_interfaces_unasked(root: Path) -> bool:
+def _netvsc_claims_interfaces(root: Path) -> bool:
     """On Hyper-V, DPDK's vdev_netvsc driver takes each interface that has no route, unless it is named."""
     return any(root.glob("sys/bus/vmbus/devices/*")) and any(
         root.glob("usr/lib/*/dpdk/pmds-*/librte_net_vdev_netvsc.so*")
@@ -186,15 +205,15 @@ def dpdk_arguments(
     devices: Sequence[str],
     threads: int = 1,
     megabytes: int = 256,
-    later: Sequence[str] = (),
+    hotplugged: Sequence[str] = (),
     root: Path = Path("/"),
 ) -> list[str]:
-    """No files shared with other DPDK programs and no pinning; and for virtual devices alone, no huge pages.
-    `later` are devices that a graph will open."""
-    cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *later]
+    """DPDK shares no files with other programs and pins no thread. It uses huge pages only for real NICs.
+    `hotplugged` are the devices that a graph will open later."""
+    cores, every = ",".join(map(str, sorted(os.sched_getaffinity(0)))), [*devices, *hotplugged]
     real = [one.removesuffix(",") for one in every if re.match(f"{PCI_ADDRESS}|{VMBUS_ID}", one)]
     virtual = [one for one in devices if one not in real]
-    if _takes_interfaces_unasked(root) and not any(one.startswith("net_vdev_netvsc") for one in virtual):
+    if _netvsc_claims_interfaces(root) and not any(one.startswith("net_vdev_netvsc") for one in virtual):
         virtual.append("net_vdev_netvsc,ignore=1")
     if any(map(needs_huge_pages, every)):
         # A failsafe device opens its own parts. A netvsc device needs the PCI bus open, for its virtual function.
@@ -207,7 +226,8 @@ def dpdk_arguments(
 
 
 def check_interface(name: str, side: Side, shared: bool = False) -> None:
-    """`name` is its table's in the site file. A `shared` one is the kernel's too, with the same address."""
+    """Raises Failure if the interface cannot be used. `name` is its table in the site file. The kernel may have the
+    same address on a `shared` interface."""
     if not is_kernel_interface(side):
         return
     present = [interface for _, interface in socket.if_nameindex()]
@@ -221,14 +241,14 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
         raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
     if not kernel_flags(side) & IFF_RUNNING:
         say(f"warning: {side.interface} has no link")
-    if mtu(side) > (most := kernel_mtu(side) or 0):
-        raise Failure(f"{name}.mtu: expected at most {most}, which is the MTU of {side.interface}")
-    if not shared and kernel_has(side.address.ip):
+    if mtu(side) > (limit := kernel_mtu(side) or 0):
+        raise Failure(f"{name}.mtu: expected at most {limit}, which is the MTU of {side.interface}")
+    if not shared and kernel_has_address(side.address.ip):
         say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
 def _claimed_name(side: Side, root: Path) -> str | None:
-    """The same for each spelling of an interface. None for a device that no other process can have."""
+    """Returns one name for all spellings of an interface, or None if no other process can open the device."""
     device = side.interface
     name = device if is_kernel_interface(side) else _argument(device, "remote")
     if name is None and (addresses := pci_addresses(device)):
@@ -243,15 +263,15 @@ def _claimed_name(side: Side, root: Path) -> str | None:
 
 
 def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
-    """For as long as the socket is open. Its name belongs to the network namespace, as the interface does.
-    `name` is the side's table in the site file."""
-    held = socket.socket(socket.AF_UNIX)
+    """Locks the interface for as long as the returned socket is open. The socket's abstract name belongs to the
+    network namespace, as the interface does. `name` is the side's table in the site file."""
+    lock = socket.socket(socket.AF_UNIX)
     if interface := _claimed_name(side, root):
         try:
-            held.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
+            lock.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
         except OSError:
-            held.close()
+            lock.close()
             raise Failure(
                 f"{name}.interface: another gateway is running with {interface}, or another table names it too"
             ) from None
-    return held
+    return lock

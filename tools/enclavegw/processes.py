@@ -6,9 +6,12 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from enclavegw import Failure
+from enclavegw.storing import store
 
 Command = Sequence[str | Path]
 
@@ -17,49 +20,50 @@ TIED_TO_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")
 
 
 def program(name: str) -> str:
-    """Also looks in sbin, which is not on an ordinary user's PATH."""
+    """Returns a program's path. It also looks in sbin, which is not on an ordinary user's PATH."""
     path = shutil.which(name, path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin")
     if path is None:
         raise Failure(f"the program {name} is not installed")
     return path
 
 
-def start_logged(command: Command, folder: Path, environment: Mapping[str, str]) -> subprocess.Popen[str]:
-    """In the folder, with its output added to the file `log` there."""
-    with (folder / "log").open("a") as log:
+@dataclass(frozen=True)
+class Launch:
+    """A long-running program's command line and environment, and the files that it reads from its folder."""
+
+    command: Command
+    environment: Mapping[str, str]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def start(
+        self, folder: Path, wrapper: Command = (), output: IO[str] | None = None, umask: int = -1
+    ) -> subprocess.Popen[str]:
+        """Writes the files, and starts the program in the folder. `wrapper` is a command that runs it."""
+        for path, content in ((folder / name, content) for name, content in self.files.items()):
+            if not path.exists() or path.read_bytes() != content:  # a full disk must not prevent a restart
+                store(path, content)
         return subprocess.Popen(
-            command,
+            [*wrapper, *TIED_TO_PARENT, *self.command],
             cwd=folder,
-            env=environment,
+            env=self.environment,
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=output,
+            stderr=output,
             text=True,
-            start_new_session=True,
+            start_new_session=True,  # Ctrl-C reaches only this process, which stops its children in order
+            umask=umask,
         )
 
 
-def stop(process: subprocess.Popen[str], patience: int = 10) -> None:
-    """The signal is repeated each second, since FastClick with several threads now and then sleeps through one."""
-    for _ in range(patience):
+def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:
+    """Sends SIGTERM each second, since FastClick with several threads sometimes misses one, and then SIGKILL."""
+    for _ in range(timeout):
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=1)
             return
     process.kill()
     process.communicate()
-
-
-def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
-    """The output of a process that must end well, and in time."""
-    try:
-        output, _ = process.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired:
-        stop(process)
-        raise Failure(f"{what} did not finish in {timeout:g} seconds") from None
-    if process.returncode != 0:
-        raise Failure(f"{what} failed:\n{output.strip()}")
-    return output
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

@@ -1,68 +1,29 @@
-"""A running Click router, on either driver, with its control socket."""
+"""The command line and the environment with which a Click router is started, on either driver."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from enclavegw import Failure
-from enclavegw.control import Control
 from enclavegw.installation import Driver
-from enclavegw.processes import TIED_TO_PARENT, Command, start_logged, stop, wait_until
+from enclavegw.processes import Launch
+from enclavegw.run_folder import ROUTER_SOCKET
 
 
-def router_environment(driver: Driver, backend: str | None) -> dict[str, str]:
-    chosen = {"ENCLAVEGW_BACKEND": backend} if backend else {}
-    return {**os.environ, "CLICKPATH": str(driver.package_folder), **chosen}
+def router_environment(driver: Driver, backend: str | None = None, folder: Path | None = None) -> dict[str, str]:
+    variables = {"CLICKPATH": driver.package_folder, "ENCLAVEGW_BACKEND": backend, "RUNTIME_DIRECTORY": folder}
+    return os.environ | {name: str(value) for name, value in variables.items() if value}
 
 
-class Router:
-    """Starts a graph and waits until it answers. `options` go to the driver; `wrapper` runs it."""
+@dataclass(frozen=True)
+class RouterSetup:
+    graph_file: str
+    graph: str
+    options: Sequence[str] = ()  # for the driver, such as DPDK's
+    defines: Sequence[str] = ()  # each is NAME=value
+    files: Mapping[str, bytes] = field(default_factory=dict)  # that the graph reads
 
-    def __init__(
-        self,
-        driver: Driver,
-        graph: str,
-        *,
-        backend: str | None = None,
-        options: Sequence[str] = (),
-        defines: Mapping[str, object] | None = None,
-        wrapper: Command = (),
-    ) -> None:
-        with ExitStack() as resources:
-            # The graph may hold keys, and the socket controls the gateway: the folder is ours alone.
-            folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
-            self.socket_path = folder / "control"
-            self._log = folder / "log"
-            (folder / "graph.click").write_text(graph)
-            assignments = [f"{name}={value}" for name, value in (defines or {}).items()]
-            command: Command = [driver.program, *options, "-R", "-u", self.socket_path, "graph.click", *assignments]
-            environment = router_environment(driver, backend) | {"RUNTIME_DIRECTORY": str(folder)}
-            self.process = start_logged([*wrapper, *TIED_TO_PARENT, *command], folder, environment)
-            resources.callback(stop, self.process)
-            wait_until(self._connect, f"{driver.name} to start", timeout=120)
-            resources.callback(self.control.close)
-            self._resources = resources.pop_all()
-
-    def _connect(self) -> bool:
-        if self.process.poll() is not None:
-            raise Failure(f"the router did not start:\n{self.log.strip()}")
-        try:
-            self.control = Control(self.socket_path)
-        except (FileNotFoundError, ConnectionError):
-            return False
-        return True
-
-    @property
-    def log(self) -> str:
-        return self._log.read_text(errors="replace")
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def __enter__(self) -> "Router":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def launch(self, driver: Driver, environment: Mapping[str, str]) -> Launch:
+        """The router accepts hot-swaps, and has its ControlSocket in its folder."""
+        command = [str(driver.program), *self.options, "-R", "-u", ROUTER_SOCKET, self.graph_file, *self.defines]
+        return Launch(command, environment, {**self.files, self.graph_file: self.graph.encode()})

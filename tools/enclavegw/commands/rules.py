@@ -7,18 +7,18 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, rules, say
-from enclavegw.commands import lone_function, options
+from enclavegw import Failure, rules, say, values
+from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
-from enclavegw.hosting.port import ProvisioningPort
 from enclavegw.installation import BACKENDS
-from enclavegw.rules.text import SIGNED_LABEL, Compiled
-from enclavegw.site import values
+from enclavegw.provisioning.port import ProvisioningPort
+from enclavegw.rules.text import Compiled
 from enclavegw.storing import store
-from enclavegw.tenant import channel, keys, measurement, sending_keys
+from enclavegw.tenant import channel, keys, measurement, transmit_keys
 from enclavegw.tenant.manifest import new_version
-from enclavegw.tenant.record import counted
 from enclavegw.tenant.rule_set import Rules
+from enclavegw.wire.channel import Role
+from enclavegw.wire.function import RULE_SET_LABEL
 
 DESCRIPTION = """For network functions. `check` says how many rules load, and why the rest do not. `sign` makes the
 file that an element's RULES names. `push` attests a function that stands alone, and gives it its rules and its key
@@ -97,7 +97,7 @@ def register(commands: options.Commands) -> None:
 
     parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
     _add_signing(parser)
-    lone_function.add_arguments(parser)
+    standalone_function.add_arguments(parser)
     add_trust(parser)
     parser.set_defaults(run=push)
 
@@ -109,8 +109,8 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
-    options.add_running(parser, with_socket=True)
-    parser.set_defaults(run=serve, lasting=True)
+    options.add_gateway_location(parser, with_socket=True)
+    parser.set_defaults(run=serve, long_running=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:
@@ -127,7 +127,7 @@ def _summary(kind: str, compiled: Compiled) -> str:
     )
 
 
-def _be_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
+def _check_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
     if arguments.strict and compiled.skipped:
         raise Failure(f"{len(compiled.skipped):,} rules are left out, and --strict is given")
 
@@ -146,12 +146,12 @@ def check(arguments: argparse.Namespace) -> None:
         print("\n" * bool(compiled.skipped) + _summary(kind, compiled))
         for reason, count in Counter(one.reason for one in compiled.skipped).most_common():
             print(f"{count:7,} left out: {reason}")
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
 
 
 def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = _compile(arguments)
-    _be_strict(arguments, compiled)
+    _check_strict(arguments, compiled)
     if compiled.skipped:
         say(f"warning: {len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
     return kind, compiled
@@ -161,7 +161,7 @@ def sign(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     out = arguments.out or arguments.file.with_suffix(".signed")
     with suppress(FileNotFoundError), out.open("rb") as old:
-        if old.read(len(SIGNED_LABEL)) not in (SIGNED_LABEL, b""):
+        if old.read(len(RULE_SET_LABEL)) not in (RULE_SET_LABEL, b""):
             raise Failure(f"{out} is not a signed rule set, so it is not overwritten; --out names another")
     if compiled.has_keys and arguments.encrypt:
         raise Failure("a file can be loaded twice, and its keys then repeat nonces; `rules push` keeps them secret")
@@ -176,7 +176,7 @@ def sign(arguments: argparse.Namespace) -> None:
         if arguments.measurements:
             raise
         builds = {}  # they load all the same, and only cannot be upgraded
-    named = measurement.named(
+    named = measurement.select(
         builds, "function", ["sgx"] if arguments.encrypt and not arguments.accept_simulated else BACKENDS
     )
     version = arguments.version or new_version()
@@ -191,21 +191,21 @@ def push(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     trust = trust_reader(arguments)()
     given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
-    with lone_function.connect(arguments, key) as function:
-        statement = channel.attest(function.exchange, channel.Role.FUNCTION)
-        trust.judge(statement.evidence)
+    with standalone_function.connect(arguments, key) as function:
+        statement = channel.attest(function.exchange, Role.FUNCTION)
+        trust.verify(statement.evidence)
         ours = (statement.tenant, statement.gateway) == (keys.raw(key.public_key()), given.title)
         version = arguments.version or new_version(statement.version if ours else 0)
-        manifest = given.manifest(key, version, trust.named("function"))
-        opened = channel.Channel(function.exchange, key, channel.Role.FUNCTION, given.title, manifest, trust)
-        if compiled.sending_keys:
-            sending_keys.claim(arguments.key, compiled.sending_keys, opened.enclave_key)
-        opened.deliver("", False, counted(given.secret) + counted(given.body), version)
-    print(f"{given.title}: version {version} is in force; {_summary(kind, compiled)}; {opened.finding.summary}")
+        manifest = given.manifest(key, version, trust.accepted("function"))
+        opened = channel.Channel(function.exchange, key, Role.FUNCTION, given.title, manifest, trust)
+        if compiled.transmit_keys:
+            transmit_keys.claim(arguments.key, compiled.transmit_keys, opened.enclave_key)
+        opened.deliver("", False, given.provisions, version)
+    print(f"{given.title}: version {version} is in force; {_summary(kind, compiled)}; {opened.enclave.summary}")
 
 
 def serve(arguments: argparse.Namespace) -> None:
-    function, quoter = lone_function.on_this_host(arguments, arguments.tenant)
+    function, quoter = standalone_function.on_this_host(arguments, arguments.tenant)
     with (
         closing(ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)),
         suppress(KeyboardInterrupt),

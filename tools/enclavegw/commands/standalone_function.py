@@ -1,0 +1,57 @@
+"""The tenant's two ways to reach a standalone function: this host's router, or the port of `rules serve`."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Failure, values
+from enclavegw.commands import options
+from enclavegw.control import HandlerError
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, quoter_for
+from enclavegw.provisioning.standalone_function import StandaloneFunction
+from enclavegw.tenant.channel import Reply
+from enclavegw.tenant.keys import raw
+from enclavegw.tenant.remote import Remote
+from enclavegw.wire.channel import MessageType
+
+
+def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    where = parser.add_mutually_exclusive_group(required=required)
+    where.add_argument("--element", metavar="NAME", help="the function, in a router on this machine")
+    where.add_argument(
+        "--remote", type=options.checked(values.port), metavar="ADDRESS[:PORT]", help="where `rules serve` listens"
+    )
+    options.add_gateway_location(parser, with_socket=True)
+
+
+def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[StandaloneFunction, Quoter | None]:
+    gateway_client = options.gateway_client(arguments)
+    with gateway_client.router() as router:
+        try:
+            router.read(f"{arguments.element}.report")
+        except HandlerError:
+            raise Failure(f"the graph has no network function named {arguments.element}") from None
+        backend = router.read(f"{arguments.element}.backend")
+    return StandaloneFunction(gateway_client.router, arguments.element, tenant), quoter_for(backend)
+
+
+class _Local:
+    def __init__(self, function: StandaloneFunction, quoter: Quoter | None) -> None:
+        self._function, self._quoter, self.report = function, quoter, function.report
+
+    def exchange(self, message: bytes) -> Reply:
+        return exchange_quoted(
+            self._function.exchange, message, self._quoter if message.startswith(MessageType.HELLO) else None
+        )
+
+
+@contextmanager
+def connect(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> Iterator[Remote | _Local]:
+    if arguments.element:
+        yield _Local(*on_this_host(arguments, raw(key.public_key())))
+        return
+    with closing(Remote(arguments.remote, raw(key.public_key()))) as remote:
+        remote.log_in(key)
+        yield remote

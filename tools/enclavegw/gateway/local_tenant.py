@@ -1,0 +1,72 @@
+"""The tenant of a gateway with no provisioning port. It is the operator, so `up` provisions the enclave itself."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from ipaddress import IPv4Network
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enclavegw import Failure
+from enclavegw.gateway.processes import GatewayProcesses
+from enclavegw.gateway.tenant import GatewayTenant
+from enclavegw.guard import GatewayGuard
+from enclavegw.site.model import Site
+from enclavegw.tenant import settings
+from enclavegw.tenant.channel import Reply, provision
+from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.manifest import new_version
+from enclavegw.tenant.measurement import measure
+from enclavegw.tenant.policy import sign_policy
+from enclavegw.values import Subnet
+from enclavegw.wire import limits
+from enclavegw.wire.channel import MessageType
+
+
+class LocalTenant(GatewayTenant[Site]):
+    def __init__(self, processes: GatewayProcesses, guard: GatewayGuard, site: Site) -> None:
+        super().__init__(processes, guard, "", site)
+        self._key = Ed25519PrivateKey.generate()  # it lasts as long as the enclaves that pin it, and is not stored
+        measurements = measure(processes.installation.images, [processes.supervisor.backend])
+        self._trust = Trust(measurements, None, accept_simulated=True)
+        self._has_large_enclaves = (
+            len(site.tunnels) > limits.USUAL_TUNNELS or processes.supervisor.backend == "soft"
+        )
+        self._delivered: Site | None = None
+
+    def keeps_enclaves(self, entry: Site) -> bool:
+        return True
+
+    def check(self, entry: Site) -> None:
+        if len(entry.tunnels) > limits.USUAL_TUNNELS and not self._has_large_enclaves:
+            raise Failure(f"growing past {limits.USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
+
+    def cover(self, entry: Site) -> Callable[[], None]:
+        def networks(subnets: Iterable[Subnet]) -> frozenset[IPv4Network]:
+            return frozenset(one.network for one in subnets)
+
+        return self._cover(
+            entry, [(networks(it.local_subnets), networks(it.remote_subnets)) for it in entry.tunnels]
+        )
+
+    def reconcile(self, provisioned: bool) -> None:
+        if not provisioned or self._delivered is not self.entry:
+            with self._processes.working():
+                self.provision(self.entry)
+
+    def provision(self, site: Site, before_record: Callable[[], None] | None = None) -> int:
+        """Returns the policy's version. `before_record` is called after the enclave has accepted the policy in a
+        dry run, and before it takes the policy."""
+        agent, its_settings = self._processes.agent, settings.for_gateway(site)
+
+        def exchange(message: bytes) -> Reply:
+            if not message.startswith(MessageType.RECORD):
+                return Reply(agent.to_enclave(message))
+            if before_record:
+                agent.to_enclave(MessageType.DRY_RUN + message, its_settings)
+                before_record()
+            return Reply(agent.to_enclave(message, its_settings))
+
+        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust.accepted)
+        provision(exchange, self._key, policy, self._trust)
+        self._delivered = site
+        return policy.version

@@ -1,0 +1,246 @@
+"""Parsers for the values in site files, rule files and arguments. Each raises a ValueError that says what it
+expected."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
+
+from enclavegw.wire import limits
+
+PROVISIONING_PORT = 7500
+PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
+SECONDS: dict[str, float] = {
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "m": 60,
+    "min": 60,
+    "minute": 60,
+    "h": 3600,
+    "hour": 3600,
+    "hr": 3600,
+    "w": 604800,
+    "week": 604800,
+    "d": 86400,
+    "day": 86400,
+}
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("expected text in quotes")
+    if re.search("[\udc80-\udcff]", value):  # as files.decode marks such a byte
+        raise ValueError("it has a byte that is not UTF-8; save the file as UTF-8")
+    if not value.strip().isprintable():
+        raise ValueError("expected one line of text, with no control characters")
+    return value.strip()
+
+
+def texts(value: object) -> list[str]:
+    """Parses a list of strings, or a single string."""
+    items = [text(item) for item in (value if isinstance(value, list) else [value])]
+    if not items:
+        raise ValueError("expected at least one")
+    return items
+
+
+def words(value: object) -> list[str]:
+    """Like `texts`, but each string may hold several words with commas between them."""
+    found = [word.strip() for item in texts(value) for word in item.split(",") if word.strip()]
+    return texts(found)
+
+
+def choice(value: object, choices: tuple[str, ...]) -> str:
+    if text(value).lower() not in choices:
+        raise ValueError(f"expected {' or '.join(choices)}")
+    return text(value).lower()
+
+
+def matching(pattern: str, expected: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not re.fullmatch(pattern, text(value), re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return text(value)
+
+    return parse
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"[0-9]{1,20}", str(value).strip()) or not least <= int(str(value)) <= most:
+            raise ValueError(f"expected {least} to {most}")
+        return int(str(value))
+
+    return parse
+
+
+def flag(value: object) -> bool:
+    spelling = str(value).strip().lower()
+    if spelling not in ("true", "false", "yes", "no"):
+        raise ValueError("expected true or false")
+    return spelling in ("true", "yes")
+
+
+@dataclass(frozen=True)
+class Port:
+    host: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.number}" if ":" in self.host else f"{self.host}:{self.number}"
+
+
+def port(value: object, default: int = PROVISIONING_PORT) -> Port:
+    match = re.fullmatch(
+        r"(?:\[([\da-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)) *(?:: *(\d{1,5}))?", text(value).lower(), re.ASCII
+    )
+    if match is None or not 0 < int(match[3] or default) < 65536:
+        raise ValueError(f"expected an address or a host name, and perhaps a port, such as 192.0.2.10:{default}")
+    return Port(match[1] or match[2], int(match[3] or default))
+
+
+def public_key(value: object) -> bytes:
+    digits = "".join(text(value).lower().split()).removeprefix("ed25519:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError("expected ed25519: and 64 hex digits, as `enclavegw keygen` prints them")
+    if not digits.strip("0"):
+        raise ValueError("this is the sample's; expected the key that `enclavegw keygen` prints")
+    return bytes.fromhex(digits)
+
+
+def spell_public_key(key: bytes) -> str:
+    return f"ed25519:{key.hex()}"
+
+
+program = matching(r"\w[\w-]{0,63}", "a program's name, as `enclavegw measure` lists it")
+
+
+def digests(value: object) -> list[bytes]:
+    spellings = [word.lower().removeprefix("0x") for word in words(value)]
+    if not all(re.fullmatch(r"[0-9a-f]{64}", word) for word in spellings):
+        raise ValueError("expected 64 hex digits for each, as `enclavegw measure` prints them")
+    return list(map(bytes.fromhex, spellings))
+
+
+def _refuse_ipv6(spelling: str) -> None:
+    if ":" in spelling:
+        raise ValueError("expected IPv4, since generated graphs do not route IPv6")
+
+
+def address(value: object) -> IPv4Address:
+    spelling = text(value)
+    _refuse_ipv6(spelling)
+    try:
+        parsed = IPv4Address(spelling)
+    except ValueError:
+        raise ValueError(f"expected an address such as 198.51.100.7, not {spelling!r}") from None
+    if parsed.is_unspecified or parsed.is_multicast or parsed.is_reserved:
+        raise ValueError(f"expected one host's address, not {spelling!r}")
+    return parsed
+
+
+def host(value: object) -> IPv4Address | str:
+    """Parses an address or a host name."""
+    named = re.fullmatch(r"([\w-]+\.)*[^\W\d][\w-]*\.?", text(value))
+    return text(value).lower() if named else address(value)
+
+
+def _with_slash(spelling: str) -> str:
+    """Rewrites "ADDRESS MASK" as "ADDRESS/MASK"."""
+    return re.sub(r"(?<=\d) +(?:(?:net)?mask +)?(?=255\.)", "/", spelling.lower()).replace(" ", "")
+
+
+def interface_address(value: object) -> IPv4Interface:
+    spelling = _with_slash(text(value))
+    host, _, length = spelling.partition("/")
+    own = address(host)
+    try:
+        return IPv4Interface(f"{own}/{length}")
+    except ValueError:
+        raise ValueError(f"expected an address with its prefix length, such as {own}/24") from None
+
+
+@dataclass(frozen=True)
+class Subnet:
+    network: IPv4Network
+    protocol: int = 0
+    first_port: int = 0
+    last_port: int = 65535
+
+    @property
+    def has_ports(self) -> bool:
+        return (self.first_port, self.last_port) != (0, 65535)
+
+    def __str__(self) -> str:
+        ports = f"/{self.first_port}-{self.last_port}" if self.has_ports else ""
+        return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
+
+
+def _networks(spelling: str) -> list[IPv4Network]:
+    """Parses a prefix or a range. 10.1/16 and 10.1.*.* both mean 10.1.0.0/16."""
+    if "-" in spelling:
+        first, last = map(IPv4Address, spelling.split("-"))
+        return list(summarize_address_range(first, last))
+    start, slash, length = spelling.partition("/")
+    parts = start.split(".")
+    if "*" in parts and not slash and set(parts[parts.index("*") :]) == {"*"} and len(parts) <= 4:
+        parts, slash, length = parts[: parts.index("*")], "/", str(8 * parts.index("*"))
+    if length.isdigit() and int(length) <= 8 * len(parts):
+        parts += ["0"] * (4 - len(parts))
+    return [IPv4Network(".".join(parts) + slash + length, strict=False)]
+
+
+def _subnets(spelling: str) -> list[Subnet]:
+    _refuse_ipv6(spelling)
+    match = re.fullmatch(r"([\d./*-]+)(?:\[(\w+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", _with_slash(spelling))
+    try:
+        if match is None:
+            raise ValueError
+        networks = _networks(match[1])
+        protocol = PROTOCOLS.get(match[2]) or int(match[2] or 0)
+        first, last = int(match[3] or 0), int(match[4] or match[3] or 65535)
+        if protocol > 255 or not first <= last <= 65535 or (match[3] and protocol not in (6, 17, 132)):
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"expected a subnet such as 10.1.0.0/16 or 10.1.0.7[tcp/443], not {spelling!r}") from None
+    return [Subnet(network, protocol, first, last) for network in networks]
+
+
+def subnets(value: object) -> tuple[Subnet, ...]:
+    between = r";|(?<=[\d\]]) +(?!255\.|0\.)(?=\d+\.)"
+    spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]
+    parsed = tuple(dict.fromkeys(one for spelling in texts(spellings) for one in _subnets(spelling)))
+    if len(parsed) > limits.SELECTORS:
+        raise ValueError(f"expected at most {limits.SELECTORS} subnets")
+    return parsed
+
+
+def _number_and_unit(value: object) -> tuple[float, str] | None:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", str(value).strip().lower())
+    return (float(match[1]), match[2]) if match else None
+
+
+def seconds(value: object, least: float = 1) -> float:
+    """Parses a duration. It may have several units, as in 1h30m, or be written as 1:30:00."""
+    spelling = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", str(value).strip().lower())
+    parts, total = re.split(r"(?<=[a-z]) *(?=\d)", spelling), 0.0
+    for part in parts:
+        number, unit = _number_and_unit(part) or (0, "?")
+        unit = unit or ("s" if len(parts) == 1 else "?")
+        total += number * (
+            SECONDS.get(unit) or SECONDS.get(unit.removesuffix("s") if len(unit) > 2 else "", math.nan)
+        )
+    if not least <= total <= 365 * 86400:
+        raise ValueError(f'expected a duration such as "30s", "20m" or "8h", from {least:g}s to 365d')
+    return total
+
+
+def amount(value: object, least: int) -> int:
+    number, unit = _number_and_unit(value) or (-1, "")
+    match = re.fullmatch(r"(?:([kmgt])(i?))?b?", unit)
+    scale = (1024 if match[2] else 1000) ** " kmgt".index(match[1] or " ") if match else 0
+    if not least <= number * scale <= 2**62:
+        raise ValueError(f'expected a number such as 5000000 or "5M", at least {least}')
+    return int(number * scale)

@@ -1,0 +1,159 @@
+"""The demo of a tunnel with strongSwan, through rekeys, a hot-swap and restarts."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from enclavegw import Failure, generate
+from enclavegw.installation import Driver, Installation
+from enclavegw.processes import stop, wait_until
+from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step, swap_in_mid_stream
+from enclavegw_lab.capture import Capture
+from enclavegw_lab.charon import Charon
+from enclavegw_lab.machines import Gateway
+from enclavegw_lab.namespaces import Lab, Namespace
+from enclavegw_lab.site_to_site import FAR_HOST, make_hosts, make_router
+from enclavegw_lab.traffic import finish_ping, reaches
+
+TOPOLOGY = "10.1.0.2 -- enclavegw 198.51.100.1 == IKEv2 and ESP == strongSwan 198.51.100.7 -- 10.2.0.2"
+TUNNEL = "head-office"
+
+
+def swanctl_conf(key: str) -> str:
+    """Returns the peer's configuration, which uses strongSwan's default proposals."""
+    return f"""
+        connections {{
+            cloud {{
+                local_addrs = 198.51.100.7
+                remote_addrs = 198.51.100.1
+                local {{
+                    auth = psk
+                }}
+                remote {{
+                    auth = psk
+                }}
+                children {{
+                    net {{
+                        local_ts = 10.2.0.0/16
+                        remote_ts = 10.1.0.0/24
+                    }}
+                }}
+            }}
+        }}
+        secrets {{
+            ike {{
+                secret = "{key}"
+            }}
+        }}
+    """
+
+
+def _rekey(gateway: Gateway, counter: str, start_rekey: Callable[[], object]) -> None:
+    """Each rekey ends with a Delete, after which one Child SA is left."""
+    before = gateway.tunnel(TUNNEL)[counter]
+    start_rekey()
+    wait_until(lambda: gateway.tunnel(TUNNEL)[counter] > before, "the rekey")
+    wait_until(lambda: [len(sa["children"]) for sa in gateway.tunnel(TUNNEL)["ike_sas"]] == [1], "the old SA's end")
+    time.sleep(0.3)
+
+
+def _rekey_under_ping(host: Namespace, gateway: Gateway, charon: Charon) -> None:
+    ping = host.start(f"ping -q -c 1000 -i 0.004 {FAR_HOST}")
+    for who, what, counter, start_rekey in (
+        (
+            "enclavegw",
+            "Child SA",
+            "child_rekeys",
+            partial(gateway.agent.request, "rekey", tunnel=TUNNEL, sa="child"),
+        ),
+        ("strongSwan", "IKE SA", "ike_rekeys", partial(charon.swanctl, "--rekey", "--ike", "cloud")),
+        ("strongSwan", "Child SA", "child_rekeys", partial(charon.swanctl, "--rekey", "--child", "net")),
+        ("enclavegw", "IKE SA", "ike_rekeys", partial(gateway.agent.request, "rekey", tunnel=TUNNEL, sa="ike")),
+    ):
+        _rekey(gateway, counter, start_rekey)
+        say(f"{who} rekeyed the {what}")
+    say(finish_ping(ping))
+
+
+def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> None:
+    began = time.monotonic()
+    cause()
+    wait_until(
+        lambda: gateway.tunnel(TUNNEL)["state"] == "up" and reaches(host, FAR_HOST), "the tunnel", timeout=90
+    )
+    say(f"the tunnel carries pings again after {time.monotonic() - began:.1f} s")
+
+
+def _ping_unanswered(host: Namespace) -> None:
+    ping = host.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
+    expect("10 packets transmitted, 0 received" in ping.communicate(timeout=30)[0], "expected 10 unanswered pings")
+    say(f"the host sent 10 more pings to {FAR_HOST}")
+
+
+def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, charon: Charon) -> None:
+    gateway.start()
+    wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
+    quote(gateway.log)
+    say(finish_ping(host.start(f"ping -q -c 5 -i 0.1 {FAR_HOST}")))
+
+    step("Rekeying from both ends during 1000 pings")
+    _rekey_under_ping(host, gateway, charon)
+
+    step("Hot-swapping the gateway's graph during 4 seconds of iperf3")
+    with gateway.router() as router:
+        graph = (gateway.run_folder / generate.GRAPH).read_text()
+        carry_iperf3(host, peer, FAR_HOST, partial(swap_in_mid_stream, router, graph, "during_iperf3"))
+
+    for service in ("agent", "router"):
+        step(f"Killing the {service}, which `up` starts again")
+        _recover(host, gateway, partial(gateway.kill, service))
+
+    step("Killing strongSwan and starting it again; it forgets the tunnel, and only the liveness check can tell")
+    charon.kill()
+    _recover(host, gateway, charon.start)
+
+    step("Stopping the gateway")
+    stop(gateway.process)
+    if gateway.process.returncode != 0 or "ESTABLISHED" in charon.swanctl("--list-sas"):
+        raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
+    say("strongSwan was told, and has deleted its SAs")
+    quote(gateway.log.splitlines()[-1])
+    _ping_unanswered(host)
+
+
+def run(installation: Installation, driver: Driver, backend: str) -> None:
+    with Lab() as lab:
+        step("Making three network namespaces")
+        host, gateway_namespace, peer = make_hosts(lab)
+        lab.link(gateway_namespace, "eth0", peer, "eth0")
+        peer.run("ip address add 198.51.100.7/24 dev eth0")
+        make_router(host, gateway_namespace, peer)
+        say(TOPOLOGY)
+        say("the gateway's kernel forwards too: it has 10.1.0.254, 198.51.100.2 and a default route")
+
+        step("Starting strongSwan, with a fresh pre-shared key")
+        key = secrets.token_hex(32)
+        charon = lab.enter_context(Charon(installation, peer))
+        charon.configure(swanctl_conf(key))
+        charon.start()
+
+        step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK, with a capture on the outside")
+        gateway = lab.enter_context(Gateway(installation, gateway_namespace, driver, backend))
+        (gateway.folder / "site.toml").write_text((installation.configs / "site.toml").read_text())
+        gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
+        with Capture([(peer, "eth0")]) as capture:
+            _from_start_to_stop(host, peer, gateway, charon)
+        counts = json.loads(peer.run("ip -json -statistics link show eth0"))[0]["stats64"]
+        frames = counts["rx"]["packets"] + counts["tx"]["packets"]
+        say(f"plaintext on the outside, from the start until now: {capture.matches} of {frames} frames")
+        expect(capture.matches == 0, f"plaintext was on the outside, such as {capture.last_match[:64].hex()}")
+
+        step("Running `enclavegw release`, after which the kernel routes those pings, in the clear")
+        quote(gateway.enclavegw("release"))
+        with Capture([(peer, "eth0")]) as capture:
+            _ping_unanswered(host)
+        say(f"plaintext on the outside: {capture.matches} frames")
+        expect(capture.matches, "the capture finds no plaintext without the guard either, so it proves nothing")
+    print("\nThe demo passed.")

@@ -1,0 +1,58 @@
+"""Stock nginx, in a namespace."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from enclavegw import Failure
+from enclavegw.installation import Installation
+from enclavegw.processes import Launch, program, stop, wait_until
+from enclavegw_lab.namespaces import Namespace
+from enclavegw_lab.processes import start_logged
+
+CONFIGURATION = """\
+daemon off; master_process off; pid nginx.pid; user root;
+events {{ worker_connections 1024; }}
+http {{
+    access_log access.log combined buffer=64k flush=100ms; keepalive_requests 1000000;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{ {listen} root .; }}
+}}
+"""
+
+
+def find_nginx(installation: Installation, folder: Path | None = None) -> Path:
+    """If nginx is not installed, it is unpacked into the folder, since its package would start a server on the
+    host."""
+    if (built := installation.prefix / "nginx/nginx").exists():
+        return built
+    with suppress(Failure):
+        return Path(program("nginx"))
+    if folder:
+        command = [installation.images / "unpack-program", folder, "nginx", "/usr/sbin/nginx"]
+        subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=300)
+        if (folder / "nginx").exists():
+            return folder / "nginx"
+    raise Failure("the program nginx is not installed")
+
+
+class Nginx(ExitStack):
+    """It serves the files in `folder`."""
+
+    def __init__(self, installation: Installation, namespace: Namespace, *ports: int) -> None:
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="nginx-")))
+        (self.folder / "nginx.conf").write_text(
+            CONFIGURATION.format(listen="".join(f"listen {one};" for one in ports))
+        )
+        nginx = find_nginx(installation, self.folder)
+        launch = Launch([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], os.environ)
+        self.callback(stop, start_logged(launch, self.folder, namespace.wrapper))
+        wait_until(
+            lambda: namespace.run(f"ss --no-header --listening --tcp sport = {ports[-1]}"), "nginx to listen"
+        )
+
+    def client_addresses(self) -> list[str]:
+        return [line.split()[0] for line in (self.folder / "access.log").read_text().splitlines()]
