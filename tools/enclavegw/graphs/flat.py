@@ -14,7 +14,7 @@ TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|^\#[^\n]*)|"(?:\\.|[^"\\])*"|'[^']*'|::|->|\[\d+\]|[\w@]+(?:/[\w@]+)*|.""",
     re.DOTALL | re.MULTILINE,
 )
-LIBRARY = re.compile(r"""(\brequire\s*\(\s*library\s+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
+NAMED_PATH = re.compile(r"""(\brequire\s*\(\s*library\s+|\b(?:RULES|IMAGES)[ \t]+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
 MOST_ERRORS = 5
 
 
@@ -59,14 +59,14 @@ def parse(flat: str) -> FlatGraph:
 
 
 def read_text(path: Path) -> str:
-    """A library that lies beside the file is named by its whole path, since the text may be read elsewhere."""
+    """A library, RULES or IMAGES that lies beside the file gets its whole path, since the router runs elsewhere."""
 
     def whole(found: re.Match[str]) -> str:
-        library = path.absolute().parent / found[2].strip("\"'")
-        return f'{found[1]}"\\<{bytes(library).hex()}>"' if library.is_file() else found[0]
+        beside = path.absolute().parent / (name := found[2].strip("\"'"))
+        return f'{found[1]}"\\<{bytes(beside).hex()}>"' if name and beside.exists() else found[0]
 
     try:
-        return LIBRARY.sub(whole, files.decode(files.read_bytes(path)))
+        return NAMED_PATH.sub(whole, files.decode(files.read_bytes(path)))
     except ValueError as error:
         raise Failure(str(error)) from None
 
