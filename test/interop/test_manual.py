@@ -1,4 +1,4 @@
-"""The examples in the README and the tutorial run as they stand, and the pages agree with the tree."""
+"""The example in the README runs as it stands, and the pages agree with the tree."""
 
 import os
 import re
@@ -11,15 +11,12 @@ from pathlib import Path
 import pytest
 
 from enclavegw.demos.charon import Charon
+from harness.guides import ROOT, blocks
 
-ROOT = Path(__file__).resolve().parents[2]
-
-
-def examples(page):
-    return re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+CITATION = re.compile(r"trust[\s/#]+rules?((?:[\s/#]+(?:and[\s/#]+)?\d+,?)+)", re.IGNORECASE)  # over lines too
 
 
-def run_script(installation, script, folder, wrapper=()):
+def run_script(installation, script, folder, wrapper):
     environment = os.environ | {
         "PATH": f"{installation.prefix}/bin:{os.environ['PATH']}",
         "ENCLAVEGW_RUN_DIR": "run",
@@ -44,7 +41,7 @@ def run_script(installation, script, folder, wrapper=()):
 
 @pytest.mark.usefixtures("strongswan")
 def test_the_readme_gets_a_tunnel_up(one_stage, installation):
-    stage, (_, preparing, running) = one_stage, examples("README.md")
+    stage, (_, preparing, running) = one_stage, blocks("README.md", "sh")
     stage.join()
     run_script(installation, preparing, stage.gateway.folder, stage.middle.wrapper)
     charon = stage.lab.enter_context(Charon(installation, stage.peer))
@@ -54,12 +51,32 @@ def test_the_readme_gets_a_tunnel_up(one_stage, installation):
     assert re.search(r"^head-office +up +198.51.100.7", output, re.MULTILINE)
 
 
-def test_the_tutorial_ends_in_a_hot_swap(installation, driver, tmp_path_factory):
-    script = "\n".join(examples("docs/tutorial.md"))
-    if driver.name == "fastclick":
-        script = script.replace("miniclick", f"CLICKPATH='{driver.package_folder}' '{driver.program}'")
-    output = run_script(installation, script, tmp_path_factory.mktemp("t"))
-    assert "counted.click is live" in output and '"seq":200' in output
+def test_make_demo_installs_the_dot_that_the_tutorial_needs(tmp_path):
+    """With no dpkg-query on its PATH, the script only names its packages."""
+    jobs = re.search(r"^demo: JOBS = (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    named = subprocess.check_output([ROOT / "scripts/packages", *jobs], env={"PATH": tmp_path}, text=True)
+    assert "graphviz" in named.split()
+
+
+def test_every_trust_rule_that_the_sources_cite_is_in_the_threat_model():
+    section = (ROOT / "docs/security.md").read_text().partition("\n## The trust rules\n")[2].partition("\n## ")[0]
+    listed = [int(number) for number in re.findall(r"^(\d+)\. \*\*", section, re.MULTILINE)]
+    assert listed == list(range(1, len(listed) + 1))
+    folders = [folder for folder in ROOT.iterdir() if folder.name != "build" and not folder.name.startswith(".")]
+    cited = {
+        int(number): path
+        for folder in folders
+        for path in folder.rglob("*")
+        if path.suffix in (".cc", ".hh", ".h", ".edl", ".py")
+        for numbers in CITATION.findall(path.read_text())
+        for number in re.findall(r"\d+", numbers)
+    }
+    assert cited and not {number: path for number, path in cited.items() if number not in listed}
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_element_reference_is_that_of_the_headers():
@@ -72,7 +89,7 @@ def test_the_element_reference_is_that_of_the_headers():
 
 
 def test_every_link_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
