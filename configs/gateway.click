@@ -2,15 +2,15 @@
 //
 //   inside hosts -- port 1 -- [ this gateway ] -- port 0 == ESP == the peer -- remote hosts
 //
-// Run it with two fresh keys, and at the peer with the keys, SPIs and addresses the other way round:
+// Run it with two fresh keys. At the peer, run it with the keys, the SPIs and the addresses swapped:
 //
 //   CLICKPATH=build/lib click --dpdk --no-huge --no-pci --no-shconf -m 256 -l 0 \
 //       --vdev net_af_packet0,iface=eth0 --vdev net_af_packet1,iface=eth1 -- \
 //       -R -u gateway.sock configs/gateway.click \
 //       OUTSIDE_MAC=... INSIDE_MAC=... KEY_IN=... KEY_OUT=...
 //
-// `openssl rand -hex 36` makes a key. A command line is public on its host, so outside a lab put the
-// keys in a define() in a copy of this file that only its owner can read.
+// `openssl rand -hex 36` makes a key. Every user of a host can read a command line. So outside a lab,
+// put the keys in a define(), in a copy of this file that only its owner can read.
 
 require(package "enclavegw");
 
@@ -29,7 +29,7 @@ ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, AUTH_KEY $AU
 ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, AUTH_KEY $AUTH_KEY_OUT, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
 
-// An Ethernet port that speaks ARP. IP packets to send go in; checked ones that arrived come out.
+// An Ethernet port with ARP. Its input takes IP packets to send. Its output gives the valid IP packets that arrived.
 elementclass Interface { $port, $ip, $mac |
     from :: FromDPDKPort($port, N_QUEUES $QUEUES, MTU $MTU, PROMISC false)
         -> HostEtherFilter($mac)
@@ -42,7 +42,7 @@ elementclass Interface { $port, $ip, $mac |
     input -> arp -> to;
 }
 
-// Splits what is too long, or rejects it to output 1 if it may not be split. Only long packets may
+// Fragments a packet that is over the MTU. Such a packet with DF goes to output 1. Only long packets may
 // reach FastClick's IPFragmenter: it corrupts a batch in which a short packet comes before a long one.
 elementclass Fragment { $mtu |
     input -> fits :: CheckLength($mtu) -> output;
@@ -55,8 +55,8 @@ inside :: Interface(1, $INSIDE_IP, $INSIDE_MAC);
 encap :: EnclaveESPEncap(esp, ICMP_SOURCE $INSIDE_IP);
 decap :: EnclaveESPDecap(esp);
 
-// The clear side. All that is not for the inside goes to encap, which drops what no SA covers:
-// no path leads from here to the outside port around it.
+// The plaintext side. Every packet that is not for the inside goes to encap, which drops any packet
+// that no SA covers. No path to the outside port bypasses encap.
 clear :: StaticIPLookup($INSIDE_NET 0, 0.0.0.0/0 1);
 clear[0] -> inside_mtu :: Fragment($MTU) -> inside;
 clear[1] -> encap;
@@ -64,7 +64,7 @@ inside_mtu[1] -> ICMPError($INSIDE_IP, unreachable, needfrag, PMTU $MTU) -> clea
 encap[1] -> Discard;
 encap[2] -> clear;    // too-big errors
 
-// What arrives on the clear side is a ping for this gateway, or is forwarded.
+// A plaintext packet that arrives is either a ping for this gateway, or is forwarded.
 arrivals :: StaticIPLookup($INSIDE_IP/32 0, 0.0.0.0/0 1);
 inside -> arrivals;
 arrivals[0] -> IPDefragmenter -> ICMPPingResponder -> clear;

@@ -1,11 +1,11 @@
 // The gateway of gateway.click on FastClick's stock FromDevice and ToDevice, with no DPDK.
-// It needs FastClick, since ToDevice pulls from a Queue. Frames in a socket or a Queue are lost
-// in a hot-swap, which is why gateway.click has ports of its own.
+// It needs FastClick, since ToDevice pulls from a Queue. A hot-swap loses the frames that wait in a
+// socket or a Queue. That is why gateway.click uses FromDPDKPort and ToDPDKPort.
 //
 //   CLICKPATH=build/lib click configs/kernel-ports.click OUTSIDE=eth0 INSIDE=eth1 \
 //       OUTSIDE_MAC=... INSIDE_MAC=... KEY_IN=... KEY_OUT=...
 //
-// Give the kernel no address on either interface, though FastClick then warns that it has none.
+// Give the kernel no address on either interface. Ignore FastClick's warning about the missing address.
 // gateway.click explains the keys.
 
 require(package "enclavegw");
@@ -26,7 +26,7 @@ ManualSA(esp, DIRECTION in, SPI $SPI_IN, SUITE $SUITE, KEY $KEY_IN, AUTH_KEY $AU
 ManualSA(esp, DIRECTION out, SPI $SPI_OUT, SUITE $SUITE, KEY $KEY_OUT, AUTH_KEY $AUTH_KEY_OUT, MTU $MTU,
          LOCAL $OUTSIDE_IP, REMOTE $PEER, LOCAL_TS $INSIDE_NET, REMOTE_TS $REMOTE_NET);
 
-// An Ethernet port that speaks ARP. IP packets to send go in; checked ones that arrived come out.
+// An Ethernet port with ARP. Its input takes IP packets to send. Its output gives the valid IP packets that arrived.
 elementclass Interface { $port, $ip, $mac |
     from :: FromDevice($port, SNAPLEN 2048, BURST 32)
         -> HostEtherFilter($mac)
@@ -39,7 +39,7 @@ elementclass Interface { $port, $ip, $mac |
     input -> arp -> to;
 }
 
-// Splits what is too long, or rejects it to output 1 if it may not be split. Only long packets may
+// Fragments a packet that is over the MTU. Such a packet with DF goes to output 1. Only long packets may
 // reach FastClick's IPFragmenter: it corrupts a batch in which a short packet comes before a long one.
 elementclass Fragment { $mtu |
     input -> fits :: CheckLength($mtu) -> output;
@@ -52,8 +52,8 @@ inside :: Interface($INSIDE, $INSIDE_IP, $INSIDE_MAC);
 encap :: EnclaveESPEncap(esp, ICMP_SOURCE $INSIDE_IP);
 decap :: EnclaveESPDecap(esp);
 
-// The clear side. All that is not for the inside goes to encap, which drops what no SA covers:
-// no path leads from here to the outside port around it.
+// The plaintext side. Every packet that is not for the inside goes to encap, which drops any packet
+// that no SA covers. No path to the outside port bypasses encap.
 clear :: StaticIPLookup($INSIDE_NET 0, 0.0.0.0/0 1);
 clear[0] -> inside_mtu :: Fragment($MTU) -> inside;
 clear[1] -> encap;
@@ -61,7 +61,7 @@ inside_mtu[1] -> ICMPError($INSIDE_IP, unreachable, needfrag, PMTU $MTU) -> clea
 encap[1] -> Discard;
 encap[2] -> clear;    // too-big errors
 
-// What arrives on the clear side is a ping for this gateway, or is forwarded.
+// A plaintext packet that arrives is either a ping for this gateway, or is forwarded.
 arrivals :: StaticIPLookup($INSIDE_IP/32 0, 0.0.0.0/0 1);
 inside -> arrivals;
 arrivals[0] -> IPDefragmenter -> ICMPPingResponder -> clear;
