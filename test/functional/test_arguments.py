@@ -5,6 +5,8 @@ import pytest
 from harness.esp import Sa, datagram, encap
 from harness.graphs import PACKAGE
 
+pytestmark = pytest.mark.same_on_each_backend
+
 SA = Sa()
 KEY = SA.key.hex()
 ESP = f"{PACKAGE} esp :: EnclaveESP;\n"

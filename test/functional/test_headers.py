@@ -8,6 +8,8 @@ from scapy.layers.inet import IP, TCP, UDP
 from harness.esp import OVER_IPV6, Sa, decap, encap, inner, parse
 from harness.graphs import PACKAGE, write_pcap
 
+pytestmark = pytest.mark.same_on_each_backend
+
 NOT_ECT, ECT1, ECT0, CE = range(4)
 EF, AF11 = 46 << 2, 10 << 2
 EGRESS = {  # RFC 6040 figure 4: by inner, for each outer in the order below. None is a drop.

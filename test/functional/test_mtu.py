@@ -11,6 +11,8 @@ from enclavegw.processes import wait_until
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, decap, encap, inner
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
+pytestmark = pytest.mark.same_on_each_backend
+
 WITH_PORTS = {"destination_ts": "10.2.0.9[udp/7]"}  # so that packets are encrypted whole
 
 

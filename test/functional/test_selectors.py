@@ -6,6 +6,8 @@ from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6ExtHdrDestOpt, IPv6ExtHdrF
 
 from harness.esp import Sa, decap, encap, inner, spi_of
 
+pytestmark = pytest.mark.same_on_each_backend
+
 HTTPS = TCP(dport=443)
 CASES = {  # source selectors, destination selectors, packets that match, packets that do not
     "several prefixes": (

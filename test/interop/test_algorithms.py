@@ -10,7 +10,7 @@ import pytest
 from harness import pki
 from harness.testbed import OURS, connection
 
-pytestmark = pytest.mark.usefixtures("strongswan")
+pytestmark = [pytest.mark.usefixtures("strongswan"), pytest.mark.same_on_each_backend]
 
 GROUPS = ["x25519", "ecp256", "ecp384", "ecp521", "modp2048", "modp3072", "modp4096"]
 SUITES = {  # IKE's, and ESP's

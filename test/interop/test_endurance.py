@@ -15,7 +15,7 @@ from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import finish_ping
 from harness.testbed import OURS, THEIRS, connection
 
-pytestmark = pytest.mark.usefixtures("strongswan")
+pytestmark = [pytest.mark.usefixtures("strongswan"), pytest.mark.same_on_each_backend]
 both_roles = pytest.mark.parametrize("initiator", ["enclavegw", "strongswan"])
 
 

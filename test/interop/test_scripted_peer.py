@@ -16,6 +16,8 @@ from harness.resource_limits import limited
 from harness.sockets import drain
 from harness.testbed import OURS, THEIRS
 
+pytestmark = pytest.mark.same_on_each_backend
+
 SUITE = {"ike": "aes256gcm16-prfsha256-x25519-modp2048", "esp": "aes256gcm16-esn-noesn"}
 CRITICAL = 0x80
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from enclavegw import Failure, rules
+from enclavegw import rules
 from enclavegw.site.reader import read_site
 from harness.client_testbed import application, client_tables
 from harness.testbed import KEY, connection, site_text, swanctl_text, toml
@@ -51,11 +51,10 @@ def test_a_snort_pattern_keeps_its_bytes(tmp_path):
         (tmp_path / "f").write_bytes(rule % (message, content))
         return rules.compile_file(tmp_path / "f")
 
-    assert compiled(b"a\xe4", b"\xe4") == compiled(b"a|e4|", b"?") != compiled(b"a\xc3\xa4", b"?")
+    assert compiled(b"a\xe4", b"\xe4") == compiled(b"a|e4|", b"\xc3\xa4") != compiled(b"a\xc3\xa4", b"\xe4")
 
 
-def test_a_value_that_is_not_utf_8_is_refused_and_never_guessed(folder):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_value_that_is_no_secret_is_the_same_text_in_each_encoding(folder, encoding):
     text = site_text({"t": {"remote_id": "O=Zurich"}}).replace("Zurich", "Zürich")
-    assert folder.read(text).tunnels[0].remote_id.spelling == "O=Zürich"
-    with pytest.raises(Failure, match=r"site.toml:\d+: tunnel.t.remote_id: .*save the file as UTF-8"):
-        folder.read(text.encode("cp1252"))
+    assert folder.read(text.encode(encoding)).tunnels[0].remote_id.spelling == "O=Zürich"

@@ -9,6 +9,8 @@ import pytest
 # LeakSanitizer would otherwise follow what it takes for the thread-local storage of an unloaded library.
 SANITIZER = {"ASAN_OPTIONS": "intercept_tls_get_addr=0"}
 
+pytestmark = pytest.mark.quick
+
 ON_EACH_BACKEND = [
     "HostileSender",
     "HostileChecks",
@@ -24,16 +26,12 @@ ON_EACH_BACKEND = [
     "Scale",
     "HostileChannel",
     "HostileKeys",
-    "Collision",
-    "Lifecycle",
-    "Negotiation",
-    "*Endpoints",
     "*HostilePath*",
     "HostilePolicy",
     "HostileOverlap",
-    "*Backups*",
-    "ManyTenants",
+    "ChainMachine",
 ]
+AGENT_MACHINES = ["Collision", "Lifecycle", "Negotiation", "*Endpoints", "*Backups*", "ManyTenants"]
 
 
 def run_unit_tests(installation, pattern, backend="soft", soft_images="."):
@@ -55,9 +53,17 @@ def test_ecalls(installation, backend, suite):
     run_unit_tests(installation, f"{suite}.*", backend)
 
 
+@pytest.mark.same_on_each_backend
+@pytest.mark.parametrize("suite", AGENT_MACHINES)
+def test_machines(installation, backend, suite):
+    run_unit_tests(installation, f"{suite}.*", backend)
+
+
 def test_the_cores_run_without_the_features(installation):
     run_unit_tests(installation, "CoresAlone.*", soft_images="cores")
 
 
 def test_all_the_rest(installation):
-    run_unit_tests(installation, "-" + ":".join(f"{suite}.*" for suite in [*ON_EACH_BACKEND, "CoresAlone"]))
+    run_unit_tests(
+        installation, "-" + ":".join(f"{suite}.*" for suite in [*ON_EACH_BACKEND, *AGENT_MACHINES, "CoresAlone"])
+    )

@@ -1,6 +1,8 @@
 """Reading the files that people write, and turning their bytes into text."""
 
+import codecs
 import hashlib
+import json
 import os
 import re
 import stat
@@ -9,10 +11,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-import webencodings
-
 MAX_BYTES = 16 << 20
 NO_BREAK_SPACE = re.compile("[\xa0\udca0]")  # text pasted from a web page has it, in UTF-8 or as a single byte
+
+# What `decode` makes of a byte that is not UTF-8. In a secret or a pattern it must stay that byte, for `encode`.
+AS_WINDOWS_1252, AS_BYTES = "enclavegw-windows-1252", "surrogateescape"
 
 _digests: ContextVar[set[bytes] | None] = ContextVar("digests", default=None)
 
@@ -43,18 +46,23 @@ def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     return data
 
 
-def decode(data: bytes, errors: str = "surrogateescape") -> str:
-    """Decodes UTF-8, or UTF-16 with a byte-order mark, and ends all lines with newlines. Raises ValueError.
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
 
-    By default a byte that is not UTF-8 becomes a lone surrogate. So it does no harm in a comment, `values.text`
-    refuses it, and in a secret or a pattern `encode` restores it."""
+
+codecs.register_error(AS_WINDOWS_1252, _as_windows_1252)
+
+
+def decode(data: bytes, errors: str = AS_WINDOWS_1252) -> str:
+    """Decodes UTF-8 or UTF-16, and ends all lines with newlines. Raises ValueError."""
     try:
-        text: str = webencodings.decode(data, "utf-8", errors)[0]
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError:
         raise ValueError("the file is not text") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def encode(text: str) -> bytes:
-    """Returns UTF-8, with the bytes that `decode` could not read exactly as they were in the file."""
-    return text.encode(errors="surrogateescape")
+    """Returns UTF-8, with the bytes that `decode` kept AS_BYTES exactly as they were in the file."""
+    return text.encode(errors=AS_BYTES)

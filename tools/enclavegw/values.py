@@ -31,8 +31,6 @@ SECONDS: dict[str, float] = {
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError("expected text in quotes")
-    if re.search("[\udc80-\udcff]", value):  # as files.decode marks such a byte
-        raise ValueError("it has a byte that is not UTF-8; save the file as UTF-8")
     if not value.strip().isprintable():
         raise ValueError("expected one line of text, with no control characters")
     return value.strip()

@@ -13,7 +13,7 @@ TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|^\#[^\n]*)|"(?:\\.|[^"\\])*"|'[^']*'|::|->|\[\d+\]|[\w@]+(?:/[\w@]+)*|.""",
     re.DOTALL | re.MULTILINE,
 )
-LIBRARY = re.compile(r"""(\brequire\s*\(\s*library\s+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
+NAMED_PATH = re.compile(r"""(\brequire\s*\(\s*library\s+|\b(?:RULES|IMAGES)[ \t]+)("[^"\n]*"|'[^'\n]*'|[^\s,)]+)""")
 MAX_ERRORS = 5
 
 
@@ -58,14 +58,14 @@ def parse(flat: str) -> FlatGraph:
 
 
 def read_text(path: Path) -> str:
-    """Reads a graph. A library beside the file gets its full path, since the router runs in another folder."""
+    """Reads a graph. A library, RULES or IMAGES beside it gets its full path, since the router runs elsewhere."""
 
     def with_full_path(found: re.Match[str]) -> str:
-        library = path.absolute().parent / found[2].strip("\"'")
-        return f'{found[1]}"\\<{bytes(library).hex()}>"' if library.is_file() else found[0]
+        beside = path.absolute().parent / (name := found[2].strip("\"'"))
+        return f'{found[1]}"\\<{bytes(beside).hex()}>"' if name and beside.exists() else found[0]
 
     try:
-        return LIBRARY.sub(with_full_path, files.decode(files.read_bytes(path), "replace"))
+        return NAMED_PATH.sub(with_full_path, files.decode(files.read_bytes(path)))
     except ValueError as error:
         raise Failure(str(error)) from None
 

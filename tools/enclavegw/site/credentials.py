@@ -23,7 +23,7 @@ PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519Pri
 def read_shared_key(path: Path) -> bytes:
     """Reads text, text in double quotes, hex after 0x or base64 after 0s, as strongSwan does. Surrounding space is
     ignored. Text keeps the bytes that it has in the file."""
-    spelling = files.decode(files.read_bytes(path)).strip()
+    spelling = files.decode(files.read_bytes(path), files.AS_BYTES).strip()
     prefix, digits = spelling[:2].lower(), "".join(spelling[2:].split())
     if prefix in ("0x", "0s"):
         try:

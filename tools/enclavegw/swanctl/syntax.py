@@ -48,7 +48,7 @@ class _Reader:
         if self._files > MAX_FILES:
             raise Failure(f"{path}: expected at most {MAX_FILES} included files")
         try:
-            text = files.decode(files.read_bytes(path))
+            text = files.decode(files.read_bytes(path), files.AS_BYTES)
         except ValueError as error:
             raise Failure(str(error)) from None
         if re.search(r"^(conn +\S+|config setup) *$", text, re.MULTILINE):

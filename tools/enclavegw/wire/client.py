@@ -1,6 +1,6 @@
 """What a client's enclave is given: its admission, and its application's configuration.
 
-C++: wire/client_ecalls.hh, client/chain.hh"""
+C++: features/clients/enclave_messages.hh, client/chain.hh"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from enclavegw import files
 from enclavegw.rules.scopes import Scope, SetTable
 from enclavegw.wire import limits
 from enclavegw.wire.ids import (
@@ -119,8 +120,8 @@ class Rule:
 
 
 def _json_string(text: str) -> str:
-    """The enclave takes only valid Unicode, so a byte that was not UTF-8 becomes a question mark."""
-    return json.dumps(text[: limits.ALERT_TEXT].encode(errors="replace").decode())
+    """The enclave takes only valid Unicode, and a rule file's bytes that are not UTF-8 have been kept."""
+    return json.dumps(files.decode(files.encode(text))[: limits.ALERT_TEXT])
 
 
 def _matches_only_at_start(test: Test) -> bool:
