@@ -268,7 +268,7 @@ def test_messages_outside_an_sa_get_the_rfcs_answer_or_silence(testbed, wire):
     ]
     assert answers_to(wire, silent) == []
     assert testbed.gateway.agent.status()["half_open"] == 0
-    assert "speaks IKEv1" in testbed.gateway.log
+    testbed.gateway.await_log("speaks IKEv1", "the warning")
 
     # What is unknown and not critical is passed over, and a repeated request gets the same response.
     odd = peer.plain([(201, b"?"), *reversed(peer.init_payloads()), notify(40000)])
