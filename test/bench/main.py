@@ -18,7 +18,6 @@ import growth
 import ike
 import network
 import plots
-import size
 import sizing
 import sockets
 import tenants
@@ -45,7 +44,6 @@ PARTS = {
     "clients": clients.crowd,
     "growth": growth.tenfold,
     "sizing": sizing.guide,
-    "size": size.lines_of_code,
 }
 
 

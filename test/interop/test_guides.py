@@ -128,9 +128,10 @@ def test_admitting_attested_clients(lab, installation, tmp_path):
         "the web server": Machine(tmp_path, testbed.intranet.wrapper),
     }
     (tmp_path / "index.html").write_text("hello\n")
+    serve = f"{sys.executable} -u -m http.server --bind {INTRANET} 80"
     with Reader(installation, machines, copying(gateway=testbed.gateway.folder, client=client.folder)) as reader:
         reader.run(
-            f"# On the web server, in a terminal of its own\n{sys.executable} -u -m http.server --bind {INTRANET} 80",
+            f"# On the web server, in a terminal of its own\n{serve}",
             f"Serving HTTP on {INTRANET} port 80 (http://{INTRANET}:80/) ...",
         )
         reader.follow("docs/guide-clients.md")
