@@ -31,7 +31,21 @@ def _markdown(text: str) -> str:
 
 
 def reference() -> str:
-    lines = ["# Element reference", "", "`scripts/manual.py` makes this page from the headers in `elements/`."]
+    lines = [
+        "# Element reference",
+        "",
+        "An element is one packet-processing step in a Click graph. This page lists the elements that enclavegw",
+        "adds to Click. [Running and hot-swapping graphs](graphs.md) explains how to run a graph of your own.",
+        "The [glossary](glossary.md) defines the terms.",
+        "",
+        "Each entry starts with the element's arguments. Arguments in square brackets are optional. An argument",
+        'after the word "keywords" is written with its name, as in `EnclaveESP(BACKEND soft)`.',
+        "",
+        "A handler is a named value or command of a running element. For an element named `esp`,",
+        "`enclavegw read esp.sas` reads a handler, and `enclavegw write esp.delete_sa SPI 0x1002` writes one.",
+        "",
+        "`scripts/manual.py` generates this page from the comments in the headers in `elements/`.",
+    ]
     for name, sections in elements().items():
         of = {letter: text for letter, _, text in sections}
         lines += ["", f"## {name}", "", f"`{_markdown(of['c'])}` {of['s']}.", "", _markdown(of["d"])]

@@ -18,80 +18,88 @@ runs an attested client, or a program whose sockets are inside its enclave
 
 =d
 
-Loads the image PROGRAM: C<tun>, for unmodified programs; another name from the folder C<programs> beside the
-package's images; or a path to such images, without their endings. C<enclavegw client> and C<enclavegw endpoint>
-write its graph.
+EnclaveClient loads the enclave image that PROGRAM names. The image C<tun> serves unmodified programs. Any other
+name is looked for in the folder C<programs>, beside the package's images. PROGRAM may also be a path to such
+images, without their file endings. C<enclavegw client> and C<enclavegw endpoint> generate a graph with this
+element.
 
-Input 0 takes, and output 0 carries, IPv4 packets: ESP and the attested channel to and from the gateway, and ESP to
-and from the stages of its chain, whose addresses are in 127.0.0.0/8. With C<tun>, the plaintext goes in by input 1
-and leaves by output 1. Any other program takes none and gives none, and its text goes to the router's standard
-output and error. One ECall serves a batch and gives the program its turn.
+Input 0 and output 0 carry IPv4 packets. Those packets are the ESP and the attested channel between the enclave and
+the gateway. They also include the ESP between the enclave and the stages of its chain. The stages' addresses are in
+127.0.0.0/8.
 
-The enclave, its lease and its program belong to the process: a hot-swapped graph that keeps the element's name
-keeps them, and can change no argument but GATEWAY.
+With C<tun>, plaintext packets enter by input 1 and leave by output 1. Any other program neither takes nor gives
+plaintext packets. The text that such a program prints goes to the router's standard output and standard error. One
+ECall processes a batch of packets and also lets the program run.
+
+The enclave, its lease and its program survive a hot-swap if the element keeps its name. A hot-swap can change no
+argument except GATEWAY.
 
 =over 8
 
 =item GATEWAY
 
-The address at which a client calls its gateway. Without it the enclave is an endpoint, and needs an EnclaveEndpoint
-before it.
+The IPv4 address at which a client connects to its gateway. Without GATEWAY, the enclave is an endpoint, and the
+graph needs an EnclaveEndpoint before this element.
 
 =item ARGUMENT
 
-One of the program's. It may be repeated.
+One command-line argument for the program. ARGUMENT may be repeated.
 
 =item BACKEND
 
-As EnclaveESP's.
+The same as the BACKEND argument of EnclaveESP.
 
 =back
 
 =h state read-only
 
-A JSON object. C<state> is C<unadmitted>, C<connecting>, C<up>, C<blocked>, C<refused>, or C<outdated> if
-the gateway is a build that its admission does not name. C<error> says why.
-C<version> is that of its configuration, C<newest> the one that the gateway has announced, and C<sessions> counts
-its leases. With a lease there are C<application>, C<address>, C<reaches> and C<mtu>.
+A JSON object. C<state> is C<unadmitted>, C<connecting>, C<up>, C<blocked>, C<refused> or C<outdated>. The state is
+C<outdated> if the gateway runs a build that the client's admission does not name. C<error> gives the reason for the
+state. C<version> is the version of the client's configuration. C<newest> is the version that the gateway has
+announced. C<sessions> counts the client's leases. While the client has a lease, the object also has C<application>,
+C<address>, C<reaches> and C<mtu>.
 
 =h exit_status read-only
 
-Empty while the program runs; C<lost> if the enclave is.
+The program's exit status. The value is empty while the program runs, and C<lost> if the enclave is lost.
 
 =h provision read/write
 
-Takes one of the admission service's messages, in hex. Reading gives the enclave's last reply.
+Writing passes one message from the admission service to the enclave, in hex. Reading gives the enclave's last
+reply.
 
 =h configure write-only
 
-Takes the signed part of a configuration, in hex, and then the names of its stages' elements, in order. It attests
-each and gives them keys; from then on all traffic passes them, and the gateway is told. If the enclave refuses the
-configuration, or a stage fails its attestation, the one before stays in force.
+Takes the signed part of a configuration, in hex, followed by the names of its stages' elements, in order. The
+enclave attests each stage and gives it keys. From then on, all traffic passes through those stages, and the client
+tells the gateway so. The previous configuration stays in force if the enclave refuses the new one, or if a stage
+fails attestation.
 
 =h connect write-only
 
-Starts calling the gateway, once it has been admitted.
+Starts connecting to the gateway. The client must have been admitted first.
 
 =h leave write-only
 
-Gives the lease back.
+Returns the lease to the gateway.
 
 =h backend read-only
 
-The backend's name.
+The name of the backend.
 
 =h protection read-only
 
-What the enclave says of itself: whether it is real or simulated. C<protection_code> is the same as one word, as
-EnclaveESP has it.
+The enclave's own statement of whether it is real or simulated. The handler C<protection_code> gives the same as one
+word, as it does for EnclaveESP.
 
 =h drops read-only
 
-The sum of C<drop_reasons>.
+The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object: C<refused>, for which the enclave gives no cause, and C<enclave_failed>.
+A JSON object that counts dropped packets by reason. C<refused> means that the enclave refused the packet, and the
+enclave gives no cause. C<enclave_failed> means that the call into the enclave failed.
 
 =h destroy write-only
 

@@ -13,33 +13,34 @@ KernelUDP(ADDRESS, PORT)
 
 =s comm
 
-exchanges UDP datagrams with one peer, by a socket of the kernel's
+exchanges UDP datagrams with one peer through a kernel socket
 
 =d
 
-Takes IPv4 packets that hold UDP, and sends each one's payload to the IPv4 ADDRESS and PORT, whatever its headers
-say. What comes back from there leaves as such packets, from ADDRESS to 0.0.0.0.
+KernelUDP takes IPv4 packets that contain UDP. It sends each packet's UDP payload to ADDRESS and PORT, whatever
+addresses and ports the packet's headers have. ADDRESS is an IPv4 address. Each datagram that comes back from
+ADDRESS and PORT leaves the element as an IPv4 UDP packet from ADDRESS to 0.0.0.0.
 
-The kernel chooses the port, the source address and the route, so it needs no privilege and follows a machine from
-one network to another. The socket belongs to the process: a hot-swapped graph that keeps the element's name keeps
-it.
+The kernel chooses the source port, the source address and the route. So the element needs no privilege, and keeps
+working when the machine moves to another network. The socket survives a hot-swap if the element keeps its name.
 
 =h count read-only
 
-Datagrams that were sent.
+The number of datagrams sent.
 
 =h received read-only
 
-Datagrams that came.
+The number of datagrams received from the peer.
 
 =h drops read-only
 
-The sum of C<drop_reasons>.
+The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object: C<not_udp>, C<unsent> (the kernel has no route or no room) and C<stranger> (from elsewhere, or over
-9216 bytes).
+A JSON object that counts drops by reason. C<not_udp> means that an input packet was not UDP in IPv4, or had IP
+options. C<unsent> means that the kernel had no route or no buffer space. C<stranger> means that a datagram came
+from another address or port, or was over 9216 bytes.
 
 =a EnclaveClient
 */

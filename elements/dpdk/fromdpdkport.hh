@@ -14,18 +14,20 @@ reads frames from a DPDK port that stays open across hot-swaps
 
 =d
 
-Pushes batches of Ethernet frames from PORT, a DPDK port's number or its device's name, such as
-C<0000:3b:00.0> or C<net_af_packet0>. The packets use the device's buffers, with no copy. Start the router
-with C<--dpdk ... -->; huge pages are needed only where the device needs them. PORT may also be a whole device
-string in quotes, with a comma, such as C<"net_af_packet7,iface=eth7">: a device that DPDK lacks is then added,
-and stays for the life of the process.
+FromDPDKPort reads Ethernet frames from PORT, and pushes them in batches. The packets use the device's buffers, with
+no copy. Start the router with C<--dpdk ... -->. Huge pages are needed only if the device needs them.
 
-The port belongs to the process: during a hot-swap, frames wait in its queues. It stops when a graph that
-neither reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC, and all
-readers of a port must agree on the last three.
+PORT is a DPDK port number or a device name, such as C<0000:3b:00.0> or C<net_af_packet0>. PORT may also be a whole
+device string that is in quotes and contains a comma, such as C<"net_af_packet7,iface=eth7">. If DPDK does not have
+that device yet, the device is added. An added device stays until the router exits.
 
-With nothing to read for some microseconds, or a fraction of a millisecond after a stream, the thread sleeps until
-the device's interrupt or socket wakes it. A device that has neither is looked at every millisecond.
+The port keeps running during a hot-swap, and frames wait in its queues. The port stops when a graph that neither
+reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC. All FromDPDKPort elements
+on one port must have the same NDESC, MTU and PROMISC.
+
+The thread sleeps when it has had no frame to read for some microseconds. After a stream of frames, the thread polls
+for a fraction of a millisecond before it sleeps. The device's interrupt or socket wakes the thread. A device that
+has neither is polled every millisecond.
 
 Keyword arguments are:
 
@@ -33,38 +35,41 @@ Keyword arguments are:
 
 =item QUEUE
 
-The one queue to read. Default is all of them. To spread a port over threads, give each queue a
-FromDPDKPort of its own, and place those with StaticThreadSched. Each queue needs exactly one reader.
+The one receive queue to read. The default is to read all queues. Each queue needs exactly one reader. To spread a
+port over threads, give each queue its own FromDPDKPort, and assign those elements to threads with
+StaticThreadSched.
 
 =item N_QUEUES
 
-The port's number of receive queues, and of send queues, up to 64. Default is as many as the graph's QUEUE
-arguments need, or 1.
+The port's number of receive queues, up to 64. The port has the same number of send queues. The default is as many
+as the graph's QUEUE arguments need, or 1.
 
 =item BURST
 
-The largest batch, up to 256, which is the default. A batch is the frames that are waiting, and never waits for
-more: it is one frame when traffic is light, and grows with the load.
+The largest number of frames in a batch, up to 256. The default is 256. A batch consists of the frames that are
+already waiting, and the element never waits for more. So a batch is one frame when traffic is light, and grows with
+the load.
 
 =item POLL
 
-Boolean. Never sleep. Default is false.
+Boolean. If true, the thread polls all the time and never sleeps. The default is false.
 
 =item NDESC
 
-Descriptors in each ring. Default is 1024.
+The number of descriptors in each ring. The default is 1024.
 
 =item MTU
 
-The MTU that the graph sends with, up to 16000. Default is 1500, or the device's most if that is less.
-
-The port also receives longer frames. A NIC receives up to its most, if it starts with that and DPDK has the
-memory. A NIC that keeps a kernel interface, as mlx5 does, receives up to that interface's MTU. A TAP device
-receives up to an MTU of 9216. An af_packet device sends and receives what its C<framesz> holds.
+The MTU with which the graph sends, up to 16000. The default is 1500, or the device's largest MTU if that is
+smaller. The port also receives frames that are longer than MTU. A NIC receives up to its own largest MTU, if the
+NIC starts with that MTU and DPDK has enough memory. A NIC that keeps a kernel interface, as mlx5 does, receives up
+to that interface's MTU. A TAP device receives up to an MTU of 9216. An af_packet device sends and receives the
+frames that fit in its C<framesz>.
 
 =item PROMISC
 
-Boolean. Receive frames for any address, if the device can. Default is true.
+Boolean. If true, the port is in promiscuous mode, and receives frames for any MAC address if the device supports
+that. The default is true.
 
 =back
 
@@ -74,27 +79,29 @@ The number of frames read from this element's queues since the port started.
 
 =h drops read-only
 
-The number of frames that the whole port lost on the way in.
+The number of incoming frames that the whole port has lost.
 
 =h drop_reasons read-only
 
-The same, as a JSON object by reason: C<ring_full>, C<no_buffer>, C<too_long> and C<device_error>.
+A JSON object that counts the lost incoming frames by reason. The reasons are C<ring_full>, C<no_buffer>,
+C<too_long> and C<device_error>.
 
 =h mac read-only
 
-The port's Ethernet address.
+The port's MAC address.
 
 =h max_mtu read-only
 
-The largest MTU that the device takes.
+The largest MTU that the device supports.
 
 =h link read-only
 
-C<true> if the port's link is up. C<false> if it has no carrier, or its kernel interface is down or deleted.
+C<true> if the port's link is up. The value is C<false> if the port has no carrier, or if its kernel interface is
+down or deleted.
 
 =h wakeup read-only
 
-What ends a sleep: C<interrupt>, C<socket> or C<timer>; or C<poll>.
+What wakes the sleeping thread: C<interrupt>, C<socket> or C<timer>. With POLL, the value is C<poll>.
 
 =a ToDPDKPort, StaticThreadSched
 */

@@ -14,24 +14,27 @@ sends frames on a DPDK port that stays open across hot-swaps
 
 =d
 
-Sends each batch of Ethernet frames at once on PORT, a DPDK port's number or its device's name. A packet
-that came from a FromDPDKPort, and is not shared, leaves in the same buffer; any other is copied. Nothing
-waits inside the element, so a hot-swap loses nothing. Frames that the device will not take are dropped.
+ToDPDKPort sends each batch of Ethernet frames on PORT immediately. PORT is a DPDK port number or a device name. The
+port's settings come from its FromDPDKPort.
 
-Any number of threads and of ToDPDKPort elements may send on one port. Threads take turns where the port
-has fewer queues than there are threads. The port's settings are those of its FromDPDKPort.
+A packet that came from a FromDPDKPort, and is not shared, is sent from the same buffer. Any other packet is copied.
+The element queues no frames, so a hot-swap loses none. Frames that the device does not accept are dropped.
+
+Any number of threads and of ToDPDKPort elements may send on one port. If the port has fewer queues than there are
+threads, the threads take turns.
 
 =h count read-only
 
-The number of frames that the device has taken since the port started.
+The number of frames that the device has accepted since the port started.
 
 =h drops read-only
 
-The number of frames that the port lost on the way out.
+The number of outgoing frames that the port has lost.
 
 =h drop_reasons read-only
 
-The same, as a JSON object by reason: C<ring_full>, C<no_buffer>, C<too_long> and C<device_error>.
+A JSON object that counts the lost outgoing frames by reason. The reasons are C<ring_full>, C<no_buffer>,
+C<too_long> and C<device_error>.
 
 =h copies read-only
 

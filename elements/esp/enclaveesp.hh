@@ -21,13 +21,16 @@ owns an enclave and its IPsec security associations
 
 =d
 
-Loads the ESP enclave, which holds the keys, sequence numbers and replay windows of a set of security
-associations (SAs). It has no ports: EnclaveESPEncap and EnclaveESPDecap bring it packets, from up to 16
-threads, and its SAs come from ikeagent, through EnclaveIKEBridge; or from a gateway, through EnclaveEndpoint; or
-from ManualSA and the handlers. An enclave that has had one kind refuses the others.
+EnclaveESP loads the ESP enclave. The enclave holds the keys, sequence numbers and replay windows of a set of
+security associations (SAs). The element has no inputs or outputs. EnclaveESPEncap and EnclaveESPDecap pass packets
+to the enclave, from up to 16 threads.
 
-The enclave belongs to the process and is found by this element's name. A hot-swapped graph that keeps
-the name keeps the enclave and all that is in it. It is destroyed when a graph without the name goes live.
+An enclave gets its SAs from one of three sources. The first is ikeagent, through EnclaveIKEBridge. The second is a
+gateway, through EnclaveEndpoint. The third is manual keys, from ManualSA and the C<add_sa> handler. Once an enclave
+has had SAs from one source, it refuses the other two.
+
+The enclave and all its state survive a hot-swap if the element keeps its name. The enclave is destroyed when a
+graph without that name goes live.
 
 Keyword arguments are:
 
@@ -35,103 +38,112 @@ Keyword arguments are:
 
 =item BACKEND
 
-C<sgx>, C<sgx-sim> or C<soft>. Only C<sgx> protects anything. The default is the environment variable
-ENCLAVEGW_BACKEND, or else C<sgx> where the device exists and C<soft> elsewhere. A backend that cannot
-run is an error. A hot-swap cannot change it.
+What runs the enclave: C<sgx>, C<sgx-sim> or C<soft>. Only C<sgx> protects anything. The default is the value of the
+environment variable ENCLAVEGW_BACKEND. Without that variable, the default is C<sgx> if the SGX device exists, and
+otherwise C<soft>. Naming a backend that cannot run is an error. A hot-swap cannot change BACKEND.
 
 =item CAPACITY
 
-How many SAs to make room for, up to 200000. It matters where an enclave's heap cannot grow: in C<sgx-sim>,
-and on CPUs without SGX2. There the heap is 32 MB for up to 10000 SAs, and 512 MB for more. Default is the
-number that the first graph declares. A hot-swap cannot raise it past 10000.
+The number of SAs to make room for, up to 200000. The default is the number of SAs that the first graph declares.
+CAPACITY matters where an enclave's heap cannot grow, which is in C<sgx-sim> and on CPUs without SGX2. There the
+heap is 32 MB for up to 10000 SAs, and 512 MB for more. A hot-swap cannot raise CAPACITY past 10000.
 
 =item MODE
 
-C<batched>, the default: a thread enters the enclave once for each batch. C<exitless>: worker threads enter once
-and take packets from a ring, while the router's threads, of which there may then be any number, go on with the
-graph. Packets leave in the order in which they came, on the thread that brought them. A hot-swap keeps the workers,
-and can change neither this argument nor the next three.
+How packets reach the enclave: C<batched> or C<exitless>. The default is C<batched>, in which a router thread enters
+the enclave once for each batch. With C<exitless>, worker threads enter the enclave once, and then take packets from
+a ring. Meanwhile the router's threads go on running the graph, and the limit of 16 threads does not apply. Packets
+leave in the order in which they came, on the thread that brought them. A hot-swap keeps the workers, and cannot
+change MODE, WORKERS, WORKER_CPUS or POLL.
 
 =item WORKERS
 
-How many, up to 16. They share all SAs, so even one flow is spread over them. Each needs a core to itself.
-Default is 1, or the number of WORKER_CPUS.
+The number of exitless workers, up to 16. The default is the number of CPUs in WORKER_CPUS, or else 1. The workers
+share all SAs, so even a single flow is spread over them. Each worker needs a core of its own.
 
 =item WORKER_CPUS
 
-A CPU for each worker, such as C<2 3> or C<4-7>. By default they run where the router's first thread may; or, if
-that is pinned to one CPU, on any other.
+One CPU for each exitless worker, such as C<2 3> or C<4-7>. By default, the workers may run on the same CPUs as the
+router's first thread. If that thread is pinned to one CPU, the workers run on any other CPU.
 
 =item POLL
 
-Boolean. Workers never sleep. Default is false: one that has had no packet for a fraction of a millisecond leaves
-the enclave, and sleeps until it is needed.
+Boolean. If true, the exitless workers never sleep. The default is false. A worker that has had no packet for a
+fraction of a millisecond then leaves the enclave, and sleeps until it is needed.
 
 =item TRANSITION_CYCLES
 
-With C<soft> only: time-stamp cycles to spend on each ECall, to model the cost of entering and leaving a
-real enclave. Default is 0. A hot-swap cannot change it.
+The number of time-stamp counter cycles to spend on each ECall. The delay models the cost of entering and leaving a
+real enclave. Only the C<soft> backend accepts this argument. The default is 0. A hot-swap cannot change
+TRANSITION_CYCLES.
 
 =item PMTU_AGE
 
-Seconds until a path MTU that an ICMP error lowered returns to the SA's MTU. Default is 600. With 0,
-such errors are ignored, since anyone who has seen an SPI can forge one.
+The number of seconds for which an ICMP too-big error lowers an SA's path MTU. After that time, the path MTU returns
+to the SA's MTU. The default is 600. With 0, ICMP too-big errors are ignored. The reason to ignore them is that
+anyone who has seen an SPI can forge one.
 
 =back
 
 =h sas read-only
 
-A JSON list of the SAs. Each has C<spi> (a number), C<direction>, C<suite>, C<packets>, C<bytes> (of inner
-packets), C<drops>, C<seq> (the highest number sent or accepted), C<state> (C<active>; C<standby> until the agent
-lets it send; C<rekey_due> from a soft limit, or three quarters of the sequence or byte limit; or C<expired>),
-C<action>, C<local>, C<remote>, C<esn>, C<path_mtu> and C<inner_mtu>. One in UDP also has C<remote_port>, and one
-from the agent has C<child>, the inbound SPI of its pair.
+A JSON list of the SAs. Each SA has C<spi>, C<direction>, C<suite>, C<packets>, C<bytes>, C<drops>, C<seq>,
+C<state>, C<action>, C<local>, C<remote>, C<esn>, C<path_mtu> and C<inner_mtu>. C<spi> is a number. C<bytes> counts
+the bytes of inner packets. C<seq> is the highest sequence number sent or accepted. C<state> is C<active>,
+C<standby>, C<rekey_due> or C<expired>. An SA is in C<standby> until the agent lets it send. An SA becomes
+C<rekey_due> at a soft limit, or at three quarters of its sequence number limit or byte limit. An SA with UDP
+encapsulation also has C<remote_port>. An SA from the agent also has C<child>, which is the inbound SPI of its Child
+SA.
 
 =h backend read-only
 
-The backend's name.
+The name of the backend.
 
 =h protection read-only
 
-What the enclave says of itself: whether it is real or simulated.
+The enclave's own statement of whether it is real or simulated.
 
 =h protection_code read-only
 
-The same as one word, for programs: C<hardware>, C<debug>, C<simulated> or C<none>. Only the first protects
-anything.
+The same as C<protection>, as one word for scripts: C<hardware>, C<debug>, C<simulated> or C<none>. Only C<hardware>
+protects anything.
 
 =h ecalls read-only
 
-The number of calls into the enclave since it was loaded, of all kinds.
+The number of ECalls of all kinds since the enclave was loaded.
 
 =h workers read-only
 
-A JSON object: their C<count>, how many are C<awake>, and C<waited_ns>, the time that the router's threads have
-spent waiting for them. Where that is most of the time, the workers set the pace.
+A JSON object about the exitless workers. C<count> is the number of workers. C<awake> is the number that are not
+sleeping. C<waited_ns> is the time in nanoseconds that the router's threads have spent waiting for the workers. If
+the threads wait for most of the time, the workers are the bottleneck.
 
 =h peak_heap read-only
 
-The most bytes of its heap that the enclave has used. It is 0 on C<soft>, which has no heap of its own.
+The largest number of heap bytes that the enclave has used. The value is 0 on the C<soft> backend, which has no heap
+of its own.
 
 =h destroy write-only
 
-Destroys the enclave and all that is in it, as the CPU does when the machine sleeps. A tenant's enclave is
-then rebuilt and gets new SAs. One with manual keys stays lost until the router restarts.
+Destroys the enclave and all its state, as the CPU does when the machine sleeps. A tenant's enclave is then rebuilt,
+and gets new SAs. An enclave with manual keys stays lost until the router restarts.
 
 =h prepare read/write
 
-Starts loading enclaves in the background, for the next graph's new EnclaveESP elements, so that the hot-swap does
-not stop packets for as long as that takes. It takes the CAPACITY of each, up to 100 numbers; the other arguments
-are this element's. Reading gives how many are still loading. Those that the next graph does not use are destroyed.
+Writing starts to load enclaves in the background, for the new EnclaveESP elements of the next graph. The hot-swap
+then does not hold up packets while those enclaves load. Write the CAPACITY of each new enclave, as a list of up to
+100 numbers. The new enclaves take their other arguments from this element. Reading gives the number of enclaves
+that are still loading. A prepared enclave that the next graph does not use is destroyed.
 
 =h add_sa write-only
 
-Adds an SA, given ManualSA's keyword arguments. It stays through hot-swaps, until it is deleted.
+Adds an SA. The handler takes ManualSA's keyword arguments. The SA survives hot-swaps, and stays until it is
+deleted.
 
 =h delete_sa write-only
 
-Deletes an SA and wipes its keys, given C<SPI n>, and C<DIRECTION> or C<REMOTE> where several have that
-SPI. If a ManualSA declared it, the next graph that does so brings it back.
+Deletes an SA and wipes its keys. The handler takes C<SPI n>. If several SAs have that SPI, add C<DIRECTION> or
+C<REMOTE>. An SA from a ManualSA comes back with the next graph that declares it.
 
 =a ManualSA, EnclaveIKEBridge, EnclaveEndpoint, EnclaveESPEncap, EnclaveESPDecap
 */

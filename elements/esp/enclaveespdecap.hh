@@ -13,19 +13,22 @@ authenticates and decrypts ESP packets inside an enclave
 
 =d
 
-Takes IPv4 or IPv6 packets that start at the IP header and carry ESP, bare or in UDP; they need no
-annotation. One call into the EnclaveESP element ENCLAVE serves a batch of up to 256. It authenticates each
-packet, checks for a replay, decrypts, checks the selectors and does what the SA's ACTION says.
+EnclaveESPDecap takes IPv4 or IPv6 packets that carry ESP, with or without UDP encapsulation (NAT-T). The packets
+must start at the IP header, and need no annotation. ENCLAVE is the name of an EnclaveESP element. One ECall
+processes a batch of up to 256 packets. The enclave authenticates each packet, checks for a replay, decrypts the
+packet and checks the traffic selectors. Then the enclave applies the SA's ACTION.
 
-Output 0 carries the results, with their IP header and destination annotations set: the inner packet for
-C<terminate>, and an ESP packet for C<forward> and C<relay>. The optional output 1 carries rejects,
-unchanged. Fragments are rejects, so put an IPDefragmenter first. If there is an output 2, the results of
-C<forward> and C<relay> leave there instead, so that the graph can route them apart from plaintext.
+Output 0 carries the results, with their IP header and destination annotations set. For C<terminate>, the result is
+the inner packet. For C<forward> and C<relay>, the result is an ESP packet. If output 2 is connected, those ESP
+packets leave by output 2 instead, so that the graph can route them separately from plaintext.
 
-An ICMP too-big error that quotes a packet of an outbound SA lowers that SA's path MTU, and is consumed.
-Keep such errors away from this element to ignore them.
+The optional output 1 carries rejected packets, unchanged. IP fragments are rejected, so put an IPDefragmenter
+before this element.
 
-The counters go on across a hot-swap if the element keeps its name.
+An ICMP too-big error that quotes a packet of an outbound SA lowers that SA's path MTU. The error then leaves by no
+output. To ignore such errors, do not send them to this element.
+
+The counters survive a hot-swap if the element keeps its name.
 
 =h count read-only
 
@@ -33,15 +36,15 @@ The number of packets that were accepted.
 
 =h drops read-only
 
-The number of rejects.
+The number of packets that were rejected.
 
 =h drop_reasons read-only
 
-A JSON object with the number of rejects for each reason that has occurred.
+A JSON object with the number of rejected packets for each reason that has occurred.
 
 =h ecalls read-only
 
-The number of ECalls that served this element's batches: none, with exitless workers.
+The number of ECalls that processed this element's batches. With exitless workers, the number is 0.
 
 =a EnclaveESP, EnclaveESPEncap, ManualSA, IPDefragmenter
 */

@@ -14,20 +14,24 @@ encrypts IP packets into ESP inside an enclave
 
 =d
 
-Takes IPv4 or IPv6 packets that start at the IP header; they need no annotation. One call into the
-EnclaveESP element ENCLAVE serves a batch of up to 256. Each packet is sent under the outbound SA whose
-selectors match it most closely. One that matches none is a reject: nothing passes in the clear. Under a tenant's
-policy, only an SA of the packet's own tunnel counts. An ICMP error is matched by the packet that it quotes.
+EnclaveESPEncap takes IPv4 or IPv6 packets. The packets must start at the IP header, and need no annotation. ENCLAVE
+is the name of an EnclaveESP element. One ECall processes a batch of up to 256 packets.
 
-Output 0 carries ESP packets, with their IP header and destination annotations set. The optional output 1
-carries rejects, unchanged. The inner TTL is left to the graph.
+Each packet is encrypted under the outbound SA whose traffic selectors match it most closely. A packet that matches
+no SA is rejected, and is never sent on in the clear. Under a tenant's policy, only an SA of the packet's own tunnel
+can match. An ICMP error is matched by the packet that it quotes.
 
-A packet that is too big for the SA and may not be fragmented is a reject, and the optional output 2
-carries an ICMP error for its sender, with the largest size that fits. An IPv4 packet without DF is
-fragmented, and each fragment is encrypted. Where the SA's selectors have ports, it is encrypted whole: follow this
-element with an IPFragmenter, as in gateway.click. An outer IPv6 packet that is too long leaves in fragments.
+Output 0 carries ESP packets, with their IP header and destination annotations set. The optional output 1 carries
+rejected packets, unchanged. The optional output 2 carries ICMP errors. The element does not lower the inner
+packet's TTL, so the graph must do that.
 
-The counters go on across a hot-swap if the element keeps its name.
+A packet that is too big for the SA, and may not be fragmented, is rejected. Output 2 then carries an ICMP too-big
+error for the sender, with the largest size that fits. An IPv4 packet that is too big and has no DF bit is
+fragmented, and each fragment is encrypted. If the SA's traffic selectors have ports, such a packet is encrypted
+whole instead. For that case, put an IPFragmenter after this element, as gateway.click does. This element itself
+fragments an outer IPv6 packet that is too long.
+
+The counters survive a hot-swap if the element keeps its name.
 
 Keyword arguments are:
 
@@ -35,17 +39,19 @@ Keyword arguments are:
 
 =item ICMP_SOURCE, ICMP6_SOURCE
 
-The source address of IPv4 and of IPv6 errors. Default is the destination of the packet that caused the error.
+The source addresses of ICMP errors, for IPv4 and for IPv6. The default is the destination address of the packet
+that caused the error.
 
 =item UNREACHABLE
 
-Boolean. A packet that no tunnel of the tenant's policy covers earns an "administratively prohibited" error on
-output 2, for up to 1000 packets a second. A packet whose tunnel is down earns none. Default is false.
+Boolean. If true, a packet that no tunnel of the tenant's policy covers causes an ICMP "administratively prohibited"
+error on output 2. At most 1000 such errors are sent in a second. A packet whose tunnel is down causes no error. The
+default is false.
 
 =item KERNEL_INTERFACE
 
-The inside interface, if the host's kernel receives its frames too. A packet that the kernel delivers or forwards
-then earns no UNREACHABLE error.
+The name of the inside interface. Set this argument if the host's kernel also receives that interface's frames. A
+packet that the kernel delivers or forwards then causes no UNREACHABLE error.
 
 =back
 
@@ -55,15 +61,15 @@ The number of packets that were encrypted.
 
 =h drops read-only
 
-The number of rejects.
+The number of packets that were rejected.
 
 =h drop_reasons read-only
 
-A JSON object with the number of rejects for each reason that has occurred.
+A JSON object with the number of rejected packets for each reason that has occurred.
 
 =h ecalls read-only
 
-The number of ECalls that served this element's batches: none, with exitless workers.
+The number of ECalls that processed this element's batches. With exitless workers, the number is 0.
 
 =a EnclaveESP, EnclaveESPDecap, ManualSA, DecIPTTL, IPFragmenter
 */

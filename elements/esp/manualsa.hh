@@ -10,16 +10,18 @@ ManualSA(ENCLAVE, I<keywords> DIRECTION, SPI, SUITE, KEY, LOCAL, REMOTE, LOCAL_T
 
 =s ipsec
 
-declares an ESP security association with its key
+declares an ESP security association with a manual key
 
 =d
 
-Gives the EnclaveESP element ENCLAVE one tunnel-mode SA. It is for labs and tests: the key stands in the
-graph, where the host, and whoever can read the C<config> handler, sees it.
+ManualSA adds one tunnel-mode SA to the EnclaveESP element named ENCLAVE. Use ManualSA only for labs and tests,
+because the key is written in the graph. The host can read the key, and so can anyone who can read the C<config>
+handler.
 
-An SA that is the same in two graphs crosses a hot-swap untouched, and one that the new graph lacks is
-deleted. One that changes or comes back with the same key goes on from its last sequence number. Each
-direction needs a key of its own; a key that would have two senders is refused.
+A hot-swap does not touch an SA that is the same in both graphs. An SA that the new graph lacks is deleted. If an SA
+changes or comes back with the same key, the SA continues from its last sequence number.
+
+Each direction needs a key of its own. A key that would have two senders is refused.
 
 These keyword arguments are required:
 
@@ -27,91 +29,94 @@ These keyword arguments are required:
 
 =item DIRECTION
 
-C<in> or C<out>.
+C<in> for an inbound SA, or C<out> for an outbound SA.
 
 =item SPI
 
-256 or more, in decimal or after C<0x> in hex. No two inbound SAs share one, nor two outbound SAs to the
-same peer.
+The Security Parameter Index, which must be 256 or more. Write it in decimal, or in hex after C<0x>. Two inbound SAs
+cannot have the same SPI. Neither can two outbound SAs to the same peer.
 
 =item SUITE
 
-C<aes128gcm16>, C<aes256gcm16>, C<chacha20poly1305>; C<aes128> or C<aes256> followed by C<-sha256>,
-C<-sha384> or C<-sha512>; or C<null-sha256>, which does not encrypt.
+The SA's algorithms. The AEAD suites are C<aes128gcm16>, C<aes256gcm16> and C<chacha20poly1305>. An AES-CBC suite is
+C<aes128> or C<aes256>, followed by C<-sha256>, C<-sha384> or C<-sha512>. The suite C<null-sha256> authenticates but
+does not encrypt.
 
 =item KEY
 
-In hex. 20 or 36 bytes for AES-GCM and 36 for ChaCha20, the last 4 being the salt; 16 or 32 for AES-CBC;
-left out for C<null-sha256>.
+The encryption key, in hex. An AES-GCM key has 20 or 36 bytes, and a ChaCha20 key has 36. The last 4 bytes of those
+keys are the salt. An AES-CBC key has 16 or 32 bytes. Leave KEY out for C<null-sha256>.
 
 =item AUTH_KEY
 
-In hex, for suites with SHA-2 only: 32, 48 or 64 bytes.
+The integrity key, in hex. Only the suites with SHA-2 take AUTH_KEY. The key has 32 bytes for SHA-256, 48 for
+SHA-384 and 64 for SHA-512.
 
 =item LOCAL, REMOTE
 
-This gateway's outer address and the peer's, whatever the direction. Both IPv4 or both IPv6.
+LOCAL is this gateway's outer address, and REMOTE is the peer's, whatever the SA's direction. Both must be IPv4, or
+both IPv6.
 
 =item LOCAL_TS, REMOTE_TS
 
-The inner addresses on this side and on the peer's: up to 32 selectors each, with spaces or commas
-between. A
-selector is a prefix, perhaps with a protocol and ports, as in C<10.1.0.0/16>, C<10.1.0.7[tcp/443]>,
-C<fd00::/8[udp/5000-5100]> and C<10.1.0.0/16[icmp/8]>.
+The traffic selectors, which are the inner addresses on this side and on the peer's side. Each argument takes up to
+32 selectors, separated by spaces or commas. A selector is a prefix, with an optional protocol and ports. Examples
+are C<10.1.0.0/16>, C<10.1.0.7[tcp/443]>, C<fd00::/8[udp/5000-5100]> and C<10.1.0.0/16[icmp/8]>.
 
 =back
 
-These are optional:
+These keyword arguments are optional:
 
 =over 8
 
 =item ACTION
 
-For an inbound SA, what leaves the enclave. C<terminate>, the default: the inner packet. C<forward>: the
-same ESP packet, addressed to the inner destination. C<relay>: the inner packet, encrypted under the
-outbound SA whose selectors it matches. An outbound SA with C<relay> carries relayed packets only, and
-never the graph's plaintext.
+What leaves the enclave for a packet of an inbound SA. The default is C<terminate>, with which the inner packet
+leaves in the clear. With C<forward>, the same ESP packet leaves, addressed to the inner destination. With C<relay>,
+the inner packet leaves encrypted under the outbound SA whose traffic selectors it matches. An outbound SA with
+C<relay> carries only relayed packets, and never plaintext from the graph.
 
 =item NEXT_HOP
 
-With an inbound C<relay>: use only outbound SAs whose REMOTE is this address.
+An address, for an inbound SA with C<relay>. The SA's packets are relayed only under outbound SAs whose REMOTE is
+this address.
 
 =item ESN
 
-Boolean. Use 64-bit sequence numbers. Default is false.
+Boolean. If true, the SA uses extended sequence numbers, which have 64 bits. The default is false.
 
 =item SEQ
 
-The last sequence number that counts as used. Default is 0.
+The last sequence number that counts as already used. The default is 0.
 
 =item WINDOW
 
-The replay window, 64 to 4096 packets. Default is 1024.
+The size of the replay window, from 64 to 4096 packets. The default is 1024.
 
 =item LIFE_BYTES
 
-Carry no more than this many bytes of inner packets. Default is no limit.
+The SA's lifetime in bytes. The SA carries no more than this many bytes of inner packets. The default is no limit.
 
 =item UDP_PORT, REMOTE_UDP_PORT
 
-Send ESP in UDP, from UDP_PORT to REMOTE_UDP_PORT, which is the same by default. An inbound SA takes ESP
-bare, on port 4500, and on its UDP_PORT.
+The ports for UDP encapsulation (NAT-T). An outbound SA sends its ESP from UDP_PORT to REMOTE_UDP_PORT. The default
+for REMOTE_UDP_PORT is UDP_PORT. An inbound SA accepts ESP without UDP, on UDP port 4500, and on its UDP_PORT.
 
 =item MTU
 
-The largest outer packet that the path carries. Default is 1500.
+The size of the largest outer packet that the path carries. The default is 1500.
 
 =item CLAMP_MSS
 
-Boolean. Lower the segment size in TCP SYNs to what fits the MTU. Default is true.
+Boolean. If true, the maximum segment size (MSS) in TCP SYN segments is lowered to fit the MTU. The default is true.
 
 =item DF
 
-The outer IPv4 header's don't-fragment bit: C<copy>, the default, C<set> or C<clear>.
+The don't-fragment bit of the outer IPv4 header: C<copy>, C<set> or C<clear>. The default is C<copy>.
 
 =item DSCP
 
-The outer header's DSCP: C<copy>, the default, or 0 to 63.
+The DSCP of the outer header: C<copy>, or a number from 0 to 63. The default is C<copy>.
 
 =back
 

@@ -9,15 +9,17 @@ EnclaveAnalyzer([I<keywords> RULES, ...])
 
 =s functions
 
-finds attacks that span flows, inside an enclave
+detects attacks that span several flows, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets, in both directions, and reads HTTP, DNS, FTP and SSH. Their events feed detectors for
-cookie hijacking, DNS tunnelling and a Trojan's sequence across protocols, each of which alerts or drops. Output 0
-carries the packets that pass, and the optional output 1 the rest, unchanged.
+EnclaveAnalyzer takes the IPv4 and IPv6 packets of both directions, and parses HTTP, DNS, FTP and SSH. The events of
+those protocols go to detectors. The detectors look for cookie hijacking, for DNS tunnelling, and for a Trojan's
+sequence of steps across protocols. Each detector either raises an alert or drops packets.
 
-Its other arguments and its handlers are those of EnclaveFirewall.
+Output 0 carries the packets that pass. The optional output 1 carries all other packets, unchanged.
+
+The element's handlers and its other arguments are the same as EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

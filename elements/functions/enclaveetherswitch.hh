@@ -13,11 +13,14 @@ switches Ethernet frames, inside an enclave
 
 =d
 
-Takes Ethernet frames. Input n and output n are one port. It learns where each address is, in each VLAN, and floods
-what it cannot place. It needs no rules; they can fix addresses, and rewrite them. With C<REJECTS true>, the last
-output is not one of those, and carries what is rejected, unchanged.
+EnclaveEtherSwitch is a learning switch for Ethernet frames. Input n and output n together are one switch port. The
+switch learns the port of each MAC address, separately in each VLAN. A frame for an unknown MAC address is flooded.
+The switch needs no rules. Rules can give a MAC address a fixed port, and can rewrite MAC addresses.
 
-It cannot be a stage. Its other arguments and its handlers are those of EnclaveFirewall.
+With C<REJECTS true>, the last output is not a switch port. That output carries the rejected frames, unchanged.
+
+This element cannot be a stage of a chain. The element's handlers and its other arguments are the same as
+EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

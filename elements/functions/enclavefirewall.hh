@@ -14,13 +14,14 @@ allows and denies flows, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets. Ordered rules on addresses, protocol and ports judge the first packet of each flow, and
-connection tracking passes the rest of it, its replies, and ICMP errors about it. Output 0 carries the packets that
-pass, and the optional output 1 the rest, unchanged.
+EnclaveFirewall is a stateful firewall for IPv4 and IPv6 packets. An ordered list of rules on addresses, protocol
+and ports allows or denies the first packet of each flow. Connection tracking then passes the rest of an allowed
+flow, its replies, and ICMP errors about the flow. The firewall passes nothing until it has rules.
 
-Like every function, it has an enclave of its own, which belongs to the process and is found by the element's class
-and name. A hot-swapped graph that keeps those keeps the enclave, its rules and its flows. Until it has rules, it
-passes nothing.
+Output 0 carries the packets that pass. The optional output 1 carries all other packets, unchanged.
+
+Like every network function, the firewall has an enclave of its own. The enclave, its rules and its flows survive a
+hot-swap if the element keeps its class and its name.
 
 Keyword arguments are:
 
@@ -28,90 +29,98 @@ Keyword arguments are:
 
 =item RULES
 
-A file from C<enclavegw rules sign>. A hot-swap loads it again only if it has changed. Encrypted rules wait until
-the enclave has their key.
+The path of a signed rule set, which C<enclavegw rules sign> makes. A hot-swap loads the file again only if it has
+changed. Encrypted rules take effect only when the enclave has their key.
 
 =item GATEWAY
 
-An EnclaveESP. The function is then a stage of its tenant's chains: it takes and gives only ESP, under SAs that the
-agent brings. C<enclavegw up> writes this.
+The name of an EnclaveESP element. GATEWAY makes the function a stage in the chains of that EnclaveESP's tenant. A
+stage receives and sends only ESP, under SAs that the agent delivers. C<enclavegw up> sets this argument in the
+graph that it generates.
 
 =item CAPACITY
 
-How many flows, addresses or buckets to keep, up to 1048576. Default is 65536. Where an enclave's heap cannot grow,
-it is 80 MB up to the default, and 512 MB above. A hot-swap cannot change it.
+The number of flows, addresses or token buckets to keep, up to 1048576. The default is 65536. Where an enclave's
+heap cannot grow, the heap is 80 MB for a CAPACITY of up to 65536, and 512 MB for more. A hot-swap cannot change
+CAPACITY.
 
 =item CAPTURE_TIME
 
-Boolean. The time of a batch is its first packet's timestamp, as for a capture file. Default is false: it is the
-host's clock.
+Boolean. If true, the time of a batch is the timestamp of its first packet, which suits a capture file. The default
+is false, with which the time comes from the host's clock.
 
 =item IMAGES
 
-The folder from which a new enclave's image is loaded. Default is the package's own.
+The folder from which a new enclave's image is loaded. The default is the package's own folder of images.
 
 =item BACKEND, MODE, WORKER_CPUS, POLL, TRANSITION_CYCLES
 
-As for EnclaveESP. With C<MODE exitless> there is one worker.
+These arguments are the same as EnclaveESP's. With C<MODE exitless>, a function has one worker.
 
 =back
 
 =h count read-only
 
-Packets that have passed.
+The number of packets that have passed.
 
 =h drops read-only
 
-The sum of C<drop_reasons>.
+The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object of counts. Once the enclave has its tenant's key, all that rules decide count as C<refused>.
+A JSON object that counts dropped packets by reason. Once the enclave has its tenant's key, every drop that the
+rules decide counts as C<refused>.
 
 =h rules read/write
 
-Loads a signed rule set, given its file's path. If it is refused, nothing changes. Reading gives a JSON object: the
-rules' C<title> and C<version>; the C<least_version> that a policy demands; whether the function is C<ready>; its
-C<post>, which is C<open>, C<alone> once a tenant has provisioned it, or C<stage>; whether a stage is C<linked>; and
-why any rules are C<waiting>.
+Writing the path of a signed rule set loads that rule set. If the rule set is refused, nothing changes. Reading
+gives a JSON object. C<title> and C<version> describe the loaded rules. C<least_version> is the lowest version that
+a policy allows. C<ready> says whether the function is ready. C<post> is C<open> at first, C<alone> once a tenant
+has provisioned the function, or C<stage> for a stage of a chain. C<linked> says whether a stage is linked to its
+chain. C<waiting> gives the reason why any rules are still waiting to be loaded.
 
 =h try_rules write-only
 
-Fails if C<rules> would, and changes nothing.
+Checks a signed rule set, and changes nothing. The write fails if the same write to C<rules> would fail.
 
 =h alerts read-only
 
-The alerts that the enclave still has, as lines of JSON. Only while its post is C<open>, as are the next two.
+The alerts that the enclave still holds, as lines of JSON. This handler works only while C<post> is C<open>.
 
 =h counters read-only
 
-A JSON object: how often each rule has matched, and how full the tables are.
+A JSON object that says how often each rule has matched, and how full the tables are. This handler works only while
+C<post> is C<open>.
 
 =h flush write-only
 
-Forgets all flows.
+Deletes all tracked flows. This handler works only while C<post> is C<open>.
 
 =h report read/write
 
-Takes the tenant's question, in hex. Reading gives alerts and counters that only the tenant can open. C<enclavegw
-alerts> uses it.
+Writing passes the tenant's request for a report to the enclave, in hex. Reading gives the alerts and counters,
+encrypted so that only the tenant can read them. C<enclavegw alerts> uses this handler.
 
 =h provision read/write
 
-As EnclaveEndpoint's. C<enclavegw rules push> uses it.
+The same as the C<provision> handler of EnclaveEndpoint. C<enclavegw rules push> uses this handler.
 
 =h upgrade write-only
 
-Loads the image anew, from the folder given or else from IMAGES, and moves the rules and the flows to it. The rules
-must have been signed for both images. If it fails, the old enclave runs on.
+Loads the image again as a new enclave, and moves the rules and the flows to that enclave. The image comes from the
+folder that you write, or else from IMAGES. The rules must have been signed for both images. If the upgrade fails,
+the old enclave keeps running.
 
 =h destroy write-only
 
-Destroys the enclave, as the CPU does when the machine sleeps. New rules, a tenant or the agent bring an empty one.
+Destroys the enclave, as the CPU does when the machine sleeps. A new, empty enclave starts when rules are loaded, or
+when a tenant or the agent next contacts the function.
 
 =h backend read-only
 
-As EnclaveESP's, as are C<protection>, C<protection_code>, C<ecalls>, C<workers> and C<peak_heap>.
+The name of the backend. The function also has EnclaveESP's handlers C<protection>, C<protection_code>, C<ecalls>,
+C<workers> and C<peak_heap>.
 
 =a EnclaveESP, EnclaveAnalyzer, EnclaveEtherSwitch, EnclaveIDS, EnclaveIPLookup, EnclaveLoadBalancer, EnclaveMACsec, EnclaveRateLimit
 */

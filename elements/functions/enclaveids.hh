@@ -9,15 +9,17 @@ EnclaveIDS([I<keywords> RULES, ...])
 
 =s functions
 
-matches Snort's rules, inside an enclave
+matches Snort rules, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets, in both directions, and matches Snort 2 and 3 rules against them, their reassembled TCP
-streams and their HTTP messages. A rule alerts or drops; after a drop, the rest of that TCP connection is dropped
-too. Output 0 carries the packets that pass, and the optional output 1 the rest, unchanged.
+EnclaveIDS is an intrusion detection system (IDS). It takes the IPv4 and IPv6 packets of both directions. It matches
+Snort 2 and Snort 3 rules against the packets, their reassembled TCP streams and their HTTP messages. A rule either
+raises an alert or drops the packet. After a drop, the rest of that TCP connection is dropped too.
 
-Its other arguments and its handlers are those of EnclaveFirewall.
+Output 0 carries the packets that pass. The optional output 1 carries all other packets, unchanged.
+
+The element's handlers and its other arguments are the same as EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

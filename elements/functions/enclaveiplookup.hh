@@ -9,15 +9,17 @@ EnclaveIPLookup([I<keywords> RULES, REJECTS, ...])
 
 =s functions
 
-routes by the longest prefix, inside an enclave
+routes by longest prefix match, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets, checks their headers, lowers their TTL, and sends each to the output of its longest
-matching prefix, with the next hop as its destination annotation. With C<REJECTS true>, the last output is not one
-of those, and carries what is rejected, unchanged.
+EnclaveIPLookup takes IPv4 and IPv6 packets, checks their headers and lowers their TTL. Each packet leaves by the
+output of the route with the longest matching prefix. The packet's destination annotation is set to the next hop.
 
-It cannot be a stage. Its other arguments and its handlers are those of EnclaveFirewall.
+With C<REJECTS true>, routes cannot use the last output. That output carries the rejected packets, unchanged.
+
+This element cannot be a stage of a chain. The element's handlers and its other arguments are the same as
+EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

@@ -13,12 +13,14 @@ spreads flows over backends, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets, and gives each new flow of a service to a backend, in turn or by consistent hash. A
-backend is an output, or an address to which the flow is translated, and from which its replies are translated back.
-A flow keeps its backend for as long as the rules have that. With C<REJECTS true>, the last output is not one of
-those, and carries what is rejected, unchanged.
+EnclaveLoadBalancer takes IPv4 and IPv6 packets. It assigns each new flow of a service to a backend, by round robin
+or by consistent hashing. A backend is either an output or an address. If the backend is an address, the flow is
+translated to that address (NAT), and the replies are translated back. A flow keeps its backend for as long as that
+backend is in the rules.
 
-Its other arguments and its handlers are those of EnclaveFirewall.
+With C<REJECTS true>, the last output cannot be a backend. That output carries the rejected packets, unchanged.
+
+The element's handlers and its other arguments are the same as EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

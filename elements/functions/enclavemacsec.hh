@@ -9,16 +9,19 @@ EnclaveMACsec([I<keywords> RULES, REJECTS, ...])
 
 =s functions
 
-verifies, switches and protects frames, inside an enclave
+verifies, switches and protects MACsec frames, inside an enclave
 
 =d
 
-Is an EnclaveEtherSwitch each of whose ports is plain or speaks IEEE 802.1AE, with GCM-AES-128 or -256, extended
-packet numbers and replay protection. A frame from one protected port to another is verified, switched and protected
-again in one ECall. Its keys are in its rules; there is no MKA. With C<REJECTS true>, the last output is not one of
-those, and carries what is rejected, unchanged.
+EnclaveMACsec is an EnclaveEtherSwitch whose ports can use MACsec (IEEE 802.1AE). Each port is either plain or
+protected. A protected port supports GCM-AES-128 and GCM-AES-256, extended packet numbers (XPN) and replay
+protection. A frame from one protected port to another is verified, switched and protected again in one ECall. The
+keys are in the rules. MACsec Key Agreement (MKA) is not supported.
 
-It cannot be a stage. Its other arguments and its handlers are those of EnclaveFirewall.
+With C<REJECTS true>, the last output is not a switch port. That output carries the rejected frames, unchanged.
+
+This element cannot be a stage of a chain. The element's handlers and its other arguments are the same as
+EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

@@ -9,15 +9,17 @@ EnclaveRateLimit([I<keywords> RULES, ...])
 
 =s functions
 
-polices rates, inside an enclave
+limits traffic rates, inside an enclave
 
 =d
 
-Takes IPv4 and IPv6 packets, and charges them to token buckets: one for all, one for each source, and one for each
-packet that is repeated. It delays none. Output 0 carries the packets that pass, and the optional output 1 the rest,
-unchanged.
+EnclaveRateLimit takes IPv4 and IPv6 packets, and counts them against token buckets. There is one bucket for all
+traffic, one for each source, and one for each packet that is repeated. The element is a policer, so it never delays
+a packet.
 
-Its other arguments and its handlers are those of EnclaveFirewall.
+Output 0 carries the packets that pass. The optional output 1 carries all other packets, unchanged.
+
+The element's handlers and its other arguments are the same as EnclaveFirewall's.
 
 =a EnclaveFirewall
 */

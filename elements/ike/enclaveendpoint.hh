@@ -14,40 +14,44 @@ EnclaveEndpoint(ENCLAVE, GATEWAY)
 
 =s ipsec
 
-takes a tenant's VM's SAs from its gateway
+receives the SAs of a tenant's VM from its gateway
 
 =d
 
-Takes whole IPv4 or IPv6 packets that are addressed to this machine. Those that come to UDP port 4510 from the
-address GATEWAY are the attested channel from the gateway's EnclaveIKE. They go to the EnclaveESP or EnclaveClient
-named ENCLAVE, and output 0 carries its replies, ready to route. All else leaves unchanged by output 1, which
-usually leads to EnclaveESPDecap.
+EnclaveEndpoint takes unfragmented IPv4 or IPv6 packets that are addressed to this machine. Packets from the address
+GATEWAY to UDP port 4510 are the attested channel from the gateway's EnclaveIKE. The element passes them to the
+EnclaveESP or EnclaveClient named ENCLAVE. Output 0 carries the enclave's replies, ready to route. Packets that are
+not for UDP port 4510 leave unchanged by output 1, which usually leads to EnclaveESPDecap.
 
-An SA is installed before any packet that came after it leaves, and no agent is needed. The enclave listens only
-once its tenant has attested it, through the C<provision> handler, and only to a gateway that the tenant has
-certified. C<enclavegw endpoint> writes the graph and serves the tenant.
+An SA is installed before any packet that arrived after it leaves the element. An endpoint needs no agent.
+
+The enclave accepts the channel only after its tenant has attested the enclave, through the C<provision> handler.
+The enclave accepts only a gateway that the tenant has certified. C<enclavegw endpoint> generates the graph, and
+serves the tenant's requests.
 
 =h provision read/write
 
-Takes one of the tenant's messages, in hex. Reading gives the enclave's last reply. If the enclave is lost,
-writing starts an empty one in its place, and fails until that is ready.
+Writing passes one message from the tenant to the enclave, in hex. Reading gives the enclave's last reply. If the
+enclave is lost, a write starts a new, empty enclave. Writes fail until the new enclave is ready.
 
 =h count read-only
 
-Messages that the enclave took from the gateway.
+The number of messages from the gateway that the enclave accepted.
 
 =h drops read-only
 
-The sum of C<drop_reasons>.
+The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object: C<stranger> (not from GATEWAY), C<too_often> (over 20 handshake messages in a second) and
-C<refused>.
+A JSON object that counts dropped messages by reason. C<stranger> means that the message did not come from GATEWAY,
+or was too short. C<too_often> means that over 20 handshake messages arrived in one second. C<refused> means that
+the enclave refused the message.
 
 =h last_error read-only
 
-Why the enclave refused the gateway's last message. It is empty if it took it.
+The reason why the enclave refused the gateway's last message. The value is empty if the enclave accepted that
+message.
 
 =a EnclaveESP, EnclaveESPDecap, EnclaveIKEBridge
 */

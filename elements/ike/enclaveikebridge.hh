@@ -15,125 +15,135 @@ passes IKE datagrams between the graph and ikeagent
 
 =d
 
-Takes whole IPv4 or IPv6 packets that are addressed to this gateway. Those that are IKE, on UDP port 500 or
-behind the non-ESP marker on port 4500, go to the agent. NAT keepalives
-are counted and freed. All else, ESP in UDP too, leaves unchanged and in its batch by output 1, which usually leads
-to EnclaveESPDecap.
+EnclaveIKEBridge takes unfragmented IPv4 or IPv6 packets that are addressed to this gateway. IKE datagrams go to the
+agent. They are the datagrams on UDP port 500, and those on port 4500 that have the non-ESP marker. NAT-T keepalives
+are counted and discarded. All other packets, including ESP in UDP, leave by output 1, unchanged and still in their
+batch. Output 1 usually leads to EnclaveESPDecap.
 
 Output 0 carries the agent's datagrams and keepalives, as IP packets that are ready to route.
 
-The bridge also tells the agent what happens in the EnclaveESP named ENCLAVE: an SA reaches a soft limit, a
-peer's NAT mapping changes, a packet has no SA, or one arrives under an unknown SPI. It never waits for the
-agent. If the agent is slow or gone, datagrams for it are dropped and counted, and ESP goes on.
+The bridge also tells the agent about events in the EnclaveESP named ENCLAVE. The agent hears when an SA reaches a
+soft limit, when a peer's NAT mapping changes, when a packet has no SA, and when a packet arrives with an unknown
+SPI.
 
-While the agent awaits the response that will make a Child SA, ESP under that SA's SPI is held back, up to 4 MB
-in all, and leaves by output 1 once the SA is installed.
+The bridge never waits for the agent. If the agent is slow or not running, datagrams for the agent are dropped and
+counted. ESP traffic continues.
 
-UDP checksums are not checked, since IKE authenticates every byte that it acts on.
+ESP can arrive while the agent is still waiting for the response that creates its Child SA. The bridge holds such
+packets, up to 4 MB in all. The packets leave by output 1 once the SA is installed.
+
+The bridge does not check UDP checksums, because IKE authenticates every byte that it acts on.
 
 =over 8
 
 =item AGENT
 
-The path of a UNIX socket to listen at, for the router's owner alone. The socket and the agent's connection
-belong to the process: a hot-swapped graph that keeps the path keeps them. The agent finds the handlers by
-this element's name.
+The path of the UNIX socket on which the bridge listens for the agent. Only the router's owner can connect. The
+socket and the agent's connection survive a hot-swap if the path stays the same. The agent finds the bridge's
+handlers by this element's name.
 
 =item ENDPOINTS
 
-Whether what a tenant's endpoints send to UDP port 4510, and its clients to 4500, goes to the agent too. Default is
-false.
+Boolean. If true, the agent also gets what a tenant's endpoints send to UDP port 4510, and what its clients send to
+port 4500. The default is false.
 
 =back
 
 =h count read-only
 
-IKE datagrams passed to the agent.
+The number of IKE datagrams passed to the agent.
 
 =h sent read-only
 
-Datagrams and keepalives from the agent.
+The number of datagrams and keepalives sent for the agent.
 
 =h held read-only
 
-ESP packets that came before their SA, and were held back for it.
+The number of ESP packets that arrived before their SA, and were held for it.
 
 =h keepalives read-only
 
-Keepalives that arrived.
+The number of NAT-T keepalives that arrived.
 
 =h drops read-only
 
-The sum of C<drop_reasons>.
+The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object: C<no_agent>, C<agent_busy> (its queue is full, or half full and this is an IKE_SA_INIT request)
-and C<bad_length>.
+A JSON object that counts dropped datagrams by reason. C<no_agent> means that no agent was connected. C<agent_busy>
+means that the agent's queue was full. An IKE_SA_INIT request counts as C<agent_busy> as soon as the queue is half
+full. C<bad_length> means that the datagram was too short or too long, or disagreed with its UDP length.
 
 =h connected read-only
 
-Whether an agent is connected.
+C<true> if an agent is connected, and otherwise C<false>.
 
 =h channel read/write
 
-Takes EnclaveIKE's next message on the attested channel, in hex: a step of pairing, or a Child SA that only the
-paired EnclaveESP can open, and only once. Reading gives the enclave's last reply. A new Child SA receives at
-once, and sends only after C<send>. If the enclave is lost, writing starts an empty one in its place, and fails
-until that is ready. A long message may come in parts, each but the last ending in C<+>.
+Writing passes EnclaveIKE's next message on the attested channel to EnclaveESP, in hex. The message is a step of
+pairing, or an encrypted Child SA. Only the paired EnclaveESP can decrypt that Child SA, and only once. Reading
+gives the enclave's last reply. A new Child SA receives at once, but sends only after a write to C<send>. If the
+enclave is lost, a write starts a new, empty enclave. Writes fail until the new enclave is ready. A long message may
+be written in parts, where each part but the last ends in C<+>.
 
 =h accounts read/write
 
-Takes a Child SA's inbound SPI, a space and a name; the agent gives its tunnel's. Reading gives a JSON object with
-the C<packets>, C<bytes> and C<drops>, C<in> and C<out>, of all the Child SAs that each name has had. If one of
-them is sending now, C<sending_to> has its peer's address.
+Writing counts a Child SA's traffic under a name. Write the Child SA's inbound SPI, a space and the name. The agent
+uses the tunnel's name. Reading gives a JSON object with each name's totals over all the Child SAs that the name has
+had. The totals are C<packets>, C<bytes> and C<drops>, for C<in> and for C<out>. If one of those Child SAs is
+sending now, C<sending_to> has its peer's address.
 
 =h expire write-only
 
-Takes a Child SA's inbound SPI, a space and a number of milliseconds. The router deletes the SA after that time,
-whether the agent is running or not.
+Takes a Child SA's inbound SPI, a space and a number of milliseconds. The router deletes the Child SA after that
+time, whether or not the agent is running.
 
 =h enclave read-only
 
-ENCLAVE's full name.
+The full name of the ENCLAVE element.
 
 =h agent read-only
 
-AGENT.
+The value of the AGENT argument.
 
 =h send write-only
 
-Given a Child SA's inbound SPI, makes it the one that sends for its selectors.
+Takes a Child SA's inbound SPI. That Child SA becomes the one that sends for its traffic selectors.
 
 =h stand_by write-only
 
-Stops a Child SA from sending until the next C<send>. It goes on receiving.
+Takes a Child SA's inbound SPI. The Child SA stops sending until the next write to C<send>. The Child SA still
+receives.
 
 =h stop_sending write-only
 
-Deletes the outbound half of a Child SA.
+Takes a Child SA's inbound SPI, and deletes the outbound SA of that Child SA.
 
 =h delete write-only
 
-Deletes a Child SA and wipes its keys. It is no error if it is gone.
+Takes a Child SA's inbound SPI, deletes the Child SA and wipes its keys. Deleting a Child SA that is already gone is
+not an error.
 
 =h move write-only
 
-Given C<SPI, REMOTE address, PORT n>, sends a Child SA's ESP in UDP there from now on.
+Takes C<SPI, REMOTE address, PORT n>. From then on, the Child SA sends its ESP in UDP to that address and port.
 
 =h stages read-only
 
-A JSON object with a number for each function whose GATEWAY is ENCLAVE, by the last part of its name. The number
-changes when the function has a new enclave, and is 0 while that is lost.
+A JSON object with a number for each network function whose GATEWAY is ENCLAVE. The key is the last part of the
+function's element name. The number changes when the function gets a new enclave. The number is 0 while the
+function's enclave is lost.
 
 =h stage read/write
 
-As C<channel>, for one of those functions: it takes that name, a space and the message.
+The same as C<channel>, for one of the functions in C<stages>. Write the function's key in C<stages>, a space and
+the message.
 
 =h children read-only
 
-A JSON list of the Child SAs and the hops to endpoints, each with its inbound C<spi>, its C<remote> address and
-its C<action>. Those of clients also have C<client>.
+A JSON list of the Child SAs and the hops to endpoints. Each entry has its inbound C<spi>, its C<remote> address and
+its C<action>. A client's entry also has C<client>.
 
 =a EnclaveESP, EnclaveESPDecap, EnclaveEndpoint
 */

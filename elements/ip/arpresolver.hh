@@ -14,25 +14,30 @@ ARPResolver(ADDRESSES, ETH [, I<keywords> ANSWER, LINK])
 
 =s arp
 
-finds neighbours by ARP, answers for this station, and follows changes of MAC address
+finds neighbours by ARP, answers ARP requests, and follows changes of MAC address
 
 =d
 
-Does the work of ARPQuerier and ARPResponder for one link. Input 0 takes IPv4 packets, whose destination
-annotation is the next hop. Input 1 takes all ARP frames, with their Ethernet header. Ethernet frames leave on
-the output. ADDRESSES are this station's IPv4 addresses, with spaces between them, and requests come from the
-first. ETH is its MAC address.
+ARPResolver does the work of Click's ARPQuerier and ARPResponder for one link. Input 0 takes IPv4 packets, whose
+destination annotation is the next hop. Input 1 takes all ARP frames, with their Ethernet header. The output carries
+Ethernet frames.
 
-Each address is announced by gratuitous ARP when the router starts or a hot-swap adds it, and again after 2, 4
-and 8 seconds.
+ADDRESSES lists this machine's IPv4 addresses on the link, separated by spaces. ARP requests are sent from the first
+address. ETH is this machine's MAC address on the link.
 
-Any ARP request or reply from a known neighbour sets its MAC address at once. A neighbour that is in use and has
-sent no ARP for 15 seconds is asked again, while its packets still go. It is forgotten if four requests, a second
-apart, get no answer. A neighbour that is not in use is forgotten after 5 minutes. The table holds 65,536
-neighbours.
+Each address is announced by gratuitous ARP when the router starts, or when a hot-swap adds the address. The
+announcement is repeated after 2, 4 and 8 seconds.
 
-Packets for an unknown neighbour wait for up to 4 seconds. Up to 2,048 packets or 4 MB wait, and the oldest make
-room. Threads may share the element. Its table, packets and counters cross a hot-swap if it keeps its name.
+Any ARP request or reply from a known neighbour updates that neighbour's MAC address at once. If a neighbour is in
+use and has sent no ARP for 15 seconds, the element sends it a new request. Packets to the neighbour are still sent
+meanwhile. The neighbour is removed from the ARP table if four requests, a second apart, get no reply. A neighbour
+that is not in use is removed after 5 minutes. The table holds up to 65,536 neighbours.
+
+Packets for an unknown neighbour wait for up to 4 seconds. Up to 2,048 packets or 4 MB can wait. Beyond that, the
+oldest packets are dropped.
+
+Threads may share the element. The ARP table, the waiting packets and the counters survive a hot-swap if the element
+keeps its name.
 
 Keyword arguments are:
 
@@ -40,66 +45,71 @@ Keyword arguments are:
 
 =item ANSWER
 
-Boolean. Answer requests for ADDRESSES. Turn it off where the kernel has the address too. Default is true.
+Boolean. If true, the element answers ARP requests for ADDRESSES. Set ANSWER to false if the kernel has the address
+too. The default is true.
 
 =item LINK
 
-Any word that names the link, such as its VLAN ID. A hot-swap that changes it empties the table, and announces
-all addresses.
+Any word that identifies the link, such as its VLAN ID. A hot-swap that changes LINK empties the ARP table, and
+announces all addresses again.
 
 =back
 
 =h table read-only
 
-A line for each neighbour: its address, 1 if it is resolved or else 0, its MAC address, and its age in seconds.
+The ARP table, with a line for each neighbour. The columns are the IPv4 address, a flag, the MAC address and the age
+in seconds. The flag is 1 if the neighbour is resolved, and otherwise 0.
 
 =h count read-only
 
-The number of neighbours.
+The number of neighbours in the table.
 
 =h length read-only
 
-The number of packets that are waiting.
+The number of packets that are waiting for an ARP reply.
 
 =h queries read-only
 
-The number of requests sent, without announcements.
+The number of ARP requests sent, not counting gratuitous ARP.
 
 =h responses read-only
 
-The number of replies received.
+The number of ARP replies received.
 
 =h drops read-only
 
-The number of packets that were given up.
+The number of packets that were dropped.
 
 =h drop_reasons read-only
 
-The same, as a JSON object by reason: C<arp_timeout>, C<arp_queue_full> and C<no_next_hop>.
+A JSON object that counts dropped packets by reason. C<arp_timeout> means that the neighbour did not reply.
+C<arp_queue_full> means that too many packets were waiting. C<no_next_hop> means that the destination annotation was
+0.0.0.0.
 
 =h stats read-only
 
-C<drops> and C<queries>, in ARPQuerier's words.
+The values of C<drops> and C<queries>, in the format of ARPQuerier's C<stats> handler.
 
 =h ipaddr read-only
 
-The first of ADDRESSES.
+The first address in ADDRESSES.
 
 =h broadcast read-only
 
-The next hop whose packets go to every station: 255.255.255.255.
+The next hop whose packets are broadcast on the link, which is 255.255.255.255.
 
 =h insert write-only
 
-Takes an IPv4 address and a MAC address. That neighbour is not asked for, and does not age.
+Adds a static entry to the table. The handler takes an IPv4 address and a MAC address. The element sends no requests
+for that neighbour, and the entry never expires.
 
 =h delete write-only
 
-Forgets the neighbour with this IPv4 address.
+Takes an IPv4 address, and removes that neighbour from the table.
 
 =h clear write-only
 
-Forgets all neighbours.
+Removes all neighbours from the table.
 
 =a ARPQuerier, ARPResponder
 */

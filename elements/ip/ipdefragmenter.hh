@@ -13,17 +13,20 @@ IPDefragmenter()
 
 =s ip
 
-reassembles IPv4 and IPv6 fragments, and keeps batches whole
+reassembles IPv4 and IPv6 fragments, without splitting batches
 
 =d
 
-Takes IPv4 or IPv6 packets that start at the IP header. Those that are not fragments pass untouched. A
-reassembled packet takes the place of its last fragment, with its IP header and destination annotations
-set. An IPv6 fragment header is seen only where it is the first extension header.
+IPDefragmenter takes IPv4 or IPv6 packets that start at the IP header. Packets that are not fragments pass
+unchanged. A reassembled packet takes the place in the batch of the fragment that completed it. The packet's IP
+header and destination annotations are set. An IPv6 fragment header is recognised only if it is the first extension
+header.
 
-Use it in place of IPReassembler on an untrusted link. It gives up a packet whose fragments overlap, or are
-more than 128, or do not all come in 15 seconds. It holds up to 4 MB, and makes room by giving up the
-oldest. Threads may share it, and what it holds crosses a hot-swap if the element keeps its name.
+Use this element in place of Click's IPReassembler on an untrusted link. A packet is dropped if its fragments
+overlap, if it has more than 128 fragments, or if its fragments do not all arrive within 15 seconds. The element
+holds up to 4 MB of fragments. Beyond that, the oldest incomplete packets are dropped.
+
+Threads may share the element. The waiting fragments survive a hot-swap if the element keeps its name.
 
 =h count read-only
 
@@ -31,11 +34,12 @@ The number of packets that were reassembled.
 
 =h drops read-only
 
-The number of fragments that were given up.
+The number of fragments that were dropped.
 
 =h drop_reasons read-only
 
-The same, as a JSON object by reason: C<malformed>, C<duplicate>, C<conflict>, C<timed_out> and C<evicted>.
+A JSON object that counts dropped fragments by reason. The reasons are C<malformed>, C<duplicate>, C<conflict>,
+C<timed_out> and C<evicted>.
 
 =a EnclaveESPDecap, IPReassembler
 */
