@@ -76,9 +76,10 @@ rules decide counts as C<refused>.
 
 Writing the path of a signed rule set loads that rule set. If the rule set is refused, nothing changes. Reading
 gives a JSON object. C<title> and C<version> describe the loaded rules. C<least_version> is the lowest version that
-a policy allows. C<ready> says whether the function is ready. C<post> is C<open> at first, C<alone> once a tenant
-has provisioned the function, or C<stage> for a stage of a chain. C<linked> says whether a stage is linked to its
-chain. C<waiting> gives the reason why any rules are still waiting to be loaded.
+a policy allows. C<ready> is false if the function needs rules and has none, or if its rules are older than
+C<least_version>. C<post> is C<open> at first, C<alone> once a tenant has provisioned the function, or C<stage> for
+a stage of a chain. C<linked> says whether a stage has the SAs of its chain. C<waiting> gives the reason why any
+rules are still waiting to be loaded.
 
 =h try_rules write-only
 

@@ -14,8 +14,8 @@ limits traffic rates, inside an enclave
 =d
 
 EnclaveRateLimit takes IPv4 and IPv6 packets, and counts them against token buckets. There is one bucket for all
-traffic, one for each source, and one for each packet that is repeated. The element is a policer, so it never delays
-a packet.
+traffic, one for each source, and one for each set of repeated packets. Packets are repeats if they have the same
+addresses, protocol and payload. The element is a policer, so it never delays a packet.
 
 Output 0 carries the packets that pass. The optional output 1 carries all other packets, unchanged.
 
