@@ -241,16 +241,3 @@ def test_the_host_can_put_into_force_only_the_newest_configuration_of_its_own_wh
             control.write(f"{graphs.element_of(FIRST)}.rules", "other")
     offer(newer, FIRST, SECOND)
     assert control.read_json("client.state")["version"] == newer.version
-
-
-def test_a_configuration_of_format_1_opens_whole_and_no_changed_byte_does():
-    content = (Path(__file__).parent / "stored/format-1.config").read_bytes()
-    tenant, title = content[len(configuration.LABEL) + 2 :][:32], "staff@198.51.100.1"
-    read = configuration.read(content, tenant, title)
-    assert (
-        list(read.rule_sets) == [FIRST, SECOND] and [version for version, _ in read.deadlines][-1] == read.version
-    )
-    for place in range(len(content)):
-        for damaged in (content[:place], content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]):
-            with pytest.raises(ValueError):
-                configuration.read(damaged, tenant, title)

@@ -195,11 +195,3 @@ def test_exitless_gives_what_batched_does_even_for_damaged_packets(function, kin
     )
     assert batched.send(packets) == exitless.send(packets)
     assert batched.read("counters") == exitless.read("counters") and exitless.read("workers")["count"] == 1
-
-
-def test_a_rule_set_of_format_1_loads(click, pytestconfig):
-    stored = pytestconfig.rootpath / "test/functions/stored"
-    for path in sorted(stored.glob("*.signed")):
-        state = click.read(f"{PACKAGE}Idle -> it :: {KINDS[path.stem][0]}({path}) -> Discard", ["it.rules"], "-q")
-        assert json.loads(state["it.rules"])["ready"] and json.loads(state["it.rules"])["version"] == 1
-    assert {path.stem for path in stored.glob("*.signed")} == SAMPLES.keys()

@@ -74,6 +74,19 @@ def test_past_the_limit_the_oldest_anonymous_connection_goes_and_a_tenant_stays(
     assert streams[0].read() == b"" and tenant.down_tunnels() == ["branch"]
 
 
+def test_strangers_who_hold_every_thread_of_the_process_do_not_lock_a_tenant_out(server, monkeypatch):
+    start, most = threading.Thread.start, threading.active_count() + 4
+
+    def start_within_limit(thread):
+        if threading.active_count() >= most:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_within_limit)
+    streams = [server.connect() for _ in range(4)]
+    assert server.log_in().down_tunnels() == ["branch"] and streams[0].read() == b""
+
+
 def test_a_tenants_newest_connections_stay(server):
     oldest, *others = (server.log_in() for _ in range(TENANT_LIMITS.connections + 1))
     assert all(one.down_tunnels() == ["branch"] for one in others)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from enclavegw import Failure
 from enclavegw.port_protocol import Lines, error_line
 
-BACKLOG = 1024
+BACKLOG, THREAD_ATTEMPTS = 1024, 5
 
 
 def listen_tcp(host: str, port: int, dual_stack: bool = False) -> socket.socket:
@@ -46,6 +46,10 @@ class LineServer(ABC):
     def _make_room(self, new: Connection) -> None:
         """May evict connections, the new one too. It is called with the lock held."""
         return
+
+    def _expendable(self) -> list[Connection]:
+        """The connections that may be evicted for a new one's thread, the oldest first."""
+        return []
 
     def _evict(self, connection: Connection) -> None:
         """Wakes the connection's thread, which then ends. The caller holds the lock."""
@@ -98,10 +102,17 @@ class LineServer(ABC):
         """Serves each connection in a thread of its own, until the server is closed."""
         while not self._closed:
             if connection := self._accept(None):
-                try:
-                    threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
-                except RuntimeError:  # the process may have no more threads
-                    self._forget(connection)
+                self._start_thread(connection)
+
+    def _start_thread(self, connection: Connection) -> None:
+        for _ in range(THREAD_ATTEMPTS):
+            with suppress(RuntimeError):  # the process may have no more threads
+                return threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+            with self._lock:
+                for other in [one for one in self._expendable() if one is not connection][:1]:
+                    self._evict(other)
+            time.sleep(0.01)
+        self._forget(connection)
 
     def close(self) -> None:
         with self._lock:

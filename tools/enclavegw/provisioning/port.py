@@ -74,6 +74,13 @@ def _limits(connection: Connection) -> Limits:
     return ANONYMOUS_LIMITS if _is_anonymous(connection) else TENANT_LIMITS
 
 
+def _started_pool(size: int) -> ThreadPoolExecutor:
+    """Its threads exist from the start, since strangers may later hold all that the process may have."""
+    pool, all_started = ThreadPoolExecutor(size), threading.Barrier(size)
+    list(pool.map(lambda _: all_started.wait(), range(size)))
+    return pool
+
+
 class ProvisioningPort(LineServer):
     """Serves in the background. `find` gives a tenant's enclave by the tenant's key. `quoting` is None in a
     simulation."""
@@ -90,7 +97,7 @@ class ProvisioningPort(LineServer):
         super().__init__(listener, ANONYMOUS_LIMITS.line)
         self._find, self._quoting = find, quoting
         self._second, self._counts = 0, dict[object, int]()
-        self._anonymous_pool, self._tenant_pool = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
+        self._anonymous_pool, self._tenant_pool = _started_pool(1), _started_pool(8)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self) -> None:
@@ -99,12 +106,14 @@ class ProvisioningPort(LineServer):
         for pool in (self._anonymous_pool, self._tenant_pool):
             pool.shutdown()
 
+    def _expendable(self) -> list[Connection]:
+        return list(filter(_is_anonymous, self._connections))
+
     def _make_room(self, new: Connection) -> None:
         """Evicts the oldest connections, so that holding some open keeps nobody out."""
-        anonymous = list(filter(_is_anonymous, self._connections))
         others = [one for one in self._connections if one.account == new.account and one is not new]
         excess = max(len(others) + 1 - _limits(new).connections, 0)
-        for connection in {*anonymous[:-MAX_ANONYMOUS_CONNECTIONS], *others[:excess]}:
+        for connection in {*self._expendable()[:-MAX_ANONYMOUS_CONNECTIONS], *others[:excess]}:
             self._evict(connection)
 
     def _count_request(self, account: object, rate: int) -> None:
