@@ -21,11 +21,12 @@ def count(*places: str) -> int:
 
 
 def table() -> str:
-    functions, clients = "wire/function_ecalls.hh", "features/clients/enclave_messages.hh"
+    functions = ("wire/function_ecalls.hh", "platform/sgx/c_library_hooks.cc")
+    clients = "features/clients/enclave_messages.hh"
     core = {
         "EnclaveESP's core": count("esp"),
         "EnclaveIKE's core": count("ike"),
-        "What the cores share": count("common", "platform", "wire") - count("platform/soft", functions),
+        "What the cores share": count("common", "platform", "wire") - count("platform/soft", *functions),
     }
     parts = core | {
         "**The cores with what they share**": sum(core.values()),
@@ -34,7 +35,7 @@ def table() -> str:
         "Clients, at the gateway": count("features/clients") - count(clients),
         "Manual keys": count("features/manual_keys"),
         "The two images' lists of features and ECalls": count("images"),
-        "The network functions' image, besides what is shared": count("function", functions),
+        "The network functions' image, besides what is shared": count("function", *functions),
         "A client's image, besides EnclaveESP's core": count("client", clients),
         "The sockets library, without lwIP": count("sockets"),
     }

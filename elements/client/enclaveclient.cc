@@ -180,11 +180,11 @@ Buffer EnclaveClient::provision(Bytes message) {
     return shared_->last_reply = shared_->enclave.provision(message);
 }
 
-Buffer EnclaveClient::listen(Bytes message) {
+Buffer EnclaveClient::process_channel_message(Bytes message) {
     const std::lock_guard held(shared_->mutex);
     shared_->turn_at = Clock::now();  // the program may now have its address
     shared_->set_alarm();
-    return shared_->enclave.listen(message);
+    return shared_->enclave.process_channel_message(message);
 }
 
 void EnclaveClient::activate_chain(std::string_view text) {
@@ -203,13 +203,13 @@ void EnclaveClient::activate_chain(std::string_view text) {
     host::ClientEnclave& enclave = shared_->enclave;
     enclave.call(Intent::configure, host::parse_hex(words.front()));
     for (host::FunctionEnclave* stage : stages) {
-        const Buffer answer = stage->listen(enclave.call(Intent::connect_stage).messages.at(0));
-        stage->listen(enclave.call(Intent::prove_stage, answer).messages.at(0));
+        const Buffer answer = stage->process_channel_message(enclave.call(Intent::connect_stage).messages.at(0));
+        stage->process_channel_message(enclave.call(Intent::prove_stage, answer).messages.at(0));
     }
     const client::Reply activated = enclave.call(Intent::activate_chain);
     shared_->link.prove(Clock::now(), activated.version);
     shared_->set_alarm();
-    for (size_t i = 0; i < stages.size(); ++i) stages[i]->listen(activated.messages.at(i));
+    for (size_t i = 0; i < stages.size(); ++i) stages[i]->process_channel_message(activated.messages.at(i));
 }
 
 DropCounts EnclaveClient::drop_counts() const {

@@ -127,7 +127,7 @@ public:
     void push_batch(int port, PacketBatch* batch) override;
 
     Buffer provision(Bytes message) override;
-    Buffer listen(Bytes message) override;
+    Buffer process_channel_message(Bytes message) override;
 
 private:
     using Outputs = std::array<BatchBuilder, 2>;

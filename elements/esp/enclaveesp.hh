@@ -154,9 +154,9 @@ namespace egw {
 struct SharedEsp {
     SharedEsp(host::EnclaveOptions options, unsigned threads) : enclave(std::move(options), threads) {}
 
-    static inline std::atomic<uint64_t> last_serial{0};
+    static inline std::atomic<uint64_t> last_load_number{0};
 
-    const uint64_t serial = ++last_serial;
+    const uint64_t load_number = ++last_load_number;
     host::EspEnclave enclave;
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
@@ -181,7 +181,9 @@ public:
     void add_handlers() override;
 
     Buffer provision(Bytes message) override { return live().enclave.provision(message); }
-    Buffer listen(Bytes message) override { return live().enclave.listen(message); }
+    Buffer process_channel_message(Bytes message) override {
+        return live().enclave.process_channel_message(message);
+    }
 
     // For ManualSA, while the graph is being configured.
     void declare(host::ManualSa sa, const Element* declarer);

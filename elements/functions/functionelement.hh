@@ -46,7 +46,7 @@ public:
     }
 
     // Of its enclave; 0 if that is lost.
-    uint64_t serial();
+    uint64_t load_number();
 
 protected:
     enum class Shape {

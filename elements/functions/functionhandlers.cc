@@ -6,9 +6,9 @@ namespace egw {
 
 using function::QueryType;
 
-uint64_t FunctionElement::serial() try {
+uint64_t FunctionElement::load_number() try {
     query(QueryType::status);
-    return live().serial();
+    return live().load_number();
 } catch (const host::Refusal&) {
     return 0;
 }

@@ -64,7 +64,7 @@ Buffer EnclaveEndpoint::answer(const Address& source, Bytes message) {
         // A simulation's reports are no obstacle, so the network must not get to try one.
         if (message_type(message) == MessageType::hello && from_this_machine(message))
             throw host::Refusal(Status::wrong_role);
-        Buffer reply = enclave_->listen(message);
+        Buffer reply = enclave_->process_channel_message(message);
         ++counters_[taken];
         last_status_ = Status::ok;
         return reply;

@@ -46,7 +46,7 @@ std::string children_of(host::EspEnclave& enclave) {
 std::string stages_of(const EnclaveESP& esp) {
     std::string list;
     for (const auto& [name, stage] : esp.stages)
-        list += (list.empty() ? "\"" : ",\"") + name + "\":" + std::to_string(stage->serial());
+        list += (list.empty() ? "\"" : ",\"") + name + "\":" + std::to_string(stage->load_number());
     return "{" + list + "}";
 }
 
@@ -94,7 +94,7 @@ int EnclaveIKEBridge::initialize(ErrorHandler* errh) {
 
 // Runs once, when the graph is live. Until then the old graph is listening.
 bool EnclaveIKEBridge::run_task(Task* /*task*/) {
-    link_->serve(esp_->live().serial);
+    link_->serve(esp_->live().load_number);
     add_select(link_->descriptor(), SELECT_READ);
     add_select(esp_->live().lifetimes.descriptor(), SELECT_READ);
     return true;
@@ -196,7 +196,7 @@ int EnclaveIKEBridge::write_channel(const String& text, Element* element, void*,
     auto& self = *static_cast<EnclaveIKEBridge*>(element);
     return reporting_to(errh, [&] {
         if (const auto message = self.parts_.add(view(text), limits::pairing_size))
-            self.last_reply_ = self.esp_->live().enclave.listen(*message);
+            self.last_reply_ = self.esp_->live().enclave.process_channel_message(*message);
     });
 }
 
@@ -207,7 +207,8 @@ int EnclaveIKEBridge::write_stage(const String& text, Element* element, void*, E
         const auto found = self.esp_->stages.find(name);
         if (found == self.esp_->stages.end())
             throw std::invalid_argument("expected the name of a stage, as `stages` has it");
-        self.last_stage_reply_ = found->second->live().listen(host::parse_hex(view(text).substr(name.size())));
+        self.last_stage_reply_ =
+            found->second->live().process_channel_message(host::parse_hex(view(text).substr(name.size())));
     });
 }
 

@@ -10,7 +10,7 @@ public:
     static constexpr const char* cast_name = "Provisionable";
 
     virtual Buffer provision(Bytes message) = 0;
-    virtual Buffer listen(Bytes message) = 0;
+    virtual Buffer process_channel_message(Bytes message) = 0;
 
 protected:
     ~Provisionable() = default;

@@ -70,12 +70,12 @@ void change_sas(esp::SaDatabase::Update update) {
 }
 
 Buffer provision(Bytes message) {
-    return started().provisioning.take(message);
+    return started().provisioning.process_message(message);
 }
 
-Buffer listen(Bytes message) {
+Buffer process_channel_message(Bytes message) {
     require(started().endpoint, Status::wrong_role);
-    return state->gateway_channel.listen(message);
+    return state->gateway_channel.process_channel_message(message);
 }
 
 void serve(const Call& call, Sessions& sessions, Chain& chain, Reply& reply) {
@@ -167,8 +167,8 @@ uint32_t client_provision(void* message, uint32_t size, void* reply_out) {
     return client::message_call(message, size, reply_out, client::provision);
 }
 
-uint32_t client_listen(void* message, uint32_t size, void* reply_out) {
-    return client::message_call(message, size, reply_out, client::listen);
+uint32_t client_channel_message(void* message, uint32_t size, void* reply_out) {
+    return client::message_call(message, size, reply_out, client::process_channel_message);
 }
 
 uint32_t client_call(void* message, uint32_t size, void* reply_out) {

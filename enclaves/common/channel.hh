@@ -52,9 +52,9 @@ public:
     // Each record is accepted once, and none before the first. An endpoint must miss none, on a network that loses
     // and repeats them, so there a record that is out of order gives nothing.
     std::optional<SecretBytes> decrypt(Bytes record);
-    const EnclaveCertificate& certificate() const {
-        return certificate_;
-    }  // of an initiator with a CertificateProof
+
+    // Of an initiator with a CertificateProof.
+    const EnclaveCertificate& certificate() const { return certificate_; }
     uint64_t last_received() const { return last_received_; }
     Records& records() { return records_; }
 

@@ -26,7 +26,7 @@ SecretBytes sealing_key(const SealingSalt& salt) {
 
 }  // namespace
 
-Buffer Provisioning::take(Bytes message) {
+Buffer Provisioning::process_message(Bytes message) {
     std::optional<Report> target;
     if (message_type(message) == MessageType::with_target) {
         Reader reader(message.from(1));
@@ -83,21 +83,21 @@ Buffer Provisioning::dry_run(Bytes record) {
     require(decrypted.number == responder_.last_received() + 1, Status::bad_record);
     const VerifiedManifest& manifest = responder_.manifest();
     Reader reader(decrypted.content);
-    const Grant grant = reader.get<Grant>();
+    const ProvisioningHeader header = reader.get<ProvisioningHeader>();
     if (check_ != nullptr) check_(manifest, reader.rest());
-    return grant.seal ? seal(manifest, record) : Buffer();
+    return header.seal ? seal(manifest, record) : Buffer();
 }
 
 // Returns whether the tenant lets it be sealed.
 bool Provisioning::enforce(const VerifiedManifest& manifest, Bytes content) {
     Reader reader(content);
-    Grant grant = reader.get<Grant>();
+    ProvisioningHeader header = reader.get<ProvisioningHeader>();
     auto copy = std::make_unique<VerifiedManifest>(manifest);
     apply_(manifest, reader.rest());
     manifest_ = std::move(copy);
     responder_.raise_least_serial(manifest.serial);
-    identity_key_.certificate = std::move(grant.certificate);
-    return grant.seal;
+    identity_key_.certificate = std::move(header.certificate);
+    return header.seal;
 }
 
 Buffer Provisioning::seal(const VerifiedManifest& manifest, Bytes record) {

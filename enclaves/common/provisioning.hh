@@ -10,14 +10,14 @@ namespace egw::channel {
 
 class Provisioning {
 public:
-    // Puts what follows the Grant into force, or throws and changes nothing.
+    // Puts what follows the ProvisioningHeader into force, or throws and changes nothing.
     using Apply = std::function<void(const VerifiedManifest& manifest, Bytes provisions)>;
 
     // `check` throws where `apply` would, and changes nothing.
     Provisioning(Role own, Apply apply, Apply check = nullptr)
         : own_role_(own), apply_(std::move(apply)), check_(std::move(check)), responder_(own, Role::tenant) {}
 
-    Buffer take(Bytes message);
+    Buffer process_message(Bytes message);
 
     bool claimed() const { return responder_.has_tenant(); }
     bool provisioned() const { return manifest_ != nullptr; }

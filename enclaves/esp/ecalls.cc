@@ -79,8 +79,8 @@ Status take_events(uint32_t number, void* events_out, void* count_out) {
     });
 }
 
-Buffer listen(Bytes message) {
-    if (SaSource* source = state.source_in_use()) return source->listen(message);
+Buffer process_channel_message(Bytes message) {
+    if (SaSource* source = state.source_in_use()) return source->process_channel_message(message);
     channel::Responder& ike = state.local_ike;
     if (message_type(message) == MessageType::hello) {
         require(from_this_machine(message), Status::no_policy);
@@ -178,9 +178,10 @@ uint32_t esp_set_path_mtu(void* id, uint32_t mtu) {
     return esp::started_call([&](esp::State&) { return esp::set_path_mtu(id, mtu); });
 }
 
-uint32_t esp_listen(void* message, uint32_t size, void* reply_out) {
-    return esp::started_call(
-        [&](esp::State&) { return answer_message(message, size, limits::pairing_size, reply_out, esp::listen); });
+uint32_t esp_channel_message(void* message, uint32_t size, void* reply_out) {
+    return esp::started_call([&](esp::State&) {
+        return answer_message(message, size, limits::pairing_size, reply_out, esp::process_channel_message);
+    });
 }
 
 uint32_t esp_control_sa(void* command) {

@@ -62,8 +62,8 @@ public:
 
     virtual bool in_use() const = 0;
 
-    // Takes what is given to esp_listen, once it is in use.
-    virtual Buffer listen(Bytes message) = 0;
+    // Takes what is given to esp_channel_message, once it is in use.
+    virtual Buffer process_channel_message(Bytes message) = 0;
 };
 
 // The image defines these two. The second throws Malformed for a type that the image lacks.

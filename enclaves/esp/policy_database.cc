@@ -17,15 +17,18 @@ Selectors with_any_port(const Selectors& side, bool only_those_with_ports) {
 }  // namespace
 
 // A tunnel can lose packets only to one with a remote prefix within its own. Sorted, those follow it at once.
-PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) : tunnels_(std::move(tunnels)) {
+PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) {
+    tunnels_.reserve(tunnels.size());
+    for (PolicyEntry& one : tunnels)
+        tunnels_.push_back({std::move(one.local_selectors), std::move(one.remote_selectors), one.id, one.id});
     struct Prefix {
         const Selector* remote;
         uint64_t tunnel;
     };
     std::vector<Prefix> prefixes;
-    for (const PolicyEntry& tunnel : tunnels_) {
-        index_.insert(tunnel);
-        for (const Selector& remote : tunnel.remote_selectors) prefixes.push_back({&remote, tunnel.serial});
+    for (const Entry& entry : tunnels_) {
+        index_.insert(entry);
+        for (const Selector& remote : entry.remote_selectors) prefixes.push_back({&remote, entry.tunnel});
     }
     const auto before = [](const Prefix& one, const Prefix& other) {
         return std::tie(one.remote->prefix, one.remote->prefix_length) <
@@ -42,23 +45,24 @@ PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) : tunnels_(std:
 }
 
 void PolicyDatabase::index_without_ports() {
-    for (const PolicyEntry& tunnel : tunnels_) {
+    for (const Entry& entry : tunnels_) {
         for (const bool local : {true, false}) {
-            Portless one{with_any_port(tunnel.local_selectors, local),
-                         with_any_port(tunnel.remote_selectors, !local), 1, tunnel.serial};
-            if (!one.local_selectors.empty() && !one.remote_selectors.empty()) portless_.push_back(std::move(one));
+            Entry one{with_any_port(entry.local_selectors, local), with_any_port(entry.remote_selectors, !local), 1,
+                      entry.tunnel};
+            if (!one.local_selectors.empty() && !one.remote_selectors.empty())
+                without_ports_.push_back(std::move(one));
         }
     }
-    if (portless_.empty()) return;
-    for (const PolicyEntry& one : tunnels_)
-        portless_.push_back({one.local_selectors, one.remote_selectors, 0, one.serial});
-    for (const Portless& one : portless_) portless_index_.insert(one);
+    if (without_ports_.empty()) return;
+    for (const Entry& one : tunnels_)
+        without_ports_.push_back({one.local_selectors, one.remote_selectors, 0, one.tunnel});
+    for (const Entry& one : without_ports_) index_without_ports_.insert(one);
 }
 
 bool PolicyDatabase::ports_might_decide(const Flow& flow, uint64_t tunnel) const {
-    const Portless* closest =
-        portless_index_.find(flow, [&](const Portless& one) { return one.serial == 0 || one.tunnel != tunnel; });
-    return closest != nullptr && closest->serial != 0;
+    const Entry* closest = index_without_ports_.find(
+        flow, [&](const Entry& one) { return one.priority == 0 || one.tunnel != tunnel; });
+    return closest != nullptr && closest->priority != 0;
 }
 
 }  // namespace egw::esp

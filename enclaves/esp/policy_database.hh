@@ -20,31 +20,33 @@ public:
 
     // The tunnel that a flow from the local side belongs to, or 0.
     uint64_t owner(const Flow& flow) const {
-        const PolicyEntry* found = index_.find(flow);
+        const Entry* found = index_.find(flow);
         if (found == nullptr) return 0;
-        return flow.has_ports || !ports_might_decide(flow, found->serial) ? found->serial : undecidable;
+        return flow.has_ports || !ports_might_decide(flow, found->tunnel) ? found->tunnel : undecidable;
     }
 
     // If not, all that its selectors match is its own, and its packets need no look-up here.
     bool overlapped(uint64_t tunnel) const { return overlapped_.count(tunnel) != 0; }
 
 private:
-    // A tunnel's selectors, as a packet with no ports is compared with them.
-    struct Portless {
+    struct Entry {
         Selectors local_selectors;
         Selectors remote_selectors;
-        uint64_t serial;  // 1 if its ports were taken out, so that it wins among equals; else 0
+        uint64_t priority;
         uint64_t tunnel;
     };
 
     void index_without_ports();
     bool ports_might_decide(const Flow& flow, uint64_t tunnel) const;
 
-    std::vector<PolicyEntry> tunnels_;
-    SelectorIndex<const PolicyEntry> index_;
+    std::vector<Entry> tunnels_;
+    SelectorIndex<const Entry> index_;
     std::set<uint64_t> overlapped_;
-    std::vector<Portless> portless_;  // empty unless a selector has ports
-    SelectorIndex<const Portless> portless_index_;
+
+    // The selectors as a packet with no ports is compared with them, if any selector has ports. An entry whose
+    // ports were taken out has priority 1, so that it wins among equals. The others have 0.
+    std::vector<Entry> without_ports_;
+    SelectorIndex<const Entry> index_without_ports_;
 };
 
 }  // namespace egw::esp

@@ -80,13 +80,13 @@ struct Sa : CacheAligned {
         prefetch_lines(first, reinterpret_cast<const char*>(&keys->gcm) - first);
     }
 
-    uint64_t serial = 0;           // higher is newer
+    uint64_t priority = 0;         // a newer SA has a higher one
     KeyFingerprint fingerprint{};  // for the KeyTracker
 
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
-    uint64_t tunnel = 0;        // as in SaDetails
+    uint64_t tunnel = 0;        // as in SaUpdateTrailer
     uint64_t path_id = 0;       // these two as in a SaDelivery
     std::unique_ptr<const std::vector<Address>> local_addresses;
 

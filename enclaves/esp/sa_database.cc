@@ -78,7 +78,7 @@ bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
 // If it fails, the SA is still the caller's, to discard.
 Status SaDatabase::add(Owner& sa) {
     const SaId id = sa->parameters.id();
-    sa->serial = ++last_serial_;
+    sa->priority = ++last_priority_;
     sa->overlapped = policy_ != nullptr && policy_->overlapped(sa->tunnel);
     if (sas_.count(id) != 0) return Status::duplicate_sa;
     if (sas_.size() >= limits::sas) return Status::too_many_sas;
@@ -116,7 +116,7 @@ Status SaDatabase::control_sa(const SaCommand& command) {
             if (outbound == nullptr) return Status::no_such_sa;
             if (!outbound->standby) return Status::ok;
             by_selector_.erase(*outbound);  // what an earlier try left, if it ran out of memory
-            outbound->serial = ++last_serial_;
+            outbound->priority = ++last_priority_;
             by_selector_.insert(*outbound);
             outbound->standby = false;
             return Status::ok;

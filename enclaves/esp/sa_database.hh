@@ -65,7 +65,7 @@ private:
     SelectorIndex<Sa> by_selector_;
     std::unique_ptr<const PolicyDatabase> policy_;  // only a gateway with a tenant has one
     KeyTracker* key_tracker_ = nullptr;
-    uint64_t last_serial_ = 0;
+    uint64_t last_priority_ = 0;
 };
 
 }  // namespace egw::esp

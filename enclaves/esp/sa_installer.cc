@@ -5,19 +5,19 @@ namespace egw::esp {
 std::optional<uint64_t> SaInstaller::install(Bytes content) {
     Reader reader(content);
     const auto [delivery, keep_list] = reader.get<SaUpdate>();
-    SaDetails details = reader.done() ? SaDetails() : decode<SaDetails>(reader.rest());
+    SaUpdateTrailer trailer = reader.done() ? SaUpdateTrailer() : decode<SaUpdateTrailer>(reader.rest());
 
     SaDatabase::Update update;
     if (keep_list && (!keep_list->policy || keep_list->policy != policy_)) {
         update.removals = sas_not_among(keep_list->children, database_);
-        if (details.policy) update.policy = std::make_unique<PolicyDatabase>(std::move(*details.policy));
+        if (trailer.policy) update.policy = std::make_unique<PolicyDatabase>(std::move(*trailer.policy));
     }
     if (delivery) {
-        if (details.extension && make_extension_ == nullptr) throw Malformed();
-        const auto extension = details.extension ? make_extension_(*details.extension) : nullptr;
+        if (trailer.extension && make_extension_ == nullptr) throw Malformed();
+        const auto extension = trailer.extension ? make_extension_(*trailer.extension) : nullptr;
         update.additions = make_sas(*delivery, cipher_);
         for (const SaDatabase::Owner& sa : update.additions) {
-            sa->tunnel = details.tunnel;
+            sa->tunnel = trailer.tunnel;
             sa->extension = extension;
         }
     }

@@ -17,7 +17,7 @@ public:
                 MakeExtension make_extension = nullptr)
         : database_(database), cipher_(cipher), apply_(apply), make_extension_(make_extension) {}
 
-    // Takes a record's content: a SaUpdate, and perhaps SaDetails. If that has the keep list of a policy, it
+    // Takes a record's content: a SaUpdate, and perhaps SaUpdateTrailer. If that has the keep list of a policy, it
     // returns the policy's serial.
     std::optional<uint64_t> install(Bytes content);
 

@@ -26,7 +26,7 @@ public:
 private:
     // A batch is served in groups, a step at a time. Most are fastest in a group that stays in the first-level
     // cache. It takes a whole one to fill the cipher's lanes, to wait for many SAs' memory at once, or to pass a
-    // Turn early.
+    // BatchOrder early.
     static constexpr size_t small_group_bytes = 10240;
 
     // A Slot, checked.

@@ -76,10 +76,10 @@ Buffer provision(Bytes message) {
         const auto claims = request.get<Claims>();
         state.instance->check_owner(claims.tenant, claims.gateway);
     }
-    return state.provisioning.take(message);
+    return state.provisioning.process_message(message);
 }
 
-Buffer listen(Bytes message) {
+Buffer process_channel_message(Bytes message) {
     require(changing().state.mode != Mode::alone, Status::wrong_role);
     if (message_type(message) == MessageType::hello) return state.gateway.answer(message);
     if (message_type(message) == MessageType::proof) {
@@ -144,8 +144,8 @@ uint32_t function_provision(void* message, uint32_t size, void* reply_out) {
     return function::message_call(message, size, limits::rule_set_size, reply_out, function::provision);
 }
 
-uint32_t function_listen(void* message, uint32_t size, void* reply_out) {
-    return function::message_call(message, size, limits::call_size, reply_out, function::listen);
+uint32_t function_channel_message(void* message, uint32_t size, void* reply_out) {
+    return function::message_call(message, size, limits::call_size, reply_out, function::process_channel_message);
 }
 
 uint32_t function_query(void* message, uint32_t size, void* reply_out) {

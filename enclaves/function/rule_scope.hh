@@ -36,7 +36,7 @@ struct RuleScope {
     auto fields() { return std::tie(protocol, sources, destinations, source_ports, destination_ports); }
 };
 
-struct Sets {
+struct ScopeSets {
     std::vector<std::vector<Span<Address>>> addresses;
     std::vector<std::vector<Span<uint16_t>>> ports;
 

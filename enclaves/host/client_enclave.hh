@@ -19,7 +19,7 @@ public:
     void destroy() { enclave_.destroy(); }
 
     Buffer provision(Bytes message) { return enclave_.exchange("client_provision", message); }
-    Buffer listen(Bytes message) { return enclave_.exchange("client_listen", message); }
+    Buffer process_channel_message(Bytes message) { return enclave_.exchange("client_channel_message", message); }
     client::Reply call(client::Intent intent, Bytes data = {}) {
         return decode<client::Reply>(enclave_.exchange("client_call", encode(client::Call{intent, data})));
     }

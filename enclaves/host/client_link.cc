@@ -13,8 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto first_repeat = 250ms;
-constexpr unsigned call_transmissions = 4;
-constexpr auto between_calls = 200ms;
+constexpr unsigned handshake_transmissions = 4;
+constexpr auto between_handshakes = 200ms;
 constexpr auto after_refusal = 2s;
 constexpr auto between_keepalives = 10s;
 constexpr auto between_unanswered = 1s;
@@ -23,11 +23,11 @@ constexpr unsigned most_unanswered = 3;
 }  // namespace
 
 void ClientLink::start(Time now) {
-    if (!std::exchange(started_, true)) call_at_ = now;
+    if (!std::exchange(started_, true)) handshake_at_ = now;
 }
 
-void ClientLink::call_soon(Time now) {
-    if (!call_) call_at_ = std::min(call_at_, std::max(now, last_call_ + between_calls));
+void ClientLink::start_handshake_soon(Time now) {
+    if (!handshake_) handshake_at_ = std::min(handshake_at_, std::max(now, last_handshake_ + between_handshakes));
 }
 
 void ClientLink::prove(Time now, uint64_t version) {
@@ -37,9 +37,9 @@ void ClientLink::prove(Time now, uint64_t version) {
 
 void ClientLink::leave() {
     if (session_) send({0, session_->id}, enclave_.call(client::Intent::leave).messages.at(0));
-    call_ = std::nullopt;
+    handshake_ = std::nullopt;
     session_ = std::nullopt;
-    call_at_ = keepalive_at_ = Time::max();
+    handshake_at_ = keepalive_at_ = Time::max();
 }
 
 void ClientLink::receive(Time now, Bytes bytes) try {
@@ -48,7 +48,7 @@ void ClientLink::receive(Time now, Bytes bytes) try {
     const Bytes message = reader.rest();
     if (message_type(message) == MessageType::refusal) {
         receive_refusal(now, frame, decode<Status>(message.from(sizeof(MessageType))));
-    } else if (call_ && frame.session == call_->frame.session) {
+    } else if (handshake_ && frame.session == handshake_->frame.session) {
         receive_handshake(now, frame, message);
     } else if (session_ && frame.session == session_->id) {
         apply_reply(now, enclave_.call(client::Intent::receive, message));
@@ -56,8 +56,8 @@ void ClientLink::receive(Time now, Bytes bytes) try {
 } catch (const Malformed&) {
 } catch (const Refusal& refusal) {  // anyone on the way could have sent it
     if (refusal.status == Status::enclave_failed) throw;
-    if (call_ && refusal.status != Status::stale_proof && refusal.status != Status::bad_record) {
-        call_->heard = true;
+    if (handshake_ && refusal.status != Status::stale_proof && refusal.status != Status::bad_record) {
+        handshake_->heard = true;
         other_build_ = refusal.status == Status::wrong_measurement;
         error_ = std::string("the gateway is not trusted: ") + refusal.what();
     }
@@ -65,12 +65,13 @@ void ClientLink::receive(Time now, Bytes bytes) try {
 
 // It may be forged, so it ends nothing that works.
 void ClientLink::receive_refusal(Time now, const ClientFrame& frame, Status status) {
-    if (session_ && frame.session == session_->id) return call_soon(now);
-    if (!call_ || frame.session != call_->frame.session) return;
+    if (session_ && frame.session == session_->id) return start_handshake_soon(now);
+    if (!handshake_ || frame.session != handshake_->frame.session) return;
     if (status == Status::cookie_needed) {
-        if (std::exchange(call_->frame.cookie, frame.cookie) != frame.cookie) send(call_->frame, call_->message);
-    } else if (status != Status::no_such_session || !call_->heard) {  // which follows any other refusal
-        call_->heard = true;
+        if (std::exchange(handshake_->frame.cookie, frame.cookie) != frame.cookie)
+            send(handshake_->frame, handshake_->message);
+    } else if (status != Status::no_such_session || !handshake_->heard) {  // which follows any other refusal
+        handshake_->heard = true;
         other_build_ = status == Status::wrong_measurement;
         error_ = other_build_ ? "the admission service does not trust the gateway's build"
                               : std::string("the gateway refuses: ") + Refusal(status).what();
@@ -80,14 +81,14 @@ void ClientLink::receive_refusal(Time now, const ClientFrame& frame, Status stat
 void ClientLink::receive_handshake(Time now, const ClientFrame& frame, Bytes message) {
     client::Reply reply = enclave_.call(client::Intent::receive_handshake, message);
     if (!reply.lease_reply) {
-        call_ = {{0, frame.session}, std::move(reply.messages.at(0))};
-        call_at_ = now;
+        handshake_ = {{0, frame.session}, std::move(reply.messages.at(0))};
+        handshake_at_ = now;
         return;
     }
     const std::chrono::milliseconds lease = std::chrono::seconds(reply.lease_reply->lease);
-    call_ = std::nullopt;
+    handshake_ = std::nullopt;
     session_ = {frame.session, now + lease};
-    call_at_ = now + lease / 2 - lease * static_cast<int>(random_() % 100) / 1000;
+    handshake_at_ = now + lease / 2 - lease * static_cast<int>(random_() % 100) / 1000;
     sessions_ += reply.lease_reply->spi != 0 ? 1 : 0;
     apply_reply(now, reply);
     if (session_) keepalive_at_ = now;  // which tells the gateway that the new SAs are in place
@@ -104,9 +105,9 @@ void ClientLink::apply_reply(Time now, const client::Reply& reply) {
     if (!lease_reply_->keeps_session()) {
         session_ = std::nullopt;
         keepalive_at_ = Time::max();
-        if (!call_) call_at_ = now + after_refusal;
+        if (!handshake_) handshake_at_ = now + after_refusal;
     } else if (lease_reply_->verdict == Status::ok && lease_reply_->spi == 0) {
-        call_soon(now);
+        start_handshake_soon(now);
     }
 }
 
@@ -114,29 +115,29 @@ std::vector<Buffer> ClientLink::advance(Time now) {
     if (session_ && session_->expires <= now) {
         session_ = std::nullopt;
         keepalive_at_ = Time::max();
-        call_soon(now);
+        start_handshake_soon(now);
     }
     if (session_ && keepalive_at_ <= now) {
         Session& session = *session_;
-        if (session.unanswered++ >= most_unanswered) call_soon(now);
+        if (session.unanswered++ >= most_unanswered) start_handshake_soon(now);
         send({0, session.id}, enclave_.call(client::Intent::keepalive).messages.at(0));
         keepalive_at_ = now + between_unanswered;
     }
-    if (call_at_ <= now) {
-        if (!call_ || call_->sent == call_transmissions) {
-            if (call_ && !call_->heard) error_ = no_answer;
-            call_.emplace(Call{{0, random_()}, enclave_.call(client::Intent::connect).messages.at(0)});
-            last_call_ = now;
+    if (handshake_at_ <= now) {
+        if (!handshake_ || handshake_->sent == handshake_transmissions) {
+            if (handshake_ && !handshake_->heard) error_ = no_answer;
+            handshake_.emplace(Handshake{{0, random_()}, enclave_.call(client::Intent::connect).messages.at(0)});
+            last_handshake_ = now;
         }
-        Call& call = *call_;
-        send(call.frame, call.message);
-        call_at_ = now + first_repeat * (1 << call.sent++);
+        Handshake& handshake = *handshake_;
+        send(handshake.frame, handshake.message);
+        handshake_at_ = now + first_repeat * (1 << handshake.sent++);
     }
     return std::exchange(outgoing_, {});
 }
 
 ClientLink::Time ClientLink::deadline() const {
-    return std::min({call_at_, keepalive_at_, session_ ? session_->expires : Time::max()});
+    return std::min({handshake_at_, keepalive_at_, session_ ? session_->expires : Time::max()});
 }
 
 std::string ClientLink::to_json() const {

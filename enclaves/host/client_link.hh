@@ -1,9 +1,9 @@
-// When a client calls its gateway, repeats itself and sends keepalives. It does no I/O: frames and the time go in,
-// and frames come out.
+// When a client starts a handshake with its gateway, repeats itself and sends keepalives. It does no I/O: frames
+// and the time go in, and frames come out.
 //
-//   A call's message is repeated four times, after 0.25 s and then twice as long; then a new call follows.
-//   A session is renewed, by another call, when half its lease has gone.
-//   A keepalive goes every 10 s, and every second while it has no answer. After three, a call follows.
+//   A handshake's message is repeated four times, after 0.25 s and then twice as long; then a new handshake
+//   follows. A session is renewed, by another handshake, when half its lease has gone. A keepalive goes every 10 s,
+//   and every second while it has no answer. After three, a handshake follows.
 #pragma once
 
 #include <chrono>
@@ -34,7 +34,7 @@ public:
     std::string to_json() const;
 
 private:
-    struct Call {
+    struct Handshake {
         ClientFrame frame;
         Buffer message;
         unsigned sent = 0;
@@ -50,16 +50,16 @@ private:
     void receive_handshake(Time now, const ClientFrame& frame, Bytes message);
     void receive_refusal(Time now, const ClientFrame& frame, Status status);
     void apply_reply(Time now, const client::Reply& reply);
-    void call_soon(Time now);
+    void start_handshake_soon(Time now);
     void send(const ClientFrame& frame, Bytes message) { outgoing_.push_back(join(encode(frame), message)); }
 
     ClientEnclave& enclave_;
     std::mt19937_64 random_{std::random_device()() * (uint64_t{1} << 32) + std::random_device()()};
     bool started_ = false;
-    std::optional<Call> call_;
+    std::optional<Handshake> handshake_;
     std::optional<Session> session_;
-    Time call_at_ = Time::max();  // or repeat the call's message
-    Time last_call_{};
+    Time handshake_at_ = Time::max();  // or repeat the handshake's message
+    Time last_handshake_{};
     Time keepalive_at_ = Time::max();
     std::vector<Buffer> outgoing_;
     std::optional<LeaseReply> lease_reply_;

@@ -42,7 +42,7 @@ public:
 
     // So do these. If the enclave is lost, they begin to load an empty one, on another thread so that no other
     // enclave's packets wait, and throw NotReady until that is in its place.
-    Buffer listen(Bytes message) { return exchange("esp_listen", message); }
+    Buffer process_channel_message(Bytes message) { return exchange("esp_channel_message", message); }
     Buffer provision(Bytes message) { return exchange("esp_provision", message); }
 
     Status control_sa(SaCommand command);

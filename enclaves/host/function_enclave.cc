@@ -27,7 +27,7 @@ FunctionEnclave::FunctionEnclave(EnclaveOptions options, function::Setup setup)
       folder_(options_.folder),
       instance_(std::make_unique<Instance>(options_, setup_)),
       protection_(instance_->protection),
-      serial_(++last_function_serial) {
+      load_number_(++last_function_serial) {
     if (options_.worker_pool.workers == 0) return;
     worker_pool_ = std::make_unique<WorkerPool>(
         options_.worker_pool, [this](unsigned /*worker*/, Ring* ring, uint64_t max_idle_polls) {
@@ -60,7 +60,7 @@ void FunctionEnclave::destroy() {
 
 void FunctionEnclave::replace(std::unique_ptr<Instance>& other) {
     instance_.swap(other);
-    serial_ = ++last_function_serial;
+    load_number_ = ++last_function_serial;
 }
 
 Buffer FunctionEnclave::exchange(const char* name, Bytes message, bool recover) {
@@ -135,9 +135,9 @@ Buffer FunctionEnclave::provision(Bytes message) {
     return reply;
 }
 
-Buffer FunctionEnclave::listen(Bytes message) {
+Buffer FunctionEnclave::process_channel_message(Bytes message) {
     const std::lock_guard held(control_);
-    Buffer reply = exchange("function_listen", message, true);
+    Buffer reply = exchange("function_channel_message", message, true);
     if (message_type(message) == MessageType::record) load_kept();
     return reply;
 }

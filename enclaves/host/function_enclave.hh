@@ -16,7 +16,9 @@ public:
     uint32_t capacity() const { return setup_.capacity; }
     Protection protection() const { return protection_; }
     uint64_t ecalls() const { return ecalls_; }
-    uint64_t serial() const { return serial_; }  // of the enclave that runs now, among all of this process
+    uint64_t load_number() const {
+        return load_number_;
+    }  // of the enclave that runs now, among all of this process
 
     // If these fail, every reason is enclave_failed. With a worker pool, batches go by the last two.
     void process(function::BatchRequest& batch_request);
@@ -32,7 +34,7 @@ public:
     // If the enclave is lost, the first three put an empty one in its place.
     void load(Buffer rule_set);
     Buffer provision(Bytes message);
-    Buffer listen(Bytes message);
+    Buffer process_channel_message(Bytes message);
     Buffer query(const function::Query& query);
     void check_rules(Bytes rule_set, uint16_t outputs);
     void set_outputs(uint16_t outputs);
@@ -73,7 +75,7 @@ private:
     Buffer last_rules_;  // for an enclave that has not taken them yet, or that takes a lost one's place
     Status rules_status_ = Status::ok;
     std::atomic<uint64_t> ecalls_{1};
-    std::atomic<uint64_t> serial_;
+    std::atomic<uint64_t> load_number_;
     std::unique_ptr<WorkerPool> worker_pool_;  // last, so that its thread ends first
 };
 

@@ -39,7 +39,7 @@ void add_selectors(PayloadWriter& writer, const Selectors& initiator, const Sele
     writer.add(PayloadType::responder_selectors, write_selectors(responder));
 }
 
-// The keys go straight into records for EnclaveESP and for the holders of shares, and nowhere else.
+// The keys go straight into records for EnclaveESP and for the holders of a ForwardedSa, and nowhere else.
 void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t replaces, const Proposal& chosen,
              SecretBytes secret, Bytes nonces) {
     Session& session = *context.sa.session;
@@ -62,21 +62,22 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
     delivery.rekey_packets = tunnel.rules.rekey_packets;
     delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
     child.action = tunnel.action;
-    child.tunnel = tunnel.serial;
+    child.tunnel = tunnel.id;
     child.suite = without_groups({chosen}).front();
 
-    std::vector<Share> shares;
-    for (const auto& feature : context.state.features) feature->on_new_child(session, child, delivery, shares);
+    std::vector<ForwardedSa> forwarded_sas;
+    for (const auto& feature : context.state.features)
+        feature->on_new_child(session, child, delivery, forwarded_sas);
     delivery.action = tunnel.action;
-    if (tunnel.action != Action::terminate) delivery.path_id = tunnel.serial;
+    if (tunnel.action != Action::terminate) delivery.path_id = tunnel.id;
     context.reply.new_child = {
         child.inbound_spi,
         replaces,
         chosen,
         child.local,
         child.remote,
-        context.state.esp.encrypt(encode<SecretBytes>(SaUpdate{delivery, {}}, SaDetails{tunnel.serial})),
-        std::move(shares)};
+        context.state.esp.encrypt(encode<SecretBytes>(SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id})),
+        std::move(forwarded_sas)};
     wipe(std::move(keys));
     wipe(std::move(secret));
     if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);

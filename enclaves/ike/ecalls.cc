@@ -25,7 +25,7 @@ Status start(void* protection_out) {
 }
 
 Buffer provision(Bytes message) {
-    return state->provisioning.take(message);
+    return state->provisioning.process_message(message);
 }
 
 Buffer pair(Bytes message) {
@@ -33,7 +33,7 @@ Buffer pair(Bytes message) {
     const channel::VerifiedManifest& manifest = state->provisioning.manifest();
     if (message.empty()) return state->esp.hello(manifest);
     const auto sa_update =
-        encode<SecretBytes>(SaUpdate{{}, make_keep_list(*state)}, SaDetails{0, {}, state->policy->entries()});
+        encode<SecretBytes>(SaUpdate{{}, make_keep_list(*state)}, SaUpdateTrailer{0, {}, state->policy->entries()});
     Pairing pairing{state->esp.prove(manifest, message), {}};
     try {
         pairing.keep_list = state->esp.encrypt(sa_update);

@@ -30,7 +30,7 @@ PayloadWriter process_request(ExchangeContext& context, Exchange exchange, const
 void receive_request(ExchangeContext& context, const Header& header, const DecryptedMessage& plain) {
     IkeSa& sa = context.sa;
     Reply& reply = context.reply;
-    reply.reception = Reception::request;
+    reply.receive_result = ReceiveResult::request;
     ++sa.peer_requests;
     PayloadWriter writer;
     if (auto failure = attempt(
@@ -55,7 +55,7 @@ void process_response(ExchangeContext& context, Request& request, const Decrypte
 // The request is taken out first, so whatever happens, no second response can meet it (trust rule 2).
 void receive_response(ExchangeContext& context, const DecryptedMessage& plain) {
     IkeSa& sa = context.sa;
-    context.reply.reception = Reception::response;
+    context.reply.receive_result = ReceiveResult::response;
     const std::unique_ptr<Request> request = std::move(sa.request);
     const std::optional<Failure> failure = attempt([&] { process_response(context, *request, plain); });
     if (!failure) return;
@@ -91,13 +91,13 @@ void receive(ExchangeContext& context, const Header& header) {
     std::optional<DecryptedMessage> plain = sa.encrypted_payload.decrypt(header, context.call.data);
     if (!plain) return;
     if (repeated) {
-        if (plain->number == 1) context.reply.reception = Reception::repeated;  // RFC 7383 2.6.1
+        if (plain->number == 1) context.reply.receive_result = ReceiveResult::repeated;  // RFC 7383 2.6.1
         return;
     }
     if (header.exchange == Exchange::create_child_sa)
         context.sk_d = sa.key_wrapper.unwrap(context.call.wrapped_key);
 
-    context.reply.reception = Reception::fragment;
+    context.reply.receive_result = ReceiveResult::fragment;
     plain = (header.response() ? sa.response_parts : sa.request_parts).add(std::move(*plain));
     if (plain) header.response() ? receive_response(context, *plain) : receive_request(context, header, *plain);
 }

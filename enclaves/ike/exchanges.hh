@@ -18,7 +18,7 @@ struct KePayload {
     Bytes value;
 };
 
-// A new SA with an SPI and a serial number of its own, not yet in the state.
+// A new SA with an SPI of its own, not yet in the state.
 IkeSa make_sa(State& state, bool initiator);
 IkeSa& insert_sa(State& state, IkeSa sa);
 

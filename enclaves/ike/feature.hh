@@ -22,8 +22,8 @@ public:
     // refuse the policy.
     virtual void read_policy(Reader& sections, uint16_t format, Policy& policy) const = 0;
 
-    // The policy is about to replace the one in force. This cannot fail.
-    virtual void on_new_policy(const Policy& /*policy*/, const channel::VerifiedManifest& /*manifest*/) {}
+    // The policy is about to replace the one in force. This must not allocate memory, since it cannot fail.
+    virtual void on_new_policy(const Policy& /*policy*/, const channel::VerifiedManifest& /*manifest*/) noexcept {}
 
     // Adds the feature's own SAs in EnclaveESP that the policy in force allows. All others end (trust rule 10).
     virtual void list_allowed_sas(std::vector<uint32_t>& spis) const = 0;
@@ -37,7 +37,7 @@ public:
 
     // A Child SA has its keys, and is about to be delivered to EnclaveESP.
     virtual void on_new_child(const Session& /*session*/, Child& /*child*/, SaDelivery& /*delivery*/,
-                              std::vector<Share>& /*shares*/) {}
+                              std::vector<ForwardedSa>& /*shares*/) {}
 };
 
 using Features = std::vector<std::unique_ptr<Feature>>;

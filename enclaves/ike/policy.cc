@@ -64,7 +64,7 @@ Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& prov
         for (const TunnelRules& tunnel : rules_) add(tunnel);
         for (const auto& feature : features) feature->read_policy(reader, manifest.format, *this);
         expect(reader.done());  // so an image refuses a policy with a section that it would not enforce
-        assign_serials();
+        assign_ids();
     };
     require(!attempt(read_rules), Status::bad_policy);
 }
@@ -89,17 +89,17 @@ void Policy::add(const TunnelRules& rules) {
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
 }
 
-// Trust rule 12. A tunnel with the selectors and the route of an earlier one is its backup: either may carry their
-// packets. A serial follows from the name, so that it stays the same through new policies and restarts. It is also
-// the path ID of what arrives from the peer, so its lowest bit is clear.
-void Policy::assign_serials() {
-    std::map<Digest, uint64_t> serials;
+// Trust rule 12. A tunnel with the selectors and the next hops of an earlier one is its backup: either may carry
+// their packets. An ID follows from the name, so that it stays the same through new policies and restarts. It is
+// also the path ID of what arrives from the peer, so its lowest bit is clear.
+void Policy::assign_ids() {
+    std::map<Digest, uint64_t> ids;
     for (const TunnelRules& rules : rules_) {
         Tunnel& tunnel = by_name_.at(rules.name);
         const uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
         const auto [entry, first] =
-            serials.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.route)), own);
-        tunnel.serial = entry->second;
+            ids.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.next_hops)), own);
+        tunnel.id = entry->second;
         tunnel.backup = !first;
     }
 }
@@ -112,7 +112,7 @@ Tunnel& Policy::at(uint32_t index) {
 std::vector<PolicyEntry> Policy::entries() const {
     std::vector<PolicyEntry> entries;
     for (const auto& [name, tunnel] : by_name_) {
-        if (!tunnel.backup) entries.push_back({tunnel.serial, tunnel.rules.local, tunnel.rules.remote});
+        if (!tunnel.backup) entries.push_back({tunnel.id, tunnel.rules.local, tunnel.rules.remote});
     }
     return entries;
 }

@@ -26,13 +26,13 @@ struct Tunnel {
     const Proposals& esp;
     const Credential& credential;
     const TrustAnchors* authorities;  // none if the peer uses the shared key
-    uint64_t serial = 0;              // as in a PolicyEntry; a backup has that of the tunnel which it backs up
+    uint64_t id = 0;                  // as in a PolicyEntry; a backup has that of the tunnel which it backs up
     bool backup = false;
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 
     // Features set these as they read the policy.
     Action action = Action::terminate;
-    Buffer route{};  // describes where its packets go next; it is only compared
+    Buffer next_hops{};  // encoded; it is only compared
     Attachments attachments{};
 };
 
@@ -65,7 +65,7 @@ public:
 
 private:
     void add(const TunnelRules& rules);
-    void assign_serials();
+    void assign_ids();
 
     uint64_t issued_;
     std::vector<TunnelRules> rules_;

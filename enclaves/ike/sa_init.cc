@@ -156,7 +156,7 @@ void process_request(State& state, const Call& call, const Header& header, Reply
         state.half_open >= limits::half_open) {
         return;
     }
-    reply.reception = Reception::request;
+    reply.receive_result = ReceiveResult::request;
     reply.failure = attempt([&] { accept(state, call, header, reply); });
 
     // RFC 7296 3.10.1: INVALID_SYNTAX is only for a message that was authentic.
@@ -169,7 +169,7 @@ void process_response(ExchangeContext& context, const Header& header) {
         context.sa.request == nullptr || context.call.data.size() > limits::init_size) {
         return;
     }
-    context.reply.reception = Reception::response;
+    context.reply.receive_result = ReceiveResult::response;
     context.reply.failure = attempt([&] { receive_response(context, header); });
 }
 

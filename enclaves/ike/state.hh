@@ -23,7 +23,7 @@ struct Child {
     Proposal suite{};
     uint64_t byte_limit = 0;
     Action action = Action::terminate;
-    uint64_t tunnel = 0;  // its serial
+    uint64_t tunnel = 0;  // its ID
     Attachments attachments{};
 };
 

@@ -70,23 +70,23 @@ struct SaKeepList {
 
 // A tunnel of the policy. One that backs another up has no entry of its own.
 struct PolicyEntry {
-    uint64_t serial = 0;  // names it, and is never 0; of two with equal selectors, the higher gets the packets
+    uint64_t id = 0;  // never 0; of two with equal selectors, the higher gets the packets
     Selectors local_selectors;
     Selectors remote_selectors;
 
-    auto fields() { return std::tie(serial, local_selectors, remote_selectors); }
+    auto fields() { return std::tie(id, local_selectors, remote_selectors); }
 };
 
 // What a feature adds to a pair of SAs. EnclaveESP makes a SaExtension of it.
 struct SaExtensionData {
     uint32_t type = 0;  // each feature's messages.hh has its number, which is never 0
-    Buffer content;
+    Bytes content;      // it may be secret, so it is never copied
 
     auto fields() { return std::tie(type, content); }
 };
 
 // What may follow a SaUpdate to the gateway's own EnclaveESP.
-struct SaDetails {
+struct SaUpdateTrailer {
     uint64_t tunnel = 0;  // whose packets the delivery carries, as in a PolicyEntry
     std::optional<SaExtensionData> extension{};
     std::optional<std::vector<PolicyEntry>> policy{};  // with a SaKeepList

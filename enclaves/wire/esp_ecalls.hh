@@ -24,7 +24,7 @@ uint32_t esp_set_path_mtu(void* id, uint32_t mtu);
 
 // Takes EnclaveIKE's next message on the attested channel; a record holds a SaUpdate. `reply_out` is as in
 // wire/ike_ecalls.hh.
-uint32_t esp_listen(void* message, uint32_t size, void* reply_out);
+uint32_t esp_channel_message(void* message, uint32_t size, void* reply_out);
 
 // Applies a SaCommand to a delivered Child SA.
 uint32_t esp_control_sa(void* command);

@@ -26,8 +26,8 @@ uint32_t function_load(void* message, uint32_t size, void* reply_out);
 // As ike_provision, for a function that stands alone. Its record holds function::Provisions.
 uint32_t function_provision(void* message, uint32_t size, void* reply_out);
 
-// As esp_listen, for a stage of a chain. A record holds StageSaUpdate, features/chains/messages.hh.
-uint32_t function_listen(void* message, uint32_t size, void* reply_out);
+// As esp_channel_message, for a stage of a chain. A record holds StageSaUpdate, features/chains/messages.hh.
+uint32_t function_channel_message(void* message, uint32_t size, void* reply_out);
 
 // Takes a function::Query, and gives the answer.
 uint32_t function_query(void* message, uint32_t size, void* reply_out);

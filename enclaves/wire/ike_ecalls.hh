@@ -68,7 +68,7 @@ struct Call {
     auto fields() { return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote); }
 };
 
-enum class Reception : uint8_t {
+enum class ReceiveResult : uint8_t {
     ignored,
     fragment,  // authentic, and kept until the rest arrive
     repeated,  // the last request again: send its response again
@@ -120,7 +120,7 @@ struct NewSa {
 };
 
 // The inbound SA of a tunnel that forwards, in a record that only the named holder can decrypt.
-struct Share {
+struct ForwardedSa {
     std::string holder;
     Buffer record;
 
@@ -134,13 +134,13 @@ struct NewChild {
     Selectors local;
     Selectors remote;
     Buffer delivery;  // a record that only the paired EnclaveESP can decrypt
-    std::vector<Share> shares;
+    std::vector<ForwardedSa> forwarded_sas;
 
-    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, shares); }
+    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, forwarded_sas); }
 };
 
 struct Reply {
-    Reception reception = Reception::ignored;
+    ReceiveResult receive_result = ReceiveResult::ignored;
     uint64_t sa = 0;
     std::vector<Buffer> messages;  // to send: a request, or a request's response, whole or in fragments
     std::string tunnel;            // in IKE_AUTH, once it is known
@@ -156,8 +156,8 @@ struct Reply {
     bool about_child = false;  // the exchange got as far as a Child SA
 
     auto fields() {
-        return std::tie(reception, sa, messages, tunnel, local_nat, remote_nat, offered_child, new_sa, new_child,
-                        redundant, deleted_children, closed, failure, about_child);
+        return std::tie(receive_result, sa, messages, tunnel, local_nat, remote_nat, offered_child, new_sa,
+                        new_child, redundant, deleted_children, closed, failure, about_child);
     }
 };
 

@@ -16,7 +16,7 @@ struct Identity {
 };
 
 // No two have the same name, or the same pair of identities, and a tunnel's own two differ. A tunnel with the
-// selectors and the route of an earlier one is its backup.
+// selectors and the next hops of an earlier one is its backup.
 struct TunnelRules {
     std::string name;
     Address peer;  // all zeros for any

@@ -1,11 +1,12 @@
 // What passes between a tenant and an enclave of its own, besides the handshake of wire/channel.hh.
 //
 //   attest       a 32-byte nonce. Anyone may ask, and it changes nothing.
-//   evidence     a EvidenceClaims, then a Report with the data  SHA-256(nonce | EvidenceClaims) | its MessageType |
-//   zeros with_target  from the host: a Report that names the quoting enclave, then a hello or an attest.
+//   evidence     an EvidenceClaims, then a Report with the data
+//                SHA-256(nonce | EvidenceClaims) | its MessageType | zeros
+//   with_target  from the host: a Report that names the quoting enclave, then a hello or an attest.
 //                The reply's Report is made for that enclave.
 //   reply        to the proof: the key that the enclave made, for the tenant to certify
-//   record       a Grant; then for EnclaveIKE its Provisions
+//   record       a ProvisioningHeader; then for EnclaveIKE its Provisions
 //   restore      from the host, to a fresh enclave: bytes that hold a SealedState, then the record that it is for
 //   dry_run      from the host: a record. It is refused as the record would be, and changes nothing. The answer is
 //                the SealedState that the record would give, if any, so that the host can store it beforehand.
@@ -29,7 +30,7 @@ struct EvidenceClaims {
     auto fields() { return std::tie(role, protection, tenant, gateway, serial); }
 };
 
-struct Grant {
+struct ProvisioningHeader {
     Signed certificate;
     bool seal = false;  // all this may outlast a restart
 

@@ -54,7 +54,7 @@ void Daemon::reload(const Configuration& configuration) {
     tenants_.merge(added);
     for (const auto& [name, tenant] : tenants_) {
         const auto kept = configuration.tenants.find(name);
-        kept != configuration.tenants.end() ? tenant->follow(kept->second) : remove(name);
+        kept != configuration.tenants.end() ? tenant->reconfigure(kept->second) : remove(name);
     }
 }
 

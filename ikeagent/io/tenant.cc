@@ -90,8 +90,8 @@ auto Tenant::with_enclave(Work work) try {
 template <typename Work>
 auto Tenant::later(Work work) {
     return [this, alive = weak_from_this(), work] {
-        const std::shared_ptr<Tenant> installed = alive.lock();
-        if (!installed) return;
+        const std::shared_ptr<Tenant> self = alive.lock();
+        if (!self) return;
         try {
             with_enclave(work);
         } catch (const std::exception& error) {
@@ -148,7 +148,7 @@ void Tenant::check_quotas(const TenantConfiguration& configured) const {
                                     " clients now");
 }
 
-void Tenant::follow(const TenantConfiguration& configured) {
+void Tenant::reconfigure(const TenantConfiguration& configured) {
     const TenantConfiguration before = std::exchange(configuration_, configured);
     agent_->set_most_clients(configured.settings.most_clients);
     if ((before.bridge == configured.bridge && before.bridge_socket == configured.bridge_socket) || !provisioned_)

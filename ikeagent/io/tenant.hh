@@ -24,9 +24,9 @@ public:
     std::vector<std::string> down_tunnels() const;
     void probe(const std::string& tunnel);
 
-    // For a place that keeps the enclave. The first throws if the tenant has more than its quotas there.
+    // For a new configuration that keeps the enclave. The first throws if the tenant is over the new quotas.
     void check_quotas(const TenantConfiguration& configured) const;
-    void follow(const TenantConfiguration& configured);
+    void reconfigure(const TenantConfiguration& configured);
 
     void forget_disconnected() { disconnected_.clear(); }
     void destroy_enclave() { enclave_->destroy(); }

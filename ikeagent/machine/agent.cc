@@ -29,7 +29,7 @@ std::vector<Action> Agent::collect_actions(Instant now, Work work) {
         if (refusal.status == Status::enclave_failed) throw;
         log_unknown_peer(refusal.what());
     }
-    endpoints_.share(context_.actions.size());  // of a Child SA that no tunnel took
+    endpoints_.send_forwarded_sa(context_.actions.size());  // of a Child SA that no tunnel took
     run_queues();
     removed_.remove_if([&](Tunnel& tunnel) {
         if (tunnel.sessions().empty()) scheduled_.erase(&tunnel);
@@ -51,7 +51,7 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
         tunnel.fail(refusal.what());
         tunnel.advance();
     }
-    endpoints_.share(first_action);
+    endpoints_.send_forwarded_sa(first_action);
     choose_sender(tunnel);
     if (stopping_ && had_sessions && !tunnel.has_sessions()) last_progress_ = context_.now;
     Time& scheduled = scheduled_[&tunnel];
@@ -206,8 +206,9 @@ void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const D
     call.data = datagram.message;
     call.path = esp_path(datagram.path, half_open.nat);
     const ike::Reply reply = context_.call(call);
-    if (reply.reception == ike::Reception::repeated) context_.repeat(call.sa, datagram.path, half_open.refusal);
-    if (reply.reception != ike::Reception::request) return;
+    if (reply.receive_result == ike::ReceiveResult::repeated)
+        context_.repeat(call.sa, datagram.path, half_open.refusal);
+    if (reply.receive_result != ike::ReceiveResult::request) return;
 
     const auto found = by_name_.find(reply.tunnel);
     if (reply.failure && reply.closed) {

@@ -70,7 +70,8 @@ void Chains::plan_chain() {
             round_->enclaves.push_back(stage.connected_to);
         }
     }
-    round_->enclaves == chain.enclaves&& chain.renew_at > round_began_ ? finish_chain({}) : plan_new_sas();
+    if (chain.renew_at > round_began_ && round_->enclaves == chain.enclaves) return finish_chain({});
+    plan_new_sas();
 }
 
 void Chains::plan_new_sas() {
@@ -124,8 +125,8 @@ void Chains::on_reply(RouterReply reply) {
         });
     } else if (kind == Step::Kind::proof) {
         stage->connected_to = round_->running[stage->element];
-        if (stage->connected_to == 0)
-            round_->steps.push_back({Step::Kind::list, ListStages()});  // the hello replaced it
+        // The stage's enclave was lost, and the hello made the router load a new one.
+        if (stage->connected_to == 0) round_->steps.push_back({Step::Kind::list, ListStages()});
     } else if (kind == Step::Kind::send) {
         put_into_use();
     }

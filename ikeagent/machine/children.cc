@@ -19,13 +19,13 @@ Child* Children::find(uint32_t spi) {
 // RFC 7296 2.8.1: whoever made the surviving Child SA deletes the old one, and whoever made the redundant one
 // deletes that.
 void Children::add(const ike::NewChild& made, const ike::Reply& reply) {
-    const bool asked = reply.reception == ike::Reception::response;
+    const bool asked = reply.receive_result == ike::ReceiveResult::response;
     Context& context = shared_.context;
     shared_.expiring_sas.remove_conflicting(made.child);
     context.expire(made.child, shared_.expiry_time(shared_.settings.esp_lifetime) + timing::old_child_receives);
     context.actions.emplace_back(Install{made.delivery, made.child, shared_.settings.name});
     context.tunnel_of_child[made.child] = shared_.tunnel;
-    if (!made.shares.empty()) context.protected_children.insert(made.child);
+    if (!made.forwarded_sas.empty()) context.protected_children.insert(made.child);
 
     Child child{made.child, made.replaces, made.suite, made.local, made.remote};
     child.rekey_at = shared_.rekey_time(shared_.settings.esp_lifetime);
@@ -95,9 +95,9 @@ void Children::rekey_failed(uint32_t spi, const ike::Failure& failure) {
         child->delete_at = shared_.context.now;
 }
 
-void Children::heard(ike::Reception reception) {
+void Children::heard(ike::ReceiveResult receive_result) {
     for (Child& child : children_) {
-        if (child.first || (reception == ike::Reception::request && child.predecessor == 0))
+        if (child.first || (receive_result == ike::ReceiveResult::request && child.predecessor == 0))
             child.peer_has_it = true;
     }
 }

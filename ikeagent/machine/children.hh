@@ -42,7 +42,7 @@ public:
 
     // The peer's next request shows that it got our last response. A response of its own shows only that it
     // has finished IKE_AUTH.
-    void heard(ike::Reception reception);
+    void heard(ike::ReceiveResult receive_result);
 
     void move_to(const Path& path);
 

@@ -70,7 +70,8 @@ struct Context {
         call.time = seconds_since_1970;
         ike::Reply reply = enclave.call(call);
         if (!reply.new_child) return reply;
-        for (const ike::Share& share : reply.new_child->shares) shares.emplace_back(reply.new_child->child, share);
+        for (const ike::ForwardedSa& forwarded_sa : reply.new_child->forwarded_sas)
+            forwarded_sas.emplace_back(reply.new_child->child, forwarded_sa);
         return reply;
     }
     void forget(uint64_t sa) {
@@ -115,8 +116,8 @@ struct Context {
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};
     std::unordered_map<uint32_t, Tunnel*> tunnel_of_child{};
     std::unordered_set<uint32_t> protected_children{};  // and hops, for as long as the router has them
-    std::vector<std::pair<uint32_t, ike::Share>>
-        shares{};  // of new Child SAs; each must go, since records open in turn
+    std::vector<std::pair<uint32_t, ike::ForwardedSa>>
+        forwarded_sas{};  // of new Child SAs; each must go, since records open in turn
 };
 
 }  // namespace egw::agent

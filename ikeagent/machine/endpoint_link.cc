@@ -44,7 +44,7 @@ uint64_t EndpointLink::post(Buffer record) {
     return number_of(unacknowledged_.emplace_back(Record{std::move(record), context_.now}).message);
 }
 
-uint64_t EndpointLink::share(uint32_t child, Buffer record) {
+uint64_t EndpointLink::send_forwarded_sa(uint32_t child, Buffer record) {
     given_.insert(child);
     return post(std::move(record));  // the enclave makes one only after the proof, which has gone ahead
 }
@@ -217,7 +217,7 @@ void EndpointLink::renew(const std::string& tunnel, Hop& hop) {
     context_.protected_children.insert(reply.hop);
     hop.made = context_.now;
     hop.successor = reply.hop;
-    hop.successors_record = share(reply.hop, std::move(reply.message));
+    hop.successors_record = send_forwarded_sa(reply.hop, std::move(reply.message));
 }
 
 void EndpointLink::advance() try {

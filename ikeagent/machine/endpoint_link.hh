@@ -41,7 +41,7 @@ public:
     void stop();
 
     // Returns the record's number.
-    uint64_t share(uint32_t child, Buffer record);
+    uint64_t send_forwarded_sa(uint32_t child, Buffer record);
     bool awaits(uint64_t record) const { return linked() && acknowledged_ < record; }
     bool responsive() const;  // worth a short wait
 

@@ -57,14 +57,14 @@ const EndpointLink* Endpoints::receive(const Datagram& datagram) {
     return made ? link : nullptr;
 }
 
-void Endpoints::share(size_t first_action) {
-    Withheld waiting{context_.now + timing::endpoints_go_first};
-    for (auto& [child, share] : std::exchange(context_.shares, {})) {
-        const auto found = links_.find(share.holder);
+void Endpoints::send_forwarded_sa(size_t first_action) {
+    HeldDatagrams waiting{context_.now + timing::endpoints_go_first};
+    for (auto& [child, forwarded_sa] : std::exchange(context_.forwarded_sas, {})) {
+        const auto found = links_.find(forwarded_sa.holder);
         if (found == links_.end()) continue;
         const bool responsive = found->second.responsive();
-        const uint64_t record = found->second.share(child, std::move(share.record));
-        if (responsive) waiting.records.emplace_back(share.holder, record);
+        const uint64_t record = found->second.send_forwarded_sa(child, std::move(forwarded_sa.record));
+        if (responsive) waiting.records.emplace_back(forwarded_sa.holder, record);
     }
     if (waiting.records.empty()) return;
     std::vector<Action>& actions = context_.actions;
@@ -74,7 +74,7 @@ void Endpoints::share(size_t first_action) {
     for (auto action = datagrams; action != actions.end(); ++action)
         waiting.datagrams.push_back(std::get<Datagram>(std::move(*action)));
     actions.erase(datagrams, actions.end());
-    withheld_.push_back(std::move(waiting));
+    held_datagrams_.push_back(std::move(waiting));
 }
 
 void Endpoints::release() {
@@ -82,7 +82,7 @@ void Endpoints::release() {
         const auto found = links_.find(record.first);
         return found != links_.end() && found->second.awaits(record.second);
     };
-    withheld_.remove_if([&](const Withheld& waiting) {
+    held_datagrams_.remove_if([&](const HeldDatagrams& waiting) {
         if (context_.now < waiting.until && std::ranges::any_of(waiting.records, awaited)) return false;
         std::ranges::copy(waiting.datagrams, std::back_inserter(context_.actions));
         return true;
@@ -95,7 +95,7 @@ void Endpoints::advance() {
 }
 
 Time Endpoints::deadline() const {
-    Time next = withheld_.empty() ? never : withheld_.front().until;
+    Time next = held_datagrams_.empty() ? never : held_datagrams_.front().until;
     for (const auto& [name, link] : links_) next = std::min(next, link.deadline());
     return next;
 }

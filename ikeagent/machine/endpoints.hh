@@ -19,8 +19,8 @@ public:
     // Returns the link if it has now been made.
     const EndpointLink* receive(const Datagram& datagram);
 
-    // Sends Context::shares, and withholds the datagrams among the actions from this index on.
-    void share(size_t first_action);
+    // Sends Context::forwarded_sas, and withholds the datagrams among the actions from this index on.
+    void send_forwarded_sa(size_t first_action);
 
     void advance();
     Time deadline() const;
@@ -29,7 +29,7 @@ public:
     const std::map<std::string, EndpointLink>& links() const { return links_; }
 
 private:
-    struct Withheld {
+    struct HeldDatagrams {
         Time until;
         std::vector<std::pair<std::string, uint64_t>> records{};  // by endpoint
         std::vector<Datagram> datagrams{};
@@ -40,7 +40,7 @@ private:
     Context& context_;
     ExpiringSas& expiring_sas_;
     std::map<std::string, EndpointLink> links_;
-    std::list<Withheld> withheld_;  // the oldest first
+    std::list<HeldDatagrams> held_datagrams_;  // the oldest first
     bool attached_ = false;
 };
 

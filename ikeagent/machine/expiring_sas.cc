@@ -16,7 +16,7 @@ bool ExpiringSas::receive(uint64_t sa, const Datagram& datagram) {
     ike::Call call;
     call.sa = sa;
     call.data = datagram.message;
-    if (context_.call(call).reception == ike::Reception::repeated)
+    if (context_.call(call).receive_result == ike::ReceiveResult::repeated)
         context_.repeat(sa, datagram.path, found->second);
     return true;
 }

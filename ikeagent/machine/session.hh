@@ -80,7 +80,7 @@ private:
     bool retry_request(IkeSa& sa, RequestParameters parameters, const ike::Failure& failure);
     void failed(IkeSa& sa, const RequestParameters& parameters, const ike::Failure& failure);
     void report(const ike::Failure& failure, Subject subject, const SelectorCoverage::Subnets& asked = {});
-    void follow(const Address& address, uint16_t port);
+    void update_peer_address(const Address& address, uint16_t port);
 
     const TunnelContext& shared_;
     std::list<IkeSa> sas_;

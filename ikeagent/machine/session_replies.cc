@@ -8,7 +8,7 @@ namespace egw::agent {
 using ike::Fault;
 using ike::Intent;
 using ike::NotifyType;
-using ike::Reception;
+using ike::ReceiveResult;
 using State = IkeSa::State;
 
 void Session::accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
@@ -32,8 +32,10 @@ bool Session::receive(const ike::Header& header, const Datagram& datagram) {
     call.data = datagram.message;
     if (sa->state == State::starting) call.path = datagram.path;  // RFC 7296 2.23: the hashes are of this packet's
     const ike::Reply reply = shared_.context.call(call);
-    if (reply.reception == Reception::repeated) shared_.context.repeat(sa->spi, datagram.path, sa->last_response);
-    if (reply.reception != Reception::request && reply.reception != Reception::response) return true;
+    if (reply.receive_result == ReceiveResult::repeated)
+        shared_.context.repeat(sa->spi, datagram.path, sa->last_response);
+    if (reply.receive_result != ReceiveResult::request && reply.receive_result != ReceiveResult::response)
+        return true;
 
     if (sa->state == State::starting) {
         process_init_response(*sa, reply);
@@ -78,7 +80,7 @@ void Session::process_init_response(IkeSa& sa, const ike::Reply& reply) {
 
 void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply) {
     Context& context = shared_.context;
-    const bool asked = reply.reception == Reception::response;
+    const bool asked = reply.receive_result == ReceiveResult::response;
     const bool authenticating = sa.state == State::authenticating;
     const auto request = asked ? std::exchange(sa.request, std::nullopt) : std::nullopt;  // ends after the install
     const RequestParameters parameters = request ? request->parameters : RequestParameters();
@@ -86,7 +88,7 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
     last_heard_ = context.now;
     probe_at_ = shared_.settings.liveness != 0s ? context.now + shared_.settings.liveness : never;
 
-    children_.heard(reply.reception);
+    children_.heard(reply.receive_result);
     if (reply.new_sa) authenticating ? establish(sa, *reply.new_sa) : add_successor(sa, *reply.new_sa, reply);
     if (reply.new_child && !over_) {
         children_.add(*reply.new_child, reply);
@@ -104,7 +106,8 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
         datagram.path.remote == path_.remote) {
         path_ = datagram.path;  // RFC 7296 2.23: a peer may go there at any time
     }
-    if (datagram.path.local_port == path_.local_port) follow(datagram.path.remote, datagram.path.remote_port);
+    if (datagram.path.local_port == path_.local_port)
+        update_peer_address(datagram.path.remote, datagram.path.remote_port);
 
     peer_deleted_ = reply.closed && !asked && !reply.failure;
     if (!reply.failure) return;
@@ -144,7 +147,7 @@ void Session::establish(IkeSa& sa, const ike::NewSa& made) {
 // RFC 7296 2.8.2: whoever made the surviving IKE SA deletes the old one, and whoever made the redundant one
 // deletes that.
 void Session::add_successor(IkeSa& old, const ike::NewSa& made, const ike::Reply& reply) {
-    const bool asked = reply.reception == Reception::response;
+    const bool asked = reply.receive_result == ReceiveResult::response;
     const Time now = shared_.context.now;
     if (!reply.redundant) {
         for (IkeSa& sa : sas_) sa.retire(asked && &sa == &old ? now : shared_.peer_delete_deadline());
@@ -204,7 +207,7 @@ void Session::report(const ike::Failure& failure, Subject subject, const Selecto
 
 // RFC 7296 2.23: only a peer behind a NAT moves, and an end that is behind one itself does not follow. But a
 // responder's NAT must be a fixed mapping, as a cloud's public address is, so a responder does.
-void Session::follow(const Address& address, uint16_t port) {
+void Session::update_peer_address(const Address& address, uint16_t port) {
     if (!nat_.remote || (nat_.local && initiator_) || port == 0 || address.version != path_.remote.version ||
         (address == path_.remote && port == path_.remote_port)) {
         return;

@@ -5,7 +5,6 @@ import os
 import socket
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

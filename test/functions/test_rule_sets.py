@@ -11,12 +11,10 @@ from scapy.all import IP, UDP
 from enclavegw import Failure
 from enclavegw.control import HandlerError
 from enclavegw.processes import wait_until
-from enclavegw.rules import KINDS
 from enclavegw.tenant import keys, reports
 from enclavegw.tenant.rule_set import Rules, derive
 from enclavegw_lab.machines import Machine
 from harness.functions import talk
-from harness.graphs import PACKAGE
 
 PROBES = [IP() / UDP(dport=port) for port in (1, 2)]
 ONE, TWO = "allow udp port 1 stateless log", "allow udp port 2 stateless"

@@ -23,7 +23,7 @@ constexpr const char* entries[] = {"esp_start",
                                    "esp_change_sas",
                                    "esp_report_sas",
                                    "esp_set_path_mtu",
-                                   "esp_listen",
+                                   "esp_channel_message",
                                    "esp_provision",
                                    "esp_control_sa",
                                    "esp_take_events",
@@ -42,14 +42,14 @@ constexpr const char* entries[] = {"esp_start",
                                    "function_set_outputs",
                                    "function_load",
                                    "function_provision",
-                                   "function_listen",
+                                   "function_channel_message",
                                    "function_query",
                                    "function_export_state",
                                    "function_import_state",
                                    "function_peak_heap",
                                    "client_start",
                                    "client_provision",
-                                   "client_listen",
+                                   "client_channel_message",
                                    "client_call",
                                    "client_process"};
 constexpr uint8_t entry_count = std::size(entries);
@@ -123,8 +123,9 @@ private:
         tenant_.paths = plan.paths;
         send(tenant_.record(plan.policy(), send(tenant_.proof(send(tenant_.hello(plan.policy()))))));
         const auto pairing = decode<ike::Pairing>(
-            ike_.exchange("ike_pair", esp_.exchange("esp_listen", ike_.exchange("ike_pair", {}))));
-        for (const Buffer& message : {pairing.proof, pairing.keep_list}) esp_.exchange("esp_listen", message);
+            ike_.exchange("ike_pair", esp_.exchange("esp_channel_message", ike_.exchange("ike_pair", {}))));
+        for (const Buffer& message : {pairing.proof, pairing.keep_list})
+            esp_.exchange("esp_channel_message", message);
     }
 
     void load_function() {
@@ -206,8 +207,8 @@ std::vector<Records> ecall_seeds() {
          calling("esp_report_sas", {reply + 64, reply, 9, first}), writing(first, sa.parameters.id()),
          calling("esp_set_path_mtu", {first, 1300})},
         {provision, writing(first, SaCommand{}), calling("esp_control_sa", {first}),
-         calling("ike_pair", {first, 0, reply}), pass_on, calling("esp_listen", {first, 0, reply}), pass_on,
-         calling("ike_pair", {first, 0, reply})},
+         calling("ike_pair", {first, 0, reply}), pass_on, calling("esp_channel_message", {first, 0, reply}),
+         pass_on, calling("ike_pair", {first, 0, reply})},
         {load, packet, slot, batch_request, calling("function_process", {first}), ring(first),
          calling("function_serve", {third + 0x1000, 2}), calling("function_set_outputs", {1})},
         {load, calling("function_export_state", {first, 0, reply}), pass_on,
@@ -227,9 +228,9 @@ std::vector<Records> ecall_seeds() {
              {"esp_provision", hello},
              {"ike_provision", hello},
              {"function_provision", hello},
-             {"function_listen", hello},
+             {"function_channel_message", hello},
              {"client_provision", hello},
-             {"client_listen", hello},
+             {"client_channel_message", hello},
              {"client_call", encode(client::Call())},
              {"function_query", encode(function::Query())},
              {"function_start", encode(function::Setup{"ids", 64})},

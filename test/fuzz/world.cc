@@ -62,9 +62,9 @@ Buffer World::provision(Bytes provisions, uint16_t format) {
 }
 
 void World::pair() {
-    const ike::Pairing pairing = ike.pair(meddle(esp().listen(meddle(ike.hello()))));
-    esp().listen(meddle(pairing.proof));
-    esp().listen(meddle(pairing.keep_list));
+    const ike::Pairing pairing = ike.pair(meddle(esp().process_channel_message(meddle(ike.hello()))));
+    esp().process_channel_message(meddle(pairing.proof));
+    esp().process_channel_message(meddle(pairing.keep_list));
 }
 
 // Each calls its own gateway.
@@ -95,7 +95,7 @@ void World::link_endpoint() {
             {intent, endpoint.name, data, host::parse_address("10.1.0.1"), 1500, std::vector<uint32_t>()});
     };
     const auto send = [&](const Buffer& message) {
-        return query(ike::EndpointIntent::receive, meddle(vm_->listen(meddle(message))));
+        return query(ike::EndpointIntent::receive, meddle(vm_->process_channel_message(meddle(message))));
     };
     vm_.emplace();
     certify([&](Bytes message) { return vm_->provision(message); }, Role::endpoint, endpoint.name + endpoint.tag,
@@ -103,7 +103,7 @@ void World::link_endpoint() {
     send(send(query(ike::EndpointIntent::connect).message).message);
     send(query(ike::EndpointIntent::probe).message);
     const ike::EndpointReply hop = query(ike::EndpointIntent::new_hop, text_bytes(policy.rules_[0].name));
-    esp().listen(meddle(hop.delivery));
+    esp().process_channel_message(meddle(hop.delivery));
     esp().control_sa({hop.hop, SaCommandType::send, 0, {}});
     send(hop.message);
 }
@@ -118,15 +118,15 @@ void World::activate_chain() {
         for (uint32_t i = 0; i < function->split.instances; ++i) {
             host::Enclave& stage = stages_.try_emplace({function->name, i}, "firewall").first->second.enclave;
             const Buffer hello = ike.chain({ike::ChainIntent::connect, function->name, i}).message;
-            const Buffer answer = meddle(stage.exchange("function_listen", meddle(hello)));
-            stage.exchange("function_listen",
+            const Buffer answer = meddle(stage.exchange("function_channel_message", meddle(hello)));
+            stage.exchange("function_channel_message",
                            meddle(ike.chain({ike::ChainIntent::prove, function->name, i, answer}).message));
         }
     }
     const ike::ChainReply chain_sas = ike.chain({ike::ChainIntent::make_sas, tunnel});
     for (const auto& [name, instance, record] : chain_sas.records)
-        stages_.at({name, instance}).enclave.exchange("function_listen", meddle(record));
-    for (const Buffer& delivery : chain_sas.deliveries) esp().listen(meddle(delivery));
+        stages_.at({name, instance}).enclave.exchange("function_channel_message", meddle(record));
+    for (const Buffer& delivery : chain_sas.deliveries) esp().process_channel_message(meddle(delivery));
 }
 
 void World::admit_client() {
@@ -138,7 +138,7 @@ void World::admit_client() {
         const Buffer message = meddle(said.messages.at(0));
         const ike::ClientReply reply = ike.client({ike::ClientIntent::receive, 1, message, client_path, 1500, 5});
         client::Reply heard = client_->call(intent, meddle(reply.message));
-        if (!reply.delivery.empty()) esp().listen(meddle(reply.delivery));
+        if (!reply.delivery.empty()) esp().process_channel_message(meddle(reply.delivery));
         return heard;
     };
     if (const client::Reply proof = send(client_->call(Intent::connect), Intent::receive_handshake);
@@ -150,9 +150,11 @@ void World::admit_client() {
     client_->call(Intent::configure, encode(client::Configuration{sign_manifest(plan), plan}));
     FunctionRig stage("firewall");
     const Buffer answer =
-        stage.enclave.exchange("function_listen", client_->call(Intent::connect_stage).messages.at(0));
-    stage.enclave.exchange("function_listen", client_->call(Intent::prove_stage, meddle(answer)).messages.at(0));
-    stage.enclave.exchange("function_listen", meddle(client_->call(Intent::activate_chain).messages.at(0)));
+        stage.enclave.exchange("function_channel_message", client_->call(Intent::connect_stage).messages.at(0));
+    stage.enclave.exchange("function_channel_message",
+                           client_->call(Intent::prove_stage, meddle(answer)).messages.at(0));
+    stage.enclave.exchange("function_channel_message",
+                           meddle(client_->call(Intent::activate_chain).messages.at(0)));
     send(client_->call(Intent::keepalive), Intent::receive);
 }
 

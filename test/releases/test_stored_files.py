@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure
-from enclavegw.devices import dpdk_arguments
 from enclavegw.rules import KINDS
 from enclavegw.tenant import configuration, transmit_keys
 from enclavegw.tenant.measurement import read_measurements, to_text

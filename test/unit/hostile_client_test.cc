@@ -56,7 +56,7 @@ TEST_F(HostileClient, UntilItIsAdmittedItSendsNothingAndCallsNobody) {
     EXPECT_EQ(std::pair(result.refused, result.size), std::pair(1U, 0U));
     for (uint8_t intent = 0; intent < 16; ++intent)
         EXPECT_EQ(call("client_call", encode(client::Call{client::Intent{intent}, {}})), Status::no_policy);
-    EXPECT_EQ(call("client_listen", Tenant().hello({})), Status::wrong_role);
+    EXPECT_EQ(call("client_channel_message", Tenant().hello({})), Status::wrong_role);
 }
 
 TEST_F(HostileClient, AnEndpointIsNeverAClient) {

@@ -115,12 +115,12 @@ TEST_F(HostileMemory, EveryPointerOfEveryCallIsChecked) {
 TEST_F(HostileMemory, TheCallsForTheAgentCheckTheirPointersToo) {
     start_with(sending(0x100, 1));
     Buffer room(limits::call_size);
-    const auto listen = enclave.find<decltype(esp_listen)>("esp_listen");
+    const auto process_channel_message = enclave.find<decltype(esp_channel_message)>("esp_channel_message");
     const auto take_events = enclave.find<decltype(esp_take_events)>("esp_take_events");
     const auto command = enclave.find<decltype(esp_control_sa)>("esp_control_sa");
     for (void* bad : bad_pointers()) {
-        EXPECT_EQ(enclave.call(listen, bad, 100, room.data()), Status::bad_argument);
-        EXPECT_EQ(enclave.call(listen, room.data(), 100, bad), Status::bad_argument);
+        EXPECT_EQ(enclave.call(process_channel_message, bad, 100, room.data()), Status::bad_argument);
+        EXPECT_EQ(enclave.call(process_channel_message, room.data(), 100, bad), Status::bad_argument);
         EXPECT_EQ(enclave.call(take_events, 0, room.data(), bad), Status::bad_argument);
         EXPECT_EQ(enclave.call(command, bad), Status::bad_argument);
         EXPECT_EQ(enclave.call(enclave.find<decltype(esp_peak_heap)>("esp_peak_heap"), bad), Status::bad_argument);

@@ -17,7 +17,7 @@ protected:
         parameters.direction = Direction::out;
         sas.push_back(
             std::make_unique<Sa>(parameters, host::parse_selectors(local), host::parse_selectors(remote)));
-        sas.back()->serial = ++serial;
+        sas.back()->priority = ++priority;
         index.insert(*sas.back());
         return sas.back().get();
     }
@@ -31,7 +31,7 @@ protected:
 
     std::vector<std::unique_ptr<Sa>> sas;
     SelectorIndex<Sa> index;
-    uint64_t serial = 0;
+    uint64_t priority = 0;
 };
 
 TEST_F(SelectorIndexTest, TheMostSpecificWinsAndThenTheNewest) {

@@ -28,9 +28,10 @@ Buffer deliver_end(State& state, const Tunnel& tunnel, bool first, uint32_t inst
     end.inbound_keys = hop.outbound_keys;
     end.outbound_keys = hop.inbound_keys;
     end.action = Action::relay;
-    end.path_id = first ? reverse_path(tunnel.serial) : endpoints::hop_path_id(tunnel);
-    const SaDetails details{first ? 0 : tunnel.serial, SaExtensionData{stage_sa_extension, encode(split)}};
-    return state.esp.encrypt(encode<SecretBytes>(SaUpdate{end, {}}, details));
+    end.path_id = first ? reverse_path(tunnel.id) : endpoints::hop_path_id(tunnel);
+    const auto extension = encode<SecretBytes>(split);
+    const SaUpdateTrailer trailer{first ? 0 : tunnel.id, SaExtensionData{stage_sa_extension, extension}};
+    return state.esp.encrypt(encode<SecretBytes>(SaUpdate{end, {}}, trailer));
 }
 
 }  // namespace
@@ -110,7 +111,7 @@ void ChainFeature::read_policy(Reader& sections, uint16_t format, Policy& policy
     if (format >= chains_format) read_section(sections, policy);
 }
 
-void ChainFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& /*manifest*/) {
+void ChainFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& /*manifest*/) noexcept {
     channels_.clear();
     for (auto sets = sa_sets_.begin(); sets != sa_sets_.end();)
         sets = policy.find(text_bytes(sets->first)) != nullptr ? std::next(sets) : sa_sets_.erase(sets);

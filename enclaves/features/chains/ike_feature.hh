@@ -13,7 +13,7 @@ public:
     ChainReply serve(const ChainCall& call);
 
     void read_policy(Reader& sections, uint16_t format, Policy& policy) const override;
-    void on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) override;
+    void on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) noexcept override;
     void list_allowed_sas(std::vector<uint32_t>& spis) const override;
 
 private:

@@ -54,7 +54,7 @@ struct FunctionRules {
 };
 
 struct ChainRules {
-    uint32_t tunnel = 0;           // index in Rules::tunnels
+    uint32_t tunnel = 0;           // index in TunnelSection::tunnels
     std::vector<uint32_t> stages;  // indexes in ChainSection::functions, from the peer's end
 
     auto fields() { return std::tie(tunnel, stages); }

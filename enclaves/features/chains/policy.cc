@@ -23,9 +23,9 @@ void attach(Tunnel& tunnel, const ChainRules& chain, const ChainSection& section
         expect(index < section.functions.size() &&
                std::count(chain.stages.begin(), chain.stages.end(), index) == 1);
         stages.push_back(&section.functions[index]);
-        tunnel.route = join(tunnel.route, encode(stages.back()->name));
+        tunnel.next_hops = join(tunnel.next_hops, encode(stages.back()->name));
     }
-    endpoints->direct = stages.empty();
+    endpoints->without_chain = stages.empty();
 }
 
 }  // namespace

@@ -13,8 +13,8 @@ uint32_t client_start(void* message, uint32_t size, void* reply_out);
 // As ike_provision. The record for a client holds an Admission, client/chain.hh, and that for an endpoint nothing.
 uint32_t client_provision(void* message, uint32_t size, void* reply_out);
 
-// As esp_listen, for an endpoint.
-uint32_t client_listen(void* message, uint32_t size, void* reply_out);
+// As esp_channel_message, for an endpoint.
+uint32_t client_channel_message(void* message, uint32_t size, void* reply_out);
 
 // For a client. Takes an encoded client::Call, and gives an encoded client::Reply.
 uint32_t client_call(void* message, uint32_t size, void* reply_out);

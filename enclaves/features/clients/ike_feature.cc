@@ -120,7 +120,7 @@ void ClientFeature::grant(ClientSession& session, const ClientCall& call, Client
     session.policy_digest = application.policy_digest;
     reply.delivery = state_.esp.encrypt(encode<SecretBytes>(
         SaUpdate{ours, {}},
-        SaDetails{0, SaExtensionData{client_sa_extension, encode(application.client_subnets)}}));
+        SaUpdateTrailer{0, SaExtensionData{client_sa_extension, encode(application.client_subnets)}}));
     send_reply(*state_.policy, session, lease_reply, theirs, reply);
 }
 

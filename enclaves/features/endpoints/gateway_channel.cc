@@ -14,7 +14,7 @@ void GatewayChannel::on_provisioned(const channel::VerifiedManifest& manifest, B
     gateway_.pin(manifest);
 }
 
-Buffer GatewayChannel::listen(Bytes message) {
+Buffer GatewayChannel::process_channel_message(Bytes message) {
     require(provisioning_.provisioned(), Status::no_policy);
     if (message_type(message) == MessageType::hello) return gateway_.answer(message);
     if (message_type(message) == MessageType::proof) {

@@ -16,7 +16,7 @@ public:
     void on_provisioned(const channel::VerifiedManifest& manifest, Bytes provisions);
 
     // Takes the gateway's next message, and gives the reply.
-    Buffer listen(Bytes message);
+    Buffer process_channel_message(Bytes message);
 
 private:
     channel::Provisioning& provisioning_;

@@ -28,10 +28,11 @@ struct WantedEndpoints {
     std::optional<std::vector<Address>> addresses;
 };
 
-bool still_trusted(const Policy& policy, const channel::VerifiedManifest& manifest, const KeyHolder& holder) {
-    const EndpointRules* now = find_endpoint(policy, holder.endpoint.name);
-    return now != nullptr && now->address == holder.endpoint.address && now->tag == holder.endpoint.tag &&
-           manifest.allows(Role::endpoint, holder.measurement);
+bool still_trusted(const Policy& policy, const channel::VerifiedManifest& manifest, const EndpointRules& endpoint,
+                   const Digest& measurement) {
+    const EndpointRules* now = find_endpoint(policy, endpoint.name);
+    return now != nullptr && now->address == endpoint.address && now->tag == endpoint.tag &&
+           manifest.allows(Role::endpoint, measurement);
 }
 
 }  // namespace
@@ -40,11 +41,10 @@ void EndpointFeature::read_policy(Reader& sections, uint16_t /*format*/, Policy&
     read_section(sections, policy);
 }
 
-void EndpointFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) {
+void EndpointFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) noexcept {
     for (auto link = links_.begin(); link != links_.end();) {
         link->second.keep_list_sent = false;
-        const bool stays =
-            still_trusted(policy, manifest, {link->second.rules, link->second.channel.measurement()});
+        const bool stays = still_trusted(policy, manifest, link->second.rules, link->second.channel.measurement());
         link = stays ? std::next(link) : links_.erase(link);
     }
 }
@@ -67,7 +67,8 @@ bool EndpointFeature::allows(const Tunnel& tunnel, const Child& child) const {
     const auto* holders = child.attachments.find<KeyHolders>();
     return holders == nullptr || std::all_of(holders->begin(), holders->end(), [&](const KeyHolder& holder) {
                return reaches(tunnel, holder.endpoint.name) &&
-                      still_trusted(*state_.policy, state_.provisioning.manifest(), holder);
+                      still_trusted(*state_.policy, state_.provisioning.manifest(), holder.endpoint,
+                                    holder.measurement);
            });
 }
 
@@ -159,7 +160,7 @@ EndpointReply EndpointFeature::serve(const EndpointCall& call) {
 // To forward, the inbound SA is shared with each endpoint that is linked now. No other ever gets it, so none can be
 // made to accept its packets a second time.
 void EndpointFeature::on_new_child(const Session& session, Child& child, SaDelivery& delivery,
-                                   std::vector<Share>& shares) {
+                                   std::vector<ForwardedSa>& forwarded_sas) {
     const Tunnel& tunnel = session.tunnel();
     if (tunnel.action == Action::terminate) return;
     const auto* attached = session.attachments.find<WantedEndpoints>();
@@ -177,7 +178,7 @@ void EndpointFeature::on_new_child(const Session& session, Child& child, SaDeliv
                 continue;
             }
             child.attachments.get<KeyHolders>().push_back({*endpoint, link->second.channel.measurement()});
-            shares.push_back({endpoint->name, encrypt_for(link->second, {theirs, {}})});
+            forwarded_sas.push_back({endpoint->name, encrypt_for(link->second, {theirs, {}})});
         }
     }
     delivery.local_addresses = wanted;

@@ -13,13 +13,13 @@ public:
     EndpointReply serve(const EndpointCall& call);
 
     void read_policy(Reader& sections, uint16_t format, Policy& policy) const override;
-    void on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) override;
+    void on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) noexcept override;
     void list_allowed_sas(std::vector<uint32_t>& spis) const override;
     bool allows(const Tunnel& tunnel, const Child& child) const override;
     void build_child_request(const Tunnel& tunnel, const Path& path, PayloadWriter& writer) override;
     void process_child_request(Session& session, const Path& path, const Payloads& payloads) override;
     void on_new_child(const Session& session, Child& child, SaDelivery& delivery,
-                      std::vector<Share>& shares) override;
+                      std::vector<ForwardedSa>& forwarded_sas) override;
 
 private:
     struct Hop {

@@ -24,7 +24,9 @@ bool may_lose_to(const TunnelRules& tunnel, const TunnelRules& other) {
 // Trust rule 12. An endpoint that holds a forwarded SA would take all that its selectors match, a narrower tunnel's
 // packets too. So a tunnel that another one overlaps, other than its backup, relays instead.
 void relay_if_overlapped(const Policy& policy, Tunnel& tunnel) {
-    const auto traffic_of = [](const Tunnel& one) { return encode(one.rules.local, one.rules.remote, one.route); };
+    const auto traffic_of = [](const Tunnel& one) {
+        return encode(one.rules.local, one.rules.remote, one.next_hops);
+    };
     if (tunnel.action != Action::forward) return;
     for (const auto& [name, other] : policy.tunnels()) {
         if (may_lose_to(tunnel.rules, other.rules) && traffic_of(other) != traffic_of(tunnel))
@@ -47,7 +49,7 @@ void attach(Tunnel& tunnel, const TunnelEndpointRules& rules, const EndpointSect
     for (const Proposal& proposal : tunnel.esp)
         expect(std::count(proposal.begin(), proposal.end(), Transform{TransformType::cipher, null_cipher, 0}) == 0);
     tunnel.action = rules.action;
-    tunnel.route = encode(rules.action, rules.endpoints);
+    tunnel.next_hops = encode(rules.action, rules.endpoints);
 }
 
 }  // namespace
@@ -76,8 +78,9 @@ bool reaches(const Tunnel& tunnel, const std::string& endpoint) {
                                               [&](const EndpointRules* one) { return one->name == endpoint; });
 }
 
+// Bit 0 of a path ID is its direction, and bit 1 is set in every tunnel's ID. So bit 2 is the first that is free.
 uint64_t hop_path_id(const Tunnel& tunnel) {
-    return tunnel.attachments.find<TunnelEndpoints>()->direct ? tunnel.serial : tunnel.serial ^ 4;
+    return tunnel.attachments.find<TunnelEndpoints>()->without_chain ? tunnel.id : tunnel.id ^ 4;
 }
 
 }  // namespace egw::ike::endpoints

@@ -10,7 +10,7 @@ namespace egw::ike::endpoints {
 struct TunnelEndpoints {
     const TunnelEndpointRules* rules = nullptr;
     std::vector<const EndpointRules*> endpoints;
-    bool direct = true;  // nothing lies between the peer's SA and the endpoints' hops
+    bool without_chain = true;  // nothing lies between the peer's SA and the endpoints' hops
 };
 
 void read_section(Reader& sections, Policy& policy);

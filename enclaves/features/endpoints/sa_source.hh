@@ -12,12 +12,12 @@ public:
     explicit EndpointSource(State& state) : state_(state), channel_(provisioning_, *state.installer) {}
 
     bool in_use() const override { return provisioning_.claimed(); }
-    Buffer listen(Bytes message) override { return channel_.listen(message); }
+    Buffer process_channel_message(Bytes message) override { return channel_.process_channel_message(message); }
 
     Buffer provision(Bytes message) {
         require(in_use() || state_.source_in_use() == nullptr, Status::has_manual_keys);
         require(!state_.local_ike.has_tenant(), Status::wrong_role);
-        return provisioning_.take(message);
+        return provisioning_.process_message(message);
     }
 
 private:

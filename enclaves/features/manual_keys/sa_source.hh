@@ -12,7 +12,7 @@ public:
     explicit ManualKeySource(State& state) : state_(state) { state.database.track_keys(key_usage_); }
 
     bool in_use() const override { return took_key_; }
-    Buffer listen(Bytes /*message*/) override { throw Refused{Status::has_manual_keys}; }
+    Buffer process_channel_message(Bytes /*message*/) override { throw Refused{Status::has_manual_keys}; }
 
     // `host_change` is a SaChange in host memory.
     Status change_sas(const void* host_change, uint32_t& failed_index);

@@ -5,33 +5,34 @@ namespace egw::function {
 bool Check::holds(const Datagram& datagram) const {
     const IpPacket& ip = datagram.ip;
     const Bytes header = datagram.header;
-    if (of >= Of::icmp_type ? !datagram.is_icmp() : of >= Of::tcp_flags && !datagram.is_tcp()) return false;
-    if (of == Of::identification && ip.version != 4) return false;
+    if (field >= Field::icmp_type ? !datagram.is_icmp() : field >= Field::tcp_flags && !datagram.is_tcp())
+        return false;
+    if (field == Field::identification && ip.version != 4) return false;
     const auto value = [&]() -> uint32_t {
-        switch (of) {
-            case Of::payload_size:
+        switch (field) {
+            case Field::payload_size:
                 return datagram.payload.size();
-            case Of::hop_limit:
+            case Field::hop_limit:
                 return ip.hop_limit();
-            case Of::traffic_class:
+            case Field::traffic_class:
                 return ip.traffic_class();
-            case Of::identification:
+            case Field::identification:
                 return ip.bytes.u16(4);
-            case Of::protocol:
+            case Field::protocol:
                 return ip.protocol;
-            case Of::tcp_flags:
+            case Field::tcp_flags:
                 return datagram.tcp_flags();
-            case Of::sequence:
+            case Field::sequence:
                 return header.u32(4);
-            case Of::acknowledgement:
+            case Field::acknowledgement:
                 return header.u32(8);
-            case Of::window:
+            case Field::window:
                 return header.u16(14);
-            case Of::icmp_type:
+            case Field::icmp_type:
                 return header[0];
-            case Of::icmp_code:
+            case Field::icmp_code:
                 return header[1];
-            case Of::icmp_id:
+            case Field::icmp_id:
                 return header.u16(4);
             default:
                 return header.u16(6);
@@ -43,7 +44,7 @@ bool Check::holds(const Datagram& datagram) const {
 IdsRules::IdsRules(Bytes given) {
     Reader reader(given);
     checksums = reader.get<bool>();
-    sets = reader.get<Sets>();
+    sets = reader.get<ScopeSets>();
     rules = reader.get<std::vector<IdsRule>>();
 
     for (IdsRule& rule : rules) {

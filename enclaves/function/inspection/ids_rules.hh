@@ -12,7 +12,7 @@ namespace egw::function {
 
 // Whether a number from the packet's headers, under a mask, lies in a range.
 struct Check {
-    enum class Of : uint8_t {
+    enum class Field : uint8_t {
         payload_size,
         hop_limit,
         traffic_class,
@@ -28,13 +28,13 @@ struct Check {
         icmp_sequence,
     };
 
-    Of of = Of::payload_size;
+    Field field = Field::payload_size;
     uint32_t mask = 0;
     uint32_t least = 0;
     uint32_t most = 0;
     bool negated = false;
 
-    auto fields() { return std::tie(of, mask, least, most, negated); }
+    auto fields() { return std::tie(field, mask, least, most, negated); }
 
     bool holds(const Datagram& datagram) const;
 };
@@ -96,10 +96,10 @@ struct IdsRule {
 
 // Each rule is filed by its subject, by the area of its fast pattern, and by protocol and ports where it has few.
 struct RuleGroup {
-    enum class By : uint8_t { nothing, destination_port, source_port, http };
-    enum class For : uint8_t { packets, data, http };
+    enum class IndexedBy : uint8_t { nothing, destination_port, source_port, http };
+    enum class Input : uint8_t { packets, data, http };
 
-    static constexpr uint64_t key(For subject, Area area, uint16_t protocol, By by, uint16_t port) {
+    static constexpr uint64_t key(Input subject, Area area, uint16_t protocol, IndexedBy by, uint16_t port) {
         return uint64_t{1} << 63 | uint64_t(subject) << 48 | uint64_t(area) << 40 | uint64_t(by) << 32 |
                protocol << 16 | port;
     }
@@ -120,7 +120,7 @@ public:
 
     bool checksums = true;
     bool reads_forms = false;
-    Sets sets;
+    ScopeSets sets;
     std::vector<IdsRule> rules;  // in the order in which they are to be tried
     std::vector<uint32_t> dropping;
 

@@ -201,16 +201,18 @@ private:
         if (data.empty() || (flags & tcp::rst) != 0 || (flags & (tcp::syn | tcp::ack)) == 0)
             return on_packet(true), true;
         if (!stream().started()) stream().start_at(sequence);
-        Stream::Fit fit = stream().fit(sequence, data);
-        if (fit == Stream::Fit::early && held_ + data.size() > most_memory_ / 2) fit = Stream::Fit::no_room;
-        if (fit == Stream::Fit::conflict || fit == Stream::Fit::no_room) {
-            on_anomaly(fit == Stream::Fit::conflict ? Anomaly::conflicting_data : Anomaly::too_much_early_data);
+        Stream::SegmentKind fit = stream().fit(sequence, data);
+        if (fit == Stream::SegmentKind::early && held_ + data.size() > most_memory_ / 2)
+            fit = Stream::SegmentKind::no_room;
+        if (fit == Stream::SegmentKind::conflict || fit == Stream::SegmentKind::no_room) {
+            on_anomaly(fit == Stream::SegmentKind::conflict ? Anomaly::conflicting_data
+                                                            : Anomaly::too_much_early_data);
             if (current_.drop) return false;
-            while (fit == Stream::Fit::no_room && skip_to(sequence)) fit = stream().fit(sequence, data);
+            while (fit == Stream::SegmentKind::no_room && skip_to(sequence)) fit = stream().fit(sequence, data);
         }
-        on_packet(fit != Stream::Fit::next && fit != Stream::Fit::repeat);
-        if (fit == Stream::Fit::early) stream().hold(sequence, data);
-        if (fit == Stream::Fit::next) {
+        on_packet(fit != Stream::SegmentKind::next && fit != Stream::SegmentKind::repeat);
+        if (fit == Stream::SegmentKind::early) stream().hold(sequence, data);
+        if (fit == Stream::SegmentKind::next) {
             deliver(stream().take(sequence, data), false);
             release();
         }

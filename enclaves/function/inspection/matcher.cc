@@ -98,7 +98,7 @@ public:
     }
 
 private:
-    int64_t value_of(const Amount& amount) const {
+    int64_t value_of(const Operand& amount) const {
         return amount.variable != 0 ? variables_[amount.variable] : amount.value;
     }
 

@@ -32,7 +32,7 @@ struct Areas : std::array<std::optional<Bytes>, area_count> {
     const std::optional<Bytes>& operator[](Area area) const { return at(static_cast<size_t>(area)); }
 };
 
-struct Amount {
+struct Operand {
     int64_t value = 0;
     uint8_t variable = 0;  // if not 0, the number of the one that stands in for the value
 
@@ -51,9 +51,9 @@ struct Test {
     bool relative = false;
     bool retry = false;  // a later test depends on where this one matches
     bool final = false;  // if it fails, no retry of an earlier one can help
-    Amount offset;
-    Amount extent;  // content: depth or within, or below 0 for all; byte_test: the operand; byte_jump: post_offset;
-                    // length: the most, with the least as `offset`
+    Operand offset;
+    Operand extent;  // content: depth or within, or below 0 for all; byte_test: the operand; byte_jump:
+                     // post_offset; length: the most, with the least as `offset`
     Buffer pattern;
     uint32_t options = 0;  // content: 1 if caseless, and then its pattern is in lower case; pcre: PCRE2's
 

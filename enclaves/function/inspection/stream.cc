@@ -28,24 +28,26 @@ void Stream::start_at(uint32_t sequence) {
     next_ = sequence;
 }
 
-Stream::Fit Stream::fit(uint32_t sequence, Bytes data) const {
+Stream::SegmentKind Stream::fit(uint32_t sequence, Bytes data) const {
     const int64_t offset = offset_of(sequence);
     const int64_t end = offset + data.size();
     const int64_t oldest = -static_cast<int64_t>(window.bytes.size());
-    if (offset == -1 && data.size() == 1) return Fit::repeat;  // a keep-alive may have any byte (RFC 1122 4.2.3.6)
-    if (!agree(offset, data, oldest, window.bytes)) return Fit::conflict;
+    if (offset == -1 && data.size() == 1)
+        return SegmentKind::repeat;  // a keep-alive may have any byte (RFC 1122 4.2.3.6)
+    if (!agree(offset, data, oldest, window.bytes)) return SegmentKind::conflict;
     bool known = false;
     for (const Segment& segment : held_) {
         const int64_t at = offset_of(segment.sequence);
         if (at >= end) break;
-        if (!agree(offset, data, at, segment.data)) return Fit::conflict;
+        if (!agree(offset, data, at, segment.data)) return SegmentKind::conflict;
         known |= at <= offset && end <= static_cast<int64_t>(at + segment.data.size());
     }
-    if (end <= 0) return offset >= oldest ? Fit::repeat : Fit::stale;
-    if (offset <= 0) return Fit::next;
-    if (known) return Fit::repeat;
-    return held_size_ + data.size() <= limits::held_bytes && held_.size() < limits::held_segments ? Fit::early
-                                                                                                  : Fit::no_room;
+    if (end <= 0) return offset >= oldest ? SegmentKind::repeat : SegmentKind::stale;
+    if (offset <= 0) return SegmentKind::next;
+    if (known) return SegmentKind::repeat;
+    return held_size_ + data.size() <= limits::held_bytes && held_.size() < limits::held_segments
+               ? SegmentKind::early
+               : SegmentKind::no_room;
 }
 
 Bytes Stream::take(uint32_t sequence, Bytes data) {

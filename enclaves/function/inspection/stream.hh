@@ -33,7 +33,7 @@ struct Window {
 class Stream {
 public:
     // What a segment is to the stream.
-    enum class Fit : uint8_t {
+    enum class SegmentKind : uint8_t {
         next,      // it has the bytes that are due
         early,     //
         repeat,    // of bytes that are still here
@@ -43,7 +43,7 @@ public:
     };
 
     void start_at(uint32_t sequence);
-    Fit fit(uint32_t sequence, Bytes data) const;
+    SegmentKind fit(uint32_t sequence, Bytes data) const;
 
     // After `fit`. The first gives the part that is new, which the caller appends to the window.
     Bytes take(uint32_t sequence, Bytes data);

@@ -26,7 +26,7 @@ void Bridge::load(BridgeRules rules) {
     stations_ = std::move(stations);
 }
 
-Bridge::Ends Bridge::prefetch(Bytes frame) const {
+Bridge::Lookups Bridge::prefetch(Bytes frame) const {
     const bool tagged = frame.u16(12) == vlan_type && frame.size() >= ethernet_header_size + 2;
     const uint64_t vlan = tagged ? uint64_t{frame.u16(14) & 0xfffU} << 48 : 0;
     const uint64_t source = vlan | frame.u64(6) >> 16;
@@ -40,13 +40,13 @@ const Station* Bridge::find_station(uint64_t key) const {
     return index != nullptr ? &rules_.stations[*index] : nullptr;
 }
 
-Reason Bridge::forward(Packet& packet, MutableBytes frame, const Ends& ends) {
-    if (unlikely((ends.source & group_bit) != 0 || (ends.source & mac_mask) == 0)) return Reason::malformed;
-    if (rules_.learning && context_.input < context_.setup.outputs && find_station(ends.source) == nullptr)
-        learned_.put(ends.source, context_.now + rules_.age, ends.source_home).value = context_.input;
+Reason Bridge::forward(Packet& packet, MutableBytes frame, const Lookups& lookups) {
+    if (unlikely((lookups.source & group_bit) != 0 || (lookups.source & mac_mask) == 0)) return Reason::malformed;
+    if (rules_.learning && context_.input < context_.setup.outputs && find_station(lookups.source) == nullptr)
+        learned_.put(lookups.source, context_.now + rules_.age, lookups.source_home).value = context_.input;
 
     uint8_t& output = packet.verdict.output;
-    if (const Station* station = find_station(ends.destination)) {
+    if (const Station* station = find_station(lookups.destination)) {
         output = station->output;
         if (station->new_destination != 0) write_mac(frame, 0, station->new_destination);
         if (station->new_source != 0) write_mac(frame, 6, station->new_source);
@@ -54,11 +54,11 @@ Reason Bridge::forward(Packet& packet, MutableBytes frame, const Ends& ends) {
             packet.changed = mac_addresses_size;
             return Reason::ok;
         }
-    } else if (unlikely((ends.destination & group_bit) != 0)) {
+    } else if (unlikely((lookups.destination & group_bit) != 0)) {
         output = flooded;
-        if ((ends.destination & mac_mask & ~uint64_t{0xf}) == link_local) return Reason::filtered;
+        if ((lookups.destination & mac_mask & ~uint64_t{0xf}) == link_local) return Reason::filtered;
     } else if (const auto* entry =
-                   rules_.learning ? learned_.find(ends.destination, ends.destination_home) : nullptr;
+                   rules_.learning ? learned_.find(lookups.destination, lookups.destination_home) : nullptr;
                entry != nullptr && entry->value < context_.setup.outputs) {
         output = entry->value;
     } else {

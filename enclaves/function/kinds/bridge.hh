@@ -32,7 +32,7 @@ public:
     explicit Bridge(FunctionContext& context) : context_(context), learned_(context) {}
 
     // Its look-ups for one frame, begun.
-    struct Ends {
+    struct Lookups {
         uint64_t source;
         uint64_t destination;
         size_t source_home;
@@ -40,10 +40,10 @@ public:
     };
 
     void load(BridgeRules rules);
-    Ends prefetch(Bytes frame) const;  // of ethernet_header_size at least
+    Lookups prefetch(Bytes frame) const;  // of ethernet_header_size at least
 
     // Gives the packet its output, and rewrites `frame`, which is the packet or its plaintext.
-    Reason forward(Packet& packet, MutableBytes frame, const Ends& ends);
+    Reason forward(Packet& packet, MutableBytes frame, const Lookups& lookups);
 
     void describe(Json& counters) const {
         learned_.describe(counters.number("static", rules_.stations.size()), "learned");

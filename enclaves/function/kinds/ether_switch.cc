@@ -11,14 +11,14 @@ public:
     void load(Bytes given) override { bridge_.load(decode<BridgeRules>(given)); }
 
     void process(Packet* packets, size_t count) override {
-        Bridge::Ends ends[limits::group];
+        Bridge::Lookups lookups[limits::group];
         for (size_t i = 0; i < count; ++i) {
-            if (packets[i].size >= ethernet_header_size) ends[i] = bridge_.prefetch(packets[i].bytes);
+            if (packets[i].size >= ethernet_header_size) lookups[i] = bridge_.prefetch(packets[i].bytes);
         }
         filter_each(packets, count, [&](Packet& packet) {
             return packet.size < ethernet_header_size
                        ? Reason::malformed
-                       : bridge_.forward(packet, packet.bytes, ends[&packet - packets]);
+                       : bridge_.forward(packet, packet.bytes, lookups[&packet - packets]);
         });
     }
 

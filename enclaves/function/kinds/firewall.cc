@@ -19,7 +19,7 @@ struct FirewallRule {
 
 // The last rule is the default, for any packet.
 struct FirewallRules {
-    Sets sets;
+    ScopeSets sets;
     std::vector<FirewallRule> rules;
 
     auto fields() { return std::tie(sets, rules); }

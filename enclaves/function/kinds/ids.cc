@@ -62,7 +62,7 @@ public:
 
 private:
     using Subject = IdsRule::Subject;
-    using For = RuleGroup::For;
+    using Input = RuleGroup::Input;
 
     struct MatchCount {
         uint64_t hits = 0;
@@ -87,8 +87,8 @@ private:
         Areas areas;
         areas[Area::raw] = payload;
         begin_search();
-        search_raw(For::packets, payload);
-        if (alone) search_raw(For::data, payload);
+        search_raw(Input::packets, payload);
+        if (alone) search_raw(Input::data, payload);
         if (!stream().holding()) data().early.clear();
         try_candidates([&](const IdsRule& rule) {
             if (rule.subject == Subject::stream_only || !matches(rule.tests, areas, budget_)) return false;
@@ -102,7 +102,7 @@ private:
     void on_stream(Bytes piece, bool again) override {
         Window& window = stream().window;
         begin_search();
-        search_raw(For::data, to_search(window, piece.size()));
+        search_raw(Input::data, to_search(window, piece.size()));
         window.has_pattern = !candidates_.empty();
         try_candidates([&](const IdsRule& rule) {
             const auto matches_in = [&](Bytes text) {
@@ -224,22 +224,24 @@ private:
         if (budget_ >= 0) rules_.search(group_key, text, *this, budget_);
     }
 
-    void search_raw(For subject, Bytes text) {
-        using By = RuleGroup::By;
+    void search_raw(Input subject, Bytes text) {
+        using IndexedBy = RuleGroup::IndexedBy;
         const FlowKey& key = current_.datagram->key;
         const uint16_t protocol = is_icmp(key.protocol) ? RuleScope::any_icmp : key.protocol;
-        search(RuleGroup::key(subject, Area::raw, RuleScope::any_protocol, By::nothing, 0), text);
-        search(RuleGroup::key(subject, Area::raw, protocol, By::nothing, 0), text);
-        search(RuleGroup::key(subject, Area::raw, protocol, By::destination_port, key.destination_port), text);
-        search(RuleGroup::key(subject, Area::raw, protocol, By::source_port, key.source_port), text);
+        search(RuleGroup::key(subject, Area::raw, RuleScope::any_protocol, IndexedBy::nothing, 0), text);
+        search(RuleGroup::key(subject, Area::raw, protocol, IndexedBy::nothing, 0), text);
+        search(RuleGroup::key(subject, Area::raw, protocol, IndexedBy::destination_port, key.destination_port),
+               text);
+        search(RuleGroup::key(subject, Area::raw, protocol, IndexedBy::source_port, key.source_port), text);
         if (flow_->http.seen())
-            search(RuleGroup::key(subject, Area::raw, protocol, By::http, current_.from_server), text);
+            search(RuleGroup::key(subject, Area::raw, protocol, IndexedBy::http, current_.from_server), text);
     }
 
     void search_http(Area area, const std::optional<Bytes>& text) {
         if (text)
-            search(RuleGroup::key(For::http, area, protocol::tcp, RuleGroup::By::http, current_.from_server),
-                   *text);
+            search(
+                RuleGroup::key(Input::http, area, protocol::tcp, RuleGroup::IndexedBy::http, current_.from_server),
+                *text);
     }
 
     // By its header and its `flow`.

@@ -133,7 +133,7 @@ private:
     using Entry = Table<FlowKey, Flow>::Entry;
 
     // What is to be done with a packet.
-    struct Way {
+    struct BackendChoice {
         uint64_t backend = 0;
         bool reply = false;
 
@@ -187,13 +187,14 @@ private:
         return service.backends[points[index % points.size()].backend];
     }
 
-    // A flow moves only if its backend has left the rules. With no backend in the Way, the packet is no service's.
-    Reason find_way(const Datagram& datagram, size_t home, Way& way) {
+    // A flow moves only if its backend has left the rules. With no backend in the BackendChoice, the packet is no
+    // service's.
+    Reason find_way(const Datagram& datagram, size_t home, BackendChoice& choice) {
         Entry* entry = flows_.find(datagram.key, home);
         if (entry == nullptr || index_.backends.find(entry->value.backend) == nullptr ||
             (entry->value.progress.over() && datagram.opens())) {
             entry = find_answered(datagram.key);
-            way.reply = entry != nullptr;
+            choice.reply = entry != nullptr;
         }
         if (entry == nullptr) {
             Service* service = find_service(datagram.key);
@@ -202,51 +203,51 @@ private:
             entry = &flows_.put(datagram.key, context_.now + 1, home);
             entry->value.backend = choose(*service, datagram.key).id;
         }
-        way.backend = entry->value.backend;
+        choice.backend = entry->value.backend;
 
         // Where replies do not pass here, the client's own packets must show that the flow is alive.
         FlowProgress& progress = entry->value.progress;
-        if (index_.backends.find(way.backend)->backend->address.version == 0)
+        if (index_.backends.find(choice.backend)->backend->address.version == 0)
             progress.answered = true, progress.finished |= 2;
-        entry->expires = context_.now + progress.note(datagram, way.reply);
+        entry->expires = context_.now + progress.note(datagram, choice.reply);
         return Reason::ok;
     }
 
     Reason balance(Packet& packet, const Datagram& datagram, size_t home) {
-        Way way;
+        BackendChoice choice;
         std::optional<Datagram> cause;
         if (unlikely(datagram.ip.later_fragment)) {
             const auto* first = fragmented_.find(datagram.fragment().datagram);
             if (first == nullptr) return Reason::invalid;
-            way = first->value;
+            choice = first->value;
         } else if (unlikely(datagram.is_error())) {  // it goes the way that an answer to its cause would
             cause = datagram.quoted();
             const Entry* asked = cause ? flows_.find(cause->key.reversed()) : nullptr;
             const Entry* answered = cause && asked == nullptr ? find_answered(cause->key.reversed()) : nullptr;
             if (asked != nullptr || answered != nullptr)
-                way = {(asked != nullptr ? asked : answered)->value.backend, asked == nullptr};
-        } else if (const Reason reason = find_way(datagram, home, way); reason != Reason::ok) {
+                choice = {(asked != nullptr ? asked : answered)->value.backend, asked == nullptr};
+        } else if (const Reason reason = find_way(datagram, home, choice); reason != Reason::ok) {
             return reason;
         }
         if (unlikely(datagram.ip.fragment && !datagram.ip.later_fragment))
-            fragmented_.put(datagram.fragment().datagram, context_.now + limits::unanswered_time).value = way;
+            fragmented_.put(datagram.fragment().datagram, context_.now + limits::unanswered_time).value = choice;
 
-        const Target* target = index_.backends.find(way.backend);
+        const Target* target = index_.backends.find(choice.backend);
         if (target == nullptr) {
             packet.verdict.output = rules_.others.value_or(0);
             return rules_.others ? Reason::ok : Reason::no_route;
         }
         const auto [service, backend] = *target;
-        packet.verdict.output = way.reply ? service->reply_output : backend->output;
+        packet.verdict.output = choice.reply ? service->reply_output : backend->output;
         if (backend->address.version == 0) return Reason::ok;
-        const Address& address = way.reply ? service->address : backend->address;
-        const uint16_t port = way.reply ? service->port : port_of(*service, *backend);
-        translate(datagram, way.reply, address, port);
+        const Address& address = choice.reply ? service->address : backend->address;
+        const uint16_t port = choice.reply ? service->port : port_of(*service, *backend);
+        translate(datagram, choice.reply, address, port);
         packet.changed = datagram.ip.payload_offset + datagram.header.size();
         if (cause) {
             const Bytes quote = datagram.payload.first((cause->ip.payload_offset + cause->header.size()));
             Checksum sum = Checksum::resume(datagram.header.u16(2)).remove(quote);
-            translate(*cause, !way.reply, address, port);
+            translate(*cause, !choice.reply, address, port);
             datagram.header.set_u16(2, sum.add(quote).field());
             packet.changed += quote.size();
         }
@@ -256,7 +257,7 @@ private:
     BalancerRules rules_;
     Index index_;
     Table<FlowKey, Flow> flows_{context_};
-    Table<FlowKey, Way> fragmented_{context_, limits::datagrams};
+    Table<FlowKey, BackendChoice> fragmented_{context_, limits::datagrams};
 };
 
 }  // namespace

@@ -4,18 +4,18 @@
 namespace egw::function {
 namespace {
 
-enum class Share : uint8_t { total, source, repeated };
+enum class Per : uint8_t { total, source, repeated };
 
 struct RateRule {
     uint32_t line = 0;
-    Share share = Share::total;
+    Per per = Per::total;
     bool bytes = false;  // or else packets
     uint64_t cost = 0;   // of one, in 2^-24 nanoseconds
     uint64_t burst = 0;  // how many a full bucket holds
     uint8_t ipv4_prefix = 32;
     uint8_t ipv6_prefix = 64;
 
-    auto fields() { return std::tie(line, share, bytes, cost, burst, ipv4_prefix, ipv6_prefix); }
+    auto fields() { return std::tie(line, per, bytes, cost, burst, ipv4_prefix, ipv6_prefix); }
 };
 
 class RateLimit final : public Function {
@@ -41,7 +41,7 @@ public:
     }
 
 private:
-    static constexpr size_t most_rules = 6;  // for each Share, one of packets and one of bytes
+    static constexpr size_t most_rules = 6;  // for each Per, one of packets and one of bytes
     static constexpr unsigned fraction_bits = 24;
     __extension__ using Wide = unsigned __int128;
     using Key = std::array<uint64_t, 3>;
@@ -50,13 +50,13 @@ private:
     // table forgets those that owe the least. The value is that time's fraction.
     using Buckets = Table<Key, uint32_t>;
 
-    Buckets& table_for(const RateRule& rule) { return rule.share == Share::total ? totals_ : buckets_; }
+    Buckets& table_for(const RateRule& rule) { return rule.per == Per::total ? totals_ : buckets_; }
 
     // What routers change on the way is no part of a repeated packet.
     static Key key_for(const RateRule& rule, const IpPacket& ip) {
-        const uint64_t kind = static_cast<uint64_t>(rule.share) << 1 | rule.bytes;
-        if (rule.share == Share::total) return {kind};
-        if (rule.share == Share::source) {
+        const uint64_t kind = static_cast<uint64_t>(rule.per) << 1 | rule.bytes;
+        if (rule.per == Per::total) return {kind};
+        if (rule.per == Per::source) {
             const Address source = ip.source().prefix(ip.version == 4 ? rule.ipv4_prefix : rule.ipv6_prefix);
             return {kind | source.version << 8, source.high, source.low};
         }

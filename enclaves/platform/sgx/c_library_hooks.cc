@@ -1,4 +1,4 @@
-// What Debian's archives expect of the GNU C library, and the SDK's lacks.
+// What the function enclave's libraries expect of the GNU C library, and the SDK's lacks. No other image has this.
 #include <cctype>
 #include <cstdint>
 #include <cstdlib>

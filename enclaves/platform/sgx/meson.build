@@ -26,7 +26,7 @@ trusted = {
   'cpp_args': enclave_cpp_args,
 }
 
-sgx_sources = common_sources + files('attestation.cc', 'c_library_hooks.cc', 'copying.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc')
+sgx_sources = common_sources + files('attestation.cc', 'copying.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc')
 sgx_common = static_library('sgx-common', sgx_sources, kwargs: trusted)
 
 backends = {'sgx-sim': '_sim', 'sgx': ''}
@@ -98,7 +98,8 @@ endforeach
 
 archives = {}
 foreach name, enclave : enclaves
-  archives += {name: static_library(name + '-trusted', enclave['sources'], bridges[name], kwargs: trusted + {'override_options': trusted_options + enclave['options']})}
+  hooks = enclave['archives'].length() > 0 ? files('c_library_hooks.cc') : []
+  archives += {name: static_library(name + '-trusted', enclave['sources'], hooks, bridges[name], kwargs: trusted + {'override_options': trusted_options + enclave['options']})}
   foreach backend, suffix : backends
     unsigned = custom_target(
       input: [archives[name], sgx_common, platforms[backend]],

@@ -26,9 +26,11 @@ protected:
         stage = std::make_unique<host::FunctionEnclave>(options(), function::Setup{"firewall", 16});
     }
 
-    agent::RouterReply serve(const agent::ListStages& /*request*/) const { return {{{"stage", stage->serial()}}}; }
+    agent::RouterReply serve(const agent::ListStages& /*request*/) const {
+        return {{{"stage", stage->load_number()}}};
+    }
     agent::RouterReply serve(const agent::StageMessage& request) const {
-        return {{}, stage->listen(request.message)};
+        return {{}, stage->process_channel_message(request.message)};
     }
     agent::RouterReply serve(const agent::SaActions& actions) {
         for (const auto& action : actions)

@@ -92,12 +92,14 @@ agent::TenantSettings Plan::tenant_settings() const {
 }
 
 void pair(host::IkeEnclave& ike, host::EspEnclave& esp) {
-    const ike::Pairing pairing = ike.pair(esp.listen(ike.hello()));
-    esp.listen(pairing.proof);
-    esp.listen(pairing.keep_list);
+    const ike::Pairing pairing = ike.pair(esp.process_channel_message(ike.hello()));
+    esp.process_channel_message(pairing.proof);
+    esp.process_channel_message(pairing.keep_list);
 }
 
-Buffer Vm::answer(Bytes message) try { return esp->listen(message); } catch (const host::Refusal& refusal) {
+Buffer Vm::answer(Bytes message) try {
+    return esp->process_channel_message(message);
+} catch (const host::Refusal& refusal) {
     return encode(MessageType::refusal, refusal.status, decode<std::array<uint8_t, 16>>(message.last(16)));
 }
 
@@ -168,7 +170,8 @@ std::vector<agent::Datagram> End::perform(const std::vector<agent::Action>& acti
         if (const auto* hold = std::get_if<agent::Hold>(&action)) holds += hold->hold ? 1 : -1;
         if (const auto* datagram = std::get_if<agent::Datagram>(&action)) datagrams.push_back(*datagram);
         try {
-            if (const auto* install = std::get_if<agent::Install>(&action)) esp->listen(install->delivery);
+            if (const auto* install = std::get_if<agent::Install>(&action))
+                esp->process_channel_message(install->delivery);
         } catch (const host::Refusal& refusal) {
             if (!mistrusts_peer || refusal.status != Status::duplicate_sa) throw;
             refused = true;

@@ -25,12 +25,12 @@ TEST(HostileChannel, TheHostCannotPairItsOwnEnclaveIkeWithTheTenantsEnclaveEsp) 
     EXPECT_EQ(pairing(own, *network.one.esp), Status::wrong_tenant);
 
     // Nor by passing on the tenant's hello, which anyone may copy, and proving it with its own enclave.
-    const Buffer answer = network.one.esp->listen(network.one.ike->hello());
+    const Buffer answer = network.one.esp->process_channel_message(network.one.ike->hello());
     own.hello();
     EXPECT_EQ(status_of([&] { own.pair(answer); }), Status::bad_report);
     Gateway spare;
-    const Buffer own_proof = own.pair(spare.listen(own.hello())).proof;
-    EXPECT_EQ(status_of([&] { network.one.esp->listen(own_proof); }), Status::bad_report);
+    const Buffer own_proof = own.pair(spare.process_channel_message(own.hello())).proof;
+    EXPECT_EQ(status_of([&] { network.one.esp->process_channel_message(own_proof); }), Status::bad_report);
 
     network.connect();  // none of which has disturbed the channel that was there
     EXPECT_TRUE(network.settled());
@@ -45,7 +45,7 @@ TEST(HostileChannel, TheTenantsEnclaveIkeDoesNotPairWithTheHostsEnclaveEsp) {
     ASSERT_EQ(pairing(own, esp), Status::ok);
     EXPECT_EQ(pairing(theirs, esp), Status::wrong_tenant);
     theirs.hello();
-    EXPECT_EQ(status_of([&] { theirs.pair(esp.listen(own.hello())); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { theirs.pair(esp.process_channel_message(own.hello())); }), Status::bad_report);
     EXPECT_EQ(status_of([&] { theirs.call({}); }), Status::not_paired);
 }
 
@@ -57,10 +57,11 @@ TEST(HostileChannel, AKeyShareOfTheHostsInEitherMessageSpoilsThePairing) {
 
     auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
     hello.claims.share = share;
-    EXPECT_EQ(status_of([&] { ike.pair(esp.listen(encode(MessageType::hello, hello))); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { ike.pair(esp.process_channel_message(encode(MessageType::hello, hello))); }),
+              Status::bad_report);
 
     const Buffer sent = ike.hello();
-    const Buffer message = esp.listen(sent);
+    const Buffer message = esp.process_channel_message(sent);
     HelloResponse answer = answer_in(message);
     Report report = report_in(message);
     answer.claims.share = share;
@@ -131,17 +132,19 @@ TEST(HostileChannel, NoEndCanPlayAnothersRole) {
         hello.target.emplace();
         return encode(MessageType::hello, hello);
     };
-    EXPECT_EQ(status_of([&] { esp.listen(local()); }), Status::wrong_role);
+    EXPECT_EQ(status_of([&] { esp.process_channel_message(local()); }), Status::wrong_role);
     tenant.role = Role::ike;
-    EXPECT_EQ(status_of([&] { esp.listen(tenant.proof(esp.listen(local()))); }), Status::bad_message);
+    EXPECT_EQ(status_of([&] { esp.process_channel_message(tenant.proof(esp.process_channel_message(local()))); }),
+              Status::bad_message);
 
     // An EnclaveESP's genuine report, made for another EnclaveESP, is no proof that it is an EnclaveIKE.
     Gateway other;
     auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
-    hello.target = report_in(esp.listen(encode(MessageType::hello, hello)));
-    esp.listen(encode(MessageType::hello, hello));
-    const Report report = report_in(other.listen(encode(MessageType::hello, hello)));
-    EXPECT_EQ(status_of([&] { esp.listen(encode(MessageType::proof, encode(report))); }), Status::bad_report);
+    hello.target = report_in(esp.process_channel_message(encode(MessageType::hello, hello)));
+    esp.process_channel_message(encode(MessageType::hello, hello));
+    const Report report = report_in(other.process_channel_message(encode(MessageType::hello, hello)));
+    EXPECT_EQ(status_of([&] { esp.process_channel_message(encode(MessageType::proof, encode(report))); }),
+              Status::bad_report);
 }
 
 TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
@@ -152,10 +155,10 @@ TEST(HostileChannel, ManualKeysAndATenantExcludeEachOtherForLife) {
     EXPECT_EQ(paired.add(sending(0x1001, 1)), Status::has_tenant);
 
     Gateway manual;
-    const Buffer proof = ike.pair(manual.listen(ike.hello())).proof;
+    const Buffer proof = ike.pair(manual.process_channel_message(ike.hello())).proof;
     ASSERT_EQ(manual.add(sending(0x1001, 1)), Status::ok);
     manual.remove(sending(0x1001, 1));
-    EXPECT_EQ(status_of([&] { manual.listen(proof); }), Status::has_manual_keys);
+    EXPECT_EQ(status_of([&] { manual.process_channel_message(proof); }), Status::has_manual_keys);
     EXPECT_EQ(pairing(ike, manual), Status::has_manual_keys);
 }
 

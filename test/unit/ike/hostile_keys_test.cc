@@ -10,7 +10,7 @@ namespace egw::test {
 namespace {
 
 using ike::Intent;
-using ike::Reception;
+using ike::ReceiveResult;
 using ike::Reply;
 
 // One IKE SA, driven by hand.
@@ -119,7 +119,7 @@ TEST_F(HostileKeys, ItsOwnMessagesReflectedYieldNothing) {
     Reply rekey = one.call(Intent::rekey_child);
     for (const uint8_t flags : {0x08, 0x00, 0x20, 0x28}) {
         rekey.messages[0][19] = flags;
-        EXPECT_EQ(one.take(rekey).reception, Reception::ignored);
+        EXPECT_EQ(one.take(rekey).receive_result, ReceiveResult::ignored);
     }
 }
 
@@ -162,7 +162,7 @@ TEST_F(HostileKeys, NoMessageDerivesKeysTwice) {
     Hand replayed(second);
     EXPECT_NE(replayed.take(sent[0]).messages, sent[1].messages);
     MutableBytes(sent[2].messages[0]).set_u64(8, replayed.sa);
-    EXPECT_EQ(replayed.take(sent[2]).reception, Reception::ignored);
+    EXPECT_EQ(replayed.take(sent[2]).receive_result, ReceiveResult::ignored);
 }
 
 TEST_F(HostileKeys, TwoThreadsWithOneMessageGetOneChildSa) {
@@ -192,7 +192,9 @@ TEST_F(HostileKeys, TwoThreadsWithOneMessageGetOneChildSa) {
 
 TEST_F(HostileKeys, ADeliveryOpensOnceAndInOneEnclave) {
     const ike::NewChild child = present(connect()[4].new_child);
-    const auto open_in = [&](Gateway& esp, const Buffer& record) { return status_of([&] { esp.listen(record); }); };
+    const auto open_in = [&](Gateway& esp, const Buffer& record) {
+        return status_of([&] { esp.process_channel_message(record); });
+    };
     Buffer changed = child.delivery;
     changed[changed.size() / 2] ^= 1;
     EXPECT_EQ(open_in(*first.esp, changed), Status::bad_record);

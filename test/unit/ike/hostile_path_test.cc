@@ -18,8 +18,8 @@ protected:
     // The host offers the gateway this enclave as that endpoint.
     Status offer(host::EspEnclave& enclave, const std::string& endpoint) {
         return status_of([&] {
-            const Buffer answer = enclave.listen(link(EndpointIntent::connect, endpoint).message);
-            enclave.listen(link(EndpointIntent::receive, endpoint, answer).message);
+            const Buffer answer = enclave.process_channel_message(link(EndpointIntent::connect, endpoint).message);
+            enclave.process_channel_message(link(EndpointIntent::receive, endpoint, answer).message);
         });
     }
 
@@ -65,7 +65,7 @@ TEST_P(HostilePath, Rule3OnlyAnEnclaveThatTheTenantCertifiedForThePlaceBecomesAn
 
 TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
     const Buffer hello = link(EndpointIntent::connect, "vm1").message;
-    const Buffer genuine = vm("vm1").listen(hello);
+    const Buffer genuine = vm("vm1").process_channel_message(hello);
     HelloResponse answer = answer_in(genuine);
     auto certificate_proof = decode<CertificateProof>(Bytes(genuine).from(1 + encode(answer).size()));
     answer.claims.share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
@@ -86,7 +86,8 @@ TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
 
     // Nor does an endpoint take its own evidence, reflected, for the gateway's.
     const Bytes reflected = Bytes(genuine).from(1 + encode(answer).size());
-    EXPECT_EQ(status_of([&] { vm("vm1").listen(encode(MessageType::proof, reflected)); }), Status::stale_proof);
+    EXPECT_EQ(status_of([&] { vm("vm1").process_channel_message(encode(MessageType::proof, reflected)); }),
+              Status::stale_proof);
 }
 
 TEST_P(HostilePath, Rule4NothingFeedsAProtectedSaTheHostsPlaintext) {
@@ -171,7 +172,7 @@ TEST(HostilePaths, Rule4AMissingHopNeverFallsThroughToABroaderTunnel) {
         reply = network.one.ike->call(call);
     }
     Gateway& esp = *network.one.esp;
-    esp.listen(reply.new_child->delivery);
+    esp.process_channel_message(reply.new_child->delivery);
     ASSERT_EQ(esp.control_sa({reply.new_child->child, SaCommandType::send, 0, {}}), Status::ok);
     ASSERT_EQ(esp.encapsulate(datagram("172.16.0.1", "172.16.0.2")).verdict, Verdict::ok);
     ASSERT_TRUE(network.reaches("vm1"));
@@ -208,23 +209,23 @@ TEST_P(HostilePath, Rule5ACloneOfAnEndpointGetsNoKeyThatAnotherHas) {
     clone.provision(sealed);
 
     const Buffer hello = link(EndpointIntent::connect, "vm1").message;
-    const Buffer clones_answer = clone.listen(hello);
-    const Buffer proof = link(EndpointIntent::receive, "vm1", vm("vm1").listen(hello)).message;
-    vm("vm1").listen(proof);
+    const Buffer clones_answer = clone.process_channel_message(hello);
+    const Buffer proof = link(EndpointIntent::receive, "vm1", vm("vm1").process_channel_message(hello)).message;
+    vm("vm1").process_channel_message(proof);
     EXPECT_EQ(status_of([&] { link(EndpointIntent::receive, "vm1", clones_answer); }), Status::stale_proof);
-    EXPECT_EQ(status_of([&] { clone.listen(proof); }), Status::stale_proof);
+    EXPECT_EQ(status_of([&] { clone.process_channel_message(proof); }), Status::stale_proof);
 
     const ike::EndpointReply hop = link(EndpointIntent::new_hop, "vm1", text_bytes(std::string("tunnel")));
-    EXPECT_EQ(status_of([&] { clone.listen(hop.message); }), Status::bad_record);
-    EXPECT_EQ(status_of([&] { vm("vm2").listen(hop.message); }), Status::bad_record);
-    EXPECT_EQ(status_of([&] { network.one.esp->listen(hop.message); }), Status::bad_record);
-    EXPECT_EQ(status_of([&] { vm("vm1").listen(hop.delivery); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { clone.process_channel_message(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { vm("vm2").process_channel_message(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { network.one.esp->process_channel_message(hop.message); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { vm("vm1").process_channel_message(hop.delivery); }), Status::bad_record);
     EXPECT_TRUE(clone.report().empty());
 
     // Nor does the same enclave start that key again from its first number.
-    vm("vm1").listen(hop.message);
+    vm("vm1").process_channel_message(hop.message);
     ASSERT_EQ(vm("vm1").control_sa({hop.hop, SaCommandType::remove, 0, {}}), Status::ok);
-    vm("vm1").listen(hop.message);
+    vm("vm1").process_channel_message(hop.message);
     for (const SaReport& sa : vm("vm1").report()) EXPECT_NE(sa.child, hop.hop);
 }
 

@@ -236,14 +236,14 @@ TEST(HostilePolicy, EnclaveEspTakesNothingUnderANewPolicyUntilItHasDroppedWhatTh
     end.tenant.paths = end.plan.protect(Action::relay, 1).paths;
     ++end.tenant.manifest.serial;
     end.tenant.provision(*end.ike, end.plan.policy());
-    EXPECT_EQ(status_of([&] { end.esp->listen(new_hop()); }), Status::bad_record);
+    EXPECT_EQ(status_of([&] { end.esp->process_channel_message(new_hop()); }), Status::bad_record);
 
-    const ike::Pairing pairing = end.ike->pair(end.esp->listen(end.ike->hello()));
-    end.esp->listen(pairing.proof);
+    const ike::Pairing pairing = end.ike->pair(end.esp->process_channel_message(end.ike->hello()));
+    end.esp->process_channel_message(pairing.proof);
     const Buffer delivery = new_hop();
-    EXPECT_EQ(status_of([&] { end.esp->listen(delivery); }), Status::bad_record);
-    end.esp->listen(pairing.keep_list);
-    end.esp->listen(delivery);
+    EXPECT_EQ(status_of([&] { end.esp->process_channel_message(delivery); }), Status::bad_record);
+    end.esp->process_channel_message(pairing.keep_list);
+    end.esp->process_channel_message(delivery);
     EXPECT_EQ(network.to_vm("vm2"), Verdict::refused);
 }
 
@@ -301,10 +301,11 @@ TEST(HostilePolicy, EvidenceSaysWhatTheEnclaveIsAndPassesForNothingElse) {
     Tenant tenant;
     tenant.provision(ike, Plan(1).policy());
     Gateway esp;
-    const Report target = report_in(esp.listen(ike.hello()));
+    const Report target = report_in(esp.process_channel_message(ike.hello()));
     const Report report =
         report_in(ike.provision(encode(MessageType::with_target, target, MessageType::attest, nonce)));
-    EXPECT_EQ(status_of([&] { esp.listen(encode(MessageType::proof, encode(report))); }), Status::bad_report);
+    EXPECT_EQ(status_of([&] { esp.process_channel_message(encode(MessageType::proof, encode(report))); }),
+              Status::bad_report);
 }
 
 }  // namespace

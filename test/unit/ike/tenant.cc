@@ -60,14 +60,14 @@ Buffer Tenant::proof(Bytes answer_message) {
     return encode(MessageType::proof, copy_of(sign(proof_label, transcript)));
 }
 
-Buffer Tenant::grant(Bytes welcome, Role its_role, const std::string& name) const {
+Buffer Tenant::header(Bytes welcome, Role its_role, const std::string& name) const {
     EnclaveCertificate certificate{certificate_format, its_role, manifest.gateway, name, attested_};
     if (const auto key = welcome.size() < 9 + crypto::tag_size
                              ? std::nullopt
                              : crypto::aead_decrypt("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}),
                                                     {}, welcome.from(9)))
         certificate.key = decode<PublicKey>(*key);
-    return encode(Grant{{encode(certificate), sign(certificate_label, encode(certificate))}, seal});
+    return encode(ProvisioningHeader{{encode(certificate), sign(certificate_label, encode(certificate))}, seal});
 }
 
 Buffer Tenant::encrypt_record(Bytes content) const {
@@ -79,7 +79,7 @@ Buffer Tenant::encrypt_record(Bytes content) const {
 Buffer Tenant::record(const ike::TunnelSection& rules, Bytes welcome, const std::string& endpoint) {
     const Buffer encoded = encode_rules(rules);
     const ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
-    const Buffer granted = grant(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
+    const Buffer granted = header(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
     return encrypt_record(join(granted, endpoint.empty() ? encode(provisions) : Buffer()));
 }
 

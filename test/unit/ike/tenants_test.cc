@@ -46,8 +46,9 @@ TEST(ManyTenants, NothingOfOneIsAcceptedByAnothersEnclaves) {
                 EXPECT_EQ(end.esp->decapsulate(packet).verdict, Verdict::authentication);
                 EXPECT_EQ(vm.decapsulate(packet).verdict, Verdict::authentication);
             }
-            EXPECT_EQ(status_of([&] { end.esp->listen(theirs.hop.delivery); }), Status::bad_record);
-            EXPECT_EQ(status_of([&] { vm.listen(theirs.hop.message); }), Status::bad_record);
+            EXPECT_EQ(status_of([&] { end.esp->process_channel_message(theirs.hop.delivery); }),
+                      Status::bad_record);
+            EXPECT_EQ(status_of([&] { vm.process_channel_message(theirs.hop.message); }), Status::bad_record);
             EXPECT_EQ(status_of([&] { end.ike->provision(theirs.hello); }), Status::wrong_tenant);
             EXPECT_EQ(status_of([&] { vm.provision(theirs.hello); }), Status::wrong_tenant);
             EXPECT_EQ(status_of([&] { end.ike->provision(theirs.sealed_state); }), Status::has_policy);

@@ -7,9 +7,9 @@ from fractions import Fraction
 from enclavegw import values
 from enclavegw.rules.text import Compiled, Source, Words
 from enclavegw.wire.codec import encode
-from enclavegw.wire.rules import FRACTION_BITS, RateRule, Share
+from enclavegw.wire.rules import FRACTION_BITS, Per, RateRule
 
-SHARES = {one.name.lower(): one for one in Share}
+PER_WORDS = {one.name.lower(): one for one in Per}
 COST_UNITS = 10**9 << FRACTION_BITS  # in a second
 PERIODS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 MIN_BURST_BYTES = 3000
@@ -61,17 +61,17 @@ def compile_rules(source: Source) -> Compiled:
     rules: dict[tuple[str, bool], RateRule] = {}
 
     def read(line: int, words: Words) -> None:
-        share = words.choose(*SHARES)
+        per = words.choose(*PER_WORDS)
         rate, in_bytes = _rate(words)
         burst, prefixes = max(int(rate), MIN_BURST_BYTES if in_bytes else 1), (32, 64)
-        for word in words.options("burst", *(["prefix"] if share == "source" else [])):
+        for word in words.options("burst", *(["prefix"] if per == "source" else [])):
             if word == "burst":
                 burst = _burst(words, rate, in_bytes)
             else:
                 prefixes = words.take(word, _prefixes)
-        if (share, in_bytes) in rules:
-            raise ValueError(f"{share}: expected one limit in {'bytes' if in_bytes else 'packets'} at most")
-        rules[share, in_bytes] = RateRule(line, SHARES[share], in_bytes, round(COST_UNITS / rate), burst, *prefixes)
+        if (per, in_bytes) in rules:
+            raise ValueError(f"{per}: expected one limit in {'bytes' if in_bytes else 'packets'} at most")
+        rules[per, in_bytes] = RateRule(line, PER_WORDS[per], in_bytes, round(COST_UNITS / rate), burst, *prefixes)
 
     count = source.each(read, 100)
     return Compiled(encode(list(rules.values()), Sequence[RateRule]), count)

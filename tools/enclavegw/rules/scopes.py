@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from enclavegw.wire.address import Address
-from enclavegw.wire.rules import ANY_PROTOCOL, RuleScope, Sets, Span
+from enclavegw.wire.rules import ANY_PROTOCOL, RuleScope, ScopeSets, Span
 
 Spans = tuple[tuple[int, int], ...]  # in order, and apart
 
@@ -109,8 +109,8 @@ class SetTable:
             destination_ports=self._ports.setdefault(scope.destination_ports, len(self._ports)),
         )
 
-    def record(self) -> Sets:
-        return Sets(
+    def record(self) -> ScopeSets:
+        return ScopeSets(
             addresses=[[Span(*map(wire_address, span)) for span in spans] for spans in self._addresses],
             ports=[[Span(*span) for span in spans] for spans in self._ports],
         )

@@ -24,10 +24,10 @@ from enclavegw.wire.channel import (
     Claims,
     EnclaveCertificate,
     EvidenceClaims,
-    Grant,
     Hello,
     HelloResponse,
     MessageType,
+    ProvisioningHeader,
     PublicKey,
     Receipt,
     Report,
@@ -140,8 +140,8 @@ class Channel:
                 CERTIFICATE_FORMAT, self._role, self._name, endpoint, self.enclave.measurement, self.enclave_key
             )
         )
-        grant = Grant(Signed(certificate, self._key.sign(CERTIFICATE_LABEL + certificate)), seal)
-        record = self._cipher.encrypt(_nonce(TO_ENCLAVE, 1), encode(grant) + provisions, None)
+        header = ProvisioningHeader(Signed(certificate, self._key.sign(CERTIFICATE_LABEL + certificate)), seal)
+        record = self._cipher.encrypt(_nonce(TO_ENCLAVE, 1), encode(header) + provisions, None)
         receipt = Reader(self._exchange(MessageType.RECORD + encode(1, U64) + record).message).get(Receipt)
         if _decrypt(self._cipher, receipt.reply, 2).rest != encode(version, U64):
             raise Failure("the enclave has put another version of the policy into force")

@@ -118,7 +118,7 @@ class EvidenceClaims(NamedTuple):
     serial: U64
 
 
-class Grant(NamedTuple):
+class ProvisioningHeader(NamedTuple):
     certificate: Signed
     seal: bool
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from enclavegw.wire.codec import I64, U8, U32, U64
-from enclavegw.wire.rules import RuleScope, Sets
+from enclavegw.wire.rules import RuleScope, ScopeSets
 
 
 class Area(IntEnum):
@@ -17,7 +17,7 @@ class Area(IntEnum):
     STATUS_CODE, STATUS_MESSAGE, CLIENT_BODY, FILE_DATA, FORM, COUNT = range(7, 13)
 
 
-class Amount(NamedTuple):
+class Operand(NamedTuple):
     value: I64 = 0
     variable: U8 = 0
 
@@ -45,8 +45,8 @@ class Test:
     relative: bool = False
     retry: bool = False
     final: bool = False
-    offset: Amount = Amount()  # noqa: RUF009 (a tuple is immutable)
-    extent: Amount = Amount()  # noqa: RUF009 (a tuple is immutable)
+    offset: Operand = Operand()  # noqa: RUF009 (a tuple is immutable)
+    extent: Operand = Operand()  # noqa: RUF009 (a tuple is immutable)
     pattern: bytes = b""
     options: U32 = 0
     size: U8 = 0
@@ -60,13 +60,13 @@ class Test:
     variable: U8 = 0
 
 
-class CheckOf(IntEnum):
+class CheckField(IntEnum):
     PAYLOAD_SIZE, HOP_LIMIT, TRAFFIC_CLASS, IDENTIFICATION, PROTOCOL, TCP_FLAGS, SEQUENCE = range(7)
     ACKNOWLEDGEMENT, WINDOW, ICMP_TYPE, ICMP_CODE, ICMP_ID, ICMP_SEQUENCE = range(7, 13)
 
 
 class Check(NamedTuple):
-    of: CheckOf
+    field: CheckField
     mask: U32
     least: U32
     most: U32
@@ -136,11 +136,11 @@ class IdsRule(NamedTuple):
     fast_pattern: U8 | None
 
 
-class RuleGroupBy(IntEnum):
+class RuleGroupIndexedBy(IntEnum):
     NOTHING, DESTINATION_PORT, SOURCE_PORT, HTTP = range(4)
 
 
-class RuleGroupFor(IntEnum):
+class RuleGroupInput(IntEnum):
     PACKETS, DATA, HTTP = range(3)
 
 
@@ -149,12 +149,12 @@ class RuleGroup(NamedTuple):
     rules: Sequence[U32]
 
     @staticmethod
-    def key(subject: RuleGroupFor, area: Area, protocol: int, by: RuleGroupBy, port: int) -> int:
+    def key(subject: RuleGroupInput, area: Area, protocol: int, by: RuleGroupIndexedBy, port: int) -> int:
         return 1 << 63 | subject << 48 | area << 40 | by << 32 | protocol << 16 | port
 
 
 class IdsRules(NamedTuple):
     checksums: bool
-    sets: Sets
+    sets: ScopeSets
     rules: Sequence[IdsRule]
     groups: Sequence[RuleGroup]

@@ -32,7 +32,7 @@ class RuleScope(NamedTuple):
     destination_ports: U32
 
 
-class Sets(NamedTuple):
+class ScopeSets(NamedTuple):
     addresses: Sequence[Sequence[Span[Address]]]
     ports: Sequence[Sequence[Span[U16]]]
 
@@ -46,17 +46,17 @@ class FirewallRule(NamedTuple):
 
 
 class FirewallRules(NamedTuple):
-    sets: Sets
+    sets: ScopeSets
     rules: Sequence[FirewallRule]
 
 
-class Share(IntEnum):
+class Per(IntEnum):
     TOTAL, SOURCE, REPEATED = range(3)
 
 
 class RateRule(NamedTuple):
     line: U32
-    share: Share
+    per: Per
     bytes: bool
     cost: U64
     burst: U64

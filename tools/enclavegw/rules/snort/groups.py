@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from enclavegw.rules import scopes
 from enclavegw.rules.snort.model import Rule
-from enclavegw.wire.ids import Area, IdsRuleSubject, RuleGroup, RuleGroupBy, RuleGroupFor
+from enclavegw.wire.ids import Area, IdsRuleSubject, RuleGroup, RuleGroupIndexedBy, RuleGroupInput
 
 FEW_PORTS = 128
 
@@ -16,32 +16,34 @@ def _keys(rule: Rule) -> Iterator[int]:
         fast = rule.fast_pattern()
         area = Area.RAW_HEADER if fast is None else rule.tests[fast].area  # every message has the first
         yield from (
-            RuleGroup.key(RuleGroupFor.HTTP, area, scopes.TCP, RuleGroupBy.HTTP, direction)
+            RuleGroup.key(RuleGroupInput.HTTP, area, scopes.TCP, RuleGroupIndexedBy.HTTP, direction)
             for direction in directions
         )
         return
     subject, scope = (
-        RuleGroupFor.PACKETS if rule.subject == IdsRuleSubject.PACKETS else RuleGroupFor.DATA,
+        RuleGroupInput.PACKETS if rule.subject == IdsRuleSubject.PACKETS else RuleGroupInput.DATA,
         rule.scope,
     )
     if rule.any_http_port:
         yield from (
-            RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.HTTP, direction)
+            RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupIndexedBy.HTTP, direction)
             for direction in directions
         )
     for by, spans in (
-        (RuleGroupBy.DESTINATION_PORT, scope.destination_ports),
-        (RuleGroupBy.SOURCE_PORT, scope.source_ports),
+        (RuleGroupIndexedBy.DESTINATION_PORT, scope.destination_ports),
+        (RuleGroupIndexedBy.SOURCE_PORT, scope.source_ports),
     ):
         if sum(last - first + 1 for first, last in spans) <= FEW_PORTS:
-            for side in (RuleGroupBy.DESTINATION_PORT, RuleGroupBy.SOURCE_PORT) if rule.both_ways else (by,):
+            for side in (
+                (RuleGroupIndexedBy.DESTINATION_PORT, RuleGroupIndexedBy.SOURCE_PORT) if rule.both_ways else (by,)
+            ):
                 yield from (
                     RuleGroup.key(subject, Area.RAW, scope.protocol, side, port)
                     for first, last in spans
                     for port in range(first, last + 1)
                 )
             return
-    yield RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.NOTHING, 0)
+    yield RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupIndexedBy.NOTHING, 0)
 
 
 def group_rules(rules: Sequence[Rule]) -> list[RuleGroup]:

@@ -7,7 +7,6 @@ from enclavegw import files
 from enclavegw.rules.scopes import Scope, SetTable
 from enclavegw.wire import limits
 from enclavegw.wire.ids import (
-    Amount,
     Area,
     Check,
     FlowBits,
@@ -15,6 +14,7 @@ from enclavegw.wire.ids import (
     IdsRuleAction,
     IdsRuleChoice,
     IdsRuleSubject,
+    Operand,
     Signature,
     Test,
     TestKind,
@@ -28,7 +28,7 @@ class UnsupportedError(Exception):
 
 
 BODIES = (Area.CLIENT_BODY, Area.FILE_DATA, Area.FORM)
-UNLIMITED = Amount(-1)
+UNLIMITED = Operand(-1)
 CHOICES = {None: IdsRuleChoice.EITHER, True: IdsRuleChoice.YES, False: IdsRuleChoice.NO}
 PCRE_FLAGS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 0x80000000, "E": 0x10, "G": 0x40000}  # as in pcre2.h
 
@@ -68,7 +68,7 @@ class Rule:
         for test in (one for one in self.tests if one.area in areas):
             searches = test.kind in (TestKind.CONTENT, TestKind.PCRE)
             counts = (
-                (test.offset, test.extent) != (Amount(), UNLIMITED)
+                (test.offset, test.extent) != (Operand(), UNLIMITED)
                 if test.kind == TestKind.CONTENT
                 else not searches or _matches_only_at_start(test)
             )

@@ -13,7 +13,7 @@ from enclavegw.wire import limits
 from enclavegw.wire.ids import (
     Area,
     Check,
-    CheckOf,
+    CheckField,
     FlowBits,
     FlowBitsVerb,
     IdsRuleSubject,
@@ -26,18 +26,18 @@ from enclavegw.wire.rules import ANY_PROTOCOL
 Options = list[tuple[str, str]]
 
 CHECKS = {  # the header field that each option tests, and its highest value
-    "dsize": (CheckOf.PAYLOAD_SIZE, 65535),
-    "ttl": (CheckOf.HOP_LIMIT, 255),
-    "tos": (CheckOf.TRAFFIC_CLASS, 255),
-    "id": (CheckOf.IDENTIFICATION, 65535),
-    "ip_proto": (CheckOf.PROTOCOL, 255),
-    "seq": (CheckOf.SEQUENCE, 2**32 - 1),
-    "ack": (CheckOf.ACKNOWLEDGEMENT, 2**32 - 1),
-    "window": (CheckOf.WINDOW, 65535),
-    "itype": (CheckOf.ICMP_TYPE, 255),
-    "icode": (CheckOf.ICMP_CODE, 255),
-    "icmp_id": (CheckOf.ICMP_ID, 65535),
-    "icmp_seq": (CheckOf.ICMP_SEQUENCE, 65535),
+    "dsize": (CheckField.PAYLOAD_SIZE, 65535),
+    "ttl": (CheckField.HOP_LIMIT, 255),
+    "tos": (CheckField.TRAFFIC_CLASS, 255),
+    "id": (CheckField.IDENTIFICATION, 65535),
+    "ip_proto": (CheckField.PROTOCOL, 255),
+    "seq": (CheckField.SEQUENCE, 2**32 - 1),
+    "ack": (CheckField.ACKNOWLEDGEMENT, 2**32 - 1),
+    "window": (CheckField.WINDOW, 65535),
+    "itype": (CheckField.ICMP_TYPE, 255),
+    "icode": (CheckField.ICMP_CODE, 255),
+    "icmp_id": (CheckField.ICMP_ID, 65535),
+    "icmp_seq": (CheckField.ICMP_SEQUENCE, 65535),
 }
 TCP_FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "2": 64, "E": 64, "1": 128, "C": 128, "0": 0}
 IGNORED = ("reference", "rem", "target")
@@ -110,8 +110,8 @@ def _text(value: str) -> str:
     return re.sub(r"\\(.)", r"\1", match[1])
 
 
-def _check(rule: Rule, of: CheckOf, mask: int, least: int, most: int, negated: bool) -> None:
-    rule.checks.append(Check(of, mask, min(least, 2**32 - 1), most, negated))
+def _check(rule: Rule, field: CheckField, mask: int, least: int, most: int, negated: bool) -> None:
+    rule.checks.append(Check(field, mask, min(least, 2**32 - 1), most, negated))
 
 
 def _flags(rule: Rule, value: str) -> None:
@@ -121,7 +121,7 @@ def _flags(rule: Rule, value: str) -> None:
     bits, ignored = (sum({TCP_FLAGS[letter] for letter in letters or ""}) for letters in (match[2], match[4]))
     mode = match[1] or match[3]
     wanted = 0 if mode in ("*", "!") else bits
-    _check(rule, CheckOf.TCP_FLAGS, bits if mode else 0xFF & ~ignored, wanted, wanted, mode == "*")
+    _check(rule, CheckField.TCP_FLAGS, bits if mode else 0xFF & ~ignored, wanted, wanted, mode == "*")
 
 
 def _flow(rule: Rule, value: str) -> None:

@@ -6,7 +6,7 @@ from enclavegw import files
 from enclavegw.rules.snort import pcre
 from enclavegw.rules.snort.model import PCRE_FLAGS, UNLIMITED, PayloadTest, UnsupportedError
 from enclavegw.wire import limits
-from enclavegw.wire.ids import Amount, Area, TestKind, TestOrigin, TestRelation
+from enclavegw.wire.ids import Area, Operand, TestKind, TestOrigin, TestRelation
 
 MAX_PATTERN_SIZE = 4096
 BUFFERS = {
@@ -179,10 +179,10 @@ class Payload:
         self._area = Area.FORM if self._area == Area.CLIENT_BODY else self._area
         self._after_selection.add(len(self.tests))
 
-    def _amount(self, text: str, least: int = -65535, most: int = 65535) -> Amount:
+    def _amount(self, text: str, least: int = -65535, most: int = 65535) -> Operand:
         if text.strip() in self._variables:
-            return Amount(0, self._variables[text.strip()])
-        return Amount(number(text, least, most))
+            return Operand(0, self._variables[text.strip()])
+        return Operand(number(text, least, most))
 
     def _content(self, test: PayloadTest, value: str) -> None:
         match = re.fullmatch(QUOTED + r"\s*((?:,[^,]*)*)", value, re.DOTALL)
@@ -307,8 +307,8 @@ class Payload:
         least, most, test.negated = comparison(size, 2**31, not self._sticky)
         test.kind, test.offset, test.extent, test.relative = (
             TestKind.LENGTH,
-            Amount(least),
-            Amount(most),
+            Operand(least),
+            Operand(most),
             "relative" in flags,
         )
 
