@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, rules, say
 from enclavegw.commands import options, standalone_function
+from enclavegw.commands.tenant import add_key, read_key
 from enclavegw.site import functions, stages
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
@@ -47,13 +47,11 @@ class _Source:
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser(
-        "alerts", help="read the alerts and counters of a tenant's functions", description=DESCRIPTION
+    parser = options.add_command(
+        commands, "alerts", run, "read the alerts and counters of a tenant's functions", DESCRIPTION
     )
     options.add_site(parser)
-    parser.add_argument(
-        "--key", type=Path, metavar="FILE", help="the tenant's key; default: tenant.key, beside the site file"
-    )
+    add_key(parser)
     parser.add_argument("--function", metavar="NAME", help="only this one of the site file's")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--follow", action="store_true", help="stay, and print each as it comes, until Ctrl-C")
@@ -66,7 +64,6 @@ def register(commands: options.Commands) -> None:
         help="of one that stands alone; default: ids",
     )
     parser.add_argument("--name", default="rules", help="that its rules were pushed under")
-    parser.set_defaults(run=run)
 
 
 def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
@@ -115,7 +112,7 @@ def _print(source: _Source, connect: Connect, counters: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    key = keys.read_tenant_key(arguments.key or arguments.site.parent / "tenant.key")
+    key = read_key(arguments)
     connect: Connect
     if arguments.element or arguments.remote:
         sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]

@@ -4,7 +4,6 @@ import argparse
 import signal
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 
 from enclavegw import Failure, iproute, one_line, say, values
 from enclavegw.admission.admitter import Admitter
@@ -39,7 +38,7 @@ SETS = "Prints an nftables set for each application's addresses, and one for all
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("client", help="run an attested client", description=CLIENT)
+    parser = options.add_command(commands, "client", client, "run an attested client", CLIENT, long_running=True)
     parser.add_argument("program", nargs="?", default=TUN, help="a program's name, or the path of its image")
     parser.add_argument("arguments", nargs="*", help="the program's")
     parser.add_argument(
@@ -52,25 +51,22 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--tenant", required=True, type=options.checked(values.public_key), metavar="KEY", help="its public key"
     )
-    parser.add_argument("--token", type=Path, metavar="FILE", help="if the application has a token_file")
+    options.add_file(parser, "--token", "if the application has a token_file")
     options.add_tun(parser)
     options.add_driver_and_backend(parser)
-    parser.add_argument(
-        "--run-dir", type=Path, metavar="DIR", help="for its graph and socket; default: a temporary one"
-    )
-    parser.add_argument(
+    options.add_folder(parser, "--run-dir", "for its graph and socket; default: a temporary one")
+    options.add_folder(
+        parser,
         "--state-dir",
-        type=Path,
-        metavar="DIR",
-        help="for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
+        "for the record of its guard; default: enclavegw in $XDG_STATE_HOME or ~/.local/state",
     )
-    parser.set_defaults(run=client, long_running=True)
 
-    parser = commands.add_parser("admit", help="run the admission service for clients", description=ADMIT)
+    parser = options.add_command(
+        commands, "admit", admit, "run the admission service for clients", ADMIT, long_running=True
+    )
     add_provisioning(parser, weak_keys=False)
-    parser.set_defaults(run=admit, long_running=True)
 
-    parser = commands.add_parser("publish", help="publish the clients' configurations", description=PUBLISH)
+    parser = options.add_command(commands, "publish", publish, "publish the clients' configurations", PUBLISH)
     add_provisioning(parser)
     parser.add_argument(
         "--grace",
@@ -78,12 +74,9 @@ def register(commands: options.Commands) -> None:
         metavar="DURATION",
         help="how long clients may stay on an older one, in place of the site file's grace",
     )
-    parser.add_argument(
-        "--force", action="store_true", help="also those that have not changed, as to cut a grace short"
-    )
-    parser.set_defaults(run=publish)
+    options.add_flag(parser, "--force", "also those that have not changed, as to cut a grace short")
 
-    parser = commands.add_parser("sets", help="print the applications' addresses for nftables", description=SETS)
+    parser = options.add_command(commands, "sets", sets, "print the applications' addresses for nftables", SETS)
     options.add_site(parser)
     parser.add_argument(
         "--table",
@@ -92,7 +85,6 @@ def register(commands: options.Commands) -> None:
         ),
         help="print a script for `nft -f` instead, which makes or renews the sets in this table",
     )
-    parser.set_defaults(run=sets)
 
 
 def client(arguments: argparse.Namespace) -> None:

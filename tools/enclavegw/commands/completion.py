@@ -8,9 +8,8 @@ from enclavegw.commands import options
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("completion", help="print code for shell completion", description=__doc__)
+    parser = options.add_command(commands, "completion", run, "print code for shell completion", __doc__)
     parser.add_argument("shell", choices=("bash", "zsh", "fish"))
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -22,13 +22,12 @@ DEMOS = {
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("demo", help="show a gateway at work, in namespaces of its own")
+    parser = options.add_command(commands, "demo", run, "show a gateway at work, in namespaces of its own")
     options.add_driver_and_backend(parser)
     described = " ".join(f"{name}: {description}" for name, description in DEMOS.items())
     parser.add_argument(
         "name", nargs="?", choices=DEMOS, default="strongswan", help=f"{described} Default: strongswan."
     )
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

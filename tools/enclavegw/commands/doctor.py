@@ -17,14 +17,13 @@ COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("doctor", help="check this machine", description=__doc__)
+    parser = options.add_command(commands, "doctor", run, "check this machine", __doc__)
     parser.add_argument(
         "site",
         type=Path,
         nargs="?",
         help="the site file whose interfaces to check; default: site.toml, if there is one",
     )
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -18,14 +18,15 @@ from enclavegw.supervisor.loop import Supervisor
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("endpoint", help="run an endpoint on a tenant's VM", description=__doc__)
+    parser = options.add_command(
+        commands, "endpoint", run, "run an endpoint on a tenant's VM", __doc__, long_running=True
+    )
     parser.add_argument("site", type=Path, help="the tenant's site file")
     parser.add_argument("name", help="of its [endpoint.NAME] table")
     parser.add_argument("arguments", nargs="*", help="its program's")
     options.add_tun(parser)
     options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=run, long_running=True)
 
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:

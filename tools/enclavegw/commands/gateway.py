@@ -31,27 +31,24 @@ credentials and routes, or with [provisioning] the tenants. Tunnels that it does
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("up", help="run a site's gateway in the foreground", description=UP)
+    parser = options.add_command(
+        commands, "up", up, "run a site's gateway in the foreground", UP, long_running=True
+    )
     options.add_site(parser)
     options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=up, long_running=True)
 
-    parser = commands.add_parser("apply", help="change a running gateway", description=APPLY)
+    parser = options.add_command(commands, "apply", apply, "change a running gateway", APPLY)
     parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only show what would change")
     options.add_gateway_location(parser)
-    parser.set_defaults(run=apply)
 
-    parser = commands.add_parser(
-        "generate", help="write a site's graph and agent settings", description=generate.__doc__
+    parser = options.add_command(
+        commands, "generate", generate_files, "write a site's graph and agent settings", generate.__doc__
     )
     options.add_site(parser)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", required=True, help=f"for {generate.GRAPH} and {generate.SETTINGS}"
-    )
-    parser.set_defaults(
-        run=lambda arguments: print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
     )
 
 
@@ -61,6 +58,10 @@ def _load(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> genera
     for warning in generate.warnings_of(plan):
         say(f"warning: {warning}")
     return plan
+
+
+def generate_files(arguments: argparse.Namespace) -> None:
+    print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
 
 
 def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:

@@ -27,25 +27,22 @@ PICTURES = ("svg", "png", "pdf", "dot", "gv")
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("swap", help="hot-swap a graph of your own in", description=SWAP)
+    parser = options.add_command(commands, "swap", swap, "hot-swap a graph of your own in", SWAP)
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("file", type=Path, nargs="?", help="a .click file")
     which.add_argument("--generated", action="store_true", help="go back to the site file's generated graph")
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=swap)
 
-    parser = commands.add_parser("read", help="read handlers", description=READ)
+    parser = options.add_command(commands, "read", read, "read handlers", READ)
     parser.add_argument("handlers", nargs="+", metavar="HANDLER", help="such as esp.sas")
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=read)
 
-    parser = commands.add_parser("write", help="write to a handler", description=WRITE)
+    parser = options.add_command(commands, "write", write, "write to a handler", WRITE)
     parser.add_argument("handler", help="such as counter.reset")
     parser.add_argument("value", nargs="*", help="or - for standard input, which keeps a key off the command line")
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=write)
 
-    parser = commands.add_parser("graph", help="draw a graph", description=GRAPH)
+    parser = options.add_command(commands, "graph", graph, "draw a graph", GRAPH)
     parser.add_argument("file", type=Path, nargs="?", help="a .click file; default: the running graph")
     parser.add_argument(
         "-o",
@@ -58,7 +55,6 @@ def register(commands: options.Commands) -> None:
         "--driver", choices=DRIVERS, help="whose tool reads the file; default: fastclick if the build found it"
     )
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=graph)
 
 
 def swap(arguments: argparse.Namespace) -> None:

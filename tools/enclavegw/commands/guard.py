@@ -21,29 +21,20 @@ runs this before the network comes up, and again when nftables is reloaded."""
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser(
-        "release", help="let the kernel route the tunnels' subnets again", description=RELEASE
+    parser = options.add_command(
+        commands, "release", release, "let the kernel route the tunnels' subnets again", RELEASE
     )
-    parser.add_argument(
-        "--state-dir", type=Path, metavar="DIR", help="lift only the guards with a record there; default: all"
-    )
-    parser.set_defaults(run=release)
+    options.add_folder(parser, "--state-dir", "lift only the guards with a record there; default: all")
 
-    parser = commands.add_parser("guard", help="raise the guard from its records, as at boot", description=GUARD)
-    parser.add_argument(
-        "--state-dir", type=Path, default=SYSTEM_FOLDER, metavar="DIR", help=f"default: {SYSTEM_FOLDER}"
-    )
-    parser.add_argument(
-        "--site", type=Path, metavar="FILE", help="instead, guard this file's subnets for the enabled services"
-    )
-    parser.add_argument(
+    parser = options.add_command(commands, "guard", guard, "raise the guard from its records, as at boot", GUARD)
+    options.add_folder(parser, "--state-dir", f"default: {SYSTEM_FOLDER}", default=SYSTEM_FOLDER)
+    options.add_file(parser, "--site", "instead, guard this file's subnets for the enabled services")
+    options.add_folder(
+        parser,
         "--units",
-        type=Path,
+        "where services are enabled; default: /etc/systemd/system",
         default=Path("/etc/systemd/system"),
-        metavar="DIR",
-        help="where services are enabled; default: /etc/systemd/system",
     )
-    parser.set_defaults(run=guard)
 
 
 def release(arguments: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from enclavegw.installation import BACKENDS, DRIVERS, Driver, Installation
 from enclavegw.operating.gateway_client import GatewayClient
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Run = Callable[[argparse.Namespace], None]
 Value = TypeVar("Value")
 
 
@@ -24,6 +25,26 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def add_command(
+    commands: Commands, name: str, run: Run, summary: str, description: str | None = None, **defaults: object
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=description)
+    parser.set_defaults(run=run, **defaults)
+    return parser
+
+
+def add_flag(parser: argparse.ArgumentParser, name: str, text: str) -> None:
+    parser.add_argument(name, action="store_true", help=text)
+
+
+def add_file(parser: argparse.ArgumentParser, name: str, text: str, default: Path | None = None) -> None:
+    parser.add_argument(name, type=Path, default=default, metavar="FILE", help=text)
+
+
+def add_folder(parser: argparse.ArgumentParser, name: str, text: str, default: Path | None = None) -> None:
+    parser.add_argument(name, type=Path, default=default, metavar="DIR", help=text)
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
@@ -57,28 +78,19 @@ def driver_and_backend(arguments: argparse.Namespace) -> tuple[Installation, Dri
 
 
 def add_folders(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add_folder(
+        parser,
         "--run-dir",
-        type=Path,
-        metavar="DIR",
-        help="for the generated files and the sockets; default: $ENCLAVEGW_RUN_DIR; "
+        "for the generated files and the sockets; default: $ENCLAVEGW_RUN_DIR; "
         "or for a gateway /run/enclavegw, if that is free; or a temporary folder",
     )
-    parser.add_argument(
-        "--state-dir",
-        type=Path,
-        metavar="DIR",
-        help="for the guard's record and sealed state; default: state, beside the site file",
+    add_folder(
+        parser, "--state-dir", "for the guard's record and sealed state; default: state, beside the site file"
     )
 
 
 def add_gateway_location(parser: argparse.ArgumentParser, with_socket: bool = False) -> None:
-    parser.add_argument(
-        "--run-dir",
-        type=Path,
-        metavar="DIR",
-        help="that of `enclavegw up`; default: $ENCLAVEGW_RUN_DIR, or /run/enclavegw",
-    )
+    add_folder(parser, "--run-dir", "that of `enclavegw up`; default: $ENCLAVEGW_RUN_DIR, or /run/enclavegw")
     parser.set_defaults(socket=None)
     if with_socket:
         parser.add_argument(

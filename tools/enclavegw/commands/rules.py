@@ -48,14 +48,12 @@ def _add_file(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a variable of Snort's, which holds over the file's own",
     )
-    parser.add_argument("--strict", action="store_true", help="fail if any rule is left out")
+    options.add_flag(parser, "--strict", "fail if any rule is left out")
 
 
 def _add_signing(parser: argparse.ArgumentParser) -> None:
     _add_file(parser)
-    parser.add_argument(
-        "--key", type=Path, default=Path("tenant.key"), metavar="FILE", help="the tenant's key; default: tenant.key"
-    )
+    options.add_file(parser, "--key", "the tenant's key; default: tenant.key", default=Path("tenant.key"))
     parser.add_argument(
         "--name",
         type=options.checked(values.matching(r"\w[\w.-]{0,63}", "up to 64 letters, digits, dots and dashes")),
@@ -75,33 +73,26 @@ def register(commands: options.Commands) -> None:
     )
     actions = parser.add_subparsers(required=True, metavar="ACTION", title="actions")
 
-    parser = actions.add_parser("check", help="say how many rules load, and why the rest do not")
+    parser = options.add_command(actions, "check", check, "say how many rules load, and why the rest do not")
     _add_file(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=check)
+    options.add_flag(parser, "--json", "print one JSON object")
 
-    parser = actions.add_parser("sign", help="make a signed rule set")
+    parser = options.add_command(actions, "sign", sign, "make a signed rule set")
     _add_signing(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: the file's name, ending in .signed")
-    parser.add_argument(
-        "--encrypt", action="store_true", help="for an enclave that has had a `push` under this name"
-    )
+    options.add_file(parser, "--out", "default: the file's name, ending in .signed")
+    options.add_flag(parser, "--encrypt", "for an enclave that has had a `push` under this name")
     add_measurements(parser, "between which an upgrade may move its state")
-    parser.add_argument(
-        "--accept-simulated", action="store_true", help="with --encrypt, let the state move to a simulation"
-    )
-    parser.add_argument(
-        "--accept-key-reuse", action="store_true", help="for a lab: sign MACsec keys, which the host can reload"
-    )
-    parser.set_defaults(run=sign)
+    options.add_flag(parser, "--accept-simulated", "with --encrypt, let the state move to a simulation")
+    options.add_flag(parser, "--accept-key-reuse", "for a lab: sign MACsec keys, which the host can reload")
 
-    parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
+    parser = options.add_command(actions, "push", push, "attest a function, and give it its rules and its key")
     _add_signing(parser)
     standalone_function.add_arguments(parser)
     add_trust(parser)
-    parser.set_defaults(run=push)
 
-    parser = actions.add_parser("serve", help="open a provisioning port for one function, until Ctrl-C")
+    parser = options.add_command(
+        actions, "serve", serve, "open a provisioning port for one function, until Ctrl-C", long_running=True
+    )
     parser.add_argument("element", help="its name in the graph")
     parser.add_argument(
         "--listen", type=options.checked(values.port), required=True, metavar="ADDRESS[:PORT]", help="of this host"
@@ -110,7 +101,6 @@ def register(commands: options.Commands) -> None:
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=serve, long_running=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:

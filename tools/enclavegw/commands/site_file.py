@@ -46,7 +46,7 @@ def _add_sides(parser: argparse.ArgumentParser) -> None:
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("init", help="write a new site file", description=INIT)
+    parser = options.add_command(commands, "init", init, "write a new site file", INIT)
     options.add_site(parser)
     _add_sides(parser)
     parser.add_argument("--name", default="head-office", help="the tunnel's; default: head-office")
@@ -55,30 +55,28 @@ def register(commands: options.Commands) -> None:
         "--local-subnets", metavar="SUBNETS", help="with commas between them; default: the inside's"
     )
     parser.add_argument("--remote-subnets", metavar="SUBNETS", help="those behind the peer")
-    parser.set_defaults(run=init)
 
-    parser = commands.add_parser("check", help="check a site file, and show its settings", description=CHECK)
+    parser = options.add_command(commands, "check", check, "check a site file, and show its settings", CHECK)
     options.add_site(parser)
-    parser.add_argument("--strict", action="store_true", help="exit with 1 on a warning too")
-    parser.add_argument("--json", action="store_true", help="print the settings as JSON")
-    parser.set_defaults(run=check)
+    options.add_flag(parser, "--strict", "exit with 1 on a warning too")
+    options.add_flag(parser, "--json", "print the settings as JSON")
 
-    parser = commands.add_parser("import", help="make a site file from a swanctl.conf", description=IMPORT)
+    parser = options.add_command(commands, "import", import_, "make a site file from a swanctl.conf", IMPORT)
     parser.add_argument("conf", type=Path, help="such as /etc/swanctl/swanctl.conf")
     parser.add_argument(
         "-o", "--out", type=Path, default=Path("site.toml"), metavar="FILE", help="default: site.toml"
     )
     _add_sides(parser)
-    parser.set_defaults(run=import_)
 
-    parser = commands.add_parser("peer-config", help="write the other end's swanctl.conf", description=PEER_CONFIG)
+    parser = options.add_command(
+        commands, "peer-config", peer_config, "write the other end's swanctl.conf", PEER_CONFIG
+    )
     options.add_site(parser)
     parser.add_argument("tunnel", nargs="?", help="needed if the tunnels have several peers")
     parser.add_argument(
         "-o", "--out", type=Path, metavar="FILE", help="a new file that only you can read; default: standard output"
     )
-    parser.add_argument("--no-secret", action="store_true", help="leave the pre-shared key out")
-    parser.set_defaults(run=peer_config)
+    options.add_flag(parser, "--no-secret", "leave the pre-shared key out")
 
 
 def _warn(warnings: tuple[str, ...]) -> None:

@@ -49,10 +49,10 @@ def add_measurements(parser: argparse.ArgumentParser, which: str) -> None:
 
 def add_trust(parser: argparse.ArgumentParser) -> None:
     add_measurements(parser, "to trust")
-    parser.add_argument(
+    options.add_flag(
+        parser,
         "--accept-simulated",
-        action="store_true",
-        help="accept a simulated or debug enclave: its host, or anyone on the way, could then get your keys",
+        "accept a simulated or debug enclave: its host, or anyone on the way, could then get your keys",
     )
     add_quote_options(parser)
 
@@ -60,13 +60,13 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
 def add_provisioning(parser: argparse.ArgumentParser, weak_keys: bool = True) -> None:
     options.add_site(parser)
     add_trust(parser)
-    parser.add_argument(
-        "--key", type=Path, metavar="FILE", help="the tenant's key; default: tenant.key, beside the site file"
-    )
+    add_key(parser)
     if weak_keys:
-        parser.add_argument(
-            "--accept-weak-keys", action="store_true", help="accept a pre-shared key that could be guessed"
-        )
+        options.add_flag(parser, "--accept-weak-keys", "accept a pre-shared key that could be guessed")
+
+
+def add_key(parser: argparse.ArgumentParser) -> None:
+    options.add_file(parser, "--key", "the tenant's key; default: tenant.key, beside the site file")
 
 
 def read_key(arguments: argparse.Namespace) -> Ed25519PrivateKey:
@@ -79,42 +79,36 @@ def trust_reader(arguments: argparse.Namespace) -> Callable[[], Trust]:
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("keygen", help="make a tenant key, or a pre-shared key", description=KEYGEN)
+    parser = options.add_command(commands, "keygen", keygen, "make a tenant key, or a pre-shared key", KEYGEN)
     parser.add_argument("file", type=Path, help="such as tenant.key")
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--psk", action="store_true", help="make a pre-shared key of 256 bits instead")
     kind.add_argument(
         "--show", action="store_true", help="make nothing, and print the public half of this tenant key"
     )
-    parser.set_defaults(run=keygen)
 
-    parser = commands.add_parser("measure", help="print the measurements of a build", description=MEASURE)
+    parser = options.add_command(commands, "measure", measure, "print the measurements of a build", MEASURE)
     parser.add_argument(
         "build",
         type=Path,
         nargs="?",
         help="a checkout that has been built, or an install prefix; default: this one",
     )
-    parser.set_defaults(run=measure)
 
-    parser = commands.add_parser(
-        "attest", help="check the evidence of a gateway and its endpoints", description=ATTEST
+    parser = options.add_command(
+        commands, "attest", attest, "check the evidence of a gateway and its endpoints", ATTEST
     )
     options.add_site(parser)
     add_trust(parser)
-    parser.add_argument(
-        "--key", type=Path, metavar="FILE", help="the tenant's key; needed only if the file has several tenants"
-    )
-    parser.add_argument(
+    options.add_file(parser, "--key", "the tenant's key; needed only if the file has several tenants")
+    options.add_folder(
+        parser,
         "--save-quotes",
-        type=Path,
-        metavar="DIR",
-        help="keep each quote there, and any collateral from --pccs, for `enclavegw verify-quote`",
+        "keep each quote there, and any collateral from --pccs, for `enclavegw verify-quote`",
     )
-    parser.set_defaults(run=attest)
 
-    parser = commands.add_parser(
-        "provision", help="attest, and deliver the policy and credentials", description=PROVISION
+    parser = options.add_command(
+        commands, "provision", provision, "attest, and deliver the policy and credentials", PROVISION
     )
     add_provisioning(parser)
     parser.add_argument(
@@ -123,7 +117,6 @@ def register(commands: options.Commands) -> None:
         action="store_true",
         help="stay, and provision whichever restarts, until Ctrl-C",
     )
-    parser.set_defaults(run=provision)
 
 
 def keygen(arguments: argparse.Namespace) -> None:

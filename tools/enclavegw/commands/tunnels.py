@@ -27,14 +27,13 @@ CLEAR_SCREEN = "\033[H\033[2J"
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("status", help="show the tunnels of a running gateway", description=STATUS)
+    parser = options.add_command(commands, "status", status, "show the tunnels of a running gateway", STATUS)
     parser.add_argument(
         "tunnel", nargs="?", help="show just this one, after a liveness check, and exit with 1 unless it is up"
     )
-    parser.add_argument("--json", action="store_true", help="for scripts; with --watch, a line each time")
-    parser.add_argument("--watch", action="store_true", help="show it again each second, until Ctrl-C")
+    options.add_flag(parser, "--json", "for scripts; with --watch, a line each time")
+    options.add_flag(parser, "--watch", "show it again each second, until Ctrl-C")
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=status)
 
     actions: dict[str, tuple[str, str, Callable[[Tunnel, argparse.Namespace], str]]] = {
         "connect": ("start a tunnel", CONNECT, lambda tunnel, _: tunnel.connect()),
@@ -42,10 +41,10 @@ def register(commands: options.Commands) -> None:
         "rekey": ("rekey a tunnel", REKEY, lambda tunnel, arguments: tunnel.rekey(arguments.ike)),
     }
     for name, (summary, description, action) in actions.items():
-        parser = commands.add_parser(name, help=summary, description=description)
+        parser = options.add_command(commands, name, run_action, summary, description, action=action)
         parser.add_argument("tunnel", help="its name, or TENANT/NAME")
         if name == "rekey":
-            parser.add_argument("--ike", action="store_true", help="rekey the IKE SA instead")
+            options.add_flag(parser, "--ike", "rekey the IKE SA instead")
         parser.add_argument(
             "--timeout",
             type=options.checked(values.seconds),
@@ -54,7 +53,6 @@ def register(commands: options.Commands) -> None:
             help="how long to wait; default: 30s",
         )
         options.add_gateway_location(parser)
-        parser.set_defaults(run=run_action, action=action)
 
 
 def run_action(arguments: argparse.Namespace) -> None:

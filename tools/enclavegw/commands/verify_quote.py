@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from enclavegw import Failure, files
+from enclavegw.commands import options
 from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
 
 MEASUREMENT_BYTES = 32
 REPORT_DATA_BYTES = 64
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    parser = commands.add_parser("verify-quote", help="verify an SGX DCAP quote in a file", description=__doc__)
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "verify-quote", run, "verify an SGX DCAP quote in a file", __doc__)
     parser.add_argument("quote", type=Path, metavar="QUOTE", help="the quote's file: binary, or hex text")
     parser.add_argument(
         "--measurement",
@@ -28,18 +29,17 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--report-data", type=_report_data, metavar="HEX", help="the report data to expect, less any final zeros"
     )
     add_quote_options(parser)
-    parser.set_defaults(run=run)
 
 
 def add_quote_options(parser: argparse.ArgumentParser) -> None:
-    options = parser.add_argument_group("verifying quotes")
-    source = options.add_mutually_exclusive_group()
+    group = parser.add_argument_group("verifying quotes")
+    source = group.add_mutually_exclusive_group()
     source.add_argument("--collateral", type=Path, metavar="FILE", help="Intel's collateral, as dcap-qvl's JSON")
     source.add_argument("--pccs", metavar="URL", help="fetch the collateral from this PCCS; there is no default")
-    options.add_argument(
+    group.add_argument(
         "--at", type=_time, metavar="DATE", help="verify as at this ISO date or time, UTC unless it says otherwise"
     )
-    options.add_argument(
+    group.add_argument(
         "--accept-status",
         type=_statuses,
         action="extend",
@@ -47,7 +47,7 @@ def add_quote_options(parser: argparse.ArgumentParser) -> None:
         metavar="STATUS",
         help=f"accept this status besides {UP_TO_DATE}; repeat it or use commas: {', '.join(STATUSES[1:])}",
     )
-    options.add_argument(
+    group.add_argument(
         "--root-ca", type=Path, metavar="FILE", help="for tests and labs: trust this root instead of Intel's"
     )
 
