@@ -1,7 +1,8 @@
 """The commands of the enclavegw IPsec gateway."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 
 __version__ = "0.1.0"
@@ -30,6 +31,15 @@ class Failure(Exception):
     def __init__(self, message: str, code: Code = Code.UNKNOWN) -> None:
         super().__init__(message)
         self.code = code
+
+
+@contextmanager
+def as_failure(kind: type[Exception], prefix: str = "") -> Iterator[None]:
+    """Turns that kind of error into a Failure with no code, whose message is the prefix and then the cause."""
+    try:
+        yield
+    except kind as error:
+        raise Failure(f"{prefix}{getattr(error, 'strerror', None) or error}") from None
 
 
 def say(text: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enclavegw import Failure, say
+from enclavegw import Failure, as_failure, say
 
 SYSTEM_FOLDER = Path("/run/enclavegw")
 ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
@@ -66,10 +66,8 @@ def restore(folder: Path) -> None:
     with _restore_lock:
         if is_ours(folder):
             return
-        try:
+        with as_failure(OSError, f"{folder} has been removed, and cannot be made again: "):
             old, _locks[folder] = _locks[folder], _make_and_lock(folder, "enclavegw")
-        except OSError as error:
-            raise Failure(f"{folder} has been removed, and cannot be made again: {error.strerror}") from None
         os.close(old)
         say(f"warning: {folder} had been removed; it is made anew")
 

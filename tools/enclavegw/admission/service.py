@@ -2,7 +2,7 @@
 
 import time
 
-from enclavegw import Failure, admission_protocol, one_line, say
+from enclavegw import Failure, admission_protocol, as_failure, one_line, say
 from enclavegw.admission.admitter import Admitter
 from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.values import Port
@@ -14,10 +14,8 @@ LOGGED_REFUSALS_PER_MINUTE = 60
 
 class AdmissionService(LineServer):
     def __init__(self, listen: Port, admitter: Admitter) -> None:
-        try:
+        with as_failure(OSError, f"cannot listen for clients at {listen}: "):
             listener = listen_tcp(listen.host, listen.number, dual_stack=True)
-        except OSError as error:
-            raise Failure(f"cannot listen for clients at {listen}: {error.strerror}") from None
         super().__init__(listener, admission_protocol.MAX_LINE_BYTES)
         self._admitter = admitter
         self._minute, self._refusals = 0, 0

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from enclavegw import Code, Failure, admission_protocol, one_line, values
+from enclavegw import Code, Failure, admission_protocol, as_failure, one_line, values
 from enclavegw.port_protocol import Lines, binary
 from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
 from enclavegw.site.model import Stage
@@ -122,12 +122,10 @@ class AdmissionClient:
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
             lines.send({"request": "configuration", "application": admission.application})
             text = self._checked(lines.receive()).get("configuration")
-        try:
+        with as_failure(ValueError, "the configuration is refused: "):
             return (
                 None if text is None else configuration.read(base64.b64decode(text), self._tenant, admission.title)
             )
-        except ValueError as error:
-            raise Failure(f"the configuration is refused: {error}") from None
 
     def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
         request = {"request": "report", "application": admission.application, "function": stage.name}

@@ -5,7 +5,7 @@ import signal
 from contextlib import closing, suppress
 from functools import partial
 
-from enclavegw import Failure, iproute, one_line, say, values
+from enclavegw import Failure, as_failure, iproute, one_line, say, values
 from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
@@ -90,10 +90,8 @@ def register(commands: options.Commands) -> None:
 def client(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
     program = enclave_program.find(installation, backend, arguments.program)
-    try:
+    with as_failure(ValueError, "--token: "):
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
-    except ValueError as error:
-        raise Failure(f"--token: {error}") from None
     if program == TUN:
         if arguments.arguments:
             raise Failure(

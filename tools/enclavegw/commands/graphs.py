@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, as_failure
 from enclavegw.commands import options
 from enclavegw.commands.gateway import send_to_gateway
 from enclavegw.control import NO_SUCH_HANDLER, HandlerError
@@ -112,7 +112,5 @@ def graph(arguments: argparse.Namespace) -> None:
     if arguments.out is None:
         sys.stdout.buffer.write(content)
         return
-    try:
+    with as_failure(OSError, f"cannot write {arguments.out}: "):
         store(arguments.out, content)
-    except OSError as error:
-        raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None

@@ -6,7 +6,7 @@ import re
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, generate, one_line, say
+from enclavegw import Failure, as_failure, generate, one_line, say
 from enclavegw.commands import options
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.requests import GRAPH_UNCHECKED
@@ -187,10 +187,8 @@ def peer_config(arguments: argparse.Namespace) -> None:
         site, [one for one in site.tunnels if one.name in chosen], not arguments.no_secret
     )
     if arguments.out:
-        try:
+        with as_failure(OSError, f"cannot write {arguments.out}: "):
             store(arguments.out, text.encode(), secret=True, replace=False)
-        except OSError as error:
-            raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None
     else:
         print(text, end="", flush=True)
     for item in missing:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, log, one_line, say, values
+from enclavegw import Failure, as_failure, log, one_line, say, values
 from enclavegw.commands import options
 from enclavegw.commands.verify_quote import add_quote_options, quote_rules
 from enclavegw.installation import Installation
@@ -183,10 +183,8 @@ def attest(arguments: argparse.Namespace) -> None:
         )
 
     others = endpoints.read_endpoints(root, tenant.inside, only="").values()
-    try:
+    with as_failure(Failure, "gateway: "):
         examine(Target(host.provisioning.address, tenant.public_key))
-    except Failure as failure:
-        raise Failure(f"gateway: {failure}") from None
     on_each([Target.of_endpoint(tenant.public_key, one) for one in others], examine)
 
 

@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from enclavegw import Failure, files
+from enclavegw import Failure, as_failure, files
 from enclavegw.commands import options
 from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
 
@@ -87,10 +87,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _read_quote(path: Path) -> bytes:
-    try:
+    with as_failure(ValueError):
         data = files.read_bytes(path)
-    except ValueError as error:
-        raise Failure(str(error)) from None
     digits = _digits(files.decode(data, "replace"))
     if not re.fullmatch("[0-9a-f]*", digits):  # a binary quote starts with the byte 3
         return data

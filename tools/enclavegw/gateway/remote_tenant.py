@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
-from enclavegw import Code, Failure, generate
+from enclavegw import Code, Failure, as_failure, generate
 from enclavegw.control import HandlerError
 from enclavegw.gateway import stages
 from enclavegw.gateway.processes import GatewayProcesses
@@ -53,11 +53,9 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
 
     def check(self, entry: Tenant) -> None:
         """Its present policy must fit the new quotas. The agent checks the numbers of tunnels and clients."""
-        try:
+        with as_failure(Failure, f"tenant.{self.name}: the policy that it has now would not fit: "):
             if self._settings and entry != self.entry:
                 read_settings(entry, self._settings.settings)
-        except Failure as failure:
-            raise Failure(f"tenant.{self.name}: the policy that it has now would not fit: {failure}") from None
         if self._processes.supervisor.backend != "soft" and (
             self.entry.max_tunnels <= limits.USUAL_TUNNELS < entry.max_tunnels
             or sa_capacity(self.entry) <= limits.USUAL_SAS < sa_capacity(entry)

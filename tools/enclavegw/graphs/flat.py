@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enclavegw import Failure, files
+from enclavegw import Failure, as_failure, files
 from enclavegw.installation import Driver
 from enclavegw.router import router_environment
 
@@ -64,10 +64,8 @@ def read_text(path: Path) -> str:
         beside = path.absolute().parent / (name := found[2].strip("\"'"))
         return f'{found[1]}"\\<{bytes(beside).hex()}>"' if name and beside.exists() else found[0]
 
-    try:
+    with as_failure(ValueError):
         return NAMED_PATH.sub(with_full_path, files.decode(files.read_bytes(path)))
-    except ValueError as error:
-        raise Failure(str(error)) from None
 
 
 def expand(text: str, driver: Driver, name: str) -> FlatGraph:

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Failure
+from enclavegw import Failure, as_failure
 from enclavegw.transaction import Transaction
 
 KIND, VERSION = "enclavegw sealed state", 1
@@ -85,8 +85,6 @@ class SealedFile:
             "record": sealed.record.hex(),
             "sha256": sealed.checksum(),
         }
-        try:
+        with as_failure(OSError, f"cannot write {self.path}: "):
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise Failure(f"cannot write {self.path}: {error.strerror}") from None
         change.store(self.path, json.dumps(content).encode() + b"\n", secret=True)

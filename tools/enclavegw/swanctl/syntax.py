@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enclavegw import Failure, files
+from enclavegw import Failure, as_failure, files
 
 MAX_DEPTH, MAX_FILES, MAX_SETTINGS = 16, 20_000, 2_000_000
 NAME = r"[^\s#{}:.,=\"]+"
@@ -47,10 +47,8 @@ class _Reader:
         self._files += 1
         if self._files > MAX_FILES:
             raise Failure(f"{path}: expected at most {MAX_FILES} included files")
-        try:
+        with as_failure(ValueError):
             text = files.decode(files.read_bytes(path), files.AS_BYTES)
-        except ValueError as error:
-            raise Failure(str(error)) from None
         if re.search(r"^(conn +\S+|config setup) *$", text, re.MULTILINE):
             raise Failure(f"{path}: this is an ipsec.conf; expected a swanctl.conf")
         open_sections, at = [into], 0

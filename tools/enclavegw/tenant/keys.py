@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from enclavegw import Failure, files, say
+from enclavegw import Failure, as_failure, files, say
 from enclavegw.site import credentials
 from enclavegw.storing import store
 
@@ -48,13 +48,11 @@ def create_shared_key(path: Path) -> None:
 
 def read_tenant_key(path: Path) -> Ed25519PrivateKey:
     """Accepts any Ed25519 private key, such as one from `openssl genpkey`."""
-    try:
+    with as_failure(ValueError, "the tenant's key: "):
         header = re.search(r"enclavegw tenant key, format (\d+)", files.decode(files.read_bytes(path)))
         if header and header[1] != str(FORMAT):
             raise ValueError(f"expected format {FORMAT}; the file is from a later release")
         key = credentials.read_private_key(path)
-    except ValueError as error:
-        raise Failure(f"the tenant's key: {error}") from None
     if not isinstance(key, Ed25519PrivateKey):
         raise Failure(f"the tenant's key: expected an Ed25519 key in {str(path)!r}, as `enclavegw keygen` makes")
     if path.stat().st_mode & 0o044:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Code, Failure, say
+from enclavegw import Code, Failure, as_failure, say
 from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.reader import read_site
@@ -51,10 +51,8 @@ class Provisioner:
     def once(self) -> None:
         """Provisions the gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
         for last_try in (False, True):
-            try:
+            with as_failure(Failure, "gateway: "):
                 policy = self.provision_gateway()
-            except Failure as failure:
-                raise Failure(f"gateway: {failure}") from None
             try:
                 return on_each(self.endpoints(), self.provision_endpoint)
             except Failure:
@@ -64,12 +62,10 @@ class Provisioner:
 
     def check_gateway(self) -> None:
         """Checks that the gateway answers, and that the options accept its protection."""
-        try:
+        with as_failure(Failure, "gateway: "):
             with self.gateway().connect() as remote:
                 statement = channel.attest(partial(remote.exchange, quote=False), Role.IKE)
             self._read_trust().check_protection(statement.evidence.protection)
-        except Failure as failure:
-            raise Failure(f"gateway: {failure}") from None
 
     def version_at(self, target: Target) -> int:
         """Returns the policy version that the target's host reports, unverified. It is 0 if there is no policy."""
