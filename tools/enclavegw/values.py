@@ -3,7 +3,7 @@ expected."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
 
@@ -48,6 +48,12 @@ def words(value: object) -> list[str]:
     """Like `texts`, but each string may hold several words with commas between them."""
     found = [word.strip() for item in texts(value) for word in item.split(",") if word.strip()]
     return texts(found)
+
+
+def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
+    """Spells each name as `known` does. Case is ignored, unless there is an exact match."""
+    spelled = {name.lower(): name for name in known} | {name: name for name in known}
+    return [spelled.get(name) or spelled.get(name.lower(), name) for name in names]
 
 
 def choice(value: object, choices: tuple[str, ...]) -> str:

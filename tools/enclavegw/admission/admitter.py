@@ -17,9 +17,8 @@ from enclavegw.admission.config_cache import CachedConfig, ConfigCache
 from enclavegw.port_protocol import binary
 from enclavegw.site import stages
 from enclavegw.site.applications import read_clients
-from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Application, Clients, Stage
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import read_tenant
 from enclavegw.tenant import configuration, publishing, reports
 from enclavegw.tenant.channel import Channel, Reply
 from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave
@@ -46,8 +45,7 @@ class AdmissionPolicy:
 
     @classmethod
     def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "AdmissionPolicy":
-        root = read_root(path)
-        tenant = choose_tenant(root, read_host(root), tenant_key)
+        root, _, tenant = read_tenant(path, tenant_key)
         clients = read_clients(root, tenant.outside, tenant.inside)
         if not clients.applications:
             raise Failure(f"{path} has no [application.NAME]")

@@ -14,8 +14,7 @@ from enclavegw import Failure, rules, say
 from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_key, read_key
 from enclavegw.site import functions, stages
-from enclavegw.site.host import read_host, read_root
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import read_tenant
 from enclavegw.tenant import keys, reports
 from enclavegw.tenant.remote import Remote
 from enclavegw.tenant.rule_set import derive
@@ -67,9 +66,7 @@ def register(commands: options.Commands) -> None:
 
 
 def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
-    root = read_root(arguments.site)
-    host = read_host(root)
-    tenant = choose_tenant(root, host, keys.raw(key.public_key()))
+    root, host, tenant = read_tenant(arguments.site, keys.raw(key.public_key()))
     chained = functions.chained_names(root)
     sources = [
         _Source(

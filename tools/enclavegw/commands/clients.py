@@ -15,8 +15,7 @@ from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials
 from enclavegw.site.applications import read_clients, set_name
-from enclavegw.site.host import read_host, read_root
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import read_tenant
 from enclavegw.site.value_types import ADMISSION_PORT
 from enclavegw.storing import store
 from enclavegw.supervisor import enclave_program
@@ -153,8 +152,7 @@ def publish(arguments: argparse.Namespace) -> None:
 
 
 def sets(arguments: argparse.Namespace) -> None:
-    root = read_root(arguments.site)
-    tenant = choose_tenant(root, read_host(root), None)
+    root, _, tenant = read_tenant(arguments.site)
     applications = read_clients(root, tenant.outside, tenant.inside, tokens=False).applications
     if not applications:
         raise Failure(f"{arguments.site} has no [application.NAME]")

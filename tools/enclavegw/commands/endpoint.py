@@ -10,9 +10,8 @@ from enclavegw import Failure, one_line, say
 from enclavegw.commands import options
 from enclavegw.endpoint.running import RunningEndpoint
 from enclavegw.site import endpoints
-from enclavegw.site.host import read_host, read_root
 from enclavegw.site.model import Endpoint, Tenant
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import read_tenant
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
 
@@ -31,11 +30,11 @@ def register(commands: options.Commands) -> None:
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
     """Returns the endpoint, its tenant and its remote subnets."""
-    root = read_root(site)
-    tenant = choose_tenant(root, read_host(root), None)
+    root, _, tenant = read_tenant(site)
     known = endpoints.read_endpoints(root, tenant.inside, only=name)
-    endpoint = endpoints.choose(known, name, site)
-    return endpoint, tenant, endpoints.routes_of(root, known, endpoint.name)
+    if name not in known:
+        raise Failure(f"{site} has no [endpoint.{name}]" + (f", only {', '.join(known)}" if known else ""))
+    return known[name], tenant, endpoints.routes_of(root, known, name)
 
 
 def run(arguments: argparse.Namespace) -> None:

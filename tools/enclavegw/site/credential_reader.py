@@ -10,8 +10,7 @@ from cryptography import x509
 
 from enclavegw.site import credentials
 from enclavegw.site.model import Credentials
-from enclavegw.site.table import Table
-from enclavegw.site.warnings import MAX_WARNINGS, Warnings
+from enclavegw.site.table import MAX_WARNINGS, Table
 
 Content = TypeVar("Content")
 
@@ -21,8 +20,8 @@ def _expiry(certificate: x509.Certificate) -> datetime:
 
 
 class CredentialReader:
-    def __init__(self, folder: Path, tokens: Collection[object], warnings: Warnings) -> None:
-        self._folder, self._tokens, self._warn = folder, tokens, warnings.warn
+    def __init__(self, folder: Path, tokens: Collection[object]) -> None:
+        self._folder, self._tokens = folder, tokens
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
         self.guessable: dict[bytes, str] = {}  # where each such key is first named
 
@@ -33,7 +32,7 @@ class CredentialReader:
     def _secret(self, table: Table, key: str, read: Callable[[Path], Content]) -> Content:
         content, path = table.load(key, partial(self._file, read)), self._folder / table[key]
         if path.stat().st_mode & 0o044:
-            self._warn(path, table, key, "other users can read the file; chmod 600 mends that")
+            table.warn(key, "other users can read the file; chmod 600 mends that", path)
         return content
 
     def _certificates(self, names: list[str]) -> tuple[x509.Certificate, ...]:
@@ -45,7 +44,7 @@ class CredentialReader:
             key = signer = self._secret(table, "key_file", credentials.read_private_key)
             chain = table.load("cert_file", lambda names: credentials.chain_for(signer, self._certificates(names)))
             if _expiry(chain[0]) < datetime.now(UTC):
-                self._warn(chain[0], table, "cert_file", f"the certificate expired on {_expiry(chain[0]):%Y-%m-%d}")
+                table.warn("cert_file", f"the certificate expired on {_expiry(chain[0]):%Y-%m-%d}", chain[0])
         authorities = table.load("ca_file", self._certificates) if "ca_file" in table else ()
         if key and authorities:
             if "psk_file" in table:
@@ -59,10 +58,6 @@ class CredentialReader:
         if credentials.guessable(shared_key):
             if shared_key not in self.guessable and len(self.guessable) < MAX_WARNINGS:
                 self.guessable[shared_key] = table.place("psk_file")
-            self._warn(
-                shared_key,
-                table,
-                "psk_file",
-                "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one",
-            )
+            text = "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one"
+            table.warn("psk_file", text, shared_key)
         return Credentials(shared_key, key, chain, authorities)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from ipaddress import IPv4Network
-from pathlib import Path
 
-from enclavegw import Failure, values
+from enclavegw import values
 from enclavegw.devices import Side
 from enclavegw.site import credentials, schema
 from enclavegw.site.model import Endpoint, Listening, Tunnel
@@ -55,8 +54,7 @@ def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[
         if within and "action" not in table:
             table.fail(None, f'endpoint {within[0]} is in local_subnets, so expected an action, such as "relay"')
         return action, ()
-    spelled = {name.lower(): name for name in endpoints} | {name: name for name in endpoints}
-    names = [spelled.get(name) or spelled.get(name.lower(), name) for name in table.get("endpoints", within)]
+    names = values.respelled(table.get("endpoints", within), endpoints)
     if not names:
         table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")
     for name in names:
@@ -110,9 +108,3 @@ def routes_of(root: Table, endpoints: dict[str, Endpoint], name: str) -> list[IP
         if "backup_for" not in table and name in read_path(table, endpoints)[1]:
             routes += [subnet.network for subnet in table["remote_subnets"]]
     return routes
-
-
-def choose(endpoints: dict[str, Endpoint], name: str, path: Path) -> Endpoint:
-    if name not in endpoints:
-        raise Failure(f"{path} has no [endpoint.{name}]" + (f", only {', '.join(endpoints)}" if endpoints else ""))
-    return endpoints[name]

@@ -1,9 +1,8 @@
 """Reads the [function.NAME] tables, and the chains that name them."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
-from enclavegw import Failure, rules
+from enclavegw import Failure, rules, values
 from enclavegw.site import schema, stages
 from enclavegw.site.model import Function, Stage
 from enclavegw.site.table import Table
@@ -26,7 +25,7 @@ def read_stages(root: Table) -> dict[str, tuple[Stage, Table]]:
     return found
 
 
-def read_functions(root: Table, warn: Callable[[Any, Table, str, str], None]) -> dict[str, Function]:
+def read_functions(root: Table) -> dict[str, Function]:
     functions, found = {}, read_stages(root)
     if (weight := sum(stages.weight(stage) for stage, _ in found.values())) > limits.FUNCTIONS:
         root.fail("function", f"their instances count as {weight}; no operator can allow over {limits.FUNCTIONS}")
@@ -39,13 +38,11 @@ def read_functions(root: Table, warn: Callable[[Any, Table, str, str], None]) ->
         except Failure as failure:
             table.fail("rules", f"\n{failure}" if str(failure).startswith(str(path)) else str(failure))
         for warning in compiled.warnings:
-            warn((name, warning), table, "rules", warning)
+            table.warn("rules", warning, (name, warning))
         if left := len(compiled.skipped):
-            warn(
-                (name, left), table, "rules", f"{left} of its rules are left out; `enclavegw rules check` says why"
-            )
+            table.warn("rules", f"{left} of its rules are left out; `enclavegw rules check` says why", (name, left))
         if stage.instances > 1 and stage.kind in ACROSS_FLOWS:
-            warn((name, "split"), table, "instances", "each counts and correlates only its own share of the flows")
+            table.warn("instances", "each counts and correlates only its own share of the flows", (name, "split"))
         functions[name] = Function(stage, compiled.count, compiled.body)
     return functions
 
@@ -58,8 +55,7 @@ def chained_names(root: Table) -> set[str]:
 
 
 def read_chain(table: Table, action: str, functions: Collection[str]) -> tuple[str, ...]:
-    spelled = {name.lower(): name for name in functions} | {name: name for name in functions}
-    names = [spelled.get(name) or spelled.get(name.lower(), name) for name in table["chain"]]
+    names = values.respelled(table["chain"], functions)
     if names and action != "relay":
         table.fail("chain", f'under {action} the host could lead packets around it; it needs action = "relay"')
     if len(names) > limits.CHAIN_LENGTH:

@@ -6,132 +6,118 @@ from dataclasses import replace
 from pathlib import Path
 
 from enclavegw import Failure, files, values
+from enclavegw.devices import Side
 from enclavegw.site import applications, overlaps, peer_names, schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Clients, Host, Site, Tenant, Tunnel
-from enclavegw.site.table import Table
+from enclavegw.site.table import MAX_WARNINGS, Table
 from enclavegw.site.tunnels import TunnelReader
-from enclavegw.site.warnings import Warnings
 from enclavegw.wire import limits
 
 
-class _Reader:
-    def __init__(self, root: Table, host: Host, tenant: Tenant | None) -> None:
-        self._host, self._tenant = host, tenant
-        self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
-        self._warnings = Warnings()
-        self._warn = self._warnings.warn
-        self._tunnels = TunnelReader(root, host, tenant, self._warnings)
-        self._endpoints, self._functions = self._tunnels.endpoints, self._tunnels.functions
+def _read_tunnels(root: Table, reader: TunnelReader) -> Iterator[tuple[Table, Tunnel]]:
+    """Backups come last, since the policy and the agent recognise a backup by its place after its primary."""
+    backups, first = [], dict[str, Tunnel]()
+    for name, table in root.named(schema.TUNNEL):
+        if "backup_for" in table:
+            backups.append((name, table))
+        else:
+            first[name] = reader.read(name, table)
+            yield table, first[name]
+    spelled = {name.lower(): tunnel for name, tunnel in first.items()}
+    for name, table in backups:
+        wanted = table["backup_for"]
+        if not (backed_up := first.get(wanted) or spelled.get(wanted.lower())):
+            table.fail("backup_for", "expected the name of another tunnel, which is no backup itself")
+        yield table, reader.read(name, table, backed_up)
 
-    def site(self, root: Table, lookup_timeout: float) -> Site:
-        for key in ("endpoint", "function", "application", "clients", "policy"):
-            if key in root and self._tenant is None:
-                root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
-        clients = applications.read_clients(root, self._outside, self._inside)
-        if self._tenant and "tunnel" not in root and not clients.applications:
-            root.fail("tunnel", "it is missing; this may be the operator's half, and not the tenant's file")
-        most = self._tenant.max_tunnels if self._tenant else limits.TUNNELS
-        given = len(list(root.table("tunnel"))) if "tunnel" in root or not clients.applications else 0
-        if given > most and self._tenant:
-            root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {self._tenant.name}")
-        if given > most or not (given or clients.applications):
-            root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
-        tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
-        for table, tunnel in self._read_tunnels(root):
-            first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
-            if first is not tunnel:
-                table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
-        chains = [tunnel.chain for tunnel in tunnels.values() if tunnel.chain and not tunnel.backup_for]
-        if len(chains) > limits.CHAINED_TUNNELS:
-            root.fail("tunnel", f"expected at most {limits.CHAINED_TUNNELS} with a chain")
-        ends = sum(self._functions[chain[end]].stage.instances for chain in chains for end in (0, -1))
-        if self._tenant and (count := len(tunnels) + self._tunnels.hops.count + ends) > most:
-            root.fail(
-                "tunnel",
-                f"with one more for each endpoint of each tunnel{' and each end of a chain' * bool(ends)}, "
-                f"they count as {count}; "
-                f"max_tunnels of tenant {self._tenant.name} is {most}",
-            )
-        for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
-            if self._warnings.full():
-                break
-            self._warn(
-                frozenset((tunnel.name, other.name)),
-                root.table("tunnel").table(tunnel.name),
-                "remote_subnets",
-                f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down",
-            )
-        used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
-        for name in sorted(self._endpoints.keys() - used):
-            self._warn(name, root.table("endpoint"), name, "no tunnel forwards or relays to it")
-        chained = {name for chain in chains for name in chain}
-        on_clients = {name for one in clients.applications for name in one.chain}
-        for name in sorted(self._functions.keys() - chained - on_clients):
-            self._warn(
-                (name, "idle"), root.table("function"), name, "no tunnel has it in its chain, so it does not run"
-            )
-        self._check_applications(root, clients, list(tunnels.values()))
-        policy = root.table("policy", required=False).declared(schema.POLICY)
-        site = policy.build(
-            Site,
-            host=self._host,
-            tenant=self._tenant,
-            outside=self._outside,
-            inside=self._inside,
-            tunnels=tuple(tunnels.values()),
-            endpoints=tuple(self._endpoints.values()),
-            functions=tuple(one for name, one in self._functions.items() if name in chained),
-            clients=clients,
-            client_functions={name: self._functions[name] for name in on_clients},
-            policy_version=policy["version"],
-            guessable_keys=tuple(self._tunnels.credential_reader.guessable.values()),
-            warnings=(),
+
+def _check_applications(root: Table, inside: Side, clients: Clients, tunnels: list[Tunnel]) -> None:
+    for one in clients.applications:
+        table = root.table("application").table(one.name)
+        for tunnel in tunnels:
+            if any(one.subnet.overlaps(subnet.network) for subnet in tunnel.remote_subnets):
+                table.fail("subnet", f"the peer of tunnel {tunnel.name} could send from it, and pose as a client")
+        if one.tokens is None and not one.admit_anyone:
+            table.warn("token_file", "with none, `admit` runs only in simulation", (one.name, "open"))
+        linked = (inside.address.network, *(other.subnet for other in clients.applications))
+        for network in (subnet.network for subnet in one.reaches if inside.gateway is None):
+            if not any(map(network.overlaps, linked)):
+                table.warn("reaches", f"[inside] has no gateway to reach {network} by", network)
+        own = any(one.subnet.overlaps(subnet.network) for subnet in one.reaches)
+        if one.inspect_once and not (one.chain and own):
+            table.warn("inspect_once", "it needs a chain, and its own subnet in reaches", (one.name, "once"))
+
+
+def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float) -> Site:
+    outside, inside = (tenant or host).outside, (tenant or host).inside
+    reader = TunnelReader(root, host, tenant)
+    for key in ("endpoint", "function", "application", "clients", "policy"):
+        if key in root and tenant is None:
+            root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
+    clients = applications.read_clients(root, outside, inside)
+    if tenant and "tunnel" not in root and not clients.applications:
+        root.fail("tunnel", "it is missing; this may be the operator's half, and not the tenant's file")
+    most = tenant.max_tunnels if tenant else limits.TUNNELS
+    given = len(list(root.table("tunnel"))) if "tunnel" in root or not clients.applications else 0
+    if given > most and tenant:
+        root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {tenant.name}")
+    if given > most or not (given or clients.applications):
+        root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
+    tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
+    for table, tunnel in _read_tunnels(root, reader):
+        first = tunnels.setdefault((tunnel.local_id, tunnel.remote_id), tunnel)
+        if first is not tunnel:
+            table.fail(None, f"it has the identities of tunnel {first.name}; list all subnets in one of them")
+    chains = [tunnel.chain for tunnel in tunnels.values() if tunnel.chain and not tunnel.backup_for]
+    if len(chains) > limits.CHAINED_TUNNELS:
+        root.fail("tunnel", f"expected at most {limits.CHAINED_TUNNELS} with a chain")
+    ends = sum(reader.functions[chain[end]].stage.instances for chain in chains for end in (0, -1))
+    if tenant and (count := len(tunnels) + reader.hops.count + ends) > most:
+        root.fail(
+            "tunnel",
+            f"with one more for each endpoint of each tunnel{' and each end of a chain' * bool(ends)}, "
+            f"they count as {count}; "
+            f"max_tunnels of tenant {tenant.name} is {most}",
         )
-        site = peer_names.look_up(site, lookup_timeout)
-        for tunnel in (one for one in site.tunnels if one.peer_error):
-            table = root.table("tunnel").table(tunnel.name)
-            self._warn(
-                tunnel.peer_name, table, "peer", f"{tunnel.peer_error}; the tunnel stays down until it has one"
-            )
-        return replace(site, warnings=self._warnings.texts())
-
-    def _read_tunnels(self, root: Table) -> Iterator[tuple[Table, Tunnel]]:
-        """Backups come last, since the policy and the agent recognise a backup by its place after its primary."""
-        backups, first = [], dict[str, Tunnel]()
-        for name, table in root.named(schema.TUNNEL):
-            if "backup_for" in table:
-                backups.append((name, table))
-            else:
-                first[name] = self._tunnels.read(name, table)
-                yield table, first[name]
-        spelled = {name.lower(): tunnel for name, tunnel in first.items()}
-        for name, table in backups:
-            wanted = table["backup_for"]
-            if not (backed_up := first.get(wanted) or spelled.get(wanted.lower())):
-                table.fail("backup_for", "expected the name of another tunnel, which is no backup itself")
-            yield table, self._tunnels.read(name, table, backed_up)
-
-    def _check_applications(self, root: Table, clients: Clients, tunnels: list[Tunnel]) -> None:
-        for one in clients.applications:
-            table = root.table("application").table(one.name)
-            for tunnel in tunnels:
-                if any(one.subnet.overlaps(subnet.network) for subnet in tunnel.remote_subnets):
-                    table.fail(
-                        "subnet", f"the peer of tunnel {tunnel.name} could send from it, and pose as a client"
-                    )
-            if one.tokens is None and not one.admit_anyone:
-                self._warn((one.name, "open"), table, "token_file", "with none, `admit` runs only in simulation")
-            linked = (self._inside.address.network, *(other.subnet for other in clients.applications))
-            for network in (subnet.network for subnet in one.reaches if self._inside.gateway is None):
-                if not any(map(network.overlaps, linked)):
-                    self._warn(network, table, "reaches", f"[inside] has no gateway to reach {network} by")
-            own = any(one.subnet.overlaps(subnet.network) for subnet in one.reaches)
-            if one.inspect_once and not (one.chain and own):
-                self._warn(
-                    (one.name, "once"), table, "inspect_once", "it needs a chain, and its own subnet in reaches"
-                )
+    for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
+        if len(root.warnings) == MAX_WARNINGS:
+            break
+        root.table("tunnel").table(tunnel.name).warn(
+            "remote_subnets",
+            f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down",
+            frozenset((tunnel.name, other.name)),
+        )
+    used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
+    for name in sorted(reader.endpoints.keys() - used):
+        root.table("endpoint").warn(name, "no tunnel forwards or relays to it", name)
+    chained = {name for chain in chains for name in chain}
+    on_clients = {name for one in clients.applications for name in one.chain}
+    for name in sorted(reader.functions.keys() - chained - on_clients):
+        root.table("function").warn(name, "no tunnel has it in its chain, so it does not run", (name, "idle"))
+    _check_applications(root, inside, clients, list(tunnels.values()))
+    policy = root.table("policy", required=False).declared(schema.POLICY)
+    site = policy.build(
+        Site,
+        host=host,
+        tenant=tenant,
+        outside=outside,
+        inside=inside,
+        tunnels=tuple(tunnels.values()),
+        endpoints=tuple(reader.endpoints.values()),
+        functions=tuple(one for name, one in reader.functions.items() if name in chained),
+        clients=clients,
+        client_functions={name: reader.functions[name] for name in on_clients},
+        policy_version=policy["version"],
+        guessable_keys=tuple(reader.credential_reader.guessable.values()),
+        warnings=(),
+    )
+    site = peer_names.look_up(site, lookup_timeout)
+    for tunnel in (one for one in site.tunnels if one.peer_error):
+        table = root.table("tunnel").table(tunnel.name)
+        table.warn("peer", f"{tunnel.peer_error}; the tunnel stays down until it has one", tunnel.peer_name)
+    return replace(site, warnings=tuple(root.warnings.values()))
 
 
 def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
@@ -149,11 +135,18 @@ def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
     raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
 
 
+def read_tenant(path: Path, public_key: bytes | None = None) -> tuple[Table, Host, Tenant]:
+    """Reads only the operator's half of a tenant's file, and so no credential."""
+    root = read_root(path)
+    host = read_host(root)
+    return root, host, choose_tenant(root, host, public_key)
+
+
 def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:
     """Raises Failure, with the file, the line and the key. `lookup_timeout` is for the peers' host names."""
     with files.recording() as digests:
         root = read_root(path)
         host = read_host(root)
         tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
-        site = _Reader(root, host, tenant).site(root, lookup_timeout)
+        site = _read(root, host, tenant, lookup_timeout)
     return replace(site, files_digest=hashlib.sha256(b"".join(sorted(digests))).digest())

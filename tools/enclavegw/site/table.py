@@ -1,4 +1,4 @@
-"""One table of a TOML file. Its errors give the file, the line and the key."""
+"""One table of a TOML file. Its errors and warnings give the file, the line and the key."""
 
 import difflib
 import re
@@ -13,6 +13,7 @@ from enclavegw.site.declaration import Section
 
 Value = TypeVar("Value")
 
+MAX_WARNINGS = 20
 MAX_KEY_PARTS = 64  # the standard parser's time and memory grow with their square
 LONG_KEY = re.compile(
     rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}""",
@@ -31,9 +32,7 @@ def _line_of(text: str, names: tuple[str, ...]) -> int:
         parts = tuple(part.strip("\"'") for part in re.findall(r"\"[^\"]*\"|'[^']*'|[^.\s]+", match[1] or match[2]))
         table, here = (parts, parts) if match[1] else (table, table + parts)
         shared = min(len(here), len(names))
-        if [part.lower() for part in here[:shared]] == [
-            name.lower() for name in names[:shared]
-        ] and shared > best_length:
+        if shared > best_length and all(here[at].lower() == names[at].lower() for at in range(shared)):
             best, best_length = number, shared
     return best
 
@@ -57,8 +56,11 @@ def _normalised(key: str) -> str:
 
 
 class Table:
-    def __init__(self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any]) -> None:
+    def __init__(
+        self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any], warnings: dict[object, str]
+    ) -> None:
         self.path, self._text, self._names, self._items = path, text, names, items
+        self.warnings = warnings  # of the whole file, by subject
         self._section = Section("")
 
     @classmethod
@@ -70,7 +72,7 @@ class Table:
         try:
             if LONG_KEY.search(text):
                 raise Failure(f"{path}: expected at most {MAX_KEY_PARTS} parts in a dotted key")
-            return cls(path, text, (), tomllib.loads(text))
+            return cls(path, text, (), tomllib.loads(text), {})
         except tomllib.TOMLDecodeError as error:
             raise Failure(_place_syntax_error(path, text, str(error))) from None
         except RecursionError:
@@ -85,6 +87,11 @@ class Table:
 
     def fail(self, key: str | None, message: str) -> NoReturn:
         raise Failure(f"{self.place(key)}: {message}")
+
+    def warn(self, key: str, message: str, about: object) -> None:
+        """A file gets one warning about each subject, up to a limit."""
+        if about not in self.warnings and len(self.warnings) < MAX_WARNINGS:
+            self.warnings[about] = f"{self.place(key)}: {message}"
 
     def check_version(self, expected: int) -> None:
         if "version" in self and self.need("version", str).strip() != str(expected):
@@ -149,7 +156,7 @@ class Table:
         def as_table(value: object) -> "Table":
             if not isinstance(value, dict):
                 raise ValueError(f"expected a table, such as [{'.'.join((*self._names, key))}]")
-            return Table(self.path, self._text, (*self._names, key), value)
+            return Table(self.path, self._text, (*self._names, key), value, self.warnings)
 
         return self.need(key, as_table) if required or key in self._items else as_table({})
 

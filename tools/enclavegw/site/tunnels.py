@@ -1,44 +1,37 @@
 """Reads and checks the [tunnel.NAME] tables of a site file."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from enclavegw import values
 from enclavegw.site import endpoints, functions, identities, overlaps, peer_names, proposals
 from enclavegw.site.credential_reader import CredentialReader
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Credentials, Host, Tenant, Tunnel
 from enclavegw.site.table import Table
-from enclavegw.site.warnings import Warnings
 
-
-@dataclass(frozen=True)
-class _Traffic:
-    """What a tunnel shares with its backups."""
-
-    local: tuple[values.Subnet, ...]
-    remote: tuple[values.Subnet, ...]
-    action: str
-    endpoints: tuple[str, ...]
-    chain: tuple[str, ...]
+# The keys that a backup shares with its primary, each with the form in which their values are compared.
+SHARED_KEYS: dict[str, Callable[[Any], object]] = {
+    "local_subnets": set,
+    "remote_subnets": set,
+    "action": str,
+    "endpoints": lambda names: {*map(str.lower, names)},
+    "chain": lambda names: [*map(str.lower, names)],
+}
 
 
 class TunnelReader:
     """Reads the endpoints and functions first, since tunnels refer to them."""
 
-    def __init__(self, root: Table, host: Host, tenant: Tenant | None, warnings: Warnings) -> None:
-        self._host, self._warn = host, warnings.warn
+    def __init__(self, root: Table, host: Host, tenant: Tenant | None) -> None:
+        self._host = host
         self._outside, self._inside = (tenant or host).outside, (tenant or host).inside
         self._first: dict[object, Tunnel] = {}
         self._pairs = overlaps.EqualPairs()
         self._parse_proposals = cache(proposals.parse)
         self.endpoints = endpoints.read_endpoints(root, self._inside)
-        self.functions = functions.read_functions(root, self._warn) if tenant else {}
-        self.credential_reader = CredentialReader(
-            root.path.parent, {one.token for one in self.endpoints.values()}, warnings
-        )
+        self.functions = functions.read_functions(root) if tenant else {}
+        self.credential_reader = CredentialReader(root.path.parent, {one.token for one in self.endpoints.values()})
         self.hops = endpoints.Hops()
 
     def _proposals(self, table: Table, protocol: str, pfs: bool | None) -> proposals.Proposals:
@@ -54,19 +47,14 @@ class TunnelReader:
             return wanted
         certified = identities.in_certificate(own.chain[0])
         if wanted not in certified and "local_id" in table:
-            table.fail(
-                "local_id",
-                f"the certificate does not have it, only {', '.join(repr(one.spelling) for one in certified)}",
-            )
+            spellings = ", ".join(repr(one.spelling) for one in certified)
+            table.fail("local_id", f"the certificate does not have it, only {spellings}")
         return certified[certified.index(wanted) if wanted in certified else 0]
 
     def _check_routes(self, table: Table, tunnel: Tunnel) -> None:
         outside, inside = self._outside, self._inside
-        if (
-            tunnel.peer
-            and not tunnel.peer_name
-            and (error := peer_names.peer_address_error(outside, self._host.outside, tunnel.peer))
-        ):
+        address = None if tunnel.peer_name else tunnel.peer
+        if address and (error := peer_names.peer_address_error(outside, self._host.outside, address)):
             table.fail("peer", error)
         local = {subnet.network for subnet in tunnel.local_subnets}
         for subnet in tunnel.remote_subnets:
@@ -74,11 +62,8 @@ class TunnelReader:
                 table.fail("remote_subnets", f"{subnet.network} is also on this side")
             for own in local if subnet.network.prefixlen else ():
                 if own.prefixlen and own.overlaps(subnet.network):
-                    self._warn(
-                        own,
-                        table,
-                        "remote_subnets",
-                        f"{subnet.network} overlaps the local {own}; the longer prefix wins",
+                    table.warn(
+                        "remote_subnets", f"{subnet.network} overlaps the local {own}; the longer prefix wins", own
                     )
         if not any(
             0 in (one.protocol, other.protocol) or one.protocol == other.protocol
@@ -88,11 +73,10 @@ class TunnelReader:
             table.fail("remote_subnets", "expected a protocol that local_subnets has too")
         for network in local:
             if inside.gateway is None and not network.overlaps(inside.address.network):
-                self._warn(
-                    network,
-                    table,
+                table.warn(
                     "local_subnets",
                     f"{network} is not on {inside.address.network}, and [inside] has no gateway to reach it by",
+                    network,
                 )
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
@@ -108,35 +92,24 @@ class TunnelReader:
             )
         first = self._first.setdefault(tunnel.peer_name or tunnel.peer, tunnel)
         if first.ike.offers != tunnel.ike.offers:
-            self._warn(
-                first.ike,
-                table,
-                "ike",
-                f"tunnel {first.name} has this peer too, and its proposals may be chosen for both",
+            table.warn(
+                "ike", f"tunnel {first.name} has this peer too, and its proposals may be chosen for both", first.ike
             )
 
-    def _read_traffic(self, table: Table) -> _Traffic:
-        action, reached = endpoints.read_path(table, self.endpoints)
-        local, remote = table["local_subnets"], table["remote_subnets"]
-        return _Traffic(local, remote, action, reached, functions.read_chain(table, action, self.functions))
-
-    def _backups_traffic(self, table: Table, first: Tunnel) -> _Traffic:
+    def _read_shared_keys(self, table: Table, primary: Tunnel | None) -> dict[str, object]:
         """A backup may repeat its primary's values for these keys, but may not give different ones."""
-        traffic = _Traffic(first.local_subnets, first.remote_subnets, first.action, first.endpoints, first.chain)
-        comparable: dict[str, Callable[[Any], object]] = {
-            "local_subnets": set,
-            "remote_subnets": set,
-            "action": str,
-            "endpoints": lambda names: {*map(str.lower, names)},
-            "chain": lambda names: [*map(str.lower, names)],
-        }
-        for key, form in comparable.items():
-            if key in table and form(table[key]) != form(getattr(first, key)):
-                table.fail(key, f"a backup has that of tunnel {first.name}; leave it out")
-        return traffic
+        if primary:
+            for key, form in SHARED_KEYS.items():
+                if key in table and form(table[key]) != form(getattr(primary, key)):
+                    table.fail(key, f"a backup has that of tunnel {primary.name}; leave it out")
+            return {key: getattr(primary, key) for key in SHARED_KEYS}
+        action, reached = endpoints.read_path(table, self.endpoints)
+        subnets = {key: table[key] for key in ("local_subnets", "remote_subnets")}
+        chain = functions.read_chain(table, action, self.functions)
+        return subnets | {"action": action, "endpoints": reached, "chain": chain}
 
     def read(self, name: str, table: Table, backed_up: Tunnel | None = None) -> Tunnel:
-        traffic = self._backups_traffic(table, backed_up) if backed_up else self._read_traffic(table)
+        shared = self._read_shared_keys(table, backed_up)
         peer = table["peer"]
         own = self.credential_reader.read(table)
         if peer is None and "remote_id" not in table:
@@ -151,29 +124,24 @@ class TunnelReader:
             peer_name=peer if isinstance(peer, str) else "",
             id_follows_peer=isinstance(peer, str) and "remote_id" not in table,
             backup_for=backed_up.name if backed_up else "",
-            local_subnets=traffic.local,
-            remote_subnets=traffic.remote,
             local_id=self._local_id(table, own),
             remote_id=table.get("remote_id", default_remote_id),
             credentials=own,
             ike=self._proposals(table, "ike", None),
             esp=self._proposals(table, "esp", table["pfs"]),
             start=table["start"] if peer else table.get("start", "respond"),
-            action=traffic.action,
-            endpoints=traffic.endpoints,
-            chain=traffic.chain,
+            **shared,
         )
         if peer is None and tunnel.start != "respond":
             table.fail("start", "expected respond, since the peer has no address to call")
         self._check_routes(table, tunnel)
         self._compare(table, tunnel)
         if proposals.groups_of(tunnel.esp).isdisjoint({0, *proposals.groups_of(tunnel.ike)}):
-            self._warn(
-                tunnel.esp,
-                table,
+            table.warn(
                 "esp",
                 "its PFS group is none of IKE's, which many peers insist on; that shows only at the first rekey, "
                 "so try one with `enclavegw rekey`",
+                tunnel.esp,
             )
         self.hops.add(table, tunnel)
         if tunnel.local_id == tunnel.remote_id:
