@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from enclavegw import say
@@ -18,7 +18,8 @@ def coloured(text: str, colour: str) -> str:
     return text if plain else f"\033[{COLOURS[colour]}m{text}\033[0m"
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
+    """With the headings "keys", each row is a dictionary of its cells by heading."""
     from tabulate import tabulate  # only some commands need it, and it is slow to load
 
     return tabulate(rows, headings, "plain", disable_numparse=True)

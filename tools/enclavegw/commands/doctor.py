@@ -35,10 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
         interfaces = sides(host) | tenant_sides(host)
     findings, rows = list(Doctor(installation, interfaces).examine()), []
     for one in findings:
-        rows += [
-            [coloured(one.level, COLOURS[one.level]), one.subject, one.text],
-            *([["", "", f"cure: {one.cure}"]] if one.cure else []),
-        ]
+        rows.append([coloured(one.level, COLOURS[one.level]), one.subject, one.text])
+        if one.cure:
+            rows.append(["", "", f"cure: {one.cure}"])
     print(table((), rows), flush=True)
     if errors := [one.subject for one in findings if one.level == "error"]:
         raise Failure(f"a gateway would not work; see {', '.join(dict.fromkeys(errors))}")

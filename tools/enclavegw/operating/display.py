@@ -2,26 +2,13 @@
 
 import time
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 from enclavegw import one_line
 from enclavegw.terminal import coloured, duration, size, table
 
 COLOURS = {"up": "green", "connecting": "yellow", "real": "green", "simulated": "yellow"}
-TUNNEL_HEADINGS = (
-    "TUNNEL",
-    "STATE",
-    "PEER",
-    "SUITE",
-    "AGE",
-    "REKEY",
-    "MTU",
-    "IN",
-    "OUT",
-    "DROPS",
-    "ENCLAVE",
-    "LAST ERROR",
-)
 
 
 def _coloured_state(word: str) -> str:
@@ -42,79 +29,83 @@ def _error(row: dict[str, Any]) -> str:
     return f"{duration(time.time() - row['last_error_time'])} ago: {one_line(row['last_error'], 1000)}"
 
 
-def _tunnel(one: dict[str, Any]) -> list[str]:
-    return [
-        *(
-            title(one),
-            _coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
-            one["peer"],
-            _or_dash(one["esp_suite"]),
-        ),
-        *(_or_dash(one["age"], duration), _or_dash(one["next_rekey"], duration), _or_dash(one["mtu"])),
-        *(size(one["in"]["bytes"]), size(one["out"]["bytes"]), str(one["in"]["drops"] + one["out"]["drops"])),
-        *(_coloured_state(one["enclave"]), _error(one)),
-    ]
+def _tunnel(one: dict[str, Any]) -> dict[str, str]:
+    return {
+        "TUNNEL": title(one),
+        "STATE": _coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
+        "PEER": one["peer"],
+        "SUITE": _or_dash(one["esp_suite"]),
+        "AGE": _or_dash(one["age"], duration),
+        "REKEY": _or_dash(one["next_rekey"], duration),
+        "MTU": _or_dash(one["mtu"]),
+        "IN": size(one["in"]["bytes"]),
+        "OUT": size(one["out"]["bytes"]),
+        "DROPS": str(one["in"]["drops"] + one["out"]["drops"]),
+        "ENCLAVE": _coloured_state(one["enclave"]),
+        "LAST ERROR": _error(one),
+    }
 
 
-def _manual_sa(sa: dict[str, Any]) -> list[str]:
-    return [
-        *(f"{sa['element']} {sa['spi']:#x}", sa["direction"], sa["state"], sa["remote"], sa["suite"]),
-        *(str(sa["inner_mtu"]), size(sa["bytes"]), str(sa["drops"])),
-    ]
+def _endpoint(one: dict[str, Any]) -> dict[str, str]:
+    state = _coloured_state(one["state"])
+    return {"ENDPOINT": title(one), "STATE": state, "ADDRESS": one["address"], "LAST ERROR": _error(one)}
 
 
-def _client(one: dict[str, Any]) -> list[str]:
+def _client(one: dict[str, Any]) -> dict[str, str]:
     version = str(one["version"] or "none") if one["version"] or one["newest_version"] else "-"
     if one["version"] < one["newest_version"]:
-        version += (
-            " (old" + ("" if one["blocked_in"] is None else f", {duration(one['blocked_in'])} of grace") + ")"
-        )
-    return [
-        *(
-            one["id"],
-            _coloured_state(one["state"]),
-            title(one | {"name": one["application"]}),
-            one_line(one["token"]) or "-",
-        ),
-        *(one["address"], one["peer"], version, duration(one["expires_in"])),
-    ]
+        version += " (old)" if one["blocked_in"] is None else f" (old, {duration(one['blocked_in'])} of grace)"
+    return {
+        "CLIENT": one["id"],
+        "STATE": _coloured_state(one["state"]),
+        "APPLICATION": title(one | {"name": one["application"]}),
+        "TOKEN": one_line(one["token"]) or "-",
+        "ADDRESS": one["address"],
+        "PEER": one["peer"],
+        "VERSION": version,
+        "LEASE": duration(one["expires_in"]),
+    }
+
+
+def _manual_sa(sa: dict[str, Any]) -> dict[str, str]:
+    return {
+        "MANUAL SA": f"{sa['element']} {sa['spi']:#x}",
+        "WAY": sa["direction"],
+        "STATE": sa["state"],
+        "PEER": sa["remote"],
+        "SUITE": sa["suite"],
+        "MTU": str(sa["inner_mtu"]),
+        "TRAFFIC": size(sa["bytes"]),
+        "DROPS": str(sa["drops"]),
+    }
+
+
+def _function(one: dict[str, Any]) -> dict[str, str]:
+    return {
+        "FUNCTION": one["name"],
+        "STATE": _coloured_state(one["state"]),
+        "RULES": one_line(one["title"] or "-"),
+        "VERSION": str(one["version"] or "-"),
+        "PASSED": str(one["packets"]),
+        "ENCLAVE": _coloured_state(one["enclave"]),
+    }
+
+
+def _drops(element: str, reasons: dict[str, int]) -> dict[str, str]:
+    return {"ELEMENT": element, "DROPPED": ", ".join(f"{reason} {count}" for reason, count in reasons.items())}
 
 
 def to_text(status: dict[str, Any]) -> str:
-    endpoints = [
-        [title(one), _coloured_state(one["state"]), one["address"], _error(one)] for one in status["endpoints"]
-    ]
-    functions = [
-        [
-            one["name"],
-            _coloured_state(one["state"]),
-            one_line(one["title"] or "-"),
-            str(one["version"] or "-"),
-            str(one["packets"]),
-            _coloured_state(one["enclave"]),
-        ]
-        for one in status["functions"]
-    ]
-    drops = [
-        [element, ", ".join(f"{reason} {count}" for reason, count in reasons.items())]
-        for element, reasons in status["drops"].items()
-    ]
     tables = (
-        (TUNNEL_HEADINGS, list(map(_tunnel, status["tunnels"]))),
-        (("ENDPOINT", "STATE", "ADDRESS", "LAST ERROR"), endpoints),
-        (
-            ("CLIENT", "STATE", "APPLICATION", "TOKEN", "ADDRESS", "PEER", "VERSION", "LEASE"),
-            list(map(_client, status["clients"])),
-        ),
-        (
-            ("MANUAL SA", "WAY", "STATE", "PEER", "SUITE", "MTU", "TRAFFIC", "DROPS"),
-            list(map(_manual_sa, status["manual_sas"])),
-        ),
-        (("FUNCTION", "STATE", "RULES", "VERSION", "PASSED", "ENCLAVE"), functions),
-        (("ELEMENT", "DROPPED"), drops),
+        map(_tunnel, status["tunnels"]),
+        map(_endpoint, status["endpoints"]),
+        map(_client, status["clients"]),
+        map(_manual_sa, status["manual_sas"]),
+        map(_function, status["functions"]),
+        starmap(_drops, status["drops"].items()),
     )
     notes = [coloured(one_line(problem), "red") for problem in status["problems"]]
     if simulated := sorted({one["backend"] for one in status["enclaves"] if one["enclave"] == "simulated"}):
         notes.append(f"backend {', '.join(simulated)} is simulated: the host can read keys and plaintext")
-    parts = [*(table(headings, rows) for headings, rows in tables if rows), "\n".join(notes)]
+    parts = [*(table("keys", rows) for rows in map(list, tables) if rows), "\n".join(notes)]
     return "\n\n".join(filter(None, parts)) or "there are no tunnels"

@@ -4,10 +4,11 @@ import socket
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
-from typing import Any
+from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -44,54 +45,37 @@ TRAFFIC = {
 }
 
 
-def _labels(row: dict[str, Any]) -> list[str]:
-    return [row["tenant"] or "", row["name"]]
+def _family(kind: Any, name: str, description: str, labels: list[str], samples: Mapping[Any, Any]) -> Metric:
+    """`samples` has each value by the values of its labels. A value of None is left out."""
+    family = kind(f"enclavegw_{name}", description, labels=labels)
+    for its_labels, value in samples.items():
+        if value is not None:
+            family.add_metric(its_labels, value)
+    return cast(Metric, family)
+
+
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
 
 
 def families(status: dict[str, Any] | None) -> Iterator[Metric]:
-    healthy = status is not None and not status["problems"]
-    yield GaugeMetricFamily(
-        "enclavegw_healthy",
-        "Whether router and agent are running, paired and provisioned, with every link up.",
-        healthy,
-    )
+    description = "Whether router and agent are running, paired and provisioned, with every link up."
+    yield GaugeMetricFamily("enclavegw_healthy", description, status is not None and not status["problems"])
     if status is None:
         return
-    names = ["tenant", "tunnel"]
+    labels, tunnels = ["tenant", "tunnel"], {(it["tenant"] or "", it["name"]): it for it in status["tunnels"]}
     for name, (description, value_of) in TUNNEL_GAUGES.items():
-        gauge = GaugeMetricFamily(f"enclavegw_tunnel_{name}", description, labels=names)
-        for tunnel in status["tunnels"]:
-            if (value := value_of(tunnel)) is not None:
-                gauge.add_metric(_labels(tunnel), value)
-        yield gauge
+        yield _gauge(f"tunnel_{name}", description, labels, {key: value_of(it) for key, it in tunnels.items()})
     for name, description in TUNNEL_COUNTERS.items():
-        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", description, labels=names)
-        for tunnel in status["tunnels"]:
-            counter.add_metric(_labels(tunnel), tunnel[name])
-        yield counter
+        yield _counter(f"tunnel_{name}", description, labels, {key: it[name] for key, it in tunnels.items()})
     for name, description in TRAFFIC.items():
-        counter = CounterMetricFamily(f"enclavegw_tunnel_{name}", description, labels=[*names, "direction"])
-        for tunnel in status["tunnels"]:
-            for direction in ("in", "out"):
-                counter.add_metric([*_labels(tunnel), direction], tunnel[direction][name])
-        yield counter
-    gauge = GaugeMetricFamily("enclavegw_endpoint_up", "Whether it is linked.", labels=["tenant", "endpoint"])
-    for endpoint in status["endpoints"]:
-        gauge.add_metric(_labels(endpoint), endpoint["state"] == "up")
-    yield gauge
-    gauge = GaugeMetricFamily("enclavegw_clients", "With a lease.", labels=["tenant", "application", "state"])
-    for labels, count in Counter(
-        (it["tenant"], it["application"], it["state"]) for it in status["clients"]
-    ).items():
-        gauge.add_metric(labels, count)
-    yield gauge
-    counter = CounterMetricFamily(
-        "enclavegw_element_drops", "Packets that an element dropped.", labels=["element", "reason"]
-    )
-    for element, reasons in status["drops"].items():
-        for reason, count in reasons.items():
-            counter.add_metric([element, reason], count)
-    yield counter
+        traffic = {(*key, way): it[way][name] for key, it in tunnels.items() for way in ("in", "out")}
+        yield _counter(f"tunnel_{name}", description, [*labels, "direction"], traffic)
+    endpoints = {(it["tenant"] or "", it["name"]): it["state"] == "up" for it in status["endpoints"]}
+    yield _gauge("endpoint_up", "Whether it is linked.", ["tenant", "endpoint"], endpoints)
+    clients = Counter((it["tenant"], it["application"], it["state"]) for it in status["clients"])
+    yield _gauge("clients", "With a lease.", ["tenant", "application", "state"], clients)
+    drops = {(element, reason): its[reason] for element, its in status["drops"].items() for reason in its}
+    yield _counter("element_drops", "Packets that an element dropped.", ["element", "reason"], drops)
 
 
 class Page:
