@@ -48,6 +48,11 @@ def say(text: str) -> None:
         sys.stderr.flush()
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
 def one_line(text: object, most: int = 300) -> str:
     """Makes untrusted text safe to print: it can neither control a terminal nor forge a line of a log."""
     line = "".join(letter if letter.isprintable() else "?" for letter in " ".join(str(text).split()))

@@ -2,7 +2,7 @@
 
 import hmac
 
-NAME, VERSION = "enclavegw admission", 1
+GREETING = {"protocol": "enclavegw admission", "version": "1"}
 ADMIT_SECONDS, FETCH_SECONDS = 30.0, 120.0  # for a whole connection
 MAX_MESSAGES = 16  # that the service has for an enclave, in one connection
 MAX_LINE_BYTES = 2 << 20  # from a client: a quote, or a report

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, say
+from enclavegw import Failure, warn
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
@@ -240,11 +240,11 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
     if not kernel_flags(side) & IFF_UP:
         raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
     if not kernel_flags(side) & IFF_RUNNING:
-        say(f"warning: {side.interface} has no link")
+        warn(f"{side.interface} has no link")
     if mtu(side) > (limit := kernel_mtu(side) or 0):
         raise Failure(f"{name}.mtu: expected at most {limit}, which is the MTU of {side.interface}")
     if not shared and kernel_has_address(side.address.ip):
-        say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
+        warn(f"the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
 def _claimed_name(side: Side, root: Path) -> str | None:

@@ -70,8 +70,9 @@ def settings(plan: Plan) -> str:
     return json.dumps(content, indent=2) + "\n"
 
 
-def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
+def write(plan: Plan, folder: Path) -> list[Path]:
     """Each file is replaced whole, or not at all."""
+    texts = {GRAPH: graph(plan), SETTINGS: settings(plan)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
@@ -80,7 +81,3 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise Failure(f"cannot write in {folder}: {cause}") from None
     return [folder / name for name in texts]
-
-
-def write(plan: Plan, folder: Path) -> list[Path]:
-    return write_files(folder, {GRAPH: graph(plan), SETTINGS: settings(plan)})

@@ -9,7 +9,7 @@ from typing import Any
 from enclavegw import Failure
 from enclavegw.wire.codec import encode
 
-NAME, VERSION = "enclavegw provisioning", 1
+GREETING = {"protocol": "enclavegw provisioning", "version": "1"}
 LOGIN_LABEL = b"enclavegw provisioning login"
 TOKEN_LABEL = b"enclavegw endpoint token"
 

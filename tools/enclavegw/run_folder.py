@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enclavegw import Failure, as_failure, say
+from enclavegw import Failure, as_failure, warn
 
 SYSTEM_FOLDER = Path("/run/enclavegw")
 ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
@@ -69,7 +69,7 @@ def restore(folder: Path) -> None:
         with as_failure(OSError, f"{folder} has been removed, and cannot be made again: "):
             old, _locks[folder] = _locks[folder], _make_and_lock(folder, "enclavegw")
         os.close(old)
-        say(f"warning: {folder} had been removed; it is made anew")
+        warn(f"{folder} had been removed; it is made anew")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Code, Failure, admission_protocol, one_line, say
+from enclavegw import Code, Failure, admission_protocol, one_line, warn
 from enclavegw.admission.config_cache import CachedConfig, ConfigCache
 from enclavegw.port_protocol import binary
 from enclavegw.site import stages
@@ -126,7 +126,7 @@ class Admitter:
                     self._policy = self._read()
                 except Failure as failure:
                     if (last_error := str(failure)) != self._last_error:
-                        say(f"warning: nobody is admitted until this is mended: {last_error}")
+                        warn(f"nobody is admitted until this is mended: {last_error}")
                 self._last_error, self._read_at = last_error, time.monotonic()
             if self._last_error:
                 raise Failure("not ready: its site file has a mistake", Code.NOT_READY)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Code, Failure, files, say
+from enclavegw import Code, Failure, files, warn
 from enclavegw.port_protocol import to_line
 from enclavegw.tenant import configuration
 
@@ -32,7 +32,7 @@ class ConfigCache:
             except FileNotFoundError:
                 return CachedConfig(to_line({}), 0)
             except (OSError, ValueError) as error:
-                say(f"warning: {error}")
+                warn(str(error))
                 raise Failure("not ready: it cannot read the configuration", Code.NOT_READY) from None
             return self._entries[path][1]
 
@@ -41,5 +41,5 @@ class ConfigCache:
         with suppress(ValueError):
             version = configuration.read(content, self._tenant, title).version
         if version is None:
-            say(f"warning: {path} is damaged, or another application's; move it away, and run `enclavegw publish`")
+            warn(f"{path} is damaged, or another application's; move it away, and run `enclavegw publish`")
         return CachedConfig(to_line({"configuration": base64.b64encode(content).decode()}), version)

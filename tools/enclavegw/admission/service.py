@@ -43,11 +43,7 @@ class AdmissionService(LineServer):
             return answer
 
         connection.allow(REQUEST_SECONDS)
-        greeting = {
-            "protocol": admission_protocol.NAME,
-            "version": str(admission_protocol.VERSION),
-            "tenant": self._admitter.tenant.hex(),
-        }
+        greeting = admission_protocol.GREETING | {"tenant": self._admitter.tenant.hex()}
         request = call_client(greeting | {"gateway": str(self._admitter.policy().clients.gateway)})
         kind = request.get("request")
         connection.allow(

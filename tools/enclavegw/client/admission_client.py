@@ -11,7 +11,7 @@ from ipaddress import IPv4Address
 
 from enclavegw import Code, Failure, admission_protocol, as_failure, one_line, values
 from enclavegw.port_protocol import Lines, binary
-from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.site.model import Stage
 from enclavegw.tenant import configuration
 from enclavegw.tenant.channel import owner_in
@@ -59,10 +59,7 @@ class AdmissionClient:
             greeting = lines.receive()
         except Failure:
             greeting = {}
-        if (self._checked(greeting).get("protocol"), greeting.get("version")) != (
-            admission_protocol.NAME,
-            str(admission_protocol.VERSION),
-        ):
+        if not admission_protocol.GREETING.items() <= self._checked(greeting).items():
             raise Failure(f"{self._port} is not an admission service of this release")
         if (tenant := binary(greeting, "tenant", 32)) != self._tenant:
             raise Failure(
@@ -99,7 +96,7 @@ class AdmissionClient:
         with self._connect():
             pass
 
-    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admission:
+    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoter | None) -> Admission:
         def answer(message: bytes) -> dict[str, str]:
             if message.startswith((MessageType.PROOF, MessageType.RECORD)):
                 return {"message": to_enclave(message).hex()}

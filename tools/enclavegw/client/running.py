@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, iproute, one_line, run_folder, say
+from enclavegw import Failure, iproute, one_line, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
 from enclavegw.control import HandlerError, RouterControl
@@ -224,7 +224,7 @@ class RunningClient:
             if self._admission is None and not isinstance(failure, Unreachable):
                 raise
             if self._last_error != str(failure):
-                say(f"warning: {one_line(failure)}; trying on")
+                warn(f"{one_line(failure)}; trying on")
             self._last_error, self._retry_at = str(failure), time.monotonic() + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
 

@@ -3,10 +3,10 @@
 import argparse
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -16,7 +16,7 @@ from enclavegw.commands.tenant import add_key, read_key
 from enclavegw.site import functions, stages
 from enclavegw.site.reader import read_tenant
 from enclavegw.tenant import keys, reports
-from enclavegw.tenant.remote import Remote
+from enclavegw.tenant.remote import Remote, logged_in
 from enclavegw.tenant.rule_set import derive
 
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
@@ -25,12 +25,7 @@ the enclaves encrypted, and only the tenant's key opens them. It asks all the st
 POLL_INTERVAL = 1.0  # seconds
 REQUEST_INTERVAL = 0.05  # which keeps within a port's limit
 
-
-class _Reporter(Protocol):
-    def report(self, stage: str, request_bytes: bytes, /) -> bytes: ...
-
-
-Connect = Callable[[], AbstractContextManager[_Reporter]]
+Connect = Callable[[], AbstractContextManager[Remote | standalone_function.Local]]
 
 
 @dataclass
@@ -78,15 +73,8 @@ def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> t
     ]
     if not sources:
         raise Failure(f"no tunnel of {arguments.site} has a chain with {arguments.function or 'any function'}")
-
-    @contextmanager
-    def connect() -> Iterator[Remote]:
-        assert host.provisioning is not None
-        with closing(Remote(host.provisioning.address, tenant.public_key)) as remote:
-            remote.log_in(key)
-            yield remote
-
-    return sources, connect
+    assert host.provisioning is not None
+    return sources, partial(logged_in, host.provisioning.address, key)
 
 
 def _print(source: _Source, connect: Connect, counters: bool) -> None:
@@ -113,7 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
     connect: Connect
     if arguments.element or arguments.remote:
         sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]
-        connect = lambda: standalone_function.connect(arguments, key)  # noqa: E731
+        connect = partial(standalone_function.connect, arguments, key)
     else:
         sources, connect = _sources_of_site(arguments, key)
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):

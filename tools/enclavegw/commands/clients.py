@@ -5,7 +5,7 @@ import signal
 from contextlib import closing, suppress
 from functools import partial
 
-from enclavegw import Failure, as_failure, iproute, one_line, say, values
+from enclavegw import Failure, as_failure, iproute, one_line, say, values, warn
 from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
@@ -112,7 +112,7 @@ def admit(arguments: argparse.Namespace) -> None:
     admitter = Admitter(arguments.site, read_key(arguments), trust_reader(arguments))
     clients = admitter.policy().clients
     if not (arguments.accept_simulated or arguments.collateral or arguments.pccs):
-        say("warning: with none of --collateral, --pccs and --accept-simulated, it can admit nobody")
+        warn("with none of --collateral, --pccs and --accept-simulated, it can admit nobody")
     if clients.admission is None:
         raise Failure(f'{arguments.site}: expected where to listen, as admission = "192.0.2.10" under [clients]')
     with closing(AdmissionService(clients.admission, admitter)) as service, suppress(KeyboardInterrupt):

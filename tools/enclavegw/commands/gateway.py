@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, devices, generate, say
+from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.request_socket import RequestServer, send_request
@@ -55,8 +55,7 @@ def register(commands: options.Commands) -> None:
 def _load(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> generate.Plan:
     with progress(f"reading {path}"):
         plan = generate.read_plan(path, lookup_timeout)
-    for warning in generate.warnings_of(plan):
-        say(f"warning: {warning}")
+    warn(*generate.warnings_of(plan))
     return plan
 
 
@@ -82,14 +81,14 @@ def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
     from enclavegw.operating import metrics  # its library is slow to load
 
     try:
-        page = metrics.Page(partial(gather, GatewayClient.at(supervisor.folder)))
+        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)))
         supervisor.enter_context(metrics.serving(listen, page))
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
         problem = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
         if listen is not DEFAULT_METRICS:
             raise Failure(problem) from None
-        say(f"warning: {problem}")
+        warn(problem)
 
 
 def up(arguments: argparse.Namespace) -> None:
@@ -104,7 +103,7 @@ def up(arguments: argparse.Namespace) -> None:
         say("playing the operator alone: tunnels and credentials come from the tenants")
     options.warn_of_simulation(backend)
     if host.workers >= (cores := len(os.sched_getaffinity(0))):
-        say(f"warning: router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
+        warn(f"router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
 
     with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from enclavegw import run_folder, say
+from enclavegw import run_folder, warn
 from enclavegw.installation import BACKENDS, DRIVERS, Driver, Installation
 from enclavegw.operating.gateway_client import GatewayClient
 
@@ -103,7 +103,7 @@ def add_gateway_location(parser: argparse.ArgumentParser, with_socket: bool = Fa
 
 def gateway_client(arguments: argparse.Namespace) -> GatewayClient:
     beside = arguments.socket.parent if arguments.socket else None
-    return GatewayClient.at(run_folder.find(arguments.run_dir or beside), arguments.socket)
+    return GatewayClient(run_folder.find(arguments.run_dir or beside), arguments.socket)
 
 
 def state_folder(arguments: argparse.Namespace) -> Path:
@@ -113,4 +113,4 @@ def state_folder(arguments: argparse.Namespace) -> Path:
 
 def warn_of_simulation(backend: str) -> None:
     if backend != "sgx":
-        say(f"warning: backend {backend} is a simulation, and protects nothing from this host")
+        warn(f"backend {backend} is a simulation, and protects nothing from this host")

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, rules, say, values
+from enclavegw import Failure, rules, say, values, warn
 from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
 from enclavegw.installation import BACKENDS
@@ -105,8 +105,7 @@ def register(commands: options.Commands) -> None:
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = rules.compile_file(arguments.file, arguments.kind, dict(arguments.var))
-    for warning in compiled.warnings:
-        say(f"warning: {warning}")
+    warn(*compiled.warnings)
     return kind, compiled
 
 
@@ -143,7 +142,7 @@ def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = _compile(arguments)
     _check_strict(arguments, compiled)
     if compiled.skipped:
-        say(f"warning: {len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
+        warn(f"{len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
     return kind, compiled
 
 

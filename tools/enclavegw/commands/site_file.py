@@ -6,7 +6,7 @@ import re
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, as_failure, generate, one_line, say
+from enclavegw import Failure, as_failure, generate, one_line, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.requests import GRAPH_UNCHECKED
@@ -79,11 +79,6 @@ def register(commands: options.Commands) -> None:
     options.add_flag(parser, "--no-secret", "leave the pre-shared key out")
 
 
-def _warn(warnings: tuple[str, ...]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}")
-
-
 def _interface(side: dict[str, object], default: str) -> IPv4Interface:
     """Uses the default for a bad address, which is reported later with the file's other mistakes."""
     try:
@@ -112,7 +107,7 @@ def init(arguments: argparse.Namespace) -> None:
         f"tunnel.{name}": tunnel,
     }
     text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
-    _warn(writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
+    warn(*writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
     print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
     if samples := [
         key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None
@@ -137,7 +132,7 @@ def check(arguments: argparse.Namespace) -> None:
     else:
         for name, table in tables.items():
             print(f"[{name}]", *(f"  {key:16} {value}" for key, value in table.items()), sep="\n", flush=True)
-    _warn(warnings)
+    warn(*warnings)
     if warnings and arguments.strict:
         raise Failure(f"{arguments.site} has warnings")
     say(f"{arguments.site} is valid" + (GRAPH_UNCHECKED if graph else ""))
@@ -170,7 +165,7 @@ def import_(arguments: argparse.Namespace) -> None:
         tables[f"tunnel.{name}"] = tunnel | {"psk_file": f"{name}.psk" if name in found.shared_keys else None}
     remarks = [f"Imported from {arguments.conf}.", *guess, *(["", "Not carried over:", *notes] if notes else [])]
     secrets = {f"{name}.psk": f"{key}\n" for name, key in found.shared_keys.items()}
-    _warn(writing.create(arguments.out, writing.to_text(remarks, tables), secrets))
+    warn(*writing.create(arguments.out, writing.to_text(remarks, tables), secrets))
     print(f"wrote {arguments.out}, with {', '.join(found.tunnels)}", *guess, sep="\n")
 
 

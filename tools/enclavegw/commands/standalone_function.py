@@ -1,8 +1,7 @@
 """The tenant's two ways to reach a standalone function: this host's router, or the port of `rules serve`."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -13,7 +12,7 @@ from enclavegw.provisioning.quoting import Quoter, exchange_quoted, quoter_for
 from enclavegw.provisioning.standalone_function import StandaloneFunction
 from enclavegw.tenant.channel import Reply
 from enclavegw.tenant.keys import raw
-from enclavegw.tenant.remote import Remote
+from enclavegw.tenant.remote import Remote, logged_in
 from enclavegw.wire.channel import MessageType
 
 
@@ -37,21 +36,16 @@ def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[Standalo
     return StandaloneFunction(gateway_client.router, arguments.element, tenant), quoter_for(backend)
 
 
-class _Local:
+class Local:
     def __init__(self, function: StandaloneFunction, quoter: Quoter | None) -> None:
         self._function, self._quoter, self.report = function, quoter, function.report
 
     def exchange(self, message: bytes) -> Reply:
-        return exchange_quoted(
-            self._function.exchange, message, self._quoter if message.startswith(MessageType.HELLO) else None
-        )
+        quoter = self._quoter if message.startswith(MessageType.HELLO) else None
+        return exchange_quoted(self._function.exchange, message, quoter)
 
 
-@contextmanager
-def connect(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> Iterator[Remote | _Local]:
+def connect(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> AbstractContextManager[Remote | Local]:
     if arguments.element:
-        yield _Local(*on_this_host(arguments, raw(key.public_key())))
-        return
-    with closing(Remote(arguments.remote, raw(key.public_key()))) as remote:
-        remote.log_in(key)
-        yield remote
+        return nullcontext(Local(*on_this_host(arguments, raw(key.public_key()))))
+    return logged_in(arguments.remote, key)

@@ -2,11 +2,10 @@
 
 import argparse
 import re
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from enclavegw import Failure, as_failure, files
+from enclavegw import Failure, as_failure, files, warn
 from enclavegw.commands import options
 from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
 
@@ -54,18 +53,12 @@ def add_quote_options(parser: argparse.ArgumentParser) -> None:
 
 def quote_rules(arguments: argparse.Namespace) -> QuoteRules:
     if arguments.root_ca:
-        print(
-            f"enclavegw: warning: trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
-            "so a quote does not prove that an enclave runs on SGX",
-            file=sys.stderr,
+        warn(
+            f"trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
+            "so a quote does not prove that an enclave runs on SGX"
         )
-    return QuoteRules(
-        collateral=arguments.collateral,
-        pccs=arguments.pccs,
-        at=arguments.at,
-        statuses=tuple(arguments.accept_status),
-        root=arguments.root_ca,
-    )
+    statuses = tuple(arguments.accept_status)
+    return QuoteRules(arguments.collateral, arguments.pccs, arguments.at, statuses, arguments.root_ca)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from enclavegw import Failure, devices, generate, say
+from enclavegw import Failure, devices, generate, warn
 from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
@@ -105,7 +105,7 @@ class GatewayProcesses:
         for name, side in self._sides.items():
             now = devices.identity(side)
             if now is None and self._interfaces[name] is not None:
-                say(f"warning: {side.interface} has gone, and the {name} carries nothing until it is back")
+                warn(f"{side.interface} has gone, and the {name} carries nothing until it is back")
                 self._interfaces[name] = None
             elif now != self._interfaces[name] and devices.kernel_flags(side) & devices.IFF_UP:
                 with self._changing:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, one_line, say
+from enclavegw import Failure, one_line, say, warn
 from enclavegw.guard import firewall, lock_socket, netlink, record, routing
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
@@ -75,7 +75,7 @@ class GuardManager(ExitStack, ABC):
                 self._last_error = ""
             except (Failure, OSError) as failure:
                 if self._last_error != str(failure):
-                    say(f"warning: cannot keep the guard up to date: {one_line(failure)}")
+                    warn(f"cannot keep the guard up to date: {one_line(failure)}")
                 self._last_error = str(failure)
 
     def _reconcile(self, firewall_events: netlink.Events, routing_events: netlink.Events) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from enclavegw import Failure
@@ -17,14 +16,9 @@ class NotRunning(Failure):
     """Nothing listens at the socket."""
 
 
-@dataclass(frozen=True)
 class GatewayClient:
-    folder: Path
-    router_socket: Path
-
-    @classmethod
-    def at(cls, folder: Path, router_socket: Path | None = None) -> "GatewayClient":
-        return cls(folder, router_socket or folder / ROUTER_SOCKET)
+    def __init__(self, folder: Path, router_socket: Path | None = None) -> None:
+        self.folder, self.router_socket = folder, router_socket or folder / ROUTER_SOCKET
 
     @contextmanager
     def explaining_errors(self, what: str, where: Path | None = None) -> Iterator[None]:

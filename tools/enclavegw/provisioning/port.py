@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from enclavegw import Code, Failure, port_protocol
 from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
-from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.tenant.channel import NONCE_SIZE
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
@@ -78,9 +78,7 @@ class ProvisioningPort(LineServer):
     """Serves in the background. `find` gives a tenant's enclave by the tenant's key. `quoting` is None in a
     simulation."""
 
-    def __init__(
-        self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoting | None
-    ) -> None:
+    def __init__(self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoter | None) -> None:
         try:
             listener = listen_tcp(listen.host, listen.number)
         except OSError as error:
@@ -118,8 +116,7 @@ class ProvisioningPort(LineServer):
     def _handle(self, connection: Connection) -> None:
         session, began, requests = _Session(connection), time.monotonic(), 0
         connection.allow(ANONYMOUS_LIMITS.seconds)
-        greeting = {"protocol": port_protocol.NAME, "version": str(port_protocol.VERSION)}
-        connection.send(greeting | {"challenge": session.challenge.hex()})
+        connection.send(port_protocol.GREETING | {"challenge": session.challenge.hex()})
         while (requests := requests + 1) <= _limits(connection).requests:
             request = connection.receive()
             used = time.monotonic() - began

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Protocol
 
 from enclavegw import Code, Failure
 from enclavegw.tenant.channel import Reply
@@ -52,11 +51,6 @@ ERRORS = {  # quote3_error_t, in sgx_ql_lib_common.h
     0xE052: "Intel's SGX runtime cannot be loaded; install Intel's package libsgx-urts",
     0xE065: "the TLS certificate of the PCCS is not trusted",
 }
-
-
-class Quoting(Protocol):
-    def addressee(self) -> bytes: ...
-    def quote(self, report: bytes) -> bytes: ...
 
 
 class Quoter:
@@ -126,7 +120,7 @@ def quoter_for(backend: str) -> Quoter | None:
     return Quoter() if backend == "sgx" else None
 
 
-def exchange_quoted(to_enclave: Callable[[bytes], bytes], message: bytes, quoting: Quoting | None) -> Reply:
+def exchange_quoted(to_enclave: Callable[[bytes], bytes], message: bytes, quoting: Quoter | None) -> Reply:
     """Sends a message whose reply ends with a report. With `quoting`, the enclave addresses that report to the
     quoting enclave, and the reply comes with its quote."""
     if quoting is None:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
-from enclavegw import Code, Failure, one_line, say
+from enclavegw import Code, Failure, one_line, say, warn
 from enclavegw.provisioning.sealed import SealedFile, SealedState
 from enclavegw.site.model import Tenant
 from enclavegw.tenant.channel import owner_in
@@ -129,6 +129,6 @@ class ProvisioningTarget(ABC, Generic[Settings]):
                 if failure.code in (Code.NOT_READY, Code.UNFINISHED):  # the file is not the cause
                     raise
                 self._file.refuse()
-                say(f"warning: {self._file.path} is refused, and kept: {one_line(failure)}")
+                warn(f"{self._file.path} is refused, and kept: {one_line(failure)}")
             self._awaiting_tenant = True
             say(f"{self.title} is waiting for `enclavegw provision`")

@@ -1,10 +1,12 @@
 """The settings in effect, with defaults and without secrets. `check` shows them, and `apply` compares them."""
 
+from operator import attrgetter
+
 from enclavegw import devices, one_line
 from enclavegw.devices import Side
 from enclavegw.site import identities, schema
 from enclavegw.site.declaration import Section
-from enclavegw.site.model import Credentials, Host, Site, Tunnel
+from enclavegw.site.model import Host, Site, Tunnel
 
 Tables = dict[str, dict[str, str]]
 
@@ -81,13 +83,9 @@ def tables_of(plan: Site | Host) -> Tables:
 
 
 def _secrets_of(plan: Site | Host) -> dict[str, object]:
-    def comparable(own: Credentials) -> object:
-        return own.shared_key, own.chain, own.authorities
-
-    return {
-        f"tunnel.{one.name}": comparable(one.credentials)
-        for one in (plan.tunnels if isinstance(plan, Site) else ())
-    }
+    comparable = attrgetter("shared_key", "chain", "authorities")
+    tunnels = plan.tunnels if isinstance(plan, Site) else ()
+    return {f"tunnel.{one.name}": comparable(one.credentials) for one in tunnels}
 
 
 def changes(old: Site | Host, new: Site | Host) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, one_line, run_folder, say
+from enclavegw import Failure, one_line, run_folder, say, warn
 from enclavegw.control import RouterControl
 from enclavegw.installation import Driver
 from enclavegw.router import RouterSetup, router_environment
@@ -71,7 +71,7 @@ class Supervisor(ExitStack):
                         raise
                     pause = INTERVAL_AFTER_FAILURE
                     if last_error != (last_error := str(failure)):
-                        say(f"warning: {one_line(failure)}")
+                        warn(one_line(failure))
                 wait(pause)
         except KeyboardInterrupt:
             say("stopping")

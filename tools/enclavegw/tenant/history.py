@@ -11,7 +11,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import say
+from enclavegw import warn
 from enclavegw.site.model import Site
 from enclavegw.storing import store
 from enclavegw.tenant.rule_set import derive
@@ -78,5 +78,5 @@ class History:
             store(self._path, f"{record}\n".encode())
         except OSError as error:
             if not self._warned:
-                say(f"warning: cannot write {self._path}: {error.strerror}; only the gateway's host has the record")
+                warn(f"cannot write {self._path}: {error.strerror}; only the gateway's host has the record")
             self._warned = True

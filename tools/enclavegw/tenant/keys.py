@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from enclavegw import Failure, as_failure, files, say
+from enclavegw import Failure, as_failure, files, warn
 from enclavegw.site import credentials
 from enclavegw.storing import store
 
@@ -56,5 +56,5 @@ def read_tenant_key(path: Path) -> Ed25519PrivateKey:
     if not isinstance(key, Ed25519PrivateKey):
         raise Failure(f"the tenant's key: expected an Ed25519 key in {str(path)!r}, as `enclavegw keygen` makes")
     if path.stat().st_mode & 0o044:
-        say(f"warning: other users can read {path}; chmod 600 mends that")
+        warn(f"other users can read {path}; chmod 600 mends that")
     return key

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Code, Failure, as_failure, say
+from enclavegw import Code, Failure, as_failure, say, warn
 from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.reader import read_site
@@ -20,6 +20,7 @@ from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.policy import Policy, sign_policy
 from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.tenant.remote import logged_in
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.wire.channel import Role
 
@@ -74,8 +75,7 @@ class Provisioner:
             return channel.attest(partial(remote.exchange, quote=False), target.role).version
 
     def down_tunnels(self) -> list[str]:
-        with self.gateway().connect() as remote:
-            remote.log_in(self._key)
+        with logged_in(self.gateway().port, self._key) as remote:
             return remote.down_tunnels()
 
     def read(self, lookup_timeout: float = peer_names.SHORT_TIMEOUT) -> Site:
@@ -101,7 +101,7 @@ class Provisioner:
         for warning in (*site.warnings, *tokenless, *([SEAL_WARNING] if site.seal else [])):
             if warning not in self._warned:
                 self._warned.add(warning)
-                say(f"warning: {warning}")
+                warn(warning)
         return site
 
     def gateway(self) -> Target:
@@ -121,7 +121,7 @@ class Provisioner:
         self.version_at(self.gateway())
         policy = self.sign(site, site.policy_version or new_version(self.history.version))
         for name in policy.unpublished:
-            say(f"warning: application {name} has changes that its clients get only by `enclavegw publish`")
+            warn(f"application {name} has changes that its clients get only by `enclavegw publish`")
         record = self.history.sign(policy.version, site)
         try:
             self._provision(self.gateway(), policy, settings.for_gateway(site, policy.rule_sets, record))

@@ -2,12 +2,15 @@
 
 import hmac
 import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Code, Failure, one_line, port_protocol
 from enclavegw.port_protocol import binary
 from enclavegw.tenant.channel import Reply
+from enclavegw.tenant.keys import raw
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
 
@@ -28,10 +31,7 @@ class Remote:
         self._lines = port_protocol.Lines(self._socket, MAX_LINE_SIZE)
         try:
             greeting = self._round_trip(None, ANSWER_SECONDS)
-            if (greeting.get("protocol"), greeting.get("version")) != (
-                port_protocol.NAME,
-                str(port_protocol.VERSION),
-            ):
+            if not port_protocol.GREETING.items() <= greeting.items():
                 raise Failure(f"{port} is not a provisioning port of this release")
             self._challenge = binary(greeting, "challenge", 32)
         except Failure:
@@ -46,22 +46,17 @@ class Remote:
         self._settings = settings
         digest = port_protocol.digest_of(settings)
         signature = key.sign(port_protocol.login_text(self._challenge, self._endpoint, digest))
-        return self._request(
-            {"request": "login", "settings_digest": digest.hex(), "signature": signature.hex()}
-        ).get("record", "")
+        answer = self._request("login", settings_digest=digest.hex(), signature=signature.hex())
+        return answer.get("record", "")
 
     def exchange(self, message: bytes, quote: bool = True) -> Reply:
         step = message[:1]
         if step == MessageType.ATTEST:
-            answer = self._request(
-                {"request": "evidence", "nonce": message[1:].hex(), "quote": "yes" if quote else "no"}
-            )
+            answer = self._request("evidence", nonce=message[1:].hex(), quote="yes" if quote else "no")
         elif step == MessageType.RECORD:
-            answer = self._request(
-                {"request": "provision", "message": message.hex(), "settings": self._settings}, RECORD_SECONDS
-            )
+            answer = self._request("provision", RECORD_SECONDS, message=message.hex(), settings=self._settings)
         else:
-            answer = self._request({"request": "provision", "message": message.hex()})
+            answer = self._request("provision", message=message.hex())
         reply = Reply(binary(answer, "message"), binary(answer, "quote") if "quote" in answer else None)
         if self._token and step == MessageType.HELLO:
             expected = hmac.digest(self._token, port_protocol.TOKEN_LABEL + reply.message, "sha256")
@@ -73,13 +68,13 @@ class Remote:
         return reply
 
     def report(self, stage: str, question: bytes) -> bytes:
-        return binary(self._request({"request": "report", "stage": stage, "message": question.hex()}), "message")
+        return binary(self._request("report", stage=stage, message=question.hex()), "message")
 
     def down_tunnels(self) -> list[str]:
-        return self._request({"request": "down"}).get("tunnels", "").split()
+        return self._request("down").get("tunnels", "").split()
 
-    def _request(self, request: dict[str, str], seconds: float = ANSWER_SECONDS) -> dict[str, str]:
-        named = request | {"tenant": self._tenant.hex(), "endpoint": self._endpoint}
+    def _request(self, kind: str, seconds: float = ANSWER_SECONDS, **more: str) -> dict[str, str]:
+        named = {"request": kind, **more, "tenant": self._tenant.hex(), "endpoint": self._endpoint}
         return self._round_trip(named, seconds)
 
     def _round_trip(self, request: dict[str, str] | None, seconds: float) -> dict[str, str]:
@@ -99,3 +94,10 @@ class Remote:
 
     def _unreachable(self, error: Exception) -> Failure:
         return Failure(f"no answer from {self._port}: {getattr(error, 'strerror', None) or error}", Code.NO_ANSWER)
+
+
+@contextmanager
+def logged_in(port: Port, key: Ed25519PrivateKey) -> Iterator[Remote]:
+    with closing(Remote(port, raw(key.public_key()))) as remote:
+        remote.log_in(key)
+        yield remote

@@ -1,6 +1,7 @@
 """Asks PCRE2, if this machine has it, whether an expression compiles."""
 
 import ctypes
+from contextlib import suppress
 from functools import cache
 
 from enclavegw.wire import limits
@@ -11,10 +12,8 @@ PCRE_FIXED = 0x4 | 0x1000 | 0x800 | 0x100000  # as enclaves/function/inspection/
 @cache
 def _load(*names: str) -> ctypes.CDLL | None:
     for name in names:
-        try:
+        with suppress(OSError):
             return ctypes.CDLL(name)
-        except OSError:
-            continue
     return None
 
 
