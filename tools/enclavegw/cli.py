@@ -5,28 +5,15 @@ import os
 import signal
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 
 import argcomplete
 
 from enclavegw import Failure, __version__, log, one_line, say
-from enclavegw.commands import (
-    alerts,
-    clients,
-    completion,
-    demo,
-    doctor,
-    endpoint,
-    gateway,
-    graphs,
-    guard,
-    rules,
-    site_file,
-    tenant,
-    tunnels,
-    verify_quote,
-)
 from enclavegw.commands.examples import EXAMPLES
 
+COMMAND_MODULES = """site_file doctor gateway guard tunnels graphs tenant verify_quote
+    endpoint clients rules alerts demo completion"""  # in the order of --help
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -39,23 +26,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="enclavegw", description="A site-to-site IPsec gateway in SGX enclaves.")
     parser.add_argument("--version", action="version", version=f"enclavegw {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
-    for module in (
-        site_file,
-        doctor,
-        gateway,
-        guard,
-        tunnels,
-        graphs,
-        tenant,
-        verify_quote,
-        endpoint,
-        clients,
-        rules,
-        alerts,
-        demo,
-        completion,
-    ):
-        module.register(commands)
+    for name in COMMAND_MODULES.split():
+        import_module(f"enclavegw.commands.{name}").register(commands)
     for name, one in {"": parser, **commands.choices}.items():
         one.formatter_class = _Formatter
         one.epilog = "examples:" + "".join(f"\n  enclavegw {example}" for example in EXAMPLES[name])

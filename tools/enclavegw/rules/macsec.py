@@ -9,16 +9,8 @@ from typing import Any
 from enclavegw.rules import bridge
 from enclavegw.rules.text import Compiled, Source, Words, on_or_off, output
 from enclavegw.wire import limits
+from enclavegw.wire import rules as wire
 from enclavegw.wire.codec import encode
-from enclavegw.wire.rules import (
-    CHANGED_BIT,
-    ENCRYPTED_BIT,
-    END_STATION_BIT,
-    SCI_BIT,
-    MacsecRules,
-    PortRules,
-    SaRules,
-)
 
 MAX_RECEIVING = 64
 
@@ -56,11 +48,11 @@ ONE_WAY: dict[str, dict[str, Callable[[str], Any]]] = {
 @dataclass
 class _Port:
     plain: bool = False
-    transmit: SaRules | None = None
-    receive: dict[tuple[int, int], SaRules] = field(default_factory=dict)
+    transmit: wire.SaRules | None = None
+    receive: dict[tuple[int, int], wire.SaRules] = field(default_factory=dict)
 
 
-def _read_sa(way: str, words: Words) -> SaRules:
+def _read_sa(way: str, words: Words) -> wire.SaRules:
     parsers = BOTH_WAYS | ONE_WAY[way]
     given = {word: words.take(word, parsers[word]) for word in words.options(*parsers)}
     extended = "salt" in given or "ssci" in given
@@ -75,12 +67,12 @@ def _read_sa(way: str, words: Words) -> SaRules:
         if station and (given.get("send_sci") or given["sci"][6:] != b"\0\1"):
             raise ValueError("end_station: expected no send_sci, and an sci that ends in 0001")
         tci |= (
-            END_STATION_BIT * station
-            | SCI_BIT * given.get("send_sci", not station)
-            | (ENCRYPTED_BIT | CHANGED_BIT) * given.get("encrypt", True)
+            wire.END_STATION_BIT * station
+            | wire.SCI_BIT * given.get("send_sci", not station)
+            | (wire.ENCRYPTED_BIT | wire.CHANGED_BIT) * given.get("encrypt", True)
         )
     salt = int.from_bytes(given.get("salt", b"")) ^ given.get("ssci", 0) << 64
-    return SaRules(
+    return wire.SaRules(
         sci=int.from_bytes(given["sci"]),
         tci=tci,
         key=given["key"],
@@ -121,6 +113,6 @@ def compile_rules(source: Source) -> Compiled:
 
     count = source.each(read, bridge.MAX_STATIONS)
     in_order = [ports.get(number, _Port()) for number in range(max(ports, default=-1) + 1)]
-    records = [PortRules(port.plain, port.transmit, list(port.receive.values())) for port in in_order]
-    body = encode(MacsecRules(switch.record(), records))
+    records = [wire.PortRules(port.plain, port.transmit, list(port.receive.values())) for port in in_order]
+    body = encode(wire.MacsecRules(switch.record(), records))
     return Compiled(body, count, transmit_keys=tuple(transmit_keys), has_keys=True)

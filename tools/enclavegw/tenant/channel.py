@@ -16,24 +16,8 @@ from enclavegw import Failure
 from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave, Verifier
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.policy import Policy
-from enclavegw.wire.channel import (
-    CERTIFICATE_FORMAT,
-    CERTIFICATE_LABEL,
-    CHANNEL_VERSION,
-    PROOF_LABEL,
-    Claims,
-    EnclaveCertificate,
-    EvidenceClaims,
-    Grant,
-    Hello,
-    HelloResponse,
-    MessageType,
-    PublicKey,
-    Receipt,
-    Report,
-    Role,
-    Signed,
-)
+from enclavegw.wire import channel as wire
+from enclavegw.wire.channel import MessageType, Role
 from enclavegw.wire.codec import U16, U32, U64, Reader, encode
 
 NONCE_SIZE = 32
@@ -78,7 +62,7 @@ def _read(message: bytes, message_type: MessageType, role: Role) -> Reader:
 
 def owner_in(hello: bytes) -> tuple[bytes, str]:
     """Returns the tenant and the gateway that a hello claims."""
-    _version, claims = Reader(hello[1:]).get(tuple[U16, Claims])
+    _version, claims = Reader(hello[1:]).get(tuple[U16, wire.Claims])
     return claims.tenant, claims.gateway
 
 
@@ -86,9 +70,9 @@ def attest(exchange: Exchange, role: Role) -> Attestation:
     nonce = secrets.token_bytes(NONCE_SIZE)
     reply = exchange(MessageType.ATTEST + nonce)
     reader = _read(reply.message, MessageType.EVIDENCE, role)
-    claims = reader.get(EvidenceClaims)
+    claims = reader.get(wire.EvidenceClaims)
     data = _report_data(nonce + reply.message[1 : 1 + reader.offset], MessageType.EVIDENCE)
-    evidence = Evidence(role.enclave, claims.protection, reader.get(Report), reply.quote, data)
+    evidence = Evidence(role.enclave, claims.protection, reader.get(wire.Report), reply.quote, data)
     return Attestation(claims.tenant, claims.gateway, claims.serial, evidence)
 
 
@@ -108,21 +92,27 @@ class Channel:
     """A channel to an enclave. No secret and no certificate is sent until its evidence has been verified."""
 
     def __init__(
-        self, exchange: Exchange, key: Ed25519PrivateKey, role: Role, name: str, manifest: Signed, trust: Verifier
+        self,
+        exchange: Exchange,
+        key: Ed25519PrivateKey,
+        role: Role,
+        name: str,
+        manifest: wire.Signed,
+        trust: Verifier,
     ) -> None:
         self._exchange, self._key, self._role, self._name = exchange, key, role, name
         share = X25519PrivateKey.generate()
-        ours = Claims(Role.TENANT, raw(key.public_key()), name, raw(share.public_key()))
-        hello = MessageType.HELLO + encode(Hello(CHANNEL_VERSION, ours, manifest))
+        ours = wire.Claims(Role.TENANT, raw(key.public_key()), name, raw(share.public_key()))
+        hello = MessageType.HELLO + encode(wire.Hello(wire.CHANNEL_VERSION, ours, manifest))
 
         answer = exchange(hello)
         reader = _read(answer.message, MessageType.ANSWER, role)
-        theirs, protection = reader.get(HelloResponse)
+        theirs, protection = reader.get(wire.HelloResponse)
         if (theirs.tenant, theirs.gateway) != (ours.tenant, ours.gateway):
             raise Failure("the enclave's answer is for another tenant or gateway")
         handshake = hello + answer.message[1 : 1 + reader.offset]
         data = _report_data(handshake, MessageType.ANSWER)
-        self.enclave = trust.verify(Evidence(role.enclave, protection, reader.get(Report), answer.quote, data))
+        self.enclave = trust.verify(Evidence(role.enclave, protection, reader.get(wire.Report), answer.quote, data))
 
         transcript = hashlib.sha256(handshake).digest()
         try:
@@ -130,19 +120,18 @@ class Channel:
         except ValueError:
             raise Failure("the enclave's key share is not valid") from None
         self._cipher = AESGCM(hmac.digest(transcript, secret, "sha256"))
-        reply = exchange(MessageType.PROOF + encode(key.sign(PROOF_LABEL + transcript))).message
-        self.enclave_key: bytes = _decrypt(self._cipher, reply, 1).get(PublicKey)  # the enclave keeps it for life
+        reply = exchange(MessageType.PROOF + encode(key.sign(wire.PROOF_LABEL + transcript))).message
+        self.enclave_key: bytes = _decrypt(self._cipher, reply, 1).get(
+            wire.PublicKey
+        )  # the enclave keeps it for life
 
     def deliver(self, endpoint: str, seal: bool, provisions: bytes, version: int) -> None:
         """Sends the enclave its certificate and the provisions. Call it only once, since its nonce is fixed."""
-        certificate = encode(
-            EnclaveCertificate(
-                CERTIFICATE_FORMAT, self._role, self._name, endpoint, self.enclave.measurement, self.enclave_key
-            )
-        )
-        grant = Grant(Signed(certificate, self._key.sign(CERTIFICATE_LABEL + certificate)), seal)
+        subject = self._role, self._name, endpoint, self.enclave.measurement, self.enclave_key
+        certificate = encode(wire.EnclaveCertificate(wire.CERTIFICATE_FORMAT, *subject))
+        grant = wire.Grant(wire.Signed(certificate, self._key.sign(wire.CERTIFICATE_LABEL + certificate)), seal)
         record = self._cipher.encrypt(_nonce(TO_ENCLAVE, 1), encode(grant) + provisions, None)
-        receipt = Reader(self._exchange(MessageType.RECORD + encode(1, U64) + record).message).get(Receipt)
+        receipt = Reader(self._exchange(MessageType.RECORD + encode(1, U64) + record).message).get(wire.Receipt)
         if _decrypt(self._cipher, receipt.reply, 2).rest != encode(version, U64):
             raise Failure("the enclave has put another version of the policy into force")
 

@@ -14,11 +14,7 @@ from enclavegw.rules.snort.header import Variables, read_header
 from enclavegw.rules.snort.model import Rule, UnsupportedError
 from enclavegw.rules.text import Compiled, Skipped, Source
 from enclavegw.wire.codec import encode
-from enclavegw.wire.ids import (
-    FlowBitsVerb,
-    IdsRuleAction,
-    IdsRules,
-)
+from enclavegw.wire.ids import FlowBitsVerb, IdsRuleAction, IdsRules
 
 MAX_RULES, MAX_FILES, MAX_RULE_SIZE = 65_536, 1024, 65_536
 DIRECTIVES = ("var", "ipvar", "portvar", "include", "config")

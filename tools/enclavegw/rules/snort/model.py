@@ -5,22 +5,9 @@ from dataclasses import dataclass, field
 
 from enclavegw import files
 from enclavegw.rules.scopes import Scope, SetTable
+from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
-from enclavegw.wire.ids import (
-    Amount,
-    Area,
-    Check,
-    FlowBits,
-    IdsRule,
-    IdsRuleAction,
-    IdsRuleChoice,
-    IdsRuleSubject,
-    Signature,
-    Test,
-    TestKind,
-    TestOrigin,
-    Threshold,
-)
+from enclavegw.wire.ids import Amount, Area, TestKind
 
 
 class UnsupportedError(Exception):
@@ -29,19 +16,19 @@ class UnsupportedError(Exception):
 
 BODIES = (Area.CLIENT_BODY, Area.FILE_DATA, Area.FORM)
 UNLIMITED = Amount(-1)
-CHOICES = {None: IdsRuleChoice.EITHER, True: IdsRuleChoice.YES, False: IdsRuleChoice.NO}
+CHOICES = {None: wire.IdsRuleChoice.EITHER, True: wire.IdsRuleChoice.YES, False: wire.IdsRuleChoice.NO}
 PCRE_FLAGS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 0x80000000, "E": 0x10, "G": 0x40000}  # as in pcre2.h
 
 
 @dataclass
-class PayloadTest(Test):
+class PayloadTest(wire.Test):
     modifiers: set[str] = field(default_factory=set)  # the names of those that the rule has given a content
 
 
 @dataclass
 class Rule:
     place: str
-    action: IdsRuleAction
+    action: wire.IdsRuleAction
     scope: Scope
     both_ways: bool = False
     silent: bool = False
@@ -55,10 +42,10 @@ class Rule:
     any_http_port: bool = False
     from_server: bool | None = None
     established: bool | None = None
-    subject: IdsRuleSubject = IdsRuleSubject.DATA
-    checks: list[Check] = field(default_factory=list)
-    flow_bits: list[FlowBits] = field(default_factory=list)
-    thresholds: list[Threshold] = field(default_factory=list)
+    subject: wire.IdsRuleSubject = wire.IdsRuleSubject.DATA
+    checks: list[wire.Check] = field(default_factory=list)
+    flow_bits: list[wire.FlowBits] = field(default_factory=list)
+    thresholds: list[wire.Threshold] = field(default_factory=list)
     tests: list[PayloadTest] = field(default_factory=list)
 
     def _anchored(self, *areas: Area) -> bool:
@@ -72,7 +59,7 @@ class Rule:
                 if test.kind == TestKind.CONTENT
                 else not searches or _matches_only_at_start(test)
             )
-            if (counts and not (test.relative and placed)) or test.origin == TestOrigin.START:
+            if (counts and not (test.relative and placed)) or test.origin == wire.TestOrigin.START:
                 return True
             placed |= searches and not test.negated
         return False
@@ -90,15 +77,15 @@ class Rule:
             index
             for index, test in enumerate(self.tests)
             if test.kind == TestKind.CONTENT and not test.negated and len(test.pattern) > 1
-            if (test.area != Area.RAW) == (self.subject == IdsRuleSubject.HTTP)
+            if (test.area != Area.RAW) == (self.subject == wire.IdsRuleSubject.HTTP)
         ]
         return max(usable, key=score, default=None)
 
-    def record(self, sets: SetTable) -> IdsRule:
+    def record(self, sets: SetTable) -> wire.IdsRule:
         after_head = [test for test in self.tests if test.area in (*BODIES, Area.RAW)]
         texts = _json_string(self.message), _json_string(self.category)
-        return IdsRule(
-            signature=Signature(self.generator, self.sid, self.revision, self.priority or 3, *texts),
+        return wire.IdsRule(
+            signature=wire.Signature(self.generator, self.sid, self.revision, self.priority or 3, *texts),
             action=self.action,
             silent=self.silent,
             scope=sets.add(self.scope),
@@ -124,7 +111,7 @@ def _json_string(text: str) -> str:
     return json.dumps(files.decode(files.encode(text))[: limits.ALERT_TEXT])
 
 
-def _matches_only_at_start(test: Test) -> bool:
+def _matches_only_at_start(test: wire.Test) -> bool:
     """Says whether a regular expression is anchored."""
     caret = b"^" in test.pattern.replace(b"[^", b"").replace(b"\\^", b"") and not test.options & PCRE_FLAGS["m"]
     return caret or b"\\A" in test.pattern or bool(test.options & PCRE_FLAGS["A"])

@@ -9,18 +9,9 @@ from enclavegw.rules import scopes
 from enclavegw.rules.snort import payload
 from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
 from enclavegw.rules.snort.payload import comparison, number
+from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
-from enclavegw.wire.ids import (
-    Area,
-    Check,
-    CheckOf,
-    FlowBits,
-    FlowBitsVerb,
-    IdsRuleSubject,
-    TestKind,
-    Threshold,
-    ThresholdKind,
-)
+from enclavegw.wire.ids import Area, CheckOf, FlowBitsVerb, IdsRuleSubject, TestKind
 from enclavegw.wire.rules import ANY_PROTOCOL
 
 Options = list[tuple[str, str]]
@@ -41,7 +32,11 @@ CHECKS = {  # the header field that each option tests, and its highest value
 }
 TCP_FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "2": 64, "E": 64, "1": 128, "C": 128, "0": 0}
 IGNORED = ("reference", "rem", "target")
-THRESHOLDS = {"limit": ThresholdKind.LIMIT, "threshold": ThresholdKind.EACH, "both": ThresholdKind.BOTH}
+THRESHOLDS = {
+    "limit": wire.ThresholdKind.LIMIT,
+    "threshold": wire.ThresholdKind.EACH,
+    "both": wire.ThresholdKind.BOTH,
+}
 OF_REQUESTS = {Area.METHOD, Area.URI, Area.RAW_URI, Area.CLIENT_BODY, Area.FORM}
 OF_RESPONSES = {Area.STATUS_CODE, Area.STATUS_MESSAGE, Area.FILE_DATA}
 OTHER_FILES = {"smtp", "imap", "pop3", "ftp", "ftp-data", "netbios-ssn"}
@@ -111,7 +106,7 @@ def _text(value: str) -> str:
 
 
 def _check(rule: Rule, of: CheckOf, mask: int, least: int, most: int, negated: bool) -> None:
-    rule.checks.append(Check(of, mask, min(least, 2**32 - 1), most, negated))
+    rule.checks.append(wire.Check(of, mask, min(least, 2**32 - 1), most, negated))
 
 
 def _flags(rule: Rule, value: str) -> None:
@@ -159,16 +154,16 @@ def _flowbits(rule: Rule, value: str) -> None:
         raise ValueError("expected set, unset, toggle, isset or isnotset and a name; or noalert")
     else:
         bits = (hashlib.sha256(name.strip().encode()).digest()[:8] for name in re.split(r"[&|]", names))
-        rule.flow_bits.append(FlowBits(verbs[verb], tuple(map(int.from_bytes, bits))))
+        rule.flow_bits.append(wire.FlowBits(verbs[verb], tuple(map(int.from_bytes, bits))))
 
 
 def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
     given = {name: "".join(rest) for name, *rest in (part.lower().split() or [""] for part in value.split(","))}
-    kind = ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
+    kind = wire.ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
     if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in ("by_src", "by_dst"):
         raise ValueError(f"expected {'' if filters else 'a type, '}track by_src or by_dst, count and seconds")
     count, seconds = (number(given[name], 1, 2**31) for name in ("count", "seconds"))
-    threshold = Threshold(kind, given["track"] == "by_src", count, seconds)
+    threshold = wire.Threshold(kind, given["track"] == "by_src", count, seconds)
     rule.thresholds.insert(0 if filters else len(rule.thresholds), threshold)
 
 
