@@ -80,11 +80,9 @@ def _packet_interface(side: Side) -> str | None:
 def _slot_size(side: Side) -> int:
     """A slot must hold the largest frame that the interface receives, which may exceed our own MTU."""
     needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
-    return (
-        DEFAULT_SLOT_BYTES
-        if needed <= DEFAULT_SLOT_BYTES
-        else min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
-    )
+    if needed <= DEFAULT_SLOT_BYTES:
+        return DEFAULT_SLOT_BYTES
+    return min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
 
 
 def _ring_arguments(side: Side) -> str:
@@ -173,12 +171,8 @@ def identity(side: Side) -> object:
 
 def kernel_has_address(address: IPv4Address) -> bool:
     """Whether any of the kernel's interfaces has this address."""
-    return (
-        re.search(
-            rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", Path("/proc/net/fib_trie").read_text()
-        )
-        is not None
-    )
+    routes = Path("/proc/net/fib_trie").read_text()
+    return re.search(rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", routes) is not None
 
 
 def known_mac(side: Side) -> str | None:

@@ -22,11 +22,9 @@ Plan = Site | Host  # what `up` reads: a whole site, or the operator's half alon
 def read_plan(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Plan:
     """If the file has a provisioning port, this reads only the operator's half, and no credential."""
     root = read_root(path)
-    return (
-        read_host(root)
-        if "provisioning" in root or "tenant" in root
-        else read_site(path, lookup_timeout=lookup_timeout)
-    )
+    if "provisioning" in root or "tenant" in root:
+        return read_host(root)
+    return read_site(path, lookup_timeout=lookup_timeout)
 
 
 def host_of(plan: Plan) -> Host:

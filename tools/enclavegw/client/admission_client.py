@@ -100,9 +100,8 @@ class AdmissionClient:
         def answer(message: bytes) -> dict[str, str]:
             if message.startswith((MessageType.PROOF, MessageType.RECORD)):
                 return {"message": to_enclave(message).hex()}
-            if (
-                not message.startswith(MessageType.HELLO) or owner_in(message)[0] != self._tenant
-            ):  # the enclave would pin any
+            # The enclave would pin any tenant.
+            if not message.startswith(MessageType.HELLO) or owner_in(message)[0] != self._tenant:
                 raise Failure("the admission service's hello is not the tenant's")
             reply = exchange_quoted(to_enclave, message, quoting)
             proof = admission_protocol.token_proof(token, hashlib.sha256(reply.message).digest())
@@ -119,10 +118,10 @@ class AdmissionClient:
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
             lines.send({"request": "configuration", "application": admission.application})
             text = self._checked(lines.receive()).get("configuration")
+        if text is None:
+            return None
         with as_failure(ValueError, "the configuration is refused: "):
-            return (
-                None if text is None else configuration.read(base64.b64decode(text), self._tenant, admission.title)
-            )
+            return configuration.read(base64.b64decode(text), self._tenant, admission.title)
 
     def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
         request = {"request": "report", "application": admission.application, "function": stage.name}

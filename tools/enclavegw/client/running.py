@@ -162,12 +162,10 @@ class RunningClient:
         if state["unanswered"]:
             message += f", UDP {GATEWAY_PORT} at {self._gateway}"
         if state["state"] == "up":
-            message = f"up, at {state['address']}, for {state['reaches']}" + message[2:].replace(
-                ":", "; renewing:", 1
-            )
-            if self._program == graphs.TUN and self._routed != (
-                lease := (state["address"], state["reaches"], state["mtu"])
-            ):
+            troubles = message.removeprefix("up").replace(":", "; renewing:", 1)
+            message = f"up, at {state['address']}, for {state['reaches']}{troubles}"
+            lease = state["address"], state["reaches"], state["mtu"]
+            if self._program == graphs.TUN and self._routed != lease:
                 self._route(*lease)
                 self._routed = lease
         if state["state"] == "refused":

@@ -71,10 +71,8 @@ def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> N
 
 def apply(arguments: argparse.Namespace) -> None:
     site = str(arguments.site.absolute()) if arguments.site else ""
-    send_to_gateway(
-        options.gateway_client(arguments),
-        {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"},
-    )
+    request = {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"}
+    send_to_gateway(options.gateway_client(arguments), request)
 
 
 def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:

@@ -124,11 +124,8 @@ def _check_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
 def check(arguments: argparse.Namespace) -> None:
     kind, compiled = _compile(arguments)
     if arguments.json:
-        print(
-            json.dumps(
-                {"kind": kind, "loaded": compiled.count, "left_out": list(map(vars, compiled.skipped))}, indent=2
-            )
-        )
+        left_out = list(map(vars, compiled.skipped))
+        print(json.dumps({"kind": kind, "loaded": compiled.count, "left_out": left_out}, indent=2))
     else:
         for one in compiled.skipped:
             print(one)
@@ -195,10 +192,8 @@ def push(arguments: argparse.Namespace) -> None:
 
 def serve(arguments: argparse.Namespace) -> None:
     function, quoter = standalone_function.on_this_host(arguments, arguments.tenant)
-    with (
-        closing(ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)),
-        suppress(KeyboardInterrupt),
-    ):
+    port = ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)
+    with closing(port), suppress(KeyboardInterrupt):
         say(f"the tenant reaches {arguments.element} at {arguments.listen}")
         while True:
             signal.pause()

@@ -148,10 +148,8 @@ def import_(arguments: argparse.Namespace) -> None:
         raise Failure(f"{arguments.conf} has no connection that can be carried over")
 
     # A swanctl.conf leaves interfaces and routes to the kernel, so these are guesses.
-    local, own = (
-        importer.first_local_network(found),
-        IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24)),
-    )
+    local = importer.first_local_network(found)
+    own = IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24))
     first_host = f"{local[1]}/{local.prefixlen}" if 0 < local.prefixlen < 31 else "10.1.0.1/24"
     outside = arguments.outside or _side(f"eth0={own}")
     link = _interface(outside, str(own))

@@ -164,10 +164,8 @@ def attest(arguments: argparse.Namespace) -> None:
             if arguments.pccs:
                 store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quoted))
         finding = target.trust(trust).verify(statement.evidence)
-        if statement.tenant is not None and (statement.tenant, statement.gateway) != (
-            tenant.public_key,
-            str(tenant.outside.address.ip),
-        ):
+        ours = tenant.public_key, str(tenant.outside.address.ip)
+        if statement.tenant is not None and (statement.tenant, statement.gateway) != ours:
             raise Failure(
                 f"the enclave belongs to {values.spell_public_key(statement.tenant)}, "
                 f"for gateway {one_line(statement.gateway)}"
@@ -176,11 +174,8 @@ def attest(arguments: argparse.Namespace) -> None:
         versions[target.endpoint] = statement.version
         if 0 < statement.version < versions.get("", 0):
             policy += ", older than the gateway's: it is not linked to the gateway, or not in its policy"
-        print(
-            f"{target}: {finding.summary}\n  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n",
-            end="",
-            flush=True,
-        )
+        details = f"  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n"
+        print(f"{target}: {finding.summary}\n{details}", end="", flush=True)
 
     others = endpoints.read_endpoints(root, tenant.inside, only="").values()
     with as_failure(Failure, "gateway: "):
@@ -189,13 +184,9 @@ def attest(arguments: argparse.Namespace) -> None:
 
 
 def provision(arguments: argparse.Namespace) -> None:
-    provisioner = Provisioner(
-        arguments.site,
-        read_key(arguments),
-        trust_reader(arguments),
-        arguments.accept_weak_keys,
-        peer_names.SHORT_TIMEOUT if arguments.long_running else peer_names.LONG_TIMEOUT,
-    )
+    key, read_trust = read_key(arguments), trust_reader(arguments)
+    timeout = peer_names.SHORT_TIMEOUT if arguments.long_running else peer_names.LONG_TIMEOUT
+    provisioner = Provisioner(arguments.site, key, read_trust, arguments.accept_weak_keys, timeout)
     if not arguments.long_running:
         with progress("provisioning"):
             provisioner.once()

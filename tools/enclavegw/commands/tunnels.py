@@ -78,21 +78,16 @@ def _render_status(arguments: argparse.Namespace) -> tuple[str, bool]:
     if arguments.tunnel:
         title = choose(arguments.tunnel, list(map(display.title, found["tunnels"])))
         found["tunnels"] = [one for one in found["tunnels"] if display.title(one) == title]
-    text = (
-        json.dumps(found, indent=None if arguments.watch else 2, sort_keys=True)
-        if arguments.json
-        else display.to_text(found)
-    )
+    indent = None if arguments.watch else 2
+    text = json.dumps(found, indent=indent, sort_keys=True) if arguments.json else display.to_text(found)
     return text, not arguments.tunnel or found["tunnels"][0]["state"] == "up"
 
 
 def status(arguments: argparse.Namespace) -> None:
     with progress("asking the gateway"):
         if arguments.tunnel and not arguments.watch:
-            with (
-                suppress(Failure),
-                options.gateway_client(arguments).agent() as agent,
-            ):  # what is wrong is shown below
+            # What is wrong is shown below.
+            with suppress(Failure), options.gateway_client(arguments).agent() as agent:
                 Tunnel(agent, arguments.tunnel, PROBE_SECONDS).is_alive()
         text, healthy = _render_status(arguments)
     if not arguments.watch:

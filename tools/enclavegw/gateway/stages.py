@@ -105,9 +105,8 @@ def why_not_ready(router: RouterControl, tenant: Tenant, stage: Stage) -> str | 
             state = router.read_json(f"{element_name(tenant.name)}/{element}.rules")
         except (HandlerError, ValueError):
             return f"the graph has no working {element}"
-        if not state["linked"] or state["waiting"] or not state["ready"]:
-            return (
-                str(state["waiting"] if state["linked"] else "the agent has not linked it")
-                or "its rules are older than the policy"
-            )
+        if not state["linked"]:
+            return "the agent has not linked it"
+        if state["waiting"] or not state["ready"]:
+            return str(state["waiting"]) or "its rules are older than the policy"
     return None

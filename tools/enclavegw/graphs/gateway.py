@@ -51,11 +51,8 @@ def router_arguments(host: Host) -> list[str]:
     named = [devices.device(side, name) for name, side in sides(host).items()]
     if not host.provisioning:
         return devices.dpdk_arguments(named)
-    nics = [
-        devices.hotplug_device(one)
-        for one in tenant_sides(host).values()
-        if devices.needs_huge_pages(one.interface)
-    ]
+    own = tenant_sides(host).values()
+    nics = [devices.hotplug_device(one) for one in own if devices.needs_huge_pages(one.interface)]
     return devices.dpdk_arguments(named, megabytes=TENANTS_MEGABYTES, hotplugged=nics)
 
 
@@ -86,14 +83,9 @@ def _defines(host: Host) -> str:
     for name, side in sides(host).items():
         prefix, mac = f"${name.upper()}", devices.known_mac(side)
         port = devices.port_name(side, name)
-        lines.append(
-            f"define({prefix}_PORT {port}, {prefix}_IP {side.address.ip}, {prefix}_MTU {devices.mtu(side)});"
-        )
-        lines.append(
-            f"define({prefix}_MAC {mac});"
-            if mac
-            else f"// {prefix[1:]}_MAC=... must be given: the port's Ethernet address."
-        )
+        settings = f"{prefix}_PORT {port}, {prefix}_IP {side.address.ip}, {prefix}_MTU {devices.mtu(side)}"
+        unknown = f"// {prefix[1:]}_MAC=... must be given: the port's Ethernet address."
+        lines += [f"define({settings});", f"define({prefix}_MAC {mac});" if mac else unknown]
     has_own_mac = any(side.mac for side in sides(host).values())
     lines.append(f"define($PROMISC {str(has_own_mac).lower()});    // needed if a MAC is not its port's own")
     return "\n".join(lines)
@@ -206,21 +198,8 @@ def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
     patterns = ",\n        ".join(
         f"12/8100 14/{one.inside.vlan:04x}%0fff" if one.inside.vlan else "!12/8100" for one in sharing
     )
-    return (
-        name,
-        mac,
-        fill(
-            "port",
-            name=name,
-            port=port,
-            mac=mac,
-            mtu=mtu,
-            promiscuous=promiscuous,
-            poll=_poll(host),
-            patterns=patterns,
-            others=len(sharing),
-        ),
-    )
+    device = {"port": port, "mac": mac, "mtu": mtu, "promiscuous": promiscuous, "poll": _poll(host)}
+    return name, mac, fill("port", name=name, patterns=patterns, others=len(sharing), **device)
 
 
 def tenants_graph(host: Host, requirements: Mapping[str, GraphRequirements]) -> str:

@@ -11,6 +11,7 @@ from enclavegw.graphs.flat import FlatGraph
 from enclavegw.operating.status import kind_of
 
 ENCLAVE_CALLERS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "ManualSA")
+CAPTION = "Green elements are enclaves, or call into one."
 ENCLAVE_STYLE = {"shape": "box3d", "style": "filled", "fillcolor": "#7fc97f", "penwidth": "2"}
 CALLER_STYLE = {"style": "filled,rounded", "fillcolor": "#d5efd5"}
 
@@ -41,11 +42,7 @@ def _enclave_of(graph: FlatGraph, element: str) -> str | None:
 
 def draw(graph: FlatGraph, counters: Mapping[str, list[str]]) -> graphviz.Digraph:
     picture = graphviz.Digraph(
-        graph_attr={
-            "label": "Green elements are enclaves, or call into one.",
-            "fontname": "sans",
-            "newrank": "true",
-        },
+        graph_attr={"label": CAPTION, "fontname": "sans", "newrank": "true"},
         node_attr={"shape": "box", "style": "rounded", "fontname": "sans", "fontsize": "10"},
         edge_attr={"fontname": "sans", "fontsize": "9"},
     )

@@ -90,23 +90,14 @@ class _RouterStatus:
                 protection, mtus = seen[router.read(f"{name}.enclave")]
                 self.bridges[name] = protection, router.read_json(f"{name}.accounts"), mtus
         for name in graph.of_class(*FUNCTIONS):
-            row = {
-                "name": name,
-                "state": "lost",
-                "title": None,
-                "version": None,
-                "enclave": "unknown",
-                "packets": 0,
-            }
+            row = {"name": name, "state": "lost", "title": None, "version": None, "enclave": "unknown"}
+            packets = 0
             with suppress(HandlerError, ValueError):
                 state = router.read_json(f"{name}.rules")
-                row |= {
-                    "state": "up" if state["ready"] else "waiting",
-                    "title": state["title"],
-                    "version": state["version"],
-                }
-                row |= {"enclave": kind_of(_protection(router, name)), "packets": router.read_json(f"{name}.count")}
-            self.functions.append(row)
+                row["state"] = "up" if state["ready"] else "waiting"
+                row["title"], row["version"] = state["title"], state["version"]
+                row["enclave"], packets = kind_of(_protection(router, name)), router.read_json(f"{name}.count")
+            self.functions.append({**row, "packets": packets})
         for name in graph.of_class("FromDPDKPort"):
             with suppress(HandlerError):
                 self.ports_down += [] if router.read_json(f"{name}.link") else [name]
@@ -165,12 +156,10 @@ def gather(gateway_client: GatewayClient) -> dict[str, Any]:
         carrying = [title for title, one in accounts.items() if "sending_to" in one]
         unlisted = {title: UNKNOWN | {"peer": None} for title in carrying if title not in tenant["tunnels"]}
         for title, tunnel in (tenant["tunnels"] | unlisted).items():
-            row = {"name": title, "tenant": name or None, "enclave": enclave} | _tunnel(
-                tunnel, accounts.get(title, {}), mtus
-            )
-            tunnels.append(
-                row | ({"state": "down"} if row["state"] == "up" and tenant["bridge"] not in router.bridges else {})
-            )
+            row = _tunnel(tunnel, accounts.get(title, {}), mtus)
+            if row["state"] == "up" and tenant["bridge"] not in router.bridges:
+                row["state"] = "down"
+            tunnels.append({"name": title, "tenant": name or None, "enclave": enclave} | row)
         endpoints += [
             {"name": title, "tenant": name or None} | one for title, one in tenant.get("endpoints", {}).items()
         ]

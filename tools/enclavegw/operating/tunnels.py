@@ -38,10 +38,8 @@ class Tunnel:
     def _status(self) -> Any:
         status = self._agent.request("status", tenant=self._tenant, tunnel=self._name)
         if self._name not in status["tunnels"] or not status["attached"]:
-            raise Failure(
-                f"{self.title}: "
-                + ("it has been removed" if status["attached"] else "the agent has lost the router")
-            )
+            cause = "it has been removed" if status["attached"] else "the agent has lost the router"
+            raise Failure(f"{self.title}: {cause}")
         return status["tunnels"][self._name]
 
     def _request(self, command: str, **more: str) -> Any:
@@ -56,14 +54,10 @@ class Tunnel:
     def _wait_for(self, before: Any, done: Callable[[Any], bool], otherwise: str) -> Any:
         deadline = time.monotonic() + self._timeout
         while not done(now := self._status()):
-            if now["errors"] > before["errors"] or time.monotonic() > deadline:
-                fresh = now["errors"] > before["errors"]
-                cause = (
-                    one_line(now["last_error"], 1000)
-                    if fresh
-                    else f"nothing came of it in {self._timeout:g} seconds"
-                )
-                raise Failure(f"{self.title}: {otherwise}: {cause}")
+            if now["errors"] > before["errors"]:
+                raise Failure(f"{self.title}: {otherwise}: {one_line(now['last_error'], 1000)}")
+            if time.monotonic() > deadline:
+                raise Failure(f"{self.title}: {otherwise}: nothing came of it in {self._timeout:g} seconds")
             time.sleep(POLL_INTERVAL)
         return now
 
@@ -102,21 +96,15 @@ class Tunnel:
         """Returns when new SAs are sending in place of all the old ones."""
 
         def spis(status: Any) -> set[object]:
-            sas = status["ike_sas"]
-            return {
-                one["spi"]
-                for one in (sas if ike_sa else (it for sa in sas for it in sa["children"] if it["sending"]))
-            }
+            sending = (child for sa in status["ike_sas"] for child in sa["children"] if child["sending"])
+            return {one["spi"] for one in (status["ike_sas"] if ike_sa else sending)}
 
         kind = "ike" if ike_sa else "child"
         before = self._request("rekey", sa=kind)
 
         def done(now: Any) -> bool:
-            return (
-                now["state"] == "up"
-                and now[f"{kind}_rekeys"] > before[f"{kind}_rekeys"]
-                and spis(now).isdisjoint(spis(before))
-            )
+            rekeyed = now["state"] == "up" and now[f"{kind}_rekeys"] > before[f"{kind}_rekeys"]
+            return rekeyed and spis(now).isdisjoint(spis(before))
 
         self._wait_for(before, done, "not rekeyed")
         return f"{self.title}: the {'IKE SA is' if ike_sa else 'Child SAs are'} rekeyed"

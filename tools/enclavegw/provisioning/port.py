@@ -169,15 +169,12 @@ class ProvisioningPort(LineServer):
             return self._in_pool(session, "the router", lambda: {"message": target.report(stage, query).hex()})
 
         settings = request.get("settings", "")
-        message = (
-            MessageType.ATTEST + binary(request, "nonce", NONCE_SIZE)
-            if kind == "evidence"
-            else binary(request, "message")
-        )
-        if kind == "provision" and not message.startswith(
-            (MessageType.HELLO, MessageType.PROOF, MessageType.RECORD)
-        ):
-            raise Failure("message: expected a hello, a proof or a record")
+        if kind == "evidence":
+            message = MessageType.ATTEST + binary(request, "nonce", NONCE_SIZE)
+        else:
+            message = binary(request, "message")
+            if not message.startswith((MessageType.HELLO, MessageType.PROOF, MessageType.RECORD)):
+                raise Failure("message: expected a hello, a proof or a record")
         if message.startswith(MessageType.HELLO):
             target.check_hello(message)
         if message.startswith(MessageType.RECORD) and port_protocol.digest_of(settings) != session.settings_digest:

@@ -76,11 +76,9 @@ class ProvisioningTarget(ABC, Generic[Settings]):
         if not self._receive_lock.acquire(blocking=False):
             raise Failure("not ready: it is taking another policy", Code.NOT_READY)
         try:
-            return (
-                self._take_record(message, settings)
-                if message.startswith(MessageType.RECORD)
-                else self._to_enclave(message)
-            )
+            if message.startswith(MessageType.RECORD):
+                return self._take_record(message, settings)
+            return self._to_enclave(message)
         finally:
             self._receive_lock.release()
 

@@ -75,11 +75,9 @@ def _read_rule(words: Words) -> tuple[list[Scope], set[str]]:
         return words.take("port", partial(_numbers, SERVICES, 65535))
 
     def addresses(name: str) -> Spans:
-        return (
-            ANY_ADDRESS
-            if words.peek() in ("port", "ports")
-            else words.take(name, lambda text: _set(text, ANY_ADDRESS, scopes.network))
-        )
+        if words.peek() in ("port", "ports"):
+            return ANY_ADDRESS
+        return words.take(name, lambda text: _set(text, ANY_ADDRESS, scopes.network))
 
     for word in words.options("from", "to", "port", "ports", "type", "code", "log", "stateless"):
         if word == "from":
@@ -127,8 +125,5 @@ def compile_rules(source: Source) -> Compiled:
 
     count = source.each(read, MAX_RULES)
     last = defaults or [rule(0, False, set(), Scope())]
-    return Compiled(
-        encode(FirewallRules(sets.record(), rules + last)),
-        count,
-        warnings=() if count else ("there are no rules, so all is denied",),
-    )
+    warnings = () if count else ("there are no rules, so all is denied",)
+    return Compiled(encode(FirewallRules(sets.record(), rules + last)), count, warnings=warnings)

@@ -68,10 +68,8 @@ def compile_rules(source: Source) -> Compiled:
             prefix, *rest = text.split(None, 1)
             if (spelling := "".join(rest)) not in known:
                 next_hop = _next_hop(spelling)
-                known[spelling] = (
-                    next_hops.setdefault(next_hop, len(next_hops)),
-                    next_hop.gateway if next_hop else 0,
-                )
+                index = next_hops.setdefault(next_hop, len(next_hops))
+                known[spelling] = index, next_hop.gateway if next_hop else 0
             index, gateway = known[spelling]
             if "-" in prefix:
                 raise ValueError("expected a prefix such as 10.1.0.0/16, not a range")

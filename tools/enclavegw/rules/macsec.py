@@ -23,12 +23,10 @@ def _octets(sizes: tuple[int, ...], text: str) -> bytes:
 
 
 def _number(least: int, most: int, text: str) -> int:
-    if (
-        not re.fullmatch(r"[0-9]{1,20}|0x[0-9a-f]{1,16}", text)
-        or not least <= int(text, 16 if "x" in text else 10) <= most
-    ):
+    digits, base = re.fullmatch(r"[0-9]{1,20}|0x[0-9a-f]{1,16}", text), 16 if "x" in text else 10
+    if not digits or not least <= int(text, base) <= most:
         raise ValueError(f"expected {least} to {most}")
-    return int(text, 16 if "x" in text else 10)
+    return int(text, base)
 
 
 BOTH_WAYS: dict[str, Callable[[str], Any]] = {

@@ -28,11 +28,8 @@ def read_shared_key(path: Path) -> bytes:
     if prefix in ("0x", "0s"):
         try:
             padded = digits.rstrip("=") + "=" * (-len(digits.rstrip("=")) % 4)
-            key = (
-                bytes.fromhex(digits.replace(":", ""))
-                if prefix == "0x"
-                else base64.b64decode(padded, validate=True)
-            )
+            hex_digits = digits.replace(":", "")
+            key = bytes.fromhex(hex_digits) if prefix == "0x" else base64.b64decode(padded, validate=True)
         except ValueError:
             expected = "pairs of hex digits" if prefix == "0x" else "base64"
             raise ValueError(
@@ -57,11 +54,8 @@ def guessable(key: bytes) -> bool:
     hexadecimal = re.fullmatch(rb"[0-9a-fA-F]+", key)
     bits = [4.0 if hexadecimal else 6.0 if key.isascii() else 8.0] * len(key)
     for word in re.finditer(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}", key):
-        if (
-            not hexadecimal
-            and re.search(rb"(?i)[aeiouy]", word[0])
-            and not re.search(rb"(?i)[^aeiouy]{4}", word[0])
-        ):
+        pronounceable = re.search(rb"(?i)[aeiouy]", word[0]) and not re.search(rb"(?i)[^aeiouy]{4}", word[0])
+        if pronounceable and not hexadecimal:
             bits[word.start() : word.end()] = [2.0] * len(word[0])
     for at in range(2, len(key)):
         step = key[at] - key[at - 1]
@@ -128,9 +122,7 @@ def chain_for(key: PrivateKey, certificates: tuple[x509.Certificate, ...]) -> tu
     ]
     if not own:
         raise ValueError("the certificate is not for the key in key_file")
-    if (
-        len(certificates) > limits.CERTIFICATES
-        or sum(len(one.public_bytes(DER)) for one in certificates) > MAX_CHAIN_BYTES
-    ):
+    size = sum(len(one.public_bytes(DER)) for one in certificates)
+    if len(certificates) > limits.CERTIFICATES or size > MAX_CHAIN_BYTES:
         raise ValueError(f"expected at most {limits.CERTIFICATES} certificates, of {MAX_CHAIN_BYTES} bytes in all")
     return (own[0], *(one for one in certificates if one not in own))

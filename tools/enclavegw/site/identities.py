@@ -21,9 +21,7 @@ ATTRIBUTES = {
     "DC": NameOID.DOMAIN_COMPONENT,
     "UID": NameOID.USER_ID,
     "SERIALNUMBER": NameOID.SERIAL_NUMBER,
-    "E": NameOID.EMAIL_ADDRESS,
-    "EMAIL": NameOID.EMAIL_ADDRESS,
-    "EMAILADDRESS": NameOID.EMAIL_ADDRESS,
+    **dict.fromkeys(("E", "EMAIL", "EMAILADDRESS"), NameOID.EMAIL_ADDRESS),
 }
 
 
@@ -71,12 +69,8 @@ def _parse(spelling: str) -> Identity:
     if prefix == "keyid":
         return _key_id(rest.encode(), spelling)
     if prefix in ("fqdn", "dns", "email", "rfc822"):
-        return Identity(
-            IdentityType.FQDN if prefix in ("fqdn", "dns") else IdentityType.EMAIL,
-            rest.lower(),
-            rest.encode(),
-            spelling,
-        )
+        kind = IdentityType.FQDN if prefix in ("fqdn", "dns") else IdentityType.EMAIL
+        return Identity(kind, rest.lower(), rest.encode(), spelling)
     if spelling.startswith("%") or "*" in spelling:
         raise ValueError("expected one identity, with no wildcard")
     if "=" in spelling:
@@ -85,15 +79,10 @@ def _parse(spelling: str) -> Identity:
         address = ip_address(spelling)
     except ValueError:
         name = spelling.removeprefix("@")
-        return Identity(
-            IdentityType.EMAIL if "@" in name else IdentityType.FQDN, name.lower(), name.encode(), spelling
-        )
-    return Identity(
-        IdentityType.IPV4_ADDRESS if address.version == 4 else IdentityType.IPV6_ADDRESS,
-        str(address),
-        address.packed,
-        spelling,
-    )
+        kind = IdentityType.EMAIL if "@" in name else IdentityType.FQDN
+        return Identity(kind, name.lower(), name.encode(), spelling)
+    kind = IdentityType.IPV4_ADDRESS if address.version == 4 else IdentityType.IPV6_ADDRESS
+    return Identity(kind, str(address), address.packed, spelling)
 
 
 def parse(value: object) -> Identity:

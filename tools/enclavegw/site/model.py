@@ -170,6 +170,5 @@ class Site:
     seal: bool
     guessable_keys: tuple[str, ...]  # the file and line that names each
     warnings: tuple[str, ...]
-    files_digest: bytes = field(
-        default=b"", repr=False, compare=False
-    )  # covers every file that was read, so it is secret
+    # It covers every file that was read, so it is secret.
+    files_digest: bytes = field(default=b"", repr=False, compare=False)

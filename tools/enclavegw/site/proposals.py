@@ -64,11 +64,8 @@ def _complete(names: list[str], protocol: str) -> list[str]:
     def having(kind: TransformType) -> list[str]:
         return [name for name in names if TRANSFORMS[name].type == kind]
 
-    ciphers, integrity, groups = (
-        having(TransformType.CIPHER),
-        having(TransformType.INTEGRITY),
-        having(TransformType.GROUP),
-    )
+    ciphers, integrity = having(TransformType.CIPHER), having(TransformType.INTEGRITY)
+    groups = having(TransformType.GROUP)
     combined = {cipher in COMBINED_MODES for cipher in ciphers}
     if len(combined) != 1:
         raise ValueError(

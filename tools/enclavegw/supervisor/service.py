@@ -68,12 +68,8 @@ class Service:
             (self._folder / f"{name}.pid").write_text(f"{process.pid}\n")
 
         def answers() -> bool:
-            if (
-                process.poll() is not None
-                or is_stopped(process)
-                or self._closed
-                or not run_folder.is_ours(self._folder)
-            ):
+            halted = process.poll() is not None or is_stopped(process)
+            if halted or self._closed or not run_folder.is_ours(self._folder):
                 raise Failure(f"the {name} did not start")
             try:
                 self._program.probe(PROBE_SECONDS)

@@ -27,10 +27,8 @@ class CredentialFinder:
         of a psk_file."""
 
         def rank(name: str) -> tuple[int, ...]:
-            owners = [value for key, value in self._secrets[name].values.items() if key.startswith("id")] or [
-                "%any"
-            ]
-            return tuple(max(_match(owner, wanted) for owner in owners) for wanted in (peers, own))
+            owners = [value for key, value in self._secrets[name].values.items() if key.startswith("id")]
+            return tuple(max(_match(owner, wanted) for owner in owners or ["%any"]) for wanted in (peers, own))
 
         best = max(reversed(self._secrets), key=rank, default=None)
         if best is None or not any(rank(best)) or "secret" not in self._secrets[best].values:

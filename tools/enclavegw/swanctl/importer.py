@@ -122,11 +122,8 @@ def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
 
     def supported_part(spelling: str) -> str:
         words = spelling.lower().split("-")
-        kept = [
-            word
-            for word in words
-            if word == "default" or proposals.SYNONYMS.get(word, word) in proposals.TRANSFORMS
-        ]
+        known = ("default", *proposals.TRANSFORMS)
+        kept = [word for word in words if proposals.SYNONYMS.get(word, word) in known]
         lost = [word for word in words if word not in kept]
         groups = [word for word in words if re.match(r"modp|ecp|x\d|curve|ntru|newhope|ke\d", word)]
         try:
@@ -322,10 +319,7 @@ def _connection(name: str, section: Section, finder: CredentialFinder, drops: Dr
     subnets = [values.subnets(tunnel[key]) for key in SIDES]
     if found := result.pairs.add(title, *subnets):
         other = found[0]
-        if any(
-            set(own) != set(values.subnets(result.tunnels[other][key]))
-            for own, key in zip(subnets, SIDES, strict=True)
-        ):
+        if list(map(set, subnets)) != [set(values.subnets(result.tunnels[other][key])) for key in SIDES]:
             raise ValueError(f"{other} has {found[1]} to {found[2]} too")
         tunnel["backup_for"] = other
         notes.append(f"{place}: it has the subnets of {other}, and so sends only while that is down")

@@ -148,12 +148,9 @@ class Provisioner:
     def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
         enclave = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
         sealed = ", sealed" if policy.seal else ""
+        line = f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n"
         with suppress(BlockingIOError):  # the reader of a watch's output has stalled
-            print(
-                f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n",
-                end="",
-                flush=True,
-            )
+            print(line, end="", flush=True)
 
     def _deliver(self, target: Target, policy: Policy, its_settings: str) -> VerifiedEnclave:
         trust = target.trust(self._read_trust())

@@ -64,11 +64,8 @@ class ConfigurationDraft:
     ) -> None:
         self.path, self._key = path_of(site.clients, application.name), key
         self._application, self._title = application, title_of(application.name, site.outside.address.ip)
-        self._measurements: list[Sequence[bytes]] = [
-            measurements_of(application, accepted),
-            [],
-            accepted("function"),
-        ]
+        programs = measurements_of(application, accepted)
+        self._measurements: list[Sequence[bytes]] = [programs, [], accepted("function")]
         self._rules, planned = [], []
         for function in (site.client_functions[name] for name in application.chain):
             stage, title = function.stage, stages.title(function.stage, self._title)

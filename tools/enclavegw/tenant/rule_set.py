@@ -39,11 +39,8 @@ class Rules:
         """Salts the rules. The host sees their digest, and the salt keeps it from confirming a guess."""
         if len(compiled) > MAX_BYTES:
             raise Failure(f"the rules come to {len(compiled) >> 20} MB once compiled; the most is 63")
-        return cls(
-            title,
-            secret or derive(key, "secret", title),
-            hmac.digest(derive(key, "salt", title), compiled, "sha256") + compiled,
-        )
+        salt = hmac.digest(derive(key, "salt", title), compiled, "sha256")
+        return cls(title, secret or derive(key, "secret", title), salt + compiled)
 
     @property
     def digest(self) -> bytes:

@@ -47,11 +47,7 @@ def _common(site: Site, record: str) -> dict[str, object]:
 def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None, record: str = "") -> str:
     """The rule sets must be encrypted, since the host reads the result."""
     endpoints = [{"name": one.name, "address": str(one.address)} for one in site.endpoints]
-    content = {
-        **_common(site, record),
-        "tunnels": list(map(tunnel_settings, site.tunnels)),
-        "endpoints": endpoints,
-    }
+    content = {**_common(site, record), "tunnels": list(map(tunnel_settings, site.tunnels)), "endpoints": endpoints}
     if applications := site.clients.applications:
         content["applications"] = [
             {"subnet": str(one.subnet), "reaches": " ".join(str(subnet.network) for subnet in one.reaches)}
@@ -72,10 +68,6 @@ def for_gateway(site: Site, rule_sets: Mapping[str, bytes] | None = None, record
 
 
 def for_endpoint(site: Site, name: str, record: str = "") -> str:
-    routes = [
-        str(subnet.network)
-        for tunnel in site.tunnels
-        if name in tunnel.endpoints
-        for subnet in tunnel.remote_subnets
-    ]
+    tunnels = [tunnel for tunnel in site.tunnels if name in tunnel.endpoints]
+    routes = [str(subnet.network) for tunnel in tunnels for subnet in tunnel.remote_subnets]
     return json.dumps({**_common(site, record), "routes": routes})

@@ -185,12 +185,7 @@ def compile_rules(source: Source) -> Compiled:
     reader.leave_out_unreachable()
     rules, sets = sorted(reader.rules.values(), key=_order), SetTable()
     records = [rule.record(sets) for rule in rules]
-    return Compiled(
-        encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules))),
-        len(rules),
-        tuple(reader.skipped),
-        (
-            *(f"no rule uses ${name}" for name in source.variables if name not in reader.variables.used),
-            *(() if rules else ["no rule loads, so all passes"]),
-        ),
-    )
+    body = encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules)))
+    warnings = [f"no rule uses ${name}" for name in source.variables if name not in reader.variables.used]
+    warnings += [] if rules else ["no rule loads, so all passes"]
+    return Compiled(body, len(rules), tuple(reader.skipped), tuple(warnings))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from enclavegw.rules import scopes
 from enclavegw.rules.snort.model import Rule
@@ -15,33 +16,20 @@ def _keys(rule: Rule) -> Iterator[int]:
     if rule.subject == IdsRuleSubject.HTTP:
         fast = rule.fast_pattern()
         area = Area.RAW_HEADER if fast is None else rule.tests[fast].area  # every message has the first
-        yield from (
-            RuleGroup.key(RuleGroupFor.HTTP, area, scopes.TCP, RuleGroupBy.HTTP, direction)
-            for direction in directions
-        )
+        for direction in directions:
+            yield RuleGroup.key(RuleGroupFor.HTTP, area, scopes.TCP, RuleGroupBy.HTTP, direction)
         return
-    subject, scope = (
-        RuleGroupFor.PACKETS if rule.subject == IdsRuleSubject.PACKETS else RuleGroupFor.DATA,
-        rule.scope,
-    )
+    subject = RuleGroupFor.PACKETS if rule.subject == IdsRuleSubject.PACKETS else RuleGroupFor.DATA
+    key = partial(RuleGroup.key, subject, Area.RAW, rule.scope.protocol)
     if rule.any_http_port:
-        yield from (
-            RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.HTTP, direction)
-            for direction in directions
-        )
-    for by, spans in (
-        (RuleGroupBy.DESTINATION_PORT, scope.destination_ports),
-        (RuleGroupBy.SOURCE_PORT, scope.source_ports),
-    ):
+        yield from (key(RuleGroupBy.HTTP, direction) for direction in directions)
+    sides = RuleGroupBy.DESTINATION_PORT, RuleGroupBy.SOURCE_PORT
+    for by, spans in zip(sides, (rule.scope.destination_ports, rule.scope.source_ports), strict=True):
         if sum(last - first + 1 for first, last in spans) <= FEW_PORTS:
-            for side in (RuleGroupBy.DESTINATION_PORT, RuleGroupBy.SOURCE_PORT) if rule.both_ways else (by,):
-                yield from (
-                    RuleGroup.key(subject, Area.RAW, scope.protocol, side, port)
-                    for first, last in spans
-                    for port in range(first, last + 1)
-                )
+            for side in sides if rule.both_ways else (by,):
+                yield from (key(side, port) for first, last in spans for port in range(first, last + 1))
             return
-    yield RuleGroup.key(subject, Area.RAW, scope.protocol, RuleGroupBy.NOTHING, 0)
+    yield key(RuleGroupBy.NOTHING, 0)
 
 
 def group_rules(rules: Sequence[Rule]) -> list[RuleGroup]:

@@ -13,21 +13,12 @@ from enclavegw.wire.ids import IdsRuleAction
 from enclavegw.wire.rules import ANY_ICMP, ANY_PROTOCOL
 
 ACTIONS = {
-    "alert": IdsRuleAction.ALERT,
-    "log": IdsRuleAction.ALERT,
+    **dict.fromkeys(("alert", "log"), IdsRuleAction.ALERT),
     "pass": IdsRuleAction.PASS,
-    "drop": IdsRuleAction.DROP,
-    "block": IdsRuleAction.DROP,
-    "sdrop": IdsRuleAction.DROP,
+    **dict.fromkeys(("drop", "block", "sdrop"), IdsRuleAction.DROP),
 }
 OTHER_ACTIONS = ("reject", "reset", "react", "rewrite", "activate", "dynamic", "file_id")
-PROTOCOLS = {
-    "ip": ANY_PROTOCOL,
-    "icmp": ANY_ICMP,
-    "tcp": scopes.TCP,
-    "udp": scopes.UDP,
-    "http": scopes.TCP,
-}
+PROTOCOLS = {"ip": ANY_PROTOCOL, "icmp": ANY_ICMP, "tcp": scopes.TCP, "udp": scopes.UDP, "http": scopes.TCP}
 MAX_NESTING = 16
 
 # Snort 3's defaults.
@@ -126,18 +117,13 @@ def read_header(text: str, place: str, variables: Variables) -> Rule:
         raise ValueError(f"unknown action {verb[:20]!r}; {suggest(verb, ACTIONS)}")
     if len(words) not in (0, 1, 6) or (len(words) == 6 and words[3] not in ("->", "<>")):
         raise ValueError("expected a header such as: alert tcp $EXTERNAL_NET any -> $HOME_NET 80")
+    if not protocol:
+        raise UnsupportedError("it is for one of Snort's inspectors")
     if protocol not in PROTOCOLS:
-        if (
-            protocol
-            and (advice := suggest(protocol, PROTOCOLS)).startswith("did")
-            and protocol not in ("ftp", "http2", "sip", "imap", "tftp")
-        ):
+        advice = suggest(protocol, PROTOCOLS)
+        if advice.startswith("did") and protocol not in ("ftp", "http2", "sip", "imap", "tftp"):
             raise ValueError(f"unknown protocol {protocol[:20]!r}; {advice}")
-        raise UnsupportedError(
-            f"service {protocol[:20]}: only HTTP is recognised"
-            if protocol
-            else "it is for one of Snort's inspectors"
-        )
+        raise UnsupportedError(f"service {protocol[:20]}: only HTTP is recognised")
 
     scope = Scope(PROTOCOLS[protocol])
     if len(words) == 6:

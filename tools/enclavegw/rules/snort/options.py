@@ -67,9 +67,8 @@ def split_options(body: str) -> Options:
     """A semicolon ends an option, unless it is escaped or in quotes."""
     options, at = [], 0
     one = re.compile(r'\s*([\w.-]+)\s*(?::((?:[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
-    pcre = re.compile(
-        r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL
-    )  # its quotes need no escape
+    # A pcre's quotes need no escape.
+    pcre = re.compile(r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL)
     while at < len(body.rstrip()):
         match = one.match(body, at) or pcre.match(body, at)
         if match is None:
@@ -217,26 +216,16 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
     data = payload.Payload(bool(sticky))
     for name, value in options:
         try:
-            if (
-                name in (*IGNORED, "classtype", "metadata", "service")
-                and re.search(rf"\s({'|'.join(KNOWN)})\s*:", value)
-                and name != "rem"
-            ):
+            unquoted = name in ("reference", "target", "classtype", "metadata", "service")
+            if unquoted and re.search(rf"\s({'|'.join(KNOWN)})\s*:", value):
                 raise ValueError("expected a semicolon before the next option")
             if name in READERS:
                 READERS[name](rule, value)
             elif name in CHECKS:
-                spelled = (
-                    re.sub(r"[a-z]\w+", lambda it: str(scopes.PROTOCOLS.get(it[0], it[0])), value)
-                    if name == "ip_proto"
-                    else value
-                )
-                _check(
-                    rule,
-                    CHECKS[name][0],
-                    2**32 - 1,
-                    *comparison(spelled, CHECKS[name][1], name == "dsize" and sticky is False),
-                )
+                if name == "ip_proto":
+                    value = re.sub(r"[a-z]\w+", lambda it: str(scopes.PROTOCOLS.get(it[0], it[0])), value)
+                of, most = CHECKS[name]
+                _check(rule, of, 2**32 - 1, *comparison(value, most, name == "dsize" and sticky is False))
             elif name in PAYLOAD:
                 data.read(name, value)
             elif name not in IGNORED:
@@ -256,11 +245,8 @@ def _choose_subject(rule: Rule) -> None:
         streamed = test.area in BODIES or (
             test.area == Area.RAW and rule.scope.protocol == scopes.TCP and not rule.checks
         )
-        if (
-            streamed
-            and max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
-            > limits.STREAM_WINDOW
-        ):
+        ahead = max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
+        if streamed and ahead > limits.STREAM_WINDOW:
             raise UnsupportedError(
                 f"it looks over {limits.STREAM_WINDOW:,} bytes ahead, which is more of a stream than is kept"
             )

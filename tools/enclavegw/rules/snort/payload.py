@@ -34,28 +34,10 @@ PCRE_BUFFERS = {
     "Y": Area.STATUS_MESSAGE,
     "P": Area.CLIENT_BODY,
 }
-TESTS = (
-    "content",
-    "uricontent",
-    "pcre",
-    "byte_test",
-    "byte_jump",
-    "byte_extract",
-    "isdataat",
-    "bufferlen",
-    "urilen",
-)
-MODIFIERS = (
-    "nocase",
-    "rawbytes",
-    "offset",
-    "depth",
-    "distance",
-    "within",
-    "fast_pattern",
-    "fast_pattern_offset",
-    "fast_pattern_length",
-)
+CONTENTS, BYTE_OPTIONS = ("content", "uricontent"), ("byte_test", "byte_jump", "byte_extract")
+TESTS = (*CONTENTS, "pcre", *BYTE_OPTIONS, "isdataat", "bufferlen", "urilen")
+FAST_PATTERN = ("fast_pattern", "fast_pattern_offset", "fast_pattern_length")
+MODIFIERS = ("nocase", "rawbytes", "offset", "depth", "distance", "within", *FAST_PATTERN)
 RELATIONS = {
     "=": (TestRelation.EQUAL, False),
     "<": (TestRelation.LESS, False),
@@ -87,13 +69,11 @@ def comparison(text: str, most: int, inclusive: bool = False) -> tuple[int, int,
     match = re.fullmatch(r"(!=?|[<>]=?|=|)(.*)", text.strip(), re.DOTALL)
     assert match is not None
     value, sign = number(match[2], 0, most), match[1]
-    return (
-        (value, most, sign == "<")
-        if sign in ("<", ">=")
-        else (0, value, sign == ">")
-        if sign in (">", "<=")
-        else (value, value, "!" in sign)
-    )
+    if sign in ("<", ">="):
+        return value, most, sign == "<"
+    if sign in (">", "<="):
+        return 0, value, sign == ">"
+    return value, value, "!" in sign
 
 
 def _content_bytes(text: str) -> bytes:
@@ -127,14 +107,8 @@ class Payload:
         else:
             test = PayloadTest(TestKind.CONTENT, self._area, self._header)
             getattr(self, f"_{name}")(test, value)
-            if (
-                not self._sticky
-                and test.relative
-                and test.kind != TestKind.CONTENT
-                and test.area == self._area
-                and self.tests
-                and len(self.tests) not in self._after_selection
-            ):
+            follows = self.tests and len(self.tests) not in self._after_selection and test.area == self._area
+            if follows and not self._sticky and test.relative and test.kind != TestKind.CONTENT:
                 test.area = self.tests[-1].area
             self.tests.append(test)
 
@@ -155,10 +129,8 @@ class Payload:
                 for one in before
             )
             test.final = not varies and (not test.relative or (only_later and steady))
-            if (
-                test.kind in (TestKind.CONTENT, TestKind.PCRE, TestKind.BYTE_JUMP, TestKind.BYTE_EXTRACT)
-                and not test.negated
-            ):
+            moves = test.kind in (TestKind.CONTENT, TestKind.PCRE, TestKind.BYTE_JUMP, TestKind.BYTE_EXTRACT)
+            if moves and not test.negated:
                 movers[test.area] = [*(before if test.relative else ()), test]
         return self.tests
 
@@ -246,11 +218,8 @@ class Payload:
             raise ValueError(f"unknown argument {min(unknown)[:20]!r}")
         test.base = next((base for name, base in BASES.items() if name in given), 10) if "string" in given else 0
         test.size = number(size, 0 if "from_end" in given and not test.base else 1, 10 if test.base else 4)
-        test.offset, test.relative, test.little_endian = (
-            self._amount(offset),
-            "relative" in given,
-            "little" in given,
-        )
+        test.offset = self._amount(offset)
+        test.relative, test.little_endian = "relative" in given, "little" in given
         test.mask = number(given["bitmask"], 1, 2**32 - 1) if "bitmask" in given else 0
         test.factor = number(given.get("multiplier", "1"), 1, 65535)
         test.alignment = number(given["align"] or "4", 1, 4) if "align" in given else 1
@@ -305,12 +274,8 @@ class Payload:
         if set(flags) - {"relative", "raw", "norm"}:
             raise ValueError("expected a length, and perhaps `relative`")
         least, most, test.negated = comparison(size, 2**31, not self._sticky)
-        test.kind, test.offset, test.extent, test.relative = (
-            TestKind.LENGTH,
-            Amount(least),
-            Amount(most),
-            "relative" in flags,
-        )
+        test.kind, test.relative = TestKind.LENGTH, "relative" in flags
+        test.offset, test.extent = Amount(least), Amount(most)
 
     def _urilen(self, test: PayloadTest, value: str) -> None:
         self._bufferlen(test, value)
