@@ -2,7 +2,6 @@
 
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from enclavegw import Failure, devices
 from enclavegw.devices import Side
@@ -10,17 +9,11 @@ from enclavegw.graphs.gateway import sides, tenant_sides
 from enclavegw.installation import Driver
 from enclavegw.site.model import Host
 
-
-@dataclass(frozen=True)
-class _Port:
-    mac: str
-    largest_mtu: int
+# Each device's MAC address and largest MTU. A running router has it open, and no other process then can.
+_probed: dict[str, tuple[str, int]] = {}
 
 
-_probed: dict[str, _Port] = {}  # by device; a running router has it open, and no other process then can
-
-
-def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]) -> _Port:
+def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]) -> tuple[str, int]:
     """The graph sets no MTU, so the port opens with one that its device supports."""
     graph = f'require(package "enclavegw"); port :: FromDPDKPort({devices.port_name(side, "probe")}) -> Discard'
     arguments = devices.dpdk_arguments([devices.device(side, "probe")])
@@ -32,7 +25,7 @@ def _probe(name: str, side: Side, driver: Driver, environment: Mapping[str, str]
     if result.returncode != 0:
         raise Failure(f"{name}.interface: DPDK cannot open {side.interface}:\n{result.stderr.strip()}")
     _, mac, _, largest_mtu = result.stdout.split()[-4:]
-    return _Port(mac, int(largest_mtu))
+    return mac, int(largest_mtu)
 
 
 def probe_ports(host: Host, driver: Driver, environment: Mapping[str, str]) -> list[str]:
@@ -44,12 +37,10 @@ def probe_ports(host: Host, driver: Driver, environment: Mapping[str, str]) -> l
             continue
         if side.interface not in _probed:
             _probed[side.interface] = _probe(name, side, driver, environment)
-        port = _probed[side.interface]
-        if side.mtu and side.mtu > port.largest_mtu:
-            raise Failure(
-                f"{name}.mtu: expected at most {port.largest_mtu}, which is all that {side.interface} takes"
-            )
-        devices.set_largest_mtu(side, port.largest_mtu)
+        mac, largest_mtu = _probed[side.interface]
+        if side.mtu and side.mtu > largest_mtu:
+            raise Failure(f"{name}.mtu: expected at most {largest_mtu}, which is all that {side.interface} takes")
+        devices.set_largest_mtu(side, largest_mtu)
         if not side.mac:  # a tenant's own device has one
-            assignments.append(f"{name.upper()}_MAC={port.mac}")
+            assignments.append(f"{name.upper()}_MAC={mac}")
     return assignments

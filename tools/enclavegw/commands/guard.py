@@ -14,6 +14,7 @@ from enclavegw.site import schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.table import Table
 
+UNITS = Path("/etc/systemd/system")
 RELEASE = """Lifts the guard that `up`, `endpoint` and `client` leave behind, so that the kernel again routes their
 tunnels' subnets, in the clear. One that is still running keeps what its tunnels need."""
 GUARD = """Raises every guard that has a record in the state folder, and starts nothing. enclavegw-guard.service
@@ -29,12 +30,7 @@ def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "guard", guard, "raise the guard from its records, as at boot", GUARD)
     options.add_folder(parser, "--state-dir", f"default: {SYSTEM_FOLDER}", default=SYSTEM_FOLDER)
     options.add_file(parser, "--site", "instead, guard this file's subnets for the enabled services")
-    options.add_folder(
-        parser,
-        "--units",
-        "where services are enabled; default: /etc/systemd/system",
-        default=Path("/etc/systemd/system"),
-    )
+    options.add_folder(parser, "--units", f"where services are enabled; default: {UNITS}", default=UNITS)
 
 
 def release(arguments: argparse.Namespace) -> None:

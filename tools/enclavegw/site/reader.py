@@ -84,11 +84,8 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
     for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
         if len(root.warnings) == MAX_WARNINGS:
             break
-        root.table("tunnel").table(tunnel.name).warn(
-            "remote_subnets",
-            f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down",
-            frozenset((tunnel.name, other.name)),
-        )
+        text = f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down"
+        root.table("tunnel").table(tunnel.name).warn("remote_subnets", text, frozenset((tunnel.name, other.name)))
     used = {name for tunnel in tunnels.values() for name in tunnel.endpoints}
     for name in sorted(reader.endpoints.keys() - used):
         root.table("endpoint").warn(name, "no tunnel forwards or relays to it", name)

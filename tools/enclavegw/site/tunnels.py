@@ -62,9 +62,8 @@ class TunnelReader:
                 table.fail("remote_subnets", f"{subnet.network} is also on this side")
             for own in local if subnet.network.prefixlen else ():
                 if own.prefixlen and own.overlaps(subnet.network):
-                    table.warn(
-                        "remote_subnets", f"{subnet.network} overlaps the local {own}; the longer prefix wins", own
-                    )
+                    text = f"{subnet.network} overlaps the local {own}; the longer prefix wins"
+                    table.warn("remote_subnets", text, own)
         if not any(
             0 in (one.protocol, other.protocol) or one.protocol == other.protocol
             for one in tunnel.local_subnets
@@ -73,11 +72,8 @@ class TunnelReader:
             table.fail("remote_subnets", "expected a protocol that local_subnets has too")
         for network in local:
             if inside.gateway is None and not network.overlaps(inside.address.network):
-                table.warn(
-                    "local_subnets",
-                    f"{network} is not on {inside.address.network}, and [inside] has no gateway to reach it by",
-                    network,
-                )
+                text = f"{network} is not on {inside.address.network}, and [inside] has no gateway to reach it by"
+                table.warn("local_subnets", text, network)
 
     def _compare(self, table: Table, tunnel: Tunnel) -> None:
         """Checks a tunnel against the tunnels before it."""
@@ -92,9 +88,8 @@ class TunnelReader:
             )
         first = self._first.setdefault(tunnel.peer_name or tunnel.peer, tunnel)
         if first.ike.offers != tunnel.ike.offers:
-            table.warn(
-                "ike", f"tunnel {first.name} has this peer too, and its proposals may be chosen for both", first.ike
-            )
+            text = f"tunnel {first.name} has this peer too, and its proposals may be chosen for both"
+            table.warn("ike", text, first.ike)
 
     def _read_shared_keys(self, table: Table, primary: Tunnel | None) -> dict[str, object]:
         """A backup may repeat its primary's values for these keys, but may not give different ones."""

@@ -17,7 +17,7 @@ from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave, Verifier
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.policy import Policy
 from enclavegw.wire import channel as wire
-from enclavegw.wire.channel import MessageType, Role
+from enclavegw.wire.channel import MessageType, PublicKey, Role, Signed
 from enclavegw.wire.codec import U16, U32, U64, Reader, encode
 
 NONCE_SIZE = 32
@@ -92,13 +92,7 @@ class Channel:
     """A channel to an enclave. No secret and no certificate is sent until its evidence has been verified."""
 
     def __init__(
-        self,
-        exchange: Exchange,
-        key: Ed25519PrivateKey,
-        role: Role,
-        name: str,
-        manifest: wire.Signed,
-        trust: Verifier,
+        self, exchange: Exchange, key: Ed25519PrivateKey, role: Role, name: str, manifest: Signed, trust: Verifier
     ) -> None:
         self._exchange, self._key, self._role, self._name = exchange, key, role, name
         share = X25519PrivateKey.generate()
@@ -121,15 +115,13 @@ class Channel:
             raise Failure("the enclave's key share is not valid") from None
         self._cipher = AESGCM(hmac.digest(transcript, secret, "sha256"))
         reply = exchange(MessageType.PROOF + encode(key.sign(wire.PROOF_LABEL + transcript))).message
-        self.enclave_key: bytes = _decrypt(self._cipher, reply, 1).get(
-            wire.PublicKey
-        )  # the enclave keeps it for life
+        self.enclave_key: bytes = _decrypt(self._cipher, reply, 1).get(PublicKey)  # the enclave keeps it for life
 
     def deliver(self, endpoint: str, seal: bool, provisions: bytes, version: int) -> None:
         """Sends the enclave its certificate and the provisions. Call it only once, since its nonce is fixed."""
         subject = self._role, self._name, endpoint, self.enclave.measurement, self.enclave_key
         certificate = encode(wire.EnclaveCertificate(wire.CERTIFICATE_FORMAT, *subject))
-        grant = wire.Grant(wire.Signed(certificate, self._key.sign(wire.CERTIFICATE_LABEL + certificate)), seal)
+        grant = wire.Grant(Signed(certificate, self._key.sign(wire.CERTIFICATE_LABEL + certificate)), seal)
         record = self._cipher.encrypt(_nonce(TO_ENCLAVE, 1), encode(grant) + provisions, None)
         receipt = Reader(self._exchange(MessageType.RECORD + encode(1, U64) + record).message).get(wire.Receipt)
         if _decrypt(self._cipher, receipt.reply, 2).rest != encode(version, U64):

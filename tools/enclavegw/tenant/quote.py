@@ -15,7 +15,7 @@ from typing import Any
 
 from cryptography import x509
 
-from enclavegw import Failure, files, one_line
+from enclavegw import Failure, as_failure, files, one_line
 from enclavegw.site import credentials
 
 REQUIREMENT = "dcap-qvl==0.7.0"
@@ -178,20 +178,16 @@ def _check_signers(collateral: Any) -> None:
 
 
 def _read_root(path: Path) -> bytes:
-    try:
+    with as_failure(ValueError, "--root-ca: "):
         certificates = credentials.read_certificates(path)
-    except ValueError as error:
-        raise Failure(f"--root-ca: {error}") from None
     if len(certificates) > 1:
         raise Failure(f"--root-ca: expected one certificate in {str(path)!r}, got {len(certificates)}")
     return certificates[0].public_bytes(credentials.DER)
 
 
 def _read_collateral(library: ModuleType, path: Path) -> Any:
-    try:
+    with as_failure(ValueError, "--collateral: "):
         data = files.read_bytes(path)
-    except ValueError as error:
-        raise Failure(f"--collateral: {error}") from None
     try:
         return library.QuoteCollateralV3.from_json(json.dumps(json.loads(data)))
     except (ValueError, RecursionError) as error:

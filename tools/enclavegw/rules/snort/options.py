@@ -11,7 +11,7 @@ from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
 from enclavegw.rules.snort.payload import comparison, number
 from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
-from enclavegw.wire.ids import Area, CheckOf, FlowBitsVerb, IdsRuleSubject, TestKind
+from enclavegw.wire.ids import Area, CheckOf, FlowBitsVerb, IdsRuleSubject, TestKind, ThresholdKind
 from enclavegw.wire.rules import ANY_PROTOCOL
 
 Options = list[tuple[str, str]]
@@ -32,11 +32,7 @@ CHECKS = {  # the header field that each option tests, and its highest value
 }
 TCP_FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "2": 64, "E": 64, "1": 128, "C": 128, "0": 0}
 IGNORED = ("reference", "rem", "target")
-THRESHOLDS = {
-    "limit": wire.ThresholdKind.LIMIT,
-    "threshold": wire.ThresholdKind.EACH,
-    "both": wire.ThresholdKind.BOTH,
-}
+THRESHOLDS = {"limit": ThresholdKind.LIMIT, "threshold": ThresholdKind.EACH, "both": ThresholdKind.BOTH}
 OF_REQUESTS = {Area.METHOD, Area.URI, Area.RAW_URI, Area.CLIENT_BODY, Area.FORM}
 OF_RESPONSES = {Area.STATUS_CODE, Area.STATUS_MESSAGE, Area.FILE_DATA}
 OTHER_FILES = {"smtp", "imap", "pop3", "ftp", "ftp-data", "netbios-ssn"}
@@ -158,7 +154,7 @@ def _flowbits(rule: Rule, value: str) -> None:
 
 def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
     given = {name: "".join(rest) for name, *rest in (part.lower().split() or [""] for part in value.split(","))}
-    kind = wire.ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
+    kind = ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
     if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in ("by_src", "by_dst"):
         raise ValueError(f"expected {'' if filters else 'a type, '}track by_src or by_dst, count and seconds")
     count, seconds = (number(given[name], 1, 2**31) for name in ("count", "seconds"))
