@@ -67,7 +67,7 @@ def guessable(key: bytes) -> bool:
 def _blocks(path: Path, label: str) -> list[bytes] | bytes:
     """Returns the PEM blocks whose label ends with `label`, or the file's bytes if it is not PEM."""
     data = files.read_bytes(path)
-    if "-----BEGIN" not in (text := files.decode(data)):
+    if "-----BEGIN" not in (text := files.decode(data, "replace")):
         return data
     lines = "\n".join(filter(None, map(str.strip, text.splitlines())))
     blocks = re.findall(rf"-----BEGIN [A-Z ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z ]*{label}-----", lines)

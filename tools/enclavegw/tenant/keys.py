@@ -49,7 +49,7 @@ def create_shared_key(path: Path) -> None:
 def read_tenant_key(path: Path) -> Ed25519PrivateKey:
     """Accepts any Ed25519 private key, such as one from `openssl genpkey`."""
     with as_failure(ValueError, "the tenant's key: "):
-        header = re.search(r"enclavegw tenant key, format (\d+)", files.decode(files.read_bytes(path)))
+        header = re.search(r"enclavegw tenant key, format (\d+)", files.decode(files.read_bytes(path), "replace"))
         if header and header[1] != str(FORMAT):
             raise ValueError(f"expected format {FORMAT}; the file is from a later release")
         key = credentials.read_private_key(path)
