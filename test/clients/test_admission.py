@@ -136,7 +136,7 @@ def test_it_follows_its_site_file_and_admits_nobody_while_that_has_a_mistake(ser
     assert "no application has this program: its measurement is" in refusal()
     service.write(one=application("tun", 1, lease="soon"))
     wait_until(lambda: "not ready" in refusal(), "the mistake to be seen")
-    assert "lease" in service.log()
+    wait_until(lambda: "lease" in service.log(), "the cause in the log")
     service.write(one=application("tun", 1))
     wait_until(lambda: "needs --token" in refusal(), "the mended file to be read")
 

@@ -56,7 +56,7 @@ def test_a_site_file_and_its_peers_file_bring_the_tunnel_up(lab, installation, s
 def test_the_shipped_site_files_still_give_a_graph(installation, stored, tmp_path):
     folder = copy(stored / "configs", tmp_path)
     for path in sorted(folder.glob("*.toml")):
-        run(installation, folder, "generate", path.name, "--output", path.stem)
+        run(installation, folder, "generate", path.name, "--out", path.stem)
         assert "EnclaveESP" in (folder / path.stem / "gateway.click").read_text()
 
 

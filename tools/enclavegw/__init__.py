@@ -1,7 +1,8 @@
 """The commands of the enclavegw IPsec gateway."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 
 __version__ = "0.1.0"
@@ -32,10 +33,24 @@ class Failure(Exception):
         self.code = code
 
 
+@contextmanager
+def as_failure(kind: type[Exception], prefix: str = "") -> Iterator[None]:
+    """Turns that kind of error into a Failure with no code, whose message is the prefix and then the cause."""
+    try:
+        yield
+    except kind as error:
+        raise Failure(f"{prefix}{getattr(error, 'strerror', None) or error}") from None
+
+
 def say(text: str) -> None:
     with suppress(OSError):  # the log is full, or its reader has gone
         sys.stderr.write(f"enclavegw: {text}\n")  # in one piece, since other threads log too
         sys.stderr.flush()
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
 
 
 def one_line(text: object, most: int = 300) -> str:

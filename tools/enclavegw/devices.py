@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, say
+from enclavegw import Failure, warn
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
@@ -80,11 +80,9 @@ def _packet_interface(side: Side) -> str | None:
 def _slot_size(side: Side) -> int:
     """A slot must hold the largest frame that the interface receives, which may exceed our own MTU."""
     needed = max(kernel_mtu(side) or 0, mtu(side)) + SLOT_OVERHEAD
-    return (
-        DEFAULT_SLOT_BYTES
-        if needed <= DEFAULT_SLOT_BYTES
-        else min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
-    )
+    if needed <= DEFAULT_SLOT_BYTES:
+        return DEFAULT_SLOT_BYTES
+    return min(math.ceil(needed / PAGE_BYTES) * PAGE_BYTES, MAX_SLOT_BYTES)
 
 
 def _ring_arguments(side: Side) -> str:
@@ -173,12 +171,8 @@ def identity(side: Side) -> object:
 
 def kernel_has_address(address: IPv4Address) -> bool:
     """Whether any of the kernel's interfaces has this address."""
-    return (
-        re.search(
-            rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", Path("/proc/net/fib_trie").read_text()
-        )
-        is not None
-    )
+    routes = Path("/proc/net/fib_trie").read_text()
+    return re.search(rf" {re.escape(str(address))}\n( +/.*\n)* +/32 host LOCAL", routes) is not None
 
 
 def known_mac(side: Side) -> str | None:
@@ -240,11 +234,11 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
     if not kernel_flags(side) & IFF_UP:
         raise Failure(f"{name}.interface: {side.interface} is down; run `ip link set {side.interface} up`")
     if not kernel_flags(side) & IFF_RUNNING:
-        say(f"warning: {side.interface} has no link")
+        warn(f"{side.interface} has no link")
     if mtu(side) > (limit := kernel_mtu(side) or 0):
         raise Failure(f"{name}.mtu: expected at most {limit}, which is the MTU of {side.interface}")
     if not shared and kernel_has_address(side.address.ip):
-        say(f"warning: the kernel has {side.address.ip} too, and will answer for it; delete it there")
+        warn(f"the kernel has {side.address.ip} too, and will answer for it; delete it there")
 
 
 def _claimed_name(side: Side, root: Path) -> str | None:

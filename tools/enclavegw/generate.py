@@ -22,11 +22,9 @@ Plan = Site | Host  # what `up` reads: a whole site, or the operator's half alon
 def read_plan(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Plan:
     """If the file has a provisioning port, this reads only the operator's half, and no credential."""
     root = read_root(path)
-    return (
-        read_host(root)
-        if "provisioning" in root or "tenant" in root
-        else read_site(path, lookup_timeout=lookup_timeout)
-    )
+    if "provisioning" in root or "tenant" in root:
+        return read_host(root)
+    return read_site(path, lookup_timeout=lookup_timeout)
 
 
 def host_of(plan: Plan) -> Host:
@@ -70,8 +68,9 @@ def settings(plan: Plan) -> str:
     return json.dumps(content, indent=2) + "\n"
 
 
-def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
+def write(plan: Plan, folder: Path) -> list[Path]:
     """Each file is replaced whole, or not at all."""
+    texts = {GRAPH: graph(plan), SETTINGS: settings(plan)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
@@ -80,7 +79,3 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise Failure(f"cannot write in {folder}: {cause}") from None
     return [folder / name for name in texts]
-
-
-def write(plan: Plan, folder: Path) -> list[Path]:
-    return write_files(folder, {GRAPH: graph(plan), SETTINGS: settings(plan)})

@@ -3,7 +3,7 @@ expected."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
 
@@ -12,19 +12,11 @@ from enclavegw.wire import limits
 PROVISIONING_PORT = 7500
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
 SECONDS: dict[str, float] = {
-    "s": 1,
-    "sec": 1,
-    "second": 1,
-    "m": 60,
-    "min": 60,
-    "minute": 60,
-    "h": 3600,
-    "hour": 3600,
-    "hr": 3600,
-    "w": 604800,
-    "week": 604800,
-    "d": 86400,
-    "day": 86400,
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("m", "min", "minute"), 60),
+    **dict.fromkeys(("h", "hr", "hour"), 3600),
+    **dict.fromkeys(("d", "day"), 86400),
+    **dict.fromkeys(("w", "week"), 604800),
 }
 
 
@@ -48,6 +40,12 @@ def words(value: object) -> list[str]:
     """Like `texts`, but each string may hold several words with commas between them."""
     found = [word.strip() for item in texts(value) for word in item.split(",") if word.strip()]
     return texts(found)
+
+
+def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
+    """Spells each name as `known` does. Case is ignored, unless there is an exact match."""
+    spelled = {name.lower(): name for name in known} | {name: name for name in known}
+    return [spelled.get(name) or spelled.get(name.lower(), name) for name in names]
 
 
 def choice(value: object, choices: tuple[str, ...]) -> str:

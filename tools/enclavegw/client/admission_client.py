@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from enclavegw import Code, Failure, admission_protocol, one_line, values
+from enclavegw import Code, Failure, admission_protocol, as_failure, one_line, values
 from enclavegw.port_protocol import Lines, binary
-from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.site.model import Stage
 from enclavegw.tenant import configuration
 from enclavegw.tenant.channel import owner_in
@@ -59,10 +59,7 @@ class AdmissionClient:
             greeting = lines.receive()
         except Failure:
             greeting = {}
-        if (self._checked(greeting).get("protocol"), greeting.get("version")) != (
-            admission_protocol.NAME,
-            str(admission_protocol.VERSION),
-        ):
+        if not admission_protocol.GREETING.items() <= self._checked(greeting).items():
             raise Failure(f"{self._port} is not an admission service of this release")
         if (tenant := binary(greeting, "tenant", 32)) != self._tenant:
             raise Failure(
@@ -99,13 +96,12 @@ class AdmissionClient:
         with self._connect():
             pass
 
-    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoting | None) -> Admission:
+    def admit(self, to_enclave: Callable[[bytes], bytes], token: bytes, quoting: Quoter | None) -> Admission:
         def answer(message: bytes) -> dict[str, str]:
             if message.startswith((MessageType.PROOF, MessageType.RECORD)):
                 return {"message": to_enclave(message).hex()}
-            if (
-                not message.startswith(MessageType.HELLO) or owner_in(message)[0] != self._tenant
-            ):  # the enclave would pin any
+            # The enclave would pin any tenant.
+            if not message.startswith(MessageType.HELLO) or owner_in(message)[0] != self._tenant:
                 raise Failure("the admission service's hello is not the tenant's")
             reply = exchange_quoted(to_enclave, message, quoting)
             proof = admission_protocol.token_proof(token, hashlib.sha256(reply.message).digest())
@@ -122,12 +118,10 @@ class AdmissionClient:
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
             lines.send({"request": "configuration", "application": admission.application})
             text = self._checked(lines.receive()).get("configuration")
-        try:
-            return (
-                None if text is None else configuration.read(base64.b64decode(text), self._tenant, admission.title)
-            )
-        except ValueError as error:
-            raise Failure(f"the configuration is refused: {error}") from None
+        if text is None:
+            return None
+        with as_failure(ValueError, "the configuration is refused: "):
+            return configuration.read(base64.b64decode(text), self._tenant, admission.title)
 
     def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
         request = {"request": "report", "application": admission.application, "function": stage.name}

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, iproute, one_line, run_folder, say
+from enclavegw import Failure, iproute, one_line, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
 from enclavegw.control import HandlerError, RouterControl
@@ -162,12 +162,10 @@ class RunningClient:
         if state["unanswered"]:
             message += f", UDP {GATEWAY_PORT} at {self._gateway}"
         if state["state"] == "up":
-            message = f"up, at {state['address']}, for {state['reaches']}" + message[2:].replace(
-                ":", "; renewing:", 1
-            )
-            if self._program == graphs.TUN and self._routed != (
-                lease := (state["address"], state["reaches"], state["mtu"])
-            ):
+            troubles = message.removeprefix("up").replace(":", "; renewing:", 1)
+            message = f"up, at {state['address']}, for {state['reaches']}{troubles}"
+            lease = state["address"], state["reaches"], state["mtu"]
+            if self._program == graphs.TUN and self._routed != lease:
                 self._route(*lease)
                 self._routed = lease
         if state["state"] == "refused":
@@ -224,7 +222,7 @@ class RunningClient:
             if self._admission is None and not isinstance(failure, Unreachable):
                 raise
             if self._last_error != str(failure):
-                say(f"warning: {one_line(failure)}; trying on")
+                warn(f"{one_line(failure)}; trying on")
             self._last_error, self._retry_at = str(failure), time.monotonic() + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
 

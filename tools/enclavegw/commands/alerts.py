@@ -3,21 +3,20 @@
 import argparse
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, rules, say
 from enclavegw.commands import options, standalone_function
+from enclavegw.commands.tenant import add_key, read_key
 from enclavegw.site import functions, stages
-from enclavegw.site.host import read_host, read_root
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import read_tenant
 from enclavegw.tenant import keys, reports
-from enclavegw.tenant.remote import Remote
+from enclavegw.tenant.remote import Remote, logged_in
 from enclavegw.tenant.rule_set import derive
 
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
@@ -26,12 +25,7 @@ the enclaves encrypted, and only the tenant's key opens them. It asks all the st
 POLL_INTERVAL = 1.0  # seconds
 REQUEST_INTERVAL = 0.05  # which keeps within a port's limit
 
-
-class _Reporter(Protocol):
-    def report(self, stage: str, request_bytes: bytes, /) -> bytes: ...
-
-
-Connect = Callable[[], AbstractContextManager[_Reporter]]
+Connect = Callable[[], AbstractContextManager[Remote | standalone_function.Local]]
 
 
 @dataclass
@@ -47,13 +41,11 @@ class _Source:
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser(
-        "alerts", help="read the alerts and counters of a tenant's functions", description=DESCRIPTION
+    parser = options.add_command(
+        commands, "alerts", run, "read the alerts and counters of a tenant's functions", DESCRIPTION
     )
     options.add_site(parser)
-    parser.add_argument(
-        "--key", type=Path, metavar="FILE", help="the tenant's key; default: tenant.key, beside the site file"
-    )
+    add_key(parser)
     parser.add_argument("--function", metavar="NAME", help="only this one of the site file's")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--follow", action="store_true", help="stay, and print each as it comes, until Ctrl-C")
@@ -66,13 +58,10 @@ def register(commands: options.Commands) -> None:
         help="of one that stands alone; default: ids",
     )
     parser.add_argument("--name", default="rules", help="that its rules were pushed under")
-    parser.set_defaults(run=run)
 
 
 def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
-    root = read_root(arguments.site)
-    host = read_host(root)
-    tenant = choose_tenant(root, host, keys.raw(key.public_key()))
+    root, host, tenant = read_tenant(arguments.site, keys.raw(key.public_key()))
     chained = functions.chained_names(root)
     sources = [
         _Source(
@@ -84,15 +73,8 @@ def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> t
     ]
     if not sources:
         raise Failure(f"no tunnel of {arguments.site} has a chain with {arguments.function or 'any function'}")
-
-    @contextmanager
-    def connect() -> Iterator[Remote]:
-        assert host.provisioning is not None
-        with closing(Remote(host.provisioning.address, tenant.public_key)) as remote:
-            remote.log_in(key)
-            yield remote
-
-    return sources, connect
+    assert host.provisioning is not None
+    return sources, partial(logged_in, host.provisioning.address, key)
 
 
 def _print(source: _Source, connect: Connect, counters: bool) -> None:
@@ -115,11 +97,11 @@ def _print(source: _Source, connect: Connect, counters: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    key = keys.read_tenant_key(arguments.key or arguments.site.parent / "tenant.key")
+    key = read_key(arguments)
     connect: Connect
     if arguments.element or arguments.remote:
         sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]
-        connect = lambda: standalone_function.connect(arguments, key)  # noqa: E731
+        connect = partial(standalone_function.connect, arguments, key)
     else:
         sources, connect = _sources_of_site(arguments, key)
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):

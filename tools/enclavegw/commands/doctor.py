@@ -17,14 +17,13 @@ COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("doctor", help="check this machine", description=__doc__)
+    parser = options.add_command(commands, "doctor", run, "check this machine", __doc__)
     parser.add_argument(
         "site",
         type=Path,
         nargs="?",
         help="the site file whose interfaces to check; default: site.toml, if there is one",
     )
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -36,10 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
         interfaces = sides(host) | tenant_sides(host)
     findings, rows = list(Doctor(installation, interfaces).examine()), []
     for one in findings:
-        rows += [
-            [coloured(one.level, COLOURS[one.level]), one.subject, one.text],
-            *([["", "", f"cure: {one.cure}"]] if one.cure else []),
-        ]
+        rows.append([coloured(one.level, COLOURS[one.level]), one.subject, one.text])
+        if one.cure:
+            rows.append(["", "", f"cure: {one.cure}"])
     print(table((), rows), flush=True)
     if errors := [one.subject for one in findings if one.level == "error"]:
         raise Failure(f"a gateway would not work; see {', '.join(dict.fromkeys(errors))}")

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from enclavegw import Failure, devices, generate, say
+from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.request_socket import RequestServer, send_request
@@ -31,36 +31,36 @@ credentials and routes, or with [provisioning] the tenants. Tunnels that it does
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("up", help="run a site's gateway in the foreground", description=UP)
+    parser = options.add_command(
+        commands, "up", up, "run a site's gateway in the foreground", UP, long_running=True
+    )
     options.add_site(parser)
     options.add_driver_and_backend(parser)
     options.add_folders(parser)
-    parser.set_defaults(run=up, long_running=True)
 
-    parser = commands.add_parser("apply", help="change a running gateway", description=APPLY)
+    parser = options.add_command(commands, "apply", apply, "change a running gateway", APPLY)
     parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only show what would change")
     options.add_gateway_location(parser)
-    parser.set_defaults(run=apply)
 
-    parser = commands.add_parser(
-        "generate", help="write a site's graph and agent settings", description=generate.__doc__
+    parser = options.add_command(
+        commands, "generate", generate_files, "write a site's graph and agent settings", generate.__doc__
     )
     options.add_site(parser)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", required=True, help=f"for {generate.GRAPH} and {generate.SETTINGS}"
-    )
-    parser.set_defaults(
-        run=lambda arguments: print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
     )
 
 
 def _load(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> generate.Plan:
     with progress(f"reading {path}"):
         plan = generate.read_plan(path, lookup_timeout)
-    for warning in generate.warnings_of(plan):
-        say(f"warning: {warning}")
+    warn(*generate.warnings_of(plan))
     return plan
+
+
+def generate_files(arguments: argparse.Namespace) -> None:
+    print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
 
 
 def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:
@@ -71,24 +71,22 @@ def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> N
 
 def apply(arguments: argparse.Namespace) -> None:
     site = str(arguments.site.absolute()) if arguments.site else ""
-    send_to_gateway(
-        options.gateway_client(arguments),
-        {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"},
-    )
+    request = {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"}
+    send_to_gateway(options.gateway_client(arguments), request)
 
 
 def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
     from enclavegw.operating import metrics  # its library is slow to load
 
     try:
-        page = metrics.Page(partial(gather, GatewayClient.at(supervisor.folder)))
+        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)))
         supervisor.enter_context(metrics.serving(listen, page))
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
         problem = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
         if listen is not DEFAULT_METRICS:
             raise Failure(problem) from None
-        say(f"warning: {problem}")
+        warn(problem)
 
 
 def up(arguments: argparse.Namespace) -> None:
@@ -103,7 +101,7 @@ def up(arguments: argparse.Namespace) -> None:
         say("playing the operator alone: tunnels and credentials come from the tenants")
     options.warn_of_simulation(backend)
     if host.workers >= (cores := len(os.sched_getaffinity(0))):
-        say(f"warning: router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
+        warn(f"router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
 
     with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():

@@ -14,6 +14,7 @@ from enclavegw.site import schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.table import Table
 
+UNITS = Path("/etc/systemd/system")
 RELEASE = """Lifts the guard that `up`, `endpoint` and `client` leave behind, so that the kernel again routes their
 tunnels' subnets, in the clear. One that is still running keeps what its tunnels need."""
 GUARD = """Raises every guard that has a record in the state folder, and starts nothing. enclavegw-guard.service
@@ -21,29 +22,15 @@ runs this before the network comes up, and again when nftables is reloaded."""
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser(
-        "release", help="let the kernel route the tunnels' subnets again", description=RELEASE
+    parser = options.add_command(
+        commands, "release", release, "let the kernel route the tunnels' subnets again", RELEASE
     )
-    parser.add_argument(
-        "--state-dir", type=Path, metavar="DIR", help="lift only the guards with a record there; default: all"
-    )
-    parser.set_defaults(run=release)
+    options.add_folder(parser, "--state-dir", "lift only the guards with a record there; default: all")
 
-    parser = commands.add_parser("guard", help="raise the guard from its records, as at boot", description=GUARD)
-    parser.add_argument(
-        "--state-dir", type=Path, default=SYSTEM_FOLDER, metavar="DIR", help=f"default: {SYSTEM_FOLDER}"
-    )
-    parser.add_argument(
-        "--site", type=Path, metavar="FILE", help="instead, guard this file's subnets for the enabled services"
-    )
-    parser.add_argument(
-        "--units",
-        type=Path,
-        default=Path("/etc/systemd/system"),
-        metavar="DIR",
-        help="where services are enabled; default: /etc/systemd/system",
-    )
-    parser.set_defaults(run=guard)
+    parser = options.add_command(commands, "guard", guard, "raise the guard from its records, as at boot", GUARD)
+    options.add_folder(parser, "--state-dir", f"default: {SYSTEM_FOLDER}", default=SYSTEM_FOLDER)
+    options.add_file(parser, "--site", "instead, guard this file's subnets for the enabled services")
+    options.add_folder(parser, "--units", f"where services are enabled; default: {UNITS}", default=UNITS)
 
 
 def release(arguments: argparse.Namespace) -> None:

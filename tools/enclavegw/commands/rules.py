@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, rules, say, values
+from enclavegw import Failure, rules, say, values, warn
 from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
 from enclavegw.installation import BACKENDS
@@ -48,14 +48,12 @@ def _add_file(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a variable of Snort's, which holds over the file's own",
     )
-    parser.add_argument("--strict", action="store_true", help="fail if any rule is left out")
+    options.add_flag(parser, "--strict", "fail if any rule is left out")
 
 
 def _add_signing(parser: argparse.ArgumentParser) -> None:
     _add_file(parser)
-    parser.add_argument(
-        "--key", type=Path, default=Path("tenant.key"), metavar="FILE", help="the tenant's key; default: tenant.key"
-    )
+    options.add_file(parser, "--key", "the tenant's key; default: tenant.key", default=Path("tenant.key"))
     parser.add_argument(
         "--name",
         type=options.checked(values.matching(r"\w[\w.-]{0,63}", "up to 64 letters, digits, dots and dashes")),
@@ -75,33 +73,26 @@ def register(commands: options.Commands) -> None:
     )
     actions = parser.add_subparsers(required=True, metavar="ACTION", title="actions")
 
-    parser = actions.add_parser("check", help="say how many rules load, and why the rest do not")
+    parser = options.add_command(actions, "check", check, "say how many rules load, and why the rest do not")
     _add_file(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=check)
+    options.add_flag(parser, "--json", "print one JSON object")
 
-    parser = actions.add_parser("sign", help="make a signed rule set")
+    parser = options.add_command(actions, "sign", sign, "make a signed rule set")
     _add_signing(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: the file's name, ending in .signed")
-    parser.add_argument(
-        "--encrypt", action="store_true", help="for an enclave that has had a `push` under this name"
-    )
+    options.add_file(parser, "--out", "default: the file's name, ending in .signed")
+    options.add_flag(parser, "--encrypt", "for an enclave that has had a `push` under this name")
     add_measurements(parser, "between which an upgrade may move its state")
-    parser.add_argument(
-        "--accept-simulated", action="store_true", help="with --encrypt, let the state move to a simulation"
-    )
-    parser.add_argument(
-        "--accept-key-reuse", action="store_true", help="for a lab: sign MACsec keys, which the host can reload"
-    )
-    parser.set_defaults(run=sign)
+    options.add_flag(parser, "--accept-simulated", "with --encrypt, let the state move to a simulation")
+    options.add_flag(parser, "--accept-key-reuse", "for a lab: sign MACsec keys, which the host can reload")
 
-    parser = actions.add_parser("push", help="attest a function, and give it its rules and its key")
+    parser = options.add_command(actions, "push", push, "attest a function, and give it its rules and its key")
     _add_signing(parser)
     standalone_function.add_arguments(parser)
     add_trust(parser)
-    parser.set_defaults(run=push)
 
-    parser = actions.add_parser("serve", help="open a provisioning port for one function, until Ctrl-C")
+    parser = options.add_command(
+        actions, "serve", serve, "open a provisioning port for one function, until Ctrl-C", long_running=True
+    )
     parser.add_argument("element", help="its name in the graph")
     parser.add_argument(
         "--listen", type=options.checked(values.port), required=True, metavar="ADDRESS[:PORT]", help="of this host"
@@ -110,13 +101,11 @@ def register(commands: options.Commands) -> None:
         "--tenant", type=options.checked(values.public_key), required=True, metavar="KEY", help="its public key"
     )
     options.add_gateway_location(parser, with_socket=True)
-    parser.set_defaults(run=serve, long_running=True)
 
 
 def _compile(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = rules.compile_file(arguments.file, arguments.kind, dict(arguments.var))
-    for warning in compiled.warnings:
-        say(f"warning: {warning}")
+    warn(*compiled.warnings)
     return kind, compiled
 
 
@@ -135,11 +124,8 @@ def _check_strict(arguments: argparse.Namespace, compiled: Compiled) -> None:
 def check(arguments: argparse.Namespace) -> None:
     kind, compiled = _compile(arguments)
     if arguments.json:
-        print(
-            json.dumps(
-                {"kind": kind, "loaded": compiled.count, "left_out": list(map(vars, compiled.skipped))}, indent=2
-            )
-        )
+        left_out = list(map(vars, compiled.skipped))
+        print(json.dumps({"kind": kind, "loaded": compiled.count, "left_out": left_out}, indent=2))
     else:
         for one in compiled.skipped:
             print(one)
@@ -153,7 +139,7 @@ def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     kind, compiled = _compile(arguments)
     _check_strict(arguments, compiled)
     if compiled.skipped:
-        say(f"warning: {len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
+        warn(f"{len(compiled.skipped):,} rules are left out; `enclavegw rules check` says why")
     return kind, compiled
 
 
@@ -206,10 +192,8 @@ def push(arguments: argparse.Namespace) -> None:
 
 def serve(arguments: argparse.Namespace) -> None:
     function, quoter = standalone_function.on_this_host(arguments, arguments.tenant)
-    with (
-        closing(ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)),
-        suppress(KeyboardInterrupt),
-    ):
+    port = ProvisioningPort(arguments.listen, {arguments.tenant: function}.get, quoter)
+    with closing(port), suppress(KeyboardInterrupt):
         say(f"the tenant reaches {arguments.element} at {arguments.listen}")
         while True:
             signal.pause()

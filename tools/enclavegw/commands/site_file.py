@@ -6,7 +6,7 @@ import re
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, generate, one_line, say
+from enclavegw import Failure, as_failure, generate, one_line, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.requests import GRAPH_UNCHECKED
@@ -46,7 +46,7 @@ def _add_sides(parser: argparse.ArgumentParser) -> None:
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("init", help="write a new site file", description=INIT)
+    parser = options.add_command(commands, "init", init, "write a new site file", INIT)
     options.add_site(parser)
     _add_sides(parser)
     parser.add_argument("--name", default="head-office", help="the tunnel's; default: head-office")
@@ -55,35 +55,28 @@ def register(commands: options.Commands) -> None:
         "--local-subnets", metavar="SUBNETS", help="with commas between them; default: the inside's"
     )
     parser.add_argument("--remote-subnets", metavar="SUBNETS", help="those behind the peer")
-    parser.set_defaults(run=init)
 
-    parser = commands.add_parser("check", help="check a site file, and show its settings", description=CHECK)
+    parser = options.add_command(commands, "check", check, "check a site file, and show its settings", CHECK)
     options.add_site(parser)
-    parser.add_argument("--strict", action="store_true", help="exit with 1 on a warning too")
-    parser.add_argument("--json", action="store_true", help="print the settings as JSON")
-    parser.set_defaults(run=check)
+    options.add_flag(parser, "--strict", "exit with 1 on a warning too")
+    options.add_flag(parser, "--json", "print the settings as JSON")
 
-    parser = commands.add_parser("import", help="make a site file from a swanctl.conf", description=IMPORT)
+    parser = options.add_command(commands, "import", import_, "make a site file from a swanctl.conf", IMPORT)
     parser.add_argument("conf", type=Path, help="such as /etc/swanctl/swanctl.conf")
     parser.add_argument(
         "-o", "--out", type=Path, default=Path("site.toml"), metavar="FILE", help="default: site.toml"
     )
     _add_sides(parser)
-    parser.set_defaults(run=import_)
 
-    parser = commands.add_parser("peer-config", help="write the other end's swanctl.conf", description=PEER_CONFIG)
+    parser = options.add_command(
+        commands, "peer-config", peer_config, "write the other end's swanctl.conf", PEER_CONFIG
+    )
     options.add_site(parser)
     parser.add_argument("tunnel", nargs="?", help="needed if the tunnels have several peers")
     parser.add_argument(
         "-o", "--out", type=Path, metavar="FILE", help="a new file that only you can read; default: standard output"
     )
-    parser.add_argument("--no-secret", action="store_true", help="leave the pre-shared key out")
-    parser.set_defaults(run=peer_config)
-
-
-def _warn(warnings: tuple[str, ...]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}")
+    options.add_flag(parser, "--no-secret", "leave the pre-shared key out")
 
 
 def _interface(side: dict[str, object], default: str) -> IPv4Interface:
@@ -114,7 +107,7 @@ def init(arguments: argparse.Namespace) -> None:
         f"tunnel.{name}": tunnel,
     }
     text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
-    _warn(writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
+    warn(*writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
     print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
     if samples := [
         key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None
@@ -139,7 +132,7 @@ def check(arguments: argparse.Namespace) -> None:
     else:
         for name, table in tables.items():
             print(f"[{name}]", *(f"  {key:16} {value}" for key, value in table.items()), sep="\n", flush=True)
-    _warn(warnings)
+    warn(*warnings)
     if warnings and arguments.strict:
         raise Failure(f"{arguments.site} has warnings")
     say(f"{arguments.site} is valid" + (GRAPH_UNCHECKED if graph else ""))
@@ -155,10 +148,8 @@ def import_(arguments: argparse.Namespace) -> None:
         raise Failure(f"{arguments.conf} has no connection that can be carried over")
 
     # A swanctl.conf leaves interfaces and routes to the kernel, so these are guesses.
-    local, own = (
-        importer.first_local_network(found),
-        IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24)),
-    )
+    local = importer.first_local_network(found)
+    own = IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24))
     first_host = f"{local[1]}/{local.prefixlen}" if 0 < local.prefixlen < 31 else "10.1.0.1/24"
     outside = arguments.outside or _side(f"eth0={own}")
     link = _interface(outside, str(own))
@@ -172,7 +163,7 @@ def import_(arguments: argparse.Namespace) -> None:
         tables[f"tunnel.{name}"] = tunnel | {"psk_file": f"{name}.psk" if name in found.shared_keys else None}
     remarks = [f"Imported from {arguments.conf}.", *guess, *(["", "Not carried over:", *notes] if notes else [])]
     secrets = {f"{name}.psk": f"{key}\n" for name, key in found.shared_keys.items()}
-    _warn(writing.create(arguments.out, writing.to_text(remarks, tables), secrets))
+    warn(*writing.create(arguments.out, writing.to_text(remarks, tables), secrets))
     print(f"wrote {arguments.out}, with {', '.join(found.tunnels)}", *guess, sep="\n")
 
 
@@ -189,10 +180,8 @@ def peer_config(arguments: argparse.Namespace) -> None:
         site, [one for one in site.tunnels if one.name in chosen], not arguments.no_secret
     )
     if arguments.out:
-        try:
+        with as_failure(OSError, f"cannot write {arguments.out}: "):
             store(arguments.out, text.encode(), secret=True, replace=False)
-        except OSError as error:
-            raise Failure(f"cannot write {arguments.out}: {error.strerror}") from None
     else:
         print(text, end="", flush=True)
     for item in missing:

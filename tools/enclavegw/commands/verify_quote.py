@@ -2,19 +2,19 @@
 
 import argparse
 import re
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from enclavegw import Failure, files
+from enclavegw import Failure, as_failure, files, warn
+from enclavegw.commands import options
 from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, examine
 
 MEASUREMENT_BYTES = 32
 REPORT_DATA_BYTES = 64
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    parser = commands.add_parser("verify-quote", help="verify an SGX DCAP quote in a file", description=__doc__)
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "verify-quote", run, "verify an SGX DCAP quote in a file", __doc__)
     parser.add_argument("quote", type=Path, metavar="QUOTE", help="the quote's file: binary, or hex text")
     parser.add_argument(
         "--measurement",
@@ -28,18 +28,17 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--report-data", type=_report_data, metavar="HEX", help="the report data to expect, less any final zeros"
     )
     add_quote_options(parser)
-    parser.set_defaults(run=run)
 
 
 def add_quote_options(parser: argparse.ArgumentParser) -> None:
-    options = parser.add_argument_group("verifying quotes")
-    source = options.add_mutually_exclusive_group()
+    group = parser.add_argument_group("verifying quotes")
+    source = group.add_mutually_exclusive_group()
     source.add_argument("--collateral", type=Path, metavar="FILE", help="Intel's collateral, as dcap-qvl's JSON")
     source.add_argument("--pccs", metavar="URL", help="fetch the collateral from this PCCS; there is no default")
-    options.add_argument(
+    group.add_argument(
         "--at", type=_time, metavar="DATE", help="verify as at this ISO date or time, UTC unless it says otherwise"
     )
-    options.add_argument(
+    group.add_argument(
         "--accept-status",
         type=_statuses,
         action="extend",
@@ -47,25 +46,19 @@ def add_quote_options(parser: argparse.ArgumentParser) -> None:
         metavar="STATUS",
         help=f"accept this status besides {UP_TO_DATE}; repeat it or use commas: {', '.join(STATUSES[1:])}",
     )
-    options.add_argument(
+    group.add_argument(
         "--root-ca", type=Path, metavar="FILE", help="for tests and labs: trust this root instead of Intel's"
     )
 
 
 def quote_rules(arguments: argparse.Namespace) -> QuoteRules:
     if arguments.root_ca:
-        print(
-            f"enclavegw: warning: trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
-            "so a quote does not prove that an enclave runs on SGX",
-            file=sys.stderr,
+        warn(
+            f"trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
+            "so a quote does not prove that an enclave runs on SGX"
         )
-    return QuoteRules(
-        collateral=arguments.collateral,
-        pccs=arguments.pccs,
-        at=arguments.at,
-        statuses=tuple(arguments.accept_status),
-        root=arguments.root_ca,
-    )
+    statuses = tuple(arguments.accept_status)
+    return QuoteRules(arguments.collateral, arguments.pccs, arguments.at, statuses, arguments.root_ca)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -87,10 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _read_quote(path: Path) -> bytes:
-    try:
+    with as_failure(ValueError):
         data = files.read_bytes(path)
-    except ValueError as error:
-        raise Failure(str(error)) from None
     digits = _digits(files.decode(data, "replace"))
     if not re.fullmatch("[0-9a-f]*", digits):  # a binary quote starts with the byte 3
         return data

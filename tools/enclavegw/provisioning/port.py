@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from enclavegw import Code, Failure, port_protocol
 from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
-from enclavegw.provisioning.quoting import Quoting, exchange_quoted, reply_line
+from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.tenant.channel import NONCE_SIZE
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
@@ -85,9 +85,7 @@ class ProvisioningPort(LineServer):
     """Serves in the background. `find` gives a tenant's enclave by the tenant's key. `quoting` is None in a
     simulation."""
 
-    def __init__(
-        self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoting | None
-    ) -> None:
+    def __init__(self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoter | None) -> None:
         try:
             listener = listen_tcp(listen.host, listen.number)
         except OSError as error:
@@ -127,8 +125,7 @@ class ProvisioningPort(LineServer):
     def _handle(self, connection: Connection) -> None:
         session, began, requests = _Session(connection), time.monotonic(), 0
         connection.allow(ANONYMOUS_LIMITS.seconds)
-        greeting = {"protocol": port_protocol.NAME, "version": str(port_protocol.VERSION)}
-        connection.send(greeting | {"challenge": session.challenge.hex()})
+        connection.send(port_protocol.GREETING | {"challenge": session.challenge.hex()})
         while (requests := requests + 1) <= _limits(connection).requests:
             request = connection.receive()
             used = time.monotonic() - began
@@ -181,15 +178,12 @@ class ProvisioningPort(LineServer):
             return self._in_pool(session, "the router", lambda: {"message": target.report(stage, query).hex()})
 
         settings = request.get("settings", "")
-        message = (
-            MessageType.ATTEST + binary(request, "nonce", NONCE_SIZE)
-            if kind == "evidence"
-            else binary(request, "message")
-        )
-        if kind == "provision" and not message.startswith(
-            (MessageType.HELLO, MessageType.PROOF, MessageType.RECORD)
-        ):
-            raise Failure("message: expected a hello, a proof or a record")
+        if kind == "evidence":
+            message = MessageType.ATTEST + binary(request, "nonce", NONCE_SIZE)
+        else:
+            message = binary(request, "message")
+            if not message.startswith((MessageType.HELLO, MessageType.PROOF, MessageType.RECORD)):
+                raise Failure("message: expected a hello, a proof or a record")
         if message.startswith(MessageType.HELLO):
             target.check_hello(message)
         if message.startswith(MessageType.RECORD) and port_protocol.digest_of(settings) != session.settings_digest:

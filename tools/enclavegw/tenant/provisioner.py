@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Code, Failure, say
+from enclavegw import Code, Failure, as_failure, say, warn
 from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.reader import read_site
@@ -20,6 +20,7 @@ from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.policy import Policy, sign_policy
 from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.tenant.remote import logged_in
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.wire.channel import Role
 
@@ -51,10 +52,8 @@ class Provisioner:
     def once(self) -> None:
         """Provisions the gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
         for last_try in (False, True):
-            try:
+            with as_failure(Failure, "gateway: "):
                 policy = self.provision_gateway()
-            except Failure as failure:
-                raise Failure(f"gateway: {failure}") from None
             try:
                 return on_each(self.endpoints(), self.provision_endpoint)
             except Failure:
@@ -64,12 +63,10 @@ class Provisioner:
 
     def check_gateway(self) -> None:
         """Checks that the gateway answers, and that the options accept its protection."""
-        try:
+        with as_failure(Failure, "gateway: "):
             with self.gateway().connect() as remote:
                 statement = channel.attest(partial(remote.exchange, quote=False), Role.IKE)
             self._read_trust().check_protection(statement.evidence.protection)
-        except Failure as failure:
-            raise Failure(f"gateway: {failure}") from None
 
     def version_at(self, target: Target) -> int:
         """Returns the policy version that the target's host reports, unverified. It is 0 if there is no policy."""
@@ -78,8 +75,7 @@ class Provisioner:
             return channel.attest(partial(remote.exchange, quote=False), target.role).version
 
     def down_tunnels(self) -> list[str]:
-        with self.gateway().connect() as remote:
-            remote.log_in(self._key)
+        with logged_in(self.gateway().port, self._key) as remote:
             return remote.down_tunnels()
 
     def read(self, lookup_timeout: float = peer_names.SHORT_TIMEOUT) -> Site:
@@ -105,7 +101,7 @@ class Provisioner:
         for warning in (*site.warnings, *tokenless, *([SEAL_WARNING] if site.seal else [])):
             if warning not in self._warned:
                 self._warned.add(warning)
-                say(f"warning: {warning}")
+                warn(warning)
         return site
 
     def gateway(self) -> Target:
@@ -125,7 +121,7 @@ class Provisioner:
         self.version_at(self.gateway())
         policy = self.sign(site, site.policy_version or new_version(self.history.version))
         for name in policy.unpublished:
-            say(f"warning: application {name} has changes that its clients get only by `enclavegw publish`")
+            warn(f"application {name} has changes that its clients get only by `enclavegw publish`")
         record = self.history.sign(policy.version, site)
         try:
             self._provision(self.gateway(), policy, settings.for_gateway(site, policy.rule_sets, record))
@@ -152,12 +148,9 @@ class Provisioner:
     def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
         enclave = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
         sealed = ", sealed" if policy.seal else ""
+        line = f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n"
         with suppress(BlockingIOError):  # the reader of a watch's output has stalled
-            print(
-                f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n",
-                end="",
-                flush=True,
-            )
+            print(line, end="", flush=True)
 
     def _deliver(self, target: Target, policy: Policy, its_settings: str) -> VerifiedEnclave:
         trust = target.trust(self._read_trust())

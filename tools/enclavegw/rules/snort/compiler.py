@@ -14,11 +14,7 @@ from enclavegw.rules.snort.header import Variables, read_header
 from enclavegw.rules.snort.model import Rule, UnsupportedError
 from enclavegw.rules.text import Compiled, Skipped, Source
 from enclavegw.wire.codec import encode
-from enclavegw.wire.ids import (
-    FlowBitsVerb,
-    IdsRuleAction,
-    IdsRules,
-)
+from enclavegw.wire.ids import FlowBitsVerb, IdsRuleAction, IdsRules
 
 MAX_RULES, MAX_FILES, MAX_RULE_SIZE = 65_536, 1024, 65_536
 DIRECTIVES = ("var", "ipvar", "portvar", "include", "config")
@@ -189,12 +185,7 @@ def compile_rules(source: Source) -> Compiled:
     reader.leave_out_unreachable()
     rules, sets = sorted(reader.rules.values(), key=_order), SetTable()
     records = [rule.record(sets) for rule in rules]
-    return Compiled(
-        encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules))),
-        len(rules),
-        tuple(reader.skipped),
-        (
-            *(f"no rule uses ${name}" for name in source.variables if name not in reader.variables.used),
-            *(() if rules else ["no rule loads, so all passes"]),
-        ),
-    )
+    body = encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules)))
+    warnings = [f"no rule uses ${name}" for name in source.variables if name not in reader.variables.used]
+    warnings += [] if rules else ["no rule loads, so all passes"]
+    return Compiled(body, len(rules), tuple(reader.skipped), tuple(warnings))

@@ -9,18 +9,9 @@ from enclavegw.rules import scopes
 from enclavegw.rules.snort import payload
 from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
 from enclavegw.rules.snort.payload import comparison, number
+from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
-from enclavegw.wire.ids import (
-    Area,
-    Check,
-    CheckField,
-    FlowBits,
-    FlowBitsVerb,
-    IdsRuleSubject,
-    TestKind,
-    Threshold,
-    ThresholdKind,
-)
+from enclavegw.wire.ids import Area, CheckField, FlowBitsVerb, IdsRuleSubject, TestKind, ThresholdKind
 from enclavegw.wire.rules import ANY_PROTOCOL
 
 Options = list[tuple[str, str]]
@@ -72,9 +63,8 @@ def split_options(body: str) -> Options:
     """A semicolon ends an option, unless it is escaped or in quotes."""
     options, at = [], 0
     one = re.compile(r'\s*([\w.-]+)\s*(?::((?:[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
-    pcre = re.compile(
-        r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL
-    )  # its quotes need no escape
+    # A pcre's quotes need no escape.
+    pcre = re.compile(r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL)
     while at < len(body.rstrip()):
         match = one.match(body, at) or pcre.match(body, at)
         if match is None:
@@ -111,7 +101,7 @@ def _text(value: str) -> str:
 
 
 def _check(rule: Rule, field: CheckField, mask: int, least: int, most: int, negated: bool) -> None:
-    rule.checks.append(Check(field, mask, min(least, 2**32 - 1), most, negated))
+    rule.checks.append(wire.Check(field, mask, min(least, 2**32 - 1), most, negated))
 
 
 def _flags(rule: Rule, value: str) -> None:
@@ -159,7 +149,7 @@ def _flowbits(rule: Rule, value: str) -> None:
         raise ValueError("expected set, unset, toggle, isset or isnotset and a name; or noalert")
     else:
         bits = (hashlib.sha256(name.strip().encode()).digest()[:8] for name in re.split(r"[&|]", names))
-        rule.flow_bits.append(FlowBits(verbs[verb], tuple(map(int.from_bytes, bits))))
+        rule.flow_bits.append(wire.FlowBits(verbs[verb], tuple(map(int.from_bytes, bits))))
 
 
 def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
@@ -168,7 +158,7 @@ def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
     if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in ("by_src", "by_dst"):
         raise ValueError(f"expected {'' if filters else 'a type, '}track by_src or by_dst, count and seconds")
     count, seconds = (number(given[name], 1, 2**31) for name in ("count", "seconds"))
-    threshold = Threshold(kind, given["track"] == "by_src", count, seconds)
+    threshold = wire.Threshold(kind, given["track"] == "by_src", count, seconds)
     rule.thresholds.insert(0 if filters else len(rule.thresholds), threshold)
 
 
@@ -222,26 +212,16 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
     data = payload.Payload(bool(sticky))
     for name, value in options:
         try:
-            if (
-                name in (*IGNORED, "classtype", "metadata", "service")
-                and re.search(rf"\s({'|'.join(KNOWN)})\s*:", value)
-                and name != "rem"
-            ):
+            unquoted = name in ("reference", "target", "classtype", "metadata", "service")
+            if unquoted and re.search(rf"\s({'|'.join(KNOWN)})\s*:", value):
                 raise ValueError("expected a semicolon before the next option")
             if name in READERS:
                 READERS[name](rule, value)
             elif name in CHECKS:
-                spelled = (
-                    re.sub(r"[a-z]\w+", lambda it: str(scopes.PROTOCOLS.get(it[0], it[0])), value)
-                    if name == "ip_proto"
-                    else value
-                )
-                _check(
-                    rule,
-                    CHECKS[name][0],
-                    2**32 - 1,
-                    *comparison(spelled, CHECKS[name][1], name == "dsize" and sticky is False),
-                )
+                if name == "ip_proto":
+                    value = re.sub(r"[a-z]\w+", lambda it: str(scopes.PROTOCOLS.get(it[0], it[0])), value)
+                of, most = CHECKS[name]
+                _check(rule, of, 2**32 - 1, *comparison(value, most, name == "dsize" and sticky is False))
             elif name in PAYLOAD:
                 data.read(name, value)
             elif name not in IGNORED:
@@ -261,11 +241,8 @@ def _choose_subject(rule: Rule) -> None:
         streamed = test.area in BODIES or (
             test.area == Area.RAW and rule.scope.protocol == scopes.TCP and not rule.checks
         )
-        if (
-            streamed
-            and max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
-            > limits.STREAM_WINDOW
-        ):
+        ahead = max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
+        if streamed and ahead > limits.STREAM_WINDOW:
             raise UnsupportedError(
                 f"it looks over {limits.STREAM_WINDOW:,} bytes ahead, which is more of a stream than is kept"
             )
