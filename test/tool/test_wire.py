@@ -131,7 +131,7 @@ def test_the_ids_reads_its_rules_in_our_order_and_finds_them_by_our_keys():
     assert [kind for _, kind in python_fields(ids.IdsRules)] == list(map(cpp.type, reads))
     parts = {"subject": 2, "area": 3, "protocol": 257, "by": 1, "port": 443}
     terms = re.findall(
-        r"(\w+)[)}]?(?: << (\d+))?\s*[|;]", re.search(r" key\(For .*\s*return ([^;]*;)", cpp.text)[1]
+        r"(\w+)[)}]?(?: << (\d+))?\s*[|;]", re.search(r" key\(Input .*\s*return ([^;]*;)", cpp.text)[1]
     )
     assert ids.RuleGroup.key(**parts) == sum(int(parts.get(name, name)) << int(shift or 0) for name, shift in terms)
 
