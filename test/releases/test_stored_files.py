@@ -3,13 +3,14 @@
 import json
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from enclavegw import Failure
 from enclavegw.rules import KINDS
-from enclavegw.tenant import configuration, transmit_keys
+from enclavegw.tenant import configuration, keys, transmit_keys
 from enclavegw.tenant.measurement import read_measurements, to_text
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.cloud import Cloud, trust_options
@@ -53,9 +54,14 @@ def test_a_site_file_and_its_peers_file_bring_the_tunnel_up(lab, installation, s
     testbed.echo().wait()
 
 
-def test_the_shipped_site_files_still_give_a_graph(installation, stored, tmp_path):
-    folder = copy(stored / "configs", tmp_path)
+def test_the_shipped_site_files_pass_once_they_have_keys(installation, stored, tmp_path):
+    folder, tenant = copy(stored / "configs", tmp_path), tomllib.loads((stored / "operator.toml").read_text())
+    (folder / "staff").mkdir()
+    for name in ("head-office.psk", *(f"{name}.token" for name in ("vm1", "vm2", "staff/a", "guests", "programs"))):
+        keys.create_shared_key(folder / name)
     for path in sorted(folder.glob("*.toml")):
+        path.write_text(path.read_text().replace(f"ed25519:{0:064}", tenant["tenant"]["acme"]["public_key"]))
+        run(installation, folder, "check", path.name)
         run(installation, folder, "generate", path.name, "--out", path.stem)
         assert "EnclaveESP" in (folder / path.stem / "gateway.click").read_text()
 
@@ -118,13 +124,12 @@ def test_the_shipped_graph_carries_traffic(lab, driver, backend, stored):
 
 def test_a_generated_graph_is_swapped_in_and_carries_traffic(lab, installation, strongswan, driver, stored):
     testbed = SiteTestbed(lab, installation, driver, installation.backend())
+    testbed.join()
+    testbed.gateway_namespace.run("ip link set eth0 mtu 1400 address 02:fc:00:00:00:01")  # as where it was written
+    testbed.gateway_namespace.run("ip link set eth1 address 02:fc:00:00:00:02")
     testbed.connect()
-    macs = {}
-    for side, name in (("OUTSIDE", "eth0"), ("INSIDE", "eth1")):
-        [link] = json.loads(testbed.gateway_namespace.run(f"ip -json link show {name}"))
-        macs[side] = link["address"]
-    graph = (stored / "generated.click").read_text().replace("02:fc:00:00:00:01", macs["OUTSIDE"])
-    (testbed.gateway.folder / "old.click").write_text(f"define($INSIDE_MAC {macs['INSIDE']});\n{graph}")
+    graph = f"define($INSIDE_MAC 02:fc:00:00:00:02);\n{(stored / 'generated.click').read_text()}"
+    (testbed.gateway.folder / "old.click").write_text(graph)
     testbed.gateway.enclavegw("swap", "old.click", "--run-dir", "run")
     with testbed.gateway.router() as router:
         assert "ARPQuerier" in router.read("config")
