@@ -153,7 +153,7 @@ class RunningGateway:
                 return f"policy version {version} is in force"
             switch()
         emptied = f"; these have new, empty enclaves: {renewed}" if renewed else ""
-        return f"the tenants are as the file has them{emptied}"
+        return f"applied; the tenants match the file{emptied}"
 
     def _switch(self, change: Transaction, plan: Plan, graphs: GraphChoice) -> None:
         """Prepares the guard, the graph and the agent's settings, and commits. Until the commit, the router runs
