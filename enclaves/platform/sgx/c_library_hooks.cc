@@ -1,4 +1,4 @@
-// What the function enclave's libraries expect of the GNU C library, and the SDK's lacks. No other image has this.
+// What Debian's archives expect of the GNU C library, and the SDK's lacks. EnclaveESP and EnclaveIKE need none of it.
 #include <cctype>
 #include <cstdint>
 #include <cstdlib>

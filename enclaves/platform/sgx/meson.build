@@ -27,6 +27,7 @@ trusted = {
 }
 
 sgx_sources = common_sources + files('attestation.cc', 'copying.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc')
+c_library_hooks = files('c_library_hooks.cc')
 sgx_common = static_library('sgx-common', sgx_sources, kwargs: trusted)
 
 backends = {'sgx-sim': '_sim', 'sgx': ''}
@@ -98,7 +99,7 @@ endforeach
 
 archives = {}
 foreach name, enclave : enclaves
-  hooks = enclave['archives'].length() > 0 ? files('c_library_hooks.cc') : []
+  hooks = enclave['archives'].length() > 0 ? c_library_hooks : []
   archives += {name: static_library(name + '-trusted', enclave['sources'], hooks, bridges[name], kwargs: trusted + {'override_options': trusted_options + enclave['options']})}
   foreach backend, suffix : backends
     unsigned = custom_target(
