@@ -46,8 +46,8 @@ Signed World::sign_manifest(Bytes rules) const {
 
 Buffer World::certify(const Ecall& enclave, Role role, const std::string& name, Bytes provisions) {
     const Buffer answer = enclave(meddle(tenant_.hello_with(manifest_)));
-    const Buffer grant = tenant_.grant(enclave(meddle(tenant_.proof(answer))), role, name);
-    const Buffer record = meddle(tenant_.encrypt_record(join(grant, provisions)));
+    const Buffer header = tenant_.provisioning_header(enclave(meddle(tenant_.proof(answer))), role, name);
+    const Buffer record = meddle(tenant_.encrypt_record(join(header, provisions)));
     const Buffer sealed = decode<Receipt>(enclave(record)).sealed_state;
     enclave(meddle(encode(MessageType::with_target, Report(), MessageType::attest, Digest())));
     return join(encode(MessageType::restore, sealed), record);

@@ -60,7 +60,7 @@ Buffer Tenant::proof(Bytes answer_message) {
     return encode(MessageType::proof, copy_of(sign(proof_label, transcript)));
 }
 
-Buffer Tenant::header(Bytes welcome, Role its_role, const std::string& name) const {
+Buffer Tenant::provisioning_header(Bytes welcome, Role its_role, const std::string& name) const {
     EnclaveCertificate certificate{certificate_format, its_role, manifest.gateway, name, attested_};
     if (const auto key = welcome.size() < 9 + crypto::tag_size
                              ? std::nullopt
@@ -79,7 +79,7 @@ Buffer Tenant::encrypt_record(Bytes content) const {
 Buffer Tenant::record(const ike::TunnelSection& rules, Bytes welcome, const std::string& endpoint) {
     const Buffer encoded = encode_rules(rules);
     const ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
-    const Buffer granted = header(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
+    const Buffer granted = provisioning_header(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
     return encrypt_record(join(granted, endpoint.empty() ? encode(provisions) : Buffer()));
 }
 

@@ -41,7 +41,7 @@ public:
 
     // And their parts.
     Buffer hello_with(const Signed& signed_manifest);
-    Buffer header(Bytes welcome, Role its_role, const std::string& name) const;
+    Buffer provisioning_header(Bytes welcome, Role its_role, const std::string& name) const;
     Buffer encrypt_record(Bytes content) const;
 
     // Each returns the message that restores it, if it was sealed.
