@@ -1,4 +1,4 @@
-// What Debian's archives expect of the GNU C library, and the SDK's lacks. EnclaveESP and EnclaveIKE need none of it.
+// What Debian's archives expect of the GNU C library, and the SDK's lacks. EnclaveESP and EnclaveIKE omit it.
 #include <cctype>
 #include <cstdint>
 #include <cstdlib>
