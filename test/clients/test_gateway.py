@@ -36,6 +36,7 @@ def datagram(source, destination, payload, **fields):
 
 
 @pytest.mark.parametrize("integrity_only", [False, True])
+@pytest.mark.quick
 def test_a_client_is_held_to_its_address_and_to_what_it_reaches(open_client_testbed, backend, integrity_only):
     testbed = open_client_testbed(backend=backend)
     testbed.start(False, one=scripted(1, reaches=f"{INTRANET}/32", integrity_only=integrity_only))

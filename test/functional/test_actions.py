@@ -7,6 +7,8 @@ from harness.esp import OVER_IPV6, Sa, datagram, decap, encap, esp_bytes, inner,
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 from miniclick.captures import framed
 
+pytestmark = pytest.mark.quick
+
 SECRET = b"for the tenant's eyes only"
 TO_VM = Sa(0x2001, "aes128-sha256", source="10.2.0.1", destination="10.2.0.9")
 

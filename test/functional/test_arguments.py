@@ -5,7 +5,7 @@ import pytest
 from harness.esp import Sa, datagram, encap
 from harness.graphs import PACKAGE
 
-pytestmark = pytest.mark.same_on_each_backend
+pytestmark = [pytest.mark.same_on_each_backend, pytest.mark.quick]
 
 SA = Sa()
 KEY = SA.key.hex()

@@ -12,6 +12,8 @@ from enclavegw.processes import wait_until
 from harness.esp import Sa, datagram, esp_bytes, sequence_of
 from harness.graphs import PACKAGE, read_pcap
 
+pytestmark = pytest.mark.quick
+
 SA = Sa()
 LOOP = f"{PACKAGE} esp :: EnclaveESP; {SA.sender()} {SA.receiver()}"
 

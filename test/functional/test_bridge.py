@@ -13,6 +13,8 @@ from enclavegw.processes import wait_until
 from harness.esp import Sa, datagram
 from harness.graphs import PACKAGE, read_pcap, write_pcap
 
+pytestmark = pytest.mark.quick
+
 IKE = b"\1" * 16 + bytes([0, 0x20, 37, 8]) + bytes(4) + (28).to_bytes(4)
 OUTER = {4: IP(src="192.0.2.2", dst="192.0.2.1"), 6: IPv6(src="2001:db8::2", dst="2001:db8::1")}
 

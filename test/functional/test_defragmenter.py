@@ -3,12 +3,15 @@
 import json
 import random
 
+import pytest
 from scapy.layers.inet import IP, IPOption_NOP, fragment
 from scapy.layers.inet6 import IPv6ExtHdrFragment, fragment6
 
 from enclavegw.processes import wait_until
 from harness.esp import datagram, inner
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
+
+pytestmark = pytest.mark.quick
 
 
 def defragment(click, packets):

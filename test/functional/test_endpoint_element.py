@@ -3,10 +3,13 @@
 import json
 import random
 
+import pytest
 from scapy.layers.inet import IP, UDP
 
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 from miniclick.captures import framed
+
+pytestmark = pytest.mark.quick
 
 
 def test_it_answers_only_its_gateway_with_no_more_than_it_was_sent_and_passes_the_rest(click):

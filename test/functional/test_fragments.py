@@ -6,6 +6,8 @@ from scapy.utils import checksum
 
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, encap, inner, sequence_of
 
+pytestmark = pytest.mark.quick
+
 
 def opened(sa, results):
     """By Scapy. Each must be a whole ESP packet."""

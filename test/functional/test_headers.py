@@ -8,7 +8,7 @@ from scapy.layers.inet import IP, TCP, UDP
 from harness.esp import OVER_IPV6, Sa, decap, encap, inner, parse
 from harness.graphs import PACKAGE, write_pcap
 
-pytestmark = pytest.mark.same_on_each_backend
+pytestmark = [pytest.mark.same_on_each_backend, pytest.mark.quick]
 
 NOT_ECT, ECT1, ECT0, CE = range(4)
 EF, AF11 = 46 << 2, 10 << 2

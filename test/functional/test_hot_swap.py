@@ -12,6 +12,8 @@ from harness.esp import Sa, datagram
 from harness.graphs import PACKAGE
 from harness.tunnel import Stream
 
+pytestmark = pytest.mark.quick
+
 ONE, OTHER = Sa(), Sa(0x1002, destination_ts="10.3.0.0/16")
 
 

@@ -1,9 +1,12 @@
 """An ICMP error is matched by the packet that it quotes (RFC 4301 6.2), whichever router it is from."""
 
+import pytest
 from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.inet6 import ICMPv6PacketTooBig, ICMPv6TimeExceeded, IPv6
 
 from harness.esp import Sa, decap, encap
+
+pytestmark = pytest.mark.quick
 
 ROUTER, ROUTER6 = "192.168.7.1", "fd77::1"
 NEAR, FAR, NEAR6, FAR6 = "10.1.0.5", "10.2.0.9", "fd01::5", "fd02::9"

@@ -91,9 +91,8 @@ def test_the_hardware_image_has_no_ocall_and_is_not_for_debugging(hardware_image
 
 def test_the_soft_image_exports_the_ecalls_of_the_edl_and_nothing_else(enclave, installation, pytestconfig):
     name = interface_of(enclave)
-    declared = re.findall(
-        r"public \w+ (\w+)\(", (pytestconfig.rootpath / f"enclaves/{name}/{name}.edl").read_text()
-    )
+    [edl] = pytestconfig.rootpath.glob(f"enclaves/*/{name}.edl")
+    declared = re.findall(r"public \w+ (\w+)\(", edl.read_text())
     exported = output_of(
         "nm", "--dynamic", "--defined-only", "--format=just-symbols", installation.images / f"{enclave}.soft.so"
     )

@@ -8,6 +8,8 @@ from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, IPv6ExtHdr
 
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, decap, encap, esp_bytes, inner
 
+pytestmark = pytest.mark.quick
+
 GCM, CBC, SIX = Sa(), Sa(0x1002, "aes128-sha256"), Sa(0x1003, **OVER_IPV6)
 PLAIN = datagram(102)
 GOOD = GCM.encrypt(PLAIN)

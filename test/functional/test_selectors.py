@@ -6,7 +6,7 @@ from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6ExtHdrDestOpt, IPv6ExtHdrF
 
 from harness.esp import Sa, decap, encap, inner, spi_of
 
-pytestmark = pytest.mark.same_on_each_backend
+pytestmark = [pytest.mark.same_on_each_backend, pytest.mark.quick]
 
 HTTPS = TCP(dport=443)
 CASES = {  # source selectors, destination selectors, packets that match, packets that do not

@@ -6,6 +6,8 @@ import pytest
 
 from harness.esp import Sa, datagram, decap, encap, sequence_of
 
+pytestmark = pytest.mark.quick
+
 EPOCH = 1 << 32
 KINDS = ["aes256gcm16", "chacha20poly1305", "aes256-sha512", "null-sha256"]
 

@@ -10,6 +10,8 @@ from scapy.utils import checksum
 
 from harness.esp import OVER_IPV6, SUITES, Sa, datagram, decap, encap, esp_bytes, parse, sequence_of
 
+pytestmark = pytest.mark.quick
+
 EPOCH = 1 << 32
 
 

@@ -1,8 +1,11 @@
 import random
 
+import pytest
 from scapy.all import DNS, DNSQR, IP, UDP
 
 from harness.functions import Connection, talk
+
+pytestmark = pytest.mark.quick
 
 VICTIM = "10.1.0.11"
 

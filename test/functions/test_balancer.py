@@ -5,6 +5,8 @@ from scapy.all import ICMP, IP, TCP, UDP, ICMPv6PacketTooBig, fragment
 
 from harness.functions import ip
 
+pytestmark = pytest.mark.quick
+
 
 def choices(it, flows):
     """The output of each flow, by its source port."""

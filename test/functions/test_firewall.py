@@ -21,6 +21,8 @@ from scapy.all import (
 
 from harness.functions import Connection, ip
 
+pytestmark = pytest.mark.quick
+
 PAIRS = [("10.2.0.2", "10.1.0.11"), ("2001:db8:2::2", "2001:db8:1::11")]
 
 

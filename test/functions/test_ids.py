@@ -9,6 +9,8 @@ from scapy.all import ICMP, IP, TCP, UDP, IPv6ExtHdrFragment, fragment, fragment
 from enclavegw import Failure
 from harness.functions import Connection, ip, talk
 
+pytestmark = pytest.mark.quick
+
 # Options, payloads that must match, and near misses.
 PAYLOADS = [
     ('content:"abc";', [b"abc", b"xxabcxx"], [b"ab", b"aBc", b"ab c"]),

@@ -4,6 +4,8 @@ from scapy.contrib.macsec import MACsecSA
 
 from enclavegw.control import HandlerError
 
+pytestmark = pytest.mark.quick
+
 # IEEE Std 802.1AEbw-2013, Annex C.1 and C.5: 54-octet frames under GCM-AES-128, -256, -XPN-128 and -XPN-256.
 DATA = "08000f101112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f3031323334"
 EXTENDED = "ssci 0x7a30c118 salt e630e81a48de86a21c66fa6d"

@@ -1,6 +1,9 @@
+import pytest
 from scapy.all import UDP
 
 from harness.functions import ip
+
+pytestmark = pytest.mark.quick
 
 
 def packets(count, source="10.0.0.1", size=100):

@@ -7,6 +7,8 @@ from enclavegw.control import HandlerError
 from harness import fake_ike_enclave
 from harness.fake_ike_enclave import HopSa
 
+pytestmark = pytest.mark.quick
+
 ASKED = IP(src="10.2.0.2", dst="10.1.0.11") / UDP(sport=9, dport=53) / b"question"
 ANSWER = IP(src="10.1.0.11", dst="10.2.0.2") / UDP(sport=53, dport=9) / b"answer"
 RULES = "allow from 10.2.0.0/16"

@@ -1,4 +1,7 @@
+import pytest
 from scapy.all import Dot1Q, Ether
+
+pytestmark = pytest.mark.quick
 
 A, B, C, BROADCAST = "02:00:00:00:00:0a", "02:00:00:00:00:0b", "02:00:00:00:00:0c", "ff:ff:ff:ff:ff:ff"
 

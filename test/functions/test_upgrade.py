@@ -7,6 +7,8 @@ from enclavegw.control import HandlerError
 from harness.functions import Connection
 from harness.images import another_build
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("mode", ["batched", "exitless"])
 def test_streams_and_alerts_move_to_a_build_that_the_rules_name(function, installation, backend, tmp_path, mode):

@@ -78,7 +78,8 @@ public:
     Status call(uint8_t entry, std::array<uint64_t, 5> with) {
         const std::string_view name = entries[entry];
         if (name.ends_with("_serve")) with[name[0] == 'e' ? 2 : 1] %= 16;  // its patience is the host's to choose
-        if (passed_size_) with[1] = *std::exchange(passed_size_, std::nullopt);
+        with[1] = passed_size_ ? *passed_size_ : with[1];
+        passed_size_.reset();
         host::Enclave& enclave = name[0] == 'e'   ? esp_
                                  : name[0] == 'i' ? ike_
                                  : name[0] == 'f' ? function_

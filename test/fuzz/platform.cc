@@ -15,9 +15,9 @@ std::optional<Bytes> fenced;
 size_t checks_left;
 std::deque<Buffer> keys;
 
-bool within_fence(const void* start, size_t size) {
-    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(fenced->data());
-    return offset <= fenced->size() && size <= fenced->size() - offset;
+bool within(Bytes fence, const void* start, size_t size) {
+    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(fence.data());
+    return offset <= fence.size() && size <= fence.size() - offset;
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ Protection protection() {
 
 bool is_host_memory(const void* start, size_t size) {
     if (!fuzz::fenced) return start != nullptr;
-    return fuzz::checks_left != 0 && fuzz::checks_left-- != 0 && fuzz::within_fence(start, size);
+    return fuzz::checks_left != 0 && fuzz::checks_left-- != 0 && fuzz::within(*fuzz::fenced, start, size);
 }
 
 void spin() {
@@ -72,7 +72,7 @@ void copy_from_host(void* to, const void* host, size_t size) {
 }
 
 void copy_to_host(void* host, const void* from, size_t size) {
-    fuzz::check(!fuzz::fenced || fuzz::within_fence(host, size), "a write only to the host's memory");
+    fuzz::check(!fuzz::fenced || fuzz::within(*fuzz::fenced, host, size), "a write only to the host's memory");
     memcpy(host, from, size);
 }
 

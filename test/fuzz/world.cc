@@ -131,7 +131,7 @@ void World::activate_chain() {
 
 void World::admit_client() {
     using client::Intent;
-    client_.emplace("tun", test::options(), client::Setup());
+    client_ = std::make_unique<host::ClientEnclave>("tun", test::options(), client::Setup());
     certify([&](Bytes message) { return client_->provision(message); }, Role::client, "tag",
             encode(client::Admission{tenant_.manifest.gateway, join<SecretBytes>(secret)}));
     const auto send = [&](const client::Reply& said, Intent intent) {

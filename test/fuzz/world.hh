@@ -40,7 +40,7 @@ private:
     Signed manifest_;
     std::optional<test::Gateway> esp_;
     std::optional<test::Gateway> vm_;
-    std::optional<host::ClientEnclave> client_;
+    std::unique_ptr<host::ClientEnclave> client_;
     std::map<std::pair<std::string, uint32_t>, FunctionRig> stages_;
 };
 

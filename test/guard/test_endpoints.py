@@ -35,6 +35,7 @@ def both_ways(cloud, far="10.2.0.9"):
     return Datagrams(cloud.vm, VM, cloud.switch, far), Datagrams(cloud.switch, far, cloud.vm, VM)
 
 
+@pytest.mark.quick
 def test_an_endpoint_takes_and_sends_no_plaintext_until_release(cloud):
     cloud.vm.run(f"ip route add 10.2.0.0/24 via {SWITCH}")  # as DHCP may add
     before, traffic = kernel_state(cloud.vm), (*both_ways(cloud), *both_ways(cloud, INTERNET))

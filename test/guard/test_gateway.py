@@ -61,6 +61,7 @@ def test_the_kernel_does_not_forward_what_is_for_the_gateway_itself(router):
 
 @pytest.mark.usefixtures("strongswan")
 @pytest.mark.parametrize("inside", ["eth1", "net_tap0,iface=gw0"])
+@pytest.mark.quick
 def test_a_tunnel_works_with_no_copy_outside_whatever_the_sysctls_become(router, inside):
     gateway_namespace = router.gateway_namespace
     router.peer.run("ip route delete default")

@@ -65,6 +65,7 @@ def test_rekeys_by_volume_lose_nothing(testbed, limit, esp):
 @pytest.mark.parametrize(
     "sas", [("child", "child"), ("ike", "ike"), ("ike", "child"), ("child", "ike")], ids="-".join
 )
+@pytest.mark.quick
 def test_rekeys_that_cross_leave_one_pair(default_testbed, sas):
     """IKE does not reach strongSwan until both requests are out."""
     testbed = default_testbed
@@ -123,6 +124,7 @@ def nat_rules(inner_side, port):
 
 
 @pytest.mark.parametrize("behind", ["strongswan", "enclavegw"])
+@pytest.mark.quick
 def test_through_a_nat_whose_mapping_changes(testbed, behind):
     nat = testbed.lab.namespace()
     testbed.join(nat)

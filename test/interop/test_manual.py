@@ -13,6 +13,8 @@ import pytest
 from enclavegw_lab.charon import Charon
 from harness.guides import ROOT, blocks
 
+pytestmark = pytest.mark.quick
+
 CITATION = re.compile(r"trust[\s/#]+rules?((?:[\s/#]+(?:and[\s/#]+)?\d+,?)+)", re.IGNORECASE)  # over lines too
 
 

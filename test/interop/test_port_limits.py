@@ -15,6 +15,8 @@ from enclavegw.tenant.keys import raw
 from enclavegw.tenant.remote import Remote
 from enclavegw.values import Port
 
+pytestmark = pytest.mark.quick
+
 KEY = Ed25519PrivateKey.generate()
 
 

@@ -125,6 +125,7 @@ def test_the_agents_socket_answers_a_bad_request_with_an_error(default_testbed):
 
 
 @pytest.mark.usefixtures("strongswan")
+@pytest.mark.quick
 def test_apply_changes_tunnels_and_keys_and_a_bad_file_changes_nothing(backend_testbed):
     testbed, gateway = backend_testbed, backend_testbed.gateway
     testbed.connect()

@@ -11,6 +11,8 @@ from enclavegw.control import RouterControl
 from enclavegw.processes import wait_until
 from harness.resource_limits import limited
 
+pytestmark = pytest.mark.quick
+
 GRAPH = "s :: InfiniteSource(abc, ACTIVE false) -> c :: Counter -> r :: StaticIPLookup(0/0 192.0.2.9 0) -> Discard"
 BUSY = "InfiniteSource -> c :: Counter -> Discard"
 GREETING = b"Click::ControlSocket/1.3\r\n"

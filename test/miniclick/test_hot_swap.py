@@ -13,6 +13,8 @@ from enclavegw.processes import TIED_TO_PARENT, stop, wait_until
 from enclavegw_lab.router import Router
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
+pytestmark = pytest.mark.quick
+
 BUSY = "InfiniteSource(BURST 32) -> c :: Counter -> Discard;"
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from harness.graphs import PACKAGE, read_pcap
 
+pytestmark = pytest.mark.quick
+
 ONE = "InfiniteSource(LIMIT 1, STOP true)"
 
 

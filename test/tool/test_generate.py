@@ -11,6 +11,8 @@ from enclavegw.operating.status import kind_of
 from harness.graphs import PACKAGE
 from harness.testbed import INSIDE, KEY, OUTSIDE, site_text
 
+pytestmark = pytest.mark.quick
+
 
 def run(installation, program, *arguments):
     return subprocess.run(

@@ -9,6 +9,8 @@ from harness import pki
 from harness.saving import SAVED
 from harness.testbed import KEY, OURS, THEIRS, connection, swanctl_text
 
+pytestmark = pytest.mark.quick
+
 CONF = r"""
 base {
     local_addrs = 192.0.2.1   # a comment

@@ -21,6 +21,8 @@ from enclavegw.tenant.quote import STATUSES, Quoted, QuoteRules, accept, examine
 from harness.pki import issue
 from harness.quotes import FMSPC, PCE_SVN, YEAR, Platform, report
 
+pytestmark = pytest.mark.quick
+
 MEASUREMENT, DATA = bytes(range(32)), b"a fresh nonce"
 REPORT = report(MEASUREMENT, DATA)
 GOOD = Quoted(MEASUREMENT, DATA.ljust(64, b"\0"), False, "UpToDate", ())

@@ -11,6 +11,8 @@ from enclavegw.cli import make_parser
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import keys
 
+pytestmark = pytest.mark.quick
+
 GOOD = 'alert tcp any any -> any 80 (content:"a"; sid:1;)'
 
 

@@ -15,6 +15,8 @@ from harness import pki
 from harness.saving import SAVED
 from harness.testbed import KEY, OURS, site_text
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_every_file_reads_the_same_however_it_was_saved(folder, save):

@@ -8,6 +8,8 @@ import pytest
 from enclavegw.site import effective, schema
 from enclavegw.site.declaration import Section
 
+pytestmark = pytest.mark.quick
+
 SECTIONS = {name: one for name, one in vars(schema).items() if isinstance(one, Section)}
 
 

@@ -18,6 +18,8 @@ from harness.cloud import operator_tables
 from harness.saving import SAVED
 from harness.testbed import KEY, TUNNEL, toml
 
+pytestmark = pytest.mark.quick
+
 ACME = {"public_key": "ed25519:" + "ab" * 32}
 OTHER = {"public_key": "ed25519:" + "cd" * 32, "outside_address": "198.51.100.2", "inside.vlan": 2}
 RELAY = TUNNEL | {"action": "relay"}

@@ -15,6 +15,8 @@ from enclavegw.wire import algorithms, channel, codec, ids, policy
 from enclavegw.wire.codec import I64, U8, U16, U32, Array, Malformed, Reader, encode
 from harness.cpp import Declarations
 
+pytestmark = pytest.mark.quick
+
 ENCLAVES = Path(__file__).parents[2] / "enclaves"
 MODULES = [one.name for one in pkgutil.iter_modules(wire.__path__) if one.name != "codec"]
 INTEGERS = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t", "q": "int64_t"}
