@@ -67,5 +67,5 @@ subdir('bench')
 
 allocation_counter = shared_module('allocation_counter', 'harness/allocation_counter.cc', name_prefix: '', build_by_default: false)
 stepped_clock = shared_module('stepped_clock', 'soak/stepped_clock.cc', name_prefix: '', build_by_default: false)
-alias_target('unit-programs', unit_tests, sanitized_images)
+alias_target('unit-programs', unit_tests, sanitized_images, allocation_counter, stepped_clock)
 alias_target('test-programs', unit_tests, sanitized_images, fuzz_replay, benchmark_packages, keeping_images, ike_steps, allocation_counter, stepped_clock)

@@ -65,7 +65,6 @@ def test_rekeys_by_volume_lose_nothing(testbed, limit, esp):
 @pytest.mark.parametrize(
     "sas", [("child", "child"), ("ike", "ike"), ("ike", "child"), ("child", "ike")], ids="-".join
 )
-@pytest.mark.quick
 def test_rekeys_that_cross_leave_one_pair(default_testbed, sas):
     """IKE does not reach strongSwan until both requests are out."""
     testbed = default_testbed

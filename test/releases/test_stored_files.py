@@ -18,8 +18,6 @@ from enclavegw_lab.manual_sites import two_sites
 from harness.graphs import PACKAGE
 from harness.testbed import SiteTestbed
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture(params=sorted(path.parent.name for path in Path(__file__).parent.glob("*/site.toml")))
 def stored(request):
@@ -42,6 +40,7 @@ def run(installation, folder, *arguments):
     return result.stdout
 
 
+@pytest.mark.quick
 def test_a_site_file_and_its_peers_file_bring_the_tunnel_up(lab, installation, strongswan, stored):
     testbed = SiteTestbed(lab, installation, installation.driver(), installation.backend())
     testbed.join()
@@ -66,6 +65,7 @@ def test_the_shipped_site_files_pass_once_they_have_keys(installation, stored, t
         assert "EnclaveESP" in (folder / path.stem / "gateway.click").read_text()
 
 
+@pytest.mark.quick
 def test_sealed_state_of_another_build_is_kept_and_the_tenant_key_provisions_again(lab, installation, stored):
     cloud = Cloud(lab, installation, installation.driver(), installation.backend(), vms=0)
     copy(stored, cloud.tenant.folder)
@@ -83,11 +83,13 @@ def test_sealed_state_of_another_build_is_kept_and_the_tenant_key_provisions_aga
     assert sealed.read_bytes() != whole == (state / "tenant-acme.sealed.refused-1").read_bytes()
 
 
+@pytest.mark.quick
 def test_measurements_are_read_whole(stored):
     path = stored / "measurements.toml"
     assert to_text(read_measurements([path])) == path.read_text()
 
 
+@pytest.mark.quick
 def test_the_record_of_macsec_keys_still_refuses_a_second_sender(stored, tmp_path):
     key_file, sent = copy(stored, tmp_path) / "tenant.key", [bytes(range(16))]
     with pytest.raises(Failure, match="gone to another enclave"):
@@ -95,6 +97,7 @@ def test_the_record_of_macsec_keys_still_refuses_a_second_sender(stored, tmp_pat
     transmit_keys.claim(key_file, sent, b"\1" * 8)
 
 
+@pytest.mark.quick
 def test_signed_rule_sets_load(click, stored):
     paths = sorted(stored.glob("rule-sets/*.signed"))
     for path in paths:
@@ -115,6 +118,7 @@ def test_a_published_configuration_opens_whole_and_no_changed_byte_does(stored):
                 configuration.read(damaged, tenant, name)
 
 
+@pytest.mark.quick
 def test_the_shipped_graph_carries_traffic(lab, driver, backend, stored):
     graph = (stored / "configs/gateway.click").read_text()
     left, right = two_sites(lab)
