@@ -302,6 +302,30 @@ TEST(Lifecycle, AStoppingAgentFinishesAnSaThatIsHalfOpenAndDeletesIt) {
     EXPECT_EQ(network.one.event_log().last_error, "the peer closed the tunnel");
 }
 
+TEST(Lifecycle, AStoppingAgentPacesItsDeletesAndRepeatsThoseThatAreLost) {
+    Plan hub(1), branches(2);
+    for (int number = 0; number < 200; ++number) {
+        const std::string name = "branch" + std::to_string(number);
+        const std::string subnet = "10.3." + std::to_string(number) + ".0/24";
+        hub.also(name, "10.1.0.0/16", subnet.c_str(), Start::always);
+        branches.also(name, subnet.c_str(), "10.1.0.0/16", Start::respond);
+    }
+    Network network(hub, branches.start(Start::respond));
+    const auto up_at_the_peer = [&] {
+        return std::ranges::count_if(network.two.agent->tunnels(),
+                                     [](const agent::Tunnel& one) { return one.up(); });
+    };
+    network.begin();
+    network.run_for(5s);
+    ASSERT_EQ(up_at_the_peer(), 201);
+
+    network.take(network.one, network.one.agent->stop(network.now()));
+    EXPECT_EQ(network.flying.size(), 64U);  // all go to one address
+    network.flying.clear();
+    network.run_for(900ms);
+    EXPECT_EQ(up_at_the_peer(), 0);
+}
+
 TEST(Lifecycle, ThePeerOfADisconnectedTunnelNeverTakesItForUp) {
     Network network;
     network.connect();
