@@ -2,7 +2,7 @@
 
 import pytest
 
-from enclavegw import rules
+from enclavegw import Failure, rules
 from enclavegw.site.reader import read_site
 from harness.client_testbed import application, client_tables
 from harness.testbed import KEY, connection, site_text, swanctl_text, toml
@@ -58,3 +58,48 @@ def test_a_snort_pattern_keeps_its_bytes(tmp_path):
 def test_a_value_that_is_no_secret_is_the_same_text_in_each_encoding(folder, encoding):
     text = site_text({"t": {"remote_id": "O=Zurich"}}).replace("Zurich", "Zürich")
     assert folder.read(text.encode(encoding)).tunnels[0].remote_id.spelling == "O=Zürich"
+
+
+def test_a_binary_key_is_not_taken_for_utf_16(folder):
+    folder.write("key", b"\x9a\0ABCDEFGHIJKLMNOPQR")
+    with pytest.raises(Failure, match="write a binary key as 0x"):
+        folder.tunnel()
+
+
+def test_a_cut_utf_16_file_is_refused(folder):
+    with pytest.raises(Failure, match="not text"):
+        folder.read(site_text({"t": {}}).encode("utf-16")[:-1])
+
+
+def test_import_reads_all_but_the_secret_as_windows_1252(enclavegw, tmp_path):
+    text = swanctl_text({"connections": connection(remote={"auth": "psk", "id": '"CN=Muller"'})})
+    text = (
+        text.replace("Muller", "M\xfcller").replace("\n", "\n\xa0")
+        + f'secrets {{ ike {{ secret = "{KEY}\xe4" }} }}'
+    )
+    (tmp_path / "conf").write_bytes(text.encode("cp1252"))
+    result = enclavegw("import", "conf")
+    assert result.returncode == 0, result.stderr
+    [tunnel] = read_site(tmp_path / "site.toml").tunnels
+    assert (tunnel.remote_id.spelling, tunnel.credentials.shared_key) == ("CN=M\xfcller", SECRETS["latin-1"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '~alert~tcp any any -> any any (msg:"\xe4";~content:"a",~nocase;~flowbits:set,gr\xfcn; sid:1;)~\n',
+        "~allow~tcp port~80  # \xe4\n",
+    ],
+    ids=["ids", "firewall"],
+)
+def test_rules_read_the_same_in_windows_1252(tmp_path, text):
+    def compiled(encoding):
+        (tmp_path / "f").write_bytes(text.replace("~", "\N{NO-BREAK SPACE}").encode(encoding))
+        return rules.compile_file(tmp_path / "f")
+
+    assert compiled("cp1252") == compiled("utf-8")
+
+
+def test_a_byte_that_has_no_letter_is_replaced_in_an_alerts_message(tmp_path):
+    (tmp_path / "f").write_bytes(b'alert tcp any any -> any any (msg:"a\x81"; sid:1;)')
+    assert rb'"a\ufffd"' in rules.compile_file(tmp_path / "f")[1].body

@@ -1,10 +1,8 @@
 """Reading the files that people write, and turning their bytes into text."""
 
-import codecs
 import hashlib
 import json
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +10,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 MAX_BYTES = 16 << 20
-NO_BREAK_SPACE = re.compile("[\xa0\udca0]")  # text pasted from a web page has it, in UTF-8 or as a single byte
 
-# What `decode` makes of a byte that is not UTF-8. In a secret or a pattern it must stay that byte, for `encode`.
-AS_WINDOWS_1252, AS_BYTES = "enclavegw-windows-1252", "surrogateescape"
+# From each byte that `decode` has kept, to its letter.
+WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 _digests: ContextVar[set[bytes] | None] = ContextVar("digests", default=None)
 
@@ -46,16 +43,9 @@ def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     return data
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252"), error.end
-
-
-codecs.register_error(AS_WINDOWS_1252, _as_windows_1252)
-
-
-def decode(data: bytes, errors: str = AS_WINDOWS_1252) -> str:
-    """Decodes UTF-8 or UTF-16, and ends all lines with newlines. Raises ValueError."""
+def decode(data: bytes, errors: str = "surrogateescape") -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32, and ends all lines with newlines. A byte that is not UTF-8 is kept, so that
+    `encode` gives a secret or a pattern back exactly as it was in the file. Raises ValueError."""
     try:
         text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError:
@@ -64,5 +54,9 @@ def decode(data: bytes, errors: str = AS_WINDOWS_1252) -> str:
 
 
 def encode(text: str) -> bytes:
-    """Returns UTF-8, with the bytes that `decode` kept AS_BYTES exactly as they were in the file."""
-    return text.encode(errors=AS_BYTES)
+    return text.encode(errors="surrogateescape")
+
+
+def with_letters(text: str) -> str:
+    """For text that is no secret and no pattern: each kept byte becomes its one letter in Windows-1252."""
+    return text.translate(WINDOWS_1252)

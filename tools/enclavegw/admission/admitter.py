@@ -169,7 +169,7 @@ class Admitter:
         stage = Stage(name, request.get("kind", ""), 1, 1)
         secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)))
 
-        def fetch(first: int) -> reports.Report:
+        def fetch(first: int) -> reports.FunctionReport:
             return reports.fetch(lambda it: binary(call_client({"message": it.hex()}), "message"), secret, 0, first)
 
         random_id = fetch(NO_ALERT).random_id
@@ -179,7 +179,7 @@ class Admitter:
             if report.first + len(report.alerts) >= report.total:
                 break
 
-    def _print(self, report: reports.Report, origin: dict[str, str]) -> None:
+    def _print(self, report: reports.FunctionReport, origin: dict[str, str]) -> None:
         with self._lock:
             if len(self._next_alerts) > MAX_REPORTERS:
                 del self._next_alerts[next(iter(self._next_alerts))]

@@ -113,7 +113,7 @@ class AdmissionClient:
             raise Failure(f"{self._port} is not an admission service of this release")
         return Admission(*words)
 
-    def fetch(self, admission: Admission) -> configuration.Configuration | None:
+    def fetch(self, admission: Admission) -> configuration.PublishedConfiguration | None:
         """Returns the application's configuration, or None if none has been published."""
         with self._connect(admission_protocol.FETCH_SECONDS) as lines:
             lines.send({"request": "configuration", "application": admission.application})

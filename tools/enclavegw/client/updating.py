@@ -7,14 +7,14 @@ from enclavegw import Failure
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs.client import element_of, rules_file
 from enclavegw.site.model import Stage
-from enclavegw.tenant.configuration import Configuration
+from enclavegw.tenant.configuration import PublishedConfiguration
 
 
 def install(
     router: RouterControl,
     folder: Path,
     running: Sequence[Stage],
-    given: Configuration,
+    given: PublishedConfiguration,
     set_stages: Callable[[Sequence[Stage]], None],
     prefix: str = "",
 ) -> None:

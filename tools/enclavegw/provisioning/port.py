@@ -25,6 +25,8 @@ from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.tenant.channel import NONCE_SIZE
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
+from enclavegw.wire.codec import encode
+from enclavegw.wire.function import Query, QueryType
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Limits:
 ANONYMOUS_LIMITS = Limits(line=1024, seconds=5, connections=16, requests=4)
 TENANT_LIMITS = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
 MAX_ANONYMOUS_CONNECTIONS = 256
-REPORT_REQUEST_SIZE = 41
+REPORT_REQUEST_SIZE = len(encode(Query(QueryType.REPORT, 0, bytes(NONCE_SIZE))))
 
 # Requests in one second.
 EVIDENCE_RATE_PER_ADDRESS, ANONYMOUS_EVIDENCE_RATE, RATE_PER_TENANT, FAILED_LOGIN_RATE_PER_ADDRESS = 10, 20, 50, 10

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from enclavegw import Code, Failure
 from enclavegw.tenant.channel import Reply
+from enclavegw.tenant.quote import MAX_QUOTE_BYTES
 from enclavegw.wire.channel import REPORT_SIZE, MessageType
 
 LIBRARY = "libsgx_dcap_ql.so.1"
-MAX_QUOTE_BYTES = 64 << 10
 CALL_SECONDS = 4.0  # a quote takes two calls, and the tenant waits ten seconds for it
 
 # From sgx_report.h. MRENCLAVE, ATTRIBUTES, CONFIGSVN, MISCSELECT and CONFIGID in sgx_target_info_t ...

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from enclavegw import files
 from enclavegw.rules import analyzer, balancer, bridge, firewall, lookup, macsec, rate_limit
 from enclavegw.rules.snort import compiler as snort
 from enclavegw.rules.text import Compiled, Source
@@ -46,7 +47,7 @@ def parse_kind(value: object) -> str:
 def guess_kind(source: Source) -> str:
     """Decides by the first line that only one kind of rules could contain."""
     found = None
-    for line in source.text.split("\n"):
+    for line in files.with_letters(source.text).split("\n"):
         if not (words := line.partition("#")[0].lower().split()):
             continue
         if any(mark in "".join(words) for mark in ("->", "<>", "(")):

@@ -118,7 +118,7 @@ class Source:
             data = files.read_bytes(path, MAX_BYTES)
             if data.startswith(RULE_SET_LABEL):
                 raise Failure(f"{path} is signed already; expected the text that it was made from")
-            if not (text := files.decode(data, files.AS_BYTES)).strip():  # as a failed download leaves it
+            if not (text := files.decode(data)).strip():  # as a failed download leaves it
                 raise Failure(f"{path} is empty; if you mean to have no rules, say so in a # comment")
             return cls(path, text, variables)
         except ValueError as error:
@@ -141,7 +141,7 @@ class Source:
     def lines(self, most: int) -> Iterator[tuple[int, str]]:
         """Yields each line that is not blank, with its number and without its comment."""
         count = 0
-        for number, line in enumerate(self.text.translate(TYPOGRAPHY).split("\n"), 1):
+        for number, line in enumerate(files.with_letters(self.text).translate(TYPOGRAPHY).split("\n"), 1):
             if text := line.partition("#")[0].strip():
                 if (count := count + 1) > most:
                     raise Failure(f"{self.path}:{number}: expected at most {most:,} rules")

@@ -12,7 +12,7 @@ from enclavegw.site.model import Application, Clients
 from enclavegw.site.table import Table
 from enclavegw.wire import limits
 
-MAX_MEASUREMENTS = 64
+MAX_APPLICATION_MEASUREMENTS = 64
 
 
 def set_name(application: str) -> str:
@@ -60,8 +60,8 @@ def _application(name: str, table: Table, inside: Side, known: Collection[str], 
     )
     if one.admit_anyone and "token_file" in table:
         table.fail("admit_anyone", "expected this or token_file, and not both")
-    if len(one.measurements) > MAX_MEASUREMENTS:
-        table.fail("measurements", f"expected at most {MAX_MEASUREMENTS}")
+    if len(one.measurements) > MAX_APPLICATION_MEASUREMENTS:
+        table.fail("measurements", f"expected at most {MAX_APPLICATION_MEASUREMENTS}")
     if one.subnet.overlaps(inside.address.network):
         table.fail("subnet", f"it overlaps the inside's {inside.address.network}; expected one of its own")
     return one

@@ -23,7 +23,8 @@ PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519Pri
 def read_shared_key(path: Path) -> bytes:
     """Reads text, text in double quotes, hex after 0x or base64 after 0s, as strongSwan does. Surrounding space is
     ignored. Text keeps the bytes that it has in the file."""
-    spelling = files.decode(files.read_bytes(path), files.AS_BYTES).strip()
+    spelling = files.decode(data := files.read_bytes(path)).strip()
+    binary = 0 in data[:2] and not spelling.isascii()  # such bytes can pass for UTF-16
     prefix, digits = spelling[:2].lower(), "".join(spelling[2:].split())
     if prefix in ("0x", "0s"):
         try:
@@ -35,7 +36,7 @@ def read_shared_key(path: Path) -> bytes:
             raise ValueError(
                 f"expected {expected} after {prefix}; if the key is text, put it in double quotes"
             ) from None
-    elif any(ord(letter) < 32 for letter in spelling.replace("\t", "")):
+    elif binary or any(ord(letter) < 32 for letter in spelling.replace("\t", "")):
         raise ValueError("expected the key alone, on one line; write a binary key as 0x and hex digits")
     else:
         quoted = len(spelling) >= 2 and spelling[0] == spelling[-1] == '"'

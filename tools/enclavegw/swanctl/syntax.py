@@ -48,7 +48,7 @@ class _Reader:
         if self._files > MAX_FILES:
             raise Failure(f"{path}: expected at most {MAX_FILES} included files")
         with as_failure(ValueError):
-            text = files.decode(files.read_bytes(path), files.AS_BYTES)
+            text = files.with_letters(exact := files.decode(files.read_bytes(path)))
         if re.search(r"^(conn +\S+|config setup) *$", text, re.MULTILINE):
             raise Failure(f"{path}: this is an ipsec.conf; expected a swanctl.conf")
         open_sections, at = [into], 0
@@ -65,14 +65,15 @@ class _Reader:
                 raise Failure(f"{path}:{line}: {cause}")
             at, section = found.end(), open_sections[-1]
             if found["key"]:
-                section.values[found["key"]] = _value(found["value"])
+                value = exact[slice(*found.span("value"))] if found["key"] == "secret" else found["value"]
+                section.values[found["key"]] = _value(value)
             elif found["section"]:
                 open_sections.append(section.sections.setdefault(found["section"], Section()))
                 open_sections[-1].references += (found["references"] or "").replace(",", " ").split()
             elif found["end"]:
                 open_sections.pop()
             elif found["include"]:
-                pattern = _value(found["include"])
+                pattern = _value(exact[slice(*found.span("include"))])
                 if not (names := sorted(glob.glob(pattern, root_dir=path.parent))):
                     self._notes.append(f"include {pattern}: there is no such file")
                 for name in names:

@@ -36,7 +36,7 @@ def title_of(application: str, gateway: object) -> str:
 
 
 @dataclass(frozen=True)
-class Configuration:
+class PublishedConfiguration:
     title: str
     version: int
     deadlines: Sequence[ConfigurationDeadline]
@@ -66,7 +66,7 @@ def _stage(planned: wire.PlannedStage) -> Stage:
     return Stage(planned.name, kind, 1, planned.capacity)
 
 
-def read(content: bytes, tenant: bytes, title: str) -> Configuration:
+def read(content: bytes, tenant: bytes, title: str) -> PublishedConfiguration:
     """Raises ValueError. The enclaves check the signature again, since this machine is not trusted."""
     if not content.startswith(LABEL):
         raise ValueError("it is not a signed configuration")
@@ -83,4 +83,4 @@ def read(content: bytes, tenant: bytes, title: str) -> Configuration:
             raise ValueError("the tenant's signature does not cover its rules")
     except Malformed:
         raise ValueError("it is cut short") from None
-    return Configuration(title, manifest.serial, deadlines, content_digest, rule_sets, encode(signed))
+    return PublishedConfiguration(title, manifest.serial, deadlines, content_digest, rule_sets, encode(signed))

@@ -11,10 +11,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, files
 from enclavegw.site import stages
-from enclavegw.site.applications import MAX_MEASUREMENTS
+from enclavegw.site.applications import MAX_APPLICATION_MEASUREMENTS
 from enclavegw.site.model import Application, Clients, Site
 from enclavegw.tenant import configuration
-from enclavegw.tenant.configuration import Configuration, PublishedPlan, title_of
+from enclavegw.tenant.configuration import PublishedConfiguration, PublishedPlan, title_of
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import encode_measurements, new_version, sign_manifest
 from enclavegw.tenant.measurement import PROGRAMS
@@ -51,8 +51,8 @@ def program_measurements(accepted: AcceptedMeasurements, program: str, user: str
 def measurements_of(application: Application, accepted: AcceptedMeasurements) -> list[bytes]:
     user = f"application {application.name}"
     built = (one for program in application.programs for one in program_measurements(accepted, program, user))
-    if len(found := sorted({*built, *application.measurements})) > MAX_MEASUREMENTS:
-        raise Failure(f"{user}: expected at most {MAX_MEASUREMENTS} measurements")
+    if len(found := sorted({*built, *application.measurements})) > MAX_APPLICATION_MEASUREMENTS:
+        raise Failure(f"{user}: expected at most {MAX_APPLICATION_MEASUREMENTS} measurements")
     return found
 
 
@@ -78,7 +78,7 @@ class ConfigurationDraft:
         self._content_digest = hashlib.sha256(b"".join(parts) + encode(application.encrypt_rules)).digest()
         self.published = self._read()
 
-    def _read(self) -> Configuration | None:
+    def _read(self) -> PublishedConfiguration | None:
         if not self.path.exists():
             return None
         try:

@@ -17,7 +17,7 @@ from enclavegw.wire.function import Query, QueryType, ReportContent
 
 
 @dataclass(frozen=True)
-class Report:
+class FunctionReport:
     random_id: int  # of the function's state; when it changes, alerts are numbered from 0 again
     first: int
     total: int
@@ -25,7 +25,9 @@ class Report:
     counters: dict[str, Any]
 
 
-def fetch(exchange: Callable[[bytes], bytes], secret: bytes, instance: int = 0, next_alert: int = 0) -> Report:
+def fetch(
+    exchange: Callable[[bytes], bytes], secret: bytes, instance: int = 0, next_alert: int = 0
+) -> FunctionReport:
     nonce = secrets.token_bytes(32)
     reply = Reader(exchange(encode(Query(QueryType.REPORT, next_alert, nonce))))
     try:
@@ -38,7 +40,7 @@ def fetch(exchange: Callable[[bytes], bytes], secret: bytes, instance: int = 0, 
     if content.instance != instance:
         raise Failure("the report is another instance's")
     alerts, counters = list(map(json.loads, content.alerts)), json.loads(content.counters)
-    return Report(content.random_id, content.first_alert, content.alert_total, alerts, counters)
+    return FunctionReport(content.random_id, content.first_alert, content.alert_total, alerts, counters)
 
 
 class Alerts:

@@ -25,6 +25,7 @@ COMMENTS = re.compile(
     r"|(?P<open>/\*|(?i:#begin[ \t]*$))|#.*)",
     re.MULTILINE,
 )
+MARGIN = " \t\x1a\udca0"  # with the end of a DOS file, and the no-break space of Windows-1252
 
 
 def _without_comments(source: Source) -> str:
@@ -45,7 +46,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
     continues to its closing parenthesis."""
     start, parts = 0, list[str]()
     for number, whole in enumerate(text.split("\n"), 1):
-        if not (line := re.sub(r"^(\w+)\s", r"\1 ", whole.strip().strip("\x1a"))):
+        if not (line := re.sub(r"^(\w+)[\s\udca0]", r"\1 ", whole.strip().strip(MARGIN))):
             continue
         if parts and RULE_START.match(line):
             yield start, " ".join(parts)
@@ -82,7 +83,7 @@ class _Reader:
                 if isinstance(found, ValueError):
                     raise found
                 if found is None:
-                    self._read_directive(source, text)
+                    self._read_directive(source, files.with_letters(text))
                 else:
                     self._add(f"{source.path}:{number}", text, found, majority)
             except ValueError as error:
@@ -133,7 +134,7 @@ class _Reader:
             )
 
     def _add(self, place: str, text: str, found: options.Options, majority: bool | None) -> None:
-        header = files.NO_BREAK_SPACE.sub(" ", text[: text.index("(")])
+        header = files.with_letters(text[: text.index("(")]).replace("\N{NO-BREAK SPACE}", " ")
         rule = read_header(header, place, self.variables)
         sticky = options.is_snort3(found)
         options.read_options(

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass, field
 
-from enclavegw import files
 from enclavegw.rules.scopes import Scope, SetTable
 from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
@@ -107,8 +106,7 @@ class Rule:
 
 
 def _json_string(text: str) -> str:
-    """The enclave takes only valid Unicode, and a rule file's bytes that are not UTF-8 have been kept."""
-    return json.dumps(files.decode(files.encode(text))[: limits.ALERT_TEXT])
+    return json.dumps(text[: limits.ALERT_TEXT])
 
 
 def _matches_only_at_start(test: wire.Test) -> bool:

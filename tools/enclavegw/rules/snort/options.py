@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping
 
+from enclavegw import files
 from enclavegw.rules import scopes
 from enclavegw.rules.snort import payload
 from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
@@ -59,9 +60,9 @@ CLASSES = {  # Snort's, by priority; the rest have 3
 PRIORITIES = {name: priority for priority, names in CLASSES.items() for name in names.split()}
 
 
-def split_options(body: str) -> Options:
-    """A semicolon ends an option, unless it is escaped or in quotes."""
-    options, at = [], 0
+def split_options(exact: str) -> Options:
+    """A semicolon ends an option, unless it is escaped or in quotes. Only a pattern keeps its bytes."""
+    body, options, at = files.with_letters(exact), [], 0
     one = re.compile(r'\s*([\w.-]+)\s*(?::((?:[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
     # A pcre's quotes need no escape.
     pcre = re.compile(r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL)
@@ -71,7 +72,11 @@ def split_options(body: str) -> Options:
             raise ValueError(
                 f"expected an option and a semicolon, with its quotes closed, at {body[at:].strip()[:30]!r}"
             )
-        options.append((match[1].lower(), (match[2] or "").strip()))
+        name, value = match[1].lower(), match[2] or ""
+        if name in (*payload.CONTENTS, "pcre") and '"' in value:
+            first, last, start = value.index('"'), value.rindex('"'), match.start(2)
+            value = value[:first] + exact[start + first : start + last] + value[last:]
+        options.append((name, value.strip()))
         at = match.end()
     return options
 
