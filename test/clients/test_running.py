@@ -127,8 +127,9 @@ def test_a_chain_comes_changes_and_goes_while_it_runs(open_client_testbed, backe
     wait_until(lambda: reaches(client.namespace, "10.3.0.1"), "what the firewall allows")
     assert not reaches(client.namespace, INTRANET) and not reaches(testbed.intranet, client.address)
     publish(None)
+    client.await_log("in force: no functions", "the end of the update")
     on_the_network(client)
-    assert "in force: no functions" in client.log and not list(client.run_folder.glob("*.rules"))
+    assert not list(client.run_folder.glob("*.rules"))
 
 
 def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_client_testbed):
