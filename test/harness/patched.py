@@ -1,7 +1,8 @@
-"""Runs `enclavegw ARGUMENT...`, changed: `patched.py failures ARGUMENT...` or
+"""Runs `enclavegw ARGUMENT...`, changed: `patched.py failures ARGUMENT...`, `patched.py stop ARGUMENT...` or
 `patched.py clock SECONDS ARGUMENT...`."""
 
 import errno
+import signal
 import sys
 import threading
 import time
@@ -13,6 +14,20 @@ from enclavegw import Code, Failure, cli
 def shift_clock(seconds):
     now, now_ns = time.time, time.time_ns
     time.time, time.time_ns = lambda: now() + seconds, lambda: now_ns() + seconds * 10**9
+
+
+def stop_once_running():
+    """SIGTERM arrives at the first moment at which a reader of the log could send it."""
+    from enclavegw.supervisor import loop
+
+    say = loop.say
+
+    def say_and_stop(text):
+        say(text)
+        if text.startswith("running on"):
+            signal.raise_signal(signal.SIGTERM)
+
+    loop.say = say_and_stop
 
 
 def inject_failures():
@@ -58,8 +73,11 @@ def inject_failures():
 
 
 if __name__ == "__main__":
-    if sys.argv.pop(1) == "clock":
+    patch = sys.argv.pop(1)
+    if patch == "clock":
         shift_clock(int(sys.argv.pop(1)))
+    elif patch == "stop":
+        stop_once_running()
     else:
         inject_failures()
     sys.exit(cli.main())

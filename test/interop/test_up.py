@@ -11,6 +11,7 @@ import pytest
 from enclavegw import Failure
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.traffic import finish_ping
+from harness.launching import with_patch
 from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
 
 
@@ -57,6 +58,15 @@ def test_a_signal_leaves_nothing_running(default_testbed, ending, request):
     if ending != signal.SIGKILL:
         assert sorted(path.name for path in gateway.run_folder.iterdir()) == ["agent.json", "dpdk", "gateway.click"]
     gateway.start()  # in the same folder
+
+
+def test_a_signal_just_after_the_start_is_an_ordinary_stop(default_testbed, installation):
+    gateway = default_testbed.gateway
+    default_testbed.join()
+    (gateway.folder / "site.toml").write_text(site_text({"t": {}}))
+    with_patch(gateway, installation, "stop")
+    result = gateway.attempt("up", *gateway.run_options, "site.toml")
+    assert result.returncode == 0 and "enclavegw: stopping" in result.stderr, result.stderr
 
 
 def test_it_says_who_can_read_what_and_runs_only_once_in_a_folder(default_testbed):

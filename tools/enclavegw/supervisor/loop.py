@@ -57,9 +57,10 @@ class Supervisor(ExitStack):
     ) -> None:
         """Calls `reconcile` in rounds until a signal stops this process. `wait` passes the time between rounds. A
         Failure is logged once and the next round tries again, unless `stop_on_failure` is set."""
-        say(f"running on {self.driver.name}, with its files and sockets in {self.folder}")
         last_error = ""
         try:
+            # Whoever waits for this line may send the signal at once.
+            say(f"running on {self.driver.name}, with its files and sockets in {self.folder}")
             while True:
                 pause = INTERVAL_WHILE_RESTARTING
                 try:
