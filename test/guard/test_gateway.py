@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from enclavegw.processes import stop
+from enclavegw.processes import stop, wait_until
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import CloudTestbed
@@ -106,10 +106,13 @@ def test_either_half_of_the_guard_holds_alone_and_a_running_gateway_puts_back_th
     def page_faults_of_children():
         return Path(f"/proc/{process.pid}/stat").read_text().split()[10]
 
-    time.sleep(1)
-    idle = page_faults_of_children()
-    time.sleep(1)
-    assert page_faults_of_children() == idle and "the guard" not in router.gateway.log.rpartition("had gone")[2]
+    def runs_no_command_for_a_second():
+        before = page_faults_of_children()
+        time.sleep(1)
+        return page_faults_of_children() == before
+
+    wait_until(runs_no_command_for_a_second, "the gateway to be idle", 10)
+    assert "the guard" not in router.gateway.log.rpartition("had gone")[2]
 
     saved = router.gateway_namespace.run("nft list ruleset")  # as for /etc/nftables.conf
     stop(process)

@@ -52,7 +52,9 @@ def test_it_delivers_what_was_last_provisioned_and_never_a_file_that_is_being_ed
     half_edited = toml({name: table for name, table in cloud.tables.items() if name != "tunnel.other"})
     for text in (half_edited, "[tunnel"):
         site.write_text(text)
+        deliveries = cloud.tenant.log.count("provisioned with")
         assert tunnels_after_a_restart(cloud) == {"t", "other"}
+        cloud.tenant.await_log("provisioned with", "the watch to finish", deliveries)
 
     del cloud.tables["tunnel.other"]
     cloud.provision()
