@@ -104,6 +104,7 @@ def test_a_signal_stops_the_driver_cleanly(driver, tmp_path, number, load):
     with Router(driver, graph, options=["-h", "c.count"]) as router:
         wait_until(lambda: router.control.read("c.count") == "2", "two packets")
         router.process.send_signal(number)
+        router.control.close()  # which wakes FastClick, if the signal came just before it slept
         assert router.process.wait(30) == 0
         assert router.log == "2\n"
         assert not router.socket_path.exists()

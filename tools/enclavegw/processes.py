@@ -56,7 +56,7 @@ class Launch:
 
 
 def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:
-    """Sends SIGTERM each second, since FastClick with several threads sometimes misses one, and then SIGKILL."""
+    """Sends SIGTERM each second, since FastClick sometimes misses one, and then SIGKILL."""
     for _ in range(timeout):
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

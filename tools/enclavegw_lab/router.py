@@ -1,8 +1,9 @@
 """A Click router for a demo or a test, on either driver, with its control socket."""
 
+import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from enclavegw import Failure
@@ -12,6 +13,8 @@ from enclavegw.processes import Command, stop, wait_until
 from enclavegw.router import RouterSetup, router_environment
 from enclavegw.run_folder import ROUTER_SOCKET
 from enclavegw_lab.processes import start_logged
+
+STOP_SECONDS = 10
 
 
 class Router:
@@ -37,7 +40,7 @@ class Router:
             self.process = start_logged(launch, folder, wrapper)
             resources.callback(stop, self.process)
             wait_until(self._connect, f"{driver.name} to start", timeout=120)
-            resources.callback(self.control.close)
+            resources.callback(self._stop_cleanly)
             self._resources = resources.pop_all()
 
     def _connect(self) -> bool:
@@ -48,6 +51,14 @@ class Router:
         except (FileNotFoundError, ConnectionError):
             return False
         return True
+
+    def _stop_cleanly(self) -> None:
+        """FastClick sleeps through a SIGTERM that comes just before its poll(), and a second one kills it. So the
+        control connection is closed after the signal, which wakes it."""
+        self.process.terminate()
+        self.control.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(STOP_SECONDS)
 
     @property
     def log(self) -> str:
