@@ -112,6 +112,7 @@ def test_either_half_of_the_guard_holds_alone_and_a_running_gateway_puts_back_th
         return page_faults_of_children() == before
 
     wait_until(runs_no_command_for_a_second, "the gateway to be idle", 10)
+    assert runs_no_command_for_a_second()
     assert "the guard" not in router.gateway.log.rpartition("had gone")[2]
 
     saved = router.gateway_namespace.run("nft list ruleset")  # as for /etc/nftables.conf

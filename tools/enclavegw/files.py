@@ -57,6 +57,6 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def with_letters(text: str) -> str:
-    """For text that is no secret and no pattern: each kept byte becomes its one letter in Windows-1252."""
+def as_windows_1252(text: str) -> str:
+    """Reads the bytes that `decode` kept as Windows-1252. It is not for secrets or patterns."""
     return text.translate(WINDOWS_1252)

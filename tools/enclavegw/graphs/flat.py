@@ -65,7 +65,7 @@ def read_text(path: Path) -> str:
         return f'{found[1]}"\\<{bytes(beside).hex()}>"' if name and beside.exists() else found[0]
 
     with as_failure(ValueError):
-        return NAMED_PATH.sub(with_full_path, files.with_letters(files.decode(files.read_bytes(path))))
+        return NAMED_PATH.sub(with_full_path, files.as_windows_1252(files.decode(files.read_bytes(path))))
 
 
 def expand(text: str, driver: Driver, name: str) -> FlatGraph:

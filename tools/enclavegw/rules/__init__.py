@@ -47,7 +47,7 @@ def parse_kind(value: object) -> str:
 def guess_kind(source: Source) -> str:
     """Decides by the first line that only one kind of rules could contain."""
     found = None
-    for line in files.with_letters(source.text).split("\n"):
+    for line in files.as_windows_1252(source.text).split("\n"):
         if not (words := line.partition("#")[0].lower().split()):
             continue
         if any(mark in "".join(words) for mark in ("->", "<>", "(")):

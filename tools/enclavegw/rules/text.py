@@ -141,7 +141,7 @@ class Source:
     def lines(self, most: int) -> Iterator[tuple[int, str]]:
         """Yields each line that is not blank, with its number and without its comment."""
         count = 0
-        for number, line in enumerate(files.with_letters(self.text).translate(TYPOGRAPHY).split("\n"), 1):
+        for number, line in enumerate(files.as_windows_1252(self.text).translate(TYPOGRAPHY).split("\n"), 1):
             if text := line.partition("#")[0].strip():
                 if (count := count + 1) > most:
                     raise Failure(f"{self.path}:{number}: expected at most {most:,} rules")

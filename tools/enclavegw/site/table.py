@@ -66,7 +66,7 @@ class Table:
     @classmethod
     def read(cls, path: Path) -> "Table":
         try:
-            text = files.with_letters(files.decode(files.read_bytes(path))).replace("\N{NO-BREAK SPACE}", " ")
+            text = files.as_windows_1252(files.decode(files.read_bytes(path))).replace("\N{NO-BREAK SPACE}", " ")
         except ValueError as error:
             raise Failure(str(error) if str(path) in str(error) else f"{path}: {error}") from None
         try:

@@ -48,7 +48,7 @@ class _Reader:
         if self._files > MAX_FILES:
             raise Failure(f"{path}: expected at most {MAX_FILES} included files")
         with as_failure(ValueError):
-            text = files.with_letters(exact := files.decode(files.read_bytes(path)))
+            text = files.as_windows_1252(exact := files.decode(files.read_bytes(path)))
         if re.search(r"^(conn +\S+|config setup) *$", text, re.MULTILINE):
             raise Failure(f"{path}: this is an ipsec.conf; expected a swanctl.conf")
         open_sections, at = [into], 0

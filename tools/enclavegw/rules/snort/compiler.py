@@ -83,7 +83,7 @@ class _Reader:
                 if isinstance(found, ValueError):
                     raise found
                 if found is None:
-                    self._read_directive(source, files.with_letters(text))
+                    self._read_directive(source, files.as_windows_1252(text))
                 else:
                     self._add(f"{source.path}:{number}", text, found, majority)
             except ValueError as error:
@@ -134,7 +134,7 @@ class _Reader:
             )
 
     def _add(self, place: str, text: str, found: options.Options, majority: bool | None) -> None:
-        header = files.with_letters(text[: text.index("(")]).replace("\N{NO-BREAK SPACE}", " ")
+        header = files.as_windows_1252(text[: text.index("(")]).replace("\N{NO-BREAK SPACE}", " ")
         rule = read_header(header, place, self.variables)
         sticky = options.is_snort3(found)
         options.read_options(
