@@ -12,6 +12,7 @@ from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import reaches
 from harness.client_testbed import ClientTestbed, application
 from harness.cloud import CloudTestbed
+from harness.launching import without_netbase
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.testbed import connection
 
@@ -37,6 +38,7 @@ def both_ways(cloud, far="10.2.0.9"):
 
 @pytest.mark.quick
 def test_an_endpoint_takes_and_sends_no_plaintext_until_release(cloud):
+    without_netbase(cloud.machine)
     cloud.vm.run(f"ip route add 10.2.0.0/24 via {SWITCH}")  # as DHCP may add
     before, traffic = kernel_state(cloud.vm), (*both_ways(cloud), *both_ways(cloud, INTERNET))
     assert arriving(*traffic) == [True] * 4
@@ -142,6 +144,7 @@ def test_a_client_leaks_nothing_when_it_has_stopped_and_can_start_again(lab, ins
     assert arriving(*traffic) == [True] * 3
 
     client = testbed.client(machine, "a.token")
+    without_netbase(client)
     for ending in (signal.SIGKILL, signal.SIGTERM):
         client.serve("client", *client.options)
         wait_until(lambda: reaches(machine, INTRANET), "the client's traffic")

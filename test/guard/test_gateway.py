@@ -14,6 +14,7 @@ from enclavegw.processes import stop, wait_until
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import CloudTestbed
+from harness.launching import without_netbase
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, kernel_state, listen, nft
 from harness.testbed import INSIDE, OUTSIDE, site_text
 
@@ -25,6 +26,7 @@ def both_ways(testbed, far=FAR_HOST):
 
 
 def test_nothing_passes_in_the_clear_until_release_and_other_forwarding_goes_on(router):
+    without_netbase(router.gateway)
     before = kernel_state(router.gateway_namespace)
     traffic = (*both_ways(router), *both_ways(router, INTERNET))
     assert arriving(*traffic) == [True] * 4

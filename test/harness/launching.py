@@ -23,6 +23,12 @@ def with_mounts(machine, mounts):
     )
 
 
+def without_netbase(machine):
+    """Hides the names of protocols and services, as on a minimal Debian."""
+    hide = 'for f in /etc/protocols /etc/services; do [ ! -e $f ] || mount -B /dev/null $f || exit; done; exec "$@"'
+    launch_through(machine, f'exec unshare --mount sh -c {shlex.quote(hide)} sh "$ENCLAVEGW" "$@"')
+
+
 def with_own_hosts(machine):
     """Returns its /etc/hosts, which is all that it resolves names by."""
     (machine.folder / "nsswitch.conf").write_text("hosts: files\n")

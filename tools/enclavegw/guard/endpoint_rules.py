@@ -7,7 +7,7 @@ from enclavegw.guard import routing, subnets
 from enclavegw.guard.firewall import Table
 from enclavegw.guard.interfaces import TUN_GROUP
 from enclavegw.guard.record import EndpointRecord, Flow
-from enclavegw.guard.routing import BYPASS, Rule
+from enclavegw.guard.routing import BYPASS, IPPROTO, Rule
 
 # Priorities. Each prefix length has two, so the longest prefix also decides between the guards of two clients.
 EXEMPT, LONGEST_PREFIX, END = 20, 21, 87
@@ -71,22 +71,22 @@ def _routing(record: EndpointRecord, local: list[IPv4Network], flows: list[Flow]
     yield Rule(EXEMPT, "", skip, mask=BYPASS)
     for flow in flows:
         own_port = f" sport {flow.own_port}" if flow.own_port else ""
-        yield Rule(EXEMPT, f"iif lo to {flow.peer} ipproto {flow.protocol} dport {flow.peer_port}{own_port}", skip)
+        yield Rule(EXEMPT, f"iif lo to {flow.peer} {IPPROTO[flow.protocol]} dport {flow.peer_port}{own_port}", skip)
     # The kernel routes an answer before nftables can mark it. With no TUN device that must not fail, so these
     # ports skip the guard's routes, and nftables drops what it has not marked.
     for port in sorted(() if record.route else record.provisioning_ports):
-        yield Rule(EXEMPT, f"iif lo ipproto tcp sport {port}", skip)
+        yield Rule(EXEMPT, f"iif lo {IPPROTO['tcp']} sport {port}", skip)
     for length in sorted({one.prefixlen for one in record.remote}, reverse=True):
         priority, some = (
             LONGEST_PREFIX + 2 * (32 - length),
             [one for one in record.remote if one.prefixlen == length],
         )
         if length == 0:
-            yield Rule(priority, f"iif lo ipproto udp sport {DHCP_CLIENT} dport {DHCP_SERVER}", skip)
+            yield Rule(priority, f"iif lo {IPPROTO['udp']} sport {DHCP_CLIENT} dport {DHCP_SERVER}", skip)
         if record.route:
             yield Rule(priority, "", routing.table(some, local, "unicast", record.route))
         for port in sorted(record.ssh_ports if length == 0 else ()):
-            yield Rule(priority + 1, f"iif lo ipproto tcp sport {port}", skip)
+            yield Rule(priority + 1, f"iif lo {IPPROTO['tcp']} sport {port}", skip)
         yield Rule(priority + 1, "", routing.table(some, local, "unreachable"))
 
 

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, collapse_addresses
 from enclavegw.guard import routing, subnets
 from enclavegw.guard.firewall import Table, quoted
 from enclavegw.guard.record import GatewayRecord, Pair
-from enclavegw.guard.routing import Rule
+from enclavegw.guard.routing import IPPROTO, Rule
 
 # The kernel tries its rules one by one, for every packet that it routes.
 MAX_SOURCES, MAX_SOURCES_PER_TENANT = 256, 32
@@ -96,7 +96,7 @@ def _sources(pairs: Iterable[Pair], limit: int) -> list[tuple[IPv4Network, set[I
 
 def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[Pair]) -> Iterator[Rule]:
     for port in sorted(record.ports):
-        yield Rule(EXEMPT, f"iif lo ipproto tcp sport {port}", f"goto {END}")
+        yield Rule(EXEMPT, f"iif lo {IPPROTO['tcp']} sport {port}", f"goto {END}")
     on_link = (
         (max(one, record.inside, key=lambda subnet: subnet.prefixlen), remote)
         for one, remote in narrow

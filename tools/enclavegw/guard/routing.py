@@ -5,6 +5,7 @@ they are: it is a route's metric, and a rule's fwmark, under a mask that lets ev
 guard's number and a generation. A new generation is complete before the old one goes."""
 
 import hashlib
+import socket
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,6 +19,9 @@ from enclavegw.iproute import ip, ip_batch
 
 BYPASS = 0x1000  # in a packet's mark, and its connection's: it stays outside the tunnel
 TAG_BITS, GENERATIONS = 0xC000_0000 | BYPASS, 8  # every tag and table has these bits
+
+# `ip` knows a protocol's name only from /etc/protocols, which a minimal system lacks.
+IPPROTO = {"tcp": f"ipproto {socket.IPPROTO_TCP}", "udp": f"ipproto {socket.IPPROTO_UDP}"}
 
 Routes = tuple[str, ...]
 
@@ -45,7 +49,7 @@ def guard_number(number: int) -> int:
 def last_rule(priority: int, ports: bool = True) -> Rule:
     """Returns the empty rule that the others `goto`. rp_filter looks at a packet's ports only if some rule without
     `iif lo` names a protocol or a port, so with `ports` this rule names one."""
-    return Rule(priority, "ipproto tcp" if ports else "", "nop")
+    return Rule(priority, IPPROTO["tcp"] if ports else "", "nop")
 
 
 def table(subnets: Iterable[IPv4Network], local: Iterable[IPv4Network], kind: str, route: str = "") -> Routes:
