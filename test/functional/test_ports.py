@@ -202,10 +202,7 @@ def test_an_idle_port_sleeps_until_its_interrupt(lab, driver, start_router):
 def test_an_idle_port_with_no_way_to_ring_naps(on_veth):
     router, tap = on_veth(ECHO, "net_pcap0,rx_iface_in=port,tx_iface=port")
     assert router.control.read("from.wakeup") == "timer"
-    before, own, end = cpu_seconds(router), time.thread_time(), time.monotonic() + 2
-    while time.monotonic() < end:  # what a thousand wake-ups a second cost on this machine, just now
-        time.sleep(0.001)
-    assert cpu_seconds(router) - before < 4 * (time.thread_time() - own)
+    assert_idles(router)
     assert echoes(tap, [frame()])
 
 
