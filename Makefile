@@ -8,18 +8,20 @@
 #                 raw ESP and ESN against Linux's own, under QEMU; takes TESTS too
 #   make fuzz     each fuzz target for 5 minutes; TARGETS='esp ids' and SECONDS=60 choose
 #   make threads  the threaded and exitless paths under ThreadSanitizer
-#   make soak     20 minutes of faults against strongSwan; MINUTES=2 is shorter
+#   make soak     20 minutes of faults against strongSwan in each mode; MINUTES=2 and MODES=kernel are shorter
 #   make lint     clang-format, clang-tidy, ruff, mypy, and the way that includes run
 #   make bench    the figures and plots in docs/; PARTS='peers sas' only prints those parts
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 #   make deb      a Debian package, in build/
 
 .PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
+.DEFAULT_GOAL := all
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
 venv := build/venv/bin
 lwip = $(if $(wildcard build/lwip/version),-Dlwip="$$PWD/build/lwip")
+wireguard_go = golang.zx2c4.com/wireguard@v0.0.0-20261024220952-b3bc704ef0ee
 sources = $$(git ls-files --cached --others --exclude-standard '*.cc' '*.hh')
 
 # Debian's packages, and those that are only unpacked.
@@ -27,6 +29,7 @@ setup:
 	@scripts/packages build $(JOBS)
 	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan build/strongswan)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/nginx nginx /usr/sbin/nginx)
+	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/bird bird2 /usr/sbin/bird)
 	@scripts/unpack-lwip build/lwip
 
 all: setup
@@ -48,7 +51,7 @@ quick: setup build/venv/run.installed build/venv/test.installed
 	@test -f build/quick/meson/build.ninja || scripts/quietly meson setup build/quick/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Ddeveloper=true -Doptimization=1 -Dtests=true $(lwip)
 	@ninja -C build/quick/meson all unit-programs
 	@env -u DESTDIR meson install -C build/quick/meson --no-rebuild --only-changed --quiet
-	@ln -sf ../venv ../strongswan ../nginx build/quick
+	@ln -sf ../venv ../strongswan ../nginx ../bird build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
 check: JOBS = run test strongswan install deb
@@ -78,7 +81,7 @@ threads: all build/venv/test.installed
 
 soak: JOBS = run test strongswan
 soak: test-programs build/venv/test.installed
-	@$(venv)/python test/soak/main.py $(if $(MINUTES),--minutes $(MINUTES))
+	@for mode in $(or $(MODES),kernel port); do $(venv)/python test/soak/main.py --mode $$mode $(if $(MINUTES),--minutes $(MINUTES)) || exit; done
 
 lint: JOBS = test lint
 lint: test-programs build/venv/lint.installed
@@ -93,6 +96,7 @@ lint: test-programs build/venv/lint.installed
 bench: JOBS = run test strongswan
 bench: test-programs build/venv/test.installed build/venv/bench.installed
 	@ninja -C build/meson bench-programs
+	@! command -v go >/dev/null || GOBIN=$(CURDIR)/build/wireguard go install $(wireguard_go) || echo 'What needs wireguard-go will be skipped.'
 	@$(venv)/python test/bench/main.py $(PARTS)
 
 install: JOBS = run strongswan install

@@ -5,7 +5,6 @@
 #include <click/package.hh>
 
 #include "client/enclaveclient.hh"
-#include "client/kerneludp.hh"
 #include "dpdk/fromdpdkport.hh"
 #include "dpdk/todpdkport.hh"
 #include "esp/enclaveespdecap.hh"
@@ -23,6 +22,9 @@
 #include "ike/enclaveikebridge.hh"
 #include "ip/arpresolver.hh"
 #include "ip/ipdefragmenter.hh"
+#include "kernel/ipsecsockets.hh"
+#include "kernel/kerneludp.hh"
+#include "kernel/tundevice.hh"
 
 namespace {
 
@@ -55,6 +57,8 @@ extern "C" __attribute__((visibility("default"))) int init_module() {
     export_element<egw::ToDPDKPort>();
     export_element<egw::ARPResolver>();
     export_element<egw::IPDefragmenter>();
+    export_element<egw::IPsecSockets>();
     export_element<egw::KernelUDP>();
+    export_element<egw::TUNDevice>();
     return 0;
 }

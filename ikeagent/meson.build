@@ -23,6 +23,7 @@ executable(
   'io/daemon.cc',
   'io/disconnected.cc',
   'io/handlers.cc',
+  'io/kernel_route.cc',
   'io/router.cc',
   'io/status.cc',
   'io/tenant.cc',

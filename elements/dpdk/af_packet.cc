@@ -1,27 +1,22 @@
 #include "dpdk/af_packet.hh"
 
 #include <arpa/inet.h>
+#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
-#include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <map>
-#include <span>
 
-#include "host/descriptor.hh"
 #include "host/text.hh"
 
 namespace egw::dpdk {
 namespace {
 
-// An interface can have several devices, and none is ever closed. Ports open one at a time.
-std::map<int, const rte_device*> owners;
+constexpr size_t type_offset = 2 * size_t{ETH_ALEN}, vlan_tag_size = 4;
+constexpr int merged_bytes = 8 << 20;  // of arrivals that wait outside the ring
 
 unsigned device_argument(const rte_eth_dev_info& device, std::string_view prefix, unsigned otherwise) {
     const rte_devargs* arguments = rte_dev_devargs(device.device);
@@ -58,78 +53,106 @@ bool is_driver_socket(int descriptor, unsigned interface_index) {
            option_of(descriptor, PACKET_LOSS) != 0;
 }
 
-std::span<uint8_t> rings_of(int socket) {
-    struct stat status {};
-    fstat(socket, &status);
-    const std::string name = "socket:[" + std::to_string(status.st_ino) + "]";
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; std::getline(maps, line);) {
-        if (!line.ends_with(name)) continue;
-        size_t dash = 0;
-        const uintptr_t start = std::stoul(line, &dash, 16);
-        return {reinterpret_cast<uint8_t*>(start), std::stoul(line.substr(dash + 1), nullptr, 16) - start};
-    }
-    return {};
+// Past any VLAN tags.
+size_t ip_offset_in(Bytes frame) {
+    size_t at = type_offset;
+    while (at + 2 <= frame.size() && (frame.u16(at) == ETH_P_8021Q || frame.u16(at) == ETH_P_8021AD))
+        at += vlan_tag_size;
+    return at + 2;
 }
 
 }  // namespace
 
-PacketSockets::PacketSockets(const rte_eth_dev_info& device)
-    : block_size_(device_argument(device, "blocksz=", getpagesize())),
-      frame_size_(device_argument(device, "framesz=", 2048)),
-      frame_count_(device_argument(device, "framecnt=", 512)) {
+RingLayout::RingLayout(const rte_eth_dev_info& device)
+    : block_size(device_argument(device, "blocksz=", getpagesize())),
+      frame_size(device_argument(device, "framesz=", 2048)),
+      frame_count(device_argument(device, "framecnt=", 512)) {}
+
+void stop_driver_receiving(const rte_eth_dev_info& device) {
+    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
+    const sock_fprog filter{1, &drop_all};
     std::error_code unreadable;
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unreadable)) {
         const int descriptor = std::stoi(entry.path().filename());
-        const auto owner = owners.find(descriptor);
-        const bool anothers = owner != owners.end() && owner->second != device.device;
-        if (!anothers && is_driver_socket(descriptor, device.if_index)) sockets_.push_back(descriptor);
-    }
-    std::sort(sockets_.begin(), sockets_.end());  // the driver opens them in the order of its queues
-    if (sockets_.size() != device.max_rx_queues) sockets_.clear();
-
-    uint16_t group = 0;
-    for (const int socket : sockets_) {
-        owners[socket] = device.device;
-        if ((option_of(socket, PACKET_FANOUT) >> 24 & PACKET_FANOUT_FLAG_DEFRAG >> 8) != 0) {
-            replace(socket, device.if_index, group);
-        }
+        if (is_driver_socket(descriptor, device.if_index))
+            setsockopt(descriptor, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
     }
 }
 
-// The driver has the kernel reassemble IPv4 fragments, and the kernel then cuts the result to one ring
-// slot: every datagram over 2 KB would vanish. A socket cannot take that request back, so a twin that
-// never made it takes over its descriptor and its rings' addresses, before the driver has used either.
-void PacketSockets::replace(int socket, unsigned interface_index, uint16_t& group) const {
-    const tpacket_req ring{block_size_, frame_count_ / (block_size_ / frame_size_), frame_size_, frame_count_};
-    const std::span<uint8_t> rings = rings_of(socket);
-    if (rings.size() != size_t{2} * ring.tp_block_size * ring.tp_block_nr) return;  // not the driver we know
+PacketReceiver::PacketReceiver(unsigned interface_index, const RingLayout& layout,
+                               std::optional<uint16_t>* fanout_group)
+    : layout_(layout),
+      socket_(socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open an af_packet socket"),
+      whole_(sizeof(kernel::VirtioHeader) + ETH_HLEN + 2 * vlan_tag_size + ipv6_header_size + limits::packet_size) {
+    const int own = descriptor();
+    set_option(own, PACKET_VERSION, int{TPACKET_V2});
+    set_option(own, PACKET_VNET_HDR, 1);
+    set_option(own, PACKET_COPY_THRESH, 1);  // what is too long for a slot also goes to the socket's queue
+    if (setsockopt(own, SOL_SOCKET, SO_RCVBUFFORCE, &merged_bytes, sizeof merged_bytes) != 0)
+        setsockopt(own, SOL_SOCKET, SO_RCVBUF, &merged_bytes, sizeof merged_bytes);
+    const tpacket_req ring{layout.block_size, layout.frame_count / (layout.block_size / layout.frame_size),
+                           layout.frame_size, layout.frame_count};
+    set_option(own, PACKET_RX_RING, ring);
 
-    const host::Descriptor twin(::socket(AF_PACKET, SOCK_RAW, 0), "cannot open an af_packet socket");
-    for (const int name : {PACKET_VERSION, PACKET_LOSS, PACKET_QDISC_BYPASS}) {
-        set_option(twin.get(), name, option_of(socket, name));
-    }
-    set_option(twin.get(), PACKET_RX_RING, ring);
-    set_option(twin.get(), PACKET_TX_RING, ring);
     sockaddr_ll address{};
     address.sll_family = AF_PACKET;
     address.sll_protocol = htons(ETH_P_ALL);
     address.sll_ifindex = static_cast<int>(interface_index);
-    require(bind(twin.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
-    if (sockets_.size() > 1) {
-        const unsigned mode = PACKET_FANOUT_HASH | (socket == sockets_.front() ? PACKET_FANOUT_FLAG_UNIQUEID : 0);
-        set_option(twin.get(), PACKET_FANOUT, mode << 16 | group);
-        group = option_of(twin.get(), PACKET_FANOUT);
+    require(bind(own, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
+    if (fanout_group != nullptr) {
+        const unsigned mode = PACKET_FANOUT_HASH | (*fanout_group ? 0 : PACKET_FANOUT_FLAG_UNIQUEID);
+        set_option(own, PACKET_FANOUT, mode << 16 | fanout_group->value_or(0));
+        *fanout_group = option_of(own, PACKET_FANOUT);
     }
-    require(mmap(rings.data(), rings.size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, twin.get(), 0) !=
-            MAP_FAILED);
-    require(dup2(twin.get(), socket) >= 0);
+    const size_t size = size_t{ring.tp_block_size} * ring.tp_block_nr;
+    void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
+    require(mapped != MAP_FAILED);
+    ring_ = {static_cast<uint8_t*>(mapped), size};
 }
 
-uint64_t PacketSockets::take_drops() const {
-    uint64_t drops = 0;
-    for (const int socket : sockets_) drops += option_of<tpacket_stats>(socket, PACKET_STATISTICS).tp_drops;
-    return drops;
+PacketReceiver::~PacketReceiver() {
+    munmap(ring_.data(), ring_.size());
+}
+
+PacketReceiver::Result PacketReceiver::receive(const kernel::Allocate& allocate) {
+    const size_t in_a_block = layout_.block_size / layout_.frame_size;
+    const MutableBytes slot = ring_.slice(
+        next_ / in_a_block * layout_.block_size + next_ % in_a_block * layout_.frame_size, layout_.frame_size);
+    auto& header = *reinterpret_cast<tpacket2_hdr*>(slot.data());
+    if ((__atomic_load_n(&header.tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER) == 0) return Result::none_waiting;
+    const Result result = write_frames(header, slot, allocate);
+    __atomic_store_n(&header.tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+    next_ = (next_ + 1) % layout_.frame_count;
+    return result;
+}
+
+PacketReceiver::Result PacketReceiver::write_frames(const tpacket2_hdr& header, MutableBytes slot,
+                                                    const kernel::Allocate& allocate) {
+    constexpr size_t lead = sizeof(kernel::VirtioHeader);
+    MutableBytes arrival = slot.slice(header.tp_mac - lead, lead + header.tp_snaplen);
+    if ((header.tp_status & TP_STATUS_COPY) != 0) {
+        ssize_t size = recv(descriptor(), whole_.data(), whole_.size(), 0);
+        if (size < 0 && errno == ENETDOWN)
+            size = recv(descriptor(), whole_.data(), whole_.size(), 0);  // an earlier error
+        arrival = MutableBytes(whole_).first(std::max<ssize_t>(size, 0));
+    }
+    if (arrival.size() != lead + header.tp_len || header.tp_len < ETH_HLEN) return Result::cut_short;
+
+    auto offload = arrival.load<kernel::VirtioHeader>(0);
+    MutableBytes frame = arrival.from(lead);
+    if ((header.tp_status & TP_STATUS_VLAN_VALID) != 0) {  // the kernel has taken the tag out
+        frame = arrival.from(lead - vlan_tag_size);
+        memmove(frame.data(), frame.data() + vlan_tag_size, type_offset);
+        frame.set_u16(type_offset,
+                      (header.tp_status & TP_STATUS_VLAN_TPID_VALID) != 0 ? header.tp_vlan_tpid : ETH_P_8021Q);
+        frame.set_u16(type_offset + 2, header.tp_vlan_tci);
+        offload.checksum_start += vlan_tag_size;
+    }
+    return kernel::segment(offload, frame, ip_offset_in(frame), allocate) ? Result::written : Result::bad_offload;
+}
+
+uint64_t PacketReceiver::take_drops() const {
+    return option_of<tpacket_stats>(descriptor(), PACKET_STATISTICS).tp_drops;
 }
 
 }  // namespace egw::dpdk

@@ -1,38 +1,59 @@
-// What DPDK's af_packet driver lacks, made up for through its sockets: a way to wake a sleeping thread,
-// a count of drops, and fragments as they arrived.
+// The receiving half of an af_packet port. DPDK's driver cuts the kernel's merged packets short, leaves checksums
+// unfinished, has the kernel reassemble fragments, counts no drops and cannot wake a thread. So it only sends.
 #pragma once
 
-#include <cstdint>
-#include <vector>
+#include <optional>
+
+#include "host/descriptor.hh"
+#include "kernel/offload.hh"
 
 struct rte_eth_dev_info;
+struct tpacket2_hdr;
 
 namespace egw::dpdk {
 
-class PacketSockets {
+// The layout of an af_packet device's rings, from its arguments.
+struct RingLayout {
+    explicit RingLayout(const rte_eth_dev_info& device);
+
+    // The driver's own header takes 66 bytes of a slot.
+    unsigned longest_frame() const { return frame_size - 66 - 1; }
+
+    unsigned block_size;
+    unsigned frame_size;
+    unsigned frame_count;
+};
+
+// Keeps the driver's own sockets from receiving.
+void stop_driver_receiving(const rte_eth_dev_info& device);
+
+// One receive queue. Its methods are for one thread at a time.
+class PacketReceiver {
 public:
-    // For an af_packet port that is not running.
-    explicit PacketSockets(const rte_eth_dev_info& device);
+    // The queues of one port share a fanout group, which the first makes. Throws std::system_error.
+    PacketReceiver(unsigned interface_index, const RingLayout& layout, std::optional<uint16_t>* fanout_group);
+    PacketReceiver(const PacketReceiver&) = delete;
+    PacketReceiver& operator=(const PacketReceiver&) = delete;
+    ~PacketReceiver();
 
-    // The size of a slot in its rings, which a buffer must be able to hold.
-    unsigned frame_size() const { return frame_size_; }
+    int descriptor() const { return socket_.get(); }
 
-    // The kernel cuts a longer frame to fill the slot after its own 66 bytes, and the driver does not tell.
-    unsigned longest_whole_frame() const { return frame_size_ - 66 - 1; }
+    enum class Result { none_waiting, written, cut_short, bad_offload };
 
-    // By queue. Empty if they cannot be told from the process's other sockets.
-    const std::vector<int>& descriptors() const { return sockets_; }
+    // Takes one arrival, and writes the frames that a wire would have carried.
+    Result receive(const kernel::Allocate& allocate);
 
-    // Frames that found a ring full since the last call.
+    // Frames that found the ring full since the last call. Any thread may ask.
     uint64_t take_drops() const;
 
 private:
-    void replace(int socket, unsigned interface_index, uint16_t& group) const;
+    Result write_frames(const tpacket2_hdr& header, MutableBytes slot, const kernel::Allocate& allocate);
 
-    unsigned block_size_;
-    unsigned frame_size_;
-    unsigned frame_count_;
-    std::vector<int> sockets_;
+    const RingLayout layout_;
+    host::Descriptor socket_;
+    MutableBytes ring_;
+    unsigned next_ = 0;
+    Buffer whole_;  // for an arrival that does not fit in its slot
 };
 
 }  // namespace egw::dpdk

@@ -25,6 +25,9 @@ The port keeps running during a hot-swap, and frames wait in its queues. The por
 reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC. All FromDPDKPort elements
 on one port must have the same NDESC, MTU and PROMISC.
 
+On an af_packet device, the kernel may hand over merged segments and unfinished checksums. The port turns them into
+the frames that a wire would have carried.
+
 The thread sleeps when it has had no frame to read for some microseconds. After a stream of frames, the thread polls
 for a fraction of a millisecond before it sleeps. The device's interrupt or socket wakes the thread. A device that
 has neither is polled every millisecond.
@@ -84,7 +87,8 @@ The number of incoming frames that the whole port has lost.
 =h drop_reasons read-only
 
 A JSON object that counts the lost incoming frames by reason. The reasons are C<ring_full>, C<no_buffer>,
-C<too_long> and C<device_error>.
+C<too_long>, C<bad_offload> and C<device_error>. C<bad_offload> means that the kernel gave an af_packet port a
+merged packet that is not plain TCP or UDP.
 
 =h mac read-only
 

@@ -123,8 +123,8 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     }
 
     if (af_packet) {
-        packet_sockets_.emplace(device);
-        longest_ = packet_sockets_->longest_whole_frame();
+        longest_ = ring_layout_.emplace(device).longest_frame();
+        stop_driver_receiving(device);
     }
     if (settings_.mtu > mtu_limit()) {
         throw std::runtime_error("MTU: expected at most " + std::to_string(mtu_limit()) +
@@ -138,18 +138,23 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
     interrupts = interrupts && !share_an_interrupt(id_, settings_.queues);
     if (driver == "net_tap") longest_to_send_ = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
+    std::optional<uint16_t> fanout_group;
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
-        if (!packet_sockets_ || packet_sockets_->descriptors().empty()) {
-            queues_[queue].rx_notifier = std::make_unique<RxNotifier>(
-                interrupts ? RxNotifier::Kind::interrupt : RxNotifier::Kind::timer, id_, queue, -1);
+        Queue& its = queues_[queue];
+        if (af_packet) {
+            its.packet_receiver.emplace(device.if_index, *ring_layout_,
+                                        settings_.queues > 1 ? &fanout_group : nullptr);
+            its.rx_notifier = std::make_unique<RxNotifier>(RxNotifier::Kind::socket, id_, queue,
+                                                           its.packet_receiver->descriptor());
         } else {
-            queues_[queue].rx_notifier = std::make_unique<RxNotifier>(RxNotifier::Kind::socket, id_, queue,
-                                                                      packet_sockets_->descriptors()[queue]);
+            its.rx_notifier = std::make_unique<RxNotifier>(
+                interrupts ? RxNotifier::Kind::interrupt : RxNotifier::Kind::timer, id_, queue, -1);
         }
     }
 }
 
 Port::~Port() {
+    for (const Queue& queue : queues_) std::ranges::for_each(queue.segments, rte_pktmbuf_free);
     queues_.clear();
     rte_eth_promiscuous_disable(id_);  // does nothing unless we enabled it
     rte_eth_dev_stop(id_);             // not closed, so that a later graph can start it again
@@ -177,7 +182,7 @@ void Port::start(uint16_t mtu, bool with_interrupts, BufferDemand demand) {
     check(rte_eth_dev_info_get(id_, &device), "be queried");
     rte_eth_conf configuration{};
     configuration.rxmode.mtu = is_nic(id_) ? mtu : settings_.mtu;
-    if (packet_sockets_) configuration.rxmode.mtu = RTE_ETHER_MTU;  // af_packet takes no other
+    if (ring_layout_) configuration.rxmode.mtu = RTE_ETHER_MTU;  // af_packet takes no other
     configuration.intr_conf.rxq = with_interrupts ? 1 : 0;
     const uint64_t spread_by = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP) & device.flow_type_rss_offloads;
     if (settings_.queues > 1 && spread_by != 0) {
@@ -193,7 +198,7 @@ void Port::start(uint16_t mtu, bool with_interrupts, BufferDemand demand) {
     uint16_t receive_descriptors = settings_.descriptors;
     uint16_t send_descriptors = settings_.descriptors;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors), "size its rings");
-    make_pool(mtu, demand, packet_sockets_ ? 0 : receive_descriptors);
+    make_pool(mtu, demand, ring_layout_ ? 0 : receive_descriptors);
     const int socket = rte_eth_dev_socket_id(id_);
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         check(rte_eth_rx_queue_setup(id_, queue, receive_descriptors, socket, nullptr, pool_),
@@ -212,7 +217,7 @@ void Port::make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors) {
     const unsigned frame = mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
     const size_t room =
         std::max<size_t>({RTE_MBUF_DEFAULT_DATAROOM, RTE_ALIGN_CEIL(frame + limits::esp_growth, 1024),
-                          packet_sockets_ ? packet_sockets_->frame_size() : 0});
+                          ring_layout_ ? ring_layout_->frame_size : 0});
     const unsigned size = std::min<size_t>(RTE_PKTMBUF_HEADROOM + room, UINT16_MAX);
     const std::string name = "egw" + std::to_string(id_) + "_" + std::to_string(count) + "_" + std::to_string(size);
     pool_ = rte_mempool_lookup(name.c_str());
@@ -230,7 +235,32 @@ void Port::check(int result, const char* doing) const {
     throw std::runtime_error("port " + std::to_string(id_) + " cannot " + doing + ": " + rte_strerror(-result));
 }
 
+uint16_t Port::receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t most) {
+    using Result = PacketReceiver::Result;
+    const kernel::Allocate allocate = [this, &queue](size_t size) -> MutableBytes {
+        rte_mbuf* frame = size <= longest_ ? rte_pktmbuf_alloc(pool_) : nullptr;
+        if (frame == nullptr) {
+            ++(size <= longest_ ? received_no_buffer_ : received_too_long_);
+            return {};
+        }
+        queue.segments.push_back(frame);
+        return {reinterpret_cast<uint8_t*>(rte_pktmbuf_append(frame, size)), size};
+    };
+    for (unsigned arrivals = 0; arrivals < max_burst && queue.segments.size() < most; ++arrivals) {
+        const Result result = queue.packet_receiver->receive(allocate);
+        if (result == Result::none_waiting) break;
+        if (result != Result::written) ++(result == Result::cut_short ? missed_by_sockets_ : bad_offload_);
+    }
+    const auto count = static_cast<uint16_t>(std::min<size_t>(queue.segments.size(), most));
+    std::copy_n(queue.segments.begin(), count, frames);
+    queue.segments.erase(queue.segments.begin(), queue.segments.begin() + count);
+    queue.received.fetch_add(count, std::memory_order_relaxed);
+    return count;
+}
+
 uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
+    if (ring_layout_) return receive_from_kernel(queues_[queue], frames, most);
+
     // Many drivers give at most 32 at a call. One that gives fewer has no more.
     uint16_t count = 0;
     uint16_t got = 0;
@@ -241,7 +271,7 @@ uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
     if (count == 0) return 0;
     uint16_t kept = 0;
     for (uint16_t i = 0; i < count; ++i) {
-        if (frames[i]->nb_segs == 1 && frames[i]->data_len <= longest_) {
+        if (frames[i]->nb_segs == 1) {
             rte_prefetch0(rte_pktmbuf_mtod(frames[i], void*));  // for the first element that reads it
             frames[kept++] = frames[i];
         } else {
@@ -288,7 +318,7 @@ rte_mbuf* Port::copy_to_frame(const uint8_t* data, size_t size) {
 }
 
 uint16_t Port::mtu_limit() const {
-    return packet_sockets_ ? std::min<unsigned>(longest_ - RTE_ETHER_HDR_LEN, max_mtu) : largest_mtu(id_);
+    return ring_layout_ ? std::min<unsigned>(longest_ - RTE_ETHER_HDR_LEN, max_mtu) : largest_mtu(id_);
 }
 
 std::string Port::mac_address() const {
@@ -306,11 +336,13 @@ uint64_t Port::sent() const {
 }
 
 DropCounts Port::receive_drops() {
-    if (packet_sockets_) missed_by_sockets_ += packet_sockets_->take_drops();
+    for (const Queue& queue : queues_)
+        missed_by_sockets_ += queue.packet_receiver ? queue.packet_receiver->take_drops() : 0;
     const rte_eth_stats device = statistics_of(id_);
     return {{"ring_full", device.imissed + missed_by_sockets_},
-            {"no_buffer", device.rx_nombuf},
+            {"no_buffer", device.rx_nombuf + received_no_buffer_},
             {"too_long", received_too_long_},
+            {"bad_offload", bad_offload_},
             {"device_error", device.ierrors}};
 }
 

@@ -78,6 +78,8 @@ public:
 
 private:
     struct alignas(64) Queue {
+        std::optional<PacketReceiver> packet_receiver;  // of an af_packet port
+        std::deque<rte_mbuf*> segments;  // that it has written, and that did not fit in the last batch
         std::unique_ptr<RxNotifier> rx_notifier;
         std::atomic<uint64_t> received{0};
         alignas(64) std::mutex sending;
@@ -87,17 +89,20 @@ private:
     bool start_with_fallback(BufferDemand demand);  // returns whether it is with interrupts
     void start(uint16_t mtu, bool with_interrupts, BufferDemand demand);
     void make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors);
+    uint16_t receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t most);
     void check(int result, const char* doing) const;
 
     uint16_t id_;
     PortSettings settings_;
-    unsigned longest_ = UINT16_MAX;  // a frame beyond this was cut short
+    unsigned longest_ = UINT16_MAX;  // that an af_packet port takes
     unsigned longest_to_send_ = 0;   // for a driver that stops at a longer one, and so would lose the rest
     rte_mempool* pool_ = nullptr;
     std::deque<Queue> queues_;
-    std::optional<PacketSockets> packet_sockets_;
+    std::optional<RingLayout> ring_layout_;  // of an af_packet port
     std::atomic<uint64_t> missed_by_sockets_{0};
     std::atomic<uint64_t> received_too_long_{0};
+    std::atomic<uint64_t> received_no_buffer_{0};
+    std::atomic<uint64_t> bad_offload_{0};
     std::atomic<uint64_t> unsent_{0};
     std::atomic<uint64_t> too_long_{0};
     std::atomic<uint64_t> no_buffer_{0};

@@ -5,7 +5,7 @@
 /*
 =c
 
-EnclaveESPDecap(ENCLAVE)
+EnclaveESPDecap(ENCLAVE [, I<keywords> INTERFACE_IDS])
 
 =s ipsec
 
@@ -29,6 +29,15 @@ An ICMP too-big error that quotes a packet of an outbound SA lowers that SA's pa
 output. To ignore such errors, do not send them to this element.
 
 The counters survive a hot-swap if the element keeps its name.
+
+=over 8
+
+=item INTERFACE_IDS
+
+The interface IDs of route-based tunnels, with spaces between them. The packets of the first tunnel leave by output
+3, those of the second by output 4, and so on. The packets of a route-based tunnel that is not listed are discarded.
+
+=back
 
 =h count read-only
 
@@ -56,7 +65,7 @@ public:
     EnclaveESPDecap() : ESPElement(Operation::decapsulate) {}
 
     const char* class_name() const override { return "EnclaveESPDecap"; }
-    const char* port_count() const override { return "1/1-3"; }
+    const char* port_count() const override { return "1/1-"; }
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
 

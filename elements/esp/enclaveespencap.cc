@@ -12,6 +12,7 @@ int EnclaveESPEncap::configure(Vector<String>& conf, ErrorHandler* errh) {
             .read_mp("ENCLAVE", ElementCastArg("EnclaveESP"), esp_)
             .read("ICMP_SOURCE", text_arg(host::parse_address), icmp_source_)
             .read("ICMP6_SOURCE", text_arg(host::parse_address), icmp6_source_)
+            .read("INTERFACE_ID", number_arg(1, UINT32_MAX), interface_id_)
             .read("UNREACHABLE", flag_arg(), unreachable_)
             .read("KERNEL_INTERFACE", text_arg([](std::string_view text) { return std::string(text); }), interface)
             .complete() < 0) {

@@ -6,7 +6,7 @@
 /*
 =c
 
-EnclaveESPEncap(ENCLAVE [, I<keywords> ICMP_SOURCE, ICMP6_SOURCE, UNREACHABLE, KERNEL_INTERFACE])
+EnclaveESPEncap(ENCLAVE [, I<keywords> ICMP_SOURCE, ICMP6_SOURCE, INTERFACE_ID, UNREACHABLE, KERNEL_INTERFACE])
 
 =s ipsec
 
@@ -41,6 +41,11 @@ Keyword arguments are:
 
 The source addresses of ICMP errors, for IPv4 and for IPv6. The default is the destination address of the packet
 that caused the error.
+
+=item INTERFACE_ID
+
+The interface ID of a route-based tunnel, as the generated graph has it. The element then uses only that tunnel's
+SAs. Without this argument, the element uses no SA of a route-based tunnel.
 
 =item UNREACHABLE
 

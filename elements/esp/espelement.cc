@@ -78,9 +78,9 @@ void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
         EnclaveBatch enclave_batch;
         rest = enclave_batch.take(rest, limits::batch, operation_ == Operation::encapsulate);
         add(own_counts().ecalls, 1);
-        push_results(enclave_batch,
-                     shared.enclave.process(operation_, click_current_cpu_id(),
-                                            {enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes));
+        push_results(enclave_batch, shared.enclave.process(operation_, click_current_cpu_id(),
+                                                           {enclave_batch.slots, enclave_batch.count},
+                                                           enclave_batch.outcomes, interface_id_));
     }
 }
 
@@ -92,7 +92,7 @@ void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
         EnclaveBatch& enclave_batch =
             scope.add(*this, *enclave.worker_pool(), rest, most, operation_ == Operation::encapsulate);
         enclave.submit(operation_, {enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes,
-                       enclave_batch.pending_call);
+                       enclave_batch.pending_call, interface_id_);
     }
 }
 
@@ -113,7 +113,8 @@ void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaE
             const Outcome outcome = enclave_batch.outcomes[i];
             WritablePacket* result = enclave_batch.results[i];
             if (unlikely(outcome.verdict != Verdict::ok || result != enclave_batch.arrivals[i] ||
-                         outcome.onward != enclave_batch.outcomes[first].onward || too_long(outcome)))
+                         outcome.onward != enclave_batch.outcomes[first].onward ||
+                         outcome.interface_id != enclave_batch.outcomes[first].interface_id || too_long(outcome)))
                 break;
             result->change_headroom_and_length(result->headroom(), outcome.size);
             annotate_ip(result);
@@ -131,12 +132,18 @@ void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaE
         }
     }
     add(own_counts().verdicts[static_cast<size_t>(Verdict::ok)], passed);
-    for (int port = 0; port < 3; ++port) outputs[port].push_to(*this, port);
+    for (int port = 0; port < first_interface_output; ++port) outputs.fixed[port].push_to(*this, port);
+    for (auto& [port, batch] : outputs.of_interfaces) batch.push_to(*this, port);
 }
 
-// Output 2 has encap's errors, or what decap passes on as ESP.
+// Output 2 has encap's errors, or what decap passes on as ESP. An interface with no output of its own gets one that
+// does not exist.
 BatchBuilder& ESPElement::output_for(const Outcome& outcome, Outputs& outputs) const {
-    return outputs[outcome.onward && noutputs() > 2 ? 2 : 0];
+    if (unlikely(outcome.interface_id != 0)) {
+        const auto found = interface_outputs_.find(outcome.interface_id);
+        return outputs.of_interfaces[found != interface_outputs_.end() ? found->second : noutputs()];
+    }
+    return outputs.fixed[outcome.onward && noutputs() > 2 ? 2 : 0];
 }
 
 // For a reject, a result in a copy, or one that is too long for its path. True unless it is a reject.
@@ -153,12 +160,12 @@ bool ESPElement::route_result(Packet* arrival, WritablePacket* result, const Out
     }
     if (result != arrival && result != nullptr) result->kill();
     if (const auto event = event_for(bytes_of(arrival), outcome.verdict)) esp_->report(*event);
-    if (handle_reject(arrival, outcome, outputs[2])) {
+    if (handle_reject(arrival, outcome, outputs.fixed[2])) {
         arrival->kill();
     } else {
         const Verdict reason = outcome.verdict == Verdict::no_tunnel ? Verdict::no_sa : outcome.verdict;
         add(own_counts().verdicts[static_cast<size_t>(reason)], 1);
-        outputs[1].append(arrival);
+        outputs.fixed[1].append(arrival);
     }
     return false;
 }

@@ -19,7 +19,11 @@ protected:
     // Sees each reject first, and may add to the errors for output 2. True if it was no reject after all.
     virtual bool handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& errors) = 0;
 
+    static constexpr int first_interface_output = 3;
+
     EnclaveESP* esp_ = nullptr;
+    uint32_t interface_id_ = 0;                  // of the route-based tunnel that plaintext is for
+    std::map<uint32_t, int> interface_outputs_;  // by interface ID
 
 private:
     // One for each thread, on cache lines of its own.
@@ -28,7 +32,10 @@ private:
         std::atomic<uint64_t> verdicts[verdict_count] = {};
     };
 
-    using Outputs = std::array<BatchBuilder, 3>;
+    struct Outputs {
+        std::array<BatchBuilder, first_interface_output> fixed;
+        std::map<int, BatchBuilder> of_interfaces;
+    };
 
     void submit(Packet* first, host::EspEnclave& enclave);
     void collect(EnclaveBatch& enclave_batch) override;

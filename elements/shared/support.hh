@@ -72,6 +72,15 @@ inline auto flag_arg() {
     });
 }
 
+// The kernel would cut a longer name short, and would put a number in place of a per cent sign.
+inline auto interface_arg() {
+    return text_arg([](std::string_view text) {
+        if (text.empty() || text.size() > 15 || text.find_first_of("%/: \t\n") != std::string_view::npos)
+            throw std::invalid_argument("expected an interface's name, of up to 15 characters");
+        return std::string(text);
+    });
+}
+
 // Takes back the commas inside a list, which Click reads as ending the argument.
 template <typename Continues>
 void rejoin_lists(Vector<String>& conf, Continues continues) {

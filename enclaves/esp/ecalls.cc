@@ -29,17 +29,18 @@ Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
 }
 
 // With the worker's lock held.
-Status serve_batch(Worker& worker, uint32_t operation, const void* host_slots, void* outcomes_out, uint32_t count,
-                   BatchOrder& order) {
+Status serve_batch(Worker& worker, const RingCall& call, BatchOrder& order) {
+    const uint32_t count = call.count;
     Slot slots[limits::batch];
     Outcome outcomes[limits::batch];
-    if (operation > static_cast<uint32_t>(Operation::encapsulate) || count > limits::batch ||
-        !is_host_array<Outcome>(outcomes_out, count) || !read_host(slots, host_slots, count)) {
+    if (call.operation > static_cast<uint32_t>(Operation::encapsulate) || count > limits::batch ||
+        !is_host_array<Outcome>(call.outcomes_out, count) || !read_host(slots, call.slots, count)) {
         return Status::bad_argument;
     }
     if (count != 0)
-        worker.process(static_cast<Operation>(operation), state.database, slots, outcomes, count, order);
-    if (!write_host(outcomes_out, outcomes, count)) return Status::bad_argument;
+        worker.process(static_cast<Operation>(call.operation), call.interface_id, state.database, slots, outcomes,
+                       count, order);
+    if (!write_host(call.outcomes_out, outcomes, count)) return Status::bad_argument;
     return worker.has_events() ? Status::events_waiting : Status::ok;
 }
 
@@ -50,11 +51,11 @@ Status as_worker(uint32_t number, Work work) {
     return work(*state.workers[number % limits::workers]);  // in bounds under speculation too
 }
 
-Status process(uint32_t operation, uint32_t number, const void* host_slots, void* outcomes_out, uint32_t count) {
+Status process(uint32_t number, const RingCall& call) {
     return as_worker(number, [&](Worker& worker) {
         const std::lock_guard<FairSpinLock> held(worker.lock);
         BatchOrder any;
-        return serve_batch(worker, operation, host_slots, outcomes_out, count, any);
+        return serve_batch(worker, call, any);
     });
 }
 
@@ -63,8 +64,7 @@ Status serve(uint32_t number, void* ring, uint64_t max_idle_polls) {
         return state.ring_service.run(ring, max_idle_polls, number, worker.lock,
                                       [&](const RingCall& call, BatchOrder& order) {
                                           BatchOrder alone;
-                                          return serve_batch(worker, call.operation, call.slots, call.outcomes_out,
-                                                             call.count, state.worker_count > 1 ? order : alone);
+                                          return serve_batch(worker, call, state.worker_count > 1 ? order : alone);
                                       });
     });
 }
@@ -160,8 +160,10 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
     return control_call(esp::state.control, [&] { return esp::start(cpu_features, workers, protection_out); });
 }
 
-uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count) {
-    return static_cast<uint32_t>(esp::process(operation, worker, slots, outcomes_out, count));
+uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count,
+                     uint32_t interface_id) {
+    return static_cast<uint32_t>(
+        esp::process(worker, {operation, count, slots, outcomes_out, nullptr, interface_id}));
 }
 
 uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls) {

@@ -74,15 +74,16 @@ Verdict read_inner(PacketContext& context) {
     return Verdict::ok;
 }
 
-Verdict find_sa(PacketContext& context, const SaDatabase& database, LastSearch& last) {
+Verdict find_sa(PacketContext& context, const SaDatabase& database, uint32_t interface_id, LastSearch& last) {
     if (!last.flow.repeats(context.inner)) {
         const Flow flow = flow_of(context.inner);
         Sa* candidate = context.outbound;
         const bool icmp = is_icmp(flow.protocol);
         const bool right = candidate != nullptr && !candidate->overlapped && !icmp &&
+                           candidate->interface_id == interface_id &&
                            matches(candidate->first_local, flow, flow.source) &&
                            matches(candidate->first_remote, flow, flow.destination);
-        last.sa = right ? candidate : database.find_outbound(context.inner);
+        last.sa = right ? candidate : database.find_outbound(context.inner, {}, 0, interface_id);
         if (unlikely(icmp) && last.sa != nullptr) readdress_too_big(context, *last.sa);
     }
     context.outbound = last.sa;
@@ -96,8 +97,8 @@ bool may_fragment_first(const PacketContext& context, const SaDatabase& database
     later.later_fragment = true;
     const Sa& sa = *context.outbound;
     return later.version == 4 && !later.dont_fragment() &&
-           database.find_outbound(later, context.inbound != nullptr ? sa.parameters.remote : Address(),
-                                  sa.path_id) == &sa;
+           database.find_outbound(later, context.inbound != nullptr ? sa.parameters.remote : Address(), sa.path_id,
+                                  sa.interface_id) == &sa;
 }
 
 Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {

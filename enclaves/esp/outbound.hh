@@ -10,7 +10,7 @@ namespace egw::esp::outbound {
 Verdict read_inner(PacketContext& context);
 
 // The context's outbound SA is null, or SelectorIndex's candidate.
-Verdict find_sa(PacketContext& context, const SaDatabase& database, LastSearch& last);
+Verdict find_sa(PacketContext& context, const SaDatabase& database, uint32_t interface_id, LastSearch& last);
 
 // Checks the packet against the path's MTU, takes the SA's next sequence number, puts headers and trailer
 // around the packet, and readies the job to be encrypted. A packet over the MTU is too big unless it is to go

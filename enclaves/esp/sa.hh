@@ -97,8 +97,9 @@ struct Sa : CacheAligned {
     const uint32_t outer_size;   // the IP and UDP headers of what it sends
     const uint32_t prefix_size;  // all that comes before the inner packet
     std::atomic<uint32_t> path_mtu;
-    bool standby = false;     // outbound, and not chosen for any packet
-    bool overlapped = false;  // as its tunnel is, in the PolicyDatabase
+    bool standby = false;       // outbound, and not chosen for any packet
+    bool overlapped = false;    // as its tunnel is, in the PolicyDatabase
+    uint32_t interface_id = 0;  // as in SaUpdateTrailer
     std::shared_ptr<const SaExtension> extension;
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};

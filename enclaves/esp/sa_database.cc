@@ -44,11 +44,12 @@ void SaDatabase::update(Update update) {
 }
 
 // An ICMP error holds part of the packet that caused it, so it belongs to that packet's tunnel, if there is one.
-Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint64_t path_id) const {
+Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint64_t path_id,
+                              uint32_t interface_id) const {
     const auto find = [&](const Flow& flow) {
         return by_selector_.find(flow, [&](const Sa& sa) {
             return (peer.version == 0 || peer == sa.parameters.remote) && (path_id == 0 || path_id == sa.path_id) &&
-                   may_carry(sa, flow);
+                   sa.interface_id == interface_id && may_carry(sa, flow);
         });
     };
     if (const std::optional<Flow> quoted = quoted_flow(packet)) {
@@ -66,10 +67,10 @@ bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
                may_carry(sa, flow);
     };
     if (const std::optional<Flow> quoted = quoted_flow(packet)) {
-        // No peer may pose as a host of another tunnel.
+        // No peer may pose as a host of another tunnel. Route-based tunnels cover every router's address.
         const uint64_t by_source = policy_ != nullptr ? policy_->owner(reversed(flow_of(packet))) : 0;
         if (covers(*quoted) && !(sa.extension && sa.extension->strict_selectors))
-            return by_source == 0 || by_source == sa.tunnel;
+            return by_source == 0 || by_source == route_based_tunnels || by_source == sa.tunnel;
         if (sa.tunnel != 0 && has_tunnel(*quoted)) return false;
     }
     return covers(reversed(flow_of(packet)));

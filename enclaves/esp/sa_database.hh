@@ -31,8 +31,9 @@ public:
         return found != nullptr ? *found : nullptr;
     }
 
-    // If `peer` is an address, only SAs to it count; and likewise for a path ID.
-    Sa* find_outbound(const IpPacket& packet, const Address& peer = {}, uint64_t path_id = 0) const;
+    // If `peer` is an address, only SAs to it count; and likewise for a path ID. The interface ID must be the SA's.
+    Sa* find_outbound(const IpPacket& packet, const Address& peer = {}, uint64_t path_id = 0,
+                      uint32_t interface_id = 0) const;
 
     // Whether a packet may arrive under that SA (RFC 4301 5.2 and 6.2).
     bool admits(const Sa& sa, const IpPacket& packet) const;

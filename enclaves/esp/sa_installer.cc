@@ -18,6 +18,7 @@ std::optional<uint64_t> SaInstaller::install(Bytes content) {
         update.additions = make_sas(*delivery, cipher_);
         for (const SaDatabase::Owner& sa : update.additions) {
             sa->tunnel = trailer.tunnel;
+            sa->interface_id = trailer.interface_id;
             sa->extension = extension;
         }
     }

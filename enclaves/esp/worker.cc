@@ -31,28 +31,28 @@ __attribute__((noinline)) Outcome reject(const PacketContext& context) {
     const Sa* sa = context.inbound != nullptr ? context.inbound : context.outbound;
     const Verdict verdict = public_verdict(context);
     if (sa != nullptr && verdict != Verdict::dummy) ++sa->drops;  // RFC 4303 2.6: that is no error
-    return {0, verdict, false, verdict == Verdict::too_big ? context.mtu : uint16_t{0}};
+    return {0, verdict, false, verdict == Verdict::too_big ? context.mtu : uint16_t{0}, 0};
 }
 
 }  // namespace
 
-void Worker::process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
-                     size_t count, BatchOrder& order) {
+void Worker::process(Operation operation, uint32_t interface_id, const SaDatabase& database, const Slot* slots,
+                     Outcome* outcomes, size_t count, BatchOrder& order) {
     for (size_t i = 0; i < count; ++i) inputs_[i] = {{slots[i].data, slots[i].capacity}, slots[i].size};
     platform::stop_speculation();  // they are prefetched, as well as copied
-    process_inputs(operation, database, outcomes, count, order);
+    process_inputs(operation, interface_id, database, outcomes, count, order);
 }
 
 Outcome Worker::process_inside(Operation operation, const SaDatabase& database, MutableBytes room, size_t size) {
     Outcome outcome;
     BatchOrder any;
     inputs_[0] = {HostBuffer::kept_inside(room), size};
-    process_inputs(operation, database, &outcome, 1, any);
+    process_inputs(operation, 0, database, &outcome, 1, any);
     return outcome;
 }
 
-void Worker::process_inputs(Operation operation, const SaDatabase& database, Outcome* outcomes, size_t count,
-                            BatchOrder& order) {
+void Worker::process_inputs(Operation operation, uint32_t interface_id, const SaDatabase& database,
+                            Outcome* outcomes, size_t count, BatchOrder& order) {
     const bool arriving = operation == Operation::decapsulate;
     LastSearch last_search;
     for (size_t done = 0; done < count; done += group_count_) {
@@ -64,7 +64,7 @@ void Worker::process_inputs(Operation operation, const SaDatabase& database, Out
             prepare_decryption();
             run_cipher<CipherDirection::decrypt>(next, left);
         } else {
-            find_outbound_sas(database, last_search);
+            find_outbound_sas(database, interface_id, last_search);
         }
 
         // Sequence numbers are accepted, and given, in the order in which the packets came.
@@ -130,7 +130,7 @@ STEP void Worker::find_inbound_sas(const SaDatabase& database) {
     });
 }
 
-STEP void Worker::find_outbound_sas(const SaDatabase& database, LastSearch& last_search) {
+STEP void Worker::find_outbound_sas(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search) {
     for_each_accepted(outbound::read_inner);
     if (unlikely(many_sas_)) {
         for_each_accepted([&](PacketContext& context) {
@@ -149,7 +149,7 @@ STEP void Worker::find_outbound_sas(const SaDatabase& database, LastSearch& last
     }
     LastSearch last = last_search;
     find_sas(&PacketContext::outbound,
-             [&](PacketContext& context, Sa*) { return outbound::find_sa(context, database, last); });
+             [&](PacketContext& context, Sa*) { return outbound::find_sa(context, database, interface_id, last); });
     last_search = last;
 }
 
@@ -277,7 +277,7 @@ STEP void Worker::copy_out(Outcome* outcomes) {
             *outcomes = reject(*context);
         } else {
             *outcomes = {static_cast<uint32_t>(context->packet.size()), Verdict::ok, is_protected(*context),
-                         context->mtu};
+                         context->mtu, context->inbound != nullptr ? context->inbound->interface_id : 0};
             context->buffer.write(context->packet);
         }
     }

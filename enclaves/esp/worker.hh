@@ -10,8 +10,8 @@ namespace egw::esp {
 class Worker : public CacheAligned {
 public:
     // The slots and outcomes are private copies. The packets that the slots name are the host's.
-    void process(Operation operation, const SaDatabase& database, const Slot* slots, Outcome* outcomes,
-                 size_t count, BatchOrder& order);
+    void process(Operation operation, uint32_t interface_id, const SaDatabase& database, const Slot* slots,
+                 Outcome* outcomes, size_t count, BatchOrder& order);
 
     // The same for one packet in private memory, at the start of `room`. The result takes its place.
     Outcome process_inside(Operation operation, const SaDatabase& database, MutableBytes room, size_t size);
@@ -35,11 +35,11 @@ private:
         size_t size;
     };
 
-    void process_inputs(Operation operation, const SaDatabase& database, Outcome* outcomes, size_t count,
-                        BatchOrder& order);
+    void process_inputs(Operation operation, uint32_t interface_id, const SaDatabase& database, Outcome* outcomes,
+                        size_t count, BatchOrder& order);
     void copy_in(const Input* inputs, size_t count, bool whole);
     void find_inbound_sas(const SaDatabase& database);
-    void find_outbound_sas(const SaDatabase& database, LastSearch& last_search);
+    void find_outbound_sas(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search);
     void prepare_decryption();
     bool decapsulate(const SaDatabase& database, LastSearch& last_search);
     void encapsulate(const SaDatabase& database);

@@ -64,17 +64,18 @@ void EspEnclave::recover() {
 }
 
 std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, std::span<Slot> slots,
-                                         Outcome* outcomes) {
+                                         Outcome* outcomes, uint32_t interface_id) {
     if (worker >= workers_.size()) worker %= workers_.size();
     const Status status = workers_call(worker, &Instance::process, static_cast<uint32_t>(operation), worker,
-                                       slots.data(), outcomes, slots.size());
+                                       slots.data(), outcomes, slots.size(), interface_id);
     return finish_batch(status, worker, {outcomes, slots.size()});
 }
 
-void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call) {
-    worker_pool_->submit(
-        {static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(), outcomes, nullptr},
-        pending_call);
+void EspEnclave::submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call,
+                        uint32_t interface_id) {
+    worker_pool_->submit({static_cast<uint32_t>(operation), static_cast<uint32_t>(slots.size()), slots.data(),
+                          outcomes, nullptr, interface_id},
+                         pending_call);
 }
 
 std::vector<SaEvent> EspEnclave::collect(PendingCall& pending_call, std::span<Outcome> outcomes) {
@@ -85,7 +86,7 @@ std::vector<SaEvent> EspEnclave::collect(PendingCall& pending_call, std::span<Ou
 std::vector<SaEvent> EspEnclave::finish_batch(Status status, unsigned worker, std::span<Outcome> outcomes) {
     if (status == Status::ok) return {};
     if (status != Status::events_waiting) {
-        std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0});
+        std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0, 0});
         return {};
     }
     std::vector<SaEvent> events(limits::events);

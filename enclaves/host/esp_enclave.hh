@@ -27,12 +27,14 @@ public:
 
     // One ECall. Threads that give the same `worker` take turns. If the call fails, every verdict is
     // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
-    std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes);
+    std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes,
+                                 uint32_t interface_id = 0);
 
     // With a worker pool, batches go by these two and not by `process`. The second waits, and ends as `process`
     // does.
     const WorkerPool* worker_pool() const { return worker_pool_.get(); }
-    void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call);
+    void submit(Operation operation, std::span<Slot> slots, Outcome* outcomes, PendingCall& pending_call,
+                uint32_t interface_id = 0);
     std::vector<SaEvent> collect(PendingCall& pending_call, std::span<Outcome> outcomes);
 
     // These throw Refusal.

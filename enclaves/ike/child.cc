@@ -63,6 +63,7 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
     delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
     child.action = tunnel.action;
     child.tunnel = tunnel.id;
+    child.interface_id = tunnel.interface_id;
     child.suite = without_groups({chosen}).front();
 
     std::vector<ForwardedSa> forwarded_sas;
@@ -76,7 +77,8 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
         chosen,
         child.local,
         child.remote,
-        context.state.esp.encrypt(encode<SecretBytes>(SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id})),
+        context.state.esp.encrypt(
+            encode<SecretBytes>(SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id})),
         std::move(forwarded_sas)};
     wipe(std::move(keys));
     wipe(std::move(secret));

@@ -62,6 +62,10 @@ Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& prov
         proposals_ = std::move(rules.proposals);
         rules_ = std::move(rules.tunnels);
         for (const TunnelRules& tunnel : rules_) add(tunnel);
+        if (manifest.format >= route_based_format) {
+            for (const RouteBasedRules& one : reader.get<std::vector<RouteBasedRules>>())
+                at(one.tunnel).interface_id = one.interface_id;
+        }
         for (const auto& feature : features) feature->read_policy(reader, manifest.format, *this);
         expect(reader.done());  // so an image refuses a policy with a section that it would not enforce
         assign_ids();
@@ -96,9 +100,12 @@ void Policy::assign_ids() {
     std::map<Digest, uint64_t> ids;
     for (const TunnelRules& rules : rules_) {
         Tunnel& tunnel = by_name_.at(rules.name);
-        const uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
-        const auto [entry, first] =
-            ids.emplace(crypto::sha256(encode(rules.local, rules.remote, tunnel.next_hops)), own);
+        const bool route_based = tunnel.interface_id != 0;
+        expect(!route_based || tunnel.action == Action::terminate);  // trust rule 4: its interface has plaintext
+        const uint64_t own =
+            route_based ? route_based_tunnels : Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
+        const auto [entry, first] = ids.emplace(
+            crypto::sha256(encode(rules.local, rules.remote, tunnel.next_hops, tunnel.interface_id)), own);
         tunnel.id = entry->second;
         tunnel.backup = !first;
     }

@@ -27,6 +27,7 @@ struct Tunnel {
     const Credential& credential;
     const TrustAnchors* authorities;  // none if the peer uses the shared key
     uint64_t id = 0;                  // as in a PolicyEntry; a backup has that of the tunnel which it backs up
+    uint32_t interface_id = 0;        // 0 unless it is route-based
     bool backup = false;
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 

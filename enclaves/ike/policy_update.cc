@@ -30,9 +30,9 @@ const Tunnel* successor(const Policy& policy, const Tunnel& old, const IkeSa& sa
 
 bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
     const auto allows = [&](const std::unique_ptr<Feature>& feature) { return feature->allows(tunnel, child); };
-    return child.tunnel == tunnel.id && child.action == tunnel.action &&
-           child.byte_limit <= tunnel.rules.byte_limit && all_covered(child.local, tunnel.rules.local) &&
-           all_covered(child.remote, tunnel.rules.remote) &&
+    return child.tunnel == tunnel.id && child.interface_id == tunnel.interface_id &&
+           child.action == tunnel.action && child.byte_limit <= tunnel.rules.byte_limit &&
+           all_covered(child.local, tunnel.rules.local) && all_covered(child.remote, tunnel.rules.remote) &&
            has_suite(without_groups(tunnel.esp), child.suite, Protocol::esp) &&
            std::all_of(state.features.begin(), state.features.end(), allows);
 }

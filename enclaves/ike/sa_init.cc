@@ -12,10 +12,13 @@ Buffer nat_hash(const Header& header, const Address& address, uint16_t port) {
                                      Bytes(bits).first(address.bits() / 8), encode(port)));
 }
 
-void add_capabilities(PayloadWriter& writer, const Header& header, const Path& path, bool nat_detection,
+// To force UDP, the source's hash is of a port that no datagram has.
+void add_capabilities(PayloadWriter& writer, const Header& header, const Call& call, bool nat_detection,
                       bool fragmentation) {
+    const Path& path = call.path;
     if (nat_detection) {
-        writer.notify(NotifyType::nat_detection_source, nat_hash(header, path.local, path.local_port));
+        writer.notify(NotifyType::nat_detection_source,
+                      nat_hash(header, path.local, call.force_udp ? 0 : path.local_port));
         writer.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
     }
     if (fragmentation) writer.notify(NotifyType::fragmentation_supported);
@@ -33,6 +36,7 @@ void read_capabilities(ExchangeContext& context, const Header& header, const Pay
     const Path& path = context.call.path;
     context.reply.local_nat = changed(NotifyType::nat_detection_destination, path.local, path.local_port);
     context.reply.remote_nat = changed(NotifyType::nat_detection_source, path.remote, path.remote_port);
+    context.reply.forced_udp = context.call.force_udp && payloads.find(NotifyType::nat_detection_source) != nullptr;
     context.sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
     if (const Notify* hashes = payloads.find(NotifyType::signature_hash_algorithms))
         context.sa.handshake->peer_hashes = copy_of(hashes->data);
@@ -82,7 +86,7 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     writer.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::key_exchange, response.value);
     writer.add(PayloadType::nonce, handshake.responder_nonce);
     const Header own = header_for(sa, Exchange::sa_init, 0, true);
-    add_capabilities(writer, own, call.path, payloads.find(NotifyType::nat_detection_source) != nullptr,
+    add_capabilities(writer, own, call, payloads.find(NotifyType::nat_detection_source) != nullptr,
                      sa.fragmentation);
     if (const Bytes request = state.policy->certificate_request(call.path.remote); !request.empty())
         writer.add(PayloadType::certificate_request, request);
@@ -144,7 +148,7 @@ void build_request(ExchangeContext& context) {
     writer.add(PayloadType::key_exchange, initiate(*key_exchange))
         .add(PayloadType::nonce, handshake.initiator_nonce);
     const Header header = header_for(sa, Exchange::sa_init, 0, false);
-    add_capabilities(writer, header, context.call.path, true, true);
+    add_capabilities(writer, header, context.call, true, true);
     handshake.own_message = writer.message(header);
     context.reply.messages = {handshake.own_message};
     sa.own_requests = 1;

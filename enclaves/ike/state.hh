@@ -24,6 +24,7 @@ struct Child {
     uint64_t byte_limit = 0;
     Action action = Action::terminate;
     uint64_t tunnel = 0;  // its ID
+    uint32_t interface_id = 0;
     Attachments attachments{};
 };
 

@@ -52,8 +52,9 @@ static_assert(verdict_count == static_cast<size_t>(Verdict::enclave_failed) + 1)
 struct Outcome {
     uint32_t size;  // of the result: a packet, or one after another for the fragments of one
     Verdict verdict;
-    bool onward;   // the result is ESP from `forward` or `relay`
-    uint16_t mtu;  // with too_big, the largest inner packet; with a new ESP packet, its path's MTU
+    bool onward;            // the result is ESP from `forward` or `relay`
+    uint16_t mtu;           // with too_big, the largest inner packet; with a new ESP packet, its path's MTU
+    uint32_t interface_id;  // for a packet that has arrived through a route-based tunnel; otherwise 0
 };
 
 }  // namespace egw

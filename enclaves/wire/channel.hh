@@ -33,7 +33,8 @@
 namespace egw {
 
 constexpr uint16_t channel_version = 1;
-constexpr uint16_t first_policy_format = 2, chains_format = 3, clients_format = 4, policy_format = 4;
+constexpr uint16_t first_policy_format = 2, chains_format = 3, clients_format = 4, route_based_format = 5;
+constexpr uint16_t policy_format = route_based_format;
 constexpr uint16_t certificate_format = 1;
 constexpr std::string_view proof_label = "enclavegw channel proof";
 constexpr std::string_view manifest_label = "enclavegw policy manifest";

@@ -68,6 +68,10 @@ struct SaKeepList {
     auto fields() { return std::tie(policy, children, serial); }
 };
 
+// The one ID of all route-based tunnels. The host's routes choose among them, and the selectors choose only between
+// them and the other tunnels.
+constexpr uint64_t route_based_tunnels = 1;
+
 // A tunnel of the policy. One that backs another up has no entry of its own.
 struct PolicyEntry {
     uint64_t id = 0;  // never 0; of two with equal selectors, the higher gets the packets
@@ -90,8 +94,9 @@ struct SaUpdateTrailer {
     uint64_t tunnel = 0;  // whose packets the delivery carries, as in a PolicyEntry
     std::optional<SaExtensionData> extension{};
     std::optional<std::vector<PolicyEntry>> policy{};  // with a SaKeepList
+    uint32_t interface_id = 0;                         // of a route-based tunnel
 
-    auto fields() { return std::tie(tunnel, extension, policy); }
+    auto fields() { return std::tie(tunnel, extension, policy, interface_id); }
 };
 
 // The content of EnclaveIKE's records on the attested channel.

@@ -9,8 +9,10 @@ extern "C" {
 // Once, before any other. `cpu_features` is what the multi-buffer library would learn from CPUID.
 uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out);
 
-// Serves `count` Slots with one Operation, and fills in as many Outcomes.
-uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count);
+// Serves `count` Slots with one Operation, and fills in as many Outcomes. Plaintext goes to the route-based tunnel
+// with that interface ID, or with 0 to the tunnel that its addresses choose.
+uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count,
+                     uint32_t interface_id);
 
 // Does the same for each call in a Ring, until the ring says to stop or it has looked `max_idle_polls` times in a
 // row in vain. Workers on one ring take sequence numbers, and check them, in the order of the calls.

@@ -64,8 +64,11 @@ struct Call {
     uint16_t group = 0;  // the one that the peer asked for, or 0
     Selectors local;
     Selectors remote;
+    bool force_udp = false;  // in IKE_SA_INIT: make the peer find a NAT, so that ESP goes in UDP
 
-    auto fields() { return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote); }
+    auto fields() {
+        return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote, force_udp);
+    }
 };
 
 enum class ReceiveResult : uint8_t {
@@ -146,6 +149,7 @@ struct Reply {
     std::string tunnel;            // in IKE_AUTH, once it is known
     bool local_nat = false;        // in IKE_SA_INIT (RFC 7296 2.23)
     bool remote_nat = false;
+    bool forced_udp = false;     // as the call asked, and the peer does NAT detection
     uint32_t offered_child = 0;  // the Child SA that our request asks for
     std::optional<NewSa> new_sa;
     std::optional<NewChild> new_child;
@@ -156,8 +160,8 @@ struct Reply {
     bool about_child = false;  // the exchange got as far as a Child SA
 
     auto fields() {
-        return std::tie(receive_result, sa, messages, tunnel, local_nat, remote_nat, offered_child, new_sa,
-                        new_child, redundant, deleted_children, closed, failure, about_child);
+        return std::tie(receive_result, sa, messages, tunnel, local_nat, remote_nat, forced_udp, offered_child,
+                        new_sa, new_child, redundant, deleted_children, closed, failure, about_child);
     }
 };
 

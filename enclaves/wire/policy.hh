@@ -49,6 +49,14 @@ struct TunnelSection {
     auto fields() { return std::tie(proposals, authorities, tunnels); }
 };
 
+// A tunnel that carries what the host routes into one interface. Only a backup has another's interface ID.
+struct RouteBasedRules {
+    uint32_t tunnel = 0;        // index in TunnelSection::tunnels
+    uint32_t interface_id = 0;  // never 0
+
+    auto fields() { return std::tie(tunnel, interface_id); }
+};
+
 // We sign if there is a private key, and otherwise use the pre-shared key.
 struct CredentialBytes {
     Bytes shared_key;
@@ -59,7 +67,9 @@ struct CredentialBytes {
 };
 
 struct Provisions {
-    Bytes rules;  // an encoded TunnelSection, and then the section of each feature in enclaves/images/ike.cc
+    // An encoded TunnelSection; from format 5 on, a list of RouteBasedRules; and then the section of each feature
+    // in enclaves/images/ike.cc.
+    Bytes rules;
     std::vector<CredentialBytes> credentials;
 
     auto fields() { return std::tie(rules, credentials); }

@@ -13,6 +13,7 @@ struct RingCall {
     void* slots;
     void* outcomes_out;
     void* completion_out;  // one aligned word, which is written last
+    uint32_t interface_id = 0;
 };
 
 // No completion is 0.

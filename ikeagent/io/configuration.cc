@@ -16,6 +16,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t most_tenants = 100;  // each has a connection to the ControlSocket
+constexpr size_t most_addresses = 16;
 
 template <typename Convert>
 auto field(const Json& object, const std::string& key, const Convert& convert) {
@@ -63,6 +64,10 @@ auto words(size_t most) {
     };
 }
 
+bool flag(const Json& value) {
+    return value.get<bool>();
+}
+
 TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     TunnelSettings tunnel;
     tunnel.name = field(entry, "name", text);
@@ -72,7 +77,7 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     });
     tunnel.peer = field(entry, "peer", [&](const Json& value) {
         if (value == "any" && tunnel.start == Start::respond) return Address();
-        if (address(value).version != own.version)
+        if (own.valid() && address(value).version != own.version)
             throw std::invalid_argument("expected the IP version of address");
         return address(value);
     });
@@ -87,7 +92,13 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     tunnel.esp = field(entry, "esp", text);
     tunnel.local_id = field(entry, "local_id", text);
     tunnel.remote_id = field(entry, "remote_id", text);
-    tunnel.signs = field(entry, "signs", [](const Json& value) { return value.get<bool>(); });
+    tunnel.signs = field(entry, "signs", flag);
+    if (entry.contains("any_subnets")) tunnel.any_subnets = field(entry, "any_subnets", flag);
+    if (entry.contains("encap")) {
+        tunnel.forced_udp = field(entry, "encap", [](const Json& value) {
+            return static_cast<ForcedUdp>(host::parse_choice(text(value), std::array{"never", "ipv4", "always"}));
+        });
+    }
     if (entry.contains("backup_for")) tunnel.backup_for = field(entry, "backup_for", text);
     if (entry.contains("peer_error")) tunnel.peer_error = field(entry, "peer_error", text);
     if (!entry.contains("action")) return tunnel;
@@ -132,8 +143,8 @@ auto named_list(size_t most, const Address& own, Read read) {
 }
 
 TenantSettings read_lists(const Json& root, const TenantConfiguration& configured) {
-    TenantSettings settings{
-        field(root, "tunnels", named_list(configured.most_tunnels, configured.settings.address, read_tunnel))};
+    const Address own = configured.settings.socket_mark ? Address() : configured.settings.addresses.front();
+    TenantSettings settings{field(root, "tunnels", named_list(configured.most_tunnels, own, read_tunnel))};
     if (root.contains("endpoints"))
         settings.endpoints = field(
             root, "endpoints", named_list(limits::endpoints, configured.settings.inside_address, read_endpoint));
@@ -176,15 +187,24 @@ TenantConfiguration read_common_keys(const Json& root, const Json& entry, const 
             throw std::invalid_argument("expected an element's name");
         return text(value);
     });
-    configured.settings.address = field(entry, "address", address);
-    configured.settings.mtu = field(entry, "mtu", mtu_for(configured.settings.address));
+    Settings& settings = configured.settings;
+    if (entry.contains("listen")) {
+        for (const std::string& one : field(entry, "listen", words(most_addresses)))
+            settings.addresses.push_back(field({{"listen", one}}, "listen", address));
+        settings.socket_mark = field(entry, "mark", number(0, UINT32_MAX));
+    } else {
+        settings.addresses = {field(entry, "address", address)};
+    }
+    settings.mtu = field(entry, "mtu", mtu_for(settings.socket_mark ? Address() : settings.addresses.front()));
     return configured;
 }
 
 TenantConfiguration read_tenant(const Json& root, const Json& entry, const std::filesystem::path& file) {
     TenantConfiguration configured = read_common_keys(root, entry, file);
-    configured.settings.inside_address = field(entry, "inside_address", address);
-    configured.settings.inside_mtu = field(entry, "inside_mtu", mtu_for(configured.settings.inside_address));
+    if (entry.contains("inside_address")) {
+        configured.settings.inside_address = field(entry, "inside_address", address);
+        configured.settings.inside_mtu = field(entry, "inside_mtu", mtu_for(configured.settings.inside_address));
+    }
     configured.key = field(entry, "public_key", [](const Json& value) {
         const Buffer key = host::parse_hex(text(value));
         if (key.size() != sizeof(PublicKey)) throw std::invalid_argument("expected 32 bytes, in hex");

@@ -104,6 +104,8 @@ Json Daemon::answer(const Json& request) {
         reply["tunnels"] = tenant_for(request).down_tunnels();
     } else if (command == "probe") {
         tenant_for(request).probe(request.value("tunnel", ""));
+    } else if (command == "check_addresses") {
+        for (const auto& [name, tenant] : tenants_) tenant->check_addresses();
     } else if (command == "rekey") {
         const bool ike_sa = host::parse_choice(request.value("sa", "child"), std::array{"child", "ike"}) == 1;
         tenant_for(request).rekey(request.value("tunnel", ""), ike_sa);
@@ -125,8 +127,8 @@ Json Daemon::answer(const Json& request) {
         command == "prepare" ? prepare(configuration) : reload(configuration);
     } else {
         throw std::invalid_argument(
-            "command: expected status, tenants, down, connect, disconnect, probe, rekey, provision, destroy, "
-            "prepare or reload");
+            "command: expected status, tenants, down, connect, disconnect, probe, check_addresses, rekey, "
+            "provision, destroy, prepare or reload");
     }
     return reply;
 }

@@ -5,6 +5,7 @@
 #include <asio/post.hpp>
 
 #include "host/text.hh"
+#include "io/kernel_route.hh"
 #include "io/status.hh"
 
 namespace egw::agent {
@@ -61,7 +62,9 @@ Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration con
 void Tenant::load_enclave() {
     options_.large = configuration_.large;
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
-    agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()());
+    const std::optional<uint32_t> mark = configuration_.settings.socket_mark;
+    agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()(),
+                                     mark ? std::bind_front(find_kernel_route, *mark) : FindRoute());
     enclave_ = std::move(enclave);
     if (!settings_.tunnels.empty()) configure();
     log(Level::info, std::string("EnclaveIKE: backend ") + name_of(options_.backend) + ", " +
@@ -137,6 +140,10 @@ std::vector<std::string> Tenant::down_tunnels() const {
 void Tenant::probe(const std::string& tunnel) {
     with_enclave([&] { perform(agent_->probe(now(), tunnel)); });
     schedule();
+}
+
+void Tenant::check_addresses() {
+    if (attached_once_) later([this] { perform(agent_->check_addresses(now())); })();
 }
 
 void Tenant::check_quotas(const TenantConfiguration& configured) const {

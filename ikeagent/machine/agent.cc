@@ -14,8 +14,8 @@ bool covers(const Selectors& selectors, const Address& address) {
 
 }  // namespace
 
-Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed)
-    : context_{enclave, settings, std::minstd_rand(seed)} {}
+Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route)
+    : context_{enclave, settings, std::move(find_route), std::minstd_rand(seed)} {}
 
 // The enclave refuses a call when it is out of memory, or when the settings are not the policy's. That costs
 // one datagram or one tunnel. A lost enclave is the end of this Agent.
@@ -153,7 +153,7 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>
 std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
     return collect_actions(now, [&] {
         if (datagram.path.local_port == host::endpoint_port) return receive_from_endpoint(datagram);
-        if (datagram.path.local != context_.settings.address || datagram.path.remote_port == 0) return;
+        if (!context_.listens_at(datagram.path.local) || datagram.path.remote_port == 0) return;
         if (datagram.path.local_port == nat_traversal_port && host::is_client_frame(datagram.message))
             return clients_.receive(datagram);
         if (const std::optional<ike::Header> header = ike::read_header(datagram.message))
@@ -195,8 +195,10 @@ void Agent::accept(const ike::Header& header, const Datagram& datagram) {
         return log_unknown_peer(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
     const auto [first, last] = by_peer_.equal_range(peer);
     if (!by_peer_.contains(Address()) && std::all_of(first, last, [](auto& one) { return one.second->stopped(); }))
-        return;  // with an answer, the peer would take a disconnected tunnel for up
-    const std::optional<ike::Failure> failure = half_open_table_.accept(header, datagram);
+        return;              // with an answer, the peer would take a disconnected tunnel for up
+    bool force_udp = false;  // which tunnel the peer means is not known yet
+    for_tunnels_of(peer, [&](Tunnel& one) { force_udp |= one.settings().forces_udp_to(peer); });
+    const std::optional<ike::Failure> failure = half_open_table_.accept(header, datagram, force_udp);
     if (failure && failure->fault != ike::Fault::other_group) log_failure(peer, {}, *failure);
 }
 
@@ -316,6 +318,12 @@ std::vector<Action> Agent::connect(Instant now, const std::string& name, bool wa
 std::vector<Action> Agent::probe(Instant now, const std::string& name) {
     Tunnel& tunnel = named(name);
     return collect_actions(now, [&] { on_tunnel(tunnel, [&] { tunnel.probe(); }); });
+}
+
+std::vector<Action> Agent::check_addresses(Instant now) {
+    return collect_actions(now, [&] {
+        for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.check_addresses(); });
+    });
 }
 
 std::vector<Action> Agent::stop(Instant now) {

@@ -12,7 +12,7 @@ namespace egw::agent {
 
 class Agent {
 public:
-    Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed);
+    Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route = nullptr);
 
     // Each returns what is to be done.
 
@@ -30,6 +30,7 @@ public:
     std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);
     std::vector<Action> connect(Instant now, const std::string& tunnel, bool wanted);
     std::vector<Action> probe(Instant now, const std::string& tunnel);
+    std::vector<Action> check_addresses(Instant now);  // after the kernel's have changed
     Tunnel& named(const std::string& tunnel) const;
 
     void set_most_clients(size_t most) { context_.settings.most_clients = most; }

@@ -11,8 +11,7 @@ namespace egw::agent {
 using ike::ClientIntent;
 
 ike::ClientReply Clients::call_enclave(ClientIntent intent, uint64_t id, const Path& path, Bytes data) {
-    const uint32_t mtu = std::min(context_.settings.mtu, timing::client_mtu);
-    return context_.enclave.client({intent, id, data, path, mtu, context_.seconds_since_1970});
+    return context_.enclave.client({intent, id, data, path, context_.mtu_of(path), context_.seconds_since_1970});
 }
 
 void Clients::send(const Path& path, const host::ClientFrame& frame, Bytes message) {

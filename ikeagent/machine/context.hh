@@ -1,6 +1,8 @@
 // What the state machines share: the enclave, the time, and what they want done.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <random>
 #include <unordered_map>
 #include <unordered_set>
@@ -10,6 +12,7 @@
 #include "host/ike_enclave.hh"
 #include "machine/rate_limit.hh"
 #include "machine/timing.hh"
+#include "wire/ip.hh"
 
 namespace egw::agent {
 
@@ -62,11 +65,38 @@ struct Instant {
     uint64_t seconds_since_1970;
 };
 
+struct Route {
+    Address source;
+    uint32_t mtu;
+};
+
+// Asks the kernel. With no source, the kernel chooses one. There is no route from an address that it lacks.
+using FindRoute = std::function<std::optional<Route>(const Address& source, const Address& destination)>;
+
 class Tunnel;
 
 struct Context {
+    bool listens_at(const Address& address) const {
+        return settings.addresses.empty() || std::ranges::count(settings.addresses, address) != 0;
+    }
+
+    // The kernel's choice comes first, if we listen there.
+    std::optional<Address> source_for(const Address& peer) const {
+        if (const auto route = find_route ? find_route({}, peer) : std::nullopt; route && listens_at(route->source))
+            return route->source;
+        for (const Address& own : settings.addresses) {
+            if (own.version == peer.version && (!find_route || find_route(own, peer))) return own;
+        }
+        return std::nullopt;
+    }
+
+    uint32_t mtu_of(const Path& path) const {
+        const auto route = find_route && path.remote.valid() ? find_route(path.local, path.remote) : std::nullopt;
+        return route ? std::min(std::max(route->mtu, min_mtu(path.remote.version)), settings.mtu) : settings.mtu;
+    }
+
     ike::Reply call(ike::Call call) {
-        call.mtu = settings.mtu;
+        call.mtu = mtu_of(call.path);
         call.time = seconds_since_1970;
         ike::Reply reply = enclave.call(call);
         if (!reply.new_child) return reply;
@@ -107,6 +137,7 @@ struct Context {
 
     host::IkeEnclave& enclave;
     Settings settings;
+    FindRoute find_route;  // none in port mode
     std::minstd_rand random;
     Time now{};
     uint64_t seconds_since_1970 = 0;

@@ -26,7 +26,8 @@ bool HalfOpenTable::challenge(const ike::Header& header, const Datagram& datagra
     return true;
 }
 
-std::optional<ike::Failure> HalfOpenTable::accept(const ike::Header& header, const Datagram& datagram) try {
+std::optional<ike::Failure> HalfOpenTable::accept(const ike::Header& header, const Datagram& datagram,
+                                                  bool force_udp) try {
     const Address& peer = datagram.path.remote;
     const Buffer& message = datagram.message;
     if (message.size() > limits::init_size) return std::nullopt;
@@ -46,6 +47,7 @@ std::optional<ike::Failure> HalfOpenTable::accept(const ike::Header& header, con
     ike::Call call;
     call.data = message;
     call.path = datagram.path;
+    call.force_udp = force_udp;
     ike::Reply reply = context_.call(call);
     context_.send(datagram.path, reply.messages);
     if (reply.sa != 0 || (reply.failure && reply.failure->fault == ike::Fault::bad_key_share)) {  // it cost as much
@@ -54,7 +56,7 @@ std::optional<ike::Failure> HalfOpenTable::accept(const ike::Header& header, con
                               peer,
                               hash,
                               std::move(reply.messages),
-                              {reply.local_nat, reply.remote_nat},
+                              {reply.local_nat, reply.remote_nat, reply.forced_udp},
                               context_.now});
     }
     return reply.failure;

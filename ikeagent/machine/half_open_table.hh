@@ -12,8 +12,9 @@ namespace egw::agent {
 struct Nat {
     bool local = false;
     bool remote = false;
+    bool forced = false;  // the peer has been made to find one at our end
 
-    bool any() const { return local || remote; }
+    bool any() const { return local || remote || forced; }
 };
 
 // Where ESP goes, given where IKE does (RFC 7296 2.23).
@@ -35,7 +36,7 @@ public:
     explicit HalfOpenTable(Context& context) : context_(context) {}
 
     // For an IKE_SA_INIT request. Returns why the enclave refused it, if it did.
-    std::optional<ike::Failure> accept(const ike::Header& header, const Datagram& datagram);
+    std::optional<ike::Failure> accept(const ike::Header& header, const Datagram& datagram, bool force_udp);
 
     HalfOpen* find(uint64_t sa);
     void release(uint64_t sa);  // it has authenticated

@@ -34,7 +34,7 @@ std::optional<SelectorCoverage::Subnets> SelectorCoverage::next() {
             (asked_for_widened_ || !children_.overlaps(one.local, one.remote)))
             return one;
     }
-    end_round(any_refused_);
+    end_round(any_refused_ && !satisfied());
     return std::nullopt;
 }
 

@@ -26,6 +26,9 @@ public:
     std::optional<Subnets> next();
     void refused(const ike::Failure& failure);
 
+    // Whether the tunnel has enough, whatever else the peer refuses.
+    bool satisfied() const { return shared_.settings.any_subnets && children_.any_stays(); }
+
     // All that could be asked for has been refused.
     bool all_refused() const { return all_refused_; }
 

@@ -9,10 +9,10 @@ namespace egw::agent {
 using ike::Intent;
 using State = IkeSa::State;
 
-void Session::initiate() {
+void Session::initiate(const Address& source) {
     initiator_ = true;
     began_ = shared_.context.now;
-    path_ = {shared_.context.settings.address, shared_.settings.peer, ike::port, ike::port};
+    path_ = {source, shared_.settings.peer, ike::port, ike::port};
     ike::Call call = call_for({});
     call.intent = Intent::start;
     call.data = text_bytes(shared_.settings.name);
@@ -28,6 +28,7 @@ ike::Call Session::call_for(const IkeSa& sa) const {
     call.sa = sa.spi;
     call.wrapped_key = sa.wrapped_key;
     call.path = sa.state == State::starting ? path_ : esp_path(path_, nat_);
+    call.force_udp = shared_.settings.forces_udp_to(path_.remote);
     return call;
 }
 
@@ -60,10 +61,12 @@ bool Session::retransmit(const IkeSa& sa, IkeSa::Request& request) {
     if (now < std::min(request.resend, request.give_up)) return true;
     request.overdue = request.overdue || now >= request.give_up || now - request.sent >= timing::overdue;
     if (request.overdue && sa.state != State::retired && !std::exchange(request.explained, true)) {
-        shared_.event_log.fail("no answer from " + peer_text() +
-                               (sa.state == State::authenticating && nat_.any()
-                                    ? " on UDP port 4500, though it answers on port 500"
-                                    : ""));
+        std::string error = "no answer from " + peer_text();
+        if (sa.state == State::authenticating && nat_.any()) {
+            error += " on UDP port 4500, though it answers on port 500";
+            if (!nat_.local && !nat_.remote) error += "; encap = false does without that port";
+        }
+        shared_.event_log.fail(error);
     }
     if (now >= request.give_up) return false;
     request.wait = std::min(request.wait * 3 / 2, timing::longest_wait);
@@ -189,6 +192,19 @@ void Session::cover_soon(const SelectorCoverage::Subnets& before) {
 
 void Session::probe_soon() {
     probe_at_ = shared_.context.now;
+}
+
+// RFC 7296 2.23: behind a NAT, the peer follows our packets. Otherwise it knows us by the address that is gone.
+void Session::check_local_address() {
+    const Context& context = shared_.context;
+    if (over_ || !context.find_route || context.find_route(path_.local, path_.remote)) return;
+    const std::optional<Address> source = context.source_for(path_.remote);
+    if (!source) return;
+    path_.local = *source;
+    shared_.event_log.info("our address is now " + host::to_text(*source));
+    if (!nat_.local || !up()) return close();
+    probe_soon();
+    rekey_soon(false);
 }
 
 void Session::expire_if_unknown_to_peer() {

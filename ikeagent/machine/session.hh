@@ -19,7 +19,7 @@ public:
     Session& operator=(const Session&) = delete;
 
     // It begins with one of these.
-    void initiate();
+    void initiate(const Address& source);
     void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
                 const ike::Reply& reply);
 
@@ -29,6 +29,7 @@ public:
     void review();
     void cover_soon(const SelectorCoverage::Subnets& before);
     void probe_soon();
+    void check_local_address();
     void rekey_soon(bool ike_sa);
     void expire_if_unknown_to_peer();  // once a newer session can take its place
 

@@ -72,7 +72,7 @@ void Session::process_init_response(IkeSa& sa, const ike::Reply& reply) {
         if (!retry_request(sa, request.parameters, *reply.failure)) report(*reply.failure, Subject::ike_sa);
         return;
     }
-    nat_ = {reply.local_nat, reply.remote_nat};
+    nat_ = {reply.local_nat, reply.remote_nat, reply.forced_udp};
     if (nat_.any()) path_.local_port = path_.remote_port = nat_traversal_port;
     sa.state = State::authenticating;
     await(sa, {Intent::create_child}, reply);
@@ -136,7 +136,7 @@ void Session::establish(IkeSa& sa, const ike::NewSa& made) {
     activate(sa, made);
     established_ = now;
     initial_contact_ = made.initial_contact;
-    if (nat_.local) keepalive_at_ = now + shared_.settings.keepalive;
+    if (nat_.local || nat_.forced) keepalive_at_ = now + shared_.settings.keepalive;
     if (initiator_ || shared_.settings.start == Start::always)
         coverage_.check_by(initiator_ ? now : now + timing::peer_goes_first);
     ++shared_.event_log.connections;
@@ -184,7 +184,8 @@ bool Session::retry_request(IkeSa& sa, RequestParameters parameters, const ike::
 
 void Session::failed(IkeSa& sa, const RequestParameters& parameters, const ike::Failure& failure) {
     const bool about_child = parameters.intent == Intent::create_child || parameters.intent == Intent::rekey_child;
-    report(failure, about_child ? Subject::later_child : Subject::ike_sa, parameters.subnets);
+    if (parameters.intent != Intent::create_child || !coverage_.satisfied())
+        report(failure, about_child ? Subject::later_child : Subject::ike_sa, parameters.subnets);
     if (parameters.intent == Intent::create_child) coverage_.refused(failure);
     if (parameters.intent == Intent::rekey_child) {
         children_.rekey_failed(parameters.child, failure);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
 #include "wire/sa.hh"
@@ -15,6 +16,9 @@ using namespace std::chrono_literals;
 constexpr Time never = Time::max();
 
 enum class Start { always, traffic, respond };
+
+// When ESP goes in UDP although there is no NAT.
+enum class ForcedUdp { never, over_ipv4, always };
 
 struct TunnelSettings {
     std::string name;
@@ -38,9 +42,15 @@ struct TunnelSettings {
     std::string remote_id;
     bool signs = false;  // with a certificate
 
+    ForcedUdp forced_udp = ForcedUdp::never;
+    bool any_subnets = false;  // its subnets are everything, and any part that the peer accepts is enough
     std::string backup_for{};
     std::string peer_error{};   // why its host name gives no address
     bool disconnected = false;  // from its start
+
+    bool forces_udp_to(const Address& remote) const {
+        return forced_udp == ForcedUdp::always || (forced_udp == ForcedUdp::over_ipv4 && remote.version == 4);
+    }
 };
 
 struct EndpointSettings {
@@ -62,11 +72,12 @@ struct TenantSettings {
 
 // The operator's part.
 struct Settings {
-    Address address;
-    uint32_t mtu = 1500;
-    Address inside_address{};  // none if it can have no endpoints
+    std::vector<Address> addresses;  // for IKE and ESP; none for all that the kernel has
+    uint32_t mtu = 1500;             // at most
+    Address inside_address{};        // none if it can have no endpoints
     uint32_t inside_mtu = 1500;
     size_t most_clients = 0;
+    std::optional<uint32_t> socket_mark{};  // in kernel mode, the mark with which the router sends
 
     bool operator==(const Settings& other) const = default;
 };

@@ -46,7 +46,6 @@ constexpr Duration clients_return =
     30s;  // for which an earlier agent's SAs stay: they miss a keepalive within 13 s
 constexpr Duration router_waits = 500ms;  // past a lease or a grace, for the agent to end the SAs itself
 constexpr size_t lease_replies_per_millisecond = 8;
-constexpr uint32_t client_mtu = 1500;  // at most
 constexpr size_t clients_at_once = 16;
 constexpr size_t client_refusals = 1000;     // in a second
 constexpr size_t shortest_from_client = 16;  // so that no refusal is longer than what it refuses

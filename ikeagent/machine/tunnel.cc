@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host/sa_text.hh"
+
 namespace egw::agent {
 
 void Tunnel::configure(const TunnelSettings& settings) {
@@ -23,7 +25,9 @@ void Tunnel::review() {
 
 void Tunnel::initiate() {
     had_viable_session_ = true;
-    sessions_.emplace_back(shared_).initiate();
+    const std::optional<Address> source = shared_.context.source_for(settings_.peer);
+    if (!source) return event_log_.fail("this machine has no route to " + host::to_text(settings_.peer));
+    sessions_.emplace_back(shared_).initiate(*source);
 }
 
 // With another session sending, the new one may send only once the peer shows that it has it.
@@ -90,6 +94,13 @@ void Tunnel::probe() {
     for (Session& session : sessions_) {
         if (session.up()) session.probe_soon();
     }
+}
+
+// A new address may be what the last attempt lacked, so the next one comes soon.
+void Tunnel::check_addresses() {
+    pause_ = timing::first_pause;
+    start_at_ = std::min(start_at_, shared_.context.now + pause_);
+    for (Session& session : sessions_) session.check_local_address();
 }
 
 void Tunnel::stand_by(bool wanted) {

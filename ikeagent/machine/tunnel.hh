@@ -31,6 +31,7 @@ public:
     void stop();    // until `resume`, it closes every session, the peer's too
     void resume();  // and starts at once, or checks that the peer is there
     void probe();
+    void check_addresses();
     void fail(const std::string& error);  // gives up every session
 
     // Its Child SAs go on receiving.

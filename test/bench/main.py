@@ -16,6 +16,7 @@ import esp
 import graph
 import growth
 import ike
+import kernel_mode
 import network
 import plots
 import sizing
@@ -35,6 +36,8 @@ PARTS = {
     "threads": esp.threads,
     "graph": graph.whole,
     "paper": graph.beside_the_paper,
+    "kernel": kernel_mode.beside_wireguard,
+    "endpoint": kernel_mode.to_an_endpoint,
     "network": network.two_gateways,
     "ike": ike.set_up,
     "memory": ike.memory,

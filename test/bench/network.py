@@ -39,24 +39,24 @@ class Sites:
     def each(self):
         return zip((1, 2), (2, 1), self.gateways, strict=True)
 
-    def _give_to_the_kernel(self):
+    def give_to_the_kernel(self):
         for near, _, gateway in self.each():
             gateway.run(f"ip address add 198.51.100.{near}/24 dev eth0")
             gateway.run(f"ip address add 10.{near}.0.1/24 dev eth1")
             gateway.run("sysctl net.ipv4.ip_forward=1")
 
-    def _connected(self):
+    def connected(self):
         wait_until(lambda: reaches(self.hosts[0], FAR_HOST), "the way between the hosts")
         return self
 
     def plain(self):
-        self._give_to_the_kernel()
+        self.give_to_the_kernel()
         for _, far, gateway in self.each():
             gateway.run(f"ip route add 10.{far}.0.0/24 via 198.51.100.{far}")
-        return self._connected()
+        return self.connected()
 
     def strongswan(self, installation):
-        self._give_to_the_kernel()
+        self.give_to_the_kernel()
         for near, far, gateway in self.each():
             child = {"local_ts": f"10.{near}.0.0/24", "remote_ts": f"10.{far}.0.0/24", "esp_proposals": SUITE}
             ends = {"local_addrs": f"198.51.100.{near}", "remote_addrs": f"198.51.100.{far}"}
@@ -65,7 +65,7 @@ class Sites:
             charon.configure(swanctl_text({"connections": connection(child=child, **ends), "secrets": secrets}))
             charon.start()
         charon.swanctl("--initiate", "--child", "t")
-        return self._connected()
+        return self.connected()
 
     def enclavegw(self, installation, driver, backend="soft", poll=False, own_macs=True):
         for (near, far, namespace), cpu in zip(self.each(), rig.cpus(), strict=True):
@@ -82,7 +82,7 @@ class Sites:
             self.running = gateway
             for thread in Path(f"/proc/{gateway.pid('router')}/task").iterdir() if poll else ():
                 os.sched_setaffinity(int(thread.name), {cpu})
-        return self._connected()
+        return self.connected()
 
     def idle_share(self):
         """Of a core, in per cent, for the router's main thread."""

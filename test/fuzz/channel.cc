@@ -107,7 +107,7 @@ void run_policy(const Records& input) {
     for (const auto& [tag, provisions] : std::span(input).first(std::min<size_t>(input.size(), 3))) {
         if (number_at(provisions, 0, 4) + 4 > provisions.size()) continue;
         despite_refusal([&, tag = tag, &provisions = provisions] {
-            world.provision(provisions, 2 + tag % 4 % 3);
+            world.provision(provisions, 2 + tag % 4);
             world.pair();
             for (const auto use : {&World::start_tunnels, &World::link_endpoint, &World::activate_chain})
                 despite_refusal([&] { (world.*use)(); });

@@ -1,5 +1,5 @@
 // Any ECall, in any order, with any pointer and any length. The host's memory lies at a fixed address between pages
-// that cannot be touched, so an input can hold pointers. A tag is an index in `entries`, and its record has five
+// that cannot be touched, so an input can hold pointers. A tag is an index in `entries`, and its record has six
 // 64-bit arguments; the tags after those are an EcallStep.
 #include <sys/mman.h>
 
@@ -75,7 +75,7 @@ constexpr uint64_t first = arena_start, second = first + 0x2000, third = first +
 
 class Host {
 public:
-    Status call(uint8_t entry, std::array<uint64_t, 5> with) {
+    Status call(uint8_t entry, std::array<uint64_t, 6> with) {
         const std::string_view name = entries[entry];
         if (name.ends_with("_serve")) with[name[0] == 'e' ? 2 : 1] %= 16;  // its patience is the host's to choose
         with[1] = passed_size_ ? *passed_size_ : with[1];
@@ -85,8 +85,9 @@ public:
                                  : name[0] == 'f' ? function_
                                                   : client_;
         const Fence fence(arena());
-        return enclave.call(enclave.find<uint32_t(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t)>(name.data()),
-                            with[0], with[1], with[2], with[3], with[4]);
+        return enclave.call(
+            enclave.find<uint32_t(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t)>(name.data()),
+            with[0], with[1], with[2], with[3], with[4], with[5]);
     }
 
     void take(EcallStep step, Bytes data) {
@@ -154,7 +155,7 @@ void run_ecalls(const Records& input) {
     Host host;
     for (const auto& [tag, data] : input) {
         const uint8_t step = tag % static_cast<uint8_t>(EcallStep::end);
-        std::array<uint64_t, 5> arguments{};
+        std::array<uint64_t, 6> arguments{};
         for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = number_at(data, 8 * i, 8);
         step < entry_count ? void(host.call(step, arguments)) : host.take(EcallStep{step}, data);
         check(!shows_key(arena().first(128 << 10)), "no key in the host's memory");
@@ -171,7 +172,7 @@ Record writing(uint64_t address, const Buffer& bytes) {
     return {static_cast<uint8_t>(EcallStep::write), join(encode(static_cast<uint16_t>(address - first)), bytes)};
 }
 
-Record calling(std::string_view name, std::array<uint64_t, 5> arguments) {
+Record calling(std::string_view name, std::array<uint64_t, 6> arguments) {
     return {static_cast<uint8_t>(std::ranges::find(entries, name) - entries), encode(arguments)};
 }
 

@@ -39,7 +39,7 @@ Signed World::sign_manifest(Bytes rules) const {
     Manifest manifest = tenant_.manifest;
     manifest.rules = crypto::sha256(rules);
     Buffer content = encode(manifest);
-    for (int format = chains_format; format <= manifest.format; ++format)
+    for (int format = chains_format; format <= std::min(manifest.format, clients_format); ++format)
         content = join(content, encode(manifest.ike_measurements));
     return {content, tenant_.sign(manifest_label, content)};
 }

@@ -17,7 +17,7 @@ Buffer usual_provisions();
 // The conversations throw host::Refusal.
 class World {
 public:
-    Buffer provision(Bytes provisions, uint16_t format = policy_format);  // gives the message that restores it
+    Buffer provision(Bytes provisions, uint16_t format = clients_format);  // gives the message that restores it
     void pair();
     void start_tunnels();
     void link_endpoint();

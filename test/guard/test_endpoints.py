@@ -1,6 +1,7 @@
 """The guard on a tenant's VM, and on a TUN client's machine."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -150,7 +151,7 @@ def test_a_client_leaks_nothing_when_it_has_stopped_and_can_start_again(lab, ins
         wait_until(lambda: reaches(machine, INTRANET), "the client's traffic")
         client.process.send_signal(ending)
         client.process.wait(30)
-        wait_until(lambda: "egw0" not in machine.run("ip link"), "the device to go")
+        wait_until(lambda: not re.search("egw0.*LOWER_UP", machine.run("ip link")), "the router to end")
         assert arriving(*traffic) == [False] * 3 and Login(switch, INTERNET, listener, "192.0.2.2").works()
         (record,) = client.folder.glob("state/*/*")  # as if it had been given a name, with its name server guarded
         record.write_text(json.dumps(json.loads(record.read_text()) | {"admission": "tenant.invalid"}))

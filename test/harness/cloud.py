@@ -8,6 +8,7 @@ from enclavegw_lab.site_to_site import FAR_HOST
 from harness.testbed import INSIDE, KEY, OURS, TUNNEL, Echo, connection, swanctl_text, toml
 
 PORT = ("10.1.0.2", 7500)
+OPERATORS_TABLES = ("kernel", "provisioning", "tenant.")
 
 
 def operator_tables(**tenants):
@@ -122,3 +123,24 @@ class CloudTestbed(Cloud):
                 stop(machine.process)
                 assert machine.process.returncode == 0, machine.log
                 assert not any(word in machine.log for word in ("ended with", "SIGSEGV", "Traceback")), machine.log
+
+
+class KernelCloudTestbed(CloudTestbed):
+    """The gateway's kernel has its addresses, and the tenant shares the machine's routes."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.gateway.namespace.ip(
+            "address flush dev eth2",
+            "link set eth2 arp off",
+            "link set eth1 arp on",
+            f"address add {OURS}/24 dev eth0",
+            f"address add {INSIDE['address']} dev eth1",
+            f"address add {PORT[0]}/24 dev eth1",
+        )
+        del self.tables["outside"], self.tables["inside"]
+        self.tables |= {"kernel": {"listen": OURS}, "tenant.acme.inside": {"address": INSIDE["address"]}}
+        (self.gateway.folder / "site.toml").write_text(self.operators_file())
+
+    def operators_file(self):
+        return toml({name: keys for name, keys in self.tables.items() if name.startswith(OPERATORS_TABLES)})

@@ -8,9 +8,10 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.guard import GatewayGuard
+from enclavegw.guard import gateway_guard
 from enclavegw.processes import TIED_TO_PARENT, stop
 from enclavegw.site.host import read_host, read_root
+from enclavegw.site.model import TunnelSubnets
 
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 
@@ -42,7 +43,7 @@ class GuardProcess:
 
 def main(site):
     host, undo_steps = read_host(read_root(site)), []
-    with GatewayGuard(host, site.parent / "state") as guard:
+    with gateway_guard(host, site.parent / "state") as guard:
         while True:
             while not select.select([sys.stdin], [], [], 0.05)[0]:
                 guard.reconcile()
@@ -50,8 +51,11 @@ def main(site):
                 if request := json.loads(sys.stdin.readline()):
                     name, tunnels = request
                     sides = next((tenant for tenant in host.tenants if tenant.name == name), host)
-                    pairs = [[frozenset(map(IPv4Network, side.split())) for side in one] for one in tunnels]
-                    undo_steps.append(guard.cover(sides.inside, sides.outside, pairs, name))
+                    pairs = [
+                        TunnelSubnets(*(frozenset(map(IPv4Network, side.split())) for side in one))
+                        for one in tunnels
+                    ]
+                    undo_steps.append(guard.cover(sides.network, pairs, name))
                 else:
                     undo_steps.pop()()
                 print("null", flush=True)

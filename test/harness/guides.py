@@ -16,7 +16,9 @@ from tempfile import NamedTemporaryFile
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 OWN_TERMINAL = "n a terminal of its own"
-ONLY_LOOKS = re.compile(r"(#.*\n)?(enclavegw (status|read|alerts)|ping|curl) ")  # so it can be repeated
+ONLY_LOOKS = re.compile(
+    r"(#.*\n)?(enclavegw (status|read|alerts)|ping|curl|ip route show) "
+)  # so it can be repeated
 PATIENCE = 30  # seconds
 
 # What differs from one run to the next, or from one machine to the next.
@@ -67,10 +69,12 @@ class Reader(ExitStack):
             "LC_ALL": "C.UTF-8",
         }
 
-    def follow(self, page, instead=None, until=None):
-        """A block with a key of `instead` in it gives way to that key's script. `until` is a heading to stop at."""
+    def follow(self, page, instead=None, start=None, until=None):
+        """A block with a key of `instead` in it gives way to that key's script. `start` and `until` are
+        headings."""
         text, instead = (ROOT / page).read_text(), instead or {}
-        steps = BLOCK.findall(text[: text.index(f"\n## {until}\n")] if until else text)
+        first, end = (heading and text.index(f"\n## {heading}\n") for heading in (start, until))
+        steps = BLOCK.findall(text[first:end])
         assert steps and all(any(key in script for script, _ in steps) for key in instead)
         for script, shown in steps:
             replacements = [other for key, other in instead.items() if key in script]

@@ -1,10 +1,10 @@
 """Plain datagrams and connections between namespaces, to see what a kernel lets through."""
 
 import socket
-import subprocess
 from contextlib import suppress
 
 from enclavegw.processes import wait_until
+from harness.testbed import family_of
 
 TIMEOUT = 0.15  # seconds. Across veth pairs a packet has arrived, if ever, almost before `send` returns.
 
@@ -13,7 +13,7 @@ class Datagrams:
     """UDP from an address that the sender need not have, to one that the receiver has."""
 
     def __init__(self, sender, source, receiver, destination):
-        self._sender, self._receiver = sender.open_socket(), receiver.open_socket()
+        self._sender, self._receiver = (one.open_socket(family_of(destination)) for one in (sender, receiver))
         self._sender.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
         self._sender.bind((source, 0))
         self._receiver.bind((destination, 0))
@@ -76,14 +76,13 @@ class Login:
 
 
 def nft(namespace, script):
-    subprocess.run([*namespace.wrapper, "nft", "--file", "-"], input=script, text=True, check=True, timeout=30)
+    namespace.run("nft --file -", script)
 
 
 def delete_rules(namespace):
     """Deletes all of the guard's routing rules, as an administrator's script might."""
     rules = [line.partition(":")[0] for line in namespace.run("ip rule show").splitlines() if "fwmark" in line]
-    script = "".join(f"rule delete priority {priority}\n" for priority in rules)
-    subprocess.run([*namespace.wrapper, "ip", "-batch", "-"], input=script, text=True, check=True, timeout=30)
+    namespace.ip(*(f"rule delete priority {priority}" for priority in rules))
 
 
 def await_table(namespace):

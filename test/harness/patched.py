@@ -69,7 +69,8 @@ def inject_failures():
     )
     may_fail(RouterControl, "write", lambda: HandlerError("injected", "520"))
     may_fail(Draft, "__init__", lambda: OSError(errno.ENOSPC, "injected"))
-    may_fail(GatewayGuard, "cover", lambda: Failure("injected"))
+    for guard in GatewayGuard.__subclasses__():
+        may_fail(guard, "cover", lambda: Failure("injected"))
 
 
 if __name__ == "__main__":

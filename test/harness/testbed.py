@@ -1,6 +1,7 @@
 """A host behind `enclavegw up`, and the namespace of a peer, which is the far host too."""
 
 import json
+import socket
 import threading
 from contextlib import contextmanager
 
@@ -15,6 +16,10 @@ KEY = "yDq0lM3vK8zR5tW2nB7xC4hJ9fG6sA1e"
 TUNNEL = {"peer": THEIRS, "local_subnets": ["10.1.0.0/24"], "remote_subnets": ["10.2.0.0/16"], "psk_file": "key"}
 OUTSIDE = {"interface": "eth0", "address": f"{OURS}/24", "gateway": "198.51.100.254"}
 INSIDE = {"interface": "eth1", "address": "10.1.0.1/24"}
+
+
+def family_of(address):
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def toml(tables):
@@ -158,7 +163,7 @@ class Echo:
 
     def __init__(self, testbed, near, far):
         self._testbed = testbed
-        self._near, self._far = (namespace.open_socket() for namespace, _ in (near, far))
+        self._near, self._far = (namespace.open_socket(family_of(address)) for namespace, address in (near, far))
         self._near.bind((near[1], 0))
         self._far.bind((far[1], 0))
         self._number = 0

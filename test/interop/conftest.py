@@ -6,6 +6,7 @@ from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_lab.namespaces import Lab
 from harness.cloud import CloudTestbed
+from harness.kernel_mode import KernelTestbed
 from harness.testbed import SiteTestbed
 
 
@@ -14,13 +15,13 @@ def open_testbed(installation):
     """The gateway must still be running at the end, and then stop cleanly."""
 
     @contextmanager
-    def opened(driver, backend):
+    def opened(driver, backend, kind=SiteTestbed):
         with Lab() as lab:
             try:
                 lab.namespace()
             except Failure as failure:
                 pytest.skip(str(failure))
-            testbed = SiteTestbed(lab, installation, driver, backend)
+            testbed = kind(lab, installation, driver, backend)
             yield testbed
             if hasattr(testbed.gateway, "process") and testbed.gateway.process.returncode is None:
                 stop(testbed.gateway.process)
@@ -51,14 +52,24 @@ def default_testbed(open_testbed, installation):
 
 
 @pytest.fixture
+def kernel_testbed(open_testbed, driver, backend):
+    with open_testbed(driver, backend, KernelTestbed) as opened:
+        yield opened
+
+
+@pytest.fixture
+def default_kernel_testbed(open_testbed, installation):
+    with open_testbed(installation.driver(), installation.backend(), KernelTestbed) as opened:
+        yield opened
+
+
+@pytest.fixture
 def open_cloud(lab, installation):
     """On the default driver and backend, unless others are given."""
     opened = []
 
-    def open_one(driver=None, backend=None, vms=0):
-        opened.append(
-            CloudTestbed(lab, installation, driver or installation.driver(), installation.backend(backend), vms)
-        )
+    def open_one(driver=None, backend=None, vms=0, kind=CloudTestbed):
+        opened.append(kind(lab, installation, driver or installation.driver(), installation.backend(backend), vms))
         return opened[-1]
 
     yield open_one

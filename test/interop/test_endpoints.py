@@ -23,7 +23,8 @@ def test_the_demo_passes(lab, installation, driver, backend):
     said = run_demo(installation, "forwarding", driver, backend)
     assert [count == "0" for count in re.findall(r"links: in (\d+) of", said)] == [True, True, False]
     assert re.findall(r"gateway's router.*MB\): (.*)", said) == ["not found", "not found", "FOUND"]
-    assert "without lwIP" in said or re.findall(r"router of vm3.*MB\): (.*)", said) == ["not found"] * 2
+    searched = backend != "soft" and "without lwIP" not in said
+    assert re.findall(r"router of vm3.*MB\): (.*)", said) == ["not found"] * 2 * searched
 
 
 @protected
@@ -112,7 +113,7 @@ def test_a_vms_traffic_starts_a_tunnel_and_never_leaves_by_another_way(open_clou
         cloud.wait(lambda: reaches(vm.namespace, FAR_HOST), "the tunnel")
         vm.process.kill()
         vm.process.wait()
-        cloud.wait(lambda: "egw0" not in vm.namespace.run("ip link"), "the device to go")
+        cloud.wait(lambda: "LOWER_UP" not in vm.namespace.run("ip link show egw0"), "the router to end")
         assert not reaches(vm.namespace, FAR_HOST)
         cloud.tunnel["remote_subnets"] = "10.20.0.0/16"  # a slip of the finger
         cloud.start_endpoint("vm1")

@@ -213,7 +213,7 @@ def test_a_name_with_no_address_holds_up_no_other_tunnel_and_is_looked_up_again_
     testbed.start_gateway({"t": {}, "branch": {"peer": "branch.example", "remote_subnets": "10.3.0.0/16"}})
     echo = testbed.echo()
     echo.wait()
-    assert "branch.example has no IPv4 address" in failure(testbed, "connect", "branch")
+    assert "branch.example has no address" in failure(testbed, "connect", "branch")
     with echo.without_loss():
         hosts.write_text("198.51.100.8 branch.example\n")
         testbed.wait(lambda: testbed.status("branch")["peer"] == "198.51.100.8", "the first address")
@@ -230,7 +230,7 @@ def test_a_watch_looks_a_tenants_peer_up_again(open_cloud):
     cloud.start(peer="office.example")
     cloud.tenant.launch(*cloud.provision_command(), "--watch")
     cloud.wait(lambda: "t" in cloud.status()["tunnels"], "the first provisioning")
-    assert "has no IPv4 address" in tunnels(cloud)["t"]["last_error"]
+    assert "has no address" in tunnels(cloud)["t"]["last_error"]
     hosts.write_text(f"{THEIRS} office.example\n")
     cloud.wait_up()
 

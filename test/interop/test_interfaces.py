@@ -55,27 +55,18 @@ def test_a_jumbo_packet_earns_a_too_big_error_or_goes_in_fragments(default_testb
     assert answers_a_ping_of(size, ScapyHost(testbed.peer, "eth0", "198.51.100.55", OURS), OURS)
 
 
-def test_a_tenants_own_port_and_an_endpoints_link_take_jumbo_frames(open_cloud):
-    cloud = open_cloud(vms=1)
+def test_a_tenants_own_port_takes_jumbo_frames(open_cloud):
+    cloud = open_cloud()
     group = TenantGroup(cloud, 12)  # more than the buffers of a gateway without jumbo frames would hold
     for number, tenant in enumerate(group.members):
         cloud.gateway.namespace.run(
             f"ip link add own{number} mtu 9001 up type veth peer name own{number} mtu 9001 netns {cloud.switch.pid}"
         )
         tenant.table |= {"inside.vlan": None, "inside.interface": f"own{number}"}
-    for command in ("own11 up", "vm1 mtu 9001"):
-        cloud.switch.run(f"ip link set {command}")
-    cloud.vms["vm1"].namespace.run("ip link set eth0 mtu 9001")
-    cloud.start(action="relay")
+    cloud.switch.run("ip link set own11 up")
+    cloud.start()
     group.apply()
     assert answers_a_ping_of(9001, ScapyHost(cloud.switch, "own11", "10.1.0.55", "10.1.0.1"), "10.1.0.1")
-
-    station = ScapyHost(cloud.switch, "vm1", "10.1.0.55", cloud.address("vm1"))
-    station.find_router()
-    station.send(IP(src=station.address, dst=cloud.address("vm1")) / ICMP() / bytes(8973))
-    assert any(ICMP in frame for frame in station.frames(3))
-    with cloud.vms["vm1"].router() as router:
-        assert router.read_json("from.drop_reasons") == {}
 
 
 def test_a_tap_device_takes_jumbo_frames_once_its_mtu_is_raised(default_testbed):
@@ -88,7 +79,7 @@ def test_a_tap_device_takes_jumbo_frames_once_its_mtu_is_raised(default_testbed)
 
 def test_identity_changes_when_the_port_no_longer_fits(lab, installation):
     here = lab.namespace()
-    script = """from enclavegw import devices; from enclavegw.site.model import Side
+    script = """from enclavegw import devices; from enclavegw.devices import Side
 import subprocess, sys
 for step in sys.argv[1:]:
     subprocess.run(["ip", "link", *step.split()], check=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from enclavegw_lab.charon import Charon
+from enclavegw_lab.cloud_vm import CloudVm
 from harness.guides import ROOT, blocks
 
 pytestmark = pytest.mark.quick
@@ -42,17 +43,21 @@ def run_script(installation, script, folder, wrapper):
 
 
 @pytest.mark.usefixtures("strongswan")
-def test_the_readme_gets_a_tunnel_up(default_testbed, installation):
-    testbed, (_, preparing, running) = default_testbed, blocks("README.md", "sh")
-    testbed.join()
-    run_script(installation, preparing, testbed.gateway.folder, testbed.gateway_namespace.wrapper)
-    charon = testbed.lab.enter_context(Charon(installation, testbed.peer))
-    charon.configure((testbed.gateway.folder / "peer.conf").read_text())
+def test_the_readme_gets_a_tunnel_up(lab, installation, tmp_path_factory):
+    cloud, folder, (_, preparing, running) = CloudVm(lab), tmp_path_factory.mktemp("r"), blocks("README.md", "sh")
+    run_script(installation, preparing, folder, cloud.vm.wrapper)
+    charon = lab.enter_context(Charon(installation, cloud.peer))
+    charon.configure((folder / "peer.conf").read_text())
     charon.start()
-    output = run_script(
-        installation, f"{running}kill $!", testbed.gateway.folder, testbed.gateway_namespace.wrapper
-    )
+    output = run_script(installation, f"{running}kill $!", folder, cloud.vm.wrapper)
     assert re.search(r"^head-office +up +198.51.100.7", output, re.MULTILINE)
+
+
+def test_plain_make_builds():
+    planned = subprocess.run(
+        ["make", "--print-data-base", "--dry-run", "clean"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert "\n.DEFAULT_GOAL := all\n" in planned.stdout
 
 
 def test_make_demo_installs_the_dot_that_the_tutorial_needs(tmp_path):

@@ -160,17 +160,3 @@ def test_each_tenants_addresses_are_announced_at_the_start_and_when_added(open_c
     group.apply()
     assert (0, "198.51.100.102") in announced(outside)
     assert {(2, "10.1.0.1"), (7, "10.1.0.1")} <= announced(inside)
-
-
-def test_an_endpoint_follows_its_gateway_and_leaves_answers_to_the_kernel(open_cloud, driver):
-    cloud = open_cloud(driver, "soft", vms=1)
-    cloud.start(action="relay", start="respond")
-    cloud.provision()
-    station = ScapyHost(cloud.switch, "vm1", "10.1.0.1", cloud.address("vm1"))
-    with cloud.vms["vm1"].router() as router:
-        wait_until(lambda: "10.1.0.1 1 " in router.read("arp.table"), "the endpoint to find the gateway")
-        station.broadcast_arp(REQUEST, cloud.address("vm1"))
-        wait_until(lambda: station.mac in router.read("arp.table"), "the new address", timeout=1)
-    assert (
-        sum(ARP in frame and frame.op == REPLY and frame.dst == station.mac for frame in station.frames(0.5)) == 1
-    )

@@ -200,11 +200,11 @@ def test_doctor_names_what_is_wrong_with_an_interface_and_its_cures_work(default
     testbed = default_testbed
     testbed.join()
     (testbed.gateway.folder / "site.toml").write_text(site_text({"t": {}}))
-    testbed.gateway_namespace.run("ethtool -K eth0 gro on")
+    testbed.gateway_namespace.run("ip link set eth0 down")
     testbed.gateway_namespace.run("ip link set eth1 down")
     result = testbed.gateway.attempt("doctor")
     cures = re.findall(r"^error .*\n +cure: (.*)", result.stdout, re.MULTILINE)
-    assert result.returncode == 1 and cures == ["ethtool -K eth0 gro off", "ip link set eth1 up"]
+    assert result.returncode == 1 and cures == ["ip link set eth0 up", "ip link set eth1 up"]
     for cure in cures:
         testbed.gateway_namespace.run(cure)
     testbed.gateway.enclavegw("doctor")
@@ -255,7 +255,7 @@ def test_an_imported_configuration_takes_the_place_of_a_strongswan(default_testb
     (testbed.gateway.folder / "conf").write_text(
         swanctl_text({"connections": ours, "secrets": {"ike": {"secret": KEY}}})
     )
-    testbed.gateway.enclavegw("import", "conf")
+    testbed.gateway.enclavegw("import", "conf", "--inside", "eth1=10.1.0.1/24")
     testbed.gateway.start()
     testbed.echo().wait()
     run(testbed, "rekey", "t")

@@ -23,7 +23,7 @@ from enclavegw import Failure
 from enclavegw.installation import Installation
 from enclavegw_lab.namespaces import Lab
 from harness.manual import fill_in
-from soak.site_under_test import IKE_LIFETIME, Site
+from soak.site_under_test import IKE_LIFETIME, SITES, Site
 from soak.traffic import LATEST, Traffic
 from soak.wire import Wire
 
@@ -156,13 +156,14 @@ def main():
         "--minutes", type=float, default=MINUTES, help="at least; each fault comes once in any case"
     )
     parser.add_argument("--tunnels", type=int, default=TUNNELS)
+    parser.add_argument("--mode", choices=SITES, default="kernel")
     parser.add_argument("--driver")
     parser.add_argument("--backend")
     arguments, installation = parser.parse_args(), Installation.find()
     driver, backend = installation.driver(arguments.driver), installation.backend(arguments.backend)
     traffic, wire = Traffic(), Wire()
     with Lab() as lab:
-        site = Site(lab, installation, driver, backend, arguments.tunnels, traffic, wire)
+        site = SITES[arguments.mode](lab, installation, driver, backend, arguments.tunnels, traffic, wire)
         soak, routine = Soak(site, traffic), Routine(site)
         try:
             for thread in (wire, traffic, routine):
@@ -198,7 +199,8 @@ def main():
     ]
     text = "\n\n".join(
         [
-            f"On {driver.name} and {backend}, with {arguments.tunnels} tunnels: {traffic.sent:,} datagrams, "
+            f"On {driver.name} and {backend}, with {arguments.tunnels} tunnels, for {lasted / 60:.0f} minutes: "
+            f"{traffic.sent:,} datagrams, "
             f"{routine.swaps:,} hot-swaps, and {wire.frames:,} frames inspected, under {wire.sas:,} SAs.\n"
             f"Lost with no fault to blame: {lost}. Plaintext, or a number or an IV used twice: {len(wire.faults)}.",
             table(["Fault", "Times", "Seconds until no more is lost, median", "At worst"], faults),
@@ -206,8 +208,8 @@ def main():
         ]
     )
     print(text, *(f"BROKEN: {line}" for line in broken), sep="\n")
-    if arguments == parser.parse_args([]):
-        fill_in(ROOT / "docs/testing.md", {"soak": text})
+    if arguments == parser.parse_args(["--mode", arguments.mode]):
+        fill_in(ROOT / "docs/testing.md", {f"soak_{arguments.mode}": text})
     if broken:
         print(f"The logs are {installation.prefix}/soak-*.log")
     return int(bool(broken))

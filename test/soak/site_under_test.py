@@ -11,7 +11,7 @@ from unittest import mock
 
 from enclavegw_lab.capture import enlarge_receive_buffer
 from enclavegw_lab.charon import Charon
-from harness.cloud import CloudTestbed
+from harness.cloud import CloudTestbed, KernelCloudTestbed
 from harness.testbed import KEY, OURS, TUNNEL, connection, swanctl_text
 from soak.traffic import PLAIN, PROTECTED, Flow
 
@@ -60,6 +60,9 @@ class Site(CloudTestbed):
             marker = PLAIN if action == "terminate" else PROTECTED
             traffic.flows.append(Flow(name, host, near[host], far, marker))
             traffic.flows.append(Flow(name, host, traffic.socket_at(self.peer, far), self.address(host), marker))
+        senders = [(self.gateway.namespace, "eth0"), (self.gateway.namespace, "eth1")]
+        for namespace, interface in senders + [(vm.namespace, "eth0") for vm in self.vms.values()]:
+            namespace.run(f"ip link set {interface} gso_max_segs 1")  # a tap must see each packet, as on a wire
         wire.watch(self.peer, "eth0", OURS, (PLAIN, PROTECTED))
         for port, sender in (("gateway", "10.1.0.1"), *((name, self.address(name)) for name in self.vms)):
             wire.watch(self.switch, port, sender, (PROTECTED,))
@@ -170,3 +173,10 @@ class Site(CloudTestbed):
         with self._clock.open("r+b") as file:
             file.write((86_400 * self._offset).to_bytes(8, "little", signed=True))
         time.sleep(OUTAGE)
+
+
+class KernelSite(Site, KernelCloudTestbed):
+    """The same, with the gateway in kernel mode."""
+
+
+SITES = {"kernel": KernelSite, "port": Site}

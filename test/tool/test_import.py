@@ -63,6 +63,7 @@ def test_it_carries_over_what_it_can_and_lists_the_rest(enclavegw, tmp_path, sav
     assert list(map(str, tunnel.local_subnets + tunnel.remote_subnets)) == [
         "10.1.0.0/24",
         "10.2.0.0/16",
+        "fd00::/8",
         "10.3.0.0/16",
     ]
     assert (tunnel.start, tunnel.esp_lifetime, tunnel.ike.spelling) == ("traffic", 1200, "aes256-sha256-modp2048")
@@ -70,7 +71,6 @@ def test_it_carries_over_what_it_can_and_lists_the_rest(enclavegw, tmp_path, sav
     for lost in (
         "sha1, modp1024 left out",
         "3des",
-        "fd00::/8",
         "updown",
         "reauth_time",
         "apart is left out",
@@ -106,14 +106,14 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
     [
         ({"child": {"esp_proposals": "aes256-sha256-modp1024"}}, "modp1024 is too weak"),
         ({"child": {"mode": "transport"}}, "its mode is transport"),
-        ({"child": {"if_id_out": 7}}, "the kernel to choose"),
+        ({"child": {"interface": "eth0"}}, "the kernel to choose"),
         ({"child": {"local_ts": "10.1.0.0/24"}}, "on both sides"),
         ({"ppk_required": "True"}, "post-quantum"),
         ({"pools": "p"}, "virtual addresses"),
         ({"remote": {"auth": "eap-tls"}}, "eap-tls"),
         ({"remote": {"auth": "psk", "id": "*.example"}}, "no wildcard"),
         ({"remote-2": {"auth": "psk"}}, "several rounds"),
-        ({"remote_addrs": "fd00::1"}, "IPv6"),
+        ({"child": {"local_ts": "fd02::/64"}}, "no IP version in common"),
         ({"remote_addrs": "192.0.2.0/24"}, "is a range"),
         ({"local": {"auth": "psk", "id": "a"}, "remote": {"auth": "psk", "id": "b"}}, "no secret is for a and b"),
     ],
@@ -126,6 +126,37 @@ def test_a_connection_that_would_allow_more_or_not_work_is_left_out(tmp_path, ke
     assert found.tunnels == {} and any(
         note.startswith("connections.t is left out") and reason in note for note in found.notes
     )
+
+
+def test_ipv6_interface_ids_and_marks_are_carried_over_in_kernel_mode_and_left_out_in_port_mode(
+    enclavegw, tmp_path
+):
+    everything = dict.fromkeys(("local_ts", "remote_ts"), "0.0.0.0/0, ::/0")
+    connections = (
+        connection("plain", encap="yes")
+        | connection(
+            "six",
+            {"local_ts": "fd02::/64", "remote_ts": "fd01::/64"},
+            local_addrs="2001:db8::7",
+            remote_addrs="2001:db8::1",
+        )
+        | connection("xfrm", everything, remote_addrs="192.0.2.1", if_id_in=42, if_id_out=42)
+        | connection("spare", everything | {"if_id_in": 42, "if_id_out": 42}, remote_addrs="192.0.2.2")
+        | connection("vti", everything | {"mark_in": "%unique", "mark_out": "%unique"}, remote_addrs="192.0.2.3")
+    )
+    (tmp_path / "conf").write_text(swanctl_text({"connections": connections, "secrets": {"ike": {"secret": KEY}}}))
+    assert "if_id_out = 42 becomes the device vpn0" in enclavegw("import", "conf").stdout
+    site = read_site(tmp_path / "site.toml")
+    assert list(map(str, site.network.listen)) == [THEIRS, "2001:db8::7"]
+    assert {one.name: (one.device, one.backup_for, one.encap) for one in site.tunnels} == {
+        "plain": ("", "", "always"),
+        "six": ("", "", "never"),
+        "xfrm": ("vpn0", "", "never"),
+        "spare": ("vpn0", "xfrm", "never"),
+        "vti": ("vpn1", "", "never"),
+    }
+    found = importer.read(tmp_path / "conf", ports=True)
+    assert list(found.tunnels) == ["plain"] and sum(note.endswith("needs kernel mode") for note in found.notes) == 4
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_the_kinds_of_identity():
     [
         ({"pear": "x"}, "unknown key; did you mean peer?"),
         ({"peer": "198.51.100"}, "expected an address such as"),
-        ({"peer": "2001:db8::1"}, "generated graphs do not route IPv6"),
+        ({"peer": "2001:db8::1"}, "only kernel mode has IPv6"),
         ({"peer": OURS}, "not this gateway's own"),
         ({"local_subnets": []}, "expected at least one"),
         ({"local_subnets": "10.1.0.0/33"}, "expected a subnet such as"),
@@ -272,7 +272,7 @@ def test_a_host_name_reads_as_its_address_and_is_looked_up_anew(folder, monkeypa
     assert replace(named, peer_name="", id_follows_peer=False) == folder.tunnel()
     known["hq.example"].pop()
     assert str(folder.tunnel(peer="hq.example").peer) == "198.51.100.9"
-    assert "tunnel.t.peer: qh.example has no IPv4 address" in folder.read(peer="qh.example").warnings[0]
+    assert "tunnel.t.peer: qh.example has no address" in folder.read(peer="qh.example").warnings[0]
 
 
 def test_a_pfs_setting_that_cannot_work_is_caught(folder):

@@ -94,5 +94,6 @@ def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
         "storing.py",
         "control.py",
         "client/updating.py",
+        "guard/sysctl.py",
         "supervisor/service.py",
     }

@@ -19,7 +19,7 @@ protected:
         return enclave.call(enclave.find<decltype(esp_start)>("esp_start"), imb_get_feature_flags(), workers, out);
     }
     Status process(Operation operation, void* slots, void* outcomes, uint32_t count, uint32_t worker = 0) {
-        return enclave.call(process_, static_cast<uint32_t>(operation), worker, slots, outcomes, count);
+        return enclave.call(process_, static_cast<uint32_t>(operation), worker, slots, outcomes, count, 0);
     }
     Status change(void* change, void* failed_index) {
         return enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), change, failed_index);
@@ -276,9 +276,10 @@ TEST(HostileBuffers, OnlyTheResultIsWrittenAtAnyAlignmentAndOnAnyCpu) {
 
                 Packet outcome(3 * sizeof(Outcome), 0xaa);
                 Packet expected_outcome = outcome;
-                const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0};
+                const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0, 0};
                 memcpy(&expected_outcome[offset], &passed, sizeof passed);
-                enclave.call(process, static_cast<uint32_t>(Operation::decapsulate), 0, &slot, &outcome[offset], 1);
+                enclave.call(process, static_cast<uint32_t>(Operation::decapsulate), 0, &slot, &outcome[offset], 1,
+                             0);
                 ASSERT_EQ(std::tie(buffer, outcome), std::tie(expected, expected_outcome)) << suite << " " << round;
             }
         }

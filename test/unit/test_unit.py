@@ -29,6 +29,7 @@ ON_EACH_BACKEND = [
     "*HostilePath*",
     "HostilePolicy",
     "HostileOverlap",
+    "HostileRouteBased",
     "ChainMachine",
 ]
 AGENT_MACHINES = ["Collision", "Lifecycle", "Negotiation", "*Endpoints", "*Backups*", "ManyTenants"]

@@ -123,22 +123,36 @@ def port_name(side: Side, name: str) -> str:
     return base_name.lower() if is_vmbus(side) else base_name
 
 
+def _ioctl(interface: str, request: int) -> bytes:
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        return fcntl.ioctl(probe, request, interface.encode().ljust(40, b"\0"))[16:]
+
+
+def interface_index(interface: str) -> int:
+    """Returns 0 if the interface does not exist now."""
+    try:
+        return socket.if_nametoindex(interface)
+    except OSError:
+        return 0
+
+
+def interface_flags(interface: str) -> int:
+    """Raises OSError if there is no such interface."""
+    return int.from_bytes(_ioctl(interface, SIOCGIFFLAGS)[:2], "little")
+
+
 def _interface_ioctl(side: Side, request: int) -> bytes:
     """Returns no bytes if the side is not a kernel interface. For an interface that has gone, it returns the last
     result, so that a graph stays valid when one of its tenants loses its interface."""
     if (name := _packet_interface(side)) is None:
         return b""
-    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        _ioctl_results[name, request] = fcntl.ioctl(probe, request, name.encode().ljust(40, b"\0"))[16:]
+    with suppress(OSError):
+        _ioctl_results[name, request] = _ioctl(name, request)
     return _ioctl_results.get((name, request), b"")
 
 
 def kernel_index(side: Side) -> int:
-    """Returns 0 if the interface does not exist now."""
-    try:
-        return socket.if_nametoindex(_packet_interface(side) or side.interface)
-    except OSError:
-        return 0
+    return interface_index(_packet_interface(side) or side.interface)
 
 
 def kernel_flags(side: Side) -> int:
@@ -238,7 +252,9 @@ def check_interface(name: str, side: Side, shared: bool = False) -> None:
     if mtu(side) > (limit := kernel_mtu(side) or 0):
         raise Failure(f"{name}.mtu: expected at most {limit}, which is the MTU of {side.interface}")
     if not shared and kernel_has_address(side.address.ip):
-        warn(f"the kernel has {side.address.ip} too, and will answer for it; delete it there")
+        warn(
+            f"the kernel has {side.address.ip} too, and will answer for it; to share its addresses, use kernel mode"
+        )
 
 
 def _claimed_name(side: Side, root: Path) -> str | None:
@@ -256,16 +272,23 @@ def _claimed_name(side: Side, root: Path) -> str | None:
     return name
 
 
-def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
-    """Locks the interface for as long as the returned socket is open. The socket's abstract name belongs to the
-    network namespace, as the interface does. `name` is the side's table in the site file."""
+def lock_interface(interface: str) -> socket.socket | None:
+    """Locks the interface for as long as the returned socket is open, or returns None if it is locked already. The
+    socket's abstract name belongs to the network namespace, as the interface does."""
     lock = socket.socket(socket.AF_UNIX)
-    if interface := _claimed_name(side, root):
-        try:
-            lock.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
-        except OSError:
-            lock.close()
-            raise Failure(
-                f"{name}.interface: another gateway is running with {interface}, or another table names it too"
-            ) from None
+    try:
+        lock.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
+    except OSError:
+        lock.close()
+        return None
+    return lock
+
+
+def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:
+    """Locks the side's interface, if another process could open it. `name` is the side's table in the site file."""
+    interface = _claimed_name(side, root)
+    if (lock := lock_interface(interface) if interface else socket.socket(socket.AF_UNIX)) is None:
+        raise Failure(
+            f"{name}.interface: another gateway is running with {interface}, or another table names it too"
+        )
     return lock

@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from enclavegw import Failure, devices
-from enclavegw.graphs import gateway
+from enclavegw import Failure, devices, own_addresses
+from enclavegw.graphs import gateway, kernel_mode, port_mode
+from enclavegw.iproute import BYPASS
 from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
 from enclavegw.site import peer_names
 from enclavegw.site.host import element_name, read_host, read_root
 from enclavegw.site.model import Host, Site, Tenant
+from enclavegw.site.network import Kernel, Network
 from enclavegw.site.reader import read_site
 from enclavegw.storing import store
 from enclavegw.tenant.settings import tunnel_settings
@@ -36,7 +38,31 @@ def warnings_of(plan: Plan) -> tuple[str, ...]:
 
 
 def graph(plan: Plan, requirements: Mapping[str, gateway.GraphRequirements] | None = None) -> str:
-    return gateway.single_graph(plan) if isinstance(plan, Site) else gateway.tenants_graph(plan, requirements or {})
+    network = plan.network
+    if isinstance(plan, Site):
+        return (
+            kernel_mode.single_graph(plan, network) if isinstance(network, Kernel) else port_mode.single_graph(plan)
+        )
+    mode = kernel_mode if isinstance(network, Kernel) else port_mode
+    text: str = mode.tenants_graph(plan, requirements or {})
+    return text
+
+
+def _outside_settings(network: Network) -> dict[str, object]:
+    if isinstance(network, Kernel):
+        return {"listen": list(map(str, network.listen)), "mark": BYPASS, "mtu": network.mtu}
+    return {"address": str(network.outside.address.ip), "mtu": devices.mtu(network.outside)}
+
+
+def _inside_settings(network: Network) -> dict[str, object]:
+    if network.inside_address is None:
+        return {}
+    mtu = (
+        devices.mtu(network.inside)
+        if not isinstance(network, Kernel)
+        else own_addresses.mtu_at(network.inside_address.ip, network.inside_interface)
+    )
+    return {"inside_address": str(network.inside_address.ip), "inside_mtu": mtu}
 
 
 def _tenant_settings(tenant: Tenant) -> dict[str, object]:
@@ -44,10 +70,8 @@ def _tenant_settings(tenant: Tenant) -> dict[str, object]:
         "public_key": tenant.public_key.hex(),
         "bridge": f"{element_name(tenant.name)}/ike",
         "bridge_socket": gateway.bridge_socket(tenant),
-        "address": str(tenant.outside.address.ip),
-        "mtu": devices.mtu(tenant.outside),
-        "inside_address": str(tenant.inside.address.ip),
-        "inside_mtu": min(devices.mtu(tenant.inside), devices.DEFAULT_MTU),  # the most that an endpoint takes
+        **_outside_settings(tenant.network),
+        **_inside_settings(tenant.network),
         "max_tunnels": tenant.max_tunnels,
         "max_clients": tenant.max_clients,
     }
@@ -61,8 +85,7 @@ def settings(plan: Plan) -> str:
         content |= {
             "bridge_socket": gateway.BRIDGE_SOCKET,
             "bridge": "ike",
-            "address": str(plan.outside.address.ip),
-            "mtu": devices.mtu(plan.outside),
+            **_outside_settings(plan.network),
             "tunnels": [tunnel_settings(tunnel) for tunnel in plan.tunnels],
         }
     return json.dumps(content, indent=2) + "\n"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from enclavegw import Failure, devices
 from enclavegw.devices import Side
-from enclavegw.graphs.gateway import sides, tenant_sides
+from enclavegw.graphs.port_mode import sides, tenant_sides
 from enclavegw.installation import Driver
 from enclavegw.site.model import Host
 

@@ -3,14 +3,28 @@ expected."""
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
+from ipaddress import (
+    IPv4Address,
+    IPv4Interface,
+    IPv4Network,
+    IPv6Address,
+    IPv6Interface,
+    IPv6Network,
+    ip_address,
+    ip_interface,
+    summarize_address_range,
+)
 
 from enclavegw.wire import limits
 
+IPAddress = IPv4Address | IPv6Address
+IPInterface = IPv4Interface | IPv6Interface
+IPNetwork = IPv4Network | IPv6Network
+
 PROVISIONING_PORT = 7500
-PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "sctp": 132}
+PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "icmpv6": 58, "ipv6-icmp": 58, "sctp": 132}
 SECONDS: dict[str, float] = {
     **dict.fromkeys(("s", "sec", "second"), 1),
     **dict.fromkeys(("m", "min", "minute"), 60),
@@ -120,27 +134,30 @@ def digests(value: object) -> list[bytes]:
     return list(map(bytes.fromhex, spellings))
 
 
-def _refuse_ipv6(spelling: str) -> None:
-    if ":" in spelling:
-        raise ValueError("expected IPv4, since generated graphs do not route IPv6")
-
-
-def address(value: object) -> IPv4Address:
+def any_address(value: object) -> IPAddress:
+    """Parses one host's IPv4 or IPv6 address."""
     spelling = text(value)
-    _refuse_ipv6(spelling)
     try:
-        parsed = IPv4Address(spelling)
+        parsed = ip_address(spelling.removeprefix("[").removesuffix("]"))
     except ValueError:
         raise ValueError(f"expected an address such as 198.51.100.7, not {spelling!r}") from None
     if parsed.is_unspecified or parsed.is_multicast or parsed.is_reserved:
         raise ValueError(f"expected one host's address, not {spelling!r}")
+    if isinstance(parsed, IPv6Address) and (parsed.is_link_local or parsed.scope_id):
+        raise ValueError(f"expected an address that is not link-local, not {spelling!r}")
     return parsed
 
 
-def host(value: object) -> IPv4Address | str:
+def address(value: object) -> IPv4Address:
+    if not isinstance(parsed := any_address(value), IPv4Address):
+        raise ValueError("expected IPv4 here")
+    return parsed
+
+
+def host(value: object) -> IPAddress | str:
     """Parses an address or a host name."""
     named = re.fullmatch(r"([\w-]+\.)*[^\W\d][\w-]*\.?", text(value))
-    return text(value).lower() if named else address(value)
+    return text(value).lower() if named else any_address(value)
 
 
 def _with_slash(spelling: str) -> str:
@@ -148,19 +165,25 @@ def _with_slash(spelling: str) -> str:
     return re.sub(r"(?<=\d) +(?:(?:net)?mask +)?(?=255\.)", "/", spelling.lower()).replace(" ", "")
 
 
-def interface_address(value: object) -> IPv4Interface:
-    spelling = _with_slash(text(value))
-    host, _, length = spelling.partition("/")
-    own = address(host)
+def any_interface_address(value: object) -> IPInterface:
+    host, _, length = _with_slash(text(value)).partition("/")
+    own = IPv6Address(host) if re.fullmatch(r"fe80::[\da-f]{1,4}", host) else any_address(host)
     try:
-        return IPv4Interface(f"{own}/{length}")
+        return ip_interface(f"{own}/{length}")
     except ValueError:
-        raise ValueError(f"expected an address with its prefix length, such as {own}/24") from None
+        example = 24 if own.version == 4 else 64
+        raise ValueError(f"expected an address with its prefix length, such as {own}/{example}") from None
+
+
+def interface_address(value: object) -> IPv4Interface:
+    if not isinstance(parsed := any_interface_address(value), IPv4Interface):
+        raise ValueError("expected IPv4; only kernel mode has IPv6")
+    return parsed
 
 
 @dataclass(frozen=True)
 class Subnet:
-    network: IPv4Network
+    network: IPNetwork
     protocol: int = 0
     first_port: int = 0
     last_port: int = 65535
@@ -174,11 +197,15 @@ class Subnet:
         return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
 
 
-def _networks(spelling: str) -> list[IPv4Network]:
+def _networks(spelling: str) -> Sequence[IPNetwork]:
     """Parses a prefix or a range. 10.1/16 and 10.1.*.* both mean 10.1.0.0/16."""
     if "-" in spelling:
-        first, last = map(IPv4Address, spelling.split("-"))
-        return list(summarize_address_range(first, last))
+        first, last = spelling.split("-")
+        if ":" in spelling:
+            return list(summarize_address_range(IPv6Address(first), IPv6Address(last)))
+        return list(summarize_address_range(IPv4Address(first), IPv4Address(last)))
+    if ":" in spelling:
+        return [IPv6Network(spelling, strict=False)]
     start, slash, length = spelling.partition("/")
     parts = start.split(".")
     if "*" in parts and not slash and set(parts[parts.index("*") :]) == {"*"} and len(parts) <= 4:
@@ -189,8 +216,7 @@ def _networks(spelling: str) -> list[IPv4Network]:
 
 
 def _subnets(spelling: str) -> list[Subnet]:
-    _refuse_ipv6(spelling)
-    match = re.fullmatch(r"([\d./*-]+)(?:\[(\w+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", _with_slash(spelling))
+    match = re.fullmatch(r"([\da-f:./*-]+)(?:\[([\w-]+)(?:/(\d{1,5})(?:-(\d{1,5}))?)?\])?", _with_slash(spelling))
     try:
         if match is None:
             raise ValueError
@@ -205,11 +231,23 @@ def _subnets(spelling: str) -> list[Subnet]:
 
 
 def subnets(value: object) -> tuple[Subnet, ...]:
-    between = r";|(?<=[\d\]]) +(?!255\.|0\.)(?=\d+\.)"
+    between = r";|(?<=[\da-fA-F:\]]) +(?:(?!255\.|0\.)(?=\d+\.)|(?=[\da-fA-F]*:))"
     spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]
     parsed = tuple(dict.fromkeys(one for spelling in texts(spellings) for one in _subnets(spelling)))
     if len(parsed) > limits.SELECTORS:
         raise ValueError(f"expected at most {limits.SELECTORS} subnets")
+    return parsed
+
+
+def ipv4_networks(some: Iterable[IPNetwork]) -> frozenset[IPv4Network]:
+    """Leaves out the IPv6 ones."""
+    return frozenset(one for one in some if isinstance(one, IPv4Network))
+
+
+def ipv4_subnets(value: object) -> tuple[Subnet, ...]:
+    parsed = subnets(value)
+    if any(one.network.version != 4 for one in parsed):
+        raise ValueError("expected IPv4 here")
     return parsed
 
 

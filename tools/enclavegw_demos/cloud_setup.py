@@ -18,7 +18,8 @@ def start_cloud(cloud: Cloud, sample: str, more: str = "") -> str:
         for name in ("operator.toml", sample)
     )
     site += more
-    cloud.start_charon(swanctl_conf((tenant.folder / f"{TUNNEL}.psk").read_text().strip()))
+    key = (tenant.folder / f"{TUNNEL}.psk").read_text().strip()
+    cloud.start_charon(swanctl_conf(key, "198.51.100.1", "10.1.0.0/24"))
 
     step(f"Running `up` on the gateway and `endpoint` on each VM, on {cloud.driver.name}; `up` gets no secret")
     (cloud.gateway.folder / "site.toml").write_text(operators)

@@ -28,6 +28,9 @@ def _echo_by_program(cloud: Cloud, marker: bytes) -> None:
 
 def _search_vms(cloud: Cloud, marker: bytes) -> None:
     """A VM with a TUN device has the plaintext, which shows that the search can find it."""
+    if cloud.backend == "soft":
+        say("the VMs' memory is not searched: on soft, they have none that can be told from their enclaves'")
+        return
     for name in ("vm1", PROGRAM_VM):
         found, where = search_router(cloud.vms[name], {"payload": marker})
         way = "its sockets inside the enclave" if name == PROGRAM_VM else "a TUN device"

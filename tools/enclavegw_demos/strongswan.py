@@ -1,4 +1,4 @@
-"""The demo of a tunnel with strongSwan, through rekeys, a hot-swap and restarts."""
+"""The demo of a tunnel from a rented VM to strongSwan, through rekeys, a hot-swap and restarts."""
 
 import json
 import secrets
@@ -10,24 +10,24 @@ from enclavegw import Failure, generate
 from enclavegw.installation import Driver, Installation
 from enclavegw.processes import stop, wait_until
 from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step, swap_in_mid_stream
+from enclavegw_lab import cloud_vm
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab, Namespace
-from enclavegw_lab.site_to_site import FAR_HOST, make_hosts, make_router
+from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import finish_ping, reaches
 
-TOPOLOGY = "10.1.0.2 -- enclavegw 198.51.100.1 == IKEv2 and ESP == strongSwan 198.51.100.7 -- 10.2.0.2"
 TUNNEL = "head-office"
 
 
-def swanctl_conf(key: str) -> str:
+def swanctl_conf(key: str, gateway: str, subnet: str) -> str:
     """Returns the peer's configuration, which uses strongSwan's default proposals."""
     return f"""
         connections {{
             cloud {{
                 local_addrs = 198.51.100.7
-                remote_addrs = 198.51.100.1
+                remote_addrs = {gateway}
                 local {{
                     auth = psk
                 }}
@@ -37,7 +37,7 @@ def swanctl_conf(key: str) -> str:
                 children {{
                     net {{
                         local_ts = 10.2.0.0/16
-                        remote_ts = 10.1.0.0/24
+                        remote_ts = {subnet}
                     }}
                 }}
             }}
@@ -86,17 +86,18 @@ def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> No
     say(f"the tunnel carries pings again after {time.monotonic() - began:.1f} s")
 
 
-def _ping_unanswered(host: Namespace) -> None:
-    ping = host.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
+def _ping_unanswered(sender: Namespace, name: str) -> None:
+    ping = sender.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
     expect("10 packets transmitted, 0 received" in ping.communicate(timeout=30)[0], "expected 10 unanswered pings")
-    say(f"the host sent 10 more pings to {FAR_HOST}")
+    say(f"{name} sent 10 more pings to {FAR_HOST}")
 
 
 def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, charon: Charon) -> None:
     gateway.start()
     wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
     quote(gateway.log)
-    say(finish_ping(host.start(f"ping -q -c 5 -i 0.1 {FAR_HOST}")))
+    for name, sender in (("the host", host), ("the gateway itself", gateway.namespace)):
+        say(f"pings from {name}: {finish_ping(sender.start(f'ping -q -c 5 -i 0.1 {FAR_HOST}'))}")
 
     step("Rekeying from both ends during 1000 pings")
     _rekey_under_ping(host, gateway, charon)
@@ -120,27 +121,29 @@ def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, char
         raise Failure(f"the gateway did not stop cleanly:\n{gateway.log}")
     say("strongSwan was told, and has deleted its SAs")
     quote(gateway.log.splitlines()[-1])
-    _ping_unanswered(host)
+    _ping_unanswered(host, "the host")
+    _ping_unanswered(gateway.namespace, "the gateway's machine")
 
 
 def run(installation: Installation, driver: Driver, backend: str) -> None:
     with Lab() as lab:
-        step("Making three network namespaces")
-        host, gateway_namespace, peer = make_hosts(lab)
-        lab.link(gateway_namespace, "eth0", peer, "eth0")
-        peer.run("ip address add 198.51.100.7/24 dev eth0")
-        make_router(host, gateway_namespace, peer)
-        say(TOPOLOGY)
-        say("the gateway's kernel forwards too: it has 10.1.0.254, 198.51.100.2 and a default route")
+        step("Making four network namespaces")
+        cloud = cloud_vm.CloudVm(lab)
+        host, peer = cloud.host, cloud.peer
+        cloud.router.run(cloud_vm.TURN_OFF_SOURCE_CHECK)
+        cloud.router.run(cloud_vm.ROUTE_THROUGH_VM)
+        for line in cloud_vm.TOPOLOGY.splitlines():
+            say(line)
+        say("the gateway's machine has one NIC, a default route, its offloads on and its forwarding off")
 
         step("Starting strongSwan, with a fresh pre-shared key")
         key = secrets.token_hex(32)
         charon = lab.enter_context(Charon(installation, peer))
-        charon.configure(swanctl_conf(key))
+        charon.configure(swanctl_conf(key, cloud_vm.PUBLIC_ADDRESS, "10.1.0.0/16"))
         charon.start()
 
-        step(f"Running `enclavegw up site.toml`, on {driver.name} and DPDK, with a capture on the outside")
-        gateway = lab.enter_context(Gateway(installation, gateway_namespace, driver, backend))
+        step(f"Running `enclavegw up site.toml`, on {driver.name}, with a capture on the outside")
+        gateway = lab.enter_context(Gateway(installation, cloud.vm, driver, backend))
         (gateway.folder / "site.toml").write_text((installation.configs / "site.toml").read_text())
         gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
         with Capture([(peer, "eth0")]) as capture:
@@ -153,7 +156,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         step("Running `enclavegw release`, after which the kernel routes those pings, in the clear")
         quote(gateway.enclavegw("release"))
         with Capture([(peer, "eth0")]) as capture:
-            _ping_unanswered(host)
+            say(f"from the gateway's machine: {finish_ping(cloud.vm.start(f'ping -q -c 10 -i 0.02 {FAR_HOST}'))}")
         say(f"plaintext on the outside: {capture.matches} frames")
         expect(capture.matches, "the capture finds no plaintext without the guard either, so it proves nothing")
     print("\nThe demo passed.")

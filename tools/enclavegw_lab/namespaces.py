@@ -2,6 +2,7 @@
 privilege where user namespaces work, and vanish with this process."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from contextlib import ExitStack
 from enclavegw import Failure
 from enclavegw.processes import TIED_TO_PARENT, Command, program, stop
 from enclavegw_lab.processes import finish
+
+# A link keeps its offloads, but for one that an older Linux cannot describe to a port's packet socket.
+PACKET_SOCKETS_TAKE_MERGED_UDP = [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [6, 2]
 
 OPEN_AND_PASS_BACK = """
 import socket, sys
@@ -39,13 +43,13 @@ class Namespace:
         user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
         self.wrapper: Command = [program("nsenter"), f"--target={self.pid}", "--net", *user, "--"]
 
-    def start(self, command: str) -> subprocess.Popen[str]:
+    def start(self, command: str, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[str]:
         """Starts a command whose words have no spaces. It is stopped with the lab, if not before."""
         name, *arguments = command.split()
         process = subprocess.Popen(
             [*self.wrapper, *TIED_TO_PARENT, program(name), *arguments],
             env={**os.environ, "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -68,15 +72,18 @@ class Namespace:
         made.settimeout(10)
         return made
 
-    def run(self, command: str) -> str:
-        return finish(self.start(command), f"`{command}`")
+    def run(self, command: str, script: str = "") -> str:
+        """The script is the command's standard input."""
+        return finish(self.start(command, subprocess.PIPE), f"`{command}`", script=script)
+
+    def ip(self, *commands: str) -> None:
+        self.run("ip -batch -", "".join(f"{command}\n" for command in commands))
 
     def add_switch(self, address: str) -> None:
         """Adds a bridge named `switch`. Its MAC address is fixed, since a bridge otherwise takes the lowest address
         among its ports, and is unreachable for half a minute when that changes."""
         self.run("ip link add switch address 02:00:00:00:00:c8 up type bridge")
         self.run(f"ip address add {address} dev switch")
-        self.run("ethtool --offload switch tx off")
 
     def attach(self, other: "Namespace", interface: str, port: str) -> None:
         """Links an interface of the other namespace to a port of this one's switch."""
@@ -100,8 +107,8 @@ class Lab(ExitStack):
     def link(one: Namespace, one_name: str, other: Namespace, other_name: str) -> None:
         one.run(f"ip link add {one_name} type veth peer name {other_name} netns {other.pid}")
         for namespace, name in ((one, one_name), (other, other_name)):
-            # With offloads on, a packet socket would see unfinished checksums and oversized segments.
-            namespace.run(f"ethtool --offload {name} tx off")
+            if not PACKET_SOCKETS_TAKE_MERGED_UDP:
+                namespace.run(f"ethtool --offload {name} tx-udp-segmentation off")
             if os.path.exists("/proc/net/if_inet6"):
                 namespace.run(f"ip link set {name} addrgenmode none")
             namespace.run(f"ip link set {name} up")

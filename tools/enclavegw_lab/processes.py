@@ -13,10 +13,10 @@ def start_logged(launch: Launch, folder: Path, wrapper: Command = ()) -> subproc
         return launch.start(folder, wrapper, log)
 
 
-def finish(process: subprocess.Popen[str], what: str, timeout: float = 60) -> str:
+def finish(process: subprocess.Popen[str], what: str, timeout: float = 60, script: str = "") -> str:
     """Returns a process's output. Raises Failure unless it succeeds in time."""
     try:
-        output, _ = process.communicate(timeout=timeout)
+        output, _ = process.communicate(script or None, timeout)
     except subprocess.TimeoutExpired:
         stop(process)
         raise Failure(f"{what} did not finish in {timeout:g} seconds") from None

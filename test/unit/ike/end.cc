@@ -118,13 +118,14 @@ void End::restart(const std::string& vm) {
 void End::renew_agent(uint32_t seed) {
     const Address inside = host::parse_address("10." + std::to_string(plan.address.high >> 32 & 0xff) + ".0.1");
     agent =
-        std::make_unique<agent::Agent>(*ike, agent::Settings{plan.address, 1500, inside, plan.inside_mtu}, seed);
+        std::make_unique<agent::Agent>(*ike, agent::Settings{{plan.address}, 1500, inside, plan.inside_mtu}, seed);
     agent->configure({}, plan.tenant_settings());
 }
 
 void End::lose_agent() {
     ike = std::make_unique<host::IkeEnclave>(options());
     tenant.paths = plan.paths;
+    tenant.route_based = plan.route_based;
     tenant.provision(*ike, plan.policy());
     pair(*ike, *esp);
     renew_agent(plan.address.high >> 32);
@@ -133,6 +134,7 @@ void End::lose_agent() {
 std::vector<agent::Action> End::update(agent::Instant now) {
     ++tenant.manifest.serial;
     tenant.paths = plan.paths;
+    tenant.route_based = plan.route_based;
     tenant.provision(*ike, plan.policy());
     pair(*ike, *esp);
     const std::vector<agent::InstalledChild> kept = installed_children();

@@ -34,6 +34,7 @@ struct Plan {
     std::vector<std::vector<Buffer>> authorities;
     ike::EndpointSection paths;
     bool feature_sections = true;  // in its policy
+    std::vector<ike::RouteBasedRules> route_based;
     uint32_t inside_mtu = 1500;
     std::vector<std::pair<ike::TunnelRules, agent::TunnelSettings>> others;
 };

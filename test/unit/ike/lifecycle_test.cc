@@ -88,7 +88,7 @@ TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
     Gateway esp;
     pair(ike, esp);
     const agent::Instant now{agent::Time() + 1h, 0};
-    agent::Agent agent(ike, {Plan(1).address, 1500}, 1);
+    agent::Agent agent(ike, {{Plan(1).address}, 1500}, 1);
     agent.configure(now, settings);
     std::map<std::string, size_t> requests;
     for (const agent::Action& action : agent.attach(now, {}))

@@ -1,5 +1,7 @@
 #include "tenant.hh"
 
+#include "features/clients/messages.hh"
+
 #include "host/text.hh"
 
 namespace egw::test {
@@ -36,13 +38,16 @@ Signature Tenant::sign(std::string_view label, Bytes data) const {
 }
 
 Buffer Tenant::encode_rules(const ike::TunnelSection& rules) const {
+    if (!route_based.empty()) return encode(rules, route_based, paths, ChainSection(), ClientSection());
     return join(encode(rules), feature_sections ? encode(paths) : Buffer(), chains ? encode(*chains) : Buffer());
 }
 
 Buffer Tenant::hello(const ike::TunnelSection& rules) {
     manifest.rules = crypto::sha256(encode_rules(rules));
-    const Buffer content =
-        join(encode(manifest), chains ? encode(std::vector{measurement_of("function")}) : Buffer());
+    if (!route_based.empty()) manifest.format = route_based_format;
+    Buffer content = encode(manifest);
+    if (chains || !route_based.empty()) content = join(content, encode(std::vector{measurement_of("function")}));
+    if (!route_based.empty()) content = join(content, encode(std::vector{measurement_of("esp")}));
     return hello_with({content, sign(manifest_label, content)});
 }
 

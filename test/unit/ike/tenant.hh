@@ -58,7 +58,8 @@ public:
     Role role = Role::tenant;
     ike::EndpointSection paths;
     bool feature_sections = true;
-    std::optional<ChainSection> chains;  // for a policy of chains_format
+    std::optional<ChainSection> chains;             // for a policy of chains_format
+    std::vector<ike::RouteBasedRules> route_based;  // with any, the policy has route_based_format
     bool seal = false;
 
 private:

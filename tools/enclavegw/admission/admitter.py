@@ -46,7 +46,7 @@ class AdmissionPolicy:
     @classmethod
     def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "AdmissionPolicy":
         root, _, tenant = read_tenant(path, tenant_key)
-        clients = read_clients(root, tenant.outside, tenant.inside)
+        clients = read_clients(root, tenant.network)
         if not clients.applications:
             raise Failure(f"{path} has no [application.NAME]")
         for one in (one for one in clients.applications if one.tokens is None and not trust.accept_simulated):
@@ -58,7 +58,7 @@ class AdmissionPolicy:
                     "`enclavegw keygen --psk FILE` makes a token, and admit_anyone = true does without"
                 )
         named = {one.name: publishing.measurements_of(one, trust.accepted) for one in clients.applications}
-        return cls(str(tenant.outside.address.ip), clients, trust, named)
+        return cls(tenant.gateway_name, clients, trust, named)
 
     def named(self, application: str) -> Application:
         for one in self.clients.applications:

@@ -10,22 +10,24 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, iproute, one_line, run_folder, say, warn
+from enclavegw import Failure, devices, one_line, own_addresses, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import client as graphs
 from enclavegw.guard import EndpointGuard
+from enclavegw.guard.tun_device import TunDevice, inner_mtu
+from enclavegw.iproute import ip
 from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.router import RouterSetup
 from enclavegw.site.model import Stage
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.udp_ports import NAT_TRAVERSAL_PORT
 from enclavegw.values import Port
 
 GRAPH = "client.click"
-GATEWAY_PORT = 4500
 POLL_INTERVAL, MIN_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 0.5, 30.0  # seconds
 REPORT_AFTER_DROPS, REPORT_AFTER_TRAFFIC = 10.0, 60.0  # at most this often
 STAGE_CHECK_INTERVAL, OUTDATED_SECONDS, BUSY_SECONDS = 1.0, 5.0, 30.0
@@ -57,6 +59,8 @@ class RunningClient:
         self._admission_port, self._tenant, self._token = admission_port, tenant, token
         self._program, self._arguments, self._tun = program, arguments, tun
         self._guard: EndpointGuard | None = None
+        self._device: TunDevice | None = None
+        self._mtu = devices.DEFAULT_MTU
         self._last_logged = self._last_error = ""
         self._reset()
 
@@ -74,14 +78,16 @@ class RunningClient:
     def start(self, state_folder: Path) -> None:
         supervisor = self._supervisor
         if self._program == graphs.TUN:
+            self._device = TunDevice(self._tun)
+            supervisor.callback(self._device.delete)
             self._guard = supervisor.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
         self._locate_admission_service()
         _retry_while_busy(self._service_client.read_greeting)
         self._gateway = self._service_client.gateway
-        if self._guard:
-            self._guard.exempt_gateway(self._gateway, GATEWAY_PORT)
-        options = graphs.tun_arguments([], self._tun) if self._program == graphs.TUN else []
-        setup = RouterSetup(GRAPH, graphs.graph(self._gateway, self._program, self._arguments, ()), options)
+        if self._guard and self._device:
+            self._guard.exempt_gateway(self._gateway, NAT_TRAVERSAL_PORT)
+            self._device.set_up(self._mtu)
+        setup = RouterSetup(GRAPH, graphs.graph(self._gateway, self._program, self._arguments, (), self._tun))
         self._service = supervisor.add_router(lambda: setup, self._on_router_start)
         supervisor.callback(self._leave)
         self._service.start()
@@ -126,7 +132,7 @@ class RunningClient:
         self._connected = True
 
     def _set_stages(self, stages: Sequence[Stage]) -> None:
-        self._router().hot_swap(graphs.graph(self._gateway, self._program, self._arguments, stages))
+        self._router().hot_swap(graphs.graph(self._gateway, self._program, self._arguments, stages, self._tun))
         self._stages = stages
 
     def _update(self, router: RouterControl, announced: int) -> None:
@@ -160,7 +166,7 @@ class RunningClient:
     def _follow_state(self, state: dict[str, Any]) -> None:
         message = state["state"] + (f": {state['error']}" if state["error"] else "")
         if state["unanswered"]:
-            message += f", UDP {GATEWAY_PORT} at {self._gateway}"
+            message += f", UDP {NAT_TRAVERSAL_PORT} at {self._gateway}"
         if state["state"] == "up":
             troubles = message.removeprefix("up").replace(":", "; renewing:", 1)
             message = f"up, at {state['address']}, for {state['reaches']}{troubles}"
@@ -176,14 +182,23 @@ class RunningClient:
 
     def _route(self, address: str, reaches: str, mtu: int) -> None:
         subnets = [IPv4Network(word.partition("[")[0]) for word in reaches.replace(",", " ").split()]
-        assert self._guard is not None
+        assert self._guard is not None and self._device is not None
         self._guard.cover(subnets)
-        iproute.lease(self._tun, IPv4Address(address), mtu)
-        self._guard.route_into(self._tun, IPv4Address(address), mtu)
+        route = own_addresses.route_to(self._gateway)
+        self._mtu = min(mtu, inner_mtu(route.mtu)) if route else mtu
+        self._device.set_up(self._mtu)
+        links = ip("-4", "address", "show", "dev", self._tun)
+        earlier = {f"{one['local']}/{one['prefixlen']}" for link in links for one in link["addr_info"]}
+        self._device.change_addresses([f"{address}/32"], earlier - {f"{address}/32"})
+        self._guard.route_into(self._tun, IPv4Address(address))
 
     def _restart_reason(self, router: RouterControl, state: str) -> str | None:
         """Returns a fault that only a restart can repair, because an enclave is admitted only once."""
         now = time.monotonic()
+        if self._device:
+            self._device.set_up(self._mtu)
+            if reason := self._device.reason_to_reopen():
+                return reason
         self._outdated_since = min(self._outdated_since, now) if state == "outdated" else math.inf
         if now - self._outdated_since > OUTDATED_SECONDS:
             return "the gateway is another build, so this needs a new admission"

@@ -64,9 +64,7 @@ def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> t
     root, host, tenant = read_tenant(arguments.site, keys.raw(key.public_key()))
     chained = functions.chained_names(root)
     sources = [
-        _Source(
-            stage.name, instance, element, derive(key, "secret", stages.title(stage, tenant.outside.address.ip))
-        )
+        _Source(stage.name, instance, element, derive(key, "secret", stages.title(stage, tenant.gateway_name)))
         for stage, _ in functions.read_stages(root).values()
         for instance, element in enumerate(stages.elements(stage))
         if arguments.function in (None, stage.name) and stage.name in chained

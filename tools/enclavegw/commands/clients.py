@@ -5,7 +5,7 @@ import signal
 from contextlib import closing, suppress
 from functools import partial
 
-from enclavegw import Failure, as_failure, iproute, one_line, say, values, warn
+from enclavegw import Failure, as_failure, one_line, say, values, warn
 from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
@@ -91,12 +91,8 @@ def client(arguments: argparse.Namespace) -> None:
     program = enclave_program.find(installation, backend, arguments.program)
     with as_failure(ValueError, "--token: "):
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
-    if program == TUN:
-        if arguments.arguments:
-            raise Failure(
-                f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}"
-            )
-        iproute.check_tun(arguments.tun)
+    if program == TUN and arguments.arguments:
+        raise Failure(f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}")
     with Supervisor("client", driver, backend, arguments.run_dir) as supervisor:
         running = RunningClient(
             supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
@@ -153,7 +149,7 @@ def publish(arguments: argparse.Namespace) -> None:
 
 def sets(arguments: argparse.Namespace) -> None:
     root, _, tenant = read_tenant(arguments.site)
-    applications = read_clients(root, tenant.outside, tenant.inside, tokens=False).applications
+    applications = read_clients(root, tenant.network, tokens=False).applications
     if not applications:
         raise Failure(f"{arguments.site} has no [application.NAME]")
     subnets = {set_name(one.name): [one.subnet] for one in applications}

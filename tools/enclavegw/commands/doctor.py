@@ -1,5 +1,5 @@
-"""Checks this machine's CPU, SGX, huge pages, interfaces, offloads and versions, and gives the cure for each
-finding. It changes nothing, and exits with 1 if it finds an error."""
+"""Checks this machine's CPU, SGX, huge pages, interfaces, UDP ports, firewall and versions, and gives the cure for
+each finding. It changes nothing, and exits with 1 if it finds an error."""
 
 import argparse
 from contextlib import suppress
@@ -7,8 +7,9 @@ from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.commands import options
-from enclavegw.graphs.gateway import sides, tenant_sides
+from enclavegw.graphs.port_mode import sides, tenant_sides
 from enclavegw.installation import Installation
+from enclavegw.operating import kernel_doctor
 from enclavegw.operating.doctor import Doctor
 from enclavegw.site.host import read_host, read_root
 from enclavegw.terminal import coloured, table
@@ -22,18 +23,19 @@ def register(commands: options.Commands) -> None:
         "site",
         type=Path,
         nargs="?",
-        help="the site file whose interfaces to check; default: site.toml, if there is one",
+        help="the site file whose network to check; default: site.toml, if there is one",
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    installation, interfaces = None, {}
+    installation, interfaces, of_kernel_mode = None, {}, []
     with suppress(Failure):
         installation = Installation.find()
     if path := arguments.site or next(Path().glob("site.toml"), None):
         host = read_host(read_root(path))
         interfaces = sides(host) | tenant_sides(host)
-    findings, rows = list(Doctor(installation, interfaces).examine()), []
+        of_kernel_mode = list(kernel_doctor.examine(host))
+    findings, rows = list(Doctor(installation, interfaces).examine(of_kernel_mode)), []
     for one in findings:
         rows.append([coloured(one.level, COLOURS[one.level]), one.subject, one.text])
         if one.cure:

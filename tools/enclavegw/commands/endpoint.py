@@ -31,7 +31,7 @@ def register(commands: options.Commands) -> None:
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
     """Returns the endpoint, its tenant and its remote subnets."""
     root, _, tenant = read_tenant(site)
-    known = endpoints.read_endpoints(root, tenant.inside, only=name)
+    known = endpoints.read_endpoints(root, tenant.network, only=name)
     if name not in known:
         raise Failure(f"{site} has no [endpoint.{name}]" + (f", only {', '.join(known)}" if known else ""))
     return known[name], tenant, endpoints.routes_of(root, known, name)

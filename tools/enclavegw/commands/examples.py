@@ -3,12 +3,16 @@
 EXAMPLES = {
     "": ["init", "doctor", "up", "status", "status --help"],
     "init": [
-        "init",
+        "init --peer 198.51.100.7 --local-subnets 10.1.0.0/24 --remote-subnets 10.2.0.0/16",
+        "init --peer any --public-address 203.0.113.1",
         "init --outside eth0=198.51.100.1/24 --inside eth1=10.1.0.1/24 --peer 198.51.100.7 "
         "--remote-subnets 10.2.0.0/16",
     ],
     "check": ["check site.toml", "check --strict --json"],
-    "import": ["import /etc/swanctl/swanctl.conf --out site.toml --outside eth0=192.0.2.1/24"],
+    "import": [
+        "import /etc/swanctl/swanctl.conf",
+        "import swanctl.conf --out site.toml --outside eth0=192.0.2.1/24",
+    ],
     "peer-config": ["peer-config site.toml head-office --out head-office.conf"],
     "doctor": ["doctor site.toml"],
     "up": ["up site.toml", "up site.toml --backend sgx-sim --run-dir /tmp/gateway"],

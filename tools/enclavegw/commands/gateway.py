@@ -8,12 +8,13 @@ from pathlib import Path
 
 from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
+from enclavegw.gateway import kernel_checks
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.request_socket import RequestServer, send_request
 from enclavegw.gateway.requests import RequestHandler
 from enclavegw.gateway.running import RunningGateway
-from enclavegw.graphs.gateway import sides
-from enclavegw.guard import GatewayGuard
+from enclavegw.graphs.port_mode import sides
+from enclavegw.guard import gateway_guard
 from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.site import peer_names
@@ -106,8 +107,9 @@ def up(arguments: argparse.Namespace) -> None:
     with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():
             supervisor.enter_context(devices.claim(name, side))
+        kernel_checks.check_at_start(host)
         state = options.state_folder(arguments)
-        guard = supervisor.enter_context(GatewayGuard(host, state))
+        guard = supervisor.enter_context(gateway_guard(host, state))
         processes = GatewayProcesses(supervisor, installation, host)
         gateway = RunningGateway(processes, guard, plan, state)
         with closing(

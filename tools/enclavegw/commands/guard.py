@@ -2,17 +2,17 @@
 
 import argparse
 from contextlib import suppress
-from ipaddress import IPv4Network
 from pathlib import Path
 
 from enclavegw.commands import endpoint, options
 from enclavegw.endpoint.running import guard_of
-from enclavegw.guard import GatewayGuard, offline
+from enclavegw.guard import gateway_guard, offline
 from enclavegw.guard.manager import InUse
 from enclavegw.guard.record import SYSTEM_FOLDER
 from enclavegw.site import schema
 from enclavegw.site.host import read_host, read_root
-from enclavegw.site.table import Table
+from enclavegw.site.model import TunnelSubnets
+from enclavegw.site.tunnels import read_subnets
 
 UNITS = Path("/etc/systemd/system")
 RELEASE = """Lifts the guard that `up`, `endpoint` and `client` leave behind, so that the kernel again routes their
@@ -38,10 +38,6 @@ def release(arguments: argparse.Namespace) -> None:
         print(line, flush=True)
 
 
-def _subnets(tunnel: Table, key: str) -> frozenset[IPv4Network]:
-    return frozenset(subnet.network for subnet in tunnel[key])
-
-
 def _guard_gateway(site: Path, state_folder: Path) -> None:
     """It reads no credential and looks up no peer, since there is no network yet."""
     root = read_root(site)
@@ -50,9 +46,10 @@ def _guard_gateway(site: Path, state_folder: Path) -> None:
         return
     for _, table in root.named(schema.TUNNEL, strict=False):
         if "backup_for" not in table:
-            tunnels.append((_subnets(table, "local_subnets"), _subnets(table, "remote_subnets")))
-    with GatewayGuard(host, state_folder) as manager:
-        manager.cover(host.inside, host.outside, tunnels)
+            keys = read_subnets(table)
+            tunnels.append(TunnelSubnets.of(keys.pop("local_subnets"), keys.pop("remote_subnets"))._replace(**keys))
+    with gateway_guard(host, state_folder) as manager:
+        manager.cover(host.network, tunnels)
 
 
 def _guard_endpoint(site: Path, name: str, state_folder: Path) -> None:

@@ -3,16 +3,17 @@
 import argparse
 import json
 import re
-from ipaddress import IPv4Address, IPv4Interface
+from contextlib import suppress
+from ipaddress import IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, as_failure, generate, one_line, say, warn
+from enclavegw import Failure, as_failure, generate, one_line, own_addresses, say, values, warn
 from enclavegw.commands import options
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.requests import GRAPH_UNCHECKED
 from enclavegw.installation import Installation
 from enclavegw.operating.tunnels import choose
-from enclavegw.site import effective, writing
+from enclavegw.site import effective, value_types, writing
 from enclavegw.site.host import read_root
 from enclavegw.site.reader import read_site
 from enclavegw.storing import store
@@ -21,13 +22,16 @@ from enclavegw.tenant.keys import new_shared_key
 from enclavegw.terminal import progress
 
 INIT = """Writes a commented site file for one tunnel, and a new pre-shared key beside it. What is not given is a
-sample, to be edited. It overwrites nothing."""
+sample, to be edited. The file is for kernel mode, unless --outside, --inside or --gateway asks for port mode. It
+overwrites nothing."""
 CHECK = """Reads a site file and its credentials, and shows the settings in effect, defaults too. It needs no
 running gateway, and prints no secret."""
 IMPORT = """Turns the site-to-site connections of a swanctl.conf into a site file, and lists all that it could not
-carry over. Pre-shared keys get files beside the site file; certificates stay where they are. It overwrites
-nothing."""
+carry over. Pre-shared keys get files beside the site file; certificates stay where they are. The file is
+for kernel mode, unless --outside, --inside or --gateway asks for port mode. It overwrites nothing."""
 PEER_CONFIG = """Writes the swanctl.conf for the other end of a tunnel, with its pre-shared key."""
+
+PORT_OPTIONS = ("outside", "inside", "gateway")
 
 
 def _side(text: str) -> dict[str, object]:
@@ -37,22 +41,31 @@ def _side(text: str) -> dict[str, object]:
     return {"interface": interface, "address": address}
 
 
-def _add_sides(parser: argparse.ArgumentParser) -> None:
+def _add_network(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--public-address", metavar="ADDRESS", help="what peers call, if a 1:1 NAT is in between")
+    ports = parser.add_argument_group("port mode")
     for name, facing in (("outside", "the peers"), ("inside", "your hosts")):
-        parser.add_argument(
+        ports.add_argument(
             f"--{name}", type=_side, metavar="INTERFACE=ADDRESS/LENGTH", help=f"the side that faces {facing}"
         )
-    parser.add_argument("--gateway", metavar="ADDRESS", help="the next router on the outside")
+    ports.add_argument("--gateway", metavar="ADDRESS", help="the next router on the outside")
+
+
+def _asks_for_ports(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, key) for key in PORT_OPTIONS)
 
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "init", init, "write a new site file", INIT)
     options.add_site(parser)
-    _add_sides(parser)
+    _add_network(parser)
     parser.add_argument("--name", default="head-office", help="the tunnel's; default: head-office")
-    parser.add_argument("--peer", metavar="ADDRESS", help="the other end's address or host name")
+    parser.add_argument("--peer", metavar="ADDRESS", help="the other end's address or host name, or any")
     parser.add_argument(
-        "--local-subnets", metavar="SUBNETS", help="with commas between them; default: the inside's"
+        "--remote-id", metavar="ID", help="the peer's identity; default: its address, or for any the tunnel's name"
+    )
+    parser.add_argument(
+        "--local-subnets", metavar="SUBNETS", help="with commas between them; default in port mode: the inside's"
     )
     parser.add_argument("--remote-subnets", metavar="SUBNETS", help="those behind the peer")
 
@@ -66,7 +79,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "-o", "--out", type=Path, default=Path("site.toml"), metavar="FILE", help="default: site.toml"
     )
-    _add_sides(parser)
+    _add_network(parser)
 
     parser = options.add_command(
         commands, "peer-config", peer_config, "write the other end's swanctl.conf", PEER_CONFIG
@@ -87,32 +100,57 @@ def _interface(side: dict[str, object], default: str) -> IPv4Interface:
         return IPv4Interface(default)
 
 
-def init(arguments: argparse.Namespace) -> None:
-    name = arguments.name
-    if not re.fullmatch(r"\w[\w-]{0,63}", name, re.ASCII):
-        raise Failure("--name: expected up to 64 letters, digits and dashes")
+def _sample_ports(arguments: argparse.Namespace) -> tuple[writing.Tables, dict[str, str]]:
+    """Returns [outside] and [inside], and a peer and local subnets that fit them."""
     outside = arguments.outside or _side("eth0=198.51.100.1/24")
     inside = arguments.inside or _side("eth1=10.1.0.1/24")
     link = _interface(outside, "198.51.100.1/24").network
-    sample_gateway = "198.51.100.254" if arguments.outside is None else None
+    gateway = arguments.gateway or ("198.51.100.254" if arguments.outside is None else None)
+    outside |= {"gateway": gateway, "public_address": arguments.public_address}
+    return {"outside": outside, "inside": inside}, {
+        "peer": str(link[7] if link.num_addresses > 8 else link[-1]),
+        "local_subnets": str(_interface(inside, "10.1.0.1/24").network),
+    }
+
+
+def _own_address(peer: str) -> values.IPAddress | None:
+    address = None
+    with suppress(ValueError):  # it is a host name, or a mistake that is reported later
+        address = values.any_address(peer)
+    with suppress(ValueError):
+        return own_addresses.first_source(address)
+    return None
+
+
+def init(arguments: argparse.Namespace) -> None:
+    name, ports = arguments.name, _asks_for_ports(arguments)
+    if not re.fullmatch(r"\w[\w-]{0,63}", name, re.ASCII):
+        raise Failure("--name: expected up to 64 letters, digits and dashes")
+    tables: writing.Tables = {"kernel": {"public_address": arguments.public_address}}
+    sample = {"peer": "198.51.100.7", "local_subnets": "10.1.0.0/24"}
+    if ports:
+        tables, sample = _sample_ports(arguments)
+    peer = arguments.peer or sample["peer"]
+
+    # The identity is written down, since the peer must know it also after DHCP has changed the address.
+    own = None if ports or arguments.public_address else _own_address(peer)
     tunnel = {
-        "peer": arguments.peer or str(link[7] if link.num_addresses > 8 else link[-1]),
-        "local_subnets": (arguments.local_subnets or str(_interface(inside, "10.1.0.1/24").network)).split(","),
+        "peer": peer,
+        "local_subnets": (arguments.local_subnets or sample["local_subnets"]).split(","),
         "remote_subnets": (arguments.remote_subnets or "10.2.0.0/16").split(","),
         "psk_file": f"{name}.psk",
+        "local_id": own and str(own),
+        "remote_id": arguments.remote_id or (name if value_types.is_any_peer(peer) else None),
     }
-    tables = {
-        "outside": outside | {"gateway": arguments.gateway or sample_gateway},
-        "inside": inside,
-        f"tunnel.{name}": tunnel,
-    }
-    text = writing.to_text(["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."], tables)
-    warn(*writing.create(arguments.site, text + writing.optional_keys(), {f"{name}.psk": new_shared_key()}))
+    remarks = ["A gateway. `enclavegw check` checks this file, and `enclavegw up` runs it."]
+    text = writing.to_text(remarks, {**tables, f"tunnel.{name}": tunnel}) + writing.optional_keys(tunnel)
+    warn(*writing.create(arguments.site, text, {f"{name}.psk": new_shared_key()}))
     print(f"wrote {arguments.site}, and a new key in {arguments.site.with_name(f'{name}.psk')}")
-    if samples := [
-        key for key in ("outside", "inside", "peer", "remote_subnets") if getattr(arguments, key) is None
-    ]:
+    needed = ("outside", "inside", "peer") if ports else ("peer", "local_subnets")
+    if samples := [key for key in (*needed, "remote_subnets") if getattr(arguments, key) is None]:
         print(f"edit these, which are samples: {', '.join(samples)}")
+    if own and own_addresses.is_private(own):
+        print(f"this gateway's identity is {own}; if the peer expects a public address, put that in local_id")
 
 
 def _read_whole(path: Path) -> generate.Plan:
@@ -138,27 +176,33 @@ def check(arguments: argparse.Namespace) -> None:
     say(f"{arguments.site} is valid" + (GRAPH_UNCHECKED if graph else ""))
 
 
+def _guessed_ports(arguments: argparse.Namespace, found: importer.Imported) -> writing.Tables:
+    """A swanctl.conf leaves interfaces and routes to the kernel."""
+    local = importer.first_local_network(found)
+    own = IPv4Interface((next(filter(None, found.local_addresses), "198.51.100.1"), 24))
+    first_host = f"{local[1]}/{local.prefixlen}" if 0 < local.prefixlen < 31 else "10.1.0.1/24"
+    outside = arguments.outside or _side(f"eth0={own}")
+    link = _interface(outside, str(own))
+    router = next((one for one in link.network.hosts() if one != link.ip), link.ip + 1)
+    outside |= {"gateway": arguments.gateway or str(router), "public_address": arguments.public_address}
+    return {"outside": outside, "inside": arguments.inside or _side(f"eth1={first_host}")}
+
+
 def import_(arguments: argparse.Namespace) -> None:
+    ports = _asks_for_ports(arguments)
     with progress(f"reading {arguments.conf}"):
-        found = importer.read(arguments.conf)
+        found = importer.read(arguments.conf, ports)
     notes = [one_line(note, 1000) for note in found.notes]
     if notes:
         print("Not carried over:", *(f"  {note}" for note in notes), sep="\n", flush=True)
     if not found.tunnels:
         raise Failure(f"{arguments.conf} has no connection that can be carried over")
 
-    # A swanctl.conf leaves interfaces and routes to the kernel, so these are guesses.
-    local = importer.first_local_network(found)
-    own = IPv4Interface((found.outside or IPv4Address("198.51.100.1"), 24))
-    first_host = f"{local[1]}/{local.prefixlen}" if 0 < local.prefixlen < 31 else "10.1.0.1/24"
-    outside = arguments.outside or _side(f"eth0={own}")
-    link = _interface(outside, str(own))
-    router = next((one for one in link.network.hosts() if one != link.ip), link.ip + 1)
-    outside |= {"gateway": arguments.gateway or str(router)}
-    guessed = [key for key in ("outside", "inside", "gateway") if getattr(arguments, key) is None]
+    listen = None if None in found.local_addresses else list(map(str, found.local_addresses))
+    kernel = {"kernel": {"listen": listen, "public_address": arguments.public_address}}
+    tables = dict(_guessed_ports(arguments, found) if ports else kernel)
+    guessed = [key for key in PORT_OPTIONS if ports and getattr(arguments, key) is None]
     guess = [f"Guessed, so check them: {', '.join(guessed)}."] if guessed else []
-
-    tables = {"outside": outside, "inside": arguments.inside or _side(f"eth1={first_host}")}
     for name, tunnel in found.tunnels.items():
         tables[f"tunnel.{name}"] = tunnel | {"psk_file": f"{name}.psk" if name in found.shared_keys else None}
     remarks = [f"Imported from {arguments.conf}.", *guess, *(["", "Not carried over:", *notes] if notes else [])]

@@ -164,7 +164,7 @@ def attest(arguments: argparse.Namespace) -> None:
             if arguments.pccs:
                 store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quoted))
         finding = target.trust(trust).verify(statement.evidence)
-        ours = tenant.public_key, str(tenant.outside.address.ip)
+        ours = tenant.public_key, tenant.gateway_name
         if statement.tenant is not None and (statement.tenant, statement.gateway) != ours:
             raise Failure(
                 f"the enclave belongs to {values.spell_public_key(statement.tenant)}, "
@@ -177,7 +177,7 @@ def attest(arguments: argparse.Namespace) -> None:
         details = f"  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n"
         print(f"{target}: {finding.summary}\n{details}", end="", flush=True)
 
-    others = endpoints.read_endpoints(root, tenant.inside, only="").values()
+    others = endpoints.read_endpoints(root, tenant.network, only="").values()
     with as_failure(Failure, "gateway: "):
         examine(Target(host.provisioning.address, tenant.public_key))
     on_each([Target.of_endpoint(tenant.public_key, one) for one in others], examine)

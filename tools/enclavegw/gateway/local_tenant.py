@@ -1,8 +1,7 @@
 """The tenant of a gateway with no provisioning port. It is the operator, so `up` provisions the enclave itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from ipaddress import IPv4Network
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -17,7 +16,6 @@ from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
-from enclavegw.values import Subnet
 from enclavegw.wire import limits
 from enclavegw.wire.channel import MessageType
 
@@ -41,12 +39,7 @@ class LocalTenant(GatewayTenant[Site]):
             raise Failure(f"growing past {limits.USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
 
     def cover(self, entry: Site) -> Callable[[], None]:
-        def networks(subnets: Iterable[Subnet]) -> frozenset[IPv4Network]:
-            return frozenset(one.network for one in subnets)
-
-        return self._cover(
-            entry, [(networks(it.local_subnets), networks(it.remote_subnets)) for it in entry.tunnels]
-        )
+        return self._cover(entry, [tunnel.subnets for tunnel in entry.tunnels])
 
     def reconcile(self, provisioned: bool) -> None:
         if not provisioned or self._delivered is not self.entry:

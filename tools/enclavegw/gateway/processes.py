@@ -12,7 +12,7 @@ from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
 from enclavegw.graphs import flat
-from enclavegw.graphs.gateway import router_arguments, sides
+from enclavegw.graphs.port_mode import router_arguments, sides
 from enclavegw.installation import Installation
 from enclavegw.probing import probe_ports
 from enclavegw.processes import Launch, wait_until
@@ -112,6 +112,10 @@ class GatewayProcesses:
                     self.graphs = replace(self.graphs, generated=generate_graph())
                     self._router.restart(f"the router's {side.interface} has been made anew, or has another MTU")
                 self._interfaces[name] = now
+
+    def restart_router(self, reason: str) -> None:
+        with self._changing:
+            self._router.restart(reason)
 
     def drop_files(self, names: Collection[str]) -> None:
         self.files = {name: content for name, content in self.files.items() if name not in names}

@@ -18,6 +18,7 @@ from enclavegw.provisioning.sealed import SealedFile
 from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.host import element_name
 from enclavegw.site.model import Stage, Tenant
+from enclavegw.site.network import Kernel
 from enclavegw.site.stages import address, elements
 from enclavegw.storing import store
 from enclavegw.transaction import Transaction
@@ -25,6 +26,14 @@ from enclavegw.wire import limits
 
 STAGE_START_SECONDS = 5.0
 SWAP_INTERVAL = 1.0  # the least number of seconds between hot-swaps that one tenant causes
+
+
+def _fixed_part(tenant: Tenant) -> object:
+    """Blanks out what may change while its enclaves run: its VLAN, its inside's gateway and its public address."""
+    network = tenant.network
+    if isinstance(network, Kernel):
+        return tenant.gateway_name, replace(network, inside_gateways=(), public_address=None)
+    return network.outside, replace(network.inside, vlan=None, gateway=None)
 
 
 class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
@@ -46,10 +55,7 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
         self._report_lock = threading.Lock()
 
     def keeps_enclaves(self, entry: Tenant) -> bool:
-        """Only its quotas, its VLAN and its inside's gateway may differ."""
-        old = self.entry
-        inside = replace(entry.inside, vlan=old.inside.vlan, gateway=old.inside.gateway)
-        return (old.public_key, old.outside, old.inside) == (entry.public_key, entry.outside, inside)
+        return (self.entry.public_key, _fixed_part(self.entry)) == (entry.public_key, _fixed_part(entry))
 
     def check(self, entry: Tenant) -> None:
         """Its present policy must fit the new quotas. The agent checks the numbers of tunnels and clients."""

@@ -15,13 +15,16 @@ from typing import Any
 from enclavegw import Failure, devices, generate, say
 from enclavegw.control import HandlerError
 from enclavegw.gateway.graph_choice import GraphChoice
+from enclavegw.gateway.kernel_checks import check_tenants
+from enclavegw.gateway.kernel_watch import KernelWatch
 from enclavegw.gateway.local_tenant import LocalTenant
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.remote_tenant import RemoteTenant
 from enclavegw.gateway.tenant import GatewayTenant
 from enclavegw.generate import Plan, host_of
-from enclavegw.graphs.gateway import GraphRequirements, discarding_port, sa_capacity
-from enclavegw.guard import GatewayGuard
+from enclavegw.graphs.gateway import GraphRequirements, sa_capacity
+from enclavegw.graphs.port_mode import discarding_port
+from enclavegw.guard import GatewayGuard, KernelGuard
 from enclavegw.processes import wait_until
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.provisioning.quoting import quoter_for
@@ -29,6 +32,7 @@ from enclavegw.provisioning.sealed import SealedFile
 from enclavegw.site import peer_names
 from enclavegw.site.host import clash, element_name
 from enclavegw.site.model import Host, Site, Tenant
+from enclavegw.site.network import Kernel, Ports
 from enclavegw.transaction import Transaction
 
 Tenants = Mapping[str, GatewayTenant[Any]]
@@ -43,8 +47,17 @@ def _fixed_part(plan: Plan) -> Host:
     host = replace(host_of(plan), tenants=(), graph=None)
     if isinstance(plan, Host):
         return host
-    inside = replace(host.inside, address=IPv4Interface(0), gateway=None)
-    return replace(host, outside=replace(host.outside, gateway=None), inside=inside)
+    network = replace(host.network, public_address=None)
+    if isinstance(network, Ports):
+        inside = replace(network.inside, address=IPv4Interface(0), gateway=None)
+        network = Ports(replace(network.outside, gateway=None), inside)
+    return replace(host, network=network)
+
+
+def _with_own_port(host: Host, tenants: Iterable[Tenant]) -> list[Tenant]:
+    return [
+        one for one in tenants if isinstance(host.network, Ports) and one.inside.interface != host.inside.interface
+    ]
 
 
 def _graph(plan: Plan, tenants: Tenants) -> str:
@@ -56,6 +69,7 @@ class RunningGateway:
         self._processes, self._guard, self.plan, self._state_folder = processes, guard, plan, state_folder
         self._leaving: set[str] = set()  # tenants that must be out of the agent and the graph before others come
         self._claims: dict[str, socket.socket] = {}  # by interface
+        self._kernel_watch: KernelWatch | None = None
         self._tenants: Tenants = {name: self._new_tenant(entry) for name, entry in _entries(plan).items()}
 
     @property
@@ -69,6 +83,10 @@ class RunningGateway:
         self._claim_interfaces(host.tenants)
         for tenant in self._tenants.values():
             tenant.cover(tenant.entry)
+        self._guard.settle(self._tenants.keys())
+        if isinstance(self._guard, KernelGuard):
+            self._guard.start_forwarding()
+            self._kernel_watch = KernelWatch(self._processes, self._guard)
         graphs = GraphChoice(generate.graph(self.plan)).for_site_file(host.graph, None)
         self._processes.start(graphs, generate.settings(self.plan))
         self.reconcile()
@@ -78,17 +96,16 @@ class RunningGateway:
             say(f"tenants provision at {host.provisioning.address}")
 
     def _check_interfaces(self, tenants: Iterable[Tenant]) -> None:
-        for tenant in tenants:
-            if tenant.inside.interface != self._host.inside.interface:
-                devices.check_interface(f"tenant.{tenant.name}.inside", tenant.inside, shared=True)
+        for tenant in _with_own_port(self._host, tenants):
+            devices.check_interface(f"tenant.{tenant.name}.inside", tenant.inside, shared=True)
 
     def _claim_interfaces(self, tenants: Iterable[Tenant]) -> None:
-        for tenant in tenants:
-            if tenant.inside.interface not in (self._host.inside.interface, *self._claims):
+        for tenant in _with_own_port(self._host, tenants):
+            if tenant.inside.interface not in self._claims:
                 self._claims[tenant.inside.interface] = devices.claim(f"tenant.{tenant.name}.inside", tenant.inside)
 
     def _release_interfaces(self, kept: Iterable[Tenant]) -> None:
-        for interface in self._claims.keys() - {tenant.inside.interface for tenant in kept}:
+        for interface in self._claims.keys() - {one.inside.interface for one in _with_own_port(self._host, kept)}:
             self._claims.pop(interface).close()
 
     def _find(self, key: bytes) -> RemoteTenant | None:
@@ -113,6 +130,9 @@ class RunningGateway:
         """Repairs whatever differs from the plan. The supervisor calls this in each round."""
         self._guard.reconcile()
         self._processes.follow_interfaces(lambda: _graph(self.plan, self._tenants))
+        if self._kernel_watch:
+            tunnels = self.plan.tunnels if isinstance(self.plan, Site) else ()
+            self._kernel_watch.reconcile(tunnels, lambda: self._tenants[""].down_tunnels())
         self._converge()
         unprovisioned = self._processes.unprovisioned()
         for name, tenant in self._tenants.items():
@@ -134,9 +154,11 @@ class RunningGateway:
         """Raises Failure if the running gateway cannot change to that plan."""
         if _fixed_part(plan) != _fixed_part(self.plan):
             sides = "an interface, the outside address" if isinstance(self.plan, Site) else "[outside], [inside]"
+            sides = "[kernel], the mode" if isinstance(self.plan.network, Kernel) else sides
             raise Failure(f"a change to {sides}, [provisioning], metrics, workers or poll needs a restart")
         kept, entries = self._kept(plan), _entries(plan)
         self._check_interfaces(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
+        check_tenants(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
         for name, tenant in kept.items():
             tenant.check(entries[name])
 
@@ -189,11 +211,12 @@ class RunningGateway:
             self._release_interfaces(after)
             for name, tenant in gone.items():
                 tenant.leave(replaced=name in tenants)
+            self._guard.settle(tenants.keys())
 
     def _trial_graph(self, present: list[Tenant], late: list[Tenant]) -> GraphChoice:
         """It also opens the ports of the late tenants, so that a port that fails refuses the change."""
-        in_use = {self._host.inside.interface, *(one.inside.interface for one in present)}
-        ports = {one.inside.interface: discarding_port(one.inside) for one in late}
+        in_use = {one.inside.interface for one in _with_own_port(self._host, present)}
+        ports = {one.inside.interface: discarding_port(one.inside) for one in _with_own_port(self._host, late)}
         unused = "".join(piece for interface, piece in ports.items() if interface not in in_use)
         return GraphChoice(self._graph_of(present) + unused)
 

@@ -2,16 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from ipaddress import IPv4Network
 from typing import Generic, TypeVar
 
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.graphs.gateway import GraphRequirements
 from enclavegw.guard import GatewayGuard
-from enclavegw.site.model import Site, Tenant
+from enclavegw.site.model import Site, Tenant, TunnelSubnets
 
 Entry = TypeVar("Entry", bound=Site | Tenant)
-SubnetPair = tuple[frozenset[IPv4Network], frozenset[IPv4Network]]  # a tunnel's local and remote subnets
 
 
 class GatewayTenant(ABC, Generic[Entry]):
@@ -41,8 +39,8 @@ class GatewayTenant(ABC, Generic[Entry]):
         """Cleans up after its removal. It is `replaced` if a new tenant has its name."""
         return
 
-    def _cover(self, entry: Entry, pairs: Iterable[SubnetPair]) -> Callable[[], None]:
-        return self._guard.cover(entry.inside, entry.outside, pairs, self.name)
+    def _cover(self, entry: Entry, tunnels: Iterable[TunnelSubnets]) -> Callable[[], None]:
+        return self._guard.cover(entry.network, tunnels, self.name)
 
     def down_tunnels(self) -> list[str]:
         return list(self._processes.agent.request("down", tenant=self.name)["tunnels"])

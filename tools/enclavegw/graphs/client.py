@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address
 
-from enclavegw import devices, rules
+from enclavegw import rules
 from enclavegw.graphs import fill
 from enclavegw.site import stages
 from enclavegw.site.model import Stage
 
-TUN, TUN_PORT = "tun", "net_tun0"
+TUN = "tun"
 HEADING = """\
 // An attested client, written by `enclavegw client`. It holds no secret.
 // Its stages are swapped in once it has its configuration.
@@ -27,13 +27,6 @@ def quoted(text: str) -> str:
 
 def program_arguments(arguments: Sequence[str]) -> str:
     return "".join(f", ARGUMENT {quoted(one)}" for one in arguments)
-
-
-def tun_arguments(others: Sequence[str], device: str) -> list[str]:
-    """Returns the router's arguments for a TUN device and those other devices."""
-    arguments = devices.dpdk_arguments([*others, f"{TUN_PORT},iface={device}"])
-    arguments.insert(-1, "--log-level=pmd.net.tap:critical")  # it would complain of rte_flow, which is not used
-    return arguments
 
 
 def element_of(stage: Stage) -> str:
@@ -60,8 +53,10 @@ def body(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: It
     )
 
 
-def graph(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: Iterable[Stage]) -> str:
+def graph(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: Iterable[Stage], device: str) -> str:
     tun = (
-        "\n" + fill("tun", tun=TUN_PORT, from_tunnel="client[1]", to_tunnel="[1] client") if program == TUN else ""
+        f"\n// The plaintext side.\nclient[1] -> tun :: TUNDevice({device}) -> [1] client;\n"
+        if program == TUN
+        else ""
     )
     return HEADING + body(gateway, program, arguments, chain) + tun

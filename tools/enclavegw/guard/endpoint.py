@@ -2,35 +2,19 @@
 
 import socket
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Self
 
-from enclavegw.guard import earlier_release, logins, netlink, record, routing, subnets
+from enclavegw.guard import earlier_release, logins, record, routing, subnets, sysctl
 from enclavegw.guard.instance import Guard
-from enclavegw.guard.interfaces import TUN_GROUP, Interfaces, checked_name
+from enclavegw.guard.interfaces import Interfaces, checked_name
 from enclavegw.guard.manager import GuardManager
 from enclavegw.guard.record import EndpointRecord, Flow
-from enclavegw.iproute import ip
 from enclavegw.values import Port
 
-SYSCTL_FOLDER = Path("/proc/sys/net/ipv4/conf")
-STRICT = 1  # of rp_filter
 HALVES = frozenset(subnets.EVERYTHING.subnets())
-
-
-def _setting(interface: str, name: str) -> int:
-    return int((SYSCTL_FOLDER / interface / name).read_text())
-
-
-def _with_strict_filter() -> list[str]:
-    found = []
-    for _, name in socket.if_nameindex():
-        with suppress(FileNotFoundError):
-            found += [name] if max(_setting(one, "rp_filter") for one in ("all", name)) == STRICT else []
-    return found
 
 
 class EndpointGuard(GuardManager):
@@ -95,11 +79,10 @@ class EndpointGuard(GuardManager):
         )
         self._set(wanted, Interfaces())
 
-    def route_into(self, device: str, source: IPv4Address, mtu: int) -> None:
+    def route_into(self, device: str, source: IPv4Address) -> None:
         """From now on, routes the remote subnets into the device whenever it exists and is up."""
         with self._lock:
-            ip("link", "set", checked_name(device), "group", TUN_GROUP, "up")
-            self._device, self._source, self._route = device, source, f"dev {device} src {source} mtu {mtu:d}"
+            self._device, self._source, self._route = device, source, f"dev {checked_name(device)} src {source}"
             self._set(self._record, Interfaces())
             self._own.repair_routing(routing.installed())  # a device that is made anew has no routes
 
@@ -109,7 +92,7 @@ class EndpointGuard(GuardManager):
         try:
             found = socket.getaddrinfo(service.host, service.number, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
-            known = sorted(flow.peer for flow in self._record.servers if flow.protocol == "tcp")
+            known = sorted(IPv4Address(flow.peer) for flow in self._record.servers if flow.protocol == "tcp")
             if not known or self._record.admission != service.host:
                 return service
             self._exempt("tcp", known, service.number, service.host)
@@ -132,25 +115,17 @@ class EndpointGuard(GuardManager):
             one.ip == self._source for _, one in interfaces.addresses()
         )
         local = interfaces.attached_networks() or wanted.local or self._assumed
-        self._strict = _with_strict_filter() if wanted else []
-        self._enable_src_valid_mark()
+        self._strict = sysctl.with_strict_filter() if wanted else []
+        sysctl.use_marks_in_filter(self._strict)
         self._own.set(
             replace(wanted, local=local, bridges=interfaces.bridges(), route=self._route if usable else "")
         )
 
-    def _enable_src_valid_mark(self) -> None:
-        """A strict rp_filter must use the packet's mark, or it would route a login's reverse path into the tunnel
-        and drop the packet."""
-        for name in self._strict:
-            with suppress(OSError):  # it has gone
-                if not _setting(name, "src_valid_mark"):
-                    netlink.set_src_valid_mark(name)
-
     def reconcile(self) -> None:
         super().reconcile()
-        self._enable_src_valid_mark()  # the kernel announces no change of that setting
+        sysctl.use_marks_in_filter(self._strict)  # the kernel announces no change of that setting
 
-    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
+    def _update_interfaces(self, interfaces: Interfaces) -> None:
         self._set(self._record, interfaces)
 
     def _release(self, guard: Guard) -> None:

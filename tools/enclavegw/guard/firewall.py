@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterable, Mapping
 
 from enclavegw import Failure
-from enclavegw.guard import netlink
+from enclavegw.guard import netlink, subnets
 from enclavegw.iproute import run_tool
 from enclavegw.processes import program
+from enclavegw.values import IPNetwork
 
 PREFIX = "enclavegw_"
+IP = {4: "ip", 6: "ip6"}
+ADDRESS_TYPE = {4: "ipv4_addr", 6: "ipv6_addr"}
 
 
 def quoted(names: Iterable[str]) -> list[str]:
@@ -28,6 +31,12 @@ class Table:
         listed = ", ".join(sorted(map(str, elements)))
         self.text += f"set {name} {{ type {kind}; flags constant{', interval' if interval else ''};"
         self.text += f" elements = {{ {listed} }}; }}\n" if listed else " }\n"
+
+    def subnet_sets(self, name: str, some: Iterable[IPNetwork]) -> None:
+        """Adds a set for each IP version, with the version after its name."""
+        some = subnets.collapsed(some)
+        for version, kind in ADDRESS_TYPE.items():
+            self.set(f"{name}{version}", kind, subnets.of_version(version, some), interval=True)
 
     def chain(self, name: str, rules: list[str], hook: str = "") -> None:
         self.text += "\n".join([f"chain {name} {{", *([f"type {hook};"] if hook else []), *rules, "}\n"])
@@ -58,10 +67,10 @@ def load(tables: Mapping[int, Table | None]) -> None:
     """Replaces the tables of these guards, by number, in one transaction. None removes a guard's table."""
     script = ""
     for guard, table in tables.items():
-        script += f"add table ip {_name(guard)}\ndelete table ip {_name(guard)}\n"
+        script += f"add table inet {_name(guard)}\ndelete table inet {_name(guard)}\n"
         if table:
             version = f'chain version {{ return comment "{table.digest}"; }}'
-            script += f"table ip {_name(guard)} {{\n{table.text}{version}\n}}\n"
+            script += f"table inet {_name(guard)} {{\n{table.text}{version}\n}}\n"
     if script:
         run_tool("nft", "--file", "-", script=script)
 
@@ -73,5 +82,5 @@ def is_loaded(guard: int, table: Table) -> bool:
 
 
 def loaded() -> set[int]:
-    names = re.findall(rf"^table ip {PREFIX}([0-9a-f]{{8}})$", run_tool("nft", "list", "tables"), re.MULTILINE)
+    names = re.findall(rf"^table inet {PREFIX}([0-9a-f]{{8}})$", run_tool("nft", "list", "tables"), re.MULTILINE)
     return {int(name, 16) for name in names}

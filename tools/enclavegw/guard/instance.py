@@ -4,18 +4,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.guard import endpoint_rules, firewall, gateway_rules, routing
+from enclavegw.guard import endpoint_rules, firewall, kernel_rules, machine_rules, port_rules, routing, tenant_rules
 from enclavegw.guard import record as records
-from enclavegw.guard.record import GatewayRecord, Record
+from enclavegw.guard.record import GatewayRecord, KernelRecord, MachineRecord, Record
 from enclavegw.storing import store
 
 Rules = tuple[firewall.Table | None, list[routing.Rule]]
 
 
-def rules_of(record: Record | None) -> Rules:
+def rules_of(record: Record | None, number: int) -> Rules:
     if not record:
         return None, []
-    return gateway_rules.of(record) if isinstance(record, GatewayRecord) else endpoint_rules.of(record)
+    if isinstance(record, KernelRecord):
+        return (tenant_rules.of if record.link else kernel_rules.of)(record, number)
+    if isinstance(record, MachineRecord):
+        return machine_rules.of(record)
+    return port_rules.of(record) if isinstance(record, GatewayRecord) else endpoint_rules.of(record)
 
 
 def number_of(path: Path) -> int:
@@ -39,7 +43,7 @@ class Guard:
         if not record and not self.record:
             self.record = record
             return
-        rules, content = rules_of(record), records.to_bytes(record) if record else None
+        rules, content = rules_of(record, self.number), records.to_bytes(record) if record else None
         stored = self._stored
         self._store(content)
         try:
@@ -47,7 +51,7 @@ class Guard:
             routing.install(self.number, rules[1])
         except Failure as failure:
             with suppress(Failure):
-                firewall.load({self.number: (self._rules or rules_of(self.record))[0]})
+                firewall.load({self.number: (self._rules or rules_of(self.record, self.number))[0]})
             self._store(stored)
             raise Failure(f"cannot {'raise' if record else 'lift'} the guard: {failure}") from None
         self.record, self._rules = record, rules

@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Iterable
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import IPv4Interface, IPv4Network, ip_interface
 from pathlib import Path
 
 from enclavegw import Failure, devices, one_line
 from enclavegw.devices import Side
 from enclavegw.iproute import ip
+from enclavegw.values import IPInterface
 
 MAX_NAME_BYTES = 15
-TUN_GROUP = 173  # of every endpoint's and client's device, so that one's guard lets another's tunnel pass
+TUN_GROUP = 173  # of every TUN device of ours, so that one's guard lets another's tunnel pass
 
 
-def _is_safe_name(name: str) -> bool:
+def is_safe_name(name: str) -> bool:
     return re.fullmatch(r"\w[\w.+-]*", name) is not None and len(name.encode()) <= MAX_NAME_BYTES
 
 
 def checked_name(name: str) -> str:
-    if not _is_safe_name(name):
+    if not is_safe_name(name):
         raise ValueError(name)
     return name
 
@@ -84,13 +85,11 @@ class Interfaces:
                 and link.get("link") in names
                 and link["linkinfo"]["info_data"]["id"] == side.vlan
             }
-            names = self._with_uppers(
-                tagged | set(filter(_is_safe_name, (f"{name}.{side.vlan}" for name in names)))
-            )
+            names = self._with_uppers(tagged | set(filter(is_safe_name, (f"{name}.{side.vlan}" for name in names))))
         return _checked(names)
 
     def bridges(self) -> frozenset[str]:
-        return frozenset(name for name in self._links if self._kind(name) == "bridge" and _is_safe_name(name))
+        return frozenset(name for name in self._links if self._kind(name) == "bridge" and is_safe_name(name))
 
     def addresses(self) -> list[tuple[str, IPv4Interface]]:
         return [
@@ -100,11 +99,28 @@ class Interfaces:
             if one.get("family") == "inet"
         ]
 
+    def all_addresses(self) -> list[tuple[str, IPInterface]]:
+        """Returns the addresses of both IP versions that can be a route's source, with the lasting ones first."""
+        found = [
+            (
+                bool(one.get("temporary") or one.get("deprecated")),
+                name,
+                ip_interface((one["local"], one["prefixlen"])),
+            )
+            for name, link in self._links.items()
+            for one in link.get("addr_info", ())
+            if not one.get("tentative") and not one.get("dadfailed")
+        ]
+        return [(name, address) for _, name, address in sorted(found, key=lambda one: one[0])]
+
+    def names(self) -> list[str]:
+        return list(self._links)
+
     def on_network(self, network: IPv4Network) -> frozenset[str]:
         return frozenset(
             name
             for name, address in self.addresses()
-            if address.ip in network and name != "lo" and _is_safe_name(name)
+            if address.ip in network and name != "lo" and is_safe_name(name)
         )
 
     def attached_networks(self) -> frozenset[IPv4Network]:

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from ipaddress import IPv4Address
+from ipaddress import ip_address
 from pathlib import Path
 
 from enclavegw import Failure
 from enclavegw.guard.interfaces import TUN_GROUP
 from enclavegw.guard.record import Flow
 from enclavegw.iproute import ip, run_tool
+from enclavegw.values import IPAddress
 
 SSH_PORT = 22
 SSH_SETTINGS = ("ssh/sshd_config", "ssh/sshd_config.d/*.conf", "systemd/system/ssh*.socket.d/*.conf")  # in /etc
@@ -32,13 +33,13 @@ def ssh_ports() -> frozenset[int]:
     return frozenset(int(port) for port in found if port.isdecimal() and 0 < int(port) < 65536)
 
 
-def _connections(ports: Set[int]) -> Iterator[tuple[IPv4Address, Flow]]:
+def _connections(ports: Set[int]) -> Iterator[tuple[IPAddress, Flow]]:
     """Yields each connection with its local address, including the IPv4 connections of IPv6 sockets."""
     listing = run_tool("ss", "--no-header", "--numeric", "--tcp", "state", "established", "state", "syn-recv")
-    end = r"(?:\[::ffff:)?(\d+\.\d+\.\d+\.\d+)\]?(?:%\S+)?:(\d+)"
-    for own, own_port, peer, peer_port in re.findall(rf" {end} +{end}", listing):
+    end = r"(?:\[::ffff:(?=\d+\.)|\[)?([\da-f:.]+)\]?(?:%\S+)?:(\d+)"
+    for own, own_port, peer, peer_port in re.findall(rf" {end} +{end}(?!\S)", listing):
         if int(own_port) in ports:
-            yield IPv4Address(own), Flow("tcp", IPv4Address(peer), int(peer_port), int(own_port))
+            yield ip_address(own), Flow("tcp", ip_address(peer), int(peer_port), int(own_port))
 
 
 def exempt_flows(ports: Set[int], kept: Set[Flow] = frozenset()) -> frozenset[Flow]:
@@ -47,7 +48,7 @@ def exempt_flows(ports: Set[int], kept: Set[Flow] = frozenset()) -> frozenset[Fl
     return frozenset(flow for own, flow in _connections(ports) if flow in kept or _is_outside(own, flow, tunnels))
 
 
-def _is_outside(own: IPv4Address, flow: Flow, tunnels: Set[str]) -> bool:
+def _is_outside(own: IPAddress, flow: Flow, tunnels: Set[str]) -> bool:
     """The route lookup omits the local port, since the guard's rules exempt that port while there is no TUN
     device."""
     try:

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,8 @@ from enclavegw import Failure, one_line, say, warn
 from enclavegw.guard import firewall, lock_socket, netlink, record, routing
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
+from enclavegw.site.model import TunnelSubnets
+from enclavegw.site.network import Network
 
 LOCK_SECONDS = 5.0  # for `release` or `guard` to finish with one
 
@@ -36,8 +39,8 @@ class GuardManager(ExitStack, ABC):
         self._last_error = ""
 
     @abstractmethod
-    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
-        """Updates the guard for the kernel's present interfaces."""
+    def _update_interfaces(self, interfaces: Interfaces) -> None:
+        """Updates the guards for the kernel's present interfaces."""
 
     @abstractmethod
     def _release(self, guard: Guard) -> None:
@@ -88,9 +91,7 @@ class GuardManager(ExitStack, ABC):
                 say("the guard's nftables table had been removed or changed, and is back")
             self._firewall_changed = False
         if self._routing_changed:
-            interfaces = Interfaces()
-            for guard in guards:
-                self._update_interfaces(guard, interfaces)
+            self._update_interfaces(Interfaces())
             present = routing.installed()
             if sum(guard.repair_routing(present) for guard in guards):
                 say("some of the guard's routes or routing rules had gone, and are back")
@@ -111,3 +112,15 @@ class GuardManager(ExitStack, ABC):
                     f"`{record.release_command(self._folder)}` lifts it"
                 )
             return super().__exit__(*exception)
+
+
+class GatewayGuard(GuardManager, ABC):
+    """Entering installs this gateway's guards from their records, and fails if guards cannot be installed here."""
+
+    @abstractmethod
+    def cover(self, network: Network, tunnels: Iterable[TunnelSubnets], tenant: str = "") -> Callable[[], None]:
+        """Adds what the tenant now needs: all of it, or none if it raises Failure. Returns a function that undoes
+        this call, provided that the tenant's later calls have been undone."""
+
+    def settle(self, tenants: Collection[str]) -> None:
+        """Is called once a change is in force, with the names of the tenants that the gateway has then."""

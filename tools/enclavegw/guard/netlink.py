@@ -1,77 +1,121 @@
-"""The few things that the guard asks of netlink itself, because nft and ip cannot do them, or not cheaply."""
+"""The two things that the guard asks of netlink through libmnl, because nft and ip cannot do them cheaply."""
 
+import ctypes
 import errno
 import os
 import socket
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
 
-HEADER = struct.Struct("IHHII")  # length, type, flags, sequence number, sender
-NLMSG_ERROR, NLMSG_DONE = 2, 3
-NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP, NLA_F_NESTED = 0x1, 0x4, 0x300, 0x8000
-NETLINK_NETFILTER, NFNLGRP_NFTABLES, NFT_MSG_GETRULE, NFTA_RULE_TABLE = 12, 7, 10 << 8 | 7, 1
-RTM_SETLINK, RTM_NEWROUTE, RTM_DELROUTE, RTPROT_KERNEL = 19, 24, 25, 2
-RTM_PROTOCOL = HEADER.size + 5  # where a route's message has that
-IFLA_AF_SPEC, IFLA_INET_CONF, IPV4_DEVCONF_SRC_VMARK = 26, 1, 24
-RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV4_NETCONF = 1, 5, 7, 8, 24
+NLM_F_REQUEST, NLM_F_DUMP = 0x1, 0x300
+NETLINK_NETFILTER, NFNLGRP_NFTABLES, NFT_MSG_GETRULE, NFTA_RULE_TABLE, NFPROTO_INET = 12, 7, 10 << 8 | 7, 1, 1
+RTM_NEWROUTE, RTM_DELROUTE, RTPROT_KERNEL = 24, 25, 2
+RTM_DST_LEN, RTM_PROTOCOL = 1, 5  # where a route's payload has those
+RTNLGRP_LINK = 1
+RTNLGRP_IPV4 = (5, 7, 8, 24)  # addresses, routes, rules and settings
+RTNLGRP_IPV6 = (9, 11, 19, 25)
+MNL_CB_OK = 1
+BUFFER_BYTES = 1 << 16
 MAX_EVENTS = 1000  # that are read at a time
 
-
-def _attribute(kind: int, value: bytes) -> bytes:
-    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+Visit = Callable[[int, bytes], object]  # takes a message's type and its payload
 
 
-def _request(family: int, kind: int, flags: int, body: bytes) -> Iterator[bytes]:
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, family) as kernel:
-        kernel.settimeout(10)
-        kernel.send(HEADER.pack(HEADER.size + len(body), kind, NLM_F_REQUEST | flags, 1, 0) + body)
-        while True:
-            rest = kernel.recv(1 << 16)
-            while rest:
-                length, kind, *_ = HEADER.unpack_from(rest)
-                message, rest = rest[HEADER.size : length], rest[length + -length % 4 :]
-                if kind in (NLMSG_ERROR, NLMSG_DONE):
-                    if code := -struct.unpack_from("i", message)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return
-                yield message
+class _Header(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_uint32), ("type", ctypes.c_uint16), ("flags", ctypes.c_uint16))
+
+
+_Message = ctypes.POINTER(_Header)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, _Message, ctypes.c_void_p)
+
+
+@cache
+def _libmnl() -> ctypes.CDLL:
+    """It is loaded late, since a tenant's machine need not have it."""
+    library, pointer, size = ctypes.CDLL("libmnl.so.0", use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    for name, result, *arguments in (
+        ("socket_open2", pointer, ctypes.c_int, ctypes.c_int),
+        ("socket_bind", ctypes.c_int, pointer, ctypes.c_uint, ctypes.c_int),
+        ("socket_sendto", ctypes.c_ssize_t, pointer, pointer, size),
+        ("socket_recvfrom", ctypes.c_ssize_t, pointer, pointer, size),
+        ("socket_close", ctypes.c_int, pointer),
+        ("cb_run", ctypes.c_int, pointer, size, ctypes.c_uint, ctypes.c_uint, _Callback, pointer),
+        ("nlmsg_put_header", _Message, pointer),
+        ("nlmsg_put_extra_header", ctypes.POINTER(ctypes.c_uint8), _Message, size),
+        ("nlmsg_get_payload", pointer, _Message),
+        ("nlmsg_get_payload_len", size, _Message),
+        ("attr_put_strz", None, _Message, ctypes.c_uint16, ctypes.c_char_p),
+    ):
+        function = getattr(library, f"mnl_{name}")
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def _checked(result: int | None) -> int:
+    if result is None or result < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return result
+
+
+class _Socket:
+    def __init__(self, family: int, groups: tuple[int, ...] = (), flags: int = 0) -> None:
+        self._buffer = ctypes.create_string_buffer(BUFFER_BYTES)
+        self.handle = _checked(_libmnl().mnl_socket_open2(family, socket.SOCK_CLOEXEC | flags))
+        _checked(_libmnl().mnl_socket_bind(self.handle, sum(1 << group - 1 for group in groups), 0))
+
+    def receive(self, visit: Visit) -> bool:
+        """Visits the messages of one datagram. Returns False at the end of a dump."""
+        mnl, messages = _libmnl(), []
+
+        def keep(message: "ctypes._Pointer[_Header]", _: object) -> int:
+            payload = ctypes.string_at(mnl.mnl_nlmsg_get_payload(message), mnl.mnl_nlmsg_get_payload_len(message))
+            messages.append((message.contents.type, payload))
+            return MNL_CB_OK
+
+        size = _checked(mnl.mnl_socket_recvfrom(self.handle, self._buffer, BUFFER_BYTES))
+        more = _checked(mnl.mnl_cb_run(self._buffer, size, 0, 0, _Callback(keep), None)) == MNL_CB_OK
+        for message in messages:
+            visit(*message)
+        return more
+
+    def close(self) -> None:
+        _libmnl().mnl_socket_close(self.handle)
 
 
 def firewall_rules(table: str) -> list[bytes]:
-    """Returns the undecoded rules of an nftables table of the family ip, or none if there is no such table."""
-    body = struct.pack("BBH", socket.AF_INET, 0, 0) + _attribute(NFTA_RULE_TABLE, table.encode() + b"\0")
-    return list(_request(NETLINK_NETFILTER, NFT_MSG_GETRULE, NLM_F_DUMP, body))
-
-
-def set_src_valid_mark(interface: str) -> None:
-    """This works where /proc/sys is read-only, as it is under the units."""
-    setting = _attribute(IPV4_DEVCONF_SRC_VMARK, struct.pack("I", 1))
-    for kind in (IFLA_INET_CONF, socket.AF_INET, IFLA_AF_SPEC):
-        setting = _attribute(NLA_F_NESTED | kind, setting)
-    body = struct.pack("BHiII", socket.AF_UNSPEC, 0, socket.if_nametoindex(interface), 0, 0) + setting
-    list(_request(socket.NETLINK_ROUTE, RTM_SETLINK, NLM_F_ACK, body))
+    """Returns the undecoded rules of an nftables table of the family inet, or none if there is no such table."""
+    mnl, room, rules = _libmnl(), ctypes.create_string_buffer(512), list[bytes]()
+    request = mnl.mnl_nlmsg_put_header(room)
+    request.contents.type, request.contents.flags = NFT_MSG_GETRULE, NLM_F_REQUEST | NLM_F_DUMP
+    mnl.mnl_nlmsg_put_extra_header(request, 4)[0] = NFPROTO_INET
+    mnl.mnl_attr_put_strz(request, NFTA_RULE_TABLE, table.encode())
+    with closing(_Socket(NETLINK_NETFILTER)) as kernel:
+        _checked(mnl.mnl_socket_sendto(kernel.handle, room, request.contents.length))
+        while kernel.receive(lambda _, payload: rules.append(payload)):
+            pass
+    return rules
 
 
 class Events:
     """A subscription to the kernel's notifications of changes."""
 
-    def __init__(self, family: int, groups: tuple[int, ...], is_relevant: Callable[[bytes], bool]) -> None:
+    def __init__(self, family: int, groups: tuple[int, ...], is_relevant: Callable[[int, bytes], bool]) -> None:
         self._is_relevant = is_relevant
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, family)
-        self._socket.bind((0, sum(1 << group - 1 for group in groups)))
+        self._socket = _Socket(family, groups, socket.SOCK_NONBLOCK)
 
     def happened(self) -> bool:
         """Whether there has been a relevant change since the last call."""
-        found = False
+        relevant = []
         for _ in range(MAX_EVENTS):
             try:
-                found |= self._is_relevant(self._socket.recv(64))
+                self._socket.receive(lambda kind, payload: relevant.append(self._is_relevant(kind, payload)))
             except BlockingIOError:
-                return found
+                return any(relevant)
             except OSError as error:
-                if error.errno != errno.ENOBUFS:
+                if error.errno not in (errno.ENOBUFS, errno.ENOSPC, errno.EINTR):
                     raise
-                found = True  # some were lost
+                relevant.append(True)  # some were lost
         return True
 
     def close(self) -> None:
@@ -79,15 +123,15 @@ class Events:
 
 
 def firewall_events() -> Events:
-    return Events(NETLINK_NETFILTER, (NFNLGRP_NFTABLES,), lambda _: True)
+    return Events(NETLINK_NETFILTER, (NFNLGRP_NFTABLES,), lambda *_: True)
 
 
 def routing_events() -> Events:
-    """Subscribes to changes of interfaces, addresses, rules, rp_filter, and routes of protocol kernel."""
+    """Subscribes to changes of interfaces, their addresses and settings, rules, default routes, and routes of
+    protocol kernel."""
 
-    def is_relevant(message: bytes) -> bool:
-        is_route = HEADER.unpack_from(message)[1] in (RTM_NEWROUTE, RTM_DELROUTE)
-        return not is_route or message[RTM_PROTOCOL] == RTPROT_KERNEL
+    def is_relevant(kind: int, payload: bytes) -> bool:
+        is_route = kind in (RTM_NEWROUTE, RTM_DELROUTE)
+        return not is_route or payload[RTM_DST_LEN] == 0 or payload[RTM_PROTOCOL] == RTPROT_KERNEL
 
-    groups = (RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV4_NETCONF)
-    return Events(socket.NETLINK_ROUTE, groups, is_relevant)
+    return Events(socket.NETLINK_ROUTE, (RTNLGRP_LINK, *RTNLGRP_IPV4, *RTNLGRP_IPV6), is_relevant)

@@ -2,25 +2,37 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from enclavegw import Failure
-from enclavegw.guard import earlier_release, firewall, lock_socket, logins, record, routing
+from enclavegw.guard import earlier_release, firewall, forwarding, lock_socket, logins, record, routing, tun_device
 from enclavegw.guard.instance import number_of, rules_of
 from enclavegw.guard.interfaces import Interfaces
-from enclavegw.guard.record import EndpointRecord, Record
+from enclavegw.guard.record import EndpointRecord, GatewayRecord, MachineRecord, Record
+from enclavegw.iproute import ip
 
 
 def _refreshed(stored: Record, interfaces: Interfaces, ssh_ports: frozenset[int]) -> Record:
     """At boot there are no interfaces yet, so the record keeps the interfaces that it names."""
     stored = replace(stored, bridges=stored.bridges | interfaces.bridges())
-    if not isinstance(stored, EndpointRecord):
+    if isinstance(stored, MachineRecord):
+        return forwarding.still_opened(stored)
+    if isinstance(stored, GatewayRecord):
         return replace(stored, ports=stored.ports | ssh_ports)
     ssh_ports |= stored.ssh_ports
-    local = interfaces.attached_networks() or stored.local
-    return replace(stored, local=local, ssh_ports=ssh_ports, logins=logins.exempt_flows(ssh_ports, stored.logins))
+    stored = replace(stored, ssh_ports=ssh_ports, logins=logins.exempt_flows(ssh_ports, stored.logins))
+    if isinstance(stored, EndpointRecord):
+        return replace(stored, local=interfaces.attached_networks() or stored.local)
+    return stored
+
+
+def _make_devices(stored: MachineRecord) -> None:
+    """The network's own configuration may then route into them, before the gateway runs."""
+    for name in stored.route_based:
+        if tun_device.make(name, route_based=True):
+            ip("link", "set", "dev", name, "up")
 
 
 def install_all(folder: Path) -> int:
@@ -29,7 +41,7 @@ def install_all(folder: Path) -> int:
         return 0
     firewall.check_usable()
     interfaces, ssh_ports = Interfaces(), logins.ssh_ports()
-    tables, rules, failures = {}, {}, []
+    tables, rules, machines, failures = {}, {}, [], []
     with ExitStack() as locks:
         for path in paths:
             if lock := lock_socket.acquire(number := number_of(path)):
@@ -40,15 +52,26 @@ def install_all(folder: Path) -> int:
                 failures.append(str(failure))
                 continue
             if stored and lock:
-                tables[number], rules[number] = rules_of(_refreshed(stored, interfaces, ssh_ports))
-            elif (table := rules_of(stored)[0]) and not firewall.is_loaded(number, table):
+                tables[number], rules[number] = rules_of(_refreshed(stored, interfaces, ssh_ports), number)
+                machines += [stored] if isinstance(stored, MachineRecord) else []
+            elif (table := rules_of(stored, number)[0]) and not firewall.is_loaded(number, table):
                 tables[number] = table  # its process would load it too, unless that hangs
         firewall.load(tables)
         for number, its_rules in rules.items():
             routing.install(number, its_rules)
+        for machine in machines:
+            _make_devices(machine)
     if failures:
         raise Failure("\n".join(failures))
     return len(paths)
+
+
+def _undo_changes(path: Path) -> None:
+    with suppress(Failure):  # a damaged record is only deleted
+        if isinstance(stored := record.read(path), MachineRecord):
+            forwarding.close(stored)
+            for name in stored.devices:
+                tun_device.delete(name)
 
 
 def _remove(number: int, path: Path | None) -> str:
@@ -57,9 +80,10 @@ def _remove(number: int, path: Path | None) -> str:
         lock_socket.ask_to_release(number)
         return f"{name}: its process is running, and keeps only what its tunnels need"
     with lock:
-        if path:
-            path.unlink(missing_ok=True)
         routing.install(number, [])
+        if path:
+            _undo_changes(path)
+            path.unlink(missing_ok=True)
         firewall.load({number: None})
     if path:
         return f"{name}: lifted"

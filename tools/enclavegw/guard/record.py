@@ -8,32 +8,35 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Network, ip_address, ip_interface, ip_network
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from enclavegw import Failure
 from enclavegw.guard.interfaces import checked_name
+from enclavegw.guard.subnets import Pair
+from enclavegw.values import IPAddress, IPInterface, IPNetwork
 
 VERSION = 1
 SYSTEM_FOLDER = Path("/var/lib/enclavegw")
 NO_NETWORK = IPv4Network("0.0.0.0/32")
-Pair = tuple[IPv4Network, IPv4Network]  # local, remote
 
 
 class Flow(NamedTuple):
     """Packets between this machine and one port of another, which stay outside the tunnel."""
 
     protocol: str
-    peer: IPv4Address
+    peer: IPAddress
     peer_port: int
     own_port: int = 0  # any
 
 
 @dataclass(frozen=True)
 class GatewayRecord:
+    """The record of a gateway in port mode, or of one of its tenants."""
+
     pairs: frozenset[Pair] = frozenset()
-    local: frozenset[IPv4Network] = frozenset()  # what the graph sends to the inside, even within a remote subnet
+    local: frozenset[IPNetwork] = frozenset()  # what the graph sends to the inside, even within a remote subnet
     inside: IPv4Network = NO_NETWORK
     inside_address: IPv4Address = NO_NETWORK.network_address
     tenant: bool = False  # if so, only traffic on `links` is affected
@@ -67,14 +70,65 @@ class EndpointRecord:
         return bool(self.remote)
 
 
-Record = GatewayRecord | EndpointRecord
-KINDS: dict[str, type[Record]] = {"gateway": GatewayRecord, "endpoint": EndpointRecord}
-NOT_STORED = ("route",)  # it leads nowhere once the process has ended
+@dataclass(frozen=True)
+class KernelRecord:
+    """The record of a gateway in kernel mode, or of one of its tenants."""
+
+    device: str = ""
+    link: str = ""  # a tenant's own interface, which is then all that the guard affects
+    pairs: frozenset[Pair] = frozenset()
+    route_based_pairs: frozenset[Pair] = frozenset()  # these are only kept from other interfaces, and not routed
+    local: frozenset[IPNetwork] = frozenset()  # what is on this side, even within a remote subnet
+    attached: frozenset[IPNetwork] = frozenset()  # the networks that this machine is on
+    ssh_ports: frozenset[int] = frozenset()
+    open_ports: frozenset[int] = frozenset()  # that any address may reach from outside the tunnels
+    logins: frozenset[Flow] = frozenset()
+    bridges: frozenset[str] = frozenset()
+    usable_versions: frozenset[int] = frozenset()  # the IP versions that can be routed into the device now
+    addresses: tuple[tuple[IPAddress, bool], ...] = ()  # ours; True if its interface has the default route
+    link_routes: tuple[tuple[int, str], ...] = ()  # each with its IP version, as `ip route` takes it
+    zone: int = 0  # of the connection tracker
+
+    def __bool__(self) -> bool:
+        return bool(self.pairs or self.route_based_pairs or self.link)
+
+
+@dataclass(frozen=True)
+class MachineRecord:
+    """What a gateway in kernel mode has changed on its machine, so that `release` can undo it."""
+
+    devices: frozenset[str] = frozenset()
+    route_based: frozenset[str] = frozenset()  # those of the devices into which others route
+    device_addresses: frozenset[tuple[str, IPInterface]] = frozenset()
+    forwarding: frozenset[str] = frozenset()  # the interfaces on which it has turned on IPv4's
+    ipv6_forwarding: bool = False
+    bridges: frozenset[str] = frozenset()
+    default_routes: tuple[tuple[int, str], ...] = ()  # outside the tunnels; as `link_routes`
+
+    def __bool__(self) -> bool:
+        return bool(self.devices or self.forwarding or self.ipv6_forwarding)
+
+
+Record = GatewayRecord | EndpointRecord | KernelRecord | MachineRecord
+KINDS: dict[str, type[Record]] = {
+    "gateway": GatewayRecord,
+    "endpoint": EndpointRecord,
+    "kernel": KernelRecord,
+    "machine": MachineRecord,
+}
+
+# These hold only while the process runs.
+NOT_STORED = ("route", "usable_versions", "addresses", "link_routes", "zone", "default_routes")
 
 
 @lru_cache(maxsize=256)
-def _network(text: str) -> IPv4Network:
-    return IPv4Network(text)
+def _network(text: str) -> IPNetwork:
+    return ip_network(text)
+
+
+def _device_address(text: str) -> tuple[str, IPInterface]:
+    name, address = text.split()
+    return checked_name(name), ip_interface(address)
 
 
 def _pair(text: str) -> Pair:
@@ -92,19 +146,23 @@ def _flow(text: str) -> Flow:
     protocol, peer, peer_port, own_port = text.split()
     if protocol not in ("tcp", "udp"):
         raise ValueError(text)
-    return Flow(protocol, IPv4Address(peer), _port(peer_port), _port(own_port))
+    return Flow(protocol, ip_address(peer), _port(peer_port), _port(own_port))
 
 
 # Whatever reaches nft or ip from a file has been through one of these.
 PARSERS: dict[str, Callable[[Any], object]] = {
-    "pairs": _pair,
+    **dict.fromkeys(("pairs", "route_based_pairs"), _pair),
+    **dict.fromkeys(("device", "link"), lambda text: text and checked_name(text)),
+    "device_addresses": _device_address,
     **dict.fromkeys(("outside_addresses", "inside_address"), IPv4Address),
-    "tenant": {"True": True, "False": False}.__getitem__,
+    **dict.fromkeys(("tenant", "ipv6_forwarding"), {"True": True, "False": False}.__getitem__),
     "admission": str,
     **dict.fromkeys(("servers", "logins"), _flow),
-    **dict.fromkeys(("local", "remote", "inside"), _network),
-    **dict.fromkeys(("links", "carriers", "outside_links", "bridges"), checked_name),
-    **dict.fromkeys(("ports", "ssh_ports", "provisioning_ports"), _port),
+    **dict.fromkeys(("local", "remote", "inside", "attached"), _network),
+    **dict.fromkeys(
+        ("links", "carriers", "outside_links", "bridges", "devices", "route_based", "forwarding"), checked_name
+    ),
+    **dict.fromkeys(("ports", "ssh_ports", "provisioning_ports", "open_ports"), _port),
 }
 
 

@@ -4,15 +4,14 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from enclavegw import Failure, __version__, devices
 from enclavegw.devices import Side
 from enclavegw.installation import Installation
+from enclavegw.operating.finding import Finding, error, ok, warning
 from enclavegw.processes import program
 
 DPDK_DRIVERS, UIO_DRIVERS = ("vfio-pci", "mlx4_core", "mlx5_core"), ("igb_uio", "uio_pci_generic")
@@ -21,20 +20,8 @@ NEEDS_SYS_ADMIN = "which needs physical addresses, and so CAP_SYS_ADMIN, which t
 BARE_VF = "is a Hyper-V virtual function, which gets only some of the frames and can be taken away"
 USE_KERNEL = "leave the NIC to the kernel's driver, and name its interface"
 USE_NETVSC = "name the hv_netvsc interface, as eth1 or as net_vdev_netvsc0,iface=eth1"
-RECEIVE_OFFLOADS = {"generic-receive-offload": "gro", "large-receive-offload": "lro"}
 MIN_HUGE_PAGE_BYTES = 512 << 20
 CAP_NET_ADMIN, CAP_NET_RAW = 12, 13
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: str  # ok, warning or error
-    subject: str
-    text: str
-    cure: str = ""
-
-
-_ok, _warning, _error = partial(Finding, "ok"), partial(Finding, "warning"), partial(Finding, "error")
 
 
 def _output(name: str, *arguments: str | Path) -> str | None:
@@ -57,12 +44,13 @@ class Doctor:
     ) -> None:
         self._installation, self._sides, self._root = installation, sides, root
 
-    def examine(self) -> Iterator[Finding]:
+    def examine(self, of_kernel_mode: Sequence[Finding] = ()) -> Iterator[Finding]:
         yield from self._cpu()
         yield self._sgx()
         yield self._huge_pages()
-        if not self._sides:
-            yield _warning("interfaces", "not checked", "name the site file: enclavegw doctor site.toml")
+        yield from of_kernel_mode
+        if not self._sides and not of_kernel_mode:
+            yield warning("interfaces", "not checked", "name the site file: enclavegw doctor site.toml")
         for name, side in self._sides.items():
             yield from self._device(name, side)
         yield self._privileges()
@@ -78,11 +66,11 @@ class Doctor:
         flags, model = self._field("proc/cpuinfo", "flags").split(), self._field("proc/cpuinfo", "model name")
         cure = "use a newer x86-64 CPU; in a VM, pass the host's CPU through"
         if missing := [flag for flag in ("aes", "pclmulqdq", "sse4_2") if flag not in flags]:
-            yield _error("CPU", f"it lacks {', '.join(missing)}", cure)
+            yield error("CPU", f"it lacks {', '.join(missing)}", cure)
         elif "avx2" not in flags:
-            yield _warning("CPU", "it lacks avx2, so ciphers are slower", cure)
+            yield warning("CPU", "it lacks avx2, so ciphers are slower", cure)
         else:
-            yield _ok("CPU", f"{model}, with AES-NI and AVX2")
+            yield ok("CPU", f"{model}, with AES-NI and AVX2")
 
     def _sgx(self) -> Finding:
         flags, device = self._field("proc/cpuinfo", "flags").split(), self._root / "dev/sgx_enclave"
@@ -93,18 +81,18 @@ class Doctor:
                 if "sgx_lc" in flags
                 else "turn on SGX and flexible launch control in the firmware, or choose a machine type with SGX"
             )
-            return _warning("SGX", f"there is no /dev/sgx_enclave, {unprotected}", cure)
+            return warning("SGX", f"there is no /dev/sgx_enclave, {unprotected}", cure)
         if not os.access(device, os.R_OK | os.W_OK):
-            return _error("SGX", "you may not open /dev/sgx_enclave", "join the group sgx")
+            return error("SGX", "you may not open /dev/sgx_enclave", "join the group sgx")
         if self._installation and not (self._installation.images / "esp.sgx.signed.so").exists():
             cure = "install the SGX SDK and SGX SSL and build again; or run unprotected, with --backend soft"
-            return _error("SGX", "this build has no hardware enclaves", cure)
+            return error("SGX", "this build has no hardware enclaves", cure)
         if "libsgx_urts" not in (libraries := _output("ldconfig", "-p") or ""):
-            return _error("SGX", "Intel's run-time library is missing", "install libsgx-urts")
+            return error("SGX", "Intel's run-time library is missing", "install libsgx-urts")
         if "libsgx_dcap_ql" not in libraries:
             cure = "install libsgx-dcap-ql and libsgx-dcap-default-qpl"
-            return _warning("SGX", "no quote can be made, so no tenant can attest", cure)
-        return _ok("SGX", "the device and Intel's libraries are there")
+            return warning("SGX", "no quote can be made, so no tenant can attest", cure)
+        return ok("SGX", "the device and Intel's libraries are there")
 
     def _huge_pages(self) -> Finding:
         count, each = (
@@ -113,11 +101,11 @@ class Doctor:
         )
         free = f"{count * each >> 10} MB free"
         if not any(devices.needs_huge_pages(side.interface) for side in self._sides.values()):
-            return _ok("huge pages", f"{free}; only a PCI device needs them")
+            return ok("huge pages", f"{free}; only a PCI device needs them")
         if count * each << 10 >= MIN_HUGE_PAGE_BYTES:
-            return _ok("huge pages", free)
+            return ok("huge pages", free)
         cure = f"sysctl vm.nr_hugepages={max(2 * MIN_HUGE_PAGE_BYTES // ((each or 2048) << 10), 1)}"
-        return _error("huge pages", f"{free}, and a PCI device needs {MIN_HUGE_PAGE_BYTES >> 20}", cure)
+        return error("huge pages", f"{free}, and a PCI device needs {MIN_HUGE_PAGE_BYTES >> 20}", cure)
 
     def _device(self, name: str, side: Side) -> Iterator[Finding]:
         if devices.is_kernel_interface(side):
@@ -127,34 +115,34 @@ class Doctor:
         elif addresses := devices.pci_addresses(side.interface):
             yield from (self._binding(name, address, devices.is_pci(side)) for address in addresses)
         else:
-            yield _ok(name, f"{side.interface} is a virtual device, which DPDK makes")
+            yield ok(name, f"{side.interface} is a virtual device, which DPDK makes")
 
     def _binding(self, name: str, address: str, alone: bool) -> Finding:
         device = self._root / "sys/bus/pci/devices" / address
         if not device.exists():
-            return _error(name, f"there is no PCI device {address}", "`lspci -D` lists them")
+            return error(name, f"there is no PCI device {address}", "`lspci -D` lists them")
         if alone and any(_driver_of(above) == "hv_pci" for above in device.resolve().parents):
-            return _error(name, f"{address} {BARE_VF}", USE_NETVSC)
+            return error(name, f"{address} {BARE_VF}", USE_NETVSC)
         driver, bind = _driver_of(device), f"modprobe vfio-pci && dpdk-devbind.py --bind=vfio-pci {address}"
         if driver in UIO_DRIVERS:
             text = f"{address} is bound to {driver}, {NEEDS_SYS_ADMIN}"
-            return _error(name, text, f"{bind}; with no IOMMU, {USE_KERNEL}")
+            return error(name, text, f"{bind}; with no IOMMU, {USE_KERNEL}")
         if driver not in DPDK_DRIVERS:
-            return _error(name, f"{address} is bound to {driver}", bind)
+            return error(name, f"{address} is bound to {driver}", bind)
         problem = self._vfio_problem(name, device) if driver == "vfio-pci" else None
-        return problem or _ok(name, f"{address} is bound to {driver}")
+        return problem or ok(name, f"{address} is bound to {driver}")
 
     def _vfio_problem(self, name: str, device: Path) -> Finding | None:
         cure = f"boot with intel_iommu=on iommu=pt; or {USE_KERNEL}"
         if not (device / "iommu_group").exists():
-            return _error(name, f"{device.name} has no IOMMU", cure)
+            return error(name, f"{device.name} has no IOMMU", cure)
         unsafe = self._root / "sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
         if unsafe.exists() and unsafe.read_text().strip() == "Y":
-            return _error(name, f"vfio is in its no-IOMMU mode, {NEEDS_SYS_ADMIN}", cure)
+            return error(name, f"vfio is in its no-IOMMU mode, {NEEDS_SYS_ADMIN}", cure)
         group = (device / "iommu_group").resolve().name
         if not self._service_can_open(self._root / "dev/vfio" / group):
             rule = f'SUBSYSTEM=="vfio", KERNEL=="{group}", GROUP="{SERVICE_USER}", MODE="0660"'
-            return _error(name, f"the service cannot open /dev/vfio/{group}", f"add the udev rule {rule}")
+            return error(name, f"the service cannot open /dev/vfio/{group}", f"add the udev rule {rule}")
         return None
 
     def _service_can_open(self, node: Path) -> bool:
@@ -169,72 +157,63 @@ class Doctor:
     def _netvsc(self, name: str, uuid: str) -> Finding:
         device = self._root / "sys/bus/vmbus/devices" / uuid
         if not device.exists():
-            return _error(name, f"there is no VMBus device {uuid}", "/sys/bus/vmbus/devices lists them")
-        return _error(name, f"DPDK opens {uuid} through uio_hv_generic, {NEEDS_SYS_ADMIN}", USE_NETVSC)
+            return error(name, f"there is no VMBus device {uuid}", "/sys/bus/vmbus/devices lists them")
+        return error(name, f"DPDK opens {uuid} through uio_hv_generic, {NEEDS_SYS_ADMIN}", USE_NETVSC)
 
     def _interface(self, name: str, side: Side) -> Iterator[Finding]:
         interface, found = side.interface, []
         if not devices.kernel_index(side):
-            yield _error(name, f"there is no {interface}", f"correct {name}.interface; `ip link` lists them")
+            yield error(name, f"there is no {interface}", f"correct {name}.interface; `ip link` lists them")
             return
         if not devices.kernel_flags(side) & devices.IFF_UP:
-            found.append(_error(name, f"{interface} is down", f"ip link set {interface} up"))
+            found.append(error(name, f"{interface} is down", f"ip link set {interface} up"))
         elif not devices.kernel_flags(side) & devices.IFF_RUNNING:
-            found.append(_warning(name, f"{interface} has no link", "check its cable, or its other end"))
+            found.append(warning(name, f"{interface} has no link", "check its cable, or its other end"))
         if devices.mtu(side) > (limit := devices.kernel_mtu(side) or 0):
             found.append(
-                _error(name, f"{interface}'s MTU is only {limit}", f"ip link set {interface} mtu {side.mtu}")
+                error(name, f"{interface}'s MTU is only {limit}", f"ip link set {interface} mtu {side.mtu}")
             )
         if _driver_of(self._root / "sys/class/net" / interface / "master/device") == "hv_netvsc":
-            found.append(_error(name, f"{interface} {BARE_VF}", USE_NETVSC))
+            found.append(error(name, f"{interface} {BARE_VF}", USE_NETVSC))
         if devices.kernel_has_address(side.address.ip):
-            cure = f"give the gateway an address of its own, or `ip address delete {side.address} dev {interface}`"
-            found.append(_error(name, f"the kernel has {side.address.ip} too", cure))
-        features = _output("ethtool", "--show-offload", interface)
-        if features is None:
-            found.append(_warning(name, "its offloads are not known", "install ethtool"))
-        elif merging := [short for long, short in RECEIVE_OFFLOADS.items() if f"{long}: on" in features]:
-            cure = f"ethtool -K {interface} {' '.join(f'{one} off' for one in merging)}"
-            found.append(_error(name, f"{interface} merges packets, which the router then drops", cure))
-        if "driver: veth" in (_output("ethtool", "--driver", interface) or ""):
-            text = f"{interface} is a veth, so TCP works only if its other end finishes checksums"
-            found.append(_warning(name, text, "at that end, ethtool -K PEER tx off"))
-        yield from found or [_ok(name, f"{interface} is up, and merges no packets")]
+            cure = "give the gateway an address of its own; or, for kernel mode, remove [outside] and [inside]"
+            found.append(error(name, f"the kernel has {side.address.ip} too", cure))
+        yield from found or [ok(name, f"{interface} is up")]
 
     def _privileges(self) -> Finding:
         held = int(self._field("proc/self/status", "CapEff") or "0", 16)
         if all(held >> bit & 1 for bit in (CAP_NET_ADMIN, CAP_NET_RAW)):
-            return _ok("privileges", "CAP_NET_RAW and CAP_NET_ADMIN")
-        return _warning("privileges", "this user cannot open interfaces", "run `up` as root, or as the service")
+            return ok("privileges", "CAP_NET_RAW and CAP_NET_ADMIN")
+        return warning("privileges", "this user cannot open interfaces", "run `up` as root, or as the service")
 
     def _nftables(self) -> Finding:
         if version := _output("nft", "--version"):
-            return _ok("nftables", version.strip())
-        return _error("nftables", "missing, and the guard needs it", "install the package nftables")
+            return ok("nftables", version.strip())
+        return error("nftables", "missing, and the guard needs it", "install the package nftables")
 
     def _versions(self) -> Iterator[Finding]:
         python = f"Python {platform.python_version()}, cryptography {metadata.version('cryptography')}"
-        yield _ok("versions", f"enclavegw {__version__}, Linux {platform.release()}, {python}")
+        yield ok("versions", f"enclavegw {__version__}, Linux {platform.release()}, {python}")
         try:
-            yield _ok("dcap-qvl", metadata.version("dcap-qvl"))
+            yield ok("dcap-qvl", metadata.version("dcap-qvl"))
         except metadata.PackageNotFoundError:
             cure = "on a tenant's machine, install enclavegw with pip"
-            yield _warning("dcap-qvl", "missing, so quotes cannot be verified here", cure)
+            yield warning("dcap-qvl", "missing, so quotes cannot be verified here", cure)
         if self._installation is None:
             cure = "install the Debian package, or run make"
-            yield _error("gateway", "only the tenant's commands are installed", cure)
+            yield error("gateway", "only the tenant's commands are installed", cure)
             return
         driver = self._installation.driver()
         package = driver.package_folder / ("enclavegw.uo" if driver.name == "fastclick" else "enclavegw.mo")
         linked = _output("ldd", package, self._installation.agent) or ""
         if missing := sorted(set(re.findall(r"(\S+) => not found", linked))):
             cure = "build again on this machine, or install them"
-            yield _error("libraries", f"{', '.join(missing)} not found", cure)
+            yield error("libraries", f"{', '.join(missing)} not found", cure)
         else:
             names = sorted(set(re.findall(r"(lib(?:rte_eal|IPSec_MB|crypto)\.so\S*) =>", linked)))
-            yield _ok("libraries", ", ".join(names))
+            yield ok("libraries", ", ".join(names))
         if driver.name == "fastclick":
-            yield _ok("driver", f"FastClick, {driver.program}")
+            yield ok("driver", f"FastClick, {driver.program}")
         else:
             cure = "for more, install FastClick and build again"
-            yield _warning("driver", "miniclick: one thread, few elements", cure)
+            yield warning("driver", "miniclick: one thread, few elements", cure)

@@ -16,7 +16,7 @@ FUNCTIONS = tuple(element for element, _ in rules.KINDS.values())
 WITH_DROP_REASONS = (
     *FUNCTIONS,
     *("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "EnclaveClient"),
-    *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter", "KernelUDP", "ARPResolver"),
+    *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter", "KernelUDP", "ARPResolver", "IPsecSockets", "TUNDevice"),
 )
 NO_TRAFFIC = {"packets": 0, "bytes": 0, "drops": 0}
 UNKNOWN: dict[str, Any] = {
@@ -98,7 +98,7 @@ class _RouterStatus:
                 row["title"], row["version"] = state["title"], state["version"]
                 row["enclave"], packets = kind_of(_protection(router, name)), router.read_json(f"{name}.count")
             self.functions.append({**row, "packets": packets})
-        for name in graph.of_class("FromDPDKPort"):
+        for name in graph.of_class("FromDPDKPort", "TUNDevice"):
             with suppress(HandlerError):
                 self.ports_down += [] if router.read_json(f"{name}.link") else [name]
         for name in graph.of_class(*WITH_DROP_REASONS):

@@ -10,6 +10,7 @@ from enclavegw import Code, Failure, one_line, say, warn
 from enclavegw.provisioning.sealed import SealedFile, SealedState
 from enclavegw.site.model import Tenant
 from enclavegw.tenant.channel import owner_in
+from enclavegw.tenant.settings import inside_address
 from enclavegw.transaction import Transaction
 from enclavegw.wire.channel import MessageType, Receipt
 from enclavegw.wire.codec import Reader, encode
@@ -27,7 +28,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
     ) -> None:
         self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
         self.record = ""  # the tenant's signed record of the provisioning that is in force
-        self._gateway, self._inside = str(tenant.outside.address.ip), str(tenant.inside.address.ip)
+        self._gateway, self._inside = tenant.gateway_name, inside_address(tenant.network)
         self._file = file
         self._receive_lock, self._lock = threading.Lock(), threading.Lock()
         self._awaiting_tenant = False

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection
 from functools import partial
+from ipaddress import IPv4Interface
 from pathlib import Path
 
 from enclavegw import values
-from enclavegw.devices import Side
 from enclavegw.site import credentials, functions, schema
 from enclavegw.site.model import Application, Clients
+from enclavegw.site.network import Network, called_address
 from enclavegw.site.table import Table
 from enclavegw.wire import limits
 
@@ -46,14 +47,19 @@ def _read_tokens(table: Table) -> dict[str, bytes] | None:
     return table.load("token_file", partial(_tokens, table.path.parent)) if "token_file" in table else None
 
 
-def _application(name: str, table: Table, inside: Side, known: Collection[str], tokens: bool) -> Application:
+def _application(
+    name: str, table: Table, inside: IPv4Interface | None, known: Collection[str], tokens: bool
+) -> Application:
     if "program" not in table and "measurements" not in table:
         table.fail(None, 'expected a program, such as "httpd", or "tun" for unmodified ones; or measurements')
+    has_link = inside is not None and inside.network.num_addresses > 1
+    if not has_link and "reaches" not in table:
+        table.fail("reaches", "it is needed, since the tenant's inside has no address with a prefix length")
     one = table.build(
         Application,
         name=name,
         programs=table["program"],
-        reaches=table.get("reaches", (values.Subnet(inside.address.network),)),
+        reaches=table.get("reaches", inside and (values.Subnet(inside.network),)),
         tokens=_read_tokens(table) if tokens else {},
         lease=round(table["lease"]),
         chain=functions.read_chain(table, "relay", known),
@@ -62,8 +68,8 @@ def _application(name: str, table: Table, inside: Side, known: Collection[str], 
         table.fail("admit_anyone", "expected this or token_file, and not both")
     if len(one.measurements) > MAX_APPLICATION_MEASUREMENTS:
         table.fail("measurements", f"expected at most {MAX_APPLICATION_MEASUREMENTS}")
-    if one.subnet.overlaps(inside.address.network):
-        table.fail("subnet", f"it overlaps the inside's {inside.address.network}; expected one of its own")
+    if inside and one.subnet.overlaps(inside.network):
+        table.fail("subnet", f"it overlaps the inside's {inside.network}; expected one of its own")
     return one
 
 
@@ -79,19 +85,21 @@ def _compare(table: Table, one: Application, other: Application) -> None:
             table.fail("token_file", f"application {other.name} has the same program and one of these tokens")
 
 
-def read_clients(root: Table, outside: Side, inside: Side, tokens: bool = True) -> Clients:
+def read_clients(root: Table, network: Network, tokens: bool = True) -> Clients:
     """Reads no function's rules. Without `tokens`, it reads no token file either, and each application gets no
     tokens."""
     known = functions.read_stages(root)
     found: list[Application] = []
     for name, table in root.named(schema.APPLICATION):
-        one = _application(name, table, inside, known, tokens)
-        if outside.address.ip in one.subnet:
+        one = _application(name, table, network.inside_address, known, tokens)
+        if any(address in one.subnet for address in network.listen):
             table.fail("subnet", "it has the gateway's outside address")
         for other in found:
             _compare(table, one, other)
         found.append(one)
 
     table = root.table("clients", required=False).declared(schema.CLIENTS)
-    gateway = table.get("gateway", outside.address.ip)
+    gateway = table.get("gateway", called_address(network, version=4))
+    if found and gateway is None:
+        table.fail("gateway", "it is needed, since clients need IPv4 and the tenant has no such outside address")
     return table.build(Clients, applications=tuple(found), gateway=gateway, folder=root.path.parent / "published")

@@ -6,7 +6,8 @@ from enclavegw import devices, one_line
 from enclavegw.devices import Side
 from enclavegw.site import identities, schema
 from enclavegw.site.declaration import Section
-from enclavegw.site.model import Host, Site, Tunnel
+from enclavegw.site.model import Host, Site, Tenant, Tunnel
+from enclavegw.site.network import Kernel, Network
 
 Tables = dict[str, dict[str, str]]
 
@@ -28,6 +29,34 @@ def _side(side: Side) -> dict[str, str]:
     return _table(schema.TENANT_INSIDE, side, mtu=devices.mtu(side))
 
 
+def _network_tables(network: Network) -> Tables:
+    if isinstance(network, Kernel):
+        return {"kernel": _table(schema.KERNEL, network, listen=network.listen or "all")}
+    public = {"public_address": str(network.public_address)} if network.public_address else {}
+    return {"outside": _side(network.outside) | public, "inside": _side(network.inside)}
+
+
+def _tenant(tenant: Tenant) -> dict[str, str]:
+    network, device = tenant.network, None
+    if isinstance(network, Kernel):
+        given = {
+            "interface": network.inside_interface,
+            "address": network.inside_address,
+            "gateway": network.inside_gateways,
+        }
+        inside, device = _table(schema.KERNEL_INSIDE, None, **given), network.device
+    else:
+        inside = _side(network.inside)
+    return _table(
+        schema.TENANT,
+        tenant,
+        outside_address=network.listen or "all",
+        public_address=network.public_address,
+        device=device,
+        inside={f"inside.{key}": value for key, value in inside.items()},
+    )
+
+
 def _tunnel(tunnel: Tunnel) -> dict[str, str]:
     own = tunnel.credentials
     subjects = [
@@ -43,6 +72,7 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
         ca_file={"remote_auth": f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key"},
         ike=tunnel.ike.spelling,
         esp=tunnel.esp.spelling,
+        encap={"never": "false", "ipv4": "over IPv4", "always": "true"}[tunnel.encap],
     )
 
 
@@ -70,15 +100,11 @@ def _site_tables(site: Site) -> Tables:
 
 def tables_of(plan: Site | Host) -> Tables:
     host = plan.host if isinstance(plan, Site) else plan
-    tables = {"outside": _side(host.outside), "inside": _side(host.inside)}
+    tables = _network_tables(host.network)
     tables["router"] = _table(schema.ROUTER, host, graph=host.graph or "generated", metrics=host.metrics or "off")
     if host.provisioning:
         tables["provisioning"] = _table(schema.PROVISIONING, host.provisioning)
-    for tenant in host.tenants:
-        inside = {f"inside.{key}": value for key, value in _side(tenant.inside).items()}
-        tables[f"tenant.{tenant.name}"] = _table(
-            schema.TENANT, tenant, outside_address=tenant.outside.address.ip, inside=inside
-        )
+    tables |= {f"tenant.{tenant.name}": _tenant(tenant) for tenant in host.tenants}
     return tables | (_site_tables(plan) if isinstance(plan, Site) else {})
 
 

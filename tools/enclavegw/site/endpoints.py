@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from ipaddress import IPv4Network
 
 from enclavegw import values
-from enclavegw.devices import Side
 from enclavegw.site import credentials, schema
 from enclavegw.site.model import Endpoint, Listening, Tunnel
+from enclavegw.site.network import Network
 from enclavegw.site.table import Table
 from enclavegw.wire import limits
 from enclavegw.wire.algorithms import ALGORITHMS
@@ -14,7 +14,7 @@ from enclavegw.wire.algorithms import ALGORITHMS
 MAX_TUNNELS_PER_ENDPOINT = 64
 
 
-def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[str, Endpoint]:
+def read_endpoints(root: Table, network: Network, only: str | None = None) -> dict[str, Endpoint]:
     """With `only`, just that endpoint's token is read, since a VM has no other."""
     endpoints: dict[str, Endpoint] = {}
     for name, table in root.named(schema.ENDPOINT):
@@ -22,10 +22,16 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
         for other in endpoints.values():
             if other.address == address:
                 table.fail("address", f"endpoint {other.name} has it too")
-        if address == inside.address.ip:
+        if (inside := network.inside_address) is None:
+            table.fail(
+                None,
+                'it needs the gateway\'s address on its network, as inside = { address = "10.1.0.1" } under '
+                "[tenant.NAME]",
+            )
+        if address == inside.ip:
             table.fail("address", "expected the VM's address, not the gateway's")
-        if address not in inside.address.network and inside.gateway is None:
-            table.fail("address", f"it is not on {inside.address.network}, so the inside needs a gateway")
+        if not network.reaches_inside(IPv4Network(address)):
+            table.fail("address", f"it is not on {inside.network}, so the inside needs a gateway")
         token = b""
         if only in (None, name) and "token_file" in table:
             token = table.load("token_file", lambda file: credentials.read_shared_key(root.path.parent / file))
@@ -44,7 +50,7 @@ def read_endpoints(root: Table, inside: Side, only: str | None = None) -> dict[s
 def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[str, ...]]:
     """Returns a tunnel's action and endpoints. The default endpoints are all that lie in its local subnets."""
     action = table["action"]
-    subnets = table["local_subnets"] if endpoints else ()
+    subnets = table["local_subnets"] if endpoints and "device" not in table else ()
     within = [name for name, one in endpoints.items() if any(one.address in subnet.network for subnet in subnets)]
     if action == "terminate":
         if "endpoints" in table:
@@ -54,6 +60,11 @@ def read_path(table: Table, endpoints: dict[str, Endpoint]) -> tuple[str, tuple[
         if within and "action" not in table:
             table.fail(None, f'endpoint {within[0]} is in local_subnets, so expected an action, such as "relay"')
         return action, ()
+    if "device" in table:
+        table.fail("action", f"expected terminate, since {action} leaves no plaintext for a device")
+    for key in ("local_subnets", "remote_subnets"):
+        if any(subnet.network.version != 4 for subnet in table[key]):
+            table.fail(key, f"expected IPv4 with {action}, since endpoints have no IPv6")
     names = values.respelled(table.get("endpoints", within), endpoints)
     if not names:
         table.fail("action", f"{action} needs an [endpoint.NAME] whose address is in local_subnets")
@@ -106,5 +117,5 @@ def routes_of(root: Table, endpoints: dict[str, Endpoint], name: str) -> list[IP
     routes = []
     for _, table in root.named(schema.TUNNEL, strict=False):
         if "backup_for" not in table and name in read_path(table, endpoints)[1]:
-            routes += [subnet.network for subnet in table["remote_subnets"]]
+            routes += sorted(values.ipv4_networks(subnet.network for subnet in table["remote_subnets"]))
     return routes

@@ -1,17 +1,20 @@
 """What a site file says, once it has been checked."""
 
 import hmac
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
+from typing import NamedTuple
 
 from cryptography import x509
 
-from enclavegw.devices import Side
 from enclavegw.site.credentials import PrivateKey
 from enclavegw.site.identities import Identity
+from enclavegw.site.network import Network, OnNetwork
 from enclavegw.site.proposals import Proposals
-from enclavegw.values import Port, Subnet
+from enclavegw.values import IPAddress, IPInterface, IPNetwork, Port, Subnet
 
 
 @dataclass(frozen=True)
@@ -23,24 +26,22 @@ class Listening:
 
 
 @dataclass(frozen=True)
-class Tenant:
+class Tenant(OnNetwork):
     """What the operator knows about a tenant."""
 
     name: str
     public_key: bytes
-    outside: Side  # with the tenant's own address
-    inside: Side
+    network: Network  # with the tenant's own addresses
     max_tunnels: int
     max_functions: int
     max_clients: int = 0
 
 
 @dataclass(frozen=True)
-class Host:
+class Host(OnNetwork):
     """The operator's half of a site file. Without a provisioning port, the operator is also the only tenant."""
 
-    outside: Side
-    inside: Side
+    network: Network
     provisioning: Listening | None
     tenants: tuple[Tenant, ...]
     graph: Path | None = None  # the operator's own
@@ -108,7 +109,7 @@ class Application:
 class Clients:
     applications: tuple[Application, ...]
     admission: Port | None
-    gateway: IPv4Address  # to which clients connect
+    gateway: IPv4Address | None  # to which clients connect; there is one if there are applications
     revoked: tuple[bytes, ...]
     folder: Path  # holds the published configurations
 
@@ -124,10 +125,28 @@ class Credentials:
     authorities: tuple[x509.Certificate, ...]
 
 
+class TunnelSubnets(NamedTuple):
+    """What the host's kernel must know of a tunnel."""
+
+    local: frozenset[IPNetwork]
+    remote: frozenset[IPNetwork]
+    device: str = ""  # of a route-based tunnel
+    device_address: tuple[IPInterface, ...] = ()
+
+    @classmethod
+    def of(cls, local: Iterable[Subnet], remote: Iterable[Subnet]) -> "TunnelSubnets":
+        return cls(frozenset(one.network for one in local), frozenset(one.network for one in remote))
+
+
+def interface_id(device: str) -> int:
+    """Returns the number by which the policy and the graph know a route-based tunnel's device."""
+    return zlib.crc32(device.encode()) or 1
+
+
 @dataclass(frozen=True)
 class Tunnel:
     name: str
-    peer: IPv4Address | None  # none for any
+    peer: IPAddress | None  # none for any
     local_subnets: tuple[Subnet, ...]
     remote_subnets: tuple[Subnet, ...]
     local_id: Identity
@@ -151,16 +170,24 @@ class Tunnel:
     peer_name: str = ""  # if `peer` is a host name's address
     peer_error: str = ""  # why the host name has no usable address
     id_follows_peer: bool = False  # `remote_id` is that address
+    encap: str = "never"  # when ESP goes in UDP although there is no NAT: never, ipv4 or always
+    device: str = ""  # if it is route-based
+    device_address: tuple[IPInterface, ...] = ()
+    any_subnets: bool = False  # its subnets are everything by default, and the peer may take any part
+
+    @property
+    def subnets(self) -> TunnelSubnets:
+        some = TunnelSubnets.of(self.local_subnets, self.remote_subnets)
+        return some._replace(device=self.device, device_address=self.device_address)
 
 
 @dataclass(frozen=True)
-class Site:
+class Site(OnNetwork):
     """One tenant's gateway, with its tunnels and their credentials."""
 
     host: Host
     tenant: Tenant | None
-    outside: Side
-    inside: Side
+    network: Network  # the tenant's, or else the host's
     tunnels: tuple[Tunnel, ...]
     endpoints: tuple[Endpoint, ...]
     functions: tuple[Function, ...]  # those that are in a tunnel's chain

@@ -2,11 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from ipaddress import IPv4Network
 from itertools import accumulate, product
 
 from enclavegw.site.model import Tunnel
-from enclavegw.values import Subnet
+from enclavegw.values import IPNetwork, Subnet
 
 
 def _kind_of_ports(subnet: Subnet) -> int:
@@ -16,6 +15,12 @@ def _kind_of_ports(subnet: Subnet) -> int:
 
 def _share_ports(one: Subnet, other: Subnet) -> bool:
     return one.first_port <= other.last_port and other.first_port <= one.last_port
+
+
+def compatible(local: Subnet, remote: Subnet) -> bool:
+    """Whether one packet could match both."""
+    protocols = {local.protocol, remote.protocol} - {0}
+    return local.network.version == remote.network.version and len(protocols) < 2
 
 
 class EqualPairs:
@@ -31,7 +36,7 @@ class EqualPairs:
         subnet."""
         added = []
         for local, remote in product(local_subnets, remote_subnets):
-            if local.protocol and remote.protocol and local.protocol != remote.protocol:
+            if not compatible(local, remote):
                 continue
             sides = [
                 (one.network, kind, one.first_port if kind == 2 else 0)
@@ -66,19 +71,18 @@ class _Ranges:
         return next((other for its_end, other in reaching if other != tunnel and its_end >= start), None)
 
 
-def _span(network: IPv4Network) -> tuple[int, int]:
+def _span(network: IPNetwork) -> tuple[int, int]:
     return int(network.network_address), int(network.broadcast_address)
 
 
-def overlapping(tunnels: Sequence[Tunnel]) -> Iterator[tuple[Tunnel, Tunnel, IPv4Network]]:
+def overlapping(tunnels: Sequence[Tunnel]) -> Iterator[tuple[Tunnel, Tunnel, IPNetwork]]:
     """Yields a tunnel, another that overlaps it on both sides, and the first one's remote subnet. A subnet with a
     protocol is taken as a deliberate exception, and is ignored."""
-    entries: dict[IPv4Network, list[tuple[int, int, int]]] = {}
+    entries: dict[IPNetwork, list[tuple[int, int, int]]] = {}
     for number, tunnel in enumerate(tunnels):
-        local = [(*_span(one.network), number) for one in tunnel.local_subnets if not one.protocol]
-        for remote in tunnel.remote_subnets:
-            if not remote.protocol:
-                entries.setdefault(remote.network, []).extend(local)
+        for own, remote in product(tunnel.local_subnets, tunnel.remote_subnets):
+            if not own.protocol and not remote.protocol and compatible(own, remote):
+                entries.setdefault(remote.network, []).append((*_span(own.network), number))
     ranges = {remote: _Ranges(local) for remote, local in entries.items()}
     lengths = sorted({remote.prefixlen for remote in ranges})
     for network, local in entries.items():

@@ -7,12 +7,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from ipaddress import IPv4Address
+from typing import Any
 
 from enclavegw import values
-from enclavegw.devices import Side
+from enclavegw.own_addresses import route_to
 from enclavegw.site import identities
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Site, Tunnel
+from enclavegw.site.network import Kernel, Network
+from enclavegw.values import IPAddress
 
 SHORT_TIMEOUT, LONG_TIMEOUT = 3.0, 30.0  # seconds to wait for each answer; the short one if there will be retries
 RETRY_SECONDS = 5.0  # between look-ups of a name whose tunnel is down
@@ -20,11 +23,25 @@ MAX_THREADS = 32
 NO_ADDRESS = IPv4Address("0.0.0.0")  # no peer can call from it
 
 
+def _choose(answers: Iterable[Any], earlier: tuple[IPAddress, ...]) -> tuple[IPAddress, ...]:
+    """Returns an address of each IP version, with IPv4 first: the earlier one, or else the lowest."""
+    found, cause = set(), ValueError()
+    for answer in answers:
+        try:
+            found.add(values.any_address(answer[4][0]))
+        except ValueError as error:
+            cause = error
+    if not found:
+        raise cause
+    best = {one.version: one for one in sorted(found, key=lambda one: (one in earlier, -int(one)))}
+    return tuple(best[version] for version in sorted(best))
+
+
 class _Resolver:
     """The C library's look-up cannot be given a time limit, so it runs on threads that nothing waits for."""
 
     def __init__(self) -> None:
-        self.addresses: dict[str, IPv4Address] = {}  # the last that each name had
+        self.addresses: dict[str, tuple[IPAddress, ...]] = {}  # each name's last, for each IP version
         self._errors: dict[str, str] = {}
         self.next_round = 0.0
         self._address_changed = False
@@ -47,7 +64,7 @@ class _Resolver:
                 pass
 
     def error_of(self, name: str) -> str:
-        return f"{name} has no IPv4 address ({self._errors.get(name, 'the name server has not answered')})"
+        return f"{name} has no address ({self._errors.get(name, 'the name server has not answered')})"
 
     def take_change(self) -> bool:
         """Says whether any name has got a new address since the last call."""
@@ -57,9 +74,9 @@ class _Resolver:
     def _work(self) -> None:
         while name := self._names.get():
             try:
-                found = {values.address(one[4][0]) for one in socket.getaddrinfo(name, None, socket.AF_INET)}
-                if self.addresses.get(name) not in found:
-                    self.addresses[name], self._address_changed = min(found), True
+                earlier = self.addresses.get(name, ())
+                if (chosen := _choose(socket.getaddrinfo(name, None), earlier)) != earlier:
+                    self.addresses[name], self._address_changed = chosen, True
             except (OSError, ValueError) as error:
                 self._errors[name] = str(getattr(error, "strerror", None) or error)
             with self._changed:
@@ -70,15 +87,15 @@ class _Resolver:
 _resolver = _Resolver()
 
 
-def address_of(host: IPv4Address | str) -> IPv4Address:
+def address_of(host: IPAddress | str) -> IPAddress:
     """Raises ValueError if the name has no address."""
-    if isinstance(host, IPv4Address):
+    if not isinstance(host, str):
         return host
     _resolver.request([host])
     _resolver.wait({host}, LONG_TIMEOUT)
     if host not in _resolver.addresses:
         raise ValueError(_resolver.error_of(host))
-    return _resolver.addresses[host]
+    return _resolver.addresses[host][0]
 
 
 def unknown_identity(name: str) -> Identity:
@@ -86,20 +103,32 @@ def unknown_identity(name: str) -> Identity:
     return identities.parse(f"keyid:the address of {name}")
 
 
-def peer_address_error(site_outside: Side, host_outside: Side, peer: IPv4Address) -> str | None:
+def peer_address_error(network: Network, action: str, peer: IPAddress) -> str | None:
     """Says why an address cannot be a peer's, or returns None."""
-    if peer == site_outside.address.ip:
+    if peer in (*network.listen, network.public_address):
         return "expected the other end's address, not this gateway's own"
-    if peer not in host_outside.address.network and site_outside.gateway is None:
-        return f"it is not on {site_outside.address.network}, so [outside] needs a gateway"
+    if error := network.peer_error(peer):
+        return error
+    if action == "forward" and peer.version != 4:
+        return (
+            "forward passes the peer's own packets on to IPv4 endpoints, so it needs an IPv4 peer; relay does not"
+        )
     return None
+
+
+def _is_usable(site: Site, tunnel: Tunnel, peer: IPAddress) -> bool:
+    """A tenant's machine cannot know the gateway's routes."""
+    if peer_address_error(site.network, tunnel.action, peer):
+        return False
+    return not isinstance(site.network, Kernel) or site.tenant is not None or route_to(peer) is not None
 
 
 def _with_address(site: Site, tunnel: Tunnel, taken: set[tuple[Identity, Identity]]) -> Tunnel:
     name = tunnel.peer_name
-    if address := _resolver.addresses.get(name):
+    if addresses := _resolver.addresses.get(name):
+        address = min(addresses, key=lambda one: not _is_usable(site, tunnel, one))
         identity = identities.parse(str(address)) if tunnel.id_follows_peer else tunnel.remote_id
-        conflict = peer_address_error(site.outside, site.host.outside, address)
+        conflict = peer_address_error(site.network, tunnel.action, address)
         if (tunnel.local_id, identity) in taken or identity == tunnel.local_id:
             conflict = conflict or "another tunnel has these identities; give it a remote_id"
         if not conflict:

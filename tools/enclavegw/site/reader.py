@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from enclavegw import Failure, files, values
-from enclavegw.devices import Side
 from enclavegw.site import applications, overlaps, peer_names, schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Clients, Host, Site, Tenant, Tunnel
+from enclavegw.site.network import Network
 from enclavegw.site.table import MAX_WARNINGS, Table
 from enclavegw.site.tunnels import TunnelReader
 from enclavegw.wire import limits
@@ -33,7 +33,7 @@ def _read_tunnels(root: Table, reader: TunnelReader) -> Iterator[tuple[Table, Tu
         yield table, reader.read(name, table, backed_up)
 
 
-def _check_applications(root: Table, inside: Side, clients: Clients, tunnels: list[Tunnel]) -> None:
+def _check_applications(root: Table, network: Network, clients: Clients, tunnels: list[Tunnel]) -> None:
     for one in clients.applications:
         table = root.table("application").table(one.name)
         for tunnel in tunnels:
@@ -41,22 +41,23 @@ def _check_applications(root: Table, inside: Side, clients: Clients, tunnels: li
                 table.fail("subnet", f"the peer of tunnel {tunnel.name} could send from it, and pose as a client")
         if one.tokens is None and not one.admit_anyone:
             table.warn("token_file", "with none, `admit` runs only in simulation", (one.name, "open"))
-        linked = (inside.address.network, *(other.subnet for other in clients.applications))
-        for network in (subnet.network for subnet in one.reaches if inside.gateway is None):
-            if not any(map(network.overlaps, linked)):
-                table.warn("reaches", f"[inside] has no gateway to reach {network} by", network)
+        for reached in (subnet.network for subnet in one.reaches):
+            if not network.reaches_inside(reached) and not any(
+                reached.overlaps(it.subnet) for it in clients.applications
+            ):
+                table.warn("reaches", f"[inside] has no gateway to reach {reached} by", reached)
         own = any(one.subnet.overlaps(subnet.network) for subnet in one.reaches)
         if one.inspect_once and not (one.chain and own):
             table.warn("inspect_once", "it needs a chain, and its own subnet in reaches", (one.name, "once"))
 
 
 def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float) -> Site:
-    outside, inside = (tenant or host).outside, (tenant or host).inside
+    network = (tenant or host).network
     reader = TunnelReader(root, host, tenant)
     for key in ("endpoint", "function", "application", "clients", "policy"):
         if key in root and tenant is None:
             root.fail(key, "it needs a tenant with a key of its own: add [provisioning] and [tenant.NAME]")
-    clients = applications.read_clients(root, outside, inside)
+    clients = applications.read_clients(root, network)
     if tenant and "tunnel" not in root and not clients.applications:
         root.fail("tunnel", "it is missing; this may be the operator's half, and not the tenant's file")
     most = tenant.max_tunnels if tenant else limits.TUNNELS
@@ -81,7 +82,9 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
             f"they count as {count}; "
             f"max_tunnels of tenant {tenant.name} is {most}",
         )
-    for tunnel, other, remote in overlaps.overlapping([one for one in tunnels.values() if not one.backup_for]):
+    for tunnel, other, remote in overlaps.overlapping(
+        [one for one in tunnels.values() if not (one.backup_for or one.device)]
+    ):
         if len(root.warnings) == MAX_WARNINGS:
             break
         text = f"{remote} overlaps tunnel {other.name}; the longest prefix gets the packets, even while down"
@@ -93,14 +96,13 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
     on_clients = {name for one in clients.applications for name in one.chain}
     for name in sorted(reader.functions.keys() - chained - on_clients):
         root.table("function").warn(name, "no tunnel has it in its chain, so it does not run", (name, "idle"))
-    _check_applications(root, inside, clients, list(tunnels.values()))
+    _check_applications(root, network, clients, list(tunnels.values()))
     policy = root.table("policy", required=False).declared(schema.POLICY)
     site = policy.build(
         Site,
         host=host,
         tenant=tenant,
-        outside=outside,
-        inside=inside,
+        network=network,
         tunnels=tuple(tunnels.values()),
         endpoints=tuple(reader.endpoints.values()),
         functions=tuple(one for name, one in reader.functions.items() if name in chained),

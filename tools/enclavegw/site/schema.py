@@ -12,6 +12,41 @@ from enclavegw.wire.policy import Action
 
 FORMAT_VERSION = 1
 MAX_TENANTS = 100
+MAX_DEVICES = 256  # of route-based tunnels
+
+PUBLIC_ADDRESS = Key(
+    "public_address",
+    types.ANY_ADDRESS,
+    "The address that peers call, if the gateway is behind a 1:1 NAT. It is the default `local_id`, and "
+    "`peer-config` writes it.",
+    comment="what the peers call",
+)
+
+KERNEL = Section(
+    "kernel",
+    Key(
+        "listen",
+        types.LISTEN,
+        "The machine's addresses that IKE and ESP use. Give some only to choose the source address, or to share "
+        "the "
+        "machine with another IKE daemon.",
+        (),
+        default_text="all, including those that come later",
+    ),
+    Key(
+        "device",
+        types.DEVICE,
+        "The TUN device that carries the plaintext of all tunnels that have no device of their own.",
+        "egw0",
+    ),
+    PUBLIC_ADDRESS,
+    Key(
+        "mtu",
+        types.number(1280, 9216),
+        "The longest ESP packet that the gateway sends. A route with a smaller MTU lowers it for that peer.",
+        1500,
+    ),
+)
 
 SIDE = Section(
     "side",
@@ -52,6 +87,8 @@ SIDE = Section(
     ),
 )
 
+OUTSIDE = Section("outside", *SIDE, PUBLIC_ADDRESS)
+
 ROUTER = Section(
     "router",
     Key(
@@ -88,7 +125,7 @@ TUNNEL = Section(
     Key(
         "peer",
         types.PEER,
-        'The other gateway\'s IPv4 address or [host name](#peers-with-host-names). Use `"any"` for a peer that '
+        'The other gateway\'s address or [host name](#peers-with-host-names). Use `"any"` for a peer that '
         "initiates from a changing address.",
         required=True,
         aliases=("remote_addrs", "right", "remote", "endpoint"),
@@ -105,6 +142,7 @@ TUNNEL = Section(
         types.SUBNETS,
         "The local traffic selectors: the subnets behind this gateway.",
         required=True,
+        default_text="required; with `device`, everything",
         aliases=("local_ts", "leftsubnet"),
         comment="behind this gateway",
     ),
@@ -113,15 +151,32 @@ TUNNEL = Section(
         types.SUBNETS,
         "The remote traffic selectors: the subnets behind the peer.",
         required=True,
+        default_text="required; with `device`, everything",
         aliases=("remote_ts", "rightsubnet"),
         comment="behind the peer",
     ),
     Key(
+        "device",
+        types.DEVICE,
+        "Makes the tunnel [route-based](kernel-mode.md#route-based-tunnels), with a TUN device of this name. The "
+        "kernel's "
+        "routes then choose what enters the tunnel. It needs kernel mode.",
+        "",
+        aliases=("if_id_in", "if_id_out", "interface"),
+        comment="route-based: what is routed into this device enters the tunnel",
+    ),
+    Key(
+        "device_address",
+        types.DEVICE_ADDRESSES,
+        "The addresses of that device, such as `169.254.10.2/30`.",
+        (),
+    ),
+    Key(
         "local_id",
         types.IDENTITY,
-        "The IKE identity that this gateway sends. Behind a NAT, set it to what the peer expects, which is "
-        "usually the public address.",
-        default_text="the outside address; or the certificate's subject, if the certificate lacks that address",
+        "The IKE identity that this gateway sends.",
+        default_text="`public_address`, or else the gateway's own address; or the certificate's subject, if the "
+        "certificate lacks that address",
         hint="our address",
     ),
     Key(
@@ -163,6 +218,15 @@ TUNNEL = Section(
         "Perfect forward secrecy. `true` requires a Diffie-Hellman group in each ESP proposal, and `false` "
         'allows none. With `esp = "default"`, this key turns PFS on or off.',
         default_text="what `esp` says",
+    ),
+    Key(
+        "encap",
+        types.FLAG,
+        "Whether ESP goes in UDP even where there is no NAT. In kernel mode, UDP is [much "
+        "faster](kernel-mode.md#udp-or-bare-esp) than bare ESP.",
+        default_text="`true` over IPv4 in kernel mode; otherwise `false`",
+        aliases=("forceencaps",),
+        comment="true is faster, and needs UDP port 4500 open",
     ),
     Key(
         "start",
@@ -259,7 +323,7 @@ PROVISIONING = Section(
         "listen",
         types.PORT,
         "The address to listen on, if a NAT makes it differ from `address`.",
-        default_text="`address`",
+        default_text="`address`; or every IPv4 address, if that is `public_address` in kernel mode",
     ),
 )
 
@@ -268,9 +332,23 @@ TENANT = Section(
     Key("public_key", types.PUBLIC_KEY, "The tenant's public key, as `enclavegw keygen` prints it.", required=True),
     Key(
         "outside_address",
-        types.HOST_ADDRESS,
-        "The tenant's own outside address, to which its peers connect.",
-        default_text="the address in `[outside]`",
+        types.ADDRESSES,
+        "The tenant's own outside address, to which its peers connect. In kernel mode the machine must have it, "
+        "and "
+        "there may be several.",
+        default_text="the address in `[outside]`, or `listen` in `[kernel]`",
+    ),
+    Key(
+        "public_address",
+        types.ANY_ADDRESS,
+        "The address that the tenant's peers call, if `outside_address` is behind a 1:1 NAT.",
+        default_text="the gateway's, unless the tenant has an `outside_address`",
+    ),
+    Key(
+        "device",
+        types.DEVICE,
+        "In kernel mode, the TUN device that carries the tenant's plaintext.",
+        default_text="`device` in `[kernel]`; with an inside `interface`, `egw-` and the tenant's name",
     ),
     Key(
         "max_tunnels",
@@ -296,14 +374,40 @@ TENANT = Section(
     Key(
         "inside",
         types.TABLE,
-        "The tenant's inside, with the keys of `[inside]` and `vlan`. Each tenant needs a VLAN or an interface "
-        "of its own.",
-        default_text="`[inside]`, untagged",
+        "The tenant's inside, with the keys below. Each tenant needs a VLAN or an interface of its own.",
+        default_text="`[inside]`, untagged; in kernel mode, the machine's own routes",
     ),
     most=MAX_TENANTS,
 )
 
 TENANT_INSIDE = Section("inside", *SIDE, Key("vlan", types.number(1, 4094), "The tenant's 802.1Q VLAN ID."))
+
+KERNEL_INSIDE = Section(
+    "inside",
+    Key(
+        "interface",
+        types.KERNEL_INTERFACE,
+        "The kernel's interface on the tenant's network, such as `eth1.20`. The tenant's plaintext passes only "
+        "between "
+        "this interface and the tenant's device. At most one tenant can do without it.",
+        "",
+    ),
+    Key(
+        "address",
+        types.INSIDE_ADDRESS,
+        "The machine's IPv4 address that the tenant's endpoints exchange ESP with. With a prefix length, it also "
+        "gives "
+        "the default for its applications' `reaches`.",
+        default_text="without `interface`, the tenant's outside address",
+    ),
+    Key(
+        "gateway",
+        types.ADDRESSES,
+        "The next-hop routers on `interface`, for the local subnets that are not on its link. Give at most one "
+        "for each IP version.",
+        (),
+    ),
+)
 
 POLICY = Section(
     "policy",
@@ -386,7 +490,7 @@ CLIENTS = Section(
         "gateway",
         types.ADDRESS,
         "The address to which clients connect, if a NAT makes it differ from the outside address.",
-        default_text="the tenant's outside address",
+        default_text="the tenant's public or outside address",
     ),
     Key("revoked", types.CLIENT_IDS, "The IDs of the clients to refuse, as `enclavegw status` shows them.", ()),
 )
@@ -409,7 +513,7 @@ APPLICATION = Section(
         "subnet, any tunnel's `remote_subnets`, or the inside link.",
         required=True,
     ),
-    Key("reaches", types.SUBNETS, "The subnets that the clients may reach.", default_text="the inside link"),
+    Key("reaches", types.IPV4_SUBNETS, "The subnets that the clients may reach.", default_text="the inside link"),
     Key(
         "token_file",
         types.TOKEN_FILES,
@@ -455,7 +559,8 @@ APPLICATION = Section(
 
 TABLES = {
     "router": ROUTER,
-    "outside": SIDE,
+    "kernel": KERNEL,
+    "outside": OUTSIDE,
     "inside": SIDE,
     **{one.name: one for one in (PROVISIONING, TENANT, TUNNEL, ENDPOINT, FUNCTION, APPLICATION, CLIENTS, POLICY)},
 }

@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from operator import attrgetter
 
 from enclavegw import devices, rules, values
@@ -12,6 +12,7 @@ from enclavegw.wire import limits
 
 DEFAULT_METRICS = values.Port("127.0.0.1", 9750)
 ADMISSION_PORT = 7600
+MAX_ADDRESSES = 16
 
 
 def number(least: int, most: int) -> ValueType:
@@ -48,8 +49,51 @@ def _metrics(value: object) -> values.Port | None:
     )
 
 
-def _peer(value: object) -> IPv4Address | str | None:
-    return None if values.text(value).lower() in ("any", "%any") else values.host(value)
+def _addresses(value: object) -> tuple[values.IPAddress, ...]:
+    """A prefix length after an address is ignored."""
+    addresses = tuple(dict.fromkeys(values.any_address(word.partition("/")[0]) for word in values.words(value)))
+    if len(addresses) > MAX_ADDRESSES:
+        raise ValueError(f"expected at most {MAX_ADDRESSES} addresses")
+    return addresses
+
+
+def _listen(value: object) -> tuple[values.IPAddress, ...]:
+    return (
+        ()
+        if value == [] or {word.lower() for word in values.words(value)} <= {"all", "any", "%any"}
+        else _addresses(value)
+    )
+
+
+def _device_addresses(value: object) -> tuple[values.IPInterface, ...]:
+    addresses = tuple(dict.fromkeys(map(values.any_interface_address, values.words(value))))
+    if len(addresses) > MAX_ADDRESSES:
+        raise ValueError(f"expected at most {MAX_ADDRESSES} addresses")
+    return addresses
+
+
+def _inside_address(value: object) -> IPv4Interface:
+    given = values.text(value)
+    return (
+        IPv4Interface(values.address(given)) if re.fullmatch(r"[^/ ]+", given) else values.interface_address(given)
+    )
+
+
+def _device(value: object) -> str:
+    name = values.matching(r"[a-zA-Z][\w-]{0,14}", "a name of up to 15 letters, digits and dashes, such as vpn0")(
+        value
+    )
+    if name in ("lo", "all", "default"):
+        raise ValueError("expected a name that Linux does not use itself")
+    return name
+
+
+def is_any_peer(spelling: str) -> bool:
+    return spelling.strip().lower() in ("any", "%any")
+
+
+def _peer(value: object) -> values.IPAddress | str | None:
+    return None if is_any_peer(values.text(value)) else values.host(value)
 
 
 def _peer_endpoints(value: object) -> tuple[IPv4Address, ...]:
@@ -77,6 +121,8 @@ def _variables(value: object) -> dict[str, str]:
 def _client_subnet(value: object) -> IPv4Network:
     first, *others = values.subnets(value)
     network = first.network
+    if not isinstance(network, IPv4Network):
+        raise ValueError("expected IPv4 here")
     if others or first.protocol or not 8 <= network.prefixlen <= 30:
         raise ValueError("expected one subnet, from /8 to /30, such as 10.8.1.0/24")
     if network.is_loopback or network.is_multicast or network.is_reserved or not int(network[0]) >> 24:
@@ -114,6 +160,14 @@ ADDRESS = ValueType("address", values.address)
 HOST_ADDRESS = ValueType("address", lambda value: values.address(values.text(value).partition("/")[0]))
 INTERFACE_ADDRESS = ValueType("address/length", values.interface_address)
 SUBNETS = ValueType("subnets", values.subnets)
+IPV4_SUBNETS = ValueType("subnets", values.ipv4_subnets)
+ANY_ADDRESS = ValueType("address", values.any_address)
+ADDRESSES = ValueType("addresses", _addresses)
+LISTEN = ValueType("addresses, `all`", _listen)
+DEVICE = ValueType("name", _device)
+DEVICE_ADDRESSES = ValueType("addresses/length", _device_addresses)
+KERNEL_INTERFACE = ValueType("name", values.matching(r"\w[\w.-]{0,14}", "an interface's name, such as eth1.20"))
+INSIDE_ADDRESS = ValueType("address, or address/length", _inside_address)
 PORT = ValueType("host:port", values.port)
 ADMISSION = ValueType("host:port", partial(values.port, default=ADMISSION_PORT))
 METRICS = ValueType("host:port, `off`", _metrics)

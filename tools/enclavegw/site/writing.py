@@ -18,11 +18,11 @@ def _commented(line: str, comment: str | None) -> str:
 
 
 def to_text(remarks: Sequence[str], tables: Tables) -> str:
-    """A key whose value is None is left out."""
+    """A key whose value is None is left out, and so is a table that has no other."""
     lines = [f"# {one_line(remark, 1000)}".rstrip() for remark in remarks]
     lines += ["", f"version = {schema.FORMAT_VERSION}"]
     for name, table in tables.items():
-        lines += ["", f"[{name}]"]
+        lines += ["", f"[{name}]"] if any(value is not None for value in table.values()) else []
         declared = schema.TABLES[name.partition(".")[0]].keys
         for key, value in table.items():
             if value is not None:
@@ -30,11 +30,11 @@ def to_text(remarks: Sequence[str], tables: Tables) -> str:
     return "\n".join(lines) + "\n"
 
 
-def optional_keys() -> str:
+def optional_keys(given: Mapping[str, object]) -> str:
     """Returns comments that show a tunnel's commonest optional keys, for the end of a new file."""
     lines = ["", "# Further keys of a tunnel, with their defaults:"]
     for key in schema.TUNNEL:
-        if key.hint is not None:
+        if key.hint is not None and given.get(key.name) is None:
             lines.append(_commented(f"# {key.name} = " + (key.default_toml or '"..."'), key.hint))
     return "\n".join([*lines, "# For certificates, give cert_file, key_file and ca_file in place of psk_file.", ""])
 

@@ -5,20 +5,20 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network
 from itertools import product
 from pathlib import Path
 
-from enclavegw import values
+from enclavegw import own_addresses, values
 from enclavegw.site import credentials, identities, peer_names, proposals, schema
 from enclavegw.site.identities import Identity
 from enclavegw.site.overlaps import EqualPairs
 from enclavegw.swanctl import syntax
 from enclavegw.swanctl.credentials import CredentialFinder
 from enclavegw.swanctl.syntax import Section
+from enclavegw.values import IPAddress, IPNetwork
 
 SAME_AS_OURS = {  # settings that ask for what we do anyway
-    **dict.fromkeys(("aggressive", "mobike", "encap", "ipcomp", "mediation", "sha256_96"), ("no", "0")),
+    **dict.fromkeys(("aggressive", "mobike", "ipcomp", "mediation", "sha256_96"), ("no", "0")),
     **dict.fromkeys(("keyingtries", "reauth_time", "inactivity", "tfc_padding"), ("0", "0s")),
     "version": ("0", "2"),
     "mode": ("tunnel",),
@@ -29,9 +29,8 @@ SAME_AS_OURS = {  # settings that ask for what we do anyway
     "close_action": ("restart", "start"),
 }
 REASONS = {
-    "updown": "no script is run; traffic does not pass through the kernel",
+    "updown": "no script is run; write firewall rules for the TUN device instead",
     "reauth_time": "the IKE SA is rekeyed instead",
-    "encap": "ESP goes in UDP only where there is a NAT",
     "mobike": "there is no MOBIKE",
     "revocation": "certificates are not checked for revocation",
     "keyingtries": "it never stops trying",
@@ -39,31 +38,46 @@ REASONS = {
 UNSUPPORTED = {
     **dict.fromkeys(("vips", "pools"), "virtual addresses"),
     **dict.fromkeys(("groups", "cert_policy", "ca_id"), "a further condition on the peer"),
-    **dict.fromkeys(
-        ("mark_in", "mark_out", "if_id_in", "if_id_out", "interface"),
-        "the kernel to choose its traffic, where a tunnel has subnets",
-    ),
+    "interface": "the kernel to choose its traffic by interface",
     "ah_proposals": "AH",
     "pubkeys": "raw public keys",
     "label": "security labels",
 }
 
 SIDES = ("local_subnets", "remote_subnets")
+INTERFACE_IDS, MARKS = ("if_id_out", "if_id_in"), ("mark_out", "mark_in")
+NEEDS_KERNEL_MODE = "which needs kernel mode"
 
-Drops = list[tuple[str, IPv4Network, IPv4Network, bool]]  # with whether it may come before a narrower child
+Drops = list[tuple[str, IPNetwork, IPNetwork, bool]]  # with whether it may come before a narrower child
 
 
 @dataclass
 class Imported:
+    ports: bool  # for port mode
     tunnels: dict[str, dict[str, object]] = field(default_factory=dict)
     shared_keys: dict[str, str] = field(default_factory=dict)  # by tunnel
-    outside: IPv4Address | None = None
+    local_addresses: list[IPAddress | None] = field(default_factory=list)  # None is any
+    devices: dict[str, str] = field(default_factory=dict)  # the first tunnel with each interface ID or mark
     notes: list[str] = field(default_factory=list)  # what could not be carried over
     pairs: EqualPairs = field(default_factory=EqualPairs)
 
 
+@dataclass(frozen=True)
+class _Ends:
+    """What a child takes from its connection."""
+
+    own: str | None
+    peer: str | None
+    route_selector: str
+    ports: bool
+
+
 def _normalised(value: str) -> str:
     return {"true": "yes", "enabled": "yes", "false": "no", "disabled": "no"}.get(value.lower(), value.lower())
+
+
+def _is_yes(value: str) -> bool:
+    return _normalised(value) in ("yes", "1")
 
 
 class _Settings:
@@ -140,29 +154,44 @@ def _proposals(settings: _Settings, key: str, protocol: str) -> list[str]:
     return settings.keep_supported(key, spellings, lambda one: proposals.parse(one, protocol))
 
 
-def _address(settings: _Settings, key: str) -> str | None:
+def _address(settings: _Settings, key: str, ports: bool) -> str | None:
     words = settings.listed(key, "%any")
-    single = [word for word in words if not re.search(r"[%:/]|^[\d.]+-[\d.]+$", word) and word != "0.0.0.0"]
-    if not single and all(":" in word for word in words):
-        raise ValueError("it runs over IPv6")
-    if not single and any(word[0] != "%" and not word.startswith(("0.0.0.0", "::")) for word in words):
+    given = [word for word in words if word[0] != "%" and not re.fullmatch(r"(0\.0\.0\.0|::)(/0)?", word)]
+    single = [word for word in given if not re.search(r"/|^[\d.]+-[\d.]+$|:.*-", word)]
+    if given and not single:
         raise ValueError(f"{key} is a range")
+    if ports and single and not (single := [word for word in single if ":" not in word]):
+        raise ValueError(f"it runs over IPv6, {NEEDS_KERNEL_MODE}")
     if single and len(words) > 1:
         settings.note(key, f"only {single[0]} is used")
     return single[0] if single else None
 
 
-def _child(settings: _Settings, own: str | None, peer: str | None) -> dict[str, object]:
+def _route_selector(settings: _Settings, keys: tuple[str, ...]) -> str:
+    """Returns the interface ID or the mark by which the kernel chooses the traffic, if there is one."""
+    given = [(key, value) for key in keys if not re.fullmatch(r"(0x)?0*(/.*)?", value := settings.take(key))]
+    return " = ".join(given[0]) if given else ""
+
+
+def _child(settings: _Settings, ends: _Ends) -> dict[str, object]:
+    """Its `device` is what `_route_selector` returns."""
     if (mode := settings.take("mode", "tunnel")) != "tunnel":
         raise ValueError(f"its mode is {mode}")
+    selector, peer = _route_selector(settings, INTERFACE_IDS + MARKS) or ends.route_selector, ends.peer
+    if selector and ends.ports:
+        raise ValueError(f"it is route-based ({selector}), {NEEDS_KERNEL_MODE}")
     tunnel: dict[str, object] = {}
-    for key, ours, address in (("local_ts", "local_subnets", own), ("remote_ts", "remote_subnets", peer)):
+    for key, ours, address in (("local_ts", "local_subnets", ends.own), ("remote_ts", "remote_subnets", peer)):
         words = [re.sub(r"^dynamic", address or "dynamic", word) for word in settings.listed(key, "dynamic")]
-        tunnel[ours] = settings.keep_supported(key, words, values.subnets)
-    if both := set.intersection(*({one.network for one in values.subnets(side)} for side in tunnel.values())):
-        raise ValueError(f"{min(both)} is on both sides")
+        tunnel[ours] = settings.keep_supported(key, words, values.ipv4_subnets if ends.ports else values.subnets)
+    local, remote = ({one.network for one in values.subnets(side)} for side in tunnel.values())
+    if not selector and local & remote:
+        raise ValueError(f"{min(local & remote, key=str)} is on both sides")
+    if {one.version for one in local}.isdisjoint(one.version for one in remote):
+        raise ValueError("its two sides have no IP version in common")
     start = settings.take("start_action", "none").lower()
     return tunnel | {
+        "device": selector or None,
         "esp": _proposals(settings, "esp_proposals", "esp"),
         "start": "respond" if peer is None or start == "none" else "always" if "start" in start else "traffic",
         **{
@@ -177,10 +206,11 @@ def _drops(connections: Section) -> Drops:
     """Returns the local and remote networks of each child whose mode is drop. It skips those that it cannot
     parse."""
 
-    def networks(child: Section, key: str) -> Iterator[IPv4Network]:
-        for word in child.values.get(key, "0.0.0.0/0").split(","):
+    def networks(child: Section, key: str) -> Iterator[IPNetwork]:
+        for word in child.values.get(key, "dynamic").split(","):
             with suppress(ValueError):
-                yield values.subnets(word.partition("[")[0].replace("dynamic", "0.0.0.0/0"))[0].network
+                found = values.subnets(word.partition("[")[0].replace("dynamic", "0.0.0.0/0, ::/0"))
+                yield from (one.network for one in found)
 
     return [
         (title, local, remote, "[" in "".join(child.values.values()) or "priority" in child.values)
@@ -198,27 +228,28 @@ def _check_drops(child: dict[str, object], drops: Drops) -> None:
     sides = ([one.network for one in values.subnets(child[key])] for key in SIDES)
     for own, peers in product(*sides) if drops else ():
         for title, local, remote, comes_first in drops:
-            wider = own.subnet_of(local) and peers.subnet_of(remote) and (own, peers) != (local, remote)
+            lengths = (own.prefixlen - local.prefixlen, peers.prefixlen - remote.prefixlen)
+            wider = min(lengths) >= 0 and any(lengths)
             if own.overlaps(local) and peers.overlaps(remote) and (comes_first or not wider):
                 raise ValueError(f"child {title} drops some of its traffic, and a tunnel cannot have exceptions")
 
 
-def _children(
-    name: str, section: Section, own: str | None, peer: str | None, notes: list[str], drops: Drops
-) -> dict[str, object]:
+def _children(name: str, section: Section, ends: _Ends, notes: list[str], drops: Drops) -> dict[str, object]:
     """A tunnel joins each of its local subnets to each remote one, so only children that share a side merge."""
     tunnel: dict[str, object] = {}
     cause = "it has no children"
     for title, content in section.sections.get("children", Section()).sections.items():
         place, its_notes = f"{name}.children.{title}", list[str]()
         try:
-            child = _child(settings := _Settings(place, content, its_notes), own, peer)
+            child = _child(settings := _Settings(place, content, its_notes), ends)
             settings.finish()
             sides = [key for key in SIDES if tunnel and tunnel[key] != child[key]]
             if len(sides) == 2:
                 raise ValueError("in one tunnel with the others, it would join subnets that are now apart")
             if tunnel and tunnel["esp"] != child["esp"]:
                 raise ValueError("its esp_proposals are not the first child's, and a tunnel has one list")
+            if tunnel and tunnel["device"] != child["device"]:
+                raise ValueError("its interface ID or mark is not the first child's, and a tunnel has one device")
             _check_drops(child, drops)
         except ValueError as error:
             notes.append(f"{place} is left out: {(cause := str(error))}")
@@ -287,26 +318,67 @@ def _authentication(
     return tunnel, None if we_sign and they_sign else finder.shared_key(*pair)
 
 
+def _local_address(own: str | None, result: Imported) -> IPAddress | None:
+    address = peer_names.address_of(values.host(own)) if own else None
+    first = next(filter(None, result.local_addresses), None)
+    if result.ports and first and address not in (None, first):
+        raise ValueError(f"its local address is not {first}, and port mode has one")
+    return address or (first if result.ports else None)
+
+
+def _source_towards(peer: str | None) -> str | None:
+    """Returns the address that strongSwan has on this machine, where its file names none."""
+    address = values.host(peer) if peer else None
+    with suppress(ValueError):
+        return str(own_addresses.first_source(None if isinstance(address, str) else address))
+    return None
+
+
+def _place_among_others(title: str, tunnel: dict[str, object], result: Imported) -> str:
+    """Makes the tunnel a backup, or names its device. Returns a note, if it has done either."""
+    subnets, selector = [values.subnets(tunnel[key]) for key in SIDES], str(tunnel["device"] or "")
+    found = None if selector else result.pairs.add(title, *subnets)
+    other = found[0] if found else result.devices.get(selector)
+    if other and list(map(set, subnets)) == [set(values.subnets(result.tunnels[other][key])) for key in SIDES]:
+        tunnel |= {"backup_for": other, "device": None}
+        return f"it has the subnets of {other}, and so sends only while that is down"
+    if found:
+        raise ValueError(f"{other} has {found[1]} to {found[2]} too")
+    if not selector:
+        return ""
+    if "%unique" not in selector:
+        result.devices.setdefault(selector, title)
+    tunnel["device"] = device = f"vpn{sum(bool(one['device']) for one in result.tunnels.values())}"
+    return (
+        f"{selector} becomes the device {device}; route its traffic there, and give any address as device_address"
+    )
+
+
 def _connection(name: str, section: Section, finder: CredentialFinder, drops: Drops, result: Imported) -> None:
     place, notes = f"connections.{name}", list[str]()
     settings = _Settings(place, section, notes)
     if settings.take("version") == "1":
         raise ValueError("it is IKEv1")
-    if _normalised(settings.take("ppk_required")) in ("yes", "1"):
+    if _is_yes(settings.take("ppk_required")):
         raise ValueError("it requires a post-quantum pre-shared key")
-    own, peer = _address(settings, "local_addrs"), _address(settings, "remote_addrs")
-    outside = peer_names.address_of(values.host(own)) if own else result.outside
-    if result.outside not in (None, outside):
-        raise ValueError(f"its local address is not {result.outside}, and a gateway has one")
+    own, peer = (_address(settings, key, result.ports) for key in ("local_addrs", "remote_addrs"))
+    local_address = _local_address(own, result)
     if peer:
         values.host(peer)
+    if not own and local_address:
+        own = str(local_address)
+    elif not own and not result.ports:
+        own = _source_towards(peer)
     rounds = _auth_round(place, section, "local", notes), _auth_round(place, section, "remote", notes)
-    tunnel = {"peer": peer or "any"} | _children(place, section, own, peer, notes, drops)
-    authentication, shared_key = _authentication(*rounds, own or (str(outside) if outside else None), peer, finder)
+    ends = _Ends(own, peer, _route_selector(settings, INTERFACE_IDS), result.ports)
+    tunnel = {"peer": peer or "any"} | _children(place, section, ends, notes, drops)
+    authentication, shared_key = _authentication(*rounds, own, peer, finder)
     tunnel |= authentication | {
         "ike": _proposals(settings, "proposals", "ike"),
         "ike_lifetime": settings.carry("rekey_time", schema.TUNNEL.keys["ike_lifetime"].type.parse),
         "liveness": settings.carry("dpd_delay", schema.TUNNEL.keys["liveness"].type.parse),
+        # A firewall on the way may pass only what this tunnel has sent so far.
+        "encap": _is_yes(settings.take("encap")) or (None if result.ports else False),
     }
     for one in (settings, rounds[0][0], rounds[1][0]):
         one.finish()
@@ -316,21 +388,17 @@ def _connection(name: str, section: Section, finder: CredentialFinder, drops: Dr
     title = re.sub(r"[^\w-]|^-", "_", name, flags=re.ASCII)[:56]
     while title in result.tunnels:
         title = f"{title[:56]}-{len(result.tunnels)}"
-    subnets = [values.subnets(tunnel[key]) for key in SIDES]
-    if found := result.pairs.add(title, *subnets):
-        other = found[0]
-        if list(map(set, subnets)) != [set(values.subnets(result.tunnels[other][key])) for key in SIDES]:
-            raise ValueError(f"{other} has {found[1]} to {found[2]} too")
-        tunnel["backup_for"] = other
-        notes.append(f"{place}: it has the subnets of {other}, and so sends only while that is down")
-    result.tunnels[title], result.outside = tunnel, outside
+    if note := _place_among_others(title, tunnel, result):
+        notes.append(f"{place}: {note}")
+    result.tunnels[title] = tunnel
+    result.local_addresses += [local_address] if local_address not in result.local_addresses else []
     result.notes += notes
     if shared_key:
         result.shared_keys[title] = shared_key
 
 
-def read(path: Path) -> Imported:
-    result = Imported()
+def read(path: Path, ports: bool = False) -> Imported:
+    result = Imported(ports)
     root = syntax.read(path, result.notes)
     finder = CredentialFinder(path.absolute().parent, root.sections.get("secrets", Section()))
     connections = root.sections.get("connections", Section())
@@ -348,5 +416,5 @@ def read(path: Path) -> Imported:
     return result
 
 
-def first_local_network(imported: Imported) -> IPv4Network:
+def first_local_network(imported: Imported) -> IPNetwork:
     return values.subnets(next(iter(imported.tunnels.values()))["local_subnets"])[0].network

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
-from enclavegw import Failure
+from enclavegw import Failure, own_addresses
 from enclavegw.site import identities, proposals
 from enclavegw.site.identities import Identity
-from enclavegw.site.model import Site, Tunnel
+from enclavegw.site.model import Site, Tunnel, interface_id
+from enclavegw.site.network import called_address
 from enclavegw.swanctl.syntax import quoted, to_text
 from enclavegw.wire.algorithms import Transform
 from enclavegw.wire.policy import IdentityType
@@ -34,6 +36,24 @@ def _esp_proposal(offer: tuple[Transform, ...]) -> str:
     return proposals.spell(offer).replace("-esn-noesn", "").replace("-noesn-esn", "")
 
 
+def _remote_addresses(site: Site, tunnel: Tunnel) -> str:
+    """Unless the site file gives our address, DHCP or a NAT may change it, so the peer must take calls from any."""
+    peer = None if tunnel.peer_error else tunnel.peer
+    if given := called_address(site.network, peer.version if peer else None):
+        return str(given)
+    with suppress(ValueError):
+        own = own_addresses.first_source(peer)
+        if not (peer and own_addresses.is_private(own) and not own_addresses.is_private(peer)):
+            return f"{own}, %any"
+    return "%any"
+
+
+def _peers_interface_id(tunnel: Tunnel) -> int | None:
+    """Unless the peer is route-based too, it would send all of its traffic into such a tunnel."""
+    takes_everything = any(one.network.prefixlen == 0 for one in tunnel.local_subnets)
+    return interface_id(tunnel.device) if tunnel.device and takes_everything else None
+
+
 def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
     own = tunnel.credentials
     child = {
@@ -44,10 +64,11 @@ def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
         "start_action": "start" if tunnel.start == "respond" else "none",
         "close_action": "start" if tunnel.start == "respond" else "none",
         "dpd_action": "restart" if tunnel.start == "respond" else "clear",
+        **dict.fromkeys(("if_id_in", "if_id_out"), _peers_interface_id(tunnel)),
     }
     return {
         "version": 2,
-        "remote_addrs": site.outside.address.ip,
+        "remote_addrs": _remote_addresses(site, tunnel),
         "proposals": ", ".join(map(proposals.spell, tunnel.ike.offers)),
         "rekey_time": f"{tunnel.ike_lifetime:.0f}s",
         "dpd_delay": "30s",
@@ -84,6 +105,9 @@ def peer_config(site: Site, tunnels: Sequence[Tunnel], with_secrets: bool) -> tu
                 "secret": f"0x{own.shared_key.hex()}" if with_secrets else None,
             }
             needs += [] if with_secrets else [f"the pre-shared key, as `secret` in ike-{name}"]
+        if number := _peers_interface_id(tunnel):
+            link = f"ip link add {tunnel.device} type xfrm if_id {number}"
+            needs.append(f"a device for this route-based tunnel, with its address and routes: {link}")
         if own.authorities:
             needs.append(
                 f"its certificate for {tunnel.remote_id.spelling} as x509/{name}.pem, and its key in private/"

@@ -20,12 +20,19 @@ def new_version(after: int = 0) -> int:
 
 
 def sign_manifest(
-    key: Ed25519PrivateKey, version: int, name: str, measurements: Sequence[Sequence[bytes]], digest: bytes
+    key: Ed25519PrivateKey,
+    version: int,
+    name: str,
+    measurements: Sequence[Sequence[bytes]],
+    digest: bytes,
+    least_format: int = 0,
 ) -> Signed:
     """`measurements` has a list for EnclaveIKE and one for EnclaveESP. A list for the functions may follow, and
     then one for the endpoints' programs. Each further list raises the format by one."""
     ike, esp, *further = measurements
-    manifest = Manifest(FIRST_POLICY_FORMAT + len(further), version, int(time.time()), name, ike, esp, digest)
+    manifest = Manifest(
+        max(FIRST_POLICY_FORMAT + len(further), least_format), version, int(time.time()), name, ike, esp, digest
+    )
     content = encode(manifest) + encode_measurements(further)
     return Signed(content, key.sign(MANIFEST_LABEL + content))
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
 from enclavegw.site import stages
-from enclavegw.site.model import Credentials, Site, Tunnel
+from enclavegw.site.model import Credentials, Site, Tunnel, interface_id
 from enclavegw.tenant.manifest import encode_measurements, new_version, sign_manifest
 from enclavegw.tenant.measurement import MAX_MEASUREMENTS
 from enclavegw.tenant.publishing import (
@@ -26,7 +26,7 @@ from enclavegw.wire import limits
 from enclavegw.wire import policy as wire
 from enclavegw.wire.address import Address, Selector
 from enclavegw.wire.algorithms import Transform
-from enclavegw.wire.channel import Signed
+from enclavegw.wire.channel import ROUTE_BASED_FORMAT, Signed
 from enclavegw.wire.codec import encode
 
 MAX_BYTES = limits.PROVISIONS_SIZE - 1024  # with room for the certificate
@@ -55,7 +55,7 @@ class Policy:
 
 
 def _selector(one: Subnet) -> Selector:
-    prefix = Address.ipv4(one.network.network_address)
+    prefix = Address.of(one.network.network_address)
     return Selector(prefix, one.network.prefixlen, one.protocol, one.first_port, one.last_port)
 
 
@@ -85,7 +85,7 @@ def _tunnels(site: Site) -> tuple[wire.TunnelSection, list[wire.CredentialBytes]
         trusted, soft_limit = tunnel.credentials.authorities, tunnel.esp_bytes
         return wire.TunnelRules(
             name=tunnel.name,
-            peer=Address.ipv4(tunnel.peer),
+            peer=Address.of(tunnel.peer),
             local_id=wire.Identity(tunnel.local_id.kind, tunnel.local_id.data),
             remote_id=wire.Identity(tunnel.remote_id.kind, tunnel.remote_id.data),
             ike=proposals.index(tunnel.ike.offers),
@@ -101,6 +101,14 @@ def _tunnels(site: Site) -> tuple[wire.TunnelSection, list[wire.CredentialBytes]
 
     tunnels = list(map(rules, site.tunnels))
     return wire.TunnelSection(list(proposals), list(authorities), tunnels), list(credentials)
+
+
+def _route_based(site: Site) -> list[wire.RouteBasedRules]:
+    return [
+        wire.RouteBasedRules(number, interface_id(one.device))
+        for number, one in enumerate(site.tunnels)
+        if one.device
+    ]
 
 
 def _endpoints(site: Site) -> wire.EndpointSection:
@@ -171,15 +179,14 @@ def _measurements(site: Site, accepted: AcceptedMeasurements) -> list[Sequence[b
     }
     if len(programs) > MAX_MEASUREMENTS:
         raise Failure(f"expected at most {MAX_MEASUREMENTS} measurements of all the endpoints' programs")
-    if programs or site.clients.applications:
+    if programs or site.clients.applications or _route_based(site):
         return [*measurements, sorted(programs)]
     return measurements if site.functions else measurements[:2]
 
 
 def sign_policy(site: Site, key: Ed25519PrivateKey, accepted: AcceptedMeasurements) -> Policy:
-    """The gateway's name is its outside address. The version is the time by default, and the functions' rule sets
-    get the same version."""
-    gateway, version = str(site.outside.address.ip), site.policy_version or new_version()
+    """The version is the time by default, and the functions' rule sets get the same version."""
+    gateway, version = site.gateway_name, site.policy_version or new_version()
     measurements = _measurements(site, accepted)
     drafts = {one.name: ConfigurationDraft(site, one, key, accepted) for one in site.clients.applications}
     functions = {
@@ -190,10 +197,19 @@ def sign_policy(site: Site, key: Ed25519PrivateKey, accepted: AcceptedMeasuremen
         raise Failure(f"the functions' rules come to {size >> 20} MB once compiled; the most is 48")
 
     tunnels, credentials = _tunnels(site)
-    rules = encode(tunnels) + encode(_endpoints(site))
+    route_based = _route_based(site)
+    rules = encode(tunnels) + (encode(route_based, Sequence[wire.RouteBasedRules]) if route_based else b"")
+    rules += encode(_endpoints(site))
     rules += encode(_chains(site, key, functions)) if len(measurements) > 2 else b""
     rules += encode(_clients(site, drafts, accepted)) if len(measurements) > 3 else b""
-    signed = sign_manifest(key, version, gateway, measurements, hashlib.sha256(rules).digest())
+    signed = sign_manifest(
+        key,
+        version,
+        gateway,
+        measurements,
+        hashlib.sha256(rules).digest(),
+        ROUTE_BASED_FORMAT if route_based else 0,
+    )
     provisions = encode(wire.Provisions(rules, credentials))
     if len(provisions) > MAX_BYTES:
         raise Failure(f"the policy and its credentials come to {len(provisions) >> 20} MB; the most is 32")

@@ -46,7 +46,7 @@ class Provisioner:
         self._tenant = raw(key.public_key())
         self._warned: set[str] = set()
         self.site = self.accept(self.read(lookup_timeout))
-        self.history = History(path, key, str(self.site.outside.address.ip))
+        self.history = History(path, key, self.site.gateway_name)
         self.in_force: tuple[Site, Policy] | None = None  # at the gateway
 
     def once(self) -> None:

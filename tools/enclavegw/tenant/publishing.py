@@ -63,7 +63,7 @@ class ConfigurationDraft:
         self, site: Site, application: Application, key: Ed25519PrivateKey, accepted: AcceptedMeasurements
     ) -> None:
         self.path, self._key = path_of(site.clients, application.name), key
-        self._application, self._title = application, title_of(application.name, site.outside.address.ip)
+        self._application, self._title = application, title_of(application.name, site.gateway_name)
         programs = measurements_of(application, accepted)
         self._measurements: list[Sequence[bytes]] = [programs, [], accepted("function")]
         self._rules, planned = [], []

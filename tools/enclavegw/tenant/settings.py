@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from enclavegw.site import stages
 from enclavegw.site.model import Site, Tunnel
+from enclavegw.site.network import Network
 
 VERSION = 1
 
@@ -15,6 +16,8 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
     optional = {
         "backup_for": tunnel.backup_for,
         "peer_error": tunnel.peer_error,
+        "encap": tunnel.encap if tunnel.encap != "never" else "",
+        "any_subnets": tunnel.any_subnets,
         "chain": [] if tunnel.backup_for else list(tunnel.chain),
     }
     return {
@@ -38,8 +41,12 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
     } | {key: value for key, value in optional.items() if value}
 
 
+def inside_address(network: Network) -> str:
+    return str(network.inside_address.ip) if network.inside_address else "none"
+
+
 def _common(site: Site, record: str) -> dict[str, object]:
-    return {"version": VERSION, "inside_address": str(site.inside.address.ip)} | (
+    return {"version": VERSION, "inside_address": inside_address(site.network)} | (
         {"record": record} if record else {}
     )
 

@@ -2,7 +2,7 @@
 
 C++: wire/address.hh, wire/sa.hh"""
 
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
 from enclavegw.wire.codec import U16, U64
@@ -18,6 +18,10 @@ class Address(NamedTuple):
     @classmethod
     def ipv4(cls, address: IPv4Address | int | None) -> "Address":
         return cls() if address is None else cls(high=int(address) << 32, version=4)
+
+    @classmethod
+    def of(cls, address: IPv4Address | IPv6Address | None) -> "Address":
+        return cls.ipv6(int(address)) if isinstance(address, IPv6Address) else cls.ipv4(address)
 
     @classmethod
     def ipv6(cls, address: int) -> "Address":

@@ -10,6 +10,7 @@ from enclavegw.wire.codec import U16, U64, Array, Integer
 
 CHANNEL_VERSION = 1
 FIRST_POLICY_FORMAT = 2
+ROUTE_BASED_FORMAT = 5
 CERTIFICATE_FORMAT = 1
 PROOF_LABEL = b"enclavegw channel proof"
 MANIFEST_LABEL = b"enclavegw policy manifest"
@@ -66,7 +67,7 @@ class Report(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """Each format after the first appends one more list of measurements."""
+    """Formats 3 and 4 each append one more list of measurements."""
 
     format: U16
     serial: U64

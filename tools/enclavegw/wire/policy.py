@@ -50,6 +50,11 @@ class TunnelSection(NamedTuple):
     tunnels: Sequence[TunnelRules]
 
 
+class RouteBasedRules(NamedTuple):
+    tunnel: U32
+    interface_id: U32
+
+
 class CredentialBytes(NamedTuple):
     shared_key: bytes
     private_key: bytes

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <memory>
-
-#include "shared/drop_reasons.hh"
-#include "shared/support.hh"
-#include "wire/address.hh"
+#include "kernel/socketelement.hh"
 
 /*
 =c
@@ -23,6 +19,7 @@ ADDRESS and PORT leaves the element as an IPv4 UDP packet from ADDRESS to 0.0.0.
 
 The kernel chooses the source port, the source address and the route. So the element needs no privilege, and keeps
 working when the machine moves to another network. The socket survives a hot-swap if the element keeps its name.
+Like the sockets of IPsecSockets, it moves many datagrams in one system call.
 
 =h count read-only
 
@@ -38,37 +35,30 @@ The sum of the counts in C<drop_reasons>.
 
 =h drop_reasons read-only
 
-A JSON object that counts drops by reason. C<not_udp> means that an input packet was not UDP in IPv4, or had IP
-options. C<unsent> means that the kernel had no route or no buffer space. C<stranger> means that a datagram came
-from another address or port, or was over 9216 bytes.
+A JSON object that counts drops by reason. C<not_udp> means that an input packet was not UDP in IPv4, or was a
+fragment. C<unsent> means that the kernel had no route or no buffer space. C<stranger> means that a datagram came
+from another address or port.
 
-=a EnclaveClient
+=a EnclaveClient, IPsecSockets
 */
 
 namespace egw {
 
-class KernelUDP : public PushElement {
+class KernelUDP : public SocketElement {
 public:
-    struct Socket;
-
     const char* class_name() const override { return "KernelUDP"; }
-    const char* port_count() const override { return PORTS_1_1; }
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
     int initialize(ErrorHandler* errh) override;
-    bool run_task(Task* task) override;
-    void selected(int descriptor, int mask) override;
-    void add_handlers() override;
-
-    void push_batch(int port, PacketBatch* batch) override;
 
 private:
-    DropCounts drop_counts() const;
+    bool read(size_t /*index*/, const kernel::Allocate& allocate) override {
+        return sockets_[0]->receive(allocate, &peer_);
+    }
+    kernel::EspSocket* choose_socket(kernel::Burst& packet, uint16_t source_port) override;
+    DropCounts drop_counts() const override;
 
-    Address address_;
-    uint16_t port_ = 0;
-    std::shared_ptr<Socket> socket_;
-    Task task_{this};
+    kernel::Peer peer_;
 };
 
 }  // namespace egw

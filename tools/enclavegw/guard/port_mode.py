@@ -1,23 +1,21 @@
-"""A gateway's guards: one if it has no provisioning port, or else one for each tenant's inside link."""
+"""A gateway's guards in port mode: one if it has no provisioning port, or else one for each tenant's inside
+link."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Network
-from itertools import product
 from pathlib import Path
 from typing import Self
 
-from enclavegw import Failure, devices
+from enclavegw import devices
 from enclavegw.devices import Side
-from enclavegw.guard import logins, record, subnets
+from enclavegw.guard import logins, pairs, record, subnets
 from enclavegw.guard.instance import Guard
 from enclavegw.guard.interfaces import Interfaces, is_tap, kernel_names
-from enclavegw.guard.manager import GuardManager
-from enclavegw.guard.record import GatewayRecord, Pair, Record
-from enclavegw.site.model import Host
-
-MAX_PAIRS = 200_000  # of one tenant, with those that it no longer needs
-Tunnels = Iterable[tuple[frozenset[IPv4Network], frozenset[IPv4Network]]]
+from enclavegw.guard.manager import GatewayGuard
+from enclavegw.guard.record import GatewayRecord, Record
+from enclavegw.guard.subnets import Pair
+from enclavegw.site.model import Host, TunnelSubnets
+from enclavegw.site.network import Network, Ports
 
 
 @dataclass(frozen=True)
@@ -34,24 +32,17 @@ def _reaches_kernel(side: Side) -> bool:
     return devices.is_pci(side) or bool(kernel_names(side))
 
 
-def _too_many(folder: Path) -> Failure:
-    return Failure(
-        f"the guard holds at most {MAX_PAIRS} pairs of a local and a remote subnet; "
-        f"`{record.release_command(folder)}` lifts those that are no longer needed"
-    )
-
-
 def _with_pairs(earlier: GatewayRecord, needed: _Requirement) -> GatewayRecord:
     """An earlier local subnet stays local, unless it is now within a tunnel's remote subnet."""
     local = earlier.local - subnets.within(earlier.local, (remote for _, remote in needed.pairs))
     local |= {needed.inside.address.network, *(one for one, _ in needed.pairs if needed.inside.gateway)}
-    own, pairs = needed.inside.address, earlier.pairs | needed.pairs
-    return replace(earlier, pairs=pairs, local=local, inside=own.network, inside_address=own.ip)
+    own = needed.inside.address
+    return replace(
+        earlier, pairs=earlier.pairs | needed.pairs, local=local, inside=own.network, inside_address=own.ip
+    )
 
 
-class GatewayGuard(GuardManager):
-    """Entering installs this gateway's guards from their records, and fails if guards cannot be installed here."""
-
+class PortGuard(GatewayGuard):
     def __init__(self, host: Host, state_folder: Path) -> None:
         super().__init__(state_folder, f"gateway {host.inside.interface}")
         self._host = host
@@ -78,24 +69,19 @@ class GatewayGuard(GuardManager):
         ports = stored.ports | {self._host.provisioning.listen.number}
         return replace(stored, outside_addresses=addresses, ports=ports)
 
-    def cover(self, inside: Side, outside: Side, tunnels: Tunnels, tenant: str = "") -> Callable[[], None]:
-        """Adds the (local, remote) pairs that the tenant now needs: all of them, or none if it raises Failure.
-        Returns a function that undoes this call, provided that the tenant's later calls have been undone."""
+    def cover(self, network: Network, tunnels: Iterable[TunnelSubnets], tenant: str = "") -> Callable[[], None]:
+        assert isinstance(network, Ports)
+        inside, outside = network.inside, network.outside
         if not (_reaches_kernel(inside) or _reaches_kernel(outside)):
             return lambda: None
-        pairs: set[Pair] = set()
-        for local, remote in tunnels:
-            if max(len(pairs), len(local) * len(remote)) > MAX_PAIRS:
-                raise _too_many(self._folder)
-            pairs.update(product(local, remote))
+        its_pairs = pairs.of_tunnels(tunnels, self._folder)
         with self._lock:
             part = f"{tenant} {inside.interface} {inside.vlan}" if tenant else ""
             guard = self._guard(record.path_of(self._folder, self._process, part))
             earlier, earlier_needed = guard.record, self._needed.get(tenant)
-            needed = _Requirement(guard, inside, outside, frozenset(pairs))
+            needed = _Requirement(guard, inside, outside, its_pairs)
             wanted = _with_pairs(earlier if isinstance(earlier, GatewayRecord) else GatewayRecord(), needed)
-            if len(wanted.pairs) > MAX_PAIRS:
-                raise _too_many(self._folder)
+            pairs.check_count(len(wanted.pairs), self._folder)
             if wanted:
                 ports = frozenset() if tenant else logins.ssh_ports()
                 guard.set(
@@ -141,11 +127,12 @@ class GatewayGuard(GuardManager):
     def _requirement_of(self, guard: Guard) -> _Requirement | None:
         return next((needed for needed in self._needed.values() if needed.guard is guard), None)
 
-    def _update_interfaces(self, guard: Guard, interfaces: Interfaces) -> None:
-        if guard.record and isinstance(guard.record, GatewayRecord):
-            needed = self._requirement_of(guard)
-            unused = replace(guard.record, bridges=interfaces.bridges(), route="")
-            guard.set(self._with_interfaces(guard.record, needed, interfaces) if needed else unused)
+    def _update_interfaces(self, interfaces: Interfaces) -> None:
+        for guard in self._guards.values():
+            if guard.record and isinstance(guard.record, GatewayRecord):
+                needed = self._requirement_of(guard)
+                unused = replace(guard.record, bridges=interfaces.bridges(), route="")
+                guard.set(self._with_interfaces(guard.record, needed, interfaces) if needed else unused)
 
     def _release(self, guard: Guard) -> None:
         if (needed := self._requirement_of(guard)) and isinstance(guard.record, GatewayRecord):

@@ -1,35 +1,28 @@
-"""The nftables table and the policy routing for a gateway's record."""
+"""The nftables table and the policy routing for the record of a gateway in port mode."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from ipaddress import IPv4Network, collapse_addresses
+from collections.abc import Iterator
 
-from enclavegw.guard import routing, subnets
+from enclavegw.guard import pairs, routing, subnets
 from enclavegw.guard.firewall import Table, quoted
-from enclavegw.guard.record import GatewayRecord, Pair
+from enclavegw.guard.pairs import MAX_SOURCES, MAX_SOURCES_PER_TENANT
+from enclavegw.guard.record import GatewayRecord
 from enclavegw.guard.routing import IPPROTO, Rule
-
-# The kernel tries its rules one by one, for every packet that it routes.
-MAX_SOURCES, MAX_SOURCES_PER_TENANT = 256, 32
+from enclavegw.guard.subnets import Pair
+from enclavegw.values import IPNetwork
 
 # The priorities of the rules.
 EXEMPT, OWN_TO_GATEWAY, OWN_REFUSED, OWN_REST, COPIES, INBOUND, TO_GATEWAY, REFUSED, END = range(10, 19)
 
 
-def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
-    """There is one hash set for each combination of prefix lengths, since interval sets may not overlap."""
-    table, by_lengths = Table(record.bridges), defaultdict(list)
-    for one, other in record.pairs:
-        by_lengths[one.prefixlen, other.prefixlen].append(f"{one.network_address} . {other.network_address}")
-    for (one_length, other_length), elements in sorted(by_lengths.items()):
-        table.set(f"pairs_{one_length}_{other_length}", "ipv4_addr . ipv4_addr", elements)
-    table.set("local", "ipv4_addr", local, interval=True)
+def _firewall(record: GatewayRecord, local: list[IPNetwork]) -> Table:
+    table = Table(record.bridges)
+    shapes = pairs.add_sets(table, record.pairs, local)
     table.set("outside", "ipv4_addr", record.outside_addresses)
     table.set("links", "ifname", quoted(record.links))
     table.set("copies", "ifname", quoted(record.links - record.carriers - record.bridges))
     table.set("carriers", "ifname", quoted(record.carriers))
     table.set("outside_links", "ifname", quoted(record.outside_links))
-    _drop_pairs(table, "", by_lengths)
+    pairs.add_chains(table, "", shapes)
 
     # Copies are dropped before DNAT can change them, and before they fill the connection tracker.
     # So are those for the gateway itself, which a kernel that forwards would answer with ICMP errors.
@@ -50,7 +43,7 @@ def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
     ]
     table.chain("forward", forward, "filter hook forward priority filter - 10")
     if not record.tenant:
-        _drop_pairs(table, "own_", [lengths for lengths in by_lengths if lengths[1]])
+        pairs.add_chains(table, "own_", [shape for shape in shapes if shape[2]])
         table.set("ports", "inet_service", record.ports)
         sent = [
             'oifname "lo" accept',
@@ -67,34 +60,7 @@ def _firewall(record: GatewayRecord, local: list[IPv4Network]) -> Table:
     return table
 
 
-def _drop_pairs(table: Table, prefix: str, lengths: Iterable[tuple[int, int]]) -> None:
-    for name, local_end, remote_end in (("outbound", "saddr", "daddr"), ("inbound", "daddr", "saddr")):
-        rules = [f"ip {remote_end} @local return"]
-        for one, other in sorted(lengths):
-            masks = [IPv4Network((0, length)).netmask for length in (one, other)]
-            rules.append(f"ip {local_end} & {masks[0]} . ip {remote_end} & {masks[1]} @pairs_{one}_{other} drop")
-        table.chain(prefix + name, rules)
-
-
-def _merged_sources(pairs: Iterable[Pair]) -> dict[IPv4Network, set[IPv4Network]]:
-    """Returns the destinations of each source. Adjacent sources with the same destinations are merged."""
-    alike = defaultdict(list)
-    for source, destinations in subnets.grouped(pairs).items():
-        alike[frozenset(destinations)].append(source)
-    return subnets.grouped(
-        (source, destination)
-        for destinations, sources in alike.items()
-        for source in (collapse_addresses(sources) if sources[1:] else sources)
-        for destination in destinations
-    )
-
-
-def _sources(pairs: Iterable[Pair], limit: int) -> list[tuple[IPv4Network, set[IPv4Network]]]:
-    """Returns each rule's source with its remote subnets. Sources are widened until there are at most `limit`."""
-    return sorted(subnets.widened(_merged_sources(pairs), limit).items())
-
-
-def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[Pair]) -> Iterator[Rule]:
+def _own_traffic(record: GatewayRecord, local: list[IPNetwork], narrow: list[Pair]) -> Iterator[Rule]:
     for port in sorted(record.ports):
         yield Rule(EXEMPT, f"iif lo {IPPROTO['tcp']} sport {port}", f"goto {END}")
     on_link = (
@@ -102,7 +68,7 @@ def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[P
         for one, remote in narrow
         if one.overlaps(record.inside)
     )
-    for source, remotes in _sources(on_link, MAX_SOURCES):
+    for source, remotes in pairs.sources(on_link, MAX_SOURCES):
         if record.route:
             yield Rule(
                 OWN_TO_GATEWAY, f"iif lo from {source}", routing.table(remotes, local, "unicast", record.route)
@@ -114,13 +80,13 @@ def _own_traffic(record: GatewayRecord, local: list[IPv4Network], narrow: list[P
 def _inbound(record: GatewayRecord) -> Iterator[Rule]:
     """Widening these sources would block replies from the Internet, so with too many, only nftables filters
     them."""
-    sources = _merged_sources((remote, one) for one, remote in record.pairs)
+    sources = pairs.merged_sources((remote, one) for one, remote in record.pairs)
     for source, its in sorted(sources.items()) if len(sources) <= MAX_SOURCES else ():
         for link in sorted(record.outside_links):
             yield Rule(INBOUND, f"iif {link} from {source}", routing.table(its, (), "blackhole"))
 
 
-def _routing(record: GatewayRecord, local: list[IPv4Network]) -> Iterator[Rule]:
+def _routing(record: GatewayRecord, local: list[IPNetwork]) -> Iterator[Rule]:
     """Forwarded packets go to a blackhole route. An unreachable route would send an ICMP error for the kernel's
     copy of a packet, and that would end a connection in the tunnel."""
     yield routing.last_rule(END, ports=not record.tenant)
@@ -133,7 +99,7 @@ def _routing(record: GatewayRecord, local: list[IPv4Network]) -> Iterator[Rule]:
         yield from _inbound(record)
     limit = MAX_SOURCES_PER_TENANT if record.tenant else MAX_SOURCES
     arrivals = [f"iif {link} " for link in sorted(record.links)] if record.tenant else [""]
-    for source, remotes in (*_sources(narrow, limit), *_sources(default, limit)):
+    for source, remotes in (*pairs.sources(narrow, limit), *pairs.sources(default, limit)):
         blackholes = routing.table(remotes, local, "blackhole")
         if record.route:
             onward = routing.table(remotes, local, "unicast", record.route)

@@ -1,0 +1,55 @@
+"""What the guards of kernel mode need to know of the machine's present interfaces and routes."""
+
+from dataclasses import replace
+
+from enclavegw import devices
+from enclavegw.guard import sysctl
+from enclavegw.guard.interfaces import Interfaces, is_safe_name
+from enclavegw.guard.record import KernelRecord
+from enclavegw.iproute import ip
+from enclavegw.site.network import Kernel
+
+
+class Surroundings:
+    def __init__(self, interfaces: Interfaces) -> None:
+        self.interfaces = interfaces
+        self.addresses = [
+            (name, one)
+            for name, one in interfaces.all_addresses()
+            if not one.ip.is_link_local and not one.ip.is_loopback
+        ]
+        self.default_routes: dict[int, tuple[str, str]] = {}  # by IP version: the interface, and the route
+        for version in sysctl.versions():
+            for route in ip(f"-{version}", "route", "show", "default"):
+                hop = route.get("nexthops", [route])[0]
+                name = hop.get("dev", "lo")
+                if name != "lo" and is_safe_name(name) and not interfaces.is_tunnel(name):
+                    via = f" via {hop['gateway']} onlink" if "gateway" in hop else ""
+                    self.default_routes.setdefault(version, (name, f"default dev {name}{via}"))
+
+    def can_route(self, interface: str, version: int) -> bool:
+        return self.interfaces.is_up(interface) and (version == 4 or sysctl.read(6, interface, "disable_ipv6") == 0)
+
+    def _link_routes(self, network: Kernel) -> tuple[tuple[int, str], ...]:
+        """Without a gateway, every address counts as being on the link."""
+        link, routes = network.inside_interface, []
+        for version in (one for one in sysctl.versions() if self.can_route(link, one)):
+            via = next((f" via {one} onlink" for one in network.inside_gateways if one.version == version), "")
+            on_link = {
+                one.network for name, one in self.addresses if name == link and one.version == version and via
+            }
+            routes += [(version, f"{one} dev {link}") for one in on_link] + [(version, f"default dev {link}{via}")]
+        return tuple(sorted(routes))
+
+    def applied_to(self, record: KernelRecord, network: Kernel | None) -> KernelRecord:
+        """`network` is None for a record that no tenant needs any more."""
+        is_ours = network is not None and self.interfaces.is_tunnel(record.device)
+        usable = frozenset(one for one in sysctl.versions() if is_ours and self.can_route(record.device, one))
+        record = replace(record, bridges=self.interfaces.bridges(), usable_versions=usable)
+        if record.link:
+            zone = devices.interface_index(record.link) % 65535 + 1 if network else 0
+            return replace(record, zone=zone, link_routes=self._link_routes(network) if network else ())
+        attached = frozenset(one.network for name, one in self.addresses if not self.interfaces.is_tunnel(name))
+        default = {version: name for version, (name, _) in self.default_routes.items()}
+        addresses = tuple((one.ip, name == default.get(one.version)) for name, one in self.addresses)
+        return replace(record, attached=attached or record.attached, addresses=addresses)

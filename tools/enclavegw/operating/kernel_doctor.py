@@ -1,0 +1,73 @@
+"""What `enclavegw doctor` checks for a gateway in kernel mode."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from enclavegw import Failure, devices, ipsec_ports
+from enclavegw.guard import forwarding
+from enclavegw.guard.interfaces import Interfaces
+from enclavegw.iproute import run_tool
+from enclavegw.operating.finding import Finding, error, ok, warning
+from enclavegw.site.model import Host
+from enclavegw.site.network import Kernel
+from enclavegw.udp_ports import IKE_PORT, NAT_TRAVERSAL_PORT
+
+ROUTERS = ("click", "miniclick")
+
+
+def _tun() -> Finding:
+    if os.access("/dev/net/tun", os.R_OK | os.W_OK):
+        return ok("TUN", "/dev/net/tun can be opened")
+    return error("TUN", "/dev/net/tun cannot be opened", "modprobe tun; in a container, pass the device in")
+
+
+def _ports(networks: list[Kernel]) -> Finding:
+    both = f"{IKE_PORT} and {NAT_TRAVERSAL_PORT}"
+    try:
+        for network in networks:
+            ipsec_ports.check_free(network.listen, (IKE_PORT, NAT_TRAVERSAL_PORT))
+    except ipsec_ports.InUse as in_use:
+        if in_use.holder in ROUTERS:
+            return ok("UDP ports", f"a running gateway has {both}")
+        text, _, cure = str(in_use).partition("; ")
+        return error("UDP ports", text, cure)
+    except Failure as failure:
+        return warning("UDP ports", f"not checked, since {failure}")
+    return ok("UDP ports", f"{both} are free")
+
+
+def _addresses(networks: list[Kernel]) -> Iterator[Finding]:
+    own = {one.ip for _, one in Interfaces().all_addresses()}
+    for network in networks:
+        for address in (one for one in network.listen if one not in own):
+            yield error("addresses", f"this machine lacks {address}", "behind a NAT, give it as public_address")
+        if network.inside_interface and not devices.interface_index(network.inside_interface):
+            yield error("interfaces", f"there is no {network.inside_interface}", "`ip link` lists them")
+
+
+def _firewall(device: str) -> Iterator[Finding]:
+    """Only a chain's policy is read, since its rules may well accept the gateway's traffic."""
+    to_accept = {
+        "input": f"UDP ports {IKE_PORT} and {NAT_TRAVERSAL_PORT}, and ESP (protocol 50)",
+        "forward": f"what comes from {device} and what goes to it",
+    }
+    with suppress(Failure):
+        listed = json.loads(run_tool("nft", "--json", "list", "chains"))["nftables"]
+        for chain in (one["chain"] for one in listed if "chain" in one):
+            if chain.get("policy") == "drop" and (wanted := to_accept.get(chain["hook"])):
+                name = " ".join(chain[key] for key in ("family", "table", "name"))
+                yield warning("firewall", f"the chain {name} drops by default", f"check that it accepts {wanted}")
+
+
+def examine(host: Host) -> Iterator[Finding]:
+    if not isinstance(host.network, Kernel):
+        return
+    every = [tenant.network for tenant in host.tenants] or [host.network]
+    networks = [one for one in every if isinstance(one, Kernel)]
+    yield _tun()
+    yield _ports(networks)
+    yield from _addresses(networks)
+    yield ok("forwarding", "on" if forwarding.is_on(4) else "off; `up` turns it on for the tunnels alone")
+    yield from _firewall(", ".join(one.device for one in networks))
