@@ -90,6 +90,13 @@ PacketReceiver::PacketReceiver(unsigned interface_index, const RingLayout& layou
     set_option(own, PACKET_COPY_THRESH, 1);  // what is too long for a slot also goes to the socket's queue
     if (setsockopt(own, SOL_SOCKET, SO_RCVBUFFORCE, &merged_bytes, sizeof merged_bytes) != 0)
         setsockopt(own, SOL_SOCKET, SO_RCVBUF, &merged_bytes, sizeof merged_bytes);
+    // With `qdisc_bypass=0`, it would otherwise get the port's own frames.
+    sock_filter not_outgoing[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_PKTTYPE)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 0, 1), BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)};
+    const sock_fprog filter{std::size(not_outgoing), not_outgoing};
+    require(setsockopt(own, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
     const tpacket_req ring{layout.block_size, layout.frame_count / (layout.block_size / layout.frame_size),
                            layout.frame_size, layout.frame_count};
     set_option(own, PACKET_RX_RING, ring);

@@ -22,6 +22,17 @@ void merge(Bytes& request, Bytes other) {
     request = request.empty() || same(request, other) ? other : other.first(1);
 }
 
+// Route-based tunnels with a remote subnet in common have one ID, so that the host's routes choose among them.
+uint64_t share_id(const Selectors& remote, uint64_t id, std::map<Buffer, uint64_t>& by_subnet) {
+    for (const Selector& one : remote) {
+        if (const auto found = by_subnet.find(encode(one)); found != by_subnet.end()) id = found->second;
+    }
+    if (std::any_of(remote.begin(), remote.end(), [](const Selector& one) { return one.prefix_length == 0; }))
+        id = route_based_tunnels;
+    for (const Selector& one : remote) by_subnet.emplace(encode(one), id);
+    return id;
+}
+
 crypto::Key read_private_key(Bytes der) {
     const uint8_t* next = der.data();
     const Owned<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
@@ -98,12 +109,13 @@ void Policy::add(const TunnelRules& rules) {
 // also the path ID of what arrives from the peer, so its lowest bit is clear.
 void Policy::assign_ids() {
     std::map<Digest, uint64_t> ids;
+    std::map<Buffer, uint64_t> route_based_ids;
     for (const TunnelRules& rules : rules_) {
         Tunnel& tunnel = by_name_.at(rules.name);
         const bool route_based = tunnel.interface_id != 0;
         expect(!route_based || tunnel.action == Action::terminate);  // trust rule 4: its interface has plaintext
-        const uint64_t own =
-            route_based ? route_based_tunnels : Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
+        uint64_t own = Bytes(crypto::sha256(text_bytes(rules.name))).u64(0) << 2 | 2;
+        if (route_based) own = share_id(rules.remote, own, route_based_ids);
         const auto [entry, first] = ids.emplace(
             crypto::sha256(encode(rules.local, rules.remote, tunnel.next_hops, tunnel.interface_id)), own);
         tunnel.id = entry->second;

@@ -68,8 +68,8 @@ struct SaKeepList {
     auto fields() { return std::tie(policy, children, serial); }
 };
 
-// The one ID of all route-based tunnels. The host's routes choose among them, and the selectors choose only between
-// them and the other tunnels.
+// The one ID of all route-based tunnels for every remote address. The host's routes choose among them, and the
+// selectors choose only between them and the other tunnels.
 constexpr uint64_t route_based_tunnels = 1;
 
 // A tunnel of the policy. One that backs another up has no entry of its own.

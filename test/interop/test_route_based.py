@@ -54,6 +54,7 @@ def test_two_at_once_carry_what_is_routed_into_each_and_their_carriers_follow(ke
     operating.run(testbed, "disconnect", "t0")
     testbed.wait(lambda: not has_carrier(testbed.machine, "vpn0"), "the carrier to go")
     assert has_carrier(testbed.machine, "vpn1") and testbed.echo6().works()
+    testbed.forward_everything()
     assert not Datagrams(testbed.host, "10.1.0.2", testbed.peer, FAR_HOST).arrive()
     operating.run(testbed, "connect", "t0")
     testbed.echo().wait()

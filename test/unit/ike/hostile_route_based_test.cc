@@ -71,6 +71,16 @@ TEST(HostileRouteBased, Rule12NeitherCarriesTheSubnetsOfANarrowerTunnel) {
     EXPECT_EQ(network.arrive(network.one, posing.packet), Verdict::selector);
 }
 
+TEST(HostileRouteBased, Rule12OneForEverythingDoesNotCarryTheSubnetsOfANarrowerOne) {
+    Plan plan = with_two_devices(Plan(1));
+    plan.route_based.push_back({0, second_id + 1});
+    Network network(plan, with_two_devices(Plan(2)));
+    network.connect();
+    EXPECT_EQ(sent_into(network.one, second_id + 1), Verdict::ok);
+    EXPECT_NE(sent_into(network.one, first_id), Verdict::ok);
+    EXPECT_EQ(sent_into(network.one, first_id, datagram("192.168.0.1", "172.16.0.1")), Verdict::ok);
+}
+
 TEST(HostileRouteBased, Rule4NoInterfaceFeedsAProtectedTunnelTheHostsPlaintext) {
     Network network(with_two_devices(Plan(1).protect(Action::relay)), with_two_devices(Plan(2)));
     network.connect();

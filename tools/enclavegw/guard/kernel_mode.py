@@ -144,7 +144,8 @@ class KernelGuard(GatewayGuard):
         ssh_ports, provisioning = logins.ssh_ports(), self._host.provisioning
         open_ports = ssh_ports | {provisioning.listen.number} if provisioning and is_tenant else frozenset()
         flows = logins.exempt_flows(ssh_ports | open_ports, wanted.logins)
-        guarded = subnets.within((ip_network(flow.peer) for flow in flows), (one for _, one in wanted.pairs))
+        remote = (one for _, one in wanted.pairs | wanted.route_based_pairs)
+        guarded = subnets.within((ip_network(flow.peer) for flow in flows), remote)
         flows = frozenset(flow for flow in flows if ip_network(flow.peer) in guarded)
         return replace(wanted, ssh_ports=ssh_ports, open_ports=open_ports, logins=flows)
 
@@ -155,7 +156,8 @@ class KernelGuard(GatewayGuard):
     def _set(self, guard: Guard, wanted: record.Record | None, surroundings: Surroundings) -> None:
         needed = self._requirement_of(guard)
         if isinstance(wanted, KernelRecord):
-            wanted = surroundings.applied_to(wanted, needed.network if needed else None)
+            links = frozenset() if wanted.link else self._machine_record.links
+            wanted = surroundings.applied_to(replace(wanted, links=links), needed.network if needed else None)
         guard.set(wanted)
 
     def _update_machine(self, surroundings: Surroundings, kept: MachineRecord | None = None) -> None:
@@ -176,6 +178,7 @@ class KernelGuard(GatewayGuard):
             devices=kept.devices.union(*(needed.devices for needed in every)),
             route_based=kept.route_based.union(route_based),
             device_addresses=addresses,
+            links=frozenset(filter(None, (needed.network.inside_interface for needed in every))),
             bridges=surroundings.interfaces.bridges(),
             default_routes=tuple((version, route) for version, (_, route) in sorted(self._default_routes.items())),
         )
@@ -213,10 +216,11 @@ class KernelGuard(GatewayGuard):
             behind = needed.local - own
             ipv6 |= any(one.version == 6 and (one.prefixlen or subnets.of_version(6, own)) for one in behind)
             if (ipv4 := subnets.of_version(4, behind)) and not forwarding.is_on(4):
-                link = needed.network.inside_interface
+                link, remote = needed.network.inside_interface, {one for _, one in needed.pairs if one.prefixlen}
+                here = ipv4 - remote  # on a hub, the rest are behind other tunnels
                 interfaces |= {
                     *needed.devices,
-                    *([link] if link else forwarding.leading_to(ipv4, surroundings.interfaces)),
+                    *([link] if link else forwarding.leading_to(here, surroundings.interfaces)),
                 }
         return interfaces, ipv6
 
@@ -273,7 +277,8 @@ class KernelGuard(GatewayGuard):
         if guard is self._machine:
             self._drop_devices(kept=frozenset())
         elif (needed := self._requirement_of(guard)) and isinstance(guard.record, KernelRecord):
-            empty = replace(guard.record, pairs=frozenset(), route_based_pairs=frozenset(), local=frozenset())
+            kept = guard.record
+            empty = KernelRecord(ssh_ports=kept.ssh_ports, open_ports=kept.open_ports, logins=kept.logins)
             self._set(guard, _with_pairs(empty, needed), Surroundings(Interfaces()))
         else:
             guard.set(None)

@@ -1,11 +1,10 @@
-"""The nftables table and the policy routing for tunnels in kernel mode that share the machine's routes."""
+"""The policy routing for tunnels in kernel mode that share the machine's routes."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from enclavegw.guard import exemptions, pairs, routing, subnets, sysctl
-from enclavegw.guard.firewall import IP, Table, quoted
-from enclavegw.guard.interfaces import TUN_GROUP
+from enclavegw.guard import exemptions, kernel_firewall, pairs, routing, subnets, sysctl
+from enclavegw.guard.firewall import Table
 from enclavegw.guard.record import Flow, KernelRecord
 from enclavegw.guard.routing import NUMBER_MASK, Routes, Rule
 from enclavegw.guard.subnets import Pair
@@ -13,23 +12,15 @@ from enclavegw.iproute import BYPASS
 from enclavegw.values import IPNetwork
 
 # The priorities of the rules. The tenants with interfaces of their own come before these.
-EXEMPT, ERRORS, NARROW, NARROW_REFUSED, ON_LINK, DEFAULT, DEFAULT_REFUSED, BOUND, UNBOUND, END = range(95, 105)
+EXEMPT, ERRORS, INNERMOST, INNERMOST_REFUSED, ROUTE_BASED, NARROW, NARROW_REFUSED = range(95, 102)
+ON_LINK, DEFAULT, DEFAULT_REFUSED, BOUND, UNBOUND, END = range(102, 108)
 SKIP = f"goto {END}"
-
-TUNNELLED = 0x2000  # in a connection's mark: it has had a packet from the TUN device
-NEIGHBOUR_DISCOVERY = "icmpv6 type { nd-router-solicit, nd-router-advert, nd-neighbor-solicit, nd-neighbor-advert }"
-
-# An ICMP error quotes a packet. The kernel routes it with no regard to that packet, so it must be marked, and one
-# that the connection tracker cannot place is dropped.
-ERRORS_NOT_PLACED = (
-    "icmp type { destination-unreachable, time-exceeded, parameter-problem } ct state invalid drop",
-    "icmpv6 type < 128 ct state invalid drop",
-)
 
 
 def local_parts(record: KernelRecord) -> list[IPNetwork]:
-    remote = {one for _, one in record.pairs | record.route_based_pairs}
-    return subnets.local_parts(record.local | exemptions.NEVER_ROUTED, remote)
+    every = record.pairs | record.route_based_pairs
+    local = record.local - pairs.behind_other_tunnels(every, record.attached)
+    return subnets.local_parts(local | exemptions.NEVER_ROUTED, {one for _, one in every})
 
 
 def into_device(
@@ -39,58 +30,6 @@ def into_device(
     if version not in record.usable_versions:
         return routing.table(remote, local, "unreachable")
     return routing.table(remote, local, "unicast", f"dev {record.device}{source and f' src {source}'}")
-
-
-def _has_default(record: KernelRecord) -> bool:
-    return any(remote.prefixlen == 0 for _, remote in record.pairs)
-
-
-def _marking(table: Table, record: KernelRecord, flows: list[Flow], number: int) -> None:
-    remote = {one for _, one in record.pairs}
-    arriving, leaving = exemptions.marking(table, remote, record.ssh_ports, record.open_ports, flows)
-    through_tunnel = [
-        f'iifname "{record.device}" ct mark set ct mark | {TUNNELLED}',
-        f"iifgroup {TUN_GROUP} accept",
-    ]
-    errors = (
-        f"meta l4proto {{ 1, 58 }} ct state related ct mark & {TUNNELLED} != 0 meta mark set {number & NUMBER_MASK}"
-    )
-    table.chain("mark_arriving", [*through_tunnel, *arriving], "filter hook prerouting priority mangle + 10")
-    table.chain("mark_leaving", [*leaving, errors, *ERRORS_NOT_PLACED], "route hook output priority mangle + 10")
-
-
-def _firewall(record: KernelRecord, local: list[IPNetwork], flows: list[Flow], number: int) -> Table:
-    table = Table(record.bridges)
-    shapes = pairs.add_sets(table, record.pairs | record.route_based_pairs, local)
-    pairs.add_chains(table, "narrow_", (shape for shape in shapes if shape[2]))
-    pairs.add_chains(table, "default_", (shape for shape in shapes if not shape[2]))
-    table.subnet_sets("attached", record.attached)
-    table.set("bridges", "ifname", quoted(record.bridges))
-
-    # Only these cases need the connection tracker, which a gateway is otherwise spared.
-    tracked = _has_default(record) or bool(record.open_ports)
-    if tracked:
-        _marking(table, record, flows, number)
-    received, sent = exemptions.accepting(flows)
-    for name, exempt, way, peer, own in (
-        ("inbound", received, "iif", "s", "d"),
-        ("outbound", sent, "oif", "d", "s"),
-    ):
-        outside_tunnels = f"{way}group {TUN_GROUP} return"
-        table.chain(f"forwarded_{name}", [outside_tunnels, f"jump narrow_{name}", f"jump default_{name}"])
-        rules = [outside_tunnels, *exempt, f'{way}name "lo" return', f"{NEIGHBOUR_DISCOVERY} return"]
-        rules += [f"{exemptions.dhcp(peer, own)} return", *([f"{exemptions.MARKED_CONNECTION} return"] * tracked)]
-        on_link = [f"{ip} {peer}addr @attached{version} return" for version, ip in IP.items()]
-        table.chain(f"own_{name}", [*rules, f"jump narrow_{name}", *on_link, f"jump default_{name}"])
-
-    forwarded = ["iifname . oifname @bridged accept", "jump forwarded_inbound", "jump forwarded_outbound"]
-    table.chain("input", ["jump own_inbound"], "filter hook input priority filter - 10")
-    table.chain("output", ["jump own_outbound"], "filter hook output priority filter - 10")
-    table.chain("forward", forwarded, "filter hook forward priority filter - 10")
-    # NAT may give a packet a local source after it has been routed. What a bridge only switches is left alone.
-    translated = ["oifname != @bridges goto own_outbound", "fib saddr type local goto own_outbound"]
-    table.chain("postrouting", translated, "filter hook postrouting priority srcnat + 10")
-    return table
 
 
 class _Source(NamedTuple):
@@ -133,6 +72,29 @@ def _unbound(version: int, narrow: list[_Source], rest: list[Routes], default: l
     yield from (Rule(UNBOUND, selector, table) for table in tables if table)
 
 
+def _to_route_based(record: KernelRecord, version: int, some: list[Pair], local: list[IPNetwork]) -> Iterator[Rule]:
+    """Leaves a route-based pair within one of these pairs to the main table, but for those of these within it."""
+    inner = subnets.within((one for _, one in record.route_based_pairs), (one for _, one in some))
+    innermost = subnets.within((one for _, one in some), inner)
+    route_based = subnets.grouped((remote, own) for own, remote in record.route_based_pairs if remote in inner)
+    closer = [
+        (own, remote)
+        for own, remote in some
+        if remote in innermost and all(own.prefixlen > one.prefixlen for one in route_based.get(remote, ()))
+    ]
+    yield from _from_local(list(_sources(record, version, closer, local)), INNERMOST)
+    for remote, owns in sorted(route_based.items()):
+        yield from (Rule(ROUTE_BASED, f"from {own} to {remote}", SKIP) for own in subnets.collapsed(owns))
+
+
+def _without_source(record: KernelRecord) -> set[IPNetwork]:
+    """Returns the remote subnets for which the machine has no address in a local subnet."""
+    local = {one for one, _ in record.pairs}
+    with_source = {one for one in local if any(own in one for own, _ in record.addresses)}
+    served = {remote for one, remote in record.pairs if one in with_source}
+    return {one for _, one in record.pairs if one.prefixlen} - served
+
+
 def _routing(record: KernelRecord, version: int, local: list[IPNetwork], flows: list[Flow]) -> Iterator[Rule]:
     some = [pair for pair in record.pairs if pair[0].version == version]
     if not some:
@@ -148,10 +110,12 @@ def _routing(record: KernelRecord, version: int, local: list[IPNetwork], flows: 
     if version == 4:
         yield Rule(EXEMPT, exemptions.DHCP_SELECTOR, SKIP)
     from_narrow, from_default = (list(_sources(record, version, its, local)) for its in (narrow, default))
+    yield Rule(EXEMPT, f"iif {record.device}", SKIP, NUMBER_MASK)  # as rp_filter looks an error's source up
+    yield Rule(ERRORS, "", into_device(record, version, {one for _, one in some}, local), NUMBER_MASK)
+    yield from _to_route_based(record, version, some, local)
     yield from _from_local(from_narrow, NARROW)
+    on_link = subnets.local_parts(record.attached, {one for _, one in some})
     if default:
-        yield Rule(ERRORS, "iif lo", into_device(record, version, {one for _, one in some}, local), NUMBER_MASK)
-        on_link = subnets.local_parts(record.attached, {one for _, one in some})
         yield from (
             Rule(ON_LINK, f"iif lo to {one}", SKIP)
             for one in on_link
@@ -159,8 +123,8 @@ def _routing(record: KernelRecord, version: int, local: list[IPNetwork], flows: 
         )
         yield from exemptions.answering(ON_LINK, record.ssh_ports if down else (), SKIP)
         yield from _from_local(from_default, DEFAULT)
-    remotes = {one for _, one in narrow}
-    rest = [into_device(record, version, remotes, local), routing.table(remotes, local, "unreachable")]
+    remotes, outside = {one for _, one in narrow}, subnets.collapsed([*local, *on_link])
+    rest = [into_device(record, version, remotes, outside), routing.table(remotes, outside, "unreachable")]
     yield from _unbound(version, from_narrow, rest, from_default)
 
 
@@ -171,4 +135,4 @@ def of(record: KernelRecord, number: int) -> tuple[Table, list[Rule]]:
         for version in sysctl.versions()
         for rule in _routing(record, version, local, flows)
     )
-    return _firewall(record, local, flows, number), list(dict.fromkeys(rules))
+    return kernel_firewall.of(record, local, flows, _without_source(record), number), list(dict.fromkeys(rules))

@@ -30,6 +30,12 @@ def _firewall(record: MachineRecord) -> Table:
     ]
     table.chain("output", into_tunnel, "filter hook output priority filter - 10")
 
+    if len(record.links) > 1:
+        table.set("links", "ifname", quoted(record.links))
+        table.set("same_link", "ifname . ifname", (f"{name} . {name}" for name in quoted(record.links)))
+        apart = "iifname @links oifname @links iifname . oifname != @same_link drop"
+        table.chain("between_tenants", [apart], "filter hook forward priority filter - 10")
+
     if record.forwarding or record.ipv6_forwarding:  # it was off, and is on for the tunnels alone
         table.set("opened", "ifname", quoted(record.forwarding))
         rules = [

@@ -1,7 +1,8 @@
 """A gateway's pairs of a local and a remote subnet, as nftables sets and as the sources of routing rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from functools import cache
 from ipaddress import IPv4Network, IPv6Network
 from itertools import product
 from pathlib import Path
@@ -35,6 +36,28 @@ def of_tunnels(tunnels: Iterable[TunnelSubnets], folder: Path) -> frozenset[Pair
         check_count(max(len(pairs), len(tunnel.local) * len(tunnel.remote)), folder)
         pairs.update(pair for pair in product(tunnel.local, tunnel.remote) if pair[0].version == pair[1].version)
     return frozenset(pairs)
+
+
+def behind_other_tunnels(pairs: Set[Pair], attached: Iterable[IPNetwork]) -> set[IPNetwork]:
+    """Returns the local subnets that are part of another tunnel's remote subnet, as on a hub: one tunnel brings
+    their traffic, and the other takes it on. A network that the machine is on is never one of them."""
+    by_local, by_remote = subnets.grouped(pairs), subnets.grouped((remote, local) for local, remote in pairs)
+    lengths, is_attached = (
+        sorted({one.prefixlen for one in by_remote}, reverse=True),
+        subnets.overlap_test(attached),
+    )
+    reaches = cache(lambda remote: subnets.overlap_test(by_remote[remote]))
+    found = set()
+    for local in subnets.within(by_local.keys() - by_remote.keys(), (one for one in by_remote if one.prefixlen)):
+        around = (local.supernet(new_prefix=length) for length in lengths if length < local.prefixlen)
+        closest = next(one for one in around if one in by_remote)
+        if (
+            closest not in by_local[local]
+            and not is_attached(local)
+            and any(map(reaches(closest), by_local[local]))
+        ):
+            found.add(local)
+    return found
 
 
 def add_sets(table: Table, pairs: Iterable[Pair], local: Iterable[IPNetwork]) -> list[Shape]:

@@ -80,6 +80,9 @@ class KernelRecord:
     route_based_pairs: frozenset[Pair] = frozenset()  # these are only kept from other interfaces, and not routed
     local: frozenset[IPNetwork] = frozenset()  # what is on this side, even within a remote subnet
     attached: frozenset[IPNetwork] = frozenset()  # the networks that this machine is on
+    inside_networks: frozenset[IPNetwork] = frozenset()  # local, and last seen behind an interface of their own
+    outside_links: frozenset[str] = frozenset()  # the interfaces of the default routes
+    links: frozenset[str] = frozenset()  # those of the tenants that have their own
     ssh_ports: frozenset[int] = frozenset()
     open_ports: frozenset[int] = frozenset()  # that any address may reach from outside the tunnels
     logins: frozenset[Flow] = frozenset()
@@ -100,6 +103,7 @@ class MachineRecord:
     devices: frozenset[str] = frozenset()
     route_based: frozenset[str] = frozenset()  # those of the devices into which others route
     device_addresses: frozenset[tuple[str, IPInterface]] = frozenset()
+    links: frozenset[str] = frozenset()  # the tenants' own interfaces
     forwarding: frozenset[str] = frozenset()  # the interfaces on which it has turned on IPv4's
     ipv6_forwarding: bool = False
     bridges: frozenset[str] = frozenset()
@@ -158,7 +162,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("tenant", "ipv6_forwarding"), {"True": True, "False": False}.__getitem__),
     "admission": str,
     **dict.fromkeys(("servers", "logins"), _flow),
-    **dict.fromkeys(("local", "remote", "inside", "attached"), _network),
+    **dict.fromkeys(("local", "remote", "inside", "attached", "inside_networks"), _network),
     **dict.fromkeys(
         ("links", "carriers", "outside_links", "bridges", "devices", "route_based", "forwarding"), checked_name
     ),

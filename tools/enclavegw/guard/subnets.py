@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from ipaddress import (
     IPv4Address,
     IPv4Network,
@@ -53,6 +53,18 @@ def within(subnets: Iterable[IPNetwork], others: Iterable[IPNetwork]) -> set[IPN
             for (bits, length), known in prefixes.items()
         )
     }
+
+
+def overlap_test(subnets: Iterable[IPNetwork]) -> Callable[[IPNetwork], bool]:
+    """Returns a function that says whether a subnet has an address in common with these."""
+    spans = [(one.version, *_span(one)) for one in collapsed(subnets)]
+
+    def overlaps(subnet: IPNetwork) -> bool:
+        first, end = _span(subnet)
+        before = bisect_left(spans, (subnet.version, end))
+        return before > 0 and spans[before - 1][0] == subnet.version and spans[before - 1][2] > first
+
+    return overlaps
 
 
 def local_parts(local: Set[IPNetwork], remote: Set[IPNetwork]) -> list[IPNetwork]:

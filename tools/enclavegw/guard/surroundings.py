@@ -1,13 +1,16 @@
 """What the guards of kernel mode need to know of the machine's present interfaces and routes."""
 
 from dataclasses import replace
+from functools import cached_property
+from ipaddress import ip_network
 
 from enclavegw import devices
-from enclavegw.guard import sysctl
+from enclavegw.guard import subnets, sysctl
 from enclavegw.guard.interfaces import Interfaces, is_safe_name
 from enclavegw.guard.record import KernelRecord
 from enclavegw.iproute import ip
 from enclavegw.site.network import Kernel
+from enclavegw.values import IPNetwork
 
 
 class Surroundings:
@@ -41,6 +44,28 @@ class Surroundings:
             routes += [(version, f"{one} dev {link}") for one in on_link] + [(version, f"default dev {link}{via}")]
         return tuple(sorted(routes))
 
+    @cached_property
+    def _static_routes(self) -> list[tuple[str, IPNetwork]]:
+        """Leaves out those of routing daemons, which may be a million."""
+        return [
+            (route["dev"], ip_network(route["dst"]))
+            for version in sysctl.versions()
+            for protocol in ("boot", "static")
+            for route in ip(f"-{version}", "route", "show", "protocol", protocol)
+            if route["dst"] != "default" and "dev" in route and route.get("type", "unicast") == "unicast"
+        ]
+
+    def _inside_networks(self, record: KernelRecord, outside: frozenset[str]) -> frozenset[IPNetwork]:
+        """A network stays inside when its route goes, until a route of its own leads to it on the outside."""
+        attached = [(name, one.network) for name, one in self.addresses if one.network.num_addresses > 1]
+        on_links, routed = (
+            {one for name, one in some if name not in outside and not self.interfaces.is_tunnel(name)}
+            for some in (attached, self._static_routes)
+        )
+        found = subnets.within(record.local, on_links | routed) | subnets.within(on_links, record.local)
+        is_outside = subnets.overlap_test(one for name, one in attached + self._static_routes if name in outside)
+        return frozenset(one for one in record.inside_networks | found if not is_outside(one))
+
     def applied_to(self, record: KernelRecord, network: Kernel | None) -> KernelRecord:
         """`network` is None for a record that no tenant needs any more."""
         is_ours = network is not None and self.interfaces.is_tunnel(record.device)
@@ -48,8 +73,12 @@ class Surroundings:
         record = replace(record, bridges=self.interfaces.bridges(), usable_versions=usable)
         if record.link:
             zone = devices.interface_index(record.link) % 65535 + 1 if network else 0
-            return replace(record, zone=zone, link_routes=self._link_routes(network) if network else ())
+            attached = frozenset(one.network for name, one in self.addresses if name == record.link)
+            routes = self._link_routes(network) if network else ()
+            return replace(record, zone=zone, link_routes=routes, attached=attached or record.attached)
         attached = frozenset(one.network for name, one in self.addresses if not self.interfaces.is_tunnel(name))
         default = {version: name for version, (name, _) in self.default_routes.items()}
         addresses = tuple((one.ip, name == default.get(one.version)) for name, one in self.addresses)
+        if outside := frozenset(default.values()):
+            record = replace(record, outside_links=outside, inside_networks=self._inside_networks(record, outside))
         return replace(record, attached=attached or record.attached, addresses=addresses)

@@ -5,8 +5,8 @@ subnets of two tenants may overlap."""
 
 from collections.abc import Iterator
 
-from enclavegw.guard import kernel_rules, pairs, routing, sysctl
-from enclavegw.guard.firewall import Table
+from enclavegw.guard import exemptions, kernel_firewall, kernel_rules, pairs, routing, sysctl
+from enclavegw.guard.firewall import IP, Table
 from enclavegw.guard.interfaces import TUN_GROUP
 from enclavegw.guard.kernel_rules import into_device
 from enclavegw.guard.record import KernelRecord
@@ -30,14 +30,32 @@ def _firewall(record: KernelRecord, local: list[IPNetwork], number: int) -> Tabl
             f"{near}name {link} jump {name}",
         ]
     forwarded.sort(key=lambda rule: not rule.endswith("accept"))
-    table.chain("forward", forwarded, "filter hook forward priority filter - 10")
-    table.chain("input", [f"iifname {device} drop"], "filter hook input priority filter - 10")
+
+    # Outside its tunnels, the main table routes the answers. That may be to another tenant with the same addresses.
+    # With br_netfilter, prerouting also sees what a bridge only switches.
+    unanswerable = f"iifname {link} fib saddr . iif oif missing drop"
+    early, late = ([], [unanswerable]) if record.link in record.bridges else ([unanswerable], [])
+    table.chain("forward", [*forwarded, *late], "filter hook forward priority filter - 10")
+    exempt = [f"{match} accept" for match in (exemptions.dhcp("s", "d"), kernel_firewall.NEIGHBOUR_DISCOVERY)]
+    exempt += [f"{match} fib daddr type local accept" for match in exemptions.IPSEC_RECEIVED]
+    own = [f"iifname {device} drop", f"iifname != {link} accept", *exempt, "jump outbound", *late]
+    table.chain("input", own, "filter hook input priority filter - 10")
+
+    pairs.add_chains(table, "tunnelled_", shapes, "accept")
+    table.subnet_sets("remote", (one for _, one in record.pairs))
+    from_routers = [
+        f"{kernel_firewall.ERRORS[version]} {ip} daddr @remote{version} {ip} daddr != @local{version} "
+        f"fib daddr type != local meta mark set {number & NUMBER_MASK} accept"
+        for version, ip in IP.items()
+    ]
+    arriving = [f"iifname != {link} accept", "jump tunnelled_outbound", *from_routers, *exempt, *early]
+    table.chain("arriving", arriving, "filter hook prerouting priority mangle + 10")
 
     # A conntrack zone keeps the tenant's connections and fragments apart, and says whose an ICMP error is.
     if zone := record.zone:
         pairs.add_chains(table, "zone_", shapes, f"ct zone set {zone}")
         arriving = [f"iifname {device} ct zone set {zone}", f"iifname {link} jump zone_outbound"]
-        errors = [f"ct zone {zone} meta mark set {number & NUMBER_MASK}", *kernel_rules.ERRORS_NOT_PLACED]
+        errors = [f"ct zone {zone} meta mark set {number & NUMBER_MASK}", *kernel_firewall.ERRORS_NOT_PLACED]
         table.chain("zone", arriving, "filter hook prerouting priority -450")
         table.chain("errors", errors, "route hook output priority mangle + 10")
     return table
@@ -54,6 +72,9 @@ def _routing(record: KernelRecord, version: int, local: list[IPNetwork]) -> Iter
         yield Rule(NOWHERE, selector, "blackhole", mask)
     if any(" via " in route for route in to_link):
         yield Rule(TO_LINK, f"oif {record.link}", to_link)  # for the ESP to its endpoints
+    if some:  # for the errors of inside routers
+        remotes = {one for _, one in some}
+        yield Rule(FROM_LINK, f"iif {record.link}", into_device(record, version, remotes, local), NUMBER_MASK)
     for source, remotes in pairs.sources(some, pairs.MAX_SOURCES_PER_TENANT):
         selector = f"iif {record.link} from {source}"
         yield Rule(FROM_LINK, selector, into_device(record, version, remotes, local))
