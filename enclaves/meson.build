@@ -42,6 +42,8 @@ ike_core = files(
   'ike/keys.cc',
   'ike/policy.cc',
   'ike/policy_update.cc',
+  'ike/revocation.cc',
+  'ike/status.cc',
   'ike/rekey.cc',
   'ike/sa_init.cc',
   'ike/signature.cc',

@@ -99,5 +99,8 @@ std::unique_ptr<sockets::Program> sockets::start(const std::vector<std::string>&
     const bool show = !arguments.empty() && arguments.front() == "--show";
     if (arguments.size() != (show ? 2 : 1))
         throw std::runtime_error("usage: fetch [--show] http://ADDRESS[:PORT]/PATH");
+    if (show && !sockets::arguments_from_policy())
+        throw std::runtime_error(
+            "fetch: --show gives the body to the host, so only `arguments` in the site file can ask for it");
     return std::make_unique<Fetch>(arguments.back(), show);
 }

@@ -13,8 +13,10 @@ struct Admission {
     std::string title;  // of its application's configurations
     SecretBytes secret;
     uint64_t least_version = 0;  // the newest that had been published
+    uint64_t least_policy = 0;   // the newest that the gateway had been given
+    std::optional<std::vector<std::string>> arguments{};
 
-    auto fields() { return std::tie(title, secret, least_version); }
+    auto fields() { return std::tie(title, secret, least_version, least_policy, arguments); }
 };
 
 class Chain {

@@ -52,16 +52,32 @@ Buffer start(Bytes message) {
     return encode(platform::protection());
 }
 
+using Arguments = std::optional<std::vector<std::string>>;
+
+// Once it has been provisioned, its program may have started with the arguments that it has.
+void check_arguments(const Arguments& fixed) {
+    const std::vector<std::string>& present = state->runtime.arguments;
+    require(!fixed || *fixed == present || (present.empty() && !state->provisioning.provisioned()),
+            Status::wrong_arguments);
+}
+
 // A client is admitted once, or the version of one application's configuration could pass for another's.
 void take_provisions(const channel::VerifiedManifest& manifest, Bytes provisions) {
+    Arguments fixed;
     if (state->endpoint) {
-        state->gateway_channel.on_provisioned(manifest, provisions);
+        if (!provisions.empty()) fixed = decode<std::vector<std::string>>(provisions);
+        check_arguments(fixed);
+        state->gateway_channel.on_provisioned(manifest);
     } else {
         require(!state->chain, Status::admitted_before);
-        state->chain =
-            std::make_unique<Chain>(manifest.tenant, decode<Admission>(provisions), state->runtime.data_path);
+        auto admission = decode<Admission>(provisions);
+        check_arguments(fixed = admission.arguments);
+        state->sessions.least_policy = admission.least_policy;
+        state->chain = std::make_unique<Chain>(manifest.tenant, std::move(admission), state->runtime.data_path);
     }
     state->runtime.tenant = manifest.tenant;
+    state->runtime.arguments_from_policy = fixed.has_value();
+    if (fixed) state->runtime.arguments = std::move(*fixed);
 }
 
 void change_sas(esp::SaDatabase::Update update) {

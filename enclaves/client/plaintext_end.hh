@@ -8,6 +8,7 @@ namespace egw::client {
 // What the enclave lends it.
 struct Runtime {
     std::vector<std::string> arguments;
+    bool arguments_from_policy = false;
     OutputQueue output_queue{};
     DataPath data_path{output_queue};
     uint64_t now = 0;  // the host's milliseconds; they never fall

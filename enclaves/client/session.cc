@@ -13,6 +13,11 @@ void Sessions::receive_handshake(Bytes message, uint64_t version, Reply& reply) 
     require(connecting_ != nullptr, Status::stale_proof);
     if (message_type(message) == MessageType::answer) {
         const Buffer proof = connecting_->prove(provisioning_.manifest(), message);
+        if (connecting_->certificate().serial < least_policy) {
+            connecting_ = nullptr;
+            throw Refused{Status::old_policy};
+        }
+        least_policy = connecting_->certificate().serial;
         reply.messages.push_back(join(proof, connecting_->encrypt(encode(LeaseRequest{version, address_}))));
         return;
     }

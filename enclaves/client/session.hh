@@ -17,6 +17,8 @@ public:
     LeaseReply receive(Bytes message);
     Buffer keepalive(uint64_t version, bool leaving);
 
+    uint64_t least_policy = 0;  // it only rises, so the host cannot go back to an older EnclaveIKE
+
 private:
     LeaseReply apply_reply(Bytes content);
 

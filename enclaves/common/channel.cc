@@ -18,6 +18,10 @@ SecretBytes channel_key(Bytes secret, const Digest& transcript) {
     return crypto::hmac("SHA256", transcript, secret);
 }
 
+Ratchet ratchet_for(Role initiator, Bytes secret, const Digest& transcript) {
+    return initiator == Role::ike ? Ratchet(crypto::hmac("SHA256", secret, transcript)) : Ratchet();
+}
+
 void check_claims(const Claims& claims, Role role, const VerifiedManifest& manifest) {
     require(claims.role == role, Status::wrong_role);
     require(claims.tenant == manifest.tenant, Status::wrong_tenant);
@@ -47,6 +51,22 @@ DecryptedRecord Records::decrypt(MessageType type, Bytes message) const {
     return {number, std::move(*content)};
 }
 
+Buffer Ratchet::encrypt(Bytes content) {
+    const SecretBytes key = std::exchange(key_, crypto::hmac("SHA256", key_, {}));
+    return crypto::aead_encrypt(record_cipher, key, nonce_of(MessageType::record, 0), {}, content);
+}
+
+SecretBytes Ratchet::decrypt(Bytes encrypted, uint64_t missed) {
+    require(missed <= most_missed, Status::bad_record);
+    SecretBytes key = key_;
+    for (; missed != 0; --missed) key = crypto::hmac("SHA256", key, {});
+    std::optional<SecretBytes> content =
+        crypto::aead_decrypt(record_cipher, key, nonce_of(MessageType::record, 0), {}, encrypted);
+    if (!content) throw Refused{Status::bad_record};
+    key_ = crypto::hmac("SHA256", key, {});
+    return std::move(*content);
+}
+
 void Responder::pin(const VerifiedManifest& manifest) {
     if (!has_tenant() || manifest.serial > manifest_->serial)
         manifest_ = std::make_unique<VerifiedManifest>(manifest);
@@ -70,9 +90,10 @@ Buffer Responder::answer(Bytes message, const std::optional<Report>& target) {
 
     const auto exchanged = crypto::make_key_exchange(key_exchange_method)->respond(hello.claims.share);
     if (!exchanged) throw Malformed();
-    const HelloResponse answer{claims_of(own_role_, manifest, exchanged->value), platform::protection()};
+    const HelloResponse answer{claims_of(own_role_, manifest, exchanged->value), platform::protection(),
+                               enclave_id()};
     const Digest transcript = transcript_of(message, answer);
-    pending_.reset(new Pending{std::move(manifest), transcript, channel_key(exchanged->secret, transcript)});
+    pending_.reset(new Pending{std::move(manifest), transcript, exchanged->secret});
     if (identity_key_ != nullptr)
         return encode(MessageType::answer, answer,
                       make_certificate_proof(*identity_key_, transcript, MessageType::answer));
@@ -83,7 +104,7 @@ Buffer Responder::answer(Bytes message, const std::optional<Report>& target) {
 void Responder::check_proof(Bytes message) {
     require(pending_ != nullptr, Status::stale_proof);
     const auto proof = decode<Bytes>(message.from(1));
-    const auto& [manifest, transcript, key] = *pending_;
+    const auto& [manifest, transcript, secret] = *pending_;
     EnclaveCertificate certificate;
     if (initiator_role_ == Role::tenant) {
         require(crypto::verify_ed25519(manifest.tenant, join(text_bytes(proof_label), transcript), proof),
@@ -91,47 +112,46 @@ void Responder::check_proof(Bytes message) {
     } else if (identity_key_ != nullptr) {
         certificate = verify_certificate_proof(decode<CertificateProof>(proof), manifest, initiator_role_,
                                                transcript, MessageType::proof);
+        require(required_scope_.admits(certificate.scope), Status::withdrawn);
     } else {
         verify_report(decode<Report>(proof), manifest, initiator_role_, transcript, MessageType::proof);
     }
     check_same_tenant(manifest);  // it may have been pinned since the hello
+    Records records(channel_key(secret, transcript));
+    Ratchet ratchet = ratchet_for(initiator_role_, secret, transcript);
     const std::unique_ptr<Pending> proven = std::move(pending_);
     manifest_ = std::make_unique<VerifiedManifest>(std::move(proven->manifest));
     if (initiator_role_ != Role::tenant) raise_least_serial(manifest_->serial);
-    records_ = Records(std::move(proven->key));
+    records_ = std::move(records);
+    ratchet_ = std::move(ratchet);
     last_received_ = 0;
     certificate_ = std::move(certificate);
 }
 
 std::optional<SecretBytes> Responder::decrypt(Bytes record) {
-    if (own_role_ == Role::esp) return decrypt_ratcheted(record);
     DecryptedRecord decrypted = records_.decrypt(MessageType::record, record);
     const bool next = decrypted.number == last_received_ + 1;
     if (own_role_ == Role::endpoint && identity_key_ != nullptr && !next) return std::nullopt;
     require(next || (last_received_ != 0 && decrypted.number > last_received_), Status::bad_record);
+    if (ratchet_.keyed())
+        decrypted.content = ratchet_.decrypt(decrypted.content, decrypted.number - last_received_ - 1);
     last_received_ = decrypted.number;
     return std::move(decrypted.content);
 }
 
-SecretBytes Responder::decrypt_ratcheted(Bytes record) {
-    expect(message_type(record) == MessageType::record);
-    const auto number = Reader(record.from(sizeof(MessageType))).get<uint64_t>();
-    const uint64_t missed = number - last_received_ - 1;
-    require(records_.keyed() && missed <= (last_received_ != 0 ? most_missed : 0), Status::bad_record);
-    Records later = records_;
-    for (uint64_t i = 0; i < missed; ++i) later.ratchet();
-    DecryptedRecord decrypted = later.decrypt(MessageType::record, record);
-    later.ratchet();
-    records_ = std::move(later);
-    last_received_ = number;
-    return std::move(decrypted.content);
+EnclaveId Responder::enclave_id() {
+    while (enclave_id_ == 0) enclave_id_ = decode<EnclaveId>(crypto::random(sizeof enclave_id_));
+    return enclave_id_;
 }
 
+// It changes nothing unless it succeeds.
 Buffer Initiator::encrypt(Bytes content) {
-    Records next = records_;
-    Buffer record = next.encrypt(MessageType::record, content);
-    if (responder_role_ == Role::esp) next.ratchet();
-    records_ = std::move(next);
+    Records records = records_;
+    Ratchet ratchet = ratchet_;
+    Buffer record = ratchet.keyed() ? records.encrypt(MessageType::record, ratchet.encrypt(content))
+                                    : records.encrypt(MessageType::record, content);
+    records_ = std::move(records);
+    ratchet_ = std::move(ratchet);
     return record;
 }
 
@@ -152,17 +172,16 @@ Buffer Initiator::prove(const VerifiedManifest& manifest, Bytes message) {
     expect(reader.get<MessageType>() == MessageType::answer);
     const auto answer = reader.get<HelloResponse>();
     const Digest transcript = transcript_of(pending_->hello, answer);
-    Digest measurement{};
+    EnclaveCertificate certificate;
     Buffer proof;
     if (identity_key_ != nullptr) {
-        const EnclaveCertificate certificate = verify_certificate_proof(
-            decode<CertificateProof>(reader.rest()), manifest, responder_role_, transcript, MessageType::answer);
+        certificate = verify_certificate_proof(decode<CertificateProof>(reader.rest()), manifest, responder_role_,
+                                               transcript, MessageType::answer);
         require(certificate.endpoint == endpoint_, Status::bad_certificate);
-        measurement = certificate.measurement;
         proof = encode(make_certificate_proof(*identity_key_, transcript, MessageType::proof));
     } else {
         const auto report = decode<Report>(reader.rest());
-        measurement = verify_report(report, manifest, responder_role_, transcript, MessageType::answer);
+        certificate.measurement = verify_report(report, manifest, responder_role_, transcript, MessageType::answer);
         proof = encode(make_report(report, transcript, MessageType::proof));
     }
     check_claims(answer.claims, responder_role_, manifest);
@@ -170,9 +189,12 @@ Buffer Initiator::prove(const VerifiedManifest& manifest, Bytes message) {
     const std::unique_ptr<Pending> answered = std::move(pending_);
     const std::optional<SecretBytes> secret = answered->key_exchange->complete(answer.claims.share);
     if (!secret) throw Malformed();
-    records_ = Records(channel_key(*secret, transcript));
+    Records records(channel_key(*secret, transcript));
+    ratchet_ = ratchet_for(own_role_, *secret, transcript);
+    records_ = std::move(records);
     last_received_ = 0;
-    measurement_ = measurement;
+    certificate_ = std::move(certificate);
+    enclave_id_ = answer.enclave;
     return encode(MessageType::proof, proof);
 }
 

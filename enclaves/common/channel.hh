@@ -24,12 +24,23 @@ public:
     Buffer encrypt(MessageType type, Bytes content);
     DecryptedRecord decrypt(MessageType type, Bytes message) const;
 
-    // Forgets the key for one that follows from it. The host keeps every record, and those to EnclaveESP hold keys.
-    void ratchet() { key_ = crypto::hmac("SHA256", key_, {}); }
-
 private:
     SecretBytes key_;
     uint64_t last_sent_ = 0;
+};
+
+// The keys of EnclaveIKE's records, one for each. A key is forgotten once it is used, which gives forward secrecy.
+class Ratchet {
+public:
+    Ratchet() = default;
+    explicit Ratchet(SecretBytes key) : key_(std::move(key)) {}
+
+    bool keyed() const { return !key_.empty(); }
+    Buffer encrypt(Bytes content);
+    SecretBytes decrypt(Bytes encrypted, uint64_t missed);  // that many records were left out before it
+
+private:
+    SecretBytes key_;
 };
 
 // The first initiator to prove itself fixes the tenant and the gateway for the enclave's life. Each one that
@@ -46,6 +57,10 @@ public:
     // A tenant's proof does not do this, since the policy that follows may be refused.
     void raise_least_serial(uint64_t serial) { least_serial_ = std::max(least_serial_, serial); }
 
+    // An initiator brings a manifest of its own, which could be a trial's. So its certificate must be in this scope
+    // too.
+    void require_scope(const CertificateScope& scope) { required_scope_ = scope; }
+
     Buffer answer(Bytes message, const std::optional<Report>& target = std::nullopt);
     void check_proof(Bytes message);
 
@@ -58,6 +73,9 @@ public:
     uint64_t last_received() const { return last_received_; }
     Records& records() { return records_; }
 
+    EnclaveId enclave_id();
+    void set_enclave_id(EnclaveId id) { enclave_id_ = id; }
+
     bool has_tenant() const { return manifest_ != nullptr; }
     const VerifiedManifest& manifest() const { return *manifest_; }
 
@@ -65,11 +83,10 @@ private:
     struct Pending {
         VerifiedManifest manifest;
         Digest transcript;
-        SecretBytes key;
+        SecretBytes secret;
     };
 
     void check_same_tenant(const VerifiedManifest& manifest) const;
-    SecretBytes decrypt_ratcheted(Bytes record);
 
     Role own_role_;
     Role initiator_role_;
@@ -77,9 +94,12 @@ private:
     std::unique_ptr<Pending> pending_;
     std::unique_ptr<VerifiedManifest> manifest_;
     uint64_t least_serial_ = 0;
+    CertificateScope required_scope_;
     Records records_;
+    Ratchet ratchet_;
     uint64_t last_received_ = 0;
     EnclaveCertificate certificate_;
+    EnclaveId enclave_id_ = 0;
 };
 
 // EnclaveIKE's end, a client's, or that of a function which exports its state.
@@ -95,7 +115,12 @@ public:
     Buffer prove(const VerifiedManifest& manifest, Bytes message);
 
     bool connected() const { return records_.keyed(); }
-    const Digest& measurement() const { return measurement_; }  // the responder's
+
+    // The responder's. One on this machine has no certificate, and only the measurement is then filled in.
+    const EnclaveCertificate& certificate() const { return certificate_; }
+    const Digest& measurement() const { return certificate_.measurement; }
+    EnclaveId enclave_id() const { return enclave_id_; }
+
     Buffer encrypt(Bytes content);
     SecretBytes decrypt(Bytes reply) const { return records_.decrypt(MessageType::reply, reply).content; }
     SecretBytes decrypt_fresh(Bytes reply);  // and none that is older, from then on
@@ -115,8 +140,10 @@ private:
     std::string endpoint_;
     std::unique_ptr<Pending> pending_;
     Records records_;
+    Ratchet ratchet_;
     uint64_t last_received_ = 0;
-    Digest measurement_{};
+    EnclaveCertificate certificate_;
+    EnclaveId enclave_id_ = 0;
 };
 
 }  // namespace egw::channel

@@ -29,6 +29,7 @@ VerifiedManifest VerifiedManifest::read(const PublicKey& tenant, const Signed& g
     VerifiedManifest manifest{reader.get<Manifest>(), tenant, given};
     if (format >= chains_format) manifest.function_measurements = reader.get<std::vector<Digest>>();
     if (format >= clients_format) manifest.program_measurements = reader.get<std::vector<Digest>>();
+    if (format >= policy_format) manifest.scope = reader.get<CertificateScope>();
     expect(reader.done());
     return manifest;
 }
@@ -80,6 +81,7 @@ EnclaveCertificate verify_certificate_proof(const CertificateProof& certificate_
     require(certificate.role == role, Status::wrong_role);
     require(certificate.gateway == manifest.gateway, Status::wrong_gateway);
     require(manifest.allows(role, certificate.measurement), Status::wrong_measurement);
+    require(manifest.scope.admits(certificate.scope), Status::withdrawn);
     return certificate;
 }
 

@@ -16,6 +16,7 @@ struct VerifiedManifest : Manifest {
     Signed signed_manifest;
     std::vector<Digest> function_measurements{};
     std::vector<Digest> program_measurements{};
+    CertificateScope scope{};
 };
 
 // A key that the enclave made, and the tenant's certificate of it.

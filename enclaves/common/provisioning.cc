@@ -44,6 +44,8 @@ Buffer Provisioning::process_message(Bytes message) {
         case MessageType::restore:
             restore(message.from(1));
             return {};
+        case MessageType::status:
+            return sign_status(message.from(1), {});
         case MessageType::dry_run:
             return dry_run(message.from(1));
         default:
@@ -51,29 +53,41 @@ Buffer Provisioning::process_message(Bytes message) {
     }
 }
 
-Buffer Provisioning::attest(Bytes nonce, const std::optional<Report>& target) const {
-    expect(nonce.size() == sizeof(Digest));
-    EvidenceClaims claims{own_role_, platform::protection(), {}, {}};
+EvidenceClaims Provisioning::claims() {
+    EvidenceClaims claims{own_role_, platform::protection(), responder_.enclave_id(), {}, {}};
     if (provisioned()) {
         claims.tenant = manifest_->tenant;
         claims.gateway = manifest_->gateway;
         claims.serial = std::max(manifest_->serial, gateway_serial);
     }
-    const Digest subject = crypto::sha256(join(nonce, encode(claims)));
-    return encode(MessageType::evidence, claims, make_report(target, subject, MessageType::evidence));
+    return claims;
 }
 
+Buffer Provisioning::attest(Bytes nonce, const std::optional<Report>& target) {
+    expect(nonce.size() == sizeof(Digest));
+    const Digest subject = crypto::sha256(join(nonce, encode(claims())));
+    return encode(MessageType::evidence, claims(), make_report(target, subject, MessageType::evidence));
+}
+
+Buffer Provisioning::sign_status(Bytes nonce, Bytes description) {
+    expect(nonce.size() == sizeof(Digest));
+    require(provisioned(), Status::no_policy);
+    const Digest subject = crypto::sha256(join(nonce, encode(claims(), description)));
+    return encode(MessageType::status, claims(), description,
+                  make_certificate_proof(identity_key_, subject, MessageType::status));
+}
+
+// Whoever could open an earlier enclave's sealed state has its key. So a restored key is never certified again.
 Buffer Provisioning::accept_proof(Bytes proof) {
     responder_.check_proof(proof);
-    if (identity_key_.private_key.empty())
-        identity_key_.private_key = crypto::random<SecretBytes>(sizeof(PublicKey));
-    return responder_.records().encrypt(MessageType::reply, crypto::ed25519_public_key(identity_key_.private_key));
+    if (own_key_.empty()) own_key_ = crypto::random<SecretBytes>(sizeof(PublicKey));
+    return responder_.records().encrypt(MessageType::reply, crypto::ed25519_public_key(own_key_));
 }
 
 Buffer Provisioning::apply_record(Bytes record) {
     const std::optional<SecretBytes> content = responder_.decrypt(record);
     if (!content) throw Refused{Status::bad_record};
-    const bool sealed = enforce(responder_.manifest(), *content);
+    const bool sealed = enforce(responder_.manifest(), *content, own_key_);
     return encode(Receipt{responder_.records().encrypt(MessageType::reply, encode(manifest_->serial)),
                           sealed ? seal(*manifest_, record) : Buffer()});
 }
@@ -84,25 +98,32 @@ Buffer Provisioning::dry_run(Bytes record) {
     const VerifiedManifest& manifest = responder_.manifest();
     Reader reader(decrypted.content);
     const ProvisioningHeader header = reader.get<ProvisioningHeader>();
+    check_epoch(manifest);
     if (check_ != nullptr) check_(manifest, reader.rest());
     return header.seal ? seal(manifest, record) : Buffer();
 }
 
+void Provisioning::check_epoch(const VerifiedManifest& manifest) const {
+    require(!provisioned() || manifest.scope.epoch >= manifest_->scope.epoch, Status::old_epoch);
+}
+
 // Returns whether the tenant lets it be sealed.
-bool Provisioning::enforce(const VerifiedManifest& manifest, Bytes content) {
+bool Provisioning::enforce(const VerifiedManifest& manifest, Bytes content, Bytes private_key) {
+    check_epoch(manifest);
     Reader reader(content);
     ProvisioningHeader header = reader.get<ProvisioningHeader>();
+    IdentityKey identity_key{join<SecretBytes>(private_key), std::move(header.certificate)};
     auto copy = std::make_unique<VerifiedManifest>(manifest);
     apply_(manifest, reader.rest());
     manifest_ = std::move(copy);
     responder_.raise_least_serial(manifest.serial);
-    identity_key_.certificate = std::move(header.certificate);
+    identity_key_ = std::move(identity_key);
     return header.seal;
 }
 
 Buffer Provisioning::seal(const VerifiedManifest& manifest, Bytes record) {
     const SealedSecrets secrets{manifest.tenant, manifest.signed_manifest, crypto::sha256(record),
-                                responder_.records().key(), identity_key_.private_key};
+                                responder_.records().key(), own_key_};
     SealedState state{
         sealed_state_format, decode<Digest>(own_report().measurement()), platform::new_sealing_salt(), {}};
     state.box = crypto::aead_encrypt(sealing_cipher, sealing_key(state.salt), sealing_nonce, {},
@@ -126,9 +147,11 @@ void Provisioning::restore(Bytes message) {
     require(crypto::sha256(record) == secrets.record, Status::bad_sealed_state);
 
     const VerifiedManifest manifest = VerifiedManifest::read(secrets.tenant, secrets.manifest);
+    const SecretBytes provisions =
+        Records(join<SecretBytes>(secrets.channel_key)).decrypt(MessageType::record, record).content;
+    require(Reader(provisions).get<ProvisioningHeader>().seal, Status::bad_sealed_state);
+    enforce(manifest, provisions, secrets.private_key);
     responder_.pin(manifest);
-    identity_key_.private_key = join<SecretBytes>(secrets.private_key);
-    enforce(manifest, Records(join<SecretBytes>(secrets.channel_key)).decrypt(MessageType::record, record).content);
 }
 
 }  // namespace egw::channel

@@ -19,6 +19,9 @@ public:
 
     Buffer process_message(Bytes message);
 
+    // The answer to a `status` message, with that description of the enclave.
+    Buffer sign_status(Bytes nonce, Bytes description);
+
     bool claimed() const { return responder_.has_tenant(); }
     bool provisioned() const { return manifest_ != nullptr; }
     const VerifiedManifest& manifest() const { return *manifest_; }  // that is in force
@@ -27,10 +30,12 @@ public:
     uint64_t gateway_serial = 0;  // of an endpoint: that of the last SaKeepList on its channel
 
 private:
-    Buffer attest(Bytes nonce, const std::optional<Report>& target) const;
+    EvidenceClaims claims();
+    Buffer attest(Bytes nonce, const std::optional<Report>& target);
     Buffer accept_proof(Bytes proof);
     Buffer apply_record(Bytes record);
-    bool enforce(const VerifiedManifest& manifest, Bytes content);
+    void check_epoch(const VerifiedManifest& manifest) const;
+    bool enforce(const VerifiedManifest& manifest, Bytes content, Bytes private_key);
     Buffer dry_run(Bytes record);
     Buffer seal(const VerifiedManifest& manifest, Bytes record);
     void restore(Bytes message);
@@ -40,7 +45,8 @@ private:
     Apply check_;
     Responder responder_;
     std::unique_ptr<VerifiedManifest> manifest_;
-    IdentityKey identity_key_;
+    IdentityKey identity_key_;  // in force. It may be one that was restored.
+    SecretBytes own_key_;       // made by this very enclave: the only one that the tenant is asked to certify
 };
 
 }  // namespace egw::channel

@@ -91,13 +91,14 @@ Buffer process_channel_message(Bytes message) {
         return ike.records().encrypt(MessageType::reply, encode(ike.last_received()));
     }
     const std::optional<SecretBytes> content = ike.decrypt(message);
+    std::optional<Digest> nonce;
     try {
-        if (content) state.installer->install(*content);
+        if (content) nonce = state.installer->install(*content).nonce;
     } catch (...) {  // the first record has the keep list, and no later one may pass it
         if (ike.last_received() == 1) ike.records() = {};
         throw;
     }
-    return {};
+    return nonce ? ike.records().encrypt(MessageType::reply, encode(state.installer->status(*nonce))) : Buffer();
 }
 
 Status control_sa(const void* host_command) {

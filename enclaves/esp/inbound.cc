@@ -118,15 +118,14 @@ Verdict decapsulate(PacketContext& context, const SaDatabase& database, LastSear
         admitted.sa = database.admits(*sa, context.inner) ? sa : nullptr;
         if (unlikely(admitted.sa == nullptr)) return Verdict::selector;
     }
-    // A forwarded packet keeps its outer header, so its receiver will do this.
-    return sa->parameters.action == Action::forward ? Verdict::ok : merge_congestion_marks(context);
+    return Verdict::ok;
 }
 
-Verdict count_bytes(PacketContext& context, SaGuard& guard) {
+Verdict count_bytes(PacketContext& context, SaGuard& guard, size_t size) {
     Sa& sa = *context.inbound;
     guard.hold(sa);
     if (unlikely(sa.rekey_due())) context.inbound_rekey_due = sa.rekey_throttle.due();
-    return sa.count(context.packet.size()) ? Verdict::ok : Verdict::expired;
+    return sa.count(size) ? Verdict::ok : Verdict::expired;
 }
 
 Verdict apply_action(PacketContext& context, const SaDatabase& database) {
@@ -134,9 +133,15 @@ Verdict apply_action(PacketContext& context, const SaDatabase& database) {
     const Action action = sa.parameters.action;
     if (action != Action::forward && sa.parameters.clamp_mss != 0 && unlikely(is_syn(context.inner)))
         clamp_tcp_mss(context.inner, sa.inner_mtu(sa.parameters.mtu));
-    if (action == Action::terminate && !unlikely(sa.extension != nullptr)) return Verdict::ok;
+    if (!unlikely(sa.hides_plaintext())) return merge_congestion_marks(context);
+
+    // Trust rule 8: a drop for the mark CE would show the inner ECN field. So a packet that goes on as ESP keeps
+    // its outer mark, for the end of its path.
     context.arrival_class = context.outer.traffic_class();
-    if (action == Action::terminate) return sa.extension->on_terminate(context, database);
+    if (action == Action::terminate) {
+        const Verdict verdict = sa.extension->on_terminate(context, database);
+        return verdict == Verdict::ok && context.outbound == nullptr ? merge_congestion_marks(context) : verdict;
+    }
     return action == Action::forward ? protected_actions::forward(context, database)
                                      : protected_actions::relay(context, database);
 }

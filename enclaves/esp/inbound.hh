@@ -22,7 +22,7 @@ Verdict accept_sequence(PacketContext& context, SaGuard& guard);
 Verdict decapsulate(PacketContext& context, const SaDatabase& database, LastSearch& admitted);
 
 // Counts it against the SA's limit.
-Verdict count_bytes(PacketContext& context, SaGuard& guard);
+Verdict count_bytes(PacketContext& context, SaGuard& guard, size_t size);
 
 // Does what the SA's action says. To relay, it chooses the outbound SA.
 Verdict apply_action(PacketContext& context, const SaDatabase& database);

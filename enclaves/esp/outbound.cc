@@ -126,7 +126,8 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     // RFC 4303 3.3.3: the counter never cycles.
     guard.hold(sa);
     if (unlikely(sa.rekey_due())) context.outbound_rekey_due = sa.rekey_throttle.due();
-    if (unlikely(sa.usage.sequence >= sa.sequence_limit || !sa.count(inner.size()))) return Verdict::expired;
+    const size_t counted = unlikely(sa.hides_plaintext()) ? padded_size : inner.size();
+    if (unlikely(sa.usage.sequence >= sa.sequence_limit || !sa.count(counted))) return Verdict::expired;
     const uint64_t sequence = ++sa.usage.sequence;
     const uint64_t iv = sa.keys->iv_base + sequence;
 

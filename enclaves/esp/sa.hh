@@ -71,6 +71,9 @@ struct Sa : CacheAligned {
         return !local_addresses || std::binary_search(local_addresses->begin(), local_addresses->end(), local);
     }
 
+    // Trust rule 8. The host reads the counters, so where it sees no plaintext they count only what it does see.
+    bool hides_plaintext() const { return parameters.action != Action::terminate || extension != nullptr; }
+
     bool delivered() const { return child != 0; }
     bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
 
@@ -86,8 +89,9 @@ struct Sa : CacheAligned {
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
-    uint64_t tunnel = 0;        // as in SaUpdateTrailer
-    uint64_t path_id = 0;       // these two as in a SaDelivery
+    uint64_t tunnel = 0;        // these two as in a SaUpdateTrailer
+    uint64_t expires = UINT64_MAX;
+    uint64_t path_id = 0;  // these two as in a SaDelivery
     std::unique_ptr<const std::vector<Address>> local_addresses;
 
     const Selectors local_selectors;

@@ -17,9 +17,14 @@ public:
                 MakeExtension make_extension = nullptr)
         : database_(database), cipher_(cipher), apply_(apply), make_extension_(make_extension) {}
 
-    // Takes a record's content: a SaUpdate, and perhaps SaUpdateTrailer. If that has the keep list of a policy, it
-    // returns the policy's serial.
-    std::optional<uint64_t> install(Bytes content);
+    // Takes a record's content: a SaUpdate, and perhaps a SaUpdateTrailer.
+    struct Result {
+        std::optional<uint64_t> serial;  // of a policy whose keep list it had
+        std::optional<Digest> nonce;     // that it asks an EspStatus for
+    };
+    Result install(Bytes content);
+
+    EspStatus status(const Digest& nonce) const;
 
 private:
     const SaDatabase& database_;
@@ -27,6 +32,7 @@ private:
     Apply apply_;
     MakeExtension make_extension_;
     std::optional<Digest> policy_;  // that the SAs are under
+    uint64_t serial_ = 0;
 };
 
 }  // namespace egw::esp

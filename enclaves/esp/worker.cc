@@ -48,6 +48,10 @@ Outcome Worker::process_inside(Operation operation, const SaDatabase& database, 
     BatchOrder any;
     inputs_[0] = {HostBuffer::kept_inside(room), size};
     process_inputs(operation, 0, database, &outcome, 1, any);
+    if (outcome.verdict == Verdict::congestion) {  // trust rule 8: the host would see that this one was dropped
+        room.set(0, group_[0].packet);
+        outcome = {static_cast<uint32_t>(group_[0].packet.size()), Verdict::ok, false, 0, 0};
+    }
     return outcome;
 }
 
@@ -190,8 +194,12 @@ STEP bool Worker::decapsulate(const SaDatabase& database, LastSearch& last_searc
     SaGuard guard;
     for_each_accepted([&](PacketContext& context) {
         Verdict verdict = inbound::accept_sequence(context, guard);
+        const bool hidden = unlikely(context.inbound->hides_plaintext());
+        if (hidden && verdict == Verdict::ok)
+            verdict = inbound::count_bytes(context, guard, context.job.payload().size());
         if (verdict == Verdict::ok) verdict = inbound::decapsulate(context, database, last_search);
-        if (verdict == Verdict::ok) verdict = inbound::count_bytes(context, guard);
+        if (!hidden && verdict == Verdict::ok)
+            verdict = inbound::count_bytes(context, guard, context.packet.size());
         if (verdict == Verdict::ok) verdict = inbound::apply_action(context, database);
         relaying |= context.outbound != nullptr;
         return verdict;

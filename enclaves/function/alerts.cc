@@ -69,12 +69,11 @@ void Alerts::add(std::string line) {
     }
 }
 
-std::vector<std::string> Alerts::read(uint64_t& first) const {
+std::vector<std::string> Alerts::read(uint64_t& first, size_t room) const {
     first = std::min(std::max(first, first_), total());
     std::vector<std::string> lines;
-    size_t size = 0;
-    for (size_t i = first - first_; i < lines_.size() && size < limits::reported_bytes; ++i)
-        size += lines.emplace_back(lines_[i]).size();
+    for (size_t i = first - first_; i < lines_.size() && sizeof(uint32_t) + lines_[i].size() <= room; ++i)
+        room -= sizeof(uint32_t) + lines.emplace_back(lines_[i]).size();
     return lines;
 }
 

@@ -31,8 +31,9 @@ public:
     void add(std::string line);
     void add(const Json& event) { add(event.finish()); }
 
-    // As many as fit in an answer, from this number on; which is moved to that of the first that is given.
-    std::vector<std::string> read(uint64_t& first) const;
+    // As many as fit in `room` when encoded, from this number on; which is moved to that of the first that is
+    // given.
+    std::vector<std::string> read(uint64_t& first, size_t room) const;
 
     uint64_t total() const { return first_ + lines_.size(); }
     const std::deque<std::string>& lines() const { return lines_; }

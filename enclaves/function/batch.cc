@@ -120,7 +120,7 @@ __attribute__((flatten)) Status serve_batch(Instance& instance, const void* host
 
     FunctionContext& context = instance.context;
     ++instance.changes;
-    context.now = std::max(context.now, std::min(batch_request.time, latest_time));
+    context.now = std::max(context.now, context.clock.read(batch_request.time));
     context.input = batch_request.input;
     context.copies.clear();
     for (size_t done = 0; done < batch_request.count;) {

@@ -81,6 +81,7 @@ Buffer provision(Bytes message) {
 
 Buffer process_channel_message(Bytes message) {
     require(changing().state.mode != Mode::alone, Status::wrong_role);
+    state.gateway.set_enclave_id(live().state.random_id);  // which stays through an upgrade
     if (message_type(message) == MessageType::hello) return state.gateway.answer(message);
     if (message_type(message) == MessageType::proof) {
         state.gateway.check_proof(message);

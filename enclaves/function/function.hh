@@ -6,6 +6,7 @@
 
 #include "common/secret.hh"
 #include "function/alerts.hh"
+#include "function/clock.hh"
 #include "wire/function_ecalls.hh"
 
 namespace egw::function {
@@ -37,7 +38,8 @@ protected:
 // What the enclave provides to its function.
 struct FunctionContext {
     Setup setup;
-    Time now = 1;        // the host's, given once for a batch; it never falls
+    Clock clock;
+    Time now = 1;        // from the clock, once for a batch; it never falls
     uint16_t input = 0;  // that the batch came in by
     Alerts alerts;
     std::vector<Migratable*> tables;

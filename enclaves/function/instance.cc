@@ -11,13 +11,10 @@ const Kind& kind_of(const Setup& setup) {
     return *kind;
 }
 
-SecretBytes decrypt(Bytes secret, const Digest& digest, Bytes body) {
+std::optional<SecretBytes> decrypt(Bytes secret, const Digest& digest, Bytes body) {
     require(!secret.empty(), Status::no_secret);
     const SecretBytes key = crypto::hmac("SHA256", secret, join(text_bytes(std::string_view("rules")), digest));
-    std::optional<SecretBytes> plain =
-        crypto::aead_decrypt("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
-    if (!plain) throw Refused{Status::bad_rules};
-    return std::move(*plain);
+    return crypto::aead_decrypt("AES-256-GCM", key, std::array<uint8_t, 12>{}, {}, body);
 }
 
 }  // namespace
@@ -35,6 +32,12 @@ void Instance::check_owner(const PublicKey& tenant, const std::string& title) co
     require(title == state.title, Status::wrong_title);
 }
 
+bool Instance::ready() const {
+    if (state.body.empty()) return !kind.needs_rules && state.mode != Mode::stage;
+    return state.version >= state.least_version &&
+           (state.wanted_rules == Digest() || state.wanted_rules == state.rules);
+}
+
 channel::VerifiedManifest Instance::manifest() const {
     if (!state.tenant || state.body.empty()) throw Refused{Status::no_policy};
     require(ready(), Status::old_rules);
@@ -44,9 +47,12 @@ channel::VerifiedManifest Instance::manifest() const {
 void Instance::load(const RuleSet& given, std::optional<uint16_t> dry_run) {
     const auto manifest = channel::VerifiedManifest::read(given.tenant, given.manifest);
     check_owner(manifest.tenant, manifest.gateway);
-    enforce(manifest,
-            given.encrypted ? decrypt(state.secret, manifest.rules, given.body) : join<SecretBytes>(given.body),
-            dry_run);
+    std::optional<SecretBytes> body =
+        given.encrypted ? decrypt(state.secret, manifest.rules, given.body) : join<SecretBytes>(given.body);
+    // A stage's rules come before their policy, which may bring another secret.
+    const bool early = state.mode == Mode::stage && manifest.serial > state.least_version;
+    if (!body) throw Refused{early ? Status::no_secret : Status::bad_rules};
+    enforce(manifest, std::move(*body), dry_run);
 }
 
 void Instance::load_body(Function& into, Bytes body) try {
@@ -77,6 +83,7 @@ void Instance::enforce(const channel::VerifiedManifest& manifest, SecretBytes bo
     state.title = std::move(title);
     state.manifest = std::move(kept);
     state.version = manifest.serial;
+    state.rules = manifest.rules;
     state.body = std::move(body);
 }
 
@@ -88,6 +95,7 @@ void Instance::provision(const channel::VerifiedManifest& manifest, const Provis
     enforce(manifest, join<SecretBytes>(given.body), std::nullopt);
     state.secret = std::move(secret);
     state.mode = Mode::alone;
+    context.clock.raise_floor(manifest.issued);
 }
 
 // Whatever the host's own packets have taught it goes, before the first of the tenant's comes.
@@ -113,6 +121,8 @@ void Instance::join_chain(const channel::VerifiedManifest& policy, const StageSa
     state.instance = sa_update.instance;
     state.secret = std::move(secret);
     state.least_version = policy.serial;
+    state.wanted_rules = rules.rules;
+    context.clock.raise_floor(policy.issued);
     hops.add(sa_update);
 }
 

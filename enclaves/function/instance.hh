@@ -16,17 +16,19 @@ struct InstanceState {
     std::string title;
     Mode mode = Mode::open;
     uint32_t instance = 0;
-    uint64_t random_id = 0;  // random
+    EnclaveId random_id = 0;
     SecretBytes secret;
     uint64_t least_version = 0;  // of the rules; with older ones it drops all
+    Digest wanted_rules{};       // as the policy of a gateway's stage names them; with others it drops all too
+    Digest rules{};              // of the body
     Signed manifest;             // these three are of the rules in force
     uint64_t version = 0;
     SecretBytes body;
     std::array<uint64_t, reason_count> counts{};  // of packets, by the true reason
 
     auto fields() {
-        return std::tie(tenant, title, mode, instance, random_id, secret, least_version, manifest, version, body,
-                        counts);
+        return std::tie(tenant, title, mode, instance, random_id, secret, least_version, wanted_rules, rules,
+                        manifest, version, body, counts);
     }
 };
 
@@ -41,7 +43,7 @@ public:
     void check_owner(const PublicKey& tenant, const std::string& title) const;
 
     void resume() { load_body(*function, state.body); }  // with a InstanceState that has been moved here
-    bool ready() const { return state.body.empty() ? !kind.needs_rules : state.version >= state.least_version; }
+    bool ready() const;
     channel::VerifiedManifest manifest() const;  // of its rules
 
     const Kind& kind;

@@ -18,9 +18,8 @@ constexpr size_t eviction_sample = 16;  // a full table drops, of this many entr
 
 constexpr size_t alert_bytes = 2 << 20;       // kept; the oldest make way
 constexpr size_t alert_text = 512;            // bytes of any one value in an alert
-constexpr size_t reported_bytes = 256 << 10;  // of alerts, in one answer
+constexpr size_t reported_bytes = 256 << 10;  // of alerts, in one answer to the host
 constexpr size_t reported_rules = 8192;
-constexpr size_t report_padding = 4096;  // a report's size is a multiple of this
 constexpr size_t migration_record = 512 << 10;
 
 constexpr size_t header_copy_size = 256;  // of a packet's bytes, for the functions that read only headers

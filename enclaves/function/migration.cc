@@ -4,15 +4,17 @@ namespace egw::function {
 namespace {
 
 // The state is in pieces: this, and then entries, each after the number of its table.
-constexpr uint16_t state_format = 1;
+constexpr uint16_t state_format = 2;
 
 struct MigrationHeader {
     uint32_t capacity = 0;
     Time now = 0;
+    Time floor = 0;
+    Time offset = 0;
     uint64_t first_alert = 0;
     std::vector<std::string> alerts;
 
-    auto fields() { return std::tie(capacity, now, first_alert, alerts); }
+    auto fields() { return std::tie(capacity, now, floor, offset, first_alert, alerts); }
 };
 
 }  // namespace
@@ -30,6 +32,8 @@ Buffer MigrationSource::take(Instance& instance, Bytes message) {
         const auto& lines = context.alerts.lines();
         const MigrationHeader header{context.setup.capacity,
                                      context.now,
+                                     context.clock.floor,
+                                     context.clock.offset,
                                      context.alerts.total() - lines.size(),
                                      {lines.begin(), lines.end()}};
         unsent_ = encode<SecretBytes>(state_format, header, instance.state);
@@ -126,6 +130,7 @@ void MigrationTarget::restore(Instance& instance, Reader reader) {
         instance.check_owner(manifest.tenant, state.title);
         instance.state = std::move(state);
         context.now = header.now;
+        context.clock = {header.floor, header.offset};
         context.alerts.start_at(header.first_alert);
         for (std::string& line : header.alerts) context.alerts.add(std::move(line));
     }

@@ -58,8 +58,11 @@ void ClientLink::receive(Time now, Bytes bytes) try {
     if (refusal.status == Status::enclave_failed) throw;
     if (handshake_ && refusal.status != Status::stale_proof && refusal.status != Status::bad_record) {
         handshake_->heard = true;
-        other_build_ = refusal.status == Status::wrong_measurement;
-        error_ = std::string("the gateway is not trusted: ") + refusal.what();
+        outdated_ = refusal.status == Status::wrong_measurement || refusal.status == Status::withdrawn ||
+                    refusal.status == Status::old_policy;
+        error_ = refusal.status == Status::old_policy
+                     ? "the gateway's policy is older than this client's admission"
+                     : std::string("the gateway is not trusted: ") + refusal.what();
     }
 }
 
@@ -72,9 +75,9 @@ void ClientLink::receive_refusal(Time now, const ClientFrame& frame, Status stat
             send(handshake_->frame, handshake_->message);
     } else if (status != Status::no_such_session || !handshake_->heard) {  // which follows any other refusal
         handshake_->heard = true;
-        other_build_ = status == Status::wrong_measurement;
-        error_ = other_build_ ? "the admission service does not trust the gateway's build"
-                              : std::string("the gateway refuses: ") + Refusal(status).what();
+        outdated_ = status == Status::wrong_measurement;
+        error_ = outdated_ ? "the admission service does not trust the gateway's build"
+                           : std::string("the gateway refuses: ") + Refusal(status).what();
     }
 }
 
@@ -99,7 +102,7 @@ void ClientLink::apply_reply(Time now, const client::Reply& reply) {
     mtu_ = reply.mtu;
     if (!lease_reply_ || !session_) return;
     error_ = lease_reply_->verdict == Status::ok ? "" : Refusal(lease_reply_->verdict).what();
-    other_build_ = false;
+    outdated_ = lease_reply_->verdict == Status::withdrawn;
     session_->unanswered = 0;
     keepalive_at_ = now + between_keepalives;
     if (!lease_reply_->keeps_session()) {
@@ -148,8 +151,8 @@ std::string ClientLink::to_json() const {
         : lease_reply.verdict == Status::revoked || lease_reply.verdict == Status::no_such_application ? "refused"
         : leased && lease_reply.verdict != Status::ok                                                  ? "blocked"
         : leased && lease_reply.spi != 0                                                               ? "up"
-        : other_build_                                                                                 ? "outdated"
-                       : "connecting";
+        : outdated_                                                                                    ? "outdated"
+                    : "connecting";
     nlohmann::json json{{"state", state},
                         {"error", error_},
                         {"unanswered", error_ == no_answer},

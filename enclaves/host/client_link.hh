@@ -67,7 +67,7 @@ private:
     uint64_t version_ = 0;
     uint64_t sessions_ = 0;
     std::string error_;
-    bool other_build_ = false;  // the gateway seems to be one that its admission does not name
+    bool outdated_ = false;  // the gateway seems to be one that its admission does not name
 };
 
 }  // namespace egw::host

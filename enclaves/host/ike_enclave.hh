@@ -5,6 +5,7 @@
 #include "features/clients/messages.hh"
 #include "features/endpoints/messages.hh"
 #include "host/enclave.hh"
+#include "wire/gateway_status.hh"
 #include "wire/ike_ecalls.hh"
 
 namespace egw::host {
@@ -25,6 +26,9 @@ public:
     Buffer hello() { return exchange("ike_pair", {}, limits::pairing_size); }
     ike::Pairing pair(Bytes answer) {
         return decode<ike::Pairing>(exchange("ike_pair", answer, limits::pairing_size));
+    }
+    Buffer status(const ike::StatusCall& call) {
+        return exchange("ike_status", encode(call), limits::pairing_size);
     }
     ike::EndpointReply endpoint(const ike::EndpointCall& call) {
         return decode<ike::EndpointReply>(exchange("ike_endpoint", encode(call)));

@@ -64,7 +64,7 @@ std::string explain(Status status) {
         case Status::bad_certificate:
             return "the tenant has not certified the other enclave for this place";
         case Status::bad_sealed_state:
-            return "the sealed state is damaged, or is from another machine";
+            return "the sealed state is damaged, or is from another machine or another version of its microcode";
         case Status::sealed_elsewhere:
             return "the sealed state is for another build of the enclave";
         case Status::no_such_endpoint:
@@ -118,6 +118,18 @@ std::string explain(Status status) {
             return "the gateway knows no such session";
         case Status::admitted_before:
             return "the enclave has been admitted already";
+        case Status::withdrawn:
+            return "an enclave's certificate is withdrawn: it is from an earlier epoch, or from a trial with "
+                   "--accept-simulated";
+        case Status::old_epoch:
+            return "the enclave has a policy of a later epoch, and an epoch only rises";
+        case Status::bad_revocation_list:
+            return "a CRL is not signed by any of its tunnel's CAs";
+        case Status::wrong_arguments:
+            return "the policy names other arguments than the program has; start it again, with none";
+        case Status::not_the_tenants_query:
+            return "the question is not made with the function's key: compare --key, --kind, --name, the epoch and "
+                   "--accept-simulated with those that its rules came with";
         case Status::too_many_clients:
             return "the gateway has as many clients as its operator allows";
         default:

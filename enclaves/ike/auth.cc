@@ -59,11 +59,11 @@ void verify_auth(const ExchangeContext& context, const Tunnel& tunnel, const Pay
             reject_peer(Fault::wrong_shared_key);
         return;
     }
-    const auto [certificate, anchor] = tunnel.authorities->verify(
-        payloads.all(PayloadType::certificate), context.state.policy->bound_time(context.call.time));
+    auto [certificate, chain] = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
+                                                           context.state.policy->bound_time(context.call.time));
     if (!certifies(certificate.get(), tunnel.rules.remote_id)) reject_peer(Fault::identity_not_listed, id);
     check_signature(X509_get0_pubkey(certificate.get()), proof.rest(), octets);
-    context.sa.handshake->anchor = copy_of(anchor);
+    context.sa.handshake->chain = std::make_unique<VerifiedChain>(std::move(chain));
 }
 
 // The peer's identity finds the tunnel. If several share it, the identity that it asks of us decides, or else
@@ -93,7 +93,8 @@ template <typename MakeChild>
 void establish(ExchangeContext& context, const Tunnel& tunnel, const Payloads& payloads, MakeChild make_child) {
     IkeSa& sa = context.sa;
     sa.session = std::make_shared<Session>(tunnel);
-    sa.session->anchor = std::move(sa.handshake->anchor);
+    sa.session->chain = std::move(sa.handshake->chain);
+    sa.session->own_certificate_changed = sa.handshake->own_certificate_changed;
     context.sk_d = std::move(sa.handshake->sk_d);
     const std::optional<Failure>& failure = context.reply.failure = attempt(make_child);
     if (failure && failure->notify == NotifyType::invalid_syntax)
@@ -104,6 +105,9 @@ void establish(ExchangeContext& context, const Tunnel& tunnel, const Payloads& p
     sa.handshake = nullptr;
     sa.phase = IkeSa::Phase::established;
     if (std::exchange(sa.half_open, false)) --context.state.half_open;
+    context.reply.auth_lifetime = read_auth_lifetime(payloads);
+    if (sa.session->chain) context.reply.certificate_expires = sa.session->expires();
+    context.reply.own_certificate_changed = sa.session->own_certificate_changed;
     report_new_sa(context, sa, std::move(context.sk_d)).initial_contact =
         payloads.find(NotifyType::initial_contact) != nullptr;
 }

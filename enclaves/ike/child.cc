@@ -21,9 +21,7 @@ Proposals proposals_for(const ExchangeContext& context, const Tunnel& tunnel) {
 }
 
 uint16_t esp_suite(const Proposal& chosen) {
-    std::string name = first_algorithm(chosen, TransformType::cipher)->name;
-    if (const Algorithm* integrity = first_algorithm(chosen, TransformType::integrity))
-        name.append("-").append(integrity->name);
+    const std::string name = name_of(chosen);
     return std::find_if(std::begin(suites), std::end(suites), [&](const Suite& one) { return name == one.name; }) -
            suites;
 }
@@ -44,6 +42,10 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
              SecretBytes secret, Bytes nonces) {
     Session& session = *context.sa.session;
     const Tunnel& tunnel = session.tunnel();
+    if (child.hosts_selectors && tunnel.action != Action::terminate) {  // they are from before the policy in force
+        reject(Fault::selectors, we_asked ? NotifyType::invalid_syntax : NotifyType::ts_unacceptable,
+               encode_selectors(child.local, child.remote));
+    }
     SaDelivery delivery;
     delivery.suite = esp_suite(chosen);
     const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
@@ -77,8 +79,8 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
         chosen,
         child.local,
         child.remote,
-        context.state.esp.encrypt(
-            encode<SecretBytes>(SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id})),
+        context.state.esp.encrypt(encode<SecretBytes>(
+            SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id, session.expires()})),
         std::move(forwarded_sas)};
     wipe(std::move(keys));
     wipe(std::move(secret));
@@ -110,12 +112,24 @@ const Child* find_rekeyed_child(const ExchangeContext& context, const Payloads& 
     return old;
 }
 
+bool is_one_of(const Selectors& asked, const Selectors& own) {
+    return std::any_of(own.begin(), own.end(),
+                       [&](const Selector& one) { return encode(asked) == encode(Selectors{one}); });
+}
+
 // RFC 7296 2.9.2.
 bool keeps_scope(const Child& child, const Selectors& local, const Selectors& remote) {
     return all_covered(local, child.local) && all_covered(remote, child.remote);
 }
 
 }  // namespace
+
+std::string name_of(const Proposal& suite) {
+    std::string name = first_algorithm(suite, TransformType::cipher)->name;
+    if (const Algorithm* integrity = first_algorithm(suite, TransformType::integrity))
+        name.append("-").append(integrity->name);
+    return name;
+}
 
 Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange,
                              PayloadWriter& writer) {
@@ -132,13 +146,17 @@ Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunne
         request.child = call.child;
         request.local = old->local;
         request.remote = old->remote;
+        request.hosts_selectors = old->hosts_selectors;
         writer.notify(NotifyType::rekey_sa, {}, Protocol::esp, encode(call.child));
     } else if (!call.local.empty()) {
         require(well_formed(call.local) && well_formed(call.remote), Status::bad_argument);
         request.local = narrow(call.local, rules.local);
         request.remote = narrow(call.remote, rules.remote);
         require(any_compatible(request.local, request.remote), Status::bad_argument);
+        request.hosts_selectors = !is_one_of(call.local, rules.local) || !is_one_of(call.remote, rules.remote);
     }
+    // Trust rule 8: a packet's SPI shows the host which selectors it matches.
+    require(!request.hosts_selectors || tunnel.action == Action::terminate, Status::bad_argument);
 
     const Proposals proposals = proposals_for(context, tunnel);
     request.new_spi = context.reply.offered_child = context.state.new_child_spi();
@@ -186,6 +204,7 @@ void process_request(ExchangeContext& context, const Payloads& payloads, Payload
     Selectors their_remote = read_selectors(payloads.need(PayloadType::initiator_selectors));
     Child child{context.state.new_child_spi(), static_cast<uint32_t>(choice->spi), narrow(their_local, rules.local),
                 narrow(their_remote, rules.remote)};
+    child.hosts_selectors = old != nullptr && old->hosts_selectors;
     if (!any_compatible(child.local, child.remote) ||
         (old != nullptr && !keeps_scope(child, old->local, old->remote)))
         reject(Fault::selectors, NotifyType::ts_unacceptable,
@@ -245,6 +264,7 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
     // The longest prefix chooses between tunnels, so subnets that the peer has joined are parted again.
     child.local = narrow(child.local, rules.local);
     child.remote = narrow(child.remote, rules.remote);
+    child.hosts_selectors = request.hosts_selectors;
 
     if (in_auth(context))
         return deliver(context, true, std::move(child), 0, choice->transforms, {}, auth_nonces(context));

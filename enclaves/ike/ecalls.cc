@@ -2,6 +2,7 @@
 #include "common/control_call.hh"
 #include "ike/engine.hh"
 #include "ike/policy_update.hh"
+#include "ike/status.hh"
 
 namespace egw::ike {
 namespace {
@@ -35,6 +36,8 @@ Buffer pair(Bytes message) {
     const auto sa_update =
         encode<SecretBytes>(SaUpdate{{}, make_keep_list(*state)}, SaUpdateTrailer{0, {}, state->policy->entries()});
     Pairing pairing{state->esp.prove(manifest, message), {}};
+    const EnclaveId last = std::exchange(state->last_esp, state->esp.enclave_id());
+    if (last != 0 && last != state->last_esp) ++state->esp_replacements;
     try {
         pairing.keep_list = state->esp.encrypt(sa_update);
     } catch (...) {  // no other record may be the first
@@ -76,6 +79,11 @@ uint32_t ike_provision(void* message, uint32_t size, void* reply_out) {
 
 uint32_t ike_pair(void* message, uint32_t size, void* reply_out) {
     return ike::message_call(message, size, limits::call_size, reply_out, ike::pair, limits::pairing_size);
+}
+
+uint32_t ike_status(void* message, uint32_t size, void* reply_out) {
+    const auto serve = [](Bytes call) { return ike::serve_status(*ike::state, decode<ike::StatusCall>(call)); };
+    return ike::message_call(message, size, limits::call_size, reply_out, serve, limits::pairing_size);
 }
 
 uint32_t ike_call(void* message, uint32_t size, void* reply_out) {

@@ -106,13 +106,17 @@ void build_request(ExchangeContext& context) {
     const IkeSa& sa = context.sa;
     const Intent intent = context.call.intent;
     if (sa.disallowed() && intent != Intent::close) reject(Fault::disallowed, NotifyType::no_additional_sas);
-    if (intent == Intent::review) return;
+    if (intent == Intent::review) {
+        context.reply.own_certificate_changed = sa.session && sa.session->own_certificate_changed;
+        return;
+    }
     if (intent == Intent::start || intent == Intent::retry) {
         require(sa.phase == Phase::starting, Status::wrong_state);
         return sa_init::build_request(context);
     }
     require(authenticated(sa) && sa.request == nullptr, Status::wrong_state);
-    if (intent == Intent::delete_child || intent == Intent::close || intent == Intent::probe)
+    if (intent == Intent::delete_child || intent == Intent::close || intent == Intent::probe ||
+        intent == Intent::ask_to_reauthenticate)
         return informational::build_request(context);
     require(sa.phase == Phase::established, Status::wrong_state);
     if (intent == Intent::rekey) return rekey::build_request(context);
@@ -160,6 +164,7 @@ Reply serve(State& state, const Call& call) {
         return reply;
     }
 
+    if (sa.session && sa.session->expires() < state.policy->bound_time(call.time)) sa.session->move_to(nullptr);
     ExchangeContext context{state, sa, call, reply, {}};
     if (header) {
         receive(context, *header);

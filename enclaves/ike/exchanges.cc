@@ -65,6 +65,13 @@ KePayload read_ke_payload(const Payloads& payloads) {
     return {reader.take(4).u16(0), reader.rest()};
 }
 
+// RFC 4478 3.
+std::optional<uint32_t> read_auth_lifetime(const Payloads& payloads) {
+    const Notify* notify = payloads.find(NotifyType::auth_lifetime);
+    if (notify == nullptr || notify->data.size() != sizeof(uint32_t)) return std::nullopt;
+    return notify->data.u32(0);
+}
+
 uint16_t group_to_try(const ExchangeContext& context, const Proposals& proposals, uint16_t usual) {
     const uint16_t asked = context.call.group;
     if (asked == 0) return has_group(proposals, usual) ? usual : group_of(proposals.front());

@@ -34,6 +34,7 @@ void send_request(ExchangeContext& context, Request request, const PayloadWriter
 Payloads read_payloads(PayloadType first, Bytes bytes);
 Bytes read_nonce(const Payloads& payloads);
 KePayload read_ke_payload(const Payloads& payloads);
+std::optional<uint32_t> read_auth_lifetime(const Payloads& payloads);
 
 // The group for our KE payload: the one that the peer asked for, if it did, or else `usual`.
 uint16_t group_to_try(const ExchangeContext& context, const Proposals& proposals, uint16_t usual);
@@ -64,6 +65,7 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
 
 // The Child SA's part of IKE_AUTH and of CREATE_CHILD_SA.
 namespace child {
+std::string name_of(const Proposal& suite);  // as in `suites`
 Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange,
                              PayloadWriter& writer);
 void build_request(ExchangeContext& context);

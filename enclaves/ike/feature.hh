@@ -31,6 +31,9 @@ public:
     // Whether the policy in force allows the feature's part in a Child SA.
     virtual bool allows(const Tunnel& /*tunnel*/, const Child& /*child*/) const { return true; }
 
+    // Adds the feature's part of the status for the tenant.
+    virtual void describe(const EspStatus& /*esp*/, Writer<>& /*description*/) const {}
+
     // Payloads in our request for a Child SA, and in the peer's.
     virtual void build_child_request(const Tunnel& /*tunnel*/, const Path& /*path*/, PayloadWriter& /*writer*/) {}
     virtual void process_child_request(Session& /*session*/, const Path& /*path*/, const Payloads& /*payloads*/) {}

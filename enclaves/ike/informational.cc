@@ -1,4 +1,4 @@
-// INFORMATIONAL (RFC 7296 1.4): liveness checks, and deleting SAs.
+// INFORMATIONAL (RFC 7296 1.4): liveness checks, deleting SAs, and AUTH_LIFETIME.
 #include "ike/exchanges.hh"
 
 namespace egw::ike::informational {
@@ -22,9 +22,11 @@ PayloadWriter& add_ike_deletion(PayloadWriter& writer) {
 
 void build_request(ExchangeContext& context) {
     Request request;
-    request.intent = context.call.intent;
+    request.intent = context.call.intent == Intent::ask_to_reauthenticate ? Intent::probe : context.call.intent;
     PayloadWriter writer;
     if (request.intent == Intent::close) add_ike_deletion(writer);
+    if (context.call.intent == Intent::ask_to_reauthenticate)
+        writer.notify(NotifyType::auth_lifetime, encode(uint32_t{limits::auth_lifetime}));
     if (request.intent == Intent::delete_child) {
         request.child = context.call.child;
         require(context.sa.session->find(&Child::inbound_spi, request.child) != nullptr, Status::no_such_sa);
@@ -38,6 +40,7 @@ PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads
         context.reply.failure = {Fault::refused_by_peer, NotifyType::authentication_failed, {}};
         context.reply.closed = true;
     }
+    context.reply.auth_lifetime = read_auth_lifetime(payloads);
     Request* own = context.sa.request.get();
     Writer paired;
     uint16_t paired_count = 0;

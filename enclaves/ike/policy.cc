@@ -57,7 +57,7 @@ Credential::Credential(const CredentialBytes& given)
 }
 
 Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& provisions, const Features& features)
-    : issued_(manifest.issued) {
+    : scope(manifest.scope), issued_(manifest.issued) {
     require(crypto::sha256(provisions.rules) == manifest.rules, Status::bad_signature);
     const auto read_credentials = [&] {
         credentials_.reserve(provisions.credentials.size());
@@ -73,7 +73,15 @@ Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& prov
         proposals_ = std::move(rules.proposals);
         rules_ = std::move(rules.tunnels);
         for (const TunnelRules& tunnel : rules_) add(tunnel);
-        if (manifest.format >= route_based_format) {
+        if (manifest.format >= policy_format) {
+            const auto lists = reader.get<std::vector<std::vector<Buffer>>>();
+            expect(lists.size() == authorities_.size());
+            size_t size = 0;
+            for (const std::vector<Buffer>& some : lists) {
+                for (const Buffer& one : some) size += one.size();
+            }
+            expect(size <= limits::revocation_lists_size);
+            for (size_t i = 0; i < lists.size(); ++i) authorities_[i].add_revocation_lists(lists[i]);
             for (const RouteBasedRules& one : reader.get<std::vector<RouteBasedRules>>())
                 at(one.tunnel).interface_id = one.interface_id;
         }

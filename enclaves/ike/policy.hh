@@ -62,6 +62,7 @@ public:
     // Trust rule 10: the clock is the host's, but it is not before the policy was signed.
     uint64_t bound_time(uint64_t host_time) const { return std::max(host_time, issued_); }
 
+    const CertificateScope scope;
     Attachments attachments;
 
 private:

@@ -22,10 +22,14 @@ const Tunnel* successor(const Policy& policy, const Tunnel& old, const IkeSa& sa
                        crypto::equal_secrets(tunnel->credential.shared_key, old.credential.shared_key) &&
                        (tunnel->authorities == nullptr) == (old.authorities == nullptr) &&
                        (tunnel->authorities == nullptr || !sa.session ||
-                        tunnel->authorities->has(decode<Digest>(sa.session->anchor))) &&
+                        tunnel->authorities->still_trusts(*sa.session->chain, policy.bound_time(0))) &&
                        (suite.cipher == nullptr || sa.phase == IkeSa::Phase::replaced ||
                         has_suite(tunnel->ike, suite.transforms(), Protocol::ike));
     return holds ? tunnel : nullptr;
+}
+
+bool renews_certificate(const Tunnel* old, const Tunnel* next) {
+    return old != nullptr && next != nullptr && old->credential.certificates != next->credential.certificates;
 }
 
 bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
@@ -42,7 +46,7 @@ bool allowed(const State& state, const Tunnel& tunnel, const Child& child) {
 CheckedPolicy check_policy(const State& state, const channel::VerifiedManifest& manifest, Bytes provisions) {
     const Digest digest = crypto::sha256(
         encode<SecretBytes>(crypto::sha256(provisions), manifest.ike_measurements, manifest.esp_measurements,
-                            manifest.function_measurements, manifest.program_measurements));
+                            manifest.function_measurements, manifest.program_measurements, manifest.scope));
     require(state.policy == nullptr || manifest.serial > state.provisioning.manifest().serial ||
                 digest == state.policy_digest,
             Status::same_serial);
@@ -63,8 +67,15 @@ void update_policy(State& state, const channel::VerifiedManifest& manifest, Byte
 
     // From here on nothing can fail. One IKE SA that is disallowed takes its whole session with it.
     for (const auto& [sa, tunnel] : moves) {
-        if (sa->handshake) sa->handshake->tunnel = tunnel;
-        if (sa->session && sa->session->allowed()) sa->session->move_to(tunnel);
+        if (sa->handshake) {
+            sa->handshake->own_certificate_changed |=
+                sa->phase == IkeSa::Phase::authenticating && renews_certificate(sa->handshake->tunnel, tunnel);
+            sa->handshake->tunnel = tunnel;
+        }
+        if (sa->session && sa->session->allowed()) {
+            sa->session->own_certificate_changed |= renews_certificate(&sa->session->tunnel(), tunnel);
+            sa->session->move_to(tunnel);
+        }
     }
     for (const auto& feature : state.features) feature->on_new_policy(*policy, manifest);
     state.policy = std::move(policy);
@@ -83,7 +94,7 @@ std::vector<const Child*> allowed_children(const State& state) {
 }
 
 SaKeepList empty_keep_list(const State& state) {
-    return {state.policy_digest, {}, state.provisioning.manifest().serial};
+    return {state.policy_digest, {}, state.provisioning.manifest().serial, state.policy->bound_time(0)};
 }
 
 SaKeepList make_keep_list(const State& state) {

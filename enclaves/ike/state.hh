@@ -23,7 +23,8 @@ struct Child {
     Proposal suite{};
     uint64_t byte_limit = 0;
     Action action = Action::terminate;
-    uint64_t tunnel = 0;  // its ID
+    bool hosts_selectors = false;  // as in the Request that made it, or its predecessor
+    uint64_t tunnel = 0;           // its ID
     uint32_t interface_id = 0;
     Attachments attachments{};
 };
@@ -51,6 +52,8 @@ public:
         if (tunnel_ != nullptr) ++tunnel_->sessions;
     }
 
+    uint64_t expires() const { return chain ? chain->expires : UINT64_MAX; }
+
     const Child* find(uint32_t Child::*which, uint32_t spi) const {
         const auto found =
             std::find_if(children.begin(), children.end(), [&](const Child& one) { return one.*which == spi; });
@@ -58,8 +61,9 @@ public:
     }
 
     std::vector<Child> children;
-    uint16_t pfs_group = 0;  // the last that was agreed
-    Buffer anchor;           // if the peer signed, as TrustAnchors::verify gave it
+    uint16_t pfs_group = 0;                      // the last that was agreed
+    std::unique_ptr<const VerifiedChain> chain;  // if the peer signed
+    bool own_certificate_changed = false;        // since the peer saw it
     Attachments attachments;
 
 private:
@@ -75,7 +79,8 @@ struct Handshake {
     Buffer initiator_nonce;
     Buffer responder_nonce;
     Buffer peer_hashes;
-    Buffer anchor;
+    std::unique_ptr<const VerifiedChain> chain;
+    bool own_certificate_changed = false;
     SecretBytes sk_d;
     SecretBytes own_sk_p;
     SecretBytes peer_sk_p;
@@ -100,6 +105,7 @@ struct Request {
     uint32_t child = 0;  // to rekey or delete
     Selectors local;
     Selectors remote;
+    bool hosts_selectors = false;      // the host chose them, and they are no pair of the policy's subnets
     Buffer collision_nonce;            // the lower of the peer's rekey of the same SA, if we answered one
     std::set<uint32_t> deleted_early;  // SPIs that the peer deleted before we knew them
 };
@@ -146,6 +152,8 @@ struct State {
     std::unique_ptr<Policy> policy;
     Digest policy_digest{};  // secret, since it covers the credentials
     channel::Initiator esp{Role::ike, Role::esp};
+    EnclaveId last_esp = 0;
+    uint32_t esp_replacements = 0;  // how often it has paired with another EnclaveESP than the last
     Features features;
     std::map<uint64_t, IkeSa> sas;  // by our own SPI
     size_t half_open = 0;

@@ -32,7 +32,8 @@ void wipe(void* start, size_t size);
 Report make_report(const std::optional<Report>& target, const std::array<uint8_t, 64>& data);
 bool verify_report(const Report& report);
 
-// Sealing. Only an enclave with this measurement, on this machine, gets the same 16 bytes for a salt.
+// Sealing. Only an enclave with this measurement, on this machine with this CPUSVN, gets the same 16 bytes for a
+// salt.
 SealingSalt new_sealing_salt();
 [[nodiscard]] bool derive_sealing_key(const SealingSalt& salt, MutableBytes key);
 

@@ -74,8 +74,11 @@ public:
     virtual std::optional<uint8_t> step() = 0;
 };
 
-// The program defines this. It is called once the enclave has an address. The arguments are the host's choice.
+// The program defines this. It is called once the enclave has an address.
 std::unique_ptr<Program> start(const std::vector<std::string>& arguments);
+
+// Whether the tenant's policy has fixed those arguments. If not, they are the host's choice.
+bool arguments_from_policy();
 
 // These leave the enclave, for the host's standard output and standard error.
 void print(std::string_view text);

@@ -140,6 +140,10 @@ Address own_address() {
     return {uint64_t{lwip_ntohl(netif_ip4_addr(netif_default)->addr)} << 32, 0, 4};
 }
 
+bool arguments_from_policy() {
+    return runtime->arguments_from_policy;
+}
+
 PublicKey tenant_key() {
     return runtime->tenant;
 }

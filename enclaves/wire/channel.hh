@@ -9,7 +9,10 @@
 //
 //   transcript = SHA-256(the hello with its MessageType | the HelloResponse)
 //   key        = HMAC-SHA-256(key: transcript, X25519 of the two shares)
-//                To a gateway's EnclaveESP, each record's key is HMAC-SHA-256(key: the one before, nothing).
+//
+// EnclaveIKE's records carry SAs, and the host keeps them all. So their content is encrypted once more, in the same
+// way, under a key that only that record has. The first is  HMAC-SHA-256(key: the X25519 secret, transcript),  and
+// each next one is  HMAC-SHA-256(key: the one before, nothing).
 //
 //   initiator and responder          evidence                         records hold
 //   the tenant, any enclave          an Ed25519 signature of          wire/provisioning.hh
@@ -32,16 +35,17 @@
 
 namespace egw {
 
-constexpr uint16_t channel_version = 1;
-constexpr uint16_t first_policy_format = 2, chains_format = 3, clients_format = 4, route_based_format = 5;
-constexpr uint16_t policy_format = route_based_format;
-constexpr uint16_t certificate_format = 1;
+constexpr uint16_t channel_version = 2;
+constexpr uint16_t first_policy_format = 2, chains_format = 3, clients_format = 4;
+constexpr uint16_t policy_format = 5;
+constexpr uint16_t certificate_format = 2;
 constexpr std::string_view proof_label = "enclavegw channel proof";
 constexpr std::string_view manifest_label = "enclavegw policy manifest";
 constexpr std::string_view certificate_label = "enclavegw enclave certificate";
 constexpr std::string_view certificate_proof_label = "enclavegw channel voucher";
 
 using Digest = std::array<uint8_t, 32>;
+using EnclaveId = uint64_t;  // random: it tells apart the enclaves that run one image
 using PublicKey = std::array<uint8_t, 32>;
 using Signature = std::array<uint8_t, 64>;  // Ed25519
 
@@ -56,7 +60,7 @@ struct Report {
 };
 
 // The part of a policy that every enclave reads. It holds no secret. From format 3 on, the measurements of
-// functions follow it; and from 4 on, those of programs that may be endpoints.
+// functions follow it; from 4 on, those of programs that may be endpoints; and from 5 on, a CertificateScope.
 struct Manifest {
     uint16_t format = policy_format;
     uint64_t serial = 0;  // only rises
@@ -89,11 +93,23 @@ enum class MessageType : uint8_t {
     with_target,
     restore,
     refusal,
-    dry_run
+    dry_run,
+    status
 };
 
 // An endpoint is an EnclaveESP or a program that the tenant has attested itself.
 enum class Role : uint8_t { tenant, ike, esp, endpoint, function, client };
+
+// A certificate has one of these. In a manifest, it says which certificates count.
+struct CertificateScope {
+    uint32_t epoch = 0;     // the tenant withdraws all certificates by raising it
+    bool simulated = true;  // the tenant accepted simulated and debug enclaves, whose keys the host can read
+
+    auto fields() { return std::tie(epoch, simulated); }
+    bool admits(const CertificateScope& other) const {
+        return other.epoch >= epoch && (simulated || !other.simulated);
+    }
+};
 
 // The tenant certifies that an enclave which it attested made this key.
 struct EnclaveCertificate {
@@ -103,8 +119,10 @@ struct EnclaveCertificate {
     std::string endpoint;  // an endpoint's name and tag; a client's TokenHolder tag; empty for EnclaveIKE
     Digest measurement{};
     PublicKey key{};
+    CertificateScope scope{};
+    uint64_t serial = 0;  // of the policy that came with it
 
-    auto fields() { return std::tie(format, role, gateway, endpoint, measurement, key); }
+    auto fields() { return std::tie(format, role, gateway, endpoint, measurement, key, scope, serial); }
 };
 
 // Evidence for an enclave on another machine, which cannot verify a Report.
@@ -136,8 +154,9 @@ struct Hello {
 struct HelloResponse {
     Claims claims;
     Protection protection = Protection::none;
+    EnclaveId enclave = 0;
 
-    auto fields() { return std::tie(claims, protection); }
+    auto fields() { return std::tie(claims, protection, enclave); }
 };
 
 inline bool from_this_machine(Bytes hello) {

@@ -2,6 +2,8 @@
 // Everywhere, a Child SA is named by its inbound SPI.
 #pragma once
 
+#include <algorithm>
+
 #include "wire/record.hh"
 #include "wire/sa.hh"
 
@@ -63,9 +65,10 @@ constexpr uint64_t reverse_path(uint64_t path_id) {
 struct SaKeepList {
     std::optional<std::array<uint8_t, 32>> policy;  // a digest that covers the credentials too
     std::vector<uint32_t> children;
-    uint64_t serial = 0;  // of that policy
+    uint64_t serial = 0;  // these two are of that policy
+    uint64_t issued = 0;  // an SA that expires before then ends in any case
 
-    auto fields() { return std::tie(policy, children, serial); }
+    auto fields() { return std::tie(policy, children, serial, issued); }
 };
 
 // The one ID of all route-based tunnels for every remote address. The host's routes choose among them, and the
@@ -95,9 +98,35 @@ struct SaUpdateTrailer {
     std::optional<SaExtensionData> extension{};
     std::optional<std::vector<PolicyEntry>> policy{};  // with a SaKeepList
     uint32_t interface_id = 0;                         // of a route-based tunnel
+    uint64_t expires = UINT64_MAX;                     // with the peer's certificate, in seconds since 1970
+    std::optional<std::array<uint8_t, 32>> nonce{};    // asks for a reply with an EspStatus
 
-    auto fields() { return std::tie(tunnel, extension, policy, interface_id); }
+    auto fields() { return std::tie(tunnel, extension, policy, interface_id, expires, nonce); }
 };
+
+struct InstalledSa {
+    uint32_t child = 0;
+    bool sending = false;
+    uint8_t extension_type = 0;
+
+    auto fields() { return std::tie(child, sending, extension_type); }
+};
+
+// EnclaveESP's own word on what it has (trust rule 13).
+struct EspStatus {
+    std::array<uint8_t, 32> nonce{};
+    uint64_t serial = 0;           // of the policy whose keep list it has applied
+    std::vector<InstalledSa> sas;  // each pair once, in order
+
+    auto fields() { return std::tie(nonce, serial, sas); }
+};
+
+template <typename Sas>
+auto* find_installed(Sas& sas, uint32_t child) {
+    const auto before = [](const InstalledSa& sa, uint32_t spi) { return sa.child < spi; };
+    const auto found = std::lower_bound(sas.begin(), sas.end(), child, before);
+    return found != sas.end() && found->child == child ? &*found : nullptr;
+}
 
 // The content of EnclaveIKE's records on the attested channel.
 struct SaUpdate {

@@ -47,6 +47,7 @@ constexpr size_t usual_entries = 65536;  // what the smaller image holds, where 
 constexpr size_t entries = 1 << 20;
 constexpr size_t function_ports = 64;
 constexpr size_t rule_set_size = 64 << 20;
+constexpr size_t report_size = 512 << 10;  // at most; it holds any function's counters
 constexpr size_t macsec_growth = 32;
 
 }  // namespace egw::limits
@@ -148,16 +149,27 @@ enum class QueryType : uint8_t {
     alerts,    // lines of JSON
     counters,  // JSON
     flush,     // empties the tables
-    report,    // a 32-byte salt, then a Report under AES-256-GCM with a zero nonce, the question's nonce as
+    report,    // a 32-byte salt, then a ReportContent under AES-256-GCM with a zero nonce, the query's nonce as
                // associated data, and the key  HMAC(secret, "report" | salt)
+};
+
+// Only the tenant can ask for a report, and its size is the tenant's choice, whatever it holds (trust rule 8).
+struct ReportRequest {
+    uint64_t next_alert = 0;  // the first that is wanted; as many follow as fit
+    uint32_t size = 0;
+    bool with_counters = false;
+
+    auto fields() { return std::tie(next_alert, size, with_counters); }
 };
 
 struct Query {
     QueryType type = QueryType::status;
-    uint64_t next_alert = 0;  // the first that is wanted
+    uint64_t next_alert = 0;  // for `alerts`, the first that is wanted
     Digest nonce{};
+    Buffer request{};  // a ReportRequest under AES-256-GCM, with a zero nonce and the key  HMAC(secret, "query" |
+                       // nonce)
 
-    auto fields() { return std::tie(type, next_alert, nonce); }
+    auto fields() { return std::tie(type, next_alert, nonce, request); }
 };
 
 }  // namespace egw::function

@@ -24,6 +24,9 @@ uint32_t ike_pair(void* message, uint32_t size, void* reply_out);
 // Takes an encoded ike::Call, and gives an encoded ike::Reply.
 uint32_t ike_call(void* message, uint32_t size, void* reply_out);
 
+// Takes an encoded ike::StatusCall, of wire/gateway_status.hh. `reply_out` is limits::pairing_size bytes.
+uint32_t ike_status(void* message, uint32_t size, void* reply_out);
+
 // Writes the most heap that it has used, as a uint64_t; 0 where that is not known.
 uint32_t ike_peak_heap(void* size_out);
 }
@@ -49,7 +52,8 @@ enum class Intent : uint8_t {
     close,
     probe,
     forget,  // at once, and with no word to the peer
-    review,  // fails if a new policy has disallowed the SA, which can then only be closed
+    review,  // fails if a new policy or the time has disallowed the SA, which can then only be closed
+    ask_to_reauthenticate,
 };
 
 struct Call {
@@ -157,11 +161,15 @@ struct Reply {
     std::vector<uint32_t> deleted_children;
     bool closed = false;  // the SA now only recognises a repeated request
     std::optional<Failure> failure;
-    bool about_child = false;  // the exchange got as far as a Child SA
+    bool about_child = false;                     // the exchange got as far as a Child SA
+    std::optional<uint64_t> certificate_expires;  // in IKE_AUTH: the first of the peer's chain to do so
+    std::optional<uint32_t> auth_lifetime;        // the peer's, in seconds (RFC 4478)
+    bool own_certificate_changed = false;         // in IKE_AUTH and in a review
 
     auto fields() {
         return std::tie(receive_result, sa, messages, tunnel, local_nat, remote_nat, forced_udp, offered_child,
-                        new_sa, new_child, redundant, deleted_children, closed, failure, about_child);
+                        new_sa, new_child, redundant, deleted_children, closed, failure, about_child,
+                        certificate_expires, auth_lifetime, own_certificate_changed);
     }
 };
 

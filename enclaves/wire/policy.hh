@@ -67,8 +67,8 @@ struct CredentialBytes {
 };
 
 struct Provisions {
-    // An encoded TunnelSection; from format 5 on, a list of RouteBasedRules; and then the section of each feature
-    // in enclaves/images/ike.cc.
+    // An encoded TunnelSection. From format 5 on, the DER CRLs for each of its sets of authorities follow, and a
+    // list of RouteBasedRules. Then comes the section of each feature in enclaves/images/ike.cc.
     Bytes rules;
     std::vector<CredentialBytes> credentials;
 

@@ -10,6 +10,8 @@
 //   restore      from the host, to a fresh enclave: bytes that hold a SealedState, then the record that it is for
 //   dry_run      from the host: a record. It is refused as the record would be, and changes nothing. The answer is
 //                the SealedState that the record would give, if any, so that the host can store it beforehand.
+//   status       a 32-byte nonce. The answer has the same MessageType, an EvidenceClaims, bytes that describe the
+//                enclave, and a CertificateProof of  SHA-256(nonce | those two).
 //
 // A record is answered with a Receipt, which has no MessageType.
 #pragma once
@@ -23,11 +25,12 @@ constexpr uint16_t sealed_state_format = 1;
 struct EvidenceClaims {
     Role role = Role::tenant;
     Protection protection = Protection::none;
+    EnclaveId enclave = 0;
     std::optional<PublicKey> tenant;  // these three once it is provisioned
     std::string gateway;
     uint64_t serial = 0;  // for an endpoint, its gateway's if that is higher
 
-    auto fields() { return std::tie(role, protection, tenant, gateway, serial); }
+    auto fields() { return std::tie(role, protection, enclave, tenant, gateway, serial); }
 };
 
 struct ProvisioningHeader {

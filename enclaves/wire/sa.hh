@@ -86,7 +86,7 @@ struct SaKeys {
 struct SaUsage {
     uint64_t sequence = 0;  // the highest sent or accepted
     uint64_t packets = 0;
-    uint64_t bytes = 0;  // of inner packets
+    uint64_t bytes = 0;  // of inner packets; under a protected action, with their padding and trailers
 };
 
 struct SaReport {

@@ -73,6 +73,11 @@ enum class Status : uint32_t {
     too_many_clients,
 
     too_many_macsec_keys,
+    withdrawn,  // a certificate, by the policy's CertificateScope
+    old_epoch,
+    bad_revocation_list,
+    wrong_arguments,
+    not_the_tenants_query,
 };
 
 // Ends a control call, which then returns the status.

@@ -99,6 +99,10 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
             return static_cast<ForcedUdp>(host::parse_choice(text(value), std::array{"never", "ipv4", "always"}));
         });
     }
+    for (const char* key : {"certificate_expires", "ca_expires", "crl_expires"}) {
+        if (entry.contains(key))
+            tunnel.expiry[key] = field(entry, key, [](const Json& value) { return value.get<uint64_t>(); });
+    }
     if (entry.contains("backup_for")) tunnel.backup_for = field(entry, "backup_for", text);
     if (entry.contains("peer_error")) tunnel.peer_error = field(entry, "peer_error", text);
     if (!entry.contains("action")) return tunnel;

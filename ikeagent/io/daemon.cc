@@ -118,6 +118,11 @@ Json Daemon::answer(const Json& request) {
             settings = read_tenant_settings(request.at("settings"), tenant.configured());
         reply["message"] =
             host::to_hex(tenant.provision(host::parse_hex(request.value("message", "")), std::move(settings)));
+    } else if (command == "signed_status") {
+        const Buffer nonce = host::parse_hex(request.value("nonce", ""));
+        if (nonce.size() != sizeof(Digest)) throw std::invalid_argument("nonce: expected 32 bytes, in hex");
+        reply["message"] = host::to_hex(
+            tenant_for(request).signed_status(decode<Digest>(nonce), request.value("tunnels", "") == "yes"));
     } else if (command == "destroy") {
         tenant_for(request).destroy_enclave();
     } else if (command == "prepare" || command == "reload") {
@@ -128,7 +133,7 @@ Json Daemon::answer(const Json& request) {
     } else {
         throw std::invalid_argument(
             "command: expected status, tenants, down, connect, disconnect, probe, check_addresses, rekey, "
-            "provision, destroy, prepare or reload");
+            "provision, signed_status, destroy, prepare or reload");
     }
     return reply;
 }

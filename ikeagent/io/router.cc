@@ -34,6 +34,11 @@ std::vector<InstalledChild> Router::pair(host::IkeEnclave& enclave) {
     return installed;
 }
 
+Buffer Router::ask_enclave(Bytes record) {
+    handlers_.write("channel", host::to_hex(record));
+    return host::parse_hex(handlers_.read("channel"));
+}
+
 RouterReply Router::serve(const ListStages& /*request*/) {
     return {nlohmann::json::parse(handlers_.read("stages")).get<std::map<std::string, uint64_t>>()};
 }

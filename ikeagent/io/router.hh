@@ -19,6 +19,8 @@ public:
     // Relays the attested channel's handshake, and returns the Child SAs that the router has.
     std::vector<InstalledChild> pair(host::IkeEnclave& enclave);
 
+    Buffer ask_enclave(Bytes record);  // gives EnclaveESP's reply
+
     RouterReply serve(const ListStages& request);
     RouterReply serve(const StageMessage& request);
     RouterReply serve(const SaActions& actions);

@@ -22,17 +22,19 @@ Json status_of(const Session& session, const IkeSa& sa, Time now) {
                             {"sending", child.sending == Child::Sending::yes},
                             {"rekey_in", seconds(now, child.rekey_at)}});
     }
-    return {{"spi", host::to_hex(encode(sa.spi))},
-            {"suite", to_text(sa.suite)},
-            {"peer", host::to_text(session.path().remote)},
-            {"peer_port", session.path().remote_port},
-            {"initiator", session.initiator()},
-            {"local_nat", session.nat().local},
-            {"remote_nat", session.nat().remote},
-            {"last_heard", seconds(session.last_heard(), now)},
-            {"age", seconds(session.established(), now)},
-            {"rekey_in", seconds(now, sa.rekey_at)},
-            {"children", children}};
+    return {
+        {"spi", host::to_hex(encode(sa.spi))},
+        {"suite", to_text(sa.suite)},
+        {"peer", host::to_text(session.path().remote)},
+        {"peer_port", session.path().remote_port},
+        {"initiator", session.initiator()},
+        {"local_nat", session.nat().local},
+        {"remote_nat", session.nat().remote},
+        {"last_heard", seconds(session.last_heard(), now)},
+        {"age", seconds(session.established(), now)},
+        {"rekey_in", seconds(now, sa.rekey_at)},
+        {"peer_certificate_expires", session.certificate_expires() ? Json(*session.certificate_expires()) : Json()},
+        {"children", children}};
 }
 
 Json status_of(const EventLog& event_log) {
@@ -53,6 +55,22 @@ Json status_of(const EndpointLink& link) {
     return status;
 }
 
+// The pairs of a local and a remote subnet that a working tunnel has no Child SA for.
+Json missing_subnets(const Tunnel& tunnel) {
+    Json missing = Json::array();
+    const TunnelSettings& settings = tunnel.settings();
+    if (!tunnel.working() || settings.any_subnets) return missing;
+    for (const Selector& local : settings.local) {
+        for (const Selector& remote : settings.remote) {
+            const auto has = [&](const Session& one) { return one.children().overlaps({local}, {remote}); };
+            if (compatible(local, remote) && std::ranges::none_of(tunnel.sessions(), has))
+                missing.push_back(
+                    {{"local", host::to_text(Selectors{local})}, {"remote", host::to_text(Selectors{remote})}});
+        }
+    }
+    return missing;
+}
+
 Json status_of(const Tunnel& tunnel, Time now) {
     Json sessions = Json::array();
     for (const Session& session : tunnel.sessions()) {
@@ -71,7 +89,9 @@ Json status_of(const Tunnel& tunnel, Time now) {
          {"action", host::name_of(tunnel.settings().action)},
          {"ike_rekeys", tunnel.event_log().ike_rekeys},
          {"child_rekeys", tunnel.event_log().child_rekeys},
+         {"missing_subnets", missing_subnets(tunnel)},
          {"ike_sas", sessions}});
+    status.update(tunnel.settings().expiry);
     return status;
 }
 

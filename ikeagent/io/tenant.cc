@@ -117,6 +117,16 @@ Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) 
     return reply;
 }
 
+Buffer Tenant::signed_status(const Digest& nonce, bool with_tunnels) {
+    Buffer status = with_enclave([&] {
+        Buffer reply;
+        with_router([&](Router& router) { reply = router.ask_enclave(enclave_->status({nonce})); });
+        return enclave_->status({nonce, with_tunnels, Bytes(reply)});
+    });
+    schedule();
+    return status;
+}
+
 void Tenant::rekey(const std::string& tunnel, bool ike_sa) {
     with_enclave([&] { perform(agent_->rekey(now(), tunnel, ike_sa)); });
     schedule();

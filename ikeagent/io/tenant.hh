@@ -18,6 +18,7 @@ public:
 
     // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
     Buffer provision(Bytes message, std::optional<TenantSettings> settings);
+    Buffer signed_status(const Digest& nonce, bool with_tunnels);
     void rekey(const std::string& tunnel, bool ike_sa);
     void connect(const std::string& tunnel, bool wanted);
     nlohmann::json status(const std::optional<std::string>& only_tunnel = std::nullopt);

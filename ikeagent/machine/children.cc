@@ -70,6 +70,10 @@ void Children::give_up() {
     for (Child& child : children_) child.gone = true;
 }
 
+void Children::replace() {
+    for (Child& child : children_) child.replaced = true;
+}
+
 void Children::expire(uint32_t spi) {
     if (Child* child = find(spi)) child->expire_at = shared_.context.now;
 }

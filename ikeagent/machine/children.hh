@@ -36,6 +36,7 @@ public:
     void add(const ike::NewChild& made, const ike::Reply& reply);
     void deleted(uint32_t spi);
     void give_up();  // all of them
+    void replace();  // all of them, by another session's: they go on receiving for a while
     void expire(uint32_t spi);
     void rekey_soon(uint32_t spi);
     void rekey_failed(uint32_t spi, const ike::Failure& failure);

@@ -92,6 +92,7 @@ void Session::send_next_request(IkeSa& sa) {
     if (sa.rekey_at <= now) return send_request(sa, {Intent::rekey});
     if (const Child* child = children_.to_rekey()) return send_request(sa, {Intent::rekey_child, child->spi});
     if (const auto subnets = coverage_.next()) return send_request(sa, {Intent::create_child, 0, *subnets});
+    if (std::exchange(ask_to_renew_, false)) return send_request(sa, {Intent::ask_to_reauthenticate});
     if (probe_at_ <= now) send_request(sa, {Intent::probe});
 }
 
@@ -102,8 +103,34 @@ void Session::check_alive() {
         close();
 }
 
+void Session::check_authentication() {
+    const Time now = shared_.context.now;
+    if (!up()) return;
+    if (replace_at_ <= now) {
+        children_.replace();
+        close();
+    } else if (expire_at_ <= now ||
+               certificate_expires_.value_or(UINT64_MAX) < shared_.context.seconds_since_1970) {
+        shared_.event_log.fail("the peer's certificate has expired");
+        close();
+    }
+}
+
+bool Session::take_turn_to_renew() {
+    if (!up() || renew_at_ > shared_.context.now) return false;
+    renew_at_ = shared_.context.now + shared_.settings.timeout + timing::after_refusal;
+    ++turns_to_renew_;
+    return true;
+}
+
+void Session::replace_soon() {
+    replace_at_ = std::min(replace_at_, shared_.context.now + timing::old_session_stays);
+    renew_at_ = never;
+}
+
 void Session::advance() {
     Context& context = shared_.context;
+    check_authentication();
     for (auto sa = sas_.begin(); sa != sas_.end();) {
         if (sa->state == State::active && sa->close_at <= context.now) {
             shared_.event_log.info("the IKE SA has expired");
@@ -131,6 +158,7 @@ void Session::advance() {
 Time Session::deadline() const {
     const bool asking = may_send_request();
     Time next = std::min(keepalive_at_, children_.deadline(asking));
+    if (up()) next = std::min({next, expire_at_, renew_at_, replace_at_});
     if (asking) next = std::min({next, active()->rekey_at, coverage_.deadline(), probe_at_});
     for (const IkeSa& sa : sas_) {
         if (sa.request) next = std::min({next, sa.request->resend, sa.request->give_up});
@@ -179,8 +207,11 @@ void Session::review() {
     const auto disallowed = [&](const IkeSa& sa) {
         ike::Call call = call_for(sa);
         call.intent = Intent::review;
-        return shared_.context.call(call).failure.has_value();
+        const ike::Reply reply = shared_.context.call(call);
+        if (reply.own_certificate_changed) stale_by(shared_.context.now);
+        return reply.failure.has_value();
     };
+    check_authentication();
     if (over_ || std::ranges::none_of(sas_, disallowed)) return;
     if (up()) shared_.event_log.info("the new policy does not allow the IKE SA");
     close();

@@ -33,6 +33,14 @@ public:
     void rekey_soon(bool ike_sa);
     void expire_if_unknown_to_peer();  // once a newer session can take its place
 
+    // An authentication gets stale, and the tunnel then makes a new session before it ends this one (RFC
+    // 7296 2.8.3).
+    bool stale() const { return up() && stale_at_ <= shared_.context.now; }
+    bool take_turn_to_renew();  // true at most once in a while
+    unsigned turns_to_renew() const { return turns_to_renew_; }
+    void ask_peer_to_renew() { ask_to_renew_ = true; }
+    void replace_soon();
+
     // With a Delete for the peer, or without if it is known to have no state.
     void close(Time when = {});
     void drop();
@@ -53,6 +61,7 @@ public:
     Time began() const { return began_; }
     Time established() const { return established_; }
     Time last_heard() const { return last_heard_; }
+    std::optional<uint64_t> certificate_expires() const { return certificate_expires_; }
     const Path& path() const { return path_; }
     Nat nat() const { return nat_; }
     const IkeSa* active() const;
@@ -69,6 +78,7 @@ private:
     bool rekeying() const;
     bool may_send_request() const;
     void check_alive();
+    void check_authentication();
     std::string peer_text() const;
 
     // session_replies.cc: what arrives.
@@ -76,6 +86,8 @@ private:
     void process_init_response(IkeSa& sa, const ike::Reply& reply);
     void process_unprotected_notify(IkeSa& sa, const ike::Header& header, Bytes message);
     void establish(IkeSa& sa, const ike::NewSa& made);
+    void note_lifetimes(const ike::Reply& reply);
+    void stale_by(Time time);
     void add_successor(IkeSa& old, const ike::NewSa& made, const ike::Reply& reply);
     void activate(IkeSa& sa, const ike::NewSa& made);
     bool retry_request(IkeSa& sa, RequestParameters parameters, const ike::Failure& failure);
@@ -99,6 +111,13 @@ private:
     Time last_heard_{};
     Time probe_at_ = never;
     Time keepalive_at_ = never;
+    std::optional<uint64_t> certificate_expires_;  // the peer's, in seconds since 1970
+    Time expire_at_ = never;
+    Time stale_at_ = never;
+    Time renew_at_ = never;
+    Time replace_at_ = never;
+    unsigned turns_to_renew_ = 0;
+    bool ask_to_renew_ = false;
 };
 
 }  // namespace egw::agent

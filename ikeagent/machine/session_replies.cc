@@ -90,6 +90,7 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
 
     children_.heard(reply.receive_result);
     if (reply.new_sa) authenticating ? establish(sa, *reply.new_sa) : add_successor(sa, *reply.new_sa, reply);
+    note_lifetimes(reply);
     if (reply.new_child && !over_) {
         children_.add(*reply.new_child, reply);
         shared_.expiring_sas.peer_has_new_child(path_.remote);
@@ -121,6 +122,28 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
     } else if (over_ || !retry_request(sa, parameters, *reply.failure)) {
         failed(sa, parameters, *reply.failure);
     }
+}
+
+void Session::stale_by(Time time) {
+    if (time < stale_at_) stale_at_ = renew_at_ = time;
+}
+
+// A new authentication starts early enough to be sent again. If that brings the same certificate, there is no
+// third.
+void Session::note_lifetimes(const ike::Reply& reply) {
+    const Context& context = shared_.context;
+    const Duration timeout = shared_.settings.timeout;
+    if (reply.own_certificate_changed) stale_by(context.now);
+    if (reply.auth_lifetime) {
+        const Duration lifetime = std::chrono::seconds(*reply.auth_lifetime);
+        stale_by(context.now + std::max<Duration>({1s, lifetime / 2, lifetime - std::max(lifetime / 10, timeout)}));
+    }
+    if (!reply.certificate_expires) return;
+    certificate_expires_ = reply.certificate_expires;
+    const uint64_t seconds = *certificate_expires_ - std::min(*certificate_expires_, context.seconds_since_1970);
+    const Duration left = std::chrono::seconds(std::min<uint64_t>(seconds + 1, INT32_MAX));
+    expire_at_ = context.now + left;
+    if (left > 2 * timeout) stale_by(expire_at_ - 2 * timeout);
 }
 
 void Session::activate(IkeSa& sa, const ike::NewSa& made) {

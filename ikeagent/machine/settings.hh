@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -41,6 +42,9 @@ struct TunnelSettings {
     std::string local_id;
     std::string remote_id;
     bool signs = false;  // with a certificate
+
+    std::map<std::string, uint64_t>
+        expiry{};  // of its certificates and CRLs, in seconds since 1970, for the status
 
     ForcedUdp forced_udp = ForcedUdp::never;
     bool any_subnets = false;  // its subnets are everything, and any part that the peer accepts is enough

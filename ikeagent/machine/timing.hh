@@ -19,6 +19,7 @@ constexpr Duration after_refusal = 10s;   // of a rekey or a further Child SA
 constexpr Duration peer_goes_first = 3s;  // a responder leaves missing Child SAs to the initiator for this long
 constexpr Duration duplicate_settles = 5s;
 constexpr Duration unknown_to_peer_stays = 2s;  // beside the IKE SA that has replaced it
+constexpr Duration old_session_stays = 1s;      // beside the one that has authenticated the peer again
 
 constexpr Duration old_child_receives = 5s;  // for packets that were on their way during a rekey
 constexpr Duration closed_sa_answers = 10s;  // in case our response to its last request was lost

@@ -25,6 +25,7 @@ void Tunnel::review() {
 
 void Tunnel::initiate() {
     had_viable_session_ = true;
+    renewing_ = false;
     const std::optional<Address> source = shared_.context.source_for(settings_.peer);
     if (!source) return event_log_.fail("this machine has no route to " + host::to_text(settings_.peer));
     sessions_.emplace_back(shared_).initiate(*source);
@@ -120,7 +121,7 @@ void Tunnel::fail(const std::string& error) {
 // Waiting leaves a peer that has a rule of its own time to apply it, so that never are both closed.
 bool Tunnel::duplicate(const Session& session) const {
     return session.up() && session.initiator() && std::ranges::any_of(sessions_, [&](const Session& other) {
-               return other.up() && other.rank() > session.rank() &&
+               return other.up() && !other.stale() && other.rank() > session.rank() &&
                       other.last_heard() >=
                           std::max(session.established(), other.established()) + timing::duplicate_settles &&
                       other.children().carries_all(session.children());
@@ -134,7 +135,7 @@ void Tunnel::resolve_sessions() {
         for (Session& other : sessions_) {
             if (&other == &session || !session.up()) continue;
             if (initial_contact && other.established() < session.began()) other.drop();
-            if (other.starting() && session.viable()) other.close();
+            if (other.starting() && session.viable() && !session.stale()) other.close();
             if (other.established() < session.began() && session.viable() &&
                 session.children().carries_all(other.children()))
                 other.expire_if_unknown_to_peer();
@@ -142,6 +143,26 @@ void Tunnel::resolve_sessions() {
         if (duplicate(session)) session.close();
     }
     if (sessions_.size() > timing::sessions) sessions_.front().drop();
+}
+
+// A peer that we cannot call, or that did not answer the last time, is asked to authenticate again itself.
+void Tunnel::renew_stale_sessions() {
+    for (Session& old : sessions_) {
+        if (!old.stale()) continue;
+        const auto replaces = [&](const Session& one) {
+            return one.up() && one.viable() && one.began() > old.established() && one.children().any_stays() &&
+                   one.children().carries_all(old.children());
+        };
+        if (std::ranges::any_of(sessions_, replaces)) {
+            old.replace_soon();
+        } else if (old.take_turn_to_renew()) {
+            const bool can_call = settings_.peer != Address() && settings_.peer_error.empty();
+            if (!old.initiator() && (!can_call || old.turns_to_renew() > 1)) old.ask_peer_to_renew();
+            const auto newer = [&](const Session& one) { return !one.over() && one.began() > old.established(); };
+            renewing_ |= can_call && std::ranges::none_of(sessions_, newer);
+        }
+    }
+    renewing_ &= std::ranges::any_of(sessions_, &Session::stale);
 }
 
 void Tunnel::resolve_senders() {
@@ -156,6 +177,7 @@ void Tunnel::resolve_senders() {
 void Tunnel::advance() {
     resolve_sessions();
     resolve_senders();
+    renew_stale_sessions();
     for (Session& session : sessions_) session.advance();
     resolve_senders();
     sessions_.remove_if([](const Session& session) { return session.finished(); });
@@ -170,6 +192,7 @@ void Tunnel::advance() {
 }
 
 Time Tunnel::start_time() const {
+    if (renewing_ && !stopped_) return {};
     return wanted_ && !stopped_ && !had_viable_session_ ? start_at_ : never;
 }
 

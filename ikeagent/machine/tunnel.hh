@@ -56,6 +56,7 @@ public:
 private:
     Time start_time() const;
     void resolve_sessions();
+    void renew_stale_sessions();
     void resolve_senders();
     bool duplicate(const Session& session) const;
 
@@ -64,6 +65,7 @@ private:
     TunnelContext shared_;
     std::list<Session> sessions_;  // the oldest first
     bool wanted_;
+    bool renewing_ = false;  // it waits for a turn to start a session beside a stale one
     bool stopped_;
     bool had_viable_session_ = false;  // it had a promising session when last seen
     Time start_at_{};

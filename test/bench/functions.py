@@ -14,7 +14,7 @@ from rig import CYCLES
 
 from enclavegw import rules
 from enclavegw.tenant import measurement
-from enclavegw.tenant.rule_set import Rules
+from enclavegw.tenant.rule_set import FIRST_SCOPE, Rules
 from harness import fake_ike_enclave
 from harness.by_hand import counted
 
@@ -32,7 +32,7 @@ class Files:
         Path(folder, "text").write_text(workload.rules)
         self.compiled = rules.compile_file(Path(folder, "text"), workload.kind)[1]
         self.rules.write_bytes(
-            Rules.of(KEY, f"{workload.kind} rules", self.compiled.body).stored(KEY, 1, [], False)
+            Rules.of(KEY, f"{workload.kind} rules", self.compiled.body, FIRST_SCOPE).stored(KEY, 1, [], False)
         )
         self.packets.write_bytes(b"".join(map(counted, workload.packets)))
 

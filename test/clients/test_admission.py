@@ -71,7 +71,7 @@ class RunningService(ExitStack):
         site = read_site(self.folder / "site.toml")
         trust = Trust(measurement.measure(self._installation.images), None, accept_simulated=True)
         one = next(one for one in site.clients.applications if one.name == name)
-        draft = ConfigurationDraft(site, one, key or self.key, trust.accepted)
+        draft = ConfigurationDraft(site, one, key or self.key, trust)
         content = draft.sign(None)[0]
         if not key:
             draft.path.parent.mkdir(exist_ok=True)

@@ -175,6 +175,17 @@ def test_an_update_ends_at_once_what_it_disallows_and_nothing_else(open_client_t
     assert kept.reaches(INTRANET, PATIENTLY) and narrowed.reaches("10.3.0.1", PATIENTLY)
 
 
+def test_a_new_epoch_withdraws_every_clients_certificate(open_client_testbed):
+    testbed = open_client_testbed().start(False, one=scripted(1))
+    machine = testbed.machine()
+    client = joined(testbed, machine)
+    testbed.tables["policy"] = {"epoch": 1}
+    testbed.provision()
+    assert testbed.read("esp.sas") == [] and client.receive_lease_reply().verdict == "withdrawn"
+    assert client.connect().verdict == "withdrawn"
+    assert joined(testbed, machine, epoch=1).reaches(INTRANET, PATIENTLY)
+
+
 def test_an_old_version_lasts_for_the_grace_which_no_later_one_lengthens(open_client_testbed, backend):
     testbed = open_client_testbed(backend=backend)
     testbed.firewall_rules("allow icmp\n")

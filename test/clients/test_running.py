@@ -11,8 +11,10 @@ from scapy.layers.inet import IP, UDP
 
 from enclavegw import Failure
 from enclavegw.processes import stop, wait_until
+from enclavegw.site.reader import read_site
 from enclavegw.storing import store
 from enclavegw.tenant import measurement
+from enclavegw.tenant.history import History
 from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.cloud import trust_options
 from enclavegw_lab.traffic import reaches
@@ -96,6 +98,23 @@ def test_it_is_admitted_again_when_the_gateway_is_a_build_that_its_admission_lac
     client.await_log("outdated", "the refusal")
     store(trusted, measurement.to_text(builds).encode())
     client.await_log("up, at", "a new admission")
+
+
+def test_it_refuses_a_gateway_whose_policy_is_older_than_its_admission_and_follows_an_epoch(open_client_testbed):
+    testbed = open_client_testbed().start(one=application("tun", 1))
+    path = testbed.tenant.folder / "site.toml"
+    history = History(path, testbed.key, "198.51.100.1")
+    history.keep(history.sign(history.version + 1, read_site(path)))  # the host gave that one to another enclave
+    client = testbed.client(testbed.machine(), "a.token")
+    client.serve("client", *client.options)
+    client.await_log("policy is older than this client's admission", "the refusal")
+    assert not testbed.leases()
+    testbed.provision()
+    client.await_log("up, at", "a lease")
+    testbed.tables["policy"] = {"epoch": 1}
+    testbed.provision()
+    client.await_log("up, at", "a new admission", 1)
+    on_the_network(client)
 
 
 def test_its_host_cannot_show_the_chain_a_packet_from_another_address(open_client_testbed):

@@ -109,25 +109,35 @@ def test_fetch_reads_any_framing_and_says_why_it_fails(testbed):
     server.listen()
     server.settimeout(60)
 
-    def fetch(answer, *options):
+    url = f"http://{INTRANET}/a?b=c,'d"
+
+    def fetch(answer, arguments=(url,)):
         with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(client.run, "fetch", *options, f"http://{INTRANET}/a?b=c,'d")
+            result = thread.submit(client.run, "fetch", *arguments)
             with server.accept()[0] as connection:
                 assert connection.recv(1000).startswith(b"GET /a?b=c,'d HTTP/1.1\r\n")
                 connection.sendall(answer)
         return result.result()
 
-    chunked = fetch(
-        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n", "--show"
-    )
-    assert (chunked.returncode, chunked.stdout) == (0, "hello")
     unframed = fetch(b"HTTP/1.0 404 No\r\n\r\nhello")
     assert unframed.returncode == 1 and hashlib.sha256(b"hello").hexdigest() in unframed.stdout
     cut = fetch(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhello")
     assert cut.returncode == 1 and "before its answer was whole" in cut.stderr
-    for url, cause in ((f"http://{INTRANET}:81/", "is refused"), ("https://example.invalid/", "expected a URL")):
-        result = client.run("fetch", url)
+    for arguments, cause in (
+        ([f"http://{INTRANET}:81/"], "is refused"),
+        (["https://example.invalid/"], "expected a URL"),
+        (["--show", url], "only `arguments` in the site file"),
+    ):
+        result = client.run("fetch", *arguments)
         assert result.returncode == 1 and cause in result.stderr
+
+    testbed.tables["application.get"]["arguments"] = ["--show", url]
+    testbed.provision()
+    wait_until(
+        lambda: "other arguments" in client.run("fetch", "--show", "http://10.3.0.1/").stderr, "the new file"
+    )
+    chunked = fetch(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n", [])
+    assert (chunked.returncode, chunked.stdout) == (0, "hello")
     wait_until(lambda: not testbed.leases(), "its leases to be given back")
 
 

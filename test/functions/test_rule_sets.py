@@ -12,7 +12,7 @@ from enclavegw import Failure
 from enclavegw.control import HandlerError
 from enclavegw.processes import wait_until
 from enclavegw.tenant import keys, reports
-from enclavegw.tenant.rule_set import Rules, derive
+from enclavegw.tenant.rule_set import FIRST_SCOPE, Rules, derive
 from enclavegw_lab.machines import Machine
 from harness.functions import talk
 
@@ -28,7 +28,7 @@ def test_a_signed_message_that_would_break_out_of_its_alert_is_refused(function)
     def load(literal):
         it.version += 1
         padded = literal[:1] + b"m" * (room - len(literal)) + literal[1:]
-        rules = Rules.of(it.key, "ids rules", body.replace(b'"' + b"m" * (room - 2) + b'"', padded))
+        rules = Rules.of(it.key, "ids rules", body.replace(b'"' + b"m" * (room - 2) + b'"', padded), FIRST_SCOPE)
         (it.folder / "made").write_bytes(rules.stored(it.key, it.version, it.measurements, False))
         it.control.write("it.rules", str(it.folder / "made"))
 
@@ -119,8 +119,9 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
     assert all("tenant's secret" in it.control.read(f"it.{name}") for name in ("alerts", "counters"))
     with pytest.raises(HandlerError, match="tenant's secret"):
         it.control.write("it.flush")
-    assert json.loads(tenant("alerts", *where, "--kind", "firewall"))["dest_port"] == 1
-    assert json.loads(tenant("alerts", *where, "--kind", "firewall", "--counters"))["dropped"] == {"denied": 1}
+    alerts = ["alerts", *where, "--kind", "firewall", "--accept-simulated"]
+    assert json.loads(tenant(*alerts))["dest_port"] == 1
+    assert json.loads(tenant(*alerts, "--counters"))["dropped"] == {"denied": 1}
 
     answers = []
 
@@ -128,17 +129,63 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
         answers.append(it.control.exchange("it.report", question))
         return answers[0]
 
-    secret = derive(tenant.key, "secret", "firewall rules")
-    assert reports.fetch(ask, secret).total == 1 and b"dest_port" not in answers[0]
+    reporter = reports.Reporter(ask, derive(tenant.key, "secret", "firewall rules"))
+    assert reporter.recent_alerts(0)[0].total == 1 and b"dest_port" not in answers[0]
     with pytest.raises(Failure, match="replayed"):
-        reports.fetch(ask, secret)
+        reporter.state()
 
-    tenant("rules", "sign", "two.rules", "--encrypt", "--version", 2)
+    tenant("rules", "sign", "two.rules", "--encrypt", "--version", 2, "--accept-simulated")
     assert it.compile(TWO).body not in (tmp_path / "two.signed").read_bytes()
     it.control.write("it.rules", str(tmp_path / "two.signed"))
     assert it.passes(*PROBES) == [False, True]
     fresh = function("firewall", arguments=f"RULES {tmp_path / 'two.signed'}")
     assert fresh.passes(*PROBES) == [False, False] and "its key" in fresh.read("rules")["waiting"]
+
+
+def test_only_the_tenant_can_ask_for_a_report_and_its_size_shows_no_alert(function, tenant, tmp_path):
+    it, sizes = function("firewall"), []
+    (tmp_path / "one.rules").write_text(ONE)
+    tenant("rules", "push", "one.rules", "--socket", it.router.socket_path, "--element", "it", "--accept-simulated")
+
+    def ask(question):
+        answer = it.control.exchange("it.report", question)
+        sizes.append((len(question), len(answer)))
+        return answer
+
+    def seen_by_the_host(alerts):
+        sizes.clear()
+        reporter = reports.Reporter(ask, derive(tenant.key, "secret", "firewall rules"))
+        assert sum(len(one.alerts) for one in reporter.all_alerts()) == alerts == reporter.counters()["alerts"]
+        reporter.state()
+        return list(sizes)
+
+    with_none = seen_by_the_host(0)
+    for _ in range(4):
+        it.send(IP() / UDP(sport=port, dport=1) for port in range(50))
+        it.wait(60)
+    assert seen_by_the_host(200) == with_none
+    with pytest.raises(HandlerError, match="not made with the function's key"):
+        reports.Reporter(ask, bytes(32)).state()
+    with pytest.raises(Failure, match="another enclave than the one that carries the traffic"):
+        reports.Reporter(ask, derive(tenant.key, "secret", "firewall rules"), random_id=1).state()
+
+
+def test_the_secret_of_a_trial_or_of_an_earlier_epoch_opens_no_later_rules(function, tenant, tmp_path):
+    it = function("firewall")
+    where = ["--socket", it.router.socket_path, "--element", "it", "--accept-simulated"]
+    for name, text in (("one.rules", ONE), ("two.rules", TWO)):
+        (tmp_path / name).write_text(text)
+    tenant("rules", "push", "one.rules", *where)
+    for options in ([], ["--accept-simulated", "--epoch", 1]):
+        tenant("rules", "sign", "two.rules", "--encrypt", *options)
+        with pytest.raises(HandlerError, match="damaged"):
+            it.control.write("it.rules", str(tmp_path / "two.signed"))
+    tenant("rules", "push", "one.rules", *where, "--epoch", 1)
+    assert "the epoch" in tenant("alerts", *where, "--kind", "firewall", status=1)
+    tenant("alerts", *where, "--kind", "firewall", "--epoch", 1)
+    tenant("rules", "sign", "two.signed", "--encrypt", "--accept-simulated", "--epoch", 1)
+    it.control.write("it.rules", str(tmp_path / "two.signed"))
+    assert it.passes(*PROBES) == [False, True]
 
 
 def test_a_distant_tenant_pushes_a_macsec_key_to_one_enclave_only(function, installation, lab):

@@ -1,9 +1,15 @@
 """One stage of a chain, between neighbours that Scapy plays. interop/test_chains.py has whole ones."""
 
+import time
+from datetime import datetime
+from functools import partial
+
 import pytest
 from scapy.all import ESP, IP, TCP, UDP, SecurityAssociation
 
 from enclavegw.control import HandlerError
+from enclavegw.tenant.reports import Reporter
+from enclavegw.tenant.rule_set import FIRST_SCOPE, Rules, derive
 from harness import fake_ike_enclave
 from harness.fake_ike_enclave import HopSa
 
@@ -98,6 +104,30 @@ def test_it_passes_nothing_with_rules_older_than_the_policy_and_keeps_its_place(
         with pytest.raises(HandlerError, match=cause):
             stage.link(**options)
     assert len(stage.carry(stage.outer, ASKED)) == 1
+
+
+def test_it_passes_nothing_under_other_rules_than_the_policy_names_whatever_their_version(function):
+    stage = Stage(function)
+    wanted = Rules.of(stage.it.key, "firewall rules", stage.it.compile(RULES).body, FIRST_SCOPE)
+    stage.it.load("default allow", version=9)
+    stage.link(version=5, digest=wanted.digest)
+    assert stage.carry(stage.outer, ASKED) == []
+    stage.it.load(RULES, version=10)
+    assert len(stage.carry(stage.outer, ASKED)) == 1
+
+
+def test_its_clock_is_never_before_its_policy_was_signed_and_still_runs(function):
+    stage, began = Stage(function), int(time.time())
+    stage.it.now = 1000
+    stage.it.load("allow udp stateless log")
+    stage.link()
+    for _ in range(2):
+        stage.carry(stage.outer, ASKED)
+        stage.it.wait(100)
+    exchange = partial(stage.it.control.exchange, "it.report")
+    (report,) = Reporter(exchange, derive(stage.it.key, "secret", "firewall rules")).recent_alerts(0)
+    first, second = (datetime.fromisoformat(one["timestamp"]).timestamp() for one in report.alerts)
+    assert began <= first <= time.time() and second == first + 100
 
 
 def test_instances_share_the_flows_and_get_both_directions_of_each(function):

@@ -9,7 +9,18 @@ namespace {
 
 enum class Meddling : uint8_t { replace, patch, replace_content, patch_content };
 
-// A message that ends in a record or a reply, whose key is one of the last that were used.
+// Returns one of the last keys that were used, and the content, if that key opens it.
+std::optional<std::pair<Buffer, Buffer>> open_with_recent_key(Bytes nonce, Bytes encrypted) {
+    if (encrypted.size() < crypto::tag_size) return std::nullopt;
+    for (const Buffer& key : std::deque(recent_keys())) {
+        if (key.size() != 32) continue;
+        if (const auto content = crypto::aead_decrypt("AES-256-GCM", key, nonce, {}, encrypted))
+            return std::pair(key, copy_of(*content));
+    }
+    return std::nullopt;
+}
+
+// A message that ends in a record or a reply. EnclaveIKE's records have an inner key too.
 struct Unsealed {
     static std::optional<Unsealed> of(Bytes message) {
         const size_t start =
@@ -17,19 +28,21 @@ struct Unsealed {
         const Bytes record = after(message, start);
         if (record.size() < 9 + crypto::tag_size) return std::nullopt;
         const Buffer nonce = join(encode(uint32_t{message_type(record) == MessageType::reply}), record.slice(1, 8));
-        for (const Buffer& key : std::deque(recent_keys())) {
-            if (key.size() != 32) continue;
-            if (const auto content = crypto::aead_decrypt("AES-256-GCM", key, nonce, {}, record.from(9)))
-                return Unsealed{copy_of(message.first(start + 9)), key, nonce, copy_of(*content)};
-        }
-        return std::nullopt;
+        const auto outer = open_with_recent_key(nonce, record.from(9));
+        if (!outer) return std::nullopt;
+        const auto [inner_key, content] =
+            open_with_recent_key(Buffer(12), outer->second).value_or(std::pair(Buffer(), outer->second));
+        return Unsealed{copy_of(message.first(start + 9)), outer->first, inner_key, nonce, content};
     }
 
     Buffer with(Bytes other) const {
-        return join(head, crypto::aead_encrypt("AES-256-GCM", key, nonce, {}, other));
+        const Buffer inner = inner_key.empty()
+                                 ? copy_of(other)
+                                 : crypto::aead_encrypt("AES-256-GCM", inner_key, Buffer(12), {}, other);
+        return join(head, crypto::aead_encrypt("AES-256-GCM", key, nonce, {}, inner));
     }
 
-    Buffer head, key, nonce, content;
+    Buffer head, key, inner_key, nonce, content;
 };
 
 Buffer meddled(Buffer message, const Record& record) {

@@ -51,7 +51,8 @@ constexpr const char* entries[] = {"esp_start",
                                    "client_provision",
                                    "client_channel_message",
                                    "client_call",
-                                   "client_process"};
+                                   "client_process",
+                                   "ike_status"};
 constexpr uint8_t entry_count = std::size(entries);
 
 // `write` has a 16-bit place and bytes. `pass_on` makes the last reply the next call's message. The rest are what
@@ -239,6 +240,7 @@ std::vector<Records> ecall_seeds() {
              {"function_load", FunctionRig::signed_rules({}, "switch rules", 1, {})},
              {"ike_call",
               encode(ike::Call{ike::Intent::start, 0, text_bytes(std::string_view("tunnel")), path, 1500})},
+             {"ike_status", encode(ike::StatusCall{{}, true, Bytes()})},
              {"ike_endpoint", encode(ike::EndpointCall{ike::EndpointIntent::connect, "vm1"})},
              {"ike_chain", encode(ike::ChainCall{ike::ChainIntent::make_sas, "tunnel"})},
              {"ike_client", encode(ike::ClientCall{ike::ClientIntent::receive, 1, hello, path, 1500})}}) {

@@ -178,5 +178,5 @@ def read_site(path, *more):
     if path.is_file() and path.stat().st_size < LONGEST:
         keep_bytes("site", path.read_bytes())
         trust = evidence.Trust(measurement.measure(Installation.find().images, ["soft"]), None, True)
-        signed = policy.sign_policy(read_site(path, *more), Ed25519PrivateKey.generate(), trust.accepted)
+        signed = policy.sign_policy(read_site(path, *more), Ed25519PrivateKey.generate(), trust)
         keep("policy", (signed.signed_manifest.content[1] - 2, signed.provisions))

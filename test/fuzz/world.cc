@@ -41,6 +41,7 @@ Signed World::sign_manifest(Bytes rules) const {
     Buffer content = encode(manifest);
     for (int format = chains_format; format <= std::min(manifest.format, clients_format); ++format)
         content = join(content, encode(manifest.ike_measurements));
+    if (manifest.format == policy_format) content = join(content, encode(CertificateScope()));
     return {content, tenant_.sign(manifest_label, content)};
 }
 
@@ -65,6 +66,8 @@ void World::pair() {
     const ike::Pairing pairing = ike.pair(meddle(esp().process_channel_message(meddle(ike.hello()))));
     esp().process_channel_message(meddle(pairing.proof));
     esp().process_channel_message(meddle(pairing.keep_list));
+    const Buffer reply = meddle(esp().process_channel_message(meddle(ike.status({}))));
+    ike.status({{}, true, Bytes(reply)});
 }
 
 // Each calls its own gateway.
@@ -174,7 +177,10 @@ void World::provision_and_upgrade_function() {
         reply = meddle(next.enclave.exchange("function_import_state",
                                              meddle(old.enclave.exchange("function_export_state", reply))));
     next.process({frame}, 1);
-    next.enclave.exchange("function_query", encode(function::Query{function::QueryType::report}));
+    const SecretBytes key = crypto::hmac("SHA256", secret, join(text_bytes(std::string_view("query")), Digest()));
+    const Buffer request = crypto::aead_encrypt("AES-256-GCM", key, Buffer(12), {},
+                                                meddle(encode(function::ReportRequest{0, 999, true})));
+    next.enclave.exchange("function_query", encode(function::Query{function::QueryType::report, 0, {}, request}));
 }
 
 // Through whatever SAs all that has left.

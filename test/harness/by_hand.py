@@ -3,8 +3,9 @@
 import time
 
 HELLO, ANSWER, PROOF, RECORD, REPLY, ATTEST, EVIDENCE, WITH_TARGET = (bytes([number]) for number in range(1, 9))
+STATUS, CHANNEL_VERSION = b"\x0c", b"\0\2"
 IKE_ROLE, CLIENT_ROLE = 1, 5
-CERTIFICATE_LABEL = b"enclavegw enclave certificate"
+CERTIFICATE_LABEL, CERTIFICATE_PROOF_LABEL = b"enclavegw enclave certificate", b"enclavegw channel voucher"
 
 
 def integer(value, size):

@@ -73,6 +73,10 @@ class CloudTestbed(Cloud):
     def provision(self, *options):
         return self.tenant.enclavegw(*self.provision_command(), *options)
 
+    def ask(self, command, *options):
+        """Runs another of the tenant's commands, on the site file as it was last written."""
+        return self.tenant.enclavegw(command, "site.toml", *trust_options(self.backend), *options)
+
     def refusal(self, *command):
         result = self.tenant.attempt(*(command or self.provision_command()))
         assert result.returncode == 1 and "Traceback" not in result.stderr, result.stdout + result.stderr

@@ -2,42 +2,72 @@
 
 import hashlib
 import hmac
+import os
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw.tenant import keys
-from harness.by_hand import ANSWER, ATTEST, EVIDENCE, HELLO, IKE_ROLE, PROOF, REPLY, WITH_TARGET, Reader, counted
+from harness.by_hand import (
+    ANSWER,
+    ATTEST,
+    CERTIFICATE_PROOF_LABEL,
+    EVIDENCE,
+    HELLO,
+    IKE_ROLE,
+    PROOF,
+    REPLY,
+    STATUS,
+    WITH_TARGET,
+    Reader,
+    counted,
+    integer,
+)
 from harness.quotes import report
 
 MEASUREMENT, HARDWARE = b"\x5a" * 32, (3).to_bytes(4)
 
 
 class FakeEnclave:
-    measurement, received = MEASUREMENT, b""
+    measurement, protection, received = MEASUREMENT, HARDWARE, b""
+    esp_has_the_policy = True
 
     def __init__(self, role=IKE_ROLE):
-        self._role = bytes([role])
+        self._role, self._key, self.id = bytes([role]), Ed25519PrivateKey.generate(), os.urandom(8)
 
     def take(self, message, _settings=None):
         if message.startswith(WITH_TARGET):
             message = message[1 + 432 :]
         step, reader = message[:1], Reader(message[1:])
         if step == ATTEST:
-            statement = self._role + HARDWARE + b"\0" + counted(b"") + bytes(8)
+            statement = self._claims(bytes(8))
             return EVIDENCE + statement + self._report(reader.rest + statement, EVIDENCE)
+        if step == STATUS:
+            return self._status(reader.rest)
         if step == HELLO:
             reader.take(3)
             owner, share = reader.take(32) + counted(reader.counted()), X25519PrivateKey.generate()
-            answer = self._role + owner + keys.raw(share.public_key()) + HARDWARE
+            answer = self._role + owner + keys.raw(share.public_key()) + self.protection + self.id
             secret = share.exchange(X25519PublicKey.from_public_bytes(reader.take(32)))
             self._cipher = AESGCM(hmac.digest(hashlib.sha256(message + answer).digest(), secret, "sha256"))
             self._version = reader.counted()[2:10]
             return ANSWER + answer + self._report(message + answer, ANSWER)
         if step == PROOF:
-            return self._reply(1, bytes(32))
+            return self._reply(1, keys.raw(self._key.public_key()))
         self.received = self._cipher.decrypt(bytes(4) + reader.take(8), reader.rest, None)
         return counted(self._reply(2, self._version)) + counted(b"")
+
+    def _claims(self, version):
+        return self._role + self.protection + self.id + b"\0" + counted(b"") + version
+
+    def _status(self, nonce):
+        esp_version = b"\1" + self._version if self.esp_has_the_policy else b"\0"
+        said = self._claims(self._version) + counted(esp_version + integer(0, 4) * 4)
+        provisions = Reader(self.received)
+        certificate = counted(provisions.counted()) + provisions.take(64)
+        subject = hashlib.sha256(nonce + said).digest()
+        return STATUS + said + certificate + self._key.sign(CERTIFICATE_PROOF_LABEL + subject + STATUS)
 
     def _report(self, subject, step):
         return report(self.measurement, hashlib.sha256(subject).digest() + step)

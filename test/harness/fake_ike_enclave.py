@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.rule_set import derive
-from harness.by_hand import counted, integer, listed, sign_manifest
+from harness.by_hand import CHANNEL_VERSION, counted, integer, listed, sign_manifest
 
 BRIDGE = "esp :: EnclaveESP; Idle -> ike :: EnclaveIKEBridge(esp, AGENT ike.sock) -> Discard;"
 IKE_MEASUREMENT, GATEWAY = b"i" * 32, b"gateway"
@@ -38,7 +38,7 @@ def _report(data, addressee):
     return body + hashlib.sha256(addressee + body).digest() + bytes(16)
 
 
-def link(control, element, key, measurements, title, sides, version=1, capacity=65536, address="127.0.1.0"):
+def link(control, element, key, measurements, title, sides, version=1, capacity=65536, digest=bytes(32)):
     """Each of the two `sides` is a neighbour's first address, and a HopSa for each of its instances."""
 
     def send(message):
@@ -48,19 +48,20 @@ def link(control, element, key, measurements, title, sides, version=1, capacity=
     share = X25519PrivateKey.generate()
     manifest = sign_manifest(key, version, GATEWAY.decode(), ([IKE_MEASUREMENT], [], measurements), bytes(32))
     claims = b"\1" + raw(key.public_key()) + counted(GATEWAY) + raw(share.public_key())
-    hello = b"\1\0\1" + claims + manifest + b"\1" + _report(b"", b"")
+    hello = b"\1" + CHANNEL_VERSION + claims + manifest + b"\1" + _report(b"", b"")
     answer = send(hello)
     said, report = answer[1:-432], answer[-432:]
     transcript = hashlib.sha256(hello + said).digest()
-    secret = share.exchange(X25519PublicKey.from_public_bytes(said[-36:-4]))
+    secret = share.exchange(X25519PublicKey.from_public_bytes(said[-44:-12]))
     send(b"\3" + counted(_report(transcript + b"\3", report[64:96])))
 
-    rules = counted(b"name") + counted(title.encode()) + integer(capacity, 4) + _split(address, 1) + bytes(32)
+    rules = counted(b"name") + counted(title.encode()) + integer(capacity, 4) + _split("127.0.1.0", 1) + digest
     sa_update = rules + counted(derive(key, "secret", title)) + integer(0, 4) + counted(b"tunnel")
     for first, hop_sas in sides:
         sa_update += _split(first, len(hop_sas))
         sa_update += listed([integer(one.spi, 4) + counted(one.inbound) + counted(one.outbound) for one in hop_sas])
     number = integer(1, 8)
+    sa_update = AESGCM(hmac.digest(secret, transcript, "sha256")).encrypt(bytes(12), sa_update, None)
     record = (
         b"\4"
         + number

@@ -9,7 +9,7 @@ from scapy.all import IP, TCP, IPv6
 from enclavegw import rules
 from enclavegw.processes import wait_until
 from enclavegw.tenant import measurement
-from enclavegw.tenant.rule_set import Rules
+from enclavegw.tenant.rule_set import FIRST_SCOPE, Rules
 from harness.graphs import ETHERNET, PACKAGE, read_pcap, write_pcap
 
 START = 1_800_000_000  # seconds since 1970
@@ -52,7 +52,7 @@ class Function:
         key, compiled = key or self.key, self.compile(text)
         assert not compiled.skipped
         path = self.folder / f"{self.version}.signed"
-        signing = Rules.of(key, f"{self.kind} {name}", compiled.body)
+        signing = Rules.of(key, f"{self.kind} {name}", compiled.body, FIRST_SCOPE)
         path.write_bytes(signing.stored(key, self.version, self.measurements, encrypt))
         return path
 

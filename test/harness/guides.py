@@ -24,7 +24,7 @@ PATIENCE = 30  # seconds
 # What differs from one run to the next, or from one machine to the next.
 VARYING = re.compile(
     r"""\d{4}-\d\d-\d\d[T\ ][\d:.+]+                     # a date and a time
-      | \b[0-9a-f]{8,}\b                                 # a key, a measurement, an SPI or a version
+      | \b(0x)?[0-9a-f]{8,}\b                            # a key, a measurement, an SPI or a version
       | \b(\d+(\.\d+)?(ms|[smh]|\ ?[kM]?B))+\b           # a duration or a size
       | (?<=src_port":\ )\d+ | (?<=\d:)\d{5}\b           # a port that the kernel chose
       | (?<=10\.8\.\d\.)\d+                              # a client's leased address

@@ -47,7 +47,7 @@ class CertifiedKey:
         return x509.SubjectKeyIdentifier.from_public_key(self.key.public_key()).digest.hex()
 
 
-def issue(name, issuer=None, kind="ecdsa256", names=(), ca=False, days=(-1, 30), extensions=()):
+def issue(name, issuer=None, kind="ecdsa256", names=(), ca=False, days=(-1, 365), extensions=()):
     """For "C=CH, O=Example, CN=name", valid between two days counted from today."""
     key = KEYS[kind]()
     parts = {NameOID.COUNTRY_NAME: "CH", NameOID.ORGANIZATION_NAME: "Example", NameOID.COMMON_NAME: name}
@@ -68,3 +68,21 @@ def issue(name, issuer=None, kind="ecdsa256", names=(), ca=False, days=(-1, 30),
     return CertifiedKey(
         key, builder.sign(signer, None if isinstance(signer, ed25519.Ed25519PrivateKey) else hashes.SHA256())
     )
+
+
+def in_seconds(seconds):
+    """Returns the `days` of a certificate that ends so soon."""
+    return -1, seconds / 86400
+
+
+def revoke(issuer, *holders, days=(-1, 7), signer=None, encoding=serialization.Encoding.PEM, extensions=()):
+    """Returns a CRL. A holder may also be a serial number."""
+    start, end = (datetime.now(UTC) + timedelta(days=count) for count in days)
+    serials = (one if isinstance(one, int) else one.certificate.serial_number for one in holders)
+    entries = [x509.RevokedCertificateBuilder(serial, start.replace(tzinfo=None)).build() for serial in serials]
+    builder = x509.CertificateRevocationListBuilder(
+        issuer.certificate.subject, start, end, revoked_certificates=entries
+    )
+    for extension in (x509.CRLNumber(1), *extensions):
+        builder = builder.add_extension(extension, critical=False)
+    return builder.sign((signer or issuer).key, hashes.SHA256()).public_bytes(encoding)

@@ -22,7 +22,7 @@ INITIALISED, DEBUG, MODE_64_BIT, PROVISION_KEY, X87_AND_SSE = 1, 2, 4, 16, 3
 ECDSA_P256, PCK_CHAIN = 2, 5
 
 FMSPC = bytes.fromhex("00112233aa00")
-CPU_SVN = bytes(range(1, 17))
+CPU_SVN, PPID = bytes(range(1, 17)), bytes(range(32, 48))
 PCE_SVN, QE_SVN, QE_PRODUCT = 13, 8, 1
 QE_SIGNER = hashlib.sha256(b"the quoting enclave's signer").digest()
 YEAR = (-365, 365)
@@ -56,7 +56,7 @@ def _sgx_extension():
 
     versions = [field([2, arc], integer, bytes([svn])) for arc, svn in enumerate([*CPU_SVN, PCE_SVN], 1)]
     fields = [
-        field([1], octets, bytes(16)),  # PPID
+        field([1], octets, PPID),
         field([2], sequence, *versions, field([2, 18], octets, CPU_SVN)),
         field([3], octets, bytes(2)),  # PCE-ID
         field([4], octets, FMSPC),

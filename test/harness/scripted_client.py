@@ -22,6 +22,8 @@ from enclavegw.tenant.measurement import measure
 from harness.by_hand import (
     ANSWER,
     CERTIFICATE_LABEL,
+    CERTIFICATE_PROOF_LABEL,
+    CHANNEL_VERSION,
     CLIENT_ROLE,
     HELLO,
     IKE_ROLE,
@@ -36,7 +38,7 @@ from harness.by_hand import (
 )
 from harness.esp import Sa, esp_bytes
 
-GATEWAY, REFUSAL, CERTIFICATE_PROOF_LABEL = "198.51.100.1", b"\x0a", b"enclavegw channel voucher"
+GATEWAY, REFUSAL = "198.51.100.1", b"\x0a"
 MEASUREMENT = b"\x77" * 32
 _HEADER = (Path(__file__).parents[2] / "enclaves/wire/status.hh").read_text()
 STATUSES = re.findall(r"^    (\w+),", _HEADER, re.MULTILINE)
@@ -61,9 +63,9 @@ class ScriptedClient:
         secret = read_shared_key(testbed.tenant.folder / token)
         tag = hmac.digest(secret, b"enclavegw client tag" + application.encode(), "sha256")[:16].hex()
         fields = {"role": CLIENT_ROLE, "gateway": GATEWAY, "measurement": MEASUREMENT, "signer": testbed.key}
-        its = SimpleNamespace(**fields | certificate)
-        content = integer(1, 2) + integer(its.role, 1) + counted(its.gateway.encode()) + counted(tag.encode())
-        content += its.measurement + raw(self._key.public_key())
+        its = SimpleNamespace(**fields | {"epoch": 0} | certificate)
+        content = integer(2, 2) + integer(its.role, 1) + counted(its.gateway.encode()) + counted(tag.encode())
+        content += its.measurement + raw(self._key.public_key()) + integer(its.epoch, 4) + b"\1" + bytes(8)
         self.certificate = counted(content) + its.signer.sign(CERTIFICATE_LABEL + content)
         trusted = Trust(measure(testbed.installation.images), None, accept_simulated=True).accepted("ike")
         self._manifest = sign_manifest(testbed.key, 0, GATEWAY, (trusted, []), bytes(32))
@@ -96,7 +98,7 @@ class ScriptedClient:
         """Gives the cookie for a new session's hello."""
         self.session, self._share, self._numbers = secrets.token_bytes(8), X25519PrivateKey.generate(), count(1)
         claims = integer(CLIENT_ROLE, 1) + self._owner + raw(self._share.public_key())
-        self.hello = HELLO + integer(1, 2) + claims + self._manifest + b"\0"
+        self.hello = HELLO + CHANNEL_VERSION + claims + self._manifest + b"\0"
         self.send_message(self.hello)
         cookie, message = self._frame()
         if (status := STATUSES[int.from_bytes(message[1:])]) != "cookie_needed":
@@ -107,9 +109,9 @@ class ScriptedClient:
         self.send_message(self.hello, cookie)
         answer = self._message()
         assert answer.startswith(ANSWER + integer(IKE_ROLE, 1) + self._owner)
-        said = answer[1 : 2 + len(self._owner) + 36]
+        said = answer[1 : 2 + len(self._owner) + 44]
         self._transcript = hashlib.sha256(self.hello + said).digest()
-        secret = self._share.exchange(X25519PublicKey.from_public_bytes(said[-36:-4]))
+        secret = self._share.exchange(X25519PublicKey.from_public_bytes(said[-44:-12]))
         self._cipher = AESGCM(hmac.digest(self._transcript, secret, "sha256"))
 
     def record(self, leaving=False):

@@ -50,7 +50,7 @@ class ScriptedTenant:
             its = settings.for_gateway(site) if message.startswith(MessageType.RECORD) else None
             return channel.Reply(cloud.gateway.agent.to_enclave(message, its, (into or self).name))
 
-        channel.provision(exchange, self.key, sign_policy(site, self.key, trust.accepted), trust)
+        channel.provision(exchange, self.key, sign_policy(site, self.key, trust), trust)
 
     def peer(self, key=None):
         self._group.wire.gateway = self.address

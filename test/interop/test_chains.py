@@ -68,6 +68,13 @@ def test_the_host_can_neither_skip_nor_reorder_a_stage_nor_bring_back_old_rules(
     cloud.wait_up()
     assert not echo.forth(0.3) and not cloud.read(f"{FIREWALL}.rules")["ready"]
 
+    def stages():
+        found = json.loads(cloud.ask("status", "--json"))["stages"]
+        return [(one["function"], one["replacements"], one["error"]) for one in found]
+
+    wanted = [("edge", 1, "it has other rules than the policy names"), ("snort", 0, None)]
+    cloud.wait(lambda: stages() == wanted, "the tenant to see that")
+
 
 def test_renewals_lose_nothing_and_flows_outlast_changes_a_lost_stage_and_an_upgrade(
     open_cloud, installation, backend
@@ -120,7 +127,7 @@ def test_instances_share_flows_of_any_size_and_a_balancer_is_a_stage(open_cloud)
     counters = list(
         map(
             json.loads,
-            cloud.tenant.enclavegw("alerts", "site.toml", "--counters", "--function", "edge").splitlines(),
+            cloud.ask("alerts", "--counters", "--function", "edge").splitlines(),
         )
     )
     assert [(one["instance"], one["passed"] > 0, one["dropped"]) for one in counters] == [
@@ -147,5 +154,5 @@ def test_a_refused_provision_changes_nothing_and_a_sealed_chain_comes_back(open_
     with cloud.peer.open_socket(kind=socket.SOCK_DGRAM) as sender:
         sender.bind((FAR_HOST, 0))
         sender.sendto(b"attack", (cloud.address("vm1"), 9))
-    cloud.wait(lambda: '"blocked"' in cloud.tenant.enclavegw("alerts", "site.toml"), "the alert")
+    cloud.wait(lambda: '"blocked"' in cloud.ask("alerts"), "the alert")
     assert re.search(rf"{IDS} +up +ids snort@", cloud.gateway.enclavegw("status", "--run-dir", "run"))

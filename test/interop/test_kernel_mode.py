@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from enclavegw.processes import stop
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.site_to_site import FAR_HOST
@@ -140,6 +141,28 @@ def test_another_ike_daemon_is_named_and_nothing_is_changed(default_kernel_testb
     assert re.search(
         r"^error +UDP ports +UDP port 500 is in use by charon", testbed.gateway.attempt("doctor").stdout, re.M
     )
+
+
+def test_doctor_and_up_name_what_stands_in_a_tunnels_way(default_kernel_testbed):
+    testbed = default_kernel_testbed
+
+    def finds(pattern):
+        return re.search(f"(?m)^{pattern}", testbed.gateway.attempt("doctor").stdout)
+
+    testbed.machine.ip("link add docker0 type bridge", "address add 10.2.7.1/24 dev docker0", "route del default")
+    testbed.write_site(tables={"kernel": {"device": "docker0"}}, peer="203.0.113.9")
+    assert finds("error +devices +docker0 exists") and finds("error +routes .* no route to the peer 203.0.113.9")
+    assert finds("warning +subnets +docker0 is on 10.2.7.0/24") and not finds("warning +guard")
+    testbed.start_gateway()
+    assert "docker0 is on 10.2.7.0/24" in testbed.gateway.log and not finds("warning +guard")
+    stop(testbed.gateway.process)
+    assert finds("warning +guard +a guard is up with no gateway")
+
+
+def test_the_status_names_the_subnets_that_the_peer_refuses(default_kernel_testbed):
+    testbed = default_kernel_testbed
+    testbed.connect(remote_subnets=["10.2.0.0/16", "10.3.0.0/16"])
+    assert "warning: t: it does not carry 10.1.0.0/24 to 10.3.0.0/16\n" in operating.run(testbed, "status")
 
 
 def test_captures_and_nftables_see_what_they_would_with_any_device(default_kernel_testbed):

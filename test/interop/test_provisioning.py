@@ -145,7 +145,7 @@ def test_watch_gives_nothing_to_a_build_that_has_been_withdrawn(cloud):
 def provision_by(exchange, cloud, key):
     cloud.provision_command()
     trust = Trust(measure(cloud.installation.images), None, accept_simulated=True)
-    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust.accepted)
+    policy = sign_policy(read_site(cloud.tenant.folder / "site.toml"), key, trust)
     channel.provision(exchange, key, policy, trust)
 
 
@@ -196,8 +196,8 @@ def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_ou
 
     evidence = named | {"request": "evidence", "nonce": "00" * 32}
     for line, error in (
-        (named | {"request": "status"}, "expected evidence, login, provision, report or down"),
-        ({"command": "destroy"}, "expected evidence, login, provision, report or down"),
+        (named | {"request": "status", "nonce": "00" * 32}, "log in first"),
+        ({"command": "destroy"}, "expected evidence, login, provision, status, report or down"),
         (evidence | {"tenant": "11" * 32}, "no tenant with this key"),
         (evidence | {"nonce": "00"}, "expected 32 bytes"),
         (b"READ config\r\n", "expected a line with a JSON object"),

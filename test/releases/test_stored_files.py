@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from enclavegw import Failure
-from enclavegw.rules import KINDS
+from enclavegw.rules import KINDS, compile_file
 from enclavegw.tenant import configuration, keys, transmit_keys
 from enclavegw.tenant.measurement import read_measurements, to_text
+from enclavegw.tenant.rule_set import read_stored
+from enclavegw.wire.channel import CertificateScope
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.cloud import Cloud, trust_options
 from enclavegw_lab.manual_sites import two_sites
@@ -104,6 +106,18 @@ def test_signed_rule_sets_load(click, stored):
         state = click.read(f"{PACKAGE}Idle -> it :: {KINDS[path.stem][0]}({path}) -> Discard", ["it.rules"], "-q")
         assert json.loads(state["it.rules"])["ready"] and json.loads(state["it.rules"])["version"] == 1
     assert len(paths) == 8
+
+
+def test_an_encrypted_rule_set_is_signed_anew_for_hardware_with_its_rules_unchanged(installation, stored, tmp_path):
+    key = keys.read_tenant_key(copy(stored, tmp_path) / "tenant.key")
+    run(installation, tmp_path, "rules", "sign", "encrypted.signed", "--encrypt", "--out", "new.signed")
+    (tmp_path / "plain.rules").write_text("allow tcp port 443\n")
+    compiled = compile_file(tmp_path / "plain.rules")[1].body
+    for name, simulated in (("encrypted.signed", True), ("new.signed", False)):
+        content = (tmp_path / name).read_bytes()
+        assert read_stored(key, content, [CertificateScope(0, simulated)]) == ("firewall rules", compiled)
+        with pytest.raises(Failure, match="encrypted for another"):
+            read_stored(key, content, [CertificateScope(0, not simulated)])
 
 
 def test_a_published_configuration_opens_whole_and_no_changed_byte_does(stored):

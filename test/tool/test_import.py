@@ -88,17 +88,20 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
     files = {
         "x509/own.pem": own.pem,
         "x509ca/root.der": root.der,
+        "x509crl/root.crl": pki.revoke(root, other),
+        "x509crl/foreign.crl": pki.revoke(pki.issue("foreign", ca=True)),
         "private/a.pem": other.key_bytes(),
         "ecdsa/b.pem": own.key_bytes(),
     }
     for name, content in files.items():
-        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
     conf = connection(local={"certs": "own.pem"}, remote={"id": "far.example"})
     (tmp_path / "swanctl.conf").write_text(swanctl_text({"connections": conf}))
     assert enclavegw("import", "swanctl.conf").returncode == 0
     found = read_site(tmp_path / "site.toml").tunnels[0].credentials
     assert (found.chain, found.authorities) == ((own.certificate,), (root.certificate,))
+    assert [one.issuer for one in found.revocation_lists] == ["C=CH, O=Example, CN=root"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from enclavegw.transaction import Transaction
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
 from harness.cloud import operator_tables
-from harness.fake_enclave import BAD_QUOTES, MEASUREMENT, FakeEnclave
+from harness.fake_enclave import BAD_QUOTES, HARDWARE, MEASUREMENT, FakeEnclave
 from harness.quotes import Platform
 from harness.testbed import KEY, TUNNEL, toml
 
@@ -87,6 +87,67 @@ def test_an_outdated_platform_needs_a_flag_and_the_test_root_is_not_intels(gatew
     gateway.platform.publish()
     assert "--accept-status" in gateway("provision").stderr and gateway.enclave.received == b""
     assert "status OutOfDate" in gateway("provision", "--accept-status", "OutOfDate").stdout
+
+
+def test_a_policy_that_enclave_esp_has_not_confirmed_is_not_reported_as_done(gateway):
+    gateway.enclave.esp_has_the_policy = False
+    result = gateway("provision")
+    assert result.returncode == 1 and "provisioned with" not in result.stdout
+    assert "EnclaveESP has not confirmed it" in result.stderr and "has not confirmed" in gateway("status").stdout
+
+
+def test_a_status_that_is_replayed_or_changed_is_refused(gateway):
+    assert gateway("provision").returncode == 0 and "signed by its enclave" in gateway("status").stdout
+    take = gateway.enclave.take
+    for forge in (
+        lambda _: take(MessageType.STATUS + bytes(32)),
+        lambda asked: (said := take(asked))[:6] + bytes([said[6] ^ 1]) + said[7:],
+    ):
+        gateway.enclave.take = forge
+        result = gateway("status")
+        assert result.returncode == 1 and "not from an enclave that you have certified" in result.stderr
+
+
+def test_a_key_that_a_simulation_has_had_goes_to_no_real_enclave(gateway, folder):
+    trusted = (folder.path / "trusted").read_text()
+    folder.write("trusted", measurement.to_text({("soft", name): [MEASUREMENT] for name in measurement.ENCLAVES}))
+    gateway.enclave.protection = bytes(4)
+    assert gateway("provision", "--accept-simulated").returncode == 0
+    assert "could have written this" in gateway("status").stderr
+
+    folder.write("trusted", trusted)
+    gateway.enclave.protection, gateway.enclave.received = HARDWARE, b""
+    assert "has been given to a simulated enclave" in gateway("provision").stderr and not gateway.enclave.received
+    folder.write("key", KEY[::-1])
+    assert gateway("provision").returncode == 0
+
+
+def test_the_tenant_is_told_what_the_host_can_see_of_each_tunnel(gateway, folder):
+    relayed = TUNNEL | {"peer": "198.51.100.8", "local_subnets": "10.1.1.0/24", "action": "relay"}
+    endpoint = {"address": "10.1.1.11", "token_file": "key", "provisioning": "127.0.0.1:1"}
+    folder.write("site.toml", folder.file.read_text() + toml({"tunnel.hidden": relayed, "endpoint.vm": endpoint}))
+    for command in ("attest", "provision"):
+        said = gateway(command).stderr
+        assert 'tunnel t: the host reads and can change all the traffic, since the action is "terminate"' in said
+        assert "tunnel hidden: the host sees each packet's endpoint, size and time, and no content" in said
+
+
+@pytest.mark.parametrize(
+    "command", ["attest", "provision", "status", "alerts", "admit", "publish", "sets", "rules sign", "rules push"]
+)
+def test_the_tenants_commands_take_the_same_options(enclavegw, command):
+    options = [
+        "key",
+        "measurements",
+        "accept-simulated",
+        "accept-weak-keys",
+        "collateral",
+        "pccs",
+        "accept-advisory",
+        "platform",
+    ]
+    usage = enclavegw(*command.split(), "--help").stdout
+    assert [option for option in options if f"--{option}" not in usage] == []
 
 
 def test_a_tenant_waits_for_a_slow_quote_library_and_hears_its_cause(gateway):

@@ -19,13 +19,13 @@ from enclavegw.commands import verify_quote
 from enclavegw.provisioning.quoting import Quoter
 from enclavegw.tenant.quote import STATUSES, Quoted, QuoteRules, accept, examine
 from harness.pki import issue
-from harness.quotes import FMSPC, PCE_SVN, YEAR, Platform, report
+from harness.quotes import FMSPC, PCE_SVN, PPID, YEAR, Platform, report
 
 pytestmark = pytest.mark.quick
 
 MEASUREMENT, DATA = bytes(range(32)), b"a fresh nonce"
 REPORT = report(MEASUREMENT, DATA)
-GOOD = Quoted(MEASUREMENT, DATA.ljust(64, b"\0"), False, "UpToDate", ())
+GOOD = Quoted(MEASUREMENT, DATA.ljust(64, b"\0"), False, "UpToDate", (), PPID)
 
 
 @dataclass
@@ -81,6 +81,7 @@ def test_a_good_quote_is_printed_with_a_warning_about_the_root(verify):
         f"measurement: {MEASUREMENT.hex()} (not checked: give --measurement)",
         "status:      UpToDate",
         "advisories:  none",
+        f"platform:    {PPID.hex()}",
         "debug:       no",
         f"report data: {GOOD.report_data.hex()}",
     ]
@@ -97,13 +98,35 @@ def test_the_measurement_and_the_report_data_are_checked_when_given(verify):
 
 @pytest.mark.parametrize("status", STATUSES[1:])
 def test_a_lesser_status_is_printed_and_needs_its_own_flag(platform, verify, status):
-    platform.status, platform.advisories = status, ["INTEL-SA-00001", "INTEL-SA-00002"]
+    platform.status = status
     platform.publish()
     others = ", ".join(one for one in STATUSES if one != status)
     for result in (verify(), verify("--accept-status", others)):
         assert f"--accept-status {status} " in result.refusal
-        assert f" {status}\n" in result.out and "INTEL-SA-00001, INTEL-SA-00002\n" in result.out
+        assert f" {status}\n" in result.out
     assert not verify("--accept-status", f"uptodate,{status.upper()}", "--accept-status", others).refusal
+
+
+@pytest.mark.parametrize("status", STATUSES)
+def test_each_advisory_is_accepted_by_its_name_and_no_later_one_is(platform, verify, status):
+    platform.status, platform.advisories = status, ["INTEL-SA-00001", "INTEL-SA-00002"]
+    platform.publish()
+    assert verify("--accept-status", status).refusal
+    result = verify()
+    suggested = result.refusal.split("; ")[-1].removesuffix(" accepts that").split()
+    assert "INTEL-SA-00001, INTEL-SA-00002\n" in result.out and not verify(*suggested).refusal
+    assert ("--accept-status" in suggested) == status.startswith("OutOfDate")
+
+    platform.advisories.append("INTEL-SA-00003")
+    platform.publish()
+    assert verify(*suggested).refusal.endswith("; --accept-advisory INTEL-SA-00003 accepts that")
+    assert not verify(*suggested, "--accept-advisory", "intel-sa-00003").refusal
+
+
+def test_a_tenant_can_pin_its_platforms(verify):
+    other = ["--platform", "ab" * 16]
+    assert f"the platform {PPID.hex()}, which --platform does not name" in verify(*other).refusal
+    assert not verify(*other, "--platform", PPID.hex().upper()).refusal
 
 
 def test_a_revoked_status_is_never_accepted(platform, verify):
@@ -229,13 +252,15 @@ def test_a_time_is_utc_unless_it_says_otherwise():
         (["--at", "tomorrow"], "expected a date such as"),
         (["--accept-status", "OutOfDate,fine"], "expected one of UpToDate, SWHardeningNeeded"),
         (["--accept-status", "revoked"], "never"),
+        (["--accept-advisory", "615"], "such as INTEL-SA-00615"),
+        (["--platform", "ab"], "expected 16 bytes"),
         (["--measurement", "ab" * 31], "expected 32 bytes"),
         (["--measurement", ""], "expected 32 bytes"),
         (["--report-data", "ab" * 65], "expected 1 to 64 bytes"),
         (["--report-data", "xy"], "pairs of hex digits"),
         (["--collateral", "file", "--pccs", "url"], "not allowed with"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_option_is_named(capsys, options, message):
     with pytest.raises(SystemExit):

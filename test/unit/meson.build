@@ -45,6 +45,7 @@ unit_tests = executable(
   'ike/hostile_path_test.cc',
   'ike/hostile_policy_test.cc',
   'ike/hostile_route_based_test.cc',
+  'ike/hostile_withdrawal_test.cc',
   'ike/lifecycle_test.cc',
   'ike/negotiation_test.cc',
   'ike/tenants_test.cc',

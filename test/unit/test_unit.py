@@ -28,6 +28,7 @@ ON_EACH_BACKEND = [
     "HostileKeys",
     "*HostilePath*",
     "HostilePolicy",
+    "HostileWithdrawal",
     "HostileOverlap",
     "HostileRouteBased",
     "ChainMachine",

@@ -48,6 +48,12 @@ def main() -> int:
         parser.print_help(sys.stderr)
         return 2
     arguments, unparsed = parser.parse_known_args()
+    if (
+        len(unparsed) == 1
+        and arguments.command == "status"
+        and not (arguments.tunnel or unparsed[0].startswith("-"))
+    ):
+        arguments.tunnel = unparsed.pop()  # argparse takes no optional positional argument after an option
     if unparsed and arguments.command not in ("client", "endpoint"):
         parser.error(f"unrecognized arguments: {' '.join(unparsed)}")
     if unparsed:  # they are for the enclave's program, wherever they stand

@@ -44,7 +44,9 @@ class _InspectionDemo:
         return response is not None and response.read() == self._marker
 
     def _alerts(self, function: str) -> list[Any]:
-        lines = self._cloud.tenant.enclavegw("alerts", "site.toml", "--function", function).splitlines()
+        lines = self._cloud.tenant.enclavegw(
+            "alerts", "site.toml", "--function", function, *trust_options(self._cloud.backend)
+        ).splitlines()
         return [event for event in map(json.loads, lines) if event["event_type"] == "alert"]
 
     def provision(self, site: str) -> None:

@@ -26,7 +26,7 @@ def trust_options(backend: str) -> list[str]:
     if options := shlex.split(os.environ.get("ENCLAVEGW_QUOTE_OPTIONS", "")):
         return options
     raise Failure(
-        "on backend sgx, set ENCLAVEGW_QUOTE_OPTIONS to '--collateral /PATH/FILE', and any --accept-status"
+        "on backend sgx, set ENCLAVEGW_QUOTE_OPTIONS to '--collateral /PATH/FILE', and any --accept-advisory"
     )
 
 

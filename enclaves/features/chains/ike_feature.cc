@@ -53,8 +53,15 @@ void ChainFeature::make_sas(const Tunnel& tunnel, ChainReply& reply) {
             const channel::Initiator& link = channel_to(stage.name, instance);
             require(link.connected(), Status::not_paired);
             chain_sas.measurements.push_back(link.measurement());
+            chain_sas.enclaves[{stage.name, instance}] = link.enclave_id();
             rows[i + 1].push_back({stage, instance, tunnel.rules.name, {}});
         }
+    }
+
+    for (const auto& [place, enclave] : chain_sas.enclaves) {
+        StageStatus& stage =
+            stages_.try_emplace(place, StageStatus{place.first, place.second, enclave}).first->second;
+        if (std::exchange(stage.enclave, enclave) != enclave) ++stage.replacements;
     }
 
     std::vector<SecretBytes> keys;
@@ -113,6 +120,11 @@ void ChainFeature::read_policy(Reader& sections, uint16_t format, Policy& policy
 
 void ChainFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& /*manifest*/) noexcept {
     channels_.clear();
+    for (auto stage = stages_.begin(); stage != stages_.end();) {
+        const FunctionRules* function = find_function(policy, stage->first.first);
+        const bool stays = function != nullptr && stage->first.second < function->split.instances;
+        stage = stays ? std::next(stage) : stages_.erase(stage);
+    }
     for (auto sets = sa_sets_.begin(); sets != sa_sets_.end();)
         sets = policy.find(text_bytes(sets->first)) != nullptr ? std::next(sets) : sa_sets_.erase(sets);
 }
@@ -131,6 +143,30 @@ void ChainFeature::list_allowed_sas(std::vector<uint32_t>& spis) const {
             }
         }
     }
+}
+
+// Trust rule 8: the host could give the newest SAs to an idle enclave, and lead the packets through an earlier one.
+void ChainFeature::describe(const EspStatus& esp, Writer<>& description) const {
+    std::map<Place, bool> through_another;
+    size_t unknown = std::count_if(esp.sas.begin(), esp.sas.end(),
+                                   [](const InstalledSa& sa) { return sa.extension_type == stage_sa_extension; });
+    for (const auto& [name, sets] : sa_sets_) {
+        for (const ChainSas& set : sets) {
+            const size_t installed = std::count_if(set.spis.begin(), set.spis.end(), [&](uint32_t spi) {
+                return find_installed(esp.sas, spi) != nullptr;
+            });
+            unknown -= installed;
+            for (const auto& [place, enclave] : set.enclaves) {
+                const auto stage = stages_.find(place);
+                through_another[place] |=
+                    installed != 0 && (stage == stages_.end() || stage->second.enclave != enclave);
+            }
+        }
+    }
+    std::vector<StageStatus> stages;
+    for (const auto& [place, stage] : stages_)
+        stages.emplace_back(stage).sole = unknown == 0 && !through_another[place];
+    description.put(stages);
 }
 
 }  // namespace egw::ike::chains

@@ -47,7 +47,8 @@ struct FunctionRules {
     std::string title;  // of its rule sets
     uint32_t capacity = 0;
     FlowSplit split;
-    Digest rules{};  // so that other rules end the chain's SAs
+    Digest
+        rules{};  // a stage passes nothing under other rules. A client's stage gets zeros, and checks the version.
     Bytes secret;
 
     auto fields() { return std::tie(name, title, capacity, split, rules, secret); }
@@ -121,6 +122,17 @@ struct StageRecord {
     Buffer record;
 
     auto fields() { return std::tie(function, instance, record); }
+};
+
+// The feature's part of the gateway's status is a list of these.
+struct StageStatus {
+    std::string function;
+    uint32_t instance = 0;
+    EnclaveId enclave = 0;      // the last that was given SAs; 0 for none
+    uint32_t replacements = 0;  // how often that has been another than the time before
+    bool sole = false;          // EnclaveESP has no SA that could lead through another
+
+    auto fields() { return std::tie(function, instance, enclave, replacements, sole); }
 };
 
 struct ChainReply {

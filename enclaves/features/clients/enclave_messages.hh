@@ -10,7 +10,8 @@ extern "C" {
 // Once, before any other. Takes an encoded client::Setup, and gives its Protection.
 uint32_t client_start(void* message, uint32_t size, void* reply_out);
 
-// As ike_provision. The record for a client holds an Admission, client/chain.hh, and that for an endpoint nothing.
+// As ike_provision. The record for a client holds an Admission, client/chain.hh. That for an endpoint holds the
+// program's arguments if the policy fixes them, and otherwise nothing.
 uint32_t client_provision(void* message, uint32_t size, void* reply_out);
 
 // As esp_channel_message, for an endpoint.

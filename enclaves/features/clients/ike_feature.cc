@@ -10,7 +10,8 @@ const Applications& applications_of(const Policy& policy) {
 }
 
 LeaseReply check_session(const Policy& policy, const ClientSession& session, uint64_t host_time) {
-    const auto [verdict, application, member] = applications_of(policy).admit(session.certificate);
+    auto [verdict, application, member] = applications_of(policy).admit(session.certificate);
+    if (verdict == Status::ok && !policy.scope.admits(session.certificate.scope)) verdict = Status::withdrawn;
     LeaseReply lease_reply;
     lease_reply.verdict = verdict;
     if (verdict != Status::ok) return lease_reply;

@@ -13,7 +13,7 @@ public:
         : provisioning_(provisioning), installer_(installer) {}
 
     // When the tenant provisions the enclave.
-    void on_provisioned(const channel::VerifiedManifest& manifest, Bytes provisions);
+    void on_provisioned(const channel::VerifiedManifest& manifest);
 
     // Takes the gateway's next message, and gives the reply.
     Buffer process_channel_message(Bytes message);

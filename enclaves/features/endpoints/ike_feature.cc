@@ -19,7 +19,7 @@ Selectors just(const Address& address) {
 // An endpoint that was given a Child SA's inbound keys. A Child has a list of them attached.
 struct KeyHolder {
     EndpointRules endpoint;
-    Digest measurement;
+    EnclaveCertificate certificate;
 };
 using KeyHolders = std::vector<KeyHolder>;
 
@@ -29,10 +29,10 @@ struct WantedEndpoints {
 };
 
 bool still_trusted(const Policy& policy, const channel::VerifiedManifest& manifest, const EndpointRules& endpoint,
-                   const Digest& measurement) {
+                   const EnclaveCertificate& certificate) {
     const EndpointRules* now = find_endpoint(policy, endpoint.name);
     return now != nullptr && now->address == endpoint.address && now->tag == endpoint.tag &&
-           manifest.allows(Role::endpoint, measurement);
+           manifest.allows(Role::endpoint, certificate.measurement) && manifest.scope.admits(certificate.scope);
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ void EndpointFeature::read_policy(Reader& sections, uint16_t /*format*/, Policy&
 void EndpointFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) noexcept {
     for (auto link = links_.begin(); link != links_.end();) {
         link->second.keep_list_sent = false;
-        const bool stays = still_trusted(policy, manifest, link->second.rules, link->second.channel.measurement());
+        const bool stays = still_trusted(policy, manifest, link->second.rules, link->second.channel.certificate());
         link = stays ? std::next(link) : links_.erase(link);
     }
 }
@@ -68,7 +68,7 @@ bool EndpointFeature::allows(const Tunnel& tunnel, const Child& child) const {
     return holders == nullptr || std::all_of(holders->begin(), holders->end(), [&](const KeyHolder& holder) {
                return reaches(tunnel, holder.endpoint.name) &&
                       still_trusted(*state_.policy, state_.provisioning.manifest(), holder.endpoint,
-                                    holder.measurement);
+                                    holder.certificate);
            });
 }
 
@@ -177,7 +177,7 @@ void EndpointFeature::on_new_child(const Session& session, Child& child, SaDeliv
                 (wanted && std::count(wanted->begin(), wanted->end(), endpoint->address) == 0)) {
                 continue;
             }
-            child.attachments.get<KeyHolders>().push_back({*endpoint, link->second.channel.measurement()});
+            child.attachments.get<KeyHolders>().push_back({*endpoint, link->second.channel.certificate()});
             forwarded_sas.push_back({endpoint->name, encrypt_for(link->second, {theirs, {}})});
         }
     }

@@ -24,7 +24,8 @@ private:
     State& state_;
     channel::Provisioning provisioning_{Role::endpoint,
                                         [this](const channel::VerifiedManifest& manifest, Bytes provisions) {
-                                            channel_.on_provisioned(manifest, provisions);
+                                            expect(provisions.empty());
+                                            channel_.on_provisioned(manifest);
                                         }};
     GatewayChannel channel_;
 };

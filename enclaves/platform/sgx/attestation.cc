@@ -47,6 +47,7 @@ SealingSalt new_sealing_salt() {
 }
 
 // Trust rule 9: to the measurement, not the signer. The masks are the SDK's usual ones, which cover the debug flag.
+// The CPU would also give the key of an older CPUSVN, under which a flaw may have let the host forge a state.
 bool derive_sealing_key(const SealingSalt& salt, MutableBytes key) {
     sgx_key_request_t request{};
     request.key_name = SGX_KEYSELECT_SEAL;
@@ -58,7 +59,9 @@ bool derive_sealing_key(const SealingSalt& salt, MutableBytes key) {
     MutableBytes(request.cpu_svn.svn, sizeof request.cpu_svn.svn).set(0, reader.take(SGX_CPUSVN_SIZE));
     request.isv_svn = reader.get<uint16_t>();
     auto* derived = reinterpret_cast<sgx_key_128bit_t*>(key.first(sizeof(sgx_key_128bit_t)).data());
-    return sgx_get_key(&request, derived) == SGX_SUCCESS;
+    const sgx_report_body_t& own = sgx_self_report()->body;
+    return memcmp(&request.cpu_svn, &own.cpu_svn, sizeof own.cpu_svn) == 0 && request.isv_svn == own.isv_svn &&
+           sgx_get_key(&request, derived) == SGX_SUCCESS;
 }
 
 }  // namespace egw::platform

@@ -23,6 +23,8 @@ constexpr size_t identity_size = 512;
 constexpr size_t certificates = 8;                // in a certificate chain
 constexpr size_t certificate_chain_size = 10240;  // of our own, which must fit in IKE_AUTH
 constexpr size_t named_authorities = 32;
+constexpr size_t revocation_lists_size = 2 << 20;  // of all the CRLs in a policy
+constexpr unsigned auth_lifetime = 10;             // seconds, that we give a peer which is to authenticate again
 
 constexpr size_t provisions_size = 32 << 20;
 constexpr size_t pairing_size = provisions_size;  // since that has every tunnel's selectors

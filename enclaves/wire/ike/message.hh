@@ -53,6 +53,7 @@ enum class NotifyType : uint16_t {
     nat_detection_destination = 16389,
     cookie = 16390,
     rekey_sa = 16393,
+    auth_lifetime = 16403,  // RFC 4478
     fragmentation_supported = 16430,
     signature_hash_algorithms = 16431,  // RFC 7427
 };

@@ -283,5 +283,70 @@ TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {
     }
 }
 
+TEST_P(HostilePath, Rule8TheHostGetsNoChildSaForSelectorsOfItsOwn) {
+    const auto asking = [](Plan plan, const char* local, const char* remote) {
+        Network other(std::move(plan.subnets("10.1.0.0/24 10.1.1.0/24", "10.2.0.0/16")));
+        other.connect();
+        const agent::IkeSa& sa = *other.one.tunnel().sessions().front().active();
+        ike::Call call{ike::Intent::create_child, sa.spi};
+        call.wrapped_key = sa.wrapped_key;
+        call.path = other.one.tunnel().sessions().front().path();
+        call.mtu = 1500;
+        call.local = host::parse_selectors(local);
+        call.remote = host::parse_selectors(remote);
+        return status_of([&] { other.one.ike->call(call); });
+    };
+    const Plan hidden = Plan(1).protect(GetParam());
+    EXPECT_EQ(asking(hidden, "10.1.0.0/24", "10.2.0.0/16"), Status::ok);
+    EXPECT_EQ(asking(hidden, "10.1.0.0/24", "10.2.0.9/32"), Status::bad_argument);
+    EXPECT_EQ(asking(hidden, "10.1.0.11/32", "10.2.0.0/16"), Status::bad_argument);
+    EXPECT_EQ(asking(hidden, "10.1.0.0/24[tcp/443]", "10.2.0.0/16"), Status::bad_argument);
+    EXPECT_EQ(asking(Plan(1), "10.1.0.11/32", "10.2.0.9/32"), Status::ok);
+}
+
+TEST_P(HostilePath, Rule8CountersShowNeitherAnInnerLengthNorAKindOfDrop) {
+    const auto counted_for = [&](const auto& send) {
+        const std::vector<SaReport> before = network.one.esp->report();
+        send();
+        std::vector<uint64_t> counted;
+        for (size_t i = 0; const SaReport& sa : network.one.esp->report()) {
+            counted.push_back(sa.usage.packets - before[i].usage.packets);
+            counted.push_back(sa.usage.bytes - before[i++].usage.bytes);
+        }
+        return counted;
+    };
+    const auto passing = [&](const Packet& packet) {
+        return counted_for([&] { network.pass(network.two, packet); });
+    };
+    EXPECT_EQ(passing(datagram("10.2.0.9", "10.1.0.11", 99)), passing(datagram("10.2.0.9", "10.1.0.11", 102)));
+    EXPECT_NE(passing(datagram("10.2.0.9", "10.1.0.11", 99)), passing(datagram("10.2.0.9", "10.1.0.11", 103)));
+
+    const auto dropped = [&](uint8_t outer_class, const char* destination) {
+        Packet esp = network.two.esp->encapsulate(datagram("10.2.0.9", destination)).packet;
+        IpPacket view;
+        EXPECT_TRUE(view.read(esp));
+        set_traffic_class(view, outer_class);
+        return counted_for([&] { EXPECT_EQ(network.arrive(network.one, esp), Verdict::refused); });
+    };
+    EXPECT_EQ(dropped(0, "10.1.0.99"), dropped(ecn::ce, "10.1.0.99"));
+}
+
+TEST_P(HostilePath, Rule8TheMarkCeShowsNothingOfTheInnerEcnField) {
+    for (const uint8_t inner_class : {0, 2}) {
+        Packet esp =
+            network.two.esp->encapsulate(changed(datagram("10.2.0.9", "10.1.0.11"), 64, false, inner_class)).packet;
+        IpPacket view;
+        ASSERT_TRUE(view.read(esp));
+        set_traffic_class(view, ecn::ce);
+        const Result onward = network.one.esp->decapsulate(esp);
+        ASSERT_EQ(std::tuple(onward.verdict, onward.packet.at(1)), std::tuple(Verdict::ok, ecn::ce));
+
+        // RFC 6040 4.2, at the end of the path.
+        const Result arrived = vm("vm1").decapsulate(onward.packet);
+        EXPECT_EQ(arrived.verdict, inner_class == 0 ? Verdict::congestion : Verdict::ok);
+        EXPECT_EQ(arrived.packet.at(1), ecn::ce);
+    }
+}
+
 }  // namespace
 }  // namespace egw::test

@@ -38,16 +38,21 @@ Signature Tenant::sign(std::string_view label, Bytes data) const {
 }
 
 Buffer Tenant::encode_rules(const ike::TunnelSection& rules) const {
-    if (!route_based.empty()) return encode(rules, route_based, paths, ChainSection(), ClientSection());
+    if (newest_format()) {
+        auto lists = revocation_lists;
+        lists.resize(rules.authorities.size());
+        return encode(rules, lists, route_based, paths, chains.value_or(ChainSection()), ClientSection());
+    }
     return join(encode(rules), feature_sections ? encode(paths) : Buffer(), chains ? encode(*chains) : Buffer());
 }
 
 Buffer Tenant::hello(const ike::TunnelSection& rules) {
     manifest.rules = crypto::sha256(encode_rules(rules));
-    if (!route_based.empty()) manifest.format = route_based_format;
+    if (newest_format()) manifest.format = policy_format;
     Buffer content = encode(manifest);
-    if (chains || !route_based.empty()) content = join(content, encode(std::vector{measurement_of("function")}));
-    if (!route_based.empty()) content = join(content, encode(std::vector{measurement_of("esp")}));
+    if (chains || newest_format()) content = join(content, encode(std::vector{measurement_of("function")}));
+    if (newest_format())
+        content = join(content, encode(std::vector{measurement_of("esp")}, scope.value_or(CertificateScope())));
     return hello_with({content, sign(manifest_label, content)});
 }
 
@@ -67,6 +72,8 @@ Buffer Tenant::proof(Bytes answer_message) {
 
 Buffer Tenant::provisioning_header(Bytes welcome, Role its_role, const std::string& name) const {
     EnclaveCertificate certificate{certificate_format, its_role, manifest.gateway, name, attested_};
+    certificate.scope = scope.value_or(CertificateScope());
+    certificate.serial = manifest.serial;
     if (const auto key = welcome.size() < 9 + crypto::tag_size
                              ? std::nullopt
                              : crypto::aead_decrypt("AES-256-GCM", channel_key_, encode(uint32_t{1}, uint64_t{1}),

@@ -59,10 +59,13 @@ public:
     ike::EndpointSection paths;
     bool feature_sections = true;
     std::optional<ChainSection> chains;             // for a policy of chains_format
-    std::vector<ike::RouteBasedRules> route_based;  // with any, the policy has route_based_format
+    std::vector<ike::RouteBasedRules> route_based;  // with any of these three, the policy has the newest format
+    std::vector<std::vector<Buffer>> revocation_lists;
+    std::optional<CertificateScope> scope;
     bool seal = false;
 
 private:
+    bool newest_format() const { return !route_based.empty() || !revocation_lists.empty() || scope; }
     Buffer encode_rules(const ike::TunnelSection& rules) const;
 
     SecretBytes key_ = crypto::random<SecretBytes>(32);

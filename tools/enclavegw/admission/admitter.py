@@ -15,21 +15,22 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from enclavegw import Code, Failure, admission_protocol, one_line, warn
 from enclavegw.admission.config_cache import CachedConfig, ConfigCache
 from enclavegw.port_protocol import binary
-from enclavegw.site import stages
+from enclavegw.site import schema, stages
 from enclavegw.site.applications import read_clients
 from enclavegw.site.model import Application, Clients, Stage
 from enclavegw.site.reader import read_tenant
 from enclavegw.tenant import configuration, publishing, reports
 from enclavegw.tenant.channel import Channel, Reply
 from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave
+from enclavegw.tenant.history import History
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import sign_manifest
-from enclavegw.wire.channel import Role
+from enclavegw.wire.channel import CertificateScope, Role
 from enclavegw.wire.client import Admission
 from enclavegw.wire.codec import encode
 
 RELOAD_SECONDS = 1.0
-MAX_REPORTERS, NO_ALERT = 200_000, 2**63
+MAX_REPORTERS = 200_000
 
 CallClient = Callable[[dict[str, str]], dict[str, str]]  # sends a line to the client, and returns its answer
 
@@ -42,6 +43,7 @@ class AdmissionPolicy:
     clients: Clients
     trust: Trust
     measurements: dict[str, list[bytes]]  # by application
+    scope: CertificateScope
 
     @classmethod
     def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "AdmissionPolicy":
@@ -58,7 +60,8 @@ class AdmissionPolicy:
                     "`enclavegw keygen --psk FILE` makes a token, and admit_anyone = true does without"
                 )
         named = {one.name: publishing.measurements_of(one, trust.accepted) for one in clients.applications}
-        return cls(tenant.gateway_name, clients, trust, named)
+        epoch = root.table("policy", required=False).declared(schema.POLICY)["epoch"]
+        return cls(tenant.gateway_name, clients, trust, named, trust.scope(epoch))
 
     def named(self, application: str) -> Application:
         for one in self.clients.applications:
@@ -136,15 +139,18 @@ class Admitter:
         """Attests and certifies one client. Returns the last line for the client, and a line for the log."""
         policy = self.policy()
         candidate = _Candidate(policy, call_client)
-        manifest = sign_manifest(self._key, 0, policy.gateway, (policy.trust.accepted("ike"), []), bytes(32))
+        manifest = sign_manifest(
+            self._key, 0, policy.gateway, (policy.trust.accepted("ike"), [], [], []), bytes(32), policy.scope
+        )
         channel = Channel(candidate.exchange, self._key, Role.CLIENT, policy.gateway, manifest, candidate)
         application, token_name = candidate.application, candidate.token_name
         title = configuration.title_of(application.name, policy.gateway)
-        secret = publishing.application_secret(self._key, title)
+        secret = publishing.application_secret(self._key, title, policy.scope)
         if (newest := self._config(policy, application.name).version) is None:
             raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
-        admission = encode(Admission(title, secret, newest))
-        channel.deliver(application.tag(token_name), False, admission, 0)
+        least_policy = History(self._path, self._key, policy.gateway).version
+        admission = encode(Admission(title, secret, newest, least_policy, application.arguments))
+        channel.deliver(application.tag(token_name), False, admission, 0, policy.scope)
         client = channel.enclave_key[:8].hex()
         holder = f", with token {one_line(token_name)}" if token_name else ""
         return (
@@ -167,23 +173,16 @@ class Admitter:
         application, name = policy.named(request.get("application", "")).name, request.get("function", "")
         title = configuration.title_of(application, policy.gateway)
         stage = Stage(name, request.get("kind", ""), 1, 1)
-        secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)))
-
-        def fetch(first: int) -> reports.FunctionReport:
-            return reports.fetch(lambda it: binary(call_client({"message": it.hex()}), "message"), secret, 0, first)
-
-        random_id = fetch(NO_ALERT).random_id
-        for _ in range(admission_protocol.MAX_MESSAGES - 1):
-            report = fetch(self._next_alerts.get(random_id, 0))
+        secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)), policy.scope)
+        reporter = reports.Reporter(lambda it: binary(call_client({"message": it.hex()}), "message"), secret)
+        for report in reporter.recent_alerts(self._next_alerts.get(reporter.state().random_id, 0)):
             self._print(report, {"application": application, "function": name})
-            if report.first + len(report.alerts) >= report.total:
-                break
 
     def _print(self, report: reports.FunctionReport, origin: dict[str, str]) -> None:
         with self._lock:
             if len(self._next_alerts) > MAX_REPORTERS:
                 del self._next_alerts[next(iter(self._next_alerts))]
             seen = self._next_alerts.pop(report.random_id, 0)
-            self._next_alerts[report.random_id] = max(seen, report.first + len(report.alerts))
+            self._next_alerts[report.random_id] = max(seen, report.next)
             fresh = report.alerts[max(seen - report.first, 0) :]
             print("".join(json.dumps(alert | origin) + "\n" for alert in fresh), end="", flush=True)

@@ -201,7 +201,7 @@ class RunningClient:
                 return reason
         self._outdated_since = min(self._outdated_since, now) if state == "outdated" else math.inf
         if now - self._outdated_since > OUTDATED_SECONDS:
-            return "the gateway is another build, so this needs a new admission"
+            return "the gateway has another build, epoch or policy than its admission names, so it needs a new one"
         if now - self._checked_at > STAGE_CHECK_INTERVAL:
             self._checked_at = now
             for stage in self._stages:

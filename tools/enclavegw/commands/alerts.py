@@ -4,48 +4,42 @@ import argparse
 import json
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, rules, say
+from enclavegw import Code, Failure, rules, say, warn
 from enclavegw.commands import options, standalone_function
-from enclavegw.commands.tenant import add_key, read_key
-from enclavegw.site import functions, stages
-from enclavegw.site.reader import read_tenant
-from enclavegw.tenant import keys, reports
-from enclavegw.tenant.remote import Remote, logged_in
+from enclavegw.commands.tenant import add_provisioning, read_key
+from enclavegw.commands.tenant_status import TenantView
+from enclavegw.site.model import Stage
+from enclavegw.tenant import confirmation
+from enclavegw.tenant.reports import Reporter
 from enclavegw.tenant.rule_set import derive
 
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
 the enclaves encrypted, and only the tenant's key opens them. It asks all the stages of a site file; or, with
 --element or --remote, one function that stands alone."""
-POLL_INTERVAL = 1.0  # seconds
-REQUEST_INTERVAL = 0.05  # which keeps within a port's limit
-
-Connect = Callable[[], AbstractContextManager[Remote | standalone_function.Local]]
+POLL_INTERVAL, SETTLE_SECONDS = 1.0, 5.0  # seconds
 
 
 @dataclass
 class _Source:
     name: str
     instance: int
-    element: str
-    secret: bytes
+    reach: Callable[[], Reporter]
+    random_id: int | None = None
+    next_alert: int = 0
     last_error: str = ""
-
-    def __post_init__(self) -> None:
-        self.alerts = reports.Alerts(self.secret, self.instance)
 
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(
         commands, "alerts", run, "read the alerts and counters of a tenant's functions", DESCRIPTION
     )
-    options.add_site(parser)
-    add_key(parser)
+    add_provisioning(parser)
     parser.add_argument("--function", metavar="NAME", help="only this one of the site file's")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--follow", action="store_true", help="stay, and print each as it comes, until Ctrl-C")
@@ -58,55 +52,78 @@ def register(commands: options.Commands) -> None:
         help="of one that stands alone; default: ids",
     )
     parser.add_argument("--name", default="rules", help="that its rules were pushed under")
+    standalone_function.add_epoch(parser)
 
 
-def _sources_of_site(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> tuple[list[_Source], Connect]:
-    root, host, tenant = read_tenant(arguments.site, keys.raw(key.public_key()))
-    chained = functions.chained_names(root)
+def _reach_stage(view: TenantView, said: set[str], stage: Stage, instance: int) -> Reporter:
+    """After a stage's restart, the SAs through the earlier enclave stay for a moment."""
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while True:
+        time.sleep(confirmation.REQUEST_INTERVAL)
+        status, warnings = view.fetch(view.gateway)
+        named = status.stage(stage.name, instance)
+        if status.esp_confirms and named and named.sole:
+            break
+        if time.monotonic() > deadline:
+            raise Failure("the gateway cannot show which enclave carries its traffic", Code.NOT_READY)
+        time.sleep(0.2)
+    if named.replacements:
+        warnings.append(
+            f"{stage.name}: its enclave has been replaced ({named.replacements} in all), with its alerts"
+        )
+    warn(*(one for one in warnings if one not in said))
+    said.update(warnings)
+    return confirmation.Stages(view.gateway, view.key, status).reporter(stage, instance)
+
+
+def _sources_of_site(arguments: argparse.Namespace) -> list[_Source]:
+    view, said = TenantView(arguments), set[str]()
     sources = [
-        _Source(stage.name, instance, element, derive(key, "secret", stages.title(stage, tenant.gateway_name)))
-        for stage, _ in functions.read_stages(root).values()
-        for instance, element in enumerate(stages.elements(stage))
-        if arguments.function in (None, stage.name) and stage.name in chained
+        _Source(stage.name, instance, partial(_reach_stage, view, said, stage, instance))
+        for stage in view.chained()
+        for instance in range(stage.instances)
+        if arguments.function in (None, stage.name)
     ]
     if not sources:
         raise Failure(f"no tunnel of {arguments.site} has a chain with {arguments.function or 'any function'}")
-    assert host.provisioning is not None
-    return sources, partial(logged_in, host.provisioning.address, key)
+    return sources
 
 
-def _print(source: _Source, connect: Connect, counters: bool) -> None:
-    def query(request_bytes: bytes) -> bytes:
-        time.sleep(REQUEST_INTERVAL)
-        with connect() as reporter:
-            return reporter.report(source.element, request_bytes)
+def _standalone_source(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> _Source:
+    def query(request: bytes) -> bytes:
+        time.sleep(confirmation.REQUEST_INTERVAL)
+        with standalone_function.connect(arguments, key) as function:
+            return function.report("", request)
 
-    origin = {"function": source.name, "instance": source.instance + 1}
+    secret = derive(key, "secret", f"{arguments.kind} {arguments.name}", standalone_function.scope_of(arguments))
+    return _Source(arguments.name, 0, partial(Reporter, query, secret))
+
+
+def _print(source: _Source, counters: bool) -> None:
+    reporter, origin = source.reach(), {"function": source.name, "instance": source.instance + 1}
     if counters:
-        print(json.dumps(origin | reports.fetch(query, source.secret, source.instance).counters))
+        print(json.dumps(origin | reporter.counters()))
         return
-    for _ in range(16):  # enough reports for all the alerts that an enclave keeps
-        alerts, lost, more = source.alerts.read(query)
-        if lost:
+    found = [] if source.random_id is None else reporter.recent_alerts(source.next_alert)
+    if not found or found[0].random_id != source.random_id:
+        found, source.next_alert = reporter.all_alerts(), 0
+    source.random_id = found[0].random_id
+    for report in (one for one in found if one.random_id == source.random_id):
+        if (lost := report.first - source.next_alert) > 0:
             say(f"{source.name}: {lost:,} alerts came before these, and have made way for them")
-        print("".join(json.dumps(alert | origin) + "\n" for alert in alerts), end="", flush=True)
-        if not more:
-            break
+        print("".join(json.dumps(alert | origin) + "\n" for alert in report.alerts), end="", flush=True)
+        source.next_alert = report.next
 
 
 def run(arguments: argparse.Namespace) -> None:
-    key = read_key(arguments)
-    connect: Connect
-    if arguments.element or arguments.remote:
-        sources = [_Source(arguments.name, 0, "", derive(key, "secret", f"{arguments.kind} {arguments.name}"))]
-        connect = partial(standalone_function.connect, arguments, key)
-    else:
-        sources, connect = _sources_of_site(arguments, key)
+    standalone = arguments.element or arguments.remote
+    sources = [_standalone_source(arguments, read_key(arguments))] if standalone else _sources_of_site(arguments)
+
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):
         while True:
             for source in sources:
                 try:
-                    _print(source, connect, arguments.counters)
+                    _print(source, arguments.counters)
                     source.last_error = ""
                 except Failure as failure:
                     if source.last_error != str(failure):

@@ -10,7 +10,7 @@ from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
 from enclavegw.commands import options
-from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
+from enclavegw.commands.tenant import add_provisioning, add_tenant_options, read_key, trust_reader
 from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials
@@ -20,6 +20,7 @@ from enclavegw.site.value_types import ADMISSION_PORT
 from enclavegw.storing import store
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
+from enclavegw.tenant.keys import raw
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.publishing import ConfigurationDraft
 from enclavegw.terminal import duration, progress
@@ -63,7 +64,7 @@ def register(commands: options.Commands) -> None:
     parser = options.add_command(
         commands, "admit", admit, "run the admission service for clients", ADMIT, long_running=True
     )
-    add_provisioning(parser, weak_keys=False)
+    add_provisioning(parser)
 
     parser = options.add_command(commands, "publish", publish, "publish the clients' configurations", PUBLISH)
     add_provisioning(parser)
@@ -77,6 +78,7 @@ def register(commands: options.Commands) -> None:
 
     parser = options.add_command(commands, "sets", sets, "print the applications' addresses for nftables", SETS)
     options.add_site(parser)
+    add_tenant_options(parser, key="none, which does unless the file has several tenants")
     parser.add_argument(
         "--table",
         type=options.checked(
@@ -119,8 +121,8 @@ def admit(arguments: argparse.Namespace) -> None:
 def publish(arguments: argparse.Namespace) -> None:
     key, read_trust = read_key(arguments), trust_reader(arguments)
     provisioner = Provisioner(arguments.site, key, read_trust, arguments.accept_weak_keys)
-    site, named = provisioner.site, read_trust().accepted
-    drafts = {one.name: ConfigurationDraft(site, one, key, named) for one in site.clients.applications}
+    site, trust = provisioner.site, read_trust()
+    drafts = {one.name: ConfigurationDraft(site, one, key, trust) for one in site.clients.applications}
     if not any(draft.changed or draft.published for draft in drafts.values()):
         raise Failure(f"no application of {arguments.site} has a chain, so there is nothing to publish")
     signed = {
@@ -148,7 +150,7 @@ def publish(arguments: argparse.Namespace) -> None:
 
 
 def sets(arguments: argparse.Namespace) -> None:
-    root, _, tenant = read_tenant(arguments.site)
+    root, _, tenant = read_tenant(arguments.site, raw(read_key(arguments).public_key()) if arguments.key else None)
     applications = read_clients(root, tenant.network, tokens=False).applications
     if not applications:
         raise Failure(f"{arguments.site} has no [application.NAME]")

@@ -1,5 +1,5 @@
-"""Checks this machine's CPU, SGX, huge pages, interfaces, UDP ports, firewall and versions, and gives the cure for
-each finding. It changes nothing, and exits with 1 if it finds an error."""
+"""Checks this machine's CPU, SGX, huge pages, interfaces, UDP ports, routes, firewall and versions, and gives
+the cure for each finding. It changes nothing, and exits with 1 if it finds an error."""
 
 import argparse
 from contextlib import suppress
@@ -11,7 +11,9 @@ from enclavegw.graphs.port_mode import sides, tenant_sides
 from enclavegw.installation import Installation
 from enclavegw.operating import kernel_doctor
 from enclavegw.operating.doctor import Doctor
+from enclavegw.site import peer_names
 from enclavegw.site.host import read_host, read_root
+from enclavegw.site.reader import read_site
 from enclavegw.terminal import coloured, table
 
 COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
@@ -34,7 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
     if path := arguments.site or next(Path().glob("site.toml"), None):
         host = read_host(read_root(path))
         interfaces = sides(host) | tenant_sides(host)
-        of_kernel_mode = list(kernel_doctor.examine(host))
+        site = None
+        with suppress(Failure):  # `check` reports what is wrong with its tunnels
+            site = None if host.provisioning else read_site(path, lookup_timeout=peer_names.SHORT_TIMEOUT)
+        of_kernel_mode = list(kernel_doctor.examine(host, site))
     findings, rows = list(Doctor(installation, interfaces).examine(of_kernel_mode)), []
     for one in findings:
         rows.append([coloured(one.level, COLOURS[one.level]), one.subject, one.text])

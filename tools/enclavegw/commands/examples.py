@@ -20,7 +20,7 @@ EXAMPLES = {
     "release": ["release", "release --state-dir /var/lib/enclavegw"],
     "guard": ["guard", "guard --site /etc/enclavegw/site.toml --units /etc/systemd/system"],
     "generate": ["generate site.toml --out generated"],
-    "status": ["status", "status --watch", "status head-office --json"],
+    "status": ["status", "status --watch", "status head-office --json", "status tenant.toml"],
     "connect": ["connect head-office"],
     "disconnect": ["disconnect head-office"],
     "rekey": ["rekey head-office", "rekey acme/head-office --ike"],

@@ -7,17 +7,18 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Failure, rules, say, values, warn
+from enclavegw import Failure, files, rules, say, values, warn
 from enclavegw.commands import options, standalone_function
-from enclavegw.commands.tenant import add_measurements, add_trust, trust_reader
+from enclavegw.commands.tenant import add_tenant_options, trust_reader
 from enclavegw.installation import BACKENDS
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.rules.text import Compiled
 from enclavegw.storing import store
-from enclavegw.tenant import channel, keys, measurement, transmit_keys
+from enclavegw.tenant import channel, keys, measurement, rule_set, transmit_keys
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.rule_set import Rules
-from enclavegw.wire.channel import Role
+from enclavegw.wire import limits
+from enclavegw.wire.channel import CertificateScope, Role
 from enclavegw.wire.function import RULE_SET_LABEL
 
 DESCRIPTION = """For network functions. `check` says how many rules load, and why the rest do not. `sign` makes the
@@ -53,7 +54,9 @@ def _add_file(parser: argparse.ArgumentParser) -> None:
 
 def _add_signing(parser: argparse.ArgumentParser) -> None:
     _add_file(parser)
-    options.add_file(parser, "--key", "the tenant's key; default: tenant.key", default=Path("tenant.key"))
+    add_tenant_options(parser, key="tenant.key")
+    parser.set_defaults(key=Path("tenant.key"))
+    standalone_function.add_epoch(parser)
     parser.add_argument(
         "--name",
         type=options.checked(values.matching(r"\w[\w.-]{0,63}", "up to 64 letters, digits, dots and dashes")),
@@ -77,18 +80,15 @@ def register(commands: options.Commands) -> None:
     _add_file(parser)
     options.add_flag(parser, "--json", "print one JSON object")
 
-    parser = options.add_command(actions, "sign", sign, "make a signed rule set")
+    parser = options.add_command(actions, "sign", sign, "make a signed rule set, from rules or from an earlier one")
     _add_signing(parser)
     options.add_file(parser, "--out", "default: the file's name, ending in .signed")
     options.add_flag(parser, "--encrypt", "for an enclave that has had a `push` under this name")
-    add_measurements(parser, "between which an upgrade may move its state")
-    options.add_flag(parser, "--accept-simulated", "with --encrypt, let the state move to a simulation")
     options.add_flag(parser, "--accept-key-reuse", "for a lab: sign MACsec keys, which the host can reload")
 
     parser = options.add_command(actions, "push", push, "attest a function, and give it its rules and its key")
     _add_signing(parser)
     standalone_function.add_arguments(parser)
-    add_trust(parser)
 
     parser = options.add_command(
         actions, "serve", serve, "open a provisioning port for one function, until Ctrl-C", long_running=True
@@ -143,15 +143,35 @@ def _compile_to_sign(arguments: argparse.Namespace) -> tuple[str, Compiled]:
     return kind, compiled
 
 
+def _read_signed(path: Path) -> bytes:
+    """Returns nothing unless the file is a signed rule set."""
+    with suppress(ValueError):
+        if (content := files.read_bytes(path, limits.RULE_SET_SIZE)).startswith(RULE_SET_LABEL):
+            return content
+    return b""
+
+
+def _earlier_scopes(scope: CertificateScope) -> list[CertificateScope]:
+    epochs = {0, max(scope.epoch - 1, 0), scope.epoch}
+    return [CertificateScope(epoch, simulated) for epoch in epochs for simulated in (False, True)]
+
+
 def sign(arguments: argparse.Namespace) -> None:
-    key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
+    key, scope = keys.read_tenant_key(arguments.key), standalone_function.scope_of(arguments)
     out = arguments.out or arguments.file.with_suffix(".signed")
     with suppress(FileNotFoundError), out.open("rb") as old:
         if old.read(len(RULE_SET_LABEL)) not in (RULE_SET_LABEL, b""):
             raise Failure(f"{out} is not a signed rule set, so it is not overwritten; --out names another")
-    if compiled.has_keys and arguments.encrypt:
+    if earlier := _read_signed(arguments.file):
+        title, body = rule_set.read_stored(key, earlier, _earlier_scopes(scope))
+        has_keys, summary = title.startswith("macsec "), "its rules are unchanged"
+    else:
+        kind, compiled = _compile_to_sign(arguments)
+        title, body = f"{kind} {arguments.name}", compiled.body
+        has_keys, summary = compiled.has_keys, _summary(kind, compiled)
+    if has_keys and arguments.encrypt:
         raise Failure("a file can be loaded twice, and its keys then repeat nonces; `rules push` keeps them secret")
-    if compiled.has_keys and not arguments.accept_key_reuse:
+    if has_keys and not arguments.accept_key_reuse:
         raise Failure(
             "the host could read these keys, and each restart would repeat nonces; use `rules push`, "
             "or in a lab give --accept-key-reuse"
@@ -166,17 +186,15 @@ def sign(arguments: argparse.Namespace) -> None:
         builds, "function", ["sgx"] if arguments.encrypt and not arguments.accept_simulated else BACKENDS
     )
     version = arguments.version or new_version()
-    content = Rules.of(key, f"{kind} {arguments.name}", compiled.body).stored(
-        key, version, named, arguments.encrypt
-    )
-    store(out, content, secret=compiled.has_keys)
-    print(f"{out}: version {version}, {'' if arguments.encrypt else 'not '}encrypted; {_summary(kind, compiled)}")
+    store(out, Rules.of(key, title, body, scope).stored(key, version, named, arguments.encrypt), secret=has_keys)
+    print(f"{out}: version {version}, {'' if arguments.encrypt else 'not '}encrypted; {summary}")
 
 
 def push(arguments: argparse.Namespace) -> None:
     key, (kind, compiled) = keys.read_tenant_key(arguments.key), _compile_to_sign(arguments)
     trust = trust_reader(arguments)()
-    given = Rules.of(key, f"{kind} {arguments.name}", compiled.body)
+    scope = standalone_function.scope_of(arguments)
+    given = Rules.of(key, f"{kind} {arguments.name}", compiled.body, scope)
     with standalone_function.connect(arguments, key) as function:
         statement = channel.attest(function.exchange, Role.FUNCTION)
         trust.verify(statement.evidence)
@@ -186,7 +204,7 @@ def push(arguments: argparse.Namespace) -> None:
         opened = channel.Channel(function.exchange, key, Role.FUNCTION, given.title, manifest, trust)
         if compiled.transmit_keys:
             transmit_keys.claim(arguments.key, compiled.transmit_keys, opened.enclave_key)
-        opened.deliver("", False, given.provisions, version)
+        opened.deliver("", False, given.provisions, version, scope)
     print(f"{given.title}: version {version} is in force; {_summary(kind, compiled)}; {opened.enclave.summary}")
 
 

@@ -224,6 +224,8 @@ def peer_config(arguments: argparse.Namespace) -> None:
         site, [one for one in site.tunnels if one.name in chosen], not arguments.no_secret
     )
     if arguments.out:
+        if arguments.out.exists():
+            raise Failure(f"{arguments.out} exists, and is never overwritten; remove it, or name another file")
         with as_failure(OSError, f"cannot write {arguments.out}: "):
             store(arguments.out, text.encode(), secret=True, replace=False)
     else:

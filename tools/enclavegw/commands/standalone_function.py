@@ -13,7 +13,7 @@ from enclavegw.provisioning.standalone_function import StandaloneFunction
 from enclavegw.tenant.channel import Reply
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.remote import Remote, logged_in
-from enclavegw.wire.channel import MessageType
+from enclavegw.wire.channel import CertificateScope, MessageType
 
 
 def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -23,6 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> Non
         "--remote", type=options.checked(values.port), metavar="ADDRESS[:PORT]", help="where `rules serve` listens"
     )
     options.add_gateway_location(parser, with_socket=True)
+
+
+def add_epoch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--epoch",
+        type=options.checked(values.whole_number(0, 2**32 - 1)),
+        default=0,
+        metavar="NUMBER",
+        help="of a function that stands alone: each epoch has another secret; default: 0",
+    )
+
+
+def scope_of(arguments: argparse.Namespace) -> CertificateScope:
+    return CertificateScope(arguments.epoch, arguments.accept_simulated)
 
 
 def on_this_host(arguments: argparse.Namespace, tenant: bytes) -> tuple[StandaloneFunction, Quoter | None]:

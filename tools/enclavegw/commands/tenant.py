@@ -8,16 +8,17 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, as_failure, log, one_line, say, values
+from enclavegw import Failure, as_failure, log, one_line, say, values, warn
 from enclavegw.commands import options
 from enclavegw.commands.verify_quote import add_quote_options, quote_rules
 from enclavegw.installation import Installation
-from enclavegw.site import endpoints, peer_names
+from enclavegw.site import applications, endpoints, peer_names
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.reader import choose_tenant
 from enclavegw.storing import store
-from enclavegw.tenant import channel, keys, measurement
+from enclavegw.tenant import channel, exposure, keys, measurement
 from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.known_enclaves import KnownEnclaves
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.quote import fetch_collateral
 from enclavegw.tenant.quote_retry import retry_while_quoting
@@ -32,41 +33,34 @@ ATTEST = (
     "Fetches fresh evidence from the gateway and each endpoint of a site file, and checks it. It sends no secret."
 )
 PROVISION = """Attests the gateway, and gives its enclave the site file's policy and credentials through a
-channel that ends inside it. Then it attests and certifies each endpoint. A new policy ends only the SAs that it
+channel that ends inside it. It waits until each of the gateway's enclaves has confirmed the policy. Then it
+attests and certifies each endpoint. A new policy ends only the SAs that it
 disallows."""
 
 
-def add_measurements(parser: argparse.ArgumentParser, which: str) -> None:
+def add_tenant_options(parser: argparse.ArgumentParser, key: str = "tenant.key, beside the site file") -> None:
+    """Every command of the tenant's takes all of these, so that one set of options serves for all."""
+    options.add_file(parser, "--key", f"the tenant's key; default: {key}")
     parser.add_argument(
         "--measurements",
         type=Path,
         action="append",
         default=[],
         metavar="FILE",
-        help=f"the builds {which}, from `enclavegw measure`; repeat it for several. Default: this machine's build",
+        help="the builds to trust, from `enclavegw measure`; repeat it for several. Default: this machine's build",
     )
-
-
-def add_trust(parser: argparse.ArgumentParser) -> None:
-    add_measurements(parser, "to trust")
     options.add_flag(
         parser,
         "--accept-simulated",
         "accept a simulated or debug enclave: its host, or anyone on the way, could then get your keys",
     )
+    options.add_flag(parser, "--accept-weak-keys", "accept a key that could be guessed, or that a host has seen")
     add_quote_options(parser)
 
 
-def add_provisioning(parser: argparse.ArgumentParser, weak_keys: bool = True) -> None:
+def add_provisioning(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
-    add_trust(parser)
-    add_key(parser)
-    if weak_keys:
-        options.add_flag(parser, "--accept-weak-keys", "accept a pre-shared key that could be guessed")
-
-
-def add_key(parser: argparse.ArgumentParser) -> None:
-    options.add_file(parser, "--key", "the tenant's key; default: tenant.key, beside the site file")
+    add_tenant_options(parser)
 
 
 def read_key(arguments: argparse.Namespace) -> Ed25519PrivateKey:
@@ -99,8 +93,7 @@ def register(commands: options.Commands) -> None:
         commands, "attest", attest, "check the evidence of a gateway and its endpoints", ATTEST
     )
     options.add_site(parser)
-    add_trust(parser)
-    options.add_file(parser, "--key", "the tenant's key; needed only if the file has several tenants")
+    add_tenant_options(parser, key="none, which does unless the file has several tenants")
     options.add_folder(
         parser,
         "--save-quotes",
@@ -145,7 +138,7 @@ def attest(arguments: argparse.Namespace) -> None:
     tenant = choose_tenant(root, host, keys.raw(key.public_key()) if key else None)
     assert host.provisioning is not None
 
-    versions: dict[str, int] = {}
+    versions, known = dict[str, int](), KnownEnclaves(arguments.site, tenant.gateway_name)
 
     def fetch(target: Target) -> channel.Attestation:
         with target.connect() as remote:
@@ -171,6 +164,8 @@ def attest(arguments: argparse.Namespace) -> None:
                 f"for gateway {one_line(statement.gateway)}"
             )
         policy = f"yours, version {statement.version}" if statement.tenant else "none yet"
+        if statement.tenant:
+            warn(*known.compare(target, statement.enclave_id, 0))
         versions[target.endpoint] = statement.version
         if 0 < statement.version < versions.get("", 0):
             policy += ", older than the gateway's: it is not linked to the gateway, or not in its policy"
@@ -178,6 +173,9 @@ def attest(arguments: argparse.Namespace) -> None:
         print(f"{target}: {finding.summary}\n{details}", end="", flush=True)
 
     others = endpoints.read_endpoints(root, tenant.network, only="").values()
+    clients = applications.read_clients(root, tenant.network, tokens=False)
+    for line in exposure.describe(exposure.actions_in(root), others, clients.applications):
+        say(line)
     with as_failure(Failure, "gateway: "):
         examine(Target(host.provisioning.address, tenant.public_key))
     on_each([Target.of_endpoint(tenant.public_key, one) for one in others], examine)

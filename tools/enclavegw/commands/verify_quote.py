@@ -11,6 +11,7 @@ from enclavegw.tenant.quote import STATUSES, UP_TO_DATE, QuoteRules, accept, exa
 
 MEASUREMENT_BYTES = 32
 REPORT_DATA_BYTES = 64
+PPID_BYTES = 16
 
 
 def register(commands: options.Commands) -> None:
@@ -39,12 +40,28 @@ def add_quote_options(parser: argparse.ArgumentParser) -> None:
         "--at", type=_time, metavar="DATE", help="verify as at this ISO date or time, UTC unless it says otherwise"
     )
     group.add_argument(
+        "--accept-advisory",
+        type=_advisories,
+        action="extend",
+        default=[],
+        metavar="ID",
+        help="accept a platform with this security advisory, such as INTEL-SA-00615; repeat it or use commas",
+    )
+    group.add_argument(
+        "--platform",
+        type=_platform,
+        action="append",
+        default=[],
+        metavar="PPID",
+        help="accept only this CPU, as `attest` prints it; repeat it for several",
+    )
+    group.add_argument(
         "--accept-status",
         type=_statuses,
         action="extend",
         default=[],
         metavar="STATUS",
-        help=f"accept this status besides {UP_TO_DATE}; repeat it or use commas: {', '.join(STATUSES[1:])}",
+        help=f"accept this status besides {UP_TO_DATE}, but none of its advisories: {', '.join(STATUSES[1:])}",
     )
     group.add_argument(
         "--root-ca", type=Path, metavar="FILE", help="for tests and labs: trust this root instead of Intel's"
@@ -57,8 +74,16 @@ def quote_rules(arguments: argparse.Namespace) -> QuoteRules:
             f"trusting the root in {str(arguments.root_ca)!r} instead of Intel's, "
             "so a quote does not prove that an enclave runs on SGX"
         )
-    statuses = tuple(arguments.accept_status)
-    return QuoteRules(arguments.collateral, arguments.pccs, arguments.at, statuses, arguments.root_ca)
+    statuses, advisories = tuple(arguments.accept_status), tuple(arguments.accept_advisory)
+    return QuoteRules(
+        arguments.collateral,
+        arguments.pccs,
+        arguments.at,
+        statuses,
+        arguments.root_ca,
+        advisories,
+        tuple(arguments.platform),
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,6 +93,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"measurement: {quoted.measurement.hex()}{unchecked}")
     print(f"status:      {quoted.status}")
     print(f"advisories:  {', '.join(quoted.advisories) or 'none'}")
+    print(f"platform:    {quoted.platform.hex()}")
     print(f"debug:       {'yes' if quoted.debug else 'no'}")
     print(f"report data: {quoted.report_data.hex()}", flush=True)
     # The wrong enclave comes first: no flag should be suggested for it.
@@ -104,6 +130,17 @@ def _hex(text: str, least: int, most: int) -> bytes:
 
 def _measurement(text: str) -> bytes:
     return _hex(text, MEASUREMENT_BYTES, MEASUREMENT_BYTES)
+
+
+def _platform(text: str) -> bytes:
+    return _hex(text, PPID_BYTES, PPID_BYTES)
+
+
+def _advisories(text: str) -> list[str]:
+    names = text.upper().replace(",", " ").split()
+    if not names or not all(re.fullmatch(r"[A-Z]+(-[A-Z\d]+)+", name) for name in names):
+        raise argparse.ArgumentTypeError(f"expected IDs such as INTEL-SA-00615, got {text!r}")
+    return names
 
 
 def _report_data(text: str) -> bytes:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from enclavegw import Failure, devices, ipsec_ports, warn
+from enclavegw.guard.clashes import CLASH_CURE, clashes
 from enclavegw.guard.interfaces import Interfaces
-from enclavegw.site.model import Host, Tenant
+from enclavegw.site.model import Host, Tenant, TunnelSubnets
 from enclavegw.site.network import Kernel
 from enclavegw.udp_ports import IKE_PORT, NAT_TRAVERSAL_PORT
 
@@ -14,6 +15,10 @@ def _warn_of_missing_addresses(network: Kernel) -> None:
     for address in (*network.listen, *([network.inside_address.ip] if network.inside_address else [])):
         if address not in own:
             warn(f"this machine does not have {address} now; an address behind a NAT goes in public_address")
+
+
+def warn_of_clashes(tunnels: Iterable[TunnelSubnets]) -> None:
+    warn(*(f"{text}; {CLASH_CURE}" for text in clashes(tunnels)))
 
 
 def check_tenants(tenants: Iterable[Tenant]) -> None:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
+from enclavegw.gateway import kernel_checks
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.tenant import GatewayTenant
 from enclavegw.guard import GatewayGuard
 from enclavegw.site.model import Site
+from enclavegw.site.network import Kernel
 from enclavegw.tenant import settings
 from enclavegw.tenant.channel import Reply, provision
 from enclavegw.tenant.evidence import Trust
@@ -39,7 +41,10 @@ class LocalTenant(GatewayTenant[Site]):
             raise Failure(f"growing past {limits.USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
 
     def cover(self, entry: Site) -> Callable[[], None]:
-        return self._cover(entry, [tunnel.subnets for tunnel in entry.tunnels])
+        tunnels = [tunnel.subnets for tunnel in entry.tunnels]
+        if isinstance(entry.network, Kernel):
+            kernel_checks.warn_of_clashes(tunnels)
+        return self._cover(entry, tunnels)
 
     def reconcile(self, provisioned: bool) -> None:
         if not provisioned or self._delivered is not self.entry:
@@ -59,7 +64,7 @@ class LocalTenant(GatewayTenant[Site]):
                 before_record()
             return Reply(agent.to_enclave(message, its_settings))
 
-        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust.accepted)
+        policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust)
         provision(exchange, self._key, policy, self._trust)
         self._delivered = site
         return policy.version

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from enclavegw import Code, Failure, as_failure, generate
+from enclavegw.agent import AgentError
 from enclavegw.control import HandlerError
 from enclavegw.gateway import stages
 from enclavegw.gateway.processes import GatewayProcesses
@@ -142,6 +143,15 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
                             Code.UNFINISHED,
                         )
                     time.sleep(0.02)
+
+    def signed_status(self, nonce: bytes, with_tunnels: bool) -> bytes:
+        asked = {"nonce": nonce.hex(), "tunnels": "yes" if with_tunnels else "no"}
+        try:
+            return bytes.fromhex(
+                self._processes.agent.request("signed_status", tenant=self.name, **asked)["message"]
+            )
+        except AgentError as error:
+            raise Failure(error.reason, error.code) from None
 
     def report(self, stage: str, query: bytes) -> bytes:
         if not any(stage in elements(one) for one in self.requirements.stages):

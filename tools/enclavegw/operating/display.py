@@ -5,13 +5,13 @@ from collections.abc import Callable
 from itertools import starmap
 from typing import Any
 
-from enclavegw import one_line
+from enclavegw import expiry, one_line
 from enclavegw.terminal import coloured, duration, size, table
 
 COLOURS = {"up": "green", "connecting": "yellow", "real": "green", "simulated": "yellow"}
 
 
-def _coloured_state(word: str) -> str:
+def coloured_state(word: str) -> str:
     return coloured(word, COLOURS.get(word, "red"))
 
 
@@ -20,7 +20,7 @@ def _or_dash(value: Any, format_value: Callable[[Any], str] = str) -> str:
 
 
 def title(row: dict[str, Any]) -> str:
-    return one_line(f"{row['tenant']}/{row['name']}" if row["tenant"] else row["name"])
+    return one_line(f"{row['tenant']}/{row['name']}" if row.get("tenant") else row["name"])
 
 
 def _error(row: dict[str, Any]) -> str:
@@ -32,7 +32,7 @@ def _error(row: dict[str, Any]) -> str:
 def _tunnel(one: dict[str, Any]) -> dict[str, str]:
     return {
         "TUNNEL": title(one),
-        "STATE": _coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
+        "STATE": coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
         "PEER": one["peer"],
         "SUITE": _or_dash(one["esp_suite"]),
         "AGE": _or_dash(one["age"], duration),
@@ -41,13 +41,19 @@ def _tunnel(one: dict[str, Any]) -> dict[str, str]:
         "IN": size(one["in"]["bytes"]),
         "OUT": size(one["out"]["bytes"]),
         "DROPS": str(one["in"]["drops"] + one["out"]["drops"]),
-        "ENCLAVE": _coloured_state(one["enclave"]),
+        "ENCLAVE": coloured_state(one["enclave"]),
         "LAST ERROR": _error(one),
     }
 
 
+def _certificates(one: dict[str, Any]) -> dict[str, str]:
+    headings = "OUR CERTIFICATE ENDS", "CA ENDS", "PEER'S CERTIFICATE ENDS", "CRL IS DUE"
+    ends = (_or_dash(one[key], expiry.spell) for key in expiry.KEYS)
+    return {"TUNNEL": title(one), **dict(zip(headings, ends, strict=True))}
+
+
 def _endpoint(one: dict[str, Any]) -> dict[str, str]:
-    state = _coloured_state(one["state"])
+    state = coloured_state(one["state"])
     return {"ENDPOINT": title(one), "STATE": state, "ADDRESS": one["address"], "LAST ERROR": _error(one)}
 
 
@@ -57,7 +63,7 @@ def _client(one: dict[str, Any]) -> dict[str, str]:
         version += " (old)" if one["blocked_in"] is None else f" (old, {duration(one['blocked_in'])} of grace)"
     return {
         "CLIENT": one["id"],
-        "STATE": _coloured_state(one["state"]),
+        "STATE": coloured_state(one["state"]),
         "APPLICATION": title(one | {"name": one["application"]}),
         "TOKEN": one_line(one["token"]) or "-",
         "ADDRESS": one["address"],
@@ -83,11 +89,11 @@ def _manual_sa(sa: dict[str, Any]) -> dict[str, str]:
 def _function(one: dict[str, Any]) -> dict[str, str]:
     return {
         "FUNCTION": one["name"],
-        "STATE": _coloured_state(one["state"]),
+        "STATE": coloured_state(one["state"]),
         "RULES": one_line(one["title"] or "-"),
         "VERSION": str(one["version"] or "-"),
         "PASSED": str(one["packets"]),
-        "ENCLAVE": _coloured_state(one["enclave"]),
+        "ENCLAVE": coloured_state(one["enclave"]),
     }
 
 
@@ -98,6 +104,7 @@ def _drops(element: str, reasons: dict[str, int]) -> dict[str, str]:
 def to_text(status: dict[str, Any]) -> str:
     tables = (
         map(_tunnel, status["tunnels"]),
+        (_certificates(one) for one in status["tunnels"] if any(one[key] for key in expiry.KEYS)),
         map(_endpoint, status["endpoints"]),
         map(_client, status["clients"]),
         map(_manual_sa, status["manual_sas"]),
@@ -105,6 +112,7 @@ def to_text(status: dict[str, Any]) -> str:
         starmap(_drops, status["drops"].items()),
     )
     notes = [coloured(one_line(problem), "red") for problem in status["problems"]]
+    notes += [coloured(f"warning: {text}", "yellow") for text in status["warnings"]]
     if simulated := sorted({one["backend"] for one in status["enclaves"] if one["enclave"] == "simulated"}):
         notes.append(f"backend {', '.join(simulated)} is simulated: the host can read keys and plaintext")
     parts = [*(table("keys", rows) for rows in map(list, tables) if rows), "\n".join(notes)]

@@ -2,19 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from enclavegw import Failure, devices, ipsec_ports
-from enclavegw.guard import forwarding
+from enclavegw import Failure, devices, ipsec_ports, own_addresses
+from enclavegw.guard import firewall, forwarding
+from enclavegw.guard.clashes import CLASH_CURE, clashes
 from enclavegw.guard.interfaces import Interfaces
 from enclavegw.iproute import run_tool
 from enclavegw.operating.finding import Finding, error, ok, warning
-from enclavegw.site.model import Host
+from enclavegw.site.model import Host, Site
 from enclavegw.site.network import Kernel
 from enclavegw.udp_ports import IKE_PORT, NAT_TRAVERSAL_PORT
 
 ROUTERS = ("click", "miniclick")
+RUNNING = ok("UDP ports", f"a running gateway has {IKE_PORT} and {NAT_TRAVERSAL_PORT}")
+MAX_PEERS = 10  # that are named
 
 
 def _tun() -> Finding:
@@ -30,7 +33,7 @@ def _ports(networks: list[Kernel]) -> Finding:
             ipsec_ports.check_free(network.listen, (IKE_PORT, NAT_TRAVERSAL_PORT))
     except ipsec_ports.InUse as in_use:
         if in_use.holder in ROUTERS:
-            return ok("UDP ports", f"a running gateway has {both}")
+            return RUNNING
         text, _, cure = str(in_use).partition("; ")
         return error("UDP ports", text, cure)
     except Failure as failure:
@@ -61,13 +64,42 @@ def _firewall(device: str) -> Iterator[Finding]:
                 yield warning("firewall", f"the chain {name} drops by default", f"check that it accepts {wanted}")
 
 
-def examine(host: Host) -> Iterator[Finding]:
+def _devices(names: Iterable[str]) -> Iterator[Finding]:
+    interfaces = Interfaces()
+    for name in sorted(set(names) & set(interfaces.names())):
+        if not interfaces.is_tunnel(name):
+            yield error(
+                "devices", f"{name} exists, and is not a gateway's TUN device", "give `device` another name"
+            )
+
+
+def _tunnels(site: Site) -> Iterator[Finding]:
+    for text in clashes(one.subnets for one in site.tunnels):
+        yield warning("subnets", text, CLASH_CURE)
+    unreachable = {one.peer for one in site.tunnels if one.peer and not own_addresses.route_to(one.peer)}
+    for peer in sorted(map(str, unreachable))[:MAX_PEERS]:
+        yield error("routes", f"this machine has no route to the peer {peer}", "`ip route` lists its routes")
+
+
+def _guard(running: bool) -> Iterator[Finding]:
+    with suppress(Failure):
+        if not running and firewall.loaded():
+            text = "a guard is up with no gateway running, and drops its tunnels' traffic"
+            yield warning("guard", text, "start the gateway, or lift the guard with `enclavegw release`")
+
+
+def examine(host: Host, site: Site | None) -> Iterator[Finding]:
+    """`site` is None for an operator's file, whose tunnels are the tenants'."""
     if not isinstance(host.network, Kernel):
         return
     every = [tenant.network for tenant in host.tenants] or [host.network]
     networks = [one for one in every if isinstance(one, Kernel)]
     yield _tun()
-    yield _ports(networks)
+    yield (ports := _ports(networks))
+    yield from _guard(running=ports is RUNNING)
+    tunnels = site.tunnels if site else ()
+    yield from _devices([*(one.device for one in networks), *(one.device for one in tunnels)])
+    yield from _tunnels(site) if site else ()
     yield from _addresses(networks)
     yield ok("forwarding", "on" if forwarding.is_on(4) else "off; `up` turns it on for the tunnels alone")
     yield from _firewall(", ".join(one.device for one in networks))

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+from operator import itemgetter
 from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from enclavegw import Failure
+from enclavegw import Failure, expiry
 from enclavegw.values import Port
 
 CACHE_SECONDS, CLIENT_SECONDS, MAX_CLIENTS = 1.0, 5.0, 64
@@ -30,6 +31,14 @@ TUNNEL_GAUGES: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
     "next_rekey_seconds": ("Until its next rekey by time.", lambda it: it["next_rekey"]),
     "mtu_bytes": ("The largest inner packet that needs no fragments.", lambda it: it["mtu"]),
     "last_error_timestamp_seconds": ("When it last had an error.", lambda it: it["last_error_time"]),
+    **{
+        f"{key}_timestamp_seconds": (f"When {subject} ends.", itemgetter(key))
+        for key, subject in (expiry.CERTIFICATES | {"crl_expires": "the first of its CRLs"}).items()
+    },
+    "expiry_warnings": (
+        "Its certificates that end within 30 days, and CRLs that are out of date.",
+        lambda it: len(list(expiry.warnings(it))),
+    ),
 }
 TUNNEL_COUNTERS = {
     "connections": "IKE SAs that were authenticated.",

@@ -5,10 +5,11 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Any
 
-from enclavegw import generate, rules
+from enclavegw import expiry, generate, one_line, rules
 from enclavegw.agent import tenants_in
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import flat
+from enclavegw.operating import display
 from enclavegw.operating.gateway_client import GatewayClient, NotRunning
 
 VERSION = 1
@@ -121,9 +122,18 @@ def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int
         "next_rekey": min((max(one["rekey_in"], 0) for one in (*sas, *children)), default=None),
         "mtu": min((mtus[child["spi"]] for child in children if child["spi"] in mtus), default=None),
         "subnets": [{"local": child["local"], "remote": child["remote"]} for child in children],
+        "missing_subnets": tunnel.get("missing_subnets", []),
+        **{key: (tunnel | newest).get(key) for key in expiry.KEYS},
         **{direction: account.get(direction, NO_TRAFFIC) for direction in ("in", "out")},
         **{key: tunnel[key] for key in UNKNOWN.keys() - {"state", "ike_sas", "disconnected"}},
     }
+
+
+def _warnings(tunnel: dict[str, Any]) -> list[str]:
+    texts = [text for _, text in expiry.warnings(tunnel)]
+    if missing := [f"{one['local']} to {one['remote']}" for one in tunnel["missing_subnets"]]:
+        texts.append(one_line(f"it does not carry {', '.join(missing)}"))
+    return texts
 
 
 def gather(gateway_client: GatewayClient) -> dict[str, Any]:
@@ -167,6 +177,7 @@ def gather(gateway_client: GatewayClient) -> dict[str, Any]:
     return {
         "version": VERSION,
         "problems": problems,
+        "warnings": [f"{display.title(one)}: {text}" for one in tunnels for text in _warnings(one)],
         "tunnels": tunnels,
         "endpoints": endpoints,
         "clients": sorted(clients, key=lambda one: (one["tenant"], IPv4Address(one["address"]))),

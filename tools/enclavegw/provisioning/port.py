@@ -1,5 +1,5 @@
-"""The provisioning port. It is open to a network, so it offers only evidence, provisioning, reports and the names
-of tunnels that are down.
+"""The provisioning port. It is open to a network, so it offers only evidence, provisioning, a signed status,
+reports and the names of tunnels that are down.
 
 Anyone may ask for evidence, which changes nothing. Only a client that has signed a challenge with a tenant's key
 can send messages to that tenant's enclave, so an anonymous client can neither claim an enclave nor disturb a
@@ -23,10 +23,11 @@ from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
 from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
 from enclavegw.tenant.channel import NONCE_SIZE
+from enclavegw.tenant.reports import query_for
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
 from enclavegw.wire.codec import encode
-from enclavegw.wire.function import Query, QueryType
+from enclavegw.wire.function import ReportRequest
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Limits:
 ANONYMOUS_LIMITS = Limits(line=1024, seconds=5, connections=16, requests=4)
 TENANT_LIMITS = Limits(line=96 << 20, seconds=150, connections=4, requests=8)
 MAX_ANONYMOUS_CONNECTIONS = 256
-REPORT_REQUEST_SIZE = len(encode(Query(QueryType.REPORT, 0, bytes(NONCE_SIZE))))
+REPORT_REQUEST_SIZE = len(encode(query_for(b"", ReportRequest(0, 0, False))))
 
 # Requests in one second.
 EVIDENCE_RATE_PER_ADDRESS, ANONYMOUS_EVIDENCE_RATE, RATE_PER_TENANT, FAILED_LOGIN_RATE_PER_ADDRESS = 10, 20, 50, 10
@@ -57,6 +58,7 @@ class Provisionable(Protocol):
     def check_hello(self, hello: bytes) -> None: ...
     def exchange(self, message: bytes, settings: str = "") -> bytes: ...
     def report(self, stage: str, query: bytes) -> bytes: ...
+    def signed_status(self, nonce: bytes, with_tunnels: bool) -> bytes: ...
     def down_tunnels(self) -> list[str]: ...
 
 
@@ -155,8 +157,8 @@ class ProvisioningPort(LineServer):
 
     def _answer(self, session: _Session, request: dict[str, str]) -> dict[str, str]:
         kind = request.get("request")
-        if kind not in ("evidence", "login", "provision", "report", "down"):
-            raise Failure("request: expected evidence, login, provision, report or down")
+        if kind not in ("evidence", "login", "provision", "status", "report", "down"):
+            raise Failure("request: expected evidence, login, provision, status, report or down")
         target = self._find(binary(request, "tenant", 32))
         if target is None or session.target not in (None, target):
             raise Failure("it has no tenant with this key")
@@ -175,6 +177,9 @@ class ProvisioningPort(LineServer):
 
         if kind == "down":
             return self._in_pool(session, "the agent", lambda: {"tunnels": " ".join(target.down_tunnels())})
+        if kind == "status":
+            asked = binary(request, "nonce", NONCE_SIZE), request.get("tunnels") == "yes"
+            return self._in_pool(session, "the enclave", lambda: {"message": target.signed_status(*asked).hex()})
         if kind == "report":
             stage, query = request.get("stage", ""), binary(request, "message", REPORT_REQUEST_SIZE)
             return self._in_pool(session, "the router", lambda: {"message": target.report(stage, query).hex()})

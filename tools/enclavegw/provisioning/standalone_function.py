@@ -28,6 +28,9 @@ class StandaloneFunction:
     def report(self, stage: str, query: bytes) -> bytes:
         return self._exchange("report", query)
 
+    def signed_status(self, nonce: bytes, with_tunnels: bool) -> bytes:
+        raise Failure("this is a function that stands alone, and no gateway")
+
     def down_tunnels(self) -> list[str]:
         return []
 

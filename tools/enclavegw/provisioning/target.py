@@ -67,6 +67,9 @@ class ProvisioningTarget(ABC, Generic[Settings]):
     def report(self, stage: str, query: bytes) -> bytes:
         raise Failure("it has no functions")
 
+    def signed_status(self, nonce: bytes, with_tunnels: bool) -> bytes:
+        return self._to_enclave(MessageType.STATUS + nonce)
+
     def down_tunnels(self) -> list[str]:
         return []
 

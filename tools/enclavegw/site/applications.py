@@ -55,6 +55,8 @@ def _application(
     has_link = inside is not None and inside.network.num_addresses > 1
     if not has_link and "reaches" not in table:
         table.fail("reaches", "it is needed, since the tenant's inside has no address with a prefix length")
+    if "arguments" in table and "tun" in table["program"]:
+        table.fail("arguments", "tun takes none")
     one = table.build(
         Application,
         name=name,

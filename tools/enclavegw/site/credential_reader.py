@@ -1,22 +1,23 @@
 """Reads the credential files that a site file's tunnels name, each once."""
 
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cryptography import x509
 
-from enclavegw.site import credentials
+from enclavegw import expiry
+from enclavegw.site import credentials, revocation
 from enclavegw.site.model import Credentials
+from enclavegw.site.revocation import RevocationList
 from enclavegw.site.table import MAX_WARNINGS, Table
+from enclavegw.wire import limits
 
 Content = TypeVar("Content")
 
 
-def _expiry(certificate: x509.Certificate) -> datetime:
-    return getattr(certificate, "not_valid_after_utc", None) or certificate.not_valid_after.replace(tzinfo=UTC)
+EXPIRY_KEYS = {"certificate_expires": "cert_file", "ca_expires": "ca_file", "crl_expires": "crl_file"}
 
 
 class CredentialReader:
@@ -24,6 +25,8 @@ class CredentialReader:
         self._folder, self._tokens = folder, tokens
         self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
         self.guessable: dict[bytes, str] = {}  # where each such key is first named
+        self._checked: set[tuple[tuple[x509.Certificate, ...], tuple[RevocationList, ...]]] = set()
+        self._revocation_bytes = 0
 
     def _file(self, read: Callable[[Path], Content], name: str) -> Content:
         content: Content = self._load(read, self._folder / name)
@@ -38,18 +41,49 @@ class CredentialReader:
     def _certificates(self, names: list[str]) -> tuple[x509.Certificate, ...]:
         return tuple(one for name in names for one in self._file(credentials.read_certificates, name))
 
+    def _trusted(self, table: Table) -> tuple[tuple[x509.Certificate, ...], tuple[RevocationList, ...]]:
+        if "ca_file" not in table:
+            if "crl_file" in table:
+                table.fail("crl_file", "it needs ca_file, with the CA that has signed it")
+            return (), ()
+        bundles = table.load("ca_file", lambda names: [self._file(revocation.read_bundle, name) for name in names])
+        authorities = tuple(one for certificates, _ in bundles for one in certificates)
+        if not authorities:
+            table.fail("ca_file", "expected a certificate, and not only CRLs")
+        lists = {"ca_file": [one for _, some in bundles for one in some]}
+        if "crl_file" in table:
+            lists["crl_file"] = table.load(
+                "crl_file", lambda names: [one for name in names for one in self._file(revocation.read, name)]
+            )
+        every = tuple(dict.fromkeys(one for some in lists.values() for one in some))
+        if every and (authorities, every) not in self._checked:
+            self._checked.add((authorities, every))
+            self._revocation_bytes += sum(len(one.der) for one in every)
+            if self._revocation_bytes > limits.REVOCATION_LISTS_SIZE:
+                table.fail([*lists][-1], f"expected at most {limits.REVOCATION_LISTS_SIZE >> 20} MB of CRLs in all")
+            for key, one in ((key, one) for key, some in lists.items() for one in some):
+                try:
+                    revocation.check(one, authorities)
+                except ValueError as error:
+                    table.fail(key, str(error))
+        return authorities, every
+
     def read(self, table: Table) -> Credentials:
+        found = self._read(table)
+        for kind, text in expiry.warnings(found.expiry):
+            table.warn(EXPIRY_KEYS[kind] if EXPIRY_KEYS[kind] in table else "ca_file", text, text)
+        return found
+
+    def _read(self, table: Table) -> Credentials:
         key, chain = None, tuple[x509.Certificate, ...]()
         if "cert_file" in table or "key_file" in table:
             key = signer = self._secret(table, "key_file", credentials.read_private_key)
             chain = table.load("cert_file", lambda names: credentials.chain_for(signer, self._certificates(names)))
-            if _expiry(chain[0]) < datetime.now(UTC):
-                table.warn("cert_file", f"the certificate expired on {_expiry(chain[0]):%Y-%m-%d}", chain[0])
-        authorities = table.load("ca_file", self._certificates) if "ca_file" in table else ()
+        authorities, revocation_lists = self._trusted(table)
         if key and authorities:
             if "psk_file" in table:
                 table.fail("psk_file", "it would not be used, since both ends have certificates")
-            return Credentials(b"", key, chain, authorities)
+            return Credentials(b"", key, chain, authorities, revocation_lists)
         if "psk_file" not in table:
             table.fail(None, "expected psk_file, or else cert_file, key_file and ca_file")
         shared_key = self._secret(table, "psk_file", credentials.read_shared_key)
@@ -60,4 +94,4 @@ class CredentialReader:
                 self.guessable[shared_key] = table.place("psk_file")
             text = "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one"
             table.warn("psk_file", text, shared_key)
-        return Credentials(shared_key, key, chain, authorities)
+        return Credentials(shared_key, key, chain, authorities, revocation_lists)

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -65,18 +66,20 @@ def guessable(key: bytes) -> bool:
     return sum(bits) < 72
 
 
-def _blocks(path: Path, label: str) -> list[bytes] | bytes:
+def pem_blocks(path: Path, label: str) -> list[bytes] | bytes:
     """Returns the PEM blocks whose label ends with `label`, or the file's bytes if it is not PEM."""
     data = files.read_bytes(path)
     if "-----BEGIN" not in (text := files.decode(data, "replace")):
         return data
     lines = "\n".join(filter(None, map(str.strip, text.splitlines())))
-    blocks = re.findall(rf"-----BEGIN [A-Z ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z ]*{label}-----", lines)
+    blocks = re.findall(rf"-----BEGIN [A-Z\d ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z\d ]*{label}-----", lines)
+    if len(blocks) != len(re.findall(rf"-----BEGIN [A-Z\d ]*{label}-----", lines)):
+        raise ValueError(f"a PEM block in {str(path)!r} is cut short, or has no lines of its own")
     return [files.encode(f"{block}\n") for block in blocks]
 
 
 def read_certificates(path: Path) -> tuple[x509.Certificate, ...]:
-    blocks = _blocks(path, "CERTIFICATE")
+    blocks = pem_blocks(path, "CERTIFICATE")
     try:
         found = (
             [x509.load_der_x509_certificate(blocks)]
@@ -93,8 +96,12 @@ def read_certificates(path: Path) -> tuple[x509.Certificate, ...]:
     return tuple(found)
 
 
+def expiry(certificate: x509.Certificate) -> datetime:
+    return getattr(certificate, "not_valid_after_utc", None) or certificate.not_valid_after.replace(tzinfo=UTC)
+
+
 def read_private_key(path: Path) -> PrivateKey:
-    blocks = _blocks(path, "PRIVATE KEY")
+    blocks = pem_blocks(path, "PRIVATE KEY")
     try:
         if isinstance(blocks, bytes):
             key = serialization.load_der_private_key(blocks, None)

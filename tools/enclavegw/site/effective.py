@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from enclavegw import devices, one_line
+from enclavegw import devices, expiry, one_line
 from enclavegw.devices import Side
 from enclavegw.site import identities, schema
 from enclavegw.site.declaration import Section
@@ -70,10 +70,13 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
         remote_id="its address" if tunnel.peer_error and tunnel.id_follows_peer else tunnel.remote_id,
         cert_file={"local_auth": f"the certificate of {subjects[0]}" if own.chain else "a pre-shared key"},
         ca_file={"remote_auth": f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key"},
+        crl_file={"crls": ", ".join(f"'{one.issuer}'" for one in own.revocation_lists)}
+        if own.revocation_lists
+        else None,
         ike=tunnel.ike.spelling,
         esp=tunnel.esp.spelling,
         encap={"never": "false", "ipv4": "over IPv4", "always": "true"}[tunnel.encap],
-    )
+    ) | {key: expiry.spell(seconds) for key, seconds in own.expiry.items()}
 
 
 def _site_tables(site: Site) -> Tables:
@@ -109,7 +112,7 @@ def tables_of(plan: Site | Host) -> Tables:
 
 
 def _secrets_of(plan: Site | Host) -> dict[str, object]:
-    comparable = attrgetter("shared_key", "chain", "authorities")
+    comparable = attrgetter("shared_key", "chain", "authorities", "revocation_lists")
     tunnels = plan.tunnels if isinstance(plan, Site) else ()
     return {f"tunnel.{one.name}": comparable(one.credentials) for one in tunnels}
 

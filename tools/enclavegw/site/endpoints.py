@@ -43,6 +43,8 @@ def read_endpoints(root: Table, network: Network, only: str | None = None) -> di
         listening = Listening(port, table.get("listen", port))
         if table["program"] == "tun":
             table.fail("program", "leave it out for a TUN device")
+        if "arguments" in table and not table["program"]:
+            table.fail("arguments", "it needs a program")
         endpoints[name] = table.build(Endpoint, name=name, provisioning=listening, token=token)
     return endpoints
 

@@ -1,6 +1,7 @@
 """What a site file says, once it has been checked."""
 
 import hmac
+import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from typing import NamedTuple
 
 from cryptography import x509
 
-from enclavegw.site.credentials import PrivateKey
+from enclavegw.site.credentials import PrivateKey, expiry
 from enclavegw.site.identities import Identity
 from enclavegw.site.network import Network, OnNetwork
 from enclavegw.site.proposals import Proposals
+from enclavegw.site.revocation import RevocationList
 from enclavegw.values import IPAddress, IPInterface, IPNetwork, Port, Subnet
 
 
@@ -50,6 +52,10 @@ class Host(OnNetwork):
     poll: bool = False
 
 
+def _tagged(arguments: tuple[str, ...] | None) -> bytes:
+    return b"" if arguments is None else b"\0" + json.dumps(arguments).encode()
+
+
 @dataclass(frozen=True)
 class Endpoint:
     name: str
@@ -57,12 +63,13 @@ class Endpoint:
     provisioning: Listening
     token: bytes = field(repr=False)
     program: str = ""  # that runs in its enclave, in place of a TUN device
+    arguments: tuple[str, ...] | None = None  # the program's; with none, its host chooses them
 
     @property
     def tag(self) -> str:
-        """The tag is in the endpoint's certificate, so a new address, token or program revokes the old
+        """The tag is in the endpoint's certificate, so a new address, token, program or arguments revoke the old
         certificate."""
-        text = b"enclavegw endpoint tag" + self.address.packed + self.program.encode()
+        text = b"enclavegw endpoint tag" + self.address.packed + self.program.encode() + _tagged(self.arguments)
         return "/" + hmac.digest(self.token, text, "sha256")[:16].hex()
 
 
@@ -98,11 +105,13 @@ class Application:
     grace: float
     encrypt_rules: bool
     inspect_once: bool
+    arguments: tuple[str, ...] | None = None  # as an Endpoint's
 
     def tag(self, token: str) -> str:
         """The tag is in a client's certificate, so removing the token revokes the certificate."""
         secret = b"" if self.tokens is None else self.tokens[token]
-        return hmac.digest(secret, b"enclavegw client tag" + self.name.encode(), "sha256")[:16].hex()
+        text = b"enclavegw client tag" + self.name.encode() + _tagged(self.arguments)
+        return hmac.digest(secret, text, "sha256")[:16].hex()
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,17 @@ class Credentials:
     private_key: PrivateKey | None
     chain: tuple[x509.Certificate, ...]
     authorities: tuple[x509.Certificate, ...]
+    revocation_lists: tuple[RevocationList, ...] = ()
+
+    @property
+    def expiry(self) -> dict[str, int]:
+        """The earliest end among each kind that it has, by the keys of enclavegw.expiry."""
+        ends = {
+            "certificate_expires": list(map(expiry, self.chain)),
+            "ca_expires": list(map(expiry, self.authorities)),
+            "crl_expires": [when for one in self.revocation_lists if (when := one.next_update)],
+        }
+        return {key: max(int(min(some).timestamp()), 0) for key, some in ends.items() if some}
 
 
 class TunnelSubnets(NamedTuple):
@@ -195,6 +215,7 @@ class Site(OnNetwork):
     client_functions: dict[str, Function]
     policy_version: int | None
     seal: bool
+    epoch: int
     guessable_keys: tuple[str, ...]  # the file and line that names each
     warnings: tuple[str, ...]
     # It covers every file that was read, so it is secret.

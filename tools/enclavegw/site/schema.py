@@ -197,6 +197,11 @@ TUNNEL = Section(
     Key("key_file", types.FILE, "The private key for the certificate in `cert_file`."),
     Key("ca_file", types.FILES, "The CAs that may issue the peer's certificate, or the peer's own certificate."),
     Key(
+        "crl_file",
+        types.FILES,
+        "[Revocation lists](certificates.md#revocation) of those CAs, as PEM or DER. They may be in `ca_file` too.",
+    ),
+    Key(
         "ike",
         types.PROPOSALS,
         "The proposals for the IKE SA (phase 1).",
@@ -418,12 +423,26 @@ POLICY = Section(
         default_text="the current time",
     ),
     Key(
+        "epoch",
+        ValueType("number", values.whole_number(0, 2**32 - 1)),
+        "Raising it [withdraws every enclave's certificate](tenants.md#withdrawing-everything), and gives the "
+        "network functions new secrets.",
+        0,
+    ),
+    Key(
         "seal",
         types.FLAG,
         "Whether the host may keep [sealed state](tenants.md#restarts-and-sealed-state), with which an enclave "
         "restarts without the tenant.",
         False,
     ),
+)
+
+PROGRAM_ARGUMENTS = Key(
+    "arguments",
+    types.ARGUMENTS,
+    "The program's [arguments](programs.md#arguments), which the enclave then takes from nobody else.",
+    default_text="those that its host gives",
 )
 
 ENDPOINT = Section(
@@ -454,6 +473,7 @@ ENDPOINT = Section(
         "The [program](programs.md) that the endpoint must run in its enclave, in place of a TUN device.",
         "",
     ),
+    PROGRAM_ARGUMENTS,
     most=limits.ENDPOINTS,
 )
 
@@ -505,6 +525,7 @@ APPLICATION = Section(
         (),
         default_text="required, unless `measurements` is given",
     ),
+    PROGRAM_ARGUMENTS,
     Key("measurements", types.MEASUREMENTS, "Further measurements (MRENCLAVE) to admit.", ()),
     Key(
         "subnet",

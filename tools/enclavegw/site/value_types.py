@@ -1,6 +1,7 @@
 """The types that a site file's keys can have."""
 
 import re
+import shlex
 from functools import partial
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from operator import attrgetter
@@ -11,6 +12,7 @@ from enclavegw.site.declaration import ValueType
 from enclavegw.wire import limits
 
 DEFAULT_METRICS = values.Port("127.0.0.1", 9750)
+MAX_ARGUMENTS, MAX_ARGUMENT_BYTES = 64, 8192
 ADMISSION_PORT = 7600
 MAX_ADDRESSES = 16
 
@@ -145,6 +147,18 @@ _interface = values.matching(
 )
 _mac = values.matching(r"[\da-fA-F]{2}([:-][\da-fA-F]{2}){5}", "an Ethernet address such as 02:00:00:00:00:01")
 
+
+def _arguments(value: object) -> tuple[str, ...]:
+    """A string is split as a shell would split it."""
+    items = shlex.split(value) if isinstance(value, str) else value if isinstance(value, list) else [value]
+    if any(isinstance(one, bool) or not isinstance(one, str | int) for one in items):
+        raise ValueError('expected a list of strings, such as ["8080"]')
+    if len(items) > MAX_ARGUMENTS or sum(len(str(one).encode()) for one in items) > MAX_ARGUMENT_BYTES:
+        raise ValueError(f"expected at most {MAX_ARGUMENTS} arguments, of {MAX_ARGUMENT_BYTES} bytes in all")
+    return tuple(map(str, items))
+
+
+ARGUMENTS = ValueType("strings", _arguments, shlex.quote)
 FLAG = ValueType("`true`, `false`", values.flag, lambda flag: str(flag).lower())
 TABLE = ValueType("table", dict)
 NAME = ValueType("name", values.text)

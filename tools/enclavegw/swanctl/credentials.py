@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from enclavegw import files
-from enclavegw.site import credentials, identities
+from enclavegw.site import credentials, identities, revocation
 from enclavegw.site.identities import Identity
 from enclavegw.swanctl.syntax import Section
 
@@ -51,6 +51,16 @@ class CredentialFinder:
 
     def authorities(self) -> list[Path]:
         return [path for path, _ in self._readable(("x509ca",), credentials.read_certificates)]
+
+    def revocation_lists(self, trusted: list[Path]) -> list[Path]:
+        """Returns the files of CRLs that those CAs have signed."""
+        authorities, found = [one for path in trusted for one in credentials.read_certificates(path)], []
+        for path, lists in self._readable(("x509crl",), revocation.read):
+            with suppress(ValueError):
+                for one in lists:
+                    revocation.check(one, authorities)
+                found.append(path)
+        return found
 
     def certificate_for(self, identity: Identity) -> Path:
         for path, found in self._readable(("x509",), credentials.read_certificates):

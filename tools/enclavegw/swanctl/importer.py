@@ -315,6 +315,7 @@ def _authentication(
         if not trusted:
             raise ValueError(f"there is no certificate in {finder.path('x509ca', '')}")
         tunnel["ca_file"] = list(map(str, trusted))
+        tunnel["crl_file"] = list(map(str, finder.revocation_lists(trusted))) or None
     return tunnel, None if we_sign and they_sign else finder.shared_key(*pair)
 
 

@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw import Failure
-from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave, Verifier
+from enclavegw.tenant.evidence import Evidence, Trust, Verifier
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.policy import Policy
 from enclavegw.wire import channel as wire
-from enclavegw.wire.channel import MessageType, PublicKey, Role, Signed
+from enclavegw.wire.channel import CertificateScope, MessageType, PublicKey, Role, Signed
 from enclavegw.wire.codec import U16, U32, U64, Reader, encode
 
 NONCE_SIZE = 32
@@ -47,6 +47,7 @@ class Attestation:
     gateway: str
     version: int  # of its policy; 0 for none
     evidence: Evidence
+    enclave_id: int
 
 
 def _report_data(subject: bytes, message_type: MessageType) -> bytes:
@@ -73,7 +74,7 @@ def attest(exchange: Exchange, role: Role) -> Attestation:
     claims = reader.get(wire.EvidenceClaims)
     data = _report_data(nonce + reply.message[1 : 1 + reader.offset], MessageType.EVIDENCE)
     evidence = Evidence(role.enclave, claims.protection, reader.get(wire.Report), reply.quote, data)
-    return Attestation(claims.tenant, claims.gateway, claims.serial, evidence)
+    return Attestation(claims.tenant, claims.gateway, claims.serial, evidence, claims.enclave)
 
 
 def _nonce(direction: int, number: int) -> bytes:
@@ -101,7 +102,7 @@ class Channel:
 
         answer = exchange(hello)
         reader = _read(answer.message, MessageType.ANSWER, role)
-        theirs, protection = reader.get(wire.HelloResponse)
+        theirs, protection, self.enclave_id = reader.get(wire.HelloResponse)
         if (theirs.tenant, theirs.gateway) != (ours.tenant, ours.gateway):
             raise Failure("the enclave's answer is for another tenant or gateway")
         handshake = hello + answer.message[1 : 1 + reader.offset]
@@ -117,10 +118,10 @@ class Channel:
         reply = exchange(MessageType.PROOF + encode(key.sign(wire.PROOF_LABEL + transcript))).message
         self.enclave_key: bytes = _decrypt(self._cipher, reply, 1).get(PublicKey)  # the enclave keeps it for life
 
-    def deliver(self, endpoint: str, seal: bool, provisions: bytes, version: int) -> None:
+    def deliver(self, endpoint: str, seal: bool, provisions: bytes, version: int, scope: CertificateScope) -> None:
         """Sends the enclave its certificate and the provisions. Call it only once, since its nonce is fixed."""
         subject = self._role, self._name, endpoint, self.enclave.measurement, self.enclave_key
-        certificate = encode(wire.EnclaveCertificate(wire.CERTIFICATE_FORMAT, *subject))
+        certificate = encode(wire.EnclaveCertificate(wire.CERTIFICATE_FORMAT, *subject, scope, version))
         header = wire.ProvisioningHeader(
             Signed(certificate, self._key.sign(wire.CERTIFICATE_LABEL + certificate)), seal
         )
@@ -130,13 +131,7 @@ class Channel:
             raise Failure("the enclave has put another version of the policy into force")
 
 
-def provision(
-    exchange: Exchange, key: Ed25519PrivateKey, policy: Policy, trust: Trust, endpoint: str = ""
-) -> VerifiedEnclave:
-    """Provisions a gateway. If `endpoint` gives an endpoint's name and tag, that endpoint gets only its
-    certificate."""
-    channel = Channel(
-        exchange, key, Role.ENDPOINT if endpoint else Role.IKE, policy.gateway, policy.signed_manifest, trust
-    )
-    channel.deliver(endpoint, policy.seal, b"" if endpoint else policy.provisions, policy.version)
-    return channel.enclave
+def provision(exchange: Exchange, key: Ed25519PrivateKey, policy: Policy, trust: Trust) -> None:
+    """Provisions a gateway that runs on this machine."""
+    channel = Channel(exchange, key, Role.IKE, policy.gateway, policy.signed_manifest, trust)
+    channel.deliver("", policy.seal, policy.provisions, policy.version, policy.scope)

@@ -9,7 +9,7 @@ from enclavegw.installation import BACKENDS
 from enclavegw.tenant import quote
 from enclavegw.tenant.measurement import Measurements, select
 from enclavegw.tenant.quote import QuoteRules
-from enclavegw.wire.channel import Protection, Report
+from enclavegw.wire.channel import CertificateScope, Protection, Report
 
 BACKEND_OF = dict(zip(Protection, ("soft", "sgx-sim", "sgx", "sgx"), strict=True))
 UNPROTECTED = {
@@ -32,6 +32,7 @@ class Evidence:
 class VerifiedEnclave:
     measurement: bytes
     summary: str
+    protected: bool = False  # from its host
 
 
 class Verifier(Protocol):
@@ -45,6 +46,9 @@ class Trust:
     measurements: Measurements
     quotes: QuoteRules | None
     accept_simulated: bool
+
+    def scope(self, epoch: int) -> CertificateScope:
+        return CertificateScope(epoch, self.accept_simulated)
 
     def accepted(self, enclave: str) -> list[bytes]:
         """Returns the measurements that are accepted for an enclave."""
@@ -71,6 +75,7 @@ class Trust:
             measurement, data = quoted.measurement, quoted.report_data
             advisories = f", advisories {', '.join(quoted.advisories)}" if quoted.advisories else ""
             summary = f"SGX hardware, by a verified quote: status {quoted.status}{advisories}"
+            summary += f", platform {quoted.platform.hex()}"
         if data != evidence.data:
             raise Failure("the evidence is not for this exchange: it is replayed, or someone is in between")
         backend = BACKEND_OF[protection]
@@ -80,7 +85,7 @@ class Trust:
             raise Failure(f"it is another build: its measurement is {measurement.hex()}; expected {known}")
         if quoted and self.quotes:
             quote.accept(quoted, self.quotes)
-        return VerifiedEnclave(measurement, summary)
+        return VerifiedEnclave(measurement, summary, protection == Protection.HARDWARE)
 
     def check_protection(self, protection: Protection) -> None:
         if protection in UNPROTECTED and not self.accept_simulated:

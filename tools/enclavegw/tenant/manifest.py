@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw.wire.channel import FIRST_POLICY_FORMAT, MANIFEST_LABEL, Digest, Manifest, Signed
+from enclavegw.wire.channel import (
+    FIRST_POLICY_FORMAT,
+    MANIFEST_LABEL,
+    POLICY_FORMAT,
+    CertificateScope,
+    Digest,
+    Manifest,
+    Signed,
+)
 from enclavegw.wire.codec import encode
 
 _last_version = 0
@@ -25,15 +33,21 @@ def sign_manifest(
     name: str,
     measurements: Sequence[Sequence[bytes]],
     digest: bytes,
-    least_format: int = 0,
+    scope: CertificateScope | None = None,
 ) -> Signed:
     """`measurements` has a list for EnclaveIKE and one for EnclaveESP. A list for the functions may follow, and
-    then one for the endpoints' programs. Each further list raises the format by one."""
+    then one for the endpoints' programs. Each further list raises the format by one. A scope needs all four."""
     ike, esp, *further = measurements
     manifest = Manifest(
-        max(FIRST_POLICY_FORMAT + len(further), least_format), version, int(time.time()), name, ike, esp, digest
+        POLICY_FORMAT if scope else FIRST_POLICY_FORMAT + len(further),
+        version,
+        int(time.time()),
+        name,
+        ike,
+        esp,
+        digest,
     )
-    content = encode(manifest) + encode_measurements(further)
+    content = encode(manifest) + encode_measurements(further) + (encode(scope) if scope else b"")
     return Signed(content, key.sign(MANIFEST_LABEL + content))
 
 

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from enclavegw import Failure
 from enclavegw.site import stages
 from enclavegw.site.model import Credentials, Site, Tunnel, interface_id
+from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.manifest import encode_measurements, new_version, sign_manifest
 from enclavegw.tenant.measurement import MAX_MEASUREMENTS
 from enclavegw.tenant.publishing import (
@@ -26,7 +27,7 @@ from enclavegw.wire import limits
 from enclavegw.wire import policy as wire
 from enclavegw.wire.address import Address, Selector
 from enclavegw.wire.algorithms import Transform
-from enclavegw.wire.channel import ROUTE_BASED_FORMAT, Signed
+from enclavegw.wire.channel import CertificateScope, Signed
 from enclavegw.wire.codec import encode
 
 MAX_BYTES = limits.PROVISIONS_SIZE - 1024  # with room for the certificate
@@ -43,6 +44,7 @@ class Policy:
     gateway: str
     version: int
     seal: bool
+    scope: CertificateScope
     measurements: bytes
     signed_manifest: Signed
     provisions: bytes = field(repr=False)  # secret
@@ -77,12 +79,14 @@ class _Shared(dict[Entry, int]):
         return self.setdefault(entry, len(self))
 
 
-def _tunnels(site: Site) -> tuple[wire.TunnelSection, list[wire.CredentialBytes]]:
+def _tunnels(site: Site) -> tuple[bytes, list[wire.CredentialBytes]]:
+    """Returns the encoded section with its CRLs, and the credentials."""
     proposals = _Shared[Sequence[Sequence[Transform]]]()
-    credentials, authorities = _Shared[wire.CredentialBytes](), _Shared[Sequence[bytes]]()
+    credentials, authorities = _Shared[wire.CredentialBytes](), _Shared[tuple[Sequence[bytes], Sequence[bytes]]]()
 
     def rules(tunnel: Tunnel) -> wire.TunnelRules:
         trusted, soft_limit = tunnel.credentials.authorities, tunnel.esp_bytes
+        lists = tuple(one.der for one in tunnel.credentials.revocation_lists)
         return wire.TunnelRules(
             name=tunnel.name,
             peer=Address.of(tunnel.peer),
@@ -93,14 +97,16 @@ def _tunnels(site: Site) -> tuple[wire.TunnelSection, list[wire.CredentialBytes]
             local=list(map(_selector, tunnel.local_subnets)),
             remote=list(map(_selector, tunnel.remote_subnets)),
             credential=credentials.index(_credential(tunnel.credentials)),
-            authorities=authorities.index(_certificates(trusted)) if trusted else None,
+            authorities=authorities.index((_certificates(trusted), lists)) if trusted else None,
             rekey_bytes=soft_limit or NO_LIMIT,
             rekey_packets=tunnel.esp_packets or NO_LIMIT,
             byte_limit=soft_limit + max(soft_limit // 10, REKEY_MARGIN) if soft_limit else NO_LIMIT,
         )
 
     tunnels = list(map(rules, site.tunnels))
-    return wire.TunnelSection(list(proposals), list(authorities), tunnels), list(credentials)
+    section = wire.TunnelSection(list(proposals), [certificates for certificates, _ in authorities], tunnels)
+    revocation_lists = encode([lists for _, lists in authorities], Sequence[Sequence[bytes]])
+    return encode(section) + revocation_lists, list(credentials)
 
 
 def _route_based(site: Site) -> list[wire.RouteBasedRules]:
@@ -127,11 +133,13 @@ def _endpoints(site: Site) -> wire.EndpointSection:
     return wire.EndpointSection(endpoints, tunnels)
 
 
-def _chains(site: Site, key: Ed25519PrivateKey, rules: dict[str, Rules]) -> wire.ChainSection:
+def _chains(
+    site: Site, key: Ed25519PrivateKey, rules: dict[str, Rules], scope: CertificateScope
+) -> wire.ChainSection:
     functions, index = [], {name: number for number, name in enumerate(rules)}
     for stage in (function.stage for function in site.functions):
         its = rules[stage.name]
-        seed = int.from_bytes(derive(key, "split", its.title)[:8])
+        seed = int.from_bytes(derive(key, "split", its.title, scope)[:8])
         split = wire.FlowSplit(Address.ipv4(stages.address(stage)), stage.instances, seed)
         functions.append(wire.FunctionRules(stage.name, its.title, stage.capacity, split, its.digest, its.secret))
     chains = [
@@ -167,7 +175,6 @@ def _clients(
 
 
 def _measurements(site: Site, accepted: AcceptedMeasurements) -> list[Sequence[bytes]]:
-    """Returns only the lists that the site needs, since each further list needs a later manifest format."""
     measurements = [accepted("ike"), accepted("esp"), accepted("function") if site.functions else []]
     if site.functions and not measurements[-1]:
         raise Failure("the measurements name no function's enclave; `enclavegw measure` writes them anew")
@@ -179,41 +186,37 @@ def _measurements(site: Site, accepted: AcceptedMeasurements) -> list[Sequence[b
     }
     if len(programs) > MAX_MEASUREMENTS:
         raise Failure(f"expected at most {MAX_MEASUREMENTS} measurements of all the endpoints' programs")
-    if programs or site.clients.applications or _route_based(site):
-        return [*measurements, sorted(programs)]
-    return measurements if site.functions else measurements[:2]
+    return [*measurements, sorted(programs)]
 
 
-def sign_policy(site: Site, key: Ed25519PrivateKey, accepted: AcceptedMeasurements) -> Policy:
+def sign_policy(site: Site, key: Ed25519PrivateKey, trust: Trust) -> Policy:
     """The version is the time by default, and the functions' rule sets get the same version."""
     gateway, version = site.gateway_name, site.policy_version or new_version()
-    measurements = _measurements(site, accepted)
-    drafts = {one.name: ConfigurationDraft(site, one, key, accepted) for one in site.clients.applications}
+    measurements, scope = _measurements(site, trust.accepted), trust.scope(site.epoch)
+    drafts = {one.name: ConfigurationDraft(site, one, key, trust) for one in site.clients.applications}
     functions = {
-        one.stage.name: Rules.of(key, stages.title(one.stage, gateway), one.rules) for one in site.functions
+        one.stage.name: Rules.of(key, stages.title(one.stage, gateway), one.rules, scope) for one in site.functions
     }
     rule_sets = {name: one.stored(key, version, measurements[2], encrypt=True) for name, one in functions.items()}
     if (size := sum(map(len, rule_sets.values()))) > MAX_RULE_BYTES:
         raise Failure(f"the functions' rules come to {size >> 20} MB once compiled; the most is 48")
 
     tunnels, credentials = _tunnels(site)
-    route_based = _route_based(site)
-    rules = encode(tunnels) + (encode(route_based, Sequence[wire.RouteBasedRules]) if route_based else b"")
-    rules += encode(_endpoints(site))
-    rules += encode(_chains(site, key, functions)) if len(measurements) > 2 else b""
-    rules += encode(_clients(site, drafts, accepted)) if len(measurements) > 3 else b""
-    signed = sign_manifest(
-        key,
-        version,
-        gateway,
-        measurements,
-        hashlib.sha256(rules).digest(),
-        ROUTE_BASED_FORMAT if route_based else 0,
-    )
+    rules = tunnels + encode(_route_based(site), Sequence[wire.RouteBasedRules]) + encode(_endpoints(site))
+    rules += encode(_chains(site, key, functions, scope)) + encode(_clients(site, drafts, trust.accepted))
+    signed = sign_manifest(key, version, gateway, measurements, hashlib.sha256(rules).digest(), scope)
     provisions = encode(wire.Provisions(rules, credentials))
     if len(provisions) > MAX_BYTES:
         raise Failure(f"the policy and its credentials come to {len(provisions) >> 20} MB; the most is 32")
     unpublished = tuple(name for name, draft in drafts.items() if draft.changed)
     return Policy(
-        gateway, version, site.seal, encode_measurements(measurements), signed, provisions, rule_sets, unpublished
+        gateway,
+        version,
+        site.seal,
+        scope,
+        encode_measurements(measurements),
+        signed,
+        provisions,
+        rule_sets,
+        unpublished,
     )

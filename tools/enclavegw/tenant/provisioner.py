@@ -1,7 +1,7 @@
 """Provisioning a tenant's gateway and its endpoints."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,18 +13,20 @@ from enclavegw import Code, Failure, as_failure, say, warn
 from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.reader import read_site
-from enclavegw.tenant import channel, settings
-from enclavegw.tenant.evidence import Trust, VerifiedEnclave
+from enclavegw.tenant import channel, confirmation, exposure, settings, signed_status
+from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.history import History
 from enclavegw.tenant.keys import raw
+from enclavegw.tenant.known_enclaves import KnownEnclaves
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.policy import Policy, sign_policy
 from enclavegw.tenant.quote_retry import retry_while_quoting
-from enclavegw.tenant.remote import logged_in
+from enclavegw.tenant.remote import Remote, logged_in
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.wire.channel import Role
+from enclavegw.wire.codec import encode
 
-GATEWAY_HEAD_START = 3.0  # seconds
+GATEWAY_HEAD_START, CONFIRMATION_SECONDS = 3.0, 5.0  # seconds
 SEAL_WARNING = (
     "with seal = true, the host can restart an enclave from any state that it has kept, and so bring back an "
     "older policy and its credentials; to withdraw a credential, change it on the peer too"
@@ -45,7 +47,9 @@ class Provisioner:
         self._path, self._key, self._read_trust, self._accept_weak_keys = path, key, read_trust, accept_weak_keys
         self._tenant = raw(key.public_key())
         self._warned: set[str] = set()
-        self.site = self.accept(self.read(lookup_timeout))
+        site = self.read(lookup_timeout)
+        self._known = KnownEnclaves(path, site.gateway_name)
+        self.site = self.accept(site)
         self.history = History(path, key, self.site.gateway_name)
         self.in_force: tuple[Site, Policy] | None = None  # at the gateway
 
@@ -89,6 +93,11 @@ class Provisioner:
                 f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "
                 "`enclavegw keygen --psk FILE` makes a good one, and --accept-weak-keys accepts this"
             )
+        if not (trust.accept_simulated or self._accept_weak_keys) and (name := self._known.exposed_tunnel(site)):
+            raise Failure(
+                f"tunnel {name}: its key has been given to a simulated enclave, whose host could read it; "
+                "make a new one, or give --accept-weak-keys"
+            )
         tokenless = [
             f"endpoint {one.name} has no token_file, so whoever answers at its address, the host too, could take "
             "its place and read its traffic; `enclavegw keygen --psk FILE` "
@@ -102,6 +111,11 @@ class Provisioner:
             if warning not in self._warned:
                 self._warned.add(warning)
                 warn(warning)
+        actions = {one.name: one.action for one in site.tunnels}
+        for line in exposure.describe(actions, site.endpoints, site.clients.applications):
+            if line not in self._warned:
+                self._warned.add(line)
+                say(line)
         return site
 
     def gateway(self) -> Target:
@@ -114,7 +128,7 @@ class Provisioner:
         ]
 
     def sign(self, site: Site, version: int) -> Policy:
-        return sign_policy(replace(site, policy_version=version), self._key, self._read_trust().accepted)
+        return sign_policy(replace(site, policy_version=version), self._key, self._read_trust())
 
     def provision_gateway(self) -> Policy:
         site = self.site
@@ -146,13 +160,49 @@ class Provisioner:
         )
 
     def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
-        enclave = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
+        opened = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
+        if not target.endpoint:
+            self._confirm(target, policy, opened.enclave_id)
         sealed = ", sealed" if policy.seal else ""
-        line = f"{target}: provisioned with policy version {policy.version}{sealed}; {enclave.summary}\n"
+        line = f"{target}: provisioned with policy version {policy.version}{sealed}; {opened.enclave.summary}\n"
         with suppress(BlockingIOError):  # the reader of a watch's output has stalled
             print(line, end="", flush=True)
 
-    def _deliver(self, target: Target, policy: Policy, its_settings: str) -> VerifiedEnclave:
+    def _confirm(self, gateway: Target, policy: Policy, enclave_id: int) -> None:
+        """The receipt is EnclaveIKE's word alone, and the host could keep the policy from the other enclaves."""
+        deadline, trust = time.monotonic() + CONFIRMATION_SECONDS, self._read_trust()
+        while True:
+            try:
+                status = signed_status.fetch(gateway, self._key, policy.gateway, trust, policy.scope.epoch)
+                if status.claims.enclave != enclave_id or status.claims.serial < policy.version:
+                    raise Failure("another EnclaveIKE answers for it")
+                self._known.remember(gateway, enclave_id, status.gateway.esp_replacements)
+                chained = [one.stage for one in self.site.functions]
+                reason = confirmation.why_unconfirmed(gateway, self._key, status, chained)
+            except Failure as failure:
+                reason = f"the other enclaves have not confirmed it: {failure}"
+            if reason is None:
+                return
+            if time.monotonic() > deadline:
+                raise Failure(f"EnclaveIKE has policy version {policy.version}, but {reason}", Code.UNFINISHED)
+            time.sleep(0.25)
+
+    def _send(self, remote: Remote, target: Target, policy: Policy, trust: Trust) -> channel.Channel:
+        """The enclave is remembered first, since its host could keep the receipt to itself."""
+        opened = channel.Channel(
+            remote.exchange, self._key, target.role, policy.gateway, policy.signed_manifest, trust
+        )
+        self._known.remember(target, opened.enclave_id)
+        if target.endpoint:
+            provisions = b"" if target.arguments is None else encode(target.arguments, Sequence[str])
+        else:
+            provisions = policy.provisions
+            if not opened.enclave.protected:
+                self._known.expose(self.site)
+        opened.deliver(target.endpoint + target.tag, policy.seal, provisions, policy.version, policy.scope)
+        return opened
+
+    def _deliver(self, target: Target, policy: Policy, its_settings: str) -> channel.Channel:
         trust = target.trust(self._read_trust())
         with target.connect() as remote:
             remote.log_in(self._key, its_settings)
@@ -163,7 +213,7 @@ class Provisioner:
             if statement.evidence.report.measurement not in trust.accepted(target.role.enclave):
                 trust.verify(channel.attest(remote.exchange, target.role).evidence)
             try:
-                return channel.provision(remote.exchange, self._key, policy, trust, target.endpoint + target.tag)
+                return self._send(remote, target, policy, trust)
             except Failure as failure:
                 if failure.code == Code.OLD_CONFIGURATION:
                     raise Failure(

@@ -15,12 +15,14 @@ from enclavegw.site.applications import MAX_APPLICATION_MEASUREMENTS
 from enclavegw.site.model import Application, Clients, Site
 from enclavegw.tenant import configuration
 from enclavegw.tenant.configuration import PublishedConfiguration, PublishedPlan, title_of
+from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.manifest import encode_measurements, new_version, sign_manifest
 from enclavegw.tenant.measurement import PROGRAMS
 from enclavegw.tenant.rule_set import Rules, derive
 from enclavegw.wire import client as wire
 from enclavegw.wire.address import Address
+from enclavegw.wire.channel import CertificateScope
 from enclavegw.wire.codec import U16, encode
 from enclavegw.wire.policy import ConfigurationDeadline
 
@@ -31,12 +33,12 @@ def path_of(clients: Clients, application: str) -> Path:
     return clients.folder / f"{application}.config"
 
 
-def application_secret(key: Ed25519PrivateKey, title: str) -> bytes:
-    return derive(key, "application", title)
+def application_secret(key: Ed25519PrivateKey, title: str, scope: CertificateScope) -> bytes:
+    return derive(key, "application", title, scope)
 
 
-def stage_secret(key: Ed25519PrivateKey, title: str, stage_title: str) -> bytes:
-    return hmac.digest(application_secret(key, title), stage_title.encode(), "sha256")
+def stage_secret(key: Ed25519PrivateKey, title: str, stage_title: str, scope: CertificateScope) -> bytes:
+    return hmac.digest(application_secret(key, title, scope), stage_title.encode(), "sha256")
 
 
 def program_measurements(accepted: AcceptedMeasurements, program: str, user: str) -> Sequence[bytes]:
@@ -59,9 +61,8 @@ def measurements_of(application: Application, accepted: AcceptedMeasurements) ->
 class ConfigurationDraft:
     """One application's configuration as the site file now has it, beside the one that was last published."""
 
-    def __init__(
-        self, site: Site, application: Application, key: Ed25519PrivateKey, accepted: AcceptedMeasurements
-    ) -> None:
+    def __init__(self, site: Site, application: Application, key: Ed25519PrivateKey, trust: Trust) -> None:
+        accepted, scope = trust.accepted, trust.scope(site.epoch)
         self.path, self._key = path_of(site.clients, application.name), key
         self._application, self._title = application, title_of(application.name, site.gateway_name)
         programs = measurements_of(application, accepted)
@@ -69,7 +70,9 @@ class ConfigurationDraft:
         self._rules, planned = [], []
         for function in (site.client_functions[name] for name in application.chain):
             stage, title = function.stage, stages.title(function.stage, self._title)
-            self._rules.append(Rules.of(key, title, function.rules, stage_secret(key, self._title, title)))
+            self._rules.append(
+                Rules.of(key, title, function.rules, scope, stage_secret(key, self._title, title, scope))
+            )
             planned.append(
                 wire.PlannedStage(stage.name, title, stage.capacity, Address.ipv4(stages.address(stage)))
             )

@@ -37,6 +37,7 @@ STATUSES = (  # all but Revoked
     "OutOfDate",
     "OutOfDateConfigurationNeeded",
 )
+OUT_OF_DATE = STATUSES[-2:]
 REVOKED = "the platform's status is Revoked, which can never be accepted"
 DEBUG = "the quote is from a debug enclave, whose memory its host can read"
 
@@ -81,6 +82,8 @@ class QuoteRules:
     at: datetime | None = None  # None: the time of each call
     statuses: tuple[str, ...] = ()  # accepted besides UpToDate
     root: Path | None = None  # instead of Intel's
+    advisories: tuple[str, ...] = ()  # accepted
+    platforms: tuple[bytes, ...] = ()  # the PPIDs of the only CPUs to accept; none for any
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Quoted:
     debug: bool
     status: str
     advisories: tuple[str, ...]
+    platform: bytes  # the PPID in its PCK certificate
 
 
 def examine(quote: bytes, rules: QuoteRules) -> Quoted:
@@ -120,7 +124,7 @@ def examine(quote: bytes, rules: QuoteRules) -> Quoted:
     _check_signers(collateral)
     debug = bool(report.attributes[0] & DEBUG_FLAG)
     advisories = tuple(map(one_line, verified.advisory_ids))
-    return Quoted(report.mr_enclave, report.report_data, debug, verified.status, advisories)
+    return Quoted(report.mr_enclave, report.report_data, debug, verified.status, advisories, verified.ppid)
 
 
 def fetch_collateral(pccs: str, quote: bytes) -> bytes:
@@ -133,11 +137,18 @@ def accept(quoted: Quoted, rules: QuoteRules) -> None:
         raise Failure(REVOKED)
     if quoted.debug:
         raise Failure(DEBUG)
-    if quoted.status not in (UP_TO_DATE, *rules.statuses):
+    if rules.platforms and quoted.platform not in rules.platforms:
+        raise Failure(f"the quote is from the platform {quoted.platform.hex()}, which --platform does not name")
+    # Advisories explain a status, and so accepting them all accepts it. Firmware that is out of date takes both.
+    needs_status = quoted.status in OUT_OF_DATE or not quoted.advisories
+    missing = []
+    if needs_status and quoted.status not in (UP_TO_DATE, *rules.statuses):
+        missing.append(f"--accept-status {quoted.status}")
+    if new := [one for one in quoted.advisories if one.upper() not in rules.advisories]:
+        missing.append(f"--accept-advisory {','.join(new)}")
+    if missing:
         advisories = f" ({', '.join(quoted.advisories)})" if quoted.advisories else ""
-        raise Failure(
-            f"the platform's status is {quoted.status}{advisories}; --accept-status {quoted.status} accepts that"
-        )
+        raise Failure(f"the platform's status is {quoted.status}{advisories}; {' '.join(missing)} accepts that")
 
 
 def _library() -> ModuleType:

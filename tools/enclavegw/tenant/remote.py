@@ -15,7 +15,7 @@ from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
 
 CONNECT_SECONDS, ANSWER_SECONDS, RECORD_SECONDS = 5.0, 10.0, 120.0
-MAX_LINE_SIZE = 2 << 20
+MAX_LINE_SIZE, MAX_STATUS_LINE_SIZE = 2 << 20, 65 << 20
 
 
 class Remote:
@@ -69,6 +69,13 @@ class Remote:
 
     def report(self, stage: str, question: bytes) -> bytes:
         return binary(self._request("report", stage=stage, message=question.hex()), "message")
+
+    def signed_status(self, nonce: bytes, with_tunnels: bool) -> bytes:
+        if with_tunnels:
+            self._lines.longest = MAX_STATUS_LINE_SIZE
+        return binary(
+            self._request("status", nonce=nonce.hex(), tunnels="yes" if with_tunnels else "no"), "message"
+        )
 
     def down_tunnels(self) -> list[str]:
         return self._request("down").get("tunnels", "").split()

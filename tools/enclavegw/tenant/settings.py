@@ -38,7 +38,7 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
         "signs": tunnel.credentials.private_key is not None,
         "action": tunnel.action,
         "endpoints": [] if tunnel.backup_for else list(tunnel.endpoints),
-    } | {key: value for key, value in optional.items() if value}
+    } | {key: value for key, value in (optional | tunnel.credentials.expiry).items() if value}
 
 
 def inside_address(network: Network) -> str:

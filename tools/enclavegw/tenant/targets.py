@@ -24,11 +24,18 @@ class Target:
     token: bytes = b""
     tag: str = ""
     program: str = ""
+    arguments: tuple[str, ...] | None = None
 
     @classmethod
     def of_endpoint(cls, tenant: bytes, endpoint: Endpoint) -> "Target":
         return cls(
-            endpoint.provisioning.address, tenant, endpoint.name, endpoint.token, endpoint.tag, endpoint.program
+            endpoint.provisioning.address,
+            tenant,
+            endpoint.name,
+            endpoint.token,
+            endpoint.tag,
+            endpoint.program,
+            endpoint.arguments,
         )
 
     @property

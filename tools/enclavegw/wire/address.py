@@ -2,7 +2,7 @@
 
 C++: wire/address.hh, wire/sa.hh"""
 
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import NamedTuple
 
 from enclavegw.wire.codec import U16, U64
@@ -34,3 +34,9 @@ class Selector(NamedTuple):
     protocol: U16
     first_port: U16
     last_port: U16
+
+    @property
+    def network(self) -> IPv4Network | IPv6Network:
+        if self.prefix.version == 4:
+            return IPv4Network((self.prefix.high >> 32, self.prefix_length), strict=False)
+        return IPv6Network((self.prefix.high << 64 | self.prefix.low, self.prefix_length), strict=False)

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from enum import Enum, IntEnum
 from typing import Annotated, NamedTuple
 
-from enclavegw.wire.codec import U16, U64, Array, Integer
+from enclavegw.wire.codec import U16, U32, U64, Array, Integer
 
-CHANNEL_VERSION = 1
+CHANNEL_VERSION = 2
 FIRST_POLICY_FORMAT = 2
-ROUTE_BASED_FORMAT = 5
-CERTIFICATE_FORMAT = 1
+POLICY_FORMAT = 5
+CERTIFICATE_FORMAT = 2
 PROOF_LABEL = b"enclavegw channel proof"
 MANIFEST_LABEL = b"enclavegw policy manifest"
 CERTIFICATE_LABEL = b"enclavegw enclave certificate"
+CERTIFICATE_PROOF_LABEL = b"enclavegw channel voucher"
 REPORT_SIZE = 432
 
 Digest = Annotated[bytes, Array(32)]
@@ -37,6 +38,7 @@ class MessageType(bytes, Enum):
     RESTORE = b"\x09"
     REFUSAL = b"\x0a"
     DRY_RUN = b"\x0b"
+    STATUS = b"\x0c"
 
 
 class Role(IntEnum):
@@ -67,7 +69,7 @@ class Report(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """Formats 3 and 4 each append one more list of measurements."""
+    """Formats 3 and 4 each append one more list of measurements, and format 5 a CertificateScope."""
 
     format: U16
     serial: U64
@@ -83,6 +85,11 @@ class Signed(NamedTuple):
     signature: Signature
 
 
+class CertificateScope(NamedTuple):
+    epoch: U32
+    simulated: bool
+
+
 class EnclaveCertificate(NamedTuple):
     format: U16
     role: Role
@@ -90,6 +97,13 @@ class EnclaveCertificate(NamedTuple):
     endpoint: str
     measurement: Digest
     key: PublicKey
+    scope: CertificateScope
+    serial: U64
+
+
+class CertificateProof(NamedTuple):
+    certificate: Signed
+    signature: Signature
 
 
 class Claims(NamedTuple):
@@ -109,11 +123,13 @@ class Hello(NamedTuple):
 class HelloResponse(NamedTuple):
     claims: Claims
     protection: Annotated[Protection, Integer("I")]
+    enclave: U64
 
 
 class EvidenceClaims(NamedTuple):
     role: Role
     protection: Annotated[Protection, Integer("I")]
+    enclave: U64
     tenant: PublicKey | None
     gateway: str
     serial: U64

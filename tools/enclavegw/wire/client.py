@@ -14,6 +14,8 @@ class Admission(NamedTuple):
     title: str
     secret: bytes
     least_version: U64
+    least_policy: U64
+    arguments: Sequence[str] | None
 
 
 class Configuration(NamedTuple):

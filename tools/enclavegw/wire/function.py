@@ -33,11 +33,20 @@ class Query(NamedTuple):
     type: QueryType
     next_alert: U64
     nonce: Digest
+    request: bytes
+
+
+class ReportRequest(NamedTuple):
+    next_alert: U64
+    size: U32
+    with_counters: bool
 
 
 class ReportContent(NamedTuple):
     instance: U32
     random_id: U64
+    policy_version: U64
+    ready: bool
     first_alert: U64
     alert_total: U64
     alerts: Sequence[str]

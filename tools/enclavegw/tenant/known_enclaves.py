@@ -1,0 +1,133 @@
+"""What the tenant remembers of the enclaves that it has provisioned, in a file beside the site file.
+
+No enclave can show that an earlier one has ended. So the tenant is told whenever one takes another's place."""
+
+import hashlib
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+
+from enclavegw import Failure, expiry, files, warn
+from enclavegw.site.model import Credentials, Site
+from enclavegw.storing import store
+from enclavegw.tenant.targets import Target
+
+VERSION = 1
+IF_NO_RESTART = {
+    "EnclaveIKE": "the earlier one may still run, with the policy and the credentials that it had. Then change the "
+    "pre-shared keys at the peers or have them revoke our certificate, and raise epoch under [policy]",
+    "EnclaveESP": "the earlier one may still carry traffic, under SAs that your policy no longer allows. Then "
+    "delete this gateway's IKE SAs at the peers, and restart the clients",
+    "enclave": "the earlier one may still run. Then give the endpoint a new token, and provision again",
+}
+
+
+@dataclass(frozen=True)
+class Known:
+    enclave_id: int
+    provisioned: int  # last, in seconds since 1970
+    replacements: int = 0
+    esp_replacements: int = 0  # as its EnclaveIKE last counted them
+
+
+def _replaced(target: Target, enclave: str, known: Known, count: int) -> str:
+    return (
+        f"{target}: its {enclave} has been replaced since {expiry.spell(known.provisioned)} ({count} in all). "
+        f"A restart does that. If there was none, {IF_NO_RESTART[enclave]}"
+    )
+
+
+def _fingerprint(credentials: Credentials) -> Iterator[str]:
+    key, form = (
+        credentials.private_key,
+        (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo),
+    )
+    public_key = key.public_key().public_bytes(*form) if key else b""
+    for one in filter(None, (credentials.shared_key, public_key)):
+        yield hashlib.sha256(b"enclavegw exposed credential" + one).hexdigest()[:32]
+
+
+class KnownEnclaves:
+    """The file is read for each use, since a watch and a plain `provision` share it."""
+
+    def __init__(self, site_file: Path, gateway: str) -> None:
+        self._path, self._gateway = site_file.with_name(f".{site_file.name}.enclaves"), gateway
+        self._lock, self._warned = threading.Lock(), False
+        self._enclaves: dict[str, Known] = {}
+        self._exposed: set[str] = set()
+
+    def _read(self) -> None:
+        if self._warned or not self._path.exists():
+            return
+        try:
+            content = json.loads(files.read_bytes(self._path))
+            if content["version"] != VERSION:
+                raise Failure(f"{self._path}: expected format {VERSION}; it is from a later release")
+            self._enclaves = {name: Known(*map(int, its.values())) for name, its in content["enclaves"].items()}
+            self._exposed = set(map(str, content["exposed"]))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise Failure(
+                f"{self._path} is damaged; delete it, to forget which enclaves were provisioned"
+            ) from None
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            self._read()
+            yield
+            enclaves = {name: asdict(one) for name, one in self._enclaves.items()}
+            content = {"version": VERSION, "enclaves": enclaves, "exposed": sorted(self._exposed)}
+            try:
+                store(self._path, json.dumps(content, indent=1).encode() + b"\n", secret=True)
+            except OSError as error:
+                if not self._warned:
+                    warn(f"cannot write {self._path}: {error.strerror}; a later run cannot notice a new enclave")
+                self._warned = True
+
+    def _name(self, target: Target) -> str:
+        return f"{self._gateway} {target}"
+
+    def _differences(self, target: Target, enclave_id: int, esp_replacements: int) -> list[str]:
+        if (known := self._enclaves.get(self._name(target))) is None:
+            return []
+        if known.enclave_id != enclave_id:
+            return [
+                _replaced(target, "enclave" if target.endpoint else "EnclaveIKE", known, known.replacements + 1)
+            ]
+        return [_replaced(target, "EnclaveESP", known, esp_replacements)] * (
+            esp_replacements > known.esp_replacements
+        )
+
+    def compare(self, target: Target, enclave_id: int, esp_replacements: int) -> list[str]:
+        """Returns a warning for what has been replaced since the last provisioning."""
+        with self._lock:
+            self._read()
+            return self._differences(target, enclave_id, esp_replacements)
+
+    def remember(self, target: Target, enclave_id: int, esp_replacements: int = 0) -> None:
+        """Warns of what has been replaced."""
+        with self._changing():
+            known = self._enclaves.get(self._name(target))
+            warn(*self._differences(target, enclave_id, esp_replacements))
+            if known is None or known.enclave_id != enclave_id:
+                known = Known(enclave_id, 0, known.replacements + 1 if known else 0)
+            most = max(known.esp_replacements, esp_replacements)
+            self._enclaves[self._name(target)] = replace(known, provisioned=int(time.time()), esp_replacements=most)
+
+    def expose(self, site: Site) -> None:
+        """Notes that a host can read the site's credentials."""
+        with self._changing():
+            self._exposed.update(one for tunnel in site.tunnels for one in _fingerprint(tunnel.credentials))
+
+    def exposed_tunnel(self, site: Site) -> str | None:
+        """Returns a tunnel with a credential that a host has been able to read."""
+        with self._lock:
+            self._read()
+            exposed = (one for one in site.tunnels if self._exposed.intersection(_fingerprint(one.credentials)))
+            return next((one.name for one in exposed), None) if self._exposed else None
