@@ -19,7 +19,8 @@ Verdict merge_congestion_marks(PacketContext& context) {
     const uint8_t outer = context.outer.traffic_class() & ecn::mask;
     if (outer != ecn::ce && outer != ecn::ect1) return Verdict::ok;
     const uint8_t inner = context.inner.traffic_class() & ecn::mask;
-    if (inner == ecn::not_ect) return outer == ecn::ce ? Verdict::congestion : Verdict::ok;
+    if (inner == ecn::not_ect)
+        return outer == ecn::ce && !context.inbound->at_endpoint ? Verdict::congestion : Verdict::ok;
     if (inner != ecn::ce && inner != outer)
         set_traffic_class(context.inner, (context.inner.traffic_class() & ~ecn::mask) | outer);
     return Verdict::ok;

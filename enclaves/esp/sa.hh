@@ -86,6 +86,9 @@ struct Sa : CacheAligned {
     uint64_t priority = 0;         // a newer SA has a higher one
     KeyFingerprint fingerprint{};  // for the KeyTracker
 
+    // Trust rule 8: the gateway's host sees the outer headers of an endpoint's packets, and can change them.
+    bool at_endpoint = false;
+
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair

@@ -31,6 +31,9 @@ public:
     // Whether the policy in force allows the feature's part in a Child SA.
     virtual bool allows(const Tunnel& /*tunnel*/, const Child& /*child*/) const { return true; }
 
+    // How many of the policy's own deadlines had passed when it was signed.
+    virtual uint64_t deadlines_passed() const { return 0; }
+
     // Adds the feature's part of the status for the tenant.
     virtual void describe(const EspStatus& /*esp*/, Writer<>& /*description*/) const {}
 

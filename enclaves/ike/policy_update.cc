@@ -93,8 +93,14 @@ std::vector<const Child*> allowed_children(const State& state) {
     return children;
 }
 
+// The same policy allows less once one of its deadlines has passed.
 SaKeepList empty_keep_list(const State& state) {
-    return {state.policy_digest, {}, state.provisioning.manifest().serial, state.policy->bound_time(0)};
+    uint64_t passed = 0;
+    for (const auto& feature : state.features) passed += feature->deadlines_passed();
+    return {crypto::sha256(encode(state.policy_digest, passed)),
+            {},
+            state.provisioning.manifest().serial,
+            state.policy->bound_time(0)};
 }
 
 SaKeepList make_keep_list(const State& state) {

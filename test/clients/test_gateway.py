@@ -15,6 +15,7 @@ from enclavegw.processes import wait_until
 from enclavegw.wire.channel import Role
 from enclavegw_lab.client_network import INTRANET
 from harness.client_testbed import application
+from harness.launching import with_patch
 from harness.scripted_client import MEASUREMENT, Refused, ScriptedClient
 from harness.sockets import drain, open_tap
 
@@ -208,6 +209,20 @@ def test_an_old_version_lasts_for_the_grace_which_no_later_one_lengthens(open_cl
     assert prompt.request_lease().grace > 3000 and prompt.reaches(INTRANET, PATIENTLY)
     status = testbed.gateway.enclavegw("status", "--run-dir", "run")
     assert f"{first} (old)" in status and f"{announced.newest} (old, " in status
+
+
+def test_the_tenants_time_ends_a_grace_period_whatever_the_hosts_clock_says(open_client_testbed, installation):
+    testbed = open_client_testbed()
+    testbed.firewall_rules("allow icmp\n")
+    testbed.start(False, one=scripted(1, chain="edge"))
+    client = ScriptedClient(testbed, testbed.machine(), "one")
+    client.version = client.connect().newest
+    assert client.connect().spi
+    testbed.publish("--force", "--grace", "1h")
+    assert testbed.read("esp.sas")
+    with_patch(testbed.tenant, installation, "clock", 7200)
+    testbed.provision()
+    assert testbed.read("esp.sas") == []
 
 
 def test_the_mark_passes_only_within_an_application_and_the_host_cannot_pose_as_a_client(

@@ -6,12 +6,13 @@ import pytest
 
 from enclavegw import Failure
 from harness import ike, operating, pki
-from harness.ike import Wire, authenticate_with_certificates, notifies
+from harness.ike import Peer, Wire, authenticate_with_certificates, notifies
 from harness.launching import with_patch
 from harness.tenants import SUITE
 from harness.testbed import OURS, THEIRS, connection, site_text
 
 ROOT = pki.issue("root", ca=True)
+INITIAL_CONTACT, AUTH_LIFETIME = 16384, 16403
 SIGNED = {"ca_file": "ca", "cert_file": "cert", "key_file": "own", "psk_file": None}
 
 
@@ -120,9 +121,22 @@ def test_a_new_certificate_of_ours_is_shown_to_the_peer_without_loss(default_tes
     assert serial in testbed.charon.swanctl("--list-certs").replace(":", "")
 
 
-def test_a_peers_auth_lifetime_is_honoured_without_loss(default_testbed, strongswan):
+def test_a_peer_that_authenticates_again_by_itself_loses_nothing(default_testbed, strongswan):
     testbed, lifetime = default_testbed, {"reauth_time": "8s", "over_time": "2s", "rand_time": "0s"}
     echo = connect(testbed, pki.issue("far", ROOT, names=[THEIRS]), theirs=lifetime)
     with echo.without_loss():
         testbed.wait(lambda: testbed.status()["connections"] >= 3 and settled(testbed), "two new IKE SAs")
-    assert "AUTH_LFT" in testbed.charon.log and not testbed.status()["last_error"]
+    assert not testbed.status()["last_error"]
+
+
+def test_a_peers_auth_lifetime_brings_a_new_ike_sa_before_the_old_one_is_deleted(default_testbed):
+    """strongSwan sends the notification only to peers that use EAP or virtual addresses."""
+    testbed, wire = default_testbed, Wire(default_testbed)
+    testbed.start_gateway(**SUITE | {"start": "always"})
+    old, new = Peer(wire, initiator=False), Peer(wire, initiator=False)
+    old.accept()
+    testbed.wait_up()
+    assert old.send_request(ike.INFORMATIONAL, [ike.notify(AUTH_LIFETIME, (4).to_bytes(4))]) == []
+    new.child_spi = b"\xc2\0\0\1"
+    assert INITIAL_CONTACT.to_bytes(2) not in new.accept().get(ike.NOTIFY, b"")[2:4] and sas_in_router(testbed)
+    assert old.request()[0] == [(ike.DELETE, b"\1\0\0\0")] and testbed.status()["connections"] == 2

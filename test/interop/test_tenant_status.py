@@ -53,6 +53,8 @@ def test_the_tenant_is_told_once_of_each_enclave_that_is_replaced(open_cloud):
 
     cloud.tenant.launch(*cloud.provision_command(), "--watch")
     cloud.tenant.await_log("vm1: provisioned with", "the watch")
+    os.kill(cloud.gateway.pid("router"), signal.SIGKILL)
+    cloud.tenant.await_log("its EnclaveESP has been replaced", "the watch to notice")
     for count in (1, 2):
         cloud.gateway.agent.request("destroy")
         cloud.tenant.await_log("gateway: provisioned with", "another copy", count)
@@ -69,7 +71,13 @@ def test_a_new_epoch_gives_new_secrets_and_certificates_and_cannot_fall(open_clo
     echo.wait()
     assert stored.read_bytes()[-32:] != before[-32:] and '"passed"' in cloud.ask("alerts", "--counters")
     cloud.tables["policy"] = {"epoch": 0}
-    assert "an epoch only rises" in cloud.refusal() and echo.works()
+    cloud.provision_command()
+    assert "the files have changed" in cloud.ask("status")
+    (record := cloud.tenant.folder / ".site.toml.enclaves").rename(aside := cloud.tenant.folder / "aside")
+    assert "the enclave has a policy of a later epoch" in cloud.refusal() and echo.works()
+    aside.rename(record)
+    cloud.gateway.agent.request("destroy")
+    assert "it has had epoch 1, and this file has 0" in cloud.refusal()
 
 
 def test_alerts_come_only_from_the_enclave_that_carries_the_traffic(open_cloud):

@@ -110,12 +110,12 @@ def test_signed_rule_sets_load(click, stored):
 
 def test_an_encrypted_rule_set_is_signed_anew_for_hardware_with_its_rules_unchanged(installation, stored, tmp_path):
     key = keys.read_tenant_key(copy(stored, tmp_path) / "tenant.key")
-    run(installation, tmp_path, "rules", "sign", "encrypted.signed", "--encrypt", "--out", "new.signed")
+    run(installation, tmp_path, "rules", "sign", "encrypted.signed", "--out", "new.signed")
     (tmp_path / "plain.rules").write_text("allow tcp port 443\n")
     compiled = compile_file(tmp_path / "plain.rules")[1].body
     for name, simulated in (("encrypted.signed", True), ("new.signed", False)):
         content = (tmp_path / name).read_bytes()
-        assert read_stored(key, content, [CertificateScope(0, simulated)]) == ("firewall rules", compiled)
+        assert read_stored(key, content, [CertificateScope(0, simulated)]) == ("firewall rules", compiled, True)
         with pytest.raises(Failure, match="encrypted for another"):
             read_stored(key, content, [CertificateScope(0, not simulated)])
 

@@ -123,9 +123,14 @@ def test_a_key_that_a_simulation_has_had_goes_to_no_real_enclave(gateway, folder
 
 
 def test_the_tenant_is_told_what_the_host_can_see_of_each_tunnel(gateway, folder):
-    relayed = TUNNEL | {"peer": "198.51.100.8", "local_subnets": "10.1.1.0/24", "action": "relay"}
-    endpoint = {"address": "10.1.1.11", "token_file": "key", "provisioning": "127.0.0.1:1"}
-    folder.write("site.toml", folder.file.read_text() + toml({"tunnel.hidden": relayed, "endpoint.vm": endpoint}))
+    relayed = TUNNEL | {"peer": "198.51.100.8", "local_subnets": "10.1.0.128/25", "action": "relay"}
+    keys.create_shared_key(folder.path / "token")
+    endpoint = {"address": "10.1.0.130", "token_file": "token", "provisioning": "127.0.0.1:1"}
+    folder.write(
+        "site.toml",
+        folder.file.read_text().replace("10.1.0.0/24", "10.1.0.0/25")
+        + toml({"tunnel.hidden": relayed, "endpoint.vm": endpoint}),
+    )
     for command in ("attest", "provision"):
         said = gateway(command).stderr
         assert 'tunnel t: the host reads and can change all the traffic, since the action is "terminate"' in said

@@ -53,6 +53,7 @@ def test_a_crl_that_cannot_be_relied_on_is_an_error(folder, key):
         (pki.revoke(limited, 1), "does not allow it to sign a CRL"),
         (pki.revoke(ROOT, 1, extensions=[x509.DeltaCRLIndicator(1)]), "delta CRL"),
         (good[:60] + good[70:], "expected X.509 CRLs"),
+        (good + pki.revoke(ROOT, 2, encoding=Encoding.DER), "binary data beside its PEM"),
         (good + good[:-40], "is cut short"),
         (ROOT.pem + good[:-40], "is cut short"),
     ):
@@ -61,6 +62,13 @@ def test_a_crl_that_cannot_be_relied_on_is_an_error(folder, key):
             folder.read(**{"ca_file": "ca"} | {key: ["ca", "crl"] if key == "ca_file" else "crl"})
     with pytest.raises(Failure, match="it needs ca_file"):
         folder.read(crl_file="crl")
+
+
+def test_a_ca_that_is_trusted_without_its_issuer_is_pointed_out(folder):
+    lowest = pki.issue("lowest", MIDDLE, ca=True)
+    for between in (b"", MIDDLE.pem):
+        folder.write("ca", ROOT.pem + between + lowest.pem + pki.revoke(ROOT, MIDDLE))
+        assert ("it lacks the issuer of" in str(folder.read(ca_file="ca").warnings)) == (not between)
 
 
 def test_check_shows_each_end_and_warns_a_month_ahead(folder, enclavegw):
@@ -79,3 +87,10 @@ def test_check_shows_each_end_and_warns_a_month_ahead(folder, enclavegw):
         assert result.returncode == 0 and f"{own.certificate.not_valid_after_utc:%Y-%m-%d %H:%M}" in result.stdout
         for text in ("our certificate expires on", "a certificate in ca_file expires on", "out of date since"):
             assert (text in result.stderr) == warned
+
+
+def test_a_certificate_of_ours_that_is_not_valid_yet_is_pointed_out(folder):
+    own = pki.issue("near", ROOT, names=["198.51.100.1"], days=(2, 99))
+    folder.write("cert", own.pem)
+    folder.write("own", own.key_bytes())
+    assert "is not valid until" in str(folder.read(cert_file="cert", key_file="own").warnings)

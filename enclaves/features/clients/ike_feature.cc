@@ -172,6 +172,10 @@ void ClientFeature::read_policy(Reader& sections, uint16_t format, Policy& polic
     require(!state_.policy || !applications_of(*state_.policy).ahead_of(applications), Status::old_configuration);
 }
 
+uint64_t ClientFeature::deadlines_passed() const {
+    return applications_of(*state_.policy).deadlines_until(state_.policy->bound_time(0));
+}
+
 // As at the time when the policy was signed.
 void ClientFeature::list_allowed_sas(std::vector<uint32_t>& spis) const {
     for (const auto& [id, session] : sessions_) {

@@ -26,6 +26,7 @@ public:
 
     void read_policy(Reader& sections, uint16_t format, Policy& policy) const override;
     void list_allowed_sas(std::vector<uint32_t>& spis) const override;
+    uint64_t deadlines_passed() const override;
 
 private:
     struct Lease {

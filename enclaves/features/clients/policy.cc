@@ -43,6 +43,14 @@ bool Applications::ahead_of(const Applications& next) const {
     return false;
 }
 
+uint64_t Applications::deadlines_until(uint64_t time) const {
+    uint64_t count = 0;
+    for (const Application& one : all_) {
+        for (const ConfigurationDeadline& deadline : one.rules.deadlines) count += deadline.time <= time ? 1 : 0;
+    }
+    return count;
+}
+
 AdmissionResult Applications::admit(const EnclaveCertificate& certificate) const {
     if (revoked_.count(id_of(certificate)) != 0) return {Status::revoked};
     const auto found = by_tag_.find(certificate.endpoint);

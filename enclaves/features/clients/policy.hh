@@ -34,6 +34,8 @@ public:
     // Whether any has a newer configuration than it has in `next`.
     bool ahead_of(const Applications& next) const;
 
+    uint64_t deadlines_until(uint64_t time) const;  // how many there are
+
 private:
     std::vector<Application> all_;
     std::map<std::string_view, AdmissionResult> by_tag_;

@@ -24,7 +24,7 @@ Buffer GatewayChannel::process_channel_message(Bytes message) {
     } else if (const std::optional<SecretBytes> content = gateway_.decrypt(message)) {
         try {
             provisioning_.gateway_serial =
-                installer_.install(*content).serial.value_or(provisioning_.gateway_serial);
+                installer_.install(*content, true).serial.value_or(provisioning_.gateway_serial);
         } catch (...) {  // no later record may pass one that failed
             gateway_.records() = {};
             throw;

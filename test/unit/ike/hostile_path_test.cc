@@ -265,11 +265,11 @@ TEST_P(HostilePath, Rule8ErrorsAreMadeInsideAndLeaveEncrypted) {
 }
 
 TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {
-    Packet sent = vm("vm1").encapsulate(changed(datagram("10.1.0.11", "10.2.0.9"), 9, true, 0xb8)).packet;
+    Packet sent = vm("vm1").encapsulate(changed(datagram("10.1.0.11", "10.2.0.9"), 9, true, 0xba)).packet;
     IpPacket view;
-    ASSERT_TRUE(view.read(sent));
-    set_traffic_class(view, 0);
     IpHeader header;
+    ASSERT_TRUE(parse_ip_packet(sent, header));
+    EXPECT_EQ(std::tuple(header.traffic_class, header.dont_fragment), std::tuple(0, false));
     ASSERT_TRUE(parse_ip_packet(network.one.esp->decapsulate(sent).packet, header));
     EXPECT_EQ(std::tuple(header.traffic_class, header.dont_fragment, header.hop_limit, header.destination),
               std::tuple(0, false, default_hop_limit, network.two.plan.address));
@@ -341,10 +341,9 @@ TEST_P(HostilePath, Rule8TheMarkCeShowsNothingOfTheInnerEcnField) {
         const Result onward = network.one.esp->decapsulate(esp);
         ASSERT_EQ(std::tuple(onward.verdict, onward.packet.at(1)), std::tuple(Verdict::ok, ecn::ce));
 
-        // RFC 6040 4.2, at the end of the path.
         const Result arrived = vm("vm1").decapsulate(onward.packet);
-        EXPECT_EQ(arrived.verdict, inner_class == 0 ? Verdict::congestion : Verdict::ok);
-        EXPECT_EQ(arrived.packet.at(1), ecn::ce);
+        EXPECT_EQ(arrived.verdict, Verdict::ok);
+        EXPECT_EQ(arrived.packet.at(1), inner_class == 0 ? 0 : ecn::ce);
     }
 }
 

@@ -149,6 +149,8 @@ class Admitter:
         if (newest := self._config(policy, application.name).version) is None:
             raise Failure("not ready: its configuration is damaged", Code.NOT_READY)
         least_policy = History(self._path, self._key, policy.gateway).version
+        if not least_policy:
+            warn(f"{self._path} has no provisioning record, so this client accepts a gateway with any policy")
         admission = encode(Admission(title, secret, newest, least_policy, application.arguments))
         channel.deliver(application.tag(token_name), False, admission, 0, policy.scope)
         client = channel.enclave_key[:8].hex()

@@ -163,7 +163,8 @@ def sign(arguments: argparse.Namespace) -> None:
         if old.read(len(RULE_SET_LABEL)) not in (RULE_SET_LABEL, b""):
             raise Failure(f"{out} is not a signed rule set, so it is not overwritten; --out names another")
     if earlier := _read_signed(arguments.file):
-        title, body = rule_set.read_stored(key, earlier, _earlier_scopes(scope))
+        title, body, was_encrypted = rule_set.read_stored(key, earlier, _earlier_scopes(scope))
+        arguments.encrypt |= was_encrypted
         has_keys, summary = title.startswith("macsec "), "its rules are unchanged"
     else:
         kind, compiled = _compile_to_sign(arguments)

@@ -2,20 +2,24 @@
 
 import argparse
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from enclavegw import Failure, as_failure, expiry, one_line, values
 from enclavegw.commands.tenant import read_key, trust_reader
 from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.operating.display import coloured_state
-from enclavegw.site import endpoints, functions, schema
-from enclavegw.site.model import Stage
-from enclavegw.site.reader import read_tenant
+from enclavegw.site import endpoints, functions, peer_names, schema
+from enclavegw.site.model import Site, Stage
+from enclavegw.site.reader import read_site, read_tenant
 from enclavegw.tenant import channel, confirmation, signed_status
 from enclavegw.tenant.evidence import UNPROTECTED, Trust
+from enclavegw.tenant.history import History
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.known_enclaves import KnownEnclaves
 from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.tenant.remote import logged_in
 from enclavegw.tenant.signed_status import SignedStatus
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.terminal import coloured, table
@@ -26,10 +30,14 @@ VERSION = 1
 
 
 class TenantView:
-    """Reads no credential but the tenant key and the endpoints' tokens."""
+    """It needs no credential but the tenant key and the endpoints' tokens."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.key = read_key(arguments)
+        if not arguments.key and not arguments.site.with_name("tenant.key").exists() and arguments.site.exists():
+            raise Failure(
+                f"there is no tenant.key beside {arguments.site}; give --key, or on the gateway name no file"
+            )
+        self._path, self.key = arguments.site, read_key(arguments)
         self._root, host, self._tenant = read_tenant(arguments.site, raw(self.key.public_key()))
         assert host.provisioning is not None
         self.gateway = Target(host.provisioning.address, self._tenant.public_key)
@@ -42,6 +50,27 @@ class TenantView:
             else Trust({}, quote_rules(arguments), arguments.accept_simulated)
         )
         self._attested: set[int] = set()
+
+    @cached_property
+    def site(self) -> Site | None:
+        """The whole file, if its credentials are on this machine."""
+        with suppress(Failure):
+            return read_site(self._path, self._tenant.public_key, peer_names.SHORT_TIMEOUT)
+        return None
+
+    def warnings_of_files(self, status: SignedStatus) -> list[str]:
+        if self.site is None:
+            return []
+        history = History(self._path, self.key, self._tenant.gateway_name)
+        if history.version == status.claims.serial and not history.is_from(self.site):
+            return ["the files have changed since they were provisioned"]
+        own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in self.site.tunnels)
+        return [f"{name}: {text}" for name, found in own for _, text in found]
+
+    def down_tunnels(self) -> list[str]:
+        """The host's word, which is good enough for bad news."""
+        with logged_in(self.gateway.port, self.key) as remote:
+            return remote.down_tunnels()
 
     def chained(self) -> list[Stage]:
         names = functions.chained_names(self._root)
@@ -75,7 +104,7 @@ def _spell(selectors: Iterable[Selector]) -> str:
     return " ".join(map(str, subnets))
 
 
-def _tunnel(one: TunnelStatus) -> dict[str, Any]:
+def _tunnel(one: TunnelStatus, down: set[str]) -> dict[str, Any]:
     sas = [
         {
             "spi": child.spi,
@@ -88,7 +117,7 @@ def _tunnel(one: TunnelStatus) -> dict[str, Any]:
     ]
     return {
         "name": one.name,
-        "state": "up" if sas else "down",
+        "state": "up" if sas and one.name not in down else "down",
         "action": one.action.name.lower(),
         "peer_certificate_expires": one.certificate_expires,
         "sas": sas,
@@ -130,7 +159,9 @@ def _endpoints(view: TenantView, version: int, warnings: list[str]) -> list[dict
 def gather(view: TenantView) -> dict[str, Any]:
     with as_failure(Failure, "gateway: "):
         status, warnings = view.fetch(view.gateway, with_tunnels=True)
-    tunnels = list(map(_tunnel, status.gateway.tunnels))
+        down = set(view.down_tunnels())
+    tunnels = [_tunnel(one, down) for one in status.gateway.tunnels]
+    warnings += view.warnings_of_files(status)
     warnings += [f"{one_line(one['name'])}: {text}" for one in tunnels for _, text in expiry.warnings(one)]
     return {
         "version": VERSION,

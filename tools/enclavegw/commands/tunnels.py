@@ -19,7 +19,7 @@ from enclavegw.processes import wait_until
 from enclavegw.terminal import progress
 
 STATUS = """Shows every tunnel of a running gateway, up or down, and what its elements have dropped. With a tenant's
-site file, it asks the gateway from afar, and shows only what the enclaves have signed."""
+site file, it asks the gateway from afar, and shows what the enclaves have signed."""
 CONNECT = """Starts a tunnel now, also one that was disconnected, and waits. It exits with 0 only if the tunnel is
 up. One that starts always goes on trying after a failure."""
 DISCONNECT = """Ends a tunnel, tells the peer, and keeps it down until `connect`, or until the agent restarts. Its
@@ -33,7 +33,9 @@ def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "status", status, "show the tunnels of a running gateway", STATUS)
     parser.add_argument("first", nargs="?", metavar="site", help="a tenant's site file, ending in .toml")
     parser.add_argument(
-        "tunnel", nargs="?", help="show just this one, after a liveness check, and exit with 1 unless it is up"
+        "tunnel",
+        nargs="?",
+        help="show just this one, and exit with 1 unless it is up; on the gateway, check its liveness first",
     )
     options.add_flag(parser, "--json", "for scripts; with --watch, a line each time")
     options.add_flag(parser, "--watch", "show it again each second, until Ctrl-C")
@@ -91,6 +93,8 @@ def _render_status(arguments: argparse.Namespace, view: tenant_status.TenantView
 def _tenant_view(arguments: argparse.Namespace) -> tenant_status.TenantView | None:
     """The first argument is a site file if it ends in .toml, or if a tunnel follows it."""
     if not arguments.tunnel and not (arguments.first or "").lower().endswith(".toml"):
+        if arguments.key or arguments.accept_simulated or arguments.collateral or arguments.pccs:
+            raise Failure("those options are a tenant's, so name its site file too: `enclavegw status tenant.toml`")
         arguments.tunnel = arguments.first
         return None
     arguments.site = Path(arguments.first)

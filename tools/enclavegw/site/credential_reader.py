@@ -1,5 +1,6 @@
 """Reads the credential files that a site file's tunnels name, each once."""
 
+import time
 from collections.abc import Callable, Collection
 from functools import cache, partial
 from pathlib import Path
@@ -66,12 +67,16 @@ class CredentialReader:
                     revocation.check(one, authorities)
                 except ValueError as error:
                     table.fail(key, str(error))
+            if name := revocation.cut_off_authority(every, authorities):
+                table.warn("ca_file", f"it lacks the issuer of '{name}', so no CRL is checked above that CA", name)
         return authorities, every
 
     def read(self, table: Table) -> Credentials:
         found = self._read(table)
         for kind, text in expiry.warnings(found.expiry):
             table.warn(EXPIRY_KEYS[kind] if EXPIRY_KEYS[kind] in table else "ca_file", text, text)
+        if (start := max((credentials.start(one).timestamp() for one in found.chain), default=0)) > time.time():
+            table.warn("cert_file", f"our certificate is not valid until {expiry.spell(start)}", found.chain)
         return found
 
     def _read(self, table: Table) -> Credentials:

@@ -71,6 +71,8 @@ def pem_blocks(path: Path, label: str) -> list[bytes] | bytes:
     data = files.read_bytes(path)
     if "-----BEGIN" not in (text := files.decode(data, "replace")):
         return data
+    if re.search(r"[\0-\x08]", text):
+        raise ValueError(f"{str(path)!r} has binary data beside its PEM; give DER a file of its own")
     lines = "\n".join(filter(None, map(str.strip, text.splitlines())))
     blocks = re.findall(rf"-----BEGIN [A-Z\d ]*{label}-----\n[^-]*(?:-[^-]+)*-----END [A-Z\d ]*{label}-----", lines)
     if len(blocks) != len(re.findall(rf"-----BEGIN [A-Z\d ]*{label}-----", lines)):
@@ -98,6 +100,10 @@ def read_certificates(path: Path) -> tuple[x509.Certificate, ...]:
 
 def expiry(certificate: x509.Certificate) -> datetime:
     return getattr(certificate, "not_valid_after_utc", None) or certificate.not_valid_after.replace(tzinfo=UTC)
+
+
+def start(certificate: x509.Certificate) -> datetime:
+    return getattr(certificate, "not_valid_before_utc", None) or certificate.not_valid_before.replace(tzinfo=UTC)
 
 
 def read_private_key(path: Path) -> PrivateKey:

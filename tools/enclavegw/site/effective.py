@@ -70,9 +70,7 @@ def _tunnel(tunnel: Tunnel) -> dict[str, str]:
         remote_id="its address" if tunnel.peer_error and tunnel.id_follows_peer else tunnel.remote_id,
         cert_file={"local_auth": f"the certificate of {subjects[0]}" if own.chain else "a pre-shared key"},
         ca_file={"remote_auth": f"a certificate from {subjects[1]}" if own.authorities else "a pre-shared key"},
-        crl_file={"crls": ", ".join(f"'{one.issuer}'" for one in own.revocation_lists)}
-        if own.revocation_lists
-        else None,
+        crl_file={"crls": ", ".join(map(str, own.revocation_lists))} if own.revocation_lists else None,
         ike=tunnel.ike.spelling,
         esp=tunnel.esp.spelling,
         encap={"never": "false", "ipv4": "over IPv4", "always": "true"}[tunnel.encap],

@@ -21,6 +21,10 @@ class RevocationList:
     def issuer(self) -> str:
         return identities.of_name(self.parsed.issuer).spelling
 
+    def __str__(self) -> str:
+        numbers = [one.value.crl_number for one in self.parsed.extensions if isinstance(one.value, x509.CRLNumber)]
+        return f"'{self.issuer}' ({''.join(f'number {one}, ' for one in numbers)}{len(self.parsed):,} revoked)"
+
     @property
     def next_update(self) -> datetime | None:
         when = self.parsed.next_update_utc if hasattr(self.parsed, "next_update_utc") else self.parsed.next_update
@@ -83,3 +87,13 @@ def check(revocation_list: RevocationList, authorities: Sequence[x509.Certificat
     else:
         raise ValueError(f"the CRL of '{issuer.spelling}' is forged or damaged: that CA's key has not signed it")
     raise ValueError(f"the key usage of the CA '{issuer.spelling}' does not allow it to sign a CRL")
+
+
+def cut_off_authority(lists: Sequence[RevocationList], authorities: Sequence[x509.Certificate]) -> str | None:
+    """A chain ends at the first CA in ca_file. Returns one whose own issuer a root's CRL might revoke unseen."""
+    subjects, signers = {one.subject for one in authorities}, {one.parsed.issuer for one in lists}
+    if not any(one.subject == one.issuer and one.subject in signers for one in authorities):
+        return None
+    return next(
+        (identities.of_name(one.subject).spelling for one in authorities if one.issuer not in subjects), None
+    )

@@ -18,10 +18,11 @@ from enclavegw.site.model import Credentials, Site
 from enclavegw.storing import store
 from enclavegw.tenant.targets import Target
 
-VERSION = 1
+VERSION, ENDING = 1, ".enclaves"
 IF_NO_RESTART = {
-    "EnclaveIKE": "the earlier one may still run, with the policy and the credentials that it had. Then change the "
-    "pre-shared keys at the peers or have them revoke our certificate, and raise epoch under [policy]",
+    "EnclaveIKE": "the earlier one may still run, with its policy, credentials and SAs. Then change the pre-shared "
+    "keys at the peers or have them revoke our certificate, delete this gateway's IKE SAs there, raise epoch under "
+    "[policy], and restart the clients",
     "EnclaveESP": "the earlier one may still carry traffic, under SAs that your policy no longer allows. Then "
     "delete this gateway's IKE SAs at the peers, and restart the clients",
     "enclave": "the earlier one may still run. Then give the endpoint a new token, and provision again",
@@ -34,6 +35,7 @@ class Known:
     provisioned: int  # last, in seconds since 1970
     replacements: int = 0
     esp_replacements: int = 0  # as its EnclaveIKE last counted them
+    epoch: int = 0
 
 
 def _replaced(target: Target, enclave: str, known: Known, count: int) -> str:
@@ -57,7 +59,7 @@ class KnownEnclaves:
     """The file is read for each use, since a watch and a plain `provision` share it."""
 
     def __init__(self, site_file: Path, gateway: str) -> None:
-        self._path, self._gateway = site_file.with_name(f".{site_file.name}.enclaves"), gateway
+        self._path, self._gateway = site_file.with_name(f".{site_file.name}{ENDING}"), gateway
         self._lock, self._warned = threading.Lock(), False
         self._enclaves: dict[str, Known] = {}
         self._exposed: set[str] = set()
@@ -116,9 +118,23 @@ class KnownEnclaves:
             known = self._enclaves.get(self._name(target))
             warn(*self._differences(target, enclave_id, esp_replacements))
             if known is None or known.enclave_id != enclave_id:
-                known = Known(enclave_id, 0, known.replacements + 1 if known else 0)
+                known = (
+                    Known(enclave_id, 0, known.replacements + 1, 0, known.epoch) if known else Known(enclave_id, 0)
+                )
             most = max(known.esp_replacements, esp_replacements)
             self._enclaves[self._name(target)] = replace(known, provisioned=int(time.time()), esp_replacements=most)
+
+    def epoch(self, target: Target) -> int:
+        """Returns the highest that has been provisioned. A fresh enclave knows of none."""
+        with self._lock:
+            self._read()
+            known = self._enclaves.get(self._name(target))
+            return known.epoch if known else 0
+
+    def raise_epoch(self, target: Target, epoch: int) -> None:
+        with self._changing():
+            known = self._enclaves[self._name(target)]
+            self._enclaves[self._name(target)] = replace(known, epoch=max(known.epoch, epoch))
 
     def expose(self, site: Site) -> None:
         """Notes that a host can read the site's credentials."""
@@ -126,8 +142,10 @@ class KnownEnclaves:
             self._exposed.update(one for tunnel in site.tunnels for one in _fingerprint(tunnel.credentials))
 
     def exposed_tunnel(self, site: Site) -> str | None:
-        """Returns a tunnel with a credential that a host has been able to read."""
-        with self._lock:
-            self._read()
-            exposed = (one for one in site.tunnels if self._exposed.intersection(_fingerprint(one.credentials)))
-            return next((one.name for one in exposed), None) if self._exposed else None
+        """Returns a tunnel with a credential that a host could read, under any site file in this folder."""
+        exposed: set[str] = set()
+        for path in self._path.parent.glob(f".*{ENDING}"):
+            (other := KnownEnclaves(path.with_name(path.name[1:].removesuffix(ENDING)), ""))._read()
+            exposed |= other._exposed
+        tunnels = site.tunnels if exposed else ()
+        return next((one.name for one in tunnels if exposed.intersection(_fingerprint(one.credentials))), None)

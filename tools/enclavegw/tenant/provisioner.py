@@ -22,6 +22,7 @@ from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.policy import Policy, sign_policy
 from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.remote import Remote, logged_in
+from enclavegw.tenant.signed_status import SignedStatus
 from enclavegw.tenant.targets import Target, on_each
 from enclavegw.wire.channel import Role
 from enclavegw.wire.codec import encode
@@ -31,6 +32,13 @@ SEAL_WARNING = (
     "with seal = true, the host can restart an enclave from any state that it has kept, and so bring back an "
     "older policy and its credentials; to withdraw a credential, change it on the peer too"
 )
+
+
+def _report(target: Target, policy: Policy, opened: channel.Channel) -> None:
+    sealed = ", sealed" if policy.seal else ""
+    line = f"{target}: provisioned with policy version {policy.version}{sealed}; {opened.enclave.summary}\n"
+    with suppress(BlockingIOError):  # the reader of a watch's output has stalled
+        print(line, end="", flush=True)
 
 
 class Provisioner:
@@ -52,6 +60,7 @@ class Provisioner:
         self.site = self.accept(site)
         self.history = History(path, key, self.site.gateway_name)
         self.in_force: tuple[Site, Policy] | None = None  # at the gateway
+        self.unconfirmed: channel.Channel | None = None  # by which that policy went, until `confirm` succeeds
 
     def once(self) -> None:
         """Provisions the gateway first, since an endpoint refuses a gateway whose policy is older than its own."""
@@ -59,7 +68,12 @@ class Provisioner:
             with as_failure(Failure, "gateway: "):
                 policy = self.provision_gateway()
             try:
-                return on_each(self.endpoints(), self.provision_endpoint)
+                try:
+                    with as_failure(Failure, "gateway: "):
+                        self.confirm()
+                finally:  # EnclaveIKE has the policy, and may have dropped the endpoints' certificates
+                    on_each(self.endpoints(), self.provision_endpoint)
+                return
             except Failure:
                 if last_try or self.site.policy_version or self.history.version <= policy.version:
                     raise
@@ -93,11 +107,6 @@ class Provisioner:
                 f"{site.guessable_keys[0]}: the key could be guessed, and the host can try guesses offline; "
                 "`enclavegw keygen --psk FILE` makes a good one, and --accept-weak-keys accepts this"
             )
-        if not (trust.accept_simulated or self._accept_weak_keys) and (name := self._known.exposed_tunnel(site)):
-            raise Failure(
-                f"tunnel {name}: its key has been given to a simulated enclave, whose host could read it; "
-                "make a new one, or give --accept-weak-keys"
-            )
         tokenless = [
             f"endpoint {one.name} has no token_file, so whoever answers at its address, the host too, could take "
             "its place and read its traffic; `enclavegw keygen --psk FILE` "
@@ -107,6 +116,11 @@ class Provisioner:
         ][:1]
         if tokenless and not trust.accept_simulated:
             raise Failure(tokenless[0])
+        if not (trust.accept_simulated or self._accept_weak_keys) and (name := self._known.exposed_tunnel(site)):
+            raise Failure(
+                f"tunnel {name}: its key has been given to a simulated enclave, whose host could read it; "
+                "make a new one, or give --accept-weak-keys"
+            )
         for warning in (*site.warnings, *tokenless, *([SEAL_WARNING] if site.seal else [])):
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -132,19 +146,23 @@ class Provisioner:
 
     def provision_gateway(self) -> Policy:
         site = self.site
+        if (epoch := self._known.epoch(self.gateway())) > site.epoch:
+            raise Failure(f"it has had epoch {epoch}, and this file has {site.epoch}; an epoch only rises")
         self.version_at(self.gateway())
         policy = self.sign(site, site.policy_version or new_version(self.history.version))
         for name in policy.unpublished:
             warn(f"application {name} has changes that its clients get only by `enclavegw publish`")
         record = self.history.sign(policy.version, site)
+        its_settings = settings.for_gateway(site, policy.rule_sets, record)
         try:
-            self._provision(self.gateway(), policy, settings.for_gateway(site, policy.rule_sets, record))
+            self.unconfirmed = retry_while_quoting(lambda: self._deliver(self.gateway(), policy, its_settings))
         except Failure as failure:
             if failure.code == Code.UNFINISHED:
                 self.history.keep(record)
             raise
         self.history.keep(record)
         self.in_force = site, policy
+        self._known.raise_epoch(self.gateway(), site.epoch)
         return policy
 
     def provision_endpoint(self, target: Target) -> None:
@@ -155,37 +173,40 @@ class Provisioner:
         deadline = time.monotonic() + GATEWAY_HEAD_START
         while 0 < self.version_at(target) < policy.version and time.monotonic() < deadline:
             time.sleep(0.05)
-        self._provision(
-            target, policy, settings.for_endpoint(site, target.endpoint, self.history.sign(policy.version, site))
-        )
+        its_settings = settings.for_endpoint(site, target.endpoint, self.history.sign(policy.version, site))
+        _report(target, policy, retry_while_quoting(lambda: self._deliver(target, policy, its_settings)))
 
-    def _provision(self, target: Target, policy: Policy, its_settings: str) -> None:
-        opened = retry_while_quoting(lambda: self._deliver(target, policy, its_settings))
-        if not target.endpoint:
-            self._confirm(target, policy, opened.enclave_id)
-        sealed = ", sealed" if policy.seal else ""
-        line = f"{target}: provisioned with policy version {policy.version}{sealed}; {opened.enclave.summary}\n"
-        with suppress(BlockingIOError):  # the reader of a watch's output has stalled
-            print(line, end="", flush=True)
+    def _status(self) -> SignedStatus:
+        site = self.site
+        return signed_status.fetch(self.gateway(), self._key, site.gateway_name, self._read_trust(), site.epoch)
 
-    def _confirm(self, gateway: Target, policy: Policy, enclave_id: int) -> None:
+    def look_for_replacements(self) -> None:
+        status = self._status()
+        found = self.gateway(), status.claims.enclave, status.gateway.esp_replacements
+        if self._known.compare(*found):
+            self._known.remember(*found)
+
+    def _why_unconfirmed(self, policy: Policy, enclave_id: int) -> str | None:
+        try:
+            status = self._status()
+        except Failure as failure:
+            return f"the other enclaves have not confirmed it: {failure}"
+        if status.claims.enclave != enclave_id or status.claims.serial < policy.version:
+            return "the other enclaves have not confirmed it: another EnclaveIKE answers for it"
+        self._known.remember(self.gateway(), enclave_id, status.gateway.esp_replacements)
+        chained = [one.stage for one in self.site.functions]
+        return confirmation.why_unconfirmed(self.gateway(), self._key, status, chained)
+
+    def confirm(self) -> None:
         """The receipt is EnclaveIKE's word alone, and the host could keep the policy from the other enclaves."""
-        deadline, trust = time.monotonic() + CONFIRMATION_SECONDS, self._read_trust()
-        while True:
-            try:
-                status = signed_status.fetch(gateway, self._key, policy.gateway, trust, policy.scope.epoch)
-                if status.claims.enclave != enclave_id or status.claims.serial < policy.version:
-                    raise Failure("another EnclaveIKE answers for it")
-                self._known.remember(gateway, enclave_id, status.gateway.esp_replacements)
-                chained = [one.stage for one in self.site.functions]
-                reason = confirmation.why_unconfirmed(gateway, self._key, status, chained)
-            except Failure as failure:
-                reason = f"the other enclaves have not confirmed it: {failure}"
-            if reason is None:
-                return
+        assert self.in_force is not None and self.unconfirmed is not None
+        policy, deadline = self.in_force[1], time.monotonic() + CONFIRMATION_SECONDS
+        while reason := self._why_unconfirmed(policy, self.unconfirmed.enclave_id):
             if time.monotonic() > deadline:
                 raise Failure(f"EnclaveIKE has policy version {policy.version}, but {reason}", Code.UNFINISHED)
             time.sleep(0.25)
+        _report(self.gateway(), policy, self.unconfirmed)
+        self.unconfirmed = None
 
     def _send(self, remote: Remote, target: Target, policy: Policy, trust: Trust) -> channel.Channel:
         """The enclave is remembered first, since its host could keep the receipt to itself."""

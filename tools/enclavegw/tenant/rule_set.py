@@ -39,8 +39,10 @@ def _cipher(secret: bytes, digest: bytes) -> AESGCM:
     return AESGCM(hmac.digest(secret, b"rules" + digest, "sha256"))
 
 
-def read_stored(key: Ed25519PrivateKey, content: bytes, scopes: Iterable[CertificateScope]) -> tuple[str, bytes]:
-    """Returns the title and the compiled rules of a file that this key has signed, in one of those scopes."""
+def read_stored(
+    key: Ed25519PrivateKey, content: bytes, scopes: Iterable[CertificateScope]
+) -> tuple[str, bytes, bool]:
+    """Returns the title, the compiled rules, and whether they were encrypted, in one of those scopes."""
     reader = Reader(content.removeprefix(RULE_SET_LABEL))
     try:
         if reader.get(U16) != RULE_SET_FORMAT:
@@ -55,7 +57,7 @@ def read_stored(key: Ed25519PrivateKey, content: bytes, scopes: Iterable[Certifi
             cipher = _cipher(derive(key, "secret", manifest.gateway, scope), manifest.rules)
             plain = cipher.decrypt(bytes(12), body, None) if encrypted else body
             if hashlib.sha256(plain).digest() == manifest.rules:
-                return manifest.gateway, plain[SALT_SIZE:]
+                return manifest.gateway, plain[SALT_SIZE:], encrypted
     raise Failure("the rule set is damaged, or encrypted for another epoch")
 
 

@@ -9,7 +9,7 @@ from enclavegw.tenant.policy import Policy
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.targets import Target
 
-POLL_SECONDS, RETRY_SECONDS = 1.0, 5.0
+POLL_SECONDS, RETRY_SECONDS, STATUS_SECONDS = 1.0, 5.0, 5.0
 
 
 class Watcher:
@@ -20,7 +20,7 @@ class Watcher:
         self._provisioner = provisioner
         self._delivered: dict[Target, Policy] = {}
         self._known_version = provisioner.history.version  # the last provisioning that it has caught up with
-        self._started = False
+        self._started, self._next_status = False, 0.0
 
     def run(self) -> None:
         """Runs until it is interrupted."""
@@ -69,6 +69,11 @@ class Watcher:
             finally:
                 if provisioner.history.is_from(provisioner.site):
                     self._known_version = provisioner.history.version
+        if provisioner.unconfirmed:
+            provisioner.confirm()
+        elif time.monotonic() > self._next_status:
+            self._next_status = time.monotonic() + STATUS_SECONDS
+            provisioner.look_for_replacements()
 
     def _follow_other_run(self) -> None:
         provisioner = self._provisioner
@@ -80,7 +85,7 @@ class Watcher:
                 f"policy version {version} was provisioned from other files than these are now, so a restart "
                 "gets neither; run `enclavegw provision` here once they are right"
             )
-        provisioner.site = provisioner.accept(site)
+        provisioner.site, provisioner.unconfirmed = provisioner.accept(site), None
         provisioner.in_force, self._known_version = (site, provisioner.sign(site, version)), version
 
     def _check_endpoint(self, target: Target) -> None:
