@@ -30,7 +30,7 @@ the frames that a wire would have carried.
 
 The thread sleeps when it has had no frame to read for some microseconds. After a stream of frames, the thread polls
 for a fraction of a millisecond before it sleeps. The device's interrupt or socket wakes the thread. A device that
-has neither is polled every millisecond.
+has neither is polled every millisecond, or every two once it has been idle for a fifth of a second.
 
 Keyword arguments are:
 

@@ -141,7 +141,7 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     std::optional<uint16_t> fanout_group;
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         Queue& its = queues_[queue];
-        if (af_packet) {
+        if (ring_layout_) {
             its.packet_receiver.emplace(device.if_index, *ring_layout_,
                                         settings_.queues > 1 ? &fanout_group : nullptr);
             its.rx_notifier = std::make_unique<RxNotifier>(RxNotifier::Kind::socket, id_, queue,
@@ -235,7 +235,7 @@ void Port::check(int result, const char* doing) const {
     throw std::runtime_error("port " + std::to_string(id_) + " cannot " + doing + ": " + rte_strerror(-result));
 }
 
-uint16_t Port::receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t most) {
+uint16_t Port::receive_from_kernel(Queue& queue, PacketReceiver& receiver, rte_mbuf** frames, uint16_t most) {
     using Result = PacketReceiver::Result;
     const kernel::Allocate allocate = [this, &queue](size_t size) -> MutableBytes {
         rte_mbuf* frame = size <= longest_ ? rte_pktmbuf_alloc(pool_) : nullptr;
@@ -247,7 +247,7 @@ uint16_t Port::receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t mos
         return {reinterpret_cast<uint8_t*>(rte_pktmbuf_append(frame, size)), size};
     };
     for (unsigned arrivals = 0; arrivals < max_burst && queue.segments.size() < most; ++arrivals) {
-        const Result result = queue.packet_receiver->receive(allocate);
+        const Result result = receiver.receive(allocate);
         if (result == Result::none_waiting) break;
         if (result != Result::written) ++(result == Result::cut_short ? missed_by_sockets_ : bad_offload_);
     }
@@ -259,7 +259,8 @@ uint16_t Port::receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t mos
 }
 
 uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
-    if (ring_layout_) return receive_from_kernel(queues_[queue], frames, most);
+    if (auto& receiver = queues_[queue].packet_receiver)
+        return receive_from_kernel(queues_[queue], *receiver, frames, most);
 
     // Many drivers give at most 32 at a call. One that gives fewer has no more.
     uint16_t count = 0;

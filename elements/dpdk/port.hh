@@ -89,7 +89,7 @@ private:
     bool start_with_fallback(BufferDemand demand);  // returns whether it is with interrupts
     void start(uint16_t mtu, bool with_interrupts, BufferDemand demand);
     void make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors);
-    uint16_t receive_from_kernel(Queue& queue, rte_mbuf** frames, uint16_t most);
+    uint16_t receive_from_kernel(Queue& queue, PacketReceiver& receiver, rte_mbuf** frames, uint16_t most);
     void check(int result, const char* doing) const;
 
     uint16_t id_;

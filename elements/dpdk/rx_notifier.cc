@@ -10,7 +10,8 @@
 namespace egw::dpdk {
 namespace {
 
-constexpr long nap_nanoseconds = 1'000'000;         // between looks at a queue that cannot ring
+constexpr long nap_nanoseconds = 1'000'000;  // between looks at a queue that cannot ring
+constexpr unsigned short_naps = 200;  // and then each is twice as long, since a wake-up can cost 50 µs on a VM
 constexpr long backstop_nanoseconds = 100'000'000;  // in case a ring is lost
 
 std::mutex switching;  // a NIC's queues may share one interrupt mask
@@ -28,8 +29,12 @@ RxNotifier::RxNotifier(Kind kind, uint16_t port, uint16_t queue, int socket)
         if (rte_eth_dev_rx_intr_ctl_q(port_, queue_, interrupts_.get(), RTE_INTR_EVENT_ADD, nullptr) != 0)
             kind_ = Kind::timer;
     }
-    // All timers count from the same instant, so one wake-up serves every queue of a thread.
-    const itimerspec period{{0, kind_ == Kind::timer ? nap_nanoseconds : backstop_nanoseconds}, {0, 1}};
+    set_period(kind_ == Kind::timer ? nap_nanoseconds : backstop_nanoseconds);
+}
+
+// All timers count from the same instant, so one wake-up serves every queue of a thread.
+void RxNotifier::set_period(long nanoseconds) {
+    const itimerspec period{{0, nanoseconds}, {0, 1}};
     timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &period, nullptr);
 }
 
@@ -54,6 +59,7 @@ void RxNotifier::arm() {
 }
 
 void RxNotifier::disarm() {
+    if (std::exchange(naps_, 0) == short_naps) set_period(nap_nanoseconds);
     if (!std::exchange(armed_, false)) return;
     const std::lock_guard held(switching);
     rte_eth_dev_rx_intr_disable(port_, queue_);
@@ -61,6 +67,7 @@ void RxNotifier::disarm() {
 
 void RxNotifier::acknowledge(int descriptor) {
     if (descriptor == timer_.get()) {
+        if (kind_ == Kind::timer && naps_ < short_naps && ++naps_ == short_naps) set_period(2 * nap_nanoseconds);
         uint64_t ticks = 0;
         if (read(descriptor, &ticks, sizeof ticks) < 0 || kind_ != Kind::socket) return;
         int error = 0;  // a link that went down leaves one, which keeps the socket readable until it is read

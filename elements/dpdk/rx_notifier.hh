@@ -29,11 +29,14 @@ public:
     void acknowledge(int descriptor);
 
 private:
+    void set_period(long nanoseconds);
+
     Kind kind_;
     uint16_t port_;
     uint16_t queue_;
     int socket_;
     bool armed_ = false;
+    unsigned naps_ = 0;  // since a frame last woke it
     host::Descriptor interrupts_;
     host::Descriptor timer_;
 };

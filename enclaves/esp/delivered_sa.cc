@@ -4,7 +4,7 @@ namespace egw::esp {
 namespace {
 
 SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const CipherEngine& cipher,
-                          bool at_endpoint) {
+                          bool conceals_headers) {
     const bool inbound = direction == Direction::in;
     SaParameters parameters;
     parameters.direction = direction;
@@ -18,7 +18,7 @@ SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const
     parameters.remote_udp_port = delivery.path.remote_port;
     parameters.mtu = delivery.mtu;
     parameters.action = inbound || delivery.action == Action::terminate ? delivery.action : Action::relay;
-    if (at_endpoint) {
+    if (conceals_headers) {
         parameters.dscp = 0;
         parameters.dont_fragment = DontFragment::clear;
     }
@@ -26,7 +26,7 @@ SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const
 
     auto sa = std::make_unique<Sa>(parameters, delivery.local, delivery.remote);
     sa->child = delivery.inbound_spi;
-    sa->at_endpoint = at_endpoint;
+    sa->conceals_headers = conceals_headers;
     sa->outbound_spi = delivery.outbound_spi;
     sa->standby = !inbound && !delivery.sending;
     sa->path_id = inbound ? delivery.path_id : reverse_path(delivery.path_id);
@@ -48,10 +48,11 @@ SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const
 
 }  // namespace
 
-std::vector<SaDatabase::Owner> make_sas(const SaDelivery& delivery, const CipherEngine& cipher, bool at_endpoint) {
+std::vector<SaDatabase::Owner> make_sas(const SaDelivery& delivery, const CipherEngine& cipher,
+                                        bool conceals_headers) {
     std::vector<SaDatabase::Owner> sas;
-    sas.push_back(make_sa(delivery, Direction::in, cipher, at_endpoint));
-    if (!delivery.outbound_keys.empty()) sas.push_back(make_sa(delivery, Direction::out, cipher, at_endpoint));
+    sas.push_back(make_sa(delivery, Direction::in, cipher, conceals_headers));
+    if (!delivery.outbound_keys.empty()) sas.push_back(make_sa(delivery, Direction::out, cipher, conceals_headers));
     return sas;
 }
 

@@ -6,7 +6,7 @@
 namespace egw::esp {
 
 std::vector<SaDatabase::Owner> make_sas(const SaDelivery& delivery, const CipherEngine& cipher,
-                                        bool at_endpoint = false);
+                                        bool conceals_headers = false);
 
 std::vector<SaId> sas_not_among(std::vector<uint32_t> children, const SaDatabase& database);
 

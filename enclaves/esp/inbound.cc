@@ -20,7 +20,7 @@ Verdict merge_congestion_marks(PacketContext& context) {
     if (outer != ecn::ce && outer != ecn::ect1) return Verdict::ok;
     const uint8_t inner = context.inner.traffic_class() & ecn::mask;
     if (inner == ecn::not_ect)
-        return outer == ecn::ce && !context.inbound->at_endpoint ? Verdict::congestion : Verdict::ok;
+        return outer == ecn::ce && !context.inbound->conceals_headers ? Verdict::congestion : Verdict::ok;
     if (inner != ecn::ce && inner != outer)
         set_traffic_class(context.inner, (context.inner.traffic_class() & ~ecn::mask) | outer);
     return Verdict::ok;

@@ -31,7 +31,7 @@ uint8_t outer_traffic_class(const PacketContext& context) {
     const uint8_t copied = context.inbound != nullptr ? context.arrival_class : context.inner.traffic_class();
     const uint8_t dscp = context.outbound->parameters.dscp;
     if (!unlikely(dscp != copy_dscp)) return copied;
-    return dscp << 2 | (context.outbound->at_endpoint ? ecn::not_ect : copied & ecn::mask);
+    return dscp << 2 | (context.outbound->conceals_headers ? ecn::not_ect : copied & ecn::mask);
 }
 
 // RFC 3948 2.1.

@@ -86,8 +86,8 @@ struct Sa : CacheAligned {
     uint64_t priority = 0;         // a newer SA has a higher one
     KeyFingerprint fingerprint{};  // for the KeyTracker
 
-    // Trust rule 8: the gateway's host sees the outer headers of an endpoint's packets, and can change them.
-    bool at_endpoint = false;
+    // Trust rule 8, for an SA that terminates a protected path: no inner field goes outward, or decides a drop.
+    bool conceals_headers = false;
 
     // For an SA from EnclaveIKE.
     uint32_t child = 0;         // the inbound SPI of its pair

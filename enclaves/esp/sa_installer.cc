@@ -2,7 +2,7 @@
 
 namespace egw::esp {
 
-SaInstaller::Result SaInstaller::install(Bytes content, bool at_endpoint) {
+SaInstaller::Result SaInstaller::install(Bytes content, bool conceals_headers) {
     Reader reader(content);
     const auto [delivery, keep_list] = reader.get<SaUpdate>();
     SaUpdateTrailer trailer = reader.done() ? SaUpdateTrailer() : decode<SaUpdateTrailer>(reader.rest());
@@ -19,7 +19,7 @@ SaInstaller::Result SaInstaller::install(Bytes content, bool at_endpoint) {
     if (delivery) {
         if (trailer.extension && make_extension_ == nullptr) throw Malformed();
         const auto extension = trailer.extension ? make_extension_(*trailer.extension) : nullptr;
-        update.additions = make_sas(*delivery, cipher_, at_endpoint);
+        update.additions = make_sas(*delivery, cipher_, conceals_headers);
         for (const SaDatabase::Owner& sa : update.additions) {
             sa->tunnel = trailer.tunnel;
             sa->interface_id = trailer.interface_id;

@@ -22,7 +22,7 @@ public:
         std::optional<uint64_t> serial;  // of a policy whose keep list it had
         std::optional<Digest> nonce;     // that it asks an EspStatus for
     };
-    Result install(Bytes content, bool at_endpoint = false);
+    Result install(Bytes content, bool conceals_headers = false);
 
     EspStatus status(const Digest& nonce) const;
 
