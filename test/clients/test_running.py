@@ -132,6 +132,18 @@ def test_its_host_cannot_show_the_chain_a_packet_from_another_address(open_clien
         assert drain(listener) == [] and router.read_json("firewall_edge_1.drops") == 1
 
 
+def test_a_client_with_a_chain_follows_an_epoch_that_is_published(open_client_testbed):
+    testbed = open_client_testbed()
+    testbed.firewall_rules("allow icmp to 10.3.0.1\n")
+    testbed.start(one=application("tun", 1, chain="edge"))
+    client = testbed.client(testbed.machine(), "a.token").start()
+    testbed.tables["policy"] = {"epoch": 1}
+    testbed.publish()
+    client.await_log("up, at", "a new admission", 1)
+    wait_until(lambda: reaches(client.namespace, "10.3.0.1"), "what the firewall allows")
+    assert not reaches(client.namespace, INTRANET)
+
+
 def test_a_chain_comes_changes_and_goes_while_it_runs(open_client_testbed, backend):
     testbed = open_client_testbed(backend=backend).start(one=application("tun", 1))
     client = testbed.client(testbed.machine(), "a.token").start()

@@ -121,6 +121,18 @@ def test_a_new_certificate_of_ours_is_shown_to_the_peer_without_loss(default_tes
     assert serial in testbed.charon.swanctl("--list-certs").replace(":", "")
 
 
+def test_a_peer_that_has_renewed_its_certificate_loses_nothing_at_the_old_ones_end(default_testbed, strongswan):
+    testbed, far = default_testbed, pki.issue("far", ROOT, names=[THEIRS], days=pki.in_seconds(20))
+    end = far.certificate.not_valid_after_utc.timestamp()
+    echo, renewed = connect(testbed, far, timeout="5s"), pki.issue("far", ROOT, names=[THEIRS])
+    with echo.without_loss():
+        (testbed.charon.folder / "x509/far.pem").write_bytes(renewed.pem)
+        (testbed.charon.folder / "private/far.pem").write_bytes(renewed.key_bytes())
+        testbed.charon.swanctl("--load-all")
+        testbed.wait(lambda: time.time() > end + 3 and settled(testbed), "the old certificate's end", 40)
+    assert testbed.status()["connections"] >= 2 and echo.works()
+
+
 def test_a_peer_that_authenticates_again_by_itself_loses_nothing(default_testbed, strongswan):
     testbed, lifetime = default_testbed, {"reauth_time": "8s", "over_time": "2s", "rand_time": "0s"}
     echo = connect(testbed, pki.issue("far", ROOT, names=[THEIRS]), theirs=lifetime)

@@ -4,10 +4,13 @@ import json
 import os
 import re
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from enclavegw.processes import stop
+from enclavegw.tenant import confirmation, measurement
+from enclavegw.wire.gateway_status import StageStatus
 from enclavegw_lab.cloud import has_programs, trust_options
 from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.web import request
@@ -89,6 +92,40 @@ def test_alerts_come_only_from_the_enclave_that_carries_the_traffic(open_cloud):
     cloud.wait(lambda: json.loads(cloud.ask("status", "--json"))["stages"][0]["replacements"], "a new stage")
     result = cloud.tenant.attempt("alerts", "site.toml", *trust_options(cloud.backend))
     assert result.returncode == 0 and "edge: its enclave has been replaced (1 in all)" in result.stderr
+
+
+@pytest.mark.parametrize("sole", [True, False])
+def test_a_stages_report_confirms_nothing_while_an_earlier_enclave_has_sas(monkeypatch, sole):
+    report = SimpleNamespace(policy_version=2, ready=True)
+    monkeypatch.setattr(confirmation.Stages, "reporter", lambda *_: SimpleNamespace(state=lambda: report))
+    named = StageStatus("edge", 0, enclave=7, replacements=1, sole=sole)
+    status = SimpleNamespace(esp_confirms=True, claims=SimpleNamespace(serial=2), stage=lambda *_: named)
+    reason = confirmation.why_unconfirmed(None, None, status, [SimpleNamespace(name="edge", instances=1)])
+    assert reason is None if sole else "an earlier enclave" in reason
+
+
+def test_provision_succeeds_straight_after_a_stage_or_enclave_ike_has_restarted(open_cloud):
+    cloud = open_cloud(vms=1)
+    connect_with_chain(cloud)
+    with cloud.gateway.router() as router:
+        router.write("tenant_acme/firewall_edge_1.destroy")
+    cloud.provision()
+    cloud.gateway.agent.request("destroy")
+    cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
+    cloud.provision()
+    cloud.echo("vm1").wait()
+
+
+def test_a_status_with_measurements_attests_the_enclaves_again(open_cloud, installation):
+    cloud = open_cloud(vms=1)
+    cloud.connect(action="relay")
+    builds = measurement.measure(installation.images, [cloud.backend])
+    (path := cloud.tenant.folder / "builds.toml").write_text(measurement.to_text(builds))
+    assert json.loads(cloud.ask("status", "--json", "--measurements", path.name))["endpoints"][0]["state"] == "up"
+    builds[cloud.backend, "ike"] = [bytes(32)]
+    path.write_text(measurement.to_text(builds))
+    result = cloud.tenant.attempt("status", "site.toml", "--measurements", path.name, *trust_options(cloud.backend))
+    assert result.returncode == 1 and "measurement" in result.stderr
 
 
 def test_the_policy_fixes_the_arguments_of_an_endpoints_program(open_cloud, installation):

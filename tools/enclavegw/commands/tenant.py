@@ -34,8 +34,7 @@ ATTEST = (
 )
 PROVISION = """Attests the gateway, and gives its enclave the site file's policy and credentials through a
 channel that ends inside it. It waits until each of the gateway's enclaves has confirmed the policy. Then it
-attests and certifies each endpoint. A new policy ends only the SAs that it
-disallows."""
+attests and certifies each endpoint. A new policy ends only the SAs that it disallows."""
 
 
 def add_tenant_options(parser: argparse.ArgumentParser, key: str = "tenant.key, beside the site file") -> None:

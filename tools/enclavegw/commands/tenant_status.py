@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from enclavegw import Failure, as_failure, expiry, one_line, values
@@ -35,7 +34,8 @@ class TenantView:
     def __init__(self, arguments: argparse.Namespace) -> None:
         if not arguments.key and not arguments.site.with_name("tenant.key").exists() and arguments.site.exists():
             raise Failure(
-                f"there is no tenant.key beside {arguments.site}; give --key, or on the gateway name no file"
+                f"there is no tenant.key beside {arguments.site}; give --key. "
+                "On the gateway itself, `enclavegw status` takes no site file"
             )
         self._path, self.key = arguments.site, read_key(arguments)
         self._root, host, self._tenant = read_tenant(arguments.site, raw(self.key.public_key()))
@@ -51,20 +51,19 @@ class TenantView:
         )
         self._attested: set[int] = set()
 
-    @cached_property
-    def site(self) -> Site | None:
+    def _read_site(self) -> Site | None:
         """The whole file, if its credentials are on this machine."""
         with suppress(Failure):
             return read_site(self._path, self._tenant.public_key, peer_names.SHORT_TIMEOUT)
         return None
 
     def warnings_of_files(self, status: SignedStatus) -> list[str]:
-        if self.site is None:
+        if (site := self._read_site()) is None:
             return []
         history = History(self._path, self.key, self._tenant.gateway_name)
-        if history.version == status.claims.serial and not history.is_from(self.site):
+        if history.version == status.claims.serial and not history.is_from(site):
             return ["the files have changed since they were provisioned"]
-        own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in self.site.tunnels)
+        own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in site.tunnels)
         return [f"{name}: {text}" for name, found in own for _, text in found]
 
     def down_tunnels(self) -> list[str]:
@@ -127,8 +126,6 @@ def _tunnel(one: TunnelStatus, down: set[str]) -> dict[str, Any]:
 def _stage(view: TenantView, status: SignedStatus, stage: Stage, instance: int) -> dict[str, Any]:
     named = status.stage(stage.name, instance)
     error = confirmation.Stages(view.gateway, view.key, status).why_unconfirmed(stage, instance)
-    if named and not named.sole:
-        error = error or "an earlier enclave may carry its traffic too"
     return {
         "function": stage.name,
         "instance": instance + 1,

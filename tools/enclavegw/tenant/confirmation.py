@@ -45,7 +45,10 @@ class Stages:
             return str(failure)
         if report.policy_version < self._status.claims.serial:
             return "it has an older policy"
-        return None if report.ready else "it has other rules than the policy names"
+        if not report.ready:
+            return "it has other rules than the policy names"
+        named = self._status.stage(stage.name, instance)
+        return None if named and named.sole else "an earlier enclave may carry its traffic too"
 
 
 def why_unconfirmed(

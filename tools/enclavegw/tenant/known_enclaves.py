@@ -71,7 +71,10 @@ class KnownEnclaves:
             content = json.loads(files.read_bytes(self._path))
             if content["version"] != VERSION:
                 raise Failure(f"{self._path}: expected format {VERSION}; it is from a later release")
-            self._enclaves = {name: Known(*map(int, its.values())) for name, its in content["enclaves"].items()}
+            self._enclaves = {
+                name: Known(**{field: int(value) for field, value in its.items()})
+                for name, its in content["enclaves"].items()
+            }
             self._exposed = set(map(str, content["exposed"]))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise Failure(
@@ -102,9 +105,9 @@ class KnownEnclaves:
             return [
                 _replaced(target, "enclave" if target.endpoint else "EnclaveIKE", known, known.replacements + 1)
             ]
-        return [_replaced(target, "EnclaveESP", known, esp_replacements)] * (
-            esp_replacements > known.esp_replacements
-        )
+        if esp_replacements > known.esp_replacements:
+            return [_replaced(target, "EnclaveESP", known, esp_replacements)]
+        return []
 
     def compare(self, target: Target, enclave_id: int, esp_replacements: int) -> list[str]:
         """Returns a warning for what has been replaced since the last provisioning."""
