@@ -1,6 +1,6 @@
 enclaves_include = include_directories('.')
 
-wire_sources = files('wire/icmp.cc', 'wire/ip.cc', 'wire/sa.cc')
+wire_sources = files('wire/ip.cc', 'wire/sa.cc')
 ike_wire_sources = files('wire/ike/message.cc', 'wire/ike/proposal.cc', 'wire/ike/selectors.cc')
 common_sources = wire_sources + files(
   'common/channel.cc',
@@ -143,6 +143,7 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/esp_enclave.cc',
   'host/function_enclave.cc',
   'host/manual_keys.cc',
+  'host/icmp.cc',
   'host/path_mtu.cc',
   'host/refusal.cc',
   'host/sa_lifetimes.cc',

@@ -1,8 +1,8 @@
 #include "esp/enclaveespencap.hh"
 
+#include "host/icmp.hh"
 #include "host/sa_text.hh"
 #include "shared/ip_packet.hh"
-#include "wire/icmp.hh"
 
 namespace egw {
 

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "host/icmp.hh"
 #include "host/sa_text.hh"
 #include "host/socket_address.hh"
 #include "wire/esp.hh"
-#include "wire/icmp.hh"
 
 namespace egw::kernel {
 namespace {

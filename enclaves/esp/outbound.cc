@@ -1,7 +1,6 @@
 #include "esp/outbound.hh"
 
 #include "esp/tcp_mss.hh"
-#include "wire/icmp.hh"
 
 namespace egw::esp::outbound {
 namespace {
@@ -12,8 +11,7 @@ size_t advertised_mtu(const PacketContext& context, size_t path_mtu) {
     return context.inner.version == 6 ? std::max<size_t>(inner_mtu, limits::min_ipv6_mtu) : inner_mtu;
 }
 
-// Nothing of a relayed packet shows outside (trust rule 8), and its sender has been told from inside, if it could
-// be.
+// Nothing of a relayed packet shows outside (trust rule 8).
 bool asks_not_to_fragment(const PacketContext& context) {
     const IpPacket& inner = context.inner;
     return context.inbound == nullptr &&
@@ -32,6 +30,14 @@ uint8_t outer_traffic_class(const PacketContext& context) {
     const uint8_t dscp = context.outbound->parameters.dscp;
     if (!unlikely(dscp != copy_dscp)) return copied;
     return dscp << 2 | (context.outbound->conceals_headers ? ecn::not_ect : copied & ecn::mask);
+}
+
+// Trust rule 8: the size with which a relayed packet leaves follows from the size with which it came. So it keeps
+// its padding, as TFC padding (RFC 4303 2.7). A packet from a hop has no more than it needs.
+size_t size_to_carry(const PacketContext& context) {
+    const size_t size = context.inner.bytes.size();
+    if (!unlikely(context.relayed_for_tenant())) return size;
+    return std::max(size, context.job.payload().size() - esp_trailer_size - (suites[hop_suite].alignment - 1));
 }
 
 // RFC 3948 2.1.
@@ -92,8 +98,10 @@ Verdict find_sa(PacketContext& context, const SaDatabase& database, uint32_t int
     return database.outside_policy(flow_of(context.inner)) ? Verdict::no_tunnel : Verdict::no_sa;
 }
 
-// RFC 4301 7.1: fragments after the first have no ports, and must come under the same SA.
+// RFC 4301 7.1: fragments after the first have no ports, and must come under the same SA. Trust rule 8: the
+// fragments of a relayed packet would show that it has no DF bit.
 bool may_fragment_first(const PacketContext& context, const SaDatabase& database) {
+    if (context.relayed_for_tenant()) return false;
     IpPacket later = context.inner;
     later.later_fragment = true;
     const Sa& sa = *context.outbound;
@@ -113,7 +121,8 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     const MutableBytes inner = context.inner.bytes;
     const size_t path_mtu = sa.path_mtu.load(std::memory_order_relaxed);
     const size_t prefix_size = sa.prefix_size;
-    const size_t padded_size = sa.padded_size(inner.size());
+    const size_t carried = size_to_carry(context);
+    const size_t padded_size = sa.padded_size(carried);
     const size_t size = prefix_size + padded_size + sa.suite.icv_size;
 
     // RFC 4301 8.2.1: an ESP packet over the path's MTU may be fragmented after encryption.
@@ -139,7 +148,7 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     write_ip_header(packet, sa.outer, iv, size, outer_traffic_class(context),
                     size <= path_mtu && outer_dont_fragment(context));
     if (sa.in_udp()) write_udp_header(packet.from(sa.outer_size - udp_header_size), sa.parameters);
-    write_trailer(packet.from(prefix_size + inner.size()), padded_size - inner.size() - esp_trailer_size,
+    write_trailer(packet.from(prefix_size + carried), padded_size - carried - esp_trailer_size,
                   context.inner.version);
 
     const MutableBytes esp = packet.from(sa.outer_size);

@@ -21,6 +21,9 @@ struct PacketState {
 };
 
 struct PacketContext : PacketState {
+    // For a packet that has an outbound SA. An SA whose keys the host gave hides nothing from it.
+    bool relayed_for_tenant() const { return inbound != nullptr && inbound->delivered(); }
+
     HostBuffer buffer;
     MutableBytes frame;   // where the packet may grow: limits::esp_headroom before it and esp_tailroom after
     MutableBytes packet;  // as it came; and then what goes to the host if the verdict stays ok

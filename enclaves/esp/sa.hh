@@ -44,9 +44,7 @@ struct Sa : CacheAligned {
     }
 
     // The largest inner packet whose ESP packet is no larger than `mtu`.
-    size_t inner_mtu(size_t mtu) const {
-        return ((mtu - prefix_size - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
-    }
+    size_t inner_mtu(size_t mtu) const { return suite.inner_mtu(mtu - outer_size); }
 
     // Goes on from where an earlier SA with this key stopped. Not while it is in use.
     void resume(const SaUsage& earlier) {

@@ -1,6 +1,6 @@
 #include "host/path_mtu.hh"
 
-#include "wire/icmp.hh"
+#include "host/icmp.hh"
 
 namespace egw::host {
 
@@ -26,20 +26,21 @@ std::optional<PathMtuNotice> read_too_big(Bytes packet) {
     return PathMtuNotice{{static_cast<uint32_t>(Direction::out), quote.u32(spi_offset), sent.destination}, mtu};
 }
 
-bool PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) {
+std::optional<SaReport> PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) try {
     const std::lock_guard held(mutex_);
-    std::vector<SaReport> found;
-    try {
-        found = enclave_.report(id, 1);
-    } catch (const Refusal&) {
-        return false;  // the enclave is lost, which the packets' verdicts already say
-    }
-    if (found.empty() || id < found.front().parameters.id()) return false;
-    if (std::max(mtu, min_mtu(id.remote.version)) < found.front().path_mtu && enclave_.set_path_mtu(id, mtu)) {
-        const Clock::time_point due = due_[id] = Clock::now() + lifetime;
-        next_due_ = std::min(next_due_.load(), due);
-    }
-    return true;
+    const auto find = [&]() -> std::optional<SaReport> {
+        const std::vector<SaReport> found = enclave_.report(id, 1);
+        if (found.empty() || id < found.front().parameters.id()) return std::nullopt;
+        return found.front();
+    };
+    const std::optional<SaReport> sa = find();
+    if (!sa || std::max(mtu, min_mtu(id.remote.version)) >= sa->path_mtu || !enclave_.set_path_mtu(id, mtu))
+        return sa;
+    const Clock::time_point due = due_[id] = Clock::now() + lifetime;
+    next_due_ = std::min(next_due_.load(), due);
+    return find();
+} catch (const Refusal&) {
+    return std::nullopt;  // the enclave is lost, which the packets' verdicts already say
 }
 
 void PathMtus::restore_due() {

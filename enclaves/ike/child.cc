@@ -3,6 +3,7 @@
 
 #include "ike/exchanges.hh"
 #include "wire/ike/selectors.hh"
+#include "wire/ip.hh"
 
 namespace egw::ike::child {
 namespace {
@@ -73,6 +74,8 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
         feature->on_new_child(session, child, delivery, forwarded_sas);
     delivery.action = tunnel.action;
     if (tunnel.action != Action::terminate) delivery.path_id = tunnel.id;
+    const size_t outer_size =
+        ip_header_size(delivery.path.local.version) + (delivery.path.local_port != 0 ? udp_header_size : 0);
     context.reply.new_child = {
         child.inbound_spi,
         replaces,
@@ -81,7 +84,8 @@ void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t repl
         child.remote,
         context.state.esp.encrypt(encode<SecretBytes>(
             SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id, session.expires()})),
-        std::move(forwarded_sas)};
+        std::move(forwarded_sas),
+        static_cast<uint32_t>(suites[delivery.suite].inner_mtu(delivery.mtu - outer_size))};
     wipe(std::move(keys));
     wipe(std::move(secret));
     if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);

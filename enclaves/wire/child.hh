@@ -158,6 +158,7 @@ struct SaEvent {
         refused,      // a packet from `source`, under a protected SA
         enclave_lost,
         stage_unlinked,
+        mtu_lowered,  // its path now takes inner packets of up to `inner_mtu`
     };
 
     uint32_t child = 0;
@@ -165,8 +166,9 @@ struct SaEvent {
     uint16_t port = 0;
     Address source;
     Address destination;
+    uint64_t inner_mtu = 0;
 
-    auto fields() { return std::tie(child, kind, port, source, destination); }
+    auto fields() { return std::tie(child, kind, port, source, destination, inner_mtu); }
 };
 
 }  // namespace egw

@@ -142,8 +142,9 @@ struct NewChild {
     Selectors remote;
     Buffer delivery;  // a record that only the paired EnclaveESP can decrypt
     std::vector<ForwardedSa> forwarded_sas;
+    uint32_t inner_mtu = 0;
 
-    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, forwarded_sas); }
+    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, forwarded_sas, inner_mtu); }
 };
 
 struct Reply {

@@ -153,9 +153,11 @@ void set_traffic_class(const IpPacket& packet, uint8_t traffic_class) {
     refresh_ipv4_checksum(packet);
 }
 
-void set_hop_limit(const IpPacket& packet, uint8_t hop_limit) {
-    packet.bytes[packet.version == 4 ? 8 : 7] = hop_limit;
+bool lower_hop_limit(const IpPacket& packet) {
+    if (packet.hop_limit() <= 1) return false;
+    --packet.bytes[packet.version == 4 ? 8 : 7];
     refresh_ipv4_checksum(packet);
+    return true;
 }
 
 void allow_fragments(const IpPacket& packet, uint16_t identification) {

@@ -22,6 +22,7 @@ constexpr size_t udp_header_size = 8;
 constexpr size_t icmp_header_size = 8;
 constexpr uint8_t default_hop_limit = 64;
 constexpr uint16_t ipv4_dont_fragment = 0x4000;
+constexpr uint16_t fragmentation_needed = 0x0304, packet_too_big = 0x0200;  // ICMP's type and code
 
 constexpr size_t ip_header_size(uint64_t version) {
     return version == 4 ? ipv4_header_size : ipv6_header_size;
@@ -117,7 +118,7 @@ void write_ip_header(MutableBytes packet, const IpHeader& header, uint16_t ident
 
 // These keep IPv4's checksum right.
 void set_traffic_class(const IpPacket& packet, uint8_t traffic_class);
-void set_hop_limit(const IpPacket& packet, uint8_t hop_limit);
+bool lower_hop_limit(const IpPacket& packet);  // false, with no change, if it would reach 0
 void set_source(const IpPacket& packet, const Address& source);
 void set_destination(const IpPacket& packet, const Address& destination);
 void allow_fragments(const IpPacket& packet, uint16_t identification);  // for IPv4

@@ -53,6 +53,7 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
     }
     endpoints_.send_forwarded_sa(first_action);
     choose_sender(tunnel);
+    update_hop_mtus(tunnel);
     if (stopping_ && had_sessions && !tunnel.has_sessions()) last_progress_ = context_.now;
     Time& scheduled = scheduled_[&tunnel];
     schedule_.erase({scheduled, &tunnel});
@@ -83,8 +84,7 @@ void Agent::with_backups(const std::string& name, Visit visit) {
 // Of a tunnel and its backups, the first that works sends. If none does, nothing changes. The new one starts before
 // the old one stops.
 void Agent::choose_sender(Tunnel& tunnel) {
-    const TunnelSettings& settings = tunnel.settings();
-    const std::string& name = settings.backup_for.empty() ? settings.name : settings.backup_for;
+    const std::string& name = tunnel.settings().primary();
     if (!backups_.contains(name)) return tunnel.stand_by(false);
     Tunnel* chosen = nullptr;
     with_backups(name, [&](Tunnel& one) {
@@ -93,6 +93,21 @@ void Agent::choose_sender(Tunnel& tunnel) {
     if (chosen == nullptr) return;
     chosen->stand_by(false);
     with_backups(name, [&](Tunnel& one) { one.stand_by(&one != chosen); });
+}
+
+// EnclaveESP makes no ICMP error for a packet that it relays (trust rule 8). So each endpoint keeps to the tunnel's
+// MTU itself.
+void Agent::update_hop_mtus(const Tunnel& tunnel) {
+    const std::string& name = tunnel.settings().primary();
+    if (tunnel.settings().action == egw::Action::terminate) return;
+    std::optional<uint32_t> least;
+    with_backups(name, [&](const Tunnel& one) {
+        for (const Session& session : one.sessions()) {
+            for (const Child& child : session.children().all())
+                least = std::min(least.value_or(UINT32_MAX), child.inner_mtu);
+        }
+    });
+    if (least) endpoints_.set_tunnel_mtu(name, *least);
 }
 
 void Agent::run_queues() {

@@ -63,6 +63,7 @@ private:
     void answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
     void log_unknown_peer(const std::string& text);
     void choose_sender(Tunnel& tunnel);
+    void update_hop_mtus(const Tunnel& tunnel);
     void run_queues();
 
     Context context_;

@@ -27,7 +27,7 @@ void Children::add(const ike::NewChild& made, const ike::Reply& reply) {
     context.tunnel_of_child[made.child] = shared_.tunnel;
     if (!made.forwarded_sas.empty()) context.protected_children.insert(made.child);
 
-    Child child{made.child, made.replaces, made.suite, made.local, made.remote};
+    Child child{made.child, made.replaces, made.suite, made.local, made.remote, made.inner_mtu};
     child.rekey_at = shared_.rekey_time(shared_.settings.esp_lifetime);
     child.expire_at = shared_.expiry_time(shared_.settings.esp_lifetime);
     child.first = reply.new_sa.has_value();
@@ -76,6 +76,10 @@ void Children::replace() {
 
 void Children::expire(uint32_t spi) {
     if (Child* child = find(spi)) child->expire_at = shared_.context.now;
+}
+
+void Children::lower_mtu(uint32_t spi, uint32_t inner_mtu) {
+    if (Child* child = find(spi)) child->inner_mtu = std::min(child->inner_mtu, inner_mtu);
 }
 
 bool Children::in_service(uint32_t spi) {

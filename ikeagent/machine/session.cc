@@ -192,6 +192,7 @@ void Session::handle(const SaEvent& event) {
     if (std::ranges::none_of(children_.all(), ours)) return;
     if (event.kind == SaEvent::Kind::rekey_due) children_.rekey_soon(event.child);
     if (event.kind == SaEvent::Kind::exhausted) children_.expire(event.child);
+    if (event.kind == SaEvent::Kind::mtu_lowered) children_.lower_mtu(event.child, event.inner_mtu);
     if (event.kind == SaEvent::Kind::moved) update_peer_address(event.source, event.port);
 }
 

@@ -52,6 +52,7 @@ struct TunnelSettings {
     std::string peer_error{};   // why its host name gives no address
     bool disconnected = false;  // from its start
 
+    const std::string& primary() const { return backup_for.empty() ? name : backup_for; }
     bool forces_udp_to(const Address& remote) const {
         return forced_udp == ForcedUdp::always || (forced_udp == ForcedUdp::over_ipv4 && remote.version == 4);
     }

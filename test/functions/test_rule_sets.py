@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scapy.all import IP, UDP
 
 from enclavegw import Failure
+from enclavegw.commands import alerts
 from enclavegw.control import HandlerError
 from enclavegw.processes import wait_until
 from enclavegw.tenant import keys, reports
@@ -106,6 +107,33 @@ def tenant(installation, tmp_path):
     return run
 
 
+def test_a_burst_of_alerts_changes_neither_the_size_nor_the_number_of_reports(function, tenant, tmp_path, capsys):
+    it = function("firewall")
+    (tmp_path / "log.rules").write_text("allow udp stateless log")
+    tenant("rules", "push", "log.rules", "--socket", it.router.socket_path, "--element", "it", "--accept-simulated")
+    sizes = []
+
+    def ask(question):
+        sizes.append(len(answer := it.control.exchange("it.report", question)))
+        return answer
+
+    reporter = reports.Reporter(ask, derive(tenant.key, "secret", "firewall rules"))
+    source = alerts._Source("rules", 0, lambda: reporter)
+
+    def poll():
+        sizes.clear()
+        alerts._print(source, False, reports.PERIODIC_SIZE)
+        return tuple(sizes)
+
+    poll()
+    quiet = poll()
+    it.passes(*(IP() / UDP(dport=port) for port in range(1, 501)))
+    assert {poll() for _ in range(8)} == {quiet}
+    printed = capsys.readouterr()
+    assert [json.loads(line)["dest_port"] for line in printed.out.splitlines()] == list(range(1, 501))
+    assert printed.err.count("wait for later reports") == 1
+
+
 def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant, tmp_path):
     it = function("firewall")
     where = ["--socket", it.router.socket_path, "--element", "it"]
@@ -119,9 +147,9 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
     assert all("tenant's secret" in it.control.read(f"it.{name}") for name in ("alerts", "counters"))
     with pytest.raises(HandlerError, match="tenant's secret"):
         it.control.write("it.flush")
-    alerts = ["alerts", *where, "--kind", "firewall", "--accept-simulated"]
-    assert json.loads(tenant(*alerts))["dest_port"] == 1
-    assert json.loads(tenant(*alerts, "--counters"))["dropped"] == {"denied": 1}
+    command = ["alerts", *where, "--kind", "firewall", "--accept-simulated"]
+    assert json.loads(tenant(*command))["dest_port"] == 1
+    assert json.loads(tenant(*command, "--counters"))["dropped"] == {"denied": 1}
 
     answers = []
 
@@ -130,7 +158,7 @@ def test_pushed_rules_alerts_and_counters_are_the_tenants_alone(function, tenant
         return answers[0]
 
     reporter = reports.Reporter(ask, derive(tenant.key, "secret", "firewall rules"))
-    assert reporter.recent_alerts(0)[0].total == 1 and b"dest_port" not in answers[0]
+    assert reporter.next_alerts(0).total == 1 and b"dest_port" not in answers[0]
     with pytest.raises(Failure, match="replayed"):
         reporter.state()
 

@@ -124,10 +124,12 @@ def test_its_clock_is_never_before_its_policy_was_signed_and_still_runs(function
     for _ in range(2):
         stage.carry(stage.outer, ASKED)
         stage.it.wait(100)
+    stage.it.now = began + 5000
+    stage.carry(stage.outer, ASKED)
     exchange = partial(stage.it.control.exchange, "it.report")
-    (report,) = Reporter(exchange, derive(stage.it.key, "secret", "firewall rules")).recent_alerts(0)
-    first, second = (datetime.fromisoformat(one["timestamp"]).timestamp() for one in report.alerts)
-    assert began <= first <= time.time() and second == first + 100
+    report = Reporter(exchange, derive(stage.it.key, "secret", "firewall rules")).next_alerts(0)
+    first, second, third = (datetime.fromisoformat(one["timestamp"]).timestamp() for one in report.alerts)
+    assert began <= first <= time.time() and second == first + 100 and third == began + 5000
 
 
 def test_instances_share_the_flows_and_get_both_directions_of_each(function):

@@ -3,8 +3,10 @@
 import os
 import re
 import signal
+import socket
 
 import pytest
+from scapy.all import ESP, ICMP, IP, UDP
 
 from enclavegw import Failure
 from enclavegw.processes import stop
@@ -14,6 +16,7 @@ from enclavegw_lab.cloud import carry
 from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import finish_ping, reaches
 from harness.demos import run_demo
+from harness.testbed import OURS, THEIRS
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 protected = pytest.mark.parametrize("action", ["forward", "relay"])
@@ -79,24 +82,28 @@ def test_path_mtu_and_ttl_are_handled_with_nothing_in_the_clear(open_cloud, acti
     with Capture(cloud.links(), marker) as capture:
         mtu = int(re.search(r"Frag needed.*mtu = (\d+)", ping(vm, f"-M do -s 1400 {FAR_HOST}"))[1])
         assert 1280 < mtu < 1400 and "1 received" in ping(vm, f"-M do -s {mtu - 28} {FAR_HOST}")
-        assert "Time to live exceeded" in ping(vm, f"-t 1 {FAR_HOST}")
-        assert "1 received" in ping(vm, f"-t 2 {FAR_HOST}")
+        assert "1 received" in ping(vm, f"-t 1 {FAR_HOST}")
         assert "1 received" in ping(cloud.peer, f"-s 9000 -I {FAR_HOST} 10.1.0.11")
         carry(cloud, marker)
     assert capture.frames > 100 and capture.matches == 0
 
+    outbound = (sa for sa in cloud.read("tenant_acme/esp.sas") if sa["direction"] == "out")
+    (spi,) = (sa["spi"] for sa in outbound if sa["remote"] == THEIRS)
+    sent = IP(src=OURS, dst=THEIRS) / UDP(sport=4500, dport=4500) / ESP(spi=spi, seq=1)
+    with cloud.peer.open_socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_RAW) as raw:
+        raw.sendto(bytes(IP(src=THEIRS, dst=OURS) / ICMP(type=3, code=4, nexthopmtu=1100) / sent), (OURS, 0))
+    cloud.wait(lambda: "mtu = 1038" in ping(vm, f"-M do -s 1150 {FAR_HOST}"), "the endpoint to learn the path MTU")
+
 
 @protected
-def test_a_narrow_inside_link_tells_the_far_host_its_mtu(open_cloud, action):
+def test_a_narrow_inside_link_carries_all_that_the_tunnel_does(open_cloud, action):
     cloud = open_cloud(vms=1)
     cloud.tables["inside"] = cloud.tables["inside"] | {"mtu": 1300}
     for namespace, interface in ((cloud.gateway.namespace, "eth1"), (cloud.vms["vm1"].namespace, "eth0")):
         namespace.run(f"ip link set {interface} mtu 1300")
     cloud.connect(action=action)
     cloud.echo("vm1").wait()
-    command = f"ping -n -c 1 -W 5 -M do -I {FAR_HOST} 10.1.0.11 -s"
-    mtu = int(re.search(r"mtu = (\d+)", cloud.peer.start(f"{command} 1300").communicate()[0])[1])
-    assert 1200 < mtu < 1300 and "1 of 1" in finish_ping(cloud.peer.start(f"{command} {mtu - 28}"))
+    assert "1 of 1" in finish_ping(cloud.peer.start(f"ping -n -c 1 -W 5 -M do -I {FAR_HOST} -s 1370 10.1.0.11"))
     carry(cloud, b"marker")
 
 

@@ -58,6 +58,17 @@ def test_an_endpoint_has_the_mtu_of_a_jumbo_link(open_cloud):
     assert "2 of 2" in finish_ping(vm.start(f"ping -q -c 2 -i 0.01 -M do -s 8000 {FAR_HOST}"))
 
 
+@pytest.mark.parametrize("action", ["relay", "forward"])
+def test_a_narrow_link_to_an_endpoint_carries_all_that_the_tunnel_does(open_cloud, action):
+    cloud = open_cloud(vms=1, kind=KernelCloudTestbed)
+    vm, gateway = cloud.vms["vm1"].namespace, cloud.gateway.namespace
+    gateway.ip("link set eth1 mtu 1300")
+    vm.ip("link set eth0 mtu 1300")
+    cloud.connect(action=action)
+    cloud.echo("vm1").wait()
+    assert "2 of 2" in finish_ping(cloud.peer.start(f"ping -q -c 2 -i 0.1 -M do -I {FAR_HOST} -s 1370 10.1.0.11"))
+
+
 def test_two_tenants_with_the_same_ranges_each_have_a_device_and_see_nothing_of_the_other(open_cloud):
     cloud = open_cloud(kind=KernelCloudTestbed)
     lab, machine = cloud.lab, cloud.gateway.namespace

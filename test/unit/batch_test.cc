@@ -114,7 +114,8 @@ TEST(Batches, APacketThatIsNearlyOfTheFlowBeforeIsJudgedOnItsOwn) {
         for (size_t at = 4; at < view.payload_offset + 8; ++at) {
             Packet near = usual;
             near[at] ^= 1;
-            if (view.version == 4) set_hop_limit({near, view.payload_offset, 0, 4}, 9);  // mends the checksum
+            if (view.version == 4)
+                set_traffic_class({near, view.payload_offset, 0, 4}, near[1]);  // mends the checksum
             const Verdict alone = gateway.encapsulate(near).verdict;
             EXPECT_EQ(gateway.run(Operation::encapsulate, {usual, near})[1].verdict, alone) << source << " " << at;
             unmatched += alone == Verdict::no_sa ? 1 : 0;

@@ -39,6 +39,7 @@ unit_tests = executable(
   'ike/collision_test.cc',
   'ike/cores_test.cc',
   'ike/endpoint_test.cc',
+  'ike/hostile_chain_test.cc',
   'ike/hostile_channel_test.cc',
   'ike/hostile_keys_test.cc',
   'ike/hostile_overlap_test.cc',

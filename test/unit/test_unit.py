@@ -24,6 +24,7 @@ ON_EACH_BACKEND = [
     "Batches",
     "HostileSimulation",
     "Scale",
+    "HostileChain",
     "HostileChannel",
     "HostileKeys",
     "*HostilePath*",

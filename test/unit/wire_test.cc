@@ -3,8 +3,8 @@
 #include "esp/flow.hh"
 #include "esp/tcp_mss.hh"
 #include "host.hh"
+#include "host/icmp.hh"
 #include "host/path_mtu.hh"
-#include "wire/icmp.hh"
 
 namespace egw::test {
 namespace {

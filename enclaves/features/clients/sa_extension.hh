@@ -24,9 +24,8 @@ public:
         if (!between_clients || !subnets_.application.has(inner.destination())) set_reserved_flag(inner, false);
         if (!between_clients) return Verdict::ok;
         Sa* to = database.find_outbound(inner);
-        if (to == nullptr || to->extension == nullptr || to->extension->type != type || inner.hop_limit() <= 1)
-            return Verdict::refused;
-        set_hop_limit(inner, inner.hop_limit() - 1);
+        if (to == nullptr || to->extension == nullptr || to->extension->type != type) return Verdict::refused;
+        lower_hop_limit(inner);  // trust rule 8: a drop would show the TTL
         context.outbound = to;
         return Verdict::ok;
     }

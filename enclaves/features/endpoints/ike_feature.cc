@@ -104,7 +104,7 @@ void EndpointFeature::make_hop(Link& link, const EndpointCall& call, EndpointRep
 
     SaDelivery theirs;
     theirs.path = {link.rules.address, call.local, nat_traversal_port, nat_traversal_port};
-    theirs.mtu = call.mtu;
+    theirs.mtu = call.endpoint_mtu;
     theirs.suite = hop_suite;
     theirs.esn = true;
     theirs.inbound_spi = theirs.outbound_spi = reply.hop = hop.spi;
@@ -114,6 +114,7 @@ void EndpointFeature::make_hop(Link& link, const EndpointCall& call, EndpointRep
     theirs.outbound_keys = outward;
 
     SaDelivery ours = mirrored(theirs);
+    ours.mtu = call.mtu;
     ours.action = Action::relay;
     ours.path_id = reverse_path(hop.path_id);
     theirs.sending = true;

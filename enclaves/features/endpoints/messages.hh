@@ -67,8 +67,10 @@ struct EndpointCall {
     Address local;  // ours, and the MTU, on the way to the endpoint
     uint32_t mtu = 0;
     std::optional<std::vector<uint32_t>> keep;
+    uint32_t endpoint_mtu =
+        0;  // for a new hop: with which the endpoint sends, so that its packets fit the tunnel too
 
-    auto fields() { return std::tie(intent, endpoint, data, local, mtu, keep); }
+    auto fields() { return std::tie(intent, endpoint, data, local, mtu, keep, endpoint_mtu); }
 };
 
 struct EndpointReply {

@@ -2,8 +2,8 @@
 // tunnel, so it sends and takes whatever that covers.
 #include <random>
 
+#include "host/icmp.hh"
 #include "network.hh"
-#include "wire/icmp.hh"
 
 namespace egw::test {
 namespace {
@@ -18,7 +18,7 @@ Packet error_about(const Packet& packet, const char* router) {
     IpHeader header;
     EXPECT_TRUE(parse_ip_packet(packet, header));
     Packet error(max_icmp_error_size);
-    error.resize(write_icmp_error(error, host::parse_address(router), packet, header, IcmpError::time_exceeded()));
+    error.resize(write_icmp_error(error, host::parse_address(router), packet, header, IcmpError::prohibited()));
     return error;
 }
 

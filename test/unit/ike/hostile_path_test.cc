@@ -12,7 +12,7 @@ protected:
     HostilePath() : network(Plan(1).protect(GetParam())) { network.connect(); }
 
     ike::EndpointReply link(EndpointIntent intent, const std::string& endpoint, Bytes data = {}) {
-        return network.one.ike->endpoint({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}});
+        return network.one.ike->endpoint({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}, 1500});
     }
 
     // The host offers the gateway this enclave as that endpoint.
@@ -236,32 +236,81 @@ TEST_P(HostilePath, Rule6AnEndpointOpensNoSiblingsPacket) {
     EXPECT_FALSE(shows_plaintext(result.packet));
 }
 
-TEST_P(HostilePath, Rule8ErrorsAreMadeInsideAndLeaveEncrypted) {
-    Plan narrow = Plan(1).protect(GetParam());
-    narrow.inside_mtu = 1300;
-    Network other(narrow);
+// All that the host gets back for a packet, but for what changes with each.
+auto hosts_view(const Result& left) {
+    IpHeader header;
+    EXPECT_TRUE(parse_ip_packet(left.packet, header));
+    const uint32_t spi = Bytes(left.packet).u32(header.payload_offset + (header.protocol == protocol::udp ? 8 : 0));
+    return std::tuple(left.verdict, left.packet.size(), header.total_size, header.destination, header.traffic_class,
+                      header.dont_fragment, spi);
+}
+
+TEST_P(HostilePath, Rule8NoMtuOfTheHostsShowsATtlOrADfBit) {
+    Gateway& esp = *network.one.esp;
+    for (const uint32_t mtu : {1500, 600}) {
+        for (const SaReport& sa : esp.report()) esp.set_path_mtu(sa.parameters.id(), mtu);
+        std::set<decltype(hosts_view({}))> inward, outward;
+        for (const uint8_t ttl : {1, 64}) {
+            for (const bool dont_fragment : {false, true}) {
+                const Packet request = changed(datagram("10.2.0.9", "10.1.0.11", 1000), ttl, dont_fragment);
+                const Result in = network.pass(network.two, request);
+                inward.insert(hosts_view(in));
+                EXPECT_EQ(vm("vm1").decapsulate(in.packet).packet.size(), request.size());
+
+                const Packet reply = changed(datagram("10.1.0.11", "10.2.0.9", 1000), ttl, dont_fragment);
+                const Result out = esp.decapsulate(vm("vm1").encapsulate(reply).packet);
+                outward.insert(hosts_view(out));
+                EXPECT_EQ(network.two.esp->decapsulate(out.packet).packet,
+                          changed(reply, std::max(ttl - 1, 1), dont_fragment));
+            }
+        }
+        EXPECT_EQ(std::pair(inward.size(), outward.size()), std::pair(1UL, 1UL)) << mtu;
+    }
+}
+
+TEST_P(HostilePath, Rule8APacketLeavesWithNoMoreOfItsLengthShownThanItCameWith) {
+    Network other(Plan(1).protect(GetParam()).esp("aes256-sha256-noesn"), Plan(2).esp("aes256-sha256-noesn"));
     other.connect();
-    const auto error_for = [&](const Packet& packet) {
-        const Result left = other.pass(other.two, packet);
-        EXPECT_EQ(left.verdict, Verdict::ok);
-        EXPECT_FALSE(shows_plaintext(left.packet));
-        Packet error = other.two.esp->decapsulate(left.packet).packet;
-        EXPECT_TRUE(error.at(9) == protocol::icmp && same(Bytes(error).slice(28, 28), Bytes(packet).first(28)));
-        return error;
+    std::map<size_t, size_t> leaves_with;
+    for (size_t size = 100; size < 140; ++size) {
+        const Packet plain = datagram("10.2.0.9", "10.1.0.11", size);
+        const Packet sent = other.two.esp->encapsulate(plain).packet;
+        const Packet left = other.one.esp->decapsulate(sent).packet;
+        EXPECT_EQ(leaves_with.try_emplace(sent.size(), left.size()).first->second, left.size());
+        EXPECT_EQ(other.one.vms["vm1"].esp->decapsulate(left).packet.size(), size);
+    }
+}
+
+TEST_P(HostilePath, Rule8ThePeerGetsNoPacketThatTheMarkCeWouldTellApart) {
+    for (const uint8_t ecn_field : {0, 1, 2, 3}) {
+        const Packet sent =
+            vm("vm1").encapsulate(changed(datagram("10.1.0.11", "10.2.0.9"), 64, false, 0xb8 | ecn_field)).packet;
+        Packet onward = network.one.esp->decapsulate(sent).packet;
+        EXPECT_EQ(network.two.esp->decapsulate(onward).packet.at(1), 0xb8);
+    }
+}
+
+TEST_P(HostilePath, AnEndpointKeepsToItsTunnelsMtu) {
+    Network other(Plan(1).protect(GetParam()).esp("aes256-sha512-noesn"), Plan(2).esp("aes256-sha512-noesn"));
+    other.connect();
+    const auto expect_mtu = [&](size_t inner_mtu, size_t path_mtu) {
+        Gateway& endpoint = *other.one.vms["vm1"].esp;
+        const auto send = [&](size_t size) {
+            return endpoint.encapsulate(changed(datagram("10.1.0.11", "10.2.0.9", size), 64, true));
+        };
+        const Result out = other.one.esp->decapsulate(send(inner_mtu).packet);
+        EXPECT_TRUE(out.verdict == Verdict::ok && out.packet.size() <= path_mtu);
+        EXPECT_EQ(send(inner_mtu + 1).verdict, Verdict::too_big);
     };
-    const Packet too_big = error_for(changed(datagram("10.2.0.9", "10.1.0.11", 1400), 64, true));
-    EXPECT_EQ(Bytes(too_big).u16(20), 0x0304);
-    const uint16_t mtu = Bytes(too_big).u16(26);
-    for (const bool fits : {true, false}) {
-        const Packet left =
-            other.pass(other.two, changed(datagram("10.2.0.9", "10.1.0.11", mtu + !fits), 64, true)).packet;
-        EXPECT_LE(left.size(), 1300U);
-        EXPECT_EQ(left.at(6) & 0x40, 0);  // DF is the inner packet's business
-        EXPECT_EQ(other.one.vms["vm1"].esp->decapsulate(left).verdict == Verdict::ok, fits);
-    }
-    if (GetParam() == Action::relay) {
-        EXPECT_EQ(Bytes(error_for(changed(datagram("10.2.0.9", "10.1.0.11", 28), 1, false))).u16(20), 0x0b00);
-    }
+    other.run_for(10ms);
+    expect_mtu(1422, 1500);
+    const SaEvent lowered{other.one.children().at(0).spi, SaEvent::Kind::mtu_lowered, 0, {}, {}, 1214};
+    other.take(other.one, other.one.agent->handle(other.now(), lowered));
+    other.run_for(10ms);
+    expect_mtu(1214, 1300);
+    other.rekey(other.one, false);
+    other.run_for(2s);
+    expect_mtu(1422, 1500);
 }
 
 TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {

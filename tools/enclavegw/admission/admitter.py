@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Code, Failure, admission_protocol, one_line, warn
+from enclavegw import Code, Failure, admission_protocol, one_line, say, warn
 from enclavegw.admission.config_cache import CachedConfig, ConfigCache
 from enclavegw.port_protocol import binary
 from enclavegw.site import schema, stages
@@ -177,7 +177,10 @@ class Admitter:
         stage = Stage(name, request.get("kind", ""), 1, 1)
         secret = publishing.stage_secret(self._key, title, one_line(stages.title(stage, title)), policy.scope)
         reporter = reports.Reporter(lambda it: binary(call_client({"message": it.hex()}), "message"), secret)
-        for report in reporter.recent_alerts(self._next_alerts.get(reporter.state().random_id, 0)):
+        first = self._next_alerts.get(reporter.state().random_id, 0)
+        for report in (
+            reporter.all_alerts(first) if request.get("alerts") == "all" else [reporter.next_alerts(first)]
+        ):
             self._print(report, {"application": application, "function": name})
 
     def _print(self, report: reports.FunctionReport, origin: dict[str, str]) -> None:
@@ -186,5 +189,7 @@ class Admitter:
                 del self._next_alerts[next(iter(self._next_alerts))]
             seen = self._next_alerts.pop(report.random_id, 0)
             self._next_alerts[report.random_id] = max(seen, report.next)
+            if seen and report.first > seen:
+                say(f"{origin['application']}: a client has lost {report.first - seen:,} alerts to newer ones")
             fresh = report.alerts[max(seen - report.first, 0) :]
             print("".join(json.dumps(alert | origin) + "\n" for alert in fresh), end="", flush=True)

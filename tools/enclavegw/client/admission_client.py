@@ -123,6 +123,9 @@ class AdmissionClient:
         with as_failure(ValueError, "the configuration is refused: "):
             return configuration.read(base64.b64decode(text), self._tenant, admission.title)
 
-    def report(self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes]) -> None:
+    def report(
+        self, admission: Admission, stage: Stage, query_stage: Callable[[bytes], bytes], whole: bool
+    ) -> None:
         request = {"request": "report", "application": admission.application, "function": stage.name}
-        self._relay(request | {"kind": stage.kind}, lambda query: {"message": query_stage(query).hex()})
+        request |= {"kind": stage.kind, "alerts": "all" if whole else "next"}
+        self._relay(request, lambda query: {"message": query_stage(query).hex()})

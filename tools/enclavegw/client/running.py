@@ -13,6 +13,7 @@ from typing import Any
 from enclavegw import Failure, devices, one_line, own_addresses, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
+from enclavegw.client.report_schedule import AFTER_DROPS, ReportSchedule
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import client as graphs
 from enclavegw.guard import EndpointGuard
@@ -29,7 +30,6 @@ from enclavegw.values import Port
 
 GRAPH = "client.click"
 POLL_INTERVAL, MIN_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 0.5, 30.0  # seconds
-REPORT_AFTER_DROPS, REPORT_AFTER_TRAFFIC = 10.0, 60.0  # at most this often
 STAGE_CHECK_INTERVAL, OUTDATED_SECONDS, BUSY_SECONDS = 1.0, 5.0, 30.0
 
 
@@ -73,7 +73,7 @@ class RunningClient:
         self._routed: object = None
         self._checked_at, self._outdated_since = 0.0, math.inf
         self._retry_at, self._retry_delay = 0.0, MIN_RETRY_DELAY
-        self._reported: dict[Stage, tuple[float, int, int]] = {}  # when, and its packets passed and dropped by then
+        self._schedules: dict[Stage, ReportSchedule] = {}
 
     def start(self, state_folder: Path) -> None:
         supervisor = self._supervisor
@@ -154,14 +154,16 @@ class RunningClient:
         """Sends each stage's report if the stage has seen packets. The host cannot tell whether it has alerts."""
         for stage in self._stages:
             element = graphs.element_of(stage)
-            when, passed, dropped = self._reported.setdefault(stage, (time.monotonic() - REPORT_AFTER_DROPS, 0, 0))
-            since = math.inf if leaving else time.monotonic() - when
-            if since < REPORT_AFTER_DROPS or self._admission is None:
+            now = time.monotonic()
+            schedule = self._schedules.setdefault(stage, ReportSchedule(now - AFTER_DROPS))
+            if self._admission is None or not (leaving or schedule.may_be_due(now)):
                 continue
-            counts = router.read_json(f"{element}.count"), router.read_json(f"{element}.drops")
-            if counts[1] != dropped or (counts[0] != passed and since > REPORT_AFTER_TRAFFIC):
-                self._service_client.report(self._admission, stage, partial(router.exchange, f"{element}.report"))
-                self._reported[stage] = (time.monotonic(), *counts)
+            passed, dropped = router.read_json(f"{element}.count"), router.read_json(f"{element}.drops")
+            if schedule.may_have_alerts(passed, dropped) if leaving else schedule.due(now, passed, dropped):
+                whole = leaving or schedule.needs_all(dropped)
+                query_stage = partial(router.exchange, f"{element}.report")
+                self._service_client.report(self._admission, stage, query_stage, whole)
+                schedule.record(time.monotonic(), passed, dropped, whole)
 
     def _follow_state(self, state: dict[str, Any]) -> None:
         message = state["state"] + (f": {state['error']}" if state["error"] else "")

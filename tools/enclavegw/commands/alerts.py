@@ -16,8 +16,9 @@ from enclavegw.commands.tenant import add_provisioning, read_key
 from enclavegw.commands.tenant_status import TenantView
 from enclavegw.site.model import Stage
 from enclavegw.tenant import confirmation
-from enclavegw.tenant.reports import Reporter
+from enclavegw.tenant.reports import PERIODIC_SIZE, Reporter
 from enclavegw.tenant.rule_set import derive
+from enclavegw.wire import limits
 
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
 the enclaves encrypted, and only the tenant's key opens them. It asks all the stages of a site file; or, with
@@ -33,6 +34,14 @@ class _Source:
     random_id: int | None = None
     next_alert: int = 0
     last_error: str = ""
+    behind: bool = False
+
+
+def _parse_report_size(text: str) -> int:
+    least, most = PERIODIC_SIZE >> 10, limits.REPORT_SIZE >> 10
+    if not (text.isdecimal() and least <= int(text) <= most):
+        raise ValueError(f"expected a number of kilobytes from {least} to {most}")
+    return int(text) << 10
 
 
 def register(commands: options.Commands) -> None:
@@ -44,6 +53,13 @@ def register(commands: options.Commands) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--follow", action="store_true", help="stay, and print each as it comes, until Ctrl-C")
     mode.add_argument("--counters", action="store_true", help="print each instance's counters instead")
+    parser.add_argument(
+        "--report-size",
+        type=options.checked(_parse_report_size),
+        default=PERIODIC_SIZE,
+        metavar="KB",
+        help=f"what --follow fetches from each function each second; default: {PERIODIC_SIZE >> 10}",
+    )
     standalone_function.add_arguments(parser, required=False)
     parser.add_argument(
         "--kind",
@@ -99,12 +115,12 @@ def _standalone_source(arguments: argparse.Namespace, key: Ed25519PrivateKey) ->
     return _Source(arguments.name, 0, partial(Reporter, query, secret))
 
 
-def _print(source: _Source, counters: bool) -> None:
+def _print(source: _Source, counters: bool, report_size: int) -> None:
     reporter, origin = source.reach(), {"function": source.name, "instance": source.instance + 1}
     if counters:
         print(json.dumps(origin | reporter.counters()))
         return
-    found = [] if source.random_id is None else reporter.recent_alerts(source.next_alert)
+    found = [] if source.random_id is None else [reporter.next_alerts(source.next_alert, report_size)]
     if not found or found[0].random_id != source.random_id:
         found, source.next_alert = reporter.all_alerts(), 0
     source.random_id = found[0].random_id
@@ -113,6 +129,10 @@ def _print(source: _Source, counters: bool) -> None:
             say(f"{source.name}: {lost:,} alerts came before these, and have made way for them")
         print("".join(json.dumps(alert | origin) + "\n" for alert in report.alerts), end="", flush=True)
         source.next_alert = report.next
+    waiting = found[-1].total - found[-1].next
+    if waiting and not source.behind:
+        say(f"{source.name}: {waiting:,} alerts wait for later reports; with --report-size, more fit in each")
+    source.behind = waiting > 0
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -123,7 +143,7 @@ def run(arguments: argparse.Namespace) -> None:
         while True:
             for source in sources:
                 try:
-                    _print(source, arguments.counters)
+                    _print(source, arguments.counters, arguments.report_size)
                     source.last_error = ""
                 except Failure as failure:
                     if source.last_error != str(failure):

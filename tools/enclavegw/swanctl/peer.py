@@ -65,6 +65,8 @@ def _connection(site: Site, tunnel: Tunnel, name: str) -> dict[str, object]:
         "close_action": "start" if tunnel.start == "respond" else "none",
         "dpd_action": "restart" if tunnel.start == "respond" else "clear",
         **dict.fromkeys(("if_id_in", "if_id_out"), _peers_interface_id(tunnel)),
+        # Trust rule 8: the host sees the peer's outer headers too.
+        **dict.fromkeys(("copy_df", "copy_ecn", "copy_dscp"), None if tunnel.action == "terminate" else "no"),
     }
     return {
         "version": 2,

@@ -1,6 +1,6 @@
 """Fetches a function's alerts and counters, which only its tenant can ask for and decrypt.
 
-The request sets the report's size. So neither a size nor the number of requests follows from a single alert."""
+The request sets the report's size. Neither a size nor the number of requests follows from the alerts."""
 
 import hmac
 import json
@@ -18,7 +18,7 @@ from enclavegw.wire.channel import Digest
 from enclavegw.wire.codec import Reader, encode
 from enclavegw.wire.function import Query, QueryType, ReportContent, ReportRequest
 
-STATE_SIZE, RECENT_SIZE = 256, 32 << 10  # of a report with no alerts, and of one that is asked for often
+STATE_SIZE, PERIODIC_SIZE = 256, 32 << 10  # of a report with no alerts, and of one that is asked for often
 REPORTS_FOR_ALL = limits.ALERT_BYTES // limits.REPORT_SIZE + 1
 NO_ALERT = 2**63
 
@@ -77,7 +77,6 @@ class Reporter:
             found.append(self._fetch(ReportRequest(found[-1].next, limits.REPORT_SIZE, False)))
         return found
 
-    def recent_alerts(self, first: int) -> list[FunctionReport]:
-        """The same in one small report, unless there are too many for it."""
-        report = self._fetch(ReportRequest(first, RECENT_SIZE, False))
-        return [report, *(self.all_alerts(report.next) if report.next < report.total else ())]
+    def next_alerts(self, first: int, size: int = PERIODIC_SIZE) -> FunctionReport:
+        """Those that do not fit wait for the next time, since the host would see a further request."""
+        return self._fetch(ReportRequest(first, size, False))

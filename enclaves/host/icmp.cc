@@ -1,4 +1,4 @@
-#include "wire/icmp.hh"
+#include "host/icmp.hh"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // ICMP's "fragmentation needed" (RFC 1191 4) and ICMPv6's "packet too big" (RFC 4443 3.2), and their
-// "time exceeded" and "administratively prohibited".
+// "administratively prohibited".
 #pragma once
 
 #include "wire/ip.hh"
@@ -7,13 +7,10 @@
 namespace egw {
 
 constexpr size_t max_icmp_error_size = limits::min_ipv6_mtu;
-constexpr uint16_t fragmentation_needed = 0x0304, packet_too_big = 0x0200;  // type and code
-constexpr uint16_t ttl_exceeded = 0x0b00, hop_limit_exceeded = 0x0300;
 constexpr uint16_t ipv4_prohibited = 0x030d, ipv6_prohibited = 0x0101;  // RFC 4301 5.1.1
 
 struct IcmpError {
     static IcmpError too_big(uint16_t mtu) { return {fragmentation_needed, packet_too_big, mtu}; }
-    static IcmpError time_exceeded() { return {ttl_exceeded, hop_limit_exceeded, 0}; }
     static IcmpError prohibited() { return {ipv4_prohibited, ipv6_prohibited, 0}; }
 
     uint16_t for_ipv4;
