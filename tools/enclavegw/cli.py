@@ -12,8 +12,8 @@ import argcomplete
 from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
 
-COMMAND_MODULES = """site_file doctor gateway guard tunnels graphs tenant verify_quote
-    endpoint clients rules alerts demo completion"""  # in the order of --help
+COMMAND_MODULES = """site_file importing peer_config doctor gateway guard tunnels graphs tenant
+    verify_quote endpoint clients rules alerts demo completion"""  # in the order of --help
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from enclavegw.wire import limits
 
 Content = TypeVar("Content")
 
-
+PPK_BYTES = 32  # RFC 8784 6
 EXPIRY_KEYS = {"certificate_expires": "cert_file", "ca_expires": "ca_file", "crl_expires": "crl_file"}
 
 
@@ -72,12 +73,34 @@ class CredentialReader:
         return authorities, every
 
     def read(self, table: Table) -> Credentials:
-        found = self._read(table)
+        found = replace(self._read(table), ppk=self._ppk(table))
         for kind, text in expiry.warnings(found.expiry):
             table.warn(EXPIRY_KEYS[kind] if EXPIRY_KEYS[kind] in table else "ca_file", text, text)
         if (start := max((credentials.start(one).timestamp() for one in found.chain), default=0)) > time.time():
             table.warn("cert_file", f"our certificate is not valid until {expiry.spell(start)}", found.chain)
         return found
+
+    def _ppk(self, table: Table) -> bytes:
+        if ("ppk_file" in table) != ("ppk_id" in table):
+            given, missing = ("ppk_file", "ppk_id") if "ppk_file" in table else ("ppk_id", "ppk_file")
+            table.fail(given, f"it needs {missing} too")
+        if "ppk_file" not in table:
+            return b""
+        ppk = self._shared_key(table, "ppk_file")
+        if len(ppk) < PPK_BYTES:
+            table.warn("ppk_file", f"under {PPK_BYTES} bytes, the key is too short against a quantum computer", ppk)
+        return ppk
+
+    def _shared_key(self, table: Table, key: str) -> bytes:
+        shared_key = self._secret(table, key, credentials.read_shared_key)
+        if shared_key in self._tokens:
+            table.fail(key, "an endpoint has this key as its token, so it lies on a VM")
+        if credentials.guessable(shared_key):
+            if shared_key not in self.guessable and len(self.guessable) < MAX_WARNINGS:
+                self.guessable[shared_key] = table.place(key)
+            text = "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one"
+            table.warn(key, text, shared_key)
+        return shared_key
 
     def _read(self, table: Table) -> Credentials:
         key, chain = None, tuple[x509.Certificate, ...]()
@@ -91,12 +114,4 @@ class CredentialReader:
             return Credentials(b"", key, chain, authorities, revocation_lists)
         if "psk_file" not in table:
             table.fail(None, "expected psk_file, or else cert_file, key_file and ca_file")
-        shared_key = self._secret(table, "psk_file", credentials.read_shared_key)
-        if shared_key in self._tokens:
-            table.fail("psk_file", "an endpoint has this key as its token, so it lies on a VM")
-        if credentials.guessable(shared_key):
-            if shared_key not in self.guessable and len(self.guessable) < MAX_WARNINGS:
-                self.guessable[shared_key] = table.place("psk_file")
-            text = "the key could be guessed, offline too; `enclavegw keygen --psk FILE` makes a good one"
-            table.warn("psk_file", text, shared_key)
-        return Credentials(shared_key, key, chain, authorities, revocation_lists)
+        return Credentials(self._shared_key(table, "psk_file"), key, chain, authorities, revocation_lists)

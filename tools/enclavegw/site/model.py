@@ -133,6 +133,7 @@ class Credentials:
     chain: tuple[x509.Certificate, ...]
     authorities: tuple[x509.Certificate, ...]
     revocation_lists: tuple[RevocationList, ...] = ()
+    ppk: bytes = field(default=b"", repr=False)  # RFC 8784
 
     @property
     def expiry(self) -> dict[str, int]:
@@ -186,6 +187,9 @@ class Tunnel:
     endpoints: tuple[str, ...]
     peer_endpoints: tuple[IPv4Address, ...]
     chain: tuple[str, ...]
+    peer_port: int
+    sha1_signatures: bool
+    ppk_id: Identity | None
     backup_for: str = ""
     peer_name: str = ""  # if `peer` is a host name's address
     peer_error: str = ""  # why the host name has no usable address

@@ -8,12 +8,21 @@ from enclavegw import values
 from enclavegw.wire import limits
 from enclavegw.wire.algorithms import ALGORITHMS, COMBINED_MODES, Transform, TransformType
 
-MAX_PROPOSALS = limits.PROPOSALS // 2  # each may become two
-TRANSFORMS = ALGORITHMS | {"none": Transform(TransformType.GROUP, 0)}
+MAX_PROPOSALS = limits.PROPOSALS // 2  # each may become several
+_PLAIN = ALGORITHMS | {"none": Transform(TransformType.GROUP, 0)}
+_ADDITIONAL = {  # RFC 9370's additional key exchanges
+    f"ke{number}_{name}": Transform(TransformType[f"ADDKE{number}"], one.id)
+    for number in range(1, 8)
+    for name, one in _PLAIN.items()
+    if one.type == TransformType.GROUP
+}
+TRANSFORMS = _PLAIN | _ADDITIONAL
+ML_KEM = {ALGORITHMS["mlkem768"].id, ALGORITHMS["mlkem1024"].id}
 SYNONYMS = {
     "aes": "aes128",
     "curve25519": "x25519",
     "modpnone": "none",
+    **{f"ke{number}_curve25519": f"ke{number}_x25519" for number in range(1, 8)},
     **{
         f"{word}{one.id}": name
         for name, one in TRANSFORMS.items()
@@ -53,7 +62,7 @@ def _canonical(word: str) -> str:
         )
     if name not in TRANSFORMS:
         near = difflib.get_close_matches(name, TRANSFORMS, 1)
-        advice = f"did you mean {near[0]}?" if near else f"expected some of {', '.join(TRANSFORMS)}"
+        advice = f"did you mean {near[0]}?" if near else f"expected some of {', '.join(_PLAIN)}, ke1_mlkem768"
         raise ValueError(f"{word!r} is not supported; {advice}")
     return name
 
@@ -65,7 +74,9 @@ def _complete(names: list[str], protocol: str) -> list[str]:
         return [name for name in names if TRANSFORMS[name].type == kind]
 
     ciphers, integrity = having(TransformType.CIPHER), having(TransformType.INTEGRITY)
-    groups = having(TransformType.GROUP)
+    groups, additional = having(TransformType.GROUP), [name for name in names if name in _ADDITIONAL]
+    if additional and not {*groups} - {"none"}:
+        raise ValueError(f"{additional[0]} follows another key exchange, as in x25519-{additional[0]}")
     combined = {cipher in COMBINED_MODES for cipher in ciphers}
     if len(combined) != 1:
         raise ValueError(
@@ -77,13 +88,13 @@ def _complete(names: list[str], protocol: str) -> list[str]:
         raise ValueError("null is only for ESP, as null-sha256")
     kept = [*ciphers, *([] if True in combined else integrity)]
     if protocol == "esp":
-        return [*kept, *groups, *(having(TransformType.ESN) or ["noesn"])]
+        return [*kept, *groups, *additional, *(having(TransformType.ESN) or ["noesn"])]
     prfs = having(TransformType.PRF) or [f"prf{name}" for name in integrity]
     if not prfs:
         raise ValueError("expected a PRF, such as prfsha256")
     if not groups or "none" in groups:
         raise ValueError("IKE needs a group, such as x25519 or modp2048")
-    return [*kept, *prfs, *groups]
+    return [*kept, *prfs, *groups, *additional]
 
 
 def _with_pfs(names: list[str], pfs: bool) -> list[str]:
@@ -92,7 +103,37 @@ def _with_pfs(names: list[str], pfs: bool) -> list[str]:
         raise ValueError(f"pfs = true needs a group in each proposal, as in {'-'.join(names)}-x25519")
     if not pfs and groups and "none" not in names:
         raise ValueError(f"{groups[0]} asks for PFS, but pfs = false; take one of them out")
-    return [name for name in names if name != "none" and (pfs or name not in groups)]
+    return [name for name in names if name != "none" and (pfs or name not in (*groups, *_ADDITIONAL))]
+
+
+def is_post_quantum(offer: tuple[Transform, ...]) -> bool:
+    """Says whether every choice from the offer has ML-KEM."""
+    kinds = {one.type for one in offer if one.type == TransformType.GROUP or one.type >= TransformType.ADDKE1}
+    return any(all(one.id in ML_KEM for one in offer if one.type == kind) for kind in kinds)
+
+
+def _offers(names: list[str]) -> tuple[list[tuple[Transform, ...]], list[tuple[Transform, ...]]]:
+    """Returns the offer with additional key exchanges, if there is one, and then those with none. A peer may reject
+    an offer for the group NONE, and must reject one for a transform type that it does not know."""
+    additional = [TRANSFORMS[name] for name in names if name in _ADDITIONAL]
+    kinds, optional = {one.type for one in additional}, {one.type for one in additional if one.id == 0}
+    whole = tuple(TRANSFORMS[name] for name in names if name != "none")
+    plain = tuple(one for one in whole if one not in additional)
+    hybrid = tuple(one for one in whole if len(kinds) > 1 or one not in additional or one.id != 0)
+    others = [plain] if optional == kinds else []
+    if "none" in names:
+        others.append(tuple(one for one in plain if one.type != TransformType.GROUP))
+    return [hybrid] if hybrid != plain else [], others
+
+
+def _with_post_quantum(names: list[str], wanted: bool) -> list[str]:
+    spelling, kems = "-".join(names), [name for name in names if "mlkem" in name]
+    kept = [name for name in names if not (name in _ADDITIONAL and (name.endswith("none") or not wanted))]
+    if wanted and not is_post_quantum(tuple(TRANSFORMS[name] for name in kept)):
+        raise ValueError(f"post_quantum = true needs ML-KEM in each proposal, as in {spelling}-ke1_mlkem768")
+    if not wanted and is_post_quantum(tuple(TRANSFORMS[name] for name in names)):
+        raise ValueError(f"{kems[0]} is required here, but post_quantum = false; take one of them out")
+    return kept if wanted else [name for name in kept if name not in kems]
 
 
 @cache
@@ -110,22 +151,28 @@ def spell(offer: tuple[Transform, ...]) -> str:
     return "-".join(names[one] for one in offer)
 
 
-def parse(value: object, protocol: str, pfs: bool | None = None) -> Proposals:
-    """A proposal with both groups and `none` becomes two proposals, since some peers reject the group NONE."""
+def parse(value: object, protocol: str, pfs: bool | None = None, post_quantum: bool | None = None) -> Proposals:
+    """Of neighbouring proposals whose additional key exchanges are optional, all are first offered with them."""
     given = [word.lower().removesuffix("!") for word in values.words(value)]
     spellings = dict.fromkeys(
         one for word in given for one in (DEFAULTS[protocol] if word == "default" else [word])
     )
     if len(spellings) > MAX_PROPOSALS:
         raise ValueError(f"expected at most {MAX_PROPOSALS} proposals")
-    offers, shown = [], []
+    offers: list[tuple[Transform, ...]] = []
+    fallbacks, shown = offers.copy(), []
     for spelling in spellings:
         written = list(dict.fromkeys(_canonical(word.strip()) for word in spelling.split("-")))
         written = written if pfs is None else _with_pfs(written, pfs)
-        names = _complete(written, protocol)
-        transforms = tuple(TRANSFORMS[name] for name in names if name != "none")
-        offers.append(transforms)
-        if "none" in names:
-            offers.append(tuple(one for one in transforms if one.type != TransformType.GROUP))
+        if post_quantum is False or (post_quantum and protocol == "ike"):
+            written = _with_post_quantum(written, post_quantum)
+        hybrid, others = _offers(_complete(written, protocol))
+        if not (hybrid and others):
+            offers += fallbacks
+        offers += hybrid or others
+        fallbacks += others if hybrid else []
         shown.append("-".join(written))
-    return Proposals(", ".join(shown), tuple(dict.fromkeys(offers)))
+    distinct = tuple(dict.fromkeys(offers + fallbacks))
+    if len(distinct) > limits.PROPOSALS or any(len(offer) > limits.TRANSFORMS for offer in distinct):
+        raise ValueError(f"these come to over {limits.PROPOSALS} offers, or {limits.TRANSFORMS} algorithms in one")
+    return Proposals(", ".join(shown), distinct)

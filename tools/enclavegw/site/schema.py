@@ -132,6 +132,13 @@ TUNNEL = Section(
         comment='an address, a host name, or "any"',
     ),
     Key(
+        "peer_port",
+        types.number(1, 65535),
+        "The UDP port on which the peer takes IKE. Any port but 500 is used [as port 4500 is](ike.md#ports).",
+        500,
+        aliases=("remote_port", "rightikeport"),
+    ),
+    Key(
         "backup_for",
         types.NAME,
         "Makes this tunnel a [backup](#backup-tunnels), which carries the named tunnel's traffic while that "
@@ -202,6 +209,25 @@ TUNNEL = Section(
         "[Revocation lists](certificates.md#revocation) of those CAs, as PEM or DER. They may be in `ca_file` too.",
     ),
     Key(
+        "sha1_signatures",
+        types.FLAG,
+        "Allows [RSA signatures with SHA-1](ike.md#signatures), for a peer that lacks RFC 7427.",
+        False,
+    ),
+    Key(
+        "ppk_file",
+        types.FILE,
+        "The file with a [post-quantum pre-shared key](post-quantum.md#post-quantum-pre-shared-keys) (PPK), "
+        "which the peer must then use.",
+        aliases=("ppk",),
+    ),
+    Key(
+        "ppk_id",
+        types.IDENTITY,
+        "The name by which both ends know that key.",
+        default_text="required with `ppk_file`",
+    ),
+    Key(
         "ike",
         types.PROPOSALS,
         "The proposals for the IKE SA (phase 1).",
@@ -223,6 +249,12 @@ TUNNEL = Section(
         "Perfect forward secrecy. `true` requires a Diffie-Hellman group in each ESP proposal, and `false` "
         'allows none. With `esp = "default"`, this key turns PFS on or off.',
         default_text="what `esp` says",
+    ),
+    Key(
+        "post_quantum",
+        types.FLAG,
+        "`true` requires [ML-KEM](post-quantum.md) in the IKE SA's key exchange, and `false` never offers it.",
+        default_text="what `ike` says; `default` prefers ML-KEM",
     ),
     Key(
         "encap",

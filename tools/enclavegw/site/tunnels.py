@@ -55,7 +55,7 @@ class TunnelReader:
 
     def _proposals(self, table: Table, protocol: str, pfs: bool | None) -> proposals.Proposals:
         try:
-            return self._parse_proposals(table[protocol], protocol, pfs)
+            return self._parse_proposals(table[protocol], protocol, pfs, table["post_quantum"])
         except ValueError as error:
             table.fail(protocol, str(error))
 

@@ -10,6 +10,7 @@ from enclavegw.wire.codec import U16
 
 class TransformType(IntEnum):
     CIPHER, PRF, INTEGRITY, GROUP, ESN = range(1, 6)
+    ADDKE1, ADDKE2, ADDKE3, ADDKE4, ADDKE5, ADDKE6, ADDKE7 = range(6, 13)
 
 
 class Transform(NamedTuple):
@@ -38,6 +39,8 @@ ALGORITHMS = {
     "ecp384": Transform(TransformType.GROUP, 20),
     "ecp521": Transform(TransformType.GROUP, 21),
     "x25519": Transform(TransformType.GROUP, 31),
+    "mlkem768": Transform(TransformType.GROUP, 36),
+    "mlkem1024": Transform(TransformType.GROUP, 37),
     "noesn": Transform(TransformType.ESN, 0),
     "esn": Transform(TransformType.ESN, 1),
 }
