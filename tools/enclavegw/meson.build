@@ -7,7 +7,7 @@ foreach package : ['enclavegw', 'enclavegw_lab', 'enclavegw_demos']
   )
 endforeach
 install_data('launcher.sh', rename: 'enclavegw', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
-install_data('../../scripts/unpack-program', '../../scripts/unpack-strongswan', install_dir: image_folder, install_mode: 'rwxr-xr-x')
+install_data('../../scripts/unpack-program', '../../scripts/unpack-strongswan', '../../scripts/unpack-strongswan6', install_dir: image_folder, install_mode: 'rwxr-xr-x')
 
 # The FastClick that the package was built for.
 configure_file(

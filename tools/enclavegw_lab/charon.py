@@ -23,13 +23,11 @@ PLUGINS = (
 
 
 @cache
-def _unpacked(installation: Installation) -> Path:
+def _unpacked(installation: Installation, name: str = "strongswan") -> Path:
     """Unpacks strongSwan into a folder that is removed when this process exits."""
     folder = Path(tempfile.mkdtemp(prefix="strongswan-"))
     atexit.register(shutil.rmtree, folder)
-    subprocess.run(
-        [installation.images / "unpack-strongswan", folder / "root"], stdin=subprocess.DEVNULL, timeout=300
-    )
+    subprocess.run([installation.images / f"unpack-{name}", folder / "root"], stdin=subprocess.DEVNULL, timeout=300)
     return folder / "root"
 
 
@@ -46,14 +44,34 @@ def find_program(installation: Installation, path: str, fetch: bool = True) -> P
     )
 
 
+def find_strongswan6(installation: Installation, fetch: bool = True) -> Path | None:
+    """Returns the folder into which strongSwan 6 is unpacked, with its libraries."""
+    root = installation.prefix / "strongswan6"
+    if fetch and not (root / "version").exists():
+        root = _unpacked(installation, "strongswan6")
+    return root if (root / "version").exists() else None
+
+
+def _command_in(root: Path) -> list[str | Path]:
+    """charon looks for its plugins in /usr/lib/ipsec, and needs a newer C library than this system may have."""
+    own, mounted = root / "usr/lib/ipsec", 'mount --bind "$0" /usr/lib/ipsec && exec "$@"'
+    loader: list[str | Path] = [root / "usr/lib64/ld-linux-x86-64.so.2", "--library-path"]
+    return ["sh", "-c", mounted, own, *loader, f"{root}/usr/lib/x86_64-linux-gnu:{own}", own / "charon"]
+
+
 class Charon(ExitStack):
-    """`options` are lines for the charon section of strongswan.conf."""
+    """`options` are lines for the charon section of strongswan.conf. `root` is from find_strongswan6."""
 
     def __init__(
-        self, installation: Installation, namespace: Namespace, options: str = "", log_level: int = 1
+        self,
+        installation: Installation,
+        namespace: Namespace,
+        options: str = "",
+        log_level: int = 1,
+        root: Path | None = None,
     ) -> None:
         super().__init__()
-        self._charon = find_program(installation, "usr/lib/ipsec/charon")
+        self._charon = _command_in(root) if root else [find_program(installation, "usr/lib/ipsec/charon")]
         self._swanctl = find_program(installation, "usr/sbin/swanctl")
         self._namespace = namespace
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="charon-")))
@@ -76,7 +94,7 @@ class Charon(ExitStack):
         """Each charon gets a /run of its own, for its PID file."""
         (self.folder / "vici").unlink(missing_ok=True)
         private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
-        launch = Launch([self._charon], self._environment)
+        launch = Launch(self._charon, self._environment)
         process = self.process = start_logged(launch, self.folder, [*self._namespace.wrapper, *private])
         wait_until(lambda: (self.folder / "vici").exists() or process.poll() is not None, "strongSwan to start")
         if process.returncode is not None:
