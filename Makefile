@@ -20,7 +20,7 @@
 .DELETE_ON_ERROR:
 
 venv := build/venv/bin
-lwip = $(if $(wildcard build/lwip/version),-Dlwip="$$PWD/build/lwip")
+libraries = -Dmlkem="$$PWD/build/mlkem" $(if $(wildcard build/lwip/version),-Dlwip="$$PWD/build/lwip")
 wireguard_go = golang.zx2c4.com/wireguard@v0.0.0-20261024220952-b3bc704ef0ee
 sources = $$(git ls-files --cached --others --exclude-standard '*.cc' '*.hh')
 
@@ -30,7 +30,9 @@ setup:
 	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan build/strongswan)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/nginx nginx /usr/sbin/nginx)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/bird bird2 /usr/sbin/bird)
+	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan6 build/strongswan6)
 	@scripts/unpack-lwip build/lwip
+	@scripts/unpack-mlkem build/mlkem
 
 all: setup
 	@./configure --again
@@ -48,10 +50,10 @@ demo: all
 quick: JOBS = run test strongswan quick
 quick: export ENCLAVEGW_TEST_PREFIX = $(CURDIR)/build/quick
 quick: setup build/venv/run.installed build/venv/test.installed
-	@test -f build/quick/meson/build.ninja || scripts/quietly meson setup build/quick/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Ddeveloper=true -Doptimization=1 -Dtests=true $(lwip)
+	@test -f build/quick/meson/build.ninja || scripts/quietly meson setup build/quick/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Ddeveloper=true -Doptimization=1 -Dtests=true $(libraries)
 	@ninja -C build/quick/meson all unit-programs
 	@env -u DESTDIR meson install -C build/quick/meson --no-rebuild --only-changed --quiet
-	@ln -sf ../venv ../strongswan ../nginx ../bird build/quick
+	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
 check: JOBS = run test strongswan install deb
@@ -66,7 +68,7 @@ interop-kernel: all build/venv/test.installed
 
 fuzz: JOBS = run test strongswan fuzz
 fuzz: test-programs build/venv/test.installed build/venv/fuzz.installed
-	@test -f build/fuzz/build.ninja || CC=clang CXX=clang++ scripts/quietly meson setup build/fuzz -Dtests=true $(lwip)
+	@test -f build/fuzz/build.ninja || CC=clang CXX=clang++ scripts/quietly meson setup build/fuzz -Dtests=true $(libraries)
 	@ninja -C build/fuzz test/fuzz/fuzz test/fuzz/replay
 	@$(venv)/python test/fuzz/main.py $(TARGETS) $(if $(SECONDS),--seconds $(SECONDS))
 
@@ -74,7 +76,7 @@ threads: JOBS = run test
 threads: export ENCLAVEGW_TEST_PREFIX = $(CURDIR)/build/threads
 threads: export TSAN_OPTIONS = halt_on_error=1
 threads: all build/venv/test.installed
-	@test -f build/threads/meson/build.ninja || scripts/quietly meson setup build/threads/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Dtests=true -Db_sanitize=thread
+	@test -f build/threads/meson/build.ninja || scripts/quietly meson setup build/threads/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Dtests=true -Db_sanitize=thread -Dmlkem="$$PWD/build/mlkem"
 	@ninja -C build/threads/meson all unit-programs
 	@env -u DESTDIR meson install -C build/threads/meson --no-rebuild --only-changed --quiet
 	$(venv)/python -m pytest -k 'soft and not fastclick and (Threads or Exitless or HostileRing or HostileSender or HostileChecks or HostileMemory or Scale or exitless)' test/unit test/functional test/functions
@@ -118,9 +120,9 @@ test-programs: all
 	@meson configure build/meson -Dtests=true >/dev/null
 	@ninja -C build/meson test-programs
 
-build/configured: build/config.sh $(wildcard build/lwip/version)
+build/configured: build/config.sh build/mlkem/unpacked $(wildcard build/lwip/version)
 	rm -rf build/meson build/bin build/lib build/share
-	. build/config.sh && scripts/quietly meson setup build/meson --prefix "$$PWD/build" -Dclick="$$click" -Dsgx_sdk="$$sdk" -Dsgx_ssl="$$ssl" $(lwip)
+	. build/config.sh && scripts/quietly meson setup build/meson --prefix "$$PWD/build" -Dclick="$$click" -Dsgx_sdk="$$sdk" -Dsgx_ssl="$$ssl" $(libraries)
 	@touch $@
 
 $(venv)/python:

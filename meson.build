@@ -7,6 +7,8 @@ project(
   default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'libdir=lib', 'unity_size=12'],
 )
 
+add_project_arguments('-isystem', get_option('mlkem'), language: ['c', 'cpp'])
+
 cpp = meson.get_compiler('cpp')
 threads = dependency('threads')
 json = dependency('nlohmann_json')

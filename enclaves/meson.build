@@ -7,6 +7,8 @@ common_sources = wire_sources + files(
   'common/crypto.cc',
   'common/evidence.cc',
   'common/key_exchange.cc',
+  'common/ml_kem.cc',
+  'common/ml_kem_library.c',
   'common/provisioning.cc',
 )
 
@@ -36,10 +38,13 @@ ike_core = files(
   'ike/encrypted_payload.cc',
   'ike/engine.cc',
   'ike/exchanges.cc',
+  'ike/followup.cc',
   'ike/identity.cc',
   'ike/informational.cc',
+  'ike/intermediate.cc',
   'ike/key_wrapper.cc',
   'ike/keys.cc',
+  'ike/nat_detection.cc',
   'ike/policy.cc',
   'ike/policy_update.cc',
   'ike/revocation.cc',
@@ -47,6 +52,7 @@ ike_core = files(
   'ike/rekey.cc',
   'ike/sa_init.cc',
   'ike/signature.cc',
+  'ike/trace.cc',
 )
 ike_features = files(
   'features/chains/ike_feature.cc',
@@ -137,6 +143,7 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/tunnel_counters.cc',
   'host/backend.cc',
   'host/client_enclave.cc',
+  'host/client_frame.cc',
   'host/client_link.cc',
   'host/worker_pool.cc',
   'host/enclave.cc',
@@ -149,6 +156,7 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/sa_lifetimes.cc',
   'host/sa_text.cc',
   'host/text.cc',
+  'host/unanswered_sas.cc',
   'host/unix_socket.cc',
 )
 host_needs = [ipsec_mb, json, threads, dependency('dl')]

@@ -13,11 +13,13 @@ int main(int argc, char** argv) try {
     std::string file;
     std::string backend;
     bool quiet = false;
+    bool debug = false;
     bool bare = false;
     app.add_option("settings", file, "agent.json, from `enclavegw generate`")->required();
     app.add_option("--backend", backend, "Default: $ENCLAVEGW_BACKEND, or sgx where the device exists, or soft")
         ->check(CLI::IsMember({"sgx", "sgx-sim", "soft"}));
     app.add_flag("--quiet", quiet, "Log only what goes wrong");
+    app.add_flag("--debug", debug, "Log every IKE message too, payload by payload");
     app.add_flag("--no-time", bare, "Leave the time out of the log, for a journal that adds its own");
     app.set_version_flag("--version", "ikeagent " ENCLAVEGW_VERSION);
     CLI11_PARSE(app, argc, argv);
@@ -25,7 +27,7 @@ int main(int argc, char** argv) try {
     signal(SIGPIPE, SIG_IGN);
     spdlog::set_default_logger(spdlog::stderr_logger_st("ikeagent"));
     spdlog::set_pattern(bare ? "%l: %v" : "%Y-%m-%d %H:%M:%S %l: %v");
-    spdlog::set_level(quiet ? spdlog::level::warn : spdlog::level::info);
+    spdlog::set_level(debug ? spdlog::level::debug : quiet ? spdlog::level::warn : spdlog::level::info);
 
     const agent::Configuration configuration = agent::read_configuration(file);
     host::EnclaveOptions options;

@@ -12,6 +12,8 @@ machine_sources = files(
   'machine/endpoint_link.cc',
   'machine/session.cc',
   'machine/session_replies.cc',
+  'machine/spelling.cc',
+  'machine/trace.cc',
   'machine/tunnel.cc',
 )
 

@@ -10,7 +10,7 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw.installation import BACKENDS, DRIVERS, Installation
-from enclavegw_lab.charon import find_program
+from enclavegw_lab.charon import find_program, find_strongswan6
 from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.router import Router
 
@@ -73,6 +73,11 @@ def strongswan(installation):
         find_program(installation, "usr/lib/ipsec/charon", fetch=False)
     except Failure:
         pytest.skip("strongSwan is not installed")
+
+
+@pytest.fixture(scope="session")
+def strongswan6(installation, strongswan):
+    return find_strongswan6(installation, fetch=False) or pytest.skip("strongSwan 6 is not unpacked")
 
 
 @pytest.fixture

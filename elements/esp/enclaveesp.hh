@@ -6,6 +6,7 @@
 #include "host/path_mtu.hh"
 #include "host/sa_lifetimes.hh"
 #include "host/tunnel_counters.hh"
+#include "host/unanswered_sas.hh"
 #include "ike/agent_link.hh"
 #include "shared/provisionable.hh"
 #include "shared/support.hh"
@@ -160,6 +161,7 @@ struct SharedEsp {
     host::EspEnclave enclave;
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
+    host::UnansweredSas unanswered;
     std::mutex children;  // guards these two
     host::TunnelCounters accounts{enclave};
     host::SaLifetimes lifetimes;

@@ -26,11 +26,7 @@ int EnclaveESPDecap::configure(Vector<String>& conf, ErrorHandler* errh) {
 bool EnclaveESPDecap::handle_reject(const Packet* packet, const Outcome& outcome, BatchBuilder& /*errors*/) {
     if (outcome.verdict != Verdict::not_esp || esp_->pmtu_age().count() == 0) return false;
     const std::optional<host::PathMtuNotice> notice = host::read_too_big(bytes_of(packet));
-    const std::optional<SaReport> sa =
-        notice ? esp_->live().path_mtus.lower(notice->sa, notice->mtu, esp_->pmtu_age()) : std::nullopt;
-    if (sa && sa->child != 0 && sa->parameters.action != Action::terminate)
-        esp_->report({sa->child, SaEvent::Kind::mtu_lowered, 0, {}, {}, sa->inner_mtu});
-    return sa.has_value();
+    return notice && esp_->live().path_mtus.lower(notice->sa, notice->mtu, esp_->pmtu_age());
 }
 
 }  // namespace egw

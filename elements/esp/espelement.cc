@@ -25,7 +25,14 @@ std::optional<SaEvent> event_for(Bytes packet, Verdict verdict) {
                       : verdict == Verdict::refused     ? Kind::refused
                                                         : Kind::none;
     if (kind == Kind::none || !parse_ip_headers(packet, header)) return std::nullopt;
-    return SaEvent{0, kind, 0, header.source, header.destination};
+    SaEvent event{0, kind, 0, header.source, header.destination};
+    const Bytes payload = packet.from(header.payload_offset);
+    const size_t spi_offset = header.protocol == protocol::udp ? udp_header_size : 0;
+    if (kind == Kind::unknown_spi && payload.size() >= spi_offset + esp_header_size) {
+        event.port = spi_offset != 0 ? payload.u16(0) : 0;
+        event.spi = payload.u32(spi_offset);
+    }
+    return event;
 }
 
 // RFC 8200 4.5. Only the source may fragment IPv6, and Click has no element for it.
@@ -106,6 +113,7 @@ void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaE
     Outputs outputs;
     size_t passed = 0;
     const size_t count = enclave_batch.count;
+    esp_->live().unanswered.note({enclave_batch.outcomes, count});
     for (size_t i = 0; i < count;) {
         // Most results lie where their packets did, and go on as they were linked.
         const size_t first = i;

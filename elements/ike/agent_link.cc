@@ -74,8 +74,8 @@ bool AgentLink::recently_reported(const SaEvent& event) {
 }
 
 void AgentLink::report(const SaEvent& event) {
-    const bool unsolicited = event.child == 0;
-    if (connected_ && !(unsolicited && recently_reported(event))) send({std::nullopt, event}, unsolicited);
+    if (!connected_ || (event.child == 0 && recently_reported(event))) return;
+    send({std::nullopt, event}, event.child == 0 || event.kind == SaEvent::Kind::unanswered);
 }
 
 std::vector<host::BridgeMessage> AgentLink::receive(size_t most) {

@@ -97,10 +97,16 @@ bool EnclaveIKEBridge::run_task(Task* /*task*/) {
     link_->serve(esp_->live().load_number);
     add_select(link_->descriptor(), SELECT_READ);
     add_select(esp_->live().lifetimes.descriptor(), SELECT_READ);
+    add_select(esp_->live().unanswered.descriptor(), SELECT_READ);
     return true;
 }
 
 void EnclaveIKEBridge::selected(int descriptor, int /*mask*/) {
+    if (host::UnansweredSas& unanswered = esp_->live().unanswered; descriptor == unanswered.descriptor()) {
+        for (const uint32_t child : unanswered.take_due())
+            link_->report({child, SaEvent::Kind::unanswered, 0, {}, {}});
+        return;
+    }
     if (descriptor != link_->descriptor()) return remove_expired(esp_->live());
     BatchBuilder datagrams;
     for (const host::BridgeMessage& message : link_->receive(64)) {

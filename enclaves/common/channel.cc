@@ -29,7 +29,7 @@ void check_claims(const Claims& claims, Role role, const VerifiedManifest& manif
 }
 
 Claims claims_of(Role role, const VerifiedManifest& manifest, Bytes share) {
-    return {role, manifest.tenant, manifest.gateway, decode<PublicKey>(share)};
+    return {role, manifest.tenant, manifest.gateway, copy_of(share)};
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace egw::channel {
 
-constexpr const char* key_exchange_method = "X25519";
+constexpr const char* key_exchange_method = "X25519MLKEM768";
 
 struct DecryptedRecord {
     uint64_t number;

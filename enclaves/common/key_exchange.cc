@@ -2,6 +2,8 @@
 
 #include <openssl/core_names.h>
 
+#include "common/ml_kem.hh"
+
 namespace egw::crypto {
 namespace {
 
@@ -72,9 +74,40 @@ private:
     bool curve_;
 };
 
+class Hybrid final : public KeyExchange {
+public:
+    Buffer initiate() override { return join(kem_->initiate(), curve_.initiate()); }
+
+    std::optional<Response> respond(Bytes value) override {
+        if (value.size() < x25519_size) return std::nullopt;
+        const std::optional<Response> first = kem_->respond(value.first(value.size() - x25519_size));
+        const std::optional<Response> second = curve_.respond(value.last(x25519_size));
+        if (!first || !second) return std::nullopt;
+        return Response{join(first->value, second->value), join<SecretBytes>(first->secret, second->secret)};
+    }
+
+    std::optional<SecretBytes> complete(Bytes value) override {
+        if (value.size() < x25519_size) return std::nullopt;
+        const std::optional<SecretBytes> first = kem_->complete(value.first(value.size() - x25519_size));
+        const std::optional<SecretBytes> second = curve_.complete(value.last(x25519_size));
+        if (!first || !second) return std::nullopt;
+        return join<SecretBytes>(*first, *second);
+    }
+
+private:
+    static constexpr size_t x25519_size = 32;
+
+    std::unique_ptr<KeyExchange> kem_ = make_ml_kem(ml_kem_768);
+    DiffieHellman curve_{"X25519"};
+};
+
 }  // namespace
 
 std::unique_ptr<KeyExchange> make_key_exchange(const char* method) {
+    const std::string_view name = method;
+    if (name == "X25519MLKEM768") return std::make_unique<Hybrid>();
+    if (name == "ML-KEM-768") return make_ml_kem(ml_kem_768);
+    if (name == "ML-KEM-1024") return make_ml_kem(ml_kem_1024);
     return std::make_unique<DiffieHellman>(method);
 }
 

@@ -29,7 +29,8 @@ public:
     virtual std::optional<SecretBytes> complete(Bytes responder_value) = 0;
 };
 
-// `method` is "X25519", a curve such as "P-256", or a group such as "modp_2048".
+// `method` is "X25519", a curve such as "P-256", a group such as "modp_2048", "ML-KEM-768", "ML-KEM-1024" or
+// "X25519MLKEM768". The last does both, and its values and its secret are ML-KEM's followed by X25519's.
 std::unique_ptr<KeyExchange> make_key_exchange(const char* method);
 
 }  // namespace egw::crypto

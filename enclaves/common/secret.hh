@@ -47,7 +47,7 @@ using SecretBytes = std::vector<uint8_t, WipingAllocator<uint8_t>>;
 
 // The libraries leave key material in dead stack frames. This reaches deeper than they do.
 __attribute__((noinline)) inline void wipe_stack() {
-    uint8_t below[32768];
+    uint8_t below[49152];
     platform::wipe(below, sizeof below);
 }
 

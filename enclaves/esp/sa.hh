@@ -44,7 +44,9 @@ struct Sa : CacheAligned {
     }
 
     // The largest inner packet whose ESP packet is no larger than `mtu`.
-    size_t inner_mtu(size_t mtu) const { return suite.inner_mtu(mtu - outer_size); }
+    size_t inner_mtu(size_t mtu) const {
+        return ((mtu - prefix_size - suite.icv_size) & -size_t{suite.alignment}) - esp_trailer_size;
+    }
 
     // Goes on from where an earlier SA with this key stopped. Not while it is in use.
     void resume(const SaUsage& earlier) {
@@ -88,7 +90,6 @@ struct Sa : CacheAligned {
     bool conceals_headers = false;
 
     // For an SA from EnclaveIKE.
-    uint32_t child = 0;         // the inbound SPI of its pair
     uint32_t outbound_spi = 0;  // of its pair
     uint64_t tunnel = 0;        // these two as in a SaUpdateTrailer
     uint64_t expires = UINT64_MAX;
@@ -105,6 +106,7 @@ struct Sa : CacheAligned {
     bool standby = false;       // outbound, and not chosen for any packet
     bool overlapped = false;    // as its tunnel is, in the PolicyDatabase
     uint32_t interface_id = 0;  // as in SaUpdateTrailer
+    uint32_t child = 0;         // for an SA from EnclaveIKE, the inbound SPI of its pair
     std::shared_ptr<const SaExtension> extension;
     const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};

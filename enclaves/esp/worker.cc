@@ -31,7 +31,7 @@ __attribute__((noinline)) Outcome reject(const PacketContext& context) {
     const Sa* sa = context.inbound != nullptr ? context.inbound : context.outbound;
     const Verdict verdict = public_verdict(context);
     if (sa != nullptr && verdict != Verdict::dummy) ++sa->drops;  // RFC 4303 2.6: that is no error
-    return {0, verdict, false, verdict == Verdict::too_big ? context.mtu : uint16_t{0}, 0};
+    return {0, verdict, false, verdict == Verdict::too_big ? context.mtu : uint16_t{0}, 0, 0, 0};
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ Outcome Worker::process_inside(Operation operation, const SaDatabase& database, 
     process_inputs(operation, 0, database, &outcome, 1, any);
     if (outcome.verdict == Verdict::congestion) {  // trust rule 8: the host would see that this one was dropped
         room.set(0, group_[0].packet);
-        outcome = {static_cast<uint32_t>(group_[0].packet.size()), Verdict::ok, false, 0, 0};
+        outcome = {static_cast<uint32_t>(group_[0].packet.size()), Verdict::ok, false, 0, 0, 0, 0};
     }
     return outcome;
 }
@@ -284,8 +284,14 @@ STEP void Worker::copy_out(Outcome* outcomes) {
         if (unlikely(context->verdict != Verdict::ok) && context->verdict != Verdict::fragmented) {
             *outcomes = reject(*context);
         } else {
-            *outcomes = {static_cast<uint32_t>(context->packet.size()), Verdict::ok, is_protected(*context),
-                         context->mtu, context->inbound != nullptr ? context->inbound->interface_id : 0};
+            const Sa* inbound = context->inbound;
+            *outcomes = {static_cast<uint32_t>(context->packet.size()),
+                         Verdict::ok,
+                         is_protected(*context),
+                         context->mtu,
+                         inbound != nullptr ? inbound->interface_id : 0,
+                         inbound != nullptr ? inbound->child : 0,
+                         context->outbound != nullptr ? context->outbound->child : 0};
             context->buffer.write(context->packet);
         }
     }

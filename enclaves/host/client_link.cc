@@ -42,15 +42,24 @@ void ClientLink::leave() {
     handshake_at_ = keepalive_at_ = Time::max();
 }
 
+void ClientLink::send(const ClientFrame& frame, Bytes message) {
+    for (Buffer& datagram : make_client_datagrams(frame, message)) outgoing_.push_back(std::move(datagram));
+}
+
 void ClientLink::receive(Time now, Bytes bytes) try {
     Reader reader(bytes);
     const auto frame = reader.get<ClientFrame>();
-    const Bytes message = reader.rest();
+    const bool in_handshake = handshake_ && frame.session == handshake_->frame.session;
+    if (!in_handshake && (!session_ || frame.session != session_->id)) return;
+    const std::optional<Buffer> whole =
+        (in_handshake ? handshake_->parts : session_->parts).add(frame, reader.rest());
+    if (!whole) return;
+    const Bytes message = *whole;
     if (message_type(message) == MessageType::refusal) {
         receive_refusal(now, frame, decode<Status>(message.from(sizeof(MessageType))));
-    } else if (handshake_ && frame.session == handshake_->frame.session) {
+    } else if (in_handshake) {
         receive_handshake(now, frame, message);
-    } else if (session_ && frame.session == session_->id) {
+    } else {
         apply_reply(now, enclave_.call(client::Intent::receive, message));
     }
 } catch (const Malformed&) {

@@ -39,19 +39,21 @@ private:
         Buffer message;
         unsigned sent = 0;
         bool heard = false;  // anything at all
+        ClientMessageParts parts{};
     };
 
     struct Session {
         uint64_t id = 0;
         Time expires;
         unsigned unanswered = 0;
+        ClientMessageParts parts{};
     };
 
     void receive_handshake(Time now, const ClientFrame& frame, Bytes message);
     void receive_refusal(Time now, const ClientFrame& frame, Status status);
     void apply_reply(Time now, const client::Reply& reply);
     void start_handshake_soon(Time now);
-    void send(const ClientFrame& frame, Bytes message) { outgoing_.push_back(join(encode(frame), message)); }
+    void send(const ClientFrame& frame, Bytes message);
 
     ClientEnclave& enclave_;
     std::mt19937_64 random_{std::random_device()() * (uint64_t{1} << 32) + std::random_device()()};

@@ -86,7 +86,7 @@ std::vector<SaEvent> EspEnclave::collect(PendingCall& pending_call, std::span<Ou
 std::vector<SaEvent> EspEnclave::finish_batch(Status status, unsigned worker, std::span<Outcome> outcomes) {
     if (status == Status::ok) return {};
     if (status != Status::events_waiting) {
-        std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0, 0});
+        std::ranges::fill(outcomes, Outcome{0, Verdict::enclave_failed, false, 0, 0, 0, 0});
         return {};
     }
     std::vector<SaEvent> events(limits::events);

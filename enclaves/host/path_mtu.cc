@@ -26,21 +26,20 @@ std::optional<PathMtuNotice> read_too_big(Bytes packet) {
     return PathMtuNotice{{static_cast<uint32_t>(Direction::out), quote.u32(spi_offset), sent.destination}, mtu};
 }
 
-std::optional<SaReport> PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) try {
+bool PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) {
     const std::lock_guard held(mutex_);
-    const auto find = [&]() -> std::optional<SaReport> {
-        const std::vector<SaReport> found = enclave_.report(id, 1);
-        if (found.empty() || id < found.front().parameters.id()) return std::nullopt;
-        return found.front();
-    };
-    const std::optional<SaReport> sa = find();
-    if (!sa || std::max(mtu, min_mtu(id.remote.version)) >= sa->path_mtu || !enclave_.set_path_mtu(id, mtu))
-        return sa;
-    const Clock::time_point due = due_[id] = Clock::now() + lifetime;
-    next_due_ = std::min(next_due_.load(), due);
-    return find();
-} catch (const Refusal&) {
-    return std::nullopt;  // the enclave is lost, which the packets' verdicts already say
+    std::vector<SaReport> found;
+    try {
+        found = enclave_.report(id, 1);
+    } catch (const Refusal&) {
+        return false;  // the enclave is lost, which the packets' verdicts already say
+    }
+    if (found.empty() || id < found.front().parameters.id()) return false;
+    if (std::max(mtu, min_mtu(id.remote.version)) < found.front().path_mtu && enclave_.set_path_mtu(id, mtu)) {
+        const Clock::time_point due = due_[id] = Clock::now() + lifetime;
+        next_due_ = std::min(next_due_.load(), due);
+    }
+    return true;
 }
 
 void PathMtus::restore_due() {

@@ -22,8 +22,8 @@ public:
 
     explicit PathMtus(EspEnclave& enclave) : enclave_(enclave) {}
 
-    // Gives the SA as it then is, if there is one. An ICMP error never raises an MTU.
-    std::optional<SaReport> lower(const SaId& id, uint32_t mtu, Clock::duration lifetime);
+    // False if there is no such SA. An ICMP error never raises an MTU.
+    bool lower(const SaId& id, uint32_t mtu, Clock::duration lifetime);
 
     // Cheap enough for every batch: it reads the clock only while an MTU is lowered.
     void restore_aged() {

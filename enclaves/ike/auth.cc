@@ -6,16 +6,36 @@
 namespace egw::ike::auth {
 namespace {
 
-constexpr uint8_t shared_key_method = 2, signature_method = 14;
+constexpr uint8_t ppk_id_fixed = 2;  // RFC 8784 5.1
 constexpr std::string_view key_pad = "Key Pad for IKEv2";
 
+// RFC 8784 3, for SK_d, SK_pi and SK_pr.
+SecretBytes with_ppk(const IkeSa& sa, const Tunnel& tunnel, const SecretBytes& key) {
+    return tunnel.ppk.empty() ? key : sa.encrypted_payload.suite().prf_plus(tunnel.ppk, key, key.size());
+}
+
 // Ours always starts with the IKE_SA_INIT message that we made, and so holds our own nonce and key share.
-SecretBytes signed_octets(const IkeSa& sa, bool own, Bytes id_payload) {
+SecretBytes signed_octets(const IkeSa& sa, const Tunnel& tunnel, bool own, Bytes id_payload) {
     const Handshake& handshake = *sa.handshake;
-    return join<SecretBytes>(
-        own ? handshake.own_message : handshake.peer_message,
-        own == sa.initiator ? handshake.responder_nonce : handshake.initiator_nonce,
-        sa.encrypted_payload.suite().prf(own ? handshake.own_sk_p : handshake.peer_sk_p, id_payload));
+    const SecretBytes sk_p = with_ppk(sa, tunnel, own ? handshake.own_sk_p : handshake.peer_sk_p);
+    return join<SecretBytes>(own ? handshake.own_message : handshake.peer_message,
+                             own == sa.initiator ? handshake.responder_nonce : handshake.initiator_nonce,
+                             sa.encrypted_payload.suite().prf(sk_p, id_payload), intermediate::int_auth(sa));
+}
+
+// RFC 8784 3. A tunnel's PPK is mandatory. A peer that offers one for a tunnel with none may prove itself without.
+Bytes proof_for_ppk(const IkeSa& sa, const Tunnel& tunnel, const Payloads& payloads, Bytes auth_data) {
+    const Notify* named = payloads.find(NotifyType::ppk_identity);
+    if (!sa.handshake->use_ppk || named == nullptr) {
+        if (sa.handshake->use_ppk || !tunnel.ppk.empty()) reject_peer(Fault::no_ppk);
+        return auth_data;
+    }
+    if (sa.initiator) return auth_data;
+    const Bytes id = named->data.from(std::min<size_t>(named->data.size(), 1));
+    if (!tunnel.ppk.empty() && same(id, tunnel.ppk_id)) return auth_data;
+    const Notify* without = payloads.find(NotifyType::no_ppk_auth);
+    if (!tunnel.ppk.empty() || without == nullptr) reject_peer(Fault::unknown_ppk, id);
+    return without->data;
 }
 
 SecretBytes shared_key_code(const IkeSa& sa, const Tunnel& tunnel, Bytes octets) {
@@ -23,7 +43,8 @@ SecretBytes shared_key_code(const IkeSa& sa, const Tunnel& tunnel, Bytes octets)
     return suite.prf(suite.prf(tunnel.credential.shared_key, text_bytes(key_pad)), octets);
 }
 
-void add_auth_payloads(const IkeSa& sa, const Tunnel& tunnel, PayloadWriter& writer) {
+void add_auth_payloads(const ExchangeContext& context, const Tunnel& tunnel, PayloadWriter& writer) {
+    const IkeSa& sa = context.sa;
     const Credential& credential = tunnel.credential;
     const Buffer id = write_identity(tunnel.rules.local_id);
     writer.add(sa.initiator ? PayloadType::initiator_id : PayloadType::responder_id, id);
@@ -32,37 +53,39 @@ void add_auth_payloads(const IkeSa& sa, const Tunnel& tunnel, PayloadWriter& wri
     if (sa.initiator) {
         if (tunnel.authorities != nullptr)
             writer.add(PayloadType::certificate_request, tunnel.authorities->request());
-        writer.add(PayloadType::responder_id, write_identity(tunnel.rules.remote_id));
+        if (!context.call.omit_responder_id)
+            writer.add(PayloadType::responder_id, write_identity(tunnel.rules.remote_id));
     }
-    const SecretBytes octets = signed_octets(sa, true, id);
-    const auto add = [&](uint8_t method, Bytes data) {
-        writer.add(PayloadType::auth, join(encode(uint32_t{method} << 24), data));
-    };
-    if (credential.private_key != nullptr) {
-        add(signature_method, sign(credential.private_key.get(), sa.handshake->peer_hashes, octets));
-    } else {
-        add(shared_key_method, shared_key_code(sa, tunnel, octets));
-    }
+    const SecretBytes octets = signed_octets(sa, tunnel, true, id);
+    const AuthPayload auth =
+        credential.private_key != nullptr
+            ? sign(credential.private_key.get(), sa.handshake->peer_hashes, tunnel.sha1_signatures, octets)
+            : AuthPayload{AuthMethod::shared_key, copy_of(shared_key_code(sa, tunnel, octets))};
+    writer.add(PayloadType::auth, join(encode(auth.method, uint8_t{0}, uint16_t{0}), auth.data));
+    if (!tunnel.ppk.empty())
+        writer.notify(NotifyType::ppk_identity,
+                      sa.initiator ? join(encode(ppk_id_fixed), tunnel.ppk_id) : Buffer());
 }
 
 void verify_auth(const ExchangeContext& context, const Tunnel& tunnel, const Payloads& payloads, Bytes id) {
     const std::optional<Bytes> payload = payloads.find(PayloadType::auth);
     if (!payload) reject_peer(Fault::wrong_method);
-    Reader proof(*payload);
-    const uint8_t method = proof.take(4)[0];
-    if (method != (tunnel.authorities != nullptr ? signature_method : shared_key_method))
+    Reader reader(*payload);
+    const auto method = static_cast<AuthMethod>(reader.take(4)[0]);
+    if ((method == AuthMethod::shared_key) != (tunnel.authorities == nullptr))
         reject_peer(Fault::wrong_method, encode(method));
 
-    const SecretBytes octets = signed_octets(context.sa, false, id);
+    const Bytes proof = proof_for_ppk(context.sa, tunnel, payloads, reader.rest());
+    const SecretBytes octets = signed_octets(context.sa, tunnel, false, id);
     if (tunnel.authorities == nullptr) {
-        if (!crypto::equal_secrets(shared_key_code(context.sa, tunnel, octets), proof.rest()))
+        if (!crypto::equal_secrets(shared_key_code(context.sa, tunnel, octets), proof))
             reject_peer(Fault::wrong_shared_key);
         return;
     }
     auto [certificate, chain] = tunnel.authorities->verify(payloads.all(PayloadType::certificate),
                                                            context.state.policy->bound_time(context.call.time));
     if (!certifies(certificate.get(), tunnel.rules.remote_id)) reject_peer(Fault::identity_not_listed, id);
-    check_signature(X509_get0_pubkey(certificate.get()), proof.rest(), octets);
+    check_signature(X509_get0_pubkey(certificate.get()), {method, copy_of(proof)}, tunnel.sha1_signatures, octets);
     context.sa.handshake->chain = std::make_unique<VerifiedChain>(std::move(chain));
 }
 
@@ -95,7 +118,7 @@ void establish(ExchangeContext& context, const Tunnel& tunnel, const Payloads& p
     sa.session = std::make_shared<Session>(tunnel);
     sa.session->chain = std::move(sa.handshake->chain);
     sa.session->own_certificate_changed = sa.handshake->own_certificate_changed;
-    context.sk_d = std::move(sa.handshake->sk_d);
+    context.sk_d = with_ppk(sa, tunnel, sa.handshake->sk_d);
     const std::optional<Failure>& failure = context.reply.failure = attempt(make_child);
     if (failure && failure->notify == NotifyType::invalid_syntax)
         reject(failure->fault, failure->notify, failure->detail);
@@ -117,7 +140,7 @@ void establish(ExchangeContext& context, const Tunnel& tunnel, const Payloads& p
 void build_request(ExchangeContext& context) {
     const Tunnel& tunnel = still_allowed(context.sa.handshake->tunnel);
     PayloadWriter writer;
-    add_auth_payloads(context.sa, tunnel, writer);
+    add_auth_payloads(context, tunnel, writer);
     if (tunnel.sessions == 0) writer.notify(NotifyType::initial_contact);
     Request request = child::add_request_payloads(context, tunnel, Exchange::auth, writer);
     send_request(context, std::move(request), writer);
@@ -126,10 +149,12 @@ void build_request(ExchangeContext& context) {
 PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads) {
     const Tunnel& tunnel = identify(context, payloads);
     PayloadWriter writer;
-    add_auth_payloads(context.sa, tunnel, writer);
+    add_auth_payloads(context, tunnel, writer);
     establish(context, tunnel, payloads, [&] {
         if (payloads.find(PayloadType::sa)) child::process_request(context, payloads, writer);
     });
+    context.reply.mobike = context.sa.session->mobike = payloads.find(NotifyType::mobike_supported) != nullptr;
+    if (context.reply.mobike) writer.notify(NotifyType::mobike_supported);  // RFC 4555 3.2
     if (context.reply.failure) writer.notify(context.reply.failure->notify);
     return writer;
 }

@@ -3,7 +3,6 @@
 
 #include "ike/exchanges.hh"
 #include "wire/ike/selectors.hh"
-#include "wire/ip.hh"
 
 namespace egw::ike::child {
 namespace {
@@ -13,8 +12,9 @@ bool in_auth(const ExchangeContext& context) {
     return context.sa.handshake != nullptr;
 }
 
-Buffer auth_nonces(const ExchangeContext& context) {
-    return join(context.sa.handshake->initiator_nonce, context.sa.handshake->responder_nonce);
+NegotiatedSa negotiated_in_auth(const ExchangeContext& context, const Proposal& suite) {
+    return followup::negotiate(suite, {}, context.sa.handshake->initiator_nonce,
+                               context.sa.handshake->responder_nonce);
 }
 
 Proposals proposals_for(const ExchangeContext& context, const Tunnel& tunnel) {
@@ -36,60 +36,6 @@ Buffer encode_selectors(Selectors local, Selectors remote) {
 void add_selectors(PayloadWriter& writer, const Selectors& initiator, const Selectors& responder) {
     writer.add(PayloadType::initiator_selectors, write_selectors(initiator));
     writer.add(PayloadType::responder_selectors, write_selectors(responder));
-}
-
-// The keys go straight into records for EnclaveESP and for the holders of a ForwardedSa, and nowhere else.
-void deliver(ExchangeContext& context, bool we_asked, Child child, uint32_t replaces, const Proposal& chosen,
-             SecretBytes secret, Bytes nonces) {
-    Session& session = *context.sa.session;
-    const Tunnel& tunnel = session.tunnel();
-    if (child.hosts_selectors && tunnel.action != Action::terminate) {  // they are from before the policy in force
-        reject(Fault::selectors, we_asked ? NotifyType::invalid_syntax : NotifyType::ts_unacceptable,
-               encode_selectors(child.local, child.remote));
-    }
-    SaDelivery delivery;
-    delivery.suite = esp_suite(chosen);
-    const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
-    SecretBytes keys =
-        context.sa.encrypted_payload.suite().prf_plus(context.sk_d, join<SecretBytes>(secret, nonces), 2 * size);
-    delivery.inbound_keys = Bytes(keys).slice(we_asked ? size : 0, size);  // the initiator's come first
-    delivery.outbound_keys = Bytes(keys).slice(we_asked ? 0 : size, size);
-    delivery.path = context.call.path;
-    delivery.mtu = context.call.mtu;
-    delivery.esn = std::count(chosen.begin(), chosen.end(), with_esn) != 0;
-    delivery.inbound_spi = child.inbound_spi;
-    delivery.outbound_spi = child.outbound_spi;
-    delivery.local = child.local;
-    delivery.remote = child.remote;
-    delivery.rekey_bytes = tunnel.rules.rekey_bytes;
-    delivery.rekey_packets = tunnel.rules.rekey_packets;
-    delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
-    child.action = tunnel.action;
-    child.tunnel = tunnel.id;
-    child.interface_id = tunnel.interface_id;
-    child.suite = without_groups({chosen}).front();
-
-    std::vector<ForwardedSa> forwarded_sas;
-    for (const auto& feature : context.state.features)
-        feature->on_new_child(session, child, delivery, forwarded_sas);
-    delivery.action = tunnel.action;
-    if (tunnel.action != Action::terminate) delivery.path_id = tunnel.id;
-    const size_t outer_size =
-        ip_header_size(delivery.path.local.version) + (delivery.path.local_port != 0 ? udp_header_size : 0);
-    context.reply.new_child = {
-        child.inbound_spi,
-        replaces,
-        chosen,
-        child.local,
-        child.remote,
-        context.state.esp.encrypt(encode<SecretBytes>(
-            SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id, session.expires()})),
-        std::move(forwarded_sas),
-        static_cast<uint32_t>(suites[delivery.suite].inner_mtu(delivery.mtu - outer_size))};
-    wipe(std::move(keys));
-    wipe(std::move(secret));
-    if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);
-    session.children.push_back(std::move(child));
 }
 
 // However many there are, each can be rekeyed.
@@ -135,6 +81,63 @@ std::string name_of(const Proposal& suite) {
     return name;
 }
 
+// The keys go straight into records for EnclaveESP and for the holders of a ForwardedSa, and nowhere else.
+void deliver(ExchangeContext& context, bool we_asked, NegotiatedSa made) {
+    if (!made.child) throw Malformed();
+    Session& session = *context.sa.session;
+    const Tunnel& tunnel = session.tunnel();
+    Child& child = *made.child;
+    const Proposal& chosen = made.suite;
+
+    // The policy may be newer than the request.
+    if (!has_suite(proposals_for(context, tunnel), chosen, Protocol::esp))
+        reject(Fault::disallowed, we_asked ? NotifyType::invalid_syntax : NotifyType::no_proposal_chosen);
+    if ((child.hosts_selectors && tunnel.action != Action::terminate) ||
+        !all_covered(child.local, tunnel.rules.local) || !all_covered(child.remote, tunnel.rules.remote)) {
+        reject(Fault::selectors, we_asked ? NotifyType::invalid_syntax : NotifyType::ts_unacceptable,
+               encode_selectors(child.local, child.remote));
+    }
+    SaDelivery delivery;
+    delivery.suite = esp_suite(chosen);
+    const size_t size = suites[delivery.suite].key_size + suites[delivery.suite].auth_key_size;
+    SecretBytes keys = context.sa.encrypted_payload.suite().prf_plus(context.sk_d, made.seed, 2 * size);
+    delivery.inbound_keys = Bytes(keys).slice(we_asked ? size : 0, size);  // the initiator's come first
+    delivery.outbound_keys = Bytes(keys).slice(we_asked ? 0 : size, size);
+    delivery.path = context.call.path;
+    delivery.mtu = context.call.mtu;
+    delivery.esn = std::count(chosen.begin(), chosen.end(), with_esn) != 0;
+    delivery.inbound_spi = child.inbound_spi;
+    delivery.outbound_spi = child.outbound_spi;
+    delivery.local = child.local;
+    delivery.remote = child.remote;
+    delivery.rekey_bytes = tunnel.rules.rekey_bytes;
+    delivery.rekey_packets = tunnel.rules.rekey_packets;
+    delivery.byte_limit = child.byte_limit = tunnel.rules.byte_limit;
+    child.action = tunnel.action;
+    child.tunnel = tunnel.id;
+    child.interface_id = tunnel.interface_id;
+    child.suite = without_groups({chosen}).front();
+
+    std::vector<ForwardedSa> forwarded_sas;
+    for (const auto& feature : context.state.features)
+        feature->on_new_child(session, child, delivery, forwarded_sas);
+    delivery.action = tunnel.action;
+    if (tunnel.action != Action::terminate) delivery.path_id = tunnel.id;
+    context.reply.new_child = {
+        child.inbound_spi,
+        made.replaces,
+        chosen,
+        child.local,
+        child.remote,
+        context.state.esp.encrypt(encode<SecretBytes>(
+            SaUpdate{delivery, {}}, SaUpdateTrailer{tunnel.id, {}, {}, tunnel.interface_id, session.expires()})),
+        std::move(forwarded_sas)};
+    wipe(std::move(keys));
+    wipe(std::move(made.seed));
+    if (group_of(chosen) != 0) session.pfs_group = group_of(chosen);
+    session.children.push_back(std::move(child));
+}
+
 Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunnel, Exchange exchange,
                              PayloadWriter& writer) {
     const TunnelRules& rules = tunnel.rules;
@@ -162,7 +165,7 @@ Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunne
     // Trust rule 8: a packet's SPI shows the host which selectors it matches.
     require(!request.hosts_selectors || tunnel.action == Action::terminate, Status::bad_argument);
 
-    const Proposals proposals = proposals_for(context, tunnel);
+    const Proposals proposals = proposals_to_offer(context.sa, proposals_for(context, tunnel));
     request.new_spi = context.reply.offered_child = context.state.new_child_spi();
     writer.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::esp, request.new_spi, esp_spi_size)));
     if (!in_auth(context)) {
@@ -218,26 +221,21 @@ void process_request(ExchangeContext& context, const Payloads& payloads, Payload
         feature->process_child_request(*context.sa.session, context.call.path, payloads);
     choice->spi = child.inbound_spi;
     writer.add(PayloadType::sa, write_offers({*choice}));
-    Buffer nonces;
+    Buffer nonce;
     SecretBytes secret;
-    if (in_auth(context)) {
-        nonces = auth_nonces(context);
-    } else {
-        const Bytes peer_nonce = read_nonce(payloads);
-        const Buffer nonce = crypto::random(nonce_size);
-        writer.add(PayloadType::nonce, nonce);
-        nonces = join(peer_nonce, nonce);
-        if (group_of(choice->transforms) != 0) {
-            auto response = respond_to(peer, choice->transforms);
-            writer.add(PayloadType::key_exchange, response.value);
-            secret = std::move(response.secret);
-        }
-        Request* own = context.sa.request.get();
-        if (own != nullptr && replaces != 0 && own->child == replaces)
-            own->collision_nonce = lower_nonce(peer_nonce, nonce);
+    if (!in_auth(context)) writer.add(PayloadType::nonce, nonce = crypto::random(nonce_size));
+    if (group_of(choice->transforms) != 0) {
+        auto response = respond_to(peer, choice->transforms);
+        writer.add(PayloadType::key_exchange, response.value);
+        secret = std::move(response.secret);
     }
     add_selectors(writer, child.remote, child.local);
-    deliver(context, false, std::move(child), replaces, choice->transforms, std::move(secret), nonces);
+    NegotiatedSa made =
+        in_auth(context) ? negotiated_in_auth(context, choice->transforms)
+                         : followup::negotiate(choice->transforms, std::move(secret), read_nonce(payloads), nonce);
+    made.child = std::move(child);
+    made.replaces = replaces;
+    followup::continue_as_responder(context, std::move(made), writer);
 }
 
 // A peer that chooses what we did not offer has made an SA that we cannot use. That is fatal, so that both
@@ -263,22 +261,20 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
         (request.child != 0 && !keeps_scope(child, request.local, request.remote))) {
         reject(Fault::widened_selectors, NotifyType::invalid_syntax, encode_selectors(child.local, child.remote));
     }
-    if (request.deleted_early.count(child.outbound_spi) != 0)
-        reject(Fault::collision, NotifyType::child_sa_not_found);
     // The longest prefix chooses between tunnels, so subnets that the peer has joined are parted again.
     child.local = narrow(child.local, rules.local);
     child.remote = narrow(child.remote, rules.remote);
     child.hosts_selectors = request.hosts_selectors;
 
-    if (in_auth(context))
-        return deliver(context, true, std::move(child), 0, choice->transforms, {}, auth_nonces(context));
-    const Bytes peer_nonce = read_nonce(payloads);
     SecretBytes secret = group != 0 && request.key_exchange
                              ? complete(*request.key_exchange, read_ke_payload(payloads))
                              : SecretBytes();
-    context.reply.redundant = redundant(request, peer_nonce);
-    deliver(context, true, std::move(child), request.child, choice->transforms, std::move(secret),
-            join(request.nonce, peer_nonce));
+    NegotiatedSa made = in_auth(context) ? negotiated_in_auth(context, choice->transforms)
+                                         : followup::negotiate(choice->transforms, std::move(secret), request.nonce,
+                                                               read_nonce(payloads));
+    made.child = std::move(child);
+    made.replaces = request.child;
+    followup::continue_as_initiator(context, request, std::move(made), payloads);
 }
 
 }  // namespace egw::ike::child

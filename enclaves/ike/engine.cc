@@ -1,6 +1,7 @@
 #include "ike/engine.hh"
 
 #include "ike/exchanges.hh"
+#include "ike/trace.hh"
 
 namespace egw::ike {
 namespace {
@@ -20,6 +21,7 @@ PayloadWriter process_request(ExchangeContext& context, Exchange exchange, const
     if (exchange == Exchange::auth && context.sa.phase == Phase::authenticating)
         return auth::process_request(context, payloads);
     if (exchange == Exchange::informational) return informational::process_request(context, payloads);
+    if (exchange == Exchange::followup_ke) return followup::process_request(context, payloads);
     expect(exchange == Exchange::create_child_sa);
     if (!payloads.find(PayloadType::initiator_selectors)) return rekey::process_request(context, payloads);
     PayloadWriter writer;
@@ -32,32 +34,39 @@ void receive_request(ExchangeContext& context, const Header& header, const Decry
     Reply& reply = context.reply;
     reply.receive_result = ReceiveResult::request;
     ++sa.peer_requests;
+    std::optional<Failure> failure = attempt([&] {
+        if (header.exchange == Exchange::intermediate && sa.phase == Phase::authenticating)
+            return intermediate::process_request(context, header, plain);
+        send_response(context, header,
+                      process_request(context, header.exchange, read_payloads(plain.first, plain.bytes)));
+    });
+    if (!failure) return;
     PayloadWriter writer;
-    if (auto failure = attempt(
-            [&] { writer = process_request(context, header.exchange, read_payloads(plain.first, plain.bytes)); })) {
-        add_error(writer, *failure);
-        reply.closed = fatal(sa, *failure);
-        reply.failure = std::move(failure);
-    }
-    reply.messages =
-        sa.encrypted_payload.encrypt(header_for(sa, header.exchange, header.id, true), writer, sa.fragmentation);
+    add_error(writer, *failure);
+    reply.closed = fatal(sa, *failure);
+    reply.failure = std::move(failure);
+    send_response(context, header, writer);
 }
 
-void process_response(ExchangeContext& context, Request& request, const DecryptedMessage& plain) {
+void process_response(ExchangeContext& context, Request& request, const Header& header,
+                      const DecryptedMessage& plain) {
+    if (request.exchange == Exchange::intermediate)
+        return intermediate::process_response(context, request, header, plain);
     const Payloads payloads = read_payloads(plain.first, plain.bytes);
     if (request.exchange == Exchange::informational)
         return informational::process_response(context, request, payloads);
     if (request.exchange == Exchange::auth) return auth::process_response(context, request, payloads);
+    if (request.exchange == Exchange::followup_ke) return followup::process_response(context, request, payloads);
     request.intent == Intent::rekey ? rekey::process_response(context, request, payloads)
                                     : child::process_response(context, request, payloads);
 }
 
 // The request is taken out first, so whatever happens, no second response can meet it (trust rule 2).
-void receive_response(ExchangeContext& context, const DecryptedMessage& plain) {
+void receive_response(ExchangeContext& context, const Header& header, const DecryptedMessage& plain) {
     IkeSa& sa = context.sa;
     context.reply.receive_result = ReceiveResult::response;
     const std::unique_ptr<Request> request = std::move(sa.request);
-    const std::optional<Failure> failure = attempt([&] { process_response(context, *request, plain); });
+    const std::optional<Failure> failure = attempt([&] { process_response(context, *request, header, plain); });
     if (!failure) return;
     context.reply.failure = failure;
     context.reply.closed = fatal(sa, *failure) || request->exchange == Exchange::informational;
@@ -76,7 +85,8 @@ bool expected(const IkeSa& sa, const Header& header) {
     if (header.id != sa.peer_requests || header.id == UINT32_MAX) return false;
     if (sa.disallowed()) return false;  // should the host not close it, the peer's liveness checks will
     return authenticated(sa) ||
-           (sa.phase == Phase::authenticating && !sa.initiator && header.exchange == Exchange::auth);
+           (sa.phase == Phase::authenticating && !sa.initiator &&
+            header.exchange == (sa.handshake->groups.empty() ? Exchange::auth : Exchange::intermediate));
 }
 
 // Our own messages, reflected, have the wrong flag, and the wrong keys if that is changed.
@@ -88,18 +98,24 @@ void receive(ExchangeContext& context, const Header& header) {
 
     const bool repeated = !header.response() && sa.peer_requests != 0 && header.id == sa.peer_requests - 1;
     if (!repeated && !expected(sa, header)) return;
-    std::optional<DecryptedMessage> plain = sa.encrypted_payload.decrypt(header, context.call.data);
+    const bool rekeyed = repeated && sa.handshake && sa.handshake->previous_keys.suite().cipher != nullptr;
+    std::optional<DecryptedMessage> plain =
+        (rekeyed ? sa.handshake->previous_keys : sa.encrypted_payload).decrypt(header, context.call.data);
     if (!plain) return;
     if (repeated) {
         if (plain->number == 1) context.reply.receive_result = ReceiveResult::repeated;  // RFC 7383 2.6.1
         return;
     }
-    if (header.exchange == Exchange::create_child_sa)
+    if (header.exchange == Exchange::create_child_sa || header.exchange == Exchange::followup_ke)
         context.sk_d = sa.key_wrapper.unwrap(context.call.wrapped_key);
 
     context.reply.receive_result = ReceiveResult::fragment;
     plain = (header.response() ? sa.response_parts : sa.request_parts).add(std::move(*plain));
-    if (plain) header.response() ? receive_response(context, *plain) : receive_request(context, header, *plain);
+    if (!plain) return;
+    Header whole = header;
+    whole.first = plain->first;
+    trace(context.call, context.reply, false, whole, plain->bytes);
+    header.response() ? receive_response(context, header, *plain) : receive_request(context, header, *plain);
 }
 
 void build_request(ExchangeContext& context) {
@@ -116,7 +132,7 @@ void build_request(ExchangeContext& context) {
     }
     require(authenticated(sa) && sa.request == nullptr, Status::wrong_state);
     if (intent == Intent::delete_child || intent == Intent::close || intent == Intent::probe ||
-        intent == Intent::ask_to_reauthenticate)
+        intent == Intent::ask_to_reauthenticate || intent == Intent::check_return_routability)
         return informational::build_request(context);
     require(sa.phase == Phase::established, Status::wrong_state);
     if (intent == Intent::rekey) return rekey::build_request(context);
@@ -136,6 +152,7 @@ void close(IkeSa& sa) {
     sa.phase = Phase::closed;
     sa.handshake = nullptr;
     sa.request = nullptr;
+    sa.awaiting_followup = nullptr;
     sa.session = nullptr;
     sa.key_wrapper = {};
     sa.request_parts = {};
@@ -171,6 +188,7 @@ Reply serve(State& state, const Call& call) {
     } else {
         reply.failure = attempt([&] { build_request(context); });
     }
+    if (sa.tunnel() == nullptr || sa.tunnel()->action != Action::terminate) hide_traced_selectors(reply);
     if (reply.closed) close(sa);
     return reply;
 }

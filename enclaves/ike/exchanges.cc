@@ -1,5 +1,7 @@
 #include "ike/exchanges.hh"
 
+#include "ike/trace.hh"
+
 namespace egw::ike {
 
 IkeSa make_sa(State& state, bool initiator) {
@@ -23,6 +25,15 @@ DerivedKeys derive_sa_keys(IkeSa& sa, const IkeSuite& suite, SecretBytes skeysee
     return keys;
 }
 
+void derive_handshake_keys(IkeSa& sa, IkeSuite suite, SecretBytes skeyseed) {
+    Handshake& handshake = *sa.handshake;
+    DerivedKeys keys =
+        derive_sa_keys(sa, suite, std::move(skeyseed), join(handshake.initiator_nonce, handshake.responder_nonce));
+    handshake.sk_d = std::move(keys.sk_d);
+    handshake.own_sk_p = std::move(sa.initiator ? keys.sk_pi : keys.sk_pr);
+    handshake.peer_sk_p = std::move(sa.initiator ? keys.sk_pr : keys.sk_pi);
+}
+
 NewSa& report_new_sa(ExchangeContext& context, IkeSa& sa, SecretBytes sk_d) {
     Buffer wrapped = sa.key_wrapper.wrap(std::move(sk_d));
     return context.reply.new_sa.emplace(
@@ -41,6 +52,19 @@ void send_request(ExchangeContext& context, Request request, const PayloadWriter
     context.reply.messages = sa.encrypted_payload.encrypt(header, writer, sa.fragmentation);
     sa.request = std::make_unique<Request>(std::move(request));
     ++sa.own_requests;
+    trace_sent(context.call, context.reply, header, writer);
+}
+
+void send_response(ExchangeContext& context, const Header& request, const PayloadWriter& writer) {
+    IkeSa& sa = context.sa;
+    const Header header = header_for(sa, request.exchange, request.id, true);
+    context.reply.messages = sa.encrypted_payload.encrypt(header, writer, sa.fragmentation);
+    trace_sent(context.call, context.reply, header, writer);
+}
+
+Proposals proposals_to_offer(const IkeSa& sa, const Proposals& proposals) {
+    return has_additional(sa.encrypted_payload.suite().transforms()) ? proposals
+                                                                     : preferring_single_exchange(proposals);
 }
 
 Payloads read_payloads(PayloadType first, Bytes bytes) {
@@ -89,6 +113,13 @@ crypto::KeyExchange::Response respond_to(const KePayload& peer, const Proposal& 
     return std::move(*response);
 }
 
+crypto::KeyExchange::Response respond_to_next(const Payloads& payloads, std::vector<uint16_t>& groups) {
+    const KePayload peer = read_ke_payload(payloads);
+    expect(peer.group == groups.front());
+    groups.erase(groups.begin());
+    return respond_to(peer, {{TransformType::group, peer.group, 0}});
+}
+
 Buffer initiate(OwnKeyExchange& own) {
     return join(encode(own.group, uint16_t{0}), own.method->initiate());
 }
@@ -97,14 +128,6 @@ SecretBytes complete(OwnKeyExchange& own, const KePayload& peer) {
     std::optional<SecretBytes> secret = peer.group == own.group ? own.method->complete(peer.value) : std::nullopt;
     if (!secret) reject(Fault::bad_key_share, NotifyType::invalid_syntax);
     return std::move(*secret);
-}
-
-Buffer lower_nonce(Bytes one, Bytes other) {
-    return std::min(copy_of(one), copy_of(other));
-}
-
-bool redundant(const Request& request, Bytes peer_nonce) {
-    return !request.collision_nonce.empty() && lower_nonce(request.nonce, peer_nonce) < request.collision_nonce;
 }
 
 }  // namespace egw::ike

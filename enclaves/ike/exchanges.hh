@@ -25,11 +25,19 @@ IkeSa& insert_sa(State& state, IkeSa sa);
 // Derives its keys, and returns the rest.
 DerivedKeys derive_sa_keys(IkeSa& sa, const IkeSuite& suite, SecretBytes skeyseed, Bytes nonces);
 
+// The same before IKE_AUTH, which keeps the rest in the SA's Handshake.
+void derive_handshake_keys(IkeSa& sa, IkeSuite suite, SecretBytes skeyseed);
+
 // Wraps SK_d, and tells the agent.
 NewSa& report_new_sa(ExchangeContext& context, IkeSa& sa, SecretBytes sk_d);
 
 Header header_for(const IkeSa& sa, Exchange exchange, uint32_t id, bool response);
 void send_request(ExchangeContext& context, Request request, const PayloadWriter& writer);
+void send_response(ExchangeContext& context, const Header& request, const PayloadWriter& writer);
+
+// What to offer in CREATE_CHILD_SA. The peer is known to understand additional key exchanges only if its IKE SA had
+// one.
+Proposals proposals_to_offer(const IkeSa& sa, const Proposals& proposals);
 
 Payloads read_payloads(PayloadType first, Bytes bytes);
 Bytes read_nonce(const Payloads& payloads);
@@ -43,19 +51,26 @@ uint16_t group_to_try(const ExchangeContext& context, const Proposals& proposals
 // INVALID_KE_PAYLOAD if the peer's value is in another group than the chosen one.
 crypto::KeyExchange::Response respond_to(const KePayload& peer, const Proposal& chosen);
 
+// The same for the next of `groups`, which it removes.
+crypto::KeyExchange::Response respond_to_next(const Payloads& payloads, std::vector<uint16_t>& groups);
+
 // An initiator's: the body of its KE payload, and then the shared secret.
 Buffer initiate(OwnKeyExchange& own);
 SecretBytes complete(OwnKeyExchange& own, const KePayload& peer);
-
-// RFC 7296 2.8.1: of two rekeys of one SA, the one with the lowest nonce is redundant.
-Buffer lower_nonce(Bytes one, Bytes other);
-bool redundant(const Request& request, Bytes peer_nonce);
 
 namespace sa_init {
 void build_request(ExchangeContext& context);  // for the first time or again
 void process_request(State& state, const Call& call, const Header& header, Reply& reply);
 void process_response(ExchangeContext& context, const Header& header);
 }  // namespace sa_init
+
+namespace intermediate {
+void build_next_request(ExchangeContext& context);  // which is IKE_AUTH's once no key exchange is left
+void process_request(ExchangeContext& context, const Header& header, const DecryptedMessage& plain);  // it responds
+void process_response(ExchangeContext& context, Request& request, const Header& header,
+                      const DecryptedMessage& plain);
+Buffer int_auth(const IkeSa& sa);  // for the end of the signed octets
+}  // namespace intermediate
 
 namespace auth {
 void build_request(ExchangeContext& context);
@@ -71,13 +86,24 @@ Request add_request_payloads(const ExchangeContext& context, const Tunnel& tunne
 void build_request(ExchangeContext& context);
 void process_request(ExchangeContext& context, const Payloads& payloads, PayloadWriter& writer);
 void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
+void deliver(ExchangeContext& context, bool we_asked, NegotiatedSa made);
 }  // namespace child
 
 namespace rekey {
 void build_request(ExchangeContext& context);
 PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads);
 void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
+void replace_sa(ExchangeContext& context, bool we_asked, NegotiatedSa made);
 }  // namespace rekey
+
+// The rest of both kinds of CREATE_CHILD_SA. Each of these makes the SA, or else goes on to its next key exchange.
+namespace followup {
+NegotiatedSa negotiate(const Proposal& suite, SecretBytes secret, Bytes initiator_nonce, Bytes responder_nonce);
+void continue_as_responder(ExchangeContext& context, NegotiatedSa made, PayloadWriter& writer);
+void continue_as_initiator(ExchangeContext& context, Request& request, NegotiatedSa made, const Payloads& payloads);
+PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads);
+void process_response(ExchangeContext& context, Request& request, const Payloads& payloads);
+}  // namespace followup
 
 namespace informational {
 void build_request(ExchangeContext& context);

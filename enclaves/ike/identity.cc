@@ -2,6 +2,8 @@
 
 #include <openssl/x509v3.h>
 
+#include <algorithm>
+
 #include "common/openssl.hh"
 #include "wire/ike/limits.hh"
 
@@ -24,12 +26,33 @@ std::string lower_case(std::string text) {
     return text;
 }
 
-std::string spell(const X509_NAME* name) {
-    const Owned<BIO, BIO_free> memory(must(BIO_new(BIO_s_mem())));
-    expect(X509_NAME_print_ex(memory.get(), name, 0, XN_FLAG_RFC2253) > 0);
-    char* text = nullptr;
-    const size_t size = BIO_get_mem_data(memory.get(), &text);
-    return {text, size};
+// Its type and its text, whichever of ASN.1's string types that has.
+Buffer canonical_attribute(const X509_NAME_ENTRY* entry) {
+    const ASN1_OBJECT* type = X509_NAME_ENTRY_get_object(entry);
+    const ASN1_STRING* value = X509_NAME_ENTRY_get_data(entry);
+    uint8_t* converted = nullptr;
+    const int size = ASN1_STRING_to_UTF8(&converted, value);
+    const Bytes bytes = size >= 0 ? Bytes(converted, size) : Bytes(value->data, value->length);
+    const auto release = [](uint8_t* text) { OPENSSL_free(text); };
+    const std::unique_ptr<uint8_t, decltype(release)> owner(converted, release);
+    return encode(Bytes(OBJ_get0_data(type), OBJ_length(type)), lower_case({bytes.begin(), bytes.end()}));
+}
+
+// Tools print a name's RDNs in either order, so both orders are one name here.
+std::string canonical_name(const X509_NAME* name) {
+    std::vector<std::vector<Buffer>> parts;
+    for (int i = 0; i < X509_NAME_entry_count(name); ++i) {
+        const X509_NAME_ENTRY* entry = X509_NAME_get_entry(name, i);
+        if (i == 0 || X509_NAME_ENTRY_set(entry) != X509_NAME_ENTRY_set(X509_NAME_get_entry(name, i - 1)))
+            parts.emplace_back();
+        parts.back().push_back(canonical_attribute(entry));
+        std::sort(parts.back().begin(), parts.back().end());
+    }
+    expect(!parts.empty());
+    const Buffer forward = encode(parts);
+    std::reverse(parts.begin(), parts.end());
+    const Buffer least = std::min(forward, encode(parts));
+    return {least.begin(), least.end()};
 }
 
 }  // namespace
@@ -47,7 +70,7 @@ Buffer write_identity(const Identity& identity) {
 std::string canonical(const Identity& identity) {
     expect(!identity.data.empty() && identity.data.size() <= limits::identity_size);
     std::string text(identity.data.begin(), identity.data.end());
-    if (identity.type == distinguished_name) text = lower_case(spell(read_name(identity.data).get()));
+    if (identity.type == distinguished_name) text = canonical_name(read_name(identity.data).get());
     if (identity.type == fqdn || identity.type == email) text = lower_case(text);
     return static_cast<char>(identity.type) + text;
 }
@@ -65,7 +88,8 @@ bool certifies(X509* certificate, const Identity& identity) {
         case email:
             return X509_check_email(certificate, text, data.size(), strictly) == 1;
         case distinguished_name:
-            return X509_NAME_cmp(X509_get_subject_name(certificate), read_name(data).get()) == 0;
+            return X509_NAME_entry_count(X509_get_subject_name(certificate)) != 0 &&
+                   canonical_name(X509_get_subject_name(certificate)) == canonical_name(read_name(data).get());
         case key_id: {
             const ASN1_OCTET_STRING* own = X509_get0_subject_key_id(certificate);
             return own != nullptr && same({own->data, static_cast<size_t>(own->length)}, data);

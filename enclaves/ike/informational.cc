@@ -1,5 +1,6 @@
-// INFORMATIONAL (RFC 7296 1.4): liveness checks, deleting SAs, and AUTH_LIFETIME.
+// INFORMATIONAL (RFC 7296 1.4): liveness checks, deleting SAs, AUTH_LIFETIME, and MOBIKE (RFC 4555).
 #include "ike/exchanges.hh"
+#include "ike/nat_detection.hh"
 
 namespace egw::ike::informational {
 namespace {
@@ -14,6 +15,14 @@ uint32_t remove_child(ExchangeContext& context, uint32_t Child::*which, uint32_t
     return context.reply.deleted_children.back();
 }
 
+// RFC 4555 3.5, 3.7 and 3.8.
+void answer_mobike(ExchangeContext& context, const Payloads& payloads, PayloadWriter& writer) {
+    const Header header = header_for(context.sa, Exchange::informational, 0, true);
+    if (detect_nat(context.call, header, payloads, context.reply)) add_nat_detection(writer, header, context.call);
+    if (const Notify* cookie = payloads.find(NotifyType::cookie2)) writer.notify(cookie->type, cookie->data);
+    context.reply.update_addresses = payloads.find(NotifyType::update_sa_addresses) != nullptr;
+}
+
 }  // namespace
 
 PayloadWriter& add_ike_deletion(PayloadWriter& writer) {
@@ -22,10 +31,13 @@ PayloadWriter& add_ike_deletion(PayloadWriter& writer) {
 
 void build_request(ExchangeContext& context) {
     Request request;
-    request.intent = context.call.intent == Intent::ask_to_reauthenticate ? Intent::probe : context.call.intent;
+    const Intent intent = context.call.intent;
+    request.intent = intent == Intent::close || intent == Intent::delete_child ? intent : Intent::probe;
     PayloadWriter writer;
+    if (intent == Intent::check_return_routability)
+        writer.notify(NotifyType::cookie2, request.nonce = crypto::random(nonce_size));
     if (request.intent == Intent::close) add_ike_deletion(writer);
-    if (context.call.intent == Intent::ask_to_reauthenticate)
+    if (intent == Intent::ask_to_reauthenticate)
         writer.notify(NotifyType::auth_lifetime, encode(uint32_t{limits::auth_lifetime}));
     if (request.intent == Intent::delete_child) {
         request.child = context.call.child;
@@ -66,6 +78,7 @@ PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads
         }
     }
     PayloadWriter writer;
+    if (context.sa.session->mobike) answer_mobike(context, payloads, writer);
     if (paired_count != 0 && !context.reply.closed)
         writer.add(PayloadType::deletion, join(encode(Protocol::esp, esp_spi_size, paired_count), paired.finish()));
     return writer;
@@ -75,6 +88,8 @@ PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads
 void process_response(ExchangeContext& context, const Request& request, const Payloads& payloads) {
     if (payloads.find(NotifyType::invalid_syntax) != nullptr)
         reject(Fault::refused_by_peer, NotifyType::invalid_syntax);
+    const Notify* cookie = payloads.find(NotifyType::cookie2);
+    expect(request.nonce.empty() || (cookie != nullptr && same(cookie->data, request.nonce)));  // RFC 4555 3.7
     if (request.intent == Intent::delete_child) remove_child(context, &Child::inbound_spi, request.child);
     context.reply.closed = request.intent == Intent::close;
 }

@@ -4,16 +4,26 @@
 
 namespace egw::ike {
 
+constexpr auto first_additional = static_cast<size_t>(TransformType::addke1);
+
 IkeSuite::IkeSuite(const Proposal& chosen)
     : cipher(first_algorithm(chosen, TransformType::cipher)),
       hash(first_algorithm(chosen, TransformType::prf)),
       integrity(first_algorithm(chosen, TransformType::integrity)),
-      group(first_algorithm(chosen, TransformType::group)) {}
+      group(first_algorithm(chosen, TransformType::group)) {
+    for (const Transform& one : chosen) {
+        if (one.additional()) additional[static_cast<size_t>(one.type) - first_additional] = one.id;
+    }
+}
 
 Proposal IkeSuite::transforms() const {
     Proposal proposal;
     for (const Algorithm* algorithm : {cipher, integrity, hash, group}) {
         if (algorithm != nullptr) proposal.push_back(algorithm->transform);
+    }
+    for (size_t i = 0; i < additional.size(); ++i) {
+        if (additional[i] != 0)
+            proposal.push_back({static_cast<TransformType>(first_additional + i), additional[i], 0});
     }
     return proposal;
 }

@@ -19,6 +19,7 @@ struct IkeSuite {
     const Algorithm* hash = nullptr;       // of the PRF
     const Algorithm* integrity = nullptr;  // none for a combined mode
     const Algorithm* group = nullptr;
+    std::array<uint16_t, 7> additional{};  // the group of each additional key exchange, or 0
 };
 
 // For the messages that one side sends.

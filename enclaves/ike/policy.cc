@@ -84,6 +84,7 @@ Policy::Policy(const channel::VerifiedManifest& manifest, const Provisions& prov
             for (size_t i = 0; i < lists.size(); ++i) authorities_[i].add_revocation_lists(lists[i]);
             for (const RouteBasedRules& one : reader.get<std::vector<RouteBasedRules>>())
                 at(one.tunnel).interface_id = one.interface_id;
+            for (const AuthenticationRules& one : reader.get<std::vector<AuthenticationRules>>()) add(one);
         }
         for (const auto& feature : features) feature->read_policy(reader, manifest.format, *this);
         expect(reader.done());  // so an image refuses a policy with a section that it would not enforce
@@ -110,6 +111,17 @@ void Policy::add(const TunnelRules& rules) {
     if (authorities != nullptr) merge(certificate_requests_[rules.peer], authorities->request());
     peers_proposals_.emplace(rules.peer, rules.ike);
     by_remote_id_.emplace(canonical(rules.remote_id), &entry->second);
+}
+
+void Policy::add(const AuthenticationRules& rules) {
+    Tunnel& tunnel = at(rules.tunnel);
+    tunnel.sha1_signatures = rules.sha1_signatures;
+    if (!rules.ppk) return;
+    expect(*rules.ppk < credentials_.size() && !credentials_[*rules.ppk].shared_key.empty());
+    expect(!rules.ppk_id.empty() && rules.ppk_id.size() <= limits::identity_size);
+    tunnel.ppk = credentials_[*rules.ppk].shared_key;
+    tunnel.ppk_id = rules.ppk_id;
+    ppk_peers_.insert(tunnel.rules.peer);
 }
 
 // Trust rule 12. A tunnel with the selectors and the next hops of an earlier one is its backup: either may carry

@@ -31,6 +31,10 @@ struct Tunnel {
     bool backup = false;
     mutable size_t sessions = 0;  // how many peers are authenticated for it now
 
+    bool sha1_signatures = false;
+    Bytes ppk{};  // empty if it has none
+    Buffer ppk_id{};
+
     // Features set these as they read the policy.
     Action action = Action::terminate;
     Buffer next_hops{};  // encoded; it is only compared
@@ -59,6 +63,8 @@ public:
     // The body of a responder's CERTREQ, which is sent before the tunnel is known. Empty if none is needed.
     Bytes certificate_request(const Address& peer) const;
 
+    bool has_ppk_for(const Address& peer) const { return ppk_peers_.count(peer) + ppk_peers_.count({}) != 0; }
+
     // Trust rule 10: the clock is the host's, but it is not before the policy was signed.
     uint64_t bound_time(uint64_t host_time) const { return std::max(host_time, issued_); }
 
@@ -67,6 +73,7 @@ public:
 
 private:
     void add(const TunnelRules& rules);
+    void add(const AuthenticationRules& rules);
     void assign_ids();
 
     uint64_t issued_;
@@ -78,6 +85,7 @@ private:
     std::set<std::pair<Address, uint32_t>> peers_proposals_;
     std::multimap<std::string, const Tunnel*> by_remote_id_;
     std::map<Address, Bytes> certificate_requests_;
+    std::set<Address> ppk_peers_;
 };
 
 }  // namespace egw::ike

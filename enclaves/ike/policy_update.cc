@@ -20,6 +20,8 @@ const Tunnel* successor(const Policy& policy, const Tunnel& old, const IkeSa& sa
                        canonical(rules.local_id) == canonical(old.rules.local_id) &&
                        canonical(rules.remote_id) == canonical(old.rules.remote_id) &&
                        crypto::equal_secrets(tunnel->credential.shared_key, old.credential.shared_key) &&
+                       crypto::equal_secrets(tunnel->ppk, old.ppk) &&
+                       (tunnel->sha1_signatures || !old.sha1_signatures) &&
                        (tunnel->authorities == nullptr) == (old.authorities == nullptr) &&
                        (tunnel->authorities == nullptr || !sa.session ||
                         tunnel->authorities->still_trusts(*sa.session->chain, policy.bound_time(0))) &&
@@ -58,10 +60,7 @@ void update_policy(State& state, const channel::VerifiedManifest& manifest, Byte
     auto [policy, digest] = check_policy(state, manifest, provisions);
     std::vector<std::pair<IkeSa*, const Tunnel*>> moves;
     for (auto& [spi, sa] : state.sas) {
-        const Tunnel* old = sa.session && sa.session->allowed() ? &sa.session->tunnel()
-                            : sa.handshake                      ? sa.handshake->tunnel
-                                                                : nullptr;
-        if (old != nullptr) moves.emplace_back(&sa, successor(*policy, *old, sa));
+        if (const Tunnel* old = sa.tunnel()) moves.emplace_back(&sa, successor(*policy, *old, sa));
     }
     state.esp.abandon();  // the next pairing begins with a SaKeepList
 

@@ -10,13 +10,20 @@ const Proposals& proposals_of(const ExchangeContext& context) {
     return context.sa.session->tunnel().ike;
 }
 
-// SKEYSEED comes from the old SA's PRF, and the keys from the new one's.
-void replace_sa(ExchangeContext& context, IkeSa successor, const Proposal& chosen, SecretBytes secret,
-                Bytes nonces) {
+}  // namespace
+
+// SKEYSEED comes from the old SA's PRF, and the keys from the new one's. The policy may be newer than the choice.
+void replace_sa(ExchangeContext& context, bool we_asked, NegotiatedSa made) {
     IkeSa& old = context.sa;
-    SecretBytes skeyseed = old.encrypted_payload.suite().prf(context.sk_d, join<SecretBytes>(secret, nonces));
-    DerivedKeys keys = derive_sa_keys(successor, IkeSuite(chosen), std::move(skeyseed), nonces);
-    wipe(std::move(secret));
+    if (!has_suite(proposals_of(context), made.suite, Protocol::ike))
+        reject(Fault::disallowed, we_asked ? NotifyType::invalid_syntax : NotifyType::no_proposal_chosen);
+    IkeSa successor;
+    successor.initiator = we_asked;
+    successor.initiator_spi = made.initiator_spi;
+    successor.responder_spi = made.responder_spi;
+    DerivedKeys keys = derive_sa_keys(successor, IkeSuite(made.suite),
+                                      old.encrypted_payload.suite().prf(context.sk_d, made.seed), made.nonces);
+    wipe(std::move(made.seed));
     successor.phase = IkeSa::Phase::established;
     successor.fragmentation = old.fragmentation;
     successor.session = old.session;
@@ -24,27 +31,24 @@ void replace_sa(ExchangeContext& context, IkeSa successor, const Proposal& chose
     old.phase = IkeSa::Phase::replaced;
 }
 
-}  // namespace
-
 void build_request(ExchangeContext& context) {
     Request request;
     request.intent = Intent::rekey;
     request.exchange = Exchange::create_child_sa;
     request.new_spi = make_sa(context.state, true).own_spi();
     request.nonce = crypto::random(nonce_size);
+    const Proposals proposals = proposals_to_offer(context.sa, proposals_of(context));
     const uint16_t group =
-        group_to_try(context, proposals_of(context), context.sa.encrypted_payload.suite().group->transform.id);
+        group_to_try(context, proposals, context.sa.encrypted_payload.suite().group->transform.id);
 
     PayloadWriter writer;
-    writer.add(PayloadType::sa,
-               write_offers(offers_of(proposals_of(context), Protocol::ike, request.new_spi, spi_size)));
+    writer.add(PayloadType::sa, write_offers(offers_of(proposals, Protocol::ike, request.new_spi, spi_size)));
     writer.add(PayloadType::nonce, request.nonce);
     writer.add(PayloadType::key_exchange, initiate(request.key_exchange.emplace(group)));
     send_request(context, std::move(request), writer);
 }
 
 PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads) {
-    Request* own = context.sa.request.get();
     const Intent busy = context.sa.busy_with();
     if (context.sa.phase == IkeSa::Phase::replaced || (busy != Intent::probe && busy != Intent::rekey) ||
         context.sa.session.use_count() >= limits::generations) {
@@ -59,15 +63,14 @@ PayloadWriter process_request(ExchangeContext& context, const Payloads& payloads
     if (!choice || choice->spi == 0) reject(Fault::no_proposal, NotifyType::no_proposal_chosen, sa_payload);
     auto response = respond_to(peer, choice->transforms);
 
-    IkeSa successor = make_sa(context.state, false);
-    successor.initiator_spi = std::exchange(choice->spi, successor.responder_spi);
     const Buffer nonce = crypto::random(nonce_size);
+    NegotiatedSa made = followup::negotiate(choice->transforms, std::move(response.secret), peer_nonce, nonce);
+    made.responder_spi = make_sa(context.state, false).own_spi();
+    made.initiator_spi = std::exchange(choice->spi, made.responder_spi);
     PayloadWriter writer;
     writer.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::nonce, nonce);
     writer.add(PayloadType::key_exchange, response.value);
-    replace_sa(context, std::move(successor), choice->transforms, std::move(response.secret),
-               join(peer_nonce, nonce));
-    if (busy == Intent::rekey) own->collision_nonce = lower_nonce(peer_nonce, nonce);
+    followup::continue_as_responder(context, std::move(made), writer);
     return writer;
 }
 
@@ -80,12 +83,11 @@ void process_response(ExchangeContext& context, Request& request, const Payloads
         reject(Fault::bad_choice, NotifyType::invalid_syntax, sa_payload);
     const Bytes peer_nonce = read_nonce(payloads);
 
-    IkeSa successor = make_sa(context.state, true);
-    successor.initiator_spi = request.new_spi;
-    successor.responder_spi = choice->spi;
-    replace_sa(context, std::move(successor), choice->transforms,
-               complete(*request.key_exchange, read_ke_payload(payloads)), join(request.nonce, peer_nonce));
-    context.reply.redundant = redundant(request, peer_nonce);
+    NegotiatedSa made = followup::negotiate(
+        choice->transforms, complete(*request.key_exchange, read_ke_payload(payloads)), request.nonce, peer_nonce);
+    made.initiator_spi = request.new_spi;
+    made.responder_spi = choice->spi;
+    followup::continue_as_initiator(context, request, std::move(made), payloads);
 }
 
 }  // namespace egw::ike::rekey

@@ -1,57 +1,42 @@
-// IKE_SA_INIT (RFC 7296 1.2), with NAT detection (2.23).
+// IKE_SA_INIT (RFC 7296 1.2).
 #include "ike/exchanges.hh"
+#include "ike/nat_detection.hh"
 #include "ike/signature.hh"
+#include "ike/trace.hh"
 
 namespace egw::ike::sa_init {
 namespace {
 
-Buffer nat_hash(const Header& header, const Address& address, uint16_t port) {
-    require(address.valid(), Status::bad_argument);
-    const Buffer bits = encode(address);
-    return crypto::hash("SHA1", join(encode(header.initiator_spi, header.responder_spi),
-                                     Bytes(bits).first(address.bits() / 8), encode(port)));
-}
-
-// To force UDP, the source's hash is of a port that no datagram has.
-void add_capabilities(PayloadWriter& writer, const Header& header, const Call& call, bool nat_detection,
-                      bool fragmentation) {
-    const Path& path = call.path;
-    if (nat_detection) {
-        writer.notify(NotifyType::nat_detection_source,
-                      nat_hash(header, path.local, call.force_udp ? 0 : path.local_port));
-        writer.notify(NotifyType::nat_detection_destination, nat_hash(header, path.remote, path.remote_port));
-    }
+void add_capabilities(PayloadWriter& writer, bool fragmentation, bool intermediate, bool ppk) {
     if (fragmentation) writer.notify(NotifyType::fragmentation_supported);
     writer.notify(NotifyType::signature_hash_algorithms, signature_hashes);
+    if (intermediate) writer.notify(NotifyType::intermediate_exchange_supported);
+    if (ppk) writer.notify(NotifyType::use_ppk);
 }
 
-void read_capabilities(ExchangeContext& context, const Header& header, const Payloads& payloads) {
-    const auto changed = [&](NotifyType type, const Address& address, uint16_t port) {
-        const Buffer expected = nat_hash(header, address, port);
-        for (const Notify& notify : payloads.notifies()) {
-            if (notify.type == type && same(notify.data, expected)) return false;
-        }
-        return payloads.find(type) != nullptr;
-    };
-    const Path& path = context.call.path;
-    context.reply.local_nat = changed(NotifyType::nat_detection_destination, path.local, path.local_port);
-    context.reply.remote_nat = changed(NotifyType::nat_detection_source, path.remote, path.remote_port);
-    context.reply.forced_udp = context.call.force_udp && payloads.find(NotifyType::nat_detection_source) != nullptr;
-    context.sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
-    if (const Notify* hashes = payloads.find(NotifyType::signature_hash_algorithms))
-        context.sa.handshake->peer_hashes = copy_of(hashes->data);
+void read_capabilities(IkeSa& sa, const Payloads& payloads, bool has_ppk) {
+    sa.fragmentation = payloads.find(NotifyType::fragmentation_supported) != nullptr;
+    sa.handshake->use_ppk = has_ppk && payloads.find(NotifyType::use_ppk) != nullptr;
+    const Notify* hashes = payloads.find(NotifyType::signature_hash_algorithms);
+    sa.handshake->peer_hashes = hashes != nullptr ? copy_of(hashes->data) : Buffer();
+}
+
+// RFC 9370 2.2.1: without IKE_INTERMEDIATE, an offer of additional key exchanges is one that we do not understand.
+std::vector<Offer> read_usable_offers(const Payloads& payloads) {
+    std::vector<Offer> offers = read_offers(payloads.need(PayloadType::sa));
+    const auto needs_intermediate = [](const Offer& offer) { return has_additional(offer.transforms); };
+    if (payloads.find(NotifyType::intermediate_exchange_supported) == nullptr)
+        offers.erase(std::remove_if(offers.begin(), offers.end(), needs_intermediate), offers.end());
+    return offers;
 }
 
 void derive(ExchangeContext& context, const Proposal& chosen, SecretBytes secret) {
     IkeSa& sa = context.sa;
     Handshake& handshake = *sa.handshake;
     const IkeSuite suite(chosen);
-    const Buffer nonces = join(handshake.initiator_nonce, handshake.responder_nonce);
-    DerivedKeys keys = derive_sa_keys(sa, suite, suite.prf(nonces, secret), nonces);
+    derive_handshake_keys(sa, suite, suite.prf(join(handshake.initiator_nonce, handshake.responder_nonce), secret));
     wipe(std::move(secret));
-    handshake.sk_d = std::move(keys.sk_d);
-    handshake.own_sk_p = std::move(sa.initiator ? keys.sk_pi : keys.sk_pr);
-    handshake.peer_sk_p = std::move(sa.initiator ? keys.sk_pr : keys.sk_pi);
+    handshake.groups = additional_groups(chosen);
     handshake.peer_message = copy_of(context.call.data);
     sa.phase = IkeSa::Phase::authenticating;
 }
@@ -59,7 +44,7 @@ void derive(ExchangeContext& context, const Proposal& chosen, SecretBytes secret
 void accept(State& state, const Call& call, const Header& header, Reply& reply) {
     const Payloads payloads = read_payloads(header.first, call.data.from(header_size));
     const Bytes sa_payload = payloads.need(PayloadType::sa);
-    const std::vector<Offer> offers = read_offers(sa_payload);
+    const std::vector<Offer> offers = read_usable_offers(payloads);
     const Bytes nonce = read_nonce(payloads);
     const KePayload peer = read_ke_payload(payloads);
     expect(peer.group != 0);
@@ -80,19 +65,20 @@ void accept(State& state, const Call& call, const Header& header, Reply& reply) 
     handshake.initiator_nonce = copy_of(nonce);
     handshake.responder_nonce = crypto::random(nonce_size);
     ExchangeContext context{state, sa, call, reply, {}};
-    read_capabilities(context, header, payloads);
+    read_capabilities(sa, payloads, state.policy->has_ppk_for(call.path.remote));
 
     PayloadWriter writer;
     writer.add(PayloadType::sa, write_offers({*choice})).add(PayloadType::key_exchange, response.value);
     writer.add(PayloadType::nonce, handshake.responder_nonce);
     const Header own = header_for(sa, Exchange::sa_init, 0, true);
-    add_capabilities(writer, own, call, payloads.find(NotifyType::nat_detection_source) != nullptr,
-                     sa.fragmentation);
+    if (detect_nat(call, header, payloads, reply)) add_nat_detection(writer, own, call);
+    add_capabilities(writer, sa.fragmentation, has_additional(choice->transforms), handshake.use_ppk);
     if (const Bytes request = state.policy->certificate_request(call.path.remote); !request.empty())
         writer.add(PayloadType::certificate_request, request);
     handshake.own_message = writer.message(own);
     derive(context, choice->transforms, std::move(response.secret));
 
+    trace_sent(call, reply, own, writer);
     reply.messages = {handshake.own_message};
     reply.sa = sa.own_spi();
     insert_sa(state, std::move(sa)).half_open = true;
@@ -107,22 +93,25 @@ void receive_response(ExchangeContext& context, const Header& header) {
         reject(Fault::refused_by_peer, cookie->type, cookie->data);
     reject_if_error(payloads);
     const Bytes sa_payload = payloads.need(PayloadType::sa);
-    const std::optional<Offer> choice =
-        check_choice(still_allowed(sa.handshake->tunnel).ike, sa_payload, Protocol::ike, 0);
+    const Tunnel& tunnel = still_allowed(sa.handshake->tunnel);
+    const std::optional<Offer> choice = check_choice(tunnel.ike, sa_payload, Protocol::ike, 0);
     std::optional<OwnKeyExchange>& key_exchange = sa.request->key_exchange;
-    if (!choice || !key_exchange || group_of(choice->transforms) != key_exchange->group)
+    if (!choice || !key_exchange || group_of(choice->transforms) != key_exchange->group ||
+        read_usable_offers(payloads).empty())
         reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
     const Bytes nonce = read_nonce(payloads);
     const KePayload peer = read_ke_payload(payloads);
     expect(header.responder_spi != 0 && !same(nonce, sa.handshake->initiator_nonce));
-    read_capabilities(context, header, payloads);
+    read_capabilities(sa, payloads, !tunnel.ppk.empty());
+    if (!tunnel.ppk.empty() && !sa.handshake->use_ppk) reject_peer(Fault::no_ppk);  // RFC 8784 3
+    detect_nat(context.call, header, payloads, context.reply);
 
     context.reply.closed = true;  // from here on the key share is spent
     const std::unique_ptr<Request> request = std::move(sa.request);
     sa.responder_spi = header.responder_spi;
     sa.handshake->responder_nonce = copy_of(nonce);
     derive(context, choice->transforms, complete(*key_exchange, peer));
-    auth::build_request(context);
+    intermediate::build_next_request(context);
     context.reply.closed = false;
 }
 
@@ -148,7 +137,10 @@ void build_request(ExchangeContext& context) {
     writer.add(PayloadType::key_exchange, initiate(*key_exchange))
         .add(PayloadType::nonce, handshake.initiator_nonce);
     const Header header = header_for(sa, Exchange::sa_init, 0, false);
-    add_capabilities(writer, header, context.call, true, true);
+    add_nat_detection(writer, header, context.call);
+    add_capabilities(writer, true, std::any_of(proposals.begin(), proposals.end(), has_additional),
+                     !handshake.tunnel->ppk.empty());
+    trace_sent(context.call, context.reply, header, writer);
     handshake.own_message = writer.message(header);
     context.reply.messages = {handshake.own_message};
     sa.own_requests = 1;
@@ -161,11 +153,14 @@ void process_request(State& state, const Call& call, const Header& header, Reply
         return;
     }
     reply.receive_result = ReceiveResult::request;
+    trace(call, reply, false, header, call.data.from(header_size));
     reply.failure = attempt([&] { accept(state, call, header, reply); });
 
     // RFC 7296 3.10.1: INVALID_SYNTAX is only for a message that was authentic.
-    if (reply.failure && reply.failure->notify != NotifyType::invalid_syntax)
-        reply.messages = {unprotected_answer(header, reply.failure->notify, notify_data(*reply.failure))};
+    if (!reply.failure || reply.failure->notify == NotifyType::invalid_syntax) return;
+    const Bytes answer =
+        reply.messages.emplace_back(unprotected_answer(header, reply.failure->notify, notify_data(*reply.failure)));
+    trace(call, reply, true, Reader(answer).get<Header>(), answer.from(header_size));
 }
 
 void process_response(ExchangeContext& context, const Header& header) {
@@ -174,6 +169,7 @@ void process_response(ExchangeContext& context, const Header& header) {
         return;
     }
     context.reply.receive_result = ReceiveResult::response;
+    trace(context.call, context.reply, false, header, context.call.data.from(header_size));
     context.reply.failure = attempt([&] { receive_response(context, header); });
 }
 

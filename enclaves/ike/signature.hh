@@ -1,7 +1,9 @@
-// The AUTH payload's Digital Signature method (RFC 7427, RFC 8420), with RSA, ECDSA and Ed25519.
+// Signatures in the AUTH payload, with RSA, ECDSA and Ed25519 (RFC 7427, RFC 8420). For a peer that lacks RFC 7427
+// there is ECDSA by RFC 4754, and RSA with SHA-1 if the tunnel allows that.
 #pragma once
 
 #include "common/crypto.hh"
+#include "wire/ike/message.hh"
 
 namespace egw::ike {
 
@@ -10,8 +12,12 @@ inline constexpr std::array<uint8_t, 8> signature_hashes = {0, 2, 0, 3, 0, 4, 0,
 
 bool can_sign_with(const EVP_PKEY* key);
 
-// Both work on the authentication data: the algorithm's size, the algorithm, and the signature.
-Buffer sign(EVP_PKEY* key, Bytes peer_hashes, Bytes octets);
-void check_signature(EVP_PKEY* key, Bytes data, Bytes octets);
+struct AuthPayload {
+    AuthMethod method;
+    Buffer data;
+};
+
+AuthPayload sign(EVP_PKEY* key, Bytes peer_hashes, bool sha1_allowed, Bytes octets);
+void check_signature(EVP_PKEY* key, const AuthPayload& auth, bool sha1_allowed, Bytes octets);
 
 }  // namespace egw::ike

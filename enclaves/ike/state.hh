@@ -61,7 +61,8 @@ public:
     }
 
     std::vector<Child> children;
-    uint16_t pfs_group = 0;                      // the last that was agreed
+    uint16_t pfs_group = 0;  // the last that was agreed
+    bool mobike = false;
     std::unique_ptr<const VerifiedChain> chain;  // if the peer signed
     bool own_certificate_changed = false;        // since the peer saw it
     Attachments attachments;
@@ -70,7 +71,7 @@ private:
     const Tunnel* tunnel_ = nullptr;
 };
 
-// What IKE_AUTH needs of IKE_SA_INIT.
+// What IKE_AUTH needs of the exchanges before it.
 struct Handshake {
     const Tunnel* tunnel = nullptr;  // an initiator knows it from the start
     Address peer;
@@ -84,6 +85,27 @@ struct Handshake {
     SecretBytes sk_d;
     SecretBytes own_sk_p;
     SecretBytes peer_sk_p;
+    bool use_ppk = false;  // both ends have said so
+
+    std::vector<uint16_t> groups;    // of the IKE_INTERMEDIATE exchanges that are still to come
+    SecretBytes initiator_int_auth;  // RFC 9242 3.3.2
+    SecretBytes responder_int_auth;
+    EncryptedPayload previous_keys;  // a responder's, to recognise the last such request if it comes again
+};
+
+// An SA that CREATE_CHILD_SA has agreed on. It has no keys until its last key exchange is done (RFC 9370 2.2.4).
+struct NegotiatedSa {
+    Proposal suite;
+    Buffer nonces;                 // Ni | Nr
+    Buffer lower_nonce;            // of those two
+    SecretBytes seed;              // SK(0) | Ni | Nr | SK(1) and so on
+    std::vector<uint16_t> groups;  // of the IKE_FOLLOWUP_KE exchanges that are still to come
+    Buffer link{};
+
+    std::optional<Child> child{};  // none for an IKE SA
+    uint32_t replaces = 0;         // a Child SA
+    uint64_t initiator_spi = 0;    // these two of an IKE SA
+    uint64_t responder_spi = 0;
 };
 
 // An initiator's side of a key exchange.
@@ -99,15 +121,16 @@ struct OwnKeyExchange {
 struct Request {
     Intent intent = Intent::probe;
     Exchange exchange = Exchange::informational;
-    Buffer nonce;
+    Buffer nonce;  // or a COOKIE2
     std::optional<OwnKeyExchange> key_exchange;
     uint64_t new_spi = 0;
     uint32_t child = 0;  // to rekey or delete
     Selectors local;
     Selectors remote;
-    bool hosts_selectors = false;      // the host chose them, and they are no pair of the policy's subnets
-    Buffer collision_nonce;            // the lower of the peer's rekey of the same SA, if we answered one
-    std::set<uint32_t> deleted_early;  // SPIs that the peer deleted before we knew them
+    bool hosts_selectors = false;            // the host chose them, and they are no pair of the policy's subnets
+    Buffer collision_nonce;                  // the lower of the peer's rekey of the same SA, if we answered one
+    std::set<uint32_t> deleted_early;        // SPIs that the peer deleted before we knew them
+    std::optional<NegotiatedSa> negotiated;  // in IKE_FOLLOWUP_KE
 };
 
 struct IkeSa {
@@ -115,6 +138,9 @@ struct IkeSa {
 
     uint64_t own_spi() const { return initiator ? initiator_spi : responder_spi; }
     Intent busy_with() const { return request != nullptr ? request->intent : Intent::probe; }
+    const Tunnel* tunnel() const {  // none until a peer has said who it is
+        return session && session->allowed() ? &session->tunnel() : handshake ? handshake->tunnel : nullptr;
+    }
     bool disallowed() const {
         return session ? !session->allowed() : initiator && handshake && handshake->tunnel == nullptr;
     }
@@ -133,6 +159,7 @@ struct IkeSa {
     Reassembly response_parts;
     std::unique_ptr<Handshake> handshake;
     std::unique_ptr<Request> request;
+    std::unique_ptr<NegotiatedSa> awaiting_followup;  // the peer's last, since its window is one too
     std::shared_ptr<Session> session;
 };
 

@@ -13,8 +13,13 @@ std::vector<TunnelStatus> describe_tunnels(const State& state, const EspStatus& 
     std::set<const Session*> seen;
     for (const auto& [spi, sa] : state.sas) {
         const Session* session = sa.session.get();
-        if (session == nullptr || !session->allowed() || !seen.insert(session).second) continue;
+        if (session == nullptr || !session->allowed()) continue;
         TunnelStatus& tunnel = by_name[session->tunnel().rules.name];
+        const Proposal suite = sa.encrypted_payload.suite().transforms();
+        if (sa.phase == IkeSa::Phase::established &&
+            std::count(tunnel.ike_suites.begin(), tunnel.ike_suites.end(), suite) == 0)
+            tunnel.ike_suites.push_back(suite);
+        if (!seen.insert(session).second) continue;
         if (session->chain)
             tunnel.certificate_expires = std::max(tunnel.certificate_expires.value_or(0), session->expires());
         for (const Child& one : session->children) {

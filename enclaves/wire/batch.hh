@@ -55,6 +55,8 @@ struct Outcome {
     bool onward;            // the result is ESP from `forward` or `relay`
     uint16_t mtu;           // with too_big, the largest inner packet; with a new ESP packet, its path's MTU
     uint32_t interface_id;  // for a packet that has arrived through a route-based tunnel; otherwise 0
+    uint32_t received_by;   // these two name SAs from EnclaveIKE, as in a SaCommand; otherwise 0
+    uint32_t sent_by;
 };
 
 }  // namespace egw

@@ -8,10 +8,11 @@
 //                      with the nonce  four zeros | number,  no associated data and a 16-byte tag
 //
 //   transcript = SHA-256(the hello with its MessageType | the HelloResponse)
-//   key        = HMAC-SHA-256(key: transcript, X25519 of the two shares)
+//   secret     = the secret of ML-KEM-768 | that of X25519
+//   key        = HMAC-SHA-256(key: transcript, secret)
 //
 // EnclaveIKE's records carry SAs, and the host keeps them all. So their content is encrypted once more, in the same
-// way, under a key that only that record has. The first is  HMAC-SHA-256(key: the X25519 secret, transcript),  and
+// way, under a key that only that record has. The first is  HMAC-SHA-256(key: secret, transcript),  and
 // each next one is  HMAC-SHA-256(key: the one before, nothing).
 //
 //   initiator and responder          evidence                         records hold
@@ -137,7 +138,7 @@ struct Claims {
     Role role = Role::tenant;
     PublicKey tenant{};
     std::string gateway;
-    PublicKey share{};  // X25519, used once
+    Buffer share{};  // ML-KEM's encapsulation key or ciphertext, and then an X25519 value; used once
 
     auto fields() { return std::tie(role, tenant, gateway, share); }
 };

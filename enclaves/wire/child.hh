@@ -153,12 +153,12 @@ struct SaEvent {
         rekey_due,    // it has reached a soft limit
         exhausted,    // and now a hard one
         moved,        // an authentic, fresh packet came from `source` and `port`
-        unknown_spi,  // from `source`; this and the rest are the host's own findings
+        unknown_spi,  // `spi`, from `source` and `port`; this and the rest are the host's own findings
         no_sa,        // for a packet from `source` to `destination`
         refused,      // a packet from `source`, under a protected SA
         enclave_lost,
         stage_unlinked,
-        mtu_lowered,  // its path now takes inner packets of up to `inner_mtu`
+        unanswered,  // it has sent for a while, and received nothing
     };
 
     uint32_t child = 0;
@@ -166,9 +166,9 @@ struct SaEvent {
     uint16_t port = 0;
     Address source;
     Address destination;
-    uint64_t inner_mtu = 0;
+    uint64_t spi = 0;
 
-    auto fields() { return std::tie(child, kind, port, source, destination, inner_mtu); }
+    auto fields() { return std::tie(child, kind, port, source, destination, spi); }
 };
 
 }  // namespace egw

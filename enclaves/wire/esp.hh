@@ -21,11 +21,6 @@ struct Suite {
     uint8_t iv_size;
     uint8_t alignment;  // of the padded plaintext; a power of two
     uint8_t icv_size;
-
-    // The largest inner packet whose ESP header, payload and ICV take no more than `room`.
-    constexpr size_t inner_mtu(size_t room) const {
-        return ((room - esp_header_size - iv_size - icv_size) & -size_t{alignment}) - esp_trailer_size;
-    }
 };
 
 inline constexpr Suite suites[] = {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "wire/channel.hh"
+#include "wire/ike/proposal.hh"
 #include "wire/sa.hh"
 
 namespace egw::ike {
@@ -32,8 +33,9 @@ struct TunnelStatus {
     uint32_t sessions = 0;                          // authentications of the peer that the policy still allows
     std::optional<uint64_t> certificate_expires{};  // the peer's, in seconds since 1970
     std::vector<ChildStatus> children{};            // those that EnclaveESP has
+    Proposals ike_suites{};                         // of those sessions, each once
 
-    auto fields() { return std::tie(name, action, sessions, certificate_expires, children); }
+    auto fields() { return std::tie(name, action, sessions, certificate_expires, children, ike_suites); }
 };
 
 struct GatewayStatus {

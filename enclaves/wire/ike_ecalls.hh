@@ -54,13 +54,14 @@ enum class Intent : uint8_t {
     forget,  // at once, and with no word to the peer
     review,  // fails if a new policy or the time has disallowed the SA, which can then only be closed
     ask_to_reauthenticate,
+    check_return_routability,  // RFC 4555 3.7
 };
 
 struct Call {
     Intent intent = Intent::receive;
     uint64_t sa = 0;  // our SPI; 0 to start, and for a peer's IKE_SA_INIT
     Bytes data;
-    Path path;          // in IKE_SA_INIT, the message's own; later, where a new Child SA's packets go
+    Path path;  // in IKE_SA_INIT and INFORMATIONAL, the message's own; otherwise where a new Child SA's packets go
     uint32_t mtu = 0;   // of that path
     uint64_t time = 0;  // seconds since 1970, for certificates
     Bytes wrapped_key;  // the SA's SK_d, as an earlier Reply gave it
@@ -68,10 +69,13 @@ struct Call {
     uint16_t group = 0;  // the one that the peer asked for, or 0
     Selectors local;
     Selectors remote;
-    bool force_udp = false;  // in IKE_SA_INIT: make the peer find a NAT, so that ESP goes in UDP
+    bool force_udp = false;          // make the peer find a NAT, so that ESP goes in UDP
+    bool omit_responder_id = false;  // from our IKE_AUTH request, so that the peer says who it is
+    bool trace = false;
 
     auto fields() {
-        return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote, force_udp);
+        return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote, force_udp,
+                        omit_responder_id, trace);
     }
 };
 
@@ -106,6 +110,9 @@ enum class Fault : uint8_t {
     identity_not_listed,  // the ID payload, which the certificate lacks
     bad_signature,        //
     disallowed,           // by a new policy
+    sha1_signature,       // it would take one, and the tunnel does not allow that
+    no_ppk,               // the tunnel has one, and the peer does not use it
+    unknown_ppk,          // the peer's PPK_ID
 };
 
 struct Failure {
@@ -142,9 +149,25 @@ struct NewChild {
     Selectors remote;
     Buffer delivery;  // a record that only the paired EnclaveESP can decrypt
     std::vector<ForwardedSa> forwarded_sas;
-    uint32_t inner_mtu = 0;
 
-    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, forwarded_sas, inner_mtu); }
+    auto fields() { return std::tie(child, replaces, suite, local, remote, delivery, forwarded_sas); }
+};
+
+// A payload, with the part of its body that the host may see.
+struct TracedPayload {
+    PayloadType type = PayloadType::none;
+    uint32_t size = 0;
+    Buffer shown;
+
+    auto fields() { return std::tie(type, size, shown); }
+};
+
+struct TracedMessage {
+    bool sent = false;
+    Header header;
+    std::vector<TracedPayload> payloads;
+
+    auto fields() { return std::tie(sent, header, payloads); }
 };
 
 struct Reply {
@@ -152,7 +175,7 @@ struct Reply {
     uint64_t sa = 0;
     std::vector<Buffer> messages;  // to send: a request, or a request's response, whole or in fragments
     std::string tunnel;            // in IKE_AUTH, once it is known
-    bool local_nat = false;        // in IKE_SA_INIT (RFC 7296 2.23)
+    bool local_nat = false;        // in IKE_SA_INIT (RFC 7296 2.23), and with `update_addresses`
     bool remote_nat = false;
     bool forced_udp = false;     // as the call asked, and the peer does NAT detection
     uint32_t offered_child = 0;  // the Child SA that our request asks for
@@ -166,11 +189,16 @@ struct Reply {
     std::optional<uint64_t> certificate_expires;  // in IKE_AUTH: the first of the peer's chain to do so
     std::optional<uint32_t> auth_lifetime;        // the peer's, in seconds (RFC 4478)
     bool own_certificate_changed = false;         // in IKE_AUTH and in a review
+    bool continued = false;                       // `messages` are the next request of what was asked for
+    bool mobike = false;                          // in IKE_AUTH: the peer may move (RFC 4555)
+    bool update_addresses = false;                // and it has, to the path of this request
+    std::vector<TracedMessage> trace;
 
     auto fields() {
         return std::tie(receive_result, sa, messages, tunnel, local_nat, remote_nat, forced_udp, offered_child,
                         new_sa, new_child, redundant, deleted_children, closed, failure, about_child,
-                        certificate_expires, auth_lifetime, own_certificate_changed);
+                        certificate_expires, auth_lifetime, own_certificate_changed, continued, mobike,
+                        update_addresses, trace);
     }
 };
 

@@ -57,6 +57,16 @@ struct RouteBasedRules {
     auto fields() { return std::tie(tunnel, interface_id); }
 };
 
+// For a tunnel that has either of these.
+struct AuthenticationRules {
+    uint32_t tunnel = 0;           // index in TunnelSection::tunnels
+    bool sha1_signatures = false;  // RSA may sign by RFC 7296 3.8's method 1
+    std::optional<uint32_t> ppk;   // index in Provisions::credentials, of one with only a shared key (RFC 8784)
+    Buffer ppk_id;
+
+    auto fields() { return std::tie(tunnel, sha1_signatures, ppk, ppk_id); }
+};
+
 // We sign if there is a private key, and otherwise use the pre-shared key.
 struct CredentialBytes {
     Bytes shared_key;
@@ -67,8 +77,9 @@ struct CredentialBytes {
 };
 
 struct Provisions {
-    // An encoded TunnelSection. From format 5 on, the DER CRLs for each of its sets of authorities follow, and a
-    // list of RouteBasedRules. Then comes the section of each feature in enclaves/images/ike.cc.
+    // An encoded TunnelSection. From format 5 on, the DER CRLs for each of its sets of authorities follow, a list
+    // of RouteBasedRules and one of AuthenticationRules. Then comes the section of each feature in
+    // enclaves/images/ike.cc.
     Bytes rules;
     std::vector<CredentialBytes> credentials;
 

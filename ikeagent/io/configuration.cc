@@ -68,6 +68,11 @@ bool flag(const Json& value) {
     return value.get<bool>();
 }
 
+template <typename Number>
+Number positive(const Json& value) {
+    return host::parse_number(value.dump(), 1, std::numeric_limits<Number>::max());
+}
+
 TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     TunnelSettings tunnel;
     tunnel.name = field(entry, "name", text);
@@ -93,6 +98,10 @@ TunnelSettings read_tunnel(const Json& entry, const Address& own) {
     tunnel.local_id = field(entry, "local_id", text);
     tunnel.remote_id = field(entry, "remote_id", text);
     tunnel.signs = field(entry, "signs", flag);
+    if (entry.contains("ppk")) tunnel.has_ppk = field(entry, "ppk", flag);
+    if (entry.contains("peer_port")) tunnel.peer_port = field(entry, "peer_port", positive<uint16_t>);
+    if (entry.contains("local_id_type")) tunnel.local_id_type = field(entry, "local_id_type", positive<uint8_t>);
+    if (entry.contains("remote_id_type")) tunnel.remote_id_type = field(entry, "remote_id_type", positive<uint8_t>);
     if (entry.contains("any_subnets")) tunnel.any_subnets = field(entry, "any_subnets", flag);
     if (entry.contains("encap")) {
         tunnel.forced_udp = field(entry, "encap", [](const Json& value) {

@@ -104,6 +104,9 @@ Json Daemon::answer(const Json& request) {
         reply["tunnels"] = tenant_for(request).down_tunnels();
     } else if (command == "probe") {
         tenant_for(request).probe(request.value("tunnel", ""));
+    } else if (command == "trace") {
+        const uint64_t from = host::parse_number(request.value("from", "0"), 0, UINT64_MAX);
+        return tenant_for(request).trace(request.value("tunnel", ""), from);
     } else if (command == "check_addresses") {
         for (const auto& [name, tenant] : tenants_) tenant->check_addresses();
     } else if (command == "rekey") {
@@ -132,8 +135,8 @@ Json Daemon::answer(const Json& request) {
         command == "prepare" ? prepare(configuration) : reload(configuration);
     } else {
         throw std::invalid_argument(
-            "command: expected status, tenants, down, connect, disconnect, probe, check_addresses, rekey, "
-            "provision, signed_status, destroy, prepare or reload");
+            "command: expected status, tenants, down, connect, disconnect, probe, trace, check_addresses, "
+            "rekey, provision, signed_status, destroy, prepare or reload");
     }
     return reply;
 }

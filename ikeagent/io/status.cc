@@ -82,6 +82,7 @@ Json status_of(const Tunnel& tunnel, Time now) {
                    : tunnel.negotiating() ? "connecting"
                                           : "down"},
          {"peer", tunnel.settings().peer == Address() ? "any" : host::to_text(tunnel.settings().peer)},
+         {"ppk", tunnel.settings().has_ppk},
          {"disconnected", tunnel.stopped()},
          {"backup_for", tunnel.settings().backup_for.empty() ? Json() : Json(tunnel.settings().backup_for)},
          {"standby", tunnel.standing_by()},

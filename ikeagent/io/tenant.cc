@@ -65,6 +65,7 @@ void Tenant::load_enclave() {
     const std::optional<uint32_t> mark = configuration_.settings.socket_mark;
     agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()(),
                                      mark ? std::bind_front(find_kernel_route, *mark) : FindRoute());
+    agent_->log_messages(spdlog::should_log(spdlog::level::debug));
     enclave_ = std::move(enclave);
     if (!settings_.tunnels.empty()) configure();
     log(Level::info, std::string("EnclaveIKE: backend ") + name_of(options_.backend) + ", " +
@@ -150,6 +151,17 @@ std::vector<std::string> Tenant::down_tunnels() const {
 void Tenant::probe(const std::string& tunnel) {
     with_enclave([&] { perform(agent_->probe(now(), tunnel)); });
     schedule();
+}
+
+Json Tenant::trace(const std::string& tunnel, uint64_t from) {
+    const Time time = now().steady;
+    const Traces::Trace& trace = agent_->trace(time, tunnel);
+    Json lines = Json::array();
+    for (uint64_t number = trace.first; const auto& [when, text] : trace.lines) {
+        if (number++ >= from)
+            lines.push_back({{"age", std::chrono::duration<double>(time - when).count()}, {"text", text}});
+    }
+    return {{"lines", lines}, {"next", trace.first + trace.lines.size()}};
 }
 
 void Tenant::check_addresses() {
@@ -323,8 +335,10 @@ void Tenant::stop(std::function<void()> stopped) {
 }
 
 void Tenant::log(Level level, const std::string& text) const {
-    spdlog::log(level == Level::warning ? spdlog::level::warn : spdlog::level::info, "{}{}",
-                name_.empty() ? "" : name_ + ": ", text);
+    spdlog::log(level == Level::warning ? spdlog::level::warn
+                : level == Level::info  ? spdlog::level::info
+                                        : spdlog::level::debug,
+                "{}{}", name_.empty() ? "" : name_ + ": ", text);
 }
 
 }  // namespace egw::agent

@@ -24,6 +24,7 @@ public:
     nlohmann::json status(const std::optional<std::string>& only_tunnel = std::nullopt);
     std::vector<std::string> down_tunnels() const;
     void probe(const std::string& tunnel);
+    nlohmann::json trace(const std::string& tunnel, uint64_t from);  // its lines from that number on
     void check_addresses();
 
     // For a new configuration that keeps the enclave. The first throws if the tenant is over the new quotas.

@@ -22,6 +22,7 @@ Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed,
 template <typename Work>
 std::vector<Action> Agent::collect_actions(Instant now, Work work) {
     context_.now = now.steady;
+    context_.current_tunnel = nullptr;
     context_.seconds_since_1970 = now.seconds_since_1970;
     try {
         work();
@@ -43,6 +44,7 @@ template <typename Work>
 void Agent::on_tunnel(Tunnel& tunnel, Work work) {
     const size_t first_action = context_.actions.size();
     const bool had_sessions = tunnel.has_sessions();
+    context_.current_tunnel = &tunnel.settings().name;
     try {
         work();
         tunnel.advance();
@@ -51,9 +53,9 @@ void Agent::on_tunnel(Tunnel& tunnel, Work work) {
         tunnel.fail(refusal.what());
         tunnel.advance();
     }
+    context_.current_tunnel = nullptr;
     endpoints_.send_forwarded_sa(first_action);
     choose_sender(tunnel);
-    update_hop_mtus(tunnel);
     if (stopping_ && had_sessions && !tunnel.has_sessions()) last_progress_ = context_.now;
     Time& scheduled = scheduled_[&tunnel];
     schedule_.erase({scheduled, &tunnel});
@@ -84,7 +86,8 @@ void Agent::with_backups(const std::string& name, Visit visit) {
 // Of a tunnel and its backups, the first that works sends. If none does, nothing changes. The new one starts before
 // the old one stops.
 void Agent::choose_sender(Tunnel& tunnel) {
-    const std::string& name = tunnel.settings().primary();
+    const TunnelSettings& settings = tunnel.settings();
+    const std::string& name = settings.backup_for.empty() ? settings.name : settings.backup_for;
     if (!backups_.contains(name)) return tunnel.stand_by(false);
     Tunnel* chosen = nullptr;
     with_backups(name, [&](Tunnel& one) {
@@ -93,21 +96,6 @@ void Agent::choose_sender(Tunnel& tunnel) {
     if (chosen == nullptr) return;
     chosen->stand_by(false);
     with_backups(name, [&](Tunnel& one) { one.stand_by(&one != chosen); });
-}
-
-// EnclaveESP makes no ICMP error for a packet that it relays (trust rule 8). So each endpoint keeps to the tunnel's
-// MTU itself.
-void Agent::update_hop_mtus(const Tunnel& tunnel) {
-    const std::string& name = tunnel.settings().primary();
-    if (tunnel.settings().action == egw::Action::terminate) return;
-    std::optional<uint32_t> least;
-    with_backups(name, [&](const Tunnel& one) {
-        for (const Session& session : one.sessions()) {
-            for (const Child& child : session.children().all())
-                least = std::min(least.value_or(UINT32_MAX), child.inner_mtu);
-        }
-    });
-    if (least) endpoints_.set_tunnel_mtu(name, *least);
 }
 
 void Agent::run_queues() {
@@ -129,10 +117,12 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
         by_peer_.clear();
         backups_.clear();
         start_queue_.clear();
+        std::map<Address, size_t> tunnels_of_peer;
+        for (const TunnelSettings& one : settings.tunnels) ++tunnels_of_peer[one.peer];
         for (const TunnelSettings& one : settings.tunnels) {
             const auto kept = old.extract(one.name);
             Tunnel& tunnel = kept ? *kept.mapped() : tunnels_.emplace_back(context_, expiring_sas_, one);
-            tunnel.configure(one);
+            tunnel.configure(one, tunnels_of_peer[one.peer] > 1);
             by_name_[tunnel.settings().name] = &tunnel;
             by_peer_.emplace(one.peer, &tunnel);
             if (!one.backup_for.empty()) backups_[one.backup_for].push_back(&tunnel);
@@ -199,7 +189,8 @@ void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
     if (HalfOpen* half_open = half_open_table_.find(spi)) return authenticate(*half_open, header, datagram);
     const bool one_way =
         header.exchange == ike::Exchange::informational && header.first == ike::PayloadType::notify;
-    if (!expiring_sas_.receive(spi, datagram) && spi != 0 && !one_way)  // RFC 7296 1.5
+    if (one_way) return handle_invalid_spi(header, datagram);  // RFC 7296 1.5
+    if (!expiring_sas_.receive(spi, datagram) && spi != 0)
         answer_unknown_sa(header, datagram, ike::NotifyType::invalid_ike_spi);
 }
 
@@ -224,14 +215,14 @@ void Agent::authenticate(HalfOpen& half_open, const ike::Header& header, const D
     call.path = esp_path(datagram.path, half_open.nat);
     const ike::Reply reply = context_.call(call);
     if (reply.receive_result == ike::ReceiveResult::repeated)
-        context_.repeat(call.sa, datagram.path, half_open.refusal);
+        context_.repeat(call.sa, datagram.path, half_open.later_response);
     if (reply.receive_result != ike::ReceiveResult::request) return;
 
     const auto found = by_name_.find(reply.tunnel);
-    if (reply.failure && reply.closed) {
+    if (!reply.new_sa) {  // it goes on counting as half open, as it does in the enclave
         context_.send(datagram.path, reply.messages);
-        log_failure(half_open.peer, reply.tunnel, *reply.failure);
-        half_open.refusal = reply.messages;
+        if (reply.failure) log_failure(half_open.peer, reply.tunnel, *reply.failure);
+        half_open.later_response = reply.messages;
         return;
     }
     if (found == by_name_.end()) {
@@ -261,6 +252,34 @@ void Agent::answer_unknown_sa(const ike::Header& header, const Datagram& datagra
         context_.send(datagram.path, {ike::unprotected_answer(header, error)});
 }
 
+// RFC 7296 1.5: the peer has an SA that we have lost. If we have no IKE SA to check, it is told so in the clear.
+void Agent::handle_unknown_spi(const SaEvent& event) {
+    bool down = false;
+    for_tunnels_of(event.source, [&](Tunnel& tunnel) {
+        down |= !tunnel.has_sessions() && tunnel.settings().start == Start::respond && !tunnel.stopped();
+        on_tunnel(tunnel, [&] { tunnel.handle(event); });
+    });
+    if (!down || event.spi == 0 || !context_.listens_at(event.destination) ||
+        !unknown_sa_answers_.allow(context_.now))
+        return;
+    const Path path = event.port != 0 ? Path{event.destination, event.source, nat_traversal_port, event.port}
+                                      : Path{event.destination, event.source, ike::port, ike::port};
+    ike::Header header;
+    header.exchange = ike::Exchange::informational;
+    header.flags = ike::Header::initiator_flag;
+    const Buffer spi = encode(static_cast<uint32_t>(event.spi));
+    context_.send(path, {ike::PayloadWriter().notify(ike::NotifyType::invalid_spi, spi).message(header)});
+}
+
+// Anyone could have sent it, so it only starts a liveness check.
+void Agent::handle_invalid_spi(const ike::Header& header, const Datagram& datagram) try {
+    const ike::Payloads payloads(header.first, Bytes(datagram.message).from(ike::header_size));
+    if (payloads.find(ike::NotifyType::invalid_spi) != nullptr)
+        handle_unknown_spi({0, SaEvent::Kind::unknown_spi, 0, datagram.path.remote, datagram.path.local});
+} catch (const Malformed&) {
+    return;
+}
+
 void Agent::log_unknown_peer(const std::string& text) {
     if (unknown_peer_messages_.allow(context_.now)) context_.log(LogMessage::Level::warning, text);
 }
@@ -268,23 +287,27 @@ void Agent::log_unknown_peer(const std::string& text) {
 std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
     return collect_actions(now, [&] {
         const auto pass_to = [&](Tunnel& tunnel) { on_tunnel(tunnel, [&] { tunnel.handle(event); }); };
+        const auto lacks_sa = [&](Tunnel& tunnel) {
+            if (tunnel.settings().start == Start::traffic) {
+                on_tunnel(tunnel, [&] { tunnel.handle({0, SaEvent::Kind::no_sa, 0, {}, {}}); });
+            } else if (!tunnel.working()) {
+                on_tunnel(tunnel, [&] { tunnel.traffic_waits(); });
+            }
+        };
         if (event.kind == SaEvent::Kind::unknown_spi) {
-            for_tunnels_of(event.source, pass_to);
+            handle_unknown_spi(event);
         } else if (event.kind == SaEvent::Kind::no_sa) {
             for (Tunnel& tunnel : tunnels_) {
                 const TunnelSettings& its = tunnel.settings();
-                if (its.start == Start::traffic && covers(its.remote, event.destination) &&
+                if (its.start != Start::respond && covers(its.remote, event.destination) &&
                     covers(its.local, event.source))
-                    pass_to(tunnel);
+                    lacks_sa(tunnel);
             }
         } else if (event.kind == SaEvent::Kind::refused) {  // perhaps for want of a Child SA
             const EndpointLink* link = endpoints_.find(event.source);
             if (link == nullptr) return;
             for (const auto& [name, hop] : link->hops()) {
-                with_backups(name, [&](Tunnel& tunnel) {
-                    if (tunnel.settings().start == Start::traffic)
-                        on_tunnel(tunnel, [&] { tunnel.handle({0, SaEvent::Kind::no_sa, 0, {}, {}}); });
-                });
+                with_backups(name, lacks_sa);
             }
         } else if (const auto found = context_.tunnel_of_child.find(event.child);
                    found != context_.tunnel_of_child.end()) {

@@ -33,6 +33,10 @@ public:
     std::vector<Action> check_addresses(Instant now);  // after the kernel's have changed
     Tunnel& named(const std::string& tunnel) const;
 
+    const Traces::Trace& trace(Time now, const std::string& tunnel) {
+        return context_.traces.follow(now, named(tunnel).settings());
+    }
+    void log_messages(bool wanted) { context_.logs_messages = wanted; }
     void set_most_clients(size_t most) { context_.settings.most_clients = most; }
 
     Time deadline() const;
@@ -61,9 +65,10 @@ private:
     void authenticate(HalfOpen& half_open, const ike::Header& header, const Datagram& datagram);
     void log_failure(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
     void answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
+    void handle_unknown_spi(const SaEvent& event);
+    void handle_invalid_spi(const ike::Header& header, const Datagram& datagram);
     void log_unknown_peer(const std::string& text);
     void choose_sender(Tunnel& tunnel);
-    void update_hop_mtus(const Tunnel& tunnel);
     void run_queues();
 
     Context context_;

@@ -27,7 +27,7 @@ void Children::add(const ike::NewChild& made, const ike::Reply& reply) {
     context.tunnel_of_child[made.child] = shared_.tunnel;
     if (!made.forwarded_sas.empty()) context.protected_children.insert(made.child);
 
-    Child child{made.child, made.replaces, made.suite, made.local, made.remote, made.inner_mtu};
+    Child child{made.child, made.replaces, made.suite, made.local, made.remote};
     child.rekey_at = shared_.rekey_time(shared_.settings.esp_lifetime);
     child.expire_at = shared_.expiry_time(shared_.settings.esp_lifetime);
     child.first = reply.new_sa.has_value();
@@ -78,10 +78,6 @@ void Children::expire(uint32_t spi) {
     if (Child* child = find(spi)) child->expire_at = shared_.context.now;
 }
 
-void Children::lower_mtu(uint32_t spi, uint32_t inner_mtu) {
-    if (Child* child = find(spi)) child->inner_mtu = std::min(child->inner_mtu, inner_mtu);
-}
-
 bool Children::in_service(uint32_t spi) {
     const Child* child = find(spi);
     return child != nullptr && !child->replaced && !leaving(*child);
@@ -96,9 +92,7 @@ void Children::rekey_soon(uint32_t spi) {
 void Children::rekey_failed(uint32_t spi, const ike::Failure& failure) {
     Child* child = find(spi);
     if (child == nullptr) return;
-    const bool passing = failure.notify == ike::NotifyType::temporary_failure;
-    child->rekey_at = child->not_before =
-        passing ? shared_.after_collision() : shared_.context.now + timing::after_refusal;
+    child->rekey_at = child->not_before = shared_.retry_time(failure);
     if (failure.notify == ike::NotifyType::child_sa_not_found && failure.fault == ike::Fault::refused_by_peer)
         child->delete_at = shared_.context.now;
 }

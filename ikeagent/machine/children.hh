@@ -18,7 +18,6 @@ struct Child {
     ike::Proposal suite;
     Selectors local;
     Selectors remote;
-    uint32_t inner_mtu = 0;
     Time rekey_at = never;
     Time not_before{};  // after a rekey that failed
     Time expire_at = never;
@@ -39,7 +38,6 @@ public:
     void give_up();  // all of them
     void replace();  // all of them, by another session's: they go on receiving for a while
     void expire(uint32_t spi);
-    void lower_mtu(uint32_t spi, uint32_t inner_mtu);
     void rekey_soon(uint32_t spi);
     void rekey_failed(uint32_t spi, const ike::Failure& failure);
 

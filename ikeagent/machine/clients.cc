@@ -15,7 +15,7 @@ ike::ClientReply Clients::call_enclave(ClientIntent intent, uint64_t id, const P
 }
 
 void Clients::send(const Path& path, const host::ClientFrame& frame, Bytes message) {
-    context_.send(path, {join(encode(frame), message)});
+    context_.send(path, host::make_client_datagrams(frame, message));
 }
 
 void Clients::refuse(const Path& path, const host::ClientFrame& frame, Status status) {
@@ -54,40 +54,53 @@ void Clients::receive(const Datagram& datagram) {
     if (message.size() < timing::shortest_from_client || stopped_) return;
     const auto found = sessions_.find(frame.session);
     try {
-        if (found != sessions_.end()) return receive_in_session(frame.session, found->second, path, message);
-        if (message_type(message) == MessageType::hello) return accept(frame, path, message);
-        refuse(path, frame, Status::no_such_session);
+        if (found == sessions_.end() && frame.parts == 1)
+            return refuse(path, {0, frame.session}, Status::no_such_session);
+        if (Session* session = found != sessions_.end() ? &found->second : accept(frame, path))
+            receive_in_session(frame, *session, path, message);
     } catch (const host::Refusal& refusal) {
         if (refusal.status == Status::enclave_failed) throw;
-        if (refusal.status != Status::bad_record) refuse(path, frame, refusal.status);
+        if (refusal.status != Status::bad_record) refuse(path, {0, frame.session}, refusal.status);
     }
 }
 
-// A hello that is refused counts as one that is answered, since it has cost as much.
-void Clients::accept(const host::ClientFrame& frame, const Path& path, Bytes hello) {
-    if (context_.settings.most_clients == 0) return refuse(path, frame, Status::too_many_clients);
+// Only a hello comes in parts. One that is refused counts as one that is answered, since it has cost as much.
+Clients::Session* Clients::accept(const host::ClientFrame& frame, const Path& path) {
     const Buffer bound = encode(frame.session, path);
-    if (!cookies_.good(context_.now, bound, frame.cookie)) {
-        return send(path, {0, frame.session, cookies_.make(context_.now, bound)},
-                    encode(MessageType::refusal, Status::cookie_needed));
+    if (context_.settings.most_clients == 0 || !cookies_.good(context_.now, bound, frame.cookie)) {
+        if (frame.part != 0) return nullptr;
+        if (context_.settings.most_clients == 0) {
+            refuse(path, {0, frame.session}, Status::too_many_clients);
+        } else {
+            send(path, {0, frame.session, cookies_.make(context_.now, bound)},
+                 encode(MessageType::refusal, Status::cookie_needed));
+        }
+        return nullptr;
     }
     if (calling_.size() >= limits::half_open || calling_.count(path.remote) >= timing::half_open_per_address)
-        return;
+        return nullptr;
     Session& session = sessions_[frame.session] = {path, context_.now + timing::client_calls};
     calling_.insert(path.remote);
     schedule(frame.session, session);
-    session.response = call_enclave(ClientIntent::receive, frame.session, path, hello).message;
-    session.request = copy_of(hello);
-    send(path, {0, frame.session}, session.response);
+    return &session;
 }
 
-void Clients::receive_in_session(uint64_t id, Session& session, const Path& path, Bytes message) {
+void Clients::receive_in_session(const host::ClientFrame& frame, Session& session, const Path& path, Bytes part) {
+    const uint64_t id = frame.session;
+    const bool calling = session.phase == Session::Phase::calling;
     const bool same_path = path.remote == session.path.remote && path.remote_port == session.path.remote_port;
+    if (frame.parts != 1 && (!calling || !same_path)) return;
+    const std::optional<Buffer> whole = session.hello_parts.add(frame, part);
+    if (!whole) return;
+    const Bytes message = *whole;
+    if (same_path && message_type(message) == MessageType::hello && !std::exchange(session.greeted, true)) {
+        session.response = call_enclave(ClientIntent::receive, id, path, message).message;
+        session.request = copy_of(message);
+    }
     if (same(message, session.request)) {
         if (same_path) send(path, {0, id}, session.response);
         return;
     }
-    const bool calling = session.phase == Session::Phase::calling;
     if (message_type(message) != (calling ? MessageType::proof : MessageType::record)) return;
     if (calling && (!same_path || session.response.empty())) return;
     if (calling && ++session.proofs > timing::retries) return;

@@ -34,6 +34,8 @@ public:
         uint64_t version = 0;
         LeaseReply lease_reply{};
         Time blocked_at = never;
+        host::ClientMessageParts hello_parts{};
+        bool greeted = false;  // its whole hello has come
     };
 
     Clients(Context& context, ExpiringSas& expiring_sas) : context_(context), expiring_sas_(expiring_sas) {}
@@ -50,8 +52,8 @@ public:
 
 private:
     ike::ClientReply call_enclave(ike::ClientIntent intent, uint64_t id, const Path& path = {}, Bytes data = {});
-    void accept(const host::ClientFrame& frame, const Path& path, Bytes hello);
-    void receive_in_session(uint64_t id, Session& session, const Path& path, Bytes message);
+    Session* accept(const host::ClientFrame& frame, const Path& path);
+    void receive_in_session(const host::ClientFrame& frame, Session& session, const Path& path, Bytes part);
     bool accept_client(uint64_t id, Session& session, ike::ClientReply& reply);
     void confirm(uint64_t id, Session& session);
     void apply_reply(uint64_t id, Session& session, const ike::ClientReply& reply);

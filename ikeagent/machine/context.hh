@@ -12,6 +12,7 @@
 #include "host/ike_enclave.hh"
 #include "machine/rate_limit.hh"
 #include "machine/timing.hh"
+#include "machine/trace.hh"
 #include "wire/ip.hh"
 
 namespace egw::agent {
@@ -37,7 +38,7 @@ struct EndpointDatagram {
 };
 
 struct LogMessage {
-    enum class Level { info, warning };
+    enum class Level { debug, info, warning };
 
     Level level;
     std::string text;
@@ -98,7 +99,12 @@ struct Context {
     ike::Reply call(ike::Call call) {
         call.mtu = mtu_of(call.path);
         call.time = seconds_since_1970;
+        call.trace = tracing();
         ike::Reply reply = enclave.call(call);
+        for (const ike::TracedMessage& message : reply.trace) {
+            for (const std::string& line : describe(message, call.path.remote))
+                trace(current_tunnel != nullptr ? *current_tunnel : reply.tunnel, call.path.remote, line);
+        }
         if (!reply.new_child) return reply;
         for (const ike::ForwardedSa& forwarded_sa : reply.new_child->forwarded_sas)
             forwarded_sas.emplace_back(reply.new_child->child, forwarded_sa);
@@ -130,6 +136,12 @@ struct Context {
         actions.emplace_back(LogMessage{level, std::move(text)});
     }
 
+    bool tracing() { return traces.any(now) || logs_messages; }
+    void trace(const std::string& tunnel, const Address& peer, const std::string& line) {
+        traces.add(now, tunnel, peer, line);
+        if (logs_messages) log(LogMessage::Level::debug, (tunnel.empty() ? "" : tunnel + ": ") + line);
+    }
+
     // So that two ends with the same settings rarely act at once.
     Time random_time(Duration soonest, Duration latest) {
         return now + Duration(std::uniform_int_distribution(soonest.count(), latest.count())(random));
@@ -142,6 +154,10 @@ struct Context {
     Time now{};
     uint64_t seconds_since_1970 = 0;
     RateLimit warnings{timing::warnings, timing::repeated_message};
+    RateLimit urgent_checks{timing::urgent_checks, 1s};
+    Traces traces{};
+    bool logs_messages = false;                   // every IKE message, as a trace has it
+    const std::string* current_tunnel = nullptr;  // on which the agent is working
     std::vector<Action> actions{};
     std::unordered_map<uint64_t, RateLimit> repeats{};
     std::unordered_map<uint64_t, Tunnel*> tunnel_of_sa{};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "host/sa_text.hh"
-#include "wire/esp.hh"
 #include "wire/ike/limits.hh"
 
 namespace egw::agent {
@@ -28,32 +27,10 @@ EndpointLink::EndpointLink(Context& context, ExpiringSas& expiring_sas, Endpoint
       title_("endpoint " + settings_.name) {}
 
 ike::EndpointReply EndpointLink::call_enclave(EndpointIntent intent, Bytes data,
-                                              std::optional<std::vector<uint32_t>> keep, uint32_t endpoint_mtu) {
+                                              std::optional<std::vector<uint32_t>> keep) {
     const Settings& own = context_.settings;
     return context_.enclave.endpoint(
-        {intent, settings_.name, data, own.inside_address, own.inside_mtu, std::move(keep), endpoint_mtu});
-}
-
-// The endpoint's MSS follows from this too. A relayed packet keeps its padding, so the link must have room for a
-// whole block of AES-CBC.
-uint32_t EndpointLink::endpoint_mtu(const Hop& hop) const {
-    constexpr Suite suite = suites[hop_suite];
-    constexpr uint32_t block_size = 16;
-    constexpr uint32_t overhead =
-        ipv4_header_size + udp_header_size + esp_header_size + suite.iv_size + suite.icv_size;
-    const uint32_t link_payload = (context_.settings.inside_mtu - overhead) / block_size * block_size;
-    const uint32_t payload = std::min<uint32_t>(link_payload, hop.tunnel_mtu + esp_trailer_size);
-    return std::max(overhead + payload, limits::min_ipv4_mtu);
-}
-
-Time EndpointLink::renewal_time(const Hop& hop) const {
-    const uint32_t mtu = endpoint_mtu(hop);
-    if (mtu == hop.endpoint_mtu) return hop.renew_at;
-    return std::min(hop.renew_at, mtu < hop.endpoint_mtu ? hop.made : hop.made + timing::between_hops);
-}
-
-void EndpointLink::set_tunnel_mtu(const std::string& tunnel, uint32_t inner_mtu) {
-    if (const auto found = hops_.find(tunnel); found != hops_.end()) found->second.tunnel_mtu = inner_mtu;
+        {intent, settings_.name, data, own.inside_address, own.inside_mtu, std::move(keep)});
 }
 
 void EndpointLink::send(const Buffer& message) {
@@ -233,8 +210,7 @@ void EndpointLink::probe() {
 }
 
 void EndpointLink::renew(const std::string& tunnel, Hop& hop) {
-    ike::EndpointReply reply = call_enclave(EndpointIntent::new_hop, text_bytes(tunnel), {}, endpoint_mtu(hop));
-    hop.endpoint_mtu = endpoint_mtu(hop);
+    ike::EndpointReply reply = call_enclave(EndpointIntent::new_hop, text_bytes(tunnel));
     expiring_sas_.remove_conflicting(reply.hop);
     context_.expire(reply.hop, expiry_time(context_.now + timing::link_timeout, hop.lifetime));
     context_.actions.emplace_back(Install{std::move(reply.delivery)});
@@ -248,7 +224,7 @@ void EndpointLink::advance() try {
     const Time now = context_.now;
     for (auto& [tunnel, hop] : hops_) {
         if (hop.spi != 0 && hop.expire_at <= now) retire(hop.spi);
-        if (linked() && hop.successor == 0 && renewal_time(hop) <= now) renew(tunnel, hop);
+        if (linked() && hop.successor == 0 && hop.renew_at <= now) renew(tunnel, hop);
     }
     if (next_at_ > now) return;
     if (!linked()) return call();
@@ -271,7 +247,7 @@ Time EndpointLink::deadline() const {
     Time next = next_at_;
     for (const auto& [tunnel, hop] : hops_) {
         if (hop.spi != 0) next = std::min(next, hop.expire_at);
-        if (linked() && hop.successor == 0) next = std::min(next, renewal_time(hop));
+        if (linked() && hop.successor == 0) next = std::min(next, hop.renew_at);
     }
     return next;
 }

@@ -27,8 +27,6 @@ public:
         uint32_t successor = 0;
         uint64_t successors_record = 0;
         bool forwards = false;
-        uint32_t tunnel_mtu = limits::packet_size;  // for inner packets
-        uint32_t endpoint_mtu = 0;                  // of the newest
     };
 
     EndpointLink(Context& context, ExpiringSas& expiring_sas, EndpointSettings settings);
@@ -40,7 +38,6 @@ public:
     bool receive(Bytes message);                            // true if it has now been linked
     void inherit(uint32_t child) { given_.insert(child); }  // which an earlier agent may have given it
     void reconcile();                                       // with Context::protected_children
-    void set_tunnel_mtu(const std::string& tunnel, uint32_t inner_mtu);
     void stop();
 
     // Returns the record's number.
@@ -65,9 +62,7 @@ private:
     };
 
     ike::EndpointReply call_enclave(ike::EndpointIntent intent, Bytes data = {},
-                                    std::optional<std::vector<uint32_t>> keep = {}, uint32_t endpoint_mtu = 0);
-    uint32_t endpoint_mtu(const Hop& hop) const;
-    Time renewal_time(const Hop& hop) const;
+                                    std::optional<std::vector<uint32_t>> keep = {});
     void send(const Buffer& message);
     uint64_t post(Buffer record);
     void call();

@@ -37,10 +37,6 @@ void Endpoints::attach(const std::vector<InstalledChild>& installed) {
     advance();
 }
 
-void Endpoints::set_tunnel_mtu(const std::string& tunnel, uint32_t inner_mtu) {
-    for (auto& [name, link] : links_) link.set_tunnel_mtu(tunnel, inner_mtu);
-}
-
 void Endpoints::stop() {
     for (auto& [name, link] : links_) link.stop();
     release();

@@ -14,7 +14,6 @@ public:
 
     std::set<std::string> configure(const TenantSettings& settings);  // gives the tunnels to rekey
     void attach(const std::vector<InstalledChild>& installed);
-    void set_tunnel_mtu(const std::string& tunnel, uint32_t inner_mtu);
     void stop();
 
     // Returns the link if it has now been made.

@@ -12,6 +12,7 @@ public:
 
     void info(const std::string& text) {
         logged_until_ = {};
+        context_.traces.add(context_.now, tunnel_, {}, text);
         context_.log(LogMessage::Level::info, tunnel_ + ": " + text);
     }
 
@@ -22,6 +23,7 @@ public:
             context_.log(LogMessage::Level::warning, tunnel_ + ": " + error);
             logged_until_ = context_.now + timing::repeated_message;
         }
+        context_.traces.add(context_.now, tunnel_, {}, "error: " + error);
         ++error_count;
         last_error = error;
         last_error_time = context_.seconds_since_1970;

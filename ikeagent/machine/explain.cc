@@ -1,9 +1,6 @@
 #include "machine/explain.hh"
 
-#include <openssl/x509.h>
-
 #include <algorithm>
-#include <memory>
 
 #include "host/sa_text.hh"
 #include "host/text.hh"
@@ -12,78 +9,6 @@ namespace egw::agent {
 namespace {
 
 using namespace ike;
-
-constexpr size_t longest_list = 600;  // of what a peer sent
-
-// Those that peers offer and we lack.
-struct UnsupportedTransform {
-    TransformType type;
-    uint16_t id;
-    const char* name;
-    bool weak;
-};
-
-constexpr UnsupportedTransform unsupported[] = {
-    {TransformType::cipher, 2, "des", true},         {TransformType::cipher, 3, "3des", true},
-    {TransformType::prf, 1, "prfmd5", true},         {TransformType::prf, 2, "prfsha1", true},
-    {TransformType::prf, 4, "prfaesxcbc", false},    {TransformType::prf, 8, "prfaescmac", false},
-    {TransformType::integrity, 0, "none", false},    {TransformType::integrity, 1, "md5", true},
-    {TransformType::integrity, 2, "sha1", true},     {TransformType::integrity, 5, "aesxcbc", false},
-    {TransformType::integrity, 8, "aescmac", false}, {TransformType::group, 0, "none", false},
-    {TransformType::group, 1, "modp768", true},      {TransformType::group, 2, "modp1024", true},
-    {TransformType::group, 5, "modp1536", true},     {TransformType::group, 17, "modp6144", false},
-    {TransformType::group, 18, "modp8192", false},   {TransformType::group, 22, "modp1024s160", true},
-    {TransformType::group, 32, "x448", false},
-};
-
-const UnsupportedTransform* find_unsupported(const Transform& transform) {
-    const auto* found = std::ranges::find_if(unsupported, [&](const UnsupportedTransform& one) {
-        return one.type == transform.type && one.id == transform.id;
-    });
-    return found != std::end(unsupported) ? found : nullptr;
-}
-
-std::string name_of(const Transform& transform) {
-    if (const Algorithm* algorithm = find_algorithm(transform)) return algorithm->name;
-    if (const UnsupportedTransform* known = find_unsupported(transform)) return known->name;
-    const bool aes = transform.type == TransformType::cipher && (transform.id == 12 || transform.id == 20);
-    if (aes) return "aes" + std::to_string(transform.key_bits) + (transform.id == 20 ? "gcm16" : "");
-    constexpr const char* kinds[] = {"type", "cipher", "prf", "integrity", "group"};
-    const auto kind = static_cast<size_t>(transform.type);
-    return kinds[kind < std::size(kinds) ? kind : 0] + std::to_string(transform.id);
-}
-
-std::string group_name(Bytes number) {
-    return number.size() == 2 ? name_of({TransformType::group, number.u16(0), 0}) : "an unreadable group";
-}
-
-std::string shorten(const std::string& text) {
-    return text.size() <= longest_list ? text : text.substr(0, longest_list) + "...";
-}
-
-// As a site file spells a DN. Empty if it is none.
-std::string name_text(Bytes der) {
-    const uint8_t* next = der.data();
-    const std::unique_ptr<X509_NAME, void (*)(X509_NAME*)> name(d2i_X509_NAME(nullptr, &next, der.size()),
-                                                                X509_NAME_free);
-    const std::unique_ptr<BIO, int (*)(BIO*)> memory(BIO_new(BIO_s_mem()), BIO_free);
-    if (!name || !memory ||
-        X509_NAME_print_ex(memory.get(), name.get(), 0, XN_FLAG_SEP_CPLUS_SPC | ASN1_STRFLGS_UTF8_CONVERT) <= 0)
-        return {};
-    char* text = nullptr;
-    const size_t size = BIO_get_mem_data(memory.get(), &text);
-    return {text, size};
-}
-
-std::string identity_text(Bytes payload) {
-    if (payload.size() < 4) return "nothing";
-    const Bytes data = payload.from(4);
-    if (payload[0] == 1 && data.size() == 4) return host::to_text(Address::read_ipv4(data, 0));
-    if (payload[0] == 5 && data.size() == 16) return host::to_text(Address::read_ipv6(data, 0));
-    const std::string name = payload[0] == 9 ? name_text(data) : "";
-    const std::string text = shorten(host::printable(name.empty() ? data : text_bytes(name)));
-    return (payload[0] == 11 ? "keyid:\"" : "\"") + text + "\"";
-}
 
 std::string proposals_side_by_side(Bytes sa_payload, Subject subject, const TunnelSettings& tunnel) {
     std::string offered;
@@ -94,9 +19,7 @@ std::string proposals_side_by_side(Bytes sa_payload, Subject subject, const Tunn
         groups = groups || std::ranges::any_of(offer.transforms, [](const Transform& one) {
                      return one.type == TransformType::group && one.id != 0;
                  });
-        weak = weak || std::ranges::any_of(offer.transforms, [](const Transform& one) {
-                   return find_unsupported(one) != nullptr && find_unsupported(one)->weak;
-               });
+        weak = weak || std::ranges::any_of(offer.transforms, is_weak);
     }
     const bool ike = subject == Subject::ike_sa;
     std::string text = "offered " + shorten(offered) + "; configured " + (ike ? tunnel.ike : tunnel.esp);
@@ -119,9 +42,14 @@ std::string selectors_side_by_side(Bytes detail, const TunnelSettings& tunnel) {
            host::to_text(tunnel.local) + ", remote " + host::to_text(tunnel.remote);
 }
 
+std::string identities_side_by_side(Bytes theirs, const std::string& key, uint8_t type, const std::string& ours) {
+    return describe_identity(theirs) + ", and " + key + " is " + identity_type_name(type) + " " + ours +
+           ". If the peer is right, write " + key + " = " + spell_identity(theirs);
+}
+
 std::string mismatch(const TunnelSettings& tunnel) {
-    return tunnel.signs ? "the certificate or identity does not match"
-                        : "the pre-shared key or identity does not match";
+    return std::string(tunnel.signs ? "the certificate" : "the pre-shared key") + (tunnel.has_ppk ? ", PPK" : "") +
+           " or identity does not match";
 }
 
 std::string explain_refusal(const Failure& failure, Subject subject, const TunnelSettings& tunnel) {
@@ -149,6 +77,8 @@ std::string explain_refusal(const Failure& failure, Subject subject, const Tunne
             return "the peer keeps asking for another group, last for " + group_name(failure.detail);
         case NotifyType::cookie:
             return "the peer keeps asking for another cookie";
+        case NotifyType::state_not_found:
+            return "the peer has forgotten a rekey before its additional key exchanges";
         case NotifyType::no_additional_sas:
             return "the peer takes no further SAs";
         case NotifyType::invalid_syntax:
@@ -162,12 +92,6 @@ std::string explain_refusal(const Failure& failure, Subject subject, const Tunne
 }
 
 }  // namespace
-
-std::string to_text(const Proposal& proposal) {
-    std::string text;
-    for (const Transform& transform : proposal) text += (text.empty() ? "" : "-") + name_of(transform);
-    return text;
-}
 
 std::string explain(const Failure& failure, Subject subject, const TunnelSettings& tunnel) {
     const Bytes detail = failure.detail;
@@ -185,7 +109,7 @@ std::string explain(const Failure& failure, Subject subject, const TunnelSetting
                    (subject == Subject::ike_sa ? tunnel.ike : tunnel.esp) +
                    ". On the peer, choose one of these groups";
         case Fault::bad_key_share:
-            return "the peer's Diffie-Hellman value is not valid";
+            return "the peer's key exchange value is not valid";
         case Fault::selectors:
             return "no subnets match: " + selectors_side_by_side(detail, tunnel);
         case Fault::widened_selectors:
@@ -194,26 +118,33 @@ std::string explain(const Failure& failure, Subject subject, const TunnelSetting
         case Fault::too_many_children:
             return "the IKE SA has as many Child SAs as it may";
         case Fault::unknown_identity:
-            return mismatch(tunnel) + ": the peer is " + identity_text(detail) + ", and remote_id is " +
-                   tunnel.remote_id;
+            return mismatch(tunnel) + ": the peer is " +
+                   identities_side_by_side(detail, "remote_id", tunnel.remote_id_type, tunnel.remote_id);
         case Fault::not_our_identity:
-            return mismatch(tunnel) + ": the peer wants us to be " + identity_text(detail) + ", and local_id is " +
-                   tunnel.local_id;
+            return mismatch(tunnel) + ": the peer wants us to be " +
+                   identities_side_by_side(detail, "local_id", tunnel.local_id_type, tunnel.local_id);
         case Fault::wrong_method:
-            return detail.empty()    ? "the peer wants EAP, which is not supported"
-                   : detail[0] == 2  ? "the peer uses a pre-shared key, and a certificate is configured"
-                   : detail[0] == 14 ? "the peer uses a certificate, and a pre-shared key is configured"
-                                     : "the peer signs without RFC 7427, which is refused: on the peer, turn on "
-                                       "digital signature authentication with SHA-256";
+            return detail.empty()   ? "the peer wants EAP, which is not supported"
+                   : detail[0] == 2 ? "the peer uses a pre-shared key, and a certificate is configured"
+                                    : "the peer uses a certificate, and a pre-shared key is configured";
         case Fault::wrong_shared_key:
-            return "the pre-shared key or identity does not match";
+            return std::string("the pre-shared key or identity does not match") +
+                   (tunnel.has_ppk ? ", or else the PPK" : "");
         case Fault::no_signature_hash:
             return "no signature algorithm matches: on the peer, turn on RFC 7427 signatures with SHA-256 or "
                    "stronger";
+        case Fault::sha1_signature:
+            return "the peer does without RFC 7427, so RSA would sign with SHA-1: on the peer, turn on digital "
+                   "signature authentication, or else write sha1_signatures = true";
+        case Fault::no_ppk:
+            return "the peer does not use a post-quantum pre-shared key, and ppk_file requires one";
+        case Fault::unknown_ppk:
+            return "the peer asks for the post-quantum pre-shared key \"" + shorten(host::printable(detail)) +
+                   "\", which is not this tunnel's ppk_id";
         case Fault::bad_certificate:
             return "the peer's certificate is not trusted: " + host::printable(detail);
         case Fault::identity_not_listed:
-            return "the peer's certificate does not have its identity " + identity_text(detail);
+            return "the peer's certificate does not have its identity " + describe_identity(detail);
         case Fault::bad_signature:
             return "the peer's signature is not its certificate's";
         case Fault::disallowed:

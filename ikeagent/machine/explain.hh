@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine/settings.hh"
+#include "machine/spelling.hh"
 #include "wire/ike_ecalls.hh"
 
 namespace egw::agent {
@@ -10,7 +11,5 @@ namespace egw::agent {
 enum class Subject { ike_sa, first_child, later_child };
 
 std::string explain(const ike::Failure& failure, Subject subject, const TunnelSettings& tunnel);
-
-std::string to_text(const ike::Proposal& proposal);
 
 }  // namespace egw::agent

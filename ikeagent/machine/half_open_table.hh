@@ -28,7 +28,7 @@ struct HalfOpen {
     std::vector<Buffer> response;
     Nat nat;
     Time began;
-    std::vector<Buffer> refusal{};  // of its IKE_AUTH; it goes on counting, as it does in the enclave
+    std::vector<Buffer> later_response{};  // to IKE_INTERMEDIATE, or to an IKE_AUTH that failed
 };
 
 class HalfOpenTable {

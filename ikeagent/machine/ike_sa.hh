@@ -39,7 +39,7 @@ private:
 struct IkeSa {
     enum class State {
         starting,        // IKE_SA_INIT is out
-        authenticating,  // IKE_AUTH is
+        authenticating,  // IKE_INTERMEDIATE or IKE_AUTH is
         active,
         retired,  // replaced, redundant or no longer wanted; we delete it at `close_at` unless the peer has
     };
@@ -52,6 +52,9 @@ struct IkeSa {
         Time give_up;
         Duration wait = timing::first_wait;
         Time resend = sent + wait;
+        Time overdue_at = sent + timing::overdue;
+        Time last_sent = sent;
+        bool urgent = false;  // traffic gets no answer either
         bool overdue = false;
         bool invalid_spi_received = false;  // by an INVALID_IKE_SPI, which is not authentic
         bool explained = false;             // an error has been logged: silence, or an answer that is not authentic

@@ -12,7 +12,8 @@ using State = IkeSa::State;
 void Session::initiate(const Address& source) {
     initiator_ = true;
     began_ = shared_.context.now;
-    path_ = {source, shared_.settings.peer, ike::port, ike::port};
+    const uint16_t port = shared_.settings.peer_port;
+    path_ = {source, shared_.settings.peer, port == ike::port ? ike::port : nat_traversal_port, port};
     ike::Call call = call_for({});
     call.intent = Intent::start;
     call.data = text_bytes(shared_.settings.name);
@@ -29,6 +30,7 @@ ike::Call Session::call_for(const IkeSa& sa) const {
     call.wrapped_key = sa.wrapped_key;
     call.path = sa.state == State::starting ? path_ : esp_path(path_, nat_);
     call.force_udp = shared_.settings.forces_udp_to(path_.remote);
+    call.omit_responder_id = shared_.omits_responder_id;
     return call;
 }
 
@@ -59,7 +61,7 @@ void Session::await(IkeSa& sa, RequestParameters parameters, const ike::Reply& r
 bool Session::retransmit(const IkeSa& sa, IkeSa::Request& request) {
     const Time now = shared_.context.now;
     if (now < std::min(request.resend, request.give_up)) return true;
-    request.overdue = request.overdue || now >= request.give_up || now - request.sent >= timing::overdue;
+    request.overdue = request.overdue || now >= request.give_up || now >= request.overdue_at;
     if (request.overdue && sa.state != State::retired && !std::exchange(request.explained, true)) {
         std::string error = "no answer from " + peer_text();
         if (sa.state == State::authenticating && nat_.any()) {
@@ -67,13 +69,28 @@ bool Session::retransmit(const IkeSa& sa, IkeSa::Request& request) {
             if (!nat_.local && !nat_.remote) error += "; encap = false does without that port";
         }
         shared_.event_log.fail(error);
+        unanswered_ = true;
     }
     if (now >= request.give_up) return false;
-    request.wait = std::min(request.wait * 3 / 2, timing::longest_wait);
-    request.resend = now + request.wait;
+    const bool urgent = request.urgent && !request.overdue;
+    request.wait =
+        urgent ? request.wait * 9 / 8 : std::clamp(request.wait * 3 / 2, timing::first_wait, timing::longest_wait);
+    request.resend = std::min(now + request.wait, urgent ? request.overdue_at : never);
+    request.last_sent = now;
     ++shared_.event_log.retransmissions;
+    if (shared_.context.tracing())
+        shared_.context.trace(shared_.settings.name, path_.remote, "sent the request again");
     shared_.context.send(path_, request.messages);
     return true;
+}
+
+void Session::make_urgent(IkeSa::Request& request) const {
+    if (request.overdue || std::exchange(request.urgent, true)) return;
+    const Time now = shared_.context.now;
+    request.wait = timing::urgent_first_wait;
+    request.overdue_at = std::min(request.overdue_at, now + timing::urgent_overdue);
+    const Duration patience = std::max(std::min(round_trip_, timing::urgent_overdue / 4) * 5 / 4, request.wait);
+    request.resend = std::max(now, request.last_sent + patience);
 }
 
 bool Session::rekeying() const {
@@ -88,6 +105,7 @@ bool Session::may_send_request() const {
 
 void Session::send_next_request(IkeSa& sa) {
     const Time now = shared_.context.now;
+    if (std::exchange(path_unchecked_, false)) return send_request(sa, {Intent::check_return_routability});
     if (const Child* child = children_.to_delete()) return send_request(sa, {Intent::delete_child, child->spi});
     if (sa.rekey_at <= now) return send_request(sa, {Intent::rekey});
     if (const Child* child = children_.to_rekey()) return send_request(sa, {Intent::rekey_child, child->spi});
@@ -148,7 +166,9 @@ void Session::advance() {
     for (IkeSa& sa : sas_) {
         if (sa.state == State::retired && !sa.request && sa.close_at <= context.now)
             send_request(sa, {Intent::close});
+        if (urgent_ && sa.state == State::active && sa.request) make_urgent(*sa.request);
     }
+    urgent_ = false;
     if (keepalive_at_ <= context.now) {  // RFC 3948 4
         context.send(esp_path(path_, nat_), {Buffer()});
         keepalive_at_ = context.now + shared_.settings.keepalive;
@@ -189,10 +209,11 @@ void Session::handle(const SaEvent& event) {
     const auto ours = [&](const Child& child) { return child.spi == event.child; };
     if (event.kind == SaEvent::Kind::no_sa && up()) coverage_.check_by(shared_.context.now);
     if (event.kind == SaEvent::Kind::unknown_spi) probe_at_ = std::min(probe_at_, last_heard_ + 1s);
+    if (event.kind == SaEvent::Kind::unknown_spi && probe_at_ <= shared_.context.now) check_urgently();
     if (std::ranges::none_of(children_.all(), ours)) return;
+    if (event.kind == SaEvent::Kind::unanswered && shared_.settings.liveness != 0s) check_urgently();
     if (event.kind == SaEvent::Kind::rekey_due) children_.rekey_soon(event.child);
     if (event.kind == SaEvent::Kind::exhausted) children_.expire(event.child);
-    if (event.kind == SaEvent::Kind::mtu_lowered) children_.lower_mtu(event.child, event.inner_mtu);
     if (event.kind == SaEvent::Kind::moved) update_peer_address(event.source, event.port);
 }
 
@@ -224,6 +245,20 @@ void Session::cover_soon(const SelectorCoverage::Subnets& before) {
 
 void Session::probe_soon() {
     probe_at_ = shared_.context.now;
+}
+
+void Session::check_urgently() {
+    if (!viable() || !shared_.context.urgent_checks.allow(shared_.context.now)) return;
+    probe_soon();
+    urgent_ = true;
+}
+
+void Session::retransmit_often() {
+    for (IkeSa& sa : sas_) {
+        if (sa.request && !over_)
+            sa.request->resend =
+                std::min(sa.request->resend, sa.request->last_sent + timing::longest_wait_for_traffic);
+    }
 }
 
 // RFC 7296 2.23: behind a NAT, the peer follows our packets. Otherwise it knows us by the address that is gone.

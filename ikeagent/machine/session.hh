@@ -29,6 +29,8 @@ public:
     void review();
     void cover_soon(const SelectorCoverage::Subnets& before);
     void probe_soon();
+    void check_urgently();    // whether the peer is there, since traffic gets no answer
+    void retransmit_often();  // since traffic is waiting
     void check_local_address();
     void rekey_soon(bool ike_sa);
     void expire_if_unknown_to_peer();  // once a newer session can take its place
@@ -54,6 +56,8 @@ public:
     bool over() const { return over_; }
     bool closed_by_peer() const { return over_ && peer_deleted_; }
     bool finished() const { return sas_.empty(); }
+    bool unanswered() const { return unanswered_; }                    // its last request is overdue
+    bool take_rejection() { return std::exchange(rejected_, false); }  // of our IKE_AUTH request
     bool take_initial_contact() { return std::exchange(initial_contact_, false); }
 
     bool initiator() const { return initiator_; }
@@ -75,6 +79,7 @@ private:
     void await(IkeSa& sa, RequestParameters parameters, const ike::Reply& reply);
     void send_next_request(IkeSa& sa);
     bool retransmit(const IkeSa& sa, IkeSa::Request& request);
+    void make_urgent(IkeSa::Request& request) const;
     bool rekeying() const;
     bool may_send_request() const;
     void check_alive();
@@ -83,6 +88,9 @@ private:
 
     // session_replies.cc: what arrives.
     void process_message(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply);
+    void continue_request(IkeSa& sa, const ike::Reply& reply);
+    void follow_peer(const Datagram& datagram, const ike::Reply& reply);
+    void move_children();
     void process_init_response(IkeSa& sa, const ike::Reply& reply);
     void process_unprotected_notify(IkeSa& sa, const ike::Header& header, Bytes message);
     void establish(IkeSa& sa, const ike::NewSa& made);
@@ -118,6 +126,14 @@ private:
     Time replace_at_ = never;
     unsigned turns_to_renew_ = 0;
     bool ask_to_renew_ = false;
+    bool urgent_ = false;  // until the next `advance`
+    bool unanswered_ = false;
+    bool rejected_ = false;
+    Duration round_trip_ = Duration::max();  // the shortest so far
+    unsigned forgotten_rekeys_ = 0;          // in a row, by STATE_NOT_FOUND
+    bool mobike_ = false;
+    bool path_unchecked_ = false;  // the peer has moved, and no return routability check has gone there
+    Path children_path_;           // of their ESP, until then
 };
 
 }  // namespace egw::agent

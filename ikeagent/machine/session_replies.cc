@@ -30,15 +30,22 @@ bool Session::receive(const ike::Header& header, const Datagram& datagram) {
     }
     ike::Call call = call_for(*sa);
     call.data = datagram.message;
-    if (sa->state == State::starting) call.path = datagram.path;  // RFC 7296 2.23: the hashes are of this packet's
+    if (sa->state == State::starting || header.exchange == ike::Exchange::informational)
+        call.path = datagram.path;  // RFC 7296 2.23: the hashes are of this packet's
     const ike::Reply reply = shared_.context.call(call);
     if (reply.receive_result == ReceiveResult::repeated)
         shared_.context.repeat(sa->spi, datagram.path, sa->last_response);
     if (reply.receive_result != ReceiveResult::request && reply.receive_result != ReceiveResult::response)
         return true;
 
+    if (reply.receive_result == ReceiveResult::response && sa->request) {
+        unanswered_ = false;
+        round_trip_ = std::min(round_trip_, std::chrono::ceil<Duration>(shared_.context.now - sa->request->sent));
+    }
     if (sa->state == State::starting) {
         process_init_response(*sa, reply);
+    } else if (reply.continued) {
+        continue_request(*sa, reply);
     } else {
         process_message(*sa, datagram, reply);
     }
@@ -73,9 +80,18 @@ void Session::process_init_response(IkeSa& sa, const ike::Reply& reply) {
         return;
     }
     nat_ = {reply.local_nat, reply.remote_nat, reply.forced_udp};
-    if (nat_.any()) path_.local_port = path_.remote_port = nat_traversal_port;
+    if (nat_.any()) path_ = esp_path(path_, nat_);
     sa.state = State::authenticating;
     await(sa, {Intent::create_child}, reply);
+}
+
+// Packets for a Child SA that we have asked for stay held through its additional key exchanges.
+void Session::continue_request(IkeSa& sa, const ike::Reply& reply) {
+    if (!sa.request) return;
+    IkeSa::Request earlier = std::move(*sa.request);
+    await(sa, std::move(earlier.parameters), reply);
+    if (sa.request && reply.offered_child == 0)
+        sa.request->early_packet_hold = std::move(earlier.early_packet_hold);
 }
 
 void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Reply& reply) {
@@ -103,15 +119,15 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
 
     if (!asked) sa.last_response = reply.messages;
     context.send(asked ? path_ : datagram.path, reply.messages);
-    if (datagram.path.local_port == nat_traversal_port && path_.local_port != nat_traversal_port &&
-        datagram.path.remote == path_.remote) {
-        path_ = datagram.path;  // RFC 7296 2.23: a peer may go there at any time
-    }
-    if (datagram.path.local_port == path_.local_port)
-        update_peer_address(datagram.path.remote, datagram.path.remote_port);
+    follow_peer(datagram, reply);
+    if (parameters.intent == Intent::check_return_routability && !path_unchecked_ && !reply.failure)
+        move_children();
+    if (asked && (reply.new_sa || reply.new_child)) forgotten_rekeys_ = 0;
 
     peer_deleted_ = reply.closed && !asked && !reply.failure;
     if (!reply.failure) return;
+    rejected_ = asked && authenticating && reply.failure->fault == Fault::refused_by_peer &&
+                reply.failure->notify == NotifyType::authentication_failed;
     if (!asked || reply.closed) {
         report(*reply.failure, !reply.about_child ? Subject::ike_sa
                                : authenticating   ? Subject::first_child
@@ -122,6 +138,37 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
     } else if (over_ || !retry_request(sa, parameters, *reply.failure)) {
         failed(sa, parameters, *reply.failure);
     }
+}
+
+// With MOBIKE, only UPDATE_SA_ADDRESSES moves the IKE SA (RFC 4555 3.5 and 3.8).
+void Session::follow_peer(const Datagram& datagram, const ike::Reply& reply) {
+    const Path& path = datagram.path;
+    mobike_ |= reply.mobike;
+    if (path.local_port == nat_traversal_port && path_.local_port != nat_traversal_port &&
+        path.remote == path_.remote)
+        path_ = path;  // RFC 7296 2.23: a peer may go there at any time
+    if (!mobike_ && path.local_port == path_.local_port) update_peer_address(path.remote, path.remote_port);
+    if (!reply.update_addresses) return;
+    if (!children_path_.remote.valid()) children_path_ = esp_path(path_, nat_);
+    if (path.remote != path_.remote || path.remote_port != path_.remote_port)
+        shared_.event_log.info("the peer has moved to " + host::to_text(path.remote) + " port " +
+                               std::to_string(path.remote_port));
+    path_ = path;
+    nat_ = {reply.local_nat, reply.remote_nat, reply.forced_udp};
+    keepalive_at_ = nat_.local || nat_.forced ? shared_.context.now + shared_.settings.keepalive : never;
+    path_unchecked_ = true;
+    for (IkeSa& sa : sas_) {
+        if (sa.request) sa.request->resend = shared_.context.now;
+    }
+}
+
+// An SA in UDP can take another peer's address. Any other change needs new SAs.
+void Session::move_children() {
+    const Path before = std::exchange(children_path_, {});
+    const Path path = esp_path(path_, nat_);
+    if (encode(before) == encode(path)) return;
+    const bool movable = before.local == path.local && before.local_port != 0 && path.local_port != 0;
+    movable ? children_.move_to(path) : rekey_soon(false);
 }
 
 void Session::stale_by(Time time) {
@@ -209,19 +256,21 @@ void Session::failed(IkeSa& sa, const RequestParameters& parameters, const ike::
     const bool about_child = parameters.intent == Intent::create_child || parameters.intent == Intent::rekey_child;
     if (parameters.intent != Intent::create_child || !coverage_.satisfied())
         report(failure, about_child ? Subject::later_child : Subject::ike_sa, parameters.subnets);
+    if (failure.notify == NotifyType::state_not_found && ++forgotten_rekeys_ > timing::retries)
+        return close();  // RFC 9370 2.2.4
     if (parameters.intent == Intent::create_child) coverage_.refused(failure);
     if (parameters.intent == Intent::rekey_child) {
         children_.rekey_failed(parameters.child, failure);
         if (failure.notify == NotifyType::child_sa_not_found) coverage_.check_by(shared_.after_collision());
     }
     if (parameters.intent == Intent::rekey) {
-        const bool passing = failure.notify == NotifyType::temporary_failure;
-        sa.rekey_at = passing ? shared_.after_collision() : shared_.context.now + timing::after_refusal;
+        sa.rekey_at = shared_.retry_time(failure);
     }
 }
 
 void Session::report(const ike::Failure& failure, Subject subject, const SelectorCoverage::Subnets& asked) {
-    const bool routine = failure.fault == Fault::other_group || failure.notify == NotifyType::temporary_failure ||
+    const bool routine = failure.fault == Fault::other_group || failure.fault == Fault::collision ||
+                         failure.notify == NotifyType::temporary_failure ||
                          failure.notify == NotifyType::child_sa_not_found;
     if (routine) return;
     TunnelSettings shown = shared_.settings;

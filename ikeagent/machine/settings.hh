@@ -42,17 +42,20 @@ struct TunnelSettings {
     std::string local_id;
     std::string remote_id;
     bool signs = false;  // with a certificate
+    bool has_ppk = false;
+    uint8_t local_id_type = 0;  // as in an ID payload
+    uint8_t remote_id_type = 0;
 
     std::map<std::string, uint64_t>
         expiry{};  // of its certificates and CRLs, in seconds since 1970, for the status
 
     ForcedUdp forced_udp = ForcedUdp::never;
     bool any_subnets = false;  // its subnets are everything, and any part that the peer accepts is enough
+    uint16_t peer_port = 500;
     std::string backup_for{};
     std::string peer_error{};   // why its host name gives no address
     bool disconnected = false;  // from its start
 
-    const std::string& primary() const { return backup_for.empty() ? name : backup_for; }
     bool forces_udp_to(const Address& remote) const {
         return forced_udp == ForcedUdp::always || (forced_udp == ForcedUdp::over_ipv4 && remote.version == 4);
     }

@@ -11,6 +11,13 @@ constexpr Duration longest_wait = 3s;
 constexpr Duration overdue = 4s;  // "no answer" is reported, and a new IKE SA is tried beside this one
 constexpr unsigned retries = 5;   // of one request, with another cookie or group
 
+// While traffic gets no answer, a request is sent a dozen times before it is overdue. So a path that loses a fifth
+// of its packets each way seems dead about once in a million times.
+constexpr Duration urgent_first_wait = 80ms;  // or a round trip; then an eighth longer each time
+constexpr Duration urgent_overdue = 2s;
+constexpr Duration longest_wait_for_traffic = 1s;  // between tries to reach a silent peer
+constexpr size_t urgent_checks = 1000;             // in a second
+
 // After a tunnel fails, it starts again; the pause doubles.
 constexpr Duration first_pause = 500ms;
 constexpr Duration longest_pause = 8s;
@@ -68,6 +75,8 @@ constexpr Duration last_delete = 1s;  // a stopping agent waits this long after 
 constexpr Duration longest_stop = 15s;
 constexpr Duration between_refusals = 5s;  // of a disconnected tunnel's peer, which may call again at once
 constexpr size_t sessions = 16;            // of one tunnel
+constexpr Duration trace_stays = 10s;      // after its reader last asked
+constexpr size_t trace_lines = 2000;
 constexpr Duration repeated_message = 60s;
 constexpr size_t warnings = 100;  // of all tunnels, in that time
 

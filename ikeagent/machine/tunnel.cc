@@ -6,7 +6,9 @@
 
 namespace egw::agent {
 
-void Tunnel::configure(const TunnelSettings& settings) {
+void Tunnel::configure(const TunnelSettings& settings, bool shares_peer) {
+    shares_peer_ = shares_peer;
+    shared_.omits_responder_id = false;
     const bool other_subnets = encode(settings.local, settings.remote) != encode(settings_.local, settings_.remote);
     if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
     const SelectorCoverage::Subnets before{settings_.local, settings_.remote};
@@ -26,6 +28,7 @@ void Tunnel::review() {
 void Tunnel::initiate() {
     had_viable_session_ = true;
     renewing_ = false;
+    started_at_ = shared_.context.now;
     const std::optional<Address> source = shared_.context.source_for(settings_.peer);
     if (!source) return event_log_.fail("this machine has no route to " + host::to_text(settings_.peer));
     sessions_.emplace_back(shared_).initiate(*source);
@@ -52,13 +55,16 @@ void Tunnel::receive(const ike::Header& header, const Datagram& datagram) {
     for (Session& session : sessions_) {
         const bool was_up = session.up();
         if (!session.receive(header, datagram)) continue;
+        if (session.take_rejection()) shared_.omits_responder_id = !shared_.omits_responder_id && !shares_peer_;
         if (was_up && session.closed_by_peer() && !up()) event_log_.fail("the peer closed the tunnel");
         return;
     }
 }
 
 void Tunnel::handle(const SaEvent& event) {
-    if (event.kind == SaEvent::Kind::no_sa && !had_viable_session_) wanted_ = true;
+    const bool peer_sends = event.kind == SaEvent::Kind::unknown_spi && settings_.start == Start::traffic;
+    if ((event.kind == SaEvent::Kind::no_sa || peer_sends) && !had_viable_session_) wanted_ = true;
+    if (event.kind == SaEvent::Kind::no_sa || event.kind == SaEvent::Kind::unanswered) traffic_waits();
     if (event.kind == SaEvent::Kind::no_sa && wants_to_start()) initiate();  // traffic waits in no queue
     for (Session& session : sessions_) {
         if (session.up()) session.handle(event);
@@ -94,6 +100,14 @@ void Tunnel::resume() {
 void Tunnel::probe() {
     for (Session& session : sessions_) {
         if (session.up()) session.probe_soon();
+    }
+}
+
+// A peer that refuses us is not hurried.
+void Tunnel::traffic_waits() {
+    traffic_waits_until_ = shared_.context.now + timing::urgent_overdue + timing::longest_wait_for_traffic;
+    for (Session& session : sessions_) {
+        if (session.unanswered() || (peer_silent_ && session.starting())) session.retransmit_often();
     }
 }
 
@@ -180,6 +194,7 @@ void Tunnel::advance() {
     renew_stale_sessions();
     for (Session& session : sessions_) session.advance();
     resolve_senders();
+    const bool silent = !sessions_.empty() && sessions_.back().unanswered();
     sessions_.remove_if([](const Session& session) { return session.finished(); });
 
     const bool viable = std::ranges::any_of(sessions_, &Session::viable);
@@ -188,7 +203,10 @@ void Tunnel::advance() {
         wanted_ = settings().start == Start::always || (settings().start == Start::traffic && up());
         start_at_ = shared_.context.random_time(pause_ / 2, pause_);
         pause_ = std::min(2 * pause_, timing::longest_pause);
+        peer_silent_ = silent;
     }
+    if (peer_silent_ && shared_.context.now < traffic_waits_until_)
+        start_at_ = std::min(start_at_, started_at_ + timing::longest_wait_for_traffic);
 }
 
 Time Tunnel::start_time() const {

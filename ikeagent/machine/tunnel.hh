@@ -19,7 +19,7 @@ public:
     Tunnel& operator=(const Tunnel&) = delete;
 
     // After any of these, `advance`.
-    void configure(const TunnelSettings& settings);
+    void configure(const TunnelSettings& settings, bool shares_peer);
     void review();  // by a new policy
     void initiate();
     void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
@@ -31,6 +31,7 @@ public:
     void stop();    // until `resume`, it closes every session, the peer's too
     void resume();  // and starts at once, or checks that the peer is there
     void probe();
+    void traffic_waits();
     void check_addresses();
     void fail(const std::string& error);  // gives up every session
 
@@ -68,6 +69,10 @@ private:
     bool renewing_ = false;  // it waits for a turn to start a session beside a stale one
     bool stopped_;
     bool had_viable_session_ = false;  // it had a promising session when last seen
+    bool shares_peer_ = false;         // with another tunnel, whose identity that peer might answer with
+    bool peer_silent_ = false;         // the last session to fail got no answer
+    Time traffic_waits_until_{};
+    Time started_at_{};
     Time start_at_{};
     Time refuse_at_{};  // while it is stopped, when the peer may next be sent a Delete
     Duration pause_ = timing::first_pause;

@@ -20,12 +20,22 @@ struct TunnelContext {
         return context.random_time(timing::after_collision / 10, timing::after_collision);
     }
 
+    Time retry_time(const ike::Failure& failure) const {  // of a rekey
+        const bool passing = failure.notify == ike::NotifyType::temporary_failure ||
+                             failure.notify == ike::NotifyType::state_not_found;
+        return passing ? after_collision() : context.now + timing::after_refusal;
+    }
+
     Context& context;
     ExpiringSas& expiring_sas;
     const TunnelSettings& settings;
     EventLog& event_log;
     Tunnel* tunnel;
     SaCommandType sending;  // for the Child SAs in use: `stand_by` while another tunnel has the traffic
+
+    // After a peer has rejected us, every other try does not say whom we expect. A peer that spells its identity
+    // otherwise then answers, and we either accept that spelling or can report it.
+    bool omits_responder_id = false;
 };
 
 }  // namespace egw::agent

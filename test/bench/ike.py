@@ -16,7 +16,7 @@ from rig import SO_TIMESTAMPNS, in_turns, receive_stamped
 
 from enclavegw.installation import Installation
 from enclavegw.processes import wait_until
-from enclavegw_lab.charon import Charon
+from enclavegw_lab.charon import Charon, find_strongswan6
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
 from harness.ike import IKE_AUTH, SA_INIT
@@ -24,7 +24,12 @@ from harness.sockets import open_tap
 from harness.testbed import KEY, OURS, THEIRS, SiteTestbed, connection, site_text, swanctl_text
 
 SINGLES = 15  # tunnels that are set up one at a time
-SUITES = {"x25519": "aes256gcm16-prfsha256-x25519", "modp3072": "aes256-sha256-modp3072"}
+HYBRID = "x25519+mlkem768"
+SUITES = {
+    "x25519": "aes256gcm16-prfsha256-x25519",
+    HYBRID: "aes256gcm16-prfsha256-x25519-ke1_mlkem768",
+    "modp3072": "aes256-sha256-modp3072",
+}
 
 # The paper's Table 3, in MB: EnclaveIKE with and without clear-and-seal, and EnclaveESP. Then its Tables 4 and 5.
 PAPER_MEMORY = {
@@ -83,7 +88,8 @@ def start_strongswan(testbed, ike):
     """At its best: no cookies or limits, short exponents, a hash table, no routes and no log."""
     testbed.peer.run(f"ip address add {THEIRS}/24 dev eth0")
     options = "dos_protection = no\ndh_exponent_ansi_x9_42 = no\nikesa_table_size = 1024\ninstall_routes = no"
-    charon = testbed.lab.enter_context(Charon(testbed.installation, testbed.peer, options, log_level=-1))
+    root = find_strongswan6(testbed.installation) if ike == SUITES[HYBRID] else None
+    charon = testbed.lab.enter_context(Charon(testbed.installation, testbed.peer, options, -1, root))
     every = connection(child={"remote_ts": "10.1.0.0/16"}, proposals=ike, unique="never", mobike="no")
     charon.configure(swanctl_text({"connections": every, "secrets": {"ike": {"secret": f'"{KEY}"'}}}))
     charon.start()
@@ -187,7 +193,10 @@ def without_clear_and_seal(installation, folder):
 
 def set_up(installation, report):
     backends, rows = [name for name in ("soft", "sgx-sim") if not installation.why_not(name)], {}
-    for group, count in (("x25519", 500), ("modp3072", 200)):
+    for group, count in (("x25519", 500), (HYBRID, 500), ("modp3072", 200)):
+        if group == HYBRID and not find_strongswan6(installation):
+            report.skip(f"tunnels with {group}", "strongSwan 6 is not unpacked")
+            continue
         report.progress(f"tunnels with {group}")
         names = ("strongSwan", *backends)
         rates = in_turns({name: partial(measure_rate, installation, name, group, count) for name in names}, 3)
@@ -195,7 +204,7 @@ def set_up(installation, report):
             ratio, seconds = rate / rates["strongSwan"][0], measure_time(installation, name, group)
             rows[f"{group}, {name}"] = [rate, ratio, 1000 * seconds, ecalls or ""]
         report.target(f"Tunnels a second over strongSwan's, {group}", rows[f"{group}, soft"][1], least=1.0)
-    report.target("ECalls for a tunnel", max(rows[f"{group}, soft"][3] for group in SUITES), most=6)
+    report.target("ECalls for a tunnel", max(row[3] for name, row in rows.items() if "soft" in name), most=6)
     columns = ["Responder", "Tunnels a second", "Over strongSwan's", "Set-up time, ms", "ECalls for a tunnel"]
     report.table("ike", columns, rows | PAPER_SET_UP)
 

@@ -13,6 +13,7 @@ sys.path += [str(ROOT / "test"), str(ROOT / "tools")]
 
 # ruff: noqa: E402
 import esp
+import failover
 import graph
 import growth
 import ike
@@ -40,6 +41,7 @@ PARTS = {
     "endpoint": kernel_mode.to_an_endpoint,
     "network": network.two_gateways,
     "ike": ike.set_up,
+    "failover": failover.longest_gaps,
     "memory": ike.memory,
     "tenants": tenants.tenants,
     "functions": functions.all_parts,

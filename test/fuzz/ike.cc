@@ -13,6 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr size_t variants = 8;
+
 enum class IkeStep {
     deliver,
     lose,
@@ -75,6 +77,10 @@ test::Plan plan_for(int number, size_t variant) {
         plan.settings.esp_lifetime = 5s;
     } else if (variant == 5 && number == 1) {
         plan.protect(Action::forward);
+    } else if (variant >= 6) {
+        plan.ike("aes256gcm16-prfsha256-x25519-ke1_ecp256-ke2_mlkem768-ke2_none");
+        plan.esp("aes256gcm16-x25519-ke1_ecp256-ke3_mlkem1024-noesn");
+        plan.ppk = "a post-quantum key that both ends know";
     }
     return plan;
 }
@@ -85,6 +91,7 @@ test::Network& network_for(size_t variant) {
     test::Network& made = networks.try_emplace(variant, plan_for(1, variant), plan_for(2, variant)).first->second;
     for (test::End* end : {&made.one, &made.two}) {
         if (variant / 2 == 1) give_certificates(*end);
+        end->logs_messages = variant % 2 == 1;
     }
     return made;
 }
@@ -175,7 +182,7 @@ void take_step(test::Network& network, IkeStep step, test::End& end, const Buffe
 template <bool with_keys>
 void run_ike(const Records& input) {
     if (input.empty() || input.size() > 60) return;
-    test::Network& network = network_for(input[0].tag % 6);
+    test::Network& network = network_for(input[0].tag % variants);
     network.one.mistrusts_peer = network.two.mistrusts_peer = with_keys;
     network.begin();
     for (const auto& [tag, data] : std::span(input).subspan(1)) {
@@ -202,11 +209,13 @@ void run_ike(const Records& input) {
 template <IkeStep patch>
 std::vector<Records> ike_seeds() {
     std::vector<Records> seeds;
-    for (uint8_t variant = 0; variant < 6; ++variant) {
+    for (uint8_t variant = 0; variant < variants; ++variant) {
         for (const IkeStep first : {IkeStep::deliver, IkeStep::rekey_child, IkeStep::rekey_ike}) {
             for (const uint8_t side : {0, 16}) {
                 const Record meddling{static_cast<uint8_t>(static_cast<uint8_t>(patch) | side), {0, 1, 0}};
                 seeds.push_back({{variant, {}}, {static_cast<uint8_t>(first), {}}, meddling, {}, meddling});
+                if (variant >= 6)
+                    seeds.push_back({{variant, {}}, {static_cast<uint8_t>(first), {}}, {}, {}, meddling});
             }
         }
     }

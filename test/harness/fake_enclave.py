@@ -5,7 +5,6 @@ import hmac
 import os
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw.tenant import keys
@@ -21,6 +20,7 @@ from harness.by_hand import (
     STATUS,
     WITH_TARGET,
     Reader,
+    Share,
     counted,
     integer,
 )
@@ -47,9 +47,9 @@ class FakeEnclave:
             return self._status(reader.rest)
         if step == HELLO:
             reader.take(3)
-            owner, share = reader.take(32) + counted(reader.counted()), X25519PrivateKey.generate()
-            answer = self._role + owner + keys.raw(share.public_key()) + self.protection + self.id
-            secret = share.exchange(X25519PublicKey.from_public_bytes(reader.take(32)))
+            owner = reader.take(32) + counted(reader.counted())
+            share, secret = Share().respond(reader.counted())
+            answer = self._role + owner + share + self.protection + self.id
             self._cipher = AESGCM(hmac.digest(hashlib.sha256(message + answer).digest(), secret, "sha256"))
             self._version = reader.counted()[2:10]
             return ANSWER + answer + self._report(message + answer, ANSWER)

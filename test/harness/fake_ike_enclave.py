@@ -6,12 +6,11 @@ import os
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.rule_set import derive
-from harness.by_hand import CHANNEL_VERSION, counted, integer, listed, sign_manifest
+from harness.by_hand import CHANNEL_VERSION, Share, counted, integer, listed, sign_manifest
 
 BRIDGE = "esp :: EnclaveESP; Idle -> ike :: EnclaveIKEBridge(esp, AGENT ike.sock) -> Discard;"
 IKE_MEASUREMENT, GATEWAY = b"i" * 32, b"gateway"
@@ -45,14 +44,14 @@ def link(control, element, key, measurements, title, sides, version=1, capacity=
         control.write("ike.stage", f"{element} {message.hex()}")
         return bytes.fromhex(control.read("ike.stage"))
 
-    share = X25519PrivateKey.generate()
+    share = Share()
     manifest = sign_manifest(key, version, GATEWAY.decode(), ([IKE_MEASUREMENT], [], measurements), bytes(32))
-    claims = b"\1" + raw(key.public_key()) + counted(GATEWAY) + raw(share.public_key())
+    claims = b"\1" + raw(key.public_key()) + counted(GATEWAY) + share.value
     hello = b"\1" + CHANNEL_VERSION + claims + manifest + b"\1" + _report(b"", b"")
     answer = send(hello)
     said, report = answer[1:-432], answer[-432:]
     transcript = hashlib.sha256(hello + said).digest()
-    secret = share.exchange(X25519PublicKey.from_public_bytes(said[-44:-12]))
+    secret = share.complete(said)
     send(b"\3" + counted(_report(transcript + b"\3", report[64:96])))
 
     rules = counted(b"name") + counted(title.encode()) + integer(capacity, 4) + _split("127.0.1.0", 1) + digest

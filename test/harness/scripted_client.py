@@ -11,7 +11,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from scapy.layers.inet import ICMP, IP
 
@@ -31,6 +30,7 @@ from harness.by_hand import (
     RECORD,
     REPLY,
     Reader,
+    Share,
     address,
     counted,
     integer,
@@ -78,7 +78,9 @@ class ScriptedClient:
         self.socket.connect((GATEWAY, 4500))
 
     def send_message(self, message, cookie=bytes(16)):
-        self.socket.send(bytes(12) + self.session + cookie + message)
+        parts = [message[:1000], message[1000:]] if len(message) > 1100 else [message]
+        for number, part in enumerate(parts):
+            self.socket.send(bytes(12) + self.session + cookie + bytes([number, len(parts)]) + part)
 
     def _next(self, wanted):
         while not wanted(datagram := self.socket.recv(4000)):
@@ -86,8 +88,13 @@ class ScriptedClient:
         return datagram
 
     def _frame(self):
-        datagram = self._next(lambda it: it.startswith(bytes(12) + self.session))
-        return datagram[20:36], datagram[36:]
+        message = b""
+        while True:
+            datagram = self._next(lambda it: it.startswith(bytes(12) + self.session))
+            assert len(datagram) <= 1280 - 48, "it would need IP fragments"
+            message += datagram[38:]
+            if datagram[36] + 1 == datagram[37]:
+                return datagram[20:36], message
 
     def _message(self):
         if (message := self._frame()[1]).startswith(REFUSAL):
@@ -96,8 +103,8 @@ class ScriptedClient:
 
     def request_cookie(self):
         """Gives the cookie for a new session's hello."""
-        self.session, self._share, self._numbers = secrets.token_bytes(8), X25519PrivateKey.generate(), count(1)
-        claims = integer(CLIENT_ROLE, 1) + self._owner + raw(self._share.public_key())
+        self.session, self._share, self._numbers = secrets.token_bytes(8), Share(), count(1)
+        claims = integer(CLIENT_ROLE, 1) + self._owner + self._share.value
         self.hello = HELLO + CHANNEL_VERSION + claims + self._manifest + b"\0"
         self.send_message(self.hello)
         cookie, message = self._frame()
@@ -109,9 +116,9 @@ class ScriptedClient:
         self.send_message(self.hello, cookie)
         answer = self._message()
         assert answer.startswith(ANSWER + integer(IKE_ROLE, 1) + self._owner)
-        said = answer[1 : 2 + len(self._owner) + 44]
+        said = answer[1 : 2 + len(self._owner) + 4 + Share.ANSWER_SIZE + 12]
         self._transcript = hashlib.sha256(self.hello + said).digest()
-        secret = self._share.exchange(X25519PublicKey.from_public_bytes(said[-44:-12]))
+        secret = self._share.complete(said)
         self._cipher = AESGCM(hmac.digest(self._transcript, secret, "sha256"))
 
     def record(self, leaving=False):

@@ -84,14 +84,19 @@ class SiteTestbed:
         (self.gateway.folder / "site.toml").write_text(site_text(tunnels or {"t": keys}, outside, inside, router))
         self.gateway.start()
 
-    def start_charon(self, connections=None, secret=f'"{KEY}"', files=None, options=""):
+    def start_charon(self, connections=None, secret=f'"{KEY}"', files=None, options="", root=None, secrets=None):
         self.join()
-        self.charon = self.lab.enter_context(Charon(self.installation, self.peer, options))
+        self.charon = self.lab.enter_context(Charon(self.installation, self.peer, options, root=root))
         for name, content in (files or {}).items():
             (self.charon.folder / name).parent.mkdir(exist_ok=True)
             (self.charon.folder / name).write_bytes(content)
         self.charon.configure(
-            swanctl_text({"connections": connections or connection(), "secrets": {"ike": {"secret": secret}}})
+            swanctl_text(
+                {
+                    "connections": connections or connection(),
+                    "secrets": {"ike": {"secret": secret}, **(secrets or {})},
+                }
+            )
         )
         self.charon.start()
 

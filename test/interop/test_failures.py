@@ -36,7 +36,7 @@ MISMATCHES = {
         {"remote_id": "hq.example"},
         {"local": {"auth": "psk", "id": THEIRS}},
         NO_MATCH,
-        f"the peer is {THEIRS}, and remote_id is hq.example",
+        f'the peer is the IPv4 address "{THEIRS}", and remote_id is the FQDN hq.example',
     ),
 }
 

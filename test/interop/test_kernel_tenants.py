@@ -91,6 +91,9 @@ def test_two_tenants_with_the_same_ranges_each_have_a_device_and_see_nothing_of_
         sites[name] = host, peer, tenant, own, theirs
     (cloud.gateway.folder / "site.toml").write_text(toml(operators))
     cloud.gateway.serve("up", "site.toml")
+    operators["tenant.red"]["max_functions"] = 2
+    (cloud.gateway.folder / "site.toml").write_text(toml(operators))
+    assert "tenant.red.max_functions" in cloud.gateway.enclavegw("apply", "site.toml", "--run-dir", "run")
 
     for host, peer, tenant, own, theirs in sites.values():
         cloud.peer = peer

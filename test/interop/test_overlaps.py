@@ -2,33 +2,14 @@
 
 import pytest
 
-from enclavegw_lab.charon import Charon
 from enclavegw_lab.site_to_site import FAR_HOST
+from harness.failover import BACKUP, SECOND, second_peer
 from harness.operating import run, tunnels
-from harness.testbed import KEY, OURS, THEIRS, Echo, connection, swanctl_text
+from harness.testbed import THEIRS, Echo
 
 pytestmark = pytest.mark.usefixtures("strongswan")
-SECOND, IN_BOTH = "198.51.100.8", "10.2.0.200"
+IN_BOTH = "10.2.0.200"
 NARROW = {"peer": SECOND, "remote_subnets": "10.2.0.128/25"}
-
-
-def second_peer(testbed, address, subnet):
-    """Another strongSwan, which the first peer's namespace routes to. Returns its namespace and its charon."""
-    other = testbed.lab.namespace()
-    testbed.peer.run("ip link add second link eth0 type macvlan")
-    testbed.peer.run(f"ip link set second netns {other.pid}")
-    for command in (
-        "link set second up",
-        "link set lo up",
-        f"address add {SECOND}/24 dev second",
-        f"address add {address}/32 dev lo",
-    ):
-        other.run(f"ip {command}")
-    charon = testbed.lab.enter_context(Charon(testbed.installation, other))
-    connections = connection(child={"local_ts": subnet}, local_addrs=SECOND, remote_addrs=OURS)
-    charon.configure(swanctl_text({"connections": connections, "secrets": {"ike": {"secret": f'"{KEY}"'}}}))
-    charon.start()
-    return other, charon
 
 
 def test_a_narrower_tunnel_that_is_down_keeps_its_packets_and_its_traffic_starts_it(backend_testbed):
@@ -49,8 +30,7 @@ def test_a_narrower_tunnel_that_is_down_keeps_its_packets_and_its_traffic_starts
 def test_a_backup_sends_only_while_its_tunnel_is_down_whichever_is_rekeyed(testbed):
     testbed.start_charon()
     other, charon = second_peer(testbed, FAR_HOST, "10.2.0.0/16")
-    backup = {"peer": SECOND, "backup_for": "t", "local_subnets": None, "remote_subnets": None}
-    testbed.start_gateway({"spare": backup, "t": {"liveness": 1}})
+    testbed.start_gateway({"spare": BACKUP, "t": {}})
     first, second = testbed.echo(), Echo(testbed, (testbed.host, "10.1.0.2"), (other, FAR_HOST))
     for name in ("t", "spare"):
         testbed.wait_up(name)

@@ -276,7 +276,7 @@ TEST(HostileBuffers, OnlyTheResultIsWrittenAtAnyAlignmentAndOnAnyCpu) {
 
                 Packet outcome(3 * sizeof(Outcome), 0xaa);
                 Packet expected_outcome = outcome;
-                const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0, 0};
+                const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0, 0, 0, 0};
                 memcpy(&expected_outcome[offset], &passed, sizeof passed);
                 enclave.call(process, static_cast<uint32_t>(Operation::decapsulate), 0, &slot, &outcome[offset], 1,
                              0);

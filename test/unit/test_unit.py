@@ -33,8 +33,9 @@ ON_EACH_BACKEND = [
     "HostileOverlap",
     "HostileRouteBased",
     "ChainMachine",
+    "PostQuantum",
 ]
-AGENT_MACHINES = ["Collision", "Lifecycle", "Negotiation", "*Endpoints", "*Backups*", "ManyTenants"]
+AGENT_MACHINES = ["Collision", "Lifecycle", "Negotiation", "Failover", "*Endpoints", "*Backups*", "ManyTenants"]
 
 
 def run_unit_tests(installation, pattern, backend="soft", soft_images="."):

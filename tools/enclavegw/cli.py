@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import traceback
 from contextlib import nullcontext
 from importlib import import_module
 
@@ -12,8 +13,8 @@ import argcomplete
 from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
 
-COMMAND_MODULES = """site_file importing peer_config doctor gateway guard tunnels graphs tenant
-    verify_quote endpoint clients rules alerts demo completion"""  # in the order of --help
+COMMAND_MODULES = """site_file importing peer_config doctor gateway guard tunnels trace graphs
+    tenant verify_quote endpoint clients rules alerts demo completion"""  # in the order of --help
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -90,7 +91,7 @@ def _run(arguments: argparse.Namespace) -> int:
         return 130
     except Exception as error:
         if os.environ.get("ENCLAVEGW_DEBUG"):
-            raise
+            traceback.print_exc()  # now, while a long-running command still has its log
         say(f"internal error: {type(error).__name__}: {one_line(error)}; ENCLAVEGW_DEBUG=1 shows where")
         return 1
     finally:

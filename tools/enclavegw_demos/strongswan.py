@@ -12,7 +12,7 @@ from enclavegw.processes import stop, wait_until
 from enclavegw_demos.steps import carry_iperf3, expect, quote, say, step, swap_in_mid_stream
 from enclavegw_lab import cloud_vm
 from enclavegw_lab.capture import Capture
-from enclavegw_lab.charon import Charon
+from enclavegw_lab.charon import Charon, find_strongswan6
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab, Namespace
 from enclavegw_lab.site_to_site import FAR_HOST
@@ -92,7 +92,7 @@ def _ping_unanswered(sender: Namespace, name: str) -> None:
     say(f"{name} sent 10 more pings to {FAR_HOST}")
 
 
-def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, charon: Charon) -> None:
+def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, charon: Charon, hybrid: bool) -> None:
     gateway.start()
     wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
     quote(gateway.log)
@@ -101,6 +101,9 @@ def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, char
 
     step("Rekeying from both ends during 1000 pings")
     _rekey_under_ping(host, gateway, charon)
+    (suite,) = (sa["suite"] for sa in gateway.tunnel(TUNNEL)["ike_sas"])
+    expect(("mlkem" in suite) == hybrid, f"the IKE SA has an unexpected key exchange: {suite}")
+    say(f"the IKE SA has {suite}" + ", which is post-quantum" * hybrid)
 
     step("Hot-swapping the gateway's graph during 4 seconds of iperf3")
     with gateway.router() as router:
@@ -136,9 +139,12 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
             say(line)
         say("the gateway's machine has one NIC, a default route, its offloads on and its forwarding off")
 
-        step("Starting strongSwan, with a fresh pre-shared key")
+        root = find_strongswan6(installation)
+        step(f"Starting strongSwan {6 if root else 5}, with a fresh pre-shared key")
+        if not root:
+            say("strongSwan 6 could not be fetched, so the key exchange falls back to one without ML-KEM")
         key = secrets.token_hex(32)
-        charon = lab.enter_context(Charon(installation, peer))
+        charon = lab.enter_context(Charon(installation, peer, root=root))
         charon.configure(swanctl_conf(key, cloud_vm.PUBLIC_ADDRESS, "10.1.0.0/16"))
         charon.start()
 
@@ -147,7 +153,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         (gateway.folder / "site.toml").write_text((installation.configs / "site.toml").read_text())
         gateway.write_secret(f"{TUNNEL}.psk", f"{key}\n".encode())
         with Capture([(peer, "eth0")]) as capture:
-            _from_start_to_stop(host, peer, gateway, charon)
+            _from_start_to_stop(host, peer, gateway, charon, root is not None)
         counts = json.loads(peer.run("ip -json -statistics link show eth0"))[0]["stats64"]
         frames = counts["rx"]["packets"] + counts["tx"]["packets"]
         say(f"plaintext on the outside, from the start until now: {capture.matches} of {frames} frames")

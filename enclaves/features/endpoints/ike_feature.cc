@@ -37,8 +37,8 @@ bool still_trusted(const Policy& policy, const channel::VerifiedManifest& manife
 
 }  // namespace
 
-void EndpointFeature::read_policy(Reader& sections, uint16_t /*format*/, Policy& policy) const {
-    read_section(sections, policy);
+void EndpointFeature::read_policy(Reader& sections, uint16_t format, Policy& policy) const {
+    read_section(sections, format, policy);
 }
 
 void EndpointFeature::on_new_policy(const Policy& policy, const channel::VerifiedManifest& manifest) noexcept {
@@ -104,7 +104,7 @@ void EndpointFeature::make_hop(Link& link, const EndpointCall& call, EndpointRep
 
     SaDelivery theirs;
     theirs.path = {link.rules.address, call.local, nat_traversal_port, nat_traversal_port};
-    theirs.mtu = call.endpoint_mtu;
+    theirs.mtu = state_.policy->attachments.get<EndpointMtu>().size;
     theirs.suite = hop_suite;
     theirs.esn = true;
     theirs.inbound_spi = theirs.outbound_spi = reply.hop = hop.spi;

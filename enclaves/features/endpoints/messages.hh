@@ -20,8 +20,9 @@ uint32_t esp_provision(void* message, uint32_t size, void* reply_out);
 namespace egw::limits {
 
 constexpr size_t endpoints = 256;
-constexpr size_t hops = 4096;       // pairs of an endpoint and a tunnel
-constexpr size_t keep_list = 2048;  // SAs that one datagram names to an endpoint
+constexpr size_t hops = 4096;                  // pairs of an endpoint and a tunnel
+constexpr size_t keep_list = 2048;             // SAs that one datagram names to an endpoint
+constexpr uint32_t usual_endpoint_mtu = 1452;  // what then fits any tunnel over a path of 1500 bytes
 
 }  // namespace egw::limits
 
@@ -45,6 +46,7 @@ struct TunnelEndpointRules {
     auto fields() { return std::tie(tunnel, action, endpoints, peer_endpoints); }
 };
 
+// From format 5 on, the size of the largest packet that an endpoint sends follows it, as a uint32_t.
 struct EndpointSection {
     std::vector<EndpointRules> endpoints;
     std::vector<TunnelEndpointRules> tunnels;
@@ -67,10 +69,8 @@ struct EndpointCall {
     Address local;  // ours, and the MTU, on the way to the endpoint
     uint32_t mtu = 0;
     std::optional<std::vector<uint32_t>> keep;
-    uint32_t endpoint_mtu =
-        0;  // for a new hop: with which the endpoint sends, so that its packets fit the tunnel too
 
-    auto fields() { return std::tie(intent, endpoint, data, local, mtu, keep, endpoint_mtu); }
+    auto fields() { return std::tie(intent, endpoint, data, local, mtu, keep); }
 };
 
 struct EndpointReply {

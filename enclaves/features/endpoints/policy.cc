@@ -54,9 +54,12 @@ void attach(Tunnel& tunnel, const TunnelEndpointRules& rules, const EndpointSect
 
 }  // namespace
 
-void read_section(Reader& sections, Policy& policy) {
+void read_section(Reader& sections, uint16_t format, Policy& policy) {
     const EndpointSection& section = policy.attachments.get<EndpointSection>() = sections.get<EndpointSection>();
-    expect(section.endpoints.size() <= limits::endpoints);
+    uint32_t& mtu = policy.attachments.get<EndpointMtu>().size;
+    if (format >= policy_format) mtu = sections.get<uint32_t>();
+    expect(section.endpoints.size() <= limits::endpoints && mtu >= limits::min_ipv4_mtu &&
+           mtu <= limits::packet_size);
     for (const EndpointRules& endpoint : section.endpoints) {
         expect(!endpoint.name.empty() && endpoint.name.size() <= limits::identity_size);
         expect(endpoint.address.valid() && find_endpoint(policy, endpoint.name) == &endpoint);

@@ -13,7 +13,12 @@ struct TunnelEndpoints {
     bool without_chain = true;  // nothing lies between the peer's SA and the endpoints' hops
 };
 
-void read_section(Reader& sections, Policy& policy);
+// Trust rule 8. An endpoint splits or refuses a larger packet by its DF bit, so the host may not choose the size.
+struct EndpointMtu {
+    uint32_t size = limits::usual_endpoint_mtu;
+};
+
+void read_section(Reader& sections, uint16_t format, Policy& policy);
 
 const EndpointRules* find_endpoint(const Policy& policy, const std::string& name);
 bool reaches(const Tunnel& tunnel, const std::string& endpoint);

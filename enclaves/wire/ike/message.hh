@@ -10,7 +10,14 @@ constexpr size_t header_size = 28;
 constexpr size_t payload_header_size = 4;
 constexpr size_t non_esp_marker_size = 4;  // RFC 3948 2.2
 
-enum class Exchange : uint8_t { sa_init = 34, auth, create_child_sa, informational };
+enum class Exchange : uint8_t {
+    sa_init = 34,
+    auth,
+    create_child_sa,
+    informational,
+    intermediate = 43,  // RFC 9242
+    followup_ke = 44,   // RFC 9370
+};
 
 enum class PayloadType : uint8_t {
     none = 0,
@@ -34,12 +41,22 @@ enum class PayloadType : uint8_t {
     data_plane_address = 200,  // from the range for private use
 };
 
+enum class AuthMethod : uint8_t {
+    rsa_sha1 = 1,
+    shared_key = 2,
+    ecdsa_p256 = 9,  // RFC 4754, as are the next two
+    ecdsa_p384 = 10,
+    ecdsa_p521 = 11,
+    digital_signature = 14,  // RFC 7427
+};
+
 enum class NotifyType : uint16_t {
     none = 0,
     unsupported_critical_payload = 1,
     invalid_ike_spi = 4,
     invalid_major_version = 5,
     invalid_syntax = 7,
+    invalid_spi = 11,
     no_proposal_chosen = 14,
     invalid_ke_payload = 17,
     authentication_failed = 24,
@@ -48,14 +65,23 @@ enum class NotifyType : uint16_t {
     ts_unacceptable = 38,
     temporary_failure = 43,
     child_sa_not_found = 44,
+    state_not_found = 47,     // RFC 9370
     initial_contact = 16384,  // the first that is no error
     nat_detection_source = 16388,
     nat_detection_destination = 16389,
     cookie = 16390,
     rekey_sa = 16393,
+    mobike_supported = 16396,  // RFC 4555, as are the next two
+    update_sa_addresses = 16400,
+    cookie2 = 16401,
     auth_lifetime = 16403,  // RFC 4478
     fragmentation_supported = 16430,
     signature_hash_algorithms = 16431,  // RFC 7427
+    use_ppk = 16435,                    // RFC 8784, as are the next two
+    ppk_identity = 16436,
+    no_ppk_auth = 16437,
+    intermediate_exchange_supported = 16438,  // RFC 9242
+    additional_key_exchange = 16441,          // RFC 9370
 };
 
 struct Header {
@@ -96,6 +122,7 @@ class Payloads {
 public:
     Payloads(PayloadType first, Bytes bytes);
 
+    const std::vector<std::pair<PayloadType, Bytes>>& in_order() const { return payloads_; }
     std::vector<Bytes> all(PayloadType type) const;
     std::optional<Bytes> find(PayloadType type) const;
     Bytes need(PayloadType type) const;

@@ -7,8 +7,6 @@
 namespace egw::ike {
 namespace {
 
-constexpr TransformType all_types[] = {TransformType::cipher, TransformType::prf, TransformType::integrity,
-                                       TransformType::group, TransformType::esn};
 constexpr uint16_t key_length_attribute = 0x800e;
 constexpr uint8_t more_proposals = 2, more_transforms = 3;
 constexpr uint16_t unknown_id = 0xffff;  // stands for a transform with an attribute that we do not know
@@ -47,23 +45,31 @@ Transform read_transform(Reader reader) {
     return transform;
 }
 
-// RFC 7296 3.3.3 and 3.3.6. Integrity and a group may be left out, which is the same as offering NONE.
+// RFC 7296 3.3.3 and 3.3.6. Integrity and key exchanges may be left out, which is the same as offering NONE. No
+// method serves for two key exchanges (RFC 9370 2.2.1).
 std::optional<Proposal> match(const Proposal& ours, const Proposal& theirs, std::optional<uint16_t> only_group) {
     const auto unknown = [](const Transform& one) {
-        return one.type < TransformType::cipher || one.type > TransformType::esn;
+        return one.type < TransformType::cipher || one.type > TransformType::addke7;
     };
     if (std::any_of(theirs.begin(), theirs.end(), unknown)) return std::nullopt;
 
     Proposal chosen;
-    for (const TransformType type : all_types) {
-        const Transform none{type, 0, 0};
-        const bool optional = type == TransformType::integrity || type == TransformType::group;
+    const auto repeats = [&](const Transform& one) {
+        return one.id != 0 && std::any_of(chosen.begin(), chosen.end(), [&](const Transform& earlier) {
+                   return (earlier.type == TransformType::group || earlier.additional()) && earlier.id == one.id;
+               });
+    };
+    for (uint8_t number = 1; number <= static_cast<uint8_t>(TransformType::addke7); ++number) {
+        const Transform none{static_cast<TransformType>(number), 0, 0};
+        const TransformType type = none.type;
+        const bool optional = type == TransformType::integrity || type == TransformType::group || none.additional();
         Proposal wanted = of_type(ours, type);
         const Proposal offered = of_type(theirs, type);
+        if (wanted.empty() && offered.empty() && type != TransformType::group) continue;
         if (wanted.empty() && optional) wanted = {none};
-        if (wanted.empty() && offered.empty()) continue;
         const auto found = std::find_if(wanted.begin(), wanted.end(), [&](const Transform& one) {
             if (type == TransformType::group && only_group.value_or(one.id) != one.id) return false;
+            if (one.additional() && repeats(one)) return false;
             return contains(offered, one) || (optional && offered.empty() && one == none);
         });
         if (found == wanted.end()) return std::nullopt;
@@ -75,8 +81,10 @@ std::optional<Proposal> match(const Proposal& ours, const Proposal& theirs, std:
 }  // namespace
 
 const Algorithm* find_algorithm(const Transform& transform) {
+    const Transform wanted{transform.additional() ? TransformType::group : transform.type, transform.id,
+                           transform.key_bits};
     for (const Algorithm& algorithm : algorithms) {
-        if (algorithm.transform == transform) return &algorithm;
+        if (algorithm.transform == wanted) return &algorithm;
     }
     return nullptr;
 }
@@ -99,10 +107,24 @@ bool has_group(const Proposals& proposals, uint16_t group) {
     });
 }
 
+std::vector<uint16_t> additional_groups(const Proposal& chosen) {
+    std::vector<uint16_t> groups;
+    for (const Transform& one : chosen) {
+        if (one.additional() && one.id != 0) groups.push_back(one.id);
+    }
+    return groups;
+}
+
+bool has_additional(const Proposal& proposal) {
+    return !additional_groups(proposal).empty();
+}
+
 bool usable(const Proposal& proposal, Protocol protocol) {
     const auto has = [&](TransformType type) { return first_algorithm(proposal, type) != nullptr; };
     const bool ike = protocol == Protocol::ike;
     for (const Transform& transform : proposal) {
+        if (transform.additional() && !has(TransformType::group)) return false;
+        if (transform.additional() && transform == Transform{transform.type, 0, 0}) continue;
         if (find_algorithm(transform) == nullptr) return false;
         if (transform.type != TransformType::cipher) continue;
         if (combined_mode(transform) == has(TransformType::integrity)) return false;
@@ -118,11 +140,19 @@ bool usable(const Proposal& proposal, Protocol protocol) {
 Proposals without_groups(Proposals proposals) {
     Proposals distinct;
     for (Proposal& proposal : proposals) {
-        const auto is_group = [](const Transform& one) { return one.type == TransformType::group; };
+        const auto is_group = [](const Transform& one) {
+            return one.type == TransformType::group || one.additional();
+        };
         proposal.erase(std::remove_if(proposal.begin(), proposal.end(), is_group), proposal.end());
         if (std::find(distinct.begin(), distinct.end(), proposal) == distinct.end()) distinct.push_back(proposal);
     }
     return distinct;
+}
+
+Proposals preferring_single_exchange(const Proposals& proposals) {
+    Proposals single;
+    std::remove_copy_if(proposals.begin(), proposals.end(), std::back_inserter(single), has_additional);
+    return single.empty() ? proposals : single;
 }
 
 std::vector<Offer> read_offers(Bytes sa_payload) {

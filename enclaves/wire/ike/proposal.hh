@@ -5,7 +5,21 @@
 
 namespace egw::ike {
 
-enum class TransformType : uint8_t { cipher = 1, prf, integrity, group, esn };
+// RFC 9370 2.2.1: each of the last seven types is an additional key exchange, and has the IDs of the groups.
+enum class TransformType : uint8_t {
+    cipher = 1,
+    prf,
+    integrity,
+    group,
+    esn,
+    addke1,
+    addke2,
+    addke3,
+    addke4,
+    addke5,
+    addke6,
+    addke7
+};
 enum class Protocol : uint8_t { none, ike, ah, esp };
 
 struct Transform {
@@ -14,6 +28,7 @@ struct Transform {
     uint16_t key_bits = 0;  // 0 without a Key Length attribute
 
     auto fields() { return std::tie(type, id, key_bits); }
+    bool additional() const { return type >= TransformType::addke1 && type <= TransformType::addke7; }
     bool operator==(const Transform& other) const {
         return type == other.type && id == other.id && key_bits == other.key_bits;
     }
@@ -27,7 +42,7 @@ struct Algorithm {
     Transform transform;
     const char* name;     // as strongSwan spells it
     const char* library;  // as OpenSSL does
-    uint16_t size;        // of its key with any salt, or of a group's public value
+    uint16_t size;        // of its key with any salt, or of an initiator's key exchange value
 };
 
 inline constexpr Algorithm algorithms[] = {
@@ -50,6 +65,8 @@ inline constexpr Algorithm algorithms[] = {
     {{TransformType::group, 20, 0}, "ecp384", "P-384", 96},
     {{TransformType::group, 21, 0}, "ecp521", "P-521", 132},
     {{TransformType::group, 31, 0}, "x25519", "X25519", 32},
+    {{TransformType::group, 36, 0}, "mlkem768", "ML-KEM-768", 1184},
+    {{TransformType::group, 37, 0}, "mlkem1024", "ML-KEM-1024", 1568},
     {{TransformType::esn, 0, 0}, "noesn", nullptr, 0},
     {{TransformType::esn, 1, 0}, "esn", nullptr, 0},
 };
@@ -62,18 +79,25 @@ constexpr bool combined_mode(const Transform& cipher) {
     return cipher.id == 20 || cipher.id == 28;
 }
 
-// These give nullptr if there is none.
+// These give nullptr if there is none. An additional key exchange has the algorithm of its group.
 const Algorithm* find_algorithm(const Transform& transform);
 const Algorithm* first_algorithm(const Proposal& proposal, TransformType type);
 
 uint16_t group_of(const Proposal& proposal);  // its first, or 0
 bool has_group(const Proposals& proposals, uint16_t group);
 
+// The groups of a choice's additional key exchanges, in their order.
+std::vector<uint16_t> additional_groups(const Proposal& chosen);
+bool has_additional(const Proposal& proposal);
+
 // Whether every choice from it is a suite that we can run.
 bool usable(const Proposal& proposal, Protocol protocol);
 
 // For IKE_AUTH, which has no key exchange of its own (RFC 7296 1.2).
 Proposals without_groups(Proposals proposals);
+
+// Those with no additional key exchange, if there are any. A peer may stumble over a type that it does not know.
+Proposals preferring_single_exchange(const Proposals& proposals);
 
 // A proposal as it is sent.
 struct Offer {

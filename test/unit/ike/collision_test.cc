@@ -58,8 +58,13 @@ size_t in_every_order(Network& network, Begin begin, Check check) {
     return runs;
 }
 
-void rekey_in_every_order(bool one_ike, bool two_ike) {
-    Network network(quiet(1), quiet(2));
+// With a second curve for ML-KEM, no message is in fragments, which would multiply the orders.
+Plan with_additional_exchange(Plan plan) {
+    return plan.ike("aes256gcm16-prfsha256-x25519-ke1_ecp256").esp("aes256gcm16-x25519-ke1_ecp256-noesn");
+}
+
+void rekey_in_every_order(bool one_ike, bool two_ike, Plan one = quiet(1), Plan two = quiet(2)) {
+    Network network(std::move(one), std::move(two));
     const auto begin = [&] {
         network.connect();
         network.rekey(network.one, one_ike);
@@ -84,6 +89,27 @@ TEST(Collision, BothRekeyTheIkeSa) {
 
 TEST(Collision, OneRekeysTheIkeSaAndTheOtherAChildSa) {
     rekey_in_every_order(true, false);
+}
+
+TEST(Collision, BothRekeyTheChildSaWithAFollowup) {
+    rekey_in_every_order(false, false, with_additional_exchange(quiet(1)), with_additional_exchange(quiet(2)));
+}
+
+TEST(Collision, BothRekeyTheIkeSaWithAFollowup) {
+    rekey_in_every_order(true, true, with_additional_exchange(quiet(1)), with_additional_exchange(quiet(2)));
+}
+
+TEST(Collision, OneRekeysTheIkeSaAndTheOtherAChildSaWithFollowups) {
+    rekey_in_every_order(true, false, with_additional_exchange(quiet(1)), with_additional_exchange(quiet(2)));
+}
+
+// Each end's own order decides when it responds.
+TEST(Collision, BothRekeyAndOnlyOneHasAFollowup) {
+    Plan one = quiet(1).ike("aes256gcm16-prfsha256-x25519-ke1_ecp256, aes256gcm16-prfsha256-x25519");
+    Plan two = quiet(2).ike("aes256gcm16-prfsha256-x25519, aes256gcm16-prfsha256-x25519-ke1_ecp256");
+    one.start(agent::Start::respond).esp("aes256gcm16-x25519-ke1_ecp256-noesn, aes256gcm16-x25519-noesn");
+    two.start(agent::Start::always).esp("aes256gcm16-x25519-noesn, aes256gcm16-x25519-ke1_ecp256-noesn");
+    for (const bool ike_sa : {false, true}) rekey_in_every_order(ike_sa, ike_sa, one, two);
 }
 
 // An end that is the first to have an SA sends on it at once, and its response may still be on its way. From
@@ -126,16 +152,16 @@ TEST(Collision, EitherRekeysTheIkeSaAndThenEitherAChildSaWithNoRetransmission) {
 }
 
 // Rekeys of every kind every few seconds, while datagrams are lost, repeated, held back and reordered.
-TEST(Collision, TwoEndsConvergeOnABadNetwork) {
-    const auto restless = [](int number) {
+void converge_on_a_bad_network(const char* ike, const char* esp, uint32_t runs) {
+    const auto restless = [&](int number) {
         Plan plan(number);
-        plan.start(agent::Start::always).esp("aes128-sha256-x25519-esn");
+        plan.start(agent::Start::always).ike(ike).esp(esp);
         plan.settings.ike_lifetime = 7s;
         plan.settings.esp_lifetime = 3s;
         return plan;
     };
     Network network(restless(1), restless(2));
-    for (uint32_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
+    for (uint32_t seed = 0; seed < runs && !testing::Test::HasFailure(); ++seed) {
         SCOPED_TRACE(seed);
         std::minstd_rand random(seed + 1);
         network.renew(seed);
@@ -158,6 +184,15 @@ TEST(Collision, TwoEndsConvergeOnABadNetwork) {
         }
         EXPECT_TRUE(network.carries());
     }
+}
+
+TEST(Collision, TwoEndsConvergeOnABadNetwork) {
+    converge_on_a_bad_network("aes256gcm16-prfsha256-x25519", "aes128-sha256-x25519-esn", 20);
+}
+
+TEST(Collision, SoTheyDoWithMlKemInFragments) {
+    converge_on_a_bad_network("aes256gcm16-prfsha256-x25519-ke1_mlkem768-ke2_mlkem1024",
+                              "aes128-sha256-x25519-ke1_mlkem1024-esn", 4);
 }
 
 }  // namespace

@@ -105,6 +105,8 @@ Buffer Vm::answer(Bytes message) try {
 
 End::End(Plan its) : plan(std::move(its)), esp(std::make_unique<Gateway>()) {
     tenant.feature_sections = plan.feature_sections;
+    tenant.ppk = plan.ppk;
+    if (!plan.ppk.empty()) tenant.authentication = {{0, false, 1, copy_of(text_bytes(plan.ppk_id))}};
     if (!plan.shared_key.empty()) tenant.shared_key = plan.shared_key;
     lose_agent();
     for (const ike::EndpointRules& endpoint : plan.paths.endpoints) restart(endpoint.name);
@@ -119,6 +121,7 @@ void End::renew_agent(uint32_t seed) {
     const Address inside = host::parse_address("10." + std::to_string(plan.address.high >> 32 & 0xff) + ".0.1");
     agent =
         std::make_unique<agent::Agent>(*ike, agent::Settings{{plan.address}, 1500, inside, plan.inside_mtu}, seed);
+    agent->log_messages(logs_messages);
     agent->configure({}, plan.tenant_settings());
 }
 

@@ -36,6 +36,8 @@ struct Plan {
     bool feature_sections = true;  // in its policy
     std::vector<ike::RouteBasedRules> route_based;
     uint32_t inside_mtu = 1500;
+    std::string ppk;
+    std::string ppk_id = "first";
     std::vector<std::pair<ike::TunnelRules, agent::TunnelSettings>> others;
 };
 
@@ -78,6 +80,7 @@ public:
     std::vector<agent::Datagram> from_vms;
     std::string log;
     int holds = 0;
+    bool logs_messages = false;   // from its next agent on
     bool mistrusts_peer = false;  // which may then give an SPI that is in use, so that the router refuses an SA
     bool refused = false;         // and the agent has yet to pair again, as it then does
 };

@@ -53,7 +53,7 @@ TEST(HostileChannel, AKeyShareOfTheHostsInEitherMessageSpoilsThePairing) {
     Tenant tenant;
     Provisioned ike(tenant);
     Gateway esp;
-    const auto share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
+    const Buffer share = crypto::make_key_exchange(channel::key_exchange_method)->initiate();
 
     auto hello = decode<Hello>(Bytes(ike.hello()).from(1));
     hello.claims.share = share;
@@ -64,7 +64,7 @@ TEST(HostileChannel, AKeyShareOfTheHostsInEitherMessageSpoilsThePairing) {
     const Buffer message = esp.process_channel_message(sent);
     HelloResponse answer = answer_in(message);
     Report report = report_in(message);
-    answer.claims.share = share;
+    answer.claims.share = present(crypto::make_key_exchange(channel::key_exchange_method)->respond(share)).value;
     EXPECT_EQ(status_of([&] { ike.pair(encode(MessageType::answer, answer, report)); }), Status::bad_report);
 
     // And so it does if the host mends the report's data to match.

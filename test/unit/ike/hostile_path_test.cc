@@ -12,7 +12,7 @@ protected:
     HostilePath() : network(Plan(1).protect(GetParam())) { network.connect(); }
 
     ike::EndpointReply link(EndpointIntent intent, const std::string& endpoint, Bytes data = {}) {
-        return network.one.ike->endpoint({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}, 1500});
+        return network.one.ike->endpoint({intent, endpoint, data, host::parse_address("10.1.0.1"), 1500, {}});
     }
 
     // The host offers the gateway this enclave as that endpoint.
@@ -68,7 +68,7 @@ TEST_P(HostilePath, Rule3ACertificateIsOfNoUseWithoutItsKey) {
     const Buffer genuine = vm("vm1").process_channel_message(hello);
     HelloResponse answer = answer_in(genuine);
     auto certificate_proof = decode<CertificateProof>(Bytes(genuine).from(1 + encode(answer).size()));
-    answer.claims.share = decode<PublicKey>(crypto::make_key_exchange("X25519")->initiate());
+    answer.claims.share.back() ^= 1;
     const auto answer_with = [&] {
         return status_of(
             [&] { link(EndpointIntent::receive, "vm1", encode(MessageType::answer, answer, certificate_proof)); });
@@ -290,27 +290,25 @@ TEST_P(HostilePath, Rule8ThePeerGetsNoPacketThatTheMarkCeWouldTellApart) {
     }
 }
 
-TEST_P(HostilePath, AnEndpointKeepsToItsTunnelsMtu) {
-    Network other(Plan(1).protect(GetParam()).esp("aes256-sha512-noesn"), Plan(2).esp("aes256-sha512-noesn"));
+TEST_P(HostilePath, Rule8AnEndpointsMtuIsThePolicysAndNotTheHosts) {
+    Plan narrow = Plan(1).protect(GetParam());
+    narrow.inside_mtu = 576;
+    Network other(narrow);
     other.connect();
-    const auto expect_mtu = [&](size_t inner_mtu, size_t path_mtu) {
-        Gateway& endpoint = *other.one.vms["vm1"].esp;
-        const auto send = [&](size_t size) {
-            return endpoint.encapsulate(changed(datagram("10.1.0.11", "10.2.0.9", size), 64, true));
+    const auto expect_inner_mtu = [&](size_t inner_mtu) {
+        const auto send = [&](size_t size, bool dont_fragment) {
+            return other.one.vms["vm1"].esp->encapsulate(
+                changed(datagram("10.1.0.11", "10.2.0.9", size), 64, dont_fragment));
         };
-        const Result out = other.one.esp->decapsulate(send(inner_mtu).packet);
-        EXPECT_TRUE(out.verdict == Verdict::ok && out.packet.size() <= path_mtu);
-        EXPECT_EQ(send(inner_mtu + 1).verdict, Verdict::too_big);
+        EXPECT_EQ(hosts_view(send(inner_mtu, true)), hosts_view(send(inner_mtu, false)));
+        EXPECT_EQ(send(inner_mtu + 1, true).verdict, Verdict::too_big);
     };
-    other.run_for(10ms);
-    expect_mtu(1422, 1500);
-    const SaEvent lowered{other.one.children().at(0).spi, SaEvent::Kind::mtu_lowered, 0, {}, {}, 1214};
-    other.take(other.one, other.one.agent->handle(other.now(), lowered));
-    other.run_for(10ms);
-    expect_mtu(1214, 1300);
-    other.rekey(other.one, false);
-    other.run_for(2s);
-    expect_mtu(1422, 1500);
+    expect_inner_mtu(1390);
+    other.one.tenant.scope = CertificateScope();
+    other.one.tenant.endpoint_mtu = 1260;
+    other.update(other.one);
+    other.run_for(5s);
+    expect_inner_mtu(1198);
 }
 
 TEST_P(HostilePath, Rule8AReplyShowsNoInnerFieldAndEveryFailureLooksTheSame) {

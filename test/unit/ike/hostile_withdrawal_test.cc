@@ -16,7 +16,7 @@ PublicKey key_to_certify(Tenant& tenant, host::IkeEnclave& ike) {
 }
 
 ike::EndpointReply link(End& end, EndpointIntent intent, Bytes data = {}) {
-    return end.ike->endpoint({intent, "vm1", data, host::parse_address("10.1.0.1"), 1500, {}, 1500});
+    return end.ike->endpoint({intent, "vm1", data, host::parse_address("10.1.0.1"), 1500, {}});
 }
 
 TEST(HostileWithdrawal, ARestoredKeyIsNeverCertified) {

@@ -11,10 +11,15 @@ ike::Proposals proposals(std::string_view spelling) {
     for (const std::string_view one : host::split(spelling, ", ")) {
         all.emplace_back();
         for (const std::string_view name : host::split(one, "-")) {
+            const bool additional = name.starts_with("ke");
+            const std::string_view plain = additional ? name.substr(4) : name;
             const auto* found =
-                std::ranges::find_if(ike::algorithms, [&](const ike::Algorithm& it) { return it.name == name; });
-            if (found == std::end(ike::algorithms)) throw std::invalid_argument(std::string(name));
-            all.back().push_back(found->transform);
+                std::ranges::find_if(ike::algorithms, [&](const ike::Algorithm& it) { return it.name == plain; });
+            if (found == std::end(ike::algorithms) && plain != "none")
+                throw std::invalid_argument(std::string(name));
+            ike::Transform& added = all.back().emplace_back(plain != "none" ? found->transform : ike::Transform());
+            if (additional)
+                added.type = ike::TransformType(static_cast<int>(ike::TransformType::esn) + name[2] - '0');
         }
     }
     return all;
@@ -41,7 +46,8 @@ Buffer Tenant::encode_rules(const ike::TunnelSection& rules) const {
     if (newest_format()) {
         auto lists = revocation_lists;
         lists.resize(rules.authorities.size());
-        return encode(rules, lists, route_based, paths, chains.value_or(ChainSection()), ClientSection());
+        return encode(rules, lists, route_based, authentication, paths, endpoint_mtu,
+                      chains.value_or(ChainSection()), ClientSection());
     }
     return join(encode(rules), feature_sections ? encode(paths) : Buffer(), chains ? encode(*chains) : Buffer());
 }
@@ -57,8 +63,8 @@ Buffer Tenant::hello(const ike::TunnelSection& rules) {
 }
 
 Buffer Tenant::hello_with(const Signed& signed_manifest) {
-    key_exchange_ = crypto::make_key_exchange("X25519");
-    const Claims claims{role, claimed_key, manifest.gateway, decode<PublicKey>(key_exchange_->initiate())};
+    key_exchange_ = crypto::make_key_exchange(channel::key_exchange_method);
+    const Claims claims{role, claimed_key, manifest.gateway, key_exchange_->initiate()};
     return hello_ = encode(MessageType::hello, Hello{channel_version, claims, signed_manifest, std::nullopt});
 }
 
@@ -90,7 +96,8 @@ Buffer Tenant::encrypt_record(Bytes content) const {
 
 Buffer Tenant::record(const ike::TunnelSection& rules, Bytes welcome, const std::string& endpoint) {
     const Buffer encoded = encode_rules(rules);
-    const ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
+    ike::Provisions provisions{encoded, {{text_bytes(shared_key), private_key, chain}}};
+    if (!ppk.empty()) provisions.credentials.push_back({text_bytes(ppk), {}, {}});
     const Buffer granted = provisioning_header(welcome, endpoint.empty() ? Role::ike : Role::endpoint, endpoint);
     return encrypt_record(join(granted, endpoint.empty() ? encode(provisions) : Buffer()));
 }

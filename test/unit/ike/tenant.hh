@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "../host.hh"
-#include "common/key_exchange.hh"
+#include "common/channel.hh"
 #include "host/ike_enclave.hh"
 #include "wire/policy.hh"
 #include "wire/provisioning.hh"
@@ -59,13 +59,18 @@ public:
     ike::EndpointSection paths;
     bool feature_sections = true;
     std::optional<ChainSection> chains;             // for a policy of chains_format
-    std::vector<ike::RouteBasedRules> route_based;  // with any of these three, the policy has the newest format
+    std::vector<ike::RouteBasedRules> route_based;  // with any of these four, the policy has the newest format
     std::vector<std::vector<Buffer>> revocation_lists;
     std::optional<CertificateScope> scope;
+    std::vector<ike::AuthenticationRules> authentication;
+    std::string ppk;  // the second credential
+    uint32_t endpoint_mtu = limits::usual_endpoint_mtu;
     bool seal = false;
 
 private:
-    bool newest_format() const { return !route_based.empty() || !revocation_lists.empty() || scope; }
+    bool newest_format() const {
+        return !route_based.empty() || !revocation_lists.empty() || scope || !authentication.empty();
+    }
     Buffer encode_rules(const ike::TunnelSection& rules) const;
 
     SecretBytes key_ = crypto::random<SecretBytes>(32);

@@ -24,6 +24,7 @@ EXAMPLES = {
     "connect": ["connect head-office"],
     "disconnect": ["disconnect head-office"],
     "rekey": ["rekey head-office", "rekey acme/head-office --ike"],
+    "trace": ["trace head-office", "trace acme/head-office --duration 1m"],
     "swap": ["swap mine.click", "swap --generated", "swap mine.click --socket router.sock"],
     "read": ["read esp.sas", "read encap.count decap.drop_reasons"],
     "write": ["write counter.reset", "write esp.delete_sa SPI 0x1002"],

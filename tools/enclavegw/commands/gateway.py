@@ -9,7 +9,7 @@ from pathlib import Path
 from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway import kernel_checks
-from enclavegw.gateway.processes import GatewayProcesses
+from enclavegw.gateway.processes import AGENT_LOG_FLAGS, GatewayProcesses
 from enclavegw.gateway.request_socket import RequestServer, send_request
 from enclavegw.gateway.requests import RequestHandler
 from enclavegw.gateway.running import RunningGateway
@@ -38,6 +38,13 @@ def register(commands: options.Commands) -> None:
     options.add_site(parser)
     options.add_driver_and_backend(parser)
     options.add_folders(parser)
+    parser.add_argument(
+        "--log-level",
+        type=str.lower,
+        choices=AGENT_LOG_FLAGS,
+        default="info",
+        help="for the tunnels: warning has only their errors, and debug every IKE message; default: info",
+    )
 
     parser = options.add_command(commands, "apply", apply, "change a running gateway", APPLY)
     parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
@@ -110,7 +117,7 @@ def up(arguments: argparse.Namespace) -> None:
         kernel_checks.check_at_start(host)
         state = options.state_folder(arguments)
         guard = supervisor.enter_context(gateway_guard(host, state))
-        processes = GatewayProcesses(supervisor, installation, host)
+        processes = GatewayProcesses(supervisor, installation, host, arguments.log_level)
         gateway = RunningGateway(processes, guard, plan, state)
         with closing(
             RequestServer(supervisor.folder, RequestHandler(processes, gateway, arguments.site))

@@ -9,7 +9,7 @@ from enclavegw import Failure, as_failure, expiry, one_line, values
 from enclavegw.commands.tenant import read_key, trust_reader
 from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.operating.display import coloured_state
-from enclavegw.site import endpoints, functions, peer_names, schema
+from enclavegw.site import endpoints, functions, peer_names, proposals, schema
 from enclavegw.site.model import Site, Stage
 from enclavegw.site.reader import read_site, read_tenant
 from enclavegw.tenant import channel, confirmation, signed_status
@@ -119,6 +119,7 @@ def _tunnel(one: TunnelStatus, down: set[str]) -> dict[str, Any]:
         "state": "up" if sas and one.name not in down else "down",
         "action": one.action.name.lower(),
         "peer_certificate_expires": one.certificate_expires,
+        "ike_suites": [proposals.spell(tuple(suite)) for suite in one.ike_suites],
         "sas": sas,
     }
 
@@ -182,6 +183,7 @@ def _sa_rows(tunnel: dict[str, Any]) -> list[dict[str, str]]:
         "TUNNEL": one_line(tunnel["name"]),
         "STATE": coloured_state(tunnel["state"]),
         "ACTION": tunnel["action"],
+        "KEY EXCHANGE": ", ".join(map(proposals.key_exchanges_in, tunnel["ike_suites"])) or "-",
     }
     rows = [
         {"SPI": f"{sa['spi']:#010x}", "SUITE": one_line(sa["suite"]), "LOCAL": sa["local"], "REMOTE": sa["remote"]}

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from enclavegw import Failure, devices, generate, warn
@@ -27,6 +28,7 @@ from enclavegw.transaction import Transaction
 
 AGENT_STOP_SECONDS = 20  # it takes up to 15 to tell its peers
 PAIRING_SECONDS = 5.0
+AGENT_LOG_FLAGS = {"warning": ["--quiet"], "info": [], "debug": ["--debug"]}
 DISCONNECTED = "*.disconnected"  # the files in which the agent lists the disconnected tunnels
 
 Settings = dict[str, Any]  # the content of agent.json
@@ -40,7 +42,10 @@ class GatewayProcesses:
     """`graphs`, `files` and the agent's settings are the desired state. A process that restarts begins from that
     state, and `converge` brings the running processes to it, after a commit and after a refusal alike."""
 
-    def __init__(self, supervisor: Supervisor, installation: Installation, host: Host) -> None:
+    def __init__(
+        self, supervisor: Supervisor, installation: Installation, host: Host, log_level: str = "info"
+    ) -> None:
+        self._agent_command: list[str | Path] = [installation.agent, generate.SETTINGS, *AGENT_LOG_FLAGS[log_level]]
         self.supervisor, self.installation, self.folder = supervisor, installation, supervisor.folder
         self.agent = AgentControl(self.folder / AGENT_SOCKET, BUSY_PROBES)
         self.graphs = GraphChoice()
@@ -72,7 +77,7 @@ class GatewayProcesses:
         files = {generate.SETTINGS: _text(settings).encode()}
         if not (self.folder / generate.SETTINGS).exists():  # the folder has been removed
             files |= self._disconnected
-        return Launch([self.installation.agent, generate.SETTINGS], self.supervisor.environment, files)
+        return Launch(self._agent_command, self.supervisor.environment, files)
 
     def _copy_disconnected(self) -> None:
         with suppress(OSError):

@@ -6,6 +6,7 @@ from itertools import starmap
 from typing import Any
 
 from enclavegw import expiry, one_line
+from enclavegw.site.proposals import key_exchanges_in
 from enclavegw.terminal import coloured, duration, size, table
 
 COLOURS = {"up": "green", "connecting": "yellow", "real": "green", "simulated": "yellow"}
@@ -35,6 +36,7 @@ def _tunnel(one: dict[str, Any]) -> dict[str, str]:
         "STATE": coloured_state(one["state"]) + ",standby" * bool(one["standby"] and one["state"] == "up"),
         "PEER": one["peer"],
         "SUITE": _or_dash(one["esp_suite"]),
+        "KEY EXCHANGE": _or_dash(one["ike_suite"], lambda suite: key_exchanges_in(suite) + "+ppk" * one["ppk"]),
         "AGE": _or_dash(one["age"], duration),
         "REKEY": _or_dash(one["next_rekey"], duration),
         "MTU": _or_dash(one["mtu"]),

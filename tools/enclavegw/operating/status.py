@@ -117,6 +117,7 @@ def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int
         "state": "disconnected" if tunnel["disconnected"] else "unknown" if inherited else tunnel["state"],
         "peer": newest.get("peer", account.get("sending_to", tunnel["peer"])),
         "ike_suite": newest.get("suite"),
+        "ppk": tunnel.get("ppk", False),
         "esp_suite": children[-1]["suite"] if children else None,
         "age": newest.get("age"),
         "next_rekey": min((max(one["rekey_in"], 0) for one in (*sas, *children)), default=None),

@@ -51,6 +51,14 @@ class Tunnel:
             raise Failure(f"{self.title}: {error.reason}") from None
         return before
 
+    def trace(self, first: int) -> tuple[list[tuple[float, str]], int]:
+        """Returns the trace's lines from that number on, each with its time, and the number of the next line."""
+        try:
+            reply = self._agent.request("trace", tenant=self._tenant, tunnel=self._name, **{"from": str(first)})
+        except AgentError as error:
+            raise Failure(f"{self.title}: {error.reason}") from None
+        return [(time.time() - line["age"], line["text"]) for line in reply["lines"]], reply["next"]
+
     def _wait_for(self, before: Any, done: Callable[[Any], bool], otherwise: str) -> Any:
         deadline = time.monotonic() + self._timeout
         while not done(now := self._status()):

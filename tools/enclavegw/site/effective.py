@@ -17,7 +17,7 @@ def _table(section: Section, model: object, /, **instead: object) -> dict[str, s
     shown as it is, and a dictionary takes the key's place with entries under other names."""
     shown: dict[str, object] = {}
     for key in section:
-        value = instead.get(key.name, getattr(model, key.name, None))
+        value = instead[key.name] if key.name in instead else getattr(model, key.name, None)
         if isinstance(value, dict):
             shown |= value
         elif value not in (None, (), ""):
@@ -110,7 +110,7 @@ def tables_of(plan: Site | Host) -> Tables:
 
 
 def _secrets_of(plan: Site | Host) -> dict[str, object]:
-    comparable = attrgetter("shared_key", "chain", "authorities", "revocation_lists")
+    comparable = attrgetter("shared_key", "ppk", "chain", "authorities", "revocation_lists")
     tunnels = plan.tunnels if isinstance(plan, Site) else ()
     return {f"tunnel.{one.name}": comparable(one.credentials) for one in tunnels}
 

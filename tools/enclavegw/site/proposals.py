@@ -41,10 +41,11 @@ WEAK = {
 
 _GROUPS = "x25519-ecp256-ecp384-ecp521-modp3072-modp2048-modp4096"
 _COMBINED = "aes256gcm16-aes128gcm16-chacha20poly1305"
+_KEMS = "ke1_mlkem768-ke1_mlkem1024-ke1_none"
 _SEPARATE = "aes256-aes128-sha256-sha384-sha512"
 DEFAULTS = {
-    "ike": (f"{_COMBINED}-prfsha256-prfsha384-prfsha512-{_GROUPS}", f"{_SEPARATE}-{_GROUPS}"),
-    "esp": (f"{_COMBINED}-{_GROUPS}-none-esn-noesn", f"{_SEPARATE}-{_GROUPS}-none-esn-noesn"),
+    "ike": (f"{_COMBINED}-prfsha256-prfsha384-prfsha512-{_GROUPS}-{_KEMS}", f"{_SEPARATE}-{_GROUPS}-{_KEMS}"),
+    "esp": (f"{_COMBINED}-{_GROUPS}-none-{_KEMS}-esn-noesn", f"{_SEPARATE}-{_GROUPS}-none-{_KEMS}-esn-noesn"),
 }
 
 
@@ -149,6 +150,12 @@ def groups_of(proposals: Proposals) -> set[int]:
 def spell(offer: tuple[Transform, ...]) -> str:
     names = {transform: name for name, transform in TRANSFORMS.items()}
     return "-".join(names[one] for one in offer)
+
+
+def key_exchanges_in(suite: str) -> str:
+    """Returns those of an agreed suite, as in "x25519+mlkem768"."""
+    methods = (word.rpartition("_")[2] for word in suite.split("-"))
+    return "+".join(one for one in methods if one in ALGORITHMS and ALGORITHMS[one].type == TransformType.GROUP)
 
 
 def parse(value: object, protocol: str, pfs: bool | None = None, post_quantum: bool | None = None) -> Proposals:

@@ -43,7 +43,8 @@ KERNEL = Section(
     Key(
         "mtu",
         types.number(1280, 9216),
-        "The longest ESP packet that the gateway sends. A route with a smaller MTU lowers it for that peer.",
+        "The longest ESP packet that the gateway sends to a peer. A route with a smaller MTU lowers it for that "
+        "peer.",
         1500,
     ),
 )
@@ -322,7 +323,7 @@ TUNNEL = Section(
         "liveness",
         types.duration(least=0),
         "Dead peer detection (DPD). The gateway sends a liveness check after this long without an IKE message "
-        "from the peer. 0 turns DPD off.",
+        "from the peer, and [sooner if its traffic gets no answer](ike.md#dead-peer-detection). 0 turns DPD off.",
         10,
     ),
     Key(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -20,7 +21,7 @@ from enclavegw.wire import channel as wire
 from enclavegw.wire.channel import CertificateScope, MessageType, PublicKey, Role, Signed
 from enclavegw.wire.codec import U16, U32, U64, Reader, encode
 
-NONCE_SIZE = 32
+NONCE_SIZE, X25519_SIZE = 32, 32
 TO_ENCLAVE, FROM_ENCLAVE = 0, 1  # the first part of a record's nonce
 ROLE_NAMES = {
     Role.IKE: "a gateway",
@@ -96,8 +97,9 @@ class Channel:
         self, exchange: Exchange, key: Ed25519PrivateKey, role: Role, name: str, manifest: Signed, trust: Verifier
     ) -> None:
         self._exchange, self._key, self._role, self._name = exchange, key, role, name
-        share = X25519PrivateKey.generate()
-        ours = wire.Claims(Role.TENANT, raw(key.public_key()), name, raw(share.public_key()))
+        kem, curve = MLKEM768PrivateKey.generate(), X25519PrivateKey.generate()
+        share = kem.public_key().public_bytes_raw() + raw(curve.public_key())
+        ours = wire.Claims(Role.TENANT, raw(key.public_key()), name, share)
         hello = MessageType.HELLO + encode(wire.Hello(wire.CHANNEL_VERSION, ours, manifest))
 
         answer = exchange(hello)
@@ -111,7 +113,8 @@ class Channel:
 
         transcript = hashlib.sha256(handshake).digest()
         try:
-            secret = share.exchange(X25519PublicKey.from_public_bytes(theirs.share))
+            secret = kem.decapsulate(theirs.share[:-X25519_SIZE])
+            secret += curve.exchange(X25519PublicKey.from_public_bytes(theirs.share[-X25519_SIZE:]))
         except ValueError:
             raise Failure("the enclave's key share is not valid") from None
         self._cipher = AESGCM(hmac.digest(transcript, secret, "sha256"))

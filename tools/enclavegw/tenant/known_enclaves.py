@@ -51,7 +51,7 @@ def _fingerprint(credentials: Credentials) -> Iterator[str]:
         (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo),
     )
     public_key = key.public_key().public_bytes(*form) if key else b""
-    for one in filter(None, (credentials.shared_key, public_key)):
+    for one in filter(None, (credentials.shared_key, credentials.ppk, public_key)):
         yield hashlib.sha256(b"enclavegw exposed credential" + one).hexdigest()[:32]
 
 

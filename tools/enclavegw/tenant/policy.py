@@ -10,8 +10,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure
+from enclavegw.devices import DEFAULT_MTU
 from enclavegw.site import stages
 from enclavegw.site.model import Credentials, Site, Tunnel, interface_id
+from enclavegw.site.network import Kernel, Network
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.manifest import encode_measurements, new_version, sign_manifest
 from enclavegw.tenant.measurement import MAX_MEASUREMENTS
@@ -28,12 +30,13 @@ from enclavegw.wire import policy as wire
 from enclavegw.wire.address import Address, Selector
 from enclavegw.wire.algorithms import Transform
 from enclavegw.wire.channel import CertificateScope, Signed
-from enclavegw.wire.codec import encode
+from enclavegw.wire.codec import U32, encode
 
 MAX_BYTES = limits.PROVISIONS_SIZE - 1024  # with room for the certificate
 MAX_RULE_BYTES = 48 << 20  # of all its functions, which one request to a port must hold
 NO_LIMIT = 2**64 - 1
 REKEY_MARGIN = 2**30  # bytes: a second's traffic at 10 Gbit/s, for the rekey to finish in
+MOST_ESP_OVERHEAD, HOP_OVERHEAD, AES_BLOCK = 104, 60, 16  # the first over IPv6, in UDP, with AES-CBC and SHA-512
 DER = serialization.Encoding.DER
 
 Entry = TypeVar("Entry")
@@ -80,7 +83,7 @@ class _Shared(dict[Entry, int]):
 
 
 def _tunnels(site: Site) -> tuple[bytes, list[wire.CredentialBytes]]:
-    """Returns the encoded section with its CRLs, and the credentials."""
+    """Returns the encoded section with the lists that follow it, and the credentials."""
     proposals = _Shared[Sequence[Sequence[Transform]]]()
     credentials, authorities = _Shared[wire.CredentialBytes](), _Shared[tuple[Sequence[bytes], Sequence[bytes]]]()
 
@@ -106,7 +109,19 @@ def _tunnels(site: Site) -> tuple[bytes, list[wire.CredentialBytes]]:
     tunnels = list(map(rules, site.tunnels))
     section = wire.TunnelSection(list(proposals), [certificates for certificates, _ in authorities], tunnels)
     revocation_lists = encode([lists for _, lists in authorities], Sequence[Sequence[bytes]])
-    return encode(section) + revocation_lists, list(credentials)
+    authentication = [
+        wire.AuthenticationRules(
+            number,
+            one.sha1_signatures,
+            credentials.index(wire.CredentialBytes(one.credentials.ppk, b"", ())) if one.ppk_id else None,
+            one.ppk_id.data if one.ppk_id else b"",
+        )
+        for number, one in enumerate(site.tunnels)
+        if one.sha1_signatures or one.ppk_id
+    ]
+    route_based = encode(_route_based(site), Sequence[wire.RouteBasedRules])
+    following = revocation_lists + route_based + encode(authentication, Sequence[wire.AuthenticationRules])
+    return encode(section) + following, list(credentials)
 
 
 def _route_based(site: Site) -> list[wire.RouteBasedRules]:
@@ -131,6 +146,16 @@ def _endpoints(site: Site) -> wire.EndpointSection:
         if tunnel.endpoints or tunnel.peer_endpoints
     ]
     return wire.EndpointSection(endpoints, tunnels)
+
+
+def _endpoint_mtu(network: Network) -> int:
+    """The size of an endpoint's largest packet, whose content then fits both links under any suite."""
+    mtu = (
+        network.mtu
+        if isinstance(network, Kernel)
+        else min(one.mtu or DEFAULT_MTU for one in (network.outside, network.inside))
+    )
+    return (mtu - MOST_ESP_OVERHEAD) // AES_BLOCK * AES_BLOCK + HOP_OVERHEAD
 
 
 def _chains(
@@ -202,7 +227,7 @@ def sign_policy(site: Site, key: Ed25519PrivateKey, trust: Trust) -> Policy:
         raise Failure(f"the functions' rules come to {size >> 20} MB once compiled; the most is 48")
 
     tunnels, credentials = _tunnels(site)
-    rules = tunnels + encode(_route_based(site), Sequence[wire.RouteBasedRules]) + encode(_endpoints(site))
+    rules = tunnels + encode(_endpoints(site)) + encode(_endpoint_mtu(site.network), U32)
     rules += encode(_chains(site, key, functions, scope)) + encode(_clients(site, drafts, trust.accepted))
     signed = sign_manifest(key, version, gateway, measurements, hashlib.sha256(rules).digest(), scope)
     provisions = encode(wire.Provisions(rules, credentials))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from enclavegw.site import stages
 from enclavegw.site.model import Site, Tunnel
 from enclavegw.site.network import Network
+from enclavegw.udp_ports import IKE_PORT
 
 VERSION = 1
 
@@ -17,6 +18,8 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
         "backup_for": tunnel.backup_for,
         "peer_error": tunnel.peer_error,
         "encap": tunnel.encap if tunnel.encap != "never" else "",
+        "peer_port": tunnel.peer_port if tunnel.peer_port != IKE_PORT else 0,
+        "ppk": bool(tunnel.ppk_id),
         "any_subnets": tunnel.any_subnets,
         "chain": [] if tunnel.backup_for else list(tunnel.chain),
     }
@@ -35,6 +38,8 @@ def tunnel_settings(tunnel: Tunnel) -> dict[str, object]:
         "esp": tunnel.esp.spelling,
         "local_id": tunnel.local_id.spelling,
         "remote_id": tunnel.remote_id.spelling,
+        "local_id_type": int(tunnel.local_id.kind),
+        "remote_id_type": int(tunnel.remote_id.kind),
         "signs": tunnel.credentials.private_key is not None,
         "action": tunnel.action,
         "endpoints": [] if tunnel.backup_for else list(tunnel.endpoints),

@@ -110,7 +110,7 @@ class Claims(NamedTuple):
     role: Role
     tenant: PublicKey
     gateway: str
-    share: PublicKey
+    share: bytes
 
 
 class Hello(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enclavegw.wire.address import Selector
+from enclavegw.wire.algorithms import Transform
 from enclavegw.wire.codec import U32, U64
 from enclavegw.wire.policy import Action
 
@@ -24,6 +25,7 @@ class TunnelStatus(NamedTuple):
     sessions: U32
     certificate_expires: U64 | None
     children: Sequence[ChildStatus]
+    ike_suites: Sequence[Sequence[Transform]]
 
 
 class GatewayStatus(NamedTuple):

@@ -55,6 +55,13 @@ class RouteBasedRules(NamedTuple):
     interface_id: U32
 
 
+class AuthenticationRules(NamedTuple):
+    tunnel: U32
+    sha1_signatures: bool
+    ppk: U32 | None
+    ppk_id: bytes
+
+
 class CredentialBytes(NamedTuple):
     shared_key: bytes
     private_key: bytes
