@@ -11,8 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 from enclavegw import Failure, generate, rules
+from enclavegw.importing import importer
 from enclavegw.site import reader
-from enclavegw.swanctl import importer
 
 KINDS = sorted(rules.KINDS)
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, control, rules
+from enclavegw.importing import importer
 from enclavegw.installation import Installation
 from enclavegw.site import reader
-from enclavegw.swanctl import importer
 from enclavegw.tenant import evidence, measurement, policy
 from enclavegw_lab import router
 from fuzz import parsers

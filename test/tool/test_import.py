@@ -3,8 +3,10 @@
 import pytest
 
 from enclavegw import Failure
+from enclavegw.importing import importer
+from enclavegw.importing.settings import Options
 from enclavegw.site.reader import read_site
-from enclavegw.swanctl import importer, syntax
+from enclavegw.swanctl import syntax
 from harness import pki
 from harness.saving import SAVED
 from harness.testbed import KEY, OURS, THEIRS, connection, swanctl_text
@@ -78,7 +80,10 @@ def test_it_carries_over_what_it_can_and_lists_the_rest(enclavegw, tmp_path, sav
         "ike-any",
     ):
         assert lost in result.stdout and lost in (tmp_path / "site.toml").read_text()
-    assert "mobike" not in result.stdout and "Zr6Lm" not in result.stdout + (tmp_path / "site.toml").read_text()
+    assert (
+        "follows a peer that moves" in result.stdout
+        and "Zr6Lm" not in result.stdout + (tmp_path / "site.toml").read_text()
+    )
     assert "is not overwritten" in enclavegw("import", "swanctl.conf").stderr
 
 
@@ -158,7 +163,7 @@ def test_ipv6_interface_ids_and_marks_are_carried_over_in_kernel_mode_and_left_o
         "spare": ("vpn0", "xfrm", "never"),
         "vti": ("vpn1", "", "never"),
     }
-    found = importer.read(tmp_path / "conf", ports=True)
+    found = importer.read(tmp_path / "conf", Options(ports=True))
     assert list(found.tunnels) == ["plain"] and sum(note.endswith("needs kernel mode") for note in found.notes) == 4
 
 
@@ -171,7 +176,6 @@ def test_ipv6_interface_ids_and_marks_are_carried_over_in_kernel_mode_and_left_o
         ("include conf", "nested too deeply"),
         ("a { b : a { } }", "in a circle"),
         ("a : b { }", "no section 'b'"),
-        ("conn hq\n  left=192.0.2.1", "this is an ipsec.conf"),
     ],
 )
 def test_a_broken_file_is_refused_with_the_cause(tmp_path, text, message):
