@@ -30,7 +30,10 @@ def rule_text(path, content):
 
 
 def swanctl(path, content):
-    path.write_bytes(content)
+    """It takes every format that `import` reads. After a form feed comes an ipsec.secrets."""
+    conf, _, secrets = content.partition(b"\f")
+    path.write_bytes(conf)
+    path.with_suffix(".secrets").write_bytes(secrets or b': PSK "key"')
     importer.read(path)
 
 

@@ -170,7 +170,11 @@ def _(path, kind=None, *more, **options):
         keep_bytes("rule_text", bytes([parsers.KINDS.index(kind)]) + path.read_bytes())
 
 
-watching(importer, "read")(lambda path: path.is_file() and keep_bytes("swanctl", path.read_bytes()))
+@watching(importer, "read")
+def imported(path, *_):
+    secrets = path.with_suffix(".secrets")
+    if path.is_file():
+        keep_bytes("swanctl", path.read_bytes() + (b"\f" + secrets.read_bytes() if secrets.is_file() else b""))
 
 
 @watching(reader, "read_site")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from enclavegw import values
 from enclavegw.importing.children import Keys
 from enclavegw.importing.credentials import CredentialFinder
 from enclavegw.importing.secrets import ANY, Secrets
@@ -24,7 +25,6 @@ class Credentials:
     finder: CredentialFinder
     shared_keys: Secrets
     ppks: Secrets
-    named: set[Identity]  # by any connection
 
 
 class _Round:
@@ -148,7 +148,7 @@ def _expected_peer(theirs: _Round, own: Identity | None, peer: str | None, known
     """A tunnel has one peer, where strongSwan would accept any identity."""
     settings, address = theirs.settings, identities.parse(peer) if peer else None
     unnamed = not theirs.signs and not known.shared_keys.has(address)
-    if unnamed and (owner := known.shared_keys.only_other_owner(known.named, own)):
+    if unnamed and (owner := known.shared_keys.only_other_owner(own)):
         settings.note("id", f"any is not allowed, so {owner.spelling} is expected, which has a secret")
         return owner
     if not address:
@@ -164,7 +164,7 @@ def _ppk(settings: Settings, ppks: Secrets) -> tuple[Keys, dict[str, str]]:
     try:
         if not name:
             raise ValueError("it does not say which")
-        only = ppks.only_other_owner((), None) if "*" in name else None
+        only = ppks.only_other_owner(None) if "*" in name else None
         identity = only or identities.parse(name)
         secret = ppks.choose(None, identity)
     except ValueError as error:
@@ -217,7 +217,7 @@ def read(
             raise ValueError(f"{error}; add one to {settings.term('secrets')}") from None
     ours.finish()
     theirs.finish()
-    is_address = peers.spelling == peer and (not given or peers.kind.name.endswith("ADDRESS"))
+    is_address = peers.spelling == peer and (not given or not isinstance(values.host(peer), str))
     return {
         "local_id": own and own.spelling,
         "remote_id": None if is_address else peers.spelling,

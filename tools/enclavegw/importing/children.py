@@ -86,6 +86,9 @@ def _subnets(settings: Settings, side: str, address: str | None, ends: Ends) -> 
             f"the file does not give; put the subnets in {settings.term(key)}, or the address in {address_key}",
         )
 
+    if any(word.startswith("dynamic") for word in words) and f"{side}_addrs" not in ends.connection:
+        settings.note(key, f"this gateway's own address is taken to be {address}")
+
     def checked(word: str) -> str:
         word = re.sub(r"/([a-z][a-z0-9-]{1,30})\]$", _port_number, word)
         (values.ipv4_subnets if ends.ports else values.subnets)(word)

@@ -21,6 +21,7 @@ from enclavegw.wire import limits
 
 MAX_CONNECTIONS = limits.TUNNELS
 FIRST_KEYS = ("peer", "peer_port", "backup_for", *SIDES)
+TIMERS = ("ike_lifetime", "liveness")
 KERNEL_MODE = Options()
 
 
@@ -95,14 +96,12 @@ class _Site:
 
 def _join(first: Connection, other: Connection) -> None:
     """One tunnel serves a pair of identities, so a further connection between them only adds children."""
-    if first.secrets != other.secrets or first.local_address != other.local_address:
-        differing = ["local address or secret"]
-    else:
-        same = ("local_id", "remote_id", "ike_lifetime", "liveness")
-        differing = [key for key in first.keys | other.keys if first.keys.get(key) != other.keys.get(key)]
-        if set(differing) & set(same[2:]):
-            other.notes.append(f"{other.title}: it gets the IKE lifetime and the DPD of {first.title}")
-        differing = [key for key in differing if key not in same]
+    keys = [key for key in first.keys | other.keys if first.keys.get(key) != other.keys.get(key)]
+    differing = [key for key in keys if key not in ("local_id", "remote_id", *TIMERS)]
+    differing += ["secret"] * (first.secrets != other.secrets)
+    differing += ["local address"] * (first.local_address != other.local_address)
+    if set(keys) & set(TIMERS):
+        other.notes.append(f"{other.title}: it gets the IKE lifetime and the DPD of {first.title}")
     if differing:
         raise ValueError(
             f"it has the identities of {first.title}, but another {differing[0]}; "
@@ -118,9 +117,8 @@ def _connections(
     section, secrets = (root.sections.get(name, Section()) for name in ("connections", "secrets"))
     known = Credentials(
         credentials.CredentialFinder(folders, root),
-        Secrets(secrets, "ike", notes),
+        Secrets(secrets, "ike", notes, authentication.named_identities(section)),
         Secrets(secrets, "ppk", notes),
-        authentication.named_identities(section),
     )
     shunts, found = children.shunts(section), dict[tuple[object, ...], Connection]()
     for name, content in section.sections.items():

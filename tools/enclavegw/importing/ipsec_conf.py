@@ -14,6 +14,10 @@ from enclavegw.wire import limits
 
 MAX_CONNS = 2 * limits.TUNNELS  # with those that only others inherit from
 SIDES = ("left", "right")
+DIALECTS = (
+    "strongSwan's, where ike= and esp= also allow the default proposals unless they end in `!`",
+    "libreswan's, where PFS is required unless pfs=no",
+)
 
 # The keys that only change their names.
 CONNECTION_KEYS = {
@@ -51,7 +55,7 @@ START_ACTIONS = {
 MODES = {"passthrough": "pass", "reject": "drop"}
 METHODS = {
     **dict.fromkeys(("secret", "psk"), "psk"),
-    **dict.fromkeys(("rsasig", "rsa", "ecdsasig", "ecdsa", "rsa-sha2", "ecdsa-sha2", "pubkey"), "pubkey"),
+    **dict.fromkeys(("rsasig", "rsa", "ecdsasig", "ecdsa", "pubkey"), "pubkey"),
 }
 SAME_AS_OURS = {
     **dict.fromkeys(("rekey", "nat_traversal", "ike-frag", "ike_frag"), "yes"),
@@ -85,6 +89,10 @@ def _list_the_rest(title: str, block: Block, notes: list[str]) -> None:
             notes.append(f"{title}, {source.key}: {REASONS.get(key, NO_EQUIVALENT)}")
 
 
+def _is_name(host: str) -> bool:
+    return ":" not in host and not re.fullmatch(r"[\d.]+", host)
+
+
 def _is_ours(host: str, options: Options) -> bool:
     if host in (str(options.outside), options.public_address):
         return True
@@ -102,9 +110,9 @@ def _local_side(block: Block, options: Options, is_libreswan: bool) -> str | Non
     for side in SIDES:
         if hosts[side] == "%defaultroute":
             return side
-    for side in SIDES if is_libreswan else SIDES[::-1]:
+    for side in sorted(("right", "left"), key=lambda side: _is_name(hosts[side])):  # a name may need no look-up
         identity = block.get(f"{side}id", Source("")).value
-        if _is_ours(hosts[side], options) or identity == options.public_address:
+        if identity == options.public_address or _is_ours(hosts[side], options):
             return side
     if is_libreswan:
         anywhere = [side for side in SIDES if hosts[side].startswith("%any")]
@@ -180,7 +188,8 @@ class _Conn:
         if not self._is_libreswan and source.key.lower() != "authby":
             return source.value
         words = [word.strip() for word in re.split(r"[|,]", source.value.lower())]
-        return "-".join(dict.fromkeys(METHODS.get(word, word.replace("sha2_", "sha")) for word in words))
+        methods = METHODS | libreswan.METHODS if self._is_libreswan else METHODS
+        return "-".join(dict.fromkeys(methods.get(word, word.replace("sha2_", "sha")) for word in words))
 
     def _identity(self, side: str, host: str, has_certificate: bool) -> tuple[Source, str]:
         """The default is the end's address. For strongSwan, it is the host name if the file has one."""
@@ -188,13 +197,20 @@ class _Conn:
         if source.value == "%fromcert" or (has_certificate and not source.value):
             return source, ""
         if not source.value:
-            is_name = re.fullmatch(r"[\d.]++|.*:.*", host) is None
-            return source, "" if host.startswith("%") or (is_name and self._is_libreswan) else host
+            return source, "" if host.startswith("%") or (_is_name(host) and self._is_libreswan) else host
         if self._is_libreswan and (key_id := re.fullmatch(r"@\[(.*)\]", source.value)):
             return source, f"keyid:{key_id[1]}"
         if source.value in ("%null", "%none", "%myid"):
             refuse(source, "write the identity that this end has")
         return source, source.value if source.value.startswith("%any") else source.value.removeprefix("%")
+
+    def _authority(self, side: str, end: Section) -> tuple[Source, str]:
+        """%same is our own CA. libreswan implies it."""
+        source, own = self._take(f"{side}ca"), self._take(f"{SIDES[side == 'left']}ca")
+        implied = self._is_libreswan and "certs" in self.connection.sections["local"].values
+        name = source.value or ("%same" if implied and "certs" not in end.values else "")
+        name = own.value or name if name == "%same" else name
+        return source, "" if name == "%any" else name
 
     def _end(self, side: str, role: str, method: Source, revocation: Source) -> None:
         host, end = self._take(side), Section(title=self.connection.title)
@@ -218,8 +234,7 @@ class _Conn:
                 self._put(end, "pubkeys", source)
         self._put(end, "id", *self._identity(side, address, signs and "certs" in end.values))
         if role == "remote" and signs:
-            authority = self._take(f"{side}ca")
-            self._put(end, "ca_id", authority, "" if authority.value == "%any" else None)
+            self._put(end, "ca_id", *self._authority(side, end))
             self._put(end, "revocation", revocation)
         self.connection.sections[role] = end
 
@@ -301,7 +316,7 @@ def read(path: Path, options: Options, notes: list[str], advice: list[str]) -> S
     if len(conns) > MAX_CONNS:
         raise Failure(f"{path}: expected at most {MAX_CONNS} conns")
     is_libreswan = libreswan.has_written([setup, *conns.values()], conf.has_version)
-    advice.append(f"{path} is read as {'libreswan' if is_libreswan else 'strongSwan'} reads it")
+    advice.append(f"{path} is read as {DIALECTS[is_libreswan]}")
     if _is_fragment(path):
         advice.append(
             "what ipsec.conf has in conn %default and config setup is missing; import ipsec.conf for that"

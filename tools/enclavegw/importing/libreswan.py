@@ -20,6 +20,7 @@ WORDS = {
     "dh5": "modp1536",
     **{f"ecp_{bits}": f"ecp{bits}" for bits in (256, 384, 521)},
 }
+METHODS = {**dict.fromkeys(("rsasig", "rsa", "rsa-sha2"), "rsa"), **dict.fromkeys(("ecdsa", "ecdsa-sha2"), "ecdsa")}
 GROUP = re.compile(r"modp|ecp|dh\d|curve|x25519")
 DEFAULT_GROUPS = ["modp2048", "modp3072", "modp4096", "ecp256", "ecp384", "ecp521", "x25519"]
 DEFAULT_HASHES = ["sha512", "sha256"]
