@@ -1,4 +1,4 @@
-"""`enclavegw import`. test/interop/test_operating.py has what strongSwan makes of the results."""
+"""`enclavegw import`, with a swanctl.conf. test/interop/test_imported.py runs the results against strongSwan."""
 
 import pytest
 
@@ -8,6 +8,7 @@ from enclavegw.importing.settings import Options
 from enclavegw.site.reader import read_site
 from enclavegw.swanctl import syntax
 from harness import pki
+from harness.importing import run_import, subnets
 from harness.saving import SAVED
 from harness.testbed import KEY, OURS, THEIRS, connection, swanctl_text
 
@@ -123,6 +124,13 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
         ({"remote-2": {"auth": "psk"}}, "several rounds"),
         ({"child": {"local_ts": "fd02::/64"}}, "no IP version in common"),
         ({"remote_addrs": "192.0.2.0/24"}, "is a range"),
+        ({"proposals": "aes256-sha256-x25519-ke1_kyber3"}, "enclavegw has no ke1_kyber3"),
+        ({"remote": {"auth": "rsa-3072"}}, "would accept RSA-2048"),
+        ({"remote": {"auth": "pubkey-sha384-sha512"}}, "would accept RSA-2048"),
+        ({"remote": {"auth": "psk; id = b"}}, "give each setting its own"),
+        ({"remote": {"auth": "psk", "id": THEIRS}}, "both ends are"),
+        ({"remote_port": "ike"}, "remote_port = ike"),
+        ({"child": {"start_action": "always"}}, "expected none, start or trap"),
         ({"local": {"auth": "psk", "id": "a"}, "remote": {"auth": "psk", "id": "b"}}, "no secret is for a and b"),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
@@ -207,3 +215,66 @@ def test_a_connection_with_anothers_subnets_becomes_its_backup_and_one_with_some
     found = importer.read(tmp_path / "conf")
     assert {name: one.get("backup_for") for name, one in found.tunnels.items()} == {"a": None, "b": "a"}
     assert any(note.startswith("connections.c is left out") for note in found.notes)
+
+
+def imported(folder, connections, *options, secrets=None, files=None):
+    text = swanctl_text({"connections": connections, "secrets": secrets or {"ike": {"secret": KEY}}})
+    return run_import(folder, {"swanctl.conf": text} | (files or {}), *options)
+
+
+def test_the_outside_address_stands_in_for_a_missing_local_address_identity_and_subnet(tmp_path):
+    conf = connection(local_addrs="", child={"local_ts": ""})
+    tunnel = imported(tmp_path, conf, "--outside", "wan=192.0.2.1/24", "--inside", "lan=10.2.0.1/16").tunnels["t"]
+    assert (tunnel.local_id.spelling, subnets(tunnel)[0]) == ("192.0.2.1", "192.0.2.1/32")
+    found = imported(tmp_path, connection(local_addrs="", remote_addrs="192.0.2.9"), "--gateway", "198.51.100.9")
+    assert found.tunnels and "set local_id" in found.said
+
+
+def test_a_missing_subnet_is_not_called_dynamic(tmp_path):
+    said = imported(tmp_path, connection(remote_addrs="", child={"remote_ts": ""})).said
+    assert "put the subnets in remote_ts, or the address in remote_addrs" in said and "dynamic" not in said
+
+
+def test_a_peer_with_no_id_is_the_one_that_has_a_secret_and_no_other_connections(tmp_path):
+    secrets = {"ike-a": {"id": "a.example", "secret": KEY}, "ike-b": {"id": "b.example", "secret": KEY[::-1]}}
+    named = connection("u", {"remote_ts": "10.3.0.0/16"}, remote={"auth": "psk", "id": "b.example"})
+    tunnel = imported(tmp_path, connection(remote_addrs="%any") | named, secrets=secrets).tunnels["t"]
+    assert (tunnel.remote_id.spelling, tunnel.credentials.shared_key) == ("a.example", KEY.encode())
+    assert "it is for any peer" in imported(tmp_path, connection(remote_addrs="%any"), secrets=secrets).said
+
+
+@pytest.mark.parametrize("required", ["yes", "no"])
+def test_a_port_a_ppk_and_ml_kem_are_carried_over(tmp_path, required):
+    suite = "aes256gcm16-prfsha384-x25519-ke1_mlkem768-ke1_none"
+    conf = connection(remote_port=4501, ppk_id="two", ppk_required=required, proposals=f"{suite}-ke1_bike3")
+    ppks = {f"ppk-{name}": {"id": name, "secret": name + KEY} for name in ("one", "two", "three")}
+    found = imported(tmp_path, conf, secrets={"ike": {"secret": KEY}} | ppks)
+    tunnel = found.tunnels["t"]
+    assert (tunnel.peer_port, tunnel.ike.spelling, tunnel.ppk_id.spelling) == (4501, suite, "two")
+    assert tunnel.credentials.ppk == f"two{KEY}".encode() and (tmp_path / "t.ppk").stat().st_mode & 0o77 == 0
+    assert ("now mandatory" in found.said) == (required == "no") and "ppk-one: no tunnel uses it" in found.said
+
+
+def test_children_for_every_pair_become_one_tunnel_and_a_missing_pair_is_never_added(tmp_path):
+    def result(*pairs):
+        children = {f"c{a}{b}": {"local_ts": f"10.1.{a}.0/24", "remote_ts": f"10.2.{b}.0/24"} for a, b in pairs}
+        return subnets(imported(tmp_path, connection(children=children)).tunnels["t"])
+
+    assert result("00", "11", "01", "10") == ("10.1.0.0/24 10.1.1.0/24", "10.2.0.0/24 10.2.1.0/24")
+    assert result("00", "11", "01") == ("10.1.0.0/24", "10.2.0.0/24 10.2.1.0/24")
+
+
+def test_a_second_connection_between_the_same_identities_must_be_alike(tmp_path):
+    other = connection("u", {"remote_ts": "10.3.0.0/16"}, proposals="aes256-sha512-ecp521")
+    found = imported(tmp_path, connection() | other)
+    assert subnets(found.tunnels["t"])[1] == "10.1.0.0/24" and "u is left out: it has the identities" in found.said
+
+
+def test_a_trusted_certificate_of_the_peers_is_refused_if_it_is_revoked(tmp_path):
+    root = pki.issue("root", ca=True)
+    far = pki.issue("far", root)
+    conf = connection(remote={"auth": "pubkey-sha1", "certs": "far.pem"})
+    found = imported(tmp_path, conf, files={"x509/far.pem": far.pem, "x509crl/crl": pki.revoke(root)})
+    assert found.tunnels["t"].sha1_signatures and "crl is no longer checked" in found.said
+    found = imported(tmp_path, conf, files={"x509crl/crl": pki.revoke(root, far)})
+    assert not found.tunnels and "revokes it" in found.said
