@@ -45,6 +45,11 @@ def test_bgp_is_two_devices_and_the_sessions_are_listed(tmp_path, text):
     assert "on vpn1 as AS 65010, with the neighbour 169.254.2.1 in AS 64520" in found.said
 
 
+def test_a_missing_inside_address_is_listed(tmp_path):
+    found = run_import(tmp_path, {"download": aws.strongswan().replace("ip addr add", "")})
+    assert found.tunnels and "inside address was not found" in found.said
+
+
 @pytest.mark.parametrize("mode", [(), ("--outside", "wan=198.51.100.1/24")], ids=["kernel", "ports"])
 def test_static_routing_with_subnets_needs_no_device(tmp_path, mode):
     first, second = run_import(tmp_path, {"download": aws.generic()}, *SUBNETS, *mode).tunnels.values()

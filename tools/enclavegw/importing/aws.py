@@ -220,7 +220,9 @@ def read(path: Path, text: str, options: Options, advice: list[str]) -> Section:
     )
     advice.append("the file's MTU and TCP MSS are not used; the gateway works out its own")
     advice += [f"the file has only one of the connection's {TUNNELS} tunnels"] if len(tunnels) < TUNNELS else []
-    if re.search(r"inside[_ ]ipv6", text, re.IGNORECASE):
+    if not subnets and not all("inside" in one.fields for one in tunnels):
+        advice.append("a tunnel's inside address was not found; add it as device_address")
+    if not subnets and re.search(r"inside[_ ]ipv6", text, re.IGNORECASE):
         advice.append("add the inside IPv6 addresses to device_address")
     advice += [] if subnets else _routing_advice(tunnels, has_bgp)
     return Section(sections={"connections": connections, "secrets": secrets})
