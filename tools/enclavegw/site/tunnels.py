@@ -68,17 +68,19 @@ class TunnelReader:
 
     def _local_id(self, table: Table, own: Credentials, peer: values.IPAddress | None) -> Identity:
         """With a certificate, the identity is encoded as the certificate has it, since a peer may compare bytes."""
+        certified = identities.in_certificate(own.chain[0]) if own.chain else []
+        if own.chain and not certified:
+            table.fail("cert_file", "the certificate has no subject or subjectAltName that can be an identity")
         try:
             wanted: Identity = table["local_id"] or identities.parse(str(self._own_address(peer)))
         except ValueError as error:
             if not own.chain:
                 table.fail("local_id", f"it is needed, or public_address under [kernel], since {error}")
-            return identities.in_certificate(own.chain[0])[0]
+            return certified[0]
         if not own.chain:
             return wanted
-        certified = identities.in_certificate(own.chain[0])
         if wanted not in certified and "local_id" in table:
-            spellings = ", ".join(repr(one.spelling) for one in certified)
+            spellings = ", ".join(f"'{one.spelling}'" for one in certified)
             table.fail("local_id", f"the certificate does not have it, only {spellings}")
         return certified[certified.index(wanted) if wanted in certified else 0]
 
