@@ -4,12 +4,13 @@ from cryptography.x509 import ObjectIdentifier
 
 # Under each arc: an attribute's last number, and its names. We print the first name.
 _ARCS = {
-    "2.5.4": """3 CN commonName, 4 SN surname, 5 serialNumber SER, 6 C countryName country, 7 L localityName locality,
-        8 ST stateOrProvinceName S SP state, 9 street streetAddress, 10 O organizationName organization,
-        11 OU organizationalUnitName, 12 title T, 13 description D, 14 searchGuide, 15 businessCategory,
-        16 postalAddress, 17 postalCode, 18 postOfficeBox POBox, 19 physicalDeliveryOfficeName,
-        20 telephoneNumber Phone, 21 telexNumber, 22 teletexTerminalIdentifier, 23 facsimileTelephoneNumber,
-        24 x121Address X21Address, 25 internationaliSDNNumber, 26 registeredAddress, 27 destinationIndicator,
+    "2.5.4": """3 CN commonName, 4 SN surname, 5 serialNumber SER, 6 C countryName country,
+        7 L localityName locality, 8 ST stateOrProvinceName S SP state, 9 street streetAddress,
+        10 O organizationName organization, 11 OU organizationalUnitName, 12 title T, 13 description D,
+        14 searchGuide, 15 businessCategory, 16 postalAddress, 17 postalCode, 18 postOfficeBox POBox,
+        19 physicalDeliveryOfficeName, 20 telephoneNumber Phone, 21 telexNumber, 22 teletexTerminalIdentifier,
+        23 facsimileTelephoneNumber, 24 x121Address X21Address,
+        25 internationaliSDNNumber, 26 registeredAddress, 27 destinationIndicator,
         28 preferredDeliveryMethod, 29 presentationAddress, 30 supportedApplicationContext, 31 member, 32 owner,
         33 roleOccupant, 34 seeAlso, 35 userPassword, 36 userCertificate, 37 cACertificate,
         38 authorityRevocationList, 39 certificateRevocationList, 40 crossCertificatePair, 41 name N,

@@ -1,0 +1,1 @@
+"""The configuration for the other end of a site's tunnels, with a module for each kind of peer."""
