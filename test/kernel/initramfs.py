@@ -9,7 +9,7 @@ from enclavegw.processes import program
 from enclavegw_lab.charon import find_program
 
 PLUGINS = "random nonce openssl hmac kdf kernel-netlink socket-default vici"
-DRIVERS = ("virtio_pci", "virtio_net", "virtio_console", "xfrm_user", "esp4")
+DRIVERS = ("virtio_pci", "virtio_net", "virtio_console", "xfrm_user", "esp4", "xfrm_interface")
 
 
 def _output(*command, **options):

@@ -48,6 +48,7 @@ class Strongswan(Daemon):
 
 class Libreswan(Daemon):
     PROGRAMS = "/usr/libexec/ipsec"
+    connection = "t"
 
     def start(self, esp):
         keys = {
@@ -67,24 +68,25 @@ class Libreswan(Daemon):
             }[suite]
             keys["esn"] = "yes" if esn == "esn" else "no"
             keys["pfs"] = "no"  # as strongSwan and the site file read a suite that names no group
-        self._guest.write(
-            "/etc/ipsec.conf", "conn t\n" + "".join(f" {key}={value}\n" for key, value in keys.items())
-        )
-        self._guest.write("/etc/ipsec.secrets", f'{THEIRS} {OURS} : PSK "{KEY}"\n')
+        conf = "conn t\n" + "".join(f" {key}={value}\n" for key, value in keys.items())
+        self.start_on(conf, f'{THEIRS} {OURS} : PSK "{KEY}"\n')
+        self._guest.run(f"{self.PROGRAMS}/addconn t")
+
+    def start_on(self, conf, secrets):
+        self._guest.write("/etc/ipsec.conf", conf)
+        self._guest.write("/etc/ipsec.secrets", secrets)
         self._guest.run("[ -d /tmp/nss ] || { mkdir /tmp/nss && certutil -N -d sql:/tmp/nss --empty-password; }")
         self._launch(
             f"{self.PROGRAMS}/pluto --nofork --stderrlog --nssdir /tmp/nss --no-dnssec",
             ready='grep -q "loading secrets" /tmp/log',
         )
-        self._guest.run(f"{self.PROGRAMS}/addconn t")
 
     def initiate(self):
-        self._guest.run(f"timeout 60 {self.PROGRAMS}/whack --name t --initiate")
+        self._guest.run(f"timeout 60 {self.PROGRAMS}/whack --name {self.connection} --initiate")
 
     def rekey(self, sa):
-        self._guest.run(
-            f"{self.PROGRAMS}/whack --name t --rekey-{'ike' if sa == 'ike' else 'ipsec'} --asynchronous"
-        )
+        kind = "ike" if sa == "ike" else "ipsec"
+        self._guest.run(f"{self.PROGRAMS}/whack --name {self.connection} --rekey-{kind} --asynchronous")
 
 
 PEERS = {"strongswan": Strongswan, "libreswan": Libreswan}

@@ -108,7 +108,7 @@ def test_libreswan_gets_a_connection_for_each_pair_of_subnets(write):
         "libreswan", local_subnets="10.1.0.0/24[tcp/80], fd01::/64", remote_subnets="10.2.0.0/16, fd02::/64"
     )
     _, first, second = (one.split() for one in output.text.split("\nconn ")[1:])
-    assert {"also=enclavegw-t", "rightsubnet=10.1.0.0/24", "leftprotoport=6/0", "rightprotoport=6/80"} < {*first}
+    assert {"also=enclavegw-t", "rightsubnet=10.1.0.0/24", "rightprotoport=6/80"} < {*first}
     assert {"also=enclavegw-t", "leftsubnet=fd02::/64", "rightsubnet=fd01::/64"} < {*second}
 
 

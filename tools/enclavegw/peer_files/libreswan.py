@@ -126,13 +126,13 @@ def _selectors(tunnel: Tunnel) -> list[Settings]:
     if tunnel.any_subnets:
         pairs = [pair for pair in pairs if pair[0].network.version in versions] or pairs
 
-    def side(name: str, subnet: Subnet, other: Subnet) -> Settings:
+    def side(name: str, subnet: Subnet) -> Settings:
         if subnet.has_ports and subnet.first_port != subnet.last_port:
             common.refuse(tunnel, f"libreswan takes one port or all, and not the range of {subnet}")
-        protocol, port = subnet.protocol or other.protocol, subnet.first_port if subnet.has_ports else 0
+        protocol, port = subnet.protocol, subnet.first_port if subnet.has_ports else 0
         return {f"{name}subnet": subnet.network, f"{name}protoport": f"{protocol}/{port}" if protocol else None}
 
-    return [side("left", left, right) | side("right", right, left) for left, right in pairs]
+    return [side("left", left) | side("right", right) for left, right in pairs]
 
 
 def _connection(site: Site, tunnel: Tunnel, name: str, output: Output) -> Settings:
