@@ -11,6 +11,9 @@ SIGNS = r'/C=CH/O=Müller, "Söhne" \+ Co/serialNumber=F1+unstructuredName={0}.e
 CASES = {  # the subject, its string types, and the forms in which local_id and remote_id are printed
     "unstructured": ("/unstructuredName={0}.example.org/CN={0}", "utf8only", "RFC2253", "compat"),
     "signs": (SIGNS + "/custom=7", "utf8only", "compat", "oneline"),
+    "reversed": (SIGNS, "utf8only", "oneline", "RFC2253"),
+    "TeletexString": ("/L=Zürich/CN={0}", "default", "oneline", "oneline"),
+    "BMPString": ("/L=Zürich/custom=7/CN={0}", "pkix", "oneline", "oneline"),
 }
 
 
