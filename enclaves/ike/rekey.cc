@@ -28,7 +28,7 @@ void replace_sa(ExchangeContext& context, bool we_asked, NegotiatedSa made) {
     successor.fragmentation = old.fragmentation;
     successor.session = old.session;
     report_new_sa(context, insert_sa(context.state, std::move(successor)), std::move(keys.sk_d));
-    old.phase = IkeSa::Phase::replaced;
+    if (!context.reply.redundant) old.phase = IkeSa::Phase::replaced;
 }
 
 void build_request(ExchangeContext& context) {

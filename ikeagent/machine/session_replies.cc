@@ -126,8 +126,9 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
 
     peer_deleted_ = reply.closed && !asked && !reply.failure;
     if (!reply.failure) return;
-    rejected_ = asked && authenticating && reply.failure->fault == Fault::refused_by_peer &&
-                reply.failure->notify == NotifyType::authentication_failed;
+    const Fault fault = reply.failure->fault;
+    rejected_ = asked && authenticating && reply.failure->notify == NotifyType::authentication_failed &&
+                (fault == Fault::refused_by_peer || (fault == Fault::unknown_identity && shared_.settings.remote_is_dn()));
     if (!asked || reply.closed) {
         report(*reply.failure, !reply.about_child ? Subject::ike_sa
                                : authenticating   ? Subject::first_child
@@ -222,6 +223,8 @@ void Session::add_successor(IkeSa& old, const ike::NewSa& made, const ike::Reply
     if (!reply.redundant) {
         for (IkeSa& sa : sas_) sa.retire(asked && &sa == &old ? now : shared_.peer_delete_deadline());
         ++shared_.event_log.ike_rekeys;
+    } else {  // the peer's rekey may still have additional key exchanges to come
+        old.rekey_at = now + timing::after_refusal;
     }
     IkeSa& successor = sas_.emplace_back(IkeSa{made.sa});
     shared_.context.tunnel_of_sa[successor.spi] = shared_.tunnel;

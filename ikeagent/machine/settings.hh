@@ -56,6 +56,7 @@ struct TunnelSettings {
     std::string peer_error{};   // why its host name gives no address
     bool disconnected = false;  // from its start
 
+    bool remote_is_dn() const { return remote_id_type == 9; }
     bool forces_udp_to(const Address& remote) const {
         return forced_udp == ForcedUdp::always || (forced_udp == ForcedUdp::over_ipv4 && remote.version == 4);
     }

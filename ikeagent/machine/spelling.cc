@@ -7,6 +7,7 @@
 
 #include "host/sa_text.hh"
 #include "host/text.hh"
+#include "wire/ike/limits.hh"
 
 namespace egw::agent {
 namespace {
@@ -67,7 +68,7 @@ std::string name_text(Bytes der) {
     if (!name || !memory ||
         X509_NAME_print_ex(memory.get(), name.get(), 0,
                            XN_FLAG_SEP_CPLUS_SPC | ASN1_STRFLGS_UTF8_CONVERT | ASN1_STRFLGS_ESC_2253 |
-                               ASN1_STRFLGS_ESC_MSB | ASN1_STRFLGS_ESC_CTRL) <= 0)
+                               ASN1_STRFLGS_ESC_MSB | ASN1_STRFLGS_ESC_CTRL | ASN1_STRFLGS_DUMP_UNKNOWN | ASN1_STRFLGS_DUMP_DER) <= 0)
         return {};
     char* text = nullptr;
     const size_t size = BIO_get_mem_data(memory.get(), &text);
@@ -77,10 +78,9 @@ std::string name_text(Bytes der) {
 std::string identity_value(uint8_t type, Bytes data) {
     if (type == ipv4_address && data.size() == 4) return host::to_text(Address::read_ipv4(data, 0));
     if (type == ipv6_address && data.size() == 16) return host::to_text(Address::read_ipv6(data, 0));
-    const std::string name = type == distinguished_name ? name_text(data) : "";
-    const std::string text = host::printable(name.empty() ? data : text_bytes(name));
-    const bool binary = type == key_id && (!same(text_bytes(text), data) || text.starts_with('#'));
-    return shorten(binary ? "#" + host::to_hex(data) : text);
+    if (std::string name = type == distinguished_name ? name_text(data) : ""; !name.empty()) return name;
+    const std::string text = host::printable(data);
+    return same(text_bytes(text), data) && !text.starts_with('#') ? text : "#" + host::to_hex(data);
 }
 
 }  // namespace
@@ -112,11 +112,11 @@ std::string identity_type_name(uint8_t type) {
 
 std::string describe_identity(Bytes payload) {
     if (payload.size() < 4) return "nothing";
-    return identity_type_name(payload[0]) + " \"" + identity_value(payload[0], payload.from(4)) + "\"";
+    return identity_type_name(payload[0]) + " \"" + shorten(identity_value(payload[0], payload.from(4))) + "\"";
 }
 
 std::string spell_identity(Bytes payload) {
-    if (payload.size() < 4) return "\"\"";
+    if (payload.size() < 4 || payload.size() - 4 > limits::identity_size) return "\"\"";
     const uint8_t type = payload[0];
     std::string text = type == fqdn ? "\"fqdn:" : type == email ? "\"email:" : type == key_id ? "\"keyid:" : "\"";
     for (const char letter : identity_value(type, payload.from(4))) {

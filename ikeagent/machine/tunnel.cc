@@ -8,7 +8,8 @@ namespace egw::agent {
 
 void Tunnel::configure(const TunnelSettings& settings, bool shares_peer) {
     shares_peer_ = shares_peer;
-    shared_.omits_responder_id = false;
+    // A peer may compare IDr with its own DN byte by byte, and we do not know how it has encoded that.
+    shared_.omits_responder_id = settings.remote_is_dn() && !shares_peer;
     const bool other_subnets = encode(settings.local, settings.remote) != encode(settings_.local, settings_.remote);
     if (settings.start != settings_.start) wanted_ = settings.start == Start::always;
     const SelectorCoverage::Subnets before{settings_.local, settings_.remote};

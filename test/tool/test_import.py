@@ -107,7 +107,7 @@ def test_certificates_and_their_keys_are_found_beside_the_file(enclavegw, tmp_pa
     assert enclavegw("import", "swanctl.conf").returncode == 0
     found = read_site(tmp_path / "site.toml").tunnels[0].credentials
     assert (found.chain, found.authorities) == ((own.certificate,), (root.certificate,))
-    assert [one.issuer for one in found.revocation_lists] == ["C=CH, O=Example, CN=root"]
+    assert [one.issuer.spelling for one in found.revocation_lists] == ["C=CH, O=Example, CN=root"]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ private:
         Selectors endpoint;
         Selectors remote;
         uint64_t path_id = 0;
+        uint32_t mtu = 0;  // the endpoint's
     };
 
     struct Link {

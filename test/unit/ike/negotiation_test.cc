@@ -187,7 +187,7 @@ TEST(Negotiation, AWrongKeyOrIdentityIsNamedAtBothEnds) {
         for (const End* end : {&network.one, &network.two})
             EXPECT_TRUE(says(*end, {"the pre-shared key or identity does not match"}));
         if (plan.shared_key.empty()) {
-            EXPECT_TRUE(says(network.two, {"the peer is \"new\\x0aline\""}));
+            EXPECT_TRUE(says(network.two, {"write remote_id = \"fqdn:#6e65770a6c696e65\""}));
         }
     }
 }

@@ -110,7 +110,7 @@ def _authorities(theirs: _Round, ours: _Round, finder: CredentialFinder) -> list
     if name := settings.take("ca_id"):
         with settings.blaming("ca_id"):
             same = name == "%same" and ours.certificates
-            wanted = identities.of_name(finder.read(same[0])[0].issuer) if same else identities.parse(name)
+            wanted = identities.issuer(finder.read(same[0])[0]) if same else identities.parse(name)
         trusted = [
             path for path in trusted if all(wanted in identities.in_certificate(one) for one in finder.read(path))
         ]

@@ -97,7 +97,7 @@ class CredentialFinder:
             path: one.parsed.get_revoked_certificate_by_serial_number(certificate.serial_number) is not None
             for path, lists in self._lists.items()
             for one in lists
-            if one.parsed.issuer == certificate.issuer
+            if one.issuer == identities.issuer(certificate)
         }
 
     def certificate_for(self, identity: Identity | None) -> Path | None:

@@ -60,7 +60,7 @@ def _tenant(tenant: Tenant) -> dict[str, str]:
 def _tunnel(tunnel: Tunnel) -> dict[str, str]:
     own = tunnel.credentials
     subjects = [
-        " or ".join(f"'{identities.of_name(one.subject).spelling}'" for one in some)
+        " or ".join(f"'{identities.subject(one).spelling}'" for one in some)
         for some in (own.chain[:1], own.authorities)
     ]
     return _table(

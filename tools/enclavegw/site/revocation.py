@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
@@ -17,18 +18,18 @@ class RevocationList:
     der: bytes = field(repr=False)
     parsed: x509.CertificateRevocationList = field(repr=False, compare=False)
 
-    @property
-    def issuer(self) -> str:
-        return identities.of_name(self.parsed.issuer).spelling
+    @cached_property
+    def issuer(self) -> identities.Identity:
+        return identities.crl_issuer(self.parsed)
 
     def __str__(self) -> str:
         numbers = [one.value.crl_number for one in self.parsed.extensions if isinstance(one.value, x509.CRLNumber)]
-        return f"'{self.issuer}' ({''.join(f'number {one}, ' for one in numbers)}{len(self.parsed):,} revoked)"
+        numbered = "".join(f"number {one}, " for one in numbers)
+        return f"'{self.issuer.spelling}' ({numbered}{len(self.parsed):,} revoked)"
 
     @property
     def next_update(self) -> datetime | None:
-        when = self.parsed.next_update_utc if hasattr(self.parsed, "next_update_utc") else self.parsed.next_update
-        return when and when.replace(tzinfo=UTC)
+        return self.parsed.next_update_utc
 
 
 def _parse(path: Path, blocks: list[bytes] | bytes) -> tuple[RevocationList, ...]:
@@ -74,8 +75,8 @@ def _may_sign(authority: x509.Certificate) -> bool:
 
 def check(revocation_list: RevocationList, authorities: Sequence[x509.Certificate]) -> None:
     """Raises ValueError unless one of the authorities has signed it."""
-    issuer = identities.of_name(revocation_list.parsed.issuer)
-    named = [one for one in authorities if identities.of_name(one.subject) == issuer]
+    issuer = revocation_list.issuer
+    named = [one for one in authorities if identities.subject(one) == issuer]
     if not named:
         raise ValueError(f"the CRL is from '{issuer.spelling}', which is not in ca_file; add that CA's certificate")
     for authority in named:
@@ -91,9 +92,8 @@ def check(revocation_list: RevocationList, authorities: Sequence[x509.Certificat
 
 def cut_off_authority(lists: Sequence[RevocationList], authorities: Sequence[x509.Certificate]) -> str | None:
     """A chain ends at the first CA in ca_file. Returns one whose own issuer a root's CRL might revoke unseen."""
-    subjects, signers = {one.subject for one in authorities}, {one.parsed.issuer for one in lists}
-    if not any(one.subject == one.issuer and one.subject in signers for one in authorities):
+    issuers = {identities.subject(one): identities.issuer(one) for one in authorities}
+    signers = {one.issuer for one in lists}
+    if not any(subject == issuer and subject in signers for subject, issuer in issuers.items()):
         return None
-    return next(
-        (identities.of_name(one.subject).spelling for one in authorities if one.issuer not in subjects), None
-    )
+    return next((subject.spelling for subject, issuer in issuers.items() if issuer not in issuers), None)
