@@ -117,7 +117,10 @@ def test_any_value_is_read_back_from_its_spelling():
     for _ in range(1000):
         texts = ["".join(chance.choices(pieces, k=chance.randrange(6))) for _ in range(2)]
         name = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, text) for text in texts])
-        assert identities.parse(identities.parse(f"asn1dn:#{name.public_bytes().hex()}").spelling).data == name.public_bytes(), texts
+        assert (
+            identities.parse(identities.parse(f"asn1dn:#{name.public_bytes().hex()}").spelling).data
+            == name.public_bytes()
+        ), texts
 
 
 def test_a_value_that_is_no_string_keeps_its_bytes():

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from enclavegw import Failure, values
 from enclavegw.site import identities
 from enclavegw.site.overlaps import overlapping
-from enclavegw.site.proposals import groups_of
+from enclavegw.site.proposals import groups_of, is_post_quantum
 from harness import pki
 from harness.saving import SAVED
 from harness.testbed import KEY, OURS, site_text
@@ -273,6 +273,21 @@ def test_a_host_name_reads_as_its_address_and_is_looked_up_anew(folder, monkeypa
     known["hq.example"].pop()
     assert str(folder.tunnel(peer="hq.example").peer) == "198.51.100.9"
     assert "tunnel.t.peer: qh.example has no address" in folder.read(peer="qh.example").warnings[0]
+
+
+def test_ml_kem_is_offered_first_and_can_be_required_or_left_out(folder):
+    def offered(**keys):
+        return [is_post_quantum(one) for one in folder.tunnel(**keys).ike.offers]
+
+    assert offered() == [True, True, False, False]
+    assert offered(post_quantum=True) == [True, True] and offered(post_quantum=False) == [False, False]
+    assert offered(ike="aes256-sha256-x25519-KE1_MLKEM768-ke1_none") == [True, False]
+    with pytest.raises(Failure, match="post_quantum = true needs ML-KEM"):
+        folder.read(post_quantum=True, ike="aes256-sha256-x25519")
+    with pytest.raises(Failure, match="ke1_mlkem768 is required here"):
+        folder.read(post_quantum=False, ike="aes256-sha256-x25519-ke1_mlkem768")
+    with pytest.raises(Failure, match="follows another key exchange"):
+        folder.read(esp="aes256gcm16-ke1_mlkem768")
 
 
 def test_a_pfs_setting_that_cannot_work_is_caught(folder):
