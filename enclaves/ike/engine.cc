@@ -182,6 +182,7 @@ Reply serve(State& state, const Call& call) {
     }
 
     if (sa.session && sa.session->expires() < state.policy->bound_time(call.time)) sa.session->move_to(nullptr);
+    if (sa.awaiting_followup && sa.awaiting_followup->expires < call.time) sa.awaiting_followup = nullptr;
     ExchangeContext context{state, sa, call, reply, {}};
     if (header) {
         receive(context, *header);

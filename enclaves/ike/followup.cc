@@ -5,6 +5,7 @@ namespace egw::ike::followup {
 namespace {
 
 constexpr size_t link_size = 8;
+constexpr uint64_t patience = 20;  // seconds
 
 bool rekey_the_same(const Request& own, const NegotiatedSa& peers) {
     return peers.child ? peers.replaces != 0 && own.child == peers.replaces : own.intent == Intent::rekey;
@@ -33,6 +34,7 @@ void continue_as_responder(ExchangeContext& context, NegotiatedSa made, PayloadW
     }
     if (made.groups.empty()) return make(context, false, std::move(made));
     made.link = crypto::random(link_size);
+    made.expires = context.call.time + patience;
     writer.notify(NotifyType::additional_key_exchange, made.link);
     sa.awaiting_followup = std::make_unique<NegotiatedSa>(std::move(made));
 }

@@ -101,6 +101,7 @@ struct NegotiatedSa {
     SecretBytes seed;              // SK(0) | Ni | Nr | SK(1) and so on
     std::vector<uint16_t> groups;  // of the IKE_FOLLOWUP_KE exchanges that are still to come
     Buffer link{};
+    uint64_t expires = 0;  // by the host's clock, while we wait for the peer's IKE_FOLLOWUP_KE request
 
     std::optional<Child> child{};  // none for an IKE SA
     uint32_t replaces = 0;         // a Child SA

@@ -274,7 +274,7 @@ void Agent::handle_unknown_spi(const SaEvent& event) {
 // Anyone could have sent it, so it only starts a liveness check.
 void Agent::handle_invalid_spi(const ike::Header& header, const Datagram& datagram) try {
     const ike::Payloads payloads(header.first, Bytes(datagram.message).from(ike::header_size));
-    if (payloads.find(ike::NotifyType::invalid_spi) != nullptr)
+    if (payloads.find(ike::NotifyType::invalid_spi) != nullptr && unknown_sa_answers_.allow(context_.now))
         handle_unknown_spi({0, SaEvent::Kind::unknown_spi, 0, datagram.path.remote, datagram.path.local});
 } catch (const Malformed&) {
     return;

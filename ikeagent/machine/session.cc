@@ -28,7 +28,9 @@ ike::Call Session::call_for(const IkeSa& sa) const {
     ike::Call call;
     call.sa = sa.spi;
     call.wrapped_key = sa.wrapped_key;
-    call.path = sa.state == State::starting ? path_ : esp_path(path_, nat_);
+    call.path = sa.state == State::starting     ? path_
+                : children_path_.remote.valid() ? children_path_
+                                                : esp_path(path_, nat_);
     call.force_udp = shared_.settings.forces_udp_to(path_.remote);
     call.omit_responder_id = shared_.omits_responder_id;
     return call;
@@ -64,7 +66,7 @@ bool Session::retransmit(const IkeSa& sa, IkeSa::Request& request) {
     request.overdue = request.overdue || now >= request.give_up || now >= request.overdue_at;
     if (request.overdue && sa.state != State::retired && !std::exchange(request.explained, true)) {
         std::string error = "no answer from " + peer_text();
-        if (sa.state == State::authenticating && nat_.any()) {
+        if (sa.state == State::authenticating && nat_.any() && shared_.settings.peer_port == ike::port) {
             error += " on UDP port 4500, though it answers on port 500";
             if (!nat_.local && !nat_.remote) error += "; encap = false does without that port";
         }
@@ -222,7 +224,7 @@ void Session::reconcile(const std::function<bool(uint32_t)>& installed) {
         shared_.event_log.info("a Child SA is gone: the router has lost it, or a new policy does not allow it");
         coverage_.check_by(shared_.context.now);
     }
-    if (nat_.any()) children_.move_to(esp_path(path_, nat_));
+    if (nat_.any() && !children_path_.remote.valid()) children_.move_to(esp_path(path_, nat_));
 }
 
 void Session::review() {
@@ -248,7 +250,12 @@ void Session::probe_soon() {
 }
 
 void Session::check_urgently() {
-    if (!viable() || !shared_.context.urgent_checks.allow(shared_.context.now)) return;
+    const auto checking = [](const IkeSa& sa) {
+        return sa.state == State::active && sa.request && (sa.request->urgent || sa.request->overdue);
+    };
+    if (!viable() || std::ranges::any_of(sas_, checking) ||
+        !shared_.context.urgent_checks.allow(shared_.context.now))
+        return;
     probe_soon();
     urgent_ = true;
 }

@@ -243,6 +243,12 @@ def test_a_peer_with_no_id_is_the_one_that_has_a_secret_and_no_other_connections
     assert "it is for any peer" in imported(tmp_path, connection(remote_addrs="%any"), secrets=secrets).said
 
 
+def test_a_secret_for_a_dn_with_a_wildcard_goes_before_one_for_anybody(tmp_path):
+    secrets = {"ike-any": {"secret": KEY[::-1]}, "ike-acme": {"id": '"C=CH, O=Acme, CN=*"', "secret": KEY}}
+    conf = connection(remote={"auth": "psk", "id": '"C=CH, O=Acme, CN=b"'})
+    assert imported(tmp_path, conf, secrets=secrets).tunnels["t"].credentials.shared_key == KEY.encode()
+
+
 @pytest.mark.parametrize("required", ["yes", "no"])
 def test_a_port_a_ppk_and_ml_kem_are_carried_over(tmp_path, required):
     suite = "aes256gcm16-prfsha384-x25519-ke1_mlkem768-ke1_none"

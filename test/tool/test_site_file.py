@@ -282,6 +282,10 @@ def test_ml_kem_is_offered_first_and_can_be_required_or_left_out(folder):
     assert offered() == [True, True, False, False]
     assert offered(post_quantum=True) == [True, True] and offered(post_quantum=False) == [False, False]
     assert offered(ike="aes256-sha256-x25519-KE1_MLKEM768-ke1_none") == [True, False]
+    others = "aes256-sha256-x25519-ke1_mlkem768-ke1_none-ke2_ecp384-ke2_none"
+    assert all(
+        "ke2_ecp384-ke2_none" in folder.tunnel(ike=others, post_quantum=on).ike.spelling for on in (True, False)
+    )
     with pytest.raises(Failure, match="post_quantum = true needs ML-KEM"):
         folder.read(post_quantum=True, ike="aes256-sha256-x25519")
     with pytest.raises(Failure, match="ke1_mlkem768 is required here"):

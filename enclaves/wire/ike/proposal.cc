@@ -201,7 +201,7 @@ std::vector<Offer> offers_of(const Proposals& proposals, Protocol protocol, uint
 
 std::optional<Offer> choose(const Proposals& ours, const std::vector<Offer>& theirs, Protocol protocol,
                             uint8_t spi_size, uint16_t their_group) {
-    for (const std::optional<uint16_t> only_group : {std::optional(their_group), std::optional<uint16_t>()}) {
+    const auto first_match = [&](std::optional<uint16_t> only_group) -> std::optional<Offer> {
         for (const Proposal& proposal : ours) {
             for (const Offer& offer : theirs) {
                 if (offer.protocol != protocol || offer.spi_size != spi_size) continue;
@@ -210,8 +210,18 @@ std::optional<Offer> choose(const Proposals& ours, const std::vector<Offer>& the
                 }
             }
         }
-    }
-    return std::nullopt;
+        return std::nullopt;
+    };
+    const auto has_ml_kem = [](const std::optional<Offer>& offer) {
+        return offer && std::any_of(offer->transforms.begin(), offer->transforms.end(), [](const Transform& one) {
+                   return (one.type == TransformType::group || one.additional()) && (one.id == 36 || one.id == 37);
+               });
+    };
+    // Their group saves a round trip. But a forged INVALID_KE_PAYLOAD may have chosen it, so it never costs ML-KEM.
+    const std::optional<Offer> in_their_group = first_match(their_group);
+    if (in_their_group && (protocol != Protocol::ike || has_ml_kem(in_their_group))) return in_their_group;
+    const std::optional<Offer> preferred = first_match(std::nullopt);
+    return in_their_group && !has_ml_kem(preferred) ? in_their_group : preferred;
 }
 
 std::optional<Offer> check_choice(const Proposals& ours, Bytes sa_payload, Protocol protocol, uint8_t spi_size) {

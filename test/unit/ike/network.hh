@@ -46,7 +46,8 @@ public:
     // Each end has one IKE SA and one Child SA, holds nothing else, and packets pass.
     testing::AssertionResult settled();
 
-    agent::Instant now() const { return {clock, 1'800'000'000}; }
+    agent::Instant now() const { return {clock, seconds_since_1970}; }
+    uint64_t seconds_since_1970 = 1'800'000'000;
     End& other(const End& end) { return &end == &one ? two : one; }
 
     End one;

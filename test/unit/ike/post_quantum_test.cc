@@ -87,6 +87,33 @@ TEST(PostQuantum, AHostThatStripsTheOfferOfMlKemGetsNoTunnel) {
         << network.two.log;
 }
 
+TEST(PostQuantum, AForgedRequestForAnotherGroupDoesNotCostMlKem) {
+    Network network(
+        Plan(1).ike("aes256gcm16-prfsha256-x25519-ke1_mlkem768, aes256gcm16-prfsha256-ecp256"),
+        Plan(2).ike("aes256gcm16-prfsha256-x25519-ecp256-ke1_mlkem768, aes256gcm16-prfsha256-x25519-ecp256"));
+    network.begin();
+    ike::Header header = network.flying.at(0).header();
+    header.flags = ike::Header::response_flag;
+    const Buffer ecp256 = encode(uint16_t{19});
+    const Buffer forged = ike::PayloadWriter().notify(ike::NotifyType::invalid_ke_payload, ecp256).message(header);
+    network.deliver();
+    network.flying.at(0).datagram.message = forged;
+    network.run_for(5s);
+    EXPECT_EQ(agreed(network.one), hybrid) << network.one.log;
+}
+
+TEST(PostQuantum, ALateFollowupFindsNoStateAndTheRekeyIsRepeated) {
+    Network network(hybrid_plan(1), hybrid_plan(2));
+    network.connect();
+    network.rekey(network.one, false);
+    run_until(network, Exchange::followup_ke, false);
+    network.seconds_since_1970 += 21;
+    network.deliver_all();
+    EXPECT_EQ(network.two.event_log().child_rekeys, 0U);
+    network.run_for(1min);
+    EXPECT_TRUE(network.settled() && network.two.event_log().child_rekeys == 1);
+}
+
 TEST(PostQuantum, NoKeyComesBeforeTheLastFollowupAndNoneFromItsReplay) {
     Network network(hybrid_plan(1), hybrid_plan(2));
     network.connect();

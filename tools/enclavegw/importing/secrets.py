@@ -9,6 +9,7 @@ from enclavegw.importing.settings import MAX_VALUE
 from enclavegw.site import credentials, identities
 from enclavegw.site.identities import Identity
 from enclavegw.swanctl.syntax import Section
+from enclavegw.wire.policy import IdentityType
 
 MAX_WILDCARDS = 100
 ANY = ("%any", "%any4", "%any6", "*", "0.0.0.0", "::")
@@ -22,7 +23,8 @@ def literal(text: str) -> str:
 
 
 def _covers(pattern: str, wanted: Identity) -> bool:
-    ours, theirs = (text.lower().replace(" ", "").removeprefix("@") for text in (pattern, wanted.canonical))
+    name = wanted.spelling if wanted.kind == IdentityType.DISTINGUISHED_NAME else wanted.canonical
+    ours, theirs = (text.lower().replace(" ", "").removeprefix("@") for text in (pattern, name))
     return fnmatchcase(theirs, ours.replace("[", "[[]").replace("?", "[?]"))
 
 

@@ -129,12 +129,15 @@ def _offers(names: list[str]) -> tuple[list[tuple[Transform, ...]], list[tuple[T
 
 def _with_post_quantum(names: list[str], wanted: bool) -> list[str]:
     spelling, kems = "-".join(names), [name for name in names if "mlkem" in name]
-    kept = [name for name in names if not (name in _ADDITIONAL and (name.endswith("none") or not wanted))]
+    slots = {TRANSFORMS[name].type for name in kems if name in _ADDITIONAL}
+    beside_kems = [name for name in names if TRANSFORMS[name].type in slots and name not in kems]
+    kept = [name for name in names if name not in (beside_kems if wanted else kems)]
     if wanted and not is_post_quantum(tuple(TRANSFORMS[name] for name in kept)):
         raise ValueError(f"post_quantum = true needs ML-KEM in each proposal, as in {spelling}-ke1_mlkem768")
     if not wanted and is_post_quantum(tuple(TRANSFORMS[name] for name in names)):
         raise ValueError(f"{kems[0]} is required here, but post_quantum = false; take one of them out")
-    return kept if wanted else [name for name in kept if name not in kems]
+    used = {TRANSFORMS[name].type for name in kept if TRANSFORMS[name].id != 0}
+    return [name for name in kept if name not in _ADDITIONAL or TRANSFORMS[name].type in used]
 
 
 @cache
