@@ -10,6 +10,15 @@ namespace {
 
 using namespace ike;
 
+constexpr const char* ml_kem_advice =
+    ". This tunnel requires ML-KEM, by post_quantum or ike: check that the peer has it, and is set to use it";
+
+bool requires_ml_kem(const TunnelSettings& tunnel) {
+    return std::ranges::all_of(host::split(tunnel.ike, ", "), [](std::string_view one) {
+        return one.find("mlkem") != std::string_view::npos && one.find("_none") == std::string_view::npos;
+    });
+}
+
 std::string proposals_side_by_side(Bytes sa_payload, Subject subject, const TunnelSettings& tunnel) {
     std::string offered;
     bool weak = false;
@@ -23,7 +32,9 @@ std::string proposals_side_by_side(Bytes sa_payload, Subject subject, const Tunn
     }
     const bool ike = subject == Subject::ike_sa;
     std::string text = "offered " + shorten(offered) + "; configured " + (ike ? tunnel.ike : tunnel.esp);
-    if (weak) {
+    if (ike && requires_ml_kem(tunnel) && offered.find("mlkem") == std::string::npos) {
+        text += ml_kem_advice;
+    } else if (weak) {
         text +=
             ". SHA-1, MD5, DES and groups under 2048 bits such as modp1024 are refused: on the peer, choose "
             "SHA-256 or stronger, and modp2048 (group 14) or stronger";
@@ -58,8 +69,10 @@ std::string explain_refusal(const Failure& failure, Subject subject, const Tunne
             if (subject == Subject::ike_sa) {
                 return "the peer accepts none of our IKE proposals, or has no tunnel for our address: offered " +
                        tunnel.ike +
-                       ". If it wants SHA-1 or modp1024, which are refused, choose SHA-256 and modp2048 (group 14) "
-                       "there";
+                       (requires_ml_kem(tunnel) ? ml_kem_advice
+                                                : ". If it wants SHA-1 or modp1024, which are refused, choose "
+                                                  "SHA-256 and modp2048 (group 14) "
+                                                  "there");
             }
             return "the peer accepts none of our ESP proposals: offered " + tunnel.esp +
                    (subject == Subject::later_child
@@ -144,7 +157,7 @@ std::string explain(const Failure& failure, Subject subject, const TunnelSetting
         case Fault::bad_certificate:
             return "the peer's certificate is not trusted: " + host::printable(detail);
         case Fault::identity_not_listed:
-            return "the peer's certificate does not have its identity " + describe_identity(detail);
+            return "the peer's certificate does not have its identity, " + describe_identity(detail);
         case Fault::bad_signature:
             return "the peer's signature is not its certificate's";
         case Fault::disallowed:

@@ -129,6 +129,7 @@ private:
     bool urgent_ = false;  // until the next `advance`
     bool unanswered_ = false;
     bool rejected_ = false;
+    bool first_child_failed_ = false;        // and none has come since, so that is why the peer closes the IKE SA
     Duration round_trip_ = Duration::max();  // the shortest so far
     unsigned forgotten_rekeys_ = 0;          // in a row, by STATE_NOT_FOUND
     bool mobike_ = false;

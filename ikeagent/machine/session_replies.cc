@@ -124,11 +124,13 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
         move_children();
     if (asked && (reply.new_sa || reply.new_child)) forgotten_rekeys_ = 0;
 
-    peer_deleted_ = reply.closed && !asked && !reply.failure;
+    first_child_failed_ = !reply.new_child && (first_child_failed_ || (authenticating && reply.failure));
+    peer_deleted_ = reply.closed && !asked && !reply.failure && !first_child_failed_;
     if (!reply.failure) return;
     const Fault fault = reply.failure->fault;
-    rejected_ = asked && authenticating && reply.failure->notify == NotifyType::authentication_failed &&
-                (fault == Fault::refused_by_peer || (fault == Fault::unknown_identity && shared_.settings.remote_is_dn()));
+    rejected_ =
+        asked && authenticating && reply.failure->notify == NotifyType::authentication_failed &&
+        (fault == Fault::refused_by_peer || (fault == Fault::unknown_identity && shared_.settings.remote_is_dn()));
     if (!asked || reply.closed) {
         report(*reply.failure, !reply.about_child ? Subject::ike_sa
                                : authenticating   ? Subject::first_child

@@ -30,7 +30,7 @@ def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(b
         ([far(days=(1, 9))], {}, "not yet valid"),
         ([far(kind="rsa1024")], {}, "key too weak"),
         ([far(extensions=[enciphers])], {}, "key usage"),
-        ([far(names=["198.51.100.8"])], {}, f"does not have its identity {THEIRS}"),
+        ([far(names=["198.51.100.8"])], {}, f'does not have its identity, the IPv4 address "{THEIRS}"'),
         ([leaf, good], {}, "does not have its identity"),
         ([good] * 9, {}, "too long"),
         ([], {"signer": root}, "the peer sent none"),

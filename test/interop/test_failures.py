@@ -105,3 +105,13 @@ def test_every_spelling_of_one_key_authenticates(default_testbed):
     testbed.start_gateway(tunnels)
     for name in tunnels:
         testbed.wait_up(name)
+
+
+def test_a_responders_error_about_subnets_outlasts_the_peers_delete(default_kernel_testbed):
+    testbed = default_kernel_testbed
+    testbed.start_gateway(start="respond")
+    testbed.start_other_gateway({"t": {"start": "traffic", "local_subnets": "10.3.0.0/16"}}).attempt(
+        "connect", "t", "--run-dir", "run"
+    )
+    testbed.gateway.await_log("closed an IKE SA", "the peer's Delete")
+    assert "no subnets match" in testbed.error()

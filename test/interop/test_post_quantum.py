@@ -69,7 +69,7 @@ def test_the_defaults_fall_back_for_a_peer_without_ml_kem(default_testbed, initi
 def test_a_site_that_requires_ml_kem_refuses_a_peer_without_it(default_testbed, initiator):
     default_testbed.start_charon()
     start(default_testbed, initiator, post_quantum=True)
-    assert "mlkem768" in default_testbed.error() and not default_testbed.children()
+    assert "This tunnel requires ML-KEM" in default_testbed.error() and not default_testbed.children()
 
 
 def with_ppk(testbed, secret=PPK, ppk_id="ppk.example", **options):

@@ -238,7 +238,7 @@ def test_a_bad_key_share_gets_no_sa(testbed, wire):
         with_value(ike.X25519, b""),
     ]
     assert answers_to(wire, bad) == []
-    assert "Diffie-Hellman value is not valid" in testbed.gateway.log
+    assert "key exchange value is not valid" in testbed.gateway.log
     Peer(wire).connect()
 
 

@@ -33,7 +33,7 @@ def test_two_gateways_agree_on_bare_esp_with_esn_and_pfs(testbed, driver, backen
 
     assert "500 of 500" in finish_ping(testbed.host.start("ping -q -c 500 -i 0.002 -s 1418 -M do 10.2.0.9"))
     assert testbed.status()["child_rekeys"] >= 2
-    assert "aes256gcm16-x25519-esn" in [child["suite"] for child in testbed.children()]
+    assert "aes256gcm16-x25519-esn-ke1_mlkem768" in [child["suite"] for child in testbed.children()]
     with testbed.gateway.router() as router:
         assert all(sa["esn"] and "remote_port" not in sa for sa in router.read_json("esp.sas"))
 

@@ -21,13 +21,14 @@ from enclavegw_lab.traffic import finish_ping, reaches
 TUNNEL = "head-office"
 
 
-def swanctl_conf(key: str, gateway: str, subnet: str) -> str:
-    """Returns the peer's configuration, which uses strongSwan's default proposals."""
+def swanctl_conf(key: str, gateway: str, subnet: str, hybrid: bool = False) -> str:
+    """Returns the peer's configuration. strongSwan's default proposals have no ML-KEM."""
     return f"""
         connections {{
             cloud {{
                 local_addrs = 198.51.100.7
                 remote_addrs = {gateway}
+                proposals = {"aes256gcm16-prfsha256-x25519-ke1_mlkem768" if hybrid else "default"}
                 local {{
                     auth = psk
                 }}
@@ -145,7 +146,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
             say("strongSwan 6 could not be fetched, so the key exchange falls back to one without ML-KEM")
         key = secrets.token_hex(32)
         charon = lab.enter_context(Charon(installation, peer, root=root))
-        charon.configure(swanctl_conf(key, cloud_vm.PUBLIC_ADDRESS, "10.1.0.0/16"))
+        charon.configure(swanctl_conf(key, cloud_vm.PUBLIC_ADDRESS, "10.1.0.0/16", root is not None))
         charon.start()
 
         step(f"Running `enclavegw up site.toml`, on {driver.name}, with a capture on the outside")

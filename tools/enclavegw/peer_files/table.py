@@ -114,7 +114,7 @@ def _rows(request: Request, tunnel: Tunnel) -> Rows:
         yield "Copy DF, ECN and DSCP outward", "off"
     yield "Dead peer detection", f"on, every {common.DPD_SECONDS} seconds"
     if common.needs_new_exchanges(tunnel):
-        yield "Key exchanges", "the peer needs ML-KEM or RFC 9370, as the proposals show"
+        yield "Key exchanges", "the peer needs each one that the proposals show (ML-KEM, RFC 9370)"
     for phase, lifetime, chosen in ((1, tunnel.ike_lifetime, tunnel.ike), (2, tunnel.esp_lifetime, tunnel.esp)):
         yield f"Phase {phase} lifetime", f"{lifetime:.0f} seconds"
         yield from _proposals(phase, chosen.offers)

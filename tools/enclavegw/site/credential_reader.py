@@ -74,6 +74,8 @@ class CredentialReader:
 
     def read(self, table: Table) -> Credentials:
         found = replace(self._read(table), ppk=self._ppk(table))
+        if found.ppk and found.ppk == found.shared_key:  # whoever answers IKE_SA_INIT can test guesses of that
+            table.fail("ppk_file", "expected another key than the pre-shared key")
         for kind, text in expiry.warnings(found.expiry):
             table.warn(EXPIRY_KEYS[kind] if EXPIRY_KEYS[kind] in table else "ca_file", text, text)
         if (start := max((credentials.start(one).timestamp() for one in found.chain), default=0)) > time.time():

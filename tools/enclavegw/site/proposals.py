@@ -1,6 +1,8 @@
 """Parses proposals in strongSwan's syntax."""
 
 import difflib
+import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
@@ -63,9 +65,24 @@ def _canonical(word: str) -> str:
         )
     if name not in TRANSFORMS:
         near = difflib.get_close_matches(name, TRANSFORMS, 1)
+        if re.search("kyber|bike|hqc|frodo|ntru|kem", name):
+            near = ["x25519-" * ("+" in name) + ("ke1_mlkem1024" if "1024" in name else "ke1_mlkem768")]
         advice = f"did you mean {near[0]}?" if near else f"expected some of {', '.join(_PLAIN)}, ke1_mlkem768"
         raise ValueError(f"{word!r} is not supported; {advice}")
     return name
+
+
+def _check_key_exchanges(groups: list[str], additional: list[str]) -> None:
+    kems, others = (
+        [name for name in groups if ("mlkem" in name) == kem and name != "none"] for kem in (True, False)
+    )
+    if kems and others:
+        raise ValueError(f"this means {others[0]} or {kems[0]}; for both, write {others[0]}-ke1_{kems[0]}")
+    kinds = Counter(TRANSFORMS[name].type for name in (*groups, *additional))
+    certain = [name for name in (*groups, *additional) if kinds[TRANSFORMS[name].type] == 1]
+    for method, count in Counter(name.rpartition("_")[2] for name in certain).items():
+        if count > 1 and method != "none":
+            raise ValueError(f"each key exchange needs a method of its own, and {method} is there twice")
 
 
 def _complete(names: list[str], protocol: str) -> list[str]:
@@ -78,6 +95,7 @@ def _complete(names: list[str], protocol: str) -> list[str]:
     groups, additional = having(TransformType.GROUP), [name for name in names if name in _ADDITIONAL]
     if additional and not {*groups} - {"none"}:
         raise ValueError(f"{additional[0]} follows another key exchange, as in x25519-{additional[0]}")
+    _check_key_exchanges(groups, additional)
     combined = {cipher in COMBINED_MODES for cipher in ciphers}
     if len(combined) != 1:
         raise ValueError(

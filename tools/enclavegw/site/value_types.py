@@ -95,6 +95,8 @@ def is_any_peer(spelling: str) -> bool:
 
 
 def _peer(value: object) -> values.IPAddress | str | None:
+    if re.fullmatch(r"([^:]+|\[.*\]):\d+", values.text(value)):
+        raise ValueError("expected an address or a host name alone; give the port as peer_port")
     return None if is_any_peer(values.text(value)) else values.host(value)
 
 
