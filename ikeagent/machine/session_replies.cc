@@ -4,6 +4,15 @@
 #include "machine/session.hh"
 
 namespace egw::agent {
+namespace {
+
+// The idle checks of many tunnels go out together, so that the agent and the router wake less often. The
+// initiator's is a little early, so that a peer with the same interval need not send one too.
+Time idle_check_time(Time due, bool initiator) {
+    return due - due.time_since_epoch() % 20ms - (initiator ? 40ms : 0ms);
+}
+
+}  // namespace
 
 using ike::Fault;
 using ike::Intent;
@@ -102,7 +111,9 @@ void Session::process_message(IkeSa& sa, const Datagram& datagram, const ike::Re
     const RequestParameters parameters = request ? request->parameters : RequestParameters();
     sa.peer_has_it = asked || !authenticating;
     last_heard_ = context.now;
-    probe_at_ = shared_.settings.liveness != 0s ? context.now + shared_.settings.liveness : never;
+    probe_at_ = shared_.settings.liveness != 0s
+                    ? idle_check_time(context.now + shared_.settings.liveness, initiator_)
+                    : never;
 
     children_.heard(reply.receive_result);
     if (reply.new_sa) authenticating ? establish(sa, *reply.new_sa) : add_successor(sa, *reply.new_sa, reply);

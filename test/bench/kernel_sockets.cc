@@ -110,6 +110,10 @@ Address own_address() {
     return {0, 0, 4};
 }
 
+bool arguments_from_policy() {
+    return false;
+}
+
 uint64_t milliseconds() {
     return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
 }

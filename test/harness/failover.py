@@ -53,6 +53,8 @@ class Stream:
     def __exit__(self, *_):
         self._done.set()
         self._thread.join()
+        for one in (self._near, *self._far):
+            one.close()
 
     def _run(self):
         for number in range(12_000):

@@ -73,9 +73,8 @@ def _canonical(word: str) -> str:
 
 
 def _check_key_exchanges(groups: list[str], additional: list[str]) -> None:
-    kems, others = (
-        [name for name in groups if ("mlkem" in name) == kem and name != "none"] for kem in (True, False)
-    )
+    kems = [name for name in groups if "mlkem" in name]
+    others = [name for name in groups if name not in (*kems, "none")]
     if kems and others:
         raise ValueError(f"this means {others[0]} or {kems[0]}; for both, write {others[0]}-ke1_{kems[0]}")
     kinds = Counter(TRANSFORMS[name].type for name in (*groups, *additional))
