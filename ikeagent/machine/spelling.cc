@@ -68,7 +68,8 @@ std::string name_text(Bytes der) {
     if (!name || !memory ||
         X509_NAME_print_ex(memory.get(), name.get(), 0,
                            XN_FLAG_SEP_CPLUS_SPC | ASN1_STRFLGS_UTF8_CONVERT | ASN1_STRFLGS_ESC_2253 |
-                               ASN1_STRFLGS_ESC_MSB | ASN1_STRFLGS_ESC_CTRL | ASN1_STRFLGS_DUMP_UNKNOWN | ASN1_STRFLGS_DUMP_DER) <= 0)
+                               ASN1_STRFLGS_ESC_MSB | ASN1_STRFLGS_ESC_CTRL | ASN1_STRFLGS_DUMP_UNKNOWN |
+                               ASN1_STRFLGS_DUMP_DER) <= 0)
         return {};
     char* text = nullptr;
     const size_t size = BIO_get_mem_data(memory.get(), &text);

@@ -53,7 +53,8 @@ void EndpointFeature::list_allowed_hops(const Link& link, std::vector<uint32_t>&
     for (const Hop& hop : link.hops) {
         const Tunnel* tunnel = state_.policy->find(text_bytes(hop.tunnel));
         if (tunnel != nullptr && reaches(*tunnel, link.rules.name) && hop.path_id == hop_path_id(*tunnel) &&
-            hop.mtu == state_.policy->attachments.get<EndpointMtu>().size && all_within(hop.endpoint, tunnel->rules.local) && all_within(hop.remote, tunnel->rules.remote)) {
+            hop.mtu == state_.policy->attachments.get<EndpointMtu>().size &&
+            all_within(hop.endpoint, tunnel->rules.local) && all_within(hop.remote, tunnel->rules.remote)) {
             spis.push_back(hop.spi);
         }
     }
@@ -97,8 +98,8 @@ Buffer EndpointFeature::encrypt_for(Link& link, SaUpdate update) const {
 void EndpointFeature::make_hop(Link& link, const EndpointCall& call, EndpointReply& reply) {
     const Tunnel& tunnel = state_.policy->named(call.data);
     require(reaches(tunnel, call.endpoint), Status::no_such_endpoint);
-    Hop hop{state_.new_child_spi(), tunnel.rules.name, narrow(tunnel.rules.local, just(link.rules.address)),
-            tunnel.rules.remote, hop_path_id(tunnel), state_.policy->attachments.get<EndpointMtu>().size};
+    Hop hop{state_.new_child_spi(), tunnel.rules.name,   narrow(tunnel.rules.local, just(link.rules.address)),
+            tunnel.rules.remote,    hop_path_id(tunnel), state_.policy->attachments.get<EndpointMtu>().size};
     const auto inward = crypto::random<SecretBytes>(suites[hop_suite].key_size);
     const auto outward = crypto::random<SecretBytes>(suites[hop_suite].key_size);
 
