@@ -19,11 +19,13 @@ void UnansweredSas::note(std::span<const Outcome> outcomes) {
     uint32_t received = 0;
     uint32_t sent = 0;
     for (const Outcome& outcome : outcomes) {
-        if (outcome.received_by != received && (received = outcome.received_by) != 0) {
+        if (outcome.received_by != 0 && outcome.received_by != received) {
+            received = outcome.received_by;
             std::atomic<uint64_t>& slot = slot_of(received);
             if (slot.load(std::memory_order_relaxed) >> 32 == received) slot.store(0, std::memory_order_relaxed);
         }
-        if (outcome.sent_by != sent && (sent = outcome.sent_by) != 0) {
+        if (outcome.sent_by != 0 && outcome.sent_by != sent) {
+            sent = outcome.sent_by;
             std::atomic<uint64_t>& slot = slot_of(sent);
             if (slot.load(std::memory_order_relaxed) != 0) continue;
             slot.store(uint64_t{sent} << 32);

@@ -107,10 +107,11 @@ void receive_response(ExchangeContext& context, const Header& header) {
     detect_nat(context.call, header, payloads, context.reply);
 
     context.reply.closed = true;  // from here on the key share is spent
-    const std::unique_ptr<Request> request = std::move(sa.request);
+    OwnKeyExchange spent = std::move(*key_exchange);
+    sa.request.reset();
     sa.responder_spi = header.responder_spi;
     sa.handshake->responder_nonce = copy_of(nonce);
-    derive(context, choice->transforms, complete(*key_exchange, peer));
+    derive(context, choice->transforms, complete(spent, peer));
     intermediate::build_next_request(context);
     context.reply.closed = false;
 }

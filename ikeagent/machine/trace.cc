@@ -93,7 +93,7 @@ std::string describe_offers(Bytes body) {
 
 std::string describe_content(const ike::TracedPayload& payload) try {
     const Bytes shown = payload.shown;
-    const std::string size = std::to_string(payload.size) + " bytes";
+    std::string size = std::to_string(payload.size) + " bytes";
     switch (payload.type) {
         case ike::PayloadType::sa:
             return describe_offers(shown);

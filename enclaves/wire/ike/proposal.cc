@@ -218,7 +218,7 @@ std::optional<Offer> choose(const Proposals& ours, const std::vector<Offer>& the
                });
     };
     // Their group saves a round trip. But a forged INVALID_KE_PAYLOAD may have chosen it, so it never costs ML-KEM.
-    const std::optional<Offer> in_their_group = first_match(their_group);
+    std::optional<Offer> in_their_group = first_match(their_group);
     if (in_their_group && (protocol != Protocol::ike || has_ml_kem(in_their_group))) return in_their_group;
     const std::optional<Offer> preferred = first_match(std::nullopt);
     return in_their_group && !has_ml_kem(preferred) ? in_their_group : preferred;
