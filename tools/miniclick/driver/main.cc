@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <rte_lcore.h>
 
 #include "driver/event_loop.hh"
@@ -23,13 +24,24 @@ public:
                                      (rte_errno != 0 ? rte_strerror(rte_errno) : "see its messages above"));
         }
         if (rte_lcore_count() > 1) {
-            rte_eal_cleanup();
+            clean_up();
             throw std::runtime_error("more than one DPDK core needs FastClick; name one, as in '--dpdk -l 0'");
         }
     }
     Dpdk(const Dpdk&) = delete;
     Dpdk& operator=(const Dpdk&) = delete;
-    ~Dpdk() { rte_eal_cleanup(); }
+    ~Dpdk() { clean_up(); }
+
+private:
+    // The ports are closed first. Otherwise DPDK 22.11 removes a failsafe device's parts twice, and may crash.
+    static void clean_up() {
+        uint16_t port = 0;
+        RTE_ETH_FOREACH_DEV(port) {
+            rte_eth_dev_stop(port);
+            rte_eth_dev_close(port);
+        }
+        rte_eal_cleanup();
+    }
 };
 
 std::string read_graph(const Descriptor& file, const std::string& name) {
