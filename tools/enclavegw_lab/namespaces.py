@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack
 
 from enclavegw import Failure
-from enclavegw.processes import TIED_TO_PARENT, Command, program, stop
+from enclavegw.processes import TIED_TO_PARENT, Command, program, stop, wait_until
 from enclavegw_lab.processes import finish
 
 # A link keeps its offloads, but for one that an older Linux cannot describe to a port's packet socket.
@@ -112,3 +112,6 @@ class Lab(ExitStack):
             if os.path.exists("/proc/net/if_inet6"):
                 namespace.run(f"ip link set {name} addrgenmode none")
             namespace.run(f"ip link set {name} up")
+        # Linux may take a second to notice the carrier.
+        ends = (one, one_name), (other, other_name)
+        wait_until(lambda: all("state UP" in it.run(f"ip link show {name}") for it, name in ends), "the carrier")
