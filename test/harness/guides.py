@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 OWN_TERMINAL = "n a terminal of its own"
 ONLY_LOOKS = re.compile(
-    r"(#.*\n)?(enclavegw (status|read|alerts)|ping|curl|ip route show) "
+    r"(#.*\n)?(enclavegw (status|read|alerts)|ping|curl|ip route show)\s"
 )  # so it can be repeated
 PATIENCE = 30  # seconds
 

@@ -36,7 +36,8 @@ def test_only_a_good_chain_with_the_identity_and_its_own_signature_is_accepted(b
         ([], {"signer": root}, "the peer sent none"),
         ([good], {"signer": leaf}, "signature is not its certificate's"),
         ([good], {"digest": hashes.SHA1}, "RFC 7427 signatures with SHA-256"),
-        ([good], {"method": 1}, "signs without RFC 7427"),
+        ([good], {"method": 1}, "signature is not its certificate's"),
+        ([far(kind="rsa")], {"method": 1}, "does without RFC 7427"),
         ([good], {"method": 2}, "the peer uses a pre-shared key, and a certificate is configured"),
     ):
         assert notifies(authenticate_with_certificates(wire, chain, **options)) == {24: b""}, reason

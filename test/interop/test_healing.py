@@ -111,7 +111,7 @@ def test_a_router_that_hangs_is_replaced_and_its_agent_is_not(default_testbed):
         with socket.socket(socket.AF_UNIX) as control:
             control.connect(str(gateway.run_folder / "router.sock"))
             control.recv(100)
-            control.sendall(b"WRITE hotconfig FromDump(never) -> Discard\r\n")  # which waits for a writer
+            control.sendall(b"WRITE hotconfig Idle -> ToDump(never)\r\n")  # which waits for a reader
             time.sleep(0.5)
 
     replaced(testbed, "router", hang, 60)

@@ -14,7 +14,7 @@ from harness import operating
 from harness.kernel_mode import BOTH, OURS6, THEIRS6
 from harness.openssl import certify, printed_subject
 from harness.pluto import Pluto, find_programs
-from harness.testbed import OURS, THEIRS, family_of
+from harness.testbed import KEY, OURS, THEIRS, family_of
 
 OUR_CERTIFICATE = {"cert_file": "near.pem", "key_file": "near.key"}
 ROLES = pytest.mark.parametrize("start", ["always", "respond"])
@@ -59,7 +59,8 @@ def test_strongswan_with_certificates(default_kernel_testbed, start):
 @pytest.mark.usefixtures("strongswan")
 def test_strongswan_5_loads_a_tunnel_with_optional_ml_kem_and_a_ppk(default_kernel_testbed):
     testbed, hybrid = default_kernel_testbed, "aes256gcm16-prfsha256-x25519-ke1_mlkem768-ke1_none"
-    testbed.write_site(ike=hybrid, esp=hybrid, ppk_file="key", ppk_id="keyid:ppk-1")
+    testbed.gateway.write_secret("ppk", KEY[::-1].encode())
+    testbed.write_site(ike=hybrid, esp=hybrid, ppk_file="ppk", ppk_id="keyid:ppk-1")
     charon = testbed.lab.enter_context(Charon(testbed.installation, testbed.peer))
     write_for(testbed, "strongswan", charon.folder / "swanctl.conf")
     charon.start()

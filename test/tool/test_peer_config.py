@@ -60,7 +60,7 @@ def mirror(folder, output):
     ("kind", "keys", "expected", "needs_6"),
     [
         ("strongswan", {"ike": OPTIONAL}, PLAIN, False),
-        ("strongswan", {"ike": f"{PLAIN}-mlkem768"}, PLAIN, False),
+        ("strongswan", {"ike": f"{PLAIN}, aes256gcm16-prfsha256-mlkem768"}, PLAIN, False),
         ("strongswan6", {"ike": OPTIONAL}, f"{REQUIRED}, {PLAIN}", True),
         ("strongswan", {"ike": REQUIRED}, REQUIRED, True),
         ("strongswan", {"ike": OPTIONAL, "post_quantum": True}, REQUIRED, True),

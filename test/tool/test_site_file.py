@@ -146,7 +146,7 @@ def test_the_kinds_of_identity():
     ids=str,
 )
 def test_a_mistake_gets_file_line_key_and_cause(folder, keys, message):
-    (key,) = keys
+    key, *_ = keys
     with pytest.raises(Failure) as caught:
         folder.read(**keys)
     lines = folder.file.read_text().splitlines()
