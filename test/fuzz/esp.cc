@@ -36,12 +36,26 @@ test::Gateway& looped(size_t number) {
     return entry->second;
 }
 
+// A too-big error may get another source address, and so other checksums.
+bool same_too_big_error(Bytes one, Bytes other) {
+    IpHeader first;
+    IpHeader second;
+    if (!parse_ip_packet(one, first) || !parse_ip_packet(other, second)) return false;
+    const auto is_too_big = [](Bytes packet, const IpHeader& header) {
+        return is_icmp(header.protocol) && packet.size() >= header.payload_offset + icmp_header_size &&
+               packet.u16(header.payload_offset) == (header.version() == 4 ? fragmentation_needed : packet_too_big);
+    };
+    return is_too_big(one, first) && is_too_big(other, second) && first.destination == second.destination &&
+           same(one.from(first.payload_offset + 4), other.from(second.payload_offset + 4));
+}
+
 void loop(size_t number, const Buffer& packet) {
     const test::Result sent = looped(number).encapsulate(packet);
     if (sent.verdict != Verdict::ok) return check(sent.packet == packet, "a reject is left as it was");
     const test::Result back = looped(number).decapsulate(sent.packet);
     check(back.verdict == Verdict::ok && back.packet.size() <= packet.size(), "what was sent is received");
-    check(number >= std::size(suites) || same(back.packet, Bytes(packet).first(back.packet.size())),
+    const Bytes original = Bytes(packet).first(back.packet.size());
+    check(number >= std::size(suites) || same(back.packet, original) || same_too_big_error(back.packet, original),
           "encap and then decap changes nothing");
     check(looped(number).decapsulate(sent.packet).verdict == Verdict::replay, "it is received once");
 }
