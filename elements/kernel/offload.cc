@@ -56,10 +56,17 @@ void set_size(MutableBytes packet, const IpHeader& header, size_t size) {
     packet.set_u16(10, Checksum().add(packet.first(header.payload_offset)).field());
 }
 
+// DPDK reads whole words, so the bytes before the first aligned word go in one at a time.
+uint32_t crc32c(Bytes bytes) {
+    uint32_t crc = ~0U;
+    for (; !bytes.empty() && reinterpret_cast<uintptr_t>(bytes.data()) % 8 != 0; bytes = bytes.from(1))
+        crc = rte_hash_crc_1byte(bytes[0], crc);
+    return ~rte_hash_crc(bytes.data(), bytes.size(), crc);
+}
+
 // The field holds the sum of the pseudo-header. Only SCTP has its checksum at offset 8, and that is a CRC32c.
 void finish_checksum(MutableBytes covered, size_t offset) {
-    if (offset == sctp_checksum)
-        return covered.store<uint32_t>(offset, ~rte_hash_crc(covered.data(), covered.size(), ~0U));
+    if (offset == sctp_checksum) return covered.store<uint32_t>(offset, crc32c(covered));
     const Checksum sum = sum_of({}, covered);
     covered.set_u16(offset, offset == tcp_checksum ? sum.field() : sum.udp_field());
 }
