@@ -49,15 +49,44 @@ bool same_too_big_error(Bytes one, Bytes other) {
            same(one.from(first.payload_offset + 4), other.from(second.payload_offset + 4));
 }
 
+Buffer receive_once(size_t number, const Buffer& esp) {
+    const test::Result back = looped(number).decapsulate(esp);
+    check(back.verdict == Verdict::ok, "what was sent is received");
+    check(looped(number).decapsulate(esp).verdict == Verdict::replay, "it is received once");
+    return back.packet;
+}
+
+// The ESP packets of an inner packet's fragments lie one after another.
+Buffer receive_payload_of_fragments(size_t number, Bytes sent) {
+    Buffer payload;
+    for (IpHeader outer; !sent.empty(); sent = sent.from(outer.total_size)) {
+        check(parse_ip_packet(sent, outer), "each fragment has an outer header");
+        Buffer fragment = receive_once(number, copy_of(sent.first(outer.total_size)));
+        IpPacket inner;
+        check(inner.read(fragment) && inner.fragment, "each part is a fragment");
+        payload = join(payload, inner.payload());
+    }
+    return payload;
+}
+
 void loop(size_t number, const Buffer& packet) {
     const test::Result sent = looped(number).encapsulate(packet);
     if (sent.verdict != Verdict::ok) return check(sent.packet == packet, "a reject is left as it was");
-    const test::Result back = looped(number).decapsulate(sent.packet);
-    check(back.verdict == Verdict::ok && back.packet.size() <= packet.size(), "what was sent is received");
-    const Bytes original = Bytes(packet).first(back.packet.size());
-    check(number >= std::size(suites) || same(back.packet, original) || same_too_big_error(back.packet, original),
+    IpHeader inner;
+    IpHeader outer;
+    check(parse_ip_packet(packet, inner) && parse_ip_packet(sent.packet, outer), "only IP is sent");
+    const Bytes original = Bytes(packet).first(inner.total_size);
+    const bool clamps_mss = number >= std::size(suites);
+    if (outer.total_size < sent.packet.size()) {
+        const Buffer payload = receive_payload_of_fragments(number, sent.packet);
+        check(payload.size() == original.size() - inner.payload_offset, "the fragments have the packet's size");
+        return check(clamps_mss || same(payload, original.from(inner.payload_offset)),
+                     "the fragments have the packet's payload");
+    }
+    const Buffer back = receive_once(number, sent.packet);
+    check(back.size() == original.size(), "the packet keeps its size");
+    check(clamps_mss || same(back, original) || same_too_big_error(back, original),
           "encap and then decap changes nothing");
-    check(looped(number).decapsulate(sent.packet).verdict == Verdict::replay, "it is received once");
 }
 
 // Whatever it holds, by OpenSSL, for an SA with each action.
