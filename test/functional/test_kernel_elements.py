@@ -2,11 +2,13 @@
 
 import signal
 import socket
+import struct
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, defragment
 from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6
 from scapy.layers.l2 import Ether
+from scapy.layers.sctp import SCTP, SCTPChunkData
 
 from enclavegw import Failure
 from enclavegw.processes import wait_until
@@ -18,7 +20,7 @@ from harness.testbed import family_of
 
 OWN_MAC, PEERS_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
 OWN, FAR = {4: "10.1.0.5", 6: "fd01::5"}, {4: "10.2.0.9", 6: "fd02::9"}
-UDP_SEGMENT = 103
+UDP_SEGMENT, SOL_PACKET, PACKET_VNET_HDR = 103, 263, 15
 GRAPH = """esp :: EnclaveESP;
     tun :: TUNDevice(tun0) -> encap :: EnclaveESPEncap(esp) -> wire :: IPsecSockets;
     wire -> decap :: EnclaveESPDecap(esp) -> tun;
@@ -121,6 +123,20 @@ def test_a_merged_datagram_leaves_as_its_segments(start, version):
     own.sendto(payload, (FAR[version], 6000))
     segments = [machine.receive_inside() for _ in range(11)]
     assert b"".join(one.load for one in segments) == payload and all(map(has_right_checksum, segments))
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_an_unfinished_sctp_checksum_is_finished_as_a_crc(start, version):
+    machine = start()
+    packet = inner(version, src=OWN[version], dst=FAR[version]) / SCTP() / SCTPChunkData(data=bytes(range(100)))
+    unfinished = packet.copy()
+    unfinished[SCTP].chksum = 0
+    device = machine.here.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
+    device.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)
+    device.bind(("tun0", 0x0800 if version == 4 else 0x86DD))
+    needs_checksum = struct.pack("=BBHHHH", 1, 0, 0, 0, len(packet) - len(packet[SCTP]), 8)
+    device.send(needs_checksum + bytes(unfinished))
+    assert bytes(machine.receive_inside()) == bytes(packet)
 
 
 @pytest.mark.parametrize("version", [4, 6])
