@@ -96,7 +96,8 @@ void receive_response(ExchangeContext& context, const Header& header) {
     const Tunnel& tunnel = still_allowed(sa.handshake->tunnel);
     const std::optional<Offer> choice = check_choice(tunnel.ike, sa_payload, Protocol::ike, 0);
     std::optional<OwnKeyExchange>& key_exchange = sa.request->key_exchange;
-    if (!choice || !key_exchange || group_of(choice->transforms) != key_exchange->group ||
+    OwnKeyExchange* const own = key_exchange ? &*key_exchange : nullptr;
+    if (!choice || own == nullptr || group_of(choice->transforms) != own->group ||
         read_usable_offers(payloads).empty())
         reject(Fault::bad_choice, NotifyType::no_proposal_chosen, sa_payload);
     const Bytes nonce = read_nonce(payloads);
@@ -107,11 +108,10 @@ void receive_response(ExchangeContext& context, const Header& header) {
     detect_nat(context.call, header, payloads, context.reply);
 
     context.reply.closed = true;  // from here on the key share is spent
-    OwnKeyExchange spent = std::move(*key_exchange);
-    sa.request.reset();
+    const std::unique_ptr<Request> request = std::move(sa.request);
     sa.responder_spi = header.responder_spi;
     sa.handshake->responder_nonce = copy_of(nonce);
-    derive(context, choice->transforms, complete(spent, peer));
+    derive(context, choice->transforms, complete(*own, peer));
     intermediate::build_next_request(context);
     context.reply.closed = false;
 }
