@@ -52,6 +52,7 @@ def test_both_of_awss_tunnels_come_up_and_the_second_takes_over(default_kernel_t
         child = {"esp_proposals": suite, "local_ts": "10.2.0.0/16" if number == 2 else "10.2.0.0/17"}
         theirs |= connection(f"t{number}", child, local_addrs=peer, **ends)
     testbed.start_charon(theirs)
+    testbed.peer.ip("route add 10.1.0.0/24 dev ipsec0")  # strongSwan's own route may go with the first tunnel
     import_and_start(testbed, aws.generic().replace(aws.TUNNELS[2][1], KEY))
     testbed.machine.ip("route add 10.2.0.0/16 dev vpn0")
     for name in ("aws-1", "aws-2"):

@@ -134,7 +134,8 @@ def test_a_peer_that_has_renewed_its_certificate_loses_nothing_at_the_old_ones_e
 
 
 def test_a_peer_that_authenticates_again_by_itself_loses_nothing(default_testbed, strongswan):
-    testbed, lifetime = default_testbed, {"reauth_time": "8s", "over_time": "2s", "rand_time": "0s"}
+    """`over_time` leaves room for one retransmission, which strongSwan sends after 4 seconds."""
+    testbed, lifetime = default_testbed, {"reauth_time": "8s", "over_time": "6s", "rand_time": "0s"}
     echo = connect(testbed, pki.issue("far", ROOT, names=[THEIRS]), theirs=lifetime)
     with echo.without_loss():
         testbed.wait(lambda: testbed.status()["connections"] >= 3 and settled(testbed), "two new IKE SAs")
