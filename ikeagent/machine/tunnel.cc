@@ -155,7 +155,10 @@ void Tunnel::resolve_sessions() {
                 session.children().carries_all(other.children()))
                 other.expire_if_unknown_to_peer();
         }
-        if (duplicate(session)) session.close();
+        if (duplicate(session)) {
+            session.children().replace();  // the peer may send on them until our Delete arrives
+            session.close();
+        }
     }
     if (sessions_.size() > timing::sessions) sessions_.front().drop();
 }

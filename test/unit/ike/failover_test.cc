@@ -55,6 +55,32 @@ TEST(Failover, APeerThatReturnsIsReachedWithinTwoSecondsHoweverLongItWasAway) {
     }
 }
 
+// After a short outage the old IKE SA answers again, beside the new one. The peer sends on either until it is told.
+TEST(Failover, ClosingADuplicateIkeSaLosesNoPacketThatIsOnItsWay) {
+    Network network;
+    network.connect();
+    for (uint64_t connections = 2; connections <= 10; ++connections) {
+        send_for_a_while(network, network.one);
+        for (int step = 0; step < 200 && network.one.event_log().connections < connections; ++step) {
+            if (network.flying.empty()) {
+                network.tick();
+            } else if (network.flying.front().header().exchange == ike::Exchange::informational) {
+                network.lose();
+            } else {
+                network.deliver();
+            }
+        }
+        ASSERT_EQ(network.one.event_log().connections, connections);
+        for (int second = 0; second < 40; ++second) {
+            const Result sent = network.two.esp->encapsulate(datagram("10.2.0.9", "10.1.0.5"));
+            ASSERT_EQ(sent.verdict, Verdict::ok);
+            network.run_for(1s);
+            ASSERT_EQ(network.arrive(network.one, sent.packet), Verdict::ok) << network.one.log;
+        }
+        EXPECT_TRUE(network.settled());
+    }
+}
+
 TEST(Failover, AResponderThatHasRestartedTellsThePeerAtItsFirstPacket) {
     Network network;
     network.connect();
