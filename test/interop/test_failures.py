@@ -47,7 +47,8 @@ def try_to_connect(testbed, initiator, **keys):
         with contextlib.suppress(Failure):
             testbed.initiate()
     error = testbed.error()
-    assert testbed.status()["state"] != "up" and error in testbed.gateway.log
+    testbed.gateway.await_log(error, "the same error in the log")
+    assert testbed.status()["state"] != "up"
     with testbed.gateway.router() as router:
         assert router.read_json("esp.sas") == []
     return error

@@ -115,7 +115,8 @@ def test_the_address_may_change_under_a_running_gateway(default_kernel_testbed, 
     )
     echo.wait(timeout=10)
     testbed.rekey("enclavegw", "child")
-    assert echo.works() and "our address is now 198.51.100.3" in testbed.gateway.log
+    assert echo.works()
+    testbed.gateway.await_log("our address is now 198.51.100.3", "the new address in the log")
 
 
 def test_a_gateway_that_starts_before_its_network_connects_once_that_is_there(default_kernel_testbed):

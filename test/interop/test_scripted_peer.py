@@ -138,7 +138,7 @@ def test_a_child_sa_with_an_spi_that_is_in_use_is_deleted_and_the_first_stays(te
     answer([])
     testbed.wait(lambda: len(testbed.children()) == 1, "the second to go")
     assert sa_capacity(testbed) == first and len(first) == 2
-    assert "an SA with this SPI and direction exists" in testbed.gateway.log
+    testbed.gateway.await_log("an SA with this SPI and direction exists", "the reason")
 
 
 @pytest.mark.parametrize("wider", [{"far": "10.0.0.0/8"}, {"near": "0.0.0.0/0"}, {"far": "10.3.0.0/16"}], ids=str)
@@ -238,7 +238,7 @@ def test_a_bad_key_share_gets_no_sa(testbed, wire):
         with_value(ike.X25519, b""),
     ]
     assert answers_to(wire, bad) == []
-    assert "key exchange value is not valid" in testbed.gateway.log
+    testbed.gateway.await_log("key exchange value is not valid", "the reason")
     Peer(wire).connect()
 
 
