@@ -10,31 +10,31 @@
 
 namespace egw::esp {
 
-// A Hlower has `local_selectors`, `remote_selectors`, and a `priority` that decides between equal selectors.
-template <typename Hlower>
+// A Holder has `local_selectors`, `remote_selectors`, and a `priority` that decides between equal selectors.
+template <typename Holder>
 class SelectorIndex {
 public:
-    void insert(Hlower& hlower) {
-        for_each_pair(hlower, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
+    void insert(Holder& holder) {
+        for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
             Bucket& bucket = shapes_[shape][shape.hash(local, remote)];
             std::vector<Entry>& entries = bucket.entries;
-            const auto lower = [&](const Entry& entry) { return entry.hlower->priority <= hlower.priority; };
-            entries.insert(std::partition_point(entries.begin(), entries.end(), lower), {local, remote, &hlower});
+            const auto lower = [&](const Entry& entry) { return entry.holder->priority <= holder.priority; };
+            entries.insert(std::partition_point(entries.begin(), entries.end(), lower), {local, remote, &holder});
             bucket.refresh();
         });
     }
 
-    // Allocates nothing. The hlower may be only partly in, or not at all.
-    void erase(const Hlower& hlower) {
-        for_each_pair(hlower, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
+    // Allocates nothing. The holder may be only partly in, or not at all.
+    void erase(const Holder& holder) {
+        for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
             const auto table = shapes_.find(shape);
             if (table == shapes_.end()) return;
             const uint64_t hash = shape.hash(local, remote);
             if (Bucket* found = table->second.find(hash)) {
                 std::vector<Entry>& entries = found->entries;
-                const auto lower = [&](const Entry& entry) { return entry.hlower->priority < hlower.priority; };
+                const auto lower = [&](const Entry& entry) { return entry.holder->priority < holder.priority; };
                 const auto own = std::partition_point(entries.begin(), entries.end(), lower);
-                if (own != entries.end() && own->hlower == &hlower) entries.erase(own);
+                if (own != entries.end() && own->holder == &holder) entries.erase(own);
                 found->refresh();
                 if (entries.empty()) table->second.erase(hash);
             }
@@ -44,25 +44,25 @@ public:
 
     // Of those that are eligible, the most specific match, and of equals the one with the highest priority.
     template <typename Eligible>
-    Hlower* find(const Flow& flow, Eligible eligible) const {
+    Holder* find(const Flow& flow, Eligible eligible) const {
         for (const auto& [shape, table] : shapes_) {
             if (shape.version != flow.source.address.version) continue;
             const Bucket* found = table.find(shape.hash(flow));
             if (found == nullptr) continue;
             for (auto entry = found->entries.rbegin(); entry != found->entries.rend(); ++entry) {
                 if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
-                    eligible(*entry->hlower)) {
-                    return entry->hlower;
+                    eligible(*entry->holder)) {
+                    return entry->holder;
                 }
             }
         }
         return nullptr;
     }
-    Hlower* find(const Flow& flow) const {
-        return find(flow, [](const Hlower&) { return true; });
+    Holder* find(const Flow& flow) const {
+        return find(flow, [](const Holder&) { return true; });
     }
 
-    // With many hlowers each step of a search waits for memory, so it can also be made a step at a time. If the
+    // With many holders each step of a search waits for memory, so it can also be made a step at a time. If the
     // candidate's first selectors match the flow, it is what `find` would give. It has not been read, and
     // may be null.
     void prefetch(const Flow& flow) const {
@@ -70,7 +70,7 @@ public:
             if (shape.version == flow.source.address.version) table.prefetch(shape.hash(flow));
         }
     }
-    Hlower* candidate(const Flow& flow) const {
+    Holder* candidate(const Flow& flow) const {
         for (const auto& [shape, table] : shapes_) {
             if (shape.version != flow.source.address.version) continue;
             if (const Bucket* found = table.find(shape.hash(flow))) return found->candidate;
@@ -82,24 +82,24 @@ private:
     struct Entry {
         Selector local;
         Selector remote;
-        Hlower* hlower;
+        Holder* holder;
     };
 
     struct Bucket {
         void refresh() {
-            candidate = entries.empty() ? nullptr : entries.back().hlower;
+            candidate = entries.empty() ? nullptr : entries.back().holder;
             if (candidate != nullptr && candidate->local_selectors.size() + candidate->remote_selectors.size() != 2)
                 candidate = nullptr;
         }
 
         std::vector<Entry> entries;   // the highest priority last
-        Hlower* candidate = nullptr;  // the last one's, if that has no other entry
+        Holder* candidate = nullptr;  // the last one's, if that has no other entry
     };
 
     template <typename Visit>
-    static void for_each_pair(const Hlower& hlower, Visit visit) {
-        for (const Selector& local : hlower.local_selectors) {
-            for (const Selector& remote : hlower.remote_selectors) {
+    static void for_each_pair(const Holder& holder, Visit visit) {
+        for (const Selector& local : holder.local_selectors) {
+            for (const Selector& remote : holder.remote_selectors) {
                 if (compatible(local, remote)) visit(SelectorShape(local, remote), local, remote);
             }
         }
