@@ -10,6 +10,11 @@
 #include "esp/enclaveespdecap.hh"
 #include "esp/enclaveespencap.hh"
 #include "esp/manualsa.hh"
+#include "fast/fastespinput.hh"
+#include "fast/fastipforward.hh"
+#include "fast/fastipinput.hh"
+#include "fast/fastiplookup.hh"
+#include "fast/fastipoutput.hh"
 #include "functions/enclaveanalyzer.hh"
 #include "functions/enclaveetherswitch.hh"
 #include "functions/enclavefirewall.hh"
@@ -55,6 +60,11 @@ extern "C" __attribute__((visibility("default"))) int init_module() {
     export_element<egw::ManualSA>();
     export_element<egw::FromDPDKPort>();
     export_element<egw::ToDPDKPort>();
+    export_element<egw::FastESPInput>();
+    export_element<egw::FastIPForward>();
+    export_element<egw::FastIPInput>();
+    export_element<egw::FastIPLookup>();
+    export_element<egw::FastIPOutput>();
     export_element<egw::ARPResolver>();
     export_element<egw::IPDefragmenter>();
     export_element<egw::IPsecSockets>();

@@ -17,6 +17,7 @@ common_sources = wire_sources + files(
 esp_core = files(
   'esp/cipher.cc',
   'esp/delivered_sa.cc',
+  'esp/fast_path.cc',
   'esp/inbound.cc',
   'esp/outbound.cc',
   'esp/policy_database.cc',

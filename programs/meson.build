@@ -59,7 +59,8 @@ sgx_program = {
   'c_args': trusted['c_args'] + program_args,
   'cpp_args': enclave_cpp_args + program_args,
 }
-sgx_client = static_library('sgx-client', client_sources, sgx_sources, c_library_hooks, kwargs: sgx_program)
+sgx_hooks = static_library('sgx-hooks', openssl_hooks, c_library_hooks, kwargs: sgx_program + {'override_options': program_options + 'unity=off'})
+sgx_client = static_library('sgx-client', client_sources, sgx_sources, link_whole: sgx_hooks, kwargs: sgx_program)
 sgx_sockets = lwip_sources.length() == 0 ? [] : static_library('sgx-sockets', sockets_sources, lwip_sources, kwargs: sgx_program)
 foreach name, source : programs
   own = static_library(name + '-trusted', source, bridges['client'], kwargs: sgx_program + {'override_options': program_options + 'unity=off'})

@@ -56,7 +56,8 @@ foreach name : ['client', 'esp', 'esp-features', 'function', 'ike', 'ike-feature
 endforeach
 sanitized_host = static_library(
   'host',
-  cores['host'], machine_sources, '../elements/ip/reassembly.cc',
+  cores['host'], machine_sources, '../elements/ip/reassembly.cc', '../elements/ip/route_table.cc',
+  '../elements/shared/thread_order.cc',
   'unit/host.cc', 'unit/ike/end.cc', 'unit/ike/network.cc', 'unit/ike/tenant.cc',
   kwargs: sanitized_for_host,
 )

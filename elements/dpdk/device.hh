@@ -19,6 +19,9 @@ uint16_t default_mtu(uint16_t id);
 // The longest packet that its link may bring, whatever MTU we send with; or 0 if only that MTU says.
 uint16_t receiving_mtu(uint16_t id);
 
+// The number of pairs of a receive queue and a send queue that it has.
+uint16_t most_queues(uint16_t id);
+
 bool has_link(uint16_t id);
 
 }  // namespace egw::dpdk

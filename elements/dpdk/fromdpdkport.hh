@@ -1,12 +1,13 @@
 #pragma once
 
-#include "dpdk/port.hh"
-#include "shared/support.hh"
+#include "dpdk/frameelement.hh"
+#include "shared/reader_tasks.hh"
+#include "shared/thread_order.hh"
 
 /*
 =c
 
-FromDPDKPort(PORT [, I<keywords> QUEUE, N_QUEUES, BURST, POLL, NDESC, MTU, PROMISC])
+FromDPDKPort(PORT [, I<keywords> THREADS, QUEUE, N_QUEUES, BURST, POLL, NDESC, MTU, PROMISC])
 
 =s netdevices
 
@@ -36,16 +37,21 @@ Keyword arguments are:
 
 =over 8
 
+=item THREADS
+
+The number of the router's threads that read the port. The default is 1. Each thread has a queue of its own if the
+device has enough queues. A thread whose queue is empty helps with a busy one. Each flow stays in order, and ESP
+leaves in the order of its sequence numbers. See [Threads](graphs.md#threads).
+
 =item QUEUE
 
-The one receive queue to read. The default is to read all queues. Each queue needs exactly one reader. To spread a
-port over threads, give each queue its own FromDPDKPort, and assign those elements to threads with
-StaticThreadSched.
+The one receive queue to read. The default is to read all queues. Each queue needs exactly one FromDPDKPort.
 
 =item N_QUEUES
 
 The port's number of receive queues, up to 64. The port has the same number of send queues. The default is as many
-as the graph's QUEUE arguments need, or 1.
+as the graph's QUEUE arguments need. Without those, it is THREADS, or as many as the device has if that is fewer. An
+af_packet port has all of its device's.
 
 =item BURST
 
@@ -80,6 +86,10 @@ that. The default is true.
 
 The number of frames read from this element's queues since the port started.
 
+=h by_thread read-only
+
+A JSON list with the number of frames that each of THREADS has read since the last hot-swap.
+
 =h drops read-only
 
 The number of incoming frames that the whole port has lost.
@@ -112,7 +122,7 @@ What wakes the sleeping thread: C<interrupt>, C<socket> or C<timer>. With POLL, 
 
 namespace egw {
 
-class FromDPDKPort : public PushElement {
+class FromDPDKPort : public FrameElement {
 public:
     const char* class_name() const override { return "FromDPDKPort"; }
     const char* port_count() const override { return PORTS_0_1; }
@@ -128,8 +138,13 @@ public:
 
 private:
     static std::optional<dpdk::PortSettings> settings_in(const Router& graph, uint16_t id);
-    unsigned read_queues();  // these two return the number of frames
+    unsigned read_queues();  // these return the number of frames
     unsigned read_queue(uint16_t queue);
+    unsigned read_shared_queues(unsigned reader);
+    unsigned read_shared_queue(uint16_t queue);
+    unsigned receive(uint16_t queue, FrameBatch& batch, unsigned most);
+    void push_frames_on(FrameBatch& batch);
+    void set_armed(bool armed);
     void listen();
 
     uint16_t id_ = 0;
@@ -141,9 +156,12 @@ private:
 
     std::shared_ptr<dpdk::Port> port_;
     std::vector<uint16_t> queues_;
-    unsigned idle_polls_left_ = 0;
+    std::deque<ReadOrder> orders_;  // by queue
+    struct alignas(64) {
+        unsigned polls_left = 0;
+    } idle_[limits::workers];  // by reader
     bool listening_ = false;
-    Task task_{this};
+    ReaderTasks tasks_;
 };
 
 }  // namespace egw

@@ -115,7 +115,7 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     check(rte_eth_dev_info_get(id_, &device), "be queried");
     const std::string_view driver = device.driver_name;
     const bool af_packet = !holds_frames(id_);
-    const uint16_t most = std::min(device.max_rx_queues, device.max_tx_queues);
+    const uint16_t most = most_queues(id_);
     if (settings_.queues > most || (af_packet && settings_.queues != most)) {  // the kernel feeds all of its queues
         throw std::runtime_error(std::string("N_QUEUES: expected ") + (af_packet ? "" : "at most ") +
                                  std::to_string(most) + ", the number of queues that the device of port " +
@@ -284,7 +284,7 @@ uint16_t Port::receive(uint16_t queue, rte_mbuf** frames, uint16_t most) {
     return kept;
 }
 
-void Port::send(unsigned thread, rte_mbuf** frames, uint16_t count) {
+void Port::send(unsigned number, rte_mbuf** frames, uint16_t count) {
     if (longest_to_send_ != 0) {
         rte_mbuf** const end = std::remove_if(frames, frames + count, [&](rte_mbuf* frame) {
             if (frame->pkt_len <= longest_to_send_) return false;
@@ -294,7 +294,7 @@ void Port::send(unsigned thread, rte_mbuf** frames, uint16_t count) {
         });
         count = end - frames;
     }
-    const auto queue = static_cast<uint16_t>(thread % queues_.size());
+    const auto queue = static_cast<uint16_t>(number % queues_.size());
     const std::lock_guard held(queues_[queue].sending);
     uint16_t taken = 0;
     for (unsigned attempt = 0; taken < count && attempt < send_attempts; ++attempt) {

@@ -62,8 +62,9 @@ public:
     uint16_t receive(uint16_t queue, rte_mbuf** frames, uint16_t most);
     RxNotifier& rx_notifier(uint16_t queue) { return *queues_[queue].rx_notifier; }
 
-    // For any thread. Frames that the device does not take are freed and counted.
-    void send(unsigned thread, rte_mbuf** frames, uint16_t count);
+    // For any thread. `number` is reduced to that of a queue. Frames that the device does not take are freed and
+    // counted.
+    void send(unsigned number, rte_mbuf** frames, uint16_t count);
 
     // A frame with a copy of the data, or nullptr, counted as a drop.
     rte_mbuf* copy_to_frame(const uint8_t* data, size_t size);

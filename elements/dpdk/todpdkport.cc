@@ -26,8 +26,14 @@ void ToDPDKPort::push_batch(int /*port*/, PacketBatch* batch) {
             if (frame != nullptr) frames[count++] = frame;
             std::exchange(packet, packet->next())->kill();
         }
-        port_->send(click_current_cpu_id(), frames, count);
+        port_->send(ReadTicket::wait_to_send(click_current_cpu_id()), frames, count);
     }
+}
+
+bool ToDPDKPort::push_frames(FrameBatch& batch) {
+    batch.update_mbufs();
+    port_->send(ReadTicket::wait_to_send(click_current_cpu_id()), batch.mbufs, batch.count);
+    return true;
 }
 
 void ToDPDKPort::add_handlers() {

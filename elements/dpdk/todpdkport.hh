@@ -1,7 +1,6 @@
 #pragma once
 
-#include "dpdk/port.hh"
-#include "shared/support.hh"
+#include "dpdk/frameelement.hh"
 
 /*
 =c
@@ -45,7 +44,7 @@ The number of packets that this element had to copy.
 
 namespace egw {
 
-class ToDPDKPort : public PushElement {
+class ToDPDKPort : public FrameElement {
 public:
     const char* class_name() const override { return "ToDPDKPort"; }
     const char* port_count() const override { return PORTS_1_0; }
@@ -53,6 +52,7 @@ public:
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
     int initialize(ErrorHandler* errh) override;
     void push_batch(int port, PacketBatch* batch) override;
+    bool push_frames(FrameBatch& batch) override;
     void add_handlers() override;
 
 private:

@@ -35,6 +35,12 @@ void EnclaveESP::declare(host::ManualSa sa, const Element* declarer) {
     declarers_.push_back(declarer);
 }
 
+// Each of several threads takes nearly a megabyte of the heap.
+bool EnclaveESP::needs_large_image(size_t sas) const {
+    const unsigned workers = options_.worker_pool.workers;
+    return sas > limits::usual_sas || (workers != 0 ? workers : click_max_cpu_ids()) > limits::usual_workers;
+}
+
 std::unique_ptr<SharedEsp> EnclaveESP::load() const {
     std::unique_ptr<SharedEsp> loaded;
     if (const auto spares = newest_preloaded.lock()) {
@@ -55,7 +61,7 @@ int EnclaveESP::prepare(const String& text, Element* element, void*, ErrorHandle
         for (const std::string_view capacity : host::split(view(text), ", \t\r\n")) {
             if (spares.size() == most_spares) throw std::invalid_argument("expected at most 100 numbers");
             spares.push_back({self.options_, {}});
-            spares.back().options.large = host::parse_number(capacity, 1, limits::sas) > limits::usual_sas;
+            spares.back().options.large = self.needs_large_image(host::parse_number(capacity, 1, limits::sas));
         }
         for (PreloadedEnclave& spare : spares) {
             spare.enclave =
@@ -68,7 +74,7 @@ int EnclaveESP::prepare(const String& text, Element* element, void*, ErrorHandle
 }
 
 int EnclaveESP::initialize(ErrorHandler* errh) {
-    options_.large = std::max(capacity_, declared_.size()) > limits::usual_sas;
+    options_.large = needs_large_image(std::max(capacity_, declared_.size()));
     if (reporting_to(errh, [&] { shared_ = enclaves.find_or_make(name().c_str(), [&] { return load(); }); }) < 0)
         return -1;
 

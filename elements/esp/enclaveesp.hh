@@ -10,6 +10,7 @@
 #include "ike/agent_link.hh"
 #include "shared/provisionable.hh"
 #include "shared/support.hh"
+#include "shared/thread_order.hh"
 
 /*
 =c
@@ -162,7 +163,9 @@ struct SharedEsp {
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
     host::UnansweredSas unanswered;
-    std::mutex children;  // guards these two
+    SendOrder send_order;
+    std::atomic<bool> relays{false};  // whether a packet that arrived has ever gone on as ESP
+    std::mutex children;              // guards these two
     host::TunnelCounters accounts{enclave};
     host::SaLifetimes lifetimes;
 };
@@ -214,6 +217,7 @@ private:
         std::future<std::unique_ptr<SharedEsp>> enclave;
     };
 
+    bool needs_large_image(size_t sas) const;
     std::unique_ptr<SharedEsp> load() const;
     static int prepare(const String& text, Element* element, void*, ErrorHandler* errh);
     void go_live();

@@ -16,6 +16,11 @@ bool too_long(const Outcome& outcome) {
     return outcome.mtu != 0 && outcome.size > outcome.mtu;
 }
 
+// Whether it is one packet, for output 0.
+bool is_plain(const Outcome& outcome) {
+    return outcome.verdict == Verdict::ok && !outcome.onward && outcome.interface_id == 0 && !too_long(outcome);
+}
+
 std::optional<SaEvent> event_for(Bytes packet, Verdict verdict) {
     IpHeader header;
     using Kind = SaEvent::Kind;
@@ -83,12 +88,56 @@ void ESPElement::push_batch(int /*port*/, PacketBatch* batch) {
     if (shared.enclave.worker_pool() != nullptr) return submit(batch->first(), shared.enclave);
     for (Packet* rest = batch->first(); rest != nullptr;) {
         EnclaveBatch enclave_batch;
+        std::optional<SendTicket> ticket;
         rest = enclave_batch.take(rest, limits::batch, operation_ == Operation::encapsulate);
-        add(own_counts().ecalls, 1);
-        push_results(enclave_batch, shared.enclave.process(operation_, click_current_cpu_id(),
-                                                           {enclave_batch.slots, enclave_batch.count},
-                                                           enclave_batch.outcomes, interface_id_));
+        process({enclave_batch.slots, enclave_batch.count}, enclave_batch.outcomes, ticket);
+        push_results(enclave_batch, ticket);
     }
+}
+
+// The frames become packets after the ECall, unless every result is for output 0 as it is.
+bool ESPElement::push_frames(FrameBatch& batch) {
+    SharedEsp& shared = esp_->live();
+    if (batch.start == FrameBatch::Start::ethernet || shared.enclave.worker_pool() != nullptr) return false;
+    const size_t count = batch.count;
+    for (size_t i = 0; operation_ == Operation::encapsulate && i < count; ++i) {
+        if (unlikely(!EnclaveBatch::has_room(batch.bytes(i), batch.slots[i].capacity - batch.slots[i].size, true)))
+            return false;
+    }
+    shared.path_mtus.restore_aged();
+    EnclaveBatch enclave_batch;
+    std::optional<SendTicket> ticket;
+    const Outcome* outcomes = enclave_batch.outcomes;
+    process({batch.slots, count}, enclave_batch.outcomes, ticket);
+    if (std::all_of(outcomes, outcomes + count, [](const Outcome& one) { return !unlikely(!is_plain(one)); })) {
+        for (size_t i = 0; i < count; ++i) batch.slots[i].size = outcomes[i].size;
+        add(own_counts().verdicts[static_cast<size_t>(Verdict::ok)], count);
+        if (ticket && operation_ == Operation::decapsulate) ticket->finish();
+        batch.start = FrameBatch::Start::ip;
+        output_frames(0, batch);
+        return true;
+    }
+    enclave_batch.adopt(batch.to_packets().release());
+    push_results(enclave_batch, ticket);
+    return true;
+}
+
+// A batch that shares its queue with other threads keeps its place, if it may get sequence numbers.
+void ESPElement::process(std::span<Slot> slots, Outcome* outcomes, std::optional<SendTicket>& ticket) {
+    SharedEsp& shared = esp_->live();
+    ReadTicket* read = ReadTicket::current();
+    if (read != nullptr && (operation_ == Operation::encapsulate || shared.relays.load(std::memory_order_relaxed)))
+        ticket.emplace(*read, shared.send_order, number_, shared.load_number);
+    add(own_counts().ecalls, 1);
+    take_note({outcomes, slots.size()},
+              shared.enclave.process(operation_, click_current_cpu_id(), slots, outcomes, interface_id_,
+                                     ticket ? ticket->numbered() : nullptr));
+    if (ticket) ticket->wait_to_send();
+}
+
+void ESPElement::take_note(std::span<const Outcome> outcomes, const std::vector<SaEvent>& events) {
+    for (const SaEvent& event : events) esp_->report(event);
+    esp_->live().unanswered.note(outcomes);
 }
 
 // Several workers serve calls side by side only if each is one group. A lone one is faster with longer calls.
@@ -104,42 +153,46 @@ void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
 }
 
 void ESPElement::collect(EnclaveBatch& enclave_batch) {
-    push_results(enclave_batch, esp_->live().enclave.collect(enclave_batch.pending_call,
-                                                             {enclave_batch.outcomes, enclave_batch.count}));
+    const std::span outcomes(enclave_batch.outcomes, enclave_batch.count);
+    std::optional<SendTicket> none;
+    take_note(outcomes, esp_->live().enclave.collect(enclave_batch.pending_call, outcomes));
+    push_results(enclave_batch, none);
 }
 
-void ESPElement::push_results(EnclaveBatch& enclave_batch, const std::vector<SaEvent>& events) {
-    for (const SaEvent& event : events) esp_->report(event);
+void ESPElement::push_results(EnclaveBatch& enclave_batch, std::optional<SendTicket>& ticket) {
     Outputs outputs;
     size_t passed = 0;
     const size_t count = enclave_batch.count;
-    esp_->live().unanswered.note({enclave_batch.outcomes, count});
     for (size_t i = 0; i < count;) {
         // Most results lie where their packets did, and go on as they were linked.
         const size_t first = i;
+        const Outcome like = enclave_batch.outcomes[first];
         for (; i < count; ++i) {
             const Outcome outcome = enclave_batch.outcomes[i];
             WritablePacket* result = enclave_batch.results[i];
             if (unlikely(outcome.verdict != Verdict::ok || result != enclave_batch.arrivals[i] ||
-                         outcome.onward != enclave_batch.outcomes[first].onward ||
-                         outcome.interface_id != enclave_batch.outcomes[first].interface_id || too_long(outcome)))
+                         outcome.onward != like.onward || outcome.interface_id != like.interface_id ||
+                         too_long(outcome)))
                 break;
             result->change_headroom_and_length(result->headroom(), outcome.size);
             annotate_ip(result);
         }
+        if (like.onward && !esp_->live().relays.load(std::memory_order_relaxed)) esp_->live().relays = true;
         if (i != first) {
-            output_for(enclave_batch.outcomes[first], outputs)
+            output_for(like, outputs)
                 .append(enclave_batch.arrivals[first], enclave_batch.arrivals[i - 1], i - first);
             passed += i - first;
         } else {
-            passed += route_result(enclave_batch.arrivals[i], enclave_batch.results[i], enclave_batch.outcomes[i],
-                                   outputs)
-                          ? 1
-                          : 0;
+            passed += route_result(enclave_batch.arrivals[i], enclave_batch.results[i], like, outputs) ? 1 : 0;
             ++i;
         }
     }
     add(own_counts().verdicts[static_cast<size_t>(Verdict::ok)], passed);
+    if (ticket) {
+        const int port_of_esp = operation_ == Operation::decapsulate && noutputs() > 2 ? 2 : 0;
+        outputs.fixed[port_of_esp].push_to(*this, port_of_esp);
+        ticket->finish();
+    }
     for (int port = 0; port < first_interface_output; ++port) outputs.fixed[port].push_to(*this, port);
     for (auto& [port, batch] : outputs.of_interfaces) batch.push_to(*this, port);
 }

@@ -1,15 +1,17 @@
 // What EnclaveESPEncap and EnclaveESPDecap share: a batch in, through the enclave, batches out.
 #pragma once
 
+#include "dpdk/frameelement.hh"
 #include "esp/enclaveesp.hh"
 #include "shared/backlog.hh"
 #include "shared/drop_reasons.hh"
 
 namespace egw {
 
-class ESPElement : public PushElement, private Backlog::Owner {
+class ESPElement : public FrameElement, private Backlog::Owner {
 public:
     void push_batch(int port, PacketBatch* batch) override;
+    bool push_frames(FrameBatch& batch) override;
     void take_state(Element* old, ErrorHandler* errh) override;
     void add_handlers() override;
 
@@ -39,7 +41,9 @@ private:
 
     void submit(Packet* first, host::EspEnclave& enclave);
     void collect(EnclaveBatch& enclave_batch) override;
-    void push_results(EnclaveBatch& enclave_batch, const std::vector<SaEvent>& events);
+    void process(std::span<Slot> slots, Outcome* outcomes, std::optional<SendTicket>& ticket);
+    void take_note(std::span<const Outcome> outcomes, const std::vector<SaEvent>& events);
+    void push_results(EnclaveBatch& enclave_batch, std::optional<SendTicket>& ticket);
     BatchBuilder& output_for(const Outcome& outcome, Outputs& outputs) const;
     bool route_result(Packet* arrival, WritablePacket* result, const Outcome& outcome, Outputs& outputs);
 
@@ -48,7 +52,10 @@ private:
     uint64_t ecalls() const;
     DropCounts drop_counts() const;
 
+    static inline std::atomic<uint16_t> last_number{0};
+
     Operation operation_;
+    const uint16_t number_ = ++last_number;  // for its SendTickets
     std::vector<Counts> counts_ = std::vector<Counts>(click_max_cpu_ids());
 };
 

@@ -88,6 +88,7 @@ int EnclaveIKEBridge::initialize(ErrorHandler* errh) {
     return reporting_to(errh, [&] {
         link_ = links.find_or_make(path_, [&] { return std::make_unique<AgentLink>(path_); });
         esp_->report_to(link_);
+        FrameElement::initialize(errh);
         task_.initialize(this, true);
     });
 }
@@ -143,6 +144,15 @@ void EnclaveIKEBridge::push_batch(int /*port*/, PacketBatch* batch) {
         }
     }
     others.push_to(*this, 1);
+}
+
+bool EnclaveIKEBridge::push_frames(FrameBatch& batch) {
+    if (batch.start == FrameBatch::Start::ethernet || link_->early.expecting()) return false;
+    for (size_t i = 0; i < batch.count; ++i) {
+        if (unlikely(!surely_esp(batch.bytes(i)))) return false;
+    }
+    output_frames(1, batch);
+    return true;
 }
 
 // RFC 3948 2 and RFC 7296 2.23. False if the packet is to go on.

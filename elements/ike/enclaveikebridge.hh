@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dpdk/frameelement.hh"
 #include "esp/enclaveesp.hh"
 #include "shared/drop_reasons.hh"
 #include "shared/message_parts.hh"
@@ -150,7 +151,7 @@ its C<action>. A client's entry also has C<client>.
 
 namespace egw {
 
-class EnclaveIKEBridge : public PushElement {
+class EnclaveIKEBridge : public FrameElement {
 public:
     const char* class_name() const override { return "EnclaveIKEBridge"; }
     const char* port_count() const override { return "1/1-2"; }
@@ -161,6 +162,7 @@ public:
     void add_handlers() override;
 
     void push_batch(int port, PacketBatch* batch) override;
+    bool push_frames(FrameBatch& batch) override;
     bool run_task(Task* task) override;
     void selected(int descriptor, int mask) override;
 

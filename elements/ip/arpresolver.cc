@@ -4,33 +4,17 @@
 
 #include <utility>
 
-#include "host/sa_text.hh"
+#include "ip/addresses.hh"
 #include "shared/ip_packet.hh"
 
 namespace egw {
 namespace {
-
-uint32_t parse_ipv4(std::string_view text) {
-    const Address address = host::parse_address(text);
-    if (address.version != 4) throw std::invalid_argument("expected an IPv4 address");
-    return address.high >> 32;
-}
 
 std::vector<uint32_t> parse_ipv4_list(std::string_view text) {
     std::vector<uint32_t> addresses;
     for (const std::string_view word : host::split(text, " \t\r\n")) addresses.push_back(parse_ipv4(word));
     if (addresses.empty()) throw std::invalid_argument("expected an IPv4 address");
     return addresses;
-}
-
-// As Click spells one: with colons or dashes, and perhaps without leading zeros.
-MacAddress parse_mac(std::string_view text) {
-    const std::vector<std::string_view> parts = host::split(text, ":-");
-    MacAddress mac{};
-    if (parts.size() != mac.size() || text.find_first_not_of("0123456789abcdefABCDEF:-") != text.npos)
-        throw std::invalid_argument("expected a MAC address such as 02:00:00:00:00:01");
-    for (size_t i = 0; i < mac.size(); ++i) mac[i] = host::parse_number("0x" + std::string(parts[i]), 0, 255);
-    return mac;
 }
 
 }  // namespace
@@ -95,7 +79,7 @@ void ARPResolver::add_headers(PacketBatch* batch, BatchBuilder& frames) {
     const MacAddress* mac = nullptr;
     for (Packet* rest = batch->first(); rest != nullptr;) {
         Packet* packet = std::exchange(rest, rest->next());
-        const uint32_t hop = Bytes(packet->anno_u8() + DST_IP_ANNO_OFFSET, DST_IP_ANNO_SIZE).u32(0);
+        const uint32_t hop = next_hop_of(packet);
         if (std::exchange(last_hop, hop) != hop) mac = neighbours_->find(hop);
         if (mac == nullptr) {
             neighbours_->hold(hop, bytes_of(packet));
@@ -106,6 +90,28 @@ void ARPResolver::add_headers(PacketBatch* batch, BatchBuilder& frames) {
             frames.append(frame);
         }
     }
+}
+
+bool ARPResolver::add_headers(FrameBatch& batch) {
+    const size_t count = batch.count;
+    const bool one_hop = std::equal(batch.next_hops + 1, batch.next_hops + count, batch.next_hops);
+    std::array<uint8_t, ethernet_header_size> headers[dpdk::max_burst];
+    {
+        const std::lock_guard held(mutex_);
+        for (size_t i = 0; i < (one_hop ? 1 : count); ++i) {
+            const MacAddress* mac = neighbours_->find(batch.next_hops[i]);
+            if (mac == nullptr) return false;
+            write_ethernet_header(headers[i], *mac, interface_.mac, ethertype_ipv4);
+        }
+    }
+    constexpr uint32_t more = ethernet_header_size;  // the header that the frame arrived with has left this room
+    for (size_t i = 0; i < count; ++i) {
+        Slot& slot = batch.slots[i];
+        slot = {slot.data - more, slot.size + more, slot.capacity + more};
+        MutableBytes(slot.data, more).set(0, headers[one_hop ? 0 : i]);
+    }
+    batch.start = FrameBatch::Start::ethernet;
+    return true;
 }
 
 // Adds the table's own frames, and lets go of the lock before any leaves.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "dpdk/frameelement.hh"
 #include "host/descriptor.hh"
 #include "ip/neighbours.hh"
 #include "shared/support.hh"
@@ -128,6 +129,9 @@ public:
     void selected(int descriptor, int mask) override;
     void push_batch(int port, PacketBatch* batch) override;
     void add_handlers() override;
+
+    // For routed frames. Returns false, and changes nothing, unless every next hop is known.
+    bool add_headers(FrameBatch& batch);
 
 private:
     void add_headers(PacketBatch* batch, BatchBuilder& frames);

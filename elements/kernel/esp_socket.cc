@@ -17,6 +17,7 @@ namespace {
 
 constexpr int buffer_bytes = 4 << 20;
 constexpr size_t messages_at_once = 32;
+constexpr size_t bytes_at_once = 128 << 10;        // so that merged messages make about one batch
 constexpr size_t arrival_size = (64 << 10) + 320;  // the excess gives each one other cache sets
 constexpr size_t errors_at_once = 64;
 
@@ -118,11 +119,15 @@ bool EspSocket::receive(const Allocate& allocate, const Peer* only) {
         messages[i].msg_hdr = {senders[i].get(), sizeof senders[i],  &rooms[i], 1,
                                &controls[i],     sizeof controls[i], 0};
     }
-    const int count = recvmmsg(descriptor(), messages, messages_at_once, 0, nullptr);
+    const size_t most = std::clamp<size_t>(bytes_at_once / longest_arrival_, 2, messages_at_once);
+    const int count = recvmmsg(descriptor(), messages, most, 0, nullptr);
     if (count <= 0) read_errors(allocate);
-    for (int i = 0; i < count; ++i)
+    longest_arrival_ = longest_arrival_ / 2 + 1;
+    for (int i = 0; i < count; ++i) {
+        longest_arrival_ = std::max<size_t>(longest_arrival_, messages[i].msg_len);
         write_arrival(messages[i].msg_hdr, {&memory[i * arrival_size], messages[i].msg_len}, only, allocate);
-    return count == messages_at_once;
+    }
+    return std::cmp_equal(count, most);
 }
 
 // The UDP checksum has been checked, and is left 0.

@@ -89,6 +89,7 @@ private:
     const SocketName name_;
     const uint32_t mark_;
     host::Descriptor descriptor_;
+    size_t longest_arrival_ = 1;  // lately
 
     std::mutex sending_;  // guards the rest
     bool dont_fragment_ = false;

@@ -33,6 +33,7 @@ int IPsecSockets::configure(Vector<String>& conf, ErrorHandler* errh) {
         .read("PORTS", list_arg<uint16_t>(port), ports_)
         .read("INTERFACE", interface_arg(), interface_)
         .read("MARK", number_arg(1, UINT32_MAX), mark_)
+        .read("THREADS", ReaderTasks::threads_arg(), tasks_.threads)
         .read("POLL", flag_arg(), poll_)
         .complete();
 }
@@ -89,6 +90,11 @@ kernel::EspSocket* IPsecSockets::choose_socket(kernel::Burst& packet, uint16_t s
         }
     }
     return best;
+}
+
+void IPsecSockets::add_handlers() {
+    SocketElement::add_handlers();
+    add_reader(this, "by_thread", [](IPsecSockets& self) { return self.tasks_.counts(); });
 }
 
 DropCounts IPsecSockets::drop_counts() const {

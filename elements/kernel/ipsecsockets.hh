@@ -5,7 +5,7 @@
 /*
 =c
 
-IPsecSockets([ADDRESSES, I<keywords> PORTS, INTERFACE, MARK, POLL])
+IPsecSockets([ADDRESSES, I<keywords> PORTS, INTERFACE, MARK, THREADS, POLL])
 
 =s comm
 
@@ -49,6 +49,11 @@ The one interface to send and receive on. The default is any.
 The firewall mark (fwmark) of the packets that are sent. The guard lets packets with the mark 0x1000 pass outside
 the tunnels. The default is no mark. A mark needs CAP_NET_ADMIN.
 
+=item THREADS
+
+The number of the router's threads that take turns to read the sockets when there is a backlog. The default is 1.
+Each flow stays in order, and ESP leaves in the order of its sequence numbers. See [Threads](graphs.md#threads).
+
 =item POLL
 
 Boolean. If true, the thread polls all the time and never sleeps. The default is false.
@@ -62,6 +67,10 @@ The number of packets sent.
 =h received read-only
 
 The number of packets received.
+
+=h by_thread read-only
+
+A JSON list with the number of packets that each of THREADS has read since the last hot-swap.
 
 =h drops read-only
 
@@ -84,6 +93,7 @@ public:
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
     int initialize(ErrorHandler* errh) override;
+    void add_handlers() override;
 
 private:
     void open(const Address& address);

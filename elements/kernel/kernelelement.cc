@@ -14,13 +14,11 @@ constexpr size_t reads_in_a_turn = 256;
 }  // namespace
 
 MutableBytes Arrivals::make_packet(size_t size) {
-    if (count_ == limits::batch || bytes_ > batch_bytes) {
-        if (scope_ == nullptr) return {};
-        push();
-    }
+    if (scope_ != nullptr && (count_ == limits::batch || bytes_ > batch_bytes)) push();
     WritablePacket* packet = Packet::make(link_headroom, nullptr, size, limits::esp_growth);
     if (packet == nullptr) return {};
-    packets_[count_++] = packet;
+    packets_.append(packet);
+    ++count_;
     bytes_ += size;
     ++total_;
     return {packet->data(), size};
@@ -28,31 +26,42 @@ MutableBytes Arrivals::make_packet(size_t size) {
 
 void Arrivals::push() {
     BatchBuilder batch;
-    for (WritablePacket* packet : std::span(packets_, std::exchange(count_, 0))) {
+    for (Packet* rest = packets_.release(); rest != nullptr;) {
+        auto* packet = static_cast<WritablePacket*>(std::exchange(rest, rest->next()));
         if (packet->length() >= ip_header_size(packet->data()[0] >> 4)) annotate_ip(packet);
         batch.append(packet);
     }
-    bytes_ = 0;
+    count_ = bytes_ = 0;
     batch.push_to(element_, 0);
     if (scope_ != nullptr) scope_->collect_ready();
 }
 
 void KernelElement::watch(std::vector<int> descriptors) {
     descriptors_ = std::move(descriptors);
-    task_.initialize(this, true);
+    orders_.resize(descriptors_.size());
+    tasks_.initialize(*this, poll_);
 }
 
-// It first runs when the graph is live. Until then the old graph is listening.
-bool KernelElement::run_task(Task* /*task*/) {
+// The element's own task first runs when the graph is live. Until then the old graph is listening.
+bool KernelElement::run_task(Task* task) {
+    const unsigned reader = tasks_.number_of(task);
     bool any = false;
+    bool backlog = false;
     for (size_t index = 0; index < descriptors_.size(); ++index) {
-        if (poll_) {
+        if (reader != 0) {
+            if (orders_[index].backlog) any |= read_shared(index, reader);
+            backlog |= orders_[index].backlog;
+        } else if (poll_) {
             any |= read_some(index);
         } else {
             add_select(descriptors_[index], SELECT_READ);
         }
     }
-    if (poll_) task_.fast_reschedule();
+    if (poll_ || backlog) {
+        task->fast_reschedule();
+    } else if (reader != 0) {
+        tasks_.let_sleep(reader);
+    }
     return any;
 }
 
@@ -60,13 +69,41 @@ void KernelElement::selected(int descriptor, int /*mask*/) {
     read_some(std::ranges::find(descriptors_, descriptor) - descriptors_.begin());
 }
 
+// One read may give more packets than the threads may have between them. Those go through alone.
+bool KernelElement::read_shared(size_t index, unsigned reader) {
+    ReadOrder& order = orders_[index];
+    std::unique_lock reading(order.reading, std::try_to_lock);
+    if (!reading) return false;
+    const size_t most = ReadOrder::most_packets(tasks_.threads);
+    Arrivals arrivals(*this);
+    bool more = true;
+    for (size_t reads = 0;
+         more && reads < reads_in_a_turn && arrivals.total() < most / 2 && arrivals.bytes() < batch_bytes / 2;
+         ++reads)
+        more = read(index, arrivals.allocate);
+    order.backlog = more;
+    if (arrivals.total() == 0) return false;
+    tasks_.count(reader, arrivals.total());
+    const ReadTicket ticket(order, 0);
+    if (arrivals.total() <= most) {
+        reading.unlock();
+    } else {
+        ticket.wait_for_earlier();
+    }
+    if (more) tasks_.wake_another();
+    arrivals.push();
+    return true;
+}
+
 bool KernelElement::read_some(size_t index) {
+    if (tasks_.threads > 1) return read_shared(index, 0);
     Backlog::Scope scope;
     Arrivals arrivals(*this, &scope);
     for (size_t reads = 0; reads < reads_in_a_turn && arrivals.total() < packets_in_a_turn; ++reads) {
         if (!read(index, arrivals.allocate)) break;
     }
     arrivals.push();
+    tasks_.count(0, arrivals.total());
     return arrivals.total() != 0;
 }
 

@@ -5,6 +5,8 @@
 
 #include "kernel/offload.hh"
 #include "shared/backlog.hh"
+#include "shared/reader_tasks.hh"
+#include "shared/thread_order.hh"
 
 namespace egw {
 
@@ -17,6 +19,7 @@ public:
 
     void push();
     size_t total() const { return total_; }
+    size_t bytes() const { return bytes_; }  // of those that have not been pushed
 
     // The packet of the call before must have been written.
     const kernel::Allocate allocate = [this](size_t size) { return make_packet(size); };
@@ -26,7 +29,7 @@ private:
 
     BatchElement& element_;
     Backlog::Scope* scope_;  // with one, a full batch goes on at once
-    WritablePacket* packets_[limits::batch];
+    BatchBuilder packets_;
     size_t count_ = 0;
     size_t bytes_ = 0;
     size_t total_ = 0;
@@ -47,12 +50,14 @@ protected:
     virtual bool read(size_t index, const kernel::Allocate& allocate) = 0;
 
     bool poll_ = false;
+    ReaderTasks tasks_;
 
 private:
     bool read_some(size_t index);
+    bool read_shared(size_t index, unsigned reader);
 
     std::vector<int> descriptors_;
-    Task task_{this};
+    std::deque<ReadOrder> orders_;  // by index
 };
 
 }  // namespace egw

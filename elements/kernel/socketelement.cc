@@ -30,6 +30,7 @@ void SocketElement::watch_sockets() {
 
 // The errors go on only when no socket is locked, since the graph may answer them.
 void SocketElement::push_batch(int /*port*/, PacketBatch* batch) {
+    ReadTicket::wait_to_send();
     Arrivals errors(*this);
     for (Packet* rest = batch->first(); rest != nullptr;) {
         Packet* const end = send_some(rest, errors.allocate);

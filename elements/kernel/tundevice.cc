@@ -13,6 +13,7 @@ int TUNDevice::configure(Vector<String>& conf, ErrorHandler* errh) {
     if (Args(conf, this, errh)
             .read_mp("DEVICE", interface_arg(), device_)
             .read("CARRIER", flag_arg(), carrier_)
+            .read("THREADS", ReaderTasks::threads_arg(), tasks_.threads)
             .read("POLL", flag_arg(), poll_)
             .complete() < 0)
         return -1;
@@ -32,6 +33,7 @@ int TUNDevice::initialize(ErrorHandler* errh) {
 }
 
 void TUNDevice::push_batch(int /*port*/, PacketBatch* batch) {
+    ReadTicket::wait_to_send();
     for (Packet* rest = batch->first(); rest != nullptr;) {
         WritablePacket* packets[limits::batch];
         MutableBytes contents[limits::batch];
@@ -49,6 +51,7 @@ void TUNDevice::push_batch(int /*port*/, PacketBatch* batch) {
 
 void TUNDevice::add_handlers() {
     add_reader(this, "count", [](TUNDevice& self) { return std::to_string(self.tun_->written()); });
+    add_reader(this, "by_thread", [](TUNDevice& self) { return self.tasks_.counts(); });
     add_reader(this, "link", [](TUNDevice& self) { return self.tun_->exists() ? "true" : "false"; });
     add_reader(this, "drops", [](TUNDevice& self) { return total_of(self.tun_->drop_counts()); });
     add_reader(this, "drop_reasons", [](TUNDevice& self) { return json_of(self.tun_->drop_counts()); });

@@ -6,7 +6,7 @@
 /*
 =c
 
-TUNDevice(DEVICE [, I<keywords> CARRIER, POLL])
+TUNDevice(DEVICE [, I<keywords> CARRIER, THREADS, POLL])
 
 =s netdevices
 
@@ -37,6 +37,11 @@ Keyword arguments are:
 Boolean. If false, the device has no carrier when it is opened. C<ip link set DEVICE carrier on> gives it one. The
 default is true.
 
+=item THREADS
+
+The number of the router's threads that take turns to read the device when there is a backlog. The default is 1.
+Each flow stays in order, and ESP leaves in the order of its sequence numbers. See [Threads](graphs.md#threads).
+
 =item POLL
 
 Boolean. If true, the thread polls all the time and never sleeps. The default is false.
@@ -50,6 +55,10 @@ The number of packets given to the kernel.
 =h link read-only
 
 C<false> if the device has been deleted, and otherwise C<true>.
+
+=h by_thread read-only
+
+A JSON list with the number of packets that each of THREADS has read since the last hot-swap.
 
 =h drops read-only
 

@@ -23,6 +23,18 @@ struct EnclaveBatch {
         return first;
     }
 
+    // Takes all the linked packets, which have their results in them already.
+    void adopt(Packet* first) {
+        for (count = 0; first != nullptr; first = first->next(), ++count)
+            arrivals[count] = results[count] = static_cast<WritablePacket*>(first);
+    }
+
+    // Whether a result can be written over the packet. Each fragment grows as a whole packet does.
+    static bool has_room(Bytes packet, size_t tailroom, bool fragmenting) {
+        return tailroom >= limits::esp_growth + packet.size() / 4 ||
+               (tailroom >= limits::esp_growth && !(fragmenting && may_be_fragmented(packet)));
+    }
+
     host::PendingCall pending_call;
     size_t count;
     Packet* arrivals[limits::batch];
@@ -37,19 +49,18 @@ struct EnclaveBatch {
     size_t copies_size = 0;
 
 private:
-    // The packet itself if the result can be written over it, as with any from a port; otherwise a copy.
-    // Each fragment grows as a whole packet does.
+    static bool may_be_fragmented(Bytes packet) {
+        return packet.size() > ipv4_header_size && packet[0] >> 4 == 4 && (packet.u16(6) & ipv4_dont_fragment) == 0;
+    }
+
+    // The packet itself if it has room, as any from a port has; otherwise a copy.
     static WritablePacket* with_room(Packet* packet, bool fragmenting) {
-        const size_t size = packet->length();
-        const auto may_be_fragmented = [&] {
-            return fragmenting && size > ipv4_header_size && packet->data()[0] >> 4 == 4 &&
-                   (bytes_of(packet).u16(6) & ipv4_dont_fragment) == 0;
-        };
-        const size_t spare = packet->shared() ? 0 : packet->tailroom();
-        if (spare >= limits::esp_growth + size / 4 || (spare >= limits::esp_growth && !may_be_fragmented()))
+        const Bytes bytes = bytes_of(packet);
+        if (!unlikely(packet->shared() || !has_room(bytes, packet->tailroom(), fragmenting)))
             return static_cast<WritablePacket*>(packet);
-        WritablePacket* copy = Packet::make(link_headroom, packet->data(), size,
-                                            limits::esp_growth + (may_be_fragmented() ? size / 2 : 0));
+        const size_t for_fragments = fragmenting && may_be_fragmented(bytes) ? bytes.size() / 2 : 0;
+        WritablePacket* copy =
+            Packet::make(link_headroom, bytes.data(), bytes.size(), limits::esp_growth + for_fragments);
         if (copy != nullptr) copy->copy_annotations(packet);
         return copy;
     }

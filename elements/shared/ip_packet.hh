@@ -30,6 +30,14 @@ inline void annotate_ip(WritablePacket* packet) {
     }
 }
 
+// Click keeps an IPv4 packet's next hop in its destination annotation.
+inline uint32_t next_hop_of(const Packet* packet) {
+    return Bytes(packet->anno_u8() + DST_IP_ANNO_OFFSET, DST_IP_ANNO_SIZE).u32(0);
+}
+inline void set_next_hop(Packet* packet, uint32_t address) {
+    MutableBytes(packet->anno_u8() + DST_IP_ANNO_OFFSET, DST_IP_ANNO_SIZE).set_u32(0, address);
+}
+
 // A packet that is ready to route, with room for ESP, and with the other annotations of `origin`, if any.
 inline WritablePacket* make_ip_packet(Bytes bytes, const Packet* origin = nullptr) {
     WritablePacket* packet = Packet::make(link_headroom, bytes.data(), bytes.size(), limits::esp_growth);

@@ -13,6 +13,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "host/refusal.hh"
 #include "host/text.hh"
@@ -163,6 +164,13 @@ public:
         }
         tail_ = last;
         count_ += count;
+    }
+
+    // Gives the packets up, as a list.
+    Packet* release() {
+        if (std::exchange(count_, 0) == 0) return nullptr;
+        tail_->set_next(nullptr);
+        return head_;
     }
 
     // Packets for an output that the element lacks are freed.

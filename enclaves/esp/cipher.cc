@@ -14,12 +14,12 @@ void describe_cbc(const CipherJob& job, CipherDirection direction, IMB_JOB& desc
         // seed, over the sequence number: the first block that comes out is the IV.
         iv.set_u64(0, 0);
         iv.set_u64(8, job.sequence);
-        described.iv = job.keys->with_hmac.iv_seed;
+        described.iv = (*job.keys->with_hmac)->iv_seed;
         blocks = job.packet.slice(esp_header_size, iv.size() + blocks.size());
     }
     described.iv_len_in_bytes = iv.size();
-    described.enc_keys = job.keys->with_hmac.encrypt;
-    described.dec_keys = job.keys->with_hmac.decrypt;
+    described.enc_keys = (*job.keys->with_hmac)->encrypt;
+    described.dec_keys = (*job.keys->with_hmac)->decrypt;
     described.key_len_in_bytes = job.keys->suite->key_size;
     described.dst = blocks.data();
     described.cipher_start_src_offset_in_bytes = blocks.data() - job.packet.data();
@@ -32,8 +32,8 @@ uint32_t describe_hmac(CipherJob& job, CipherDirection direction, IMB_JOB& descr
     const MutableBytes icv = job.packet.last(job.keys->suite->icv_size);
     const uint32_t displaced = icv.u32(0);
     icv.set_u32(0, job.sequence >> 32);
-    described.u.HMAC._hashed_auth_key_xor_ipad = job.keys->with_hmac.inner_state;
-    described.u.HMAC._hashed_auth_key_xor_opad = job.keys->with_hmac.outer_state;
+    described.u.HMAC._hashed_auth_key_xor_ipad = (*job.keys->with_hmac)->inner_state;
+    described.u.HMAC._hashed_auth_key_xor_opad = (*job.keys->with_hmac)->outer_state;
     described.msg_len_to_hash_in_bytes = job.packet.size() - icv.size() + (job.keys->esn ? 4 : 0);
     described.auth_tag_output = direction == CipherDirection::encrypt ? icv.data() : job.computed_icv;
     described.auth_tag_output_len_in_bytes = icv.size();
@@ -72,16 +72,12 @@ bool CipherEngine::expand(const SaParameters& sa, const SaKeys& keys, CipherKeys
     expanded.esn = sa.esn != 0;
     if (suite.auth_key_size == 0) {
         const size_t key_size = suite.key_size - salt_size;
-        memcpy(expanded.salt, keys.key + key_size, salt_size);
-        if (suite.cipher == Cipher::aes_gcm) {
-            (key_size == 16 ? manager_->gcm128_pre : manager_->gcm256_pre)(keys.key, &expanded.gcm);
-            expanded.gcm_encrypt = key_size == 16 ? manager_->gcm128_enc : manager_->gcm256_enc;
-            expanded.gcm_decrypt = key_size == 16 ? manager_->gcm128_dec : manager_->gcm256_dec;
-        } else {
-            memcpy(expanded.chacha20, keys.key, key_size);
-        }
+        expanded.long_key = key_size == 32;
+        memcpy(expanded.combined->key, keys.key, key_size);
+        memcpy(expanded.combined->salt, keys.key + key_size, salt_size);
     } else {
-        CipherKeys::WithHmac& separate = expanded.with_hmac;
+        expanded.with_hmac = std::make_unique<Secret<CipherKeys::WithHmac>>();
+        CipherKeys::WithHmac& separate = **expanded.with_hmac;
         if (suite.cipher == Cipher::aes_cbc) {
             const auto expand_aes = suite.key_size == 16 ? manager_->keyexp_128 : manager_->keyexp_256;
             expand_aes(keys.key, separate.encrypt, separate.decrypt);
@@ -105,18 +101,41 @@ KeyFingerprint CipherEngine::fingerprint(const Suite& suite, const SaKeys& keys)
 
 // GCM's round keys are followed by powers of the hash key. The wide code has 48 of those, the highest first, and
 // reads one for each block.
-void CipherEngine::prefetch(const CipherJob& job) const {
-    const CipherKeys& keys = *job.keys;
-    constexpr size_t round_keys = sizeof keys.gcm.expanded_keys;
-    constexpr size_t powers = sizeof keys.gcm.ghash_keys.vaes_avx512;
-    if (keys.gcm_encrypt == nullptr) return prefetch_lines(&keys.with_hmac, sizeof keys.with_hmac);
-    if (!wide_gcm_) return prefetch_lines(&keys.gcm, round_keys + sizeof keys.gcm.ghash_keys.sse_avx);
-    const size_t unread = powers - std::min(powers, job.packet.size() - 16);
-    prefetch_lines(&keys.gcm, round_keys);
-    prefetch_lines(keys.gcm.ghash_keys.vaes_avx512.shifted_hkey + unread, powers - unread);
+void CipherEngine::prefetch(const CipherKeys& keys, size_t size) const {
+    const CipherKeys::GcmTables* tables = keys.gcm.load(std::memory_order_relaxed);
+    if (tables == nullptr) {
+        if (keys.with_hmac != nullptr) prefetch_lines(keys.with_hmac.get(), sizeof *keys.with_hmac);
+        return;
+    }
+    const gcm_key_data& gcm = *tables->expanded;
+    constexpr size_t round_keys = sizeof gcm.expanded_keys;
+    constexpr size_t powers = sizeof gcm.ghash_keys.vaes_avx512;
+    if (!wide_gcm_) return prefetch_lines(&gcm, round_keys + sizeof gcm.ghash_keys.sse_avx);
+    const size_t unread = powers - std::min(powers, size + 16);
+    prefetch_lines(&gcm, round_keys);
+    prefetch_lines(gcm.ghash_keys.vaes_avx512.shifted_hkey + unread, powers - unread);
 }
 
-void CipherEngine::start_other(CipherJob& job, CipherDirection direction) {
+// With no memory to keep the tables in, each packet makes them anew. Of two threads that make them, one keeps its.
+__attribute__((noinline, cold)) void CipherEngine::run_first_gcm(CipherJob& job, CipherDirection direction) {
+    const CipherKeys& keys = *job.keys;
+    CipherKeys::GcmTables for_now;
+    std::unique_ptr<CipherKeys::GcmTables> to_keep;
+    try {
+        to_keep = std::make_unique<CipherKeys::GcmTables>();
+    } catch (const std::bad_alloc&) {
+        to_keep = nullptr;
+    }
+    CipherKeys::GcmTables& tables = to_keep != nullptr ? *to_keep : for_now;
+    (keys.long_key ? manager_->gcm256_pre : manager_->gcm128_pre)(keys.combined->key, &*tables.expanded);
+    run_gcm(job, direction, tables);
+    const CipherKeys::GcmTables* none = nullptr;
+    if (keys.gcm.compare_exchange_strong(none, to_keep.get())) static_cast<void>(to_keep.release());
+    wipe_stack();
+}
+
+__attribute__((noinline)) void CipherEngine::start_other(CipherJob& job, CipherDirection direction) {
+    if (job.keys->suite->cipher == Cipher::aes_gcm) return run_first_gcm(job, direction);
     if (job.keys->suite->cipher == Cipher::chacha20_poly1305) return run_chacha20_poly1305(job, direction);
     if (queue_size_ == limits::group) finish(direction);
     queue_[queue_size_++] = &job;
@@ -129,12 +148,12 @@ void CipherEngine::run_chacha20_poly1305(CipherJob& job, CipherDirection directi
     described.chain_order = direction == CipherDirection::encrypt ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER;
     described.cipher_mode = IMB_CIPHER_CHACHA20_POLY1305;
     described.hash_alg = IMB_AUTH_CHACHA20_POLY1305;
-    described.enc_keys = described.dec_keys = job.keys->chacha20;
-    described.key_len_in_bytes = sizeof job.keys->chacha20;
-    described.iv = job.nonce;
-    described.iv_len_in_bytes = sizeof job.nonce;
-    described.u.CHACHA20_POLY1305.aad = job.associated_data;
-    described.u.CHACHA20_POLY1305.aad_len_in_bytes = job.associated_size();
+    described.enc_keys = described.dec_keys = job.keys->combined->key;
+    described.key_len_in_bytes = sizeof job.keys->combined->key;
+    described.iv = job.aead.nonce;
+    described.iv_len_in_bytes = sizeof job.aead.nonce;
+    described.u.CHACHA20_POLY1305.aad = job.aead.associated_data;
+    described.u.CHACHA20_POLY1305.aad_len_in_bytes = job.keys->associated_size();
     described.src = described.dst = job.payload().data();
     described.msg_len_to_hash_in_bytes = described.msg_len_to_cipher_in_bytes = job.payload().size();
     described.auth_tag_output = direction == CipherDirection::encrypt ? job.payload().end() : job.computed_icv;

@@ -42,7 +42,7 @@ SaDatabase::Owner make_sa(const SaDelivery& delivery, Direction direction, const
     Reader material(inbound ? delivery.inbound_keys : delivery.outbound_keys);
     MutableBytes(keys->key, sizeof keys->key).set(0, material.take(sa->suite.key_size));
     MutableBytes(keys->auth_key, sizeof keys->auth_key).set(0, material.take(sa->suite.auth_key_size));
-    require(cipher.expand(parameters, *keys, *sa->keys), Status::no_randomness);
+    require(cipher.expand(parameters, *keys, sa->keys), Status::no_randomness);
     return sa;
 }
 

@@ -20,7 +20,7 @@ Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {
         return Status::bad_argument;
     crypto::start();
     platform::assume_cpu_features(cpu_features);
-    for (uint32_t i = 0; i < workers; ++i) state.workers[i].reset(new Worker);
+    for (uint32_t i = 0; i < workers; ++i) state.workers[i].reset(new Worker(workers > 1));
     state.installer =
         std::make_unique<SaInstaller>(state.database, state.workers[0]->cipher(), apply, make_sa_extension);
     state.sources = make_sa_sources(state);
@@ -51,11 +51,12 @@ Status as_worker(uint32_t number, Work work) {
     return work(*state.workers[number % limits::workers]);  // in bounds under speculation too
 }
 
-Status process(uint32_t number, const RingCall& call) {
+Status process(uint32_t number, const RingCall& call, void* numbered) {
+    if (numbered != nullptr && !is_host_word(numbered)) return Status::bad_argument;
     return as_worker(number, [&](Worker& worker) {
         const std::lock_guard<FairSpinLock> held(worker.lock);
-        BatchOrder any;
-        return serve_batch(worker, call, any);
+        BatchOrder order(numbered);
+        return serve_batch(worker, call, order);
     });
 }
 
@@ -162,9 +163,9 @@ uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out
 }
 
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count,
-                     uint32_t interface_id) {
+                     uint32_t interface_id, void* numbered) {
     return static_cast<uint32_t>(
-        esp::process(worker, {operation, count, slots, outcomes_out, nullptr, interface_id}));
+        esp::process(worker, {operation, count, slots, outcomes_out, nullptr, interface_id}, numbered));
 }
 
 uint32_t esp_serve(uint32_t worker, void* ring, uint64_t max_idle_polls) {

@@ -21,7 +21,8 @@ struct Flow {
     bool has_ports = false;  // if not, only a selector for any port matches (RFC 4301 7.1)
 };
 
-inline Flow flow_of(const IpPacket& packet) {
+template <typename Byte>
+Flow flow_of(const IpView<Byte>& packet) {
     Flow flow{{packet.source()}, {packet.destination()}, packet.protocol};
     const Bytes payload = packet.payload();
     if (packet.later_fragment || payload.size() < 4) return flow;

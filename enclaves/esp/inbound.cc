@@ -65,14 +65,14 @@ Verdict find_sa(PacketContext& context, const SaDatabase& database, Sa* likely) 
 Verdict prepare_decryption(PacketContext& context) {
     const Sa& sa = *context.inbound;
     const MutableBytes esp = context.job.packet;
-    const size_t overhead = sa.keys->overhead;
+    const size_t overhead = sa.keys.overhead;
     if (unlikely(esp.size() < overhead + esp_trailer_size ||
                  (sa.suite.cipher == Cipher::aes_cbc && (esp.size() - overhead) % IMB_AES_BLOCK_SIZE != 0))) {
         return Verdict::bad_length;
     }
-    const uint64_t sequence = sa.keys->esn ? sa.window.extend(esp.u32(4)) : esp.u32(4);
+    const uint64_t sequence = sa.keys.esn ? sa.window.extend(esp.u32(4)) : esp.u32(4);
     if (unlikely(!sa.window.is_fresh(sequence))) return Verdict::replay;
-    context.job.prepare(*sa.keys, esp, sequence);
+    context.job.prepare(sa.keys, esp, sequence);
     return Verdict::ok;
 }
 
@@ -88,7 +88,7 @@ Verdict accept_sequence(PacketContext& context, SaGuard& guard) {
     // RFC 7296 2.23: only the newest authentic packet says where the peer is.
     if (context.source_port != 0 && sa.in_udp() &&
         unlikely(context.source_port != sa.parameters.remote_udp_port ||
-                 context.outer.source() != sa.outer.destination)) {
+                 context.outer.source() != sa.parameters.remote)) {
         context.moved = sa.delivered() && sa.move_throttle.due();
         context.new_source = context.outer.source();
     }

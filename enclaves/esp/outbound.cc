@@ -48,13 +48,6 @@ void write_udp_header(MutableBytes datagram, const SaParameters& sa) {
     datagram.set_u16(6, 0);
 }
 
-// RFC 4303 2.4 to 2.6. The most padding is written, and then the trailer and the ICV over the excess.
-void write_trailer(MutableBytes tail, size_t padding, uint64_t inner_version) {
-    tail.set_u64(8, 0x090a0b0c0d0e0f10);
-    tail.set_u64(0, 0x0102030405060708);
-    tail.set_u16(padding, padding << 8 | ip_in_ip_protocol(inner_version));
-}
-
 // Few peers match an ICMP error by what it quotes, and without a too-big error a connection stalls. So one from a
 // router outside the selectors goes as if from the quoted packet's destination.
 __attribute__((noinline, cold)) void readdress_too_big(const PacketContext& context, const Sa& sa) {
@@ -81,17 +74,19 @@ Verdict read_inner(PacketContext& context) {
     return Verdict::ok;
 }
 
+Sa* choose_sa(const IpPacket& packet, Sa* candidate, const SaDatabase& database, uint32_t interface_id) {
+    const Flow flow = flow_of(packet);
+    const bool right = candidate != nullptr && !candidate->overlapped && !is_icmp(flow.protocol) &&
+                       candidate->interface_id == interface_id &&
+                       matches(candidate->first_local, flow, flow.source) &&
+                       matches(candidate->first_remote, flow, flow.destination);
+    return right ? candidate : database.find_outbound(packet, {}, 0, interface_id);
+}
+
 Verdict find_sa(PacketContext& context, const SaDatabase& database, uint32_t interface_id, LastSearch& last) {
     if (!last.flow.repeats(context.inner)) {
-        const Flow flow = flow_of(context.inner);
-        Sa* candidate = context.outbound;
-        const bool icmp = is_icmp(flow.protocol);
-        const bool right = candidate != nullptr && !candidate->overlapped && !icmp &&
-                           candidate->interface_id == interface_id &&
-                           matches(candidate->first_local, flow, flow.source) &&
-                           matches(candidate->first_remote, flow, flow.destination);
-        last.sa = right ? candidate : database.find_outbound(context.inner, {}, 0, interface_id);
-        if (unlikely(icmp) && last.sa != nullptr) readdress_too_big(context, *last.sa);
+        last.sa = choose_sa(context.inner, context.outbound, database, interface_id);
+        if (unlikely(is_icmp(context.inner.protocol)) && last.sa != nullptr) readdress_too_big(context, *last.sa);
     }
     context.outbound = last.sa;
     if (!unlikely(last.sa == nullptr)) return Verdict::ok;
@@ -139,13 +134,13 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     const size_t counted = unlikely(sa.hides_plaintext()) ? padded_size : inner.size();
     if (unlikely(sa.usage.sequence >= sa.sequence_limit || !sa.count(counted))) return Verdict::expired;
     const uint64_t sequence = ++sa.usage.sequence;
-    const uint64_t iv = sa.keys->iv_base + sequence;
+    const uint64_t iv = sa.keys.iv_base + sequence;
 
     if (unlikely(is_syn(context.inner)) && sa.parameters.clamp_mss != 0)
         clamp_tcp_mss(context.inner, advertised_mtu(context, path_mtu));
     const MutableBytes packet = context.frame.slice(inner.data() - context.frame.data() - prefix_size, size);
     context.packet = packet;
-    write_ip_header(packet, sa.outer, iv, size, outer_traffic_class(context),
+    write_ip_header(packet, sa.outer_header(), iv, size, outer_traffic_class(context),
                     size <= path_mtu && outer_dont_fragment(context));
     if (sa.in_udp()) write_udp_header(packet.from(sa.outer_size - udp_header_size), sa.parameters);
     write_trailer(packet.from(prefix_size + carried), padded_size - carried - esp_trailer_size,
@@ -156,7 +151,7 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     if (sa.suite.iv_size == 8) start.set_u64(esp_header_size, iv);
     start.set_u32(0, sa.parameters.spi);
     start.set_u32(4, sequence);
-    context.job.prepare(*sa.keys, esp, sequence);
+    context.job.prepare(sa.keys, esp, sequence);
     return Verdict::ok;
 }
 
@@ -166,7 +161,7 @@ Verdict complete(PacketContext& context) {
     if (unlikely(sa.outer_size ==
                  ipv6_header_size + udp_header_size)) {  // RFC 8200 8.1: its checksum is not optional
         const MutableBytes udp = context.packet.from(ipv6_header_size);
-        udp.set_u16(6, pseudo_header_sum(sa.outer, udp.size()).add(udp).udp_field());
+        udp.set_u16(6, pseudo_header_sum(sa.outer_header(), udp.size()).add(udp).udp_field());
     }
     return Verdict::ok;
 }

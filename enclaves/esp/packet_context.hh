@@ -6,6 +6,9 @@
 #include "esp/sa.hh"
 #include "wire/batch.hh"
 
+// Each step is one function with all that it calls inside it: at 64 bytes, calls would cost as much as the work.
+#define STEP __attribute__((noinline, flatten))
+
 namespace egw::esp {
 
 // What has been decided of it.
@@ -33,6 +36,16 @@ struct PacketContext : PacketState {
     uint16_t destination_port = 0;
     uint8_t arrival_class = 0;  // the outer traffic class that it came with, for when it is relayed
     Address new_source;         // if it has moved
+};
+
+// Packets that lie next to each other in a group.
+struct PacketRange {
+    PacketContext* begin() const { return first; }
+    PacketContext* end() const { return last; }
+    bool empty() const { return first == last; }
+
+    PacketContext* first = nullptr;
+    PacketContext* last = nullptr;  // the one after
 };
 
 // The answer for the last flow of a batch.

@@ -31,13 +31,17 @@ struct Sa : CacheAligned {
           sequence_limit(given.sequence_limit()),
           first_local(local_selectors.front()),
           first_remote(remote_selectors.front()),
-          outer{given.local, given.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp},
           window(inbound() ? given.window : 0) {
         resume({given.first_sequence});
     }
 
     bool inbound() const { return parameters.direction == Direction::in; }
     bool in_udp() const { return parameters.local_udp_port != 0; }
+
+    // What the outer headers of its packets have in common.
+    IpHeader outer_header() const {
+        return {parameters.local, parameters.remote, 0, 0, in_udp() ? protocol::udp : protocol::esp};
+    }
 
     size_t padded_size(size_t inner) const {
         return (inner + esp_trailer_size + suite.alignment - 1) & -size_t{suite.alignment};
@@ -80,7 +84,7 @@ struct Sa : CacheAligned {
     // All that a packet reads before the cipher runs. It is in one piece, from the parameters' numbers on.
     void prefetch() const {
         const auto* first = reinterpret_cast<const char*>(&parameters.byte_limit);
-        prefetch_lines(first, reinterpret_cast<const char*>(&keys->gcm) - first);
+        prefetch_lines(first, reinterpret_cast<const char*>(&keys.combined->key) - first);
     }
 
     uint64_t priority = 0;         // a newer SA has a higher one
@@ -113,7 +117,6 @@ struct Sa : CacheAligned {
     uint64_t rekey_sequence = ~uint64_t{0};
     const Selector first_local;  // most SAs have no others
     const Selector first_remote;
-    IpHeader outer;  // what the outer headers of its packets have in common
 
     alignas(cache_line) SpinLock lock;  // guards these, but for `drops`
     EventThrottle rekey_throttle;
@@ -122,7 +125,7 @@ struct Sa : CacheAligned {
     mutable std::atomic<uint64_t> drops{0};
     ReplayWindow window;
 
-    Secret<CipherKeys> keys;
+    CipherKeys keys;
 };
 
 // Holds one SA's lock at a time, so that a run of packets for one SA takes it once.

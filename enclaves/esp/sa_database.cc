@@ -144,7 +144,7 @@ Status SaDatabase::move(Sa& inbound, Sa* outbound, const Address& address, uint1
         return Status::bad_argument;
     const auto readdress = [&](Sa& sa) {
         if (address != sa.parameters.remote) sa.path_mtu = sa.parameters.mtu;  // it is another path
-        sa.parameters.remote = sa.outer.destination = address;
+        sa.parameters.remote = address;
         sa.parameters.remote_udp_port = port;
         sa.move_throttle = {};
     };

@@ -1,6 +1,8 @@
 // The SAD of RFC 4301 4.4.2. Any number of threads may look up; a change needs all of them out.
 #pragma once
 
+#include <map>
+
 #include "esp/policy_database.hh"
 #include "esp/sa.hh"
 

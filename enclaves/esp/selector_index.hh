@@ -3,7 +3,7 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
+#include <vector>
 
 #include "common/flat_map.hh"
 #include "esp/selector_shape.hh"
@@ -16,7 +16,7 @@ class SelectorIndex {
 public:
     void insert(Holder& holder) {
         for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
-            Bucket& bucket = shapes_[shape][shape.hash(local, remote)];
+            Bucket& bucket = table_for(shape)[shape.hash(local, remote)];
             std::vector<Entry>& entries = bucket.entries;
             const auto lower = [&](const Entry& entry) { return entry.holder->priority <= holder.priority; };
             entries.insert(std::partition_point(entries.begin(), entries.end(), lower), {local, remote, &holder});
@@ -27,8 +27,8 @@ public:
     // Allocates nothing. The holder may be only partly in, or not at all.
     void erase(const Holder& holder) {
         for_each_pair(holder, [&](const SelectorShape& shape, const Selector& local, const Selector& remote) {
-            const auto table = shapes_.find(shape);
-            if (table == shapes_.end()) return;
+            const auto table = place_of(shape);
+            if (table == shapes_.end() || shape < table->first) return;
             const uint64_t hash = shape.hash(local, remote);
             if (Bucket* found = table->second.find(hash)) {
                 std::vector<Entry>& entries = found->entries;
@@ -105,7 +105,19 @@ private:
         }
     }
 
-    std::map<SelectorShape, FlatMap<Bucket>> shapes_;
+    auto place_of(const SelectorShape& shape) {
+        return std::partition_point(shapes_.begin(), shapes_.end(),
+                                    [&](const auto& one) { return one.first < shape; });
+    }
+
+    FlatMap<Bucket>& table_for(const SelectorShape& shape) {
+        const auto place = place_of(shape);
+        return (place == shapes_.end() || shape < place->first ? shapes_.emplace(place, shape, FlatMap<Bucket>())
+                                                               : place)
+            ->second;
+    }
+
+    std::vector<std::pair<SelectorShape, FlatMap<Bucket>>> shapes_;  // in order
 };
 
 }  // namespace egw::esp

@@ -28,11 +28,19 @@ bool SelectorShape::operator<(const SelectorShape& other) const {
 
 // Only spreads entries: each is compared in full, and packets cannot add any.
 uint64_t SelectorShape::hash(const Flow& flow) const {
-    const Address local = flow.source.address.prefix(local_length);
-    const Address remote = flow.destination.address.prefix(remote_length);
     const uint64_t upper = (has_protocol ? uint64_t{flow.protocol} << 32 : 0) |
                            (local_ports == Ports::one ? uint64_t{flow.source.port} << 16 : 0) |
                            (remote_ports == Ports::one ? flow.destination.port : 0);
+    if (version == 4) {
+        const auto prefix = [](const FlowEnd& end, unsigned length) {
+            return end.address.high >> 32 >> (32 - length);
+        };
+        const uint64_t sum = (prefix(flow.source, local_length) << 32 | prefix(flow.destination, remote_length)) +
+                             upper * 0xff51afd7ed558ccd;
+        return sum << 1 | 1;
+    }
+    const Address local = flow.source.address.prefix(local_length);
+    const Address remote = flow.destination.address.prefix(remote_length);
     const auto mix = [](uint64_t word, uint64_t odd) { return (word ^ word >> 32) * odd; };
     const uint64_t sum = mix(local.high, 0x9e3779b97f4a7c15) + mix(local.low, 0xc2b2ae3d27d4eb4f) +
                          mix(remote.high, 0x165667b19e3779f9) + mix(remote.low, 0xd6e8feb86659fd93) +

@@ -7,11 +7,12 @@
 
 namespace egw::esp {
 
-constexpr size_t tcp_header_size = 20;
+constexpr size_t tcp_header_size = 20, tcp_flags_offset = 13;
+constexpr uint8_t tcp_syn = 0x02;
 
 inline bool is_syn(const IpPacket& packet) {
     return packet.protocol == protocol::tcp && !packet.later_fragment &&
-           packet.payload().size() >= tcp_header_size && (packet.payload()[13] & 0x02) != 0;
+           packet.payload().size() >= tcp_header_size && (packet.payload()[tcp_flags_offset] & tcp_syn) != 0;
 }
 
 // For a SYN.

@@ -3,11 +3,10 @@
 #include "esp/inbound.hh"
 #include "esp/outbound.hh"
 
-// Each step is one function with all that it calls inside it: at 64 bytes, calls would cost as much as the work.
-#define STEP __attribute__((noinline, flatten))
-
 namespace egw::esp {
 namespace {
+
+constexpr ptrdiff_t prefetch_lead = 4;
 
 bool is_protected(const PacketContext& context) {
     return context.inbound != nullptr &&
@@ -34,7 +33,27 @@ __attribute__((noinline)) Outcome reject(const PacketContext& context) {
     return {0, verdict, false, verdict == Verdict::too_big ? context.mtu : uint16_t{0}, 0, 0, 0};
 }
 
+template <typename Step>
+void for_each_accepted(PacketRange packets, Step step) {
+    for (PacketContext& context : packets) {
+        if (unlikely(context.verdict != Verdict::ok)) continue;
+        if (const Verdict verdict = step(context); unlikely(verdict != Verdict::ok)) context.verdict = verdict;
+    }
+}
+
 }  // namespace
+
+Worker::Worker(bool one_of_several)
+    : largest_group_(one_of_several ? limits::batch : limits::group),
+      packets_(new fast_path::Packet[largest_group_]),
+      contexts_(new PacketContext[largest_group_]),
+      memory_(new Line[(one_of_several ? limits::ordered_group_bytes : least_memory) * 7 / 2 / cache_line + 1]) {
+    const size_t size = one_of_several ? limits::ordered_group_bytes : least_memory;
+    const MutableBytes all(reinterpret_cast<uint8_t*>(memory_.get()), size * 7 / 2);
+    frames_ = all.first(size);
+    originals_ = all.slice(size, size);
+    fragments_ = all.from(2 * size);
+}
 
 void Worker::process(Operation operation, uint32_t interface_id, const SaDatabase& database, const Slot* slots,
                      Outcome* outcomes, size_t count, BatchOrder& order) {
@@ -49,150 +68,199 @@ Outcome Worker::process_inside(Operation operation, const SaDatabase& database, 
     inputs_[0] = {HostBuffer::kept_inside(room), size};
     process_inputs(operation, 0, database, &outcome, 1, any);
     if (outcome.verdict == Verdict::congestion) {  // trust rule 8: the host would see that this one was dropped
-        room.set(0, group_[0].packet);
-        outcome = {static_cast<uint32_t>(group_[0].packet.size()), Verdict::ok, false, 0, 0, 0, 0};
+        room.set(0, contexts_[0].packet);
+        outcome = {static_cast<uint32_t>(contexts_[0].packet.size()), Verdict::ok, false, 0, 0, 0, 0};
     }
     return outcome;
 }
 
 void Worker::process_inputs(Operation operation, uint32_t interface_id, const SaDatabase& database,
                             Outcome* outcomes, size_t count, BatchOrder& order) {
-    const bool arriving = operation == Operation::decapsulate;
     LastSearch last_search;
+    inputs_end_ = inputs_ + count;
     for (size_t done = 0; done < count; done += group_count_) {
-        copy_in(inputs_ + done, count - done, cipher_.take_queued() || many_sas_ || order.in_order());
-        const Input* next = inputs_ + done + group_count_;
-        const size_t left = count - done - group_count_;
-        if (arriving) {
-            find_inbound_sas(database);
-            prepare_decryption();
-            run_cipher<CipherDirection::decrypt>(next, left);
+        group_inputs_ = inputs_ + done;
+        const bool whole = cipher_.take_queued() || many_sas_ || order.in_order();
+        copy_in(std::min(count - done, order.in_order() ? largest_group_ : limits::group),
+                whole ? frames_.size() : small_group_bytes);
+        unfetched_ = group_inputs_ + group_count_;
+        if (operation == Operation::decapsulate) {
+            process_inbound(database, last_search, order, outcomes + done);
         } else {
-            find_outbound_sas(database, interface_id, last_search);
+            process_outbound(database, interface_id, last_search, order, outcomes + done);
         }
-
-        // Sequence numbers are accepted, and given, in the order in which the packets came.
-        order.wait();
-        const bool leaving = !arriving || decapsulate(database, last_search);
-        if (leaving) encapsulate(database);
-        if (done + group_count_ == count) order.pass();
-
-        if (leaving) run_cipher<CipherDirection::encrypt>(next, arriving ? 0 : left);
-        copy_out(outcomes + done);
     }
 }
 
-template <typename Step>
-void Worker::for_each_accepted(Step step) {
-    for (PacketContext *context = group_, *end = group_ + group_count_; context != end; ++context) {
-        if (unlikely(context->verdict != Verdict::ok)) continue;
-        if (const Verdict verdict = step(*context); unlikely(verdict != Verdict::ok)) context->verdict = verdict;
+// In both directions, a group's first packets take the fast path, and the rest are `general`. Sequence numbers are
+// accepted, and given, in the order in which the packets came.
+void Worker::process_inbound(const SaDatabase& database, LastSearch& last_search, BatchOrder& order,
+                             Outcome* outcomes) {
+    if (unlikely(many_sas_)) fast_path::prefetch_inbound_sas(packets_.get(), group_count_, database);
+    const size_t prepared = fast_path::prepare_decryption(packets_.get(), group_count_, database);
+    PacketRange general = open(prepared, group_count_);
+    if (!general.empty()) {
+        find_inbound_sas(general, database);
+        prepare_decryption(general);
     }
+    look_for_many_sas(prepared, &PacketState::inbound, database);
+    run_cipher<CipherDirection::decrypt>(prepared);
+    if (!general.empty()) run_cipher<CipherDirection::decrypt>(general);
+
+    order.wait();
+    const size_t fast = fast_path::decapsulate(packets_.get(), prepared, database);
+    general.first = open_decrypted(fast, prepared).first;
+    const bool relaying = !general.empty() && decapsulate(general, database, last_search);
+    if (relaying) encapsulate(general, database);
+    if (group_inputs_ + group_count_ == inputs_end_) order.pass();
+
+    if (relaying) run_cipher<CipherDirection::encrypt>(general);
+    copy_out<Direction::in>(fast, outcomes);
+    if (!general.empty()) copy_out(general, outcomes + fast);
+}
+
+void Worker::process_outbound(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search,
+                              BatchOrder& order, Outcome* outcomes) {
+    if (unlikely(many_sas_)) fast_path::prefetch_outbound_sas(packets_.get(), group_count_, database);
+    order.wait();
+    const size_t fast = fast_path::encapsulate(packets_.get(), group_inputs_, group_count_, database, interface_id);
+    const PacketRange general = open(fast, group_count_);
+    if (!general.empty()) {
+        find_outbound_sas(general, database, interface_id, last_search);
+        encapsulate(general, database);
+    }
+    if (group_inputs_ + group_count_ == inputs_end_) order.pass();
+
+    look_for_many_sas(fast, &PacketState::outbound, database);
+    run_cipher<CipherDirection::encrypt>(fast);
+    copy_out<Direction::out>(fast, outcomes);
+    if (general.empty()) return;
+    run_cipher<CipherDirection::encrypt>(general);
+    copy_out(general, outcomes + fast);
 }
 
 // Fills the group, with one packet at least.
-STEP void Worker::copy_in(const Input* inputs, size_t count, bool whole) {
-    const size_t group_bytes = whole ? memory_size : small_group_bytes;
-    const size_t most = std::min(count, limits::group);
+STEP void Worker::copy_in(size_t most, size_t group_bytes) {
+    const Input* const inputs = group_inputs_;
+    const MutableBytes frames = frames_;
+    fast_path::Packet* const packets = packets_.get();
     size_t used = 0;
     size_t taken = 0;
     for (; taken < most; ++taken) {
-        const auto [buffer, size] = inputs[taken];
-        PacketContext& context = group_[taken];
-        static_cast<PacketState&>(context) = {};
-        const bool possible = size != 0 && size <= limits::packet_size;
-        if (unlikely(!possible || size > buffer.capacity())) {
-            context.verdict = possible ? Verdict::bad_buffer : Verdict::bad_length;
-            continue;
-        }
-        const size_t start = used;
-        used = (start + limits::esp_growth + size + cache_line - 1) & -cache_line;
-        if (unlikely(used > group_bytes) && taken != 0) break;
-
-        const MutableBytes frame = MutableBytes(frames_, memory_size).slice(start, used - start);
-        const MutableBytes packet = frame.slice(limits::esp_headroom, size);
-        context.buffer = buffer;
-        context.frame = frame;
-        context.packet = packet;
-        buffer.read(packet);
+        const Input input = inputs[taken];
+        const size_t size =
+            unlikely(input.size > std::min(input.buffer.capacity(), limits::packet_size)) ? 0 : input.size;
+        const size_t frame_size = (limits::esp_growth + size + cache_line - 1) & -cache_line;
+        if (unlikely(used + frame_size > group_bytes) && taken != 0) break;
+        const PacketCopy copy(frames.slice(used, frame_size), size);
+        used += frame_size;
+        packets[taken].copy = copy;
+        packets[taken].sa = nullptr;
+        if (!unlikely(size == 0)) input.buffer.read(copy.bytes());
     }
     group_count_ = taken;
 }
 
+// Gives those packets of the group their contexts.
+PacketRange Worker::open(size_t first, size_t last) {
+    for (size_t i = first; i < last; ++i) {
+        PacketContext& context = contexts_[i];
+        const Input& input = group_inputs_[i];
+        static_cast<PacketState&>(context) = {};
+        context.buffer = input.buffer;
+        context.frame = packets_[i].copy.frame();
+        context.packet = packets_[i].copy.bytes();
+        if (unlikely(context.packet.empty()))
+            context.verdict =
+                input.size != 0 && input.size <= limits::packet_size ? Verdict::bad_buffer : Verdict::bad_length;
+    }
+    return {contexts_.get() + first, contexts_.get() + last};
+}
+
+// The same for packets that the fast path has decrypted.
+PacketRange Worker::open_decrypted(size_t first, size_t last) {
+    const PacketRange packets = open(first, last);
+    const fast_path::Packet* decrypted = packets_.get() + first;
+    for (PacketContext& context : packets) {
+        context.verdict = inbound::read_outer(context);
+        context.inbound = decrypted->sa;
+        context.job.prepare(decrypted->sa->keys, context.job.packet, decrypted->sequence);
+        context.job.completed = true;
+        std::copy_n(decrypted->computed_icv, gcm_icv_size, context.job.computed_icv);
+        ++decrypted;
+    }
+    return packets;
+}
+
 // Of many SAs, few are in cache. So each step asks for what the next will read, and the group waits for all at
 // once.
-STEP void Worker::find_inbound_sas(const SaDatabase& database) {
+STEP void Worker::find_inbound_sas(PacketRange packets, const SaDatabase& database) const {
     const bool many_sas = many_sas_;
-    for_each_accepted([&](PacketContext& context) {
+    for_each_accepted(packets, [&](PacketContext& context) {
         const Verdict verdict = inbound::read_outer(context);
         if (unlikely(many_sas) && verdict == Verdict::ok && context.job.packet.size() >= esp_header_size)
             database.prefetch_inbound(context.job.packet.u32(0));
         return verdict;
     });
-    find_sas(&PacketContext::inbound, [&](PacketContext& context, Sa* last) {
-        return inbound::find_sa(context, database, many_sas ? nullptr : last);
+    Sa* last = nullptr;
+    for_each_accepted(packets, [&](PacketContext& context) {
+        const Verdict verdict = inbound::find_sa(context, database, many_sas ? nullptr : last);
+        if (verdict == Verdict::ok && unlikely(context.inbound != last)) (last = context.inbound)->prefetch();
+        return verdict;
     });
 }
 
-STEP void Worker::find_outbound_sas(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search) {
-    for_each_accepted(outbound::read_inner);
+STEP void Worker::find_outbound_sas(PacketRange packets, const SaDatabase& database, uint32_t interface_id,
+                                    LastSearch& last_search) const {
+    for_each_accepted(packets, outbound::read_inner);
     if (unlikely(many_sas_)) {
-        for_each_accepted([&](PacketContext& context) {
+        for_each_accepted(packets, [&](PacketContext& context) {
             database.by_selector().prefetch(flow_of(context.inner));
             return Verdict::ok;
         });
-        for_each_accepted([&](PacketContext& context) {
+        for_each_accepted(packets, [&](PacketContext& context) {
             context.outbound = database.by_selector().candidate(flow_of(context.inner));
             return Verdict::ok;
         });
-        for_each_accepted(
-            [&](PacketContext& context) {  // apart, since only a short loop has many misses under way at once
-                if (context.outbound != nullptr) context.outbound->prefetch();
-                return Verdict::ok;
-            });
+        for (const PacketContext& context : packets) {
+            if (context.outbound != nullptr) context.outbound->prefetch();
+        }
     }
     LastSearch last = last_search;
-    find_sas(&PacketContext::outbound,
-             [&](PacketContext& context, Sa*) { return outbound::find_sa(context, database, interface_id, last); });
+    for_each_accepted(
+        packets, [&](PacketContext& context) { return outbound::find_sa(context, database, interface_id, last); });
     last_search = last;
 }
 
-template <typename Find>
-void Worker::find_sas(Sa* PacketState::*found, Find find) {
-    Sa* last = nullptr;
+// The group's first packets stand for it.
+void Worker::look_for_many_sas(size_t fast, Sa* PacketState::*found, const SaDatabase& database) {
+    constexpr size_t sas_in_cache = 256, sample = 8;
+    const auto sa_of = [&](size_t i) { return i < fast ? packets_[i].sa : contexts_[i].*found; };
     size_t changes = 0;
-    for_each_accepted([&](PacketContext& context) {
-        const Verdict verdict = find(context, last);
-        if (verdict == Verdict::ok && unlikely(context.*found != last)) {
-            (last = context.*found)->prefetch();
-            ++changes;
-        }
-        return verdict;
-    });
-    many_sas_ = changes > 1 + group_count_ / 4;
+    if (database.all().size() > sas_in_cache) {
+        for (size_t i = 1; i < std::min(group_count_, sample); ++i) changes += sa_of(i) != sa_of(i - 1) ? 1 : 0;
+    }
+    many_sas_ = changes > 1;
 }
 
-STEP void Worker::prepare_decryption() {
-    const bool many_sas = many_sas_;
-    for_each_accepted([&](PacketContext& context) {
+STEP void Worker::prepare_decryption(PacketRange packets) {
+    for_each_accepted(packets, [&](PacketContext& context) {
         const Sa& sa = *context.inbound;
         if (const Verdict verdict = inbound::prepare_decryption(context); verdict != Verdict::ok) return verdict;
         if (unlikely(sa.parameters.action == Action::forward)) {
             const Bytes arrived = context.outer.bytes;
-            context.outer.bytes =
-                MutableBytes(originals_, memory_size).slice(arrived.data() - frames_, arrived.size());
+            context.outer.bytes = originals_.slice(arrived.data() - frames_.data(), arrived.size());
             context.outer.bytes.set(0, arrived);
         }
-        if (unlikely(many_sas)) sa.window.prefetch(context.job.sequence);
         return Verdict::ok;
     });
 }
 
 // Returns whether any packet is to be relayed.
-STEP bool Worker::decapsulate(const SaDatabase& database, LastSearch& last_search) {
+STEP bool Worker::decapsulate(PacketRange packets, const SaDatabase& database, LastSearch& last_search) {
     bool relaying = false;
     SaGuard guard;
-    for_each_accepted([&](PacketContext& context) {
+    for_each_accepted(packets, [&](PacketContext& context) {
         Verdict verdict = inbound::accept_sequence(context, guard);
         const bool hidden = unlikely(context.inbound->hides_plaintext());
         if (hidden && verdict == Verdict::ok)
@@ -208,10 +276,10 @@ STEP bool Worker::decapsulate(const SaDatabase& database, LastSearch& last_searc
 }
 
 // For the packets that have an outbound SA: the host's plaintext, and those to relay.
-STEP void Worker::encapsulate(const SaDatabase& database) {
+STEP void Worker::encapsulate(PacketRange packets, const SaDatabase& database) {
     SaGuard guard;
     fragments_size_ = 0;
-    for_each_accepted([&](PacketContext& context) {
+    for_each_accepted(packets, [&](PacketContext& context) {
         const Verdict verdict =
             context.outbound != nullptr ? outbound::encapsulate(context, guard, false) : Verdict::ok;
         return unlikely(verdict == Verdict::too_big) ? encapsulate_too_big(context, database, guard) : verdict;
@@ -227,7 +295,7 @@ __attribute__((noinline, cold)) Verdict Worker::encapsulate_too_big(PacketContex
     const size_t payload_size = context.inner.payload().size();
     const size_t step = context.mtu > header_size ? (context.mtu - header_size) / 8 * 8 : 0;
     const size_t growth = sa.prefix_size + header_size + sa.suite.alignment + esp_trailer_size + sa.suite.icv_size;
-    const MutableBytes room = MutableBytes(fragments_, sizeof fragments_).from(fragments_size_);
+    const MutableBytes room = fragments_.from(fragments_size_);
     const size_t most = step != 0 ? payload_size + (payload_size / step + 1) * growth : 0;
     if (step == 0 || !outbound::may_fragment_first(context, database) || most > context.buffer.capacity() ||
         most + limits::esp_tailroom > room.size() || !fits_ipv4(context.inner)) {
@@ -255,28 +323,56 @@ __attribute__((noinline, cold)) Verdict Worker::encapsulate_too_big(PacketContex
 
 // While the cipher runs, the next group's packets are fetched; and scattered keys, a few packets ahead.
 template <CipherDirection direction>
-void Worker::run_cipher(const Input* next, size_t left) {
-    constexpr size_t lead = 4;
+STEP void Worker::run_cipher(size_t fast) {
+    fast_path::Packet* const end = packets_.get() + fast;
+    const fast_path::Packet* fetched = many_sas_ ? packets_.get() : end;
+    for (fast_path::Packet* packet = packets_.get(); packet != end; ++packet) {
+        for (; unlikely(fetched != end) && fetched - packet <= prefetch_lead; ++fetched) {
+            cipher_.prefetch(fetched->sa->keys, fetched->text.size());
+            if (direction == CipherDirection::decrypt) fetched->sa->window.prefetch(fetched->sequence);
+        }
+        fetch_an_input();
+        cipher_.run_gcm(packet->sa->keys, direction, packet->text, packet->aead,
+                        direction == CipherDirection::encrypt ? packet->text.end() : packet->computed_icv);
+    }
+}
+
+template <CipherDirection direction>
+STEP void Worker::run_cipher(PacketRange packets) {
     const auto has_job = [](const PacketContext& context) {
         return context.verdict == Verdict::ok &&
                (direction == CipherDirection::decrypt || context.outbound != nullptr);
     };
-    const PacketContext* const end = group_ + group_count_;
-    const PacketContext* fetched = many_sas_ ? group_ : end;
-    for (PacketContext* context = group_; context != end; ++context) {
-        for (; unlikely(fetched != end) && fetched - context <= ptrdiff_t{lead}; ++fetched) {
-            if (has_job(*fetched)) cipher_.prefetch(fetched->job);
+    const PacketContext* fetched = many_sas_ ? packets.begin() : packets.end();
+    for (PacketContext& context : packets) {
+        for (; unlikely(fetched != packets.end()) && fetched - &context <= prefetch_lead; ++fetched) {
+            if (!has_job(*fetched)) continue;
+            cipher_.prefetch(*fetched->job.keys, fetched->job.packet.size());
+            if (direction == CipherDirection::decrypt) fetched->inbound->window.prefetch(fetched->job.sequence);
         }
-        if (const size_t i = context - group_; i < left) next[i].buffer.prefetch(next[i].size);
-        if (has_job(*context)) cipher_.start(context->job, direction);
+        fetch_an_input();
+        if (has_job(context)) cipher_.start(context.job, direction);
     }
     cipher_.finish(direction);
 }
 
-// The one place where a packet leaves the enclave. It fits: that was checked as it was wrapped, and nothing else
-// grows one.
-STEP void Worker::copy_out(Outcome* outcomes) {
-    for (PacketContext *context = group_, *end = group_ + group_count_; context != end; ++context, ++outcomes) {
+// These two are the only places where a packet leaves the enclave. It fits: that was checked as it was wrapped, and
+// nothing else grows one.
+template <Direction direction>
+STEP void Worker::copy_out(size_t fast, Outcome* outcomes) const {
+    const Input* input = group_inputs_;
+    for (const fast_path::Packet *packet = packets_.get(), *end = packet + fast; packet != end; ++packet) {
+        const auto size = static_cast<uint32_t>(packet->result.size());
+        const Sa& sa = *packet->sa;
+        *outcomes++ = direction == Direction::in
+                          ? Outcome{size, Verdict::ok, false, 0, sa.interface_id, sa.child, 0}
+                          : Outcome{size, Verdict::ok, false, packet->mtu, 0, 0, sa.child};
+        (input++)->buffer.write(packet->result);
+    }
+}
+
+STEP void Worker::copy_out(PacketRange packets, Outcome* outcomes) {
+    for (PacketContext* context = packets.begin(); context != packets.end(); ++context, ++outcomes) {
         if (context->verdict == Verdict::ok && context->outbound != nullptr)
             context->verdict = outbound::complete(*context);
         if (unlikely(context->moved | context->inbound_rekey_due | context->outbound_rekey_due))

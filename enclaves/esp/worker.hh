@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/batch_order.hh"
+#include "esp/fast_path.hh"
 #include "esp/packet_context.hh"
 #include "esp/sa_database.hh"
 
@@ -9,6 +10,9 @@ namespace egw::esp {
 
 class Worker : public CacheAligned {
 public:
+    // One that has others beside it has room to take a whole batch as one group.
+    explicit Worker(bool one_of_several = false);
+
     // The slots and outcomes are private copies. The packets that the slots name are the host's.
     void process(Operation operation, uint32_t interface_id, const SaDatabase& database, const Slot* slots,
                  Outcome* outcomes, size_t count, BatchOrder& order);
@@ -24,52 +28,66 @@ public:
     FairSpinLock lock;  // held while it works, and by whoever changes the database
 
 private:
+    struct Line : CacheAligned {
+        uint8_t bytes[cache_line];
+    };
+
     // A batch is served in groups, a step at a time. Most are fastest in a group that stays in the first-level
     // cache. It takes a whole one to fill the cipher's lanes, to wait for many SAs' memory at once, or to pass a
     // BatchOrder early.
     static constexpr size_t small_group_bytes = 10240;
 
-    // A Slot, checked.
-    struct Input {
-        HostBuffer buffer;
-        size_t size;
-    };
-
     void process_inputs(Operation operation, uint32_t interface_id, const SaDatabase& database, Outcome* outcomes,
                         size_t count, BatchOrder& order);
-    void copy_in(const Input* inputs, size_t count, bool whole);
-    void find_inbound_sas(const SaDatabase& database);
-    void find_outbound_sas(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search);
-    void prepare_decryption();
-    bool decapsulate(const SaDatabase& database, LastSearch& last_search);
-    void encapsulate(const SaDatabase& database);
+    void process_inbound(const SaDatabase& database, LastSearch& last_search, BatchOrder& order, Outcome* outcomes);
+    void process_outbound(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search,
+                          BatchOrder& order, Outcome* outcomes);
+
+    void copy_in(size_t most, size_t group_bytes);
+    PacketRange open(size_t first, size_t last);
+    PacketRange open_decrypted(size_t first, size_t last);
+    void find_inbound_sas(PacketRange packets, const SaDatabase& database) const;
+    void find_outbound_sas(PacketRange packets, const SaDatabase& database, uint32_t interface_id,
+                           LastSearch& last_search) const;
+    void look_for_many_sas(size_t fast, Sa* PacketState::*found, const SaDatabase& database);
+    void prepare_decryption(PacketRange packets);
+    static bool decapsulate(PacketRange packets, const SaDatabase& database, LastSearch& last_search);
+    void encapsulate(PacketRange packets, const SaDatabase& database);
     Verdict encapsulate_too_big(PacketContext& context, const SaDatabase& database, SaGuard& guard);
     template <CipherDirection direction>
-    void run_cipher(const Input* next, size_t left);
-    void copy_out(Outcome* outcomes);
-
-    template <typename Step>
-    void for_each_accepted(Step step);
-    template <typename Find>
-    void find_sas(Sa* PacketState::*found, Find find);
+    void run_cipher(size_t fast);
+    template <CipherDirection direction>
+    void run_cipher(PacketRange packets);
+    template <Direction direction>
+    void copy_out(size_t fast, Outcome* outcomes) const;
+    void copy_out(PacketRange packets, Outcome* outcomes);
+    void fetch_an_input() {
+        if (unfetched_ != inputs_end_) (unfetched_++)->prefetch();
+    }
     void raise_events(PacketContext& context);
 
     CipherEngine cipher_;
     Input inputs_[limits::batch];
-    PacketContext group_[limits::group];
+    const Input* inputs_end_ = nullptr;
+    const Input* group_inputs_ = nullptr;
+    const Input* unfetched_ = nullptr;  // the first after the group's that has not been prefetched
     size_t group_count_ = 0;
+    const size_t largest_group_;
+    const std::unique_ptr<fast_path::Packet[]> packets_;
+    const std::unique_ptr<PacketContext[]> contexts_;  // for those of the group that leave the fast path
     bool many_sas_ = false;  // over many SAs; until they have been found, it tells of the group before
     uint32_t event_count_ = 0;
     SaEvent events_[limits::events];
 
     // Each has room for the largest packet. The second has forwarded ones as they arrived, in the same places.
-    static constexpr size_t memory_size = limits::packet_size + limits::esp_growth + cache_line;
-    alignas(cache_line) uint8_t frames_[memory_size];
-    alignas(cache_line) uint8_t originals_[memory_size];
+    static constexpr size_t least_memory = (limits::packet_size + limits::esp_growth + cache_line) & -cache_line;
+    const std::unique_ptr<Line[]> memory_;
+    MutableBytes frames_;
+    MutableBytes originals_;
 
     // The ESP packets that hold the fragments of a group's packets. Headers make them up to a half longer.
+    MutableBytes fragments_;
     size_t fragments_size_ = 0;
-    uint8_t fragments_[memory_size * 3 / 2];
 };
 
 }  // namespace egw::esp

@@ -64,10 +64,10 @@ void EspEnclave::recover() {
 }
 
 std::vector<SaEvent> EspEnclave::process(Operation operation, unsigned worker, std::span<Slot> slots,
-                                         Outcome* outcomes, uint32_t interface_id) {
+                                         Outcome* outcomes, uint32_t interface_id, void* numbered) {
     if (worker >= workers_.size()) worker %= workers_.size();
     const Status status = workers_call(worker, &Instance::process, static_cast<uint32_t>(operation), worker,
-                                       slots.data(), outcomes, slots.size(), interface_id);
+                                       slots.data(), outcomes, slots.size(), interface_id, numbered);
     return finish_batch(status, worker, {outcomes, slots.size()});
 }
 

@@ -26,9 +26,10 @@ public:
     void destroy();  // as Enclave's
 
     // One ECall. Threads that give the same `worker` take turns. If the call fails, every verdict is
-    // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them.
+    // enclave_failed. Only a batch that raises events costs a second ECall, to fetch them. `numbered` is as for
+    // esp_process.
     std::vector<SaEvent> process(Operation operation, unsigned worker, std::span<Slot> slots, Outcome* outcomes,
-                                 uint32_t interface_id = 0);
+                                 uint32_t interface_id = 0, void* numbered = nullptr);
 
     // With a worker pool, batches go by these two and not by `process`. The second waits, and ends as `process`
     // does.

@@ -7,6 +7,9 @@ namespace egw {
 
 class Checksum {
 public:
+    Checksum() = default;
+    explicit Checksum(uint64_t sum) : sum_(sum) {}
+
     // Goes on from a checksum field, so that some of what it covers can be replaced.
     static Checksum resume(uint16_t field) { return Checksum().add(static_cast<uint16_t>(~field)); }
 

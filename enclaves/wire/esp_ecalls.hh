@@ -10,9 +10,10 @@ extern "C" {
 uint32_t esp_start(uint64_t cpu_features, uint32_t workers, void* protection_out);
 
 // Serves `count` Slots with one Operation, and fills in as many Outcomes. Plaintext goes to the route-based tunnel
-// with that interface ID, or with 0 to the tunnel that its addresses choose.
+// with that interface ID, or with 0 to the tunnel that its addresses choose. `numbered` is null, or a word that
+// rises by one once the packets have their sequence numbers, so that another thread can start on the next batch.
 uint32_t esp_process(uint32_t operation, uint32_t worker, void* slots, void* outcomes_out, uint32_t count,
-                     uint32_t interface_id);
+                     uint32_t interface_id, void* numbered);
 
 // Does the same for each call in a Ring, until the ring says to stop or it has looked `max_idle_polls` times in a
 // row in vain. Workers on one ring take sequence numbers, and check them, in the order of the calls.

@@ -13,16 +13,6 @@ bool is_extension_header(uint8_t next) {
            next == protocol::destination_options;
 }
 
-// RFC 1071 2: the one's complement sum is the plain sum modulo 0xffff, in either byte order. No header is all
-// zeros.
-bool has_right_checksum(Bytes bytes, size_t header_size) {
-    uint64_t sum = 0;
-    for (size_t offset = 0; offset < ipv4_header_size; offset += 4) sum += bytes.load<uint32_t>(offset);
-    for (size_t offset = ipv4_header_size; unlikely(offset < header_size); offset += 4)
-        sum += bytes.load<uint32_t>(offset);
-    return sum % 0xffff == 0;
-}
-
 void refresh_ipv4_checksum(const IpPacket& packet) {
     if (packet.version != 4) return;
     packet.bytes.set_u16(10, 0);

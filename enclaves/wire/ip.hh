@@ -73,6 +73,16 @@ inline Checksum pseudo_header_sum(const IpHeader& header, uint32_t payload_size)
     return Checksum().add(header.source).add(header.destination).add(payload_size).add(header.protocol);
 }
 
+// RFC 1071 2: the one's complement sum is the plain sum modulo 0xffff, in either byte order. No header is all
+// zeros.
+inline bool has_right_checksum(Bytes bytes, size_t header_size) {
+    uint64_t sum = 0;
+    for (size_t offset = 0; offset < ipv4_header_size; offset += 4) sum += bytes.load<uint32_t>(offset);
+    for (size_t offset = ipv4_header_size; unlikely(offset < header_size); offset += 4)
+        sum += bytes.load<uint32_t>(offset);
+    return sum % 0xffff == 0;
+}
+
 // A packet whose headers have been checked. Fields are read where they are, as they are needed.
 template <typename Byte>
 struct IpView {

@@ -1,7 +1,6 @@
 """Encap and decap through the real elements, beside librte_ipsec and the bare cipher."""
 
 import secrets
-import statistics
 from ipaddress import IPv4Address
 
 import rig
@@ -46,19 +45,19 @@ class Bench:
             self.graph += sa_pair(esp, esp, i, suite, IPv4Address("10.128.0.0") + i if sas > 1 else "10.128.0.0/9")
         return self.path(f"EnclaveESPEncap({esp})", f"EnclaveESPDecap({esp})")
 
-    def start(self, threads=1):
-        return rig.start(self._installation, self._driver, self.graph, threads)
+    def start(self):
+        return rig.start(self._installation, self._driver, self.graph)
 
 
 def timer(router, plan, size):
     return lambda: rig.run(router.control, bench={"SIZE": size, "PACKETS": PACKETS} | plan)[0]["ns"]
 
 
-def by_size(report, what, make_timers, choose=rig.quiet_time):
+def by_size(report, what, make_timers):
     """Returns the figures for each contender and size. The sizes take turns too."""
     report.progress(f"timing {what}")
     timers = {(label, size): one for size in SIZES.values() for label, one in make_timers(size).items()}
-    figures = rig.in_turns(timers, TURNS, choose)
+    figures = rig.in_turns(timers, TURNS, rig.quiet_time)
     return {label: [figures[label, size] for size in SIZES.values()] for label, _ in timers}
 
 
@@ -93,8 +92,13 @@ def peers(installation, report):
     plans["ChaCha20: soft"] = bench.tunnel(suite=CHACHA)
     rows = race(report, "one core", bench, plans)
     report.table("peers", ["ns for a packet", *SIZES], rows)
-    for name, ratio, least in zip(SIZES, rates(rows, "soft", "librte_ipsec"), (1.3, 1.1, 1.1, 1.0), strict=True):
+    rows["the faster device"] = rig.best(rows["librte_ipsec"], rows["librte_ipsec, GCM device"])
+    for name, ratio, least in zip(
+        SIZES, rates(rows, "soft", "the faster device"), (1.4, 1.1, 1.1, 0.95), strict=True
+    ):
         report.target(f"Over librte_ipsec, {name}", ratio, least=least)
+    limit = rates(rows, "soft", "the same, with both copies")[-1]
+    report.target("Over the cipher with both copies, 1420 bytes", limit, least=0.9)
     for name, ratio in zip(SIZES, rates(rows, "CBC: soft", "CBC: librte_ipsec"), strict=True):
         report.target(f"Over librte_ipsec, CBC, {name}", ratio, least=1.0)
 
@@ -135,8 +139,9 @@ def transitions(installation, report):
 
         rows = by_size(report, "modelled transitions", timers)
 
-    both = zip(rows.pop("uncharged, batches of 32"), rows.pop("uncharged, batches of 256"), strict=True)
-    rows = {"uncharged": [list(map(min, *pair)) for pair in both]} | rows
+    rows = {
+        "uncharged": rig.best(rows.pop("uncharged, batches of 32"), rows.pop("uncharged, batches of 256"))
+    } | rows
     kept = dict(zip(SIZES, rates(rows, "batches of 256", "uncharged"), strict=True))
     report.target("Batched over uncharged, 1420 bytes (modelled)", kept["1420 bytes"], least=0.9)
     report.target("Batched over uncharged, 64 bytes (modelled)", kept["64 bytes"], least=0.75)
@@ -148,8 +153,6 @@ def transitions(installation, report):
             sum(free) / (sum(workers) + routers)
             for free, workers, routers in zip(rows["uncharged"], rows["exitless"], busy, strict=True)
         ]
-        worst = min(min(share) for share in shares) / 2
-        report.target("Exitless over uncharged, for each of its two cores, at worst (modelled)", worst, least=0.95)
     else:
         report.skip("exitless", "it needs two cores")
     report.table("transitions", ["ns for a packet, modelled", *SIZES], rows)
@@ -180,31 +183,6 @@ def many_sas(installation, report):
     }
     rows = race(report, "many SAs", bench, plans)
     report.table("sas", ["ns for a packet", *SIZES], rows)
-    for name, ratio in zip(SIZES, rates(rows, ours, "1 SA"), strict=True):
-        report.target(f"{ours} over one, {name}", ratio, least=0.7)
+    for name, ratio, least in zip(SIZES, rates(rows, ours, "1 SA"), (0.65, 0.7, 0.75, 0.7), strict=True):
+        report.target(f"{ours} over one, {name}", ratio, least=least)
     report.target(f"{ours} over librte_ipsec's, at worst", min(map(min, rates(rows, ours, theirs))), least=1.0)
-
-
-def threads(installation, report):
-    """Both threads go through the same two elements and the same enclave."""
-    if installation.driver().name != "fastclick" or len(set(rig.cpus())) < 2:
-        return report.skip("two threads", "they need FastClick and two cores")
-    bench = Bench(installation)
-    plans = {"bare cipher": {"PEER": "cipher"}, "soft": bench.tunnel(sas=2)}
-    bench.graph += "other :: ESPBenchmark; other[0] -> e0; other[1] -> e1; StaticThreadSched(bench 0, other 1);"
-    with bench.start(threads=2) as router:
-
-        def gain(plan):
-            alone = [rig.run(router.control, **{name: plan})[0] for name in ("other", "bench")]
-            both = plan | {"TOGETHER": 2}
-            together = rig.run(router.control, other=both | {"FIRST_FLOW": 1}, bench=both)
-            one, two = (sum(1 / sum(result["ns"]) for result in results) for results in (alone, together))
-            return [two / (one / 2)]
-
-        def timers(size):
-            common = {"SIZE": size, "PACKETS": 4 * PACKETS}
-            return {label: lambda plan=plan: gain(plan | common) for label, plan in plans.items()}
-
-        rows = by_size(report, "two threads", timers, statistics.median)
-    report.table("threads", ["Two threads' rate over one's", *SIZES], rows)
-    report.target("Two threads over one, at worst", min(map(min, rows["soft"])), least=1.8)

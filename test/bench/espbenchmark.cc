@@ -2,12 +2,11 @@
 // back to the input. The result has `ns`, the nanoseconds for a packet in each step.
 //
 //   OUTPUT, STEPS          the packets take STEPS outputs in turn, from this one on; or
-//   PEER, SUITE, TUNNELS   they go through encap and decap of `cipher`, `copying-cipher`, or librte_ipsec on a
-//   device SIZE                   of the inner packets; 0 for IMIX, which is 64, 576 and 1420 bytes as 7 to 4 to 1
-//   FIRST_FLOW, FLOWS      among which each packet's is picked at random
+//   PEER, SUITE, TUNNELS   they go through `cipher`, `copying-cipher`, or librte_ipsec on that device
+//   SIZE                   of the inner packets; 0 for IMIX
+//   FLOWS                  among which each packet's is picked at random
 //   BURST, BURSTS          the packets in a batch, and the batches that a port would read in one turn
 //   PACKETS                in all
-//   TOGETHER               how many of these elements, on as many threads, start at the same instant
 #include "dpdk/frame.hh"
 
 // Click's configuration comes first.
@@ -27,7 +26,7 @@ public:
     const char* class_name() const override { return "ESPBenchmark"; }
     const char* port_count() const override { return "-/-"; }
 
-    void push_batch(int /*port*/, PacketBatch* batch) override { returned.push_back(batch); }
+    void push_batch(int /*port*/, PacketBatch* batch) override { returned_.push_back(batch); }
 
 private:
     static constexpr unsigned most_frames = 2048;
@@ -39,12 +38,10 @@ private:
         std::string suite = "aes256gcm16";
         unsigned tunnels = 1;
         uint32_t size = 0;
-        uint32_t first_flow = 0;
         uint32_t flows = 1;
         unsigned burst = peer_burst;
         unsigned bursts = 1;
         unsigned packets = 0;
-        unsigned together = 1;
     };
 
     void set_up() override { all_frames_ = make_frames(name().c_str(), most_frames); }
@@ -57,12 +54,10 @@ private:
             .read("SUITE", word_arg(), plan_.suite)
             .read("TUNNELS", number_arg(1, limits::sas), plan_.tunnels)
             .read_m("SIZE", number_arg(0, 1420), plan_.size)
-            .read("FIRST_FLOW", number_arg(0, limits::sas), plan_.first_flow)
             .read("FLOWS", number_arg(1, limits::sas), plan_.flows)
             .read("BURST", number_arg(1, limits::batch), plan_.burst)
             .read("BURSTS", number_arg(1, most_frames / limits::batch), plan_.bursts)
             .read_m("PACKETS", number_arg(1, 100'000'000), plan_.packets)
-            .read("TOGETHER", number_arg(1, limits::workers), plan_.together)
             .complete();
     }
 
@@ -70,11 +65,10 @@ private:
         Contender* peer = plan_.peer.empty() ? nullptr : &find_peer();
         const Frames frames = Frames(all_frames_).first(size_t{plan_.burst} * plan_.bursts);
         cycles_.assign(plan_.steps, 0);
-        wait_for_the_others();
         size_t done = 0;
         for (; done < plan_.packets; done += frames.size()) {
             for (rte_mbuf* frame : frames)
-                fill(frame, pick_size(), near_host, far_hosts + plan_.first_flow + random_() % plan_.flows);
+                fill(frame, pick_size(plan_.size, random_), near_host, far_hosts + random_() % plan_.flows);
             if (peer != nullptr) {
                 timed(0, [&] { peer->encapsulate(frames); });
                 timed(1, [&] { peer->decapsulate(frames); });
@@ -101,18 +95,6 @@ private:
         return *peer;
     }
 
-    void wait_for_the_others() const {
-        static std::atomic<unsigned> waiting{0};
-        if (++waiting == plan_.together) waiting = 0;
-        while (waiting != 0) _mm_pause();
-    }
-
-    uint32_t pick_size() {
-        if (plan_.size != 0) return plan_.size;
-        const unsigned twelfth = random_() % 12;
-        return twelfth < 7 ? 64 : twelfth < 11 ? 576 : 1420;
-    }
-
     // Making packets of the frames, and batches of the packets, is a port's work and is not timed.
     void through_elements(Frames frames) {
         packets_.clear();
@@ -128,11 +110,11 @@ private:
                 }
             });
             packets_.clear();
-            for (PacketBatch* batch : returned) {
+            for (PacketBatch* batch : returned_) {
                 for (Packet* packet = batch->first(); packet != nullptr; packet = packet->next())
                     packets_.push_back(packet);
             }
-            returned.clear();
+            returned_.clear();
             if (packets_.size() != frames.size()) throw std::runtime_error("packets were dropped");
         }
         for (size_t i = 0; i < frames.size(); ++i) {
@@ -149,9 +131,7 @@ private:
         cycles_[step] += static_cast<double>(cycles_now() - start);
     }
 
-    // By thread, since the elements in between may be shared.
-    static inline thread_local std::vector<PacketBatch*> returned;
-
+    std::vector<PacketBatch*> returned_;
     Plan plan_;
     std::vector<rte_mbuf*> all_frames_;
     std::vector<Packet*> packets_;

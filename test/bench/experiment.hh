@@ -74,6 +74,7 @@ private:
 Element* make_esp_benchmark(uintptr_t);
 Element* make_function_load(uintptr_t);
 Element* make_lpm_peer(uintptr_t);
+Element* make_memif_load(uintptr_t);
 Element* make_port_load(uintptr_t);
 void make_ring_ports();
 

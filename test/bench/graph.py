@@ -5,8 +5,10 @@ import statistics
 import tempfile
 from contextlib import ExitStack
 from functools import partial
+from ipaddress import IPv4Network
 from pathlib import Path
 
+import esp
 import rig
 from esp import CBC, GCM
 from rig import CYCLES
@@ -17,6 +19,8 @@ from harness.testbed import KEY, OURS, THEIRS, site_text
 WAYS = ("encap", "decap")
 SIZES = (64, 512, 1420)
 TURNS = 15
+FAR = "10.128.0.0/9"
+MANY = 100  # tunnels or flows, to spread over threads
 FREE, CHARGED = "BACKEND soft", f"BACKEND soft, TRANSITION_CYCLES {CYCLES}"
 
 # Tables 6 and 7 of the EnclaveVPN paper, by packet size: Mbit/s, latency in ms, and cycles without and with SGX.
@@ -31,35 +35,38 @@ PAPER = {
 }
 
 
-def generated_graph(arguments, suite):
-    """With manual keys in the agent's place. The inbound one is librte_ipsec's."""
+def generated_graph(arguments, suite, device="net_ring", threads=1, tunnels=1):
+    """With manual keys in the agent's place. The inbound ones are librte_ipsec's."""
     sides = [
-        {"interface": f"net_ring_{name}", "address": address, "mac": "02:00:00:00:00:01"}
+        {"interface": f"{device}_{name}", "address": address, "mac": "02:00:00:00:00:01"}
         for name, address in (("outside", f"{OURS}/24"), ("inside", "10.1.0.1/24"))
     ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "key").touch(0o600)
         Path(folder, "key").write_text(KEY)
-        site = site_text({"t": {"remote_subnets": "10.128.0.0/9"}}, *sides, router={"poll": True})
+        site = site_text({"t": {"remote_subnets": FAR}}, *sides, router={"poll": True, "threads": threads})
         Path(folder, "site.toml").write_text(site)
         graph = generate.graph(generate.read_plan(Path(folder, "site.toml")))
-    for direction, byte in (("in", "01"), ("out", "02")):
-        keys = byte * 36 if suite == GCM else f"{byte * 32}, AUTH_KEY {byte * 32}"
-        graph += (
-            f"ManualSA(esp, DIRECTION {direction}, SPI 0x1000, SUITE {suite}, KEY {keys}, ESN true, LOCAL {OURS},"
-            f" REMOTE {THEIRS}, LOCAL_TS 10.1.0.0/24, REMOTE_TS 10.128.0.0/9);"
-        )
-    return graph.replace(":: EnclaveESP;", f":: EnclaveESP({arguments});") + "load :: PortLoad;"
+    for number in range(tunnels):
+        far = IPv4Network(FAR)[number] if tunnels > 1 else FAR
+        for direction, byte in (("in", "01"), ("out", f"{2 + number:02x}")):
+            keys = byte * 36 if suite == GCM else f"{byte * 32}, AUTH_KEY {byte * 32}"
+            graph += (
+                f"ManualSA(esp, DIRECTION {direction}, SPI {0x1000 + number}, SUITE {suite}, KEY {keys}, ESN true,"
+                f" LOCAL {OURS}, REMOTE {THEIRS}, LOCAL_TS 10.1.0.0/24, REMOTE_TS {far});"
+            )
+    return graph.replace(":: EnclaveESP;", f":: EnclaveESP({arguments});")
 
 
 class Gateway(ExitStack):
     """Polling routers cannot share a core, so each is stopped but for its own turns."""
 
-    def __init__(self, installation, driver, arguments, suite=GCM):
+    def __init__(self, installation, driver, arguments, suite=GCM, threads=1, tunnels=1, flows=1):
         super().__init__()
-        self._router = self.enter_context(rig.start(installation, driver, generated_graph(arguments, suite)))
+        graph = generated_graph(arguments, suite, threads=threads, tunnels=tunnels) + "load :: PortLoad;"
+        self._router = self.enter_context(rig.start(installation, driver, graph, threads))
         self.callback(self._router.process.send_signal, signal.SIGCONT)
-        self._suite = suite
+        self._traffic = {"SUITE": suite, "QUEUES": threads, "TUNNELS": tunnels, "FLOWS": flows}
         for way in WAYS:
             self.cycles_in_a_nanosecond = self._run(way, 64, 0, count=1)["rate"]
 
@@ -68,15 +75,15 @@ class Gateway(ExitStack):
         control = self._router.control
         self._router.process.send_signal(signal.SIGCONT)
         before = control.read_json(f"{way}.ecalls")
-        plan = {"WAY": way, "SUITE": self._suite, "SIZE": size, "COUNT": count, "GAP": gap}
-        (result,) = rig.run(control, undisturbed=0.015 + 1.2e-9 * count * gap, load=plan)
+        plan = {"WAY": way, "SIZE": size, "COUNT": count, "GAP": gap} | self._traffic
+        (result,) = rig.run(control, undisturbed=count * (2e-6 + 1.2e-9 * gap), load=plan)
         ecalls = control.read_json(f"{way}.ecalls") - before
         self._router.process.send_signal(signal.SIGSTOP)
         return result | {"batch": ecalls and count / ecalls}
 
-    def flat_out(self, size):
+    def flat_out(self, size, count=8192):
         """The nanoseconds for a packet each way, and the mean batch."""
-        results = [self._run(way, size, 0) for way in WAYS]
+        results = [self._run(way, size, 0, count) for way in WAYS]
         return [*(one["ns"] for one in results), statistics.mean(one["batch"] for one in results)]
 
     def half_loaded(self, size, times):
@@ -124,6 +131,45 @@ def whole(installation, report):
         "graph", ["ns for a packet", *(f"{size} bytes" for size in SIZES), "Gbit/s at 1420", "Mean batch"], speeds
     )
     report.table("latency", ["Microseconds at half load", "Median", "90%", "99%", "99.9%", "Mean batch"], delays)
+    beside_the_element(installation, report)
+
+
+def beside_the_element(installation, report):
+    bench = esp.Bench(installation)
+    plan = bench.tunnel()
+    with bench.start() as router, Gateway(installation, installation.driver(), FREE) as gateway:
+        timers = {"element": esp.timer(router, plan, 64), "graph": lambda: gateway.flat_out(64)[:2]}
+        times = rig.in_turns(timers, esp.TURNS, rig.quiet_time)
+    report.target(
+        "The graph's time over the element's, 64 bytes", rig.over(times["graph"], times["element"]), most=1.6
+    )
+
+
+def threads(installation, report):
+    """One tunnel carries as many flows as the many tunnels do."""
+    if installation.driver().name != "fastclick" or len(set(rig.cpus())) < 2:
+        return report.skip("two threads", "they need FastClick and two cores")
+    rows = {}
+    for label, tunnels, least in ((f"{MANY} tunnels", MANY, 1.8), ("one tunnel", 1, 1.5)):
+        report.progress(f"two threads, {label}")
+        with ExitStack() as running:
+            gateways = {
+                count: running.enter_context(
+                    Gateway(installation, installation.driver(), FREE, GCM, count, tunnels, MANY)
+                )
+                for count in (1, 2)
+            }
+            timers = {
+                (count, size): partial(gateway.flat_out, size, 16384)
+                for size in esp.SIZES.values()
+                for count, gateway in gateways.items()
+            }
+            times = rig.in_turns(timers, 2 * TURNS, rig.quiet_time)
+        for count, name in ((1, "one thread"), (2, "two threads")):
+            rows[f"{label}, {name}"] = [times[count, size][:2] for size in esp.SIZES.values()]
+        gains = esp.rates(rows, f"{label}, two threads", f"{label}, one thread")
+        report.target(f"Two threads over one, {label}, at worst", list(map(min, *gains)), least=least)
+    report.table("threads", ["ns for a packet", *esp.SIZES], rows)
 
 
 def beside_the_paper(installation, report):

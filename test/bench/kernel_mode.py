@@ -19,8 +19,7 @@ from enclavegw_lab.namespaces import Lab
 from enclavegw_lab.processes import finish
 from enclavegw_lab.traffic import iperf3
 from harness.cloud import CloudTestbed, KernelCloudTestbed
-from harness.kernel_mode import kernel_site
-from harness.testbed import KEY, OURS, THEIRS, site_text
+from harness.testbed import KEY, OURS, THEIRS, kernel_site, site_text
 
 WIREGUARD, WIREGUARD_PORT = "wireguard-go", 51820
 SMALL_PAYLOAD = 64 - 20 - 8

@@ -74,7 +74,9 @@ public:
         for (unsigned i = 0; i < tunnels; ++i) inbound_.push_back(make_session(first_spi + i, false));
     }
 
-    void encapsulate(Frames frames) override { run(outbound_, frames, 16, far_hosts); }
+    void encapsulate(Frames frames) override {
+        run(outbound_, frames, bytes_in(frames[0]).u32(12) == near_host ? 16 : 12, far_hosts);
+    }
     void decapsulate(Frames frames) override { run(inbound_, frames, ipv4_header_size, first_spi); }
 
 private:

@@ -23,6 +23,7 @@ import plots
 import sizing
 import sockets
 import tenants
+import vpp
 from report import Report
 
 import clients
@@ -34,8 +35,9 @@ PARTS = {
     "transitions": esp.transitions,
     "relay": esp.relay,
     "sas": esp.many_sas,
-    "threads": esp.threads,
     "graph": graph.whole,
+    "vpp": vpp.beside_vpp,
+    "threads": graph.threads,
     "paper": graph.beside_the_paper,
     "kernel": kernel_mode.beside_wireguard,
     "endpoint": kernel_mode.to_an_endpoint,

@@ -10,7 +10,7 @@ peers = static_library(
 benchmark_packages = []
 foreach suffix, headers : drivers
   module = shared_module(
-    'package-' + suffix, 'espbenchmark.cc', 'functionload.cc', 'lpmpeer.cc', 'package.cc', 'portload.cc',
+    'package-' + suffix, 'espbenchmark.cc', 'functionload.cc', 'lpmpeer.cc', 'memifload.cc', 'package.cc', 'portload.cc',
     dependencies: [element_needs, headers, cpp.find_library('rte_net_ring')],
     link_with: peers,
     override_options: grouped,

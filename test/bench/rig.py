@@ -21,10 +21,13 @@ def cpus():
     return allowed[-1], allowed[0]
 
 
-def start(installation, driver, graph, threads=1):
+def start(installation, driver, graph, threads=1, devices=(), cpu=0):
+    """`cpu` is the first thread's place in `cpus()`."""
     folders = f"{driver.package_folder}:{installation.prefix / 'meson/test/bench'}"
-    pinned = "--lcores=" + ",".join(f"{thread}@{cpu}" for thread, cpu in enumerate(cpus()[:threads]))
-    options = dpdk_arguments([PEER, OTHER_PEER], megabytes=512)
+    pinned = "--lcores=" + ",".join(f"{thread}@{cpu}" for thread, cpu in enumerate(cpus()[cpu:][:threads]))
+    options = dpdk_arguments([PEER, OTHER_PEER, *devices], megabytes=512)
+    if any("zero-copy" in one for one in devices):
+        options.insert(1, "--single-file-segments")
     options = [pinned if word.startswith("--lcores") else word for word in options]
     return Router(dataclasses.replace(driver, package_folder=folders), PACKAGES + graph, options=options)
 
@@ -64,6 +67,11 @@ def receive_stamped(socket):
     packet, ((_, _, stamp),), *_ = socket.recvmsg(2048, 64)
     seconds, nanoseconds = struct.unpack("qq", stamp)
     return packet, seconds * 10**9 + nanoseconds
+
+
+def best(*rows):
+    """The least time of several contenders, at each size and in each way."""
+    return [list(map(min, *cells)) for cells in zip(*rows, strict=True)]
 
 
 def over(ones, others):

@@ -5,6 +5,7 @@
 #include <x86intrin.h>
 
 #include <chrono>
+#include <random>
 #include <stdexcept>
 
 #include "wire/ip.hh"
@@ -28,6 +29,13 @@ inline void fill(rte_mbuf* frame, uint32_t size, uint32_t source, uint32_t desti
     const IpHeader header{
         {uint64_t{source} << 32, 0, 4}, {uint64_t{destination} << 32, 0, 4}, size, 0, protocol::udp};
     write_ip_header(bytes_in(frame), header, 0);
+}
+
+// A size of 0 stands for IMIX, which is 64, 576 and 1420 bytes as 7 to 4 to 1.
+inline uint32_t pick_size(uint32_t size, std::minstd_rand& random) {
+    if (size != 0) return size;
+    const unsigned twelfth = random() % 12;
+    return twelfth < 7 ? 64 : twelfth < 11 ? 576 : 1420;
 }
 
 // They last as long as the process.

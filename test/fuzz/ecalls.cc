@@ -87,8 +87,9 @@ public:
                                                   : client_;
         const Fence fence(arena());
         return enclave.call(
-            enclave.find<uint32_t(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t)>(name.data()),
-            with[0], with[1], with[2], with[3], with[4], with[5]);
+            enclave.find<uint32_t(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t)>(
+                name.data()),
+            with[0], with[1], with[2], with[3], with[4], with[5], with[5]);
     }
 
     void take(EcallStep step, Bytes data) {

@@ -4,8 +4,7 @@ import os
 import socket
 import threading
 
-from enclavegw_lab.machines import Gateway
-from harness.testbed import KEY, OURS, TUNNEL, Echo, SiteTestbed, family_of, toml
+from harness.testbed import OURS, Echo, SiteTestbed, family_of, kernel_site
 
 OURS6, THEIRS6, HOST6, FAR_HOST6 = "2001:db8::1", "2001:db8::7", "fd01::2", "fd02::2"
 INTERNET, INTERNET6 = "203.0.113.9", "2001:db8:9::9"  # the peer's namespace has these too
@@ -15,11 +14,6 @@ BOTH_AT_PEER = {"local_ts": "10.2.0.0/16, fd02::/64", "remote_ts": "10.1.0.0/24,
 
 def add_addresses(namespace, interface, *addresses):
     namespace.ip(*(f"address add {one} dev {interface}{' nodad' * (':' in one)}" for one in addresses))
-
-
-def kernel_site(tunnels, **tables):
-    """Each tunnel's keys go on top of the usual ones; None takes one away."""
-    return toml(tables | {f"tunnel.{name}": TUNNEL | keys for name, keys in tunnels.items()})
 
 
 def transfer(sender, source, receiver, destination, size=2 << 20):
@@ -53,7 +47,7 @@ class KernelTestbed(SiteTestbed):
 
     def __init__(self, lab, installation, driver, backend):
         super().__init__(lab, installation, driver, backend)
-        self.machine, self.driver, self.backend = self.gateway_namespace, driver, backend
+        self.machine = self.gateway_namespace
         self.join()
         self.machine.run("sysctl --quiet net.ipv4.ip_forward=0")
         add_addresses(self.host, "eth0", f"{HOST6}/64", "fe80::2/64")
@@ -77,16 +71,6 @@ class KernelTestbed(SiteTestbed):
     def start_gateway(self, tunnels=None, tables=None, **keys):
         self.write_site(tunnels, tables, **keys)
         self.gateway.start()
-
-    def start_other_gateway(self, tunnels):
-        """Runs a second gateway in the peer's place. Its tunnels start from the mirror image of the usual keys."""
-        mirrored = {"peer": OURS, "local_subnets": "10.2.0.0/16", "remote_subnets": "10.1.0.0/24"}
-        other = self.lab.enter_context(Gateway(self.installation, self.peer, self.driver, self.backend))
-        other.write_secret("key", KEY.encode())
-        text = kernel_site({name: mirrored | {"start": "respond"} | keys for name, keys in tunnels.items()})
-        (other.folder / "site.toml").write_text(text)
-        other.start()
-        return other
 
     def echo6(self):
         return Echo(self, (self.host, HOST6), (self.peer, FAR_HOST6))

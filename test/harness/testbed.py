@@ -38,6 +38,11 @@ def site_text(tunnels, outside=OUTSIDE, inside=INSIDE, router=None):
     return toml(tables | ({"router": router} if router else {}))
 
 
+def kernel_site(tunnels, **tables):
+    """Each tunnel's keys go on top of the usual ones; None takes one away."""
+    return toml(tables | {f"tunnel.{name}": TUNNEL | keys for name, keys in tunnels.items()})
+
+
 def swanctl_text(sections):
     return "".join(
         f"{key} {{\n{swanctl_text(value)}}}\n" if isinstance(value, dict) else f"{key} = {value}\n"
@@ -60,7 +65,7 @@ def connection(name="t", child=None, **keys):
 
 class SiteTestbed:
     def __init__(self, lab, installation, driver, backend):
-        self.lab, self.installation = lab, installation
+        self.lab, self.installation, self.driver, self.backend = lab, installation, driver, backend
         self.host, self.gateway_namespace, self.peer = make_hosts(lab)
         self.gateway = lab.enter_context(Gateway(installation, self.gateway_namespace, driver, backend))
         self.gateway.write_secret("key", f"{KEY}\n".encode())
@@ -83,6 +88,19 @@ class SiteTestbed:
         self.join()
         (self.gateway.folder / "site.toml").write_text(site_text(tunnels or {"t": keys}, outside, inside, router))
         self.gateway.start()
+
+    def start_other_gateway(self, tunnels, **tables):
+        """Runs one in kernel mode, in the peer's place. Its tunnels start from the usual keys, mirrored."""
+        mirrored = {"peer": OURS, "local_subnets": "10.2.0.0/16", "remote_subnets": "10.1.0.0/24"}
+        self.join()
+        other = self.lab.enter_context(Gateway(self.installation, self.peer, self.driver, self.backend))
+        other.write_secret("key", KEY.encode())
+        text = kernel_site(
+            {name: mirrored | {"start": "respond"} | keys for name, keys in tunnels.items()}, **tables
+        )
+        (other.folder / "site.toml").write_text(text)
+        other.start()
+        return other
 
     def start_charon(self, connections=None, secret=f'"{KEY}"', files=None, options="", root=None, secrets=None):
         self.join()

@@ -6,8 +6,7 @@ import pytest
 
 from enclavegw_lab.site_to_site import FAR_HOST
 from enclavegw_lab.traffic import reaches
-from harness.kernel_mode import kernel_site
-from harness.testbed import OURS, site_text
+from harness.testbed import OURS, kernel_site, site_text
 from kernel.peers import Libreswan
 from kernel.testbed import GuestLab, GuestTestbed
 

@@ -57,7 +57,7 @@ def test_the_longest_prefix_decides_between_the_inside_and_the_tunnels(folder, s
         },
     }
     graph = generate.graph(folder.read(site_text(tunnels, inside=INSIDE | {"gateway": "10.1.0.254"})))
-    table = re.search(r"clear :: StaticIPLookup\(.*?\);", graph, re.DOTALL)[0]
+    table = re.search(r"clear :: FastIPLookup\(.*?\);", graph, re.DOTALL)[0]
     router = start_router(
         soft_click.driver, f"{PACKAGE}{table} Idle -> clear; clear[0] -> Discard; clear[1] -> Discard;"
     )

@@ -6,9 +6,8 @@ import pytest
 
 from enclavegw import Failure, generate
 from enclavegw.site.reader import read_site
-from harness.kernel_mode import kernel_site
 from harness.saving import SAVED
-from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, site_text
+from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, kernel_site, site_text
 
 pytestmark = pytest.mark.quick
 

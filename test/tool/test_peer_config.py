@@ -11,9 +11,8 @@ from enclavegw.peer_files.common import Request
 from enclavegw.site import identities
 from enclavegw.site.reader import read_site
 from enclavegw.swanctl import syntax
-from harness.kernel_mode import kernel_site
 from harness.openssl import certify
-from harness.testbed import KEY, OURS, THEIRS
+from harness.testbed import KEY, OURS, THEIRS, kernel_site
 
 PLAIN = "aes256gcm16-prfsha256-x25519"
 OPTIONAL, REQUIRED = f"{PLAIN}-ke1_mlkem768-ke1_none", f"{PLAIN}-ke1_mlkem768"

@@ -18,8 +18,10 @@ protected:
     Status start(uint32_t workers, void* out) {
         return enclave.call(enclave.find<decltype(esp_start)>("esp_start"), imb_get_feature_flags(), workers, out);
     }
-    Status process(Operation operation, void* slots, void* outcomes, uint32_t count, uint32_t worker = 0) {
-        return enclave.call(process_, static_cast<uint32_t>(operation), worker, slots, outcomes, count, 0);
+    Status process(Operation operation, void* slots, void* outcomes, uint32_t count, uint32_t worker = 0,
+                   void* numbered = nullptr) {
+        return enclave.call(process_, static_cast<uint32_t>(operation), worker, slots, outcomes, count, 0,
+                            numbered);
     }
     Status change(void* change, void* failed_index) {
         return enclave.call(enclave.find<decltype(esp_change_sas)>("esp_change_sas"), change, failed_index);
@@ -103,6 +105,9 @@ TEST_F(HostileMemory, EveryPointerOfEveryCallIsChecked) {
               change(&bad_additions, &word), add(bad_local), add(bad_remote), report(bad, &one, 1, &word),
               report(&id, bad, 1, &word), report(&id, &one, 1, bad), set_path_mtu(bad)}) {
             EXPECT_EQ(status, Status::bad_argument) << bad;
+        }
+        if (bad != nullptr) {
+            EXPECT_EQ(process(Operation::encapsulate, &slot, &outcome, 1, 0, bad), Status::bad_argument) << bad;
         }
         for (const Operation operation : {Operation::encapsulate, Operation::decapsulate}) {
             EXPECT_EQ(verdict_on(operation, {static_cast<uint8_t*>(bad), 100, 300}), Verdict::bad_buffer) << bad;
@@ -279,7 +284,7 @@ TEST(HostileBuffers, OnlyTheResultIsWrittenAtAnyAlignmentAndOnAnyCpu) {
                 const Outcome passed{static_cast<uint32_t>(plain.size()), Verdict::ok, false, 0, 0, 0, 0};
                 memcpy(&expected_outcome[offset], &passed, sizeof passed);
                 enclave.call(process, static_cast<uint32_t>(Operation::decapsulate), 0, &slot, &outcome[offset], 1,
-                             0);
+                             0, nullptr);
                 ASSERT_EQ(std::tie(buffer, outcome), std::tie(expected, expected_outcome)) << suite << " " << round;
             }
         }

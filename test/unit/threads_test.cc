@@ -94,7 +94,7 @@ TEST(Threads, EspServesRingsCallsAndChangesWhileTheHostRewritesItsMemory) {
                   Slot slot = slots_for(packets)[0];
                   Outcome outcome{};
                   for (const uint32_t operation : {1, 0}) {
-                      EXPECT_EQ(enclave.call(process, operation, 2, &slot, &outcome, 1, 0), Status::ok);
+                      EXPECT_EQ(enclave.call(process, operation, 2, &slot, &outcome, 1, 0, nullptr), Status::ok);
                       slot.size = outcome.size;
                   }
                   passed += outcome.verdict == Verdict::ok ? 1 : 0;
@@ -104,7 +104,7 @@ TEST(Threads, EspServesRingsCallsAndChangesWhileTheHostRewritesItsMemory) {
               [&] { host.rewrite(); }, serve(0), serve(1),
               [&] {
                   Outcome own[8];
-                  EXPECT_EQ(enclave.call(process, 1, 0, host.slots.data(), own, 8, 0), Status::ok);
+                  EXPECT_EQ(enclave.call(process, 1, 0, host.slots.data(), own, 8, 0, nullptr), Status::ok);
               },
               [&] {
                   SaReport reports[4];

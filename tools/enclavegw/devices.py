@@ -26,6 +26,7 @@ SLOT_OVERHEAD = 66 + 1 + 14 + 4  # with the Ethernet header and a VLAN tag
 DEFAULT_SLOT_BYTES, PAGE_BYTES, MAX_SLOT_BYTES = 2048, 4096, 65280  # a DPDK buffer holds no more
 MAX_SLOTS, MAX_RING_BYTES = 1024, 16 << 20
 BUFFERS_PER_PORT = 3072  # a little over what `make_pool` in elements/dpdk/port.cc asks for
+THREAD_MEGABYTES = 16  # for each further thread's queues and buffers on one port
 
 _ioctl_results: dict[tuple[str, int], bytes] = {}
 _largest_mtus: dict[str, int] = {}
@@ -41,6 +42,7 @@ class Side:
     mac: str | None
     mtu: int | None
     vlan: int | None = None
+    threads: int = 1  # of the router
 
 
 def pci_addresses(device: str) -> list[str]:
@@ -98,7 +100,8 @@ def _ring_arguments(side: Side) -> str:
 def device(side: Side, name: str) -> str:
     """Returns the side's DPDK device string. `name` makes a virtual device's name unique."""
     if is_kernel_interface(side):
-        return f"net_af_packet_{name},iface={side.interface}{_ring_arguments(side)}"
+        queues = f",qpairs={side.threads}" if side.threads > 1 else ""
+        return f"net_af_packet_{name},iface={side.interface}{_ring_arguments(side)}{queues}"
     if _packet_interface(side):
         return side.interface + _ring_arguments(side)
     # DPDK takes short addresses and capitals, but finds a port only by its full name.
@@ -227,7 +230,8 @@ def dpdk_arguments(
         # A failsafe device opens its own parts. A netvsc device needs the PCI bus open, for its virtual function.
         memory = ["--in-memory", *(f"--allow={one}" for one in real or [NO_PCI_DEVICE])]
     else:
-        memory = ["--no-huge", "--no-pci", "--no-shconf", "-m", str(megabytes + _buffer_megabytes(every))]
+        megabytes += threads * _buffer_megabytes(every) + (threads - 1) * len(every) * THREAD_MEGABYTES
+        memory = ["--no-huge", "--no-pci", "--no-shconf", "-m", str(megabytes)]
     quiet = ["--no-telemetry", "--log-level=lib.eal:warning"]
     lcores = f"--lcores=(0-{threads - 1})@({cores})"
     return ["--dpdk", *memory, *quiet, lcores, *(f"--vdev={one}" for one in virtual), "--"]

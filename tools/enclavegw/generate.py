@@ -48,6 +48,10 @@ def graph(plan: Plan, requirements: Mapping[str, gateway.GraphRequirements] | No
     return text
 
 
+def router_arguments(host: Host) -> list[str]:
+    return (kernel_mode.router_arguments if isinstance(host.network, Kernel) else port_mode.router_arguments)(host)
+
+
 def _outside_settings(network: Network) -> dict[str, object]:
     if isinstance(network, Kernel):
         return {"listen": list(map(str, network.listen)), "mark": BYPASS, "mtu": network.mtu}

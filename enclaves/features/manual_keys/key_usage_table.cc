@@ -30,7 +30,7 @@ Status KeyUsageTable::claim(Sa& sa) {
     record.live = &sa;
     if (record.used()) {
         sa.resume(record.usage);
-        sa.keys->iv_base = record.iv_base;
+        sa.keys.iv_base = record.iv_base;
     }
     return Status::ok;
 }
@@ -40,7 +40,7 @@ void KeyUsageTable::release(const Sa& sa) {
     Record& record = records_.at(use_of(sa));
     record.live = nullptr;
     if (sa.usage.sequence > std::max(record.usage.sequence, sa.parameters.first_sequence)) {
-        record = {nullptr, path_of(sa), sa.keys->iv_base, sa.usage};
+        record = {nullptr, path_of(sa), sa.keys.iv_base, sa.usage};
     }
 }
 

@@ -25,7 +25,7 @@ Status ManualKeySource::read_sa(const ManualSaRequest* host, SaDatabase::Owner& 
     sa = std::make_unique<Sa>(request->parameters, std::move(local), std::move(remote));
     const CipherEngine& cipher = state_.workers[0]->cipher();
     sa->fingerprint = cipher.fingerprint(sa->suite, request->keys);
-    return cipher.expand(sa->parameters, request->keys, *sa->keys) ? Status::ok : Status::no_randomness;
+    return cipher.expand(sa->parameters, request->keys, sa->keys) ? Status::ok : Status::no_randomness;
 }
 
 Status ManualKeySource::change_sas(const void* host_change, uint32_t& failed_index) {

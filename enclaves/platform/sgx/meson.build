@@ -26,9 +26,10 @@ trusted = {
   'cpp_args': enclave_cpp_args,
 }
 
-sgx_sources = common_sources + files('attestation.cc', 'copying.cc', 'multi_buffer_hooks.cc', 'openssl_hooks.cc')
+sgx_sources = common_sources + files('attestation.cc', 'copying.cc', 'multi_buffer_hooks.cc')
+openssl_hooks = files('openssl_hooks.cc')  # it cannot be compiled in a group with OpenSSL's headers
 c_library_hooks = files('c_library_hooks.cc')
-sgx_common = static_library('sgx-common', sgx_sources, kwargs: trusted)
+sgx_common = static_library('sgx-common', sgx_sources, openssl_hooks, kwargs: trusted)
 
 backends = {'sgx-sim': '_sim', 'sgx': ''}
 platforms = {}

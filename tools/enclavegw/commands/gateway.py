@@ -101,6 +101,8 @@ def up(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
     plan = _load(arguments.site, peer_names.SHORT_TIMEOUT)
     host = generate.host_of(plan)
+    if host.threads > 1 and driver.name != "fastclick":
+        raise Failure("router.threads: more than one needs FastClick, and the driver is miniclick")
     for name, side in sides(host).items():
         devices.check_interface(name, side)
     if isinstance(plan, Site):
@@ -110,6 +112,8 @@ def up(arguments: argparse.Namespace) -> None:
     options.warn_of_simulation(backend)
     if host.workers >= (cores := len(os.sched_getaffinity(0))):
         warn(f"router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
+    if host.threads > cores:
+        warn(f"router.threads: they need {host.threads} cores, and there are {cores}")
 
     with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():

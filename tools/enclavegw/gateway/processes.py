@@ -13,7 +13,7 @@ from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
 from enclavegw.graphs import flat
-from enclavegw.graphs.port_mode import router_arguments, sides
+from enclavegw.graphs.port_mode import sides
 from enclavegw.installation import Installation
 from enclavegw.probing import probe_ports
 from enclavegw.processes import Launch, wait_until
@@ -70,7 +70,9 @@ class GatewayProcesses:
 
     def _router_setup(self) -> RouterSetup:
         graph = self._live_graph = self.graphs.running
-        return RouterSetup(generate.GRAPH, graph, router_arguments(self._host), self._mac_defines, self.files)
+        return RouterSetup(
+            generate.GRAPH, graph, generate.router_arguments(self._host), self._mac_defines, self.files
+        )
 
     def _launch_agent(self) -> Launch:
         settings = self._live_settings = self._settings | self._own_bridge

@@ -155,7 +155,7 @@ class RunningGateway:
         if _fixed_part(plan) != _fixed_part(self.plan):
             sides = "an interface, the outside address" if isinstance(self.plan, Site) else "[outside], [inside]"
             sides = "[kernel], the mode" if isinstance(self.plan.network, Kernel) else sides
-            raise Failure(f"a change to {sides}, [provisioning], metrics, workers or poll needs a restart")
+            raise Failure(f"a change to {sides}, [provisioning], metrics, threads, workers or poll needs a restart")
         kept, entries = self._kept(plan), _entries(plan)
         self._check_interfaces(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
         check_tenants(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)

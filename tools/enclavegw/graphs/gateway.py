@@ -56,14 +56,19 @@ def sa_capacity(tenant: Tenant) -> int:
     return max(limits.USUAL_SAS // limits.USUAL_TUNNELS * tenant.max_tunnels, least)
 
 
-def poll_argument(host: Host) -> str:
+def _poll_argument(host: Host) -> str:
     return ", POLL true" if host.poll else ""
+
+
+def reading_arguments(host: Host) -> str:
+    """For an element that reads a port, a device or sockets."""
+    return (f", THREADS {host.threads}" if host.threads > 1 else "") + _poll_argument(host)
 
 
 def esp_arguments(host: Host, sas: int) -> str:
     arguments = [f"CAPACITY {min(sas, limits.SAS)}"] if sas > limits.USUAL_SAS else []
     if host.workers:
-        arguments.append(f"MODE exitless, WORKERS {host.workers}{poll_argument(host)}")
+        arguments.append(f"MODE exitless, WORKERS {host.workers}{_poll_argument(host)}")
     return f"({', '.join(arguments)})" if arguments else ""
 
 

@@ -10,7 +10,7 @@ from enclavegw.graphs.gateway import (
     bridge_socket,
     chains,
     esp_arguments,
-    poll_argument,
+    reading_arguments,
     requirements_of,
     sa_capacity,
     site_capacity,
@@ -23,9 +23,17 @@ from enclavegw.udp_ports import ENDPOINT_PORT, IKE_PORT, NAT_TRAVERSAL_PORT
 from enclavegw.values import IPAddress
 
 
+def router_arguments(host: Host) -> list[str]:
+    return [f"--threads={host.threads}"] if host.threads > 1 else []
+
+
+def _head(host: Host) -> str:
+    return fill("kernel_head", arguments="".join(f"{word} " for word in router_arguments(host)))
+
+
 def _sockets(host: Host, addresses: Iterable[IPAddress], *keywords: str) -> str:
     arguments = (" ".join(map(str, addresses)), *keywords, f"MARK {BYPASS:#x}")
-    return ", ".join(filter(None, arguments)) + poll_argument(host)
+    return ", ".join(filter(None, arguments)) + reading_arguments(host)
 
 
 def _reassembly(requirements: GraphRequirements) -> str:
@@ -41,7 +49,7 @@ def _route_based(site: Site, tunnel: Tunnel, number: int, reassembly: str) -> st
         tunnel=tunnel.name,
         output=3 + number,
         name=name,
-        device=tunnel.device + carrier + poll_argument(site.host),
+        device=tunnel.device + carrier + reading_arguments(site.host),
         interface_id=interface_id(tunnel.device),
         reassembly=reassembly,
     )
@@ -57,11 +65,11 @@ def single_graph(site: Site, network: Kernel) -> str:
         interface_ids=ids and f", INTERFACE_IDS {ids}",
         bridge=BRIDGE_SOCKET,
         sockets=_sockets(site.host, network.listen),
-        device=network.device + poll_argument(site.host),
+        device=network.device + reading_arguments(site.host),
         reassembly=reassembly,
     )
     pieces = (_route_based(site, one, number, reassembly) for number, one in enumerate(route_based))
-    return "\n".join([fill("kernel_head"), ipsec + "decap[2] -> Discard;\nike -> wire;\n", *pieces])
+    return "\n".join([_head(site.host), ipsec + "decap[2] -> Discard;\nike -> wire;\n", *pieces])
 
 
 def _has_inside_sockets(network: Kernel) -> bool:
@@ -95,7 +103,7 @@ def _tenant(host: Host, tenant: Tenant, requirements: GraphRequirements) -> str:
         interface_ids="",
         bridge=f"{bridge_socket(tenant)}, ENDPOINTS true",
         sockets=_sockets(host, network.listen, ports),
-        device=network.device + poll_argument(host),
+        device=network.device + reading_arguments(host),
         reassembly=_reassembly(requirements),
     )
     onward = _onward(host, network)
@@ -110,4 +118,4 @@ def _tenant(host: Host, tenant: Tenant, requirements: GraphRequirements) -> str:
 
 def tenants_graph(host: Host, requirements: Mapping[str, GraphRequirements]) -> str:
     pieces = [_tenant(host, one, requirements.get(one.name, GraphRequirements())) for one in host.tenants]
-    return "\n".join([fill("kernel_head"), *(pieces or ["Idle -> Discard;    // until there is a tenant\n"])])
+    return "\n".join([_head(host), *(pieces or ["Idle -> Discard;    // until there is a tenant\n"])])

@@ -16,7 +16,7 @@ from enclavegw.graphs.gateway import (
     bridge_socket,
     chains,
     esp_arguments,
-    poll_argument,
+    reading_arguments,
     requirements_of,
     sa_capacity,
     site_capacity,
@@ -49,13 +49,11 @@ def tenant_sides(host: Host) -> dict[str, Side]:
 def router_arguments(host: Host) -> list[str]:
     """A tenant's own port is not among these, since the graph that needs the port opens it."""
     named = [devices.device(side, name) for name, side in sides(host).items()]
-    if not named:
-        return []
     if not host.provisioning:
-        return devices.dpdk_arguments(named)
+        return devices.dpdk_arguments(named, host.threads)
     own = tenant_sides(host).values()
     nics = [devices.hotplug_device(one) for one in own if devices.needs_huge_pages(one.interface)]
-    return devices.dpdk_arguments(named, megabytes=TENANTS_MEGABYTES, hotplugged=nics)
+    return devices.dpdk_arguments(named, host.threads, TENANTS_MEGABYTES, nics)
 
 
 def _defines(host: Host) -> str:
@@ -96,7 +94,7 @@ def plaintext_routes(inside: Side, subnets: GraphRequirements) -> dict[IPv4Netwo
 def _plaintext_table(inside: Side, subnets: GraphRequirements) -> str:
     routes = plaintext_routes(inside, subnets)
     ordered = sorted(routes, key=lambda one: (-one.prefixlen, one))
-    return (",\n" + " " * 24).join(f"{network} {routes[network]}" for network in ordered)
+    return (",\n" + " " * 22).join(f"{network} {routes[network]}" for network in ordered)
 
 
 def _link_routes(side: Side) -> str:
@@ -104,10 +102,10 @@ def _link_routes(side: Side) -> str:
 
 
 def _head(host: Host, addresses: Iterable[object]) -> list[str]:
-    link = fill("link", addresses=" ".join(map(str, addresses)), keywords="")
+    link = fill("link", addresses=" ".join(map(str, addresses)), keywords="", to_send="fast_out[1]")
     return [
         fill("head", arguments=shlex.join(router_arguments(host)), defines=_defines(host)),
-        fill("interface", link=link, poll=poll_argument(host), wire_routes=_link_routes(host.outside)),
+        fill("interface", link=link, reading=reading_arguments(host), wire_routes=_link_routes(host.outside)),
     ]
 
 
@@ -123,7 +121,8 @@ def _plaintext_side(inside: Side, requirements: GraphRequirements) -> dict[str, 
 
 def discarding_port(side: Side) -> str:
     """Returns a piece of graph that opens a port and drops all that arrives."""
-    return f'FromDPDKPort("{devices.hotplug_device(side)}", MTU {devices.mtu(side)}, PROMISC false) -> Discard;\n'
+    settings = f"MTU {devices.mtu(side)}, PROMISC false, THREADS {side.threads}"
+    return f'FromDPDKPort("{devices.hotplug_device(side)}", {settings}) -> Discard;\n'
 
 
 def single_graph(site: Site) -> str:
@@ -151,7 +150,7 @@ def _port(host: Host, sharing: list[Tenant]) -> tuple[str, str, str]:
     patterns = ",\n        ".join(
         f"12/8100 14/{one.inside.vlan:04x}%0fff" if one.inside.vlan else "!12/8100" for one in sharing
     )
-    device = {"port": port, "mac": mac, "mtu": mtu, "promiscuous": promiscuous, "poll": poll_argument(host)}
+    device = {"port": port, "mac": mac, "mtu": mtu, "promiscuous": promiscuous, "reading": reading_arguments(host)}
     return name, mac, fill("port", name=name, patterns=patterns, others=len(sharing), **device)
 
 
@@ -160,7 +159,7 @@ def tenants_graph(host: Host, requirements: Mapping[str, GraphRequirements]) -> 
     addresses = [tenant.outside.address.ip for tenant in host.tenants]
     owners = [f"{address}/32 {number}" for number, address in enumerate(addresses, 1)]
     pieces = _head(host, ["$ip", *(one for one in addresses if one != host.outside.address.ip)])
-    link = fill("link", addresses="$ip", keywords=", LINK $vlan")
+    link = fill("link", addresses="$ip", keywords=", LINK $vlan", to_send="input")
     pieces.append(fill("tenants", link=link, owners=",\n    ".join([*owners, "0.0.0.0/0 0"])))
     for interface in dict.fromkeys(tenant.inside.interface for tenant in host.tenants):
         sharing = [tenant for tenant in host.tenants if tenant.inside.interface == interface]

@@ -61,14 +61,20 @@ def _read_provisioning(table: Table, networks: list[Network]) -> Listening:
 
 
 def read_host(root: Table) -> Host:
-    network = port_tables.read(root) if "outside" in root or "inside" in root else kernel_tables.read(root)
+    router = root.table("router", required=False).declared(schema.ROUTER)
+    if router["workers"] and router["threads"] > 1:
+        router.fail("threads", "expected threads or workers, and not both")
+    network = (
+        port_tables.read(root, router["threads"])
+        if "outside" in root or "inside" in root
+        else kernel_tables.read(root)
+    )
     if "tenant" in root and "provisioning" not in root:
         root.fail("tenant", "tenants need a [provisioning] table, with the address at which they reach this host")
     tenants = _read_tenants(root, network)
     networks = [network, *(tenant.network for tenant in tenants)]
     provisioning = _read_provisioning(root.table("provisioning"), networks) if "provisioning" in root else None
 
-    router = root.table("router", required=False).declared(schema.ROUTER)
     graph = router["graph"] and (root.path.parent / router["graph"]).absolute()
     for key in ("workers", "poll"):
         if graph and router[key]:

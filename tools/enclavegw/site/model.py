@@ -48,6 +48,7 @@ class Host(OnNetwork):
     tenants: tuple[Tenant, ...]
     graph: Path | None = None  # the operator's own
     metrics: Port | None = None
+    threads: int = 1
     workers: int = 0
     poll: bool = False
 

@@ -10,13 +10,13 @@ from enclavegw.site.network import Ports
 from enclavegw.site.table import Table
 
 
-def _read_side(table: Table, shared: Side | None = None) -> Side:
+def _read_side(table: Table, threads: int, shared: Side | None = None) -> Side:
     """For a tenant's inside, `shared` is [inside], which supplies the interface and the addresses by default."""
     inherited = {}
     if shared:
         keys = ("interface", *(() if "address" in table else ("address", "gateway")))
         inherited = {key: getattr(shared, key) for key in keys if key not in table}
-    side = table.build(Side, **inherited)
+    side = table.build(Side, threads=threads, **inherited)
     if side.interface.startswith("net_vdev_netvsc") and ",iface=" not in side.interface:
         table.fail("interface", "expected the interface that it is for, as in net_vdev_netvsc0,iface=eth1")
     network = side.address.network
@@ -38,11 +38,11 @@ def _read_side(table: Table, shared: Side | None = None) -> Side:
     return side
 
 
-def read(root: Table) -> Ports:
+def read(root: Table, threads: int) -> Ports:
     if "kernel" in root:
         root.fail("kernel", "expected this table, or [outside] and [inside], and not both")
     table = root.table("outside").declared(schema.OUTSIDE)
-    outside, inside = _read_side(table), _read_side(root.table("inside").declared(schema.SIDE))
+    outside, inside = _read_side(table, threads), _read_side(root.table("inside").declared(schema.SIDE), threads)
     if outside.interface == inside.interface:
         root.table("inside").fail(
             "interface",
@@ -60,7 +60,11 @@ def read_tenant(table: Table, shared: Ports) -> Ports:
         table.fail("outside_address", "expected an address of this gateway's, not the next router's")
     if "device" in table:
         table.fail("device", "it needs kernel mode, which has no [outside] and [inside]")
-    own = _read_side(table.table("inside").declared(schema.TENANT_INSIDE), inside) if "inside" in table else inside
+    own = (
+        _read_side(table.table("inside").declared(schema.TENANT_INSIDE), inside.threads, inside)
+        if "inside" in table
+        else inside
+    )
     if own.interface == outside.interface:
         table.table("inside").fail("interface", "expected another than the outside's")
     public = table.get("public_address", shared.public_address if address == outside.address.ip else None)

@@ -106,6 +106,13 @@ ROUTER = Section(
         types.DEFAULT_METRICS,
     ),
     Key(
+        "threads",
+        types.number(1, limits.WORKERS),
+        "The number of [threads](graphs.md#threads) that forward packets. More than one needs FastClick, and a "
+        "core for each.",
+        1,
+    ),
+    Key(
         "workers",
         types.number(0, limits.WORKERS),
         "The number of [exitless workers](graphs.md#more-speed) for the gateway, or for each tenant. Each "

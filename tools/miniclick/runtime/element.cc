@@ -29,7 +29,7 @@ void Element::checked_output_push_batch(int port, PacketBatch* batch) const {
         return batch->kill();
     }
     ++depth;
-    outputs_[port].element->push_batch(outputs_[port].port, batch);
+    outputs_[port].element()->push_batch(outputs_[port].port(), batch);
     --depth;
 }
 

@@ -64,6 +64,17 @@ public:
     String declaration() const { return name_ + " :: " + class_name(); }
     int noutputs() const { return static_cast<int>(outputs_.size()); }
 
+    // The far end of an output.
+    class Port {
+    public:
+        Element* element() const { return element_; }
+        int port() const { return port_; }
+
+        Element* element_ = nullptr;
+        int port_ = 0;
+    };
+    const Port& output(int port) const { return outputs_[port]; }
+
     // Kills the batch if the element has no such output.
     void checked_output_push_batch(int port, PacketBatch* batch) const;
 
@@ -80,15 +91,10 @@ public:
 private:
     friend class Router;
 
-    struct Output {
-        Element* element = nullptr;
-        int port = 0;
-    };
-
     std::vector<Handler> all_handlers() const;
 
     Router* router_ = nullptr;
-    std::vector<Output> outputs_;
+    std::vector<Port> outputs_;
     String name_;
     String configuration_;
     std::vector<Handler> handlers_;

@@ -16,6 +16,7 @@ public:
     // A task runs once each time that it is scheduled, and never before its graph is live.
     void reschedule();
     void fast_reschedule() { reschedule(); }
+    void move_thread(int /*thread*/) {}  // there is only one
 
 private:
     friend class Router;
