@@ -24,7 +24,7 @@ struct Header {
         uint64_t sum = 0;
         const bool carry = __builtin_add_overflow(first, second, &sum);
         return (first & (word(0xff00ffff00003fff) | unset_bits)) == word((0x45000000 | uint64_t{size}) << 32) &&
-               ((sum >> 32) + static_cast<uint32_t>(sum) + carry + static_cast<uint32_t>(third)) % 0xffff == 0;
+               sums_to_zero((sum >> 32) + static_cast<uint32_t>(sum) + carry + static_cast<uint32_t>(third));
     }
 
     // The protocol, the addresses, and the ports or the SPI.

@@ -81,9 +81,9 @@ struct Sa : CacheAligned {
     bool delivered() const { return child != 0; }
     bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
 
-    // All that a packet reads before the cipher runs. It is in one piece, from the parameters' numbers on.
+    // All that a packet reads before the cipher runs. It is in one piece, from the parameters on.
     void prefetch() const {
-        const auto* first = reinterpret_cast<const char*>(&parameters.byte_limit);
+        const auto* first = reinterpret_cast<const char*>(&parameters);
         prefetch_lines(first, reinterpret_cast<const char*>(&keys.combined->key) - first);
     }
 

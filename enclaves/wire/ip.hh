@@ -74,13 +74,19 @@ inline Checksum pseudo_header_sum(const IpHeader& header, uint32_t payload_size)
 }
 
 // RFC 1071 2: the one's complement sum is the plain sum modulo 0xffff, in either byte order. No header is all
-// zeros.
+// zeros. Multiplying by the inverse maps exactly the multiples of 0xffff onto the smallest numbers.
+constexpr bool sums_to_zero(uint64_t sum) {
+    constexpr uint64_t inverse = 0xfffefffefffeffff;
+    static_assert(inverse * 0xffff == 1);
+    return sum * inverse <= UINT64_MAX / 0xffff;
+}
+
 inline bool has_right_checksum(Bytes bytes, size_t header_size) {
     uint64_t sum = 0;
     for (size_t offset = 0; offset < ipv4_header_size; offset += 4) sum += bytes.load<uint32_t>(offset);
     for (size_t offset = ipv4_header_size; unlikely(offset < header_size); offset += 4)
         sum += bytes.load<uint32_t>(offset);
-    return sum % 0xffff == 0;
+    return sums_to_zero(sum);
 }
 
 // A packet whose headers have been checked. Fields are read where they are, as they are needed.

@@ -10,6 +10,7 @@ SIZES = {"64 bytes": 64, "512 bytes": 512, "IMIX": 0, "1420 bytes": 1420}
 GCM, CBC, CHACHA = "aes256gcm16", "aes256-sha256", "chacha20poly1305"
 TURNS, PACKETS = 61, 8192
 MANY = 10_000
+FRAMES = {"FRAMES": "true"}  # as the generated graph hands them on
 
 
 def sa_pair(sender, receiver, number, suite=GCM, far="10.128.0.0/9", action="terminate"):
@@ -80,16 +81,17 @@ def peers(installation, report):
         "the same, with both copies": {"PEER": "copying-cipher"},
         "librte_ipsec": {"PEER": PEER},
         "librte_ipsec, GCM device": {"PEER": OTHER_PEER},
-        "soft": bench.tunnel(),
+        "soft": bench.tunnel() | FRAMES,
     }
+    plans["soft, with Click packets"] = plans["soft"] | {"FRAMES": "false"}
     plans["soft, a new flow in each packet"] = plans["soft"] | {"FLOWS": MANY}
     for backend in ("sgx-sim", "sgx"):
         if not installation.why_not(backend):
-            plans[backend] = bench.tunnel(f"BACKEND {backend}")
+            plans[backend] = bench.tunnel(f"BACKEND {backend}") | FRAMES
             plans[f"{backend}, batches of 256"] = plans[backend] | {"BURST": 256}
     plans["CBC: librte_ipsec"] = {"PEER": PEER, "SUITE": CBC}
-    plans["CBC: soft"] = bench.tunnel(suite=CBC)
-    plans["ChaCha20: soft"] = bench.tunnel(suite=CHACHA)
+    plans["CBC: soft"] = bench.tunnel(suite=CBC) | FRAMES
+    plans["ChaCha20: soft"] = bench.tunnel(suite=CHACHA) | FRAMES
     rows = race(report, "one core", bench, plans)
     report.table("peers", ["ns for a packet", *SIZES], rows)
     rows["the faster device"] = rig.best(rows["librte_ipsec"], rows["librte_ipsec, GCM device"])
@@ -177,8 +179,8 @@ def many_sas(installation, report):
     bench, at_random = Bench(installation), {"FLOWS": MANY, "PACKETS": 4 * PACKETS}
     ours, theirs = f"{MANY:,} SAs", f"librte_ipsec, {MANY:,} SAs"
     plans = {
-        "1 SA": bench.tunnel(),
-        ours: bench.tunnel(sas=MANY) | at_random,
+        "1 SA": bench.tunnel() | FRAMES,
+        ours: bench.tunnel(sas=MANY) | FRAMES | at_random,
         theirs: {"PEER": PEER, "TUNNELS": MANY} | at_random,
     }
     rows = race(report, "many SAs", bench, plans)

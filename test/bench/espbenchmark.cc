@@ -6,6 +6,7 @@
 //   SIZE                   of the inner packets; 0 for IMIX
 //   FLOWS                  among which each packet's is picked at random
 //   BURST, BURSTS          the packets in a batch, and the batches that a port would read in one turn
+//   FRAMES                 true to hand them on as a port's frames, and not as Click packets
 //   PACKETS                in all
 #include "dpdk/frame.hh"
 
@@ -27,6 +28,7 @@ public:
     const char* port_count() const override { return "-/-"; }
 
     void push_batch(int /*port*/, PacketBatch* batch) override { returned_.push_back(batch); }
+    bool push_frames(FrameBatch& /*batch*/) override { return frames_returned_ = true; }
 
 private:
     static constexpr unsigned most_frames = 2048;
@@ -42,6 +44,7 @@ private:
         unsigned burst = peer_burst;
         unsigned bursts = 1;
         unsigned packets = 0;
+        bool frames = false;
     };
 
     void set_up() override { all_frames_ = make_frames(name().c_str(), most_frames); }
@@ -57,6 +60,7 @@ private:
             .read("FLOWS", number_arg(1, limits::sas), plan_.flows)
             .read("BURST", number_arg(1, limits::batch), plan_.burst)
             .read("BURSTS", number_arg(1, most_frames / limits::batch), plan_.bursts)
+            .read("FRAMES", flag_arg(), plan_.frames)
             .read_m("PACKETS", number_arg(1, 100'000'000), plan_.packets)
             .complete();
     }
@@ -72,6 +76,8 @@ private:
             if (peer != nullptr) {
                 timed(0, [&] { peer->encapsulate(frames); });
                 timed(1, [&] { peer->decapsulate(frames); });
+            } else if (plan_.frames) {
+                through_elements_as_frames(frames);
             } else {
                 through_elements(frames);
             }
@@ -93,6 +99,22 @@ private:
                                                   : make_librte_ipsec(plan_.peer, plan_.suite, plan_.tunnels);
         }
         return *peer;
+    }
+
+    void through_elements_as_frames(Frames frames) {
+        if (plan_.bursts != 1) throw std::runtime_error("frames go one batch at a time");
+        FrameBatch batch;
+        batch.start = FrameBatch::Start::ip;
+        for (rte_mbuf* frame : frames) {
+            const MutableBytes bytes = bytes_in(frame);
+            batch.slots[batch.count] = {bytes.data(), frame->data_len, uint32_t{frame->buf_len} - frame->data_off};
+            batch.mbufs[batch.count++] = frame;
+        }
+        for (int step = 0; step < plan_.steps; ++step) {
+            timed(step, [&] { output_frames(plan_.output + step, batch); });
+            if (!std::exchange(frames_returned_, false)) throw std::runtime_error("the frames became packets");
+        }
+        batch.update_mbufs();
     }
 
     // Making packets of the frames, and batches of the packets, is a port's work and is not timed.
@@ -132,6 +154,7 @@ private:
     }
 
     std::vector<PacketBatch*> returned_;
+    bool frames_returned_ = false;
     Plan plan_;
     std::vector<rte_mbuf*> all_frames_;
     std::vector<Packet*> packets_;

@@ -2,7 +2,7 @@
 // it has ended. Then it is a JSON object, with an `error` if the experiment failed.
 #pragma once
 
-#include "shared/support.hh"
+#include "dpdk/frameelement.hh"
 
 // Click's configuration comes first.
 #include <mutex>
@@ -10,9 +10,10 @@
 
 namespace egw::bench {
 
-class Experiment : public PushElement {
+class Experiment : public FrameElement {
 public:
     int initialize(ErrorHandler* errh) override {
+        FrameElement::initialize(errh);
         task_.initialize(this, false);
         return reporting_to(errh, [&] { set_up(); });
     }

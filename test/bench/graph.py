@@ -136,7 +136,7 @@ def whole(installation, report):
 
 def beside_the_element(installation, report):
     bench = esp.Bench(installation)
-    plan = bench.tunnel()
+    plan = bench.tunnel() | esp.FRAMES
     with bench.start() as router, Gateway(installation, installation.driver(), FREE) as gateway:
         timers = {"element": esp.timer(router, plan, 64), "graph": lambda: gateway.flat_out(64)[:2]}
         times = rig.in_turns(timers, esp.TURNS, rig.quiet_time)

@@ -11,6 +11,7 @@ benchmark_packages = []
 foreach suffix, headers : drivers
   module = shared_module(
     'package-' + suffix, 'espbenchmark.cc', 'functionload.cc', 'lpmpeer.cc', 'memifload.cc', 'package.cc', 'portload.cc',
+    '../../elements/dpdk/frameelement.cc',
     dependencies: [element_needs, headers, cpp.find_library('rte_net_ring')],
     link_with: peers,
     override_options: grouped,

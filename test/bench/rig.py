@@ -26,8 +26,6 @@ def start(installation, driver, graph, threads=1, devices=(), cpu=0):
     folders = f"{driver.package_folder}:{installation.prefix / 'meson/test/bench'}"
     pinned = "--lcores=" + ",".join(f"{thread}@{cpu}" for thread, cpu in enumerate(cpus()[cpu:][:threads]))
     options = dpdk_arguments([PEER, OTHER_PEER, *devices], megabytes=512)
-    if any("zero-copy" in one for one in devices):
-        options.insert(1, "--single-file-segments")
     options = [pinned if word.startswith("--lcores") else word for word in options]
     return Router(dataclasses.replace(driver, package_folder=folders), PACKAGES + graph, options=options)
 

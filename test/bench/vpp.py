@@ -10,13 +10,14 @@ from pathlib import Path
 
 import graph
 import rig
-from esp import GCM, SIZES
+from esp import GCM, SIZES, rates
 
 from enclavegw.processes import Launch, stop, wait_until
 from enclavegw_lab.processes import start_logged
 from harness.testbed import OURS, THEIRS
 
 TURNS, PACKETS = 31, 16384
+NO_ESP = "the links alone, with no ESP"
 SIDES = ("outside", "inside")
 TARGETS = {"64 bytes": 1.0, "IMIX": 1.0, "1420 bytes": 0.9}
 
@@ -69,12 +70,9 @@ def start_vpp(running, sockets, zero_copy):
     return process
 
 
-def start_ours(installation, running, sockets, zero_copy, text=None):
-    devices = [
-        memif(side, socket, "client") + (",zero-copy=yes" if zero_copy else "")
-        for side, socket in zip(SIDES, sockets, strict=True)
-    ]
-    text = text or graph.generated_graph(graph.FREE, GCM, device="net_memif")
+def start_ours(installation, text, running, sockets):
+    """DPDK's memif driver can be zero-copy on only one port of a process that has no huge pages."""
+    devices = [memif(side, socket, "client") for side, socket in zip(SIDES, sockets, strict=True)]
     return running.enter_context(rig.start(installation, installation.driver(), text, devices=devices)).process
 
 
@@ -83,17 +81,16 @@ def beside_vpp(installation, report):
         return report.skip("the graph beside VPP", "VPP is not installed, or `vpp` is not on the PATH")
     if len(set(rig.cpus())) < 2:
         return report.skip("the graph beside VPP", "it needs two cores")
-    ours = partial(start_ours, installation)
     no_esp = "".join(
         f"FromDPDKPort(net_memif_{one}, POLL true) -> ToDPDKPort(net_memif_{other});"
         for one, other in (SIDES, reversed(SIDES))
     )
-    starts = {"the links and the load alone": partial(ours, zero_copy=True, text=no_esp)}
-    for name, start in (("VPP", start_vpp), ("enclavegw", ours)):
-        starts |= {
-            f"{name}, copying": partial(start, zero_copy=False),
-            f"{name}, zero-copy": partial(start, zero_copy=True),
-        }
+    starts = {
+        NO_ESP: partial(start_ours, installation, no_esp),
+        "enclavegw": partial(start_ours, installation, graph.generated_graph(graph.FREE, GCM, "net_memif")),
+        "VPP": partial(start_vpp, zero_copy=False),
+        "VPP, with zero-copy links": partial(start_vpp, zero_copy=True),
+    }
 
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="memif-")))
@@ -105,7 +102,7 @@ def beside_vpp(installation, report):
 
         def run(label, way, size, count):
             ports = {side.upper(): f"net_memif_{name}" for side, name in zip(SIDES, names[label], strict=True)}
-            plan = {"WAY": way, "SUITE": GCM, "SIZE": size, "COUNT": count, "UNCHANGED": int("," not in label)}
+            plan = {"WAY": way, "SUITE": GCM, "SIZE": size, "COUNT": count, "UNCHANGED": int(label == NO_ESP)}
             return rig.run(load.control, undisturbed=2e-6 * count, load=plan | ports)[0]["ns"]
 
         def carries(label):
@@ -130,7 +127,6 @@ def beside_vpp(installation, report):
 
     rows = {label: [figures[label, size] for size in SIZES.values()] for label in starts}
     report.table("vpp", ["ns for a packet", *SIZES], rows)
-    best = {name: rig.best(rows[f"{name}, copying"], rows[f"{name}, zero-copy"]) for name in ("VPP", "enclavegw")}
-    ratios = dict(zip(SIZES, map(rig.over, best["VPP"], best["enclavegw"]), strict=True))
+    ratios = dict(zip(SIZES, rates(rows, "enclavegw", "VPP"), strict=True))
     for size, least in TARGETS.items():
         report.target(f"From port to port over VPP, {size}", ratios[size], least=least)
