@@ -115,7 +115,7 @@ ROUTER = Section(
     Key(
         "workers",
         types.number(0, limits.WORKERS),
-        "The number of [exitless workers](graphs.md#more-speed) for the gateway, or for each tenant. Each "
+        "The number of [exitless workers](graphs.md#exitless-workers) for the gateway, or for each tenant. Each "
         "worker needs a core. With 0, each batch of packets is one ECall.",
         0,
     ),
