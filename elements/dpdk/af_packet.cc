@@ -53,6 +53,24 @@ bool is_driver_socket(int descriptor, unsigned interface_index) {
            option_of(descriptor, PACKET_LOSS) != 0;
 }
 
+void join(int socket, Fanout& fanout) {
+    const unsigned mode = (fanout.by_addresses ? PACKET_FANOUT_CBPF : PACKET_FANOUT_HASH) |
+                          (fanout.group ? 0 : PACKET_FANOUT_FLAG_UNIQUEID);
+    set_option(socket, PACKET_FANOUT, mode << 16 | fanout.group.value_or(0));
+    fanout.group = option_of(socket, PACKET_FANOUT);
+    sock_filter hash_of_ipv4_addresses[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(SKF_NET_OFF + 12)),
+        BPF_STMT(BPF_MISC | BPF_TAX, 0),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(SKF_NET_OFF + 16)),
+        BPF_STMT(BPF_ALU | BPF_ADD | BPF_X, 0),
+        BPF_STMT(BPF_ALU | BPF_MUL | BPF_K, 0x9e3779b9),
+        BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 16),
+        BPF_STMT(BPF_RET | BPF_A, 0)};
+    if (fanout.by_addresses)
+        set_option(socket, PACKET_FANOUT_DATA,
+                   sock_fprog{std::size(hash_of_ipv4_addresses), hash_of_ipv4_addresses});
+}
+
 // Past any VLAN tags.
 size_t ip_offset_in(Bytes frame) {
     size_t at = type_offset;
@@ -79,8 +97,7 @@ void stop_driver_receiving(const rte_eth_dev_info& device) {
     }
 }
 
-PacketReceiver::PacketReceiver(unsigned interface_index, const RingLayout& layout,
-                               std::optional<uint16_t>* fanout_group)
+PacketReceiver::PacketReceiver(unsigned interface_index, const RingLayout& layout, Fanout* fanout)
     : layout_(layout),
       socket_(socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open an af_packet socket"),
       whole_(sizeof(kernel::VirtioHeader) + ETH_HLEN + 2 * vlan_tag_size + ipv6_header_size + limits::packet_size) {
@@ -106,11 +123,7 @@ PacketReceiver::PacketReceiver(unsigned interface_index, const RingLayout& layou
     address.sll_protocol = htons(ETH_P_ALL);
     address.sll_ifindex = static_cast<int>(interface_index);
     require(bind(own, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
-    if (fanout_group != nullptr) {
-        const unsigned mode = PACKET_FANOUT_HASH | (*fanout_group ? 0 : PACKET_FANOUT_FLAG_UNIQUEID);
-        set_option(own, PACKET_FANOUT, mode << 16 | fanout_group->value_or(0));
-        *fanout_group = option_of(own, PACKET_FANOUT);
-    }
+    if (fanout != nullptr) join(own, *fanout);
     const size_t size = size_t{ring.tp_block_size} * ring.tp_block_nr;
     void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
     require(mapped != MAP_FAILED);

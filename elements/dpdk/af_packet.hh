@@ -27,11 +27,17 @@ struct RingLayout {
 // Keeps the driver's own sockets from receiving.
 void stop_driver_receiving(const rte_eth_dev_info& device);
 
+// How the kernel spreads frames over the queues of one port. The first queue makes the group.
+struct Fanout {
+    bool by_addresses;
+    std::optional<uint16_t> group;
+};
+
 // One receive queue. Its methods are for one thread at a time.
 class PacketReceiver {
 public:
-    // The queues of one port share a fanout group, which the first makes. Throws std::system_error.
-    PacketReceiver(unsigned interface_index, const RingLayout& layout, std::optional<uint16_t>* fanout_group);
+    // Throws std::system_error.
+    PacketReceiver(unsigned interface_index, const RingLayout& layout, Fanout* fanout);
     PacketReceiver(const PacketReceiver&) = delete;
     PacketReceiver& operator=(const PacketReceiver&) = delete;
     ~PacketReceiver();

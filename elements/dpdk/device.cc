@@ -60,12 +60,12 @@ uint16_t receiving_mtu(uint16_t id) {
     return shared ? std::min<int>(largest_mtu(id), shared->ifr_mtu) : largest_mtu(id);
 }
 
-// The af_packet driver says that its link is up for as long as it runs.
 uint16_t most_queues(uint16_t id) {
     rte_eth_dev_info device{};
     return rte_eth_dev_info_get(id, &device) == 0 ? std::min(device.max_rx_queues, device.max_tx_queues) : 0;
 }
 
+// The af_packet driver says that its link is up for as long as it runs.
 bool has_link(uint16_t id) {
     rte_eth_dev_info device{};
     if (rte_eth_dev_info_get(id, &device) != 0) return false;

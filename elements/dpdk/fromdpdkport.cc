@@ -45,6 +45,7 @@ std::optional<dpdk::PortSettings> FromDPDKPort::settings_in(const Router& graph,
         if (reader->settings_ != readers.front()->settings_) {
             throw std::runtime_error("NDESC, MTU and PROMISC: expected the same from each reader of " + port);
         }
+        settings.by_addresses |= reader->tasks_.threads > 1;
         const unsigned wanted = dpdk::holds_frames(id) ? reader->tasks_.threads : dpdk::max_queues;
         const int usual = reader->only_queue_ ? 1 : std::min<int>(wanted, dpdk::most_queues(id));
         settings.queues = std::max<int>(
@@ -130,7 +131,7 @@ unsigned FromDPDKPort::read_shared_queue(uint16_t queue) {
     if (order.backlog.load(std::memory_order_relaxed) != full) order.backlog = full;
     const unsigned count = batch.count;
     if (count == 0) return 0;
-    const ReadTicket ticket(order, queue);
+    const ReadTicket ticket(order, count, queue);
     reading.unlock();
     if (full) tasks_.wake_another();
     push_frames_on(batch);

@@ -23,8 +23,8 @@ device string that is in quotes and contains a comma, such as C<"net_af_packet7,
 that device yet, the device is added. An added device stays until the router exits.
 
 The port keeps running during a hot-swap, and frames wait in its queues. The port stops when a graph that neither
-reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC. All FromDPDKPort elements
-on one port must have the same NDESC, MTU and PROMISC.
+reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC, nor add or remove THREADS.
+All FromDPDKPort elements on one port must have the same NDESC, MTU and PROMISC.
 
 On an af_packet device, the kernel may hand over merged segments and unfinished checksums. The port turns them into
 the frames that a wire would have carried.
@@ -40,8 +40,9 @@ Keyword arguments are:
 =item THREADS
 
 The number of the router's threads that read the port. The default is 1. Each thread has a queue of its own if the
-device has enough queues. A thread whose queue is empty helps with a busy one. Each flow stays in order, and ESP
-leaves in the order of its sequence numbers. See [Threads](graphs.md#threads).
+device has enough queues. Frames are spread over those by their IP addresses. A thread whose queue is empty helps
+with a busy one. Each flow stays in order, and ESP leaves in the order of its sequence numbers. See
+[Threads](graphs.md#threads).
 
 =item QUEUE
 

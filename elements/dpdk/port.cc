@@ -103,8 +103,9 @@ std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>&
         return std::make_unique<Port>(id, settings.value_or(PortSettings{.mtu = default_mtu(id)}), demand);
     });
     if (settings && *settings != port->settings_) {
-        throw std::runtime_error("N_QUEUES, NDESC, MTU and PROMISC: expected those that port " +
-                                 std::to_string(id) + " is running with, since a hot-swap cannot change them");
+        throw std::runtime_error(
+            "N_QUEUES, NDESC, MTU and PROMISC: expected those that port " + std::to_string(id) +
+            " is running with, since a hot-swap cannot change them, nor add or remove THREADS");
     }
     return port;
 }
@@ -138,12 +139,11 @@ Port::Port(uint16_t id, const PortSettings& settings, BufferDemand demand)
     interrupts = interrupts && (driver == "net_tap" || rte_eth_dev_rx_intr_disable(id_, 0) == 0);
     interrupts = interrupts && !share_an_interrupt(id_, settings_.queues);
     if (driver == "net_tap") longest_to_send_ = settings_.mtu + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
-    std::optional<uint16_t> fanout_group;
+    Fanout fanout{settings_.by_addresses, {}};
     for (uint16_t queue = 0; queue < settings_.queues; ++queue) {
         Queue& its = queues_[queue];
         if (ring_layout_) {
-            its.packet_receiver.emplace(device.if_index, *ring_layout_,
-                                        settings_.queues > 1 ? &fanout_group : nullptr);
+            its.packet_receiver.emplace(device.if_index, *ring_layout_, settings_.queues > 1 ? &fanout : nullptr);
             its.rx_notifier = std::make_unique<RxNotifier>(RxNotifier::Kind::socket, id_, queue,
                                                            its.packet_receiver->descriptor());
         } else {
@@ -184,7 +184,8 @@ void Port::start(uint16_t mtu, bool with_interrupts, BufferDemand demand) {
     configuration.rxmode.mtu = is_nic(id_) ? mtu : settings_.mtu;
     if (ring_layout_) configuration.rxmode.mtu = RTE_ETHER_MTU;  // af_packet takes no other
     configuration.intr_conf.rxq = with_interrupts ? 1 : 0;
-    const uint64_t spread_by = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP) & device.flow_type_rss_offloads;
+    const uint64_t spread_by = (RTE_ETH_RSS_IP | (settings_.by_addresses ? 0 : RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP)) &
+                               device.flow_type_rss_offloads;
     if (settings_.queues > 1 && spread_by != 0) {
         configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         configuration.rx_adv_conf.rss_conf.rss_hf = spread_by;

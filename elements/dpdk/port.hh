@@ -26,6 +26,7 @@ struct PortSettings {
     uint16_t descriptors = 1024;
     uint16_t mtu = 0;  // until it is given, or is that of `default_mtu`
     bool promiscuous = true;
+    bool by_addresses = false;  // ports play no part in choosing a queue, so fragments stay with their flow
 
     bool operator==(const PortSettings&) const = default;
 };

@@ -127,7 +127,7 @@ void ESPElement::process(std::span<Slot> slots, Outcome* outcomes, std::optional
     SharedEsp& shared = esp_->live();
     ReadTicket* read = ReadTicket::current();
     if (read != nullptr && (operation_ == Operation::encapsulate || shared.relays.load(std::memory_order_relaxed)))
-        ticket.emplace(*read, shared.send_order, number_, shared.load_number);
+        ticket.emplace(*read, shared.send_order, number_, slots.size(), shared.load_number);
     add(own_counts().ecalls, 1);
     take_note({outcomes, slots.size()},
               shared.enclave.process(operation_, click_current_cpu_id(), slots, outcomes, interface_id_,
@@ -143,6 +143,7 @@ void ESPElement::take_note(std::span<const Outcome> outcomes, const std::vector<
 // Several workers serve calls side by side only if each is one group. A lone one is faster with longer calls.
 void ESPElement::submit(Packet* first, host::EspEnclave& enclave) {
     const size_t most = enclave.options().worker_pool.workers > 1 ? limits::group : limits::batch / 2;
+    ReadTicket::wait_to_send();  // the workers keep the order in which they are called
     Backlog::Scope scope;
     for (Packet* rest = first; rest != nullptr;) {
         EnclaveBatch& enclave_batch =

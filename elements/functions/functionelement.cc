@@ -130,6 +130,7 @@ void FunctionElement::go_live() {
 }
 
 void FunctionElement::push_batch(int port, PacketBatch* batch) {
+    ReadTicket::wait_to_send();  // a function has state, and may number its packets
     host::FunctionEnclave& enclave = live();
     if (enclave.worker_pool() != nullptr) {
         Backlog::Scope scope;

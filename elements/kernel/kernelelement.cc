@@ -84,7 +84,7 @@ bool KernelElement::read_shared(size_t index, unsigned reader) {
     order.backlog = more;
     if (arrivals.total() == 0) return false;
     tasks_.count(reader, arrivals.total());
-    const ReadTicket ticket(order, 0);
+    const ReadTicket ticket(order, arrivals.total(), 0);
     if (arrivals.total() <= most) {
         reading.unlock();
     } else {

@@ -16,7 +16,8 @@ void wait_until(Condition holds) {
 
 }  // namespace
 
-ReadTicket::ReadTicket(ReadOrder& order, unsigned queue) : order_(order), number_(order.issued++), queue_(queue) {
+ReadTicket::ReadTicket(ReadOrder& order, size_t packets, unsigned queue)
+    : order_(order), number_(order.issued++), packets_(packets), queue_(queue) {
     current_ticket = this;
 }
 
@@ -42,8 +43,9 @@ void ReadTicket::wait_for_earlier() const {
     wait_until([&] { return order_.finished.load(std::memory_order_acquire) == number_; });
 }
 
-// A batch need not wait for the one before it to finish, if this is the first ESP element of both.
-SendTicket::SendTicket(ReadTicket& batch, SendOrder& order, uint16_t element, unsigned queue)
+// A batch need not wait for the one before it to finish, if this is the first ESP element of both, and all of that
+// one has been here.
+SendTicket::SendTicket(ReadTicket& batch, SendOrder& order, uint16_t element, size_t packets, unsigned queue)
     : batch_(batch), order_(order), queue_(queue) {
     if (batch.sending_ != nullptr) batch.sending_->finish();  // a chain has brought its packets back
     ReadOrder& read = batch.order_;
@@ -54,7 +56,7 @@ SendTicket::SendTicket(ReadTicket& batch, SendOrder& order, uint16_t element, un
                (first && read.numbered.load(std::memory_order_acquire) == mark(batch.number_ - 1));
     });
     number_ = order.issued.fetch_add(1);
-    if (first) read.numbered.store(mark(batch.number_), std::memory_order_release);
+    if (first && packets == batch.packets_) read.numbered.store(mark(batch.number_), std::memory_order_release);
     wait_until([&] { return order.numbered.load(std::memory_order_acquire) == number_; });
 }
 

@@ -45,14 +45,14 @@ class SendTicket;
 class ReadTicket {
 public:
     // With the order's lock held. Batches with the same `queue` are sent on the same queue of a port.
-    ReadTicket(ReadOrder& order, unsigned queue);
+    ReadTicket(ReadOrder& order, size_t packets, unsigned queue);
     ReadTicket(const ReadTicket&) = delete;
     ReadTicket& operator=(const ReadTicket&) = delete;
     ~ReadTicket();
 
     static ReadTicket* current();
 
-    // For each element through which packets leave the router. Returns the queue to send on.
+    // For each element through which packets leave the router, or that has state. Returns the queue to send on.
     static unsigned wait_to_send(unsigned usual_queue = 0);
 
     void wait_for_earlier() const;
@@ -62,6 +62,7 @@ private:
 
     ReadOrder& order_;
     const uint64_t number_;
+    const size_t packets_;
     const unsigned queue_;
     bool has_numbered_ = false;
     SendTicket* sending_ = nullptr;
@@ -70,7 +71,7 @@ private:
 class SendTicket {
 public:
     // Waits until earlier batches have their sequence numbers. `element` tells the ESP elements of a graph apart.
-    SendTicket(ReadTicket& batch, SendOrder& order, uint16_t element, unsigned queue);
+    SendTicket(ReadTicket& batch, SendOrder& order, uint16_t element, size_t packets, unsigned queue);
     SendTicket(const SendTicket&) = delete;
     SendTicket& operator=(const SendTicket&) = delete;
     ~SendTicket() { finish(); }

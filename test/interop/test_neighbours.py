@@ -127,6 +127,9 @@ def test_a_swap_keeps_the_table_and_a_graph_with_stock_elements_still_runs(drive
 
         stock = """kind[1] -> ask :: Classifier(20/0001, -) -> ARPResponder($ip $mac) -> to;
             ask[1] -> [1] arp :: ARPQuerier($ip, $mac);"""
+        graph = graph.replace("input -> fast_out :: FastIPOutput(arp, $mtu) -> ", "").replace(
+            "fast_out[1]", "input"
+        )
         router.hot_swap(graph.replace("kind[1] -> [1] arp :: ARPResolver($ip, $mac);", stock))
         assert router.read("inside/arp.class").strip() == "ARPQuerier"
     inside_station(testbed)

@@ -8,6 +8,8 @@ from collections import defaultdict
 import pytest
 
 from enclavegw_lab.site_to_site import FAR_HOST
+from harness.chains import connect_with_chain
+from harness.cloud import CloudTestbed, KernelCloudTestbed
 from harness.kernel_mode import KernelTestbed, transfer_both_ways
 from harness.sockets import drain, open_tap
 from harness.testbed import SiteTestbed, site_text
@@ -100,6 +102,21 @@ def test_strongswan_takes_what_two_threads_send(threaded):
     with threaded.echo().without_loss():
         threaded.rekey_every_way()
     assert "sequence number verification failed" not in threaded.charon.log
+
+
+@pytest.mark.usefixtures("strongswan")
+@pytest.mark.parametrize("kind", [CloudTestbed, KernelCloudTestbed])
+def test_two_threads_relay_through_a_chain(open_cloud, fastclick, backend, kind):
+    cloud = open_cloud(fastclick, backend, vms=1, kind=kind)
+    with (cloud.gateway.folder / "site.toml").open("a") as site:
+        site.write("\n[router]\nthreads = 2\n")
+    echo = connect_with_chain(cloud)
+    assert "THREADS 2" in (cloud.gateway.run_folder / "gateway.click").read_text()
+    transfer_both_ways((cloud.vms["vm1"].namespace, cloud.address("vm1")), (cloud.peer, FAR_HOST))
+    with echo.without_loss():
+        cloud.rekey("strongswan")
+    assert "replay" not in cloud.read("tenant_acme/decap.drop_reasons")
+    assert "sequence number verification failed" not in cloud.charon.log
 
 
 def test_what_cannot_have_threads_is_refused(open_testbed, miniclick):

@@ -25,7 +25,7 @@ struct Variant {
         given.esn = one_in(random, 2) ? 1 : 0;
         if (given.esn != 0) given.first_sequence = 0xffffff00;
         if (one_in(random, 2)) given.local_udp_port = given.remote_udp_port = nat_traversal_port;
-        switch (random() % 24) {
+        switch (random() % 32) {
             case 0:
                 given.suite = host::parse_suite("chacha20poly1305");
                 break;
@@ -60,12 +60,29 @@ struct Variant {
                 given.local = host::parse_address("2001:db8::1");
                 given.remote = host::parse_address("2001:db8::2");
                 break;
+            case 11:
+                action_on_arrival = Action::relay;
+                break;
+            case 12:
+                action_on_arrival = Action::forward;
+                break;
+            case 13:
+                interface_on_arrival = 7;
+                break;
+            case 14:
+                given.action = Action::relay;
+                break;
+            case 15:
+                given.suite = host::parse_suite("aes128-sha256");
+                break;
             default:
                 break;
         }
     }
 
     host::ManualSa sa;
+    Action action_on_arrival = Action::terminate;
+    uint32_t interface_on_arrival = 0;
     uint64_t rekey_sequence = UINT64_MAX;
     uint64_t rekey_bytes = UINT64_MAX;
 };
@@ -82,11 +99,14 @@ public:
             if (given.parameters.direction = direction; direction == Direction::in) {
                 std::swap(given.parameters.local, given.parameters.remote);
                 std::swap(given.local, given.remote);
+                given.parameters.action = variant.action_on_arrival;
                 given.parameters.byte_limit -= given.parameters.byte_limit / 4;
             }
             Sa& sa = *sas.emplace_back(std::make_unique<Sa>(given.parameters, given.local, given.remote));
             EXPECT_TRUE(worker_->cipher().expand(given.parameters, given.keys, sa.keys));
             sa.keys.iv_base = 0x0123456789abcdefU * given.parameters.spi;
+            if (sa.keys.with_hmac) std::ranges::fill((*sa.keys.with_hmac)->iv_seed, 1);
+            sa.interface_id = direction == Direction::in ? variant.interface_on_arrival : 0;
             sa.child = given.parameters.spi;
             sa.rekey_sequence = variant.rekey_sequence;
             sa.rekey_bytes = variant.rekey_bytes;
@@ -148,14 +168,16 @@ private:
     }
 
     void process(const Slot* slots, Outcome* outcomes, size_t count) {
-        BatchOrder any;
+        uint64_t numbered = 0;
+        BatchOrder order(++calls_ % 2 == 0 ? &numbered : nullptr);  // with which a batch is one group
         worker_->process(direction_ == Direction::in ? Operation::decapsulate : Operation::encapsulate, 0, database,
-                         slots, outcomes, count, any);
+                         slots, outcomes, count, order);
     }
 
     const Direction direction_;
     const bool general_;
-    const std::unique_ptr<Worker> worker_ = std::make_unique<Worker>();
+    const std::unique_ptr<Worker> worker_ = std::make_unique<Worker>(true);
+    unsigned calls_ = 0;
 };
 
 void mend_checksum(Packet& packet) {
@@ -258,7 +280,7 @@ TEST_P(FastPath, GivesWhatTheGeneralPathGives) {
 }
 
 // With over 256, SAs are also found ahead of their use.
-INSTANTIATE_TEST_SUITE_P(Sas, FastPath, testing::Values(16, 24, 40, 64, 300));
+INSTANTIATE_TEST_SUITE_P(Sas, FastPath, testing::Values(16, 24, 40, 64, 128, 300));
 
 TEST(FastPathSteps, TakeTheCommonCase) {
     Random random(0);

@@ -10,8 +10,8 @@
 namespace egw::test {
 namespace {
 
-// Each batch is one packet, which carries its queue and its place in that queue. Some pass no enclave, and some
-// calls fail. Nothing but the tickets guards the lists of what was sent.
+// A batch reaches the enclave in up to two calls of one packet each, and some calls fail. Nothing but the tickets
+// guards the lists of what was sent.
 TEST(Threads, TicketsKeepEachQueueAndTheSequenceNumbersInOrder) {
     constexpr unsigned threads = 4, queues = 2, batches = 1500;
     Gateway gateway(threads);
@@ -22,23 +22,23 @@ TEST(Threads, TicketsKeepEachQueueAndTheSequenceNumbersInOrder) {
 
     const auto serve = [&](unsigned thread, std::mt19937& random) {
         const unsigned queue = random() % queues;
+        unsigned calls = random() % 3;
         std::unique_lock reading(read_orders[queue].reading);
         const uint64_t place = read_orders[queue].issued;
-        ReadTicket ticket(read_orders[queue], queue);
+        ReadTicket ticket(read_orders[queue], calls, queue);
         reading.unlock();
         if (random() % 8 == 0) std::this_thread::yield();
-        for (unsigned calls = random() % 3; calls != 0; --calls) {
+        for (; calls != 0; --calls) {
             std::vector<Packet> packets{datagram()};
             std::vector<Slot> slots = slots_for(packets);
             Outcome outcome{};
-            SendTicket sending(ticket, send_order, 1, 7);
+            SendTicket sending(ticket, send_order, 1, 1, 7);
             const bool fails = random() % 16 == 0;
             if (!fails) gateway.process(Operation::encapsulate, thread, slots, &outcome, 0, sending.numbered());
             sending.wait_to_send();
             EXPECT_EQ(ReadTicket::wait_to_send(), 7U);
             if (!fails) numbers.push_back(sequence_of(packets[0]));
-            if (encrypted[queue].empty() || std::ranges::count(encrypted[queue], place) == 0)
-                encrypted[queue].push_back(place);
+            encrypted[queue].push_back(place);
         }
         EXPECT_EQ(ReadTicket::wait_to_send(), queue);
         passed[queue].push_back(place);
