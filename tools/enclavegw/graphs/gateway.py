@@ -61,7 +61,8 @@ def poll_argument(host: Host) -> str:
 
 
 def esp_arguments(host: Host, sas: int) -> str:
-    arguments = [f"CAPACITY {min(sas, limits.SAS)}"] if sas > limits.USUAL_SAS else []
+    """There are two sizes of enclave. An exact CAPACITY would take a hot-swap for each tunnel that is added."""
+    arguments = [f"CAPACITY {limits.SAS}"] if sas > limits.USUAL_SAS else []
     if host.workers:
         arguments.append(f"MODE exitless, WORKERS {host.workers}{poll_argument(host)}")
     return f"({', '.join(arguments)})" if arguments else ""
