@@ -3,7 +3,7 @@ tenants."""
 
 import hashlib
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from ipaddress import IPv4Network, collapse_addresses
 
 from enclavegw import devices
@@ -71,8 +71,15 @@ def _defines(host: Host) -> str:
     return "\n".join(lines)
 
 
-def _supernets(network: IPv4Network) -> list[IPv4Network]:
-    return [network.supernet(new_prefix=length) for length in range(network.prefixlen)]
+def _within(some: Iterable[IPv4Network], wider: Set[IPv4Network]) -> set[IPv4Network]:
+    """Returns those that are one of the wider networks, or a part of one."""
+    lengths = {one.prefixlen for one in wider}
+    return {
+        one
+        for one in some
+        for length in lengths
+        if length <= one.prefixlen and one.supernet(new_prefix=length) in wider
+    }
 
 
 def plaintext_routes(inside: Side, subnets: GraphRequirements) -> dict[IPv4Network, str]:
@@ -82,14 +89,13 @@ def plaintext_routes(inside: Side, subnets: GraphRequirements) -> dict[IPv4Netwo
     local = subnets.local - remote  # one tunnel's traffic for another
     routes = {EVERYTHING: "1"}
     if inside.gateway:
-        nested = any(supernet in remote for network in local for supernet in _supernets(network))
-        beyond = local if nested else set(collapse_addresses(local))
+        beyond = local if _within(local, remote) else set(collapse_addresses(local))
         routes |= {
             network: f"{inside.gateway} 0" for network in beyond if not network.subnet_of(inside.address.network)
         }
     routes[inside.address.network] = "0"
     ours = {network for network, target in routes.items() if target != "1"}
-    routes |= {network: "1" for network in remote if network in ours or not ours.isdisjoint(_supernets(network))}
+    routes |= dict.fromkeys(_within(remote, ours), "1")
     return routes
 
 
