@@ -9,8 +9,7 @@ namespace {
 State state;
 
 void apply(SaDatabase::Update update) {
-    const WorkersPaused paused(state);
-    state.database.update(std::move(update));
+    state.database.update(std::move(update), [] { return WorkersPaused(state); });
 }
 
 Status start(uint64_t cpu_features, uint32_t workers, void* protection_out) {

@@ -34,13 +34,35 @@ Status SaDatabase::change(const std::vector<SaId>& removals, std::vector<Owner> 
     return status;
 }
 
-void SaDatabase::update(Update update) {
-    uint32_t failed_index = 0;
-    const Status status = change(update.removals, std::move(update.additions), false, failed_index);
-    require(status == Status::ok, status);
-    if (update.policy == nullptr) return;
-    policy_ = std::move(update.policy);
-    for (const auto& [id, sa] : sas_) sa->overlapped = policy_->overlapped(sa->tunnel);
+// The SAs that will be there after the update, and whose `overlapped` its policy may change.
+std::vector<Sa*> SaDatabase::affected_by(const Update& update) const {
+    std::vector<Sa*> affected;
+    if (update.policy == nullptr) return affected;
+    for (const auto& [id, sa] : sas_) {
+        if (sa->overlapped != update.policy->overlapped(sa->tunnel) &&
+            !std::binary_search(update.removals.begin(), update.removals.end(), id))
+            affected.push_back(sa.get());
+    }
+    for (const Owner& sa : update.additions) affected.push_back(sa.get());
+    return affected;
+}
+
+void SaDatabase::remove_last(std::vector<SaId>& removals, size_t count) {
+    for (; count != 0; --count, removals.pop_back()) {
+        if (sas_.count(removals.back()) != 0) discard(*extract(removals.back()).mapped());
+    }
+}
+
+void SaDatabase::finish(Update& update, const std::vector<Sa*>& affected) {
+    if (update.additions.empty()) {
+        remove_last(update.removals, update.removals.size());
+    } else {
+        uint32_t failed_index = 0;
+        const Status status = change(update.removals, std::move(update.additions), false, failed_index);
+        require(status == Status::ok, status);
+    }
+    if (update.policy != nullptr) policy_.swap(update.policy);
+    for (Sa* sa : affected) sa->overlapped = policy_->overlapped(sa->tunnel);
 }
 
 // An ICMP error holds part of the packet that caused it, so it belongs to that packet's tunnel, if there is one.

@@ -15,11 +15,26 @@ public:
                   uint32_t& failed_index);
 
     struct Update {
-        std::vector<SaId> removals;
+        std::vector<SaId> removals;  // in order
         std::vector<Owner> additions;
         std::unique_ptr<const PolicyDatabase> policy{};  // if there is a new one
     };
-    void update(Update update);  // all or nothing; throws
+
+    // All or nothing; throws. `pause` returns a guard that keeps packets out. They wait for one short step at a
+    // time, and the old policy is freed after the last. SAs may end ahead of that only if nothing can then fail.
+    template <typename Pause>
+    void update(Update update, Pause pause) {
+        const std::vector<Sa*> affected = affected_by(update);
+        while (update.additions.empty() && update.removals.size() > removals_in_a_step) {
+            [[maybe_unused]] const auto paused = pause();
+            remove_last(update.removals, removals_in_a_step);
+        }
+        [[maybe_unused]] const auto paused = pause();
+        finish(update, affected);
+    }
+    void update(Update update) {  // where only one thread uses the database
+        this->update(std::move(update), [] { return nullptr; });
+    }
 
     // Before any SA is added. The tracker must outlast all changes.
     void track_keys(KeyTracker& tracker) { key_tracker_ = &tracker; }
@@ -50,10 +65,15 @@ public:
 private:
     using Node = std::map<SaId, Owner>::node_type;
 
+    static constexpr size_t removals_in_a_step = 32;
+
     bool may_carry(const Sa& sa, const Flow& flow) const {
         return !unlikely(sa.overlapped) || policy_->owner(flow) == sa.tunnel;
     }
     bool has_tunnel(const Flow& flow) const { return policy_ != nullptr && policy_->owner(flow) != 0; }
+    std::vector<Sa*> affected_by(const Update& update) const;
+    void remove_last(std::vector<SaId>& removals, size_t count);
+    void finish(Update& update, const std::vector<Sa*>& affected);
     Status add(Owner& sa);
     Status move(Sa& inbound, Sa* outbound, const Address& address, uint16_t port);
     void withdraw(const Sa& sa);
