@@ -1,10 +1,23 @@
 #include "host/text.hh"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 namespace egw::host {
 namespace {
+
+constexpr std::string_view hex_digits = "0123456789abcdef";
+constexpr uint8_t no_digit = 0xff;
+
+// A table, since a large policy comes as megabytes of hex.
+constexpr std::array<uint8_t, 256> digit_values = [] {
+    std::array<uint8_t, 256> values{};
+    values.fill(no_digit);
+    for (uint8_t value = 0; value < 16; ++value)
+        values[hex_digits[value]] = values["0123456789ABCDEF"[value]] = value;
+    return values;
+}();
 
 bool remove_hex_prefix(std::string_view& text) {
     const bool found = text.starts_with("0x") || text.starts_with("0X");
@@ -55,26 +68,34 @@ uint64_t parse_number(std::string_view text, uint64_t least, uint64_t most) {
 std::vector<uint8_t> parse_hex(std::string_view text) {
     remove_hex_prefix(text);
     std::vector<uint8_t> bytes;
-    for (const std::string_view group : split(text, " \t\r\n:")) {
-        for (size_t at = 0; at < group.size(); at += 2) {
-            if (at + 1 == group.size() || !read_whole(group.substr(at, 2), bytes.emplace_back(), 16)) {
-                throw std::invalid_argument("expected hex digits, two for each byte");
-            }
-        }
+    bytes.reserve(text.size() / 2);
+    for (size_t at = 0; at < text.size(); ++at) {
+        const unsigned high = digit_values[static_cast<uint8_t>(text[at])];
+        if (high > 15 && std::string_view(" \t\r\n:").find(text[at]) != std::string_view::npos) continue;
+        const unsigned low = ++at < text.size() ? digit_values[static_cast<uint8_t>(text[at])] : no_digit;
+        if ((high | low) > 15) throw std::invalid_argument("expected hex digits, two for each byte");
+        bytes.push_back(high << 4 | low);
     }
     return bytes;
 }
 
 std::string to_hex(std::span<const uint8_t> bytes) {
-    std::string text;
-    for (const uint8_t byte : bytes) text.append({"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]});
+    std::string text(2 * bytes.size(), '0');
+    for (size_t at = 0; at < bytes.size(); ++at) {
+        text[2 * at] = hex_digits[bytes[at] >> 4];
+        text[2 * at + 1] = hex_digits[bytes[at] & 15];
+    }
     return text;
 }
 
 std::string printable(std::span<const uint8_t> bytes) {
     std::string text;
     for (const uint8_t& byte : bytes) {
-        text += byte >= ' ' && byte <= '~' && byte != '\\' ? std::string(1, byte) : "\\x" + to_hex({&byte, 1});
+        if (byte >= ' ' && byte <= '~' && byte != '\\') {
+            text += static_cast<char>(byte);
+        } else {
+            text += "\\x" + to_hex({&byte, 1});
+        }
     }
     return text;
 }
