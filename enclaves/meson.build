@@ -142,6 +142,7 @@ trusted_args = ['-fno-plt', '-DLINUX', '-fno-semantic-interposition', '-fstack-p
 host_sources = wire_sources + ike_wire_sources + files(
   'host/tunnel_counters.cc',
   'host/backend.cc',
+  'host/background_channel.cc',
   'host/client_enclave.cc',
   'host/client_frame.cc',
   'host/client_link.cc',
@@ -151,6 +152,8 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/function_enclave.cc',
   'host/manual_keys.cc',
   'host/icmp.cc',
+  'host/json_writer.cc',
+  'host/listing.cc',
   'host/path_mtu.cc',
   'host/refusal.cc',
   'host/sa_lifetimes.cc',

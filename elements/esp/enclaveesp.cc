@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "esp/listing_handler.hh"
 #include "esp/manualsa.hh"
 #include "host/sa_text.hh"
 #include "shared/enclave_options.hh"
@@ -142,7 +143,7 @@ int EnclaveESP::delete_sa(const String& text, Element* element, void*, ErrorHand
 }
 
 void EnclaveESP::add_handlers() {
-    add_reader(this, "sas", [](EnclaveESP& self) { return host::to_json(self.live().enclave.report()); });
+    add_listing<&SharedEsp::sa_listing>(this, "sas");
     add_reader(this, "backend", [](EnclaveESP& self) { return name_of(self.options_.backend); });
     add_reader(this, "protection",
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "host/background_channel.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
 #include "host/sa_lifetimes.hh"
@@ -96,6 +97,12 @@ C<rekey_due> at a soft limit, or at three quarters of its sequence number limit 
 encapsulation also has C<remote_port>. An SA from the agent also has C<child>, which is the inbound SPI of its Child
 SA.
 
+No packet is forwarded while a handler runs, and the whole list takes about a microsecond for each SA. So read a
+long list in pages, as C<enclavegw read> does. Reading with the parameter C<start> gives a JSON object. Its C<page>
+is the first part of the list. Its C<next> is the parameter for the next page, and is null on the last page. An SA
+that exists from the first page to the last is listed exactly once. While the enclave is busy, the object has no
+C<page>, and C<next> asks for the same page again.
+
 =h backend read-only
 
 The name of the backend.
@@ -162,6 +169,9 @@ struct SharedEsp {
     host::ManualKeys manual_keys{enclave};
     host::PathMtus path_mtus{enclave};
     host::UnansweredSas unanswered;
+    host::BackgroundChannel background{enclave};
+    host::SaListing sa_listing{enclave, host::SaListing::Kind::sas};
+    host::SaListing child_listing{enclave, host::SaListing::Kind::children};
     std::mutex children;  // guards these two
     host::TunnelCounters accounts{enclave};
     host::SaLifetimes lifetimes;

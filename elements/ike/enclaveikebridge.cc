@@ -1,6 +1,6 @@
 #include "ike/enclaveikebridge.hh"
 
-#include "features/clients/messages.hh"
+#include "esp/listing_handler.hh"
 #include "functions/functionelement.hh"
 #include "host/client_frame.hh"
 #include "host/sa_text.hh"
@@ -32,17 +32,6 @@ Packet* to_packet(const host::Datagram& datagram) {
                            datagram.message.empty() ? copy_of({keepalive, 1}) : join(marker, datagram.message));
 }
 
-std::string children_of(host::EspEnclave& enclave) {
-    std::string list;
-    for (const SaReport& sa : enclave.report()) {
-        if (sa.child == 0 || sa.parameters.direction != Direction::in) continue;
-        list += (list.empty() ? "{\"spi\":" : ",\n{\"spi\":") + std::to_string(sa.child) + ",\"remote\":\"" +
-                host::to_text(sa.parameters.remote) + "\",\"action\":\"" + host::name_of(sa.parameters.action) +
-                (sa.extension_type == client_sa_extension ? "\",\"client\":true}" : "\"}");
-    }
-    return "[" + list + "]";
-}
-
 std::string stages_of(const EnclaveESP& esp) {
     std::string list;
     for (const auto& [name, stage] : esp.stages)
@@ -58,6 +47,7 @@ Status control_child(SharedEsp& esp, const SaCommand& command) {
 }
 
 void remove_expired(SharedEsp& esp) try {
+    if (esp.background.busy()) return;  // the timer stays readable
     const std::lock_guard held(esp.children);
     for (const uint32_t child : esp.lifetimes.take_expired(64))
         control_child(esp, {child, SaCommandType::remove, 0, {}});
@@ -259,14 +249,15 @@ void EnclaveIKEBridge::add_handlers() {
     add_reader(this, "drops", [](Self& self) { return total_of(self.drop_counts()); });
     add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });
     add_reader(this, "connected", [](Self& self) { return self.link_->connected() ? "true" : "false"; });
-    add_reader(this, "children", [](Self& self) { return children_of(self.esp_->live().enclave); });
+    add_listing<&SharedEsp::child_listing>(this, "children");
     add_reader(this, "channel", [](Self& self) { return host::to_hex(self.last_reply_); });
     add_reader(this, "enclave", [](Self& self) { return std::string(self.esp_->name().c_str()); });
     add_reader(this, "agent", [](Self& self) { return self.path_; });
-    add_reader(this, "accounts", [](Self& self) {
-        const std::lock_guard held(self.esp_->live().children);
-        return self.esp_->live().accounts.to_json();
+    add_reader(this, "background_channel", [](Self& self) {
+        return self.live().background.busy() ? std::string("busy") : self.live().background.reply();
     });
+    add_writer(this, "background_channel",
+               [](Self& self, std::string_view text) { self.live().background.write(text); });
     add_reader(this, "stages", [](Self& self) { return stages_of(*self.esp_); });
     add_reader(this, "stage", [](Self& self) { return host::to_hex(self.last_stage_reply_); });
     add_writer(this, "expire", [](Self& self, std::string_view text) {
@@ -279,6 +270,7 @@ void EnclaveIKEBridge::add_handlers() {
     });
     add_write_handler("stage", write_stage, 0);
     add_write_handler("accounts", open_account, 0);
+    add_listing<&SharedEsp::accounts>(this, "accounts");
     add_write_handler("channel", write_channel, 0);
     add_write_handler("send", control_sa<SaCommandType::send>, 0);
     add_write_handler("stand_by", control_sa<SaCommandType::stand_by>, 0);

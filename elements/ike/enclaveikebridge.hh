@@ -87,12 +87,21 @@ gives the enclave's last reply. A new Child SA receives at once, but sends only 
 enclave is lost, a write starts a new, empty enclave. Writes fail until the new enclave is ready. A long message may
 be written in parts, where each part but the last ends in C<+>.
 
+=h background_channel read/write
+
+The same as C<channel>, but another thread passes the message on, so packets do not wait for it. The agent uses this
+handler for pairing, which brings the whole policy, and for the signed status. The write returns at once. Reading
+gives C<busy> until the enclave has finished. It then gives the enclave's reply, or C<error:> and the reason for a
+refusal. A write fails while the enclave is busy.
+
 =h accounts read/write
 
 Writing counts a Child SA's traffic under a name. Write the Child SA's inbound SPI, a space and the name. The agent
 uses the tunnel's name. Reading gives a JSON object with each name's totals over all the Child SAs that the name has
 had. The totals are C<packets>, C<bytes> and C<drops>, for C<in> and for C<out>. If one of those Child SAs is
-sending now, C<sending_to> has its peer's address.
+sending now, C<sending_to> has its peer's address. C<inner_mtu> is the lowest of the name's outbound SAs. The
+object can be read in pages, like EnclaveESP's C<sas>. With a name in hex as the parameter, the page begins at that
+name.
 
 =h expire write-only
 
@@ -143,7 +152,7 @@ the message.
 =h children read-only
 
 A JSON list of the Child SAs and the hops to endpoints. Each entry has its inbound C<spi>, its C<remote> address and
-its C<action>. A client's entry also has C<client>.
+its C<action>. A client's entry also has C<client>. The list can be read in pages, like EnclaveESP's C<sas>.
 
 =a EnclaveESP, EnclaveESPDecap, EnclaveEndpoint
 */
@@ -163,6 +172,8 @@ public:
     void push_batch(int port, PacketBatch* batch) override;
     bool run_task(Task* task) override;
     void selected(int descriptor, int mask) override;
+
+    SharedEsp& live() { return esp_->live(); }
 
 private:
     enum Counter : uint8_t { passed, sent, held, keepalives, no_agent, agent_busy, bad_length, counter_count };

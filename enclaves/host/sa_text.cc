@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "host/text.hh"
 #include "wire/ip.hh"
@@ -144,30 +143,24 @@ std::string to_text(const Selectors& selectors) {
     return text.empty() ? "nothing" : text;
 }
 
-std::string to_json(const std::vector<SaReport>& reports) {
-    std::string list = "[";
-    for (const SaReport& report : reports) {
-        const SaParameters& sa = report.parameters;
-        nlohmann::ordered_json entry;
-        entry["spi"] = sa.spi;
-        entry["direction"] = direction_names.at(static_cast<size_t>(sa.direction));
-        entry["suite"] = suites[sa.suite].name;
-        entry["packets"] = report.usage.packets;
-        entry["bytes"] = report.usage.bytes;
-        entry["drops"] = report.drops;
-        entry["seq"] = report.usage.sequence;
-        entry["state"] = state_of(report);
-        entry["action"] = name_of(sa.action);
-        entry["local"] = to_text(sa.local);
-        entry["remote"] = to_text(sa.remote);
-        entry["esn"] = sa.esn != 0;
-        entry["path_mtu"] = report.path_mtu;
-        entry["inner_mtu"] = report.inner_mtu;
-        if (sa.remote_udp_port != 0) entry["remote_port"] = sa.remote_udp_port;
-        if (report.child != 0) entry["child"] = report.child;
-        list.append(list.size() > 1 ? ",\n" : "").append(entry.dump());
-    }
-    return list + "]";
+void write_sa(JsonWriter& json, const SaReport& report) {
+    const SaParameters& sa = report.parameters;
+    json.member("spi", sa.spi);
+    json.member("direction", direction_names.at(static_cast<size_t>(sa.direction)));
+    json.member("suite", suites[sa.suite].name);
+    json.member("packets", report.usage.packets);
+    json.member("bytes", report.usage.bytes);
+    json.member("drops", report.drops);
+    json.member("seq", report.usage.sequence);
+    json.member("state", state_of(report));
+    json.member("action", name_of(sa.action));
+    json.member("local", to_text(sa.local));
+    json.member("remote", to_text(sa.remote));
+    json.member("esn", sa.esn != 0);
+    json.member("path_mtu", report.path_mtu);
+    json.member("inner_mtu", report.inner_mtu);
+    if (sa.remote_udp_port != 0) json.member("remote_port", sa.remote_udp_port);
+    if (report.child != 0) json.member("child", report.child);
 }
 
 }  // namespace egw::host

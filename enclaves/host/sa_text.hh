@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "host/json_writer.hh"
 #include "wire/sa.hh"
 
 namespace egw::host {
@@ -22,7 +23,7 @@ const char* name_of(Action action);
 std::string to_text(const Address& address);
 std::string to_text(const Selectors& selectors);
 
-// The value of the `sas` handler.
-std::string to_json(const std::vector<SaReport>& reports);
+// The members of an entry of the `sas` handler.
+void write_sa(JsonWriter& json, const SaReport& report);
 
 }  // namespace egw::host

@@ -3,18 +3,17 @@
 
 #include <map>
 
-#include "host/esp_enclave.hh"
+#include "host/listing.hh"
 
 namespace egw::host {
 
-// For one thread at a time.
-class TunnelCounters {
+// For one thread at a time. A position in its listing is a name.
+class TunnelCounters : public Listing {
 public:
     explicit TunnelCounters(EspEnclave& enclave) : enclave_(enclave) {}
 
     void open(uint32_t child, std::string name);
     void control_sa(const SaCommand& command);  // just before the enclave does
-    std::string to_json();
 
 private:
     struct Totals {
@@ -25,19 +24,25 @@ private:
         void add(const Totals& other);
     };
     struct Child {
-        std::string name;
+        uint32_t spi;
         Totals last_seen{};
-        Address sending_to{};  // as of the last `see_all`
+        Address sending_to{};  // these two as of the last `see`
+        std::optional<uint32_t> inner_mtu{};
     };
-    using Children = std::map<uint32_t, Child>;
+    struct Account {
+        Totals closed;
+        std::vector<Child> children;
+    };
 
-    void see(const SaReport& report);
-    Children::iterator close(Children::iterator child);
-    void see_all();
+    std::optional<Buffer> write(JsonWriter& json, Bytes first, bool all) override;
+    static void write_account(JsonWriter& json, const Account& account);
+    bool see(Child& child);  // false if it has gone
+    void see_children(Account& account);
+    void close(Account& account, uint32_t spi);
 
     EspEnclave& enclave_;
-    Children children_;
-    std::map<std::string, Totals> closed_;
+    std::map<std::string, Account> accounts_;
+    std::map<uint32_t, Account*> account_of_child_;
 };
 
 }  // namespace egw::host

@@ -19,13 +19,17 @@ std::atomic_ref<uint64_t> shared(uint64_t& word) {
     return std::atomic_ref(word);
 }
 
-// A thread inherits its maker's CPUs, and DPDK pins the router's threads to one each.
 cpu_set_t cpus_for(const WorkerPoolSettings& settings, unsigned worker) {
+    if (settings.cpus.empty()) return cpus_for_new_thread();
     cpu_set_t cpus{};
-    if (!settings.cpus.empty()) {
-        CPU_SET(settings.cpus.at(worker), &cpus);
-        return cpus;
-    }
+    CPU_SET(settings.cpus.at(worker), &cpus);
+    return cpus;
+}
+
+}  // namespace
+
+cpu_set_t cpus_for_new_thread() {
+    cpu_set_t cpus{};
     sched_getaffinity(0, sizeof cpus, &cpus);
     if (CPU_COUNT(&cpus) != 1) return cpus;
     cpu_set_t others{};
@@ -34,8 +38,6 @@ cpu_set_t cpus_for(const WorkerPoolSettings& settings, unsigned worker) {
     }
     return others;
 }
-
-}  // namespace
 
 sigset_t outside_signals() {
     sigset_t signals;

@@ -2,6 +2,8 @@
 // while none come. Any thread may call these.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -31,6 +33,9 @@ struct alignas(64) PendingCall {
 
 // All but those of a fault, which are the SDK's to handle.
 sigset_t outside_signals();
+
+// A thread inherits its maker's CPUs, and DPDK pins the router's threads to one each. These are then the others.
+cpu_set_t cpus_for_new_thread();
 
 class WorkerPool {
 public:

@@ -18,9 +18,9 @@ Handlers::Handlers(const std::string& socket_path, std::string element)
         throw std::runtime_error(socket_path + " is not a Click control socket");
 }
 
-std::string Handlers::read(const char* handler) {
+std::string Handlers::read(const char* handler, const std::string& parameter) {
     finish();
-    commands_ = "READ " + element_ + "." + handler + "\r\n";
+    commands_ = "READ " + element_ + "." + handler + " " + parameter + "\r\n";
     ++command_count_;
     finish();
     const size_t size = host::parse_number(line().substr(sizeof "DATA"), 0, 1 << 30);

@@ -16,7 +16,7 @@ class Handlers {
 public:
     Handlers(const std::string& socket_path, std::string element);
 
-    std::string read(const char* handler);
+    std::string read(const char* handler, const std::string& parameter = "");
 
     // Writes go together, in `finish`, which waits for their answers and throws if any was refused.
     void write(const char* handler, const std::string& value);

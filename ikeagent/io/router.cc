@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "host/sa_text.hh"
 #include "host/text.hh"
@@ -11,6 +12,8 @@
 namespace egw::agent {
 
 constexpr size_t longest_part = 32'000;  // FastClick takes 65,536 characters in one write
+constexpr auto between_polls = 300us;
+constexpr auto longest_work = 10s;
 
 Router::Router(asio::io_context& loop, const TenantConfiguration& configured)
     : handlers_(configured.router_socket, configured.bridge),
@@ -20,23 +23,42 @@ Router::Router(asio::io_context& loop, const TenantConfiguration& configured)
 }
 
 std::vector<InstalledChild> Router::pair(host::IkeEnclave& enclave) {
-    handlers_.write("channel", host::to_hex(enclave.hello()));
-    const ike::Pairing pairing = enclave.pair(host::parse_hex(handlers_.read("channel")));
-    handlers_.write("channel", host::to_hex(pairing.proof));
-    Bytes keep_list = pairing.keep_list;
-    for (; keep_list.size() > longest_part; keep_list = keep_list.from(longest_part))
-        handlers_.write("channel", host::to_hex(keep_list.first(longest_part)) + "+");
-    handlers_.write("channel", host::to_hex(keep_list));
+    const ike::Pairing pairing = enclave.pair(ask_enclave(enclave.hello()));
+    ask_enclave(pairing.proof);
+    ask_enclave(pairing.keep_list);
     std::vector<InstalledChild> installed;
-    for (const nlohmann::json& child : nlohmann::json::parse(handlers_.read("children")))
-        installed.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
-                             host::parse_action(child.at("action").get<std::string>()), child.contains("client")});
+    for (nlohmann::json position = "start"; !position.is_null();) {
+        nlohmann::json reply = nlohmann::json::parse(read_value("children", position));
+        for (const nlohmann::json& child : reply["page"])
+            installed.push_back({child.at("spi"), host::parse_address(child.at("remote").get<std::string>()),
+                                 host::parse_action(child.at("action").get<std::string>()),
+                                 child.contains("client")});
+        position = reply.at("next");
+    }
     return installed;
 }
 
-Buffer Router::ask_enclave(Bytes record) {
-    handlers_.write("channel", host::to_hex(record));
-    return host::parse_hex(handlers_.read("channel"));
+Buffer Router::ask_enclave(Bytes message) {
+    for (; message.size() > longest_part; message = message.from(longest_part)) {
+        handlers_.write("background_channel", host::to_hex(message.first(longest_part)) + "+");
+        handlers_.finish();
+    }
+    handlers_.write("background_channel", host::to_hex(message));
+    const auto deadline = std::chrono::steady_clock::now() + longest_work;
+    std::string reply;
+    while ((reply = read_value("background_channel")) == "busy") {
+        if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("EnclaveESP does not answer");
+        std::this_thread::sleep_for(between_polls);
+    }
+    return host::parse_hex(reply);
+}
+
+// A read handler has only its value to fail by.
+std::string Router::read_value(const char* handler, const std::string& parameter) {
+    constexpr std::string_view prefix = "error: ";
+    std::string value = handlers_.read(handler, parameter);
+    if (value.starts_with(prefix)) throw HandlerError(value.substr(prefix.size()));
+    return value;
 }
 
 RouterReply Router::serve(const ListStages& /*request*/) {

@@ -19,7 +19,7 @@ public:
     // Relays the attested channel's handshake, and returns the Child SAs that the router has.
     std::vector<InstalledChild> pair(host::IkeEnclave& enclave);
 
-    Buffer ask_enclave(Bytes record);  // gives EnclaveESP's reply
+    Buffer ask_enclave(Bytes message);  // gives EnclaveESP's reply
 
     RouterReply serve(const ListStages& request);
     RouterReply serve(const StageMessage& request);
@@ -40,6 +40,7 @@ public:
     void when_readable(std::function<void()> callback);
 
 private:
+    std::string read_value(const char* handler, const std::string& parameter = "");
     bool send(const host::BridgeMessage& message);
 
     Handlers handlers_;

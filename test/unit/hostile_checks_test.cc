@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "host.hh"
+#include "host/listing.hh"
 
 namespace egw::test {
 namespace {
@@ -128,7 +129,7 @@ TEST_F(HostileChecks, ARefusedChangeChangesNothing) {
 // Whatever came before, a change that is refused or rehearsed leaves the same SAs, and they work.
 TEST_F(HostileChecks, NoHistoryMakesARefusedChangeLoseAnSa) {
     std::mt19937 random(10);
-    const auto state = [&] { return host::to_json(gateway.report()); };
+    const auto state = [&] { return host::SaListing(gateway, host::SaListing::Kind::sas).whole(); };
     unsigned refused = 0;
     for (uint32_t step = 0; step < 3000; ++step) {
         std::vector<SaId> removals;

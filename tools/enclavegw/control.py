@@ -6,6 +6,8 @@ import os
 import re
 import socket
 import tempfile
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,9 @@ class HandlerError(Failure):
 
 
 MAX_PART_BYTES = 32_000  # before hex; FastClick takes 65,536 characters in one write
+# The handlers that can be read in pages, each with its element's class.
+LISTINGS = {"sas": "EnclaveESP", "children": "EnclaveIKEBridge", "accounts": "EnclaveIKEBridge"}
+BUSY_PAUSE = 0.002  # seconds
 NO_SUCH_HANDLER, DATA_TOO_BIG = "511", "521"
 
 
@@ -46,14 +51,47 @@ class RouterControl:
         with suppress(BrokenPipeError):
             self._stream.close()
 
-    def read(self, handler: str) -> str:
-        self._command("READ", handler)
+    def read(self, handler: str, parameter: str = "") -> str:
+        self._command("READDATA", handler, parameter.encode()) if parameter else self._command("READ", handler)
         size = int(self._line().removeprefix("DATA "))
         return self._stream.read(size).decode(errors="replace").removesuffix("\n")
 
     def read_json(self, handler: str) -> Any:
         """Reads a handler whose value is JSON, such as a number."""
         return json.loads(self.read(handler))
+
+    def pages(self, handler: str, position: str = "start") -> Iterator[Any]:
+        """Reads one of the LISTINGS a page at a time, so that packets are forwarded in between. Raises ValueError
+        with the handler's value if that is an error."""
+        while position is not None:
+            value = self.read(handler, position)
+            if not value.startswith("{"):
+                raise ValueError(value)
+            reply = json.loads(value)
+            position = reply["next"]
+            if "page" in reply:
+                yield reply["page"]
+            else:
+                time.sleep(BUSY_PAUSE)
+
+    def read_whole(self, handler: str) -> str:
+        """Like `read`, but it reads a listing in pages."""
+        element, _, name = handler.rpartition(".")
+        with suppress(HandlerError, ValueError):  # a plain read says what is wrong
+            if name in LISTINGS and self.read(f"{element}.class") == LISTINGS[name]:
+                pages, compact = list(self.pages(handler)), json.JSONEncoder(separators=(",", ":")).encode
+                if isinstance(pages[0], dict):
+                    return compact({key: value for page in pages for key, value in page.items()})
+                return "[" + ",\n".join(compact(entry) for page in pages for entry in page) + "]"
+        return self.read(handler)
+
+    def classes(self) -> dict[str, str]:
+        """Returns each element's class. Reading `flatconfig` would hold packets up for as long as the graph is."""
+        found = {}
+        for element in self.read("list").split()[1:]:
+            with suppress(HandlerError):  # a hot-swap has taken it away
+                found[element] = self.read(f"{element}.class")
+        return found
 
     def write(self, handler: str, text: str = "") -> None:
         self._command("WRITEDATA", handler, text.encode())

@@ -58,6 +58,14 @@ void Element::add_write_handler(const String& name, WriteHandlerCallback write, 
     };
 }
 
+void Element::set_handler(const String& name, int flags, HandlerCallback callback) {
+    Handler& handler = declare_handler(name);
+    handler.takes_parameter = (flags & Handler::f_read_param) != 0;
+    handler.read = [=, this](String data, ErrorHandler* errh) {
+        return callback(Handler::f_read, data, this, nullptr, errh) < 0 ? String() : data;
+    };
+}
+
 // The handlers that every element has are made on demand: a graph may have 100,000 elements.
 std::vector<Handler> Element::all_handlers() const {
     const auto list = [this](const String& /*parameter*/, ErrorHandler* /*errh*/) {

@@ -15,6 +15,8 @@ class Task;
 
 // A value that `-h` or a ControlSocket client reads, or an action that a client asks for, or both.
 struct Handler {
+    enum Flags : uint8_t { f_read = 1, f_read_param = 4 };
+
     std::string name;
     std::function<String(const String& parameter, ErrorHandler* errh)> read = nullptr;
     std::function<int(const String& value, ErrorHandler* errh)> write = nullptr;
@@ -27,6 +29,9 @@ public:
     using ReadHandlerCallback = String (*)(Element* element, void* user_data);
     using WriteHandlerCallback = int (*)(const String& value, Element* element, void* user_data,
                                          ErrorHandler* errh);
+
+    using HandlerCallback = int (*)(int operation, String& data, Element* element, const Handler* handler,
+                                    ErrorHandler* errh);
 
     // Inputs, then outputs. Each is a number, or a range such as "1-3", "1-" or "-".
     static constexpr const char* PORTS_0_0 = "0/0";
@@ -72,6 +77,7 @@ public:
 
     void add_read_handler(const String& name, ReadHandlerCallback read, int user_data);
     void add_write_handler(const String& name, WriteHandlerCallback write, int user_data);
+    void set_handler(const String& name, int flags, HandlerCallback callback);  // only for reading
 
     // The handler of that name, made if there is none, for its functions to be set.
     Handler& declare_handler(const std::string& name);
