@@ -32,6 +32,6 @@ executable(
   'main.cc',
   cpp_args: '-DENCLAVEGW_VERSION="' + meson.project_version() + '"',
   dependencies: [host, libcrypto, dependency('spdlog'), dependency('CLI11')],
-  override_options: grouped + 'optimization=1',  # its time goes to the enclave and the kernel
+  override_options: grouped,
   install: true,
 )

@@ -230,6 +230,21 @@ TenantConfiguration read_tenant(const Json& root, const Json& entry, const std::
     return configured;
 }
 
+// The parser's callback could check this, but with one its time grows with the square of a list's length.
+void check_nesting(std::string_view json, int most) {
+    int depth = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < json.size(); ++at) {
+        const char letter = json[at];
+        if (letter == '\\') ++at;
+        if (letter == '"') in_string = !in_string;
+        if (in_string) continue;
+        if (letter == ']' || letter == '}') --depth;
+        if ((letter == '[' || letter == '{') && ++depth > most)
+            throw std::invalid_argument("they are nested too deeply");
+    }
+}
+
 unsigned version_of(const Json& root, unsigned newest) {
     return field(root, "version", [&](const Json& value) {
         if (!value.is_number_unsigned() || value < 1 || value > newest)
@@ -269,11 +284,8 @@ Configuration read_configuration(const std::filesystem::path& file, const std::o
 }
 
 TenantSettings read_tenant_settings(const std::string& json, const TenantConfiguration& configured) try {
-    const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-        if (depth > 4) throw std::invalid_argument("they are nested too deeply");
-        return true;
-    };
-    const Json root = Json::parse(json, shallow);
+    check_nesting(json, 4);
+    const Json root = Json::parse(json);
     version_of(root, 1);
     return read_lists(root, configured);
 } catch (const std::exception& error) {

@@ -30,6 +30,10 @@ Json parse_request(std::string_view line) {
 
 }  // namespace
 
+std::string to_line(const Json& reply) {
+    return reply.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
 struct ControlServer::Client {
     Protocol::socket socket;
     std::string received{};
@@ -58,15 +62,15 @@ void ControlServer::accept() {
 void ControlServer::serve(const std::shared_ptr<Client>& client) {
     const auto respond = [this, client](std::error_code error, size_t size) {
         if (error) return;
-        Json reply;
         try {
-            reply = answer_(parse_request(std::string_view(client->received).substr(0, size)));
+            client->reply = answer_(parse_request(std::string_view(client->received).substr(0, size)));
         } catch (const std::exception& failure) {
-            reply = {{"error", failure.what()}};
+            Json reply{{"error", failure.what()}};
             if (const char* code = host::code_of(failure)) reply["code"] = code;
+            client->reply = to_line(reply);
         }
         client->received = client->received.substr(size);
-        client->reply = reply.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+        client->reply += '\n';
         asio::async_write(client->socket, asio::buffer(client->reply),
                           [this, client](std::error_code failed, size_t /*size*/) {
                               if (!failed) serve(client);

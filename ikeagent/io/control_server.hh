@@ -7,10 +7,12 @@
 
 namespace egw::agent {
 
+std::string to_line(const nlohmann::json& reply);  // in ASCII, with no newline
+
 class ControlServer {
 public:
     // What `answer` throws becomes {"error": ...}.
-    using Answer = std::function<nlohmann::json(const nlohmann::json&)>;
+    using Answer = std::function<std::string(const nlohmann::json&)>;
 
     ControlServer(asio::io_context& loop, std::string path, Answer answer);
     ~ControlServer();

@@ -85,17 +85,30 @@ Tenant& Daemon::tenant_for(const Json& request) {
     return *found->second;
 }
 
-Json Daemon::answer(const Json& request) {
+std::string Daemon::status(const Json& request) {
+    std::optional<std::string> only;
+    if (request.contains("tunnel")) only = request.at("tunnel").get<std::string>();
+    host::JsonWriter json;
+    const auto status_of = [&](Tenant& tenant) {
+        return host::JsonObject([&json, &only, &tenant] { tenant.write_status(json, only); });
+    };
+    if (tenants_.contains("")) return json.item(status_of(*tenants_.at(""))).finish();
+    if (request.contains("tenant")) return json.item(status_of(tenant_for(request))).finish();
+    const auto tenants = [&] {
+        for (const auto& [name, tenant] : tenants_) json.member(name, status_of(*tenant));
+    };
+    json.item(host::JsonObject([&] {
+        json.member("backend", name_of(options_.backend));
+        json.member("tenants", host::JsonObject(tenants));
+    }));
+    return json.finish();
+}
+
+std::string Daemon::answer(const Json& request) {
     const std::string command = request.value("command", "");
+    if (command == "status") return status(request);
     Json reply = Json::object();
-    if (command == "status") {
-        std::optional<std::string> only;
-        if (request.contains("tunnel")) only = request.at("tunnel").get<std::string>();
-        if (tenants_.contains("")) return tenants_.at("")->status(only);
-        if (request.contains("tenant")) return tenant_for(request).status(only);
-        reply = {{"backend", name_of(options_.backend)}, {"tenants", Json::object()}};
-        for (const auto& [name, tenant] : tenants_) reply["tenants"][name] = tenant->status(only);
-    } else if (command == "tenants") {
+    if (command == "tenants") {
         for (const auto& [name, tenant] : tenants_)
             reply[name] = {{"provisioned", tenant->provisioned()},
                            {"attached", tenant->attached()},
@@ -106,7 +119,7 @@ Json Daemon::answer(const Json& request) {
         tenant_for(request).probe(request.value("tunnel", ""));
     } else if (command == "trace") {
         const uint64_t from = host::parse_number(request.value("from", "0"), 0, UINT64_MAX);
-        return tenant_for(request).trace(request.value("tunnel", ""), from);
+        reply = tenant_for(request).trace(request.value("tunnel", ""), from);
     } else if (command == "check_addresses") {
         for (const auto& [name, tenant] : tenants_) tenant->check_addresses();
     } else if (command == "rekey") {
@@ -138,7 +151,7 @@ Json Daemon::answer(const Json& request) {
             "command: expected status, tenants, down, connect, disconnect, probe, trace, check_addresses, "
             "rekey, provision, signed_status, destroy, prepare or reload");
     }
-    return reply;
+    return to_line(reply);
 }
 
 }  // namespace egw::agent

@@ -18,7 +18,8 @@ public:
 private:
     using Tenants = std::map<std::string, std::shared_ptr<Tenant>>;
 
-    nlohmann::json answer(const nlohmann::json& request);
+    std::string status(const nlohmann::json& request);
+    std::string answer(const nlohmann::json& request);
     Tenant& tenant_for(const nlohmann::json& request);
     void prepare(const Configuration& configuration);
     void reload(const Configuration& configuration);

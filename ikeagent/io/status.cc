@@ -1,147 +1,173 @@
 #include "io/status.hh"
 
+#include <algorithm>
+
 #include "host/sa_text.hh"
 #include "host/text.hh"
 
 namespace egw::agent {
 namespace {
 
-using Json = nlohmann::json;
+using host::JsonList;
+using host::JsonObject;
+using host::JsonWriter;
+using host::only_if;
 
 double seconds(Time from, Time to) {
     return std::chrono::duration_cast<Duration>(to - from).count() / 1000.0;
 }
 
-Json status_of(const Session& session, const IkeSa& sa, Time now) {
-    Json children = Json::array();
-    for (const Child& child : session.children().all()) {
-        children.push_back({{"spi", child.spi},
-                            {"suite", to_text(child.suite)},
-                            {"local", host::to_text(child.local)},
-                            {"remote", host::to_text(child.remote)},
-                            {"sending", child.sending == Child::Sending::yes},
-                            {"rekey_in", seconds(now, child.rekey_at)}});
-    }
-    return {
-        {"spi", host::to_hex(encode(sa.spi))},
-        {"suite", to_text(sa.suite)},
-        {"peer", host::to_text(session.path().remote)},
-        {"peer_port", session.path().remote_port},
-        {"initiator", session.initiator()},
-        {"local_nat", session.nat().local},
-        {"remote_nat", session.nat().remote},
-        {"last_heard", seconds(session.last_heard(), now)},
-        {"age", seconds(session.established(), now)},
-        {"rekey_in", seconds(now, sa.rekey_at)},
-        {"peer_certificate_expires", session.certificate_expires() ? Json(*session.certificate_expires()) : Json()},
-        {"children", children}};
+void write_child(JsonWriter& json, const Child& child, Time now) {
+    json.member("spi", child.spi);
+    json.member("suite", to_text(child.suite));
+    json.member("local", host::to_text(child.local));
+    json.member("remote", host::to_text(child.remote));
+    json.member("sending", child.sending == Child::Sending::yes);
+    json.member("rekey_in", seconds(now, child.rekey_at));
 }
 
-Json status_of(const EventLog& event_log) {
+void write_ike_sa(JsonWriter& json, const Session& session, const IkeSa& sa, Time now) {
+    json.member("spi", host::to_hex(encode(sa.spi)));
+    json.member("suite", to_text(sa.suite));
+    json.member("peer", host::to_text(session.path().remote));
+    json.member("peer_port", session.path().remote_port);
+    json.member("initiator", session.initiator());
+    json.member("local_nat", session.nat().local);
+    json.member("remote_nat", session.nat().remote);
+    json.member("last_heard", seconds(session.last_heard(), now));
+    json.member("age", seconds(session.established(), now));
+    json.member("rekey_in", seconds(now, sa.rekey_at));
+    json.member("peer_certificate_expires", session.certificate_expires());
+    const auto children = [&] {
+        for (const Child& child : session.children().all())
+            json.item(JsonObject([&] { write_child(json, child, now); }));
+    };
+    json.member("children", JsonList(children));
+}
+
+void write_event_log(JsonWriter& json, const EventLog& event_log) {
     const bool failed = !event_log.last_error.empty();
-    return {{"last_error", failed ? Json(event_log.last_error) : Json()},
-            {"last_error_time", failed ? Json(event_log.last_error_time) : Json()},
-            {"errors", event_log.error_count},
-            {"connections", event_log.connections},
-            {"retransmissions", event_log.retransmissions}};
+    json.member("last_error", only_if(failed, event_log.last_error));
+    json.member("last_error_time", only_if(failed, event_log.last_error_time));
+    json.member("errors", event_log.error_count);
+    json.member("connections", event_log.connections);
+    json.member("retransmissions", event_log.retransmissions);
 }
 
-Json status_of(const EndpointLink& link) {
-    Json status = status_of(link.event_log());
-    status.update({{"state", link.linked() ? "up" : "down"},
-                   {"address", host::to_text(link.settings().address)},
-                   {"hops", Json::object()}});
-    for (const auto& [tunnel, hop] : link.hops()) status["hops"][tunnel] = hop.spi != 0 ? Json(hop.spi) : Json();
-    return status;
+void write_endpoint(JsonWriter& json, const EndpointLink& link) {
+    write_event_log(json, link.event_log());
+    json.member("state", link.linked() ? "up" : "down");
+    json.member("address", host::to_text(link.settings().address));
+    const auto hops = [&] {
+        for (const auto& [tunnel, hop] : link.hops()) json.member(tunnel, only_if(hop.spi != 0, hop.spi));
+    };
+    json.member("hops", JsonObject(hops));
 }
 
 // The pairs of a local and a remote subnet that a working tunnel has no Child SA for.
-Json missing_subnets(const Tunnel& tunnel) {
-    Json missing = Json::array();
+void write_missing_subnets(JsonWriter& json, const Tunnel& tunnel) {
     const TunnelSettings& settings = tunnel.settings();
-    if (!tunnel.working() || settings.any_subnets) return missing;
+    if (!tunnel.working() || settings.any_subnets) return;
     for (const Selector& local : settings.local) {
         for (const Selector& remote : settings.remote) {
             const auto has = [&](const Session& one) { return one.children().overlaps({local}, {remote}); };
-            if (compatible(local, remote) && std::ranges::none_of(tunnel.sessions(), has))
-                missing.push_back(
-                    {{"local", host::to_text(Selectors{local})}, {"remote", host::to_text(Selectors{remote})}});
+            if (!compatible(local, remote) || std::ranges::any_of(tunnel.sessions(), has)) continue;
+            json.item(JsonObject([&] {
+                json.member("local", host::to_text(Selectors{local}));
+                json.member("remote", host::to_text(Selectors{remote}));
+            }));
         }
     }
-    return missing;
 }
 
-Json status_of(const Tunnel& tunnel, Time now) {
-    Json sessions = Json::array();
-    for (const Session& session : tunnel.sessions()) {
-        if (const IkeSa* sa = session.active()) sessions.push_back(status_of(session, *sa, now));
-    }
-    Json status = status_of(tunnel.event_log());
-    status.update(
-        {{"state", tunnel.working()       ? "up"
-                   : tunnel.negotiating() ? "connecting"
-                                          : "down"},
-         {"peer", tunnel.settings().peer == Address() ? "any" : host::to_text(tunnel.settings().peer)},
-         {"ppk", tunnel.settings().has_ppk},
-         {"disconnected", tunnel.stopped()},
-         {"backup_for", tunnel.settings().backup_for.empty() ? Json() : Json(tunnel.settings().backup_for)},
-         {"standby", tunnel.standing_by()},
-         {"sessions", tunnel.sessions().size()},
-         {"action", host::name_of(tunnel.settings().action)},
-         {"ike_rekeys", tunnel.event_log().ike_rekeys},
-         {"child_rekeys", tunnel.event_log().child_rekeys},
-         {"missing_subnets", missing_subnets(tunnel)},
-         {"ike_sas", sessions}});
-    status.update(tunnel.settings().expiry);
-    return status;
+void write_tunnel(JsonWriter& json, const Tunnel& tunnel, Time now) {
+    const TunnelSettings& settings = tunnel.settings();
+    write_event_log(json, tunnel.event_log());
+    json.member("state", tunnel.working() ? "up" : tunnel.negotiating() ? "connecting" : "down");
+    json.member("peer", settings.peer == Address() ? "any" : host::to_text(settings.peer));
+    json.member("ppk", settings.has_ppk);
+    json.member("disconnected", tunnel.stopped());
+    json.member("backup_for", only_if(!settings.backup_for.empty(), settings.backup_for));
+    json.member("standby", tunnel.standing_by());
+    json.member("sessions", tunnel.sessions().size());
+    json.member("action", host::name_of(settings.action));
+    json.member("ike_rekeys", tunnel.event_log().ike_rekeys);
+    json.member("child_rekeys", tunnel.event_log().child_rekeys);
+    json.member("missing_subnets", JsonList([&] { write_missing_subnets(json, tunnel); }));
+    const auto ike_sas = [&] {
+        for (const Session& session : tunnel.sessions()) {
+            if (const IkeSa* sa = session.active())
+                json.item(JsonObject([&] { write_ike_sa(json, session, *sa, now); }));
+        }
+    };
+    json.member("ike_sas", JsonList(ike_sas));
+    for (const auto& [key, end] : settings.expiry) json.member(key, end);
 }
 
-Json status_of(const Clients::Session& session, Time now) {
+void write_client(JsonWriter& json, const Clients::Session& session, Time now) {
     const LeaseReply& lease_reply = session.lease_reply;
     const bool blocked = lease_reply.verdict != Status::ok;
-    return {{"id", host::to_hex(encode(session.client))},
-            {"state", blocked            ? "blocked"
-                      : session.spi != 0 ? "up"
-                                         : "connecting"},
-            {"application", host::printable(text_bytes(lease_reply.application))},
-            {"token", host::printable(text_bytes(session.member))},
-            {"address", host::to_text(lease_reply.address)},
-            {"peer", host::to_text(session.path.remote) + ":" + std::to_string(session.path.remote_port)},
-            {"spi", session.spi},
-            {"version", session.version},
-            {"newest_version", lease_reply.newest},
-            {"blocked_in", lease_reply.grace && !blocked ? Json(seconds(now, session.blocked_at)) : Json()},
-            {"expires_in", seconds(now, session.expires)}};
+    json.member("id", host::to_hex(encode(session.client)));
+    json.member("state", blocked ? "blocked" : session.spi != 0 ? "up" : "connecting");
+    json.member("application", host::printable(text_bytes(lease_reply.application)));
+    json.member("token", host::printable(text_bytes(session.member)));
+    json.member("address", host::to_text(lease_reply.address));
+    json.member("peer", host::to_text(session.path.remote) + ":" + std::to_string(session.path.remote_port));
+    json.member("spi", session.spi);
+    json.member("version", session.version);
+    json.member("newest_version", lease_reply.newest);
+    json.member("blocked_in", only_if(lease_reply.grace && !blocked, seconds(now, session.blocked_at)));
+    json.member("expires_in", seconds(now, session.expires));
+}
+
+// In the order of their names.
+std::vector<const Tunnel*> chosen_tunnels(const Agent& agent, const std::optional<std::string>& only_tunnel) {
+    std::vector<const Tunnel*> chosen;
+    for (const Tunnel& tunnel : agent.tunnels()) {
+        if (!only_tunnel || strcasecmp(tunnel.settings().name.c_str(), only_tunnel->c_str()) == 0)
+            chosen.push_back(&tunnel);
+    }
+    std::ranges::sort(chosen, {},
+                      [](const Tunnel* tunnel) -> const std::string& { return tunnel->settings().name; });
+    return chosen;
 }
 
 }  // namespace
 
-Json status_of(const Agent& agent, Time now, const std::optional<std::string>& only_tunnel) {
-    Json status{{"half_open", agent.half_open_table().size()},
-                {"cookies_sent", agent.half_open_table().cookies_sent()},
-                {"tunnels", Json::object()},
-                {"endpoints", Json::object()},
-                {"clients", Json::array()}};
-    for (const Tunnel& tunnel : agent.tunnels()) {
-        const std::string& name = tunnel.settings().name;
-        if (!only_tunnel || strcasecmp(name.c_str(), only_tunnel->c_str()) == 0)
-            status["tunnels"][name] = status_of(tunnel, now);
-    }
-    for (const auto& [name, link] : agent.endpoints().links()) status["endpoints"][name] = status_of(link);
-    if (only_tunnel) return status;
-    for (const Clients::Session* session : agent.clients().all())
-        status["clients"].push_back(status_of(*session, now));
-    return status;
+void write_status(JsonWriter& json, const Agent& agent, Time now, const std::optional<std::string>& only_tunnel) {
+    const auto tunnels = [&] {
+        for (const Tunnel* tunnel : chosen_tunnels(agent, only_tunnel))
+            json.member(tunnel->settings().name, JsonObject([&] { write_tunnel(json, *tunnel, now); }));
+    };
+    const auto endpoints = [&] {
+        for (const auto& named : agent.endpoints().links())
+            json.member(named.first, JsonObject([&] { write_endpoint(json, named.second); }));
+    };
+    const auto clients = [&] {
+        if (only_tunnel) return;
+        for (const Clients::Session* session : agent.clients().all())
+            json.item(JsonObject([&] { write_client(json, *session, now); }));
+    };
+    json.member("half_open", agent.half_open_table().size());
+    json.member("cookies_sent", agent.half_open_table().cookies_sent());
+    json.member("tunnels", JsonObject(tunnels));
+    json.member("endpoints", JsonObject(endpoints));
+    json.member("clients", JsonList(clients));
 }
 
-Json status_of(const Chains& chains) {
-    Json status = Json::object();
-    for (const auto& [tunnel, chain] : chains.all()) {
-        status[tunnel] = {{"functions", chain.functions},
-                          {"state", chain.up() ? "up" : "down"},
-                          {"last_error", chain.error.empty() ? Json() : Json(chain.error)}};
+void write_status(JsonWriter& json, const Chains& chains) {
+    for (const auto& named : chains.all()) {
+        const auto& chain = named.second;
+        const auto functions = [&] {
+            for (const std::string& function : chain.functions) json.item(function);
+        };
+        const auto members = [&] {
+            json.member("functions", JsonList(functions));
+            json.member("state", chain.up() ? "up" : "down");
+            json.member("last_error", only_if(!chain.error.empty(), chain.error));
+        };
+        json.member(named.first, JsonObject(members));
     }
-    return status;
 }
 
 }  // namespace egw::agent

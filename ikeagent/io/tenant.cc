@@ -60,7 +60,7 @@ Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration con
 }
 
 void Tenant::load_enclave() {
-    options_.large = configuration_.large;
+    options_.large = configuration_.large || settings_.tunnels.size() > limits::usual_tunnels;
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
     const std::optional<uint32_t> mark = configuration_.settings.socket_mark;
     agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()(),
@@ -110,7 +110,11 @@ Buffer Tenant::provision(Bytes message, std::optional<TenantSettings> settings) 
         key && configuration_.key && key != configuration_.key)
         throw host::Refusal(Status::wrong_tenant);
     Buffer reply = with_enclave([&] { return enclave_->provision(message); });
-    if (message_type(message) == MessageType::record || message_type(message) == MessageType::restore) {
+    if (message_type(message) == MessageType::dry_run) {
+        dry_run_ = {copy_of(message.from(1)), std::move(settings)};
+    } else if (message_type(message) == MessageType::record || message_type(message) == MessageType::restore) {
+        DryRun last = std::exchange(dry_run_, {});
+        if (!settings && same(message, last.record)) settings = std::move(last.settings);
         if (settings) settings_ = std::move(*settings);
         provisioned_ = settings_are_new_ = true;
         later([this] { attach(); })();
@@ -186,25 +190,25 @@ void Tenant::reconfigure(const TenantConfiguration& configured) {
     later([this] { attach(); })();
 }
 
-Json Tenant::status(const std::optional<std::string>& only_tunnel) {
+void Tenant::write_status(host::JsonWriter& json, const std::optional<std::string>& only_tunnel) {
     uint64_t peak_heap = 0;
     later([&] { peak_heap = enclave_->peak_heap(); })();
-    Json status = status_of(*agent_, now().steady, only_tunnel);
-    status.update({{"backend", name_of(options_.backend)},
-                   {"protection", host::describe(enclave_->protection())},
-                   {"protection_code", host::code_of(enclave_->protection())},
-                   {"provisioned", provisioned_},
-                   {"bridge", configuration_.bridge},
-                   {"attached", router_ != nullptr},
-                   {"router_error", router_error_.empty() ? Json() : Json(router_error_)},
-                   {"chains", status_of(chains_)},
-                   {"ecalls", enclave_->ecalls()},
-                   {"peak_heap", peak_heap}});
-    return status;
+    agent::write_status(json, *agent_, now().steady, only_tunnel);
+    json.member("backend", name_of(options_.backend));
+    json.member("protection", host::describe(enclave_->protection()));
+    json.member("protection_code", host::code_of(enclave_->protection()));
+    json.member("provisioned", provisioned_);
+    json.member("bridge", configuration_.bridge);
+    json.member("attached", router_ != nullptr);
+    json.member("router_error", host::only_if(!router_error_.empty(), router_error_));
+    json.member("chains", host::JsonObject([&] { agent::write_status(json, chains_); }));
+    json.member("ecalls", enclave_->ecalls());
+    json.member("peak_heap", peak_heap);
 }
 
 // Also how it recovers from a handler's refusal: pairing again and comparing SAs mends any difference.
 void Tenant::attach() {
+    const bool commands_lost = router_ == nullptr || attach_at_ != never;  // else it pairs only for a new policy
     attach_at_ = never;
     std::optional<std::vector<InstalledChild>> installed;
     try {
@@ -225,7 +229,7 @@ void Tenant::attach() {
         router_error_.clear();
         attached_once_ = true;
         chains_.attach(*enclave_, settings_, *installed);
-        std::ranges::move(agent_->attach(now(), *installed), std::back_inserter(actions));
+        std::ranges::move(agent_->attach(now(), *installed, commands_lost), std::back_inserter(actions));
     }
     perform(actions);
     maintain_chains();

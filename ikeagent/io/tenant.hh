@@ -5,6 +5,7 @@
 #include <asio/steady_timer.hpp>
 #include <nlohmann/json.hpp>
 
+#include "host/json_writer.hh"
 #include "io/disconnected.hh"
 #include "io/router.hh"
 
@@ -17,11 +18,12 @@ public:
            TenantSettings settings);
 
     // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
+    // A record that has none takes those of its dry run.
     Buffer provision(Bytes message, std::optional<TenantSettings> settings);
     Buffer signed_status(const Digest& nonce, bool with_tunnels);
     void rekey(const std::string& tunnel, bool ike_sa);
     void connect(const std::string& tunnel, bool wanted);
-    nlohmann::json status(const std::optional<std::string>& only_tunnel = std::nullopt);
+    void write_status(host::JsonWriter& json, const std::optional<std::string>& only_tunnel);
     std::vector<std::string> down_tunnels() const;
     void probe(const std::string& tunnel);
     nlohmann::json trace(const std::string& tunnel, uint64_t from);  // its lines from that number on
@@ -44,6 +46,11 @@ public:
     bool stopping() const { return exit_by_ != never; }
 
 private:
+    struct DryRun {
+        Buffer record;
+        std::optional<TenantSettings> settings;
+    };
+
     void load_enclave();
     std::vector<Action> configure();
     template <typename Work>
@@ -67,6 +74,7 @@ private:
     TenantConfiguration configuration_;
     host::EnclaveOptions options_;
     TenantSettings settings_;
+    DryRun dry_run_;  // the last, until a policy comes
     DisconnectedTunnels disconnected_;
     std::unique_ptr<host::IkeEnclave> enclave_;
     std::unique_ptr<Agent> agent_;

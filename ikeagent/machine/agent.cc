@@ -136,7 +136,7 @@ std::vector<Action> Agent::configure(Instant now, const TenantSettings& settings
     });
 }
 
-std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>& installed) {
+std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>& installed, bool commands_lost) {
     return collect_actions(now, [&] {
         Duration longest{};
         for (const Tunnel& tunnel : tunnels_) longest = std::max(longest, tunnel.settings().esp_lifetime);
@@ -151,7 +151,8 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>
         endpoints_.attach(installed);
         clients_.attach(installed);
         for (Tunnel& tunnel : tunnels_)
-            on_tunnel(tunnel, [&] { tunnel.reconcile([&](uint32_t spi) { return spis.contains(spi); }); });
+            on_tunnel(tunnel,
+                      [&] { tunnel.reconcile([&](uint32_t spi) { return spis.contains(spi); }, commands_lost); });
     });
 }
 

@@ -20,7 +20,9 @@ public:
     std::vector<Action> configure(Instant now, const TenantSettings& settings);
 
     // Whenever the router has been reached, with the Child SAs that it has. Nothing starts before the first time.
-    std::vector<Action> attach(Instant now, const std::vector<InstalledChild>& installed);
+    // If it may have missed SaCommands, they are repeated.
+    std::vector<Action> attach(Instant now, const std::vector<InstalledChild>& installed,
+                               bool commands_lost = true);
     std::vector<Action> receive(Instant now, const Datagram& datagram);
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);

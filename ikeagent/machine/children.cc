@@ -112,13 +112,13 @@ void Children::move_to(const Path& path) {
     }
 }
 
-bool Children::reconcile(const std::function<bool(uint32_t)>& installed) {
+bool Children::reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost) {
     bool lost = false;
     for (Child& child : children_) {
         if (!installed(child.spi)) {
             child.delete_at = shared_.context.now;
             lost = true;
-        } else if (child.sending != Sending::not_yet) {
+        } else if (commands_lost && child.sending != Sending::not_yet) {
             shared_.context.control_sa(
                 child.spi, child.sending == Sending::yes ? shared_.sending : SaCommandType::stop_sending);
         }

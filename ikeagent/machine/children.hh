@@ -47,8 +47,8 @@ public:
 
     void move_to(const Path& path);
 
-    // After the router has been out of reach. True if it has lost any.
-    bool reconcile(const std::function<bool(uint32_t)>& installed);
+    // After each pairing. True if the router has lost any.
+    bool reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost);
 
     // After any change, these two in this order, so that there is no gap. `carried` says whether a Child SA that
     // stays, of any session, sends all that this one could. A successor does not wait for that, since the other

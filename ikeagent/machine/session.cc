@@ -219,12 +219,12 @@ void Session::handle(const SaEvent& event) {
     if (event.kind == SaEvent::Kind::moved) update_peer_address(event.source, event.port);
 }
 
-void Session::reconcile(const std::function<bool(uint32_t)>& installed) {
-    if (children_.reconcile(installed)) {
+void Session::reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost) {
+    if (children_.reconcile(installed, commands_lost)) {
         shared_.event_log.info("a Child SA is gone: the router has lost it, or a new policy does not allow it");
         coverage_.check_by(shared_.context.now);
     }
-    if (nat_.any() && !children_path_.remote.valid()) children_.move_to(esp_path(path_, nat_));
+    if (commands_lost && nat_.any() && !children_path_.remote.valid()) children_.move_to(esp_path(path_, nat_));
 }
 
 void Session::review() {

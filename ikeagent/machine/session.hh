@@ -25,7 +25,7 @@ public:
 
     bool receive(const ike::Header& header, const Datagram& datagram);  // false if it is for another session
     void handle(const SaEvent& event);
-    void reconcile(const std::function<bool(uint32_t)>& installed);
+    void reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost);
     void review();
     void cover_soon(const SelectorCoverage::Subnets& before);
     void probe_soon();

@@ -72,8 +72,8 @@ void Tunnel::handle(const SaEvent& event) {
     }
 }
 
-void Tunnel::reconcile(const std::function<bool(uint32_t)>& installed) {
-    for (Session& session : sessions_) session.reconcile(installed);
+void Tunnel::reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost) {
+    for (Session& session : sessions_) session.reconcile(installed, commands_lost);
 }
 
 void Tunnel::rekey_soon(bool ike_sa) {

@@ -26,7 +26,7 @@ public:
                 const ike::Reply& reply);
     void receive(const ike::Header& header, const Datagram& datagram);
     void handle(const SaEvent& event);
-    void reconcile(const std::function<bool(uint32_t)>& installed);
+    void reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost);
     void rekey_soon(bool ike_sa);
     void stop();    // until `resume`, it closes every session, the peer's too
     void resume();  // and starts at once, or checks that the peer is there

@@ -59,10 +59,11 @@ class LocalTenant(GatewayTenant[Site]):
         def exchange(message: bytes) -> Reply:
             if not message.startswith(MessageType.RECORD):
                 return Reply(agent.to_enclave(message))
-            if before_record:
-                agent.to_enclave(MessageType.DRY_RUN + message, its_settings)
-                before_record()
-            return Reply(agent.to_enclave(message, its_settings))
+            if not before_record:
+                return Reply(agent.to_enclave(message, its_settings))
+            agent.to_enclave(MessageType.DRY_RUN + message, its_settings)
+            before_record()
+            return Reply(agent.to_enclave(message))
 
         policy = sign_policy(replace(site, policy_version=new_version()), self._key, self._trust)
         provision(exchange, self._key, policy, self._trust)
