@@ -81,7 +81,7 @@ def test_the_longest_prefix_decides_between_the_inside_and_the_tunnels(folder, s
     ids=range(6),
 )
 def test_the_agent_names_what_is_wrong_with_its_settings(installation, folder, change, message):
-    settings = json.loads(generate.settings(folder.read()))
+    settings = generate.settings(folder.read())
     change(settings)
     folder.write("agent.json", json.dumps(settings))
     result = run(installation, "ikeagent", folder.path / "agent.json")

@@ -17,7 +17,8 @@ import pytest
 from enclavegw import Failure
 from enclavegw.commands import verify_quote
 from enclavegw.provisioning.quoting import Quoter
-from enclavegw.tenant.quote import STATUSES, Quoted, QuoteRules, accept, examine
+from enclavegw.tenant.quote import Quoted, QuoteRules, accept, examine
+from enclavegw.tenant.tcb_status import STATUSES
 from harness.pki import issue
 from harness.quotes import FMSPC, PCE_SVN, PPID, YEAR, Platform, report
 

@@ -85,7 +85,7 @@ def test_the_operator_reads_no_credential_even_from_a_whole_file(folder):
     )
     host = generate.read_plan(folder.file)
     assert [tenant.name for tenant in host.tenants] == ["acme", "other"]
-    assert "10.2.0.0" not in generate.graph(host) + generate.settings(host)
+    assert "10.2.0.0" not in generate.graph(host) + str(generate.settings(host))
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,9 @@ class AgentControl:
             raise AgentError(reply["error"], Code(reply.get("code", "")))
         return reply
 
-    def status(self) -> Any:
-        return self.request("status")
+    def status(self, tunnel: str | None = None) -> Any:
+        """With a tunnel's name, the status has no other tunnels, and no clients."""
+        return self.request("status") if tunnel is None else self.request("status", tunnel=tunnel)
 
     def to_enclave(self, message: bytes, settings: str | None = None, tenant: str = "") -> bytes:
         optional = {"settings": settings} if settings is not None else {}

@@ -1,6 +1,7 @@
 """The `enclavegw` command line."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -13,8 +14,27 @@ import argcomplete
 from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
 
-COMMAND_MODULES = """site_file importing peer_config doctor gateway guard tunnels trace graphs
-    tenant verify_quote endpoint clients rules alerts demo completion"""  # in the order of --help
+COMMAND_MODULES = {  # in the order of --help
+    "site_file": ("init", "check"),
+    "importing": ("import",),
+    "peer_config": ("peer-config",),
+    "doctor": ("doctor",),
+    "gateway": ("up", "generate"),
+    "apply": ("apply",),
+    "guard": ("release", "guard"),
+    "tunnels": ("status", "connect", "disconnect", "rekey"),
+    "trace": ("trace",),
+    "graphs": ("swap", "read", "write", "graph"),
+    "tenant": ("keygen", "measure", "attest", "provision"),
+    "verify_quote": ("verify-quote",),
+    "endpoint": ("endpoint",),
+    "clients": ("client", "admit", "publish", "sets"),
+    "rules": ("rules",),
+    "alerts": ("alerts",),
+    "demo": ("demo",),
+    "completion": ("completion",),
+}
+NEW_OBJECTS_PER_COLLECTION = 500_000  # at Python's 700, collecting takes a third of the time on a large site
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -23,11 +43,12 @@ class _Formatter(argparse.HelpFormatter):
         return text if text.startswith("examples:") else super()._fill_text(text, width, indent)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(command: str = "") -> argparse.ArgumentParser:
+    """If `command` is one, only its module is loaded, since all of them take a third of a second."""
     parser = argparse.ArgumentParser(prog="enclavegw", description="A site-to-site IPsec gateway in SGX enclaves.")
     parser.add_argument("--version", action="version", version=f"enclavegw {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
-    for name in COMMAND_MODULES.split():
+    for name in [name for name, its in COMMAND_MODULES.items() if command in its] or COMMAND_MODULES:
         import_module(f"enclavegw.commands.{name}").register(commands)
     for name, one in {"": parser, **commands.choices}.items():
         one.formatter_class = _Formatter
@@ -43,7 +64,8 @@ def interrupt_once(*_: object) -> None:
 
 
 def main() -> int:
-    parser = make_parser()
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    parser = make_parser("".join(sys.argv[1:2]))
     argcomplete.autocomplete(parser)
     if not sys.argv[1:]:
         parser.print_help(sys.stderr)

@@ -7,9 +7,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from io import FileIO
 from pathlib import Path
 
-MAX_BYTES = 16 << 20
+MAX_BYTES, PART_BYTES = 16 << 20, 64 << 10
 
 # From each byte that `decode` has kept, to its letter.
 WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
@@ -28,12 +29,21 @@ def recording() -> Iterator[set[bytes]]:
         _digests.reset(token)
 
 
+def _read_up_to(file: FileIO, size: int) -> bytes:
+    """Reads in parts. One read would first allocate that size, for each of thousands of small files."""
+    parts = []
+    while part := file.read(min(size, PART_BYTES)):
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)
+
+
 def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError(f"{str(path)!r} is not a file")
-        with path.open("rb") as file:
-            data = file.read(most + 1)
+        with open(path, "rb", buffering=0) as file:
+            data = _read_up_to(file, most + 1)
     except OSError as error:
         raise ValueError(f"cannot read {str(path)!r}: {error.strerror}") from None
     if len(data) > most:

@@ -3,21 +3,23 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from enclavegw import Failure, devices, own_addresses
 from enclavegw.graphs import gateway, kernel_mode, port_mode
 from enclavegw.iproute import BYPASS
-from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
+from enclavegw.run_folder import AGENT_SETTINGS, AGENT_SOCKET, ROUTER_SOCKET
 from enclavegw.site import peer_names
 from enclavegw.site.host import element_name, read_host, read_root
 from enclavegw.site.model import Host, Site, Tenant
 from enclavegw.site.network import Kernel, Network
-from enclavegw.site.reader import read_site
+from enclavegw.site.reader import read_whole_site
 from enclavegw.storing import store
 from enclavegw.tenant.settings import tunnel_settings
 
-GRAPH, SETTINGS = "gateway.click", "agent.json"
+GRAPH = "gateway.click"
 
+Settings = dict[str, Any]  # the content of agent.json
 Plan = Site | Host  # what `up` reads: a whole site, or the operator's half alone
 
 
@@ -26,7 +28,7 @@ def read_plan(path: Path, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Pl
     root = read_root(path)
     if "provisioning" in root or "tenant" in root:
         return read_host(root)
-    return read_site(path, lookup_timeout=lookup_timeout)
+    return read_whole_site(root, lookup_timeout)
 
 
 def host_of(plan: Plan) -> Host:
@@ -77,8 +79,8 @@ def _tenant_settings(tenant: Tenant) -> dict[str, object]:
     }
 
 
-def settings(plan: Plan) -> str:
-    content: dict[str, object] = {"version": 1, "router_socket": ROUTER_SOCKET, "control_socket": AGENT_SOCKET}
+def settings(plan: Plan) -> Settings:
+    content: Settings = {"version": 1, "router_socket": ROUTER_SOCKET, "control_socket": AGENT_SOCKET}
     if isinstance(plan, Host):
         content |= {"version": 2, "tenants": {tenant.name: _tenant_settings(tenant) for tenant in plan.tenants}}
     else:
@@ -88,12 +90,19 @@ def settings(plan: Plan) -> str:
             **_outside_settings(plan.network),
             "tunnels": [tunnel_settings(tunnel) for tunnel in plan.tunnels],
         }
-    return json.dumps(content, indent=2) + "\n"
+    return content
+
+
+def settings_text(content: Settings) -> str:
+    """Each tunnel takes one line. Python indents JSON several times more slowly than it writes it."""
+    text = json.dumps({key: [] if key == "tunnels" else value for key, value in content.items()}, indent=2) + "\n"
+    lines = ",".join(f"\n    {json.dumps(tunnel)}" for tunnel in content.get("tunnels", ()))
+    return text.replace('\n  "tunnels": []', f'\n  "tunnels": [{lines}\n  ]')
 
 
 def write(plan: Plan, folder: Path) -> list[Path]:
     """Each file is replaced whole, or not at all."""
-    texts = {GRAPH: graph(plan), SETTINGS: settings(plan)}
+    texts = {GRAPH: graph(plan), AGENT_SETTINGS: settings_text(settings(plan))}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():

@@ -12,6 +12,7 @@ from enclavegw import Failure, as_failure, warn
 
 SYSTEM_FOLDER = Path("/run/enclavegw")
 ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
+AGENT_SETTINGS = "agent.json"
 MAX_SOCKET_PATH = 107
 
 _locks: dict[Path, int] = {}  # a descriptor of each folder that this process has claimed

@@ -1,15 +1,19 @@
 """Tables, colour and progress, for people. Pipes get no colour."""
 
 import os
+import re
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
+from typing import cast
 
 from enclavegw import say
 
 COLOURS = {"red": 31, "green": 32, "yellow": 33}
+COLOUR_CODE = re.compile("\033\\[\\d+m")
 PROGRESS_DELAY, PROGRESS_INTERVAL = 1.5, 5.0  # seconds
 
 
@@ -18,11 +22,24 @@ def coloured(text: str, colour: str) -> str:
     return text if plain else f"\033[{COLOURS[colour]}m{text}\033[0m"
 
 
+def _width(cell: str) -> int:
+    return len(COLOUR_CODE.sub("", cell) if "\033" in cell else cell)
+
+
 def table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
     """With the headings "keys", each row is a dictionary of its cells by heading."""
-    from tabulate import tabulate  # only some commands need it, and it is slow to load
-
-    return tabulate(rows, headings, "plain", disable_numparse=True)
+    if headings == "keys":
+        named = cast(Sequence[dict[str, str]], rows)
+        headings = list(dict.fromkeys(heading for row in named for heading in row))
+        rows = [[row.get(heading, "") for heading in headings] for row in named]
+    lines = [[f"{heading}  " for heading in headings]] if headings else []
+    lines += [[(cell or "").strip() for cell in row] for row in rows]
+    columns = []
+    for cells in zip_longest(*lines, fillvalue=""):
+        widths = list(map(_width, cells))
+        widest = max(widths)
+        columns.append([cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache, wraps
 from ipaddress import (
     IPv4Address,
     IPv4Interface,
@@ -16,9 +17,11 @@ from ipaddress import (
     ip_interface,
     summarize_address_range,
 )
+from typing import TypeVar
 
 from enclavegw.wire import limits
 
+Value = TypeVar("Value")
 IPAddress = IPv4Address | IPv6Address
 IPInterface = IPv4Interface | IPv6Interface
 IPNetwork = IPv4Network | IPv6Network
@@ -32,6 +35,23 @@ SECONDS: dict[str, float] = {
     **dict.fromkeys(("d", "day"), 86400),
     **dict.fromkeys(("w", "week"), 604800),
 }
+
+
+def remembering(parse: Callable[[object], Value]) -> Callable[[object], Value]:
+    """For a slow parser whose results never change. A large site has the same values many times over, and has
+    nearly all of them again at each `apply`."""
+
+    @lru_cache(maxsize=4 * limits.TUNNELS)
+    def parse_once(given: str | tuple[str, ...]) -> Value:
+        return parse(given if isinstance(given, str) else list(given))
+
+    @wraps(parse)
+    def parse_any(value: object) -> Value:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return parse_once(tuple(value))
+        return parse_once(value) if isinstance(value, str) else parse(value)
+
+    return parse_any
 
 
 def text(value: object) -> str:
@@ -193,6 +213,10 @@ class Subnet:
         return (self.first_port, self.last_port) != (0, 65535)
 
     def __str__(self) -> str:
+        return self._spelling
+
+    @cached_property
+    def _spelling(self) -> str:
         ports = f"/{self.first_port}-{self.last_port}" if self.has_ports else ""
         return f"{self.network}[{self.protocol}{ports}]" if self.protocol else str(self.network)
 
@@ -230,6 +254,7 @@ def _subnets(spelling: str) -> list[Subnet]:
     return [Subnet(network, protocol, first, last) for network in networks]
 
 
+@remembering
 def subnets(value: object) -> tuple[Subnet, ...]:
     between = r";|(?<=[\da-fA-F:\]]) +(?:(?!255\.|0\.)(?=\d+\.)|(?=[\da-fA-F]*:))"
     spellings = [part for word in words(value) for part in re.split(between, word) if part.strip()]

@@ -10,7 +10,8 @@ from enclavegw.admission.admitter import Admitter
 from enclavegw.admission.service import AdmissionService
 from enclavegw.client.running import RunningClient
 from enclavegw.commands import options
-from enclavegw.commands.tenant import add_provisioning, add_tenant_options, read_key, trust_reader
+from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
+from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials

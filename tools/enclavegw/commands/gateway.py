@@ -1,4 +1,4 @@
-"""The operator's commands: `up`, `apply` and `generate`."""
+"""The operator's commands: `up` and `generate`."""
 
 import argparse
 import os
@@ -10,13 +10,14 @@ from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway import kernel_checks
 from enclavegw.gateway.processes import AGENT_LOG_FLAGS, GatewayProcesses
-from enclavegw.gateway.request_socket import RequestServer, send_request
+from enclavegw.gateway.request_socket import RequestServer
 from enclavegw.gateway.requests import RequestHandler
 from enclavegw.gateway.running import RunningGateway
 from enclavegw.graphs.port_mode import sides
 from enclavegw.guard import gateway_guard
 from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
+from enclavegw.run_folder import AGENT_SETTINGS
 from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.site.value_types import DEFAULT_METRICS
@@ -27,8 +28,6 @@ from enclavegw.values import Port
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
 again whichever ends or hangs. With a [provisioning] table it waits for its tenants, and reads no credential;
 without one, it provisions the enclave itself. It stops on SIGINT, SIGTERM or SIGHUP, after telling the peers."""
-APPLY = """Shows what a changed site file changes, and makes it so on the running gateway, all or nothing: tunnels,
-credentials and routes, or with [provisioning] the tenants. Tunnels that it does not touch lose no packet."""
 
 
 def register(commands: options.Commands) -> None:
@@ -46,17 +45,12 @@ def register(commands: options.Commands) -> None:
         help="for the tunnels: warning has only their errors, and debug every IKE message; default: info",
     )
 
-    parser = options.add_command(commands, "apply", apply, "change a running gateway", APPLY)
-    parser.add_argument("site", type=Path, nargs="?", help="the site file; default: the one that `up` was given")
-    parser.add_argument("-n", "--dry-run", action="store_true", help="only show what would change")
-    options.add_gateway_location(parser)
-
     parser = options.add_command(
         commands, "generate", generate_files, "write a site's graph and agent settings", generate.__doc__
     )
     options.add_site(parser)
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", required=True, help=f"for {generate.GRAPH} and {generate.SETTINGS}"
+        "--out", type=Path, metavar="DIR", required=True, help=f"for {generate.GRAPH} and {AGENT_SETTINGS}"
     )
 
 
@@ -71,20 +65,8 @@ def generate_files(arguments: argparse.Namespace) -> None:
     print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
 
 
-def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:
-    with gateway_client.explaining_errors("the gateway"), progress("waiting for the gateway"):
-        for line in send_request(gateway_client.folder, request):
-            say(line) if line.startswith("warning: ") else print(line, flush=True)
-
-
-def apply(arguments: argparse.Namespace) -> None:
-    site = str(arguments.site.absolute()) if arguments.site else ""
-    request = {"command": "apply", "site": site, "dry_run": "yes" if arguments.dry_run else "no"}
-    send_to_gateway(options.gateway_client(arguments), request)
-
-
 def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
-    from enclavegw.operating import metrics  # its library is slow to load
+    from enclavegw.operating import metrics  # its HTTP server is slow to load
 
     try:
         page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from enclavegw import Failure, as_failure
 from enclavegw.commands import options
-from enclavegw.commands.gateway import send_to_gateway
+from enclavegw.commands.apply import send_to_gateway
 from enclavegw.control import NO_SUCH_HANDLER, HandlerError
 from enclavegw.gateway.graph_choice import describe_refusal
 from enclavegw.graphs import flat
@@ -81,7 +81,7 @@ def swap(arguments: argparse.Namespace) -> None:
 
 def read(arguments: argparse.Namespace) -> None:
     with options.gateway_client(arguments).router() as router:
-        values = [router.read(handler) for handler in arguments.handlers]
+        values = [router.read_whole(handler) for handler in arguments.handlers]
     for handler, value in zip(arguments.handlers, values, strict=True):
         print(value if len(values) == 1 else f"{handler}:" + ("\n" if "\n" in value else " ") + value)
     if any(value.startswith("error: ") for value in values):  # a read handler has no other way to fail

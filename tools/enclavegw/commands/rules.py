@@ -9,7 +9,8 @@ from pathlib import Path
 
 from enclavegw import Failure, files, rules, say, values, warn
 from enclavegw.commands import options, standalone_function
-from enclavegw.commands.tenant import add_tenant_options, trust_reader
+from enclavegw.commands.tenant import trust_reader
+from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.installation import BACKENDS
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.rules.text import Compiled

@@ -105,9 +105,7 @@ def _read_whole(path: Path) -> generate.Plan:
 def check(arguments: argparse.Namespace) -> None:
     plan = _read_whole(arguments.site)
     if graph := generate.host_of(plan).graph:
-        GraphChoice().for_site_file(graph, None).check(
-            Installation.find().driver(), json.loads(generate.settings(plan))
-        )
+        GraphChoice().for_site_file(graph, None).check(Installation.find().driver(), generate.settings(plan))
     tables, warnings = effective.tables_of(plan), generate.warnings_of(plan)
     if arguments.json:
         print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Failure, as_failure, log, one_line, say, values, warn
 from enclavegw.commands import options
-from enclavegw.commands.verify_quote import add_quote_options, quote_rules
+from enclavegw.commands.trust_options import add_tenant_options
+from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.installation import Installation
 from enclavegw.site import applications, endpoints, peer_names
 from enclavegw.site.host import read_host, read_root
@@ -35,26 +36,6 @@ ATTEST = (
 PROVISION = """Attests the gateway, and gives its enclave the site file's policy and credentials through a
 channel that ends inside it. It waits until each of the gateway's enclaves has confirmed the policy. Then it
 attests and certifies each endpoint. A new policy ends only the SAs that it disallows."""
-
-
-def add_tenant_options(parser: argparse.ArgumentParser, key: str = "tenant.key, beside the site file") -> None:
-    """Every command of the tenant's takes all of these, so that one set of options serves for all."""
-    options.add_file(parser, "--key", f"the tenant's key; default: {key}")
-    parser.add_argument(
-        "--measurements",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="the builds to trust, from `enclavegw measure`; repeat it for several. Default: this machine's build",
-    )
-    options.add_flag(
-        parser,
-        "--accept-simulated",
-        "accept a simulated or debug enclave: its host, or anyone on the way, could then get your keys",
-    )
-    options.add_flag(parser, "--accept-weak-keys", "accept a key that could be guessed, or that a host has seen")
-    add_quote_options(parser)
 
 
 def add_provisioning(parser: argparse.ArgumentParser) -> None:

@@ -6,15 +6,17 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from enclavegw import Failure, values
-from enclavegw.commands import options, tenant_status
-from enclavegw.commands.tenant import add_tenant_options
+from enclavegw.commands import options
+from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.operating import display
 from enclavegw.operating.gateway_client import NotRunning
 from enclavegw.operating.status import gather
-from enclavegw.operating.tunnels import Tunnel, choose
+from enclavegw.operating.tunnels import Tunnel, choose, matching, name_in
 from enclavegw.processes import wait_until
 from enclavegw.terminal import progress
 
@@ -67,8 +69,7 @@ def run_action(arguments: argparse.Namespace) -> None:
 
     def ready() -> bool:
         with suppress(NotRunning), gateway_client.agent() as agent:
-            status = agent.status()
-            return bool(status.get("attached", True))
+            return bool(agent.status(name_in(arguments.tunnel)).get("attached", True))
         return False
 
     with suppress(Failure), progress("waiting for the gateway"):  # if it is not starting, the next step says so
@@ -80,25 +81,46 @@ def run_action(arguments: argparse.Namespace) -> None:
     print(outcome)
 
 
-def _render_status(arguments: argparse.Namespace, view: tenant_status.TenantView | None) -> tuple[str, bool]:
-    found = tenant_status.gather(view) if view else gather(options.gateway_client(arguments))
+class _Source(NamedTuple):
+    gather: Callable[[], dict[str, Any]]
+    to_text: Callable[[dict[str, Any]], str]
+
+
+def _titles(found: dict[str, Any]) -> list[str]:
+    return list(map(display.title, found["tunnels"]))
+
+
+def _gather_here(arguments: argparse.Namespace) -> dict[str, Any]:
+    gateway_client = options.gateway_client(arguments)
+    if arguments.tunnel and matching(
+        arguments.tunnel, _titles(found := gather(gateway_client, name_in(arguments.tunnel)))
+    ):
+        return found
+    return gather(gateway_client)
+
+
+def _render_status(arguments: argparse.Namespace, view: _Source | None) -> tuple[str, bool]:
+    source = view or _Source(partial(_gather_here, arguments), display.to_text)
+    found = source.gather()
     if arguments.tunnel:
-        title = choose(arguments.tunnel, list(map(display.title, found["tunnels"])))
+        title = choose(arguments.tunnel, _titles(found))
         found["tunnels"] = [one for one in found["tunnels"] if display.title(one) == title]
-    indent, to_text = None if arguments.watch else 2, tenant_status.to_text if view else display.to_text
-    text = json.dumps(found, indent=indent, sort_keys=True) if arguments.json else to_text(found)
+    indent = None if arguments.watch else 2
+    text = json.dumps(found, indent=indent, sort_keys=True) if arguments.json else source.to_text(found)
     return text, not arguments.tunnel or found["tunnels"][0]["state"] == "up"
 
 
-def _tenant_view(arguments: argparse.Namespace) -> tenant_status.TenantView | None:
+def _tenant_view(arguments: argparse.Namespace) -> _Source | None:
     """The first argument is a site file if it ends in .toml, or if a tunnel follows it."""
     if not arguments.tunnel and not (arguments.first or "").lower().endswith(".toml"):
         if arguments.key or arguments.accept_simulated or arguments.collateral or arguments.pccs:
             raise Failure("those options are a tenant's, so name its site file too: `enclavegw status tenant.toml`")
         arguments.tunnel = arguments.first
         return None
+    from enclavegw.commands import tenant_status  # it is slow to load
+
     arguments.site = Path(arguments.first)
-    return tenant_status.TenantView(arguments)
+    return _Source(partial(tenant_status.gather, tenant_status.TenantView(arguments)), tenant_status.to_text)
 
 
 def status(arguments: argparse.Namespace) -> None:

@@ -1,24 +1,23 @@
 """A gateway's router and agent, kept running, and changed while they run."""
 
-import json
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from enclavegw import Failure, devices, generate, warn
 from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
+from enclavegw.generate import Settings, settings_text
 from enclavegw.graphs import flat
 from enclavegw.graphs.port_mode import router_arguments, sides
 from enclavegw.installation import Installation
 from enclavegw.probing import probe_ports
 from enclavegw.processes import Launch, wait_until
 from enclavegw.router import RouterSetup
-from enclavegw.run_folder import AGENT_SOCKET
+from enclavegw.run_folder import AGENT_SETTINGS, AGENT_SOCKET
 from enclavegw.site.model import Host
 from enclavegw.storing import store
 from enclavegw.supervisor.loop import Supervisor
@@ -31,11 +30,10 @@ PAIRING_SECONDS = 5.0
 AGENT_LOG_FLAGS = {"warning": ["--quiet"], "info": [], "debug": ["--debug"]}
 DISCONNECTED = "*.disconnected"  # the files in which the agent lists the disconnected tunnels
 
-Settings = dict[str, Any]  # the content of agent.json
 
-
-def _text(settings: Settings) -> str:
-    return json.dumps(settings, indent=2) + "\n"
+def _without_tunnels(settings: Settings) -> Settings:
+    """A running agent gets its tunnels with each policy, and reads those in its settings only when it starts."""
+    return settings | {"tunnels": []} if "tunnels" in settings else settings
 
 
 class GatewayProcesses:
@@ -45,7 +43,7 @@ class GatewayProcesses:
     def __init__(
         self, supervisor: Supervisor, installation: Installation, host: Host, log_level: str = "info"
     ) -> None:
-        self._agent_command: list[str | Path] = [installation.agent, generate.SETTINGS, *AGENT_LOG_FLAGS[log_level]]
+        self._agent_command: list[str | Path] = [installation.agent, AGENT_SETTINGS, *AGENT_LOG_FLAGS[log_level]]
         self.supervisor, self.installation, self.folder = supervisor, installation, supervisor.folder
         self.agent = AgentControl(self.folder / AGENT_SOCKET, BUSY_PROBES)
         self.graphs = GraphChoice()
@@ -74,19 +72,19 @@ class GatewayProcesses:
 
     def _launch_agent(self) -> Launch:
         settings = self._live_settings = self._settings | self._own_bridge
-        files = {generate.SETTINGS: _text(settings).encode()}
-        if not (self.folder / generate.SETTINGS).exists():  # the folder has been removed
+        files = {AGENT_SETTINGS: settings_text(settings).encode()}
+        if not (self.folder / AGENT_SETTINGS).exists():  # the folder has been removed
             files |= self._disconnected
         return Launch(self._agent_command, self.supervisor.environment, files)
 
     def _copy_disconnected(self) -> None:
         with suppress(OSError):
             lists = {path.name: path.read_bytes() for path in self.folder.glob(DISCONNECTED)}
-            if (self.folder / generate.SETTINGS).exists():
+            if (self.folder / AGENT_SETTINGS).exists():
                 self._disconnected = lists
 
-    def start(self, graphs: GraphChoice, settings: str) -> None:
-        self.graphs, self._settings = graphs, json.loads(settings)
+    def start(self, graphs: GraphChoice, settings: Settings) -> None:
+        self.graphs, self._settings = graphs, settings
         graphs.check(self.supervisor.driver, self._settings)
         for earlier in self.folder.glob(DISCONNECTED):  # from an earlier `up`
             earlier.unlink()
@@ -154,21 +152,22 @@ class GatewayProcesses:
         self,
         change: Transaction,
         graphs: GraphChoice,
-        settings: str | None = None,
+        settings: Settings | None = None,
         trial: GraphChoice | None = None,
         new_tenants: Collection[str] = (),
     ) -> None:
         """This must be the last step before a commit, since a router can test a graph only by running it. If
         `graphs` cannot run before the commit, `trial` runs in its place."""
-        wanted = self._settings if settings is None else self._with_running_mtus(json.loads(settings), new_tenants)
+        wanted = self._settings if settings is None else self._with_running_mtus(settings, new_tenants)
         if settings is not None or graphs.running != self.graphs.running:
             graphs.check(self.supervisor.driver, wanted)
         if graphs.running != self.graphs.running:
             change.store(self.folder / generate.GRAPH, graphs.running.encode())
-        if wanted != self._settings:
-            self.agent.request("prepare", settings=_text(wanted))
+        if _without_tunnels(wanted) != _without_tunnels(self._settings):
+            self.agent.request("prepare", settings=settings_text(wanted))
             change.on_refusal(self._unprepare_agent)
-            change.store(self.folder / generate.SETTINGS, _text(wanted | self._own_bridge).encode())
+        if wanted != self._settings:
+            change.store(self.folder / AGENT_SETTINGS, settings_text(wanted | self._own_bridge).encode())
         try:
             self.run_graph(trial or graphs)
         except (FileNotFoundError, ConnectionRefusedError):
@@ -181,13 +180,13 @@ class GatewayProcesses:
             self.graphs, self._settings, self._own_bridge = graphs, wanted, bridge
             if moved:
                 with suppress(OSError):  # it is written again before the agent next starts
-                    store(self.folder / generate.SETTINGS, _text(wanted | bridge).encode())
+                    store(self.folder / AGENT_SETTINGS, settings_text(wanted | bridge).encode())
 
         change.on_commit(adopt)
 
     def _unprepare_agent(self) -> None:
         with suppress(Failure, OSError):
-            self.agent.request("prepare", settings=_text(self._settings))
+            self.agent.request("prepare", settings=settings_text(self._settings))
 
     def _with_running_mtus(self, settings: Settings, new_tenants: Collection[str]) -> Settings:
         """A running agent keeps the MTUs that it started with, even if the kernel's have changed."""
@@ -223,9 +222,9 @@ class GatewayProcesses:
         settings = self._settings | self._own_bridge
         if without:
             settings["tenants"] = {name: one for name, one in settings["tenants"].items() if name not in without}
-        if settings != self._live_settings:
+        if _without_tunnels(settings) != _without_tunnels(self._live_settings):
             with suppress(FileNotFoundError, ConnectionError):  # it will start from its file
-                self.agent.request("reload", settings=_text(settings))
+                self.agent.request("reload", settings=settings_text(settings))
                 self._live_settings = settings
 
     def converge(self) -> None:

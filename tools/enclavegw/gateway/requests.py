@@ -1,6 +1,5 @@
 """What `up` does when `apply` or `swap` asks."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +40,7 @@ class RequestHandler:
         yield from lines
         self._gateway.check(new)
         if graphs.own is not None:
-            graphs.check(self._processes.supervisor.driver, json.loads(generate.settings(new)))
+            graphs.check(self._processes.supervisor.driver, generate.settings(new))
         if lines and graphs.own is not None and generate.graph(new) != generate.graph(old):
             yield f"warning: the generated graph changes too, but {graphs.name} runs in its place; compare the two"
         if not lines:

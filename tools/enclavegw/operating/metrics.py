@@ -4,15 +4,11 @@ import socket
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from operator import itemgetter
-from typing import Any, cast
-
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from typing import Any
 
 from enclavegw import Failure, expiry
 from enclavegw.values import Port
@@ -54,37 +50,57 @@ TRAFFIC = {
 }
 
 
-def _family(kind: Any, name: str, description: str, labels: list[str], samples: Mapping[Any, Any]) -> Metric:
-    """`samples` has each value by the values of its labels. A value of None is left out."""
-    family = kind(f"enclavegw_{name}", description, labels=labels)
-    for its_labels, value in samples.items():
-        if value is not None:
-            family.add_metric(its_labels, value)
-    return cast(Metric, family)
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
-_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
+def _labels(**values: str | None) -> str:
+    return ",".join(f'{name}="{_escaped(value or "")}"' for name, value in values.items())
 
 
-def families(status: dict[str, Any] | None) -> Iterator[Metric]:
+def _family(kind: str, name: str, description: str, samples: Iterable[tuple[str, Any]]) -> str:
+    """A sample is its labels and its value. A value of None is left out."""
+    name = f"enclavegw_{name}_total" if kind == "counter" else f"enclavegw_{name}"
+    lines = [f"{name}{{{labels}}} {float(value)}\n" for labels, value in samples if value is not None]
+    return f"# HELP {name} {description}\n# TYPE {name} {kind}\n{''.join(lines)}"
+
+
+def families(status: dict[str, Any] | None) -> Iterator[str]:
+    """Yields each metric in Prometheus's text format. Its client library takes five times as long to write that."""
     description = "Whether router and agent are running, paired and provisioned, with every link up."
-    yield GaugeMetricFamily("enclavegw_healthy", description, status is not None and not status["problems"])
+    yield _family("gauge", "healthy", description, ())
+    yield f"enclavegw_healthy {float(status is not None and not status['problems'])}\n"
     if status is None:
         return
-    labels, tunnels = ["tenant", "tunnel"], {(it["tenant"] or "", it["name"]): it for it in status["tunnels"]}
+    tunnels = status["tunnels"]
+    labels = [_labels(tenant=it["tenant"], tunnel=it["name"]) for it in tunnels]
     for name, (description, value_of) in TUNNEL_GAUGES.items():
-        yield _gauge(f"tunnel_{name}", description, labels, {key: value_of(it) for key, it in tunnels.items()})
+        yield _family("gauge", f"tunnel_{name}", description, zip(labels, map(value_of, tunnels), strict=True))
     for name, description in TUNNEL_COUNTERS.items():
-        yield _counter(f"tunnel_{name}", description, labels, {key: it[name] for key, it in tunnels.items()})
+        yield _family(
+            "counter", f"tunnel_{name}", description, zip(labels, map(itemgetter(name), tunnels), strict=True)
+        )
+    ways = [
+        (f'direction="{way}",{its}', it[way])
+        for its, it in zip(labels, tunnels, strict=True)
+        for way in ("in", "out")
+    ]
     for name, description in TRAFFIC.items():
-        traffic = {(*key, way): it[way][name] for key, it in tunnels.items() for way in ("in", "out")}
-        yield _counter(f"tunnel_{name}", description, [*labels, "direction"], traffic)
-    endpoints = {(it["tenant"] or "", it["name"]): it["state"] == "up" for it in status["endpoints"]}
-    yield _gauge("endpoint_up", "Whether it is linked.", ["tenant", "endpoint"], endpoints)
-    clients = Counter((it["tenant"], it["application"], it["state"]) for it in status["clients"])
-    yield _gauge("clients", "With a lease.", ["tenant", "application", "state"], clients)
-    drops = {(element, reason): its[reason] for element, its in status["drops"].items() for reason in its}
-    yield _counter("element_drops", "Packets that an element dropped.", ["element", "reason"], drops)
+        yield _family("counter", f"tunnel_{name}", description, ((its, totals[name]) for its, totals in ways))
+    endpoints = (
+        (_labels(endpoint=it["name"], tenant=it["tenant"]), it["state"] == "up") for it in status["endpoints"]
+    )
+    yield _family("gauge", "endpoint_up", "Whether it is linked.", endpoints)
+    clients = Counter(
+        _labels(application=it["application"], state=it["state"], tenant=it["tenant"]) for it in status["clients"]
+    )
+    yield _family("gauge", "clients", "With a lease.", clients.items())
+    drops = (
+        (_labels(element=element, reason=reason), its[reason])
+        for element, its in status["drops"].items()
+        for reason in its
+    )
+    yield _family("counter", "element_drops", "Packets that an element dropped.", drops)
 
 
 class Page:
@@ -93,19 +109,14 @@ class Page:
     def __init__(self, gather: Callable[[], dict[str, Any]]) -> None:
         self._gather, self._lock = gather, threading.Lock()
         self._text, self._stale_at = b"", 0.0
-        self._registry = CollectorRegistry(auto_describe=False)
-        self._registry.register(self)
-
-    def collect(self) -> Iterator[Metric]:
-        status = None
-        with suppress(Failure, OSError):
-            status = self._gather()
-        return families(status)
 
     def text(self) -> bytes:
         with self._lock:
             if time.monotonic() >= self._stale_at:
-                self._text = generate_latest(self._registry)
+                status = None
+                with suppress(Failure, OSError):
+                    status = self._gather()
+                self._text = "".join(families(status)).encode()
                 self._stale_at = time.monotonic() + CACHE_SECONDS
             return self._text
 

@@ -1,22 +1,23 @@
 """Gathers a gateway's status from its agent and its router. docs/operating.md gives the keys."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import IPv4Address
+from itertools import chain, takewhile
 from typing import Any
 
-from enclavegw import expiry, generate, one_line, rules
+from enclavegw import expiry, one_line
 from enclavegw.agent import tenants_in
 from enclavegw.control import HandlerError, RouterControl
-from enclavegw.graphs import flat
 from enclavegw.operating import display
 from enclavegw.operating.gateway_client import GatewayClient, NotRunning
+from enclavegw.run_folder import AGENT_SETTINGS
 
 VERSION = 1
-FUNCTIONS = tuple(element for element, _ in rules.KINDS.values())
+IPSEC_ELEMENTS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "EnclaveClient")
 WITH_DROP_REASONS = (
-    *FUNCTIONS,
-    *("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "EnclaveClient"),
+    *IPSEC_ELEMENTS,
     *("FromDPDKPort", "ToDPDKPort", "IPDefragmenter", "KernelUDP", "ARPResolver", "IPsecSockets", "TUNDevice"),
 )
 NO_TRAFFIC = {"packets": 0, "bytes": 0, "drops": 0}
@@ -26,8 +27,7 @@ UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("action", "last_error", "last_error_time", "disconnected", "backup_for", "standby")),
     **dict.fromkeys(("connections", "ike_rekeys", "child_rekeys", "retransmissions", "errors"), 0),
 }
-
-
+COPIED_KEYS = tuple(UNKNOWN.keys() - {"state", "ike_sas", "disconnected"})
 KINDS = {"hardware": "real", "debug": "simulated", "simulated": "simulated", "none": "simulated"}
 
 
@@ -44,14 +44,14 @@ def _protection(router: RouterControl, element: str) -> str | None:
     return None
 
 
-def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, Any]:
+def _tenants(gateway_client: GatewayClient, problems: list[str], only: str | None) -> dict[str, Any]:
     """Returns the tenants' status by name. While the agent is down, the tunnels come from its settings file."""
     try:
         with gateway_client.agent() as agent:
-            return tenants_in(agent.status())
+            return tenants_in(agent.status(only))
     except NotRunning:
         with suppress(OSError, ValueError, KeyError):
-            settings = json.loads((gateway_client.folder / generate.SETTINGS).read_text())
+            settings = json.loads((gateway_client.folder / AGENT_SETTINGS).read_text())
             problems.append("the agent is not running; SAs that the router has go on carrying traffic")
             return {
                 name: {
@@ -63,34 +63,55 @@ def _tenants(gateway_client: GatewayClient, problems: list[str]) -> dict[str, An
         return {}
 
 
+def _is_function(element_class: str) -> bool:
+    return element_class.startswith("Enclave") and element_class not in ("EnclaveESP", *IPSEC_ELEMENTS)
+
+
+def _manual_sas(router: RouterControl, element: str) -> list[dict[str, Any]]:
+    """An enclave has its SAs from one source, so the first that is not manual ends the search."""
+    sas = chain.from_iterable(router.pages(f"{element}.sas"))
+    return [sa | {"element": element} for sa in takewhile(lambda sa: "child" not in sa, sas)]
+
+
+def _accounts(router: RouterControl, bridge: str, names: Collection[str] | None) -> dict[str, Any]:
+    """Returns those with the names, or all."""
+    handler = f"{bridge}.accounts"
+    if names is None:
+        return {name: account for page in router.pages(handler) for name, account in page.items()}
+    pages = ((name, next(router.pages(handler, name.encode().hex()))) for name in names)
+    return {name: page[name] for name, page in pages if name in page}
+
+
 class _RouterStatus:
-    def __init__(self, router: RouterControl | None = None) -> None:
+    def __init__(self, router: RouterControl | None = None, tunnels: Collection[str] | None = None) -> None:
         self.enclaves: list[dict[str, Any]] = []
         self.manual_sas: list[dict[str, Any]] = []
         self.functions: list[dict[str, Any]] = []
         self.drops: dict[str, dict[str, int]] = {}
-        # Each bridge's protection code, accounts and MTUs.
-        self.bridges: dict[str, tuple[str | None, dict[str, Any], dict[int, int]]] = {}
+        # Each bridge's protection code and accounts.
+        self.bridges: dict[str, tuple[str | None, dict[str, Any]]] = {}
         self.ports_down: list[str] = []
         if router is not None:
-            self._read(router)
+            self._read(router, tunnels)
 
-    def _read(self, router: RouterControl) -> None:
-        graph, seen = flat.parse(router.read("flatconfig")), {}
-        for name in graph.of_class("EnclaveESP"):
-            protection, sas = _protection(router, name), []
+    def _read(self, router: RouterControl, tunnels: Collection[str] | None) -> None:
+        classes, protections = router.classes(), {}
+
+        def of_class(*wanted: str) -> list[str]:
+            return [name for name, its in classes.items() if its in wanted]
+
+        functions = set(filter(_is_function, classes.values()))
+        for name in of_class("EnclaveESP"):
+            protection = protections[name] = _protection(router, name)
             with suppress(HandlerError, ValueError):  # it is lost
-                sas = router.read_json(f"{name}.sas")
-            seen[name] = protection, {sa.get("child"): sa["inner_mtu"] for sa in sas if sa["direction"] == "out"}
+                self.manual_sas += _manual_sas(router, name)
             self.enclaves.append(
                 {"name": name, "backend": router.read(f"{name}.backend"), "enclave": kind_of(protection)}
             )
-            self.manual_sas += [sa | {"element": name} for sa in sas if "child" not in sa]
-        for name in graph.of_class("EnclaveIKEBridge"):
+        for name in of_class("EnclaveIKEBridge"):
             with suppress(HandlerError, ValueError):
-                protection, mtus = seen[router.read(f"{name}.enclave")]
-                self.bridges[name] = protection, router.read_json(f"{name}.accounts"), mtus
-        for name in graph.of_class(*FUNCTIONS):
+                self.bridges[name] = protections[router.read(f"{name}.enclave")], _accounts(router, name, tunnels)
+        for name in of_class(*functions):
             row = {"name": name, "state": "lost", "title": None, "version": None, "enclave": "unknown"}
             packets = 0
             with suppress(HandlerError, ValueError):
@@ -99,16 +120,16 @@ class _RouterStatus:
                 row["title"], row["version"] = state["title"], state["version"]
                 row["enclave"], packets = kind_of(_protection(router, name)), router.read_json(f"{name}.count")
             self.functions.append({**row, "packets": packets})
-        for name in graph.of_class("FromDPDKPort", "TUNDevice"):
+        for name in of_class("FromDPDKPort", "TUNDevice"):
             with suppress(HandlerError):
                 self.ports_down += [] if router.read_json(f"{name}.link") else [name]
-        for name in graph.of_class(*WITH_DROP_REASONS):
+        for name in of_class(*functions, *WITH_DROP_REASONS):
             with suppress(HandlerError):  # a hot-swap has taken it away
                 if reasons := router.read_json(f"{name}.drop_reasons"):
                     self.drops[name] = reasons
 
 
-def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int]) -> dict[str, Any]:
+def _tunnel(tunnel: dict[str, Any], account: dict[str, Any]) -> dict[str, Any]:
     sas = sorted(tunnel["ike_sas"], key=lambda sa: (not sa["children"], sa["age"]))
     children = [child for sa in sas for child in sa["children"] if child["sending"]]
     newest = sas[0] if sas else {}
@@ -121,12 +142,12 @@ def _tunnel(tunnel: dict[str, Any], account: dict[str, Any], mtus: dict[int, int
         "esp_suite": children[-1]["suite"] if children else None,
         "age": newest.get("age"),
         "next_rekey": min((max(one["rekey_in"], 0) for one in (*sas, *children)), default=None),
-        "mtu": min((mtus[child["spi"]] for child in children if child["spi"] in mtus), default=None),
+        "mtu": account.get("inner_mtu") if children else None,
         "subnets": [{"local": child["local"], "remote": child["remote"]} for child in children],
         "missing_subnets": tunnel.get("missing_subnets", []),
-        **{key: (tunnel | newest).get(key) for key in expiry.KEYS},
+        **{key: newest.get(key, tunnel.get(key)) for key in expiry.KEYS},
         **{direction: account.get(direction, NO_TRAFFIC) for direction in ("in", "out")},
-        **{key: tunnel[key] for key in UNKNOWN.keys() - {"state", "ike_sas", "disconnected"}},
+        **{key: tunnel[key] for key in COPIED_KEYS},
     }
 
 
@@ -137,12 +158,14 @@ def _warnings(tunnel: dict[str, Any]) -> list[str]:
     return texts
 
 
-def gather(gateway_client: GatewayClient) -> dict[str, Any]:
+def gather(gateway_client: GatewayClient, only: str | None = None) -> dict[str, Any]:
+    """With `only`, it may leave out the clients, and the tunnels that do not have that name in either case."""
     problems: list[str] = []
-    tenants = _tenants(gateway_client, problems)
+    tenants = _tenants(gateway_client, problems, only)
+    names = {name for tenant in tenants.values() for name in tenant["tunnels"]} if only else None
     try:
         with gateway_client.router() as control:
-            router = _RouterStatus(control)
+            router = _RouterStatus(control, names)
     except NotRunning:
         if not any("protection" in tenant for tenant in tenants.values()):
             raise
@@ -152,7 +175,7 @@ def gather(gateway_client: GatewayClient) -> dict[str, Any]:
     problems += [f"the link of {port} is down" for port in router.ports_down]
     tunnels, endpoints, clients = [], [], []
     for name, tenant in tenants.items():
-        protection, accounts, mtus = router.bridges.get(tenant["bridge"], (None, {}, {}))
+        protection, accounts = router.bridges.get(tenant["bridge"], (None, {}))
         enclave = kind_of(protection, tenant.get("protection_code"))
         who = f"tenant {name}" if name else "the agent"
         if tenant.get("provisioned") is False:
@@ -160,14 +183,14 @@ def gather(gateway_client: GatewayClient) -> dict[str, Any]:
         elif tenant.get("attached") is False and router.enclaves:
             problems.append(f"{who} has not reached the router: {tenant['router_error']}")
         problems += [
-            f"{who}: the chain of tunnel {title} passes nothing: {chain['last_error']}"
-            for title, chain in tenant.get("chains", {}).items()
-            if chain["last_error"]
+            f"{who}: the chain of tunnel {title} passes nothing: {its['last_error']}"
+            for title, its in tenant.get("chains", {}).items()
+            if its["last_error"]
         ]
         carrying = [title for title, one in accounts.items() if "sending_to" in one]
         unlisted = {title: UNKNOWN | {"peer": None} for title in carrying if title not in tenant["tunnels"]}
         for title, tunnel in (tenant["tunnels"] | unlisted).items():
-            row = _tunnel(tunnel, accounts.get(title, {}), mtus)
+            row = _tunnel(tunnel, accounts.get(title, {}))
             if row["state"] == "up" and tenant["bridge"] not in router.bridges:
                 row["state"] = "down"
             tunnels.append({"name": title, "tenant": name or None, "enclave": enclave} | row)

@@ -2,7 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from enclavegw import Failure, one_line
@@ -11,27 +11,44 @@ from enclavegw.agent import AgentControl, AgentError, tenants_in
 POLL_INTERVAL, DELETE_SECONDS = 0.02, 3.0  # seconds
 
 
-def choose(wanted: str, titles: list[str]) -> str:
-    """Returns the title, NAME or TENANT/NAME, that the user means. Case is ignored unless there is an exact
-    match."""
+def name_in(title: str) -> str:
+    return title.rpartition("/")[2]
+
+
+def matching(wanted: str, titles: Collection[str]) -> list[str]:
+    """A title is NAME or TENANT/NAME. Case is ignored unless there is an exact match."""
     for normalise in (str, str.lower):
         found = [one for one in titles if normalise(wanted) in (normalise(one), normalise(one.partition("/")[2]))]
-        if len(found) == 1:
-            return found[0]
         if found:
-            raise Failure(f"expected one of {one_line(', '.join(found))}")
+            break
+    return found
+
+
+def choose(wanted: str, titles: list[str]) -> str:
+    """Returns the title that the user means."""
+    if len(found := matching(wanted, titles)) == 1:
+        return found[0]
+    if found:
+        raise Failure(f"expected one of {one_line(', '.join(found))}")
     near = difflib.get_close_matches(wanted, titles, 1)
     advice = f"did you mean {near[0]}?" if near else f"there are {', '.join(titles) or 'none'}"
     raise Failure(one_line(f"there is no tunnel {wanted}; {advice}"))
 
 
+def _places(agent: AgentControl, only: str | None) -> dict[str, tuple[str, str]]:
+    """Returns each tunnel's tenant and name, by its title."""
+    return {
+        f"{tenant}/{name}".removeprefix("/"): (tenant, name)
+        for tenant, its in tenants_in(agent.status(only)).items()
+        for name in its["tunnels"]
+    }
+
+
 class Tunnel:
     def __init__(self, agent: AgentControl, wanted: str, timeout: float) -> None:
-        places = {
-            f"{tenant}/{name}".removeprefix("/"): (tenant, name)
-            for tenant, its in tenants_in(agent.status()).items()
-            for name in its["tunnels"]
-        }
+        places = _places(agent, name_in(wanted))
+        if not matching(wanted, places):
+            places = _places(agent, None)  # for the advice
         self.title = choose(wanted, list(places))
         self._agent, (self._tenant, self._name), self._timeout = agent, places[self.title], timeout
 

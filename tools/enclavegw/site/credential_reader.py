@@ -24,18 +24,18 @@ EXPIRY_KEYS = {"certificate_expires": "cert_file", "ca_expires": "ca_file", "crl
 
 class CredentialReader:
     def __init__(self, folder: Path, tokens: Collection[object]) -> None:
-        self._folder, self._tokens = folder, tokens
-        self._load: Callable[[Callable[[Path], Any], Path], Any] = cache(lambda read, path: read(path))
+        self._tokens, self._path = tokens, cache(folder.joinpath)
+        self._load: Callable[[Callable[[Path], Any], str], Any] = cache(lambda read, name: read(self._path(name)))
         self.guessable: dict[bytes, str] = {}  # where each such key is first named
         self._checked: set[tuple[tuple[x509.Certificate, ...], tuple[RevocationList, ...]]] = set()
         self._revocation_bytes = 0
 
     def _file(self, read: Callable[[Path], Content], name: str) -> Content:
-        content: Content = self._load(read, self._folder / name)
+        content: Content = self._load(read, name)
         return content
 
     def _secret(self, table: Table, key: str, read: Callable[[Path], Content]) -> Content:
-        content, path = table.load(key, partial(self._file, read)), self._folder / table[key]
+        content, path = table.load(key, partial(self._file, read)), self._path(table[key])
         if path.stat().st_mode & 0o044:
             table.warn(key, "other users can read the file; chmod 600 mends that", path)
         return content
@@ -73,7 +73,9 @@ class CredentialReader:
         return authorities, every
 
     def read(self, table: Table) -> Credentials:
-        found = replace(self._read(table), ppk=self._ppk(table))
+        found = self._read(table)
+        if ppk := self._ppk(table):
+            found = replace(found, ppk=ppk)
         if found.ppk and found.ppk == found.shared_key:  # whoever answers IKE_SA_INIT can test guesses of that
             table.fail("ppk_file", "expected another key than the pre-shared key")
         for kind, text in expiry.warnings(found.expiry):

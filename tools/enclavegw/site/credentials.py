@@ -15,6 +15,7 @@ from enclavegw import files
 from enclavegw.wire import limits
 
 MAX_KEY_BYTES = 1024
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f]")  # but for a tab
 MAX_CHAIN_BYTES = limits.CERTIFICATE_CHAIN_SIZE - 240  # a margin below the enclave's limit
 DER = serialization.Encoding.DER
 
@@ -37,7 +38,7 @@ def read_shared_key(path: Path) -> bytes:
             raise ValueError(
                 f"expected {expected} after {prefix}; if the key is text, put it in double quotes"
             ) from None
-    elif binary or any(ord(letter) < 32 for letter in spelling.replace("\t", "")):
+    elif binary or CONTROL_CHARACTER.search(spelling):
         raise ValueError("expected the key alone, on one line; write a binary key as 0x and hex digits")
     else:
         quoted = len(spelling) >= 2 and spelling[0] == spelling[-1] == '"'

@@ -1,5 +1,6 @@
 """The settings in effect, with defaults and without secrets. `check` shows them, and `apply` compares them."""
 
+from dataclasses import replace
 from operator import attrgetter
 
 from enclavegw import devices, expiry, one_line
@@ -115,7 +116,20 @@ def _secrets_of(plan: Site | Host) -> dict[str, object]:
     return {f"tunnel.{one.name}": comparable(one.credentials) for one in tunnels}
 
 
+def _without_equal_tunnels(old: Site, new: Site) -> tuple[Site, Site]:
+    def spelled(one: Tunnel) -> object:
+        """Equal identities may be spelled differently."""
+        return one, [its.spelling for its in (one.local_id, one.remote_id, one.ppk_id) if its]
+
+    before = {one.name: spelled(one) for one in old.tunnels}
+    equal = {one.name for one in new.tunnels if before.get(one.name) == spelled(one)}
+    old, new = (replace(it, tunnels=tuple(one for one in it.tunnels if one.name not in equal)) for it in (old, new))
+    return old, new
+
+
 def changes(old: Site | Host, new: Site | Host) -> list[str]:
+    if isinstance(old, Site) and isinstance(new, Site):
+        old, new = _without_equal_tunnels(old, new)
     before, after = tables_of(old), tables_of(new)
     old_secrets, new_secrets = _secrets_of(old), _secrets_of(new)
     lines = [f"- {name}" for name in before if name not in after]

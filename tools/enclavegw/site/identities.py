@@ -89,6 +89,7 @@ def _parse(spelling: str) -> Identity:
         return _of_bytes(IdentityType.EMAIL if "@" in name else IdentityType.FQDN, name.encode(), spelling)
 
 
+@values.remembering
 def parse(value: object) -> Identity:
     spelling = values.text(value)
     identity = _parse(spelling) if len(spelling) <= MAX_SPELLING else None

@@ -138,6 +138,8 @@ class Credentials:
     @property
     def expiry(self) -> dict[str, int]:
         """The earliest end among each kind that it has, by the keys of enclavegw.expiry."""
+        if not (self.chain or self.authorities):
+            return {}
         ends = {
             "certificate_expires": list(map(expiry, self.chain)),
             "ca_expires": list(map(expiry, self.authorities)),
@@ -201,8 +203,8 @@ class Tunnel:
 
     @property
     def subnets(self) -> TunnelSubnets:
-        some = TunnelSubnets.of(self.local_subnets, self.remote_subnets)
-        return some._replace(device=self.device, device_address=self.device_address)
+        local, remote, *_ = TunnelSubnets.of(self.local_subnets, self.remote_subnets)
+        return TunnelSubnets(local, remote, self.device, self.device_address)
 
 
 @dataclass(frozen=True)

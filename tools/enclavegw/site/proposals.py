@@ -172,6 +172,7 @@ def spell(offer: tuple[Transform, ...]) -> str:
     return "-".join(names[one] for one in offer)
 
 
+@cache
 def key_exchanges_in(suite: str) -> str:
     """Returns those of an agreed suite, as in "x25519+mlkem768"."""
     methods = (word.rpartition("_")[2] for word in suite.split("-"))

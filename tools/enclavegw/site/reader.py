@@ -141,6 +141,11 @@ def read_tenant(path: Path, public_key: bytes | None = None) -> tuple[Table, Hos
     return root, host, choose_tenant(root, host, public_key)
 
 
+def read_whole_site(root: Table, lookup_timeout: float) -> Site:
+    """For a file that has no tenants."""
+    return _read(root, read_host(root), None, lookup_timeout)
+
+
 def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:
     """Raises Failure, with the file, the line and the key. `lookup_timeout` is for the peers' host names."""
     with files.recording() as digests:

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -53,6 +54,11 @@ def _place_syntax_error(path: Path, text: str, error: str) -> str:
 
 def _normalised(key: str) -> str:
     return key.lower().replace("-", "_")
+
+
+@cache
+def _field_names(model: type) -> frozenset[str]:
+    return frozenset(field.name for field in fields(model))
 
 
 class Table:
@@ -147,7 +153,7 @@ class Table:
 
     def build(self, model: type[Value], /, **given: object) -> Value:
         """Makes a dataclass. Each field that is not given gets the value of the declared key with its name."""
-        names = {field.name for field in fields(model)} - given.keys()  # type: ignore[arg-type]
+        names = _field_names(model) - given.keys()
         return model(**given, **{name: self[name] for name in self._section.keys if name in names})
 
     def table(self, key: str, required: bool = True) -> "Table":

@@ -48,6 +48,7 @@ class TunnelReader:
         self._first: dict[object, Tunnel] = {}
         self._pairs = overlaps.EqualPairs()
         self._parse_proposals = cache(proposals.parse)
+        self._first_source = cache(own_addresses.first_source)
         self.endpoints = endpoints.read_endpoints(root, self._network)
         self.functions = functions.read_functions(root) if tenant else {}
         self.credential_reader = CredentialReader(root.path.parent, {one.token for one in self.endpoints.values()})
@@ -64,7 +65,7 @@ class TunnelReader:
         given = called_address(self._network, peer.version if peer else None)
         if not given and self._tenant:
             given = called_address(self._network)
-        return given or own_addresses.first_source(peer)
+        return given or self._first_source(peer)
 
     def _local_id(self, table: Table, own: Credentials, peer: values.IPAddress | None) -> Identity:
         """With a certificate, the identity is encoded as the certificate has it, since a peer may compare bytes."""

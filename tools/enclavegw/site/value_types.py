@@ -94,6 +94,7 @@ def is_any_peer(spelling: str) -> bool:
     return spelling.strip().lower() in ("any", "%any")
 
 
+@values.remembering
 def _peer(value: object) -> values.IPAddress | str | None:
     if re.fullmatch(r"([^:]+|\[.*\]):\d+", values.text(value)):
         raise ValueError("expected an address or a host name alone; give the port as peer_port")

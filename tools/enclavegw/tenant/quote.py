@@ -17,6 +17,7 @@ from cryptography import x509
 
 from enclavegw import Failure, as_failure, files, one_line
 from enclavegw.site import credentials
+from enclavegw.tenant.tcb_status import OUT_OF_DATE, UP_TO_DATE
 
 REQUIREMENT = "dcap-qvl==0.7.0"
 PCCS_SECONDS = 30.0
@@ -28,16 +29,6 @@ VERSION, SGX, TDX = 3, 0, 0x81
 DEBUG_FLAG = 2
 TCB_SIGNER = "SGX TCB Signing"
 
-UP_TO_DATE = "UpToDate"
-STATUSES = (  # all but Revoked
-    UP_TO_DATE,
-    "SWHardeningNeeded",
-    "ConfigurationNeeded",
-    "ConfigurationAndSWHardeningNeeded",
-    "OutOfDate",
-    "OutOfDateConfigurationNeeded",
-)
-OUT_OF_DATE = STATUSES[-2:]
 REVOKED = "the platform's status is Revoked, which can never be accepted"
 DEBUG = "the quote is from a debug enclave, whose memory its host can read"
 
