@@ -18,6 +18,7 @@ import graph
 import growth
 import ike
 import kernel_mode
+import large
 import network
 import plots
 import sizing
@@ -48,6 +49,7 @@ PARTS = {
     "sockets": sockets.beside_the_kernel,
     "clients": clients.crowd,
     "growth": growth.tenfold,
+    "large": large.stays_quick,
     "sizing": sizing.guide,
 }
 

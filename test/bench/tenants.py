@@ -1,15 +1,18 @@
 """What a tenant costs, and what adding or removing one does to the others."""
 
 import re
-import time
+from functools import partial
 from pathlib import Path
 
+import stalls
+
 from enclavegw_lab.namespaces import Lab
-from enclavegw_lab.processes import finish
+from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import CloudTestbed
 from harness.tenants import ScriptedTenant, TenantGroup
 
-TENANTS = 32
+TENANTS, TURNS = 32, 5
+MOST_STALL = 2  # milliseconds
 
 
 def resident(cloud):
@@ -17,14 +20,18 @@ def resident(cloud):
     return sum(1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1]) for status in statuses)
 
 
-def under_ping(cloud, change):
-    """The slowest of 3,000 round trips through another tenant's tunnel, a millisecond apart, and those lost."""
-    ping = cloud.peer.start("ping -q -c 3000 -i 0.001 -I 10.2.0.2 10.1.0.1")
-    change()
-    if ping.poll() is not None:
-        raise RuntimeError("the change outlasted the pings")
-    received, slowest = re.search(r"(\d+) received.*/([\d.]+)/[\d.]+ ms", finish(ping, "ping"), re.DOTALL).groups()
-    return f"{float(slowest):.0f} ms, {3000 - int(received)} lost"
+def stalls_of_changes(cloud, group):
+    """Of the last tenant's adding and removing, as another tenant's tunnel sees them."""
+    stalls.prioritise(cloud.gateway.pid("router"), stalls.SUBJECT)
+    stalls.prioritise(cloud.charon.process.pid, stalls.PEER)
+    probe, everyone = stalls.Probe((cloud.peer, FAR_HOST), (cloud.switch, "10.1.0.200")), group.members
+
+    def change_to(members):
+        group.members = members
+        group.apply()
+
+    add, remove = partial(change_to, everyone), partial(change_to, everyone[:-1])
+    return probe.stall(add, TURNS, prepare=remove), probe.stall(remove, TURNS, prepare=add)
 
 
 def measure(installation, backend):
@@ -41,19 +48,19 @@ def measure(installation, backend):
             assert one.answers_ping()
         each = (resident(cloud) - alone) / (TENANTS - 1)
         heaps = [one.status()["peak_heap"], one.read("esp.peak_heap")]
-        time.sleep(0.5)
-        group.members.pop()
-        removing = under_ping(cloud, group.apply)
-        group.members.append(one)
-        adding = under_ping(cloud, group.apply)
-        return [*(size / 1e6 if size else "" for size in (*heaps, each)), adding, removing]
+        return [size / 1e6 if size else "" for size in (*heaps, each)], stalls_of_changes(cloud, group)
 
 
 def tenants(installation, report):
-    rows = {}
+    if reason := stalls.why_not():
+        return report.skip("tenants", reason)
+    rows, adding = {}, []
     for backend in ("soft", "sgx-sim"):
         if not installation.why_not(backend):
             report.progress(f"{TENANTS} tenants on {backend}")
-            rows[backend] = measure(installation, backend)
+            sizes, changes = measure(installation, backend)
+            rows[backend] = [*sizes, *(f"{one.added:.1f} ms, {one.lost} lost" for one in changes)]
+            adding.append(changes[0].added)
     heaps = ["EnclaveIKE's heap, MB", "EnclaveESP's heap, MB"]
     report.table("tenants", ["For each tenant", *heaps, "Resident, MB", "Adding one", "Removing one"], rows)
+    report.target(f"Stall of the others by adding tenant number {TENANTS}, ms", adding, most=MOST_STALL)
