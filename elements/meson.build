@@ -1,5 +1,6 @@
 element_sources = files(
   'ip/arpresolver.cc',
+  'shared/background_swap.cc',
   'shared/enclave_options.cc',
   'client/enclaveclient.cc',
   'ike/enclaveendpoint.cc',

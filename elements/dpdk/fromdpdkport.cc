@@ -107,7 +107,7 @@ unsigned FromDPDKPort::read_queues() {
 
 bool FromDPDKPort::run_task(Task* /*task*/) {
     if (!listening_ && !poll_) listen();
-    const bool last_look = idle_polls_left_ == 0 && !poll_;
+    const bool last_look = idle_polls_left_ == 0 && !poll_ && !SourceTask::must_poll();
     if (last_look) {
         for (const uint16_t queue : queues_) port_->rx_notifier(queue).arm();
     }

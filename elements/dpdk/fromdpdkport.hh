@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dpdk/port.hh"
+#include "shared/background_swap.hh"
 #include "shared/support.hh"
 
 /*
@@ -143,7 +144,7 @@ private:
     std::vector<uint16_t> queues_;
     unsigned idle_polls_left_ = 0;
     bool listening_ = false;
-    Task task_{this};
+    SourceTask task_{this};
 };
 
 }  // namespace egw

@@ -44,15 +44,16 @@ void KernelElement::watch(std::vector<int> descriptors) {
 
 // It first runs when the graph is live. Until then the old graph is listening.
 bool KernelElement::run_task(Task* /*task*/) {
+    const bool polls = poll_ || SourceTask::must_poll();
     bool any = false;
     for (size_t index = 0; index < descriptors_.size(); ++index) {
-        if (poll_) {
+        if (polls) {
             any |= read_some(index);
         } else {
             add_select(descriptors_[index], SELECT_READ);
         }
     }
-    if (poll_) task_.fast_reschedule();
+    if (polls) task_.fast_reschedule();
     return any;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernel/offload.hh"
+#include "shared/background_swap.hh"
 #include "shared/backlog.hh"
 
 namespace egw {
@@ -52,7 +53,7 @@ private:
     bool read_some(size_t index);
 
     std::vector<int> descriptors_;
-    Task task_{this};
+    SourceTask task_{this};
 };
 
 }  // namespace egw
