@@ -5,6 +5,7 @@
 #include "esp/listing_handler.hh"
 #include "esp/manualsa.hh"
 #include "host/sa_text.hh"
+#include "shared/background_swap.hh"
 #include "shared/enclave_options.hh"
 #include "shared/registry.hh"
 
@@ -164,6 +165,7 @@ void EnclaveESP::add_handlers() {
         };
         return std::to_string(self.preloaded_ ? std::ranges::count_if(*self.preloaded_, loading) : 0);
     });
+    add_background_swap(this);
     add_write_handler("prepare", prepare, 0);
     add_write_handler("destroy", destroy, 0);
     add_write_handler("add_sa", add_sa, 0);

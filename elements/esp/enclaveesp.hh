@@ -143,6 +143,14 @@ then does not hold up packets while those enclaves load. Write the CAPACITY of e
 100 numbers. The new enclaves take their other arguments from this element. Reading gives the number of enclaves
 that are still loading. A prepared enclave that the next graph does not use is destroyed.
 
+=h background_hotconfig read/write
+
+Only on FastClick. Writing a graph starts a hot-swap, as the router's C<hotconfig> does. But another thread parses
+and initialises the new graph, while the package's elements go on reading packets for the old one. C<enclavegw up>
+swaps its generated graphs in this way. Reading gives C<idle>, C<busy>, C<accepted> or C<refused>, for the last such
+hot-swap through any EnclaveESP. To learn why a graph is refused, write it to C<hotconfig>. Do not write to
+C<hotconfig> while the state is C<busy>.
+
 =h add_sa write-only
 
 Adds an SA. The handler takes ManualSA's keyword arguments. The SA survives hot-swaps, and stays until it is

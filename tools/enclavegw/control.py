@@ -103,24 +103,41 @@ class RouterControl:
             self.write(handler, message[start : start + MAX_PART_BYTES].hex() + "+" * more)
         return bytes.fromhex(self.read(handler))
 
-    def hot_swap(self, graph: str) -> None:
-        """Returns once the new graph is live. If it is refused, the old one runs on."""
-        with ExitStack() as lock:
+    def hot_swap(self, graph: str, in_background: bool = False) -> None:
+        """Returns once the new graph is live. If it is refused, the old one runs on. `in_background` lets packets
+        flow while the graph is initialised, where the router can do that."""
+        with ExitStack() as resources:
             with suppress(OSError):  # two at once hang or abort FastClick
-                fcntl.flock(lock.enter_context(self._lock_path.open("a")), fcntl.LOCK_EX)
-            self._swap(graph)
+                fcntl.flock(resources.enter_context(self._lock_path.open("a")), fcntl.LOCK_EX)
+            if not (in_background and self._swap_in_background(graph, resources)):
+                self._write_graph("hotconfig", graph, resources)  # which also says why a graph is refused
+            self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
 
-    def _swap(self, graph: str) -> None:
+    def _swap_in_background(self, graph: str, resources: ExitStack) -> bool:
+        enclaves = (name for name in self.read("list").split() if name.rpartition("/")[2] == "esp")
+        handler = f"{next(enclaves, 'esp')}.background_hotconfig"
         try:
-            self.write("hotconfig", graph)
+            self._write_graph(handler, graph, resources)
+        except HandlerError:
+            return False
+        try:
+            while (state := self.read(handler)) == "busy":
+                time.sleep(BUSY_PAUSE)
+        except HandlerError:  # the new graph has no such element
+            return True
+        return state == "accepted"
+
+    def _write_graph(self, handler: str, graph: str, resources: ExitStack) -> None:
+        try:
+            self.write(handler, graph)
         except HandlerError as error:
             if error.status != DATA_TOO_BIG:
                 raise
-            with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8") as file:
-                file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
-                file.flush()
-                self.write("hotconfig", f'require(library "\\<{os.fsencode(file.name).hex()}>");')
-        self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
+            file = tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8")  # noqa: SIM115
+            resources.enter_context(file)
+            file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
+            file.flush()
+            self.write(handler, f'require(library "\\<{os.fsencode(file.name).hex()}>");')
 
     def _command(self, verb: str, handler: str, data: bytes | None = None) -> None:
         if handler.split() != [handler]:

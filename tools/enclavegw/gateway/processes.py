@@ -210,7 +210,7 @@ class GatewayProcesses:
             return
         try:
             with self.router() as router:
-                router.hot_swap(graphs.running)
+                router.hot_swap(graphs.running, in_background=graphs.own is None)
         except ConnectionResetError:
             raise Failure("the router ended while it took the new graph") from None
         except Failure as failure:
