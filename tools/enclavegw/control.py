@@ -117,9 +117,10 @@ class RouterControl:
         enclaves = (name for name in self.read("list").split() if name.rpartition("/")[2] == "esp")
         handler = f"{next(enclaves, 'esp')}.background_hotconfig"
         try:
-            self._write_graph(handler, graph, resources)
+            self._command("CHECKWRITE", handler)
         except HandlerError:
             return False
+        self._write_graph(handler, graph, resources)
         try:
             while (state := self.read(handler)) == "busy":
                 time.sleep(BUSY_PAUSE)
