@@ -1,7 +1,6 @@
 """The `enclavegw` command line."""
 
 import argparse
-import gc
 import os
 import signal
 import sys
@@ -34,7 +33,6 @@ COMMAND_MODULES = {  # in the order of --help
     "demo": ("demo",),
     "completion": ("completion",),
 }
-NEW_OBJECTS_PER_COLLECTION = 500_000  # at Python's 700, collecting takes a third of the time on a large site
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -64,7 +62,6 @@ def interrupt_once(*_: object) -> None:
 
 
 def main() -> int:
-    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
     parser = make_parser("".join(sys.argv[1:2]))
     argcomplete.autocomplete(parser)
     if not sys.argv[1:]:

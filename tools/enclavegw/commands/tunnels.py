@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from enclavegw import Failure, values
+from enclavegw import Failure, garbage, values
 from enclavegw.commands import options
 from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.operating import display
@@ -99,6 +99,7 @@ def _gather_here(arguments: argparse.Namespace) -> dict[str, Any]:
     return gather(gateway_client)
 
 
+@garbage.collected_afterwards()
 def _render_status(arguments: argparse.Namespace, view: _Source | None) -> tuple[str, bool]:
     source = view or _Source(partial(_gather_here, arguments), display.to_text)
     found = source.gather()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from enclavegw import Code, Failure, one_line, port_protocol, run_folder, say
+from enclavegw import Code, Failure, garbage, one_line, port_protocol, run_folder, say
 from enclavegw.line_server import Connection, LineServer
 
 LINE_SECONDS, ANSWER_SECONDS, MAX_REQUEST_BYTES = 5, 300, 128 << 20
@@ -38,6 +38,7 @@ class RequestServer(LineServer):
                 old.close()
         super().serve_one(timeout)
 
+    @garbage.collected_afterwards()
     def _handle(self, connection: Connection) -> None:
         def send(line: dict[str, str]) -> None:
             connection.allow(LINE_SECONDS)

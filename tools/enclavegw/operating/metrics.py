@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from operator import itemgetter
 from typing import Any
 
-from enclavegw import Failure, expiry
+from enclavegw import Failure, expiry, garbage
 from enclavegw.values import Port
 
 CACHE_SECONDS, CLIENT_SECONDS, MAX_CLIENTS = 1.0, 5.0, 64
@@ -111,7 +111,7 @@ class Page:
         self._text, self._stale_at = b"", 0.0
 
     def text(self) -> bytes:
-        with self._lock:
+        with self._lock, garbage.collected_afterwards():
             if time.monotonic() >= self._stale_at:
                 status = None
                 with suppress(Failure, OSError):

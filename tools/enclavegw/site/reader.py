@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure, files, values
+from enclavegw import Failure, files, garbage, values
 from enclavegw.site import applications, overlaps, peer_names, schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.identities import Identity
@@ -51,6 +51,7 @@ def _check_applications(root: Table, network: Network, clients: Clients, tunnels
             table.warn("inspect_once", "it needs a chain, and its own subnet in reaches", (one.name, "once"))
 
 
+@garbage.collected_afterwards()
 def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float) -> Site:
     network = (tenant or host).network
     reader = TunnelReader(root, host, tenant)

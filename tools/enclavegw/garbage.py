@@ -1,0 +1,16 @@
+"""Keeps Python's cycle collector out of work on a large site, where it walks the same live objects many times."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collected_afterwards() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
