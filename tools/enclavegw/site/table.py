@@ -153,7 +153,7 @@ class Table:
 
     def build(self, model: type[Value], /, **given: object) -> Value:
         """Makes a dataclass. Each field that is not given gets the value of the declared key with its name."""
-        names = _field_names(model) - given.keys()
+        names = _field_names(model) - given.keys()  # type: ignore[arg-type]
         return model(**given, **{name: self[name] for name in self._section.keys if name in names})
 
     def table(self, key: str, required: bool = True) -> "Table":
