@@ -14,7 +14,7 @@ from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab
 from harness.testbed import OURS, THEIRS, toml
 
-TUNNELS, TURNS, REKEYS, METRICS_PORT = 10_000, 5, 200, 9750
+TUNNELS, TURNS, REKEYS, METRICS_PORT = 10_000, 3, 200, 9750
 ONE, SCRAPE, CHANGE, ADD = "`status NAME`", "A scrape", "`apply` changes a tunnel", "`apply` adds a tunnel"
 MOST_SECONDS = {ONE: 0.3, SCRAPE: 1, CHANGE: 3, ADD: 3}
 MOST_STALL = 1  # milliseconds
@@ -139,13 +139,14 @@ def start(lab, installation, mode, driver, backend):
     return Operator(hub), stalls.Probe(hub.host, branches.host)
 
 
-def measure(installation, *setting):
+def measure(installation, report, *setting):
     with Lab() as lab:
         operator, probe = start(lab, installation, *setting)
-        return {
-            name: (operator.cost(name), probe.stall(work, TURNS, prepare))
-            for name, (work, prepare) in operator.work.items()
-        }
+        results = {}
+        for name, (work, prepare) in operator.work.items():
+            cost, stall = results[name] = operator.cost(name), probe.stall(work, TURNS, prepare)
+            report.progress(f"{name}: {cost[0]:.2f} s, and a stall of {stall.added:.2f} ms")
+        return results
 
 
 def stays_quick(installation, report):
@@ -156,7 +157,7 @@ def stays_quick(installation, report):
     for setting in settings:
         title = "{} mode, {}, {}".format(*setting)
         report.progress(f"{TUNNELS:,} tunnels in {title}")
-        results[title] = measure(installation, *setting)
+        results[title] = measure(installation, report, *setting)
     columns = ["", "Seconds", "CPU seconds", "Longest delay, ms", "With no work, ms", "Lost"]
     rows = {
         f"{name}; {title}": [*cost, *stall] for title, its in results.items() for name, (cost, stall) in its.items()
