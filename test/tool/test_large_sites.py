@@ -1,7 +1,9 @@
 """What makes a large site quick changes no answer."""
 
 import argparse
+import tomllib
 from importlib import import_module
+from itertools import product
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +11,7 @@ from tabulate import tabulate
 
 from enclavegw import cli, generate, terminal, values
 from enclavegw.operating import metrics
-from enclavegw.site import effective
+from enclavegw.site import effective, toml_parts
 from harness.testbed import KEY, site_text
 
 pytestmark = pytest.mark.quick
@@ -58,3 +60,17 @@ def test_a_second_reading_sees_a_new_key_and_a_new_spelling(tmp_path):
     assert effective.changes(first, read(KEY, "@peer.example")) == [
         "~ tunnel.t.remote_id: peer.example -> @peer.example"
     ]
+
+
+def test_parsing_a_tunnel_at_a_time_gives_what_one_parse_gives():
+    def outcome(parse, text):
+        try:
+            return repr(parse(text))
+        except tomllib.TOMLDecodeError as error:
+            return str(error)
+
+    pieces = ["[tunnel.a]", "[tunnel.b]", "[tunnel.a.c]", "[tunnel]", "[router]", "[[tunnel.b]]"]
+    pieces += ["tunnel.a.x = 1", "x = 1", 'y = """', '"""']
+    for lines in product(pieces, repeat=4):
+        text = "\n".join(lines)
+        assert outcome(toml_parts.parse, text) == outcome(tomllib.loads, text)

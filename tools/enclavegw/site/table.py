@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from enclavegw import Failure, files
+from enclavegw.site import toml_parts
 from enclavegw.site.declaration import Section
 
 Value = TypeVar("Value")
@@ -78,7 +79,7 @@ class Table:
         try:
             if LONG_KEY.search(text):
                 raise Failure(f"{path}: expected at most {MAX_KEY_PARTS} parts in a dotted key")
-            return cls(path, text, (), tomllib.loads(text), {})
+            return cls(path, text, (), toml_parts.parse(text), {})
         except tomllib.TOMLDecodeError as error:
             raise Failure(_place_syntax_error(path, text, str(error))) from None
         except RecursionError:
