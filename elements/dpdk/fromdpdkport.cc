@@ -171,7 +171,8 @@ bool FromDPDKPort::run_task(Task* task) {
     const unsigned reader = tasks_.number_of(task);
     unsigned& polls_left = idle_[reader].polls_left;
     if (reader == 0 && !listening_ && !poll_) listen();
-    const bool last_look = polls_left == 0 && !poll_ && (reader != 0 || !tasks_.others_awake());
+    const bool last_look =
+        polls_left == 0 && !poll_ && (reader != 0 || (!tasks_.others_awake() && !SourceTask::must_poll()));
     if (last_look && reader == 0) set_armed(true);
     const unsigned frames = tasks_.threads == 1 ? read_queues() : read_shared_queues(reader);
     if (frames != 0) {

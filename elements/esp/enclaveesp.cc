@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "esp/listing_handler.hh"
 #include "esp/manualsa.hh"
 #include "host/sa_text.hh"
+#include "shared/background_swap.hh"
 #include "shared/enclave_options.hh"
 #include "shared/registry.hh"
 
@@ -148,7 +150,7 @@ int EnclaveESP::delete_sa(const String& text, Element* element, void*, ErrorHand
 }
 
 void EnclaveESP::add_handlers() {
-    add_reader(this, "sas", [](EnclaveESP& self) { return host::to_json(self.live().enclave.report()); });
+    add_listing<&SharedEsp::sa_listing>(this, "sas");
     add_reader(this, "backend", [](EnclaveESP& self) { return name_of(self.options_.backend); });
     add_reader(this, "protection",
                [](EnclaveESP& self) { return host::describe(self.live().enclave.protection()); });
@@ -169,6 +171,7 @@ void EnclaveESP::add_handlers() {
         };
         return std::to_string(self.preloaded_ ? std::ranges::count_if(*self.preloaded_, loading) : 0);
     });
+    add_background_swap(this);
     add_write_handler("prepare", prepare, 0);
     add_write_handler("destroy", destroy, 0);
     add_write_handler("add_sa", add_sa, 0);

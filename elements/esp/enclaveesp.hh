@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "host/background_channel.hh"
 #include "host/manual_keys.hh"
 #include "host/path_mtu.hh"
 #include "host/sa_lifetimes.hh"
@@ -97,6 +98,12 @@ C<rekey_due> at a soft limit, or at three quarters of its sequence number limit 
 encapsulation also has C<remote_port>. An SA from the agent also has C<child>, which is the inbound SPI of its Child
 SA.
 
+No packet is forwarded while a handler runs, and the whole list takes about a microsecond for each SA. So read a
+long list in pages, as C<enclavegw read> does. Reading with the parameter C<start> gives a JSON object. Its C<page>
+is the first part of the list. Its C<next> is the parameter for the next page, and is null on the last page. An SA
+that exists from the first page to the last is listed exactly once. While the enclave is busy, the object has no
+C<page>, and C<next> asks for the same page again.
+
 =h backend read-only
 
 The name of the backend.
@@ -137,6 +144,14 @@ then does not hold up packets while those enclaves load. Write the CAPACITY of e
 100 numbers. The new enclaves take their other arguments from this element. Reading gives the number of enclaves
 that are still loading. A prepared enclave that the next graph does not use is destroyed.
 
+=h background_hotconfig read/write
+
+Only on FastClick. Writing a graph starts a hot-swap, as the router's C<hotconfig> does. But another thread parses
+and initialises the new graph, while the package's elements go on reading packets for the old one. C<enclavegw up>
+swaps its generated graphs in this way. Reading gives C<idle>, C<busy>, C<accepted> or C<refused>, for the last such
+hot-swap through any EnclaveESP. To learn why a graph is refused, write it to C<hotconfig>. Do not write to
+C<hotconfig> while the state is C<busy>.
+
 =h add_sa write-only
 
 Adds an SA. The handler takes ManualSA's keyword arguments. The SA survives hot-swaps, and stays until it is
@@ -165,7 +180,10 @@ struct SharedEsp {
     host::UnansweredSas unanswered;
     SendOrder send_order;
     std::atomic<bool> relays{false};  // whether a packet that arrived has ever gone on as ESP
-    std::mutex children;              // guards these two
+    host::BackgroundChannel background{enclave};
+    host::SaListing sa_listing{enclave, host::SaListing::Kind::sas};
+    host::SaListing child_listing{enclave, host::SaListing::Kind::children};
+    std::mutex children;  // guards these two
     host::TunnelCounters accounts{enclave};
     host::SaLifetimes lifetimes;
 };

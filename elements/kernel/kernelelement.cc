@@ -45,19 +45,20 @@ void KernelElement::watch(std::vector<int> descriptors) {
 // The element's own task first runs when the graph is live. Until then the old graph is listening.
 bool KernelElement::run_task(Task* task) {
     const unsigned reader = tasks_.number_of(task);
+    const bool polls = poll_ || (reader == 0 && SourceTask::must_poll());
     bool any = false;
     bool backlog = false;
     for (size_t index = 0; index < descriptors_.size(); ++index) {
         if (reader != 0) {
             if (orders_[index].backlog) any |= read_shared(index, reader);
             backlog |= orders_[index].backlog;
-        } else if (poll_) {
+        } else if (polls) {
             any |= read_some(index);
         } else {
             add_select(descriptors_[index], SELECT_READ);
         }
     }
-    if (poll_ || backlog) {
+    if (polls || backlog) {
         task->fast_reschedule();
     } else if (reader != 0) {
         tasks_.let_sleep(reader);

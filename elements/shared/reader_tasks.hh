@@ -5,7 +5,7 @@
 #include <atomic>
 #include <deque>
 
-#include "shared/support.hh"
+#include "shared/background_swap.hh"
 
 namespace egw {
 
@@ -64,7 +64,7 @@ private:
     struct Reader {
         explicit Reader(Element& element) : task(&element) {}
 
-        alignas(64) Task task;
+        alignas(64) SourceTask task;
         std::atomic<uint64_t> packets{0};
         alignas(64) std::atomic<bool> awake{false};
     };

@@ -6,6 +6,8 @@ import os
 import re
 import socket
 import tempfile
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,9 @@ class HandlerError(Failure):
 
 
 MAX_PART_BYTES = 32_000  # before hex; FastClick takes 65,536 characters in one write
+# The handlers that can be read in pages, each with its element's class.
+LISTINGS = {"sas": "EnclaveESP", "children": "EnclaveIKEBridge", "accounts": "EnclaveIKEBridge"}
+BUSY_PAUSE = 0.002  # seconds
 NO_SUCH_HANDLER, DATA_TOO_BIG = "511", "521"
 
 
@@ -46,14 +51,47 @@ class RouterControl:
         with suppress(BrokenPipeError):
             self._stream.close()
 
-    def read(self, handler: str) -> str:
-        self._command("READ", handler)
+    def read(self, handler: str, parameter: str = "") -> str:
+        self._command("READDATA", handler, parameter.encode()) if parameter else self._command("READ", handler)
         size = int(self._line().removeprefix("DATA "))
         return self._stream.read(size).decode(errors="replace").removesuffix("\n")
 
     def read_json(self, handler: str) -> Any:
         """Reads a handler whose value is JSON, such as a number."""
         return json.loads(self.read(handler))
+
+    def pages(self, handler: str, position: str = "start") -> Iterator[Any]:
+        """Reads one of the LISTINGS a page at a time, so that packets are forwarded in between. Raises ValueError
+        with the handler's value if that is an error."""
+        while position is not None:
+            value = self.read(handler, position)
+            if not value.startswith("{"):
+                raise ValueError(value)
+            reply = json.loads(value)
+            position = reply["next"]
+            if "page" in reply:
+                yield reply["page"]
+            else:
+                time.sleep(BUSY_PAUSE)
+
+    def read_whole(self, handler: str) -> str:
+        """Like `read`, but it reads a listing in pages."""
+        element, _, name = handler.rpartition(".")
+        with suppress(HandlerError, ValueError):  # a plain read says what is wrong
+            if name in LISTINGS and self.read(f"{element}.class") == LISTINGS[name]:
+                pages, compact = list(self.pages(handler)), json.JSONEncoder(separators=(",", ":")).encode
+                if isinstance(pages[0], dict):
+                    return compact({key: value for page in pages for key, value in page.items()})
+                return "[" + ",\n".join(compact(entry) for page in pages for entry in page) + "]"
+        return self.read(handler)
+
+    def classes(self) -> dict[str, str]:
+        """Returns each element's class. Reading `flatconfig` would hold packets up for as long as the graph is."""
+        found = {}
+        for element in self.read("list").split()[1:]:
+            with suppress(HandlerError):  # a hot-swap has taken it away
+                found[element] = self.read(f"{element}.class")
+        return found
 
     def write(self, handler: str, text: str = "") -> None:
         self._command("WRITEDATA", handler, text.encode())
@@ -65,24 +103,42 @@ class RouterControl:
             self.write(handler, message[start : start + MAX_PART_BYTES].hex() + "+" * more)
         return bytes.fromhex(self.read(handler))
 
-    def hot_swap(self, graph: str) -> None:
-        """Returns once the new graph is live. If it is refused, the old one runs on."""
-        with ExitStack() as lock:
+    def hot_swap(self, graph: str, in_background: bool = False) -> None:
+        """Returns once the new graph is live. If it is refused, the old one runs on. `in_background` lets packets
+        flow while the graph is initialised, where the router can do that."""
+        with ExitStack() as resources:
             with suppress(OSError):  # two at once hang or abort FastClick
-                fcntl.flock(lock.enter_context(self._lock_path.open("a")), fcntl.LOCK_EX)
-            self._swap(graph)
+                fcntl.flock(resources.enter_context(self._lock_path.open("a")), fcntl.LOCK_EX)
+            if not (in_background and self._swap_in_background(graph, resources)):
+                self._write_graph("hotconfig", graph, resources)  # which also says why a graph is refused
+            self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
 
-    def _swap(self, graph: str) -> None:
+    def _swap_in_background(self, graph: str, resources: ExitStack) -> bool:
+        enclaves = (name for name in self.read("list").split() if name.rpartition("/")[2] == "esp")
+        handler = f"{next(enclaves, 'esp')}.background_hotconfig"
         try:
-            self.write("hotconfig", graph)
+            self._command("CHECKWRITE", handler)
+        except HandlerError:
+            return False
+        self._write_graph(handler, graph, resources)
+        try:
+            while (state := self.read(handler)) == "busy":
+                time.sleep(BUSY_PAUSE)
+        except HandlerError:  # the new graph has no such element
+            return True
+        return state == "accepted"
+
+    def _write_graph(self, handler: str, graph: str, resources: ExitStack) -> None:
+        try:
+            self.write(handler, graph)
         except HandlerError as error:
             if error.status != DATA_TOO_BIG:
                 raise
-            with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8") as file:
-                file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
-                file.flush()
-                self.write("hotconfig", f'require(library "\\<{os.fsencode(file.name).hex()}>");')
-        self._command("CHECKREAD", "config")  # FastClick answers before it swaps, and then not until it has
+            file = tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".click", encoding="utf-8")  # noqa: SIM115
+            resources.enter_context(file)
+            file.write(graph)  # FastClick takes 64 KB in a write, and any length from a file
+            file.flush()
+            self.write(handler, f'require(library "\\<{os.fsencode(file.name).hex()}>");')
 
     def _command(self, verb: str, handler: str, data: bytes | None = None) -> None:
         if handler.split() != [handler]:

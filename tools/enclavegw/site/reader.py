@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure, files, values
+from enclavegw import Failure, files, garbage, values
 from enclavegw.site import applications, overlaps, peer_names, schema
 from enclavegw.site.host import read_host, read_root
 from enclavegw.site.identities import Identity
@@ -51,6 +51,7 @@ def _check_applications(root: Table, network: Network, clients: Clients, tunnels
             table.warn("inspect_once", "it needs a chain, and its own subnet in reaches", (one.name, "once"))
 
 
+@garbage.collected_afterwards()
 def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float) -> Site:
     network = (tenant or host).network
     reader = TunnelReader(root, host, tenant)
@@ -139,6 +140,11 @@ def read_tenant(path: Path, public_key: bytes | None = None) -> tuple[Table, Hos
     root = read_root(path)
     host = read_host(root)
     return root, host, choose_tenant(root, host, public_key)
+
+
+def read_whole_site(root: Table, lookup_timeout: float) -> Site:
+    """For a file that has no tenants."""
+    return _read(root, read_host(root), None, lookup_timeout)
 
 
 def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:

@@ -5,10 +5,12 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from enclavegw import Failure, files
+from enclavegw.site import toml_parts
 from enclavegw.site.declaration import Section
 
 Value = TypeVar("Value")
@@ -55,6 +57,11 @@ def _normalised(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
+@cache
+def _field_names(model: type) -> frozenset[str]:
+    return frozenset(field.name for field in fields(model))
+
+
 class Table:
     def __init__(
         self, path: Path, text: str, names: tuple[str, ...], items: dict[str, Any], warnings: dict[object, str]
@@ -72,7 +79,7 @@ class Table:
         try:
             if LONG_KEY.search(text):
                 raise Failure(f"{path}: expected at most {MAX_KEY_PARTS} parts in a dotted key")
-            return cls(path, text, (), tomllib.loads(text), {})
+            return cls(path, text, (), toml_parts.parse(text), {})
         except tomllib.TOMLDecodeError as error:
             raise Failure(_place_syntax_error(path, text, str(error))) from None
         except RecursionError:
@@ -147,7 +154,7 @@ class Table:
 
     def build(self, model: type[Value], /, **given: object) -> Value:
         """Makes a dataclass. Each field that is not given gets the value of the declared key with its name."""
-        names = {field.name for field in fields(model)} - given.keys()  # type: ignore[arg-type]
+        names = _field_names(model) - given.keys()  # type: ignore[arg-type]
         return model(**given, **{name: self[name] for name in self._section.keys if name in names})
 
     def table(self, key: str, required: bool = True) -> "Table":
