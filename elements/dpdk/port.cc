@@ -8,6 +8,7 @@
 #include <csignal>
 #include <set>
 
+#include "dpdk/frame_pool.hh"
 #include "host/text.hh"
 #include "shared/registry.hh"
 #include "wire/limits.hh"
@@ -223,7 +224,7 @@ void Port::make_pool(uint16_t mtu, BufferDemand demand, uint16_t descriptors) {
     const std::string name = "egw" + std::to_string(id_) + "_" + std::to_string(count) + "_" + std::to_string(size);
     pool_ = rte_mempool_lookup(name.c_str());
     if (pool_ == nullptr)
-        pool_ = rte_pktmbuf_pool_create(name.c_str(), count, pool_cache, 0, size, rte_eth_dev_socket_id(id_));
+        pool_ = make_frame_pool(name.c_str(), count, pool_cache, size, rte_eth_dev_socket_id(id_));
     if (pool_ == nullptr) {
         throw std::runtime_error("port " + std::to_string(id_) + " needs " +
                                  std::to_string((uint64_t{count} * size >> 20) + 2) +

@@ -1,6 +1,6 @@
 peers = static_library(
   'benchmark-peers', 'bare_cipher.cc', 'librte_ipsec.cc',
-  include_directories: enclaves_include,
+  include_directories: [enclaves_include, include_directories('../../elements')],
   dependencies: [dpdk, ipsec_mb],
   cpp_args: '-DALLOW_EXPERIMENTAL_API',
   override_options: ['optimization=3'],

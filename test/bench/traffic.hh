@@ -8,6 +8,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "dpdk/frame_pool.hh"
 #include "wire/ip.hh"
 
 namespace egw::bench {
@@ -41,7 +42,7 @@ inline uint32_t pick_size(uint32_t size, std::minstd_rand& random) {
 // They last as long as the process.
 inline std::vector<rte_mbuf*> make_frames(const char* name, unsigned count) {
     std::vector<rte_mbuf*> frames(count);
-    rte_mempool* pool = rte_pktmbuf_pool_create(name, count, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
+    rte_mempool* pool = dpdk::make_frame_pool(name, count, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
     if (pool == nullptr || rte_pktmbuf_alloc_bulk(pool, frames.data(), count) != 0)
         throw std::runtime_error("no buffers");
     return frames;
