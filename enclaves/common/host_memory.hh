@@ -60,8 +60,8 @@ public:
 
     size_t capacity() const { return bytes_.size(); }
     void prefetch(size_t size) const { prefetch_lines<true>(bytes_.data(), std::min(size, bytes_.size())); }
-    void read(MutableBytes to) const {
-        platform::copy_from_host(to.data(), bytes_.first(to.size()).data(), to.size());
+    void read(MutableBytes to, size_t offset = 0) const {
+        platform::copy_from_host(to.data(), bytes_.slice(offset, to.size()).data(), to.size());
     }
     void write(Bytes from) const {
         platform::copy_to_host(bytes_.first(from.size()).data(), from.data(), from.size());

@@ -8,6 +8,15 @@ namespace {
 
 constexpr ptrdiff_t prefetch_lead = 4;
 
+// Other threads wait until a batch has its sequence numbers. The fast path gives those on the strength of each
+// packet's first bytes, so the rest is copied afterwards.
+constexpr size_t start_size = 64;
+static_assert(start_size >= limits::esp_tailroom, "PacketCopy::start must have been copied");
+
+bool starts_first(Operation operation, const BatchOrder& order) {
+    return operation == Operation::encapsulate && order.in_order();
+}
+
 bool is_protected(const PacketContext& context) {
     return context.inbound != nullptr &&
            (context.inbound->parameters.action != Action::terminate || context.outbound != nullptr);
@@ -82,7 +91,8 @@ void Worker::process_inputs(Operation operation, uint32_t interface_id, const Sa
         group_inputs_ = inputs_ + done;
         const bool whole = cipher_.take_queued() || many_sas_ || order.in_order();
         copy_in(std::min(count - done, order.in_order() ? largest_group_ : limits::group),
-                whole ? frames_.size() : small_group_bytes);
+                whole ? frames_.size() : small_group_bytes,
+                starts_first(operation, order) ? start_size : limits::packet_size);
         unfetched_ = group_inputs_ + group_count_;
         if (operation == Operation::decapsulate) {
             process_inbound(database, last_search, order, outcomes + done);
@@ -104,7 +114,7 @@ void Worker::process_inbound(const SaDatabase& database, LastSearch& last_search
         prepare_decryption(general);
     }
     look_for_many_sas(prepared, &PacketState::inbound, database);
-    run_cipher<CipherDirection::decrypt>(prepared);
+    run_cipher<CipherDirection::decrypt>(0, prepared);
     if (!general.empty()) run_cipher<CipherDirection::decrypt>(general);
 
     order.wait();
@@ -115,32 +125,40 @@ void Worker::process_inbound(const SaDatabase& database, LastSearch& last_search
     if (group_inputs_ + group_count_ == inputs_end_) order.pass();
 
     if (relaying) run_cipher<CipherDirection::encrypt>(general);
-    copy_out<Direction::in>(fast, outcomes);
+    copy_out<Direction::in>(0, fast, outcomes);
     if (!general.empty()) copy_out(general, outcomes + fast);
 }
 
 void Worker::process_outbound(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search,
                               BatchOrder& order, Outcome* outcomes) {
+    const bool rest_to_copy = starts_first(Operation::encapsulate, order);
     if (unlikely(many_sas_)) fast_path::prefetch_outbound_sas(packets_.get(), group_count_, database);
     order.wait();
     const size_t fast = fast_path::encapsulate(packets_.get(), group_inputs_, group_count_, database, interface_id);
     const PacketRange general = open(fast, group_count_);
     if (!general.empty()) {
+        if (rest_to_copy) copy_in_rest(fast, group_count_, SIZE_MAX);
         find_outbound_sas(general, database, interface_id, last_search);
         encapsulate(general, database);
     }
     if (group_inputs_ + group_count_ == inputs_end_) order.pass();
 
     look_for_many_sas(fast, &PacketState::outbound, database);
-    run_cipher<CipherDirection::encrypt>(fast);
-    copy_out<Direction::out>(fast, outcomes);
+    for (size_t first = 0, last = fast; first != fast; first = last) {
+        if (rest_to_copy) {
+            last = copy_in_rest(first, fast, small_group_bytes);
+            unfetched_ = group_inputs_ + last;
+        }
+        run_cipher<CipherDirection::encrypt>(first, last);
+        copy_out<Direction::out>(first, last, outcomes);
+    }
     if (general.empty()) return;
     run_cipher<CipherDirection::encrypt>(general);
     copy_out(general, outcomes + fast);
 }
 
-// Fills the group, with one packet at least.
-STEP void Worker::copy_in(size_t most, size_t group_bytes) {
+// Fills the group, with one packet at least. Of each packet, only the first bytes may be copied for now.
+STEP void Worker::copy_in(size_t most, size_t group_bytes, size_t most_of_each) {
     const Input* const inputs = group_inputs_;
     const MutableBytes frames = frames_;
     fast_path::Packet* const packets = packets_.get();
@@ -156,9 +174,19 @@ STEP void Worker::copy_in(size_t most, size_t group_bytes) {
         used += frame_size;
         packets[taken].copy = copy;
         packets[taken].sa = nullptr;
-        if (!unlikely(size == 0)) input.buffer.read(copy.bytes());
+        if (!unlikely(size == 0)) input.buffer.read(copy.bytes().first(std::min(size, most_of_each)));
     }
     group_count_ = taken;
+}
+
+// Copies the rest of the packets from `first` on, until they make `bytes`. Returns the one after the last.
+STEP size_t Worker::copy_in_rest(size_t first, size_t last, size_t bytes) {
+    for (size_t copied = 0; first != last && copied < bytes; ++first) {
+        const MutableBytes packet = packets_[first].copy.bytes();
+        if (packet.size() > start_size) group_inputs_[first].buffer.read(packet.from(start_size), start_size);
+        copied += limits::esp_growth + packet.size();
+    }
+    return first;
 }
 
 // Gives those packets of the group their contexts.
@@ -323,10 +351,10 @@ __attribute__((noinline, cold)) Verdict Worker::encapsulate_too_big(PacketContex
 
 // While the cipher runs, the next group's packets are fetched; and scattered keys, a few packets ahead.
 template <CipherDirection direction>
-STEP void Worker::run_cipher(size_t fast) {
-    fast_path::Packet* const end = packets_.get() + fast;
-    const fast_path::Packet* fetched = many_sas_ ? packets_.get() : end;
-    for (fast_path::Packet* packet = packets_.get(); packet != end; ++packet) {
+STEP void Worker::run_cipher(size_t first, size_t last) {
+    fast_path::Packet* const end = packets_.get() + last;
+    const fast_path::Packet* fetched = many_sas_ ? packets_.get() + first : end;
+    for (fast_path::Packet* packet = packets_.get() + first; packet != end; ++packet) {
         for (; unlikely(fetched != end) && fetched - packet <= prefetch_lead; ++fetched) {
             cipher_.prefetch(fetched->sa->keys, fetched->text.size());
             if (direction == CipherDirection::decrypt) fetched->sa->window.prefetch(fetched->sequence);
@@ -359,9 +387,11 @@ STEP void Worker::run_cipher(PacketRange packets) {
 // These two are the only places where a packet leaves the enclave. It fits: that was checked as it was wrapped, and
 // nothing else grows one.
 template <Direction direction>
-STEP void Worker::copy_out(size_t fast, Outcome* outcomes) const {
-    const Input* input = group_inputs_;
-    for (const fast_path::Packet *packet = packets_.get(), *end = packet + fast; packet != end; ++packet) {
+STEP void Worker::copy_out(size_t first, size_t last, Outcome* outcomes) const {
+    const Input* input = group_inputs_ + first;
+    outcomes += first;
+    for (const fast_path::Packet *packet = packets_.get() + first, *end = packets_.get() + last; packet != end;
+         ++packet) {
         const auto size = static_cast<uint32_t>(packet->result.size());
         const Sa& sa = *packet->sa;
         *outcomes++ = direction == Direction::in

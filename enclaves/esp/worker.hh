@@ -43,7 +43,8 @@ private:
     void process_outbound(const SaDatabase& database, uint32_t interface_id, LastSearch& last_search,
                           BatchOrder& order, Outcome* outcomes);
 
-    void copy_in(size_t most, size_t group_bytes);
+    void copy_in(size_t most, size_t group_bytes, size_t most_of_each);
+    size_t copy_in_rest(size_t first, size_t last, size_t bytes);
     PacketRange open(size_t first, size_t last);
     PacketRange open_decrypted(size_t first, size_t last);
     void find_inbound_sas(PacketRange packets, const SaDatabase& database) const;
@@ -55,11 +56,11 @@ private:
     void encapsulate(PacketRange packets, const SaDatabase& database);
     Verdict encapsulate_too_big(PacketContext& context, const SaDatabase& database, SaGuard& guard);
     template <CipherDirection direction>
-    void run_cipher(size_t fast);
+    void run_cipher(size_t first, size_t last);
     template <CipherDirection direction>
     void run_cipher(PacketRange packets);
     template <Direction direction>
-    void copy_out(size_t fast, Outcome* outcomes) const;
+    void copy_out(size_t first, size_t last, Outcome* outcomes) const;
     void copy_out(PacketRange packets, Outcome* outcomes);
     void fetch_an_input() {
         if (unfetched_ != inputs_end_) (unfetched_++)->prefetch();

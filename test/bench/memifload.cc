@@ -1,6 +1,6 @@
-// MemifLoad: stands at the far end of a gateway's two memif links, in a process and on a core of its own. It keeps
-// the gateway's ring filled, and takes what comes out. The result has `ns` for a packet. Beside those of load.hh,
-// it takes:
+// MemifLoad: stands at the far end of a gateway's two memif links, in a process and on a core of its own. It fills
+// the gateway's ring while the gateway is stopped, and then takes what comes out. So it has less to do than the
+// gateway. The result has `ns` for a packet, once the first few have come. Beside those of load.hh, it takes:
 //
 //   OUTSIDE, INSIDE   its own ports
 //   UNCHANGED         true for a gateway that only passes frames on
@@ -17,7 +17,7 @@ public:
     const char* class_name() const override { return "MemifLoad"; }
 
 private:
-    static constexpr size_t most_under_way = 960;  // the rings have 1,024 slots
+    static constexpr size_t untimed = 256;
     static constexpr uint16_t burst = 64;
 
     void set_up() override {
@@ -42,16 +42,17 @@ private:
         dpdk::Port& near = *ports_.at(encap() ? inside_ : outside_);
         dpdk::Port& far = *ports_.at(encap() ? outside_ : inside_);
         nanoseconds();
-        for (size_t sent = 0, arrived = 0; arrived < count_;) {
-            if (nanoseconds() > 2e8) throw std::runtime_error("frames were lost");
-            const size_t more = std::min<size_t>(burst, count_ - sent);
-            if (more != 0 && sent + more - arrived <= most_under_way) {
-                near.send(0, &frames_[sent], more);
-                sent += more;
+        near.send(0, frames_.data(), count_);
+        size_t arrived = 0;
+        const auto time_of = [&](size_t count) {
+            for (; arrived < count; arrived += take_results(far)) {
+                if (nanoseconds() > 5e8) throw std::runtime_error("frames were lost");
             }
-            arrived += take_results(far);
-        }
-        return {{"ns", nanoseconds() / count_}};
+            return nanoseconds();
+        };
+        const double start = time_of(std::min(untimed, count_ - 1));
+        const auto timed = static_cast<double>(count_ - arrived);
+        return {{"ns", (time_of(count_) - start) / timed}};
     }
 
     size_t take_results(dpdk::Port& port) const {

@@ -30,11 +30,12 @@ def start(installation, driver, graph, threads=1, devices=(), cpu=0):
     return Router(dataclasses.replace(driver, package_folder=folders), PACKAGES + graph, options=options)
 
 
-def run(control, undisturbed=0, **plans):
+def run(control, undisturbed=0, meanwhile=lambda: None, **plans):
     """Runs an experiment on each named element, all at once, and returns their results. Asking for them takes the
     router's time, so the first seconds can be left `undisturbed`."""
     for element, plan in plans.items():
         control.write(f"{element}.run", ", ".join(f"{keyword} {value}" for keyword, value in plan.items()))
+    meanwhile()
     time.sleep(undisturbed)
     results = []
     for element in plans:

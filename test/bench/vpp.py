@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,8 @@ from enclavegw.processes import Launch, stop, wait_until
 from enclavegw_lab.processes import start_logged
 from harness.testbed import OURS, THEIRS
 
-TURNS, PACKETS = 31, 16384
+TURNS, PACKETS = 61, 1000
+FILLING_SECONDS = 0.003
 NO_ESP = "the links alone, with no ESP"
 SIDES = ("outside", "inside")
 TARGETS = {"64 bytes": 1.0, "IMIX": 1.0, "1420 bytes": 0.9}
@@ -100,19 +102,24 @@ def beside_vpp(installation, report):
             rig.start(installation, installation.driver(), "load :: MemifLoad", devices=devices, cpu=1)
         )
 
-        def run(label, way, size, count):
+        def run(label, way, size, count, begin=lambda: None):
             ports = {side.upper(): f"net_memif_{name}" for side, name in zip(SIDES, names[label], strict=True)}
             plan = {"WAY": way, "SUITE": GCM, "SIZE": size, "COUNT": count, "UNCHANGED": int(label == NO_ESP)}
-            return rig.run(load.control, undisturbed=2e-6 * count, load=plan | ports)[0]["ns"]
+            return rig.run(load.control, undisturbed=2e-6 * count, meanwhile=begin, load=plan | ports)[0]["ns"]
 
         def carries(label):
             with suppress(RuntimeError):
                 return all(run(label, way, 64, 1) for way in graph.WAYS)
 
         def turn(label, process, size):
-            process.send_signal(signal.SIGCONT)
-            times = [run(label, way, size, PACKETS) for way in graph.WAYS]
-            process.send_signal(signal.SIGSTOP)
+            def begin():
+                time.sleep(FILLING_SECONDS)
+                process.send_signal(signal.SIGCONT)
+
+            times = []
+            for way in graph.WAYS:
+                times.append(run(label, way, size, PACKETS, begin))
+                process.send_signal(signal.SIGSTOP)
             return times
 
         timers = {}
