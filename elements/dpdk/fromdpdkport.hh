@@ -23,7 +23,7 @@ device string that is in quotes and contains a comma, such as C<"net_af_packet7,
 that device yet, the device is added. An added device stays until the router exits.
 
 The port keeps running during a hot-swap, and frames wait in its queues. The port stops when a graph that neither
-reads nor writes it goes live. A hot-swap cannot change N_QUEUES, NDESC, MTU or PROMISC, nor add or remove THREADS.
+reads nor writes it goes live. A hot-swap cannot change THREADS, N_QUEUES, NDESC, MTU or PROMISC.
 All FromDPDKPort elements on one port must have the same NDESC, MTU and PROMISC.
 
 On an af_packet device, the kernel may hand over merged segments and unfinished checksums. The port turns them into

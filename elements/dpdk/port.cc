@@ -104,9 +104,8 @@ std::shared_ptr<Port> Port::open(uint16_t id, const std::optional<PortSettings>&
         return std::make_unique<Port>(id, settings.value_or(PortSettings{.mtu = default_mtu(id)}), demand);
     });
     if (settings && *settings != port->settings_) {
-        throw std::runtime_error(
-            "N_QUEUES, NDESC, MTU and PROMISC: expected those that port " + std::to_string(id) +
-            " is running with, since a hot-swap cannot change them, nor add or remove THREADS");
+        throw std::runtime_error("THREADS, N_QUEUES, NDESC, MTU and PROMISC: expected those that port " +
+                                 std::to_string(id) + " is running with, since a hot-swap cannot change them");
     }
     return port;
 }

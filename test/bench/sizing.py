@@ -10,6 +10,7 @@ GIGABITS = (10, 40, 100)
 OVERHEAD = 54 + 38  # bytes on the wire for each packet: ESP in IPv4 with AES-GCM, and Ethernet
 LOAD = 0.7  # of each core
 STACK_MB = 0.131
+KEY_TABLES_MB = 2.2  # that 1,000 tunnels make once they carry traffic
 
 
 def heap_for_a_thread(installation):
@@ -30,6 +31,6 @@ def guide(installation, report):
             math.ceil(gigabits / (8 * (size + OVERHEAD)) * statistics.mean(ns) / LOAD)
             for size, ns in zip(graph.SIZES, times, strict=False)
         ]
-        rows[f"{gigabits} Gbit/s"] = [*cores, ike + esp + thread * cores[1]]
+        rows[f"{gigabits} Gbit/s"] = [*cores, ike + esp + KEY_TABLES_MB + thread * cores[1]]
     columns = ["On paper", *(f"Cores at {size} bytes" for size in graph.SIZES), "Enclave memory, MB"]
     report.table("sizing", columns, rows)

@@ -128,3 +128,7 @@ def test_what_cannot_have_threads_is_refused(open_testbed, miniclick):
         ):
             (testbed.gateway.folder / "site.toml").write_text(site_text({"t": {}}, router=router))
             assert complaint in testbed.gateway.attempt("up", "site.toml", *testbed.gateway.run_options).stderr
+
+        (testbed.gateway.folder / "site.toml").write_text(site_text({"t": {}}, router={"threads": 16}))
+        warned = "they need 16 cores" in testbed.gateway.attempt("doctor", "site.toml").stdout
+        assert warned == (len(os.sched_getaffinity(0)) < 16)

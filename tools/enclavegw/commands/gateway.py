@@ -1,7 +1,6 @@
 """The operator's commands: `up` and `generate`."""
 
 import argparse
-import os
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from enclavegw.gateway.requests import RequestHandler
 from enclavegw.gateway.running import RunningGateway
 from enclavegw.graphs.port_mode import sides
 from enclavegw.guard import gateway_guard
+from enclavegw.operating.cores import check_cores
 from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.run_folder import AGENT_SETTINGS
@@ -92,10 +92,8 @@ def up(arguments: argparse.Namespace) -> None:
     else:
         say("playing the operator alone: tunnels and credentials come from the tenants")
     options.warn_of_simulation(backend)
-    if host.workers >= (cores := len(os.sched_getaffinity(0))):
-        warn(f"router.workers: with the router they need {host.workers + 1} cores, and there are {cores}")
-    if host.threads > cores:
-        warn(f"router.threads: they need {host.threads} cores, and there are {cores}")
+    for finding in check_cores(host):
+        warn(finding.text)
 
     with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
         for name, side in sides(host).items():
