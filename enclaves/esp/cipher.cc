@@ -130,6 +130,7 @@ __attribute__((noinline, cold)) void CipherEngine::run_first_gcm(CipherJob& job,
     (keys.long_key ? manager_->gcm256_pre : manager_->gcm128_pre)(keys.combined->key, &*tables.expanded);
     run_gcm(job, direction, tables);
     const CipherKeys::GcmTables* none = nullptr;
+    // NOLINTNEXTLINE(bugprone-unused-return-value): the keys own them now
     if (keys.gcm.compare_exchange_strong(none, to_keep.get())) static_cast<void>(to_keep.release());
     wipe_stack();
 }

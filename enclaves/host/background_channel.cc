@@ -23,6 +23,7 @@ void BackgroundChannel::write(std::string_view part) {
     // The flag is cleared when the last copy of this goes, whatever fails.
     busy_ = true;
     std::shared_ptr<void> working(nullptr, [this](void*) { busy_ = false; });
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): they must end with the call, and not with the future
     const auto pass_on = [this](std::shared_ptr<void> /*working*/, std::vector<std::string> hex, cpu_set_t cpus) {
         sched_setaffinity(0, sizeof cpus, &cpus);
         Writer<> message;

@@ -44,9 +44,9 @@ TEST(Threads, TicketsKeepEachQueueAndTheSequenceNumbersInOrder) {
         passed[queue].push_back(place);
     };
     {
-        std::vector<std::jthread> running;
+        std::jthread running[threads];
         for (unsigned thread = 0; thread < threads; ++thread) {
-            running.emplace_back([&, thread] {
+            running[thread] = std::jthread([&, thread] {
                 std::mt19937 random(thread);
                 for (unsigned i = 0; i < batches / threads; ++i) serve(thread, random);
             });
@@ -76,10 +76,10 @@ TEST(Threads, TheFirstPacketsOfAnSaMayComeOnAllAtOnce) {
     }
     std::vector<Result> results[threads];
     {
-        std::vector<std::jthread> running;
+        std::jthread running[threads];
         for (unsigned thread = 0; thread < threads; ++thread)
-            running.emplace_back(
-                [&, thread] { results[thread] = sender.run(Operation::encapsulate, plain, thread); });
+            running[thread] =
+                std::jthread([&, thread] { results[thread] = sender.run(Operation::encapsulate, plain, thread); });
     }
     for (const std::vector<Result>& sent : results) {
         for (uint32_t n = 0; n < sas; ++n) ASSERT_EQ(receiver.decapsulate(sent[n].packet).packet, plain[n]);
