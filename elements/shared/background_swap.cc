@@ -49,6 +49,9 @@ void start_swap(Element& element, std::string_view graph) {
             if (task->router() == element.router()) task->reschedule();
         }
         swap_thread = std::async(std::launch::async, [hotconfig, root, text = std::string(graph)] {
+#if HAVE_CLICK_PACKET_POOL
+            WritablePacket::initialize_local_packet_pool();  // an element may make a packet as it is set up
+#endif
             SilentErrorHandler errors;
             const bool accepted = hotconfig->call_write(click_string(text), root, &errors) >= 0;
             swap_state = accepted ? SwapState::accepted : SwapState::refused;

@@ -22,7 +22,9 @@ public:
         });
     }
 
+    // Throws std::runtime_error.
     void initialize(Element& element, bool polling) {
+        if (threads > 1) refuse_cached_lookups(*element.router());
         for (unsigned number = 0; number < threads; ++number) {
             Reader& reader = readers_.emplace_back(element);
             reader.task.initialize(&element, false);
@@ -68,6 +70,18 @@ private:
         std::atomic<uint64_t> packets{0};
         alignas(64) std::atomic<bool> awake{false};
     };
+
+    // These keep their last result with no lock, so threads that share one would send packets the wrong way.
+    static void refuse_cached_lookups(Router& router) {
+        for (int i = 0; i < router.nelements(); ++i) {
+            const Element& one = *router.element(i);
+            const std::string name = one.class_name();
+            if (name == "StaticIPLookup" || name == "LinearIPLookup" || name == "SortedIPLookup") {
+                throw std::runtime_error("THREADS: threads cannot share the " + name + " `" + one.name().c_str() +
+                                         "`; use FastIPLookup");
+            }
+        }
+    }
 
     static void wake(Reader& reader) {
         if (!reader.awake.exchange(true)) reader.task.reschedule();

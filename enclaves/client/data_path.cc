@@ -59,7 +59,7 @@ std::optional<InterfaceConfig> DataPath::interface_config() const {
     for (const auto& [id, sa] : tunnel.all()) {
         const auto mtu = static_cast<uint32_t>(sa->inner_mtu(sa->parameters.mtu));
         if (!sa->inbound())
-            found = InterfaceConfig{sa->first_local.prefix, std::min(mtu, found ? found->mtu : mtu)};
+            found = InterfaceConfig{sa->local_selectors.front().prefix, std::min(mtu, found ? found->mtu : mtu)};
     }
     return found;
 }

@@ -1,4 +1,4 @@
-// The anti-replay window of RFC 4303 3.4.3, kept as a ring of words so that it never shifts.
+// The anti-replay window of RFC 4303 3.4.3, kept as a ring of bits so that it never shifts.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ class ReplayWindow {
 public:
     // One of size 0 has no memory, and is never asked.
     explicit ReplayWindow(uint32_t size) : size_(size) {
-        while (word_count_ * 64 < size + 63) word_count_ *= 2;
+        while (word_count_ * 64 < size) word_count_ *= 2;
         if (size != 0) lines_.reset(new Line[(word_count_ + words_in_line - 1) / words_in_line]);
         restart_after(0);
     }
@@ -24,7 +24,6 @@ public:
     void restart_after(uint64_t last) {
         if (!lines_) return;
         for (uint64_t i = 0; i < word_count_; ++i) word(i * 64) = ~uint64_t{0};
-        word(last) = ~uint64_t{0} >> (63 - last % 64);
         top_ = last;
     }
 
@@ -47,12 +46,9 @@ public:
     bool accept(uint64_t number) {
         if (!is_fresh(number)) return false;
         const uint64_t top = top_.load(std::memory_order_relaxed);
-        if (number > top) {
-            const uint64_t entered = std::min<uint64_t>(number / 64 - top / 64, word_count_);
-            for (uint64_t i = 1; i <= entered; ++i) word(top + i * 64).store(0, std::memory_order_relaxed);
-            top_.store(number, std::memory_order_release);
-        }
+        if (number > top && number - top > 1) clear(top + 1, number - top - 1);
         word(number).store(word(number).load(std::memory_order_relaxed) | bit(number), std::memory_order_relaxed);
+        if (number > top) top_.store(number, std::memory_order_release);
         return true;
     }
 
@@ -62,6 +58,17 @@ private:
     struct Line : CacheAligned {
         std::atomic<uint64_t> words[words_in_line];
     };
+
+    // For the numbers that were skipped. Their bits still tell of numbers that are a whole ring older.
+    void clear(uint64_t first, uint64_t count) {
+        for (count = std::min<uint64_t>(count, word_count_ * 64); count != 0;) {
+            const uint64_t here = std::min(count, 64 - first % 64);
+            const uint64_t bits = ~uint64_t{0} >> (64 - here) << first % 64;
+            word(first).store(word(first).load(std::memory_order_relaxed) & ~bits, std::memory_order_relaxed);
+            first += here;
+            count -= here;
+        }
+    }
 
     static uint64_t bit(uint64_t number) { return uint64_t{1} << number % 64; }
     std::atomic<uint64_t>& word(uint64_t number) const {

@@ -63,7 +63,8 @@ public:
         const auto spares = [](uint64_t used, uint64_t limit, uint64_t more) {
             return used < limit && limit - used > more;
         };
-        return spares(usage.sequence, std::min(next.sequence_limit, next.rekey_sequence), limits::batch) &&
+        return spares(usage.sequence, std::min(next.parameters.sequence_limit(), next.rekey_sequence),
+                      limits::batch) &&
                spares(usage.bytes, std::min(next.parameters.byte_limit, next.rekey_bytes),
                       limits::batch * limits::packet_size);
     }

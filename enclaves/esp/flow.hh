@@ -87,11 +87,4 @@ inline bool matches(const Selector& selector, const Flow& flow, const FlowEnd& e
             (flow.has_ports && selector.first_port <= end.port && end.port <= selector.last_port));
 }
 
-inline bool matches(const Selectors& side, const Flow& flow, const FlowEnd& end) {
-    for (const Selector& one : side) {
-        if (matches(one, flow, end)) return true;
-    }
-    return false;
-}
-
 }  // namespace egw::esp

@@ -78,8 +78,8 @@ Sa* choose_sa(const IpPacket& packet, Sa* candidate, const SaDatabase& database,
     const Flow flow = flow_of(packet);
     const bool right = candidate != nullptr && !candidate->overlapped && !is_icmp(flow.protocol) &&
                        candidate->interface_id == interface_id &&
-                       matches(candidate->first_local, flow, flow.source) &&
-                       matches(candidate->first_remote, flow, flow.destination);
+                       matches(candidate->local_selectors.front(), flow, flow.source) &&
+                       matches(candidate->remote_selectors.front(), flow, flow.destination);
     return right ? candidate : database.find_outbound(packet, {}, 0, interface_id);
 }
 
@@ -132,7 +132,8 @@ Verdict encapsulate(PacketContext& context, SaGuard& guard, bool whole) {
     guard.hold(sa);
     if (unlikely(sa.rekey_due())) context.outbound_rekey_due = sa.rekey_throttle.due();
     const size_t counted = unlikely(sa.hides_plaintext()) ? padded_size : inner.size();
-    if (unlikely(sa.usage.sequence >= sa.sequence_limit || !sa.count(counted))) return Verdict::expired;
+    if (unlikely(sa.usage.sequence >= sa.parameters.sequence_limit() || !sa.count(counted)))
+        return Verdict::expired;
     const uint64_t sequence = ++sa.usage.sequence;
     const uint64_t iv = sa.keys.iv_base + sequence;
 

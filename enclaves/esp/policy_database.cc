@@ -3,7 +3,7 @@
 namespace egw::esp {
 namespace {
 
-Selectors with_any_port(const Selectors& side, bool only_those_with_ports) {
+Selectors with_any_port(const SelectorList& side, bool only_those_with_ports) {
     Selectors widened;
     for (Selector one : side) {
         if (only_those_with_ports && one.any_port()) continue;
@@ -19,8 +19,11 @@ Selectors with_any_port(const Selectors& side, bool only_those_with_ports) {
 // A tunnel can lose packets only to one with a remote prefix within its own. Sorted, those follow it at once.
 PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) {
     tunnels_.reserve(tunnels.size());
-    for (PolicyEntry& one : tunnels)
-        tunnels_.push_back({std::move(one.local_selectors), std::move(one.remote_selectors), one.id, one.id});
+    for (PolicyEntry& one : tunnels) {
+        if (one.local_selectors.empty() || one.remote_selectors.empty()) continue;  // it matches nothing
+        tunnels_.push_back({SelectorList(std::move(one.local_selectors)),
+                            SelectorList(std::move(one.remote_selectors)), one.id, one.id});
+    }
     struct Prefix {
         const Selector* remote;
         uint64_t tunnel;
@@ -47,15 +50,17 @@ PolicyDatabase::PolicyDatabase(std::vector<PolicyEntry> tunnels) {
 void PolicyDatabase::index_without_ports() {
     for (const Entry& entry : tunnels_) {
         for (const bool local : {true, false}) {
-            Entry one{with_any_port(entry.local_selectors, local), with_any_port(entry.remote_selectors, !local), 1,
-                      entry.tunnel};
-            if (!one.local_selectors.empty() && !one.remote_selectors.empty())
-                without_ports_.push_back(std::move(one));
+            Selectors locals = with_any_port(entry.local_selectors, local);
+            Selectors remotes = with_any_port(entry.remote_selectors, !local);
+            if (!locals.empty() && !remotes.empty())
+                without_ports_.push_back(
+                    {SelectorList(std::move(locals)), SelectorList(std::move(remotes)), 1, entry.tunnel});
         }
     }
     if (without_ports_.empty()) return;
+    const auto copy = [](const SelectorList& side) { return SelectorList({side.begin(), side.end()}); };
     for (const Entry& one : tunnels_)
-        without_ports_.push_back({one.local_selectors, one.remote_selectors, 0, one.tunnel});
+        without_ports_.push_back({copy(one.local_selectors), copy(one.remote_selectors), 0, one.tunnel});
     for (const Entry& one : without_ports_) index_without_ports_.insert(one);
 }
 

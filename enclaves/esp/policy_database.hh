@@ -5,6 +5,7 @@
 #include <set>
 
 #include "esp/selector_index.hh"
+#include "esp/selector_list.hh"
 #include "wire/child.hh"
 
 namespace egw::esp {
@@ -30,8 +31,8 @@ public:
 
 private:
     struct Entry {
-        Selectors local_selectors;
-        Selectors remote_selectors;
+        SelectorList local_selectors;
+        SelectorList remote_selectors;
         uint64_t priority;
         uint64_t tunnel;
     };

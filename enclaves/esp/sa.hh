@@ -9,6 +9,7 @@
 #include "common/spin_lock.hh"
 #include "esp/cipher.hh"
 #include "esp/feature.hh"
+#include "esp/selector_list.hh"
 
 namespace egw::esp {
 
@@ -28,9 +29,6 @@ struct Sa : CacheAligned {
           outer_size(ip_header_size(given.local.version) + (in_udp() ? udp_header_size : 0)),
           prefix_size(outer_size + esp_header_size + suite.iv_size),
           path_mtu(given.mtu),
-          sequence_limit(given.sequence_limit()),
-          first_local(local_selectors.front()),
-          first_remote(remote_selectors.front()),
           window(inbound() ? given.window : 0) {
         resume({given.first_sequence});
     }
@@ -81,10 +79,10 @@ struct Sa : CacheAligned {
     bool delivered() const { return child != 0; }
     bool rekey_due() const { return usage.bytes >= rekey_bytes || usage.sequence >= rekey_sequence; }
 
-    // All that a packet reads before the cipher runs. It is in one piece, from the parameters on.
+    // All that a packet reads before the cipher runs. It is in one piece, from the selectors on.
     void prefetch() const {
-        const auto* first = reinterpret_cast<const char*>(&parameters);
-        prefetch_lines(first, reinterpret_cast<const char*>(&keys.combined->key) - first);
+        const auto* first = reinterpret_cast<const char*>(&local_selectors);
+        prefetch_lines(first, reinterpret_cast<const char*>(this + 1) - first);
     }
 
     uint64_t priority = 0;         // a newer SA has a higher one
@@ -100,23 +98,21 @@ struct Sa : CacheAligned {
     uint64_t path_id = 0;  // these two as in a SaDelivery
     std::unique_ptr<const std::vector<Address>> local_addresses;
 
-    const Selectors local_selectors;
-    const Selectors remote_selectors;
+    const SelectorList local_selectors;
+    const SelectorList remote_selectors;
     SaParameters parameters;  // the peer's address and port may move, while no worker is in
-    const Suite suite;
-    const uint32_t outer_size;   // the IP and UDP headers of what it sends
-    const uint32_t prefix_size;  // all that comes before the inner packet
-    std::atomic<uint32_t> path_mtu;
+    const Suite& suite;
+    const uint8_t outer_size;   // the IP and UDP headers of what it sends
+    const uint8_t prefix_size;  // all that comes before the inner packet
     bool standby = false;       // outbound, and not chosen for any packet
     bool overlapped = false;    // as its tunnel is, in the PolicyDatabase
+    std::atomic<uint32_t> path_mtu;
     uint32_t interface_id = 0;  // as in SaUpdateTrailer
     uint32_t child = 0;         // for an SA from EnclaveIKE, the inbound SPI of its pair
     std::shared_ptr<const SaExtension> extension;
-    const uint64_t sequence_limit;
     uint64_t rekey_bytes = ~uint64_t{0};
     uint64_t rekey_sequence = ~uint64_t{0};
-    const Selector first_local;  // most SAs have no others
-    const Selector first_remote;
+    CipherKeys keys;
 
     alignas(cache_line) SpinLock lock;  // guards these, but for `drops`
     EventThrottle rekey_throttle;
@@ -124,8 +120,6 @@ struct Sa : CacheAligned {
     SaUsage usage;
     mutable std::atomic<uint64_t> drops{0};
     ReplayWindow window;
-
-    CipherKeys keys;
 };
 
 // Holds one SA's lock at a time, so that a run of packets for one SA takes it once.

@@ -83,10 +83,8 @@ Sa* SaDatabase::find_outbound(const IpPacket& packet, const Address& peer, uint6
 
 bool SaDatabase::admits(const Sa& sa, const IpPacket& packet) const {
     const auto covers = [&](const Flow& flow) {
-        return (matches(sa.first_local, flow, flow.source) || matches(sa.local_selectors, flow, flow.source)) &&
-               (matches(sa.first_remote, flow, flow.destination) ||
-                matches(sa.remote_selectors, flow, flow.destination)) &&
-               may_carry(sa, flow);
+        return matches(sa.local_selectors, flow, flow.source) &&
+               matches(sa.remote_selectors, flow, flow.destination) && may_carry(sa, flow);
     };
     if (const std::optional<Flow> quoted = quoted_flow(packet)) {
         // No peer may pose as a host of another tunnel. Route-based tunnels cover every router's address.

@@ -27,9 +27,10 @@ public:
     template <typename Pause>
     void update(Update update, Pause pause) {
         const std::vector<Sa*> affected = affected_by(update);
-        while (update.additions.empty() && update.removals.size() > removals_in_a_step) {
+        const size_t step = std::max(least_removals_in_a_step, update.removals.size() / most_steps);
+        while (update.additions.empty() && update.removals.size() > step) {
             [[maybe_unused]] const auto paused = pause();
-            remove_last(update.removals, removals_in_a_step);
+            remove_last(update.removals, step);
         }
         [[maybe_unused]] const auto paused = pause();
         finish(update, affected);
@@ -67,7 +68,8 @@ public:
 private:
     using Node = std::map<SaId, Owner>::node_type;
 
-    static constexpr size_t removals_in_a_step = 32;
+    // A step can cost a time slice if the pausing thread shares its core with a worker.
+    static constexpr size_t least_removals_in_a_step = 32, most_steps = 32;
 
     bool may_carry(const Sa& sa, const Flow& flow) const {
         return !unlikely(sa.overlapped) || policy_->owner(flow) == sa.tunnel;

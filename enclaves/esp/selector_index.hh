@@ -10,7 +10,8 @@
 
 namespace egw::esp {
 
-// A Holder has `local_selectors`, `remote_selectors`, and a `priority` that decides between equal selectors.
+// A Holder has `local_selectors`, `remote_selectors`, and a `priority` that decides between equal selectors. It
+// must not move while it is in the index.
 template <typename Holder>
 class SelectorIndex {
 public:
@@ -19,7 +20,7 @@ public:
             Bucket& bucket = table_for(shape)[shape.hash(local, remote)];
             std::vector<Entry>& entries = bucket.entries;
             const auto lower = [&](const Entry& entry) { return entry.holder->priority <= holder.priority; };
-            entries.insert(std::partition_point(entries.begin(), entries.end(), lower), {local, remote, &holder});
+            entries.insert(std::partition_point(entries.begin(), entries.end(), lower), {&local, &remote, &holder});
             bucket.refresh();
         });
     }
@@ -50,7 +51,7 @@ public:
             const Bucket* found = table.find(shape.hash(flow));
             if (found == nullptr) continue;
             for (auto entry = found->entries.rbegin(); entry != found->entries.rend(); ++entry) {
-                if (matches(entry->local, flow, flow.source) && matches(entry->remote, flow, flow.destination) &&
+                if (matches(*entry->local, flow, flow.source) && matches(*entry->remote, flow, flow.destination) &&
                     eligible(*entry->holder)) {
                     return entry->holder;
                 }
@@ -80,8 +81,8 @@ public:
 
 private:
     struct Entry {
-        Selector local;
-        Selector remote;
+        const Selector* local;
+        const Selector* remote;
         Holder* holder;
     };
 

@@ -91,7 +91,8 @@ std::vector<SaEvent> EspEnclave::finish_batch(Status status, unsigned worker, st
     }
     std::vector<SaEvent> events(limits::events);
     uint32_t count = 0;
-    if (worker_pool_) {  // its workers are inside, and hold their TCSs
+    if (worker_pool_) {               // its workers are inside, and hold their TCSs
+        if (exchanging()) return {};  // they wait for the next batch
         control_call<decltype(esp_take_events)>("esp_take_events", worker, events.data(), &count);
     } else {
         workers_call(worker, &Instance::take_events, worker, events.data(), &count);
@@ -139,6 +140,8 @@ Buffer EspEnclave::exchange(const char* name, Bytes message) {
     const auto attempt = [&] {
         const std::lock_guard held(control_);
         ++control_calls_;
+        exchanging_ = true;
+        const std::shared_ptr<void> until_return(nullptr, [this](void*) { exchanging_ = false; });
         return instance_->enclave.exchange(name, message);
     };
     try {

@@ -48,6 +48,9 @@ public:
     Buffer process_channel_message(Bytes message) { return exchange("esp_channel_message", message); }
     Buffer provision(Bytes message) { return exchange("esp_provision", message); }
 
+    // One of those two is under way. It can take long, and all calls but the workers' wait for it.
+    bool exchanging() const { return exchanging_; }
+
     Status control_sa(SaCommand command);
 
     // False if there is no such outbound SA.
@@ -97,6 +100,7 @@ private:
     const Protection protection_;
     std::future<std::unique_ptr<Instance>> successor_;
     std::atomic<uint64_t> control_calls_{0};
+    std::atomic<bool> exchanging_{false};
     std::unique_ptr<WorkerPool> worker_pool_;  // last, so that its threads end first
 };
 

@@ -49,9 +49,14 @@ std::optional<Buffer> SaListing::write(JsonWriter& json, Bytes first, bool all) 
         std::erase_if(reports, [](const SaReport& sa) { return sa.parameters.direction != Direction::in; });
     std::optional<Buffer> next;
     if (!all && reports.size() > sas_in_a_page) {
+        // A peer's address may change before the next page. So a page ends between two SPIs, where it can.
+        const uint32_t last_spi = reports.back().parameters.spi;
+        const auto run = std::find_if(reports.rbegin(), reports.rend(), [&](const SaReport& sa) {
+                             return sa.parameters.spi != last_spi;
+                         }).base();
+        if (run != reports.begin()) reports.erase(run + 1, reports.end());
         const SaId id = reports.back().parameters.id();
         reports.pop_back();
-        // The peer's address may change before the next page, so it is left out where the SPI is enough.
         next = encode(id.direction, id.spi, id.spi == reports.back().parameters.spi ? id.remote : Address());
     }
     json.item(JsonList([&] {

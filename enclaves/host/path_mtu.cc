@@ -27,6 +27,7 @@ std::optional<PathMtuNotice> read_too_big(Bytes packet) {
 }
 
 bool PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) {
+    if (enclave_.exchanging()) return true;  // the next packet that is too big brings another error
     const std::lock_guard held(mutex_);
     std::vector<SaReport> found;
     try {
@@ -43,6 +44,7 @@ bool PathMtus::lower(const SaId& id, uint32_t mtu, Clock::duration lifetime) {
 }
 
 void PathMtus::restore_due() {
+    if (enclave_.exchanging()) return;
     const std::lock_guard held(mutex_);
     const Clock::time_point now = Clock::now();
     Clock::time_point next = Clock::time_point::max();

@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import socket
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,17 +26,18 @@ from harness.testbed import KEY, OURS, THEIRS, kernel_site, site_text
 WIREGUARD, WIREGUARD_PORT = "wireguard-go", 51820
 SMALL_PAYLOAD = 64 - 20 - 8
 IDLE_SECONDS = 10
+UDP_SEGMENT, BACKLOG, SEGMENTS = 103, 3000, 45
 
 
 class KernelSites(Sites):
-    def enclavegw(self, installation, driver, backend="soft", cycles=0, **keys):
+    def enclavegw(self, installation, driver, backend="soft", cycles=0, threads=1, **keys):
         self.give_to_the_kernel()
         for near, far, namespace in self.each():
             tunnel = {"peer": f"198.51.100.{far}", "start": "always" if near == 2 else "respond"}
             tunnel |= {"local_subnets": f"10.{near}.0.0/24", "remote_subnets": f"10.{far}.0.0/24"}
             gateway = self.running = self.lab.enter_context(Gateway(installation, namespace, driver, backend))
             site = gateway.folder / "site.toml"
-            site.write_text(kernel_site({"t": tunnel | keys}))
+            site.write_text(kernel_site({"t": tunnel | keys}, router={"threads": threads}))
             gateway.write_secret("key", KEY.encode())
             if cycles:
                 gateway.enclavegw("generate", "--out", ".")
@@ -82,6 +85,25 @@ class KernelSites(Sites):
         received = json.loads(self.hosts[0].run(command))["end"]["sum_received"]
         finish(listening, "iperf3's server")
         return [received["bytes"] / SMALL_PAYLOAD / received["seconds"] / 1000]
+
+    def backlog_time(self, size):
+        """Nanoseconds for each packet that waits in the TUN device. Nothing else needs a core meanwhile, since the
+        other gateway's kernel drops the ESP."""
+        router = self.running.pid("router")
+        with self.hosts[1].open_socket() as sender, self.running.router() as control:
+            sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, size - 28)
+            wanted = control.read_json("encap.count") + BACKLOG * SEGMENTS
+            os.kill(router, signal.SIGSTOP)
+            try:
+                for _ in range(BACKLOG):
+                    sender.sendto(bytes((size - 28) * SEGMENTS), ("10.1.0.2", 9))
+            finally:
+                began = time.perf_counter()
+                os.kill(router, signal.SIGCONT)
+            while control.read_json("encap.count") < wanted:
+                assert time.perf_counter() - began < 5, "packets were lost"
+                time.sleep(0.001)
+            return [(time.perf_counter() - began) * 1e9 / BACKLOG / SEGMENTS]
 
     def busy_nanoseconds(self):
         """Of `up`, the router and the agent, with all of their threads."""
@@ -138,6 +160,24 @@ def beside_wireguard(installation, report):
     _judge(rows, report)
     columns = ["TCP, Mbit/s", "64 bytes, 1,000 a second", "Round trip, µs", "99%", "Idle, % of a core"]
     report.table("kernel", ["Through two gateways", *columns], rows)
+
+
+def threads(installation, report):
+    if installation.driver().name != "fastclick" or len(set(rig.cpus())) < 2:
+        return report.skip("two threads in kernel mode", "they need FastClick and two cores")
+    sizes, counts = (64, 512, 1420), {"one thread": 1, "two threads": 2}
+    with Lab() as lab:
+        timers = {}
+        for label, count in counts.items():
+            sites = KernelSites(lab).enclavegw(installation, installation.driver(), threads=count, liveness=0)
+            sites.gateways[1].ip(f"link set egw0 txqueuelen {2 * BACKLOG}")
+            sites.gateways[0].run(
+                "nft add table t { chain c { type filter hook input priority -9; policy drop; }; }"
+            )
+            timers |= {(label, size): partial(sites.backlog_time, size) for size in sizes}
+        times = rig.in_turns(timers, 3 * TURNS, rig.quiet_time)
+    rows = {label: [times[label, size][0] for size in sizes] for label in counts}
+    report.table("kernel_threads", ["ns to send a packet", *(f"{size} bytes" for size in sizes)], rows)
 
 
 def _relayed(lab, installation, in_kernel_mode, offloads=True):

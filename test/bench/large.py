@@ -69,6 +69,7 @@ class Operator:
             "`status`": (self._command("status"), lambda: None),
             SCRAPE: (self._scrape, self._connect),
             "`read esp.sas`": (self._command("read", "esp.sas"), lambda: None),
+            "`graph`": (self._command("graph"), lambda: None),
             f"{REKEYS} rekeys": (self._rekey, lambda: None),
             CHANGE: (self._command("apply"), self._change),
             ADD: (self._command("apply"), self._remove),

@@ -39,6 +39,7 @@ PARTS = {
     "graph": graph.whole,
     "vpp": vpp.beside_vpp,
     "threads": graph.threads,
+    "kernel_threads": kernel_mode.threads,
     "paper": graph.beside_the_paper,
     "kernel": kernel_mode.beside_wireguard,
     "endpoint": kernel_mode.to_an_endpoint,

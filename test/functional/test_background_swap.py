@@ -3,6 +3,7 @@
 import pytest
 
 from enclavegw.control import HandlerError
+from enclavegw.processes import wait_until
 from harness.esp import Sa
 from harness.graphs import PACKAGE
 
@@ -27,6 +28,12 @@ def test_the_graph_is_live_or_refused_when_the_call_returns(start_router, driver
         control.hot_swap(graph(padding=padding) + "other :: EnclaveESP(CAPACITY 0);", in_background=True)
     assert "c19" in control.classes() and control.read("esp.sas") == sas
     assert driver.name == "miniclick" or control.read("esp.background_hotconfig") == "refused"
+
+
+def test_an_element_may_make_a_packet_as_it_is_set_up(start_router, driver):
+    control = start_router(driver, graph(), backend="soft").control
+    control.hot_swap(graph() + "InfiniteSource(LIMIT 3) -> sink :: Discard;", in_background=True)
+    wait_until(lambda: control.read_json("sink.count") == 3, "the packets")
 
 
 def test_an_enclave_whose_name_has_left_the_graph_never_comes_back(start_router, driver, backend):

@@ -4,9 +4,11 @@ import os
 import signal
 import socket
 from collections import defaultdict
+from functools import partial
 
 import pytest
 
+from enclavegw.control import HandlerError
 from enclavegw_lab.site_to_site import FAR_HOST
 from harness.chains import connect_with_chain
 from harness.cloud import CloudTestbed, KernelCloudTestbed
@@ -87,9 +89,13 @@ def test_both_threads_carry_one_tunnel_in_order_and_through_hot_swaps(threaded, 
             if min(shares := router.read_json(f"{threaded.readers[way == 'in']}.by_thread")) >= EACH * FLOWS:
                 break
         assert len(shares) == 2 and min(shares) >= EACH * FLOWS
-        for _ in range(5):
-            passes(lambda: router.hot_swap(graph))
+        for in_background in (False, True) * 4:
+            passes(partial(router.hot_swap, graph, in_background=in_background))
         assert router.read_json("decap.drops") == 0
+
+        with pytest.raises(HandlerError, match="threads cannot share the StaticIPLookup `routes`"):
+            router.hot_swap(graph + "Idle -> routes :: StaticIPLookup(0.0.0.0/0 0) -> Discard;")
+        passes()
 
 
 @pytest.mark.usefixtures("strongswan")

@@ -93,8 +93,8 @@ TEST_F(SelectorIndexTest, FindsAMatchExactlyWhenASearchOfAllSasDoes) {
         ASSERT_EQ(found != nullptr, std::any_of(sas.begin(), sas.end(), covers));
         ASSERT_TRUE(found == nullptr || covers(found));
         const Sa* candidate = index.candidate(flow);
-        if (candidate != nullptr && matches(candidate->first_local, flow, flow.source) &&
-            matches(candidate->first_remote, flow, flow.destination)) {
+        if (candidate != nullptr && matches(candidate->local_selectors.front(), flow, flow.source) &&
+            matches(candidate->remote_selectors.front(), flow, flow.destination)) {
             ASSERT_EQ(candidate, found);
             ++short_cuts;
         }

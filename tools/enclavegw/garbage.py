@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 @contextmanager
 def collected_afterwards() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # if not, another thread may be about to enable it
+        gc.disable()
     try:
         yield
     finally:
