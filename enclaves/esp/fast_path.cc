@@ -120,6 +120,12 @@ private:
     uint64_t sum_ = 0;
 };
 
+// The CPU drops some of a long run of prefetches, so each candidate is asked for again just before its use.
+void prefetch_candidate_ahead(const Packet* packets, size_t current, size_t count) {
+    const size_t ahead = current + 6;
+    if (ahead < count && packets[ahead].sa != nullptr) packets[ahead].sa->prefetch();
+}
+
 // A SYN may have its MSS lowered.
 bool may_be_syn(const Header& header, Bytes start) {
     return header.protocol() == protocol::tcp && (start[ipv4_header_size + tcp_flags_offset] & tcp_syn) != 0;
@@ -144,6 +150,7 @@ STEP size_t encapsulate(Packet* packets, const Input* inputs, size_t count, cons
     size_t mtu = 0;
     for (size_t i = 0; i < count; ++i) {
         Packet& packet = packets[i];
+        if (unlikely(packet.sa != nullptr)) prefetch_candidate_ahead(packets, i, count);
         const PacketCopy copy = packet.copy;
         const Header inner(copy.start());
         if (unlikely(copy.size() < least_size || !inner.is_plain(copy.size()) || may_be_syn(inner, copy.start())))
@@ -194,6 +201,7 @@ STEP size_t prepare_decryption(Packet* packets, size_t count, const SaDatabase& 
     AeadTemplate aead;
     for (size_t i = 0; i < count; ++i) {
         Packet& packet = packets[i];
+        if (unlikely(packet.sa != nullptr)) prefetch_candidate_ahead(packets, i, count);
         const PacketCopy copy = packet.copy;
         const Header outer(copy.start());
         const bool in_udp = outer.protocol() == protocol::udp;
