@@ -105,7 +105,10 @@ def tables_of(plan: Site | Host) -> Tables:
     tables = _network_tables(host.network)
     tables["router"] = _table(schema.ROUTER, host, graph=host.graph or "generated", metrics=host.metrics or "off")
     if host.provisioning:
-        tables["provisioning"] = _table(schema.PROVISIONING, host.provisioning)
+        addresses, listen = zip(*((one.address, one.listen) for one in host.provisioning_ports), strict=True)
+        tables["provisioning"] = _table(schema.PROVISIONING, None, address=addresses, listen=listen)
+    if host.standby:
+        tables["standby"] = _table(schema.STANDBY, host.standby)
     tables |= {f"tenant.{tenant.name}": _tenant(tenant) for tenant in host.tenants}
     return tables | (_site_tables(plan) if isinstance(plan, Site) else {})
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from enclavegw.site import kernel_tables, port_tables, schema
-from enclavegw.site.model import Host, Listening, Tenant
+from enclavegw.site import kernel_tables, port_tables, schema, standby
+from enclavegw.site.model import Host, Listening, Standby, Tenant
 from enclavegw.site.network import Kernel, Network, Ports
 from enclavegw.site.table import Table
 from enclavegw.values import Port
@@ -49,15 +49,23 @@ def _read_tenants(root: Table, shared: Network) -> tuple[Tenant, ...]:
     return tuple(tenants)
 
 
-def _read_provisioning(table: Table, networks: list[Network]) -> Listening:
-    address = table.declared(schema.PROVISIONING)["address"]
+def _read_provisioning(table: Table, networks: list[Network], pair: Standby | None) -> tuple[Listening, ...]:
+    addresses, listen = table.declared(schema.PROVISIONING)["address"], table.get("listen", None)
+    for key, given in (("address", addresses), ("listen", listen or addresses)):
+        if len(given) != (2 if pair else 1):
+            table.fail(key, "expected a list of two, one for each of standby.machines" if pair else "expected one")
+    if len(set(addresses)) < len(addresses):
+        table.fail("address", "expected each machine's own; the tenant provisions both")
     sides = (side for one in networks if isinstance(one, Ports) for side in (one.outside, one.inside))
-    if address.host in {str(side.address.ip) for side in sides}:
+    if {one.host for one in addresses} & {str(side.address.ip) for side in sides}:
         table.fail(
             "address", "expected an address of the host's kernel; the router, which has this one, speaks no TCP"
         )
-    behind_nat = any(isinstance(one, Kernel) and address.host == str(one.public_address) for one in networks)
-    return Listening(address, table.get("listen", Port("0.0.0.0", address.number) if behind_nat else address))
+    if pair and {one.host for one in addresses} & set(map(str, standby.shared_addresses(pair, networks))):
+        table.fail("address", "expected each machine's own; this one moves between them")
+    public = {str(one.public_address) for one in networks if isinstance(one, Kernel)}
+    usual = [Port("0.0.0.0", one.number) if one.host in public else one for one in addresses]
+    return tuple(map(Listening, addresses, listen or usual))
 
 
 def read_host(root: Table) -> Host:
@@ -73,10 +81,11 @@ def read_host(root: Table) -> Host:
         root.fail("tenant", "tenants need a [provisioning] table, with the address at which they reach this host")
     tenants = _read_tenants(root, network)
     networks = [network, *(tenant.network for tenant in tenants)]
-    provisioning = _read_provisioning(root.table("provisioning"), networks) if "provisioning" in root else None
+    pair = standby.read(root, networks) if "standby" in root else None
+    ports = _read_provisioning(root.table("provisioning"), networks, pair) if "provisioning" in root else ()
 
     graph = router["graph"] and (root.path.parent / router["graph"]).absolute()
     for key in ("workers", "poll"):
         if graph and router[key]:
             router.fail(key, "it is for the generated graph; in your own, use MODE, WORKERS and POLL")
-    return router.build(Host, network=network, provisioning=provisioning, tenants=tenants, graph=graph)
+    return router.build(Host, network=network, provisioning_ports=ports, tenants=tenants, graph=graph, standby=pair)

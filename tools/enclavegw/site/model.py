@@ -28,6 +28,16 @@ class Listening:
 
 
 @dataclass(frozen=True)
+class Standby:
+    """A standby pair: two machines that run one site file."""
+
+    machines: tuple[IPv4Address, IPv4Address]
+    addresses: tuple[IPAddress, ...]
+    virtual_router_id: int
+    advertisement_ms: int
+
+
+@dataclass(frozen=True)
 class Tenant(OnNetwork):
     """What the operator knows about a tenant."""
 
@@ -44,13 +54,19 @@ class Host(OnNetwork):
     """The operator's half of a site file. Without a provisioning port, the operator is also the only tenant."""
 
     network: Network
-    provisioning: Listening | None
+    provisioning_ports: tuple[Listening, ...]  # one for each machine, or none
     tenants: tuple[Tenant, ...]
     graph: Path | None = None  # the operator's own
     metrics: Port | None = None
     threads: int = 1
     workers: int = 0
     poll: bool = False
+    standby: Standby | None = None
+
+    @property
+    def provisioning(self) -> Listening | None:
+        """The first machine's."""
+        return next(iter(self.provisioning_ports), None)
 
 
 def _tagged(arguments: tuple[str, ...] | None) -> bytes:

@@ -355,19 +355,50 @@ TUNNEL = Section(
     most=limits.TUNNELS,
 )
 
+STANDBY = Section(
+    "standby",
+    Key(
+        "machines",
+        types.ADDRESSES,
+        "The two machines' own IPv4 addresses, between which VRRP runs. Both must be on one link, and must belong "
+        "to the kernel.",
+        required=True,
+    ),
+    Key(
+        "addresses",
+        types.ADDRESSES,
+        "In kernel mode, further addresses that the active machine has, such as the one that the hosts inside use "
+        "as their router. The addresses in `listen` and the tenants' addresses move without being listed here.",
+        (),
+    ),
+    Key(
+        "virtual_router_id",
+        types.number(1, 255),
+        "VRRP's VRID. It must differ from that of any other VRRP router on the link.",
+        50,
+    ),
+    Key(
+        "advertisement_ms",
+        types.number(50, 10_000),
+        "The milliseconds between VRRP advertisements. The standby takes over after it has missed three.",
+        200,
+    ),
+)
+
 PROVISIONING = Section(
     "provisioning",
     Key(
         "address",
-        types.PORT,
+        types.PORTS,
         "The address or host name at which tenants reach the provisioning port. It must belong to the host's "
-        f"kernel. The default port is {values.PROVISIONING_PORT}.",
+        f"kernel. The default port is {values.PROVISIONING_PORT}. A standby pair has a list of two, in the order "
+        "of `machines`.",
         required=True,
     ),
     Key(
         "listen",
-        types.PORT,
-        "The address to listen on, if a NAT makes it differ from `address`.",
+        types.PORTS,
+        "The address to listen on, if a NAT makes it differ from `address`. A standby pair has a list of two.",
         default_text="`address`; or every IPv4 address, if that is `public_address` in kernel mode",
     ),
 )
@@ -623,5 +654,8 @@ TABLES = {
     "kernel": KERNEL,
     "outside": OUTSIDE,
     "inside": SIDE,
-    **{one.name: one for one in (PROVISIONING, TENANT, TUNNEL, ENDPOINT, FUNCTION, APPLICATION, CLIENTS, POLICY)},
+    **{
+        one.name: one
+        for one in (STANDBY, PROVISIONING, TENANT, TUNNEL, ENDPOINT, FUNCTION, APPLICATION, CLIENTS, POLICY)
+    },
 }

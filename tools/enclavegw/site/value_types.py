@@ -186,6 +186,7 @@ DEVICE_ADDRESSES = ValueType("addresses/length", _device_addresses)
 KERNEL_INTERFACE = ValueType("name", values.matching(r"\w[\w.-]{0,14}", "an interface's name, such as eth1.20"))
 INSIDE_ADDRESS = ValueType("address, or address/length", _inside_address)
 PORT = ValueType("host:port", values.port)
+PORTS = ValueType("host:port", lambda value: tuple(map(values.port, value if isinstance(value, list) else [value])))
 ADMISSION = ValueType("host:port", partial(values.port, default=ADMISSION_PORT))
 METRICS = ValueType("host:port, `off`", _metrics)
 
