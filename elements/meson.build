@@ -37,7 +37,7 @@ element_needs = declare_dependency(
     'element-support',
     'ike/agent_link.cc', 'dpdk/af_packet.cc', 'dpdk/device.cc', 'dpdk/frame_pool.cc', 'dpdk/rx_notifier.cc', 'dpdk/port.cc', 'shared/drop_reasons.cc',
     'esp/kernel_routes.cc', 'ip/neighbours.cc', 'ip/reassembly.cc', 'ip/route_table.cc', 'shared/thread_order.cc',
-    'kernel/esp_socket.cc', 'kernel/offload.cc', 'kernel/tun.cc',
+    'kernel/esp_socket.cc', 'kernel/handover.cc', 'kernel/offload.cc', 'kernel/tun.cc',
     dependencies: [host, dpdk, dependency('libmnl')],
     override_options: grouped + fastest,
     gnu_symbol_visibility: 'hidden',

@@ -15,12 +15,14 @@ int main(int argc, char** argv) try {
     bool quiet = false;
     bool debug = false;
     bool bare = false;
+    bool standby = false;
     app.add_option("settings", file, "agent.json, from `enclavegw generate`")->required();
     app.add_option("--backend", backend, "Default: $ENCLAVEGW_BACKEND, or sgx where the device exists, or soft")
         ->check(CLI::IsMember({"sgx", "sgx-sim", "soft"}));
     app.add_flag("--quiet", quiet, "Log only what goes wrong");
     app.add_flag("--debug", debug, "Log every IKE message too, payload by payload");
     app.add_flag("--no-time", bare, "Leave the time out of the log, for a journal that adds its own");
+    app.add_flag("--standby", standby, "Send nothing until the command `role` says otherwise");
     app.set_version_flag("--version", "ikeagent " ENCLAVEGW_VERSION);
     CLI11_PARSE(app, argc, argv);
 
@@ -33,7 +35,8 @@ int main(int argc, char** argv) try {
     host::EnclaveOptions options;
     options.backend = backend.empty() ? host::default_backend() : host::parse_backend(backend);
     options.folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/enclavegw";
-    agent::Daemon(file, configuration, options).run();
+    agent::Daemon(file, configuration, options, standby ? agent::GatewayRole::standby : agent::GatewayRole::active)
+        .run();
     return 0;
 } catch (const std::exception& error) {
     std::cerr << "ikeagent: " << error.what() << "\n";

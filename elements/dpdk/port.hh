@@ -46,6 +46,9 @@ std::vector<uint16_t> all_ports();
 // Whether frames stay in its rings. An af_packet port copies them to and from the kernel's.
 bool holds_frames(uint16_t id);
 
+// On the standby of a pair, no port sends. It is true at first if $ENCLAVEGW_STANDBY is set.
+extern std::atomic<bool> standby;
+
 class Port {
 public:
     // The port as it is running, or else started with these settings, or the defaults.

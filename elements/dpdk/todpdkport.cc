@@ -40,6 +40,10 @@ void ToDPDKPort::add_handlers() {
     add_reader(this, "count", [](ToDPDKPort& self) { return std::to_string(self.port_->sent()); });
     add_reader(this, "drops", [](ToDPDKPort& self) { return total_of(self.port_->send_drops()); });
     add_reader(this, "drop_reasons", [](ToDPDKPort& self) { return json_of(self.port_->send_drops()); });
+    add_reader(this, "standby", [](ToDPDKPort&) { return dpdk::standby ? "true" : "false"; });
+    add_writer(this, "standby", [](ToDPDKPort&, std::string_view text) {
+        dpdk::standby = host::parse_choice(text, std::array{"false", "true"}) == 1;
+    });
     add_reader(this, "copies", [](ToDPDKPort& self) { return std::to_string(self.copies_); });
 }
 

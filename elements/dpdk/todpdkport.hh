@@ -35,6 +35,11 @@ The number of outgoing frames that the port has lost.
 A JSON object that counts the lost outgoing frames by reason. The reasons are C<ring_full>, C<no_buffer>,
 C<too_long> and C<device_error>.
 
+=h standby read/write
+
+C<true> or C<false>. While it is true, every port of the router discards what it is given to send. It is true at
+first if the environment has ENCLAVEGW_STANDBY. C<enclavegw up> sets it on [a standby](standby.md).
+
 =h copies read-only
 
 The number of packets that this element had to copy.

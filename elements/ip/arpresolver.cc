@@ -153,6 +153,12 @@ void ARPResolver::add_handlers() {
     });
     add_writer(this, "delete",
                [](ARPResolver& self, std::string_view text) { self.locked().erase(parse_ipv4(text)); });
+    add_writer(this, "announce", [](ARPResolver& self, std::string_view) {
+        BatchBuilder frames;
+        std::unique_lock held(self.mutex_);
+        self.neighbours_->announce_all();
+        self.send(frames, std::move(held));
+    });
     add_writer(this, "clear", [](ARPResolver& self, std::string_view) { self.locked().clear(); });
 }
 

@@ -99,6 +99,10 @@ The first address in ADDRESSES.
 
 The next hop whose packets are broadcast on the link, which is 255.255.255.255.
 
+=h announce write-only
+
+Sends a gratuitous ARP request for each of ADDRESSES.
+
 =h insert write-only
 
 Adds a static entry to the table. The handler takes an IPv4 address and a MAC address. The element sends no requests

@@ -41,6 +41,9 @@ public:
 
     // Announces the addresses that are new on this link.
     void set_interface(const Interface& interface);
+    void announce_all() {
+        for (const uint32_t address : interface_.addresses) announce(address);
+    }
 
     // Where to send a packet for this next hop, or nullptr if the packet must be given to `hold`.
     // The pointer lasts until the next call of any other function but `hold`.

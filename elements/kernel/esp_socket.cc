@@ -68,11 +68,13 @@ struct EspSocket::Message {
 };
 
 EspSocket::EspSocket(SocketName name, uint32_t mark)
-    : name_(std::move(name)),
-      mark_(mark),
-      descriptor_(socket(is_ipv4() ? AF_INET : AF_INET6,
-                         (is_udp() ? SOCK_DGRAM : SOCK_RAW) | SOCK_NONBLOCK | SOCK_CLOEXEC, name_.protocol),
-                  describe(name_)) {
+    : name_(std::move(name)), mark_(mark), handover_(describe(name_)), descriptor_(handover_.take_descriptor()) {
+    if (descriptor() < 0) open_socket();
+}
+
+void EspSocket::open_socket() {
+    const int type = (is_udp() ? SOCK_DGRAM : SOCK_RAW) | SOCK_NONBLOCK | SOCK_CLOEXEC;
+    descriptor_ = {socket(is_ipv4() ? AF_INET : AF_INET6, type, name_.protocol), describe(name_)};
     const int own = descriptor();
     for (const auto& [forced, plain] : {std::pair{SO_RCVBUFFORCE, SO_RCVBUF}, {SO_SNDBUFFORCE, SO_SNDBUF}}) {
         if (!set_option(own, SOL_SOCKET, forced, buffer_bytes)) set_option(own, SOL_SOCKET, plain, buffer_bytes);
@@ -87,7 +89,7 @@ EspSocket::EspSocket(SocketName name, uint32_t mark)
             set_option(own, SOL_IPV6, option, 1);
     }
     if (is_udp()) set_option(own, SOL_UDP, UDP_GRO, 1);
-    if (mark != 0 && !set_option(own, SOL_SOCKET, SO_MARK, mark))
+    if (mark_ != 0 && !set_option(own, SOL_SOCKET, SO_MARK, mark_))
         throw std::system_error(errno, std::generic_category(), "MARK");
 
     host::SocketAddress address(name_.address, name_.port);
@@ -252,7 +254,8 @@ void EspSocket::prepare(Message& message, const Burst& burst, bool with_source) 
 // It is an option of the socket, and not of a message.
 void EspSocket::set_dont_fragment(bool wanted) {
     static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO && IP_PMTUDISC_DONT == IPV6_PMTUDISC_DONT);
-    if (std::exchange(dont_fragment_, wanted) == wanted) return;
+    if (dont_fragment_ == wanted && !handover_.shared()) return;
+    dont_fragment_ = handover_.shared() ? std::nullopt : std::optional(wanted);
     set_option(descriptor(), is_ipv4() ? SOL_IP : SOL_IPV6, is_ipv4() ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER,
                wanted ? IP_PMTUDISC_DO : IP_PMTUDISC_DONT);
 }

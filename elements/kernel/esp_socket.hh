@@ -8,12 +8,13 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 
 #include "host/descriptor.hh"
-#include "kernel/offload.hh"
+#include "kernel/handover.hh"
 #include "shared/drop_reasons.hh"
 
 namespace egw::kernel {
@@ -51,6 +52,7 @@ public:
 
     const SocketName& name() const { return name_; }
     int descriptor() const { return descriptor_.get(); }
+    Handover& handover() { return handover_; }
     uint32_t mark() const { return mark_; }
     uint64_t overflows() const;  // arrivals that found the buffer full
 
@@ -71,6 +73,7 @@ private:
     struct Control;
     struct Message;
 
+    void open_socket();
     void send_alike(std::span<const Burst> bursts, const Allocate& allocate_error);
     void send_again(const Burst& burst, int error, const Allocate& allocate_error);
     bool send_one(const Burst& burst);
@@ -88,11 +91,12 @@ private:
 
     const SocketName name_;
     const uint32_t mark_;
+    Handover handover_;
     host::Descriptor descriptor_;
     size_t longest_arrival_ = 1;  // lately
 
-    std::mutex sending_;  // guards the rest
-    bool dont_fragment_ = false;
+    std::mutex sending_;                 // guards the rest
+    std::optional<bool> dont_fragment_;  // unknown while another router shares the socket
     std::set<Address> foreign_sources_;  // that the kernel has refused lately
     std::chrono::steady_clock::time_point foreign_until_;
 };

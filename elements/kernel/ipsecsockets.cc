@@ -92,7 +92,17 @@ kernel::EspSocket* IPsecSockets::choose_socket(kernel::Burst& packet, uint16_t s
     return best;
 }
 
+// All UDP but ESP (RFC 3948 2), since only the two agents know whose IKE SA a message is for.
+bool IPsecSockets::is_for_both_routers(Bytes packet) const {
+    IpHeader header;
+    if (!parse_ip_packet(packet, header) || header.protocol != protocol::udp) return false;
+    const Bytes udp = packet.from(header.payload_offset);
+    return udp.size() >= udp_header_size + ike::non_esp_marker_size &&
+           (udp.u16(2) != nat_traversal_port || udp.u32(udp_header_size) == 0);
+}
+
 void IPsecSockets::add_handlers() {
+    add_handover_handlers();
     SocketElement::add_handlers();
     add_reader(this, "by_thread", [](IPsecSockets& self) { return self.tasks_.counts(); });
 }

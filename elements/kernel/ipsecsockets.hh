@@ -29,6 +29,9 @@ then lowers that SA's path MTU. A packet that the kernel itself finds too big is
 
 The sockets stay open during a hot-swap, and datagrams wait in their buffers.
 
+The optional input 1 is for the packets that EnclaveESPDecap rejects. During [an upgrade](upgrading.md) they go to
+the old router, which may still have their SA. At any other time they are discarded.
+
 =over 8
 
 =item ADDRESSES
@@ -72,6 +75,14 @@ The number of packets received.
 
 A JSON list with the number of packets that each of THREADS has read since the last hot-swap.
 
+=h hand_over write-only
+
+Takes the path of a UNIX socket, and sends the open sockets there for a new router. C<enclavegw upgrade> uses it.
+
+=h take_over write-only
+
+Makes a new router begin to read the sockets that it was handed.
+
 =h drops read-only
 
 The sum of the counts in C<drop_reasons>.
@@ -101,6 +112,7 @@ private:
         return sockets_[index]->receive(allocate);
     }
     kernel::EspSocket* choose_socket(kernel::Burst& packet, uint16_t source_port) override;
+    bool is_for_both_routers(Bytes packet) const override;
     DropCounts drop_counts() const override;
 
     std::vector<Address> addresses_;

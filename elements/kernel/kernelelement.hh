@@ -3,17 +3,19 @@
 
 #include <vector>
 
-#include "kernel/offload.hh"
+#include "kernel/handover.hh"
 #include "shared/backlog.hh"
 #include "shared/reader_tasks.hh"
 #include "shared/thread_order.hh"
 
 namespace egw {
 
+class KernelElement;
+
 // Makes a packet for each call of `allocate`, and pushes them all from output 0.
 class Arrivals {
 public:
-    explicit Arrivals(BatchElement& element, Backlog::Scope* scope = nullptr) : element_(element), scope_(scope) {}
+    explicit Arrivals(KernelElement& element, Backlog::Scope* scope = nullptr) : element_(element), scope_(scope) {}
     Arrivals(const Arrivals&) = delete;
     Arrivals& operator=(const Arrivals&) = delete;
 
@@ -27,7 +29,7 @@ public:
 private:
     MutableBytes make_packet(size_t size);
 
-    BatchElement& element_;
+    KernelElement& element_;
     Backlog::Scope* scope_;  // with one, a full batch goes on at once
     BatchBuilder packets_;
     size_t count_ = 0;
@@ -37,14 +39,27 @@ private:
 
 class KernelElement : public PushElement {
 public:
-    const char* port_count() const override { return PORTS_1_1; }
+    const char* port_count() const override { return "1-2/1"; }
 
     bool run_task(Task* task) override;
     void selected(int descriptor, int mask) override;
+    void push_batch(int port, PacketBatch* batch) final;
+
+    // Gives the old router a copy of those that it must see too, while this one takes over.
+    void share_arrivals(const Packet* first);
 
 protected:
+    struct Source {
+        int descriptor;
+        kernel::Handover* handover;
+    };
+
     // For `initialize`.
-    void watch(std::vector<int> descriptors);
+    void watch(std::vector<Source> sources);
+    void add_handover_handlers();
+
+    virtual void write(PacketBatch* batch) = 0;
+    virtual bool is_for_both_routers(Bytes /*packet*/) const { return false; }
 
     // Reads some of what is waiting at the descriptor with that index. Returns false once nothing more is.
     virtual bool read(size_t index, const kernel::Allocate& allocate) = 0;
@@ -53,11 +68,15 @@ protected:
     ReaderTasks tasks_;
 
 private:
+    void listen();
+    void read_link(const Source& source);
+    kernel::Handover* link_to_old_router() const;
     bool read_some(size_t index);
     bool read_shared(size_t index, unsigned reader);
 
-    std::vector<int> descriptors_;
+    std::vector<Source> sources_;
     std::deque<ReadOrder> orders_;  // by index
+    bool listening_ = false;
 };
 
 }  // namespace egw

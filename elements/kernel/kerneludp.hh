@@ -47,6 +47,7 @@ namespace egw {
 class KernelUDP : public SocketElement {
 public:
     const char* class_name() const override { return "KernelUDP"; }
+    const char* port_count() const override { return PORTS_1_1; }
 
     int configure(Vector<String>& conf, ErrorHandler* errh) override;
     int initialize(ErrorHandler* errh) override;

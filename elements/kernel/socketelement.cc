@@ -22,15 +22,14 @@ bool may_follow(const Burst& burst, const Burst& packet) {
 }  // namespace
 
 void SocketElement::watch_sockets() {
-    std::vector<int> descriptors;
-    descriptors.reserve(sockets_.size());
-    for (const auto& socket : sockets_) descriptors.push_back(socket->descriptor());
-    watch(std::move(descriptors));
+    std::vector<Source> sources;
+    sources.reserve(sockets_.size());
+    for (const auto& socket : sockets_) sources.push_back({socket->descriptor(), &socket->handover()});
+    watch(std::move(sources));
 }
 
 // The errors go on only when no socket is locked, since the graph may answer them.
-void SocketElement::push_batch(int /*port*/, PacketBatch* batch) {
-    ReadTicket::wait_to_send();
+void SocketElement::write(PacketBatch* batch) {
     Arrivals errors(*this);
     for (Packet* rest = batch->first(); rest != nullptr;) {
         Packet* const end = send_some(rest, errors.allocate);

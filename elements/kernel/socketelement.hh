@@ -8,7 +8,6 @@ namespace egw {
 
 class SocketElement : public KernelElement {
 public:
-    void push_batch(int port, PacketBatch* batch) override;
     void take_state(Element* old, ErrorHandler* errh) override;
     void add_handlers() override;
 
@@ -25,6 +24,7 @@ protected:
     std::atomic<uint64_t> no_socket_{0};
 
 private:
+    void write(PacketBatch* batch) override;
     Packet* send_some(Packet* first, const kernel::Allocate& allocate_error);
 };
 

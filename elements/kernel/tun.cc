@@ -10,7 +10,13 @@
 namespace egw::kernel {
 
 Tun::Tun(const std::string& name, bool carrier)
-    : descriptor_(open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC), "cannot open /dev/net/tun") {
+    : handover_("device " + name), descriptor_(handover_.take_descriptor()) {
+    if (descriptor() < 0) open_device(name, carrier);
+    coalescer_ = Coalescer(set_offloads());
+}
+
+void Tun::open_device(const std::string& name, bool carrier) {
+    descriptor_ = {open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC), "cannot open /dev/net/tun"};
     constexpr short no_carrier = 0x40;  // a Linux before 6.0 ignores this flag, and obeys the call after it
     ifreq request{};
     name.copy(request.ifr_name, IFNAMSIZ - 1);
@@ -24,7 +30,6 @@ Tun::Tun(const std::string& name, bool carrier)
     const int header_size = sizeof(VirtioHeader);  // a persistent device keeps its last user's
     ioctl(descriptor(), TUNSETCARRIER, &on);
     ioctl(descriptor(), TUNSETVNETHDRSZ, &header_size);
-    coalescer_ = Coalescer(set_offloads());
 }
 
 bool Tun::set_offloads() {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "host/descriptor.hh"
-#include "kernel/offload.hh"
+#include "kernel/handover.hh"
 #include "shared/drop_reasons.hh"
 
 namespace egw::kernel {
@@ -19,6 +19,7 @@ public:
     Tun(const std::string& name, bool carrier);
 
     int descriptor() const { return descriptor_.get(); }
+    Handover& handover() { return handover_; }
 
     // Reads one packet, and writes its segments. Returns false if none was waiting. One thread at a time may read.
     bool read(const Allocate& allocate);
@@ -31,8 +32,10 @@ public:
     DropCounts drop_counts() const;
 
 private:
+    void open_device(const std::string& name, bool carrier);
     bool set_offloads();  // returns whether UDP's are among them
 
+    Handover handover_;
     host::Descriptor descriptor_;
     Buffer arrival_ = Buffer(sizeof(VirtioHeader) + ipv6_header_size + limits::packet_size);
     std::mutex writing_;

@@ -28,12 +28,11 @@ int TUNDevice::configure(Vector<String>& conf, ErrorHandler* errh) {
 int TUNDevice::initialize(ErrorHandler* errh) {
     return reporting_to(errh, [&] {
         tun_ = tun_devices.find_or_make(device_, [&] { return std::make_unique<kernel::Tun>(device_, carrier_); });
-        watch({tun_->descriptor()});
+        watch({{tun_->descriptor(), &tun_->handover()}});
     });
 }
 
-void TUNDevice::push_batch(int /*port*/, PacketBatch* batch) {
-    ReadTicket::wait_to_send();
+void TUNDevice::write(PacketBatch* batch) {
     for (Packet* rest = batch->first(); rest != nullptr;) {
         WritablePacket* packets[limits::batch];
         MutableBytes contents[limits::batch];
@@ -50,6 +49,7 @@ void TUNDevice::push_batch(int /*port*/, PacketBatch* batch) {
 }
 
 void TUNDevice::add_handlers() {
+    add_handover_handlers();
     add_reader(this, "count", [](TUNDevice& self) { return std::to_string(self.tun_->written()); });
     add_reader(this, "by_thread", [](TUNDevice& self) { return self.tasks_.counts(); });
     add_reader(this, "link", [](TUNDevice& self) { return self.tun_->exists() ? "true" : "false"; });

@@ -28,6 +28,9 @@ routes after the router has stopped. C<enclavegw up> makes its devices that way.
 
 The device stays open during a hot-swap, and packets wait in its queue.
 
+The optional input 1 is for the packets that EnclaveESPEncap rejects. During [an upgrade](upgrading.md) they go to
+the old router, which may still have their SA. At any other time they are discarded.
+
 Keyword arguments are:
 
 =over 8
@@ -60,6 +63,14 @@ C<false> if the device has been deleted, and otherwise C<true>.
 
 A JSON list with the number of packets that each of THREADS has read since the last hot-swap.
 
+=h hand_over write-only
+
+Takes the path of a UNIX socket, and sends the open device there for a new router. C<enclavegw upgrade> uses it.
+
+=h take_over write-only
+
+Makes a new router begin to read the device that it was handed.
+
 =h drops read-only
 
 The sum of the counts in C<drop_reasons>.
@@ -82,9 +93,8 @@ public:
     int initialize(ErrorHandler* errh) override;
     void add_handlers() override;
 
-    void push_batch(int port, PacketBatch* batch) override;
-
 private:
+    void write(PacketBatch* batch) override;
     bool read(size_t /*index*/, const kernel::Allocate& allocate) override { return tun_->read(allocate); }
 
     std::string device_;

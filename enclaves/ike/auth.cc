@@ -141,7 +141,7 @@ void build_request(ExchangeContext& context) {
     const Tunnel& tunnel = still_allowed(context.sa.handshake->tunnel);
     PayloadWriter writer;
     add_auth_payloads(context, tunnel, writer);
-    if (tunnel.sessions == 0) writer.notify(NotifyType::initial_contact);
+    if (tunnel.sessions == 0 && !context.call.omit_initial_contact) writer.notify(NotifyType::initial_contact);
     Request request = child::add_request_payloads(context, tunnel, Exchange::auth, writer);
     send_request(context, std::move(request), writer);
 }

@@ -69,13 +69,14 @@ struct Call {
     uint16_t group = 0;  // the one that the peer asked for, or 0
     Selectors local;
     Selectors remote;
-    bool force_udp = false;          // make the peer find a NAT, so that ESP goes in UDP
-    bool omit_responder_id = false;  // from our IKE_AUTH request, so that the peer says who it is
+    bool force_udp = false;             // make the peer find a NAT, so that ESP goes in UDP
+    bool omit_responder_id = false;     // from our IKE_AUTH request, so that the peer says who it is
+    bool omit_initial_contact = false;  // since another instance has SAs with the peer, which must stay
     bool trace = false;
 
     auto fields() {
         return std::tie(intent, sa, data, path, mtu, time, wrapped_key, child, group, local, remote, force_udp,
-                        omit_responder_id, trace);
+                        omit_responder_id, omit_initial_contact, trace);
     }
 };
 

@@ -6,9 +6,11 @@ namespace egw::agent {
 
 using Json = nlohmann::json;
 
-Daemon::Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options)
+Daemon::Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options,
+               GatewayRole role)
     : file_(std::move(file)),
       options_(std::move(options)),
+      role_(role),
       control_(loop_, configuration.control_socket, [this](const Json& request) { return answer(request); }) {
     prepare(configuration);
     tenants_ = std::exchange(prepared_, {});
@@ -26,7 +28,7 @@ void Daemon::prepare(const Configuration& configuration) {
             old->second->check_quotas(configured);
         } else {
             prepared[name] =
-                std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
+                std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings, role_);
         }
     }
     prepared_ = std::move(prepared);
@@ -41,16 +43,19 @@ void Daemon::reload(const Configuration& configuration) {
         const auto spare = prepared_.find(name);
         if (old == tenants_.end()) {
             const bool fits = spare != prepared_.end() && spare->second->configured().keeps_enclave(configured);
-            added[name] =
-                fits ? spare->second
-                     : std::make_shared<Tenant>(loop_, name, configured, options_, configuration.first_settings);
+            added[name] = fits ? spare->second
+                               : std::make_shared<Tenant>(loop_, name, configured, options_,
+                                                          configuration.first_settings, role_);
         } else if (old->second->stopping() || !old->second->configured().keeps_enclave(configured)) {
             throw std::invalid_argument(
                 "a tenant's key and addresses can be changed only by removing it, and adding it once it has gone");
         }
     }
     std::erase_if(prepared_, [&](const auto& spare) { return added.contains(spare.first); });
-    for (const auto& [name, tenant] : added) tenant->forget_disconnected();
+    for (const auto& [name, tenant] : added) {
+        tenant->forget_disconnected();
+        tenant->change_role(role_, {});
+    }
     tenants_.merge(added);
     for (const auto& [name, tenant] : tenants_) {
         const auto kept = configuration.tenants.find(name);
@@ -104,15 +109,41 @@ std::string Daemon::status(const Json& request) {
     return json.finish();
 }
 
+std::string Daemon::peers() const {
+    host::JsonWriter json;
+    json.item(host::JsonObject([&] {
+        for (const auto& entry : tenants_)
+            json.member(entry.first, host::JsonObject([&] { entry.second->write_peers(json); }));
+    }));
+    return json.finish();
+}
+
+// All is read before anything changes.
+void Daemon::change_role(const Json& request) {
+    const auto role = static_cast<GatewayRole>(host::parse_choice(request.value("role", ""), gateway_role_names));
+    const Json given = Json::parse(request.value("peers", "{}"));
+    std::map<std::string, KnownPeers> known;
+    for (const auto& [tenant, tunnels] : given.items()) {
+        for (const auto& [name, peer] : tunnels.items())
+            known[tenant][name] = {host::parse_address(peer.at(0).get<std::string>()), peer.at(1).get<uint16_t>()};
+    }
+    role_ = role;
+    for (const auto& [name, tenant] : tenants_) tenant->change_role(role, known[name]);
+}
+
 std::string Daemon::answer(const Json& request) {
     const std::string command = request.value("command", "");
     if (command == "status") return status(request);
+    if (command == "peers") return peers();
     Json reply = Json::object();
     if (command == "tenants") {
         for (const auto& [name, tenant] : tenants_)
             reply[name] = {{"provisioned", tenant->provisioned()},
                            {"attached", tenant->attached()},
                            {"router_error", tenant->router_error()}};
+    } else if (command == "role") {
+        if (request.contains("role")) change_role(request);
+        reply["role"] = gateway_role_names[static_cast<size_t>(role_)];
     } else if (command == "down") {
         reply["tunnels"] = tenant_for(request).down_tunnels();
     } else if (command == "probe") {
@@ -148,7 +179,8 @@ std::string Daemon::answer(const Json& request) {
         command == "prepare" ? prepare(configuration) : reload(configuration);
     } else {
         throw std::invalid_argument(
-            "command: expected status, tenants, down, connect, disconnect, probe, trace, check_addresses, "
+            "command: expected status, tenants, peers, role, down, connect, disconnect, probe, trace, "
+            "check_addresses, "
             "rekey, provision, signed_status, destroy, prepare or reload");
     }
     return to_line(reply);

@@ -10,7 +10,8 @@ namespace egw::agent {
 
 class Daemon {
 public:
-    Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options);
+    Daemon(std::filesystem::path file, const Configuration& configuration, host::EnclaveOptions options,
+           GatewayRole role);
 
     // Until SIGINT or SIGTERM, and then until the peers have been told.
     void run() { loop_.run(); }
@@ -21,6 +22,8 @@ private:
     std::string status(const nlohmann::json& request);
     std::string answer(const nlohmann::json& request);
     Tenant& tenant_for(const nlohmann::json& request);
+    std::string peers() const;
+    void change_role(const nlohmann::json& request);
     void prepare(const Configuration& configuration);
     void reload(const Configuration& configuration);
     void remove(const std::string& name);
@@ -29,6 +32,7 @@ private:
     asio::io_context loop_{1};
     std::filesystem::path file_;
     host::EnclaveOptions options_;
+    GatewayRole role_;
     Tenants tenants_;
     Tenants prepared_;  // for the next reload
     ControlServer control_;

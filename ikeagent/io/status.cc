@@ -170,4 +170,32 @@ void write_status(JsonWriter& json, const Chains& chains) {
     }
 }
 
+void write_peers(host::JsonWriter& json, const Agent& agent) {
+    json.member("tunnels", host::JsonObject([&] {
+                    for (const Tunnel& tunnel : agent.tunnels()) {
+                        const std::optional<KnownPeer> peer = tunnel.known_peer();
+                        if (!peer) continue;
+                        const auto both = [&] {
+                            json.item(host::to_text(peer->address))
+                                .item(peer->port)
+                                .item(tunnel.settings().start == Start::respond);
+                        };
+                        json.member(tunnel.settings().name, host::JsonList(both));
+                    }
+                }));
+    json.member("unsettled", host::JsonList([&] {
+                    for (const Tunnel& tunnel : agent.tunnels()) {
+                        if (tunnel.working() && std::ranges::none_of(tunnel.sessions(), &Session::settled))
+                            json.item(tunnel.settings().name);
+                    }
+                }));
+    json.member("endpoints", host::JsonList([&] {
+                    for (const auto& [name, link] : agent.endpoints().links()) {
+                        const auto sends = [](const auto& hop) { return hop.second.spi != 0; };
+                        if (link.linked() && std::ranges::all_of(link.hops(), sends)) json.item(name);
+                    }
+                }));
+    json.member("clients", agent.clients().all().size());
+}
+
 }  // namespace egw::agent

@@ -49,12 +49,13 @@ std::optional<PublicKey> claimed_tenant(Bytes message) try {
 }  // namespace
 
 Tenant::Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured,
-               host::EnclaveOptions options, TenantSettings settings)
+               host::EnclaveOptions options, TenantSettings settings, GatewayRole role)
     : loop_(loop),
       name_(std::move(name)),
       configuration_(std::move(configured)),
       options_(std::move(options)),
       settings_(std::move(settings)),
+      role_(role),
       disconnected_(std::filesystem::path(configuration_.router_socket).replace_filename(name_ + ".disconnected")) {
     load_enclave();
 }
@@ -64,7 +65,7 @@ void Tenant::load_enclave() {
     auto enclave = std::make_unique<host::IkeEnclave>(options_);
     const std::optional<uint32_t> mark = configuration_.settings.socket_mark;
     agent_ = std::make_unique<Agent>(*enclave, configuration_.settings, std::random_device()(),
-                                     mark ? std::bind_front(find_kernel_route, *mark) : FindRoute());
+                                     mark ? std::bind_front(find_kernel_route, *mark) : FindRoute(), role_);
     agent_->log_messages(spdlog::should_log(spdlog::level::debug));
     enclave_ = std::move(enclave);
     if (!settings_.tunnels.empty()) configure();
@@ -172,6 +173,15 @@ void Tenant::check_addresses() {
     if (attached_once_) later([this] { perform(agent_->check_addresses(now())); })();
 }
 
+void Tenant::change_role(GatewayRole role, const KnownPeers& known_peers) {
+    role_ = role;
+    later([&] { perform(agent_->change_role(now(), role, known_peers)); })();
+}
+
+void Tenant::write_peers(host::JsonWriter& json) const {
+    agent::write_peers(json, *agent_);
+}
+
 void Tenant::check_quotas(const TenantConfiguration& configured) const {
     if (provisioned_ && settings_.tunnels.size() > configured.most_tunnels)
         throw std::invalid_argument("max_tunnels: tenant " + name_ + " has " +
@@ -197,6 +207,7 @@ void Tenant::write_status(host::JsonWriter& json, const std::optional<std::strin
     json.member("backend", name_of(options_.backend));
     json.member("protection", host::describe(enclave_->protection()));
     json.member("protection_code", host::code_of(enclave_->protection()));
+    json.member("role", gateway_role_names[static_cast<size_t>(role_)]);
     json.member("provisioned", provisioned_);
     json.member("bridge", configuration_.bridge);
     json.member("attached", router_ != nullptr);

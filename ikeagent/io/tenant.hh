@@ -15,7 +15,7 @@ namespace egw::agent {
 class Tenant : public std::enable_shared_from_this<Tenant> {
 public:
     Tenant(asio::io_context& loop, std::string name, TenantConfiguration configured, host::EnclaveOptions options,
-           TenantSettings settings);
+           TenantSettings settings, GatewayRole role);
 
     // These throw what goes wrong. The settings take effect if the message brings a policy that is accepted.
     // A record that has none takes those of its dry run.
@@ -28,6 +28,8 @@ public:
     void probe(const std::string& tunnel);
     nlohmann::json trace(const std::string& tunnel, uint64_t from);  // its lines from that number on
     void check_addresses();
+    void change_role(GatewayRole role, const KnownPeers& known_peers);
+    void write_peers(host::JsonWriter& json) const;
 
     // For a new configuration that keeps the enclave. The first throws if the tenant is over the new quotas.
     void check_quotas(const TenantConfiguration& configured) const;
@@ -74,6 +76,7 @@ private:
     TenantConfiguration configuration_;
     host::EnclaveOptions options_;
     TenantSettings settings_;
+    GatewayRole role_;
     DryRun dry_run_;  // the last, until a policy comes
     DisconnectedTunnels disconnected_;
     std::unique_ptr<host::IkeEnclave> enclave_;

@@ -14,8 +14,9 @@ bool covers(const Selectors& selectors, const Address& address) {
 
 }  // namespace
 
-Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route)
-    : context_{enclave, settings, std::move(find_route), std::minstd_rand(seed)} {}
+Agent::Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route,
+             GatewayRole role)
+    : context_{enclave, settings, std::move(find_route), std::minstd_rand(seed), role} {}
 
 // The enclave refuses a call when it is out of memory, or when the settings are not the policy's. That costs
 // one datagram or one tunnel. A lost enclave is the end of this Agent.
@@ -147,6 +148,7 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>
                 !context_.protected_children.contains(child.spi))
                 expiring_sas_.inherit(child.spi, child.remote, longest);
         }
+        if (context_.role == GatewayRole::standby) expiring_sas_.end_inherited({});
         attached_ = true;
         endpoints_.attach(installed);
         clients_.attach(installed);
@@ -158,6 +160,7 @@ std::vector<Action> Agent::attach(Instant now, const std::vector<InstalledChild>
 
 std::vector<Action> Agent::receive(Instant now, const Datagram& datagram) {
     return collect_actions(now, [&] {
+        if (context_.role == GatewayRole::standby) return;
         if (datagram.path.local_port == host::endpoint_port) return receive_from_endpoint(datagram);
         if (!context_.listens_at(datagram.path.local) || datagram.path.remote_port == 0) return;
         if (datagram.path.local_port == nat_traversal_port && host::is_client_frame(datagram.message))
@@ -197,6 +200,7 @@ void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
 
 void Agent::accept(const ike::Header& header, const Datagram& datagram) {
     const Address& peer = datagram.path.remote;
+    if (!context_.may_begin_sas()) return;
     if (stopping_) return;  // an answer would leave the peer waiting for an IKE_AUTH response that never comes
     if (!by_peer_.contains(peer) && !by_peer_.contains(Address()))
         return log_unknown_peer(host::to_text(peer) + " wants a tunnel, and is no tunnel's peer");
@@ -249,12 +253,13 @@ void Agent::log_failure(const Address& peer, const std::string& name, const ike:
 }
 
 void Agent::answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error) {
-    if (!header.response() && unknown_sa_answers_.allow(context_.now))
+    if (context_.knows_every_sa() && !header.response() && unknown_sa_answers_.allow(context_.now))
         context_.send(datagram.path, {ike::unprotected_answer(header, error)});
 }
 
 // RFC 7296 1.5: the peer has an SA that we have lost. If we have no IKE SA to check, it is told so in the clear.
 void Agent::handle_unknown_spi(const SaEvent& event) {
+    if (!context_.knows_every_sa()) return;
     bool down = false;
     for_tunnels_of(event.source, [&](Tunnel& tunnel) {
         down |= !tunnel.has_sessions() && tunnel.settings().start == Start::respond && !tunnel.stopped();
@@ -362,6 +367,31 @@ std::vector<Action> Agent::probe(Instant now, const std::string& name) {
 std::vector<Action> Agent::check_addresses(Instant now) {
     return collect_actions(now, [&] {
         for (Tunnel& tunnel : tunnels_) on_tunnel(tunnel, [&] { tunnel.check_addresses(); });
+    });
+}
+
+std::vector<Action> Agent::change_role(Instant now, GatewayRole role, const KnownPeers& known_peers) {
+    return collect_actions(now, [&] {
+        const GatewayRole before = std::exchange(context_.role, role);
+        if (role == before) return;
+        if (role == GatewayRole::handing_over) clients_.send_away();
+        if (role == GatewayRole::standby) {
+            endpoints_.reset();
+            clients_.end_all();
+            expiring_sas_.end_inherited({});
+        }
+        for (Tunnel& tunnel : tunnels_) {
+            const auto known = known_peers.find(tunnel.settings().name);
+            if (before == GatewayRole::standby)
+                tunnel.take_over(known != known_peers.end() ? std::optional(known->second) : std::nullopt);
+            if (!attached_) continue;
+            on_tunnel(tunnel, [&] {
+                if (role == GatewayRole::standby) tunnel.drop_sessions();
+                // The new agent may have died with SAs that the peer prefers, until it has newer ones.
+                if (before == GatewayRole::handing_over) tunnel.rekey_soon(false);
+            });
+        }
+        if (attached_) endpoints_.advance();
     });
 }
 

@@ -12,7 +12,8 @@ namespace egw::agent {
 
 class Agent {
 public:
-    Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route = nullptr);
+    Agent(host::IkeEnclave& enclave, const Settings& settings, uint32_t seed, FindRoute find_route = nullptr,
+          GatewayRole role = GatewayRole::active);
 
     // Each returns what is to be done.
 
@@ -27,6 +28,7 @@ public:
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);
     std::vector<Action> stop(Instant now);  // deletes every SA, a few at a time, and lets no peer begin another
+    std::vector<Action> change_role(Instant now, GatewayRole role, const KnownPeers& known_peers);
 
     // These four throw std::invalid_argument.
     std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);

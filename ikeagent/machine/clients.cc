@@ -51,7 +51,7 @@ void Clients::receive(const Datagram& datagram) {
     Reader reader(datagram.message);
     const auto frame = reader.get<host::ClientFrame>();
     const Bytes message = reader.rest();
-    if (message.size() < timing::shortest_from_client || stopped_) return;
+    if (message.size() < timing::shortest_from_client || stopped_ || !context_.may_begin_sas()) return;
     const auto found = sessions_.find(frame.session);
     try {
         if (found == sessions_.end() && frame.parts == 1)
@@ -253,11 +253,17 @@ Time Clients::deadline() const {
 
 void Clients::stop() {
     stopped_ = true;
-    while (!sessions_.empty()) {
-        const auto& [id, session] = *sessions_.begin();
+    if (context_.may_begin_sas()) send_away();
+    end_all();
+}
+
+void Clients::send_away() {
+    for (const auto& [id, session] : sessions_)
         send(session.path, {0, id}, encode(MessageType::refusal, Status::no_such_session));
-        end(id);
-    }
+}
+
+void Clients::end_all() {
+    while (!sessions_.empty()) end(sessions_.begin()->first);
 }
 
 std::vector<const Clients::Session*> Clients::all() const {

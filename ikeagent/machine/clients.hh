@@ -46,6 +46,8 @@ public:
     void advance();
     Time deadline() const;
     void stop();
+    void send_away();  // each is told to call again, and keeps its SAs meanwhile
+    void end_all();
 
     // The newest session of each.
     std::vector<const Session*> all() const;

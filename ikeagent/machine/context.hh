@@ -77,6 +77,11 @@ using FindRoute = std::function<std::optional<Route>(const Address& source, cons
 class Tunnel;
 
 struct Context {
+    bool may_begin_sas() const { return role == GatewayRole::active || role == GatewayRole::taking_over; }
+
+    // In an upgrade, an SA that one agent does not know may be the other's.
+    bool knows_every_sa() const { return role == GatewayRole::active; }
+
     bool listens_at(const Address& address) const {
         return settings.addresses.empty() || std::ranges::count(settings.addresses, address) != 0;
     }
@@ -151,6 +156,7 @@ struct Context {
     Settings settings;
     FindRoute find_route;  // none in port mode
     std::minstd_rand random;
+    GatewayRole role = GatewayRole::active;
     Time now{};
     uint64_t seconds_since_1970 = 0;
     RateLimit warnings{timing::warnings, timing::repeated_message};

@@ -96,17 +96,29 @@ void EndpointLink::reconcile() {
 
 // The endpoint's own SAs end with its next link. Until then nothing reaches them.
 void EndpointLink::stop() {
-    for (const auto& [name, hop] : std::exchange(hops_, {})) {
-        for (const uint32_t spi : {hop.spi, hop.successor}) {
-            if (spi != 0) context_.control_sa(spi, SaCommandType::remove);
-        }
-    }
+    reset();
+    hops_.clear();
     state_ = State::stopped;
     next_at_ = never;
 }
 
+void EndpointLink::reset() {
+    for (auto& [name, hop] : hops_) {
+        for (const uint32_t spi : {std::exchange(hop.spi, 0), std::exchange(hop.successor, 0)}) {
+            if (spi != 0) context_.control_sa(spi, SaCommandType::remove);
+        }
+    }
+    state_ = State::calling;
+    unacknowledged_.clear();
+    handshake_.clear();
+    answered_ = true;
+    pause_ = {};
+    next_at_ = {};
+}
+
 bool EndpointLink::receive(Bytes message) try {
     const MessageType step = message_type(message);
+    if (!linked() && !context_.may_begin_sas()) return false;
     if (step == MessageType::refusal) {
         receive_refusal(decode<host::EndpointRefusal>(message.from(sizeof step)));
     } else if (step == MessageType::answer && state_ == State::calling) {
@@ -159,7 +171,7 @@ void EndpointLink::receive_refusal(const host::EndpointRefusal& refusal) {
 }
 
 void EndpointLink::fail(const std::string& error) {
-    event_log_.fail(error);
+    if (context_.may_begin_sas()) event_log_.fail(error);  // or else the new agent has taken the endpoint
     if (linked()) pause_ = {};
     next_at_ = std::min(next_at_, context_.now + pause_);
     state_ = State::calling;
@@ -227,7 +239,7 @@ void EndpointLink::advance() try {
         if (linked() && hop.successor == 0 && hop.renew_at <= now) renew(tunnel, hop);
     }
     if (next_at_ > now) return;
-    if (!linked()) return call();
+    if (!linked()) return context_.may_begin_sas() ? call() : void();
     if (unacknowledged_.empty()) return probe();
     if (unacknowledged_.front().sent + timing::link_timeout <= now)
         return fail("no answer from " + host::to_text(settings_.address));
@@ -244,7 +256,7 @@ void EndpointLink::advance() try {
 }
 
 Time EndpointLink::deadline() const {
-    Time next = next_at_;
+    Time next = linked() || context_.may_begin_sas() ? next_at_ : never;
     for (const auto& [tunnel, hop] : hops_) {
         if (hop.spi != 0) next = std::min(next, hop.expire_at);
         if (linked() && hop.successor == 0) next = std::min(next, hop.renew_at);

@@ -39,6 +39,7 @@ public:
     void inherit(uint32_t child) { given_.insert(child); }  // which an earlier agent may have given it
     void reconcile();                                       // with Context::protected_children
     void stop();
+    void reset();  // it has no hop, and calls again as soon as it may
 
     // Returns the record's number.
     uint64_t send_forwarded_sa(uint32_t child, Buffer record);

@@ -42,6 +42,11 @@ void Endpoints::stop() {
     release();
 }
 
+void Endpoints::reset() {
+    held_datagrams_.clear();
+    for (auto& [name, link] : links_) link.reset();
+}
+
 EndpointLink* Endpoints::find(const Address& address) {
     const auto found =
         std::ranges::find_if(links_, [&](const auto& one) { return one.second.settings().address == address; });

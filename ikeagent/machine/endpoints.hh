@@ -15,6 +15,7 @@ public:
     std::set<std::string> configure(const TenantSettings& settings);  // gives the tunnels to rekey
     void attach(const std::vector<InstalledChild>& installed);
     void stop();
+    void reset();
 
     // Returns the link if it has now been made.
     const EndpointLink* receive(const Datagram& datagram);

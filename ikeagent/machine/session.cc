@@ -9,11 +9,10 @@ namespace egw::agent {
 using ike::Intent;
 using State = IkeSa::State;
 
-void Session::initiate(const Address& source) {
+void Session::initiate(const Address& source, const Address& peer, uint16_t port) {
     initiator_ = true;
     began_ = shared_.context.now;
-    const uint16_t port = shared_.settings.peer_port;
-    path_ = {source, shared_.settings.peer, port == ike::port ? ike::port : nat_traversal_port, port};
+    path_ = {source, peer, port == ike::port ? ike::port : nat_traversal_port, port};
     ike::Call call = call_for({});
     call.intent = Intent::start;
     call.data = text_bytes(shared_.settings.name);
@@ -33,6 +32,7 @@ ike::Call Session::call_for(const IkeSa& sa) const {
                                                 : esp_path(path_, nat_);
     call.force_udp = shared_.settings.forces_udp_to(path_.remote);
     call.omit_responder_id = shared_.omits_responder_id;
+    call.omit_initial_contact = !shared_.context.knows_every_sa();
     return call;
 }
 
@@ -301,6 +301,10 @@ void Session::rekey_soon(bool ike_sa) {
 bool Session::viable() const {
     const IkeSa* sa = active();
     return !over_ && (sa == nullptr || !sa->request || !sa->request->overdue);
+}
+
+bool Session::settled() const {
+    return up() && may_send_request() && coverage_.deadline() > shared_.context.now;
 }
 
 const IkeSa* Session::active() const {

@@ -19,7 +19,7 @@ public:
     Session& operator=(const Session&) = delete;
 
     // It begins with one of these.
-    void initiate(const Address& source);
+    void initiate(const Address& source, const Address& peer, uint16_t port);
     void accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
                 const ike::Reply& reply);
 
@@ -52,7 +52,8 @@ public:
 
     bool starting() const { return !over_ && !up() && sas_.front().state == IkeSa::State::starting; }
     bool up() const { return !over_ && established_ != never; }
-    bool viable() const;  // being set up, or up with a peer that answers
+    bool viable() const;   // being set up, or up with a peer that answers
+    bool settled() const;  // it is up, and has asked for all the Child SAs that it wants
     bool over() const { return over_; }
     bool closed_by_peer() const { return over_ && peer_deleted_; }
     bool finished() const { return sas_.empty(); }

@@ -1,6 +1,7 @@
 // The agent's settings: when to do things. What may be done is the tenant's policy, inside the enclave.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <map>
 #include <optional>
@@ -20,6 +21,22 @@ enum class Start { always, traffic, respond };
 
 // When ESP goes in UDP although there is no NAT.
 enum class ForcedUdp { never, over_ipv4, always };
+
+// What an agent may do, given that another may serve the same tunnels at the same addresses.
+enum class GatewayRole : uint8_t {
+    active,
+    standby,       // it has no SA, and sends nothing
+    taking_over,   // in an upgrade, it sets every tunnel up beside the old agent's SAs
+    handing_over,  // the old agent keeps the SAs that it has, and begins none
+};
+inline constexpr std::array gateway_role_names{"active", "standby", "taking_over", "handing_over"};
+
+// Where the other agent last had a tunnel's peer. There is a port only if the peer must call, and is behind a NAT.
+struct KnownPeer {
+    Address address;
+    uint16_t port = 0;
+};
+using KnownPeers = std::map<std::string, KnownPeer>;  // by tunnel
 
 struct TunnelSettings {
     std::string name;

@@ -69,7 +69,7 @@ struct QueueLimits {
     size_t for_a_peer;
     Duration counts_for;  // one that has had no answer by then no longer counts
 };
-constexpr QueueLimits starting{256, 16, 250ms};
+constexpr QueueLimits starting{256, 5, 250ms};  // by default, strongSwan ignores a sixth from one address
 constexpr QueueLimits stopping{128, 64, 50ms};
 constexpr Duration last_delete = 1s;  // a stopping agent waits this long after its last progress
 constexpr Duration longest_stop = 15s;

@@ -1,6 +1,7 @@
 #include "machine/tunnel.hh"
 
 #include <algorithm>
+#include <ranges>
 
 #include "host/sa_text.hh"
 
@@ -27,18 +28,21 @@ void Tunnel::review() {
 }
 
 void Tunnel::initiate() {
+    if (!shared_.context.may_begin_sas()) return;
+    const auto [peer, port] = std::exchange(known_peer_, {}).value_or(KnownPeer{settings_.peer});
     had_viable_session_ = true;
     renewing_ = false;
     started_at_ = shared_.context.now;
-    const std::optional<Address> source = shared_.context.source_for(settings_.peer);
-    if (!source) return event_log_.fail("this machine has no route to " + host::to_text(settings_.peer));
-    sessions_.emplace_back(shared_).initiate(*source);
+    const std::optional<Address> source = shared_.context.source_for(peer);
+    if (!source) return event_log_.fail("this machine has no route to " + host::to_text(peer));
+    sessions_.emplace_back(shared_).initiate(*source, peer, port != 0 ? port : settings_.peer_port);
 }
 
 // With another session sending, the new one may send only once the peer shows that it has it.
 void Tunnel::accept(const HalfOpen& half_open, const ike::Header& header, const Datagram& datagram,
                     const ike::Reply& reply) {
     const bool rival = up();
+    known_peer_.reset();
     had_viable_session_ = true;
     Session& session = sessions_.emplace_back(shared_);
     session.accept(half_open, header, datagram, reply);
@@ -129,7 +133,29 @@ void Tunnel::stand_by(bool wanted) {
 void Tunnel::fail(const std::string& error) {
     event_log_.fail(error);
     had_viable_session_ = true;
+    drop_sessions();
+}
+
+void Tunnel::drop_sessions() {
     for (Session& session : sessions_) session.drop();
+}
+
+void Tunnel::take_over(const std::optional<KnownPeer>& known) {
+    const bool any_peer = settings_.peer == Address();
+    known_peer_ = known && (any_peer || known->address == settings_.peer) ? known : std::nullopt;
+    const bool can_call = settings_.peer_error.empty() && (known_peer_ || !any_peer);
+    wanted_ = settings_.start == Start::always || (can_call && (known_peer_ || settings_.start == Start::respond));
+    pause_ = timing::first_pause;
+    start_at_ = {};
+}
+
+std::optional<KnownPeer> Tunnel::known_peer() const {
+    for (const Session& session : std::views::reverse(sessions_)) {
+        if (!session.up() || !session.viable() || !session.children().any_stays()) continue;
+        const bool mapped = session.nat().remote && settings_.start == Start::respond;
+        return KnownPeer{session.path().remote, mapped ? session.path().remote_port : uint16_t{0}};
+    }
+    return std::nullopt;
 }
 
 // When both ends started at once, both sessions work, and after a while the lower is closed by its initiator.
@@ -214,6 +240,7 @@ void Tunnel::advance() {
 }
 
 Time Tunnel::start_time() const {
+    if (!shared_.context.may_begin_sas()) return never;
     if (renewing_ && !stopped_) return {};
     return wanted_ && !stopped_ && !had_viable_session_ ? start_at_ : never;
 }

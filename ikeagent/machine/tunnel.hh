@@ -34,6 +34,12 @@ public:
     void traffic_waits();
     void check_addresses();
     void fail(const std::string& error);  // gives up every session
+    void drop_sessions();                 // with no word to the peer
+
+    // The peer may have SAs with the other agent, and then has no reason to call. So even a tunnel that only
+    // responds calls it, once.
+    void take_over(const std::optional<KnownPeer>& known);
+    std::optional<KnownPeer> known_peer() const;
 
     // Its Child SAs go on receiving.
     void stand_by(bool wanted);
@@ -42,6 +48,7 @@ public:
     Time deadline() const;
 
     bool wants_to_start() const { return start_time() <= shared_.context.now; }
+    const Address& peer_to_call() const { return known_peer_ ? known_peer_->address : settings_.peer; }
     bool stopped() const { return stopped_; }
     bool negotiating() const;
     bool up() const;       // with a Child SA
@@ -64,7 +71,8 @@ private:
     TunnelSettings settings_;
     EventLog event_log_;
     TunnelContext shared_;
-    std::list<Session> sessions_;  // the oldest first
+    std::list<Session> sessions_;          // the oldest first
+    std::optional<KnownPeer> known_peer_;  // for the next attempt
     bool wanted_;
     bool renewing_ = false;  // it waits for a turn to start a session beside a stale one
     bool stopped_;

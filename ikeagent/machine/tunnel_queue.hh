@@ -16,38 +16,44 @@ public:
     TunnelQueue(timing::QueueLimits pace, bool (Tunnel::*busy)() const) : limits_(pace), busy_(busy) {}
 
     void add(Tunnel& tunnel) {
-        if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.settings().peer].push_back(&tunnel);
+        if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.peer_to_call()].push_back(&tunnel);
     }
     void clear() { *this = {limits_, busy_}; }
 
     // The next whose turn it is, if any. One that gets no quick answer stops counting.
     Tunnel* next(Time now) {
         if (waiting_.empty()) return nullptr;
-        std::erase_if(active_, [&](const auto& one) { return one.first <= now || !(one.second->*busy_)(); });
+        std::erase_if(active_, [&](const auto& one) { return one.until <= now || !(one.tunnel->*busy_)(); });
         std::map<Address, size_t> counts;
-        for (const auto& one : active_) ++counts[one.second->settings().peer];
+        for (const auto& one : active_) ++counts[one.peer];
         for (auto& [peer, queue] : waiting_) {
             if (active_.size() >= limits_.at_once) break;
             if (counts[peer] >= limits_.for_a_peer) continue;
             Tunnel* tunnel = queue.front();
             queue.pop_front();
-            if (queue.empty()) waiting_.erase(tunnel->settings().peer);
             is_waiting_.erase(tunnel);
-            active_.emplace_back(now + limits_.counts_for, tunnel);
+            active_.push_back({now + limits_.counts_for, tunnel, peer});
+            if (queue.empty()) waiting_.erase(active_.back().peer);
             return tunnel;
         }
         return nullptr;
     }
 
     // After `next` has given nothing.
-    Time deadline() const { return waiting_.empty() ? never : active_.front().first; }
+    Time deadline() const { return waiting_.empty() ? never : active_.front().until; }
 
 private:
+    struct Turn {
+        Time until;
+        Tunnel* tunnel;
+        Address peer;
+    };
+
     timing::QueueLimits limits_;
     bool (Tunnel::*busy_)() const;
     std::map<Address, std::deque<Tunnel*>> waiting_;
     std::set<Tunnel*> is_waiting_;
-    std::deque<std::pair<Time, Tunnel*>> active_;
+    std::deque<Turn> active_;
 };
 
 }  // namespace egw::agent

@@ -38,11 +38,12 @@ class Stream:
     """Sends 100 numbered datagrams a second to the far host, for at most two minutes. Each of the `far` namespaces
     has that address, and echoes them. `answers` has each echo's time, number, and place in `far`."""
 
-    def __init__(self, near, address, far):
+    def __init__(self, near, address, far, far_address=FAR_HOST):
+        self._target = far_address, 7007
         self._near, self._far = near.open_socket(), [one.open_socket() for one in far]
         self._near.bind((address, 0))
         for one in self._far:
-            one.bind((FAR_HOST, 7007))
+            one.bind(self._target)
         self.answers, self._done = [], threading.Event()
         self._thread = threading.Thread(target=self._run)
 
@@ -60,7 +61,8 @@ class Stream:
         for number in range(12_000):
             if self._done.is_set():
                 return
-            self._near.sendto(number.to_bytes(4), (FAR_HOST, 7007))
+            with suppress(OSError):  # a strongSwan has no route while it has no SA
+                self._near.sendto(number.to_bytes(4), self._target)
             end = time.monotonic() + 0.01
             while (left := end - time.monotonic()) > 0:
                 for ready in select.select([self._near, *self._far], [], [], left)[0]:

@@ -19,6 +19,7 @@ class Code(StrEnum):
     OLD_CONFIGURATION = "old_configuration"
     HAS_POLICY = "has_policy"
     UNFINISHED = "unfinished"  # a change was accepted, and is not yet wholly in force
+    NEEDS_RESTART = "needs_restart"  # no new build can take over from this one
 
     @classmethod
     def _missing_(cls, _value: object) -> "Code":

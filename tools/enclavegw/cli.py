@@ -12,6 +12,7 @@ import argcomplete
 
 from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
+from enclavegw.processes import STOP_SIGNALS
 
 COMMAND_MODULES = {  # in the order of --help
     "site_file": ("init", "check"),
@@ -20,6 +21,8 @@ COMMAND_MODULES = {  # in the order of --help
     "doctor": ("doctor",),
     "gateway": ("up", "generate"),
     "apply": ("apply",),
+    "upgrade": ("upgrade",),
+    "keepalived": ("keepalived",),
     "guard": ("release", "guard"),
     "tunnels": ("status", "connect", "disconnect", "rekey"),
     "trace": ("trace",),
@@ -33,7 +36,6 @@ COMMAND_MODULES = {  # in the order of --help
     "demo": ("demo",),
     "completion": ("completion",),
 }
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Formatter(argparse.HelpFormatter):

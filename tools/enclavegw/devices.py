@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
-from enclavegw import Failure, warn
+from enclavegw import Failure, inheritance, warn
 
 SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR, SIOCGIFINDEX = 0x8913, 0x8921, 0x8927, 0x8933
 IFF_UP, IFF_RUNNING = 0x1, 0x40
@@ -279,13 +279,9 @@ def _claimed_name(side: Side, root: Path) -> str | None:
 def lock_interface(interface: str) -> socket.socket | None:
     """Locks the interface for as long as the returned socket is open, or returns None if it is locked already. The
     socket's abstract name belongs to the network namespace, as the interface does."""
-    lock = socket.socket(socket.AF_UNIX)
-    try:
-        lock.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
-    except OSError:
-        lock.close()
-        return None
-    return lock
+    with suppress(OSError):
+        return inheritance.bind(b"\0enclavegw " + hashlib.sha256(interface.encode()).digest())
+    return None
 
 
 def claim(name: str, side: Side, root: Path = Path("/")) -> socket.socket:

@@ -1,6 +1,7 @@
 """Where the built parts are, and which drivers and backends they offer."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,15 @@ class Installation:
     @property
     def agent(self) -> Path:
         return self.prefix / "bin/ikeagent"
+
+    def stamp(self) -> object:
+        """It changes when another build is installed over this one."""
+        with suppress(OSError):
+            return [
+                (one.st_ino, one.st_mtime_ns)
+                for one in map(os.stat, (self.agent, *sorted(self.images.glob("*.so"))))
+            ]
+        return None
 
     def driver(self, name: str | None = None) -> Driver:
         """Returns the named driver. The default is FastClick if the package was built for it."""

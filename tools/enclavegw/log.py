@@ -10,6 +10,13 @@ from contextlib import contextmanager, suppress
 BUFFER_BYTES = 1 << 20
 FLUSH_SECONDS = 2.0
 
+_originals: dict[int, int] = {}
+
+
+def unbuffered(descriptor: int) -> int:
+    """Returns where the descriptor led before `buffered`, for a child that outlives this process's log."""
+    return _originals.get(descriptor, descriptor)
+
 
 def _copy(pipe: int, reader: int) -> None:
     with open(pipe, "rb", buffering=0) as lines:
@@ -28,7 +35,8 @@ def buffered(descriptor: int) -> Iterator[None]:
     with suppress(OSError):  # the kernel may allow less
         fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, BUFFER_BYTES)
     os.set_blocking(writing, False)
-    copying = threading.Thread(target=_copy, args=(reading, os.dup(descriptor)), daemon=True)
+    _originals[descriptor] = os.dup(descriptor)
+    copying = threading.Thread(target=_copy, args=(reading, _originals[descriptor]), daemon=True)
     os.dup2(writing, descriptor)
     os.close(writing)
     copying.start()

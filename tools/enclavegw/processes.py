@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ from enclavegw import Failure
 from enclavegw.storing import store
 
 Command = Sequence[str | Path]
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 # The kernel kills the command when this process ends, however it does.
 TIED_TO_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")
@@ -34,6 +37,7 @@ class Launch:
     command: Command
     environment: Mapping[str, str]
     files: Mapping[str, bytes] = field(default_factory=dict)
+    descriptors: Sequence[int] = ()  # that it inherits
 
     def start(
         self, folder: Path, wrapper: Command = (), output: IO[str] | None = None, umask: int = -1
@@ -50,6 +54,7 @@ class Launch:
             stdout=output,
             stderr=output,
             text=True,
+            pass_fds=self.descriptors,
             start_new_session=True,  # Ctrl-C reaches only this process, which stops its children in order
             umask=umask,
         )

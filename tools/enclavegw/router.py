@@ -22,8 +22,19 @@ class RouterSetup:
     options: Sequence[str] = ()  # for the driver, such as DPDK's
     defines: Sequence[str] = ()  # each is NAME=value
     files: Mapping[str, bytes] = field(default_factory=dict)  # that the graph reads
+    standby: bool = False
+    handover: Sequence[tuple[int, int, str]] = ()  # from the old router: each descriptor, its link and its name
 
     def launch(self, driver: Driver, environment: Mapping[str, str]) -> Launch:
         """The router accepts hot-swaps, and has its ControlSocket in its folder."""
         command = [str(driver.program), *self.options, "-R", "-u", ROUTER_SOCKET, self.graph_file, *self.defines]
-        return Launch(command, environment, {**self.files, self.graph_file: self.graph.encode()})
+        variables = {
+            "ENCLAVEGW_STANDBY": "1" * self.standby,
+            "ENCLAVEGW_HANDOVER": "\n".join(" ".join(map(str, one)) for one in self.handover),
+        }
+        return Launch(
+            command,
+            {**environment, **{name: value for name, value in variables.items() if value}},
+            {**self.files, self.graph_file: self.graph.encode()},
+            [descriptor for one in self.handover for descriptor in one[:2]],
+        )

@@ -13,9 +13,18 @@ from enclavegw import Failure, as_failure, warn
 SYSTEM_FOLDER = Path("/run/enclavegw")
 ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
 AGENT_SETTINGS = "agent.json"
+MAIN_PID = "up.pid"
 MAX_SOCKET_PATH = 107
 
+# After an upgrade the gateway runs in one of these subfolders, and the run folder has links to its files.
+BUILD_FOLDERS = ("1", "2")
+LINKED_FILES = (
+    *(ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET, AGENT_SETTINGS),
+    *("gateway.click", "router.pid", "agent.pid", MAIN_PID),
+)
+
 _locks: dict[Path, int] = {}  # a descriptor of each folder that this process has claimed
+_temporary: set[Path] = set()
 _restore_lock = threading.Lock()
 
 
@@ -54,6 +63,29 @@ def _lock(folder: Path, role: str, resources: ExitStack) -> Path:
     return folder
 
 
+def lock_of(folder: Path) -> int:
+    return _locks[folder]
+
+
+def is_temporary(folder: Path) -> bool:
+    return folder in _temporary
+
+
+def link_files(folder: Path, build_folder: Path) -> None:
+    """The link to MAIN_PID comes last, since `enclavegw upgrade` waits for that."""
+    for name in LINKED_FILES:
+        link, target = folder / name, Path(build_folder.name, name)
+        if not link.is_symlink() or link.readlink() != target:
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+
+
+def remove_links(folder: Path) -> None:
+    for link in (folder / name for name in LINKED_FILES):
+        if link.is_symlink():
+            link.unlink()
+
+
 def is_ours(folder: Path) -> bool:
     """Returns False if the folder has been removed since this process claimed it."""
     try:
@@ -84,6 +116,8 @@ def claim(given: Path | None, role: str) -> Iterator[Path]:
         for default in filter(None, (SYSTEM_FOLDER, _user_folder()) if role == "gateway" else ()):
             with suppress(Failure, OSError):
                 folder = folder or _lock(default, role, resources)
-        yield folder or _lock(
-            Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-"))), role, resources
-        )
+        if folder is None:
+            folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
+            _temporary.add(_lock(folder, role, resources))
+        remove_links(folder)
+        yield folder

@@ -1,16 +1,14 @@
 """Stock nginx, in a namespace."""
 
 import os
-import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-from enclavegw import Failure
 from enclavegw.installation import Installation
-from enclavegw.processes import Launch, program, stop, wait_until
+from enclavegw.processes import Launch, stop, wait_until
 from enclavegw_lab.namespaces import Namespace
-from enclavegw_lab.processes import start_logged
+from enclavegw_lab.processes import find_or_unpack, start_logged
 
 CONFIGURATION = """\
 daemon off; master_process off; pid nginx.pid; user root;
@@ -23,21 +21,6 @@ http {{
 """
 
 
-def find_nginx(installation: Installation, folder: Path | None = None) -> Path:
-    """If nginx is not installed, it is unpacked into the folder, since its package would start a server on the
-    host."""
-    if (built := installation.prefix / "nginx/nginx").exists():
-        return built
-    with suppress(Failure):
-        return Path(program("nginx"))
-    if folder:
-        command = [installation.images / "unpack-program", folder, "nginx", "/usr/sbin/nginx"]
-        subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=300)
-        if (folder / "nginx").exists():
-            return folder / "nginx"
-    raise Failure("the program nginx is not installed")
-
-
 class Nginx(ExitStack):
     """It serves the files in `folder`."""
 
@@ -47,7 +30,7 @@ class Nginx(ExitStack):
         (self.folder / "nginx.conf").write_text(
             CONFIGURATION.format(listen="".join(f"listen {one};" for one in ports))
         )
-        nginx = find_nginx(installation, self.folder)
+        nginx = find_or_unpack(installation, "nginx", "/usr/sbin/nginx", self.folder)
         launch = Launch([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], os.environ)
         self.callback(stop, start_logged(launch, self.folder, namespace.wrapper))
         wait_until(

@@ -17,6 +17,8 @@ EXAMPLES = {
     "doctor": ["doctor site.toml"],
     "up": ["up site.toml", "up site.toml --backend sgx-sim --run-dir /tmp/gateway"],
     "apply": ["apply --dry-run", "apply site.toml"],
+    "upgrade": ["upgrade", "upgrade --timeout 5m"],
+    "keepalived": ["keepalived site.toml --out /etc/keepalived/keepalived.conf"],
     "release": ["release", "release --state-dir /var/lib/enclavegw"],
     "guard": ["guard", "guard --site /etc/enclavegw/site.toml --units /etc/systemd/system"],
     "generate": ["generate site.toml --out generated"],

@@ -1,17 +1,23 @@
 """The operator's commands: `up` and `generate`."""
 
 import argparse
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
 from enclavegw import Failure, devices, generate, say, warn
 from enclavegw.commands import options
 from enclavegw.gateway import kernel_checks
+from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import AGENT_LOG_FLAGS, GatewayProcesses
 from enclavegw.gateway.request_socket import RequestServer
 from enclavegw.gateway.requests import RequestHandler
+from enclavegw.gateway.roles import Role
 from enclavegw.gateway.running import RunningGateway
+from enclavegw.gateway.standby.machine import StandbyMachine
+from enclavegw.gateway.upgrade.handing_over import HandingOver
+from enclavegw.gateway.upgrade.succession import Succession
+from enclavegw.gateway.upgrade.taking_over import TakingOver
 from enclavegw.graphs.port_mode import sides
 from enclavegw.guard import gateway_guard
 from enclavegw.operating.cores import check_cores
@@ -65,11 +71,11 @@ def generate_files(arguments: argparse.Namespace) -> None:
     print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
 
 
-def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
+def _serve_metrics(supervisor: Supervisor, listen: Port, in_pair: bool) -> None:
     from enclavegw.operating import metrics  # its HTTP server is slow to load
 
     try:
-        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)))
+        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)), in_pair)
         supervisor.enter_context(metrics.serving(listen, page))
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
@@ -80,6 +86,15 @@ def _serve_metrics(supervisor: Supervisor, listen: Port) -> None:
 
 
 def up(arguments: argparse.Namespace) -> None:
+    succession = Succession.received()
+    taking_over = TakingOver(succession) if succession else None
+    with taking_over.reporting_failure() if taking_over else nullcontext():
+        handing_over = _run_gateway(arguments, taking_over)
+    if handing_over.successor:
+        raise SystemExit(handing_over.leave())
+
+
+def _run_gateway(arguments: argparse.Namespace, taking_over: TakingOver | None) -> HandingOver:
     installation, driver, backend = options.driver_and_backend(arguments)
     plan = _load(arguments.site, peer_names.SHORT_TIMEOUT)
     host = generate.host_of(plan)
@@ -95,19 +110,41 @@ def up(arguments: argparse.Namespace) -> None:
     for finding in check_cores(host):
         warn(finding.text)
 
-    with Supervisor("gateway", driver, backend, arguments.run_dir) as supervisor:
+    succession = taking_over.succession if taking_over else None
+    with Supervisor(
+        "gateway", driver, backend, Path(succession.new_folder) if succession else arguments.run_dir
+    ) as supervisor:
         for name, side in sides(host).items():
             supervisor.enter_context(devices.claim(name, side))
         kernel_checks.check_at_start(host)
         state = options.state_folder(arguments)
         guard = supervisor.enter_context(gateway_guard(host, state))
-        processes = GatewayProcesses(supervisor, installation, host, arguments.log_level)
+        role = Role.STANDBY if host.standby or succession else Role.ACTIVE
+        processes = GatewayProcesses(supervisor, installation, host, arguments.log_level, role)
         gateway = RunningGateway(processes, guard, plan, state)
-        with closing(
-            RequestServer(supervisor.folder, RequestHandler(processes, gateway, arguments.site))
-        ) as server:
+        with ExitStack() as resources:
+            machine = resources.enter_context(StandbyMachine(host.standby, processes)) if host.standby else None
+            handing_over = HandingOver(
+                processes, gateway, succession, machine.device.is_master if machine else bool
+            )
+            handler = RequestHandler(processes, gateway, arguments.site, handing_over)
+            server = resources.enter_context(closing(RequestServer(supervisor.folder, handler)))
+            if taking_over:
+                taking_over.run(processes, gateway)
             if host.metrics:
-                _serve_metrics(supervisor, host.metrics)
-            with progress("starting"):
-                gateway.start()
-            supervisor.run(gateway.reconcile, server.serve_one)
+                _serve_metrics(supervisor, host.metrics, in_pair=bool(machine))
+            if not taking_over:
+                with progress("starting"):
+                    gateway.start(GraphChoice().for_site_file(host.graph, None))
+            if machine:
+                machine.start()
+
+            def reconcile() -> None:
+                if handing_over.successor:
+                    raise KeyboardInterrupt
+                if taking_over:
+                    taking_over.publish()
+                gateway.reconcile()
+
+            supervisor.run(reconcile, server.serve_one)
+    return handing_over

@@ -1,7 +1,7 @@
 """A gateway's router and agent, kept running, and changed while they run."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from enclavegw import Failure, devices, generate, warn
 from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
+from enclavegw.gateway.roles import Role, RoleControl
 from enclavegw.generate import Settings, settings_text
 from enclavegw.graphs import flat
 from enclavegw.graphs.port_mode import sides
@@ -21,7 +22,7 @@ from enclavegw.run_folder import AGENT_SETTINGS, AGENT_SOCKET
 from enclavegw.site.model import Host
 from enclavegw.storing import store
 from enclavegw.supervisor.loop import Supervisor
-from enclavegw.supervisor.service import Program
+from enclavegw.supervisor.service import Program, Service
 from enclavegw.supervisor.watchdog import BUSY_PROBES
 from enclavegw.transaction import Transaction
 
@@ -41,7 +42,12 @@ class GatewayProcesses:
     state, and `converge` brings the running processes to it, after a commit and after a refusal alike."""
 
     def __init__(
-        self, supervisor: Supervisor, installation: Installation, host: Host, log_level: str = "info"
+        self,
+        supervisor: Supervisor,
+        installation: Installation,
+        host: Host,
+        log_level: str = "info",
+        role: Role = Role.ACTIVE,
     ) -> None:
         self._agent_command: list[str | Path] = [installation.agent, AGENT_SETTINGS, *AGENT_LOG_FLAGS[log_level]]
         self.supervisor, self.installation, self.folder = supervisor, installation, supervisor.folder
@@ -53,6 +59,13 @@ class GatewayProcesses:
         self._live_graph, self._live_settings = "", Settings()
         self._disconnected: dict[str, bytes] = {}
         self._changing, self._changes = threading.RLock(), 0
+
+        # A router or an agent that starts takes this role. Where it may change, they begin as a standby.
+        self.role, self.changing_role = role, threading.Lock()
+        self.roles = RoleControl(self.folder, in_port_mode=bool(sides(host)))
+        self._handover: Sequence[tuple[int, int, str]] = ()
+        self._services: list[Service] = []
+        self._build, self.has_mixed_builds = installation.stamp(), False
 
         self._host = host
         self._sides = {name: side for name, side in sides(host).items() if devices.is_kernel_interface(side)}
@@ -67,23 +80,60 @@ class GatewayProcesses:
         return closing(self.supervisor.connect_to_router(BUSY_PROBES))
 
     def _router_setup(self) -> RouterSetup:
+        self._check_build()
         graph = self._live_graph = self.graphs.running
+        arguments, handover, self._handover = generate.router_arguments(self._host), self._handover, ()
         return RouterSetup(
-            generate.GRAPH, graph, generate.router_arguments(self._host), self._mac_defines, self.files
+            generate.GRAPH, graph, arguments, self._mac_defines, self.files, self._starts_as_standby(), handover
         )
 
+    def _starts_as_standby(self) -> bool:
+        return self.role == Role.STANDBY or self._host.standby is not None
+
+    def is_outdated(self) -> bool:
+        return self.installation.stamp() != self._build
+
+    def _check_build(self) -> None:
+        """A program that starts now would be of another build than the rest."""
+        if self.is_outdated():
+            self.has_mixed_builds = True
+            raise Failure("another build has been installed")
+
+    @property
+    def restarts(self) -> int:
+        return sum(service.restarts for service in self._services)
+
+    def failing(self) -> str | None:
+        return next(filter(None, (service.failing for service in self._services)), None)
+
+    def disconnected(self) -> set[tuple[str, str]]:
+        """Returns each tenant and tunnel."""
+        return {
+            (path.name.removesuffix(DISCONNECTED[1:]), name)
+            for path in self.folder.glob(DISCONNECTED)
+            for name in path.read_text().split()
+        }
+
     def _launch_agent(self) -> Launch:
+        self._check_build()
         settings = self._live_settings = self._settings | self._own_bridge
         files = {AGENT_SETTINGS: settings_text(settings).encode()}
         if not (self.folder / AGENT_SETTINGS).exists():  # the folder has been removed
             files |= self._disconnected
-        return Launch(self._agent_command, self.supervisor.environment, files)
+        return Launch(
+            [*self._agent_command, *["--standby"] * self._starts_as_standby()], self.supervisor.environment, files
+        )
 
     def _copy_disconnected(self) -> None:
         with suppress(OSError):
             lists = {path.name: path.read_bytes() for path in self.folder.glob(DISCONNECTED)}
             if (self.folder / AGENT_SETTINGS).exists():
                 self._disconnected = lists
+
+    def inherit(self, old_folder: Path, handover: Sequence[tuple[int, int, str]]) -> None:
+        """Before the start, from the build that this one takes over from."""
+        self._handover = handover
+        self._disconnected = {path.name: path.read_bytes() for path in old_folder.glob(DISCONNECTED)}
 
     def start(self, graphs: GraphChoice, settings: Settings) -> None:
         self.graphs, self._settings = graphs, settings
@@ -103,7 +153,8 @@ class GatewayProcesses:
             )
         )
         agent.start()
-        for service in (self._router, agent):
+        self._services = [self._router, agent]
+        for service in self._services:
             service.keep_running_in_background()
 
     def follow_interfaces(self, generate_graph: Callable[[], str]) -> None:

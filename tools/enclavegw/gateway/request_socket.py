@@ -1,5 +1,6 @@
 """The UNIX socket on which `apply` and `swap` reach `up`. A request is one line, and its answer is several."""
 
+import os
 import socket
 import subprocess
 from collections.abc import Callable, Iterator
@@ -29,6 +30,11 @@ class RequestServer(LineServer):
     def __init__(self, folder: Path, handler: Handler) -> None:
         self._path, self._handler = folder / run_folder.REQUEST_SOCKET, handler
         super().__init__(_listen(self._path), MAX_REQUEST_BYTES)
+        self._write_pid()
+
+    def _write_pid(self) -> None:
+        with suppress(OSError):  # the disk is full
+            self._path.with_name(run_folder.MAIN_PID).write_text(f"{os.getpid()}\n")
 
     def serve_one(self, timeout: float) -> None:
         run_folder.restore(self._path.parent)
@@ -36,6 +42,7 @@ class RequestServer(LineServer):
             with suppress(OSError):  # the disk is full
                 old, self._listener = self._listener, _listen(self._path)
                 old.close()
+            self._write_pid()
         super().serve_one(timeout)
 
     @garbage.collected_afterwards()
@@ -56,12 +63,20 @@ class RequestServer(LineServer):
             unfinished = isinstance(failure, Failure) and failure.code == Code.UNFINISHED
             error = str(failure) + "; the gateway goes on trying" * unfinished
             say(("" if unfinished else "the change is refused: ") + one_line(error))
-            send({"error": error})
+            send({"error": error, "code": getattr(failure, "code", "")})
 
     def close(self) -> None:
         super().close()
         if run_folder.is_ours(self._path.parent):
             self._path.unlink(missing_ok=True)
+            self._path.with_name(run_folder.MAIN_PID).unlink(missing_ok=True)
+
+
+def is_listening(folder: Path) -> bool:
+    with suppress(FileNotFoundError, ConnectionRefusedError), socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(folder / run_folder.REQUEST_SOCKET))
+        return True
+    return False
 
 
 def send_request(folder: Path, request: dict[str, str]) -> Iterator[str]:
@@ -74,7 +89,7 @@ def send_request(folder: Path, request: dict[str, str]) -> Iterator[str]:
         with connection.makefile("rb") as stream:
             for answer in map(port_protocol.from_line, stream):
                 if "error" in answer:
-                    raise Failure(answer["error"])
+                    raise Failure(answer["error"], Code(answer.get("code", "")))
                 if "done" in answer:
                     return
                 yield answer["line"]

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import generate
+from enclavegw import Failure, generate, keepalived
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.running import RunningGateway
+from enclavegw.gateway.upgrade.handing_over import HandingOver
 from enclavegw.graphs import flat
 from enclavegw.site import effective, peer_names
 from enclavegw.site.model import Site
@@ -18,10 +19,17 @@ GRAPH_UNCHECKED = "; only a router can check the graph's classes and arguments"
 class RequestHandler:
     """Yields the lines of the answer. Each line is sent before the next step is taken."""
 
-    def __init__(self, processes: GatewayProcesses, gateway: RunningGateway, site_file: Path) -> None:
+    def __init__(
+        self, processes: GatewayProcesses, gateway: RunningGateway, site_file: Path, handing_over: HandingOver
+    ) -> None:
+        self._handing_over = handing_over
         self._processes, self._gateway, self._site_file = processes, gateway, site_file.absolute()
 
     def __call__(self, request: dict[str, str]) -> Iterator[str]:
+        if request.get("command") == "upgrade":
+            return self._handing_over.upgrade(request["program"], float(request["timeout"]))
+        if self._processes.is_outdated():
+            raise Failure("another build has been installed; run `enclavegw upgrade` first, or restart the gateway")
         return self._on_swap(request) if request.get("command") == "swap" else self._on_apply(request)
 
     def _on_apply(self, request: dict[str, str]) -> Iterator[str]:
@@ -43,6 +51,9 @@ class RequestHandler:
             graphs.check(self._processes.supervisor.driver, generate.settings(new))
         if lines and graphs.own is not None and generate.graph(new) != generate.graph(old):
             yield f"warning: the generated graph changes too, but {graphs.name} runs in its place; compare the two"
+        hosts = [generate.host_of(one) for one in (old, new)]
+        if hosts[0].standby and len(set(map(keepalived.configuration, hosts))) > 1:
+            yield "warning: the shared addresses change too; run `enclavegw keepalived`, and reload keepalived"
         if not lines:
             yield "nothing has changed"
         elif request.get("dry_run") == "yes":

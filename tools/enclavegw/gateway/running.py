@@ -12,7 +12,7 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, devices, generate, say
+from enclavegw import Failure, devices, generate, inheritance, keepalived, say
 from enclavegw.control import HandlerError
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.kernel_checks import check_tenants
@@ -20,6 +20,7 @@ from enclavegw.gateway.kernel_watch import KernelWatch
 from enclavegw.gateway.local_tenant import LocalTenant
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.remote_tenant import RemoteTenant
+from enclavegw.gateway.roles import Role
 from enclavegw.gateway.tenant import GatewayTenant
 from enclavegw.generate import Plan, host_of
 from enclavegw.graphs.gateway import GraphRequirements, sa_capacity
@@ -45,6 +46,8 @@ def _entries(plan: Plan) -> dict[str, Site | Tenant]:
 def _fixed_part(plan: Plan) -> Host:
     """Blanks out all that can change without a restart."""
     host = replace(host_of(plan), tenants=(), graph=None)
+    if pair := host.standby:  # only keepalived uses these two
+        host = replace(host, standby=replace(pair, addresses=(), advertisement_ms=0))
     if isinstance(plan, Host):
         return host
     network = replace(host.network, public_address=None)
@@ -70,13 +73,15 @@ class RunningGateway:
         self._leaving: set[str] = set()  # tenants that must be out of the agent and the graph before others come
         self._claims: dict[str, socket.socket] = {}  # by interface
         self._kernel_watch: KernelWatch | None = None
+        self._provisioning_port: ProvisioningPort | None = None
         self._tenants: Tenants = {name: self._new_tenant(entry) for name, entry in _entries(plan).items()}
 
     @property
     def _host(self) -> Host:
         return host_of(self.plan)
 
-    def start(self) -> None:
+    def start(self, graphs: GraphChoice) -> None:
+        """`graphs` has the operator's own graph, if there is one."""
         host, supervisor = self._host, self._processes.supervisor
         supervisor.callback(self._release_interfaces, [])
         self._check_interfaces(host.tenants)
@@ -87,13 +92,28 @@ class RunningGateway:
         if isinstance(self._guard, KernelGuard):
             self._guard.start_forwarding()
             self._kernel_watch = KernelWatch(self._processes, self._guard)
-        graphs = GraphChoice(generate.graph(self.plan)).for_site_file(host.graph, None)
-        self._processes.start(graphs, generate.settings(self.plan))
+        self._processes.start(replace(graphs, generated=generate.graph(self.plan)), generate.settings(self.plan))
         self.reconcile()
-        if host.provisioning:
-            port = ProvisioningPort(host.provisioning.listen, self._find, quoter_for(supervisor.backend))
-            supervisor.callback(port.close)
-            say(f"tenants provision at {host.provisioning.address}")
+        supervisor.callback(self.close_provisioning_port)
+        self.open_provisioning_port()
+
+    def open_provisioning_port(self) -> None:
+        if (host := self._host).provisioning:
+            own = host.provisioning_ports[keepalived.own_index(host.standby) if host.standby else 0]
+            quoter = quoter_for(self._processes.supervisor.backend)
+            self._provisioning_port = ProvisioningPort(own.listen, self._find, quoter, self._role_in_greeting)
+            say(f"tenants provision at {own.address}")
+
+    def close_provisioning_port(self) -> None:
+        if self._provisioning_port:
+            self._provisioning_port.close()
+        self._provisioning_port = None
+
+    def _role_in_greeting(self) -> str:
+        return Role.TAKING_OVER if inheritance.shared.is_set() else self._processes.role
+
+    def settle(self) -> None:
+        self._guard.settle(self._tenants.keys())
 
     def _check_interfaces(self, tenants: Iterable[Tenant]) -> None:
         for tenant in _with_own_port(self._host, tenants):
@@ -128,9 +148,14 @@ class RunningGateway:
 
     def reconcile(self) -> None:
         """Repairs whatever differs from the plan. The supervisor calls this in each round."""
+        if self._processes.has_mixed_builds:
+            say("stopping, since a program has ended and another build is installed; start `enclavegw up` again")
+            raise SystemExit(1)
         self._guard.reconcile()
         self._processes.follow_interfaces(lambda: _graph(self.plan, self._tenants))
-        if self._kernel_watch:
+        if (
+            self._kernel_watch and not inheritance.shared.is_set()
+        ):  # or else the old build's tunnels need the carriers
             tunnels = self.plan.tunnels if isinstance(self.plan, Site) else ()
             self._kernel_watch.reconcile(tunnels, lambda: self._tenants[""].down_tunnels())
         self._converge()
@@ -155,10 +180,12 @@ class RunningGateway:
         if _fixed_part(plan) != _fixed_part(self.plan):
             sides = "an interface, the outside address" if isinstance(self.plan, Site) else "[outside], [inside]"
             sides = "[kernel], the mode" if isinstance(self.plan.network, Kernel) else sides
-            raise Failure(f"a change to {sides}, [provisioning], metrics, threads, workers or poll needs a restart")
+            raise Failure(
+                f"a change to {sides}, [provisioning], [standby], metrics, threads, workers or poll needs a restart"
+            )
         kept, entries = self._kept(plan), _entries(plan)
         self._check_interfaces(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
-        check_tenants(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)
+        check_tenants(host_of(plan), (tenant for tenant in host_of(plan).tenants if tenant.name not in kept))
         for name, tenant in kept.items():
             tenant.check(entries[name])
 

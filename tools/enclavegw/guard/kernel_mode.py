@@ -8,7 +8,7 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import Any, Self
 
-from enclavegw import Failure, say
+from enclavegw import Failure, inheritance, say
 from enclavegw.guard import forwarding, lock_socket, logins, pairs, record, subnets, sysctl, tun_device
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
@@ -78,7 +78,7 @@ class KernelGuard(GatewayGuard):
         with self._lock:
             for device in self.devices.values():
                 device.close()
-            if self._forwards:
+            if self._forwards and not inheritance.shared.is_set():
                 with suppress(Failure):
                     forwarding.adjust(self._machine, self._machine_record, frozenset(), False)
             return super().__exit__(*exception)
@@ -212,6 +212,8 @@ class KernelGuard(GatewayGuard):
         """Returns the interfaces that must forward IPv4, and whether IPv6 must be forwarded."""
         own = {ip_network(one.ip) for _, one in surroundings.addresses}
         interfaces, ipv6 = set(), False
+        if inheritance.shared.is_set():  # the other build may have tunnels that this one has not been given yet
+            interfaces, ipv6 = set(self._machine_record.forwarding), self._machine_record.ipv6_forwarding
         for needed in self._needed.values() if self._forwards else ():
             behind = needed.local - own
             ipv6 |= any(one.version == 6 and (one.prefixlen or subnets.of_version(6, own)) for one in behind)

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from enclavegw import Failure
+from enclavegw import Failure, inheritance
 
 ANSWER_SECONDS = 60
 RELEASED = b"released"
@@ -20,14 +20,13 @@ def _name(guard: int) -> bytes:
 
 def acquire(guard: int) -> socket.socket | None:
     """Returns None if another process holds the lock."""
-    lock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     try:
-        lock.bind(_name(guard))
+        lock = inheritance.bind(_name(guard))
     except OSError as error:
-        lock.close()
         if error.errno != errno.EADDRINUSE:
             raise
         return None
+    lock.setblocking(False)
     lock.listen()
     return lock
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, one_line, say, warn
+from enclavegw import Failure, inheritance, one_line, say, warn
 from enclavegw.guard import firewall, lock_socket, netlink, record, routing
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
@@ -106,7 +106,7 @@ class GuardManager(ExitStack, ABC):
     def __exit__(self, *exception: Any) -> bool | None:
         with self._lock:
             self._events = None
-            if any(guard.record for guard in self._guards.values()):
+            if any(guard.record for guard in self._guards.values()) and not inheritance.shared.is_set():
                 say(
                     "the guard stays up, so that no tunnel's traffic passes in the clear; "
                     f"`{record.release_command(self._folder)}` lifts it"

@@ -115,6 +115,10 @@ def to_text(status: dict[str, Any]) -> str:
     )
     notes = [coloured(one_line(problem), "red") for problem in status["problems"]]
     notes += [coloured(f"warning: {text}", "yellow") for text in status["warnings"]]
+    if status["role"] == "standby":
+        notes.append(
+            "this machine is the standby, so its tunnels stay down until keepalived makes it the active one"
+        )
     if simulated := sorted({one["backend"] for one in status["enclaves"] if one["enclave"] == "simulated"}):
         notes.append(f"backend {', '.join(simulated)} is simulated: the host can read keys and plaintext")
     parts = [*(table("keys", rows) for rows in map(list, tables) if rows), "\n".join(notes)]

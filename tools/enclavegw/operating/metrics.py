@@ -65,11 +65,14 @@ def _family(kind: str, name: str, description: str, samples: Iterable[tuple[str,
     return f"# HELP {name} {description}\n# TYPE {name} {kind}\n{''.join(lines)}"
 
 
-def families(status: dict[str, Any] | None) -> Iterator[str]:
+def families(status: dict[str, Any] | None, in_pair: bool = False) -> Iterator[str]:
     """Yields each metric in Prometheus's text format. Its client library takes five times as long to write that."""
     description = "Whether router and agent are running, paired and provisioned, with every link up."
     yield _family("gauge", "healthy", description, ())
     yield f"enclavegw_healthy {float(status is not None and not status['problems'])}\n"
+    if in_pair:
+        yield _family("gauge", "standby", "Unless this machine is the active one of its pair.", ())
+        yield f"enclavegw_standby {float(status is None or status['role'] in (None, 'standby'))}\n"
     if status is None:
         return
     tunnels = status["tunnels"]
@@ -106,8 +109,8 @@ def families(status: dict[str, Any] | None) -> Iterator[str]:
 class Page:
     """The text of /metrics. The router is read at most once a second, however many requests come."""
 
-    def __init__(self, gather: Callable[[], dict[str, Any]]) -> None:
-        self._gather, self._lock = gather, threading.Lock()
+    def __init__(self, gather: Callable[[], dict[str, Any]], in_pair: bool = False) -> None:
+        self._gather, self._in_pair, self._lock = gather, in_pair, threading.Lock()
         self._text, self._stale_at = b"", 0.0
 
     def text(self) -> bytes:
@@ -116,7 +119,7 @@ class Page:
                 status = None
                 with suppress(Failure, OSError):
                     status = self._gather()
-                self._text = "".join(families(status)).encode()
+                self._text = "".join(families(status, self._in_pair)).encode()
                 self._stale_at = time.monotonic() + CACHE_SECONDS
             return self._text
 

@@ -200,6 +200,7 @@ def gather(gateway_client: GatewayClient, only: str | None = None) -> dict[str, 
         clients += [one | {"tenant": name or None} for one in tenant.get("clients", [])]
     return {
         "version": VERSION,
+        "role": next((one["role"] for one in tenants.values() if "role" in one), None),
         "problems": problems,
         "warnings": [f"{display.title(one)}: {text}" for one in tunnels for text in _warnings(one)],
         "tunnels": tunnels,

@@ -89,7 +89,13 @@ class ProvisioningPort(LineServer):
     """Serves in the background. `find` gives a tenant's enclave by the tenant's key. `quoting` is None in a
     simulation."""
 
-    def __init__(self, listen: Port, find: Callable[[bytes], Provisionable | None], quoting: Quoter | None) -> None:
+    def __init__(
+        self,
+        listen: Port,
+        find: Callable[[bytes], Provisionable | None],
+        quoting: Quoter | None,
+        role: Callable[[], str] = lambda: "active",
+    ) -> None:
         try:
             listener = listen_tcp(listen.host, listen.number)
         except OSError as error:
@@ -97,7 +103,7 @@ class ProvisioningPort(LineServer):
             advice = "; behind a NAT, give this machine's own address as `listen`" if foreign else ""
             raise Failure(f"cannot listen for provisioning at {listen}: {error.strerror}{advice}") from None
         super().__init__(listener, ANONYMOUS_LIMITS.line)
-        self._find, self._quoting = find, quoting
+        self._find, self._quoting, self._role = find, quoting, role
         self._second, self._counts = 0, dict[object, int]()
         self._anonymous_pool, self._tenant_pool = _started_pool(1), _started_pool(8)
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -129,7 +135,7 @@ class ProvisioningPort(LineServer):
     def _handle(self, connection: Connection) -> None:
         session, began, requests = _Session(connection), time.monotonic(), 0
         connection.allow(ANONYMOUS_LIMITS.seconds)
-        connection.send(port_protocol.GREETING | {"challenge": session.challenge.hex()})
+        connection.send(port_protocol.GREETING | {"challenge": session.challenge.hex(), "role": self._role()})
         while (requests := requests + 1) <= _limits(connection).requests:
             request = connection.receive()
             used = time.monotonic() - began

@@ -46,6 +46,7 @@ class Service:
         self._watchdog: Watchdog | None = None
         self._restart_delay = MIN_RESTART_DELAY
         self._started_at = self._restart_at = 0.0
+        self.restarts = 0
 
     @property
     def answering(self) -> bool:
@@ -57,6 +58,13 @@ class Service:
         """Whether the program has answered since its last start, and is still running."""
         process = self._process
         return self._watchdog is not None and process is not None and process.poll() is None
+
+    @property
+    def failing(self) -> str | None:
+        watchdog = self._watchdog
+        if not self.started:
+            return f"the {self._program.name} is not running"
+        return f"the {self._program.name} does not answer" if watchdog and watchdog.suspect else None
 
     def start(self) -> None:
         name = self._program.name
@@ -99,7 +107,7 @@ class Service:
         """Checks in a thread of its own, so that nothing else that this process waits for delays a restart."""
 
         def run() -> None:
-            while True:
+            while not self._closed:
                 self.keep_running()
                 time.sleep(CHECK_INTERVAL)
 
@@ -113,6 +121,7 @@ class Service:
     def _schedule_restart(self, reason: str) -> None:
         if not self._closed:
             say(f"{reason}; starting it again")
+        self.restarts += 1
         self._stop()
         now = time.monotonic()
         stable = now - self._started_at > STABLE_SECONDS

@@ -10,7 +10,8 @@ from pathlib import Path
 from enclavegw import Failure
 
 PROBE_INTERVAL = PROBE_SECONDS = 1.0
-STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 5, 15, 300  # unanswered probes in a row, at about one a second
+# Unanswered probes in a row, at about one a second.
+SUSPECT_PROBES, STOPPED_PROBES, SILENT_PROBES, BUSY_PROBES = 3, 5, 15, 300
 
 
 def is_stopped(process: subprocess.Popen[str]) -> bool:
@@ -29,6 +30,7 @@ class Watchdog:
     ) -> None:
         self._process, self._probe, self._busy = process, probe, busy
         self.answering = True
+        self.suspect = False  # it has been silent for long enough to give way to a standby
         self.fault = ""  # why the program must be replaced
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -47,6 +49,7 @@ class Watchdog:
                 unanswered_while_idle = 0 if self._busy() else unanswered_while_idle + 1
                 stopped = stopped + 1 if is_stopped(self._process) else 0
             self.answering = unanswered == 0
+            self.suspect = stopped > 0 or unanswered_while_idle >= SUSPECT_PROBES
             if stopped >= STOPPED_PROBES or unanswered_while_idle >= SILENT_PROBES or unanswered >= BUSY_PROBES:
                 self.fault = "was stopped by a signal" if stopped else f"has not answered for {unanswered} seconds"
                 self._process.kill()

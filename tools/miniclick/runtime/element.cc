@@ -41,6 +41,14 @@ int Element::add_select(int descriptor, int /*mask*/) {
     return 0;
 }
 
+// The entry stays, since the event loop may be going through them.
+int Element::remove_select(int descriptor, int /*mask*/) {
+    for (Router::Selection& selection : router_->selections_) {
+        if (selection.descriptor == descriptor) selection.descriptor = -1;
+    }
+    return 0;
+}
+
 Handler& Element::declare_handler(const std::string& name) {
     const auto found = std::ranges::find(handlers_, name, &Handler::name);
     return found != handlers_.end() ? *found : handlers_.emplace_back(Handler{name});

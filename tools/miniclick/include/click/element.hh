@@ -85,6 +85,7 @@ public:
 
     // Has `selected` called whenever the descriptor is readable, for as long as this graph is live.
     int add_select(int descriptor, int mask);
+    int remove_select(int descriptor, int mask);
 
     void add_read_handler(const String& name, ReadHandlerCallback read, int user_data);
     void add_write_handler(const String& name, WriteHandlerCallback write, int user_data);

@@ -1,0 +1,34 @@
+"""Further builds, for upgrades."""
+
+import shutil
+import subprocess
+
+
+def another_build(installation, folder):
+    """Returns the prefix of a copy of the build, whose enclaves for `soft` have other measurements."""
+    for name in ("bin", "lib/enclavegw/python"):
+        shutil.copytree(installation.prefix / name, folder / name)
+    for name in ("venv", "share"):
+        (folder / name).symlink_to(installation.prefix / name)
+    for path in [*installation.images.iterdir(), *installation.prefix.glob("lib/enclavegw.?o")]:
+        copy = folder / path.relative_to(installation.prefix)
+        if path.name.endswith(".soft.so"):
+            copy.write_bytes(path.read_bytes() + bytes(folder))
+        elif path.suffix in (".uo", ".mo"):
+            shutil.copy(path, copy)
+        elif not copy.exists():
+            copy.symlink_to(path)
+    return folder
+
+
+def start_upgrade(gateway, prefix, *options):
+    command = [*gateway.namespace.wrapper, prefix / "bin/enclavegw", "upgrade", "--run-dir", gateway.run_folder]
+    return subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def upgrade(gateway, prefix, *options, status=0):
+    """Returns what the command prints."""
+    with start_upgrade(gateway, prefix, *options) as process:
+        output = process.communicate(timeout=200)[0]
+    assert process.returncode == status, output + gateway.log[-4000:]
+    return output

@@ -1,0 +1,1 @@
+"""One machine of a standby pair. keepalived chooses the active one."""
