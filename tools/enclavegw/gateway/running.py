@@ -88,6 +88,7 @@ class RunningGateway:
         self._claim_interfaces(host.tenants)
         for tenant in self._tenants.values():
             tenant.cover(tenant.entry)
+        self._guard.install_deferred()
         self._guard.settle(self._tenants.keys())
         if isinstance(self._guard, KernelGuard):
             self._guard.start_forwarding()

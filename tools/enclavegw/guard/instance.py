@@ -27,10 +27,10 @@ def number_of(path: Path) -> int:
 
 
 class Guard:
-    """The constructor reads the record, and changes nothing."""
+    """The constructor reads the record, and changes nothing. While it is `deferred`, nor does `set`."""
 
-    def __init__(self, path: Path) -> None:
-        self.number, self._path = number_of(path), path
+    def __init__(self, path: Path, deferred: bool = False) -> None:
+        self.number, self._path, self.deferred = number_of(path), path, deferred
         self.record = records.read(path)
         self._rules: Rules | None = None  # until they are needed
         self._stored = records.to_bytes(self.record) if self.record else None
@@ -40,7 +40,7 @@ class Guard:
         the guard."""
         if record == self.record and self._rules is not None:
             return
-        if not record and not self.record:
+        if self.deferred or (not record and not self.record):
             self.record = record
             return
         rules, content = rules_of(record, self.number), records.to_bytes(record) if record else None

@@ -37,6 +37,16 @@ class GuardManager(ExitStack, ABC):
         self._events: tuple[netlink.Events, netlink.Events] | None = None
         self._firewall_changed = self._routing_changed = False
         self._last_error = ""
+        self._deferring = inheritance.shared.is_set()
+
+    def install_deferred(self) -> None:
+        """In an upgrade the old build's rules are carrying traffic. So they are replaced in one step, by this call,
+        once every tenant is covered."""
+        with self._lock:
+            self._deferring = False
+            for guard in (one for one in self._guards.values() if one.deferred):
+                guard.deferred = False
+                guard.set(guard.record)
 
     @abstractmethod
     def _update_interfaces(self, interfaces: Interfaces) -> None:
@@ -64,7 +74,7 @@ class GuardManager(ExitStack, ABC):
                 time.sleep(0.05)
             with ExitStack() as on_error:
                 on_error.enter_context(lock)
-                self._guards[path] = self._lock_sockets[lock] = Guard(path)
+                self._guards[path] = self._lock_sockets[lock] = Guard(path, self._deferring)
                 self.push(on_error.pop_all())
         return self._guards[path]
 

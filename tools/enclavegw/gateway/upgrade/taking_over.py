@@ -3,6 +3,7 @@
 import os
 import select
 import shutil
+import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from enclavegw.gateway.roles import Role, RoleControl, peers_in
 from enclavegw.gateway.running import RunningGateway
 from enclavegw.gateway.upgrade import main_process
 from enclavegw.gateway.upgrade.succession import Succession
+from enclavegw.processes import STOP_SIGNALS
 from enclavegw.site.network import Ports
 
 INTERVAL, REPORT_INTERVAL = 0.05, 10.0  # seconds
@@ -60,7 +62,11 @@ class TakingOver:
             yield
         except Failure as failure:
             self._send(error=f"the new build has failed: {one_line(failure)}")
-            raise
+            if not inheritance.shared.is_set():
+                raise
+            for number in STOP_SIGNALS:  # the old build logs the failure, and stops this process
+                signal.signal(number, signal.SIG_IGN)
+            raise SystemExit(1) from None
 
     def _pause(self, processes: GatewayProcesses, gateway: RunningGateway) -> None:
         if select.select([self._link], [], [], INTERVAL)[0]:
@@ -119,7 +125,7 @@ class TakingOver:
                 old.agent.request("disconnect", tenant=tenant, tunnel=name)
                 closed.add((tenant, "tunnel", name))
             if time.monotonic() > self._reported + REPORT_INTERVAL:
-                self._send(line=f"{len(missing)} tunnels and endpoints are still to move")
+                self._send(line=f"tunnels and endpoints that are still to move: {len(missing)}")
             pause()
 
     def _move(self, processes: GatewayProcesses, in_port_mode: bool, pause: Callable[[], None]) -> int:
