@@ -277,6 +277,19 @@ void Agent::handle_unknown_spi(const SaEvent& event) {
     context_.send(path, {ike::PayloadWriter().notify(ike::NotifyType::invalid_spi, spi).message(header)});
 }
 
+// After both machines of a pair have been active, a peer may still send under the other one's SAs, while ours
+// answer its liveness checks. A peer prefers its newest SA, so a rekey mends that.
+void Agent::replace_other_agents_sas(const Address& source) {
+    if (!has_had_sibling_ || !context_.knows_every_sa() || !start_queue_.empty()) return;
+    if (unknown_spi_sources_.size() < timing::sources_of_unknown_spis) unknown_spi_sources_.insert(source);
+    if (!unknown_spi_reviews_.allow(context_.now)) return;
+    const std::set<Address> sources = std::exchange(unknown_spi_sources_, {});
+    for (Tunnel& tunnel : tunnels_) {
+        if (const std::optional<KnownPeer> peer = tunnel.known_peer(); peer && sources.contains(peer->address))
+            on_tunnel(tunnel, [&] { tunnel.rekey_for_unknown_spi(); });
+    }
+}
+
 // Anyone could have sent it, so it only starts a liveness check.
 void Agent::handle_invalid_spi(const ike::Header& header, const Datagram& datagram) try {
     const ike::Payloads payloads(header.first, Bytes(datagram.message).from(ike::header_size));
@@ -302,6 +315,7 @@ std::vector<Action> Agent::handle(Instant now, const SaEvent& event) {
         };
         if (event.kind == SaEvent::Kind::unknown_spi) {
             handle_unknown_spi(event);
+            replace_other_agents_sas(event.source);
         } else if (event.kind == SaEvent::Kind::no_sa) {
             for (Tunnel& tunnel : tunnels_) {
                 const TunnelSettings& its = tunnel.settings();
@@ -374,6 +388,7 @@ std::vector<Action> Agent::change_role(Instant now, GatewayRole role, const Know
     return collect_actions(now, [&] {
         const GatewayRole before = std::exchange(context_.role, role);
         if (role == before) return;
+        has_had_sibling_ |= before == GatewayRole::standby && role == GatewayRole::active;
         if (role == GatewayRole::handing_over) clients_.send_away();
         if (role == GatewayRole::standby) {
             endpoints_.reset();

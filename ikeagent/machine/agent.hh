@@ -70,6 +70,7 @@ private:
     void log_failure(const Address& peer, const std::string& tunnel, const ike::Failure& failure);
     void answer_unknown_sa(const ike::Header& header, const Datagram& datagram, ike::NotifyType error);
     void handle_unknown_spi(const SaEvent& event);
+    void replace_other_agents_sas(const Address& source);
     void handle_invalid_spi(const ike::Header& header, const Datagram& datagram);
     void log_unknown_peer(const std::string& text);
     void choose_sender(Tunnel& tunnel);
@@ -92,6 +93,10 @@ private:
     bool attached_ = false;
     bool stopping_ = false;
     Time last_progress_{};
+
+    bool has_had_sibling_ = false;  // another agent with the same addresses
+    std::set<Address> unknown_spi_sources_;
+    RateLimit unknown_spi_reviews_{1, 1s};
 
     RateLimit unknown_sa_answers_{timing::unprotected_answers, 1s};
     RateLimit unknown_peer_messages_{10, timing::repeated_message};

@@ -298,6 +298,17 @@ void Session::rekey_soon(bool ike_sa) {
     }
 }
 
+void Session::rekey_for_unknown_spi() {
+    const Time now = shared_.context.now;
+    const Time last = std::max(established_, rekeyed_for_unknown_spi_);
+    if (!up() || now < last + unknown_spi_pause_) return;
+    const Duration longest = timing::longest_between_rekeys_for_unknown_spi;
+    unknown_spi_pause_ = std::min(
+        2 * (now > last + 2 * longest ? timing::first_rekey_for_unknown_spi : unknown_spi_pause_), longest);
+    rekeyed_for_unknown_spi_ = now;
+    rekey_soon(false);
+}
+
 bool Session::viable() const {
     const IkeSa* sa = active();
     return !over_ && (sa == nullptr || !sa->request || !sa->request->overdue);

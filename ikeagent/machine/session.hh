@@ -33,6 +33,7 @@ public:
     void retransmit_often();  // since traffic is waiting
     void check_local_address();
     void rekey_soon(bool ike_sa);
+    void rekey_for_unknown_spi();
     void expire_if_unknown_to_peer();  // once a newer session can take its place
 
     // An authentication gets stale, and the tunnel then makes a new session before it ends this one (RFC
@@ -125,6 +126,8 @@ private:
     Time stale_at_ = never;
     Time renew_at_ = never;
     Time replace_at_ = never;
+    Time rekeyed_for_unknown_spi_{};
+    Duration unknown_spi_pause_ = timing::first_rekey_for_unknown_spi;
     unsigned turns_to_renew_ = 0;
     bool ask_to_renew_ = false;
     bool urgent_ = false;  // until the next `advance`

@@ -31,6 +31,11 @@ constexpr Duration old_session_stays = 1s;      // beside the one that has authe
 constexpr Duration old_child_receives = 5s;  // for packets that were on their way during a rekey
 constexpr Duration closed_sa_answers = 10s;  // in case our response to its last request was lost
 
+// In a standby pair, a peer that goes on sending ESP for an unknown SA gets new Child SAs. The pause doubles.
+constexpr Duration first_rekey_for_unknown_spi = 2s;  // after the IKE SA is established
+constexpr Duration longest_between_rekeys_for_unknown_spi = 10min;
+constexpr size_t sources_of_unknown_spis = 16384;
+
 constexpr Duration half_open = 30s;
 constexpr Duration cookie_secret = 60s;  // a cookie is good for one to two of these
 constexpr size_t without_cookie = 32;    // half-open SAs, and IKE_SA_INIT requests in a second

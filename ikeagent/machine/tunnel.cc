@@ -84,6 +84,10 @@ void Tunnel::rekey_soon(bool ike_sa) {
     for (Session& session : sessions_) session.rekey_soon(ike_sa);
 }
 
+void Tunnel::rekey_for_unknown_spi() {
+    for (Session& session : sessions_) session.rekey_for_unknown_spi();
+}
+
 void Tunnel::stop() {
     stopped_ = true;
     refuse_at_ = {};

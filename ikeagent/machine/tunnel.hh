@@ -28,6 +28,7 @@ public:
     void handle(const SaEvent& event);
     void reconcile(const std::function<bool(uint32_t)>& installed, bool commands_lost);
     void rekey_soon(bool ike_sa);
+    void rekey_for_unknown_spi();
     void stop();    // until `resume`, it closes every session, the peer's too
     void resume();  // and starts at once, or checks that the peer is there
     void probe();

@@ -18,6 +18,7 @@ public:
     void add(Tunnel& tunnel) {
         if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.peer_to_call()].push_back(&tunnel);
     }
+    bool empty() const { return waiting_.empty(); }
     void clear() { *this = {limits_, busy_}; }
 
     // The next whose turn it is, if any. One that gets no quick answer stops counting.

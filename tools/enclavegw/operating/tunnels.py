@@ -102,6 +102,8 @@ class Tunnel:
         before = self._request("connect")
         if is_alive:
             return f"{self.title}: up already"
+        if self._agent.request("role")["role"] == "standby":
+            return f"{self.title}: this machine is the standby, so it connects once it is the active one"
         if before["peer"] == "any":
             raise Failure(f"{self.title}: not connected: its peer has no address to call, and may now call us")
         if before["state"] == "up" and not self.is_alive():
