@@ -23,6 +23,7 @@ import network
 import plots
 import sizing
 import sockets
+import standby
 import tenants
 import vpp
 from report import Report
@@ -46,6 +47,8 @@ PARTS = {
     "network": network.two_gateways,
     "ike": ike.set_up,
     "failover": failover.longest_gaps,
+    "standby": standby.pair,
+    "upgrade": standby.upgrades,
     "memory": ike.memory,
     "tenants": tenants.tenants,
     "functions": functions.all_parts,

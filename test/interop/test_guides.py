@@ -10,6 +10,7 @@ from enclavegw_lab.client_network import INTRANET, ClientNetwork
 from enclavegw_lab.cloud import Cloud, has_programs
 from enclavegw_lab.cloud_vm import PUBLIC_ADDRESS, ROUTE_THROUGH_VM, TURN_OFF_SOURCE_CHECK, CloudVm
 from enclavegw_lab.site_to_site import FAR_HOST
+from enclavegw_lab.standby_pair import StandbyPair
 from harness.guides import ROOT, Machine, Reader, blocks, missing_lines
 from harness.kernel_mode import KernelTestbed
 from harness.leaks import nft
@@ -111,6 +112,20 @@ def test_a_first_tunnel(open_reader, rented):
     )
     reader.run(IN_THE_CONSOLE)
     reader.follow("docs/guide-tunnel.md", start="Check")
+
+
+def test_a_standby_pair(open_reader, lab, installation, keepalived):
+    pair = StandbyPair(lab, installation, installation.driver(), "soft")
+    first, second = (machine(one, ENCLAVEGW_RUN_DIR="run") for one in pair.gateways)
+    machines = {
+        "the first machine": first,
+        "the second machine": second,
+        "an inside host": Machine(first.folder, pair.host.wrapper),
+    }
+    program = {"(?m)^keepalived ": f'{keepalived} --no-syslog --pid "$PWD/main.pid" --vrrp_pid "$PWD/vrrp.pid" '}
+    open_reader({"the peer": pair.peer}, machines, copying(second=second.folder) | program).follow(
+        "docs/guide-standby.md"
+    )
 
 
 def test_a_tunnel_in_port_mode(open_reader, lab, installation):

@@ -10,9 +10,7 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
-from enclavegw import Failure
 from enclavegw_lab.capture import Capture, enlarge_receive_buffer
-from enclavegw_lab.processes import find_or_unpack
 from enclavegw_lab.site_to_site import FAR_HOST
 from harness.builds import another_build, upgrade
 from harness.demos import run_demo
@@ -22,14 +20,6 @@ from harness.testbed import OURS, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan", "keepalived")
 in_each_mode = pytest.mark.parametrize("mode", MODES)
-
-
-@pytest.fixture
-def keepalived(installation):
-    try:
-        find_or_unpack(installation, "keepalived", "/usr/sbin/keepalived")
-    except Failure as failure:
-        pytest.skip(str(failure))
 
 
 @pytest.fixture

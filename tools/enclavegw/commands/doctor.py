@@ -9,7 +9,7 @@ from enclavegw import Failure
 from enclavegw.commands import options
 from enclavegw.graphs.port_mode import sides, tenant_sides
 from enclavegw.installation import Installation
-from enclavegw.operating import kernel_doctor
+from enclavegw.operating import kernel_doctor, standby_doctor
 from enclavegw.operating.cores import check_cores
 from enclavegw.operating.doctor import Doctor
 from enclavegw.site import peer_names
@@ -31,18 +31,18 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    installation, interfaces, of_kernel_mode, of_cores = None, {}, [], []
+    installation, interfaces, of_kernel_mode, of_site = None, {}, [], []
     with suppress(Failure):
         installation = Installation.find()
     if path := arguments.site or next(Path().glob("site.toml"), None):
         host = read_host(read_root(path))
         interfaces = sides(host) | tenant_sides(host)
-        of_cores = list(check_cores(host))
+        of_site = [*check_cores(host), *standby_doctor.examine(host)]
         site = None
         with suppress(Failure):  # `check` reports what is wrong with its tunnels
             site = None if host.provisioning else read_site(path, lookup_timeout=peer_names.SHORT_TIMEOUT)
         of_kernel_mode = list(kernel_doctor.examine(host, site))
-    findings, rows = [*Doctor(installation, interfaces).examine(of_kernel_mode), *of_cores], []
+    findings, rows = [*Doctor(installation, interfaces).examine(of_kernel_mode), *of_site], []
     for one in findings:
         rows.append([coloured(one.level, COLOURS[one.level]), one.subject, one.text])
         if one.cure:

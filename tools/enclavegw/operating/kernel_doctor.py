@@ -41,10 +41,10 @@ def _ports(networks: list[Kernel]) -> Finding:
     return ok("UDP ports", f"{both} are free")
 
 
-def _addresses(networks: list[Kernel]) -> Iterator[Finding]:
+def _addresses(networks: list[Kernel], shared: bool) -> Iterator[Finding]:
     own = {one.ip for _, one in Interfaces().all_addresses()}
     for network in networks:
-        for address in (one for one in network.listen if one not in own):
+        for address in (one for one in network.listen if one not in own and not shared):
             yield error("addresses", f"this machine lacks {address}", "behind a NAT, give it as public_address")
         if network.inside_interface and not devices.interface_index(network.inside_interface):
             yield error("interfaces", f"there is no {network.inside_interface}", "`ip link` lists them")
@@ -100,6 +100,8 @@ def examine(host: Host, site: Site | None) -> Iterator[Finding]:
     tunnels = site.tunnels if site else ()
     yield from _devices([*(one.device for one in networks), *(one.device for one in tunnels)])
     yield from _tunnels(site) if site else ()
-    yield from _addresses(networks)
-    yield ok("forwarding", "on" if forwarding.is_on(4) else "off; `up` turns it on for the tunnels alone")
+    yield from _addresses(networks, shared=host.standby is not None)
+    yield ok(
+        "forwarding", "on" if forwarding.is_on(4) else "off for other traffic; `up` turns it on for the tunnels"
+    )
     yield from _firewall(", ".join(one.device for one in networks))
