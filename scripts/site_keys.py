@@ -1,4 +1,4 @@
-"""Writes the key tables in docs/site-file.md from the declarations in tools/enclavegw/site/schema.py."""
+"""Writes the key tables in docs/site-file.md from the declarations in tools/enclavegw/site/schema."""
 
 import re
 import sys

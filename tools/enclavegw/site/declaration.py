@@ -1,4 +1,4 @@
-"""The classes with which schema.py declares the site file's tables and keys."""
+"""The classes with which the package `schema` declares the site file's tables and keys."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
