@@ -21,7 +21,7 @@ def site(path, content):
     path.write_bytes(content)
     with suppress(Failure):
         generate.graph(generate.read_plan(path))
-    reader.read_site(path)
+    reader.read_sites(path)
 
 
 def rule_text(path, content):

@@ -177,10 +177,10 @@ def imported(path, *_):
         keep_bytes("swanctl", path.read_bytes() + (b"\f" + secrets.read_bytes() if secrets.is_file() else b""))
 
 
-@watching(reader, "read_site")
-def read_site(path, *more):
+@watching(reader, "read_sites")
+def read_sites(path, *more):
     if path.is_file() and path.stat().st_size < LONGEST:
         keep_bytes("site", path.read_bytes())
         trust = evidence.Trust(measurement.measure(Installation.find().images, ["soft"]), None, True)
-        signed = policy.sign_policy(read_site(path, *more), Ed25519PrivateKey.generate(), trust)
+        signed = policy.sign_policy(read_sites(path, *more)[0], Ed25519PrivateKey.generate(), trust)
         keep("policy", (signed.signed_manifest.content[1] - 2, signed.provisions))

@@ -19,6 +19,11 @@ def operator_tables(**tenants):
     } | {f"tenant.{name}": content for name, content in tenants.items()}
 
 
+def in_gateway(name, tables):
+    """An operator's tables, as a tenant's file with several gateways has them."""
+    return {f"gateway.{name}.{table}": content for table, content in tables.items()}
+
+
 class CloudTestbed(Cloud):
     """`tables` is the tenant's site file, which `provision` writes anew."""
 

@@ -7,7 +7,10 @@ import os
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.tenant import keys
+from enclavegw.transaction import Transaction
+from enclavegw.wire.channel import MessageType
 from harness.by_hand import (
     ANSWER,
     ATTEST,
@@ -75,6 +78,24 @@ class FakeEnclave:
     def _reply(self, number, content):
         nonce = (1).to_bytes(4) + number.to_bytes(8)
         return REPLY + nonce[4:] + self._cipher.encrypt(nonce, content, None)
+
+
+class FakeTarget(ProvisioningTarget):
+    def __init__(self, tenant, file, enclave):
+        super().__init__("acme", tenant, file)
+        self._enclave = enclave
+
+    def _to_enclave(self, message, settings=None):
+        return b"" if message.startswith(MessageType.DRY_RUN) else self._enclave.take(message)
+
+    def _parse_settings(self, settings):
+        return settings
+
+    def _begin_change(self, parsed):
+        return Transaction()
+
+    def _prepare(self, change, parsed):
+        """It has no graph."""
 
 
 # Each is given a way to make a quote, and the report that is to be quoted. Then what the refusal must say.

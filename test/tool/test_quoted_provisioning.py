@@ -10,34 +10,14 @@ import pytest
 from enclavegw import Code, Failure, values
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.provisioning.target import ProvisioningTarget
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import keys, measurement
-from enclavegw.transaction import Transaction
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType
 from harness.cloud import operator_tables
-from harness.fake_enclave import BAD_QUOTES, HARDWARE, MEASUREMENT, FakeEnclave
+from harness.fake_enclave import BAD_QUOTES, HARDWARE, MEASUREMENT, FakeEnclave, FakeTarget
 from harness.quotes import Platform
 from harness.testbed import KEY, TUNNEL, toml
-
-
-class FakeTarget(ProvisioningTarget):
-    def __init__(self, tenant, file, enclave):
-        super().__init__("acme", tenant, file)
-        self._enclave = enclave
-
-    def _to_enclave(self, message, settings=None):
-        return b"" if message.startswith(MessageType.DRY_RUN) else self._enclave.take(message)
-
-    def _parse_settings(self, settings):
-        return settings
-
-    def _begin_change(self, parsed):
-        return Transaction()
-
-    def _prepare(self, change, parsed):
-        """It has no graph."""
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Writing a file so that a crash or a full disk leaves the old one, or the new one, whole."""
 
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -34,6 +37,17 @@ class Draft:
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_locked(folder: Path) -> Iterator[None]:
+    """Keeps other threads and processes from changing a file there between our reading and our storing of it.
+    It does nothing on a file system that has no locks."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def store(path: Path, content: bytes, *, secret: bool = False, replace: bool = True) -> None:

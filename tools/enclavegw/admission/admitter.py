@@ -18,7 +18,7 @@ from enclavegw.port_protocol import binary
 from enclavegw.site import schema, stages
 from enclavegw.site.applications import read_clients
 from enclavegw.site.model import Application, Clients, Stage
-from enclavegw.site.reader import read_tenant
+from enclavegw.site.reader import read_clients_part
 from enclavegw.tenant import configuration, publishing, reports
 from enclavegw.tenant.channel import Channel, Reply
 from enclavegw.tenant.evidence import Evidence, Trust, VerifiedEnclave
@@ -47,10 +47,8 @@ class AdmissionPolicy:
 
     @classmethod
     def read(cls, path: Path, tenant_key: bytes, trust: Trust) -> "AdmissionPolicy":
-        root, _, tenant = read_tenant(path, tenant_key)
+        _, root, _, tenant = read_clients_part(path, tenant_key)
         clients = read_clients(root, tenant.network)
-        if not clients.applications:
-            raise Failure(f"{path} has no [application.NAME]")
         for one in (one for one in clients.applications if one.tokens is None and not trust.accept_simulated):
             if "tun" in one.programs:
                 raise Failure(f"application {one.name} has no token_file, and anyone can run tun")

@@ -4,20 +4,24 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import as_completed
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import Code, Failure, rules, say, warn
 from enclavegw.commands import options, standalone_function
 from enclavegw.commands.tenant import add_provisioning, read_key
-from enclavegw.commands.tenant_status import TenantView
+from enclavegw.commands.tenant_view import TenantView, read_views
 from enclavegw.site.model import Stage
 from enclavegw.tenant import confirmation
+from enclavegw.tenant.parallel import in_background
 from enclavegw.tenant.reports import PERIODIC_SIZE, Reporter
 from enclavegw.tenant.rule_set import derive
+from enclavegw.tenant.targets import Target
 from enclavegw.wire import limits
 
 DESCRIPTION = """Prints the alerts that the tenant's functions still have, as EVE-style lines of JSON. They leave
@@ -31,10 +35,20 @@ class _Source:
     name: str
     instance: int
     reach: Callable[[], Reporter]
+    machine: Target | None = None  # none for a function that stands alone
     random_id: int | None = None
     next_alert: int = 0
     last_error: str = ""
     behind: bool = False
+
+    @property
+    def origin(self) -> dict[str, object]:
+        """The keys that each of its lines gets."""
+        place = {"gateway": self.machine.label, "machine": self.machine.machine} if self.machine else {}
+        return {"function": self.name, "instance": self.instance + 1} | {key: it for key, it in place.items() if it}
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.machine}" if self.machine and not self.machine.is_sole_gateway else self.name
 
 
 def _parse_report_size(text: str) -> int:
@@ -71,12 +85,12 @@ def register(commands: options.Commands) -> None:
     standalone_function.add_epoch(parser)
 
 
-def _reach_stage(view: TenantView, said: set[str], stage: Stage, instance: int) -> Reporter:
+def _reach_stage(view: TenantView, machine: Target, said: set[str], stage: Stage, instance: int) -> Reporter:
     """After a stage's restart, the SAs through the earlier enclave stay for a moment."""
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
         time.sleep(confirmation.REQUEST_INTERVAL)
-        status, warnings = view.fetch(view.gateway)
+        status, warnings = view.fetch(machine)
         named = status.stage(stage.name, instance)
         if status.esp_confirms and named and named.sole:
             break
@@ -89,13 +103,16 @@ def _reach_stage(view: TenantView, said: set[str], stage: Stage, instance: int) 
         )
     warn(*(one for one in warnings if one not in said))
     said.update(warnings)
-    return confirmation.Stages(view.gateway, view.key, status).reporter(stage, instance)
+    return confirmation.Stages(machine, view.key, status).reporter(stage, instance)
 
 
 def _sources_of_site(arguments: argparse.Namespace) -> list[_Source]:
-    view, said = TenantView(arguments), set[str]()
+    """A standby machine is asked too, since it may have alerts from when it was active."""
+    said = set[str]()
     sources = [
-        _Source(stage.name, instance, partial(_reach_stage, view, said, stage, instance))
+        _Source(stage.name, instance, partial(_reach_stage, view, machine, said, stage, instance), machine)
+        for view in read_views(arguments)
+        for machine in view.machines
         for stage in view.chained()
         for instance in range(stage.instances)
         if arguments.function in (None, stage.name)
@@ -116,9 +133,9 @@ def _standalone_source(arguments: argparse.Namespace, key: Ed25519PrivateKey) ->
 
 
 def _print(source: _Source, counters: bool, report_size: int) -> None:
-    reporter, origin = source.reach(), {"function": source.name, "instance": source.instance + 1}
+    reporter, origin = source.reach(), source.origin
     if counters:
-        print(json.dumps(origin | reporter.counters()))
+        print(json.dumps(origin | reporter.counters()) + "\n", end="", flush=True)
         return
     found = [] if source.random_id is None else [reporter.next_alerts(source.next_alert, report_size)]
     if not found or found[0].random_id != source.random_id:
@@ -126,31 +143,38 @@ def _print(source: _Source, counters: bool, report_size: int) -> None:
     source.random_id = found[0].random_id
     for report in (one for one in found if one.random_id == source.random_id):
         if (lost := report.first - source.next_alert) > 0:
-            say(f"{source.name}: {lost:,} alerts came before these, and have made way for them")
+            say(f"{source}: {lost:,} alerts came before these, and have made way for them")
         print("".join(json.dumps(alert | origin) + "\n" for alert in report.alerts), end="", flush=True)
         source.next_alert = report.next
     waiting = found[-1].total - found[-1].next
     if waiting and not source.behind:
-        say(f"{source.name}: {waiting:,} alerts wait for later reports; with --report-size, more fit in each")
+        say(f"{source}: {waiting:,} alerts wait for later reports; with --report-size, more fit in each")
     source.behind = waiting > 0
+
+
+def _read_machine(arguments: argparse.Namespace, sources: list[_Source]) -> None:
+    while True:
+        for source in sources:
+            try:
+                _print(source, arguments.counters, arguments.report_size)
+                source.last_error = ""
+            except Failure as failure:
+                if source.last_error != str(failure):
+                    say(f"{source}: {failure}")
+                source.last_error = str(failure)
+        if not arguments.follow:
+            return
+        time.sleep(POLL_INTERVAL)
 
 
 def run(arguments: argparse.Namespace) -> None:
     standalone = arguments.element or arguments.remote
     sources = [_standalone_source(arguments, read_key(arguments))] if standalone else _sources_of_site(arguments)
-
+    readers = [
+        in_background(_read_machine, arguments, list(its)) for _, its in groupby(sources, lambda one: one.machine)
+    ]
     with suppress(*([KeyboardInterrupt] if arguments.follow else [])):
-        while True:
-            for source in sources:
-                try:
-                    _print(source, arguments.counters, arguments.report_size)
-                    source.last_error = ""
-                except Failure as failure:
-                    if source.last_error != str(failure):
-                        say(f"{source.name}: {failure}")
-                    source.last_error = str(failure)
-            if not arguments.follow:
-                break
-            time.sleep(POLL_INTERVAL)
-    if not arguments.follow and (failed := {source.name for source in sources if source.last_error}):
+        for reader in as_completed(readers):
+            reader.result()
+    if not arguments.follow and (failed := {str(source) for source in sources if source.last_error}):
         raise Failure(f"not read: {', '.join(sorted(failed))}")

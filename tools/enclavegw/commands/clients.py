@@ -16,7 +16,7 @@ from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
 from enclavegw.site import credentials
 from enclavegw.site.applications import read_clients, set_name
-from enclavegw.site.reader import read_tenant
+from enclavegw.site.reader import read_clients_part
 from enclavegw.site.value_types import ADMISSION_PORT
 from enclavegw.storing import store
 from enclavegw.supervisor import enclave_program
@@ -24,6 +24,8 @@ from enclavegw.supervisor.loop import Supervisor
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.publishing import ConfigurationDraft
+from enclavegw.tenant.rollout import provision_all
+from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.terminal import duration, progress
 
 CLIENT = """Runs an attested client, in the foreground: it is admitted, leases an address, and keeps its
@@ -121,8 +123,9 @@ def admit(arguments: argparse.Namespace) -> None:
 
 def publish(arguments: argparse.Namespace) -> None:
     key, read_trust = read_key(arguments), trust_reader(arguments)
-    provisioner = Provisioner(arguments.site, key, read_trust, arguments.accept_weak_keys)
-    site, trust = provisioner.site, read_trust()
+    files = TenantFiles(arguments.site, key, read_trust, arguments.accept_weak_keys)
+    sites, trust = files.accept(files.read()), read_trust()
+    site = next((one for one in sites if one.clients.applications), sites[0])
     drafts = {one.name: ConfigurationDraft(site, one, key, trust) for one in site.clients.applications}
     if not any(draft.changed or draft.published for draft in drafts.values()):
         raise Failure(f"no application of {arguments.site} has a chain, so there is nothing to publish")
@@ -131,7 +134,7 @@ def publish(arguments: argparse.Namespace) -> None:
         for name, draft in drafts.items()
         if draft.changed or (arguments.force and draft.published)
     }
-    provisioner.check_gateway()
+    Provisioner(files, site).check_gateway()
     site.clients.folder.mkdir(exist_ok=True)
     for name, draft in drafts.items():
         if name in signed:
@@ -145,16 +148,16 @@ def publish(arguments: argparse.Namespace) -> None:
             print(f"{name}: unchanged, at version {draft.published.version}{hint}", flush=True)
     try:
         with progress("provisioning"):
-            provisioner.once()
+            provision_all(files, sites)
     except Failure as failure:
         raise Failure(f"{failure}\nthe gateway announces them only once it has been provisioned") from None
 
 
 def sets(arguments: argparse.Namespace) -> None:
-    root, _, tenant = read_tenant(arguments.site, raw(read_key(arguments).public_key()) if arguments.key else None)
+    _, root, _, tenant = read_clients_part(
+        arguments.site, raw(read_key(arguments).public_key()) if arguments.key else None
+    )
     applications = read_clients(root, tenant.network, tokens=False).applications
-    if not applications:
-        raise Failure(f"{arguments.site} has no [application.NAME]")
     subnets = {set_name(one.name): [one.subnet] for one in applications}
     for name, its in (subnets | {"attested_clients": [one.subnet for one in applications]}).items():
         kind, elements = "type ipv4_addr; flags interval;", f"{{ {', '.join(map(str, its))} }}"

@@ -11,7 +11,7 @@ from enclavegw.commands import options
 from enclavegw.endpoint.running import RunningEndpoint
 from enclavegw.site import endpoints
 from enclavegw.site.model import Endpoint, Tenant
-from enclavegw.site.reader import read_tenant
+from enclavegw.site.reader import read_parts
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
 
@@ -30,11 +30,13 @@ def register(commands: options.Commands) -> None:
 
 def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
     """Returns the endpoint, its tenant and its remote subnets."""
-    root, _, tenant = read_tenant(site)
-    known = endpoints.read_endpoints(root, tenant.network, only=name)
-    if name not in known:
-        raise Failure(f"{site} has no [endpoint.{name}]" + (f", only {', '.join(known)}" if known else ""))
-    return known[name], tenant, endpoints.routes_of(root, known, name)
+    names: list[str] = []
+    for _, root, _, tenant in read_parts(site):
+        known = endpoints.read_endpoints(root, tenant.network, only=name)
+        if name in known:
+            return known[name], tenant, endpoints.routes_of(root, known, name)
+        names += known
+    raise Failure(f"{site} has no [endpoint.{name}]" + (f", only {', '.join(names)}" if names else ""))
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from enclavegw.operating.tunnels import choose
 from enclavegw.peer_files import libreswan, site_file, strongswan, table
 from enclavegw.peer_files.common import Output, Request, refuse
 from enclavegw.site.model import Site, Tunnel
-from enclavegw.site.reader import read_site
+from enclavegw.site.reader import read_sites
 from enclavegw.storing import store
 
 PEER_CONFIG = """Writes the configuration for the other end of a tunnel, with its pre-shared key. That is a
@@ -34,7 +34,7 @@ def register(commands: options.Commands) -> None:
         commands, "peer-config", peer_config, "write the other end's configuration", PEER_CONFIG
     )
     options.add_site(parser)
-    parser.add_argument("tunnel", nargs="?", help="needed if the tunnels have several peers")
+    parser.add_argument("tunnel", nargs="?", help="needed if the tunnels have several peers or gateways")
     parser.add_argument(
         "--for",
         dest="kind",
@@ -53,15 +53,21 @@ def register(commands: options.Commands) -> None:
     options.add_flag(parser, "--no-secret", "leave the pre-shared keys out")
 
 
-def _chosen(site: Site, wanted: str | None) -> list[Tunnel]:
-    names = [tunnel.name for tunnel in site.tunnels]
-    if wanted is None and len({tunnel.peer_name or tunnel.peer or tunnel.name for tunnel in site.tunnels}) > 1:
-        raise Failure(one_line(f"the tunnels have several peers, so name one: {', '.join(names)}"))
-    chosen = [site.tunnels[names.index(choose(wanted, names))]] if wanted else [*site.tunnels]
+def _chosen(sites: list[Site], wanted: str | None) -> tuple[Site, list[Tunnel]]:
+    every = {tunnel.name: (site, tunnel) for site in sites for tunnel in site.tunnels}
+    used = [site for site in sites if site.tunnels] or sites[:1]
+    if wanted:
+        site, tunnel = every[choose(wanted, list(every))]
+        chosen = [tunnel]
+    else:
+        site, chosen = used[0], [*used[0].tunnels]
+        if len(used) > 1 or len({one.peer_name or one.peer or one.name for one in chosen}) > 1:
+            several = "gateways" if len(used) > 1 else "peers"
+            raise Failure(one_line(f"the tunnels have several {several}, so name one: {', '.join(every)}"))
     for tunnel in chosen:
         if tunnel.peer_error and tunnel.id_follows_peer:
             refuse(tunnel, f"{tunnel.peer_error}, so its identity is unknown; give it a remote_id")
-    return chosen
+    return site, chosen
 
 
 def _store(path: Path, output: Output) -> None:
@@ -85,9 +91,9 @@ def peer_config(arguments: argparse.Namespace) -> None:
     path, wanted, out = arguments.site, arguments.tunnel, arguments.out
     if wanted is None and not path.exists() and not path.suffix:
         path, wanted = Path("site.toml"), str(path)
-    site, write = read_site(path), WRITERS[arguments.kind]
+    sites, write = read_sites(path), WRITERS[arguments.kind]
     stem = re.sub(r"[^\w.-]", "_", out.stem, flags=re.ASCII) if out else "peer"
-    request = Request(site, _chosen(site, wanted), not arguments.no_secret, stem)
+    request = Request(*_chosen(sites, wanted), not arguments.no_secret, stem)
     output = write(request)
     if out:
         _store(out, output)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.requests import GRAPH_UNCHECKED
 from enclavegw.installation import Installation
 from enclavegw.site import effective, value_types, writing
-from enclavegw.site.host import read_root
-from enclavegw.site.reader import read_site
+from enclavegw.site.host import read_file
+from enclavegw.site.model import Site
+from enclavegw.site.reader import read_sites
 from enclavegw.tenant.keys import new_shared_key
 from enclavegw.terminal import progress
 
@@ -97,16 +99,19 @@ def init(arguments: argparse.Namespace) -> None:
         print(f"this gateway's identity is {own}; if the peer expects a public address, put that in local_id")
 
 
-def _read_whole(path: Path) -> generate.Plan:
+def _read_whole(path: Path) -> Sequence[generate.Plan]:
     with progress(f"reading {path}"):
-        return read_site(path) if {"tunnel", "application"} & {*read_root(path)} else generate.read_plan(path)
+        whole = {"gateway", "tunnel", "application"} & {*read_file(path)}
+        return read_sites(path) if whole else [generate.read_plan(path)]
 
 
 def check(arguments: argparse.Namespace) -> None:
-    plan = _read_whole(arguments.site)
-    if graph := generate.host_of(plan).graph:
-        GraphChoice().for_site_file(graph, None).check(Installation.find().driver(), generate.settings(plan))
-    tables, warnings = effective.tables_of(plan), generate.warnings_of(plan)
+    plans, graph = _read_whole(arguments.site), None
+    for plan in (one for one in plans if not (isinstance(one, Site) and one.label)):  # other graphs are not here
+        if graph := generate.host_of(plan).graph:
+            GraphChoice().for_site_file(graph, None).check(Installation.find().driver(), generate.settings(plan))
+    tables = effective.tables_of_file(plans)
+    warnings = list(dict.fromkeys(warning for plan in plans for warning in generate.warnings_of(plan)))
     if arguments.json:
         print(json.dumps({"settings": tables, "warnings": warnings}, indent=2))
     else:

@@ -3,27 +3,31 @@
 import argparse
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future, as_completed
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, as_failure, log, one_line, say, values, warn
+from enclavegw import Failure, log, one_line, say, values, warn
 from enclavegw.commands import options
 from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.installation import Installation
 from enclavegw.site import applications, endpoints, peer_names
-from enclavegw.site.host import read_host, read_root
-from enclavegw.site.reader import choose_tenant
+from enclavegw.site.reader import GatewayPart, read_parts
 from enclavegw.storing import store
 from enclavegw.tenant import channel, exposure, keys, measurement
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.known_enclaves import KnownEnclaves
-from enclavegw.tenant.provisioner import Provisioner
+from enclavegw.tenant.parallel import Outcomes, in_background, on_each
 from enclavegw.tenant.quote import fetch_collateral
 from enclavegw.tenant.quote_retry import retry_while_quoting
-from enclavegw.tenant.targets import Target, on_each
+from enclavegw.tenant.remote import HostRole
+from enclavegw.tenant.rollout import provision_all
+from enclavegw.tenant.targets import Target
+from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.tenant.watching import Watcher
 from enclavegw.terminal import progress
 
@@ -31,9 +35,9 @@ KEYGEN = "Makes a tenant key and prints its public half, for the operator's site
 MEASURE = """Prints the measurements of a build's enclaves, in the form that --measurements reads. Builds of one
 commit with the same compiler and libraries have the same measurements, wherever they are made."""
 ATTEST = (
-    "Fetches fresh evidence from the gateway and each endpoint of a site file, and checks it. It sends no secret."
+    "Fetches fresh evidence from each gateway and each endpoint of a site file, and checks it. It sends no secret."
 )
-PROVISION = """Attests the gateway, and gives its enclave the site file's policy and credentials through a
+PROVISION = """Attests each gateway, and gives its enclave the policy and credentials of its tunnels through a
 channel that ends inside it. It waits until each of the gateway's enclaves has confirmed the policy. Then it
 attests and certifies each endpoint. A new policy ends only the SAs that it disallows."""
 
@@ -111,31 +115,26 @@ def measure(arguments: argparse.Namespace) -> None:
     print(measurement.to_text(found), end="")
 
 
-def attest(arguments: argparse.Namespace) -> None:
-    trust, root = trust_reader(arguments)(), read_root(arguments.site)
-    key = keys.read_tenant_key(arguments.key) if arguments.key else None
-    host = read_host(root)
-    tenant = choose_tenant(root, host, keys.raw(key.public_key()) if key else None)
-    assert host.provisioning is not None
+def _attest_gateway(
+    arguments: argparse.Namespace,
+    key: Ed25519PrivateKey | None,
+    trust: Trust,
+    outcomes: Outcomes,
+    part: GatewayPart,
+) -> None:
+    tenant, versions = part.tenant, [0]  # of the gateway's machines
+    known = KnownEnclaves(arguments.site, tenant.gateway_name)
 
-    versions, known = dict[str, int](), KnownEnclaves(arguments.site, tenant.gateway_name)
-
-    def fetch(target: Target) -> channel.Attestation:
+    def fetch(target: Target) -> tuple[channel.Attestation, HostRole]:
         with target.connect() as remote:
             if key:
                 remote.log_in(key)
-            return channel.attest(remote.exchange, target.role)
+            return channel.attest(remote.exchange, target.role), remote.role
 
     def examine(target: Target) -> None:
-        statement = retry_while_quoting(lambda: fetch(target))
-        if arguments.save_quotes and not statement.evidence.quote:
-            say(f"{target}: it gives no quote to save")
-        if arguments.save_quotes and (quoted := statement.evidence.quote):
-            arguments.save_quotes.mkdir(parents=True, exist_ok=True)
-            name = str(target).replace(" ", "-")
-            store(arguments.save_quotes / f"{name}.quote", quoted)
-            if arguments.pccs:
-                store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quoted))
+        statement, role = retry_while_quoting(lambda: fetch(target))
+        if arguments.save_quotes:
+            _save_quote(arguments, target, statement.evidence.quote)
         finding = target.trust(trust).verify(statement.evidence)
         ours = tenant.public_key, tenant.gateway_name
         if statement.tenant is not None and (statement.tenant, statement.gateway) != ours:
@@ -145,29 +144,59 @@ def attest(arguments: argparse.Namespace) -> None:
             )
         policy = f"yours, version {statement.version}" if statement.tenant else "none yet"
         if statement.tenant:
-            warn(*known.compare(target, statement.enclave_id, 0))
-        versions[target.endpoint] = statement.version
-        if 0 < statement.version < versions.get("", 0):
+            warn(*known.compare(target, statement.enclave_id, 0, role))
+        if not target.endpoint:
+            versions.append(statement.version)
+        elif 0 < statement.version < max(versions):
             policy += ", older than the gateway's: it is not linked to the gateway, or not in its policy"
         details = f"  measurement: {finding.measurement.hex()}\n  policy:      {policy}\n"
+        if role != HostRole.ACTIVE:
+            details += f"  role:        {role}, by its host's word\n"
         print(f"{target}: {finding.summary}\n{details}", end="", flush=True)
 
-    others = endpoints.read_endpoints(root, tenant.network, only="").values()
-    clients = applications.read_clients(root, tenant.network, tokens=False)
-    for line in exposure.describe(exposure.actions_in(root), others, clients.applications):
-        say(line)
-    with as_failure(Failure, "gateway: "):
-        examine(Target(host.provisioning.address, tenant.public_key))
-    on_each([Target.of_endpoint(tenant.public_key, one) for one in others], examine)
+    attempts = [
+        in_background(outcomes.attempt, one, examine)
+        for one in Target.machines_of(tenant.public_key, part.host, part.label)
+    ]
+    if any(one.result() for one in as_completed(attempts)):
+        others = endpoints.read_endpoints(part.root, tenant.network, only="").values()
+        on_each(
+            [Target.of_endpoint(tenant.public_key, one) for one in others], lambda it: outcomes.attempt(it, examine)
+        )
+    on_each(attempts, Future.result)
+
+
+def _save_quote(arguments: argparse.Namespace, target: Target, quote: bytes | None) -> None:
+    if not quote:
+        say(f"{target}: it gives no quote to save")
+        return
+    arguments.save_quotes.mkdir(parents=True, exist_ok=True)
+    name = str(target).replace(" ", "-")
+    store(arguments.save_quotes / f"{name}.quote", quote)
+    if arguments.pccs:
+        store(arguments.save_quotes / f"{name}.collateral.json", fetch_collateral(arguments.pccs, quote))
+
+
+def attest(arguments: argparse.Namespace) -> None:
+    trust, key = trust_reader(arguments)(), keys.read_tenant_key(arguments.key) if arguments.key else None
+    parts, outcomes = read_parts(arguments.site, keys.raw(key.public_key()) if key else None), Outcomes()
+    for _, root, _, tenant in parts:
+        others = endpoints.read_endpoints(root, tenant.network, only="").values()
+        clients = applications.read_clients(root, tenant.network, tokens=False)
+        for line in exposure.describe(exposure.actions_in(root), others, clients.applications):
+            say(line)
+    on_each(parts, partial(_attest_gateway, arguments, key, trust, outcomes))
+    outcomes.check()
 
 
 def provision(arguments: argparse.Namespace) -> None:
-    key, read_trust = read_key(arguments), trust_reader(arguments)
-    timeout = peer_names.SHORT_TIMEOUT if arguments.long_running else peer_names.LONG_TIMEOUT
-    provisioner = Provisioner(arguments.site, key, read_trust, arguments.accept_weak_keys, timeout)
+    files = TenantFiles(arguments.site, read_key(arguments), trust_reader(arguments), arguments.accept_weak_keys)
+    sites = files.accept(
+        files.read(peer_names.SHORT_TIMEOUT if arguments.long_running else peer_names.LONG_TIMEOUT)
+    )
     if not arguments.long_running:
         with progress("provisioning"):
-            provisioner.once()
+            provision_all(files, sites)
         return
     with suppress(KeyboardInterrupt), log.buffered(sys.stdout.fileno()):
-        Watcher(provisioner).run()
+        Watcher(files, sites).run()

@@ -1,101 +1,34 @@
-"""`enclavegw status SITE`: the gateway as its enclaves vouch for it, from the tenant's own machine."""
+"""`enclavegw status SITE`: the gateways as their enclaves vouch for them, from the tenant's own machine."""
 
 import argparse
 from collections.abc import Iterable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from enclavegw import Failure, as_failure, expiry, one_line, values
-from enclavegw.commands.tenant import read_key, trust_reader
-from enclavegw.commands.verify_quote import quote_rules
+from enclavegw import Code, Failure, expiry, one_line, values
+from enclavegw.commands.tenant_view import TenantView, read_views
 from enclavegw.operating.display import coloured_state
-from enclavegw.site import endpoints, functions, peer_names, proposals, schema
+from enclavegw.site import peer_names, proposals
 from enclavegw.site.model import Site, Stage
-from enclavegw.site.reader import read_site, read_tenant
-from enclavegw.tenant import channel, confirmation, signed_status
-from enclavegw.tenant.evidence import UNPROTECTED, Trust
+from enclavegw.site.reader import read_sites
+from enclavegw.tenant import confirmation
+from enclavegw.tenant.evidence import UNPROTECTED
 from enclavegw.tenant.history import History
-from enclavegw.tenant.keys import raw
-from enclavegw.tenant.known_enclaves import KnownEnclaves
-from enclavegw.tenant.quote_retry import retry_while_quoting
-from enclavegw.tenant.remote import logged_in
+from enclavegw.tenant.parallel import in_background, on_each
+from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.signed_status import SignedStatus
-from enclavegw.tenant.targets import Target, on_each
+from enclavegw.tenant.targets import Target
 from enclavegw.terminal import coloured, table
 from enclavegw.wire.address import Selector
 from enclavegw.wire.gateway_status import TunnelStatus
 
 VERSION = 1
+MACHINE_KEYS = ("role", "policy_version", "epoch", "measurement", "enclave", "error")
+TAKING_OVER = "a new build is taking over, and the old one still carries the traffic"
 
-
-class TenantView:
-    """It needs no credential but the tenant key and the endpoints' tokens."""
-
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        if not arguments.key and not arguments.site.with_name("tenant.key").exists() and arguments.site.exists():
-            raise Failure(
-                f"there is no tenant.key beside {arguments.site}; give --key. "
-                "On the gateway itself, `enclavegw status` takes no site file"
-            )
-        self._path, self.key = arguments.site, read_key(arguments)
-        self._root, host, self._tenant = read_tenant(arguments.site, raw(self.key.public_key()))
-        assert host.provisioning is not None
-        self.gateway = Target(host.provisioning.address, self._tenant.public_key)
-        self._epoch = self._root.table("policy", required=False).declared(schema.POLICY)["epoch"]
-        self._known = KnownEnclaves(arguments.site, self._tenant.gateway_name)
-        self._attests = bool(arguments.measurements or arguments.collateral or arguments.pccs)
-        self._trust = (
-            trust_reader(arguments)()
-            if self._attests
-            else Trust({}, quote_rules(arguments), arguments.accept_simulated)
-        )
-        self._attested: set[int] = set()
-
-    def _read_site(self) -> Site | None:
-        """The whole file, if its credentials are on this machine."""
-        with suppress(Failure):
-            return read_site(self._path, self._tenant.public_key, peer_names.SHORT_TIMEOUT)
-        return None
-
-    def warnings_of_files(self, status: SignedStatus) -> list[str]:
-        if (site := self._read_site()) is None:
-            return []
-        history = History(self._path, self.key, self._tenant.gateway_name)
-        if history.version == status.claims.serial and not history.is_from(site):
-            return ["the files have changed since they were provisioned"]
-        own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in site.tunnels)
-        return [f"{name}: {text}" for name, found in own for _, text in found]
-
-    def down_tunnels(self) -> list[str]:
-        """The host's word, which is good enough for bad news."""
-        with logged_in(self.gateway.port, self.key) as remote:
-            return remote.down_tunnels()
-
-    def chained(self) -> list[Stage]:
-        names = functions.chained_names(self._root)
-        return [stage for stage, _ in functions.read_stages(self._root).values() if stage.name in names]
-
-    def endpoints(self) -> list[Target]:
-        known = endpoints.read_endpoints(self._root, self._tenant.network).values()
-        return [Target.of_endpoint(self._tenant.public_key, one) for one in known]
-
-    def _attest(self, target: Target) -> channel.Attestation:
-        with target.connect() as remote:
-            remote.log_in(self.key)
-            return channel.attest(remote.exchange, target.role)
-
-    def fetch(self, target: Target, with_tunnels: bool = False) -> tuple[SignedStatus, list[str]]:
-        """Returns the status, and a warning if the enclave is not the one that was last provisioned."""
-        status = signed_status.fetch(
-            target, self.key, self._tenant.gateway_name, self._trust, self._epoch, with_tunnels
-        )
-        if self._attests and status.claims.enclave not in self._attested:
-            statement = retry_while_quoting(lambda: self._attest(target))
-            target.trust(self._trust).verify(statement.evidence)
-            if statement.enclave_id != status.claims.enclave:
-                raise Failure("the evidence is from another enclave than the status")
-            self._attested.add(statement.enclave_id)
-        return status, self._known.compare(target, status.claims.enclave, status.gateway.esp_replacements)
+Row = dict[str, Any]
 
 
 def _spell(selectors: Iterable[Selector]) -> str:
@@ -124,9 +57,21 @@ def _tunnel(one: TunnelStatus, down: set[str]) -> dict[str, Any]:
     }
 
 
-def _stage(view: TenantView, status: SignedStatus, stage: Stage, instance: int) -> dict[str, Any]:
+def _unknown_tunnel(name: str, action: str) -> Row:
+    """A tunnel of a gateway that gives no status."""
+    return {
+        "name": name,
+        "state": "unknown",
+        "action": action,
+        "peer_certificate_expires": None,
+        "ike_suites": [],
+        "sas": [],
+    }
+
+
+def _stage(view: TenantView, machine: Target, status: SignedStatus, stage: Stage, instance: int) -> Row:
     named = status.stage(stage.name, instance)
-    error = confirmation.Stages(view.gateway, view.key, status).why_unconfirmed(stage, instance)
+    error = confirmation.Stages(machine, view.key, status).why_unconfirmed(stage, instance)
     return {
         "function": stage.name,
         "instance": instance + 1,
@@ -136,51 +81,170 @@ def _stage(view: TenantView, status: SignedStatus, stage: Stage, instance: int) 
     }
 
 
-def _endpoints(view: TenantView, version: int, warnings: list[str]) -> list[dict[str, Any]]:
-    rows: dict[str, dict[str, Any]] = {}
-
-    def ask(target: Target) -> None:
-        row = rows[target.endpoint] = {"name": target.endpoint, "policy_version": None, "error": None}
-        try:
-            status, replaced = view.fetch(target)
-            warnings.extend(replaced)
-            row["policy_version"] = status.claims.serial
-            if status.claims.serial < version:
-                row["error"] = "its policy is older than the gateway's"
-        except Failure as failure:
-            row["error"] = str(failure)
-
-    on_each(view.endpoints(), ask)
-    return [one | {"state": "down" if one["error"] else "up"} for _, one in sorted(rows.items())]
+def _ask_endpoint(view: TenantView, target: Target) -> Row:
+    status, warnings = view.fetch(target)
+    return {"policy_version": status.claims.serial, "warnings": warnings, "error": None}
 
 
-def gather(view: TenantView) -> dict[str, Any]:
-    with as_failure(Failure, "gateway: "):
-        status, warnings = view.fetch(view.gateway, with_tunnels=True)
-        down = set(view.down_tunnels())
-    tunnels = [_tunnel(one, down) for one in status.gateway.tunnels]
-    warnings += view.warnings_of_files(status)
-    warnings += [f"{one_line(one['name'])}: {text}" for one in tunnels for _, text in expiry.warnings(one)]
+def _endpoint(name: str, answer: Row, version: int) -> Row:
+    own, error = answer.get("policy_version"), answer["error"]
+    if own is not None and own < version:
+        error = "its policy is older than the gateway's"
+    return {"name": name, "policy_version": own, "error": error, "state": "down" if error else "up"}
+
+
+def _ask_machine(view: TenantView, machine: Target) -> Row:
+    try:
+        status, warnings = view.fetch(machine, with_tunnels=True)
+    except Failure as failure:
+        if failure.code != Code.NO_ANSWER and machine.is_taking_over():
+            raise Failure(f"{TAKING_OVER}; {failure}") from None
+        raise
+    down, role = set(view.down_tunnels(machine)), status.host_role
+    problems = [] if status.esp_confirms else ["EnclaveESP has not confirmed the policy, or its SAs"]
+    chained = view.chained() if role != HostRole.STANDBY else []
     return {
-        "version": VERSION,
+        "role": role,
         "policy_version": status.claims.serial,
         "epoch": status.certificate.scope.epoch,
         "measurement": status.certificate.measurement.hex(),
         "enclave": "simulated"
         if status.claims.protection in UNPROTECTED or status.certificate.scope.simulated
         else "real",
-        "tunnels": tunnels,
+        "tunnels": [_tunnel(one, down) for one in status.gateway.tunnels],
         "inherited_sas": status.gateway.inherited_sas,
-        "stages": [_stage(view, status, one, number) for one in view.chained() for number in range(one.instances)],
-        "endpoints": _endpoints(view, status.claims.serial, warnings),
-        "problems": [] if status.esp_confirms else ["EnclaveESP has not confirmed the policy, or its SAs"],
+        "stages": [
+            _stage(view, machine, status, one, number) for one in chained for number in range(one.instances)
+        ],
+        "problems": problems + [TAKING_OVER] * (role == HostRole.TAKING_OVER),
         "warnings": warnings,
+        "error": None,
     }
+
+
+def _ask(view: TenantView, target: Target) -> Row:
+    try:
+        return (_ask_endpoint if target.endpoint else _ask_machine)(view, target)
+    except Failure as failure:
+        return {"error": str(failure)}
+
+
+def _carrying(answers: list[Row]) -> Row | None:
+    """Returns the answer of the machine that has the traffic, or else of any machine that has answered."""
+    return max(
+        (one for one in answers if not one["error"]),
+        key=lambda one: (one["role"] != HostRole.STANDBY, sum(its["state"] == "up" for its in one["tunnels"])),
+        default=None,
+    )
+
+
+def _problems(view: TenantView, answers: dict[Target, Row]) -> list[str]:
+    machines = {one: answers[one] for one in view.machines if not answers[one]["error"]}
+    problems = [
+        text if machine.is_sole_gateway else f"{machine}: {text}"
+        for machine, answer in machines.items()
+        for text in answer["problems"]
+    ]
+    gateway = f"gateway {view.label}".strip()
+    if len({one["policy_version"] for one in machines.values()}) > 1:
+        problems.append(
+            f"{gateway}: its machines have different policies, and endpoints and clients refuse the older one; "
+            "run `enclavegw provision`"
+        )
+    if [one["role"] for one in machines.values()] == [HostRole.STANDBY] * len(view.machines):
+        problems.append(f"{gateway}: no machine is active")
+    return problems
+
+
+class TenantStatus:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._path, self._watching, self._views = arguments.site, arguments.watch, read_views(arguments)
+        self._failed: dict[Target, Row] = {}
+        self._retries: dict[Target, Future[Row]] = {}
+
+    def _answer(self, view: TenantView, target: Target) -> Row:
+        """With --watch, one that has failed is asked again in the background, so that it delays no other."""
+        if target not in self._failed:
+            answer = _ask(view, target)
+        elif self._retries[target].done():
+            answer = self._retries[target].result()
+        else:
+            return self._failed[target]
+        self._failed.pop(target, None)
+        if answer["error"] and self._watching:
+            self._failed[target], self._retries[target] = answer, in_background(_ask, view, target)
+        return answer
+
+    def _read_sites(self) -> dict[str, Site]:
+        """The whole file, if its credentials are on this machine."""
+        with suppress(Failure):
+            tenant = self._views[0].machines[0].tenant
+            return {site.label: site for site in read_sites(self._path, tenant, peer_names.SHORT_TIMEOUT)}
+        return {}
+
+    def _warnings_of_files(self, view: TenantView, site: Site, version: int) -> list[str]:
+        history = History(self._path, view.key, view.name)
+        if history.version == version and not history.is_from(site):
+            return [
+                f"gateway {view.label}: " * bool(view.label) + "the files have changed since they were provisioned"
+            ]
+        own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in site.tunnels)
+        return [f"{name}: {text}" for name, found in own for _, text in found]
+
+    def _gateway(self, sites: dict[str, Site], view: TenantView) -> Row:
+        targets = [*view.machines, *sorted(view.endpoints(), key=str)]
+        answers = dict(zip(targets, on_each(targets, partial(self._answer, view)), strict=True))
+        carrying = _carrying([answers[one] for one in view.machines])
+        if carrying is None and targets[0].is_sole_gateway:
+            raise Failure(f"gateway: {answers[targets[0]]['error']}")
+        version = carrying["policy_version"] if carrying else 0
+        tunnels = carrying["tunnels"] if carrying else [_unknown_tunnel(*one) for one in view.actions().items()]
+        warnings = [text for one in answers.values() for text in one.get("warnings", ())]
+        if carrying and view.label in sites:
+            warnings += self._warnings_of_files(view, sites[view.label], version)
+        warnings += [f"{one_line(one['name'])}: {text}" for one in tunnels for _, text in expiry.warnings(one)]
+        rows = {
+            "machines": [
+                {"name": str(one), "address": str(one.port)} | {key: answers[one].get(key) for key in MACHINE_KEYS}
+                for one in view.machines
+            ],
+            "tunnels": tunnels,
+            "stages": carrying["stages"] if carrying else [],
+            "endpoints": [_endpoint(one.endpoint, answers[one], version) for one in targets if one.endpoint],
+        }
+        label = {"gateway": view.label} if view.label else {}
+        return {key: [label | row for row in its] for key, its in rows.items()} | {
+            "inherited_sas": carrying["inherited_sas"] if carrying else 0,
+            "problems": _problems(view, answers),
+            "warnings": warnings,
+        }
+
+    def gather(self) -> Row:
+        """Raises Failure if the file has one gateway on one machine, and that gives no status."""
+        status, *others = on_each(self._views, partial(self._gateway, self._read_sites()))
+        for other in others:
+            status = {key: value + other[key] for key, value in status.items()}
+        if self._views[0].machines[0].is_sole_gateway:
+            status |= {
+                key: status["machines"][0][key] for key in ("policy_version", "epoch", "measurement", "enclave")
+            }
+        return status | {"version": VERSION}
+
+
+def _gateway_column(row: Row) -> dict[str, str]:
+    return {"GATEWAY": row["gateway"]} if "gateway" in row else {}
+
+
+def _machine_row(machine: Row) -> dict[str, str]:
+    columns = {"ROLE": "role", "POLICY": "policy_version", "EPOCH": "epoch", "ERROR": "error"}
+    shown = {heading: "-" if machine[key] is None else one_line(machine[key]) for heading, key in columns.items()}
+    return {"MACHINE": machine["name"], "ADDRESS": machine["address"]} | shown
 
 
 def _sa_rows(tunnel: dict[str, Any]) -> list[dict[str, str]]:
     start = {
         "TUNNEL": one_line(tunnel["name"]),
+        **_gateway_column(tunnel),
         "STATE": coloured_state(tunnel["state"]),
         "ACTION": tunnel["action"],
         "KEY EXCHANGE": ", ".join(map(proposals.key_exchanges_in, tunnel["ike_suites"])) or "-",
@@ -196,7 +260,12 @@ def _sa_rows(tunnel: dict[str, Any]) -> list[dict[str, str]]:
 def to_text(status: dict[str, Any]) -> str:
     def state(one: dict[str, Any], **more: object) -> dict[str, str]:
         shown = {name: str(value) for name, value in more.items()}
-        return {"STATE": coloured_state(one["state"]), **shown, "ERROR": one_line(one["error"] or "-")}
+        return {
+            **_gateway_column(one),
+            "STATE": coloured_state(one["state"]),
+            **shown,
+            "ERROR": one_line(one["error"] or "-"),
+        }
 
     tables = (
         [row for one in status["tunnels"] for row in _sa_rows(one)],
@@ -215,7 +284,10 @@ def to_text(status: dict[str, Any]) -> str:
         notes.append(
             f"EnclaveESP also has {count} pairs of SAs that are being retired, or are from before a restart"
         )
-    if status["enclave"] == "simulated":
+    if any(one["enclave"] == "simulated" for one in status["machines"]):
         notes.append("the enclaves are simulated, so their host could have written all of this")
-    head = f"gateway: policy version {status['policy_version']}, epoch {status['epoch']}, signed by its enclave"
+    if "policy_version" in status:
+        head = f"gateway: policy version {status['policy_version']}, epoch {status['epoch']}, signed by its enclave"
+    else:
+        head = table("keys", list(map(_machine_row, status["machines"])))
     return "\n\n".join(filter(None, [head, *(table("keys", rows) for rows in tables if rows), "\n".join(notes)]))

@@ -100,15 +100,23 @@ def _gather_here(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 @garbage.collected_afterwards()
-def _render_status(arguments: argparse.Namespace, view: _Source | None) -> tuple[str, bool]:
+def _render_status(arguments: argparse.Namespace, view: _Source | None) -> tuple[str, str]:
+    """Returns the text, and the reason to exit with 1 if there is one."""
     source = view or _Source(partial(_gather_here, arguments), display.to_text)
     found = source.gather()
     if arguments.tunnel:
-        title = choose(arguments.tunnel, _titles(found))
+        title = choose(
+            arguments.tunnel, list(dict.fromkeys(_titles(found)))
+        )  # a tunnel that moves may be there twice
         found["tunnels"] = [one for one in found["tunnels"] if display.title(one) == title]
     indent = None if arguments.watch else 2
     text = json.dumps(found, indent=indent, sort_keys=True) if arguments.json else source.to_text(found)
-    return text, not arguments.tunnel or found["tunnels"][0]["state"] == "up"
+    if arguments.tunnel:
+        return text, "" if any(
+            one["state"] == "up" for one in found["tunnels"]
+        ) else f"{arguments.tunnel} is not up"
+    silent = [one["name"] for one in found["machines"] if one["error"]] if view else []
+    return text, f"no status from: {', '.join(silent)}" if silent else ""
 
 
 def _tenant_view(arguments: argparse.Namespace) -> _Source | None:
@@ -121,7 +129,7 @@ def _tenant_view(arguments: argparse.Namespace) -> _Source | None:
     from enclavegw.commands import tenant_status  # it is slow to load
 
     arguments.site = Path(arguments.first)
-    return _Source(partial(tenant_status.gather, tenant_status.TenantView(arguments)), tenant_status.to_text)
+    return _Source(tenant_status.TenantStatus(arguments).gather, tenant_status.to_text)
 
 
 def status(arguments: argparse.Namespace) -> None:
@@ -132,11 +140,11 @@ def status(arguments: argparse.Namespace) -> None:
             # What is wrong is shown below.
             with suppress(Failure), options.gateway_client(arguments).agent() as agent:
                 Tunnel(agent, arguments.tunnel, PROBE_SECONDS).is_alive()
-        text, healthy = _render_status(arguments, view)
+        text, fault = _render_status(arguments, view)
     if not arguments.watch:
         print(text, flush=True)
-        if not healthy:
-            raise Failure(f"{arguments.tunnel} is not up")
+        if fault:
+            raise Failure(fault)
         return
     start = "" if arguments.json else CLEAR_SCREEN if sys.stdout.isatty() else "\n"
     with suppress(KeyboardInterrupt):

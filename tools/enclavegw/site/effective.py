@@ -1,5 +1,6 @@
 """The settings in effect, with defaults and without secrets. `check` shows them, and `apply` compares them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -111,6 +112,20 @@ def tables_of(plan: Site | Host) -> Tables:
         tables["standby"] = _table(schema.STANDBY, host.standby)
     tables |= {f"tenant.{tenant.name}": _tenant(tenant) for tenant in host.tenants}
     return tables | (_site_tables(plan) if isinstance(plan, Site) else {})
+
+
+def tables_of_file(plans: Sequence[Site | Host]) -> Tables:
+    """Shows the gateways of one file, with each table under the name that it has there."""
+    tables: Tables = {}
+    for plan in plans:
+        label = plan.label if isinstance(plan, Site) else ""
+        for name, table in tables_of(plan).items():
+            kind = name.partition(".")[0]
+            if label and kind in schema.GATEWAY.keys:
+                tables[f"gateway.{label}.{name}"] = table
+            else:
+                tables[name] = {"gateway": label} | table if label and kind in ("tunnel", "endpoint") else table
+    return tables
 
 
 def _secrets_of(plan: Site | Host) -> dict[str, object]:

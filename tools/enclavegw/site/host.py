@@ -10,10 +10,20 @@ from enclavegw.site.table import Table
 from enclavegw.values import Port
 
 
-def read_root(path: Path) -> Table:
+def read_file(path: Path) -> Table:
     root = Table.read(path)
     root.check_version(schema.FORMAT_VERSION)
     root.allow("version", *schema.TABLES)
+    return root
+
+
+def read_root(path: Path) -> Table:
+    """Reads the file of one gateway."""
+    root = read_file(path)
+    if "gateway" in root:
+        root.fail(
+            "gateway", "only a tenant's commands read [gateway.NAME]; a gateway runs from its operator's file"
+        )
     return root
 
 

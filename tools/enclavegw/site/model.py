@@ -241,5 +241,6 @@ class Site(OnNetwork):
     epoch: int
     guessable_keys: tuple[str, ...]  # the file and line that names each
     warnings: tuple[str, ...]
+    label: str = ""  # the name of its [gateway.NAME], if the file has such tables
     # It covers every file that was read, so it is secret.
     files_digest: bytes = field(default=b"", repr=False, compare=False)

@@ -43,8 +43,8 @@ class _Resolver:
     def __init__(self) -> None:
         self.addresses: dict[str, tuple[IPAddress, ...]] = {}  # each name's last, for each IP version
         self._errors: dict[str, str] = {}
-        self.next_round = 0.0
-        self._address_changed = False
+        self.next_rounds: dict[str, float] = {}  # by gateway
+        self._told_of_change: set[str] = set()  # the gateways that know of the last change
         self._pending: set[str] = set()
         self._names: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._threads, self._changed = 0, threading.Condition()
@@ -66,9 +66,10 @@ class _Resolver:
     def error_of(self, name: str) -> str:
         return f"{name} has no address ({self._errors.get(name, 'the name server has not answered')})"
 
-    def take_change(self) -> bool:
-        """Says whether any name has got a new address since the last call."""
-        changed, self._address_changed = self._address_changed, False
+    def take_change(self, gateway: str) -> bool:
+        """Says whether any name has got a new address since the last call for that gateway."""
+        changed = gateway not in (told := self._told_of_change)
+        told.add(gateway)
         return changed
 
     def _work(self) -> None:
@@ -76,7 +77,7 @@ class _Resolver:
             try:
                 earlier = self.addresses.get(name, ())
                 if (chosen := _choose(socket.getaddrinfo(name, None), earlier)) != earlier:
-                    self.addresses[name], self._address_changed = chosen, True
+                    self.addresses[name], self._told_of_change = chosen, set()
             except (OSError, ValueError) as error:
                 self._errors[name] = str(getattr(error, "strerror", None) or error)
             with self._changed:
@@ -164,12 +165,12 @@ def look_up(site: Site, lookup_timeout: float) -> Site:
 def look_up_again(site: Site, down_tunnels: Callable[[], Iterable[str]]) -> Site | None:
     """Returns an updated site if the peer of a tunnel that is down has a new address. It never waits for DNS."""
     named = {tunnel.name: tunnel for tunnel in site.tunnels if tunnel.peer_name}
-    due = time.monotonic() >= _resolver.next_round
-    if not named or not (due or _resolver.take_change()):
+    due = time.monotonic() >= _resolver.next_rounds.get(site.gateway_name, 0)
+    if not named or not (due or _resolver.take_change(site.gateway_name)):
         return None
     down = named.keys() & set(down_tunnels())
     if due:
-        _resolver.next_round = time.monotonic() + RETRY_SECONDS
+        _resolver.next_rounds[site.gateway_name] = time.monotonic() + RETRY_SECONDS
         _resolver.request(named[name].peer_name for name in down)
     moved = _with_addresses(site, down)
     return moved if any(changes(site, moved)) else None

@@ -4,16 +4,26 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from enclavegw import Failure, files, garbage, values
-from enclavegw.site import applications, overlaps, peer_names, schema
-from enclavegw.site.host import read_host, read_root
+from enclavegw.site import applications, gateways, overlaps, peer_names, schema
+from enclavegw.site.host import read_file, read_host
 from enclavegw.site.identities import Identity
 from enclavegw.site.model import Clients, Host, Site, Tenant, Tunnel
 from enclavegw.site.network import Network
 from enclavegw.site.table import MAX_WARNINGS, Table
 from enclavegw.site.tunnels import TunnelReader
 from enclavegw.wire import limits
+
+
+class GatewayPart(NamedTuple):
+    """One gateway's part of a tenant's file. Only the operator's half has been read, and so no credential."""
+
+    label: str  # as a Site's
+    root: Table
+    host: Host
+    tenant: Tenant
 
 
 def _read_tunnels(root: Table, reader: TunnelReader) -> Iterator[tuple[Table, Tunnel]]:
@@ -52,8 +62,11 @@ def _check_applications(root: Table, network: Network, clients: Clients, tunnels
 
 
 @garbage.collected_afterwards()
-def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float) -> Site:
+def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float, label: str = "") -> Site:
     network = (tenant or host).network
+    for section in () if label else (schema.TUNNEL, schema.ENDPOINT):
+        for table in (table for _, table in root.named(section) if "gateway" in table):
+            table.fail("gateway", "the file has no [gateway.NAME] for it to name")
     reader = TunnelReader(root, host, tenant)
     for key in ("endpoint", "function", "application", "clients", "policy"):
         if key in root and tenant is None:
@@ -65,7 +78,7 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
     given = len(list(root.table("tunnel"))) if "tunnel" in root or not clients.applications else 0
     if given > most and tenant:
         root.fail("tunnel", f"expected at most {most}, which is max_tunnels of tenant {tenant.name}")
-    if given > most or not (given or clients.applications):
+    if given > most or not (given or clients.applications or label):  # an empty policy withdraws the last tunnel
         root.fail("tunnel", f"expected 1 to {most} tunnels, each as [tunnel.NAME]")
     tunnels: dict[tuple[Identity, Identity], Tunnel] = {}
     for table, tunnel in _read_tunnels(root, reader):
@@ -112,6 +125,7 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
         policy_version=policy["version"],
         guessable_keys=tuple(reader.credential_reader.guessable.values()),
         warnings=(),
+        label=label,
     )
     site = peer_names.look_up(site, lookup_timeout)
     for tunnel in (one for one in site.tunnels if one.peer_error):
@@ -120,7 +134,7 @@ def _read(root: Table, host: Host, tenant: Tenant | None, lookup_timeout: float)
     return replace(site, warnings=tuple(root.warnings.values()))
 
 
-def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
+def _choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
     """Returns the tenant with that public key. Without a key, the file must have just one tenant."""
     found = [tenant for tenant in host.tenants if public_key in (None, tenant.public_key)]
     if len(found) == 1:
@@ -135,11 +149,54 @@ def choose_tenant(root: Table, host: Host, public_key: bytes | None) -> Tenant:
     raise Failure(f"{root.path}: expected [provisioning], and a [tenant.NAME]{wanted}, as the operator has them")
 
 
-def read_tenant(path: Path, public_key: bytes | None = None) -> tuple[Table, Host, Tenant]:
-    """Reads only the operator's half of a tenant's file, and so no credential."""
-    root = read_root(path)
-    host = read_host(root)
-    return root, host, choose_tenant(root, host, public_key)
+def _check_distinct(parts: list[GatewayPart]) -> None:
+    """Certificates name a gateway by its address, so the enclaves of two gateways with one address could pose as
+    each other."""
+    names: dict[str, str] = {}
+    ports: dict[values.Port, str] = {}
+    for label, root, host, tenant in parts:
+        if (first := names.setdefault(tenant.gateway_name, label)) != label:
+            root.table("tenant").fail(
+                tenant.name,
+                f"gateway {first} has the outside address {tenant.gateway_name} too; each needs its own, since "
+                "certificates name a gateway by it",
+            )
+        for port in host.provisioning_ports:
+            if (first := ports.setdefault(port.address, label)) != label:
+                root.table("provisioning").fail("address", f"gateway {first} has {port.address} too")
+
+
+def _check_tokens(parts: list[GatewayPart], sites: list[Site]) -> None:
+    owners: dict[bytes, str] = {}
+    for part, site in zip(parts, sites, strict=True):
+        for one in (one for one in site.endpoints if one.token):
+            if (first := owners.setdefault(one.token, one.name)) != one.name:
+                table = part.root.table("endpoint").table(one.name)
+                table.fail("token_file", f"endpoint {first} has this token, and could pose as this one")
+
+
+def _parts(root: Table, public_key: bytes | None) -> list[GatewayPart]:
+    parts = []
+    for label, its in gateways.divide(root).items():
+        host = read_host(its)
+        parts.append(GatewayPart(label, its, host, _choose_tenant(its, host, public_key)))
+    _check_distinct(parts)
+    for part in (one for one in parts if one.tenant.public_key != parts[0].tenant.public_key):
+        table = part.root.table("tenant").table(part.tenant.name)
+        table.fail("public_key", f"expected the same key as at gateway {parts[0].label}; a file has one tenant key")
+    return parts
+
+
+def read_parts(path: Path, public_key: bytes | None = None) -> list[GatewayPart]:
+    return _parts(read_file(path), public_key)
+
+
+def read_clients_part(path: Path, public_key: bytes | None = None) -> GatewayPart:
+    """Returns the part of the gateway that serves the applications."""
+    for part in read_parts(path, public_key):
+        if any(part.root.named(schema.APPLICATION)):
+            return part
+    raise Failure(f"{path} has no [application.NAME]")
 
 
 def read_whole_site(root: Table, lookup_timeout: float) -> Site:
@@ -147,11 +204,26 @@ def read_whole_site(root: Table, lookup_timeout: float) -> Site:
     return _read(root, read_host(root), None, lookup_timeout)
 
 
-def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:
-    """Raises Failure, with the file, the line and the key. `lookup_timeout` is for the peers' host names."""
+def read_sites(
+    path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT
+) -> list[Site]:
+    """Returns a Site for each gateway, all with one digest of the files. Raises Failure, with the file, the line
+    and the key. `lookup_timeout` is for the peers' host names."""
     with files.recording() as digests:
-        root = read_root(path)
-        host = read_host(root)
-        tenant = choose_tenant(root, host, public_key) if host.provisioning or public_key else None
-        site = _read(root, host, tenant, lookup_timeout)
-    return replace(site, files_digest=hashlib.sha256(b"".join(sorted(digests))).digest())
+        root = read_file(path)
+        if public_key or "gateway" in root or "provisioning" in root:
+            parts = _parts(root, public_key)
+            sites = [_read(one.root, one.host, one.tenant, lookup_timeout, one.label) for one in parts]
+            _check_tokens(parts, sites)
+        else:
+            sites = [read_whole_site(root, lookup_timeout)]
+    digest = hashlib.sha256(b"".join(sorted(digests))).digest()
+    return [replace(site, files_digest=digest) for site in sites]
+
+
+def read_site(path: Path, public_key: bytes | None = None, lookup_timeout: float = peer_names.LONG_TIMEOUT) -> Site:
+    """As `read_sites`, for a file with one gateway."""
+    site, *others = read_sites(path, public_key, lookup_timeout)
+    if others:
+        raise Failure(f"{path}: expected the file of one gateway, and this has several")
+    return site

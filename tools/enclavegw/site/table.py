@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -69,6 +69,7 @@ class Table:
         self.path, self._text, self._names, self._items = path, text, names, items
         self.warnings = warnings  # of the whole file, by subject
         self._section = Section("")
+        self._adopted: dict[str, tuple[str, ...]] = {}  # for a key from another table, that table's names
 
     @classmethod
     def read(cls, path: Path) -> "Table":
@@ -87,8 +88,19 @@ class Table:
         except ValueError:  # Python's limit on the digits of an int
             raise Failure(f"{path}: a number in it is too long") from None
 
+    def part(self, inner: "Table", kept: Mapping[str, Iterable[str]]) -> "Table":
+        """Returns a copy that also has the keys of `inner`, and has warnings of its own. Of each table in `kept`,
+        the copy has only the listed keys. Errors still give each key's place in the file."""
+        chosen = {key: {name: self._items[key][name] for name in names} for key, names in kept.items()}
+        part = Table(self.path, self._text, self._names, self._items | inner._items | chosen, {})
+        part._adopted = dict.fromkeys(inner, inner._names)
+        return part
+
+    def _names_of(self, key: str) -> tuple[str, ...]:
+        return (*self._adopted.get(key, self._names), key)
+
     def place(self, key: str | None = None) -> str:
-        names = self._names if key is None else (*self._names, key)
+        names = self._names if key is None else self._names_of(key)
         shown = ".".join(name if name.isprintable() else repr(name) for name in names)
         return f"{self.path}:{_line_of(self._text, names)}: {shown}"
 
@@ -162,14 +174,14 @@ class Table:
 
         def as_table(value: object) -> "Table":
             if not isinstance(value, dict):
-                raise ValueError(f"expected a table, such as [{'.'.join((*self._names, key))}]")
-            return Table(self.path, self._text, (*self._names, key), value, self.warnings)
+                raise ValueError(f"expected a table, such as [{'.'.join(self._names_of(key))}]")
+            return Table(self.path, self._text, self._names_of(key), value, self.warnings)
 
         return self.need(key, as_table) if required or key in self._items else as_table({})
 
     def named(self, section: Section, strict: bool = True) -> Iterator[tuple[str, "Table"]]:
         """Yields each [section.NAME], with its name."""
-        tables, form = self.table(section.name, required=False), f"[{section.name}.NAME]"
+        tables, form = self.table(section.name, required=False), f"[{'.'.join(self._names_of(section.name))}.NAME]"
         if len(tables._items) > section.most:
             tables.fail(None, f"expected at most {section.most}, each as {form}")
         for name in tables:

@@ -13,16 +13,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclavegw import warn
 from enclavegw.site.model import Site
-from enclavegw.storing import store
+from enclavegw.storing import folder_locked, store
 from enclavegw.tenant.rule_set import derive
 from enclavegw.wire.codec import U64, encode
 
 LABEL = b"enclavegw provisioning record 1"
-CONTENT_SIZE, MAX_FILE_SIZE = 8 + 32, 1000
+CONTENT_SIZE, MAX_FILE_SIZE = 8 + 32, 1 << 20
 
 
 class History:
-    """A record is hex: the version in 8 bytes, an HMAC of the version and the files, and the signature."""
+    """A record is hex: the version in 8 bytes, an HMAC of the version and the files, and the signature.
+
+    The file has a line for each gateway, with the record and then the gateway's name."""
 
     def __init__(self, site_file: Path, key: Ed25519PrivateKey, gateway: str) -> None:
         self._path = site_file.with_name(f".{site_file.name}.provisioned")
@@ -65,9 +67,16 @@ class History:
             if content and content[:8] > self._newest[:8]:
                 self._newest = content
 
-    def read(self) -> None:
+    def _lines(self) -> dict[str, str]:
+        """Returns the file's records by gateway. The name is only an index, since the signature covers it too."""
         with suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
-            self.learn(file.read(MAX_FILE_SIZE))
+            lines = (line.partition(" ") for line in file.read(MAX_FILE_SIZE).splitlines())
+            return {gateway: record for record, _, gateway in lines}
+        return {}
+
+    def read(self) -> None:
+        records = self._lines()
+        self.learn(records.get(self._gateway) or records.get("", ""))
 
     def keep(self, record: str) -> None:
         """Stores the record of our own provisioning. Its version may be lower than the last, if the enclave was
@@ -75,7 +84,9 @@ class History:
         with self._lock:
             self._newest = self._verified(record) or self._newest
         try:
-            store(self._path, f"{record}\n".encode())
+            with folder_locked(self._path.parent):
+                records = self._lines() | {self._gateway: record}
+                store(self._path, "".join(f"{its} {gateway}\n" for gateway, its in records.items()).encode())
         except OSError as error:
             if not self._warned:
                 warn(f"cannot write {self._path}: {error.strerror}; only the gateway's host has the record")

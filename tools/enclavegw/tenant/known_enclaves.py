@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives import serialization
 
 from enclavegw import Failure, expiry, files, warn
 from enclavegw.site.model import Credentials, Site
-from enclavegw.storing import store
+from enclavegw.storing import folder_locked, store
+from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.targets import Target
 
 VERSION, ENDING = 1, ".enclaves"
@@ -36,12 +37,20 @@ class Known:
     replacements: int = 0
     esp_replacements: int = 0  # as its EnclaveIKE last counted them
     epoch: int = 0
+    successor: int = 0  # a new build's enclave, which has been provisioned while this one still runs
 
 
 def _replaced(target: Target, enclave: str, known: Known, count: int) -> str:
     return (
         f"{target}: its {enclave} has been replaced since {expiry.spell(known.provisioned)} ({count} in all). "
         f"A restart does that. If there was none, {IF_NO_RESTART[enclave]}"
+    )
+
+
+def _succeeded(target: Target) -> str:
+    return (
+        f"{target}: its host says that a new build is taking over, so a second EnclaveIKE is provisioned. "
+        f"An upgrade does that, and then ends one of the two. If there is none, {IF_NO_RESTART['EnclaveIKE']}"
     )
 
 
@@ -83,7 +92,7 @@ class KnownEnclaves:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, folder_locked(self._path.parent):
             self._read()
             yield
             enclaves = {name: asdict(one) for name, one in self._enclaves.items()}
@@ -96,43 +105,56 @@ class KnownEnclaves:
                 self._warned = True
 
     def _name(self, target: Target) -> str:
-        return f"{self._gateway} {target}"
+        """Each machine of a pair has an enclave of its own. The name stays when a gateway gets another label,
+        or gets a second machine."""
+        return f"{self._gateway} {replace(target, label='', machine=target.machine if target.machine > 1 else 0)}"
 
-    def _differences(self, target: Target, enclave_id: int, esp_replacements: int) -> list[str]:
+    def _differences(self, target: Target, enclave_id: int, esp_replacements: int, taking_over: bool) -> list[str]:
         if (known := self._enclaves.get(self._name(target))) is None:
             return []
-        if known.enclave_id != enclave_id:
-            return [
-                _replaced(target, "enclave" if target.endpoint else "EnclaveIKE", known, known.replacements + 1)
-            ]
-        if esp_replacements > known.esp_replacements:
-            return [_replaced(target, "EnclaveESP", known, esp_replacements)]
-        return []
+        if enclave_id == known.enclave_id:
+            replaced = esp_replacements > known.esp_replacements
+            return [_replaced(target, "EnclaveESP", known, esp_replacements)] if replaced else []
+        if known.successor and enclave_id == known.successor:  # the tenant has been told of it
+            return [_replaced(target, "EnclaveESP", known, esp_replacements)] if esp_replacements else []
+        if taking_over and not target.endpoint:
+            return [_succeeded(target)]
+        return [_replaced(target, "enclave" if target.endpoint else "EnclaveIKE", known, known.replacements + 1)]
 
-    def compare(self, target: Target, enclave_id: int, esp_replacements: int) -> list[str]:
+    def compare(self, target: Target, enclave_id: int, esp_replacements: int, role: HostRole) -> list[str]:
         """Returns a warning for what has been replaced since the last provisioning."""
         with self._lock:
             self._read()
-            return self._differences(target, enclave_id, esp_replacements)
+            return self._differences(target, enclave_id, esp_replacements, role == HostRole.TAKING_OVER)
 
-    def remember(self, target: Target, enclave_id: int, esp_replacements: int = 0) -> None:
-        """Warns of what has been replaced."""
+    def remember(self, target: Target, enclave_id: int, esp_replacements: int, role: HostRole) -> None:
+        """Warns of what has been replaced. The host's role changes only the wording, so each further enclave
+        causes one warning. An upgrade may end with either of its two enclaves, and the other is then forgotten."""
+        name, taking_over = self._name(target), role == HostRole.TAKING_OVER and not target.endpoint
         with self._changing():
-            known = self._enclaves.get(self._name(target))
-            warn(*self._differences(target, enclave_id, esp_replacements))
-            if known is None or known.enclave_id != enclave_id:
-                known = (
-                    Known(enclave_id, 0, known.replacements + 1, 0, known.epoch) if known else Known(enclave_id, 0)
-                )
+            warn(*self._differences(target, enclave_id, esp_replacements, taking_over))
+            known = self._enclaves.get(name) or Known(enclave_id, 0)
+            if known.enclave_id != enclave_id and taking_over:
+                self._enclaves[name] = replace(known, successor=enclave_id)
+                return
+            if known.enclave_id != enclave_id:
+                known = Known(enclave_id, 0, known.replacements + 1, 0, known.epoch)
             most = max(known.esp_replacements, esp_replacements)
-            self._enclaves[self._name(target)] = replace(known, provisioned=int(time.time()), esp_replacements=most)
+            self._enclaves[name] = replace(known, provisioned=int(time.time()), esp_replacements=most, successor=0)
 
-    def epoch(self, target: Target) -> int:
-        """Returns the highest that has been provisioned. A fresh enclave knows of none."""
+    def awaits_outcome(self, target: Target) -> bool:
+        """Says whether an upgrade has begun there, and no run has yet seen which enclave stays."""
         with self._lock:
             self._read()
             known = self._enclaves.get(self._name(target))
-            return known.epoch if known else 0
+            return bool(known and known.successor)
+
+    def epoch(self, machines: list[Target]) -> int:
+        """Returns the highest that has been provisioned to any of them. A fresh enclave knows of none."""
+        with self._lock:
+            self._read()
+            found = (self._enclaves.get(self._name(one)) for one in machines)
+            return max((known.epoch for known in found if known), default=0)
 
     def raise_epoch(self, target: Target, epoch: int) -> None:
         with self._changing():

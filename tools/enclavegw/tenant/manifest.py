@@ -23,8 +23,8 @@ def new_version(after: int = 0) -> int:
     """Returns the time in milliseconds. Even if the clock was set back, the result is above `after` and above the
     last result."""
     global _last_version
-    _last_version = max(time.time_ns() // 10**6, _last_version + 1, after + 1)
-    return _last_version
+    _last_version = version = max(time.time_ns() // 10**6, _last_version + 1, after + 1)
+    return version
 
 
 def sign_manifest(

@@ -4,6 +4,7 @@ import hmac
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from enum import StrEnum
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -16,6 +17,18 @@ from enclavegw.wire.channel import MessageType
 
 CONNECT_SECONDS, ANSWER_SECONDS, RECORD_SECONDS = 5.0, 10.0, 120.0
 MAX_LINE_SIZE, MAX_STATUS_LINE_SIZE = 2 << 20, 65 << 20
+
+
+class HostRole(StrEnum):
+    """What a gateway's host says that it is doing. It decides when the tenant acts, and never what it trusts."""
+
+    ACTIVE = "active"
+    STANDBY = "standby"  # the other machine of its pair carries the traffic
+    TAKING_OVER = "taking_over"  # a new build has the port, and the old build still carries the traffic
+
+    @classmethod
+    def _missing_(cls, _value: object) -> "HostRole":
+        return cls.ACTIVE
 
 
 class Remote:
@@ -34,6 +47,7 @@ class Remote:
             if not port_protocol.GREETING.items() <= greeting.items():
                 raise Failure(f"{port} is not a provisioning port of this release")
             self._challenge = binary(greeting, "challenge", 32)
+            self.role = HostRole(greeting.get("role", ""))
         except Failure:
             self.close()
             raise
@@ -78,7 +92,8 @@ class Remote:
         )
 
     def down_tunnels(self) -> list[str]:
-        return self._request("down").get("tunnels", "").split()
+        """A host that carries no traffic has all its tunnels down, which says nothing of their peers."""
+        return self._request("down").get("tunnels", "").split() if self.role == HostRole.ACTIVE else []
 
     def _request(self, kind: str, seconds: float = ANSWER_SECONDS, **more: str) -> dict[str, str]:
         named = {"request": kind, **more, "tenant": self._tenant.hex(), "endpoint": self._endpoint}

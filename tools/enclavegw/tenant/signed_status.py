@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from enclavegw import Failure
 from enclavegw.tenant.channel import NONCE_SIZE
 from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.targets import Target
 from enclavegw.wire import channel as wire
 from enclavegw.wire.channel import EnclaveCertificate, EvidenceClaims, MessageType
@@ -24,6 +25,7 @@ class SignedStatus:
     certificate: EnclaveCertificate
     gateway: GatewayStatus  # these two are empty for an endpoint
     stages: Sequence[StageStatus]
+    host_role: HostRole = HostRole.ACTIVE  # not signed
 
     @property
     def esp_confirms(self) -> bool:
@@ -75,4 +77,4 @@ def fetch(
         )
     if scope.epoch < epoch:
         raise Failure(f"its certificate is of epoch {scope.epoch}, which is withdrawn; run `enclavegw provision`")
-    return status
+    return replace(status, host_role=remote.role)

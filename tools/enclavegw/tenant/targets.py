@@ -1,22 +1,20 @@
-"""The enclaves that a tenant provisions: its gateway's, and each endpoint's."""
+"""The enclaves that a tenant provisions: its gateways', and each endpoint's."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from enclavegw import Failure, say
-from enclavegw.site.model import Endpoint
+from enclavegw import Failure
+from enclavegw.site.model import Endpoint, Host
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.publishing import program_measurements
-from enclavegw.tenant.remote import Remote
+from enclavegw.tenant.remote import HostRole, Remote
 from enclavegw.values import Port
 from enclavegw.wire.channel import Role
 
 
 @dataclass(frozen=True)
 class Target:
-    """The gateway, or one endpoint."""
+    """One machine of a gateway, or one endpoint."""
 
     port: Port
     tenant: bytes
@@ -25,6 +23,13 @@ class Target:
     tag: str = ""
     program: str = ""
     arguments: tuple[str, ...] | None = None
+    label: str = ""  # a gateway's, as a Site has it
+    machine: int = 0  # 1 or 2 in a standby pair
+
+    @classmethod
+    def machines_of(cls, tenant: bytes, host: Host, label: str) -> list["Target"]:
+        ports = enumerate(host.provisioning_ports, 1 if host.standby else 0)
+        return [cls(port.address, tenant, label=label, machine=number) for number, port in ports]
 
     @classmethod
     def of_endpoint(cls, tenant: bytes, endpoint: Endpoint) -> "Target":
@@ -42,6 +47,10 @@ class Target:
     def role(self) -> Role:
         return Role.ENDPOINT if self.endpoint else Role.IKE
 
+    @property
+    def is_sole_gateway(self) -> bool:
+        return not (self.endpoint or self.label or self.machine)
+
     def trust(self, general: Trust) -> Trust:
         """An endpoint with a program must run that program, and no other enclave is accepted."""
         if not self.program:
@@ -53,25 +62,12 @@ class Target:
     def connect(self) -> closing[Remote]:
         return closing(Remote(self.port, self.tenant, self.endpoint, self.token))
 
+    def is_taking_over(self) -> bool:
+        with suppress(Failure), self.connect() as remote:
+            return remote.role == HostRole.TAKING_OVER
+        return False
+
     def __str__(self) -> str:
-        return f"endpoint {self.endpoint}" if self.endpoint else "gateway"
-
-
-def on_each(targets: list[Target], work: Callable[[Target], None]) -> None:
-    """Works on all targets in parallel, so that a slow one delays no other. Prints each failure, and then raises
-    Failure if there was any."""
-
-    def succeeds(target: Target) -> bool:
-        try:
-            work(target)
-        except Failure as failure:
-            say(f"{target}: {failure}")
-            return False
-        return True
-
-    with ThreadPoolExecutor(max(len(targets), 1)) as threads:
-        failed = [
-            str(target) for target, good in zip(targets, threads.map(succeeds, targets), strict=True) if not good
-        ]
-    if failed:
-        raise Failure(f"not done: {', '.join(failed)}")
+        if self.endpoint:
+            return f"endpoint {self.endpoint}"
+        return " ".join(filter(None, ["gateway", self.label, f"machine {self.machine}" if self.machine else ""]))

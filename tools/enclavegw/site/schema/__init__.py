@@ -16,7 +16,7 @@ from enclavegw.site.schema.operator_tables import (
     TENANT,
     TENANT_INSIDE,
 )
-from enclavegw.site.schema.tenant_tables import APPLICATION, CLIENTS, ENDPOINT, FUNCTION, POLICY
+from enclavegw.site.schema.tenant_tables import APPLICATION, CLIENTS, ENDPOINT, FUNCTION, GATEWAY, POLICY
 from enclavegw.site.schema.tunnel_table import MAX_DEVICES, TUNNEL
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "ENDPOINT",
     "FORMAT_VERSION",
     "FUNCTION",
+    "GATEWAY",
     "KERNEL",
     "KERNEL_INSIDE",
     "MAX_DEVICES",
@@ -50,6 +51,17 @@ TABLES = {
     "inside": SIDE,
     **{
         one.name: one
-        for one in (STANDBY, PROVISIONING, TENANT, TUNNEL, ENDPOINT, FUNCTION, APPLICATION, CLIENTS, POLICY)
+        for one in (
+            STANDBY,
+            PROVISIONING,
+            TENANT,
+            GATEWAY,
+            TUNNEL,
+            ENDPOINT,
+            FUNCTION,
+            APPLICATION,
+            CLIENTS,
+            POLICY,
+        )
     },
 }

@@ -5,6 +5,26 @@ from enclavegw.site import value_types as types
 from enclavegw.site.declaration import Key, Section, ValueType
 from enclavegw.wire import limits
 
+MAX_GATEWAYS = 100
+
+GATEWAY = Section(
+    "gateway",
+    Key("provisioning", types.TABLE, "The operator's [`[provisioning]`](#provisioning).", required=True),
+    Key("tenant", types.TABLE, "Your own [`[tenant.NAME]`](#tenantname) at this operator.", required=True),
+    Key("kernel", types.TABLE, "The operator's [`[kernel]`](#kernel), in kernel mode."),
+    Key("outside", types.TABLE, "The operator's [`[outside]`](#outside-and-inside), in port mode."),
+    Key("inside", types.TABLE, "The operator's [`[inside]`](#outside-and-inside), in port mode."),
+    Key("router", types.TABLE, "The operator's [`[router]`](#router). A tenant may leave it out."),
+    Key("standby", types.TABLE, "The operator's [`[standby]`](#standby), if the gateway is a standby pair."),
+    Key(
+        "clients",
+        types.TABLE,
+        "Your [`[clients]`](#clients). At most one gateway has this table, and that gateway serves all the "
+        "applications.",
+    ),
+    most=MAX_GATEWAYS,
+)
+
 POLICY = Section(
     "policy",
     Key(
@@ -38,6 +58,12 @@ PROGRAM_ARGUMENTS = Key(
 
 ENDPOINT = Section(
     "endpoint",
+    Key(
+        "gateway",
+        types.NAME,
+        "The [gateway](#gatewayname) that the endpoint belongs to, in a file with several.",
+        default_text="required with several gateways",
+    ),
     Key("address", types.HOST_ADDRESS, "The VM's address.", required=True),
     Key(
         "provisioning",

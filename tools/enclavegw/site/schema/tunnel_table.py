@@ -10,6 +10,12 @@ MAX_DEVICES = 256  # of route-based tunnels
 TUNNEL = Section(
     "tunnel",
     Key(
+        "gateway",
+        types.NAME,
+        "The [gateway](#gatewayname) that has this tunnel, in a tenant's file with several.",
+        default_text="required with several gateways; for a backup, that of its primary",
+    ),
+    Key(
         "peer",
         types.PEER,
         'The other gateway\'s address or [host name](#peers-with-host-names). Use `"any"` for a peer that '

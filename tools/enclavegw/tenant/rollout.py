@@ -1,0 +1,103 @@
+"""A plain `provision`: giving each gateway of a file its policy, once."""
+
+import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from enclavegw import Code, Failure, say
+from enclavegw.site.model import Site
+from enclavegw.tenant.parallel import Outcomes, in_background, on_each
+from enclavegw.tenant.provisioner import Delivery, Provisioner, Revision
+from enclavegw.tenant.remote import HostRole
+from enclavegw.tenant.targets import Target
+from enclavegw.tenant.tenant_files import TenantFiles
+
+TAKEOVER_SECONDS, POLL_SECONDS = 120.0, 0.25
+
+
+class _Rollout:
+    """Gives one version to a gateway's machines, and then to its endpoints. The gateway comes first, since an
+    endpoint refuses a gateway whose policy is older than its own."""
+
+    def __init__(self, provisioner: Provisioner, site: Site) -> None:
+        self._provisioner, self._site = provisioner, site
+        self._lock, self.outcomes = threading.Lock(), Outcomes()
+        self.revision: Revision | None = None  # it is signed when the first machine has told of the last version
+        self._holders: dict[int, Target] = {}  # the machines that have taken it, by enclave
+        self._active_has_it: Future[Any] = Future()
+
+    def run(self) -> None:
+        provisioner = self._provisioner
+        machines = in_background(on_each, provisioner.machines, lambda it: self.outcomes.attempt(it, self._settle))
+        wait([self._active_has_it, machines], return_when=FIRST_COMPLETED)
+        if self._holders:  # the gateway may have dropped the endpoints' certificates
+            revision = self._signed()
+            provisioner.record(revision)
+            on_each(
+                provisioner.endpoints(revision),
+                lambda one: self.outcomes.attempt(one, lambda it: provisioner.provision_endpoint(it, revision)),
+            )
+        machines.result()
+
+    def _signed(self) -> Revision:
+        with self._lock:
+            self.revision = self.revision or self._provisioner.sign_next(self._site)
+            return self.revision
+
+    def _note_taken(self, machine: Target, delivery: Delivery, role: HostRole) -> None:
+        with self._lock:
+            if (first := self._holders.setdefault(delivery.enclave_id, machine)) != machine:
+                raise Failure(f"the enclave of {first} answers here too, so the pair's other enclave has no policy")
+            if role == HostRole.ACTIVE and not self._active_has_it.done():
+                self._active_has_it.set_result(None)
+
+    def _settle(self, machine: Target) -> None:
+        """During an upgrade, the old build carries the traffic under the old policy, and either build may stay.
+        So the policy is in force only when the upgrade has ended, and the build that stays confirms it."""
+        provisioner, delivery, deadline = self._provisioner, None, None
+        while True:
+            try:
+                host = provisioner.ask_host(machine)
+                if host.role == HostRole.TAKING_OVER and deadline is None:
+                    say(f"{machine}: a new build is taking over; waiting for the outcome")
+                    deadline = time.monotonic() + TAKEOVER_SECONDS
+                role = host.role
+                if delivery is None or delivery.enclave_id != host.enclave_id:
+                    delivery = provisioner.provision_machine(machine, self._signed())
+                    role = delivery.role
+                if role != HostRole.TAKING_OVER:
+                    self._note_taken(machine, delivery, role)
+                    if provisioner.confirm(machine, delivery):
+                        return
+                    deadline = deadline or time.monotonic() + TAKEOVER_SECONDS
+            except Failure as failure:  # connections break while the port passes from one build to the other
+                passing = deadline and time.monotonic() < deadline
+                if not passing or failure.code not in (Code.NO_ANSWER, Code.NOT_READY):
+                    raise
+            if deadline and time.monotonic() > deadline:
+                raise Failure(
+                    f"the upgrade has not ended after {TAKEOVER_SECONDS:.0f} seconds, so the old build may still "
+                    "carry traffic under the old policy",
+                    Code.UNFINISHED,
+                )
+            time.sleep(POLL_SECONDS)
+
+
+def _provision_gateway(files: TenantFiles, site: Site) -> Outcomes:
+    provisioner = Provisioner(files, site)
+    (first := _Rollout(provisioner, site)).run()
+    overtaken = first.revision and provisioner.history.version > first.revision.policy.version
+    if not (first.outcomes.failed and overtaken) or site.policy_version:
+        return first.outcomes
+    say("an endpoint or a machine has a later version, so the gateway's are all provisioned again above that")
+    (second := _Rollout(provisioner, site)).run()
+    return second.outcomes
+
+
+def provision_all(files: TenantFiles, sites: list[Site]) -> None:
+    """Raises Failure unless every machine and every endpoint has confirmed its policy."""
+    outcomes = Outcomes()
+    for its in on_each(sites, lambda site: _provision_gateway(files, site)):
+        outcomes.failed |= its.failed
+    outcomes.check()
