@@ -211,3 +211,21 @@ def test_with_a_default_route_it_still_reaches_its_gateway_and_revocation_ends_i
     assert client.process.wait(30) == 1 and "has been revoked" in client.log
     assert "enclavegw release" in client.log and client.enclavegw("release")
     assert machine.run("ip route show") == routes
+
+
+def test_a_watch_lets_in_a_client_of_a_build_that_is_named_late(open_client_testbed, installation):
+    if reason := installation.why_not("sgx-sim"):
+        pytest.skip(f"backend sgx-sim: {reason}")
+    testbed = open_client_testbed(backend="soft").start(False, one=application("tun", 1))
+    trusted, options = (
+        testbed.tenant.folder / "trusted",
+        ("site.toml", "--measurements", "trusted", "--accept-simulated"),
+    )
+    trusted.write_text(measurement.to_text(measurement.measure(installation.images, ["soft"])))
+    testbed.tenant.launch("admit", *options)
+    testbed.tenant.launch("provision", *options, "--watch")
+    testbed.tenant.await_log("provisioned with", "the watch")
+    store(trusted, measurement.to_text(measurement.measure(installation.images)).encode())
+    testbed.tenant.await_log("provisioned with", "a policy that names both builds", 1)
+    testbed.backend = "sgx-sim"
+    on_the_network(testbed.client(testbed.machine(), "a.token").start())

@@ -8,6 +8,7 @@ import pytest
 
 from enclavegw.processes import stop
 from enclavegw_lab.cloud import trust_options
+from enclavegw_lab.machines import Machine
 from enclavegw_lab.site_to_site import FAR_HOST
 from harness.cloud import in_gateway
 from harness.second_machine import SECOND_PORT, add_machine
@@ -68,6 +69,9 @@ def test_each_gateway_carries_its_own_tunnels_and_a_tunnel_moves(cloud):
     assert re.search(r"(?m)^w +west +up", cloud.ask("status")) and cloud.ask("attest").count("yours, version") == 3
     assert {json.loads(line)["gateway"] for line in cloud.ask("alerts").splitlines()} == {"east"}
 
+    result = cloud.gateway.attempt("apply", str(cloud.tenant.folder / "site.toml"), "--run-dir", "run")
+    assert result.returncode == 1 and "a gateway runs from its operator's file" in result.stderr
+
     for name in ("tunnel.w", "endpoint.vm1", "function.edge"):
         del cloud.tables[name]
     cloud.tables["tunnel.t"] = TUNNEL | {"gateway": "west", "peer": WESTS_PEER}
@@ -99,6 +103,10 @@ def test_a_gateway_that_is_out_of_reach_holds_up_no_other_and_gets_the_change_fr
     result = attempt(cloud, "status")
     assert result.returncode == 1 and re.search(r"(?m)^t +east +up.*\nrenamed +west +unknown", result.stdout)
     assert wests_tunnels(cloud) == {"w"}
+    with Machine(cloud.installation, cloud.switch) as viewer:
+        viewer.launch("status", str(cloud.tenant.folder / "site.toml"), "--watch", "--json", "--accept-simulated")
+        viewer.await_log("no answer from", "the first status")
+        cloud.wait(lambda: viewer.log.count("no answer from") >= 3, "two more, with no wait for west", timeout=4.5)
 
     cloud.west.namespace.run("nft delete table ip cut")
     cloud.wait(lambda: wests_tunnels(cloud) == {"renamed"}, "the watch to catch west up")

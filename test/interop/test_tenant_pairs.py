@@ -100,3 +100,10 @@ def test_a_standbys_tunnels_do_not_move_a_peer_whose_tunnel_is_up(pair):
     pair.tenant.await_log("is now at 198.51.100.8", "the look-up")
     pair.tenant.await_log("machine 2: provisioned", "the standby to get the address", 1)
     stop(pair.tenant.process)
+
+
+def test_both_machines_confirm_a_chain_and_give_its_counters(pair):
+    (pair.tenant.folder / "edge.rules").write_text("allow udp\n")
+    pair.tables["function.edge"], pair.tunnel["chain"] = {"kind": "firewall", "rules": "edge.rules"}, "edge"
+    pair.provision()
+    assert sorted(json.loads(line)["machine"] for line in pair.ask("alerts", "--counters").splitlines()) == [1, 2]
