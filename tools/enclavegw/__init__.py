@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 class Code(StrEnum):
