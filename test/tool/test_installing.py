@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from enclavegw import __version__
 from enclavegw.commands.examples import EXAMPLES
 from enclavegw.tenant.measurement import measure
 
@@ -29,6 +30,10 @@ def test_the_package_has_all_its_parts_and_runs_on_the_systems_python(installati
     assert re.search(
         r"libipsec-mb\d.*librte-net-af-packet\d", output("dpkg-deb", "--field", package, "Depends"), re.DOTALL
     )
+    assert (root / "usr/share/enclavegw/alerts.yml").read_text() == (ROOT / "packaging/alerts.yml").read_text()
+    assert not [path for path in root.rglob("*") if not path.resolve().is_relative_to(root)]
+    version = output("dpkg-deb", "--field", package, "Version").strip()
+    assert re.fullmatch(rf"{re.escape(__version__)}(\+git\d+\.[0-9a-f]+)?", version)
     assert measure(root / "usr/lib/enclavegw") == measure(installation.images)
     pages = {path.name for path in root.glob("usr/share/man/*/*")}
     assert pages > {f"enclavegw-{name}.1.gz" for name in EXAMPLES if name} | {"EnclaveESP.7.gz", "ikeagent.1.gz"}
@@ -44,6 +49,11 @@ def test_the_package_has_all_its_parts_and_runs_on_the_systems_python(installati
         if shutil.which("systemd-analyze"):
             unit.write_text(text.replace('"/usr/bin/', f'"{root}/usr/bin/'))
             assert output("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", unit) == ""
+
+    # This comes last, and not in a test of its own, since the package takes half a minute to build.
+    if not shutil.which("lintian"):
+        pytest.skip("lintian is not installed")
+    output("lintian", "--no-cfg", "--fail-on", "error,warning", package)
 
 
 def test_the_wheel_has_the_tenants_commands_and_nothing_built(tmp_path):
