@@ -37,7 +37,8 @@ class System:
             (root / name).mkdir(parents=True)
         self.program("usr/bin/systemctl", SYSTEMCTL)
         self.program("usr/bin/enclavegw", ENCLAVEGW)
-        self.program("usr/bin/systemd-sysusers", "")
+        for name in ("systemd-sysusers", "py3compile", "py3clean"):
+            self.program(f"usr/bin/{name}", "")
         self.program("usr/bin/deb-systemd-invoke", f'DPKG_ROOT={root} {shutil.which("deb-systemd-invoke")} "$@"')
         (root / "usr/bin/cut").symlink_to(shutil.which("cut"))
 
