@@ -13,7 +13,10 @@
 #   make bench    the figures and plots in docs/; PARTS='peers sas' only prints those parts
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 #   make deb      a Debian package, in build/
+#   make upgrade-test
+#                 the package and its upgrades under systemd, in containers; needs root, and takes TESTS too
 
+.PHONY: upgrade-test
 .PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
 .DEFAULT_GOAL := all
 .NOTPARALLEL:
@@ -56,7 +59,7 @@ quick: setup build/venv/run.installed build/venv/test.installed
 	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
-check: JOBS = run test strongswan install deb
+check: JOBS = run test strongswan install deb lintian
 check: test-programs build/venv/test.installed
 	@scripts/unpack-program build/promtool prometheus /usr/bin/promtool
 	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
@@ -107,13 +110,19 @@ install: all
 
 deb: JOBS = install deb
 deb: all
+	rm -f build/enclavegw_*.deb
 	scripts/deb build
+
+upgrade-test: JOBS = run strongswan install deb upgrade
+upgrade-test: deb build/venv/test.installed
+	@scripts/release-deb 72bf27f build/releases/72bf27f
+	$(venv)/python -m pytest test/upgrade -rP $(TESTS)
 
 clean:
 	rm -rf build
 
 # All that demo, check and lint need, so that they can then run side by side.
-prepare: JOBS = run test strongswan install deb lint
+prepare: JOBS = run test strongswan install deb lintian lint
 prepare: test-programs build/venv/test.installed build/venv/lint.installed
 
 test-programs: all

@@ -21,6 +21,8 @@ from harness import brief  # noqa: E402
 from harness.functions import Function  # noqa: E402
 from harness.graphs import Click  # noqa: E402
 
+collect_ignore = ["upgrade"]  # `make upgrade-test` names it
+
 
 def find_installation():
     prefix = os.environ.get("ENCLAVEGW_TEST_PREFIX")
