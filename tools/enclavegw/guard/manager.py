@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, one_line, say, warn
+from enclavegw import Failure, inheritance, one_line, say, warn
 from enclavegw.guard import firewall, lock_socket, netlink, record, routing
 from enclavegw.guard.instance import Guard, number_of
 from enclavegw.guard.interfaces import Interfaces
@@ -37,6 +37,16 @@ class GuardManager(ExitStack, ABC):
         self._events: tuple[netlink.Events, netlink.Events] | None = None
         self._firewall_changed = self._routing_changed = False
         self._last_error = ""
+        self._deferring = inheritance.shared.is_set()
+
+    def install_deferred(self) -> None:
+        """In an upgrade the old build's rules are carrying traffic. So they are replaced in one step, by this call,
+        once every tenant is covered."""
+        with self._lock:
+            self._deferring = False
+            for guard in (one for one in self._guards.values() if one.deferred):
+                guard.deferred = False
+                guard.set(guard.record)
 
     @abstractmethod
     def _update_interfaces(self, interfaces: Interfaces) -> None:
@@ -64,7 +74,7 @@ class GuardManager(ExitStack, ABC):
                 time.sleep(0.05)
             with ExitStack() as on_error:
                 on_error.enter_context(lock)
-                self._guards[path] = self._lock_sockets[lock] = Guard(path)
+                self._guards[path] = self._lock_sockets[lock] = Guard(path, self._deferring)
                 self.push(on_error.pop_all())
         return self._guards[path]
 
@@ -106,7 +116,7 @@ class GuardManager(ExitStack, ABC):
     def __exit__(self, *exception: Any) -> bool | None:
         with self._lock:
             self._events = None
-            if any(guard.record for guard in self._guards.values()):
+            if any(guard.record for guard in self._guards.values()) and not inheritance.shared.is_set():
                 say(
                     "the guard stays up, so that no tunnel's traffic passes in the clear; "
                     f"`{record.release_command(self._folder)}` lifts it"
