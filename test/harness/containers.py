@@ -22,7 +22,7 @@ exec systemd-nspawn --directory root --bind-ro "$2:/packages" --tmpfs /sys/modul
 
 
 def bootstrap(root, packages):
-    """Makes a minimal Debian 12. What the packages depend on is only downloaded, so apt must still install it."""
+    """Makes a minimal Debian 12. The packages, files or names, are only downloaded with what they depend on."""
     download = 'APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get install --yes --download-only'
     hooks = [f"--customize-hook={download} {shlex.quote(str(package))}" for package in packages]
     options = ["--variant=apt", "--include=systemd-sysv,dbus,python3", "--dpkgopt=force-unsafe-io"]

@@ -60,7 +60,7 @@ def packages(installation, folder):
 
 @pytest.fixture(scope="session")
 def base(folder, packages):
-    bootstrap(folder / "base", [packages / "release.deb", packages / "today.deb"])
+    bootstrap(folder / "base", [packages / "release.deb", packages / "today.deb", "keepalived"])
     return folder / "base"
 
 

@@ -100,9 +100,9 @@ def link_to_peer(lab, namespace, peer):
     peer.run("ip address add 198.51.100.7/24 dev eth0")
 
 
-def route(namespace):
+def route(namespace, last_byte=1):
     """Gives a gateway in kernel mode its addresses."""
-    namespace.ip("address add 198.51.100.1/24 dev eth0", "address add 10.1.0.1/24 dev eth1")
+    namespace.ip(f"address add 198.51.100.{last_byte}/24 dev eth0", f"address add 10.1.0.{last_byte}/24 dev eth1")
     namespace.ip("route add default via 198.51.100.7")
     namespace.run("sysctl --quiet net.ipv4.ip_forward=1")
 
@@ -153,7 +153,8 @@ def test_a_tenants_gateway_and_endpoint_are_upgraded_from_the_release_and_then_a
     await_traffic(vm_namespace)
 
     watch_both_builds(tenant)
-    assert OLD_BUILD not in gateway.install("later")
+    main = gateway.unit("enclavegw", "MainPID")
+    assert "WARNING" not in gateway.install("later") and gateway.unit("enclavegw", "MainPID") == main
     vm.install("later")
     wait_until(lambda: attests_as_its_own_build(tenant), "the later build", timeout=60)
     await_traffic(vm_namespace)
@@ -242,6 +243,9 @@ def test_a_service_is_reloaded_rebooted_handed_over_and_removed(lab, machine, pe
     peer.run("ip route replace 10.1.0.0/24 via 198.51.100.1")
     assert not reaches(host, FAR_HOST)
     gateway.install("later")
+    for action in ("start", "reload", "restart"):  # each flushes the ruleset
+        gateway.run(f"systemctl {action} nftables")
+        wait_until(lambda: "enclavegw_" in gateway.run("nft list tables"), f"the guard after nftables' {action}")
     gateway.run("systemctl disable enclavegw; enclavegw release")
     await_traffic(host)
 
@@ -279,3 +283,29 @@ def test_a_tenants_gateway_in_kernel_mode_is_handed_over_by_the_package(lab, mac
     assert gateway.unit("enclavegw", "Result") == "success"
     gateway.run("systemctl start enclavegw")
     await_traffic(host)
+
+
+def test_the_active_machine_of_a_pair_stays_active_under_debians_keepalived(lab, machine, peer_of):
+    host, namespace, peer = make_hosts(lab)
+    link_to_peer(lab, namespace, peer)
+    route(namespace, last_byte=3)
+    gateway = machine(namespace, "today")
+    pair = '[standby]\nmachines = ["10.1.0.3", "10.1.0.4"]\naddresses = ["10.1.0.1"]\n'
+    gateway.write(SITE, f'[kernel]\nlisten = "198.51.100.1"\n{pair}{TUNNEL}')
+    gateway.run("cd /etc/enclavegw; enclavegw keygen --psk head-office.psk; chown enclavegw *.psk")
+    gateway.run(f"enclavegw peer-config {SITE} --out peer.conf")
+    peer_of(peer, gateway.run("cat peer.conf"))
+    gateway.run(
+        "apt-get install --yes --no-install-recommends keepalived\n"
+        f"enclavegw keepalived {SITE} --out /etc/keepalived/keepalived.conf\n"
+        "systemctl enable --now enclavegw keepalived"
+    )
+    await_traffic(host)
+
+    with no_outage(host, "A handover on the active machine"):
+        assert "WARNING" not in gateway.install("later")
+        wait_until(lambda: runs_the_installed_agent(gateway), "the old agent to end")
+    assert gateway.run("journalctl -u keepalived").count("Entering MASTER") == 1
+
+    gateway.run("systemctl stop enclavegw")
+    wait_until(lambda: "10.1.0.1/" not in namespace.run("ip address"), "keepalived to give up the address")
