@@ -17,6 +17,7 @@ from enclavegw_lab.router import Router
 logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
 pytest.register_assert_rewrite("harness")
 
+from enclavegw_lab.processes import find_or_unpack  # noqa: E402
 from harness import brief  # noqa: E402
 from harness.functions import Function  # noqa: E402
 from harness.graphs import Click  # noqa: E402
@@ -132,3 +133,11 @@ def pytest_terminal_summary(terminalreporter):
     reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])]
     for reason in sorted(set(reasons)):
         terminalreporter.write_line(f"skipped {reasons.count(reason)} tests: {reason}")
+
+
+@pytest.fixture(scope="session")
+def keepalived(installation):
+    try:
+        return find_or_unpack(installation, "keepalived", "/usr/sbin/keepalived")
+    except Failure as failure:
+        pytest.skip(str(failure))

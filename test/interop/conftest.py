@@ -5,7 +5,6 @@ import pytest
 from enclavegw import Failure
 from enclavegw.processes import stop
 from enclavegw_lab.namespaces import Lab
-from enclavegw_lab.processes import find_or_unpack
 from harness.cloud import CloudTestbed
 from harness.kernel_mode import KernelTestbed
 from harness.testbed import SiteTestbed
@@ -76,11 +75,3 @@ def open_cloud(lab, installation):
     yield open_one
     for cloud in opened:
         cloud.stop_cleanly()
-
-
-@pytest.fixture
-def keepalived(installation):
-    try:
-        return find_or_unpack(installation, "keepalived", "/usr/sbin/keepalived")
-    except Failure as failure:
-        pytest.skip(str(failure))

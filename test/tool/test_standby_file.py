@@ -7,7 +7,6 @@ import pytest
 from enclavegw import Failure
 from enclavegw.site.host import read_host, read_root
 from enclavegw_lab.machines import Machine
-from enclavegw_lab.processes import find_or_unpack
 from harness.testbed import INSIDE, OURS, OUTSIDE, toml
 
 pytestmark = pytest.mark.quick
@@ -38,7 +37,7 @@ def test_a_wrong_pair_is_refused(tmp_path, tables, complaint):
         read_host(read_root(tmp_path / "site.toml"))
 
 
-def test_keepalived_takes_every_kind_of_shared_address(lab, installation):
+def test_keepalived_takes_every_kind_of_shared_address(lab, installation, keepalived):
     machine = lab.enter_context(Machine(installation, lab.namespace()))
     for name in ("eth0", "eth1", "eth2"):
         lab.link(machine.namespace, name, lab.namespace(), "eth0")
@@ -62,10 +61,6 @@ def test_keepalived_takes_every_kind_of_shared_address(lab, installation):
         *("interface eth1", "unicast_src_ip 10.1.0.4", "10.1.0.3", "10.7.0.1/24 dev eth2 no_track"),
         *(f"{OURS}/32 dev eth0", "2001:db8::1/128 dev eth0", "10.1.0.1/32 dev eth1", "203.0.113.9/32 dev eth1"),
     }
-    try:
-        keepalived = find_or_unpack(installation, "keepalived", "/usr/sbin/keepalived")
-    except Failure as failure:
-        pytest.skip(str(failure))
     command = [*machine.namespace.wrapper, keepalived, "--config-test", "--use-file", machine.folder / "made.conf"]
     checked = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert checked.returncode == 0, checked.stderr

@@ -132,11 +132,11 @@ class TakingOver:
         """Two routers cannot share a port's addresses, so in port mode the old SAs end first."""
         old, new = RoleControl(Path(self.succession.old_folder), in_port_mode), processes.roles
         first = old.agent.request("peers")
+        old.set(Role.HANDING_OVER)
         if in_port_mode:
             old.set(Role.STANDBY)
             new.set(Role.ACTIVE, peers_in(first))
         else:
-            old.set(Role.HANDING_OVER)
             new.set(Role.TAKING_OVER, peers_in(first))
         count = self._await_tunnels(new, lambda: first if in_port_mode else old.agent.request("peers"), old, pause)
         began = time.monotonic()
