@@ -87,15 +87,18 @@ def test_one_enclave_at_both_addresses_is_no_pair(pair):
 
 
 def test_a_standbys_tunnels_do_not_move_a_peer_whose_tunnel_is_up(pair):
-    hosts = with_own_hosts(pair.tenant)
+    hosts, first = with_own_hosts(pair.tenant), PortRelay(pair, "127.0.0.3", PORT[0])
+    pair.tables["provisioning"]["address"][0] = first.address
     hosts.write_text(f"{THEIRS} peer.example\n")
     pair.tunnel |= {"peer": "peer.example", "remote_id": THEIRS}
     pair.tenant.launch(*pair.provision_command(), "--watch")
     pair.tenant.await_log("endpoint vm1: provisioned", "the watch")
     pair.wait_up()
+    first.lead_to("127.0.0.4")  # so that only the standby says which tunnels are down
     hosts.write_text("198.51.100.8 peer.example\n")
     time.sleep(8)  # longer than between two look-ups
     assert "is now at" not in pair.tenant.log
+    first.lead_to(PORT[0])
     pair.gateway.enclavegw("disconnect", "t", "--run-dir", "run")
     pair.tenant.await_log("is now at 198.51.100.8", "the look-up")
     pair.tenant.await_log("machine 2: provisioned", "the standby to get the address", 1)
