@@ -209,6 +209,7 @@ TenantConfiguration read_common_keys(const Json& root, const Json& entry, const 
         settings.addresses = {field(entry, "address", address)};
     }
     settings.mtu = field(entry, "mtu", mtu_for(settings.socket_mark ? Address() : settings.addresses.front()));
+    settings.in_pair = entry.value("standby_pair", false);
     return configured;
 }
 

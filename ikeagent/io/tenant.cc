@@ -174,8 +174,17 @@ void Tenant::check_addresses() {
 }
 
 void Tenant::change_role(GatewayRole role, const KnownPeers& known_peers) {
-    role_ = role;
-    later([&] { perform(agent_->change_role(now(), role, known_peers)); })();
+    const bool could_call = may_begin_sas(std::exchange(role_, role));
+    if (could_call != may_begin_sas(role)) peers_to_call_ = host::only_if(!could_call, known_peers);
+    later([&] {
+        // The peers first, so that no tunnel has started towards its usual port.
+        call_peers();
+        perform(agent_->change_role(now(), role));
+    })();
+}
+
+void Tenant::call_peers() {
+    if (attached_once_ && peers_to_call_) perform(agent_->call_peers(now(), *std::exchange(peers_to_call_, {})));
 }
 
 void Tenant::write_peers(host::JsonWriter& json) const {
@@ -243,6 +252,7 @@ void Tenant::attach() {
         std::ranges::move(agent_->attach(now(), *installed, commands_lost), std::back_inserter(actions));
     }
     perform(actions);
+    call_peers();
     maintain_chains();
 }
 

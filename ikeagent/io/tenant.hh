@@ -66,6 +66,7 @@ private:
     void perform(const std::vector<Action>& actions);
     template <typename Work>
     void with_router(Work work);
+    void call_peers();
     void maintain_chains();
     void advance();
     void schedule();
@@ -77,7 +78,8 @@ private:
     host::EnclaveOptions options_;
     TenantSettings settings_;
     GatewayRole role_;
-    DryRun dry_run_;  // the last, until a policy comes
+    std::optional<KnownPeers> peers_to_call_;  // once it has a policy and a router
+    DryRun dry_run_;                           // the last, until a policy comes
     DisconnectedTunnels disconnected_;
     std::unique_ptr<host::IkeEnclave> enclave_;
     std::unique_ptr<Agent> agent_;

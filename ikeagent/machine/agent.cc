@@ -280,7 +280,7 @@ void Agent::handle_unknown_spi(const SaEvent& event) {
 // After both machines of a pair have been active, a peer may still send under the other one's SAs, while ours
 // answer its liveness checks. A peer prefers its newest SA, so a rekey mends that.
 void Agent::replace_other_agents_sas(const Address& source) {
-    if (!has_had_sibling_ || !context_.knows_every_sa() || !start_queue_.empty()) return;
+    if (!context_.settings.in_pair || !context_.knows_every_sa() || !start_queue_.empty()) return;
     if (unknown_spi_sources_.size() < timing::sources_of_unknown_spis) unknown_spi_sources_.insert(source);
     if (!unknown_spi_reviews_.allow(context_.now)) return;
     const std::set<Address> sources = std::exchange(unknown_spi_sources_, {});
@@ -384,29 +384,35 @@ std::vector<Action> Agent::check_addresses(Instant now) {
     });
 }
 
-std::vector<Action> Agent::change_role(Instant now, GatewayRole role, const KnownPeers& known_peers) {
+std::vector<Action> Agent::change_role(Instant now, GatewayRole role) {
     return collect_actions(now, [&] {
         const GatewayRole before = std::exchange(context_.role, role);
         if (role == before) return;
-        has_had_sibling_ |= before == GatewayRole::standby && role == GatewayRole::active;
         if (role == GatewayRole::handing_over) clients_.send_away();
         if (role == GatewayRole::standby) {
             endpoints_.reset();
             clients_.end_all();
             expiring_sas_.end_inherited({});
         }
+        if (!attached_) return;
         for (Tunnel& tunnel : tunnels_) {
-            const auto known = known_peers.find(tunnel.settings().name);
-            if (before == GatewayRole::standby)
-                tunnel.take_over(known != known_peers.end() ? std::optional(known->second) : std::nullopt);
-            if (!attached_) continue;
             on_tunnel(tunnel, [&] {
                 if (role == GatewayRole::standby) tunnel.drop_sessions();
                 // The new agent may have died with SAs that the peer prefers, until it has newer ones.
                 if (before == GatewayRole::handing_over) tunnel.rekey_soon(false);
             });
         }
-        if (attached_) endpoints_.advance();
+        endpoints_.advance();
+    });
+}
+
+std::vector<Action> Agent::call_peers(Instant now, const KnownPeers& known_peers) {
+    return collect_actions(now, [&] {
+        for (Tunnel& tunnel : tunnels_) {
+            const auto found = known_peers.find(tunnel.settings().name);
+            const auto known = found != known_peers.end() ? std::optional(found->second) : std::nullopt;
+            if (!tunnel.working() && !tunnel.negotiating()) on_tunnel(tunnel, [&] { tunnel.call_once(known); });
+        }
     });
 }
 

@@ -28,7 +28,8 @@ public:
     std::vector<Action> handle(Instant now, const SaEvent& event);
     std::vector<Action> advance(Instant now);
     std::vector<Action> stop(Instant now);  // deletes every SA, a few at a time, and lets no peer begin another
-    std::vector<Action> change_role(Instant now, GatewayRole role, const KnownPeers& known_peers);
+    std::vector<Action> change_role(Instant now, GatewayRole role);
+    std::vector<Action> call_peers(Instant now, const KnownPeers& known_peers);  // of the tunnels that are down
 
     // These four throw std::invalid_argument.
     std::vector<Action> rekey(Instant now, const std::string& tunnel, bool ike_sa);
@@ -94,7 +95,6 @@ private:
     bool stopping_ = false;
     Time last_progress_{};
 
-    bool has_had_sibling_ = false;  // another agent with the same addresses
     std::set<Address> unknown_spi_sources_;
     RateLimit unknown_spi_reviews_{1, 1s};
 

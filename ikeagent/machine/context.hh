@@ -77,7 +77,7 @@ using FindRoute = std::function<std::optional<Route>(const Address& source, cons
 class Tunnel;
 
 struct Context {
-    bool may_begin_sas() const { return role == GatewayRole::active || role == GatewayRole::taking_over; }
+    bool may_begin_sas() const { return agent::may_begin_sas(role); }
 
     // In an upgrade, an SA that one agent does not know may be the other's.
     bool knows_every_sa() const { return role == GatewayRole::active; }

@@ -29,6 +29,9 @@ enum class GatewayRole : uint8_t {
     taking_over,   // in an upgrade, it sets every tunnel up beside the old agent's SAs
     handing_over,  // the old agent keeps the SAs that it has, and begins none
 };
+inline bool may_begin_sas(GatewayRole role) {
+    return role == GatewayRole::active || role == GatewayRole::taking_over;
+}
 inline constexpr std::array gateway_role_names{"active", "standby", "taking_over", "handing_over"};
 
 // Where the other agent last had a tunnel's peer. There is a port only if the peer must call, and is behind a NAT.
@@ -103,6 +106,7 @@ struct Settings {
     Address inside_address{};        // none if it can have no endpoints
     uint32_t inside_mtu = 1500;
     size_t most_clients = 0;
+    bool in_pair = false;                   // a standby pair
     std::optional<uint32_t> socket_mark{};  // in kernel mode, the mark with which the router sends
 
     bool operator==(const Settings& other) const = default;

@@ -144,7 +144,7 @@ void Tunnel::drop_sessions() {
     for (Session& session : sessions_) session.drop();
 }
 
-void Tunnel::take_over(const std::optional<KnownPeer>& known) {
+void Tunnel::call_once(const std::optional<KnownPeer>& known) {
     const bool any_peer = settings_.peer == Address();
     known_peer_ = known && (any_peer || known->address == settings_.peer) ? known : std::nullopt;
     const bool can_call = settings_.peer_error.empty() && (known_peer_ || !any_peer);

@@ -39,7 +39,7 @@ public:
 
     // The peer may have SAs with the other agent, and then has no reason to call. So even a tunnel that only
     // responds calls it, once.
-    void take_over(const std::optional<KnownPeer>& known);
+    void call_once(const std::optional<KnownPeer>& known);
     std::optional<KnownPeer> known_peer() const;
 
     // Its Child SAs go on receiving.

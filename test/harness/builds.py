@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+from enclavegw.tenant import measurement
+
 
 def another_build(installation, folder):
     """Returns the prefix of a copy of the build, whose enclaves for `soft` have other measurements."""
@@ -13,11 +15,14 @@ def another_build(installation, folder):
     for path in [*installation.images.iterdir(), *installation.prefix.glob("lib/enclavegw.?o")]:
         copy = folder / path.relative_to(installation.prefix)
         if path.name.endswith(".soft.so"):
-            copy.write_bytes(path.read_bytes() + bytes(folder))
+            before, note, after = path.read_bytes().partition(measurement.BUILD_ID_NOTE)
+            copy.write_bytes(before + note + after[:20][::-1] + after[20:])
         elif path.suffix in (".uo", ".mo"):
             shutil.copy(path, copy)
         elif not copy.exists():
             copy.symlink_to(path)
+    old, new = (measurement.measure(one / "lib/enclavegw") for one in (installation.prefix, folder))
+    assert all(old["soft", name] != new["soft", name] for name in ("ike", "esp"))
     return folder
 
 

@@ -123,6 +123,7 @@ def test_a_standby_pair(open_reader, lab, installation, keepalived):
         "an inside host": Machine(first.folder, pair.host.wrapper),
     }
     program = {"(?m)^keepalived ": f'{keepalived} --no-syslog --pid "$PWD/main.pid" --vrrp_pid "$PWD/vrrp.pid" '}
+    program["/run/enclavegw"] = "run"
     open_reader({"the peer": pair.peer}, machines, copying(second=second.folder) | program).follow(
         "docs/guide-standby.md"
     )

@@ -61,6 +61,7 @@ def test_the_standby_is_silent_takes_over_and_stays_active(open_pair, driver, ba
     for frame in (frame for tap in taps for frame in frames_from(tap)):
         assert (frame[ARP].psrc if ARP in frame else frame[IP].src if IP in frame else "") not in (OURS, "10.1.0.1")
         assert UDP not in frame
+    assert "a running gateway has 500" in standby.attempt("doctor").stdout or mode == "port"
     assert [metric(one, "standby") for one in (active, standby)] == [0, 1] and metric(standby, "healthy") == 1
     assert "this machine is the standby" in standby.enclavegw("connect", "t", "--run-dir", "run")
     with standby.router() as router:

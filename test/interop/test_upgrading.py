@@ -14,7 +14,7 @@ from enclavegw_lab.site_to_site import FAR_HOST
 from harness.builds import another_build, start_upgrade, upgrade
 from harness.cloud import KernelCloudTestbed
 from harness.kernel_mode import BOTH, BOTH_AT_PEER, KernelTestbed, transfer_both_ways
-from harness.testbed import OUTSIDE, THEIRS, connection
+from harness.testbed import OURS, OUTSIDE, THEIRS, connection
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 
@@ -138,12 +138,19 @@ def break_the_site_file(site, new_build):
     return "no_such_key"
 
 
+def change_the_device(site, new_build):
+    site.write_site(tables={"kernel": {"device": "egw7"}})
+    return "kernel.device has changed"
+
+
 def break_the_key(site, new_build):
     site.gateway.write_secret("key", b"Xq7lM3vK8zR5tW2nB7xC4hJ9fG6sA1e0")
     return "tunnel t has not come up"
 
 
-@pytest.mark.parametrize("fault", [break_the_router, break_the_command, break_the_site_file, break_the_key])
+@pytest.mark.parametrize(
+    "fault", [break_the_router, break_the_command, break_the_site_file, change_the_device, break_the_key]
+)
 def test_the_old_build_stays_if_the_new_one_fails(site, new_build, installation, fault):
     site.connect()
     site.echo().wait()
@@ -181,6 +188,48 @@ def test_the_old_build_takes_the_traffic_back_from_a_new_one_that_dies(site, new
     transfer_both_ways((site.host, "10.1.0.2"), (site.peer, FAR_HOST))
 
 
+def test_a_failed_upgrade_leaves_the_machine_as_it_was(site, new_build):
+    """The new site file needs IPv6 forwarded and another device, and loses a tunnel that only responds."""
+    site.peer.ip("address add 10.9.0.1/32 dev lo")
+    site.gateway.write_secret("other", (site.gateway.folder / "key").read_bytes())
+    second = connection("u", {"local_ts": "10.9.0.0/24"}, local={"auth": "psk", "id": "branch.example"})
+    second["u"]["remote"] = {"auth": "psk", "id": "hub.example"}
+    responding = {"peer": "any", "remote_subnets": "10.9.0.0/24", "psk_file": "other"}
+    responding |= {"remote_id": "branch.example", "local_id": "hub.example"}
+    site.start_charon(connection(remote={"auth": "psk", "id": OURS}) | second)
+    site.start_gateway({"t": {}, "u": responding})
+    site.initiate("u")
+    site.wait_up()
+    site.gateway.write_secret("other", b"Xq7lM3vK8zR5tW2nB7xC4hJ9fG6sA1e0")
+    site.write_site({"t": BOTH, "u": responding})
+    with start_upgrade(site.gateway, new_build) as process:
+        site.wait((site.gateway.run_folder / "1/agent.sock").exists, "the new build")
+        assert "being upgraded" in site.gateway.attempt("disconnect", "t", "--run-dir", "run").stderr
+        assert "tunnel u has not come up" in process.communicate(timeout=90)[0]
+    assert "now does, for the tunnels alone" in site.gateway.log
+    assert site.machine.run("sysctl -n net.ipv6.conf.all.forwarding").strip() == "0"
+    site.echo().wait(5)
+    site.echo("10.9.0.1").wait(5)
+
+
+def test_ctrl_c_cancels_it(site, new_build):
+    site.connect()
+    site.gateway.write_secret("key", b"Xq7lM3vK8zR5tW2nB7xC4hJ9fG6sA1e0")  # so that it does not end by itself
+    with site.echo().without_loss(), start_upgrade(site.gateway, new_build) as process:
+        site.wait((site.gateway.run_folder / "1/agent.sock").exists, "the new build")
+        assert "being upgraded" in upgrade(site.gateway, new_build, status=1)
+        assert "an upgrade is under way" in site.gateway.enclavegw("status", "--run-dir", "run")
+        process.send_signal(signal.SIGINT)
+        assert "cancelled, and the old build stays" in process.communicate(timeout=60)[0]
+
+
+def test_a_restart_with_another_device_carries_traffic(site):
+    site.connect()
+    stop(site.gateway.process)
+    site.start_gateway(tables={"kernel": {"device": "egw7"}})
+    site.echo().wait(10)
+
+
 def test_a_gateway_whose_files_were_replaced_mixes_no_builds(site, new_build):
     site.connect()
     upgrade(site.gateway, new_build)
@@ -193,7 +242,9 @@ def test_a_gateway_whose_files_were_replaced_mixes_no_builds(site, new_build):
 
 def test_a_tenant_provisions_the_new_build_and_its_endpoint_moves(open_cloud, installation, driver, new_build):
     cloud = open_cloud(driver, "soft", vms=1, kind=KernelCloudTestbed)
+    cloud.tables["policy"] = {"seal": True}
     cloud.connect(action="relay")
+    sealed = cloud.gateway.folder / "state/tenant-acme.sealed"
     echo = cloud.echo("vm1")
     echo.wait()
     with echo.without_loss():
@@ -206,7 +257,9 @@ def test_a_tenant_provisions_the_new_build_and_its_endpoint_moves(open_cloud, in
         both += ["--measurements", name]
     cloud.tenant.launch(*cloud.provision_command(), *both, "--watch")
     cloud.tenant.await_log("vm1", "the watch")
+    old_state = sealed.read_bytes()
     assert "has taken over, with 1 tunnel" in upgrade(cloud.gateway, new_build)
+    assert sealed.with_suffix(".sealed.refused-1").read_bytes() == old_state != sealed.read_bytes()
     echo.wait(2)
     assert build_of(cloud.gateway) == new_build.resolve()
 

@@ -71,6 +71,10 @@ def _inside_settings(network: Network) -> dict[str, object]:
     return {"inside_address": str(network.inside_address.ip), "inside_mtu": mtu}
 
 
+def _pair_settings(host: Host) -> dict[str, object]:
+    return {"standby_pair": True} if host.standby else {}
+
+
 def _tenant_settings(tenant: Tenant) -> dict[str, object]:
     return {
         "public_key": tenant.public_key.hex(),
@@ -86,12 +90,16 @@ def _tenant_settings(tenant: Tenant) -> dict[str, object]:
 def settings(plan: Plan) -> Settings:
     content: Settings = {"version": 1, "router_socket": ROUTER_SOCKET, "control_socket": AGENT_SOCKET}
     if isinstance(plan, Host):
-        content |= {"version": 2, "tenants": {tenant.name: _tenant_settings(tenant) for tenant in plan.tenants}}
+        content |= {
+            "version": 2,
+            "tenants": {tenant.name: _tenant_settings(tenant) | _pair_settings(plan) for tenant in plan.tenants},
+        }
     else:
         content |= {
             "bridge_socket": gateway.BRIDGE_SOCKET,
             "bridge": "ike",
             **_outside_settings(plan.network),
+            **_pair_settings(plan.host),
             "tunnels": [tunnel_settings(tunnel) for tunnel in plan.tunnels],
         }
     return content

@@ -10,6 +10,7 @@ from enclavegw import Failure
 from enclavegw.iproute import run_tool
 from enclavegw.values import IPAddress
 
+IP_FREEBIND = 15
 FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 
 
@@ -33,6 +34,7 @@ def _bind(version: int, address: str, port: int) -> None:
     with socket.socket(FAMILIES[version], socket.SOCK_DGRAM) as probe:
         if version == 6:
             probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        probe.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)  # a standby listens at an address that it lacks
         probe.bind((address, port))
 
 

@@ -67,25 +67,41 @@ def _interface_for(address: IPAddress, own: Iterable[tuple[str, IPInterface]]) -
     return max(on_link)[1] if on_link else None
 
 
-def _shared(host: Host, pair: Standby, own: list[tuple[str, IPInterface]], usual: str) -> Iterable[str]:
+def _shared(host: Host, own: list[tuple[str, IPInterface]], usual: str) -> Iterable[str]:
     """A tenant's own link may have no other address. Its failure is no reason to move every tenant."""
     networks = [host.network, *(tenant.network for tenant in host.tenants)]
     of_tenants = [one for one in networks if isinstance(one, Kernel) and one.inside_interface]
     for network in (one for one in of_tenants if one.inside_address):
         yield f"{network.inside_address} dev {checked_name(network.inside_interface)} no_track"
-    for address, interface in shared_addresses(pair, networks).items():
+    for address, interface in moving_addresses(host).items():
         if not interface:
             yield f"{ip_interface(address)} dev {checked_name(_interface_for(address, own) or usual)}"
+
+
+def missing_addresses(host: Host) -> list[IPAddress]:
+    """Returns those that keepalived should have given this machine, if it is the active one."""
+    if not host.standby or not isinstance(host.network, Kernel):
+        return []
+    own = {one.ip for _, one in Interfaces().all_addresses()}
+    return [one for one in moving_addresses(host) if one not in own]
+
+
+def moving_addresses(host: Host) -> dict[IPAddress, str]:
+    return (
+        shared_addresses(host.standby, [host.network, *(one.network for one in host.tenants)])
+        if host.standby
+        else {}
+    )
 
 
 def configuration(host: Host) -> str:
     if (pair := host.standby) is None:
         raise Failure("the site file has no [standby] table")
     index = own_index(pair)
-    moving = shared_addresses(pair, [host.network, *(tenant.network for tenant in host.tenants)])
+    moving = moving_addresses(host)
     own = [(name, one) for name, one in Interfaces().all_addresses() if one.ip not in moving]
     interface = checked_name(next(name for name, one in own if one.ip == pair.machines[index]))
-    lines = list(_shared(host, pair, own, interface)) if isinstance(host.network, Kernel) else []
+    lines = list(_shared(host, own, interface)) if isinstance(host.network, Kernel) else []
     shared = "".join(f"        {line}\n" for line in lines)
     return TEMPLATE.format(
         pair=pair,

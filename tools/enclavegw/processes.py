@@ -1,8 +1,10 @@
 """Child processes that cannot outlive this one."""
 
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -69,6 +71,13 @@ def stop(process: subprocess.Popen[str], timeout: int = 10) -> None:
             return
     process.kill()
     process.communicate()
+
+
+def is_readable(connection: socket.socket, timeout: float) -> bool:
+    """Waits that long at most."""
+    waiting = select.poll()
+    waiting.register(connection, select.POLLIN)
+    return bool(waiting.poll(1000 * timeout))
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

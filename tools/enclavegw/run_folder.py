@@ -14,6 +14,8 @@ SYSTEM_FOLDER = Path("/run/enclavegw")
 ROUTER_SOCKET, AGENT_SOCKET, REQUEST_SOCKET = "router.sock", "agent.sock", "up.sock"
 AGENT_SETTINGS = "agent.json"
 MAIN_PID = "up.pid"
+UPGRADING = "upgrading"  # while two builds run, it has the first process's ID
+CANCELLED = "upgrade-cancelled"
 MAX_SOCKET_PATH = 107
 
 # After an upgrade the gateway runs in one of these subfolders, and the run folder has links to its files.
@@ -71,6 +73,18 @@ def is_temporary(folder: Path) -> bool:
     return folder in _temporary
 
 
+def is_upgrading(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        os.kill(int((folder / UPGRADING).read_text()), 0)
+        return True
+    return False
+
+
+def refuse_during_upgrade(folder: Path) -> None:
+    if is_upgrading(folder):
+        raise Failure("the gateway is being upgraded; try again when that has ended")
+
+
 def link_files(folder: Path, build_folder: Path) -> None:
     """The link to MAIN_PID comes last, since `enclavegw upgrade` waits for that."""
     for name in LINKED_FILES:
@@ -120,4 +134,5 @@ def claim(given: Path | None, role: str) -> Iterator[Path]:
             folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")))
             _temporary.add(_lock(folder, role, resources))
         remove_links(folder)
+        (folder / UPGRADING).unlink(missing_ok=True)
         yield folder

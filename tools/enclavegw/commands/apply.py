@@ -7,6 +7,7 @@ from enclavegw import say
 from enclavegw.commands import options
 from enclavegw.gateway.request_socket import send_request
 from enclavegw.operating.gateway_client import GatewayClient
+from enclavegw.run_folder import refuse_during_upgrade
 from enclavegw.terminal import progress
 
 APPLY = """Shows what a changed site file changes, and makes it so on the running gateway, all or nothing: tunnels,
@@ -21,6 +22,7 @@ def register(commands: options.Commands) -> None:
 
 
 def send_to_gateway(gateway_client: GatewayClient, request: dict[str, str]) -> None:
+    refuse_during_upgrade(gateway_client.folder)
     with gateway_client.explaining_errors("the gateway"), progress("waiting for the gateway"):
         for line in send_request(gateway_client.folder, request):
             say(line) if line.startswith("warning: ") else print(line, flush=True)

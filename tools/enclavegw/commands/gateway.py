@@ -1,6 +1,7 @@
 """The operator's commands: `up` and `generate`."""
 
 import argparse
+import resource
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
@@ -25,11 +26,10 @@ from enclavegw.operating.gateway_client import GatewayClient
 from enclavegw.operating.status import gather
 from enclavegw.run_folder import AGENT_SETTINGS
 from enclavegw.site import peer_names
-from enclavegw.site.model import Site
+from enclavegw.site.model import Host, Site
 from enclavegw.site.value_types import DEFAULT_METRICS
 from enclavegw.supervisor.loop import Supervisor
 from enclavegw.terminal import progress
-from enclavegw.values import Port
 
 UP = """Runs a site's gateway in the foreground: generates its files, starts the router and the agent, and starts
 again whichever ends or hangs. With a [provisioning] table it waits for its tenants, and reads no credential;
@@ -71,21 +71,25 @@ def generate_files(arguments: argparse.Namespace) -> None:
     print(*generate.write(_load(arguments.site), arguments.out), sep="\n")
 
 
-def _serve_metrics(supervisor: Supervisor, listen: Port, in_pair: bool) -> None:
+def _serve_metrics(supervisor: Supervisor, host: Host, required: bool) -> None:
+    if not (listen := host.metrics):
+        return
     from enclavegw.operating import metrics  # its HTTP server is slow to load
 
     try:
-        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)), in_pair)
+        page = metrics.Page(partial(gather, GatewayClient(supervisor.folder)), in_pair=host.standby is not None)
         supervisor.enter_context(metrics.serving(listen, page))
         say(f"metrics are at http://{listen}/metrics")
     except OSError as error:
         problem = f"cannot serve metrics at {listen}: {error.strerror}; see metrics under [router]"
-        if listen is not DEFAULT_METRICS:
+        if required:
             raise Failure(problem) from None
         warn(problem)
 
 
 def up(arguments: argparse.Namespace) -> None:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # an upgrade takes a dozen for each tenant
     succession = Succession.received()
     taking_over = TakingOver(succession) if succession else None
     with taking_over.reporting_failure() if taking_over else nullcontext():
@@ -98,6 +102,8 @@ def _run_gateway(arguments: argparse.Namespace, taking_over: TakingOver | None) 
     installation, driver, backend = options.driver_and_backend(arguments)
     plan = _load(arguments.site, peer_names.SHORT_TIMEOUT)
     host = generate.host_of(plan)
+    if taking_over:
+        taking_over.check(host)
     if host.threads > 1 and driver.name != "fastclick":
         raise Failure("router.threads: more than one needs FastClick, and the driver is miniclick")
     for name, side in sides(host).items():
@@ -123,7 +129,13 @@ def _run_gateway(arguments: argparse.Namespace, taking_over: TakingOver | None) 
         processes = GatewayProcesses(supervisor, installation, host, arguments.log_level, role)
         gateway = RunningGateway(processes, guard, plan, state)
         with ExitStack() as resources:
-            machine = resources.enter_context(StandbyMachine(host.standby, processes)) if host.standby else None
+            machine = (
+                resources.enter_context(
+                    StandbyMachine(host.standby, processes, lambda: generate.host_of(gateway.plan))
+                )
+                if host.standby
+                else None
+            )
             handing_over = HandingOver(
                 processes, gateway, succession, machine.device.is_master if machine else bool
             )
@@ -131,13 +143,15 @@ def _run_gateway(arguments: argparse.Namespace, taking_over: TakingOver | None) 
             server = resources.enter_context(closing(RequestServer(supervisor.folder, handler)))
             if taking_over:
                 taking_over.run(processes, gateway)
-            if host.metrics:
-                _serve_metrics(supervisor, host.metrics, in_pair=bool(machine))
-            if not taking_over:
+            else:
+                _serve_metrics(supervisor, host, required=host.metrics is not DEFAULT_METRICS)
                 with progress("starting"):
                     gateway.start(GraphChoice().for_site_file(host.graph, None))
             if machine:
                 machine.start()
+            if taking_over:
+                taking_over.finish(processes, gateway)
+                _serve_metrics(supervisor, host, required=False)
 
             def reconcile() -> None:
                 if handing_over.successor:

@@ -18,6 +18,7 @@ from enclavegw.operating.gateway_client import NotRunning
 from enclavegw.operating.status import gather
 from enclavegw.operating.tunnels import Tunnel, choose, matching, name_in
 from enclavegw.processes import wait_until
+from enclavegw.run_folder import refuse_during_upgrade
 from enclavegw.terminal import progress
 
 STATUS = """Shows every tunnel of a running gateway, up or down, and what its elements have dropped. With a tenant's
@@ -66,6 +67,7 @@ def register(commands: options.Commands) -> None:
 
 def run_action(arguments: argparse.Namespace) -> None:
     gateway_client = options.gateway_client(arguments)
+    refuse_during_upgrade(gateway_client.folder)
 
     def ready() -> bool:
         with suppress(NotRunning), gateway_client.agent() as agent:

@@ -4,13 +4,13 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
-from enclavegw import Code, Failure, say, values
+from enclavegw import Code, Failure, as_failure, say, values
 from enclavegw.commands import options
 from enclavegw.commands.apply import send_to_gateway
 from enclavegw.gateway.request_socket import is_listening
 from enclavegw.installation import Installation
 from enclavegw.processes import wait_until
-from enclavegw.run_folder import MAIN_PID
+from enclavegw.run_folder import CANCELLED, MAIN_PID, is_upgrading, refuse_during_upgrade
 
 NEEDS_RESTART = 3  # the exit status
 UPGRADE = """Has this build take over from the running gateway. It starts beside the old one, is provisioned, and
@@ -38,17 +38,32 @@ def _process_in(folder: Path) -> str:
 
 def upgrade(arguments: argparse.Namespace) -> None:
     client, program = options.gateway_client(arguments), Installation.find().prefix / "bin/enclavegw"
+    refuse_during_upgrade(client.folder)
     with client.explaining_errors("the gateway"):
         if not is_listening(client.folder):
             say(f"no gateway is running in {client.folder}, so there is nothing to upgrade")
             return
+    old = _process_in(client.folder)
     try:
-        if not (old := _process_in(client.folder)):
+        if not old:
             raise Failure("the running gateway is of a release that needs a restart", Code.NEEDS_RESTART)
         send_to_gateway(client, {"command": "upgrade", "program": str(program), "timeout": str(arguments.timeout)})
+    except KeyboardInterrupt:
+        (client.folder / CANCELLED).touch()
+        wait_until(lambda: not is_upgrading(client.folder), "the upgrade to end", timeout=60)
+        stays = _process_in(client.folder) == old
+        say(
+            "the upgrade is cancelled, and the old build stays" if stays else "the new build had already taken over"
+        )
+        raise
     except Failure as failure:
         if failure.code != Code.NEEDS_RESTART:
             raise
         say(str(failure))
         raise SystemExit(NEEDS_RESTART) from None
-    wait_until(lambda: _process_in(client.folder) not in (old, ""), "the old build to leave", timeout=60)
+    with as_failure(Failure, "the old build has handed over, but the new one does not answer: "):
+        wait_until(
+            lambda: _process_in(client.folder) not in (old, "") and not is_upgrading(client.folder),
+            "it",
+            timeout=60,
+        )

@@ -10,7 +10,7 @@ from enclavegw import Failure, devices, generate, warn
 from enclavegw.agent import AgentControl, tenants_in
 from enclavegw.control import RouterControl
 from enclavegw.gateway.graph_choice import GraphChoice, describe_refusal
-from enclavegw.gateway.roles import Role, RoleControl
+from enclavegw.gateway.roles import Peers, Role, RoleControl
 from enclavegw.generate import Settings, settings_text
 from enclavegw.graphs import flat
 from enclavegw.graphs.port_mode import sides
@@ -62,6 +62,8 @@ class GatewayProcesses:
 
         # A router or an agent that starts takes this role. Where it may change, they begin as a standby.
         self.role, self.changing_role = role, threading.Lock()
+        self.handing_over = False  # an upgrade has the roles
+        self._owed_peers: Peers | None = None
         self.roles = RoleControl(self.folder, in_port_mode=bool(sides(host)))
         self._handover: Sequence[tuple[int, int, str]] = ()
         self._services: list[Service] = []
@@ -92,6 +94,22 @@ class GatewayProcesses:
 
     def is_outdated(self) -> bool:
         return self.installation.stamp() != self._build
+
+    def refuse_if_outdated(self) -> None:
+        if self.is_outdated():
+            raise Failure("another build has been installed; run `enclavegw upgrade` first, or restart the gateway")
+
+    def owe_role(self, peers: Peers) -> None:
+        """The router and the agent get `role` now, or else in a later round."""
+        self._owed_peers = peers
+        with suppress(OSError, Failure):
+            self.send_owed_role()
+
+    def send_owed_role(self) -> None:
+        with self.changing_role:
+            if self._owed_peers is not None:
+                self.roles.set(self.role, self._owed_peers)
+                self._owed_peers = None
 
     def _check_build(self) -> None:
         """A program that starts now would be of another build than the rest."""

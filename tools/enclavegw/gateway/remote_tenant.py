@@ -79,6 +79,10 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
         if not provisioned:
             self.restore()
 
+    def settle(self) -> None:
+        with self._lock:
+            self._file.store_deferred()
+
     def leave(self, replaced: bool) -> None:
         self._drop_files(self.requirements.stages)
         if not replaced:
@@ -101,6 +105,8 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
             read_settings(self.entry, parsed.settings)
         change.on_refusal(self._cover(self.entry, parsed.pairs))
         old, new, processes = self.requirements, parsed.requirements, self._processes
+        if new.stages != old.stages:
+            processes.refuse_if_outdated()
         stages.prepare(change, processes, self.entry, parsed.rule_sets)
         every_stage = by_address((*old.stages, *new.stages))
         both = GraphRequirements(
@@ -124,6 +130,7 @@ class RemoteTenant(GatewayTenant[Tenant], ProvisioningTarget[TenantSettings]):
             )
             with suppress(OSError):  # it is written again before the router next starts
                 store(processes.folder / generate.GRAPH, processes.graphs.running.encode())
+        self._guard.take_over_earlier_guards()
         processes.converge()
         processes.await_pairing(self.name)
 

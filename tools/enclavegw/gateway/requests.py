@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure, generate, keepalived
+from enclavegw import generate, keepalived
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.running import RunningGateway
@@ -28,8 +28,7 @@ class RequestHandler:
     def __call__(self, request: dict[str, str]) -> Iterator[str]:
         if request.get("command") == "upgrade":
             return self._handing_over.upgrade(request["program"], float(request["timeout"]))
-        if self._processes.is_outdated():
-            raise Failure("another build has been installed; run `enclavegw upgrade` first, or restart the gateway")
+        self._processes.refuse_if_outdated()
         return self._on_swap(request) if request.get("command") == "swap" else self._on_apply(request)
 
     def _on_apply(self, request: dict[str, str]) -> Iterator[str]:
@@ -46,14 +45,14 @@ class RequestHandler:
         if not lines and isinstance(new, Site) and generate.graph(new) != running.generated:
             lines.append("~ the generated graph, since an interface has changed")
         yield from lines
+        was, now = ((one.standby, keepalived.moving_addresses(one)) for one in map(generate.host_of, (old, new)))
+        if was != now and now[0]:
+            yield "warning: keepalived's file changes too; run `enclavegw keepalived`, and reload keepalived"
         self._gateway.check(new)
         if graphs.own is not None:
             graphs.check(self._processes.supervisor.driver, generate.settings(new))
         if lines and graphs.own is not None and generate.graph(new) != generate.graph(old):
             yield f"warning: the generated graph changes too, but {graphs.name} runs in its place; compare the two"
-        hosts = [generate.host_of(one) for one in (old, new)]
-        if hosts[0].standby and len(set(map(keepalived.configuration, hosts))) > 1:
-            yield "warning: the shared addresses change too; run `enclavegw keepalived`, and reload keepalived"
         if not lines:
             yield "nothing has changed"
         elif request.get("dry_run") == "yes":

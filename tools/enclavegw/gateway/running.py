@@ -89,7 +89,8 @@ class RunningGateway:
         for tenant in self._tenants.values():
             tenant.cover(tenant.entry)
         self._guard.install_deferred()
-        self._guard.settle(self._tenants.keys())
+        if not inheritance.shared.is_set():  # or else the old build may need what this one does not
+            self.settle()
         if isinstance(self._guard, KernelGuard):
             self._guard.start_forwarding()
             self._kernel_watch = KernelWatch(self._processes, self._guard)
@@ -114,7 +115,16 @@ class RunningGateway:
         return Role.TAKING_OVER if inheritance.shared.is_set() else self._processes.role
 
     def settle(self) -> None:
+        for tenant in self._tenants.values():
+            tenant.settle()
         self._guard.settle(self._tenants.keys())
+
+    def take_back(self) -> None:
+        """After a new build has failed."""
+        try:
+            self._guard.take_back()
+        finally:
+            self.open_provisioning_port()
 
     def _check_interfaces(self, tenants: Iterable[Tenant]) -> None:
         for tenant in _with_own_port(self._host, tenants):
@@ -159,6 +169,7 @@ class RunningGateway:
         ):  # or else the old build's tunnels need the carriers
             tunnels = self.plan.tunnels if isinstance(self.plan, Site) else ()
             self._kernel_watch.reconcile(tunnels, lambda: self._tenants[""].down_tunnels())
+        self._processes.send_owed_role()
         self._converge()
         unprovisioned = self._processes.unprovisioned()
         for name, tenant in self._tenants.items():
@@ -182,7 +193,7 @@ class RunningGateway:
             sides = "an interface, the outside address" if isinstance(self.plan, Site) else "[outside], [inside]"
             sides = "[kernel], the mode" if isinstance(self.plan.network, Kernel) else sides
             raise Failure(
-                f"a change to {sides}, [provisioning], [standby], metrics, threads, workers or poll needs a restart"
+                f"a change to {sides}, [provisioning], the pair, metrics, threads, workers or poll needs a restart"
             )
         kept, entries = self._kept(plan), _entries(plan)
         self._check_interfaces(tenant for tenant in host_of(plan).tenants if tenant.name not in kept)

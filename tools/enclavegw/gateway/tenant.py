@@ -35,6 +35,10 @@ class GatewayTenant(ABC, Generic[Entry]):
     def reconcile(self, provisioned: bool) -> None:
         """Gives its EnclaveIKE the policy if the enclave lacks it, as far as this host can."""
 
+    def settle(self) -> None:
+        """Stores what had to wait until this build had taken over."""
+        return
+
     def leave(self, replaced: bool) -> None:
         """Cleans up after its removal. It is `replaced` if a new tenant has its name."""
         return

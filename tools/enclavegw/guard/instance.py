@@ -31,7 +31,10 @@ class Guard:
 
     def __init__(self, path: Path, deferred: bool = False) -> None:
         self.number, self._path, self.deferred = number_of(path), path, deferred
-        self.record = records.read(path)
+        self.read_record()
+
+    def read_record(self) -> None:
+        self.record = records.read(self._path)
         self._rules: Rules | None = None  # until they are needed
         self._stored = records.to_bytes(self.record) if self.record else None
 

@@ -51,6 +51,24 @@ def _with_pairs(earlier: KernelRecord, needed: _Requirement) -> KernelRecord:
     )
 
 
+def _pairs_of_machine(its: record.Record | None) -> frozenset[Pair]:
+    """Returns none for a tenant with a link of its own, since that one's subnets concern nobody else."""
+    if (isinstance(its, GatewayRecord) and not its.tenant) or (isinstance(its, KernelRecord) and not its.link):
+        return its.pairs
+    return frozenset()
+
+
+def _take_over(path: Path, needed: _Requirement) -> None:
+    old, own = Guard(path), needed.guard.record
+    earlier = _pairs_of_machine(old.record)
+    if earlier & needed.pairs and isinstance(own, KernelRecord) and (lock := lock_socket.acquire(number_of(path))):
+        which = "from port mode" if isinstance(old.record, GatewayRecord) else "of the earlier device"
+        with lock:
+            needed.guard.set(replace(own, pairs=own.pairs | earlier))
+            old.set(None)
+        say(f"the guard {which} is taken over")
+
+
 class KernelGuard(GatewayGuard):
     def __init__(self, host: Host, network: Kernel, state_folder: Path) -> None:
         super().__init__(state_folder, f"gateway in kernel mode {network.device}")
@@ -166,6 +184,8 @@ class KernelGuard(GatewayGuard):
         kept = present if kept is None else kept
         route_based = {name: its for needed in every for name, its in needed.route_based.items()}
         addresses = frozenset((name, one) for name, its in route_based.items() for one in its)
+        if inheritance.shared.is_set():
+            addresses |= present.device_addresses
         self._change_addresses(addresses, present.device_addresses - addresses, surroundings)
 
         # A default route that a tunnel's has replaced is remembered, for as long as its interface can use it.
@@ -231,7 +251,13 @@ class KernelGuard(GatewayGuard):
         with self._lock:
             self._needed = {name: needed for name, needed in self._needed.items() if name in tenants}
             self._drop_devices(kept=self._machine_record.route_based)
-            self._take_over_from_port_mode()
+            self.take_over_earlier_guards()
+
+    def take_back(self) -> None:
+        """Its record says where it has turned forwarding on, and which devices it has made."""
+        with self._lock:
+            self._machine.read_record()
+            self._drop_devices(kept=self._machine_record.route_based)
 
     def _drop_devices(self, kept: frozenset[str]) -> None:
         present, in_use = self._machine_record, {name for one in self._needed.values() for name in one.devices}
@@ -245,24 +271,14 @@ class KernelGuard(GatewayGuard):
         for guard in (one for one in self._guards.values() if one is not self._machine):
             self._set(guard, guard.record, surroundings)
 
-    def _take_over_from_port_mode(self) -> None:
-        """The guard that the same site had in port mode would block its tunnels. Its pairs move to this one."""
-        needed = self._needed.get("")
-        for path in (one for one in record.paths_in(self._folder) if one not in self._guards) if needed else ():
-            with suppress(Failure):
-                old = Guard(path)
-                if (
-                    needed
-                    and isinstance(old.record, GatewayRecord)
-                    and not old.record.tenant
-                    and old.record.pairs & needed.pairs
-                    and isinstance(own := needed.guard.record, KernelRecord)
-                    and (lock := lock_socket.acquire(number_of(path)))
-                ):
-                    with lock:
-                        needed.guard.set(replace(own, pairs=own.pairs | old.record.pairs))
-                        old.set(None)
-                    say("the guard from port mode is taken over")
+    def take_over_earlier_guards(self) -> None:
+        """The guard that the same site had in port mode, or with another device, would take its tunnels' traffic.
+        Its pairs move to this one."""
+        with self._lock:
+            for needed in (one for one in self._needed.values() if not one.network.inside_interface):
+                for path in (one for one in record.paths_in(self._folder) if one not in self._guards):
+                    with suppress(Failure):
+                        _take_over(path, needed)
 
     def reconcile(self) -> None:
         super().reconcile()

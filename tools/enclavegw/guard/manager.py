@@ -132,5 +132,11 @@ class GatewayGuard(GuardManager, ABC):
         """Adds what the tenant now needs: all of it, or none if it raises Failure. Returns a function that undoes
         this call, provided that the tenant's later calls have been undone."""
 
+    def take_over_earlier_guards(self) -> None:
+        """Is called once the tunnels of a tenant are known, and in force."""
+
+    def take_back(self) -> None:
+        """Is called after another build has changed the machine, and has failed."""
+
     def settle(self, tenants: Collection[str]) -> None:
         """Is called once a change is in force, with the names of the tenants that the gateway has then."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from enclavegw import Failure
 from enclavegw.agent import AgentControl
 from enclavegw.control import RouterControl
-from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET
+from enclavegw.run_folder import AGENT_SOCKET, ROUTER_SOCKET, refuse_during_upgrade
 
 TIMEOUT = 30  # seconds
 
@@ -29,6 +29,7 @@ class GatewayClient:
         except PermissionError:
             raise Failure(f"no permission to reach {what} in {where}; run this as root, or as its user") from None
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            refuse_during_upgrade(self.folder)
             raise NotRunning(
                 f"{what} is not running in {where}; start `enclavegw up`, or give its --run-dir"
             ) from None

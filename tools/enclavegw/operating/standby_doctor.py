@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from enclavegw import Failure, keepalived
-from enclavegw.operating.finding import Finding, error, ok
+from enclavegw.operating.finding import Finding, error, ok, warning
 from enclavegw.processes import program
 from enclavegw.site.model import Host
 
@@ -18,4 +18,4 @@ def examine(host: Host) -> Iterator[Finding]:
     try:
         yield ok("keepalived", program("keepalived"))
     except Failure as failure:
-        yield error("keepalived", str(failure), "apt install keepalived")
+        yield warning("keepalived", str(failure), "apt install keepalived")

@@ -12,7 +12,7 @@ from enclavegw.agent import tenants_in
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.operating import display
 from enclavegw.operating.gateway_client import GatewayClient, NotRunning
-from enclavegw.run_folder import AGENT_SETTINGS
+from enclavegw.run_folder import AGENT_SETTINGS, is_upgrading
 
 VERSION = 1
 IPSEC_ELEMENTS = ("EnclaveESPEncap", "EnclaveESPDecap", "EnclaveIKEBridge", "EnclaveEndpoint", "EnclaveClient")
@@ -198,11 +198,14 @@ def gather(gateway_client: GatewayClient, only: str | None = None) -> dict[str, 
             {"name": title, "tenant": name or None} | one for title, one in tenant.get("endpoints", {}).items()
         ]
         clients += [one | {"tenant": name or None} for one in tenant.get("clients", [])]
+    upgrading = ["an upgrade is under way, and this is only one build's status"] * is_upgrading(
+        gateway_client.folder
+    )
     return {
         "version": VERSION,
         "role": next((one["role"] for one in tenants.values() if "role" in one), None),
         "problems": problems,
-        "warnings": [f"{display.title(one)}: {text}" for one in tunnels for text in _warnings(one)],
+        "warnings": upgrading + [f"{display.title(one)}: {text}" for one in tunnels for text in _warnings(one)],
         "tunnels": tunnels,
         "endpoints": endpoints,
         "clients": sorted(clients, key=lambda one: (one["tenant"], IPv4Address(one["address"]))),

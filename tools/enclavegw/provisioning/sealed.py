@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from enclavegw import Failure, as_failure
+from enclavegw import Failure, as_failure, inheritance
 from enclavegw.transaction import Transaction
 
 KIND, VERSION = "enclavegw sealed state", 1
@@ -32,6 +32,7 @@ class SealedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._refused = False
+        self._deferred: list[SealedState | None] = []  # the last one counts
 
     def read(self, tenant: bytes, gateway: str) -> SealedState | None:
         try:
@@ -67,7 +68,21 @@ class SealedFile:
         self._refused = False
 
     def prepare(self, change: Transaction, sealed: SealedState | None) -> None:
-        """Has the commit write the file, or remove it if `sealed` is None."""
+        """Has the commit write the file, or remove it if `sealed` is None. During an upgrade the old build may
+        still need its own file, so this one waits for `store_deferred`."""
+        if inheritance.shared.is_set():
+            change.on_commit(lambda: self._deferred.append(sealed))
+        else:
+            change.on_commit(self._deferred.clear)
+            self._prepare(change, sealed)
+
+    def store_deferred(self) -> None:
+        if self._deferred:
+            with Transaction() as change:
+                self.prepare(change, self._deferred[-1])
+                change.commit()
+
+    def _prepare(self, change: Transaction, sealed: SealedState | None) -> None:
         change.on_commit(self._set_aside)
         if sealed is None:
             if self.path.exists():

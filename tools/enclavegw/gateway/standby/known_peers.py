@@ -3,18 +3,19 @@
 Only names, addresses and ports are sent. As in VRRP (RFC 5798 5.1.1.3), they must arrive with a TTL of 255, so they
 come from the link itself. A wrong address gains nobody a tunnel, since the peer must still authenticate."""
 
+import itertools
 import json
 import socket
 import threading
 from contextlib import suppress
 from ipaddress import IPv4Address, ip_address
 
-from enclavegw import as_failure
+from enclavegw import warn
 from enclavegw.gateway.roles import Peers
 from enclavegw.iproute import BYPASS
 
 PORT, IP_MINTTL, LINK_TTL = 4511, 21, 255
-SECONDS, MAX_BYTES = 1.0, 16 << 20
+SECONDS, QUIET_ATTEMPTS, MAX_BYTES = 1.0, 3, 16 << 20
 
 
 def _on_link_socket(own: IPv4Address, port: int) -> socket.socket:
@@ -35,7 +36,10 @@ def _parse(text: bytes) -> Peers:
     """Raises ValueError."""
     try:
         return {
-            tenant: {name: [str(ip_address(peer[0])), int(peer[1]) & 0xFFFF] for name, peer in tunnels.items()}
+            tenant: {
+                name: [str(ip_address(ip_address(peer[0]).packed)), int(peer[1]) & 0xFFFF]
+                for name, peer in tunnels.items()
+            }
             for tenant, tunnels in json.loads(text).items()
         }
     except (AttributeError, LookupError, TypeError, OverflowError, RecursionError):
@@ -45,21 +49,36 @@ def _parse(text: bytes) -> Peers:
 class KnownPeers:
     """`latest` is from whichever machine was last active."""
 
-    def __init__(self, own: IPv4Address, other: IPv4Address, latest: Peers) -> None:
-        self._own, self._other, self.latest = own, other, latest
-        with as_failure(OSError, f"cannot listen for the other machine at {own}, TCP port {PORT}: "):
-            self._listener = _on_link_socket(own, PORT)
-            self._listener.listen()
-        threading.Thread(target=self._receive, daemon=True).start()
+    def __init__(self, own: IPv4Address, other: IPv4Address) -> None:
+        self._own, self._other = own, other
+        self.latest: Peers = {}
+        self.received = 0
+        self._listener: socket.socket | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
 
-    def _receive(self) -> None:
-        while self._listener.fileno() >= 0:
+    def _listen(self) -> None:
+        """In an upgrade, the old build has the port for a moment longer."""
+        for attempt in itertools.count():
+            try:
+                self._listener = _on_link_socket(self._own, PORT)
+                self._listener.listen()
+                return self._receive(self._listener)
+            except OSError as error:
+                if attempt == QUIET_ATTEMPTS:
+                    warn(f"cannot listen for the other machine at {self._own}, TCP port {PORT}: {error.strerror}")
+            if self._closed.wait(SECONDS):
+                return
+
+    def _receive(self, listener: socket.socket) -> None:
+        while not self._closed.is_set():
             with suppress(OSError, ValueError):
-                connection, (source, _) = self._listener.accept()
+                connection, (source, _) = listener.accept()
                 with connection, connection.makefile("rb") as stream:
                     connection.settimeout(SECONDS)
                     if source == str(self._other):
                         self.latest = _parse(stream.read(MAX_BYTES))
+                        self.received += 1
 
     def send(self, peers: Peers) -> None:
         self.latest = peers
@@ -69,5 +88,7 @@ class KnownPeers:
             connection.sendall(json.dumps(peers).encode())
 
     def close(self) -> None:
-        with self._listener, suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)  # wakes the thread that is accepting
+        self._closed.set()
+        if self._listener:
+            with self._listener, suppress(OSError):
+                self._listener.shutdown(socket.SHUT_RDWR)  # wakes the thread that is accepting

@@ -1,13 +1,13 @@
 """The device at which `up` and keepalived meet, as keepalived.py describes."""
 
 import fcntl
-import select
 import socket
 import struct
 from contextlib import ExitStack, suppress
 from typing import IO
 
 from enclavegw import as_failure, devices, inheritance
+from enclavegw.processes import is_readable
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
 SIOCSIFFLAGS, SIOCGIFADDR, RTMGRP_IPV4_IFADDR = 0x8914, 0x8915, 0x10
@@ -54,6 +54,6 @@ class VrrpDevice(ExitStack):
         return False
 
     def wait_for_change(self, timeout: float) -> None:
-        if select.select([self._events], [], [], timeout)[0]:
+        if is_readable(self._events, timeout):
             with suppress(OSError):  # more has happened than its buffer holds
                 self._events.recv(1)

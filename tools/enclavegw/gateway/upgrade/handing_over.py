@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import shutil
 import socket
 import subprocess
@@ -17,9 +16,9 @@ from enclavegw.gateway.processes import AGENT_STOP_SECONDS, GatewayProcesses
 from enclavegw.gateway.roles import Peers, Role, peers_in
 from enclavegw.gateway.running import RunningGateway
 from enclavegw.gateway.upgrade import main_process
-from enclavegw.gateway.upgrade.succession import Succession
+from enclavegw.gateway.upgrade.succession import Succession, place_of
 from enclavegw.graphs.port_mode import sides, tenant_sides
-from enclavegw.processes import stop
+from enclavegw.processes import is_readable, stop
 
 HANDOVER_SOCKET = "hand.sock"
 SILENT_SECONDS = 150  # longer than the new build's router may take to start
@@ -67,9 +66,11 @@ class HandingOver:
                 with suppress(BlockingIOError):
                     while True:
                         link = resources.enter_context(listener.accept()[0])
-                        name, (descriptor,), *_ = socket.recv_fds(link, MAX_LINE_BYTES, 1)
-                        resources.callback(os.close, descriptor)
-                        offered.append((descriptor, link.fileno(), name.decode()))
+                        name, descriptors, *_ = socket.recv_fds(link, MAX_LINE_BYTES, 1)
+                        if not descriptors:
+                            raise Failure("the gateway may open no more files")
+                        resources.callback(os.close, descriptors[0])
+                        offered.append((descriptors[0], link.fileno(), name.decode()))
         return offered
 
     def _start(self, program: str, timeout: float) -> tuple[subprocess.Popen[str], socket.socket]:
@@ -89,6 +90,7 @@ class HandingOver:
                 link=resources.enter_context(its_link).fileno(),
                 main_process=self._main_process,
                 handover=self._offer_descriptors(folder / HANDOVER_SOCKET, resources),
+                place=place_of(generate.host_of(self._gateway.plan)),
                 active=processes.role == Role.ACTIVE,
                 provisioned=[name for name, tenant in tenants.items() if tenant["provisioned"]],
                 timeout=timeout,
@@ -113,7 +115,9 @@ class HandingOver:
         while time.monotonic() < heard + SILENT_SECONDS + timeout:
             if self._is_master() != was_master:
                 raise Failure("keepalived has changed this machine's role")
-            if not select.select([link], [], [], CHECK_INTERVAL)[0]:
+            if (self._run_folder / run_folder.CANCELLED).exists():
+                raise Failure("the upgrade is cancelled")
+            if not is_readable(link, CHECK_INTERVAL):
                 continue
             if not (more := link.recv(MAX_LINE_BYTES)):
                 raise Failure("the new build has ended; the gateway's log says why")
@@ -129,10 +133,13 @@ class HandingOver:
 
     def _take_back(self, peers: Peers, disconnected: set[tuple[str, str]]) -> None:
         processes = self._processes
-        with suppress(OSError, Failure):  # a program that has ended starts afresh
-            processes.roles.set(processes.role, peers)
+        inheritance.shared.clear()
+        with suppress(OSError, Failure):  # the agent is starting again
             for tenant, tunnel in processes.disconnected() - disconnected:
                 processes.agent.request("connect", tenant=tenant, tunnel=tunnel)
+        processes.owe_role(peers)
+        processes.handing_over = False
+        self._gateway.take_back()
 
     def upgrade(self, program: str, timeout: float) -> Iterator[str]:
         """Yields lines for the operator. Unless it raises Failure, this process must then leave."""
@@ -140,11 +147,13 @@ class HandingOver:
         processes = self._processes
         peers = peers_in(processes.agent.request("peers"))
         with ExitStack() as on_failure:
+            (self._run_folder / run_folder.CANCELLED).unlink(missing_ok=True)
+            (marker := self._run_folder / run_folder.UPGRADING).write_text(f"{self._main_process}\n")
+            on_failure.callback(marker.unlink, missing_ok=True)
             self._gateway.close_provisioning_port()
-            on_failure.callback(self._gateway.open_provisioning_port)
             with processes.changing_role:
-                inheritance.shared.set()
-            on_failure.callback(inheritance.shared.clear)
+                processes.handing_over = True
+            inheritance.shared.set()
             on_failure.callback(self._take_back, peers, processes.disconnected())
             try:
                 process, link = self._start(program, timeout)

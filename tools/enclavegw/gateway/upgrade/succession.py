@@ -2,13 +2,29 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from enclavegw import Failure
+from enclavegw.site import effective
+from enclavegw.site.model import Host
 
 VARIABLE, VERSION = "ENCLAVEGW_SUCCESSION", 1
 OFFER_FILE = "succession.json"  # in the new build's folder; VARIABLE has its path
+PLACE = {
+    "kernel": ("listen", "device"),
+    "outside": ("interface",),
+    "inside": ("interface",),
+    "standby": ("machines", "virtual_router_id"),
+}
+
+
+def place_of(host: Host) -> dict[str, str]:
+    """Returns the site file's keys by which two builds share the network, and keepalived finds them."""
+    tables = effective.tables_of(replace(host, tenants=()))
+    return {
+        f"{table}.{key}": tables.get(table, {}).get(key, "none") for table, keys in PLACE.items() for key in keys
+    }
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,7 @@ class Succession:
     link: int
     main_process: int  # the first `up`, which stays for its own parent's sake
     handover: list[tuple[int, int, str]]  # for the router: each descriptor, its link and its name
+    place: dict[str, str]  # from `place_of`
     active: bool
     provisioned: list[str]  # tenants
     timeout: float  # for those to be provisioned again

@@ -1,7 +1,6 @@
 """The new build's part: it sets every tunnel up beside the old build's, and then tells that one to leave."""
 
 import os
-import select
 import shutil
 import signal
 import socket
@@ -11,15 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, generate, inheritance, one_line, port_protocol, run_folder
+from enclavegw import Failure, generate, inheritance, one_line, port_protocol, run_folder, warn
 from enclavegw.agent import tenants_in
 from enclavegw.gateway.graph_choice import GraphChoice
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.roles import Role, RoleControl, peers_in
 from enclavegw.gateway.running import RunningGateway
 from enclavegw.gateway.upgrade import main_process
-from enclavegw.gateway.upgrade.succession import Succession
-from enclavegw.processes import STOP_SIGNALS
+from enclavegw.gateway.upgrade.succession import Succession, place_of
+from enclavegw.processes import STOP_SIGNALS, is_readable
+from enclavegw.site.model import Host
 from enclavegw.site.network import Ports
 
 INTERVAL, REPORT_INTERVAL = 0.05, 10.0  # seconds
@@ -68,8 +68,13 @@ class TakingOver:
                 signal.signal(number, signal.SIG_IGN)
             raise SystemExit(1) from None
 
+    def check(self, host: Host) -> None:
+        for key, value in place_of(host).items():
+            if self.succession.place.get(key, value) != value:
+                raise Failure(f"{key} has changed in the site file, which needs a restart")
+
     def _pause(self, processes: GatewayProcesses, gateway: RunningGateway) -> None:
-        if select.select([self._link], [], [], INTERVAL)[0]:
+        if is_readable(self._link, INTERVAL):
             raise Failure("the old build has ended during the upgrade")
         if processes.restarts:
             raise Failure("its router or its agent has ended")
@@ -109,7 +114,7 @@ class TakingOver:
         while True:
             if more := _working(new.agent.request("peers"), settled=True) & wanted - moved:
                 moved, progress_at = moved | more, time.monotonic()
-            still_old = _working(old_listing()) | {one for one in wanted if one[1] == "endpoint"}
+            still_old = _working(old_listing()) | closed | {one for one in wanted if one[1] == "endpoint"}
             missing, stalled = wanted & (still_old if moved else wanted) - moved, time.monotonic() - progress_at
             if not missing:
                 return sum(kind == "tunnel" for _, kind, _ in moved)
@@ -156,7 +161,7 @@ class TakingOver:
             os.close(link)
 
     def run(self, processes: GatewayProcesses, gateway: RunningGateway) -> None:
-        """Returns once the old build has left."""
+        """Returns once the old build has been told to leave."""
         succession = self.succession
 
         def pause() -> None:
@@ -176,17 +181,24 @@ class TakingOver:
         self._send(line=f"the new build has taken over, with {count} tunnel{'s' * (count != 1)}")
         self._send(done="")
         processes.role = Role.ACTIVE if succession.active else Role.STANDBY
+
+    def finish(self, processes: GatewayProcesses, gateway: RunningGateway) -> None:
+        """Returns once the old build has left. There is then no way back, so nothing here may fail."""
+        succession = self.succession
         with suppress(OSError):
             self._link.recv(1)
         self._link.close()
         main_process.end_with(succession.main_process)
         inheritance.shared.clear()
         inheritance.close_unclaimed()
-        with suppress(OSError):  # it begins with that role when it starts again
-            processes.roles.set(processes.role)
-        gateway.settle()
+        processes.owe_role({})
+        try:
+            gateway.settle()
+        except (Failure, OSError) as failure:
+            warn(one_line(failure))
         if succession.old_folder != succession.run_folder:
             shutil.rmtree(succession.old_folder, ignore_errors=True)
 
     def publish(self) -> None:
         run_folder.link_files(Path(self.succession.run_folder), Path(self.succession.new_folder))
+        Path(self.succession.run_folder, run_folder.UPGRADING).unlink(missing_ok=True)
