@@ -1,5 +1,7 @@
 """Trust rule 12 in kernel mode, and the forwarding that `up` turns on."""
 
+import shlex
+
 import pytest
 
 from enclavegw.processes import stop
@@ -16,7 +18,7 @@ from harness.kernel_mode import (
     KernelTestbed,
     transfer_both_ways,
 )
-from harness.launching import without_netbase
+from harness.launching import launch_through, without_netbase
 from harness.leaks import Datagrams, Login, arriving, await_table, delete_rules, listen, nft
 from harness.testbed import OURS, site_text
 
@@ -78,6 +80,23 @@ def test_forwarding_is_turned_on_for_the_tunnels_alone_and_off_again(testbed):
     testbed.echo6().wait()
     assert "did not forward IPv4; it now does on egw0, eth1," in testbed.gateway.log
     assert not any(arriving(*to_the_internet(testbed)))
+    stop(testbed.gateway.process)
+    testbed.gateway.enclavegw("release")
+    assert settings(testbed) == before
+
+
+def test_with_a_containers_read_only_sysctls_it_still_forwards_and_passes_a_strict_filter(lab, installation):
+    testbed = KernelTestbed(lab, installation, installation.driver(), installation.backend())
+    testbed.peer.ip(f"route add default via {OURS}")
+    testbed.machine.run("sysctl --quiet net.ipv4.ip_forward=0 net.ipv4.conf.all.rp_filter=1")
+    before, confine = settings(testbed), shlex.quote('mount --bind -o ro /proc/sys /proc/sys && exec "$@"')
+    launch_through(testbed.gateway, f'exec unshare --mount sh -c {confine} sh "$ENCLAVEGW" "$@"')
+    testbed.start_other_gateway({"t": {}})
+    testbed.start_gateway()
+    testbed.echo().wait()
+    assert "did not forward IPv4; it now does on egw0, eth1," in testbed.gateway.log
+    assert testbed.machine.run("sysctl --values net.ipv4.conf.eth0.src_valid_mark") == "1\n"
+    assert not any(arriving(*both_ways(testbed, ("10.1.0.2", INTERNET))))
     stop(testbed.gateway.process)
     testbed.gateway.enclavegw("release")
     assert settings(testbed) == before

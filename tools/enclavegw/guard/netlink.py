@@ -1,4 +1,4 @@
-"""The two things that the guard asks of netlink through libmnl, because nft and ip cannot do them cheaply."""
+"""What the guard asks of netlink through libmnl, because nft and ip cannot do it, or not cheaply."""
 
 import ctypes
 import errno
@@ -8,10 +8,12 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import cache
 
-NLM_F_REQUEST, NLM_F_DUMP = 0x1, 0x300
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP = 0x1, 0x4, 0x300
 NETLINK_NETFILTER, NFNLGRP_NFTABLES, NFT_MSG_GETRULE, NFTA_RULE_TABLE, NFPROTO_INET = 12, 7, 10 << 8 | 7, 1, 1
 RTM_NEWROUTE, RTM_DELROUTE, RTPROT_KERNEL = 24, 25, 2
 RTM_DST_LEN, RTM_PROTOCOL = 1, 5  # where a route's payload has those
+RTM_SETLINK, IFINFOMSG_BYTES, IFLA_IFNAME, IFLA_AF_SPEC, IFLA_INET_CONF = 19, 16, 3, 26, 1
+IPV4_DEVCONF = {"forwarding": 1, "rp_filter": 8, "src_valid_mark": 24}  # from linux/ip.h
 RTNLGRP_LINK = 1
 RTNLGRP_IPV4 = (5, 7, 8, 24)  # addresses, routes, rules and settings
 RTNLGRP_IPV6 = (9, 11, 19, 25)
@@ -46,6 +48,9 @@ def _libmnl() -> ctypes.CDLL:
         ("nlmsg_get_payload", pointer, _Message),
         ("nlmsg_get_payload_len", size, _Message),
         ("attr_put_strz", None, _Message, ctypes.c_uint16, ctypes.c_char_p),
+        ("attr_put_u32", None, _Message, ctypes.c_uint16, ctypes.c_uint32),
+        ("attr_nest_start", pointer, _Message, ctypes.c_uint16),
+        ("attr_nest_end", None, _Message, pointer),
     ):
         function = getattr(library, f"mnl_{name}")
         function.restype, function.argtypes = result, arguments
@@ -95,6 +100,22 @@ def firewall_rules(table: str) -> list[bytes]:
         while kernel.receive(lambda _, payload: rules.append(payload)):
             pass
     return rules
+
+
+def set_ipv4_setting(interface: str, name: str, value: int) -> None:
+    """Sets what /proc/sys/net/ipv4/conf shows for one interface. It needs CAP_NET_ADMIN, and raises OSError."""
+    mnl, room = _libmnl(), ctypes.create_string_buffer(512)
+    request = mnl.mnl_nlmsg_put_header(room)
+    request.contents.type, request.contents.flags = RTM_SETLINK, NLM_F_REQUEST | NLM_F_ACK
+    mnl.mnl_nlmsg_put_extra_header(request, IFINFOMSG_BYTES)
+    mnl.mnl_attr_put_strz(request, IFLA_IFNAME, os.fsencode(interface))
+    nests = [mnl.mnl_attr_nest_start(request, kind) for kind in (IFLA_AF_SPEC, socket.AF_INET, IFLA_INET_CONF)]
+    mnl.mnl_attr_put_u32(request, IPV4_DEVCONF[name], value)
+    for nest in reversed(nests):
+        mnl.mnl_attr_nest_end(request, nest)
+    with closing(_Socket(socket.NETLINK_ROUTE)) as kernel:
+        _checked(mnl.mnl_socket_sendto(kernel.handle, room, request.contents.length))
+        kernel.receive(lambda *_: None)
 
 
 class Events:

@@ -1,8 +1,11 @@
 """The kernel's settings for each interface, under /proc/sys/net."""
 
+import errno
 import socket
 from contextlib import suppress
 from pathlib import Path
+
+from enclavegw.guard import netlink
 
 FOLDER = Path("/proc/sys/net")
 STRICT, LOOSE = 1, 2  # of rp_filter
@@ -22,9 +25,20 @@ def read(version: int, interface: str, name: str) -> int | None:
 
 def write(version: int, interface: str, name: str, value: int) -> None:
     """Does nothing if the interface has gone, or if the setting has that value."""
-    if read(version, interface, name) not in (None, value):
-        with suppress(FileNotFoundError):
-            (FOLDER / f"ipv{version}/conf" / interface / name).write_text(f"{value}\n")
+    if read(version, interface, name) in (None, value):
+        return
+    try:
+        (FOLDER / f"ipv{version}/conf" / interface / name).write_text(f"{value}\n")
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        if error.errno != errno.EROFS or version != 4:
+            raise
+        try:  # a container's /proc/sys is read-only, and netlink has the same settings, though only for IPv4
+            netlink.set_ipv4_setting(interface, name, value)
+        except OSError as refusal:
+            if refusal.errno != errno.ENODEV:
+                raise error from None
 
 
 def has_strict_filter(interface: str) -> bool:
@@ -39,5 +53,5 @@ def use_marks_in_filter(interfaces: list[str]) -> None:
     """A strict rp_filter must use a packet's mark. Otherwise it would route the reverse path of what stays outside
     the tunnel into the tunnel, and drop the packet."""
     for name in interfaces:
-        with suppress(OSError):  # in a container, they may be read-only
+        with suppress(OSError):
             write(4, name, "src_valid_mark", 1)
