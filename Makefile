@@ -13,8 +13,10 @@
 #   make bench    the figures and plots in docs/; PARTS='peers sas' only prints those parts
 #   make install  into ./configure's --prefix, under DESTDIR if that is set
 #   make deb      a Debian package, in build/
+#   make image    an OCI image for kernel mode, in build/
+#   make cluster  as root: the Helm chart in a real Kubernetes cluster, in namespaces; TENANTS=4 is shorter
 
-.PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
+.PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb image cluster clean prepare test-programs
 .DEFAULT_GOAL := all
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -56,9 +58,10 @@ quick: setup build/venv/run.installed build/venv/test.installed
 	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
-check: JOBS = run test strongswan install deb
+check: JOBS = run test strongswan install deb image
 check: test-programs build/venv/test.installed
 	@scripts/unpack-program build/promtool prometheus /usr/bin/promtool
+	@scripts/unpack-kubernetes build/kubernetes
 	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 interop-kernel: JOBS = run strongswan kernel
@@ -109,11 +112,20 @@ deb: JOBS = install deb
 deb: all
 	scripts/deb build
 
+image: JOBS = image
+image: all
+	/usr/bin/python3 -B scripts/image.py build build/enclavegw-image.tar
+
+cluster: JOBS = run test strongswan image
+cluster: image build/venv/test.installed
+	@scripts/unpack-kubernetes build/kubernetes cluster
+	@$(venv)/python test/cluster/main.py $(if $(TENANTS),--tenants $(TENANTS))
+
 clean:
 	rm -rf build
 
 # All that demo, check and lint need, so that they can then run side by side.
-prepare: JOBS = run test strongswan install deb lint
+prepare: JOBS = run test strongswan install deb image lint
 prepare: test-programs build/venv/test.installed build/venv/lint.installed
 
 test-programs: all

@@ -14,7 +14,7 @@ from enclavegw.site.host import read_host, read_root
 from harness.guides import ROOT
 
 CHART = ROOT / "packaging/helm/enclavegw"
-KUBERNETES_VERSIONS = ("1.32", "1.34", "1.37")
+KUBERNETES_VERSIONS = ("1.30", "1.34", "1.37")
 KEY = "ed25519:b2db25936ad4b404e59a5370b7057e4b0f06e2fffeadd70a4397acccb7ad8ada"
 ACME = {"publicKey": KEY, "address": "203.0.113.10"}
 LEAST = {"image": "registry.example/enclavegw:1", "tenants": {"acme": ACME}}

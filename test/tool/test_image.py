@@ -1,4 +1,4 @@
-"""The image from `make image`, unpacked by umoci and entered with chroot. `make cluster` runs it under containerd."""
+"""The image from `make image`, unpacked and entered with chroot. `make cluster` runs it under containerd."""
 
 import json
 import os
@@ -65,8 +65,8 @@ def test_the_image_is_small_and_has_all_that_a_tenants_gateway_needs(
     for package in ("libc6", "libpython3.11-stdlib", "nftables"):
         assert (root / "var/lib/dpkg/status.d" / package).exists()
         assert (root / "usr/share/doc" / package / "copyright").exists()
-    measured = (tomllib.loads(enclavegw("measure", *build).stdout)["soft"] for build in ([], [root / "usr"]))
-    assert next(measured).items() >= {name: its for name, its in next(measured).items() if its}.items()
+    built, packed = (tomllib.loads(enclavegw("measure", *where).stdout)["soft"] for where in ([], [root / "usr"]))
+    assert all(built[name] == packed[name] for name in ("esp", "ike", "function"))
 
     pod, run = lab.namespace(), tmp_path / "run"
     pod.ip("link set lo up", "address add 203.0.113.10/32 dev lo")
