@@ -119,7 +119,7 @@ image: all
 cluster: JOBS = run test strongswan image
 cluster: image build/venv/test.installed
 	@scripts/unpack-kubernetes build/kubernetes cluster
-	@$(venv)/python test/cluster/main.py $(if $(TENANTS),--tenants $(TENANTS))
+	@$(venv)/python test/cluster/main.py $(if $(TENANTS),--tenants $(TENANTS)) $(if $(BATCH),--batch $(BATCH))
 
 clean:
 	rm -rf build

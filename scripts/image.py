@@ -128,8 +128,8 @@ def add_build(root: Root, build: Path, backends: Iterable[str]) -> None:
         for backend in backends
         for path in (build / "lib/enclavegw").glob(f"{name}.{backend}.*")
     ]
-    for path in ("bin/enclavegw", *enclaves):  # stripping an enclave would change its measurement
-        shutil.copy(build / path, root.place(f"usr/{path}"))
+    for whole in (Path("bin/enclavegw"), *enclaves):  # stripping an enclave would change its measurement
+        shutil.copy(build / whole, root.place(f"usr/{whole}"))
     for path in ("bin/miniclick", "bin/ikeagent", "lib/enclavegw.mo"):
         output_of("strip", "--strip-unneeded", "-o", root.place(f"usr/{path}"), build / path)
     root.place("usr/lib/enclavegw/click-path").touch()

@@ -20,11 +20,11 @@ from cluster.scenario import RESPONDING, Scenario
 from enclavegw import Failure
 from enclavegw_lab.namespaces import Lab
 
-TENANTS, MOST_TENANTS = 20, 50
+TENANTS, MOST_TENANTS, BATCH = 20, 50, 4
 HEADINGS = ("Change", "Tenants", "Back after ready, s", "Without traffic, s", "Lost by the others")
 
 
-def inside(tenants: int) -> int:
+def inside(tenants: int, batch: int) -> int:
     nodes = start_cluster()
     print(f"The cluster has {len(nodes)} nodes.", flush=True)
     try:
@@ -33,7 +33,7 @@ def inside(tenants: int) -> int:
         with Lab() as lab:
             scenario = Scenario(lab, nodes, tenants)
             try:
-                scenario.run()
+                scenario.run(batch)
             finally:
                 print(f"\n{tabulate(scenario.rows, HEADINGS, 'pipe', disable_numparse=True)}\n")
                 print(*(f"FAILED: {problem}\n" for problem in scenario.problems), sep="", end="")
@@ -47,13 +47,16 @@ def inside(tenants: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenants", type=int, default=TENANTS, help=f"default: {TENANTS}")
+    parser.add_argument("--batch", type=int, default=BATCH, help=f"tenants that get a new image at once: {BATCH}")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not RESPONDING <= arguments.tenants <= MOST_TENANTS:
         parser.error(f"--tenants: expected {RESPONDING} to {MOST_TENANTS}")
+    if arguments.batch < 1:
+        parser.error("--batch: expected 1 or more")
     try:
         if arguments.inside:
-            return inside(arguments.tenants)
+            return inside(arguments.tenants, arguments.batch)
         shutil.rmtree(LOGS, ignore_errors=True)
         LOGS.mkdir()
         status = run_isolated([sys.executable, "-B", Path(__file__).resolve(), "--inside", *sys.argv[1:]], LOGS)

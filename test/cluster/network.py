@@ -5,7 +5,6 @@
 A cluster's load balancer is not part of Kubernetes. Here the router plays it, and routes a Service's address to the
 node that has the Service's ready pod."""
 
-import json
 from typing import Any
 
 from cluster import control_plane
@@ -42,8 +41,8 @@ class LoadBalancer:
     def _service_changed(self, event: str, service: Object) -> None:
         namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
         if event == "ADDED" and (address := service["spec"].get("loadBalancerIP")):
-            status = json.dumps({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}})
-            run("kubectl", "-n", namespace, "patch", "service", name, "--subresource=status", "--patch", status)
+            status = {"loadBalancer": {"ingress": [{"ip": address}]}}
+            control_plane.patch_status(f"/api/v1/namespaces/{namespace}/services/{name}", status)
             self._update(namespace, name, address=address)
 
     def _endpoints_changed(self, _: str, endpoints: Object) -> None:

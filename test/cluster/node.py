@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from cluster import network
-from cluster.control_plane import KUBECONFIG
+from cluster.control_plane import KUBECONFIG, patch_status
 from cluster.programs import LOGS, UNPACKED, WORK, run, start, succeeds, wait_for, write_json
 from enclavegw import Failure
 
@@ -123,8 +123,7 @@ class Node:
     def pretend_sgx(self) -> None:
         """Advertises made-up amounts under the names of Intel's resources. No device stands behind them."""
         capacity = {"sgx.intel.com/epc": "8Gi", "sgx.intel.com/enclave": "110", "sgx.intel.com/provision": "110"}
-        patch = json.dumps({"status": {"capacity": capacity, "allocatable": capacity}})
-        run("kubectl", "patch", "node", self.name, "--subresource=status", "--patch", patch)
+        patch_status(f"/api/v1/nodes/{self.name}", {"capacity": capacity, "allocatable": capacity})
 
     def kill(self, container: str) -> None:
         run(*self.wrapper, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container)

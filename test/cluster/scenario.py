@@ -3,13 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 from cluster import checks, images
 from cluster.bring_up import IMAGE, this_release
 from cluster.isolation import weigh_pods
 from cluster.node import Node
-from cluster.programs import WORK, run, wait_for
+from cluster.programs import WORK, Object, run, wait_for
 from cluster.release import Pod, Release, kubectl, start_workloads
 from cluster.sites import STEADY_RETRANSMISSION, Peer
 from cluster.tenant import Tenant
@@ -31,7 +32,7 @@ class Scenario:
         self._tenants = [Tenant(number, self._peers[it].address, it) for number, it in responds.items()]
         self._image = this_release()
         self._release = Release(self._image)
-        self._served: dict[str, object] = self._release.values["tenants"]
+        self._served: dict[str, Object] = self._release.values["tenants"]
         self._measurements = self._load_next_release()
         start_workloads(self._tenants, self._image, nodes[-1].name)
         weigh_pods(count)
@@ -110,13 +111,19 @@ class Scenario:
         left = kubectl("get", "all,configmaps", f"--selector=enclavegw/tenant={tenant.name}", "--output=name")
         checks.expect(not left, f"{tenant.name} has left behind {left}")
 
-    def _set(self, tenant: Tenant | None, **values: str) -> None:
-        (self._release.values["tenants"][tenant.name] if tenant else self._release.values).update(values)
+    def _set(self, names: Collection[str], **values: str) -> None:
+        for name in names:
+            self._served[name].update(values)
         self._release.upgrade()
+
+    def _roll_out(self, image: str, batch: int) -> None:
+        names = sorted(self._served)
+        for some in (names[start : start + batch] for start in range(0, len(names), batch)):
+            self._step(f"New image for {some[0]} to {some[-1]}", some, partial(self._set, some, image=image))
 
     def _set_what_cannot_run(self, tenant: Tenant, reason: str, **values: str) -> None:
         """The tenant's old pod must stay. Afterwards the values are as before."""
-        self._set(tenant, **values)
+        self._set([tenant.name], **values)
         wait_for(lambda: reason in kubectl("get", "events"), f"the event {reason}")
         time.sleep(CALM)
         self._add([tenant])
@@ -135,7 +142,8 @@ class Scenario:
         except (Failure, OSError) as failure:
             self.problems.append(str(failure))
 
-    def run(self) -> None:
+    def run(self, batch: int) -> None:
+        """`batch` is how many tenants get the new image at a time."""
         *first, late = self._tenants
         one, other, responder, release = first[0], first[1], first[RESPONDING - 1], self._release
         for tenant in self._tenants:
@@ -166,9 +174,7 @@ class Scenario:
             [],
             lambda: self._set_what_cannot_run(one, "3 Insufficient sgx.intel.com/epc", epc="9Gi"),
         )
-        self._step("New image for one tenant", [one.name], lambda: self._set(one, image=f"{IMAGE}:next"))
-        rest = self._served.keys() - {one.name}
-        self._step("New image for the rest", rest, lambda: self._set(None, image=f"{IMAGE}:next"))
+        self._roll_out(f"{IMAGE}:next", batch)
 
         self._check(lambda: checks.holds_no_secret(self._tenants, self._nodes))
         self._check(lambda: checks.leaked_nothing(self._nodes))
