@@ -68,8 +68,12 @@ spec:
             tcpSocket: {port: provisioning}
             periodSeconds: 1
             failureThreshold: 300
+          # kube-proxy keeps a peer's conntrack entries for a stopping pod until this probe fails. The kernel
+          # answers it, so a busy gateway still passes.
           readinessProbe:
             tcpSocket: {port: provisioning}
+            periodSeconds: 1
+            failureThreshold: 1
             timeoutSeconds: 5
           # `up` restarts the router and the agent itself. This probe is for an `up` that hangs.
           livenessProbe:
