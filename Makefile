@@ -15,9 +15,10 @@
 #   make deb      a Debian package, in build/
 #   make upgrade-test
 #                 the package and its upgrades under systemd, in containers; needs root, and takes TESTS too
+#   make image    an OCI image for kernel mode, in build/
+#   make cluster  as root: the Helm chart in a real Kubernetes cluster, in namespaces; TENANTS=4 is shorter
 
-.PHONY: upgrade-test
-.PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb clean prepare test-programs
+.PHONY: all setup demo quick check interop-kernel fuzz threads soak lint bench install deb image cluster upgrade-test clean prepare test-programs
 .DEFAULT_GOAL := all
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -60,9 +61,10 @@ quick: setup build/venv/run.installed build/venv/test.installed
 	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird ../keepalived build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
-check: JOBS = run test strongswan install deb lintian
+check: JOBS = run test strongswan install deb lintian image
 check: test-programs build/venv/test.installed
 	@scripts/unpack-program build/promtool prometheus /usr/bin/promtool
+	@scripts/unpack-kubernetes build/kubernetes
 	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 interop-kernel: JOBS = run strongswan kernel
@@ -119,11 +121,20 @@ upgrade-test: deb build/venv/test.installed
 	@scripts/release-deb 72bf27f build/releases/72bf27f
 	$(venv)/python -m pytest test/upgrade -rP $(TESTS)
 
+image: JOBS = image
+image: all
+	/usr/bin/python3 -B scripts/image.py build build/enclavegw-image.tar
+
+cluster: JOBS = run test strongswan image
+cluster: image build/venv/test.installed
+	@scripts/unpack-kubernetes build/kubernetes cluster
+	@$(venv)/python test/cluster/main.py $(if $(TENANTS),--tenants $(TENANTS)) $(if $(BATCH),--batch $(BATCH))
+
 clean:
 	rm -rf build
 
 # All that demo, check and lint need, so that they can then run side by side.
-prepare: JOBS = run test strongswan install deb lintian lint
+prepare: JOBS = run test strongswan install deb lintian image lint
 prepare: test-programs build/venv/test.installed build/venv/lint.installed
 
 test-programs: all

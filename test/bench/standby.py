@@ -5,6 +5,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 from enclavegw import Failure
@@ -28,11 +29,16 @@ def near_host(number):
     return f"10.100.{number // 250}.{1 + number % 250}"
 
 
+def cpu_seconds(processes):
+    fields = (Path(f"/proc/{one}/stat").read_text().rpartition(")")[2].split() for one in processes)
+    return sum(int(one[11]) + int(one[12]) for one in fields) / 100
+
+
 class Branches:
     """Each tunnel has an identity and one host of its own. They are divided among the peers."""
 
     def __init__(self, pair, count, peers):
-        self._pair, self._count, self._far = pair, count, []
+        self._pair, self._count, self._far, self.peer_processes = pair, count, [], []
         self.tunnels = {
             f"t{one}": {
                 "peer": f"198.51.100.{10 + one % peers}",
@@ -46,6 +52,7 @@ class Branches:
             pair.outside.attach(peer, "eth0", f"branch{number}")
             peer.ip("link set lo up", f"address add {FAR_HOST}/32 dev lo", f"address add {address}/24 dev eth0")
             pair.start_charon(connection(child={"remote_ts": NEAR}, local_addrs=address), peer, log_level=-1)
+            self.peer_processes.append(pair.charon.process.pid)
             self._far.append(peer.open_socket())
             self._far[-1].bind((FAR_HOST, 7007))
         pair.host.ip("link set lo up", f"route add local {NEAR} dev lo")
@@ -78,6 +85,8 @@ def seconds_to_take_over(installation, mode, count, peers):
         active, standby = pair.start_both(branches.tunnels)
         branches.await_tunnels(active)
         time.sleep(1)
+        ours = [standby.process.pid, standby.pid("router"), standby.pid("agent")]
+        before = cpu_seconds(ours), cpu_seconds(branches.peer_processes)
         began = time.monotonic()
         pair.cut_power(active)
         wait_until(lambda: "now the active one" in standby.log, "the standby")
@@ -85,8 +94,9 @@ def seconds_to_take_over(installation, mode, count, peers):
         branches.await_tunnels(standby)
         branches.check_traffic([0])
         seconds = time.monotonic() - began
+        used = cpu_seconds(ours) - before[0], cpu_seconds(branches.peer_processes) - before[1]
         branches.check_traffic(range(count))
-        return promoted, seconds
+        return promoted, seconds, *used
 
 
 def pair(installation, report):
@@ -102,9 +112,10 @@ def pair(installation, report):
     ):
         title = f"{count:,} tunnels to {peers} strongSwan{'s' * (peers > 1)}, {mode} mode"
         report.progress(title)
-        rows[title] = max((seconds_to_take_over(installation, mode, count, peers) for _ in range(turns)), key=max)
+        rows[title] = max((seconds_to_take_over(installation, mode, count, peers) for _ in range(turns)), key=itemgetter(1))
         report.target(f"Seconds until the standby carries {title}", rows[title][1], most=most)
-    report.table("standby", ["Seconds from the loss of power", "The standby is active", "Every tunnel is up"], rows)
+    columns = ["The standby is active", "Every tunnel is up", "CPU seconds: the standby", "The peers"]
+    report.table("standby", ["Seconds from the loss of power", *columns], rows)
 
 
 @contextmanager
