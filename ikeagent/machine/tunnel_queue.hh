@@ -24,16 +24,22 @@ public:
     // The next whose turn it is, if any. One that gets no quick answer stops counting.
     Tunnel* next(Time now) {
         if (waiting_.empty()) return nullptr;
+        for (const Turn& one : active_) {
+            if (one.until <= now && (one.tunnel->*busy_)() && waiting_.contains(one.peer))
+                cautious_.insert(one.peer);
+        }
         std::erase_if(active_, [&](const auto& one) { return one.until <= now || !(one.tunnel->*busy_)(); });
         std::map<Address, size_t> counts;
         for (const auto& one : active_) ++counts[one.peer];
         for (auto& [peer, queue] : waiting_) {
             if (active_.size() >= limits_.at_once) break;
-            if (counts[peer] >= limits_.for_a_peer) continue;
+            const bool cautious = queue.size() <= timing::few_tunnels || cautious_.contains(peer);
+            if (counts[peer] >= (cautious ? limits_.for_a_cautious_peer : limits_.for_a_peer)) continue;
             Tunnel* tunnel = queue.front();
             queue.pop_front();
             is_waiting_.erase(tunnel);
             active_.push_back({now + limits_.counts_for, tunnel, peer});
+            if (queue.empty()) cautious_.erase(peer);
             if (queue.empty()) waiting_.erase(active_.back().peer);
             return tunnel;
         }
@@ -53,6 +59,7 @@ private:
     timing::QueueLimits limits_;
     bool (Tunnel::*busy_)() const;
     std::map<Address, std::deque<Tunnel*>> waiting_;
+    std::set<Address> cautious_;
     std::set<Tunnel*> is_waiting_;
     std::deque<Turn> active_;
 };

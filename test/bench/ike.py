@@ -131,7 +131,7 @@ class Arrivals:
 
 @contextmanager
 def race(installation, responder, group, count, start):
-    """The initiator is always enclavegw on soft, which has 5 tunnels under way at a time."""
+    """The initiator is always enclavegw on soft, which has up to 16 tunnels under way at a time."""
     ike = SUITES[group]
     with Lab() as lab:
         testbed, ours = open_testbed(lab, installation), None

@@ -112,7 +112,9 @@ def pair(installation, report):
     ):
         title = f"{count:,} tunnels to {peers} strongSwan{'s' * (peers > 1)}, {mode} mode"
         report.progress(title)
-        rows[title] = max((seconds_to_take_over(installation, mode, count, peers) for _ in range(turns)), key=itemgetter(1))
+        rows[title] = max(
+            (seconds_to_take_over(installation, mode, count, peers) for _ in range(turns)), key=itemgetter(1)
+        )
         report.target(f"Seconds until the standby carries {title}", rows[title][1], most=most)
     columns = ["The standby is active", "Every tunnel is up", "CPU seconds: the standby", "The peers"]
     report.table("standby", ["Seconds from the loss of power", *columns], rows)

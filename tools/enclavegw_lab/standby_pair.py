@@ -97,4 +97,4 @@ class StandbyPair:
         """The machine says nothing more, to the other one or to a peer."""
         self.set_cables(gateway, plugged=False)
         os.kill(gateway.process.pid, signal.SIGKILL)
-        self.keepalived.pop(gateway).close()
+        self.keepalived.pop(gateway).process.terminate()
