@@ -29,9 +29,10 @@ class History:
     def __init__(self, site_file: Path, key: Ed25519PrivateKey, gateway: str) -> None:
         self._path = site_file.with_name(f".{site_file.name}.provisioned")
         self._key, self._gateway = key, gateway
-        self._newest, self._lock = bytes(CONTENT_SIZE), threading.Lock()
+        self._newest, self._lock = bytes(CONTENT_SIZE), threading.RLock()
         self._warned = False
-        self.read()
+        self._seen = self._stored()  # what the file had when this run last followed it or wrote it
+        self._raise_to(self._seen)
 
     @property
     def version(self) -> int:
@@ -39,8 +40,10 @@ class History:
         return int.from_bytes(self._newest[:8])
 
     def is_from(self, site: Site) -> bool:
-        newest = self._newest
-        return hmac.compare_digest(newest, self._content(int.from_bytes(newest[:8]), site))
+        return self._is_from(self._newest, site)
+
+    def _is_from(self, content: bytes, site: Site) -> bool:
+        return hmac.compare_digest(content, self._content(int.from_bytes(content[:8]), site))
 
     def _content(self, version: int, site: Site) -> bytes:
         secret = derive(self._key, "provisioning record", self._gateway)
@@ -62,7 +65,9 @@ class History:
 
     def learn(self, record: str) -> None:
         """Takes a record from any source. It is ignored unless this tenant signed it for this gateway."""
-        content = self._verified(record)
+        self._raise_to(self._verified(record))
+
+    def _raise_to(self, content: bytes | None) -> None:
         with self._lock:
             if content and content[:8] > self._newest[:8]:
                 self._newest = content
@@ -74,20 +79,43 @@ class History:
             return {gateway: record for record, _, gateway in lines}
         return {}
 
-    def read(self) -> None:
+    def _stored(self) -> bytes | None:
         records = self._lines()
-        self.learn(records.get(self._gateway) or records.get("", ""))
+        return self._verified(records.get(self._gateway) or records.get("", ""))
 
-    def keep(self, record: str) -> None:
-        """Stores the record of our own provisioning. Its version may be lower than the last, if the enclave was
-        fresh."""
+    def read(self) -> None:
+        self._raise_to(self._stored())
+
+    def follow_file(self, site: Site) -> bool:
+        """Reads the file, and says whether a run with other files than `site`'s has written it meanwhile. That
+        run is then the last, whatever its version."""
         with self._lock:
-            self._newest = self._verified(record) or self._newest
-        try:
-            with folder_locked(self._path.parent):
-                records = self._lines() | {self._gateway: record}
+            before, self._seen = self._seen, self._stored()
+            if self._seen and self._seen != before and not self._is_from(self._seen, site):
+                self._newest = self._seen
+                return True
+            self._raise_to(self._seen)
+            return False
+
+    def keep(self, record: str, may_lower: bool = False, by_watch: bool = False) -> bool:
+        """Stores the record of our own provisioning, unless a later one is known. `may_lower` is for a fresh
+        enclave. Neither that nor a watch replaces a record that this run has not seen."""
+        content = self._verified(record)
+        assert content is not None
+        with self._lock, folder_locked(self._path.parent):
+            stored = self._stored()
+            unseen = stored not in (None, self._seen, content)
+            if unseen and by_watch:
+                return False
+            self._raise_to(stored)
+            if content[:8] < self._newest[:8] and (unseen or not may_lower):
+                return False
+            self._newest, records = content, self._lines() | {self._gateway: record}
+            try:
                 store(self._path, "".join(f"{its} {gateway}\n" for gateway, its in records.items()).encode())
-        except OSError as error:
-            if not self._warned:
-                warn(f"cannot write {self._path}: {error.strerror}; only the gateway's host has the record")
-            self._warned = True
+                self._seen = content
+            except OSError as error:
+                if not self._warned:
+                    warn(f"cannot write {self._path}: {error.strerror}; only the gateway's host has the record")
+                self._warned = True
+            return True

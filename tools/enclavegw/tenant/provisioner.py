@@ -108,23 +108,18 @@ class Provisioner:
             warn(f"application {name} has changes that its clients get only by `enclavegw publish`")
         return revision
 
-    def record(self, revision: Revision) -> None:
-        """Keeps the provisioning record, from which clients get the lowest version that they accept."""
-        self.history.read()
-        if revision.site.policy_version or revision.policy.version >= self.history.version:
-            self.history.keep(self.history.sign(revision.policy.version, revision.site))
+    def record(self, revision: Revision, by_watch: bool = False) -> bool:
+        """Keeps the provisioning record, from which clients get the lowest version that they accept. Only a
+        plain run may lower it. Returns false if a later record stays."""
+        record = self.history.sign(revision.policy.version, revision.site)
+        return self.history.keep(record, bool(revision.site.policy_version) and not by_watch, by_watch)
 
     def provision_machine(self, machine: Target, revision: Revision) -> Delivery:
         site, policy = revision.site, revision.policy
         if (epoch := self._known.epoch(self.machines)) > site.epoch:
             raise Failure(f"it has had epoch {epoch}, and this file has {site.epoch}; an epoch only rises")
         its_settings = settings.for_gateway(site, policy.rule_sets, self.history.sign(policy.version, site))
-        try:
-            delivery = retry_while_quoting(lambda: self._deliver(machine, revision, its_settings))
-        except Failure as failure:
-            if failure.code == Code.UNFINISHED:
-                self.record(revision)
-            raise
+        delivery = retry_while_quoting(lambda: self._deliver(machine, revision, its_settings))
         self._known.raise_epoch(machine, site.epoch)
         return delivery
 

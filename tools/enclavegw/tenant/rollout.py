@@ -45,6 +45,15 @@ class _Rollout:
             self.revision = self.revision or self._provisioner.sign_next(self._site)
             return self.revision
 
+    def _deliver(self, machine: Target) -> Delivery:
+        revision = self._signed()
+        try:
+            return self._provisioner.provision_machine(machine, revision)
+        except Failure as failure:
+            if failure.code == Code.UNFINISHED:
+                self._provisioner.record(revision)
+            raise
+
     def _note_taken(self, machine: Target, delivery: Delivery, role: HostRole) -> None:
         with self._lock:
             if (first := self._holders.setdefault(delivery.enclave_id, machine)) != machine:
@@ -64,7 +73,7 @@ class _Rollout:
                     deadline = time.monotonic() + TAKEOVER_SECONDS
                 role = host.role
                 if delivery is None or delivery.enclave_id != host.enclave_id:
-                    delivery = provisioner.provision_machine(machine, self._signed())
+                    delivery = self._deliver(machine)
                     role = delivery.role
                 if role != HostRole.TAKING_OVER:
                     self._note_taken(machine, delivery, role)

@@ -74,6 +74,7 @@ class WatchedGateway:
         self._in_force: Revision | None = None  # for the endpoints
         self._from_other_run = False  # `_wanted` has the version of that run, which has delivered it
         self._known_version = self._history.version  # the last provisioning that it has caught up with
+        self._other_files = False  # another run has recorded other files, and it has not caught up with those
         self._own_versions: set[int] = set()
         self._started, self._next_measurements = False, 0.0
         self._leave_until = time.monotonic() + OTHER_RUN_SECONDS if added else 0.0
@@ -100,13 +101,14 @@ class WatchedGateway:
     def _read_record(self) -> None:
         with self._lock:
             before = self._history.version
-            self._history.read()
-            self._started |= self._history.version != before
+            self._other_files |= self._history.follow_file(self._site)
+            self._started |= self._other_files or self._history.version != before
             if self._started:
                 self._follow_other_run()
 
     def _is_caught_up(self) -> bool:
-        return self._history.version == self._known_version or self._history.version in self._own_versions
+        version = self._history.version
+        return not self._other_files and (version == self._known_version or version in self._own_versions)
 
     def _follow_other_run(self) -> None:
         """A gateway that the other run could not reach gets that run's files too."""
@@ -124,7 +126,7 @@ class WatchedGateway:
                 self._from_other_run = True
             if reached or changed:
                 self._leave_until = time.monotonic() + OTHER_RUN_SECONDS
-            self._known_version = version
+            self._known_version, self._other_files = version, False
 
     def _look_up_again(self, machine: Target) -> None:
         site = self._site
@@ -212,13 +214,30 @@ class WatchedGateway:
             with self._lock:  # the other run may have had other measurements, or other addresses of the peers
                 if failure.code == Code.OLD_VERSION and self._from_other_run and self._wanted is wanted:
                     self._wanted = None
+                if failure.code == Code.UNFINISHED:
+                    self._record(wanted)
             raise
+
+    def _record(self, revision: Revision) -> bool:
+        """The host chooses how long a delivery takes, so another run may have replaced the policy meanwhile."""
+        with self._lock:
+            self._read_record()
+            if revision.site.files_digest != self._site.files_digest:
+                return False
+            if self._provisioner.record(revision, by_watch=True):
+                return True
+            if revision is self._wanted and revision.policy.version < self._known_version:
+                raise Failure(
+                    f"version {self._known_version} has been provisioned, and a watch does not go back to version "
+                    f"{revision.policy.version}; set a higher version under [policy], and run `enclavegw provision`"
+                )
+            return False
 
     def _put_in_force(self, revision: Revision) -> None:
         """Endpoints and clients refuse a lower version from then on, so the active machine must have it."""
         with self._lock:
-            if revision is self._wanted and revision is not self._in_force and self._is_caught_up():
-                self._provisioner.record(revision)
+            due = revision is self._wanted and revision is not self._in_force and self._is_caught_up()
+            if due and self._record(revision):
                 self._in_force, self._known_version = revision, revision.policy.version
 
     def _check_endpoint(self, target: Target) -> None:
