@@ -136,3 +136,40 @@ def test_only_a_plain_run_lowers_the_record(tenant):
     assert tenant.history(0).version == 6
     tenant.provision()
     assert tenant.history(0).version == 5
+
+
+def test_the_watch_reports_an_upgrade_that_does_not_end(tenant, monkeypatch):
+    tenant.watch()
+    tenant.hosts[EAST].role = HostRole.TAKING_OVER
+    tenant.check(EAST)
+    tenant.hosts[EAST].role = HostRole.ACTIVE
+    tenant.check(EAST)
+    monkeypatch.setattr(watched_gateway, "TAKEOVER_SECONDS", -1)
+    tenant.hosts[EAST].role = HostRole.TAKING_OVER
+    with pytest.raises(Failure, match="the upgrade has not ended"):
+        tenant.check(EAST)
+    tenant.hosts[EAST].role = HostRole.ACTIVE
+    tenant.check(EAST)
+
+
+def test_the_watch_reports_a_host_that_claims_an_upgrade_only_when_it_should_confirm(tenant, monkeypatch):
+    tenant.watch()
+    monkeypatch.setattr(watched_gateway, "TAKEOVER_SECONDS", -1)
+    monkeypatch.setattr(Provisioner, "confirm", lambda *_: False)
+    tenant.hosts[EAST].restart()
+    with pytest.raises(Failure, match="the upgrade has not ended"):
+        tenant.check(EAST)
+
+
+def test_a_machine_that_only_claims_a_version_is_reported_and_gets_it(tenant):
+    tenant.edit(version=1)
+    tenant.watch()
+    files, liar = tenant.edit(version=2), tenant.hosts[WEST_1]
+    liar.reachable = False
+    with pytest.raises(Failure, match="not done"):
+        tenant.provision()
+    liar.reachable, liar.claimed = True, 2
+    with pytest.raises(Failure, match="has policy version 1, not 2"):
+        tenant.check(WEST_1)
+    tenant.check(WEST_1)
+    assert (liar.version, liar.files) == (2, files)

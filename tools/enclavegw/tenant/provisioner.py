@@ -24,7 +24,7 @@ from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.wire.codec import encode
 
-GATEWAY_HEAD_START, CONFIRMATION_SECONDS = 3.0, 5.0  # seconds
+GATEWAY_HEAD_START, CONFIRMATION_SECONDS, TAKEOVER_SECONDS = 3.0, 5.0, 120.0  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,14 @@ class Delivery(NamedTuple):
     enclave_id: int
     summary: str  # of the enclave's evidence
     role: HostRole
+
+
+def endless_upgrade() -> Failure:
+    return Failure(
+        f"the upgrade has not ended after {TAKEOVER_SECONDS:.0f} seconds, so the old build may still "
+        "carry traffic under the old policy",
+        Code.UNFINISHED,
+    )
 
 
 def _report(target: Target, delivery: Delivery) -> None:
@@ -136,11 +144,12 @@ class Provisioner:
     def _status(self, machine: Target, revision: Revision) -> SignedStatus:
         return signed_status.fetch(machine, self._key, self._name, revision.trust, revision.site.epoch)
 
-    def look_for_replacements(self, machine: Target, revision: Revision) -> None:
+    def look_for_replacements(self, machine: Target, revision: Revision) -> SignedStatus:
         status = self._status(machine, revision)
         found = machine, status.claims.enclave, status.gateway.esp_replacements, status.host_role
         if self._known.compare(*found) or self._known.awaits_outcome(machine):
             self._known.remember(*found)
+        return status
 
     def _why_unconfirmed(self, machine: Target, delivery: Delivery) -> str | None:
         revision = delivery.revision

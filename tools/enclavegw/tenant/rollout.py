@@ -8,12 +8,12 @@ from typing import Any
 from enclavegw import Code, Failure, say
 from enclavegw.site.model import Site
 from enclavegw.tenant.parallel import Outcomes, in_background, on_each
-from enclavegw.tenant.provisioner import Delivery, Provisioner, Revision
+from enclavegw.tenant.provisioner import TAKEOVER_SECONDS, Delivery, Provisioner, Revision, endless_upgrade
 from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 
-TAKEOVER_SECONDS, POLL_SECONDS = 120.0, 0.25
+POLL_SECONDS = 0.25
 
 
 class _Rollout:
@@ -85,11 +85,7 @@ class _Rollout:
                 if not passing or failure.code not in (Code.NO_ANSWER, Code.NOT_READY):
                     raise
             if deadline and time.monotonic() > deadline:
-                raise Failure(
-                    f"the upgrade has not ended after {TAKEOVER_SECONDS:.0f} seconds, so the old build may still "
-                    "carry traffic under the old policy",
-                    Code.UNFINISHED,
-                )
+                raise endless_upgrade()
             time.sleep(POLL_SECONDS)
 
 

@@ -14,7 +14,14 @@ from enclavegw.site.model import Site
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.history import History
 from enclavegw.tenant.policy import Policy
-from enclavegw.tenant.provisioner import Delivery, HostReport, Provisioner, Revision
+from enclavegw.tenant.provisioner import (
+    TAKEOVER_SECONDS,
+    Delivery,
+    HostReport,
+    Provisioner,
+    Revision,
+    endless_upgrade,
+)
 from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
@@ -61,6 +68,11 @@ class _Machine:
     new_build: Delivery | None = None  # during an upgrade
     next_status: float = 0.0
     failing: bool = False  # in the last check, which was not of an upgrade
+    behind: bool = False  # by its enclave's signed status, whatever its host says
+    upgrade_deadline: float | None = None  # only a signed status ends it, since the host's role proves nothing
+
+    def note_upgrade(self) -> None:
+        self.upgrade_deadline, self.next_status = self.upgrade_deadline or time.monotonic() + TAKEOVER_SECONDS, 0.0
 
 
 class WatchedGateway:
@@ -92,11 +104,15 @@ class WatchedGateway:
         try:
             self._read_record()
             host = self._provisioner.ask_host(target)
+            if host.role == HostRole.TAKING_OVER:
+                state.note_upgrade()
             self._check_machine(target, state, host)
             state.failing = False
         except Failure:
             state.failing = host is None or host.role != HostRole.TAKING_OVER
             raise
+        if state.upgrade_deadline and time.monotonic() > state.upgrade_deadline:
+            raise endless_upgrade()
 
     def _read_record(self) -> None:
         with self._lock:
@@ -161,7 +177,7 @@ class WatchedGateway:
         return _names_further_builds(self._files.read_trust(), wanted.trust)
 
     def _lacks(self, state: _Machine, host: HostReport, wanted: Revision) -> bool:
-        if host.version < wanted.policy.version:
+        if state.behind or host.version < wanted.policy.version:
             return True
         if state.unconfirmed and state.unconfirmed.enclave_id != host.enclave_id:
             return True
@@ -193,19 +209,34 @@ class WatchedGateway:
             state.unconfirmed = None
         if self._lacks(state, host, wanted):
             delivery = self._deliver(machine, wanted)
+            state.behind = False
             if (role := delivery.role) == HostRole.TAKING_OVER:
                 say(f"{machine}: the new build has policy version {wanted.policy.version}; waiting for the outcome")
                 state.new_build = delivery
+                state.note_upgrade()
                 return
             state.policy, state.unconfirmed = wanted.policy, delivery
         if role == HostRole.ACTIVE or all(one.failing for one in self._machines.values() if one is not state):
             self._put_in_force(wanted)
         if state.unconfirmed:
             if self._provisioner.confirm(machine, state.unconfirmed):
-                state.unconfirmed = None
+                state.unconfirmed = state.upgrade_deadline = None
+            else:
+                state.note_upgrade()
         elif time.monotonic() > state.next_status:
-            state.next_status = time.monotonic() + STATUS_SECONDS
-            self._provisioner.look_for_replacements(machine, wanted)
+            self._check_status(machine, state, wanted)
+
+    def _check_status(self, machine: Target, state: _Machine, wanted: Revision) -> None:
+        status = self._provisioner.look_for_replacements(machine, wanted)
+        if status.host_role == HostRole.TAKING_OVER:
+            state.note_upgrade()
+            return
+        if (signed := status.claims.serial) != (version := wanted.policy.version):
+            state.behind = signed < version
+            raise Failure(
+                f"its enclave has signed that it has policy version {signed}, not {version}", Code.NOT_READY
+            )
+        state.upgrade_deadline, state.next_status = None, time.monotonic() + STATUS_SECONDS
 
     def _deliver(self, machine: Target, wanted: Revision) -> Delivery:
         try:
