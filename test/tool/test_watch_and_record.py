@@ -1,5 +1,6 @@
 """A watch and plain runs that share one provisioning record, with hosts that stall and lie. The hosts are mocks."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -173,3 +174,39 @@ def test_a_machine_that_only_claims_a_version_is_reported_and_gets_it(tenant):
         tenant.check(WEST_1)
     tenant.check(WEST_1)
     assert (liar.version, liar.files) == (2, files)
+
+
+def test_a_run_is_recorded_as_soon_as_a_standby_has_taken_it(tenant):
+    def stall():
+        deadline = time.monotonic() + 5
+        while not tenant.history(1).version:
+            assert time.monotonic() < deadline, "the run waits for the active machine"
+            time.sleep(0.01)
+
+    tenant.hosts[WEST_2].meanwhile = stall
+    tenant.provision()
+
+
+@pytest.mark.parametrize("version", [0, 2])
+def test_a_run_that_older_files_overtake_repeats_or_fails(tenant, version):
+    old = tenant.files.read()[0]
+    tenant.edit(version)
+
+    def overtake():
+        history = tenant.history(0)
+        history.keep(history.sign(tenant.hosts[EAST].version + 1, old))
+
+    tenant.hosts[VM].meanwhile = overtake
+    if version:
+        with pytest.raises(Failure, match="not done: gateway east"):
+            tenant.provision()
+    else:
+        tenant.provision()
+        assert tenant.history(0).is_from(tenant.files.read()[0])
+
+
+def test_a_run_that_newer_files_overtake_fails_and_leaves_them(tenant):
+    tenant.hosts[VM].meanwhile = lambda: (tenant.edit(), tenant.provision())
+    with pytest.raises(Failure, match="not done: gateway east"):
+        tenant.provision()
+    assert tenant.hosts[EAST].files == tenant.files.read()[0].files_digest

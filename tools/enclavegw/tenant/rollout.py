@@ -3,9 +3,11 @@
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import Any
 
 from enclavegw import Code, Failure, say
+from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.tenant.parallel import Outcomes, in_background, on_each
 from enclavegw.tenant.provisioner import TAKEOVER_SECONDS, Delivery, Provisioner, Revision, endless_upgrade
@@ -33,12 +35,29 @@ class _Rollout:
         wait([self._active_has_it, machines], return_when=FIRST_COMPLETED)
         if self._holders:  # the gateway may have dropped the endpoints' certificates
             revision = self._signed()
-            provisioner.record(revision)
             on_each(
                 provisioner.endpoints(revision),
                 lambda one: self.outcomes.attempt(one, lambda it: provisioner.provision_endpoint(it, revision)),
             )
         machines.result()
+
+    def is_overtaken(self) -> bool:
+        self._provisioner.history.read()
+        return self.revision is not None and self._provisioner.history.version > self.revision.policy.version
+
+    def is_replaced(self) -> bool:
+        """Says whether the last provisioning is a later one from other files, which a watch would deliver."""
+        return self.is_overtaken() and not self._provisioner.history.is_from(self._site)
+
+    def fail_if_replaced(self) -> None:
+        if self.is_replaced():
+            failure = Failure(
+                f"another run has provisioned version {self._provisioner.history.version} from other files; "
+                "run `enclavegw provision` again if these are the right ones"
+            )
+            for machine in self._provisioner.machines:
+                if machine not in self.outcomes.failed:
+                    self.outcomes.fail(machine, failure)
 
     def _signed(self) -> Revision:
         with self._lock:
@@ -58,6 +77,7 @@ class _Rollout:
         with self._lock:
             if (first := self._holders.setdefault(delivery.enclave_id, machine)) != machine:
                 raise Failure(f"the enclave of {first} answers here too, so the pair's other enclave has no policy")
+            self._provisioner.record(delivery.revision)  # at once, so that a watch stops giving out older files
             if role == HostRole.ACTIVE and not self._active_has_it.done():
                 self._active_has_it.set_result(None)
 
@@ -89,20 +109,28 @@ class _Rollout:
             time.sleep(POLL_SECONDS)
 
 
-def _provision_gateway(files: TenantFiles, site: Site) -> Outcomes:
+def _is_unedited(files: TenantFiles, site: Site) -> bool:
+    with suppress(Failure):
+        return files.read(peer_names.SHORT_TIMEOUT)[0].files_digest == site.files_digest
+    return False
+
+
+def _provision_gateway(files: TenantFiles, site: Site) -> _Rollout:
+    """It does not repeat files that have been edited since, as that could undo a later run's change."""
     provisioner = Provisioner(files, site)
     (first := _Rollout(provisioner, site)).run()
-    overtaken = first.revision and provisioner.history.version > first.revision.policy.version
-    if not (first.outcomes.failed and overtaken) or site.policy_version:
-        return first.outcomes
+    due = first.is_overtaken() if first.outcomes.failed else first.is_replaced()
+    if not due or site.policy_version or not _is_unedited(files, site):
+        return first
     say("an endpoint or a machine has a later version, so the gateway's are all provisioned again above that")
     (second := _Rollout(provisioner, site)).run()
-    return second.outcomes
+    return second
 
 
 def provision_all(files: TenantFiles, sites: list[Site]) -> None:
-    """Raises Failure unless every machine and every endpoint has confirmed its policy."""
+    """Raises Failure unless every machine and every endpoint has confirmed its policy, and none is replaced."""
     outcomes = Outcomes()
-    for its in on_each(sites, lambda site: _provision_gateway(files, site)):
-        outcomes.failed |= its.failed
+    for rollout in on_each(sites, lambda site: _provision_gateway(files, site)):
+        rollout.fail_if_replaced()
+        outcomes.failed |= rollout.outcomes.failed
     outcomes.check()
