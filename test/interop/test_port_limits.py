@@ -21,7 +21,7 @@ KEY = Ed25519PrivateKey.generate()
 
 
 class SlowTarget:
-    tenant, endpoint, token, record = raw(KEY.public_key()), "", b"", ""
+    tenant, gateway, endpoint, token, record = raw(KEY.public_key()), "198.51.100.1", "", b"", ""
 
     def __init__(self):
         self.calls, self.proceed = 0, threading.Event()
@@ -52,7 +52,7 @@ class Server(ExitStack):
         return stream
 
     def log_in(self):
-        remote = self.enter_context(closing(Remote(Port(*self.address), SlowTarget.tenant)))
+        remote = self.enter_context(closing(Remote(Port(*self.address), SlowTarget.tenant, SlowTarget.gateway)))
         remote.log_in(KEY)
         return remote
 
@@ -112,3 +112,17 @@ def test_evicted_requests_leave_no_thread_or_work_behind_a_slow_enclave(server):
     assert json.loads(first.readline()) == {"message": b"evidence".hex()}
     request_evidence(first)
     assert "message" in json.loads(first.readline()) and server.target.calls == 2
+
+
+def test_a_login_for_another_gateway_is_refused_even_under_this_gateways_name(server):
+    class Renamed(Remote):
+        def _round_trip(self, line, seconds):
+            return super()._round_trip(line and line | {"gateway": SlowTarget.gateway}, seconds)
+
+    for kind, reason in (
+        (Remote, "expected a policy for gateway 198.51.100.1"),
+        (Renamed, "not for this connection"),
+    ):
+        with closing(kind(Port(*server.address), SlowTarget.tenant, "203.0.113.1")) as remote:
+            with pytest.raises(Failure, match=reason):
+                remote.log_in(KEY)

@@ -159,7 +159,7 @@ def test_a_replayed_exchange_is_refused_by_the_port_and_by_the_enclave(cloud, mo
             return super()._round_trip(line, seconds)
 
     cloud.provision_command()
-    with closing(Overheard(Port(*PORT), cloud.public_key)) as remote:
+    with closing(Overheard(Port(*PORT), cloud.public_key, "198.51.100.1")) as remote:
         remote.log_in(cloud.key, settings.for_gateway(read_site(cloud.tenant.folder / "site.toml")))
         provision_by(lambda message: messages.append(message) or remote.exchange(message), cloud, cloud.key)
     cloud.gateway.agent.request("destroy")
@@ -178,17 +178,20 @@ def test_a_replayed_exchange_is_refused_by_the_port_and_by_the_enclave(cloud, mo
 def test_a_stranger_gets_evidence_and_nothing_else_and_cannot_keep_the_tenant_out(cloud, monkeypatch):
     monkeypatch.setattr(socket, "create_connection", lambda *_: call(cloud))
     stranger, named = Ed25519PrivateKey.generate(), {"tenant": cloud.public_key.hex()}
-    with closing(Remote(Port(*PORT), cloud.public_key)) as remote:
+    with closing(Remote(Port(*PORT), cloud.public_key, "198.51.100.1")) as remote:
         assert channel.attest(remote.exchange, Role.IKE).tenant is None
         with pytest.raises(Failure, match="log in first"):
             remote.exchange(MessageType.HELLO)
-    with closing(Remote(Port(*PORT), cloud.public_key)) as remote, pytest.raises(Failure, match="another key"):
+    with (
+        closing(Remote(Port(*PORT), cloud.public_key, "198.51.100.1")) as remote,
+        pytest.raises(Failure, match="another key"),
+    ):
         remote.log_in(stranger)
     with pytest.raises(Failure, match="another tenant"):
         provision_by(lambda message: cloud.gateway.agent.to_enclave(message, tenant="acme"), cloud, stranger)
 
     with (
-        closing(Remote(Port(*PORT), cloud.public_key)) as remote,
+        closing(Remote(Port(*PORT), cloud.public_key, "198.51.100.1")) as remote,
         pytest.raises(Failure, match="hello is from another"),
     ):
         remote.log_in(cloud.key)  # and then the connection changes hands

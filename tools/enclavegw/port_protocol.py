@@ -14,9 +14,10 @@ LOGIN_LABEL = b"enclavegw provisioning login"
 TOKEN_LABEL = b"enclavegw endpoint token"
 
 
-def login_text(challenge: bytes, endpoint: str, settings_digest: bytes) -> bytes:
-    """Returns what the tenant signs to log in. It covers the settings, so that the network cannot change them."""
-    return LOGIN_LABEL + encode(challenge) + encode(endpoint) + settings_digest
+def login_text(challenge: bytes, gateway: str, endpoint: str, settings_digest: bytes) -> bytes:
+    """Returns what the tenant signs to log in. It covers the settings, so that the network cannot change them.
+    It covers the gateway's name, so that one operator cannot pass on the challenge of another's gateway."""
+    return LOGIN_LABEL + encode(challenge) + encode(gateway) + encode(endpoint) + settings_digest
 
 
 def digest_of(settings: str) -> bytes:

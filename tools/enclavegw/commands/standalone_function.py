@@ -62,4 +62,4 @@ class Local:
 def connect(arguments: argparse.Namespace, key: Ed25519PrivateKey) -> AbstractContextManager[Remote | Local]:
     if arguments.element:
         return nullcontext(Local(*on_this_host(arguments, raw(key.public_key()))))
-    return logged_in(arguments.remote, key)
+    return logged_in(arguments.remote, "", key)

@@ -156,12 +156,13 @@ def _attest_gateway(
 
     attempts = [
         in_background(outcomes.attempt, one, examine)
-        for one in Target.machines_of(tenant.public_key, part.host, part.label)
+        for one in Target.machines_of(tenant.public_key, tenant.gateway_name, part.host, part.label)
     ]
     if any(one.result() for one in as_completed(attempts)):
         others = endpoints.read_endpoints(part.root, tenant.network, only="").values()
         on_each(
-            [Target.of_endpoint(tenant.public_key, one) for one in others], lambda it: outcomes.attempt(it, examine)
+            [Target.of_endpoint(tenant.public_key, tenant.gateway_name, one) for one in others],
+            lambda it: outcomes.attempt(it, examine),
         )
     on_each(attempts, Future.result)
 

@@ -27,7 +27,7 @@ class TenantView:
     def __init__(self, arguments: argparse.Namespace, key: Ed25519PrivateKey, part: GatewayPart) -> None:
         self.key, self.label, self._root, self._tenant = key, part.label, part.root, part.tenant
         self.name = part.tenant.gateway_name
-        self.machines = Target.machines_of(part.tenant.public_key, part.host, part.label)
+        self.machines = Target.machines_of(part.tenant.public_key, self.name, part.host, part.label)
         self._epoch = self._root.table("policy", required=False).declared(schema.POLICY)["epoch"]
         self._known = KnownEnclaves(arguments.site, self._tenant.gateway_name)
         self._attests = bool(arguments.measurements or arguments.collateral or arguments.pccs)
@@ -40,7 +40,7 @@ class TenantView:
 
     def down_tunnels(self, machine: Target) -> list[str]:
         """The host's word, which is good enough for bad news."""
-        with logged_in(machine.port, self.key) as remote:
+        with logged_in(machine.port, machine.gateway, self.key) as remote:
             return remote.down_tunnels()
 
     def actions(self) -> dict[str, str]:
@@ -53,7 +53,7 @@ class TenantView:
 
     def endpoints(self) -> list[Target]:
         known = endpoints.read_endpoints(self._root, self._tenant.network).values()
-        return [Target.of_endpoint(self._tenant.public_key, one) for one in known]
+        return [Target.of_endpoint(self._tenant.public_key, self.name, one) for one in known]
 
     def _attest(self, target: Target) -> channel.Attestation:
         with target.connect() as remote:

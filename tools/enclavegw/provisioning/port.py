@@ -51,6 +51,7 @@ class Provisionable(Protocol):
     """An enclave that one tenant may provision."""
 
     tenant: bytes
+    gateway: str  # the name, which is empty for a standalone function
     endpoint: str
     token: bytes
     record: str
@@ -207,8 +208,14 @@ class ProvisioningPort(LineServer):
     def _log_in(self, session: _Session, target: Provisionable, request: dict[str, str]) -> dict[str, str]:
         digest, failures = binary(request, "settings_digest", 32), ("logins", session.connection.address)
         self._count_request(failures, FAILED_LOGIN_RATE_PER_ADDRESS)
+        if request.get("gateway", "") != target.gateway:  # only for a clearer refusal
+            raise Failure(
+                f"expected a policy for gateway {target.gateway}; compare outside_address in the two files"
+                if target.gateway
+                else "this is a function that stands alone, and no gateway"
+            )
         try:
-            text = port_protocol.login_text(session.challenge, target.endpoint, digest)
+            text = port_protocol.login_text(session.challenge, target.gateway, target.endpoint, digest)
             Ed25519PublicKey.from_public_bytes(target.tenant).verify(binary(request, "signature", 64), text)
         except (InvalidSignature, ValueError):
             raise Failure(

@@ -10,7 +10,7 @@ from enclavegw.tenant.channel import owner_in
 
 
 class StandaloneFunction:
-    endpoint, token, record = "", b"", ""
+    gateway, endpoint, token, record = "", "", b"", ""
 
     def __init__(
         self, router: Callable[[], AbstractContextManager[RouterControl]], element: str, tenant: bytes

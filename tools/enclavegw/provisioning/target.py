@@ -28,7 +28,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
     ) -> None:
         self.title, self.tenant, self.endpoint, self.token = title, tenant.public_key, endpoint, token
         self.record = ""  # the tenant's signed record of the provisioning that is in force
-        self._gateway, self._inside = tenant.gateway_name, inside_address(tenant.network)
+        self.gateway, self._inside = tenant.gateway_name, inside_address(tenant.network)
         self._file = file
         self._receive_lock, self._lock = threading.Lock(), threading.Lock()
         self._awaiting_tenant = False
@@ -59,10 +59,8 @@ class ProvisioningTarget(ABC, Generic[Settings]):
         tenant, gateway = owner_in(hello)
         if tenant != self.tenant:
             raise Failure("the hello is from another tenant")
-        if gateway != self._gateway:
-            raise Failure(
-                f"expected a policy for gateway {self._gateway}; compare outside_address in the two files"
-            )
+        if gateway != self.gateway:
+            raise Failure(f"expected a policy for gateway {self.gateway}; compare outside_address in the two files")
 
     def report(self, stage: str, query: bytes) -> bytes:
         raise Failure("it has no functions")
@@ -95,7 +93,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
                 )
             with self._begin_change(parsed) as change:
                 state = self._to_enclave(MessageType.DRY_RUN + message, settings)
-                sealed = SealedState(self.tenant, self._gateway, settings, state, message) if state else None
+                sealed = SealedState(self.tenant, self.gateway, settings, state, message) if state else None
                 self._file.prepare(change, sealed)
                 self._prepare(change, parsed)
                 change.commit()
@@ -115,7 +113,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
             return
         with self._lock:
             try:
-                if sealed := self._file.read(self.tenant, self._gateway):
+                if sealed := self._file.read(self.tenant, self.gateway):
                     parsed = self._parse_settings(sealed.settings)
                     with self._begin_change(parsed) as change:
                         self._prepare(change, parsed)

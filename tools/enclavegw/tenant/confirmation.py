@@ -25,7 +25,7 @@ class Stages:
 
     def _query(self, element: str, query: bytes) -> bytes:
         time.sleep(REQUEST_INTERVAL)
-        with logged_in(self._gateway.port, self._key) as remote:
+        with logged_in(self._gateway.port, self._gateway.gateway, self._key) as remote:
             return remote.report(element, query)
 
     def reporter(self, stage: Stage, instance: int) -> reports.Reporter:

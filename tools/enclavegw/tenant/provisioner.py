@@ -74,11 +74,11 @@ class Provisioner:
     def __init__(self, files: TenantFiles, site: Site) -> None:
         self._files, self._key, self._name = files, files.key, site.gateway_name
         self._known = KnownEnclaves(files.path, site.gateway_name)
-        self.machines = Target.machines_of(files.tenant, site.host, site.label)
+        self.machines = Target.machines_of(files.tenant, self._name, site.host, site.label)
         self.history = History(files.path, files.key, site.gateway_name)
 
     def endpoints(self, revision: Revision) -> list[Target]:
-        return [Target.of_endpoint(self._files.tenant, one) for one in revision.site.endpoints]
+        return [Target.of_endpoint(self._files.tenant, self._name, one) for one in revision.site.endpoints]
 
     def check_gateway(self) -> None:
         """Checks that one of the machines answers, and that the options accept its protection."""
@@ -103,7 +103,7 @@ class Provisioner:
         return HostReport(remote.role, statement.enclave_id, statement.version)
 
     def down_tunnels(self, machine: Target) -> list[str]:
-        with logged_in(machine.port, self._key) as remote:
+        with logged_in(machine.port, machine.gateway, self._key) as remote:
             return remote.down_tunnels()
 
     def sign(self, site: Site, version: int) -> Revision:

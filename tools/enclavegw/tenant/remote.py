@@ -32,11 +32,12 @@ class HostRole(StrEnum):
 
 
 class Remote:
-    """`endpoint` is the endpoint's name, or empty for a gateway."""
+    """`gateway` is the gateway's name, or empty for a standalone function. `endpoint` is the endpoint's name, or
+    empty for a gateway."""
 
-    def __init__(self, port: Port, tenant: bytes, endpoint: str = "", token: bytes = b"") -> None:
+    def __init__(self, port: Port, tenant: bytes, gateway: str, endpoint: str = "", token: bytes = b"") -> None:
         self._port, self._tenant, self._endpoint, self._token = port, tenant, endpoint, token
-        self._settings = ""
+        self._gateway, self._settings = gateway, ""
         try:
             self._socket = socket.create_connection((port.host, port.number), CONNECT_SECONDS)
         except (OSError, UnicodeError) as error:
@@ -59,8 +60,10 @@ class Remote:
         """Returns the record of the last provisioning, if the host has one."""
         self._settings = settings
         digest = port_protocol.digest_of(settings)
-        signature = key.sign(port_protocol.login_text(self._challenge, self._endpoint, digest))
-        answer = self._request("login", settings_digest=digest.hex(), signature=signature.hex())
+        signature = key.sign(port_protocol.login_text(self._challenge, self._gateway, self._endpoint, digest))
+        answer = self._request(
+            "login", gateway=self._gateway, settings_digest=digest.hex(), signature=signature.hex()
+        )
         return answer.get("record", "")
 
     def exchange(self, message: bytes, quote: bool = True) -> Reply:
@@ -119,7 +122,7 @@ class Remote:
 
 
 @contextmanager
-def logged_in(port: Port, key: Ed25519PrivateKey) -> Iterator[Remote]:
-    with closing(Remote(port, raw(key.public_key()))) as remote:
+def logged_in(port: Port, gateway: str, key: Ed25519PrivateKey) -> Iterator[Remote]:
+    with closing(Remote(port, raw(key.public_key()), gateway)) as remote:
         remote.log_in(key)
         yield remote

@@ -18,6 +18,7 @@ class Target:
 
     port: Port
     tenant: bytes
+    gateway: str  # the name of the gateway, or of the endpoint's gateway
     endpoint: str = ""
     token: bytes = b""
     tag: str = ""
@@ -27,15 +28,16 @@ class Target:
     machine: int = 0  # 1 or 2 in a standby pair
 
     @classmethod
-    def machines_of(cls, tenant: bytes, host: Host, label: str) -> list["Target"]:
+    def machines_of(cls, tenant: bytes, gateway: str, host: Host, label: str) -> list["Target"]:
         ports = enumerate(host.provisioning_ports, 1 if host.standby else 0)
-        return [cls(port.address, tenant, label=label, machine=number) for number, port in ports]
+        return [cls(port.address, tenant, gateway, label=label, machine=number) for number, port in ports]
 
     @classmethod
-    def of_endpoint(cls, tenant: bytes, endpoint: Endpoint) -> "Target":
+    def of_endpoint(cls, tenant: bytes, gateway: str, endpoint: Endpoint) -> "Target":
         return cls(
             endpoint.provisioning.address,
             tenant,
+            gateway,
             endpoint.name,
             endpoint.token,
             endpoint.tag,
@@ -60,7 +62,7 @@ class Target:
         )
 
     def connect(self) -> closing[Remote]:
-        return closing(Remote(self.port, self.tenant, self.endpoint, self.token))
+        return closing(Remote(self.port, self.tenant, self.gateway, self.endpoint, self.token))
 
     def is_taking_over(self) -> bool:
         with suppress(Failure), self.connect() as remote:
