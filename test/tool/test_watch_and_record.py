@@ -210,3 +210,33 @@ def test_a_run_that_newer_files_overtake_fails_and_leaves_them(tenant):
     with pytest.raises(Failure, match="not done: gateway east"):
         tenant.provision()
     assert tenant.hosts[EAST].files == tenant.files.read()[0].files_digest
+
+
+def provision_without(tenant, *names):
+    for name in names:
+        tenant.hosts[name].reachable = False
+    with pytest.raises(Failure, match="not done"):
+        tenant.provision()
+    for name in names:
+        tenant.hosts[name].reachable = True
+
+
+def test_files_that_are_refused_for_one_gateway_stop_every_gateway_until_the_next_run(tenant):
+    tenant.watch()
+    tenant.edit()
+    provision_without(tenant, EAST)
+    files = tenant.edit()
+    tenant.hosts[EAST].restart()
+    tenant.hosts[VM].restart()
+    for name in (WEST_1, EAST, VM):
+        with pytest.raises(Failure, match="from other files"):
+            tenant.check(name)
+    assert tenant.hosts[EAST].files is tenant.hosts[VM].files is None
+
+    provision_without(tenant, WEST_1, WEST_2)
+    tenant.check(EAST)
+    with pytest.raises(Failure, match="from other files"):
+        tenant.check(WEST_1)
+    tenant.hosts[EAST].restart()
+    tenant.check(EAST)
+    assert tenant.hosts[EAST].files == files

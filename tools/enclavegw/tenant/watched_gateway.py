@@ -46,19 +46,40 @@ class ProvisionedFiles:
     def __init__(self, files: TenantFiles, sites: list[Site]) -> None:
         self._files, self._lock = files, threading.Lock()
         self.sites = {_identity(one): one for one in sites}
+        self._refusals: dict[tuple[object, int], str] = {}  # by gateway and version
+        self._superseded: set[tuple[object, int]] = set()  # by a later run, so they stop only their own gateway
 
-    def follow(self, history: History) -> None:
-        """Raises Failure unless the files are now those of the last provisioning in `history`."""
+    def follow(self, site: Site, history: History) -> None:
+        """Raises Failure unless the files are now those of the last provisioning in `history`, which is `site`'s."""
         with self._lock:
-            if history.is_from(next(iter(self.sites.values()))):
+            known, run = history.is_from(next(iter(self.sites.values()))), (_identity(site), history.version)
+            if known and not self._refusals:
                 return
-            sites = self._files.read(peer_names.SHORT_TIMEOUT)
-            if not history.is_from(sites[0]):
-                raise Failure(
-                    f"policy version {history.version} was provisioned from other files than these are now, so a "
-                    "restart gets neither; run `enclavegw provision` here once they are right"
-                )
-            self.sites = {_identity(one): one for one in self._files.accept(sites)}
+            try:
+                self._read(history)
+            except Failure as failure:
+                if known:
+                    return
+                if run not in self._superseded:
+                    self._refusals[run] = str(failure)
+                raise
+            self._superseded.update(self._refusals)
+            self._refusals.clear()
+
+    def _read(self, history: History) -> None:
+        sites = self._files.read(peer_names.SHORT_TIMEOUT)
+        if not history.is_from(sites[0]):
+            raise Failure(
+                f"policy version {history.version} was provisioned from other files than these are now, so a "
+                "restart gets neither; run `enclavegw provision` here once they are right"
+            )
+        self.sites = {_identity(one): one for one in self._files.accept(sites)}
+
+    def check(self) -> None:
+        """Raises Failure while any gateway has had later files than `sites`, and those cannot be read."""
+        with self._lock:
+            for reason in self._refusals.values():
+                raise Failure(reason)
 
 
 @dataclass
@@ -131,7 +152,7 @@ class WatchedGateway:
         with self._lock:
             version, reached = self._history.version, not self._is_caught_up()
             if reached:
-                self._provisioned.follow(self._history)
+                self._provisioned.follow(self._site, self._history)
             if (site := self._provisioned.sites.get(_identity(self._site))) is None:
                 return  # the gateway has left the file, and its threads are about to end
             changed = site.files_digest != self._site.files_digest
@@ -193,6 +214,7 @@ class WatchedGateway:
             self._follow_other_run()
         if _identity(self._site) not in self._provisioned.sites:
             return
+        self._provisioned.check()
         # A new build may have its policy from another run, whose record counts only after the upgrade.
         if host.version and (host.role == HostRole.TAKING_OVER or time.monotonic() < self._leave_until):
             return
@@ -281,5 +303,6 @@ class WatchedGateway:
             or not self._provisioner.ask_host(target).version
         )
         if outdated and self._is_caught_up():  # or this policy has been replaced
+            self._provisioned.check()
             self._provisioner.provision_endpoint(target, revision)
             self._endpoints[target] = revision.policy
