@@ -240,3 +240,14 @@ def test_files_that_are_refused_for_one_gateway_stop_every_gateway_until_the_nex
     tenant.hosts[EAST].restart()
     tenant.check(EAST)
     assert tenant.hosts[EAST].files == files
+
+
+def test_the_endpoint_of_a_gateway_that_has_missed_a_run_waits_for_the_new_files(tenant):
+    tenant.watch()
+    files = tenant.edit()
+    provision_without(tenant, EAST)
+    tenant.hosts[VM].restart()
+    tenant.check(WEST_1, VM)
+    assert tenant.hosts[VM].files is None
+    tenant.check(EAST, VM)
+    assert tenant.hosts[VM].files == files

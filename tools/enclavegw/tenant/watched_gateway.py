@@ -293,6 +293,13 @@ class WatchedGateway:
             if due and self._record(revision):
                 self._in_force, self._known_version = revision, revision.policy.version
 
+    def _is_replaced(self, revision: Revision) -> bool:
+        """It reads the record itself, since a host can hold up the threads of the gateway's machines."""
+        with self._lock:
+            self._read_record()
+            site = self._provisioned.sites.get(_identity(self._site))
+            return not site or site.files_digest != revision.site.files_digest or revision is not self._in_force
+
     def _check_endpoint(self, target: Target) -> None:
         """An endpoint need not be provisioned again for a new version of the same policy."""
         assert self._in_force is not None
@@ -302,7 +309,7 @@ class WatchedGateway:
             or not delivered.same_as(revision.policy)
             or not self._provisioner.ask_host(target).version
         )
-        if outdated and self._is_caught_up():  # or this policy has been replaced
+        if outdated and not self._is_replaced(revision):
             self._provisioned.check()
             self._provisioner.provision_endpoint(target, revision)
             self._endpoints[target] = revision.policy
