@@ -123,6 +123,6 @@ def test_a_login_for_another_gateway_is_refused_even_under_this_gateways_name(se
         (Remote, "expected a policy for gateway 198.51.100.1"),
         (Renamed, "not for this connection"),
     ):
-        with closing(kind(Port(*server.address), SlowTarget.tenant, "203.0.113.1")) as remote:
-            with pytest.raises(Failure, match=reason):
-                remote.log_in(KEY)
+        remote = server.enter_context(closing(kind(Port(*server.address), SlowTarget.tenant, "203.0.113.1")))
+        with pytest.raises(Failure, match=reason):
+            remote.log_in(KEY)

@@ -50,7 +50,7 @@ class ProvisionedFiles:
         self._superseded: set[tuple[object, int]] = set()  # by a later run, so they stop only their own gateway
 
     def follow(self, site: Site, history: History) -> None:
-        """Raises Failure unless the files are now those of the last provisioning in `history`, which is `site`'s."""
+        """Raises Failure unless the files are now those of the last provisioning in `site`'s `history`."""
         with self._lock:
             known, run = history.is_from(next(iter(self.sites.values()))), (_identity(site), history.version)
             if known and not self._refusals:
