@@ -24,7 +24,7 @@ from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.wire.codec import encode
 
-GATEWAY_HEAD_START, CONFIRMATION_SECONDS = 3.0, 5.0  # seconds
+GATEWAY_HEAD_START, CONFIRMATION_SECONDS, TAKEOVER_SECONDS = 3.0, 5.0, 120.0  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,14 @@ class Delivery(NamedTuple):
     role: HostRole
 
 
+def endless_upgrade() -> Failure:
+    return Failure(
+        f"the upgrade has not ended after {TAKEOVER_SECONDS:.0f} seconds, so the old build may still "
+        "carry traffic under the old policy",
+        Code.UNFINISHED,
+    )
+
+
 def _report(target: Target, delivery: Delivery) -> None:
     policy = delivery.revision.policy
     sealed = ", sealed" if policy.seal else ""
@@ -66,11 +74,11 @@ class Provisioner:
     def __init__(self, files: TenantFiles, site: Site) -> None:
         self._files, self._key, self._name = files, files.key, site.gateway_name
         self._known = KnownEnclaves(files.path, site.gateway_name)
-        self.machines = Target.machines_of(files.tenant, site.host, site.label)
+        self.machines = Target.machines_of(files.tenant, self._name, site.host, site.label)
         self.history = History(files.path, files.key, site.gateway_name)
 
     def endpoints(self, revision: Revision) -> list[Target]:
-        return [Target.of_endpoint(self._files.tenant, one) for one in revision.site.endpoints]
+        return [Target.of_endpoint(self._files.tenant, self._name, one) for one in revision.site.endpoints]
 
     def check_gateway(self) -> None:
         """Checks that one of the machines answers, and that the options accept its protection."""
@@ -95,7 +103,7 @@ class Provisioner:
         return HostReport(remote.role, statement.enclave_id, statement.version)
 
     def down_tunnels(self, machine: Target) -> list[str]:
-        with logged_in(machine.port, self._key) as remote:
+        with logged_in(machine.port, machine.gateway, self._key) as remote:
             return remote.down_tunnels()
 
     def sign(self, site: Site, version: int) -> Revision:
@@ -108,23 +116,18 @@ class Provisioner:
             warn(f"application {name} has changes that its clients get only by `enclavegw publish`")
         return revision
 
-    def record(self, revision: Revision) -> None:
-        """Keeps the provisioning record, from which clients get the lowest version that they accept."""
-        self.history.read()
-        if revision.site.policy_version or revision.policy.version >= self.history.version:
-            self.history.keep(self.history.sign(revision.policy.version, revision.site))
+    def record(self, revision: Revision, by_watch: bool = False) -> bool:
+        """Keeps the provisioning record, from which clients get the lowest version that they accept. Only a
+        plain run may lower it. Returns false if a later record stays."""
+        record = self.history.sign(revision.policy.version, revision.site)
+        return self.history.keep(record, bool(revision.site.policy_version) and not by_watch, by_watch)
 
     def provision_machine(self, machine: Target, revision: Revision) -> Delivery:
         site, policy = revision.site, revision.policy
         if (epoch := self._known.epoch(self.machines)) > site.epoch:
             raise Failure(f"it has had epoch {epoch}, and this file has {site.epoch}; an epoch only rises")
         its_settings = settings.for_gateway(site, policy.rule_sets, self.history.sign(policy.version, site))
-        try:
-            delivery = retry_while_quoting(lambda: self._deliver(machine, revision, its_settings))
-        except Failure as failure:
-            if failure.code == Code.UNFINISHED:
-                self.record(revision)
-            raise
+        delivery = retry_while_quoting(lambda: self._deliver(machine, revision, its_settings))
         self._known.raise_epoch(machine, site.epoch)
         return delivery
 
@@ -141,11 +144,12 @@ class Provisioner:
     def _status(self, machine: Target, revision: Revision) -> SignedStatus:
         return signed_status.fetch(machine, self._key, self._name, revision.trust, revision.site.epoch)
 
-    def look_for_replacements(self, machine: Target, revision: Revision) -> None:
+    def look_for_replacements(self, machine: Target, revision: Revision) -> SignedStatus:
         status = self._status(machine, revision)
         found = machine, status.claims.enclave, status.gateway.esp_replacements, status.host_role
         if self._known.compare(*found) or self._known.awaits_outcome(machine):
             self._known.remember(*found)
+        return status
 
     def _why_unconfirmed(self, machine: Target, delivery: Delivery) -> str | None:
         revision = delivery.revision

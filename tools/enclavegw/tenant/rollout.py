@@ -3,17 +3,19 @@
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import Any
 
 from enclavegw import Code, Failure, say
+from enclavegw.site import peer_names
 from enclavegw.site.model import Site
 from enclavegw.tenant.parallel import Outcomes, in_background, on_each
-from enclavegw.tenant.provisioner import Delivery, Provisioner, Revision
+from enclavegw.tenant.provisioner import TAKEOVER_SECONDS, Delivery, Provisioner, Revision, endless_upgrade
 from enclavegw.tenant.remote import HostRole
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 
-TAKEOVER_SECONDS, POLL_SECONDS = 120.0, 0.25
+POLL_SECONDS = 0.25
 
 
 class _Rollout:
@@ -33,22 +35,49 @@ class _Rollout:
         wait([self._active_has_it, machines], return_when=FIRST_COMPLETED)
         if self._holders:  # the gateway may have dropped the endpoints' certificates
             revision = self._signed()
-            provisioner.record(revision)
             on_each(
                 provisioner.endpoints(revision),
                 lambda one: self.outcomes.attempt(one, lambda it: provisioner.provision_endpoint(it, revision)),
             )
         machines.result()
 
+    def is_overtaken(self) -> bool:
+        self._provisioner.history.read()
+        return self.revision is not None and self._provisioner.history.version > self.revision.policy.version
+
+    def is_replaced(self) -> bool:
+        """Says whether the last provisioning is a later one from other files, which a watch would deliver."""
+        return self.is_overtaken() and not self._provisioner.history.is_from(self._site)
+
+    def fail_if_replaced(self) -> None:
+        if self.is_replaced():
+            failure = Failure(
+                f"another run has provisioned version {self._provisioner.history.version} from other files; "
+                "run `enclavegw provision` again if these are the right ones"
+            )
+            for machine in self._provisioner.machines:
+                if machine not in self.outcomes.failed:
+                    self.outcomes.fail(machine, failure)
+
     def _signed(self) -> Revision:
         with self._lock:
             self.revision = self.revision or self._provisioner.sign_next(self._site)
             return self.revision
 
+    def _deliver(self, machine: Target) -> Delivery:
+        revision = self._signed()
+        try:
+            return self._provisioner.provision_machine(machine, revision)
+        except Failure as failure:
+            if failure.code == Code.UNFINISHED:
+                self._provisioner.record(revision)
+            raise
+
     def _note_taken(self, machine: Target, delivery: Delivery, role: HostRole) -> None:
         with self._lock:
             if (first := self._holders.setdefault(delivery.enclave_id, machine)) != machine:
                 raise Failure(f"the enclave of {first} answers here too, so the pair's other enclave has no policy")
+            self._provisioner.record(delivery.revision)  # at once, so that a watch stops giving out older files
             if role == HostRole.ACTIVE and not self._active_has_it.done():
                 self._active_has_it.set_result(None)
 
@@ -64,7 +93,7 @@ class _Rollout:
                     deadline = time.monotonic() + TAKEOVER_SECONDS
                 role = host.role
                 if delivery is None or delivery.enclave_id != host.enclave_id:
-                    delivery = provisioner.provision_machine(machine, self._signed())
+                    delivery = self._deliver(machine)
                     role = delivery.role
                 if role != HostRole.TAKING_OVER:
                     self._note_taken(machine, delivery, role)
@@ -76,28 +105,32 @@ class _Rollout:
                 if not passing or failure.code not in (Code.NO_ANSWER, Code.NOT_READY):
                     raise
             if deadline and time.monotonic() > deadline:
-                raise Failure(
-                    f"the upgrade has not ended after {TAKEOVER_SECONDS:.0f} seconds, so the old build may still "
-                    "carry traffic under the old policy",
-                    Code.UNFINISHED,
-                )
+                raise endless_upgrade()
             time.sleep(POLL_SECONDS)
 
 
-def _provision_gateway(files: TenantFiles, site: Site) -> Outcomes:
+def _is_unedited(files: TenantFiles, site: Site) -> bool:
+    with suppress(Failure):
+        return files.read(peer_names.SHORT_TIMEOUT)[0].files_digest == site.files_digest
+    return False
+
+
+def _provision_gateway(files: TenantFiles, site: Site) -> _Rollout:
+    """It does not repeat files that have been edited since, as that could undo a later run's change."""
     provisioner = Provisioner(files, site)
     (first := _Rollout(provisioner, site)).run()
-    overtaken = first.revision and provisioner.history.version > first.revision.policy.version
-    if not (first.outcomes.failed and overtaken) or site.policy_version:
-        return first.outcomes
+    due = first.is_overtaken() if first.outcomes.failed else first.is_replaced()
+    if not due or site.policy_version or not _is_unedited(files, site):
+        return first
     say("an endpoint or a machine has a later version, so the gateway's are all provisioned again above that")
     (second := _Rollout(provisioner, site)).run()
-    return second.outcomes
+    return second
 
 
 def provision_all(files: TenantFiles, sites: list[Site]) -> None:
-    """Raises Failure unless every machine and every endpoint has confirmed its policy."""
+    """Raises Failure unless every machine and every endpoint has confirmed its policy, and none is replaced."""
     outcomes = Outcomes()
-    for its in on_each(sites, lambda site: _provision_gateway(files, site)):
-        outcomes.failed |= its.failed
+    for rollout in on_each(sites, lambda site: _provision_gateway(files, site)):
+        rollout.fail_if_replaced()
+        outcomes.failed |= rollout.outcomes.failed
     outcomes.check()
