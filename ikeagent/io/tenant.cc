@@ -184,7 +184,8 @@ void Tenant::change_role(GatewayRole role, const KnownPeers& known_peers) {
 }
 
 void Tenant::call_peers() {
-    if (attached_once_ && peers_to_call_) perform(agent_->call_peers(now(), *std::exchange(peers_to_call_, {})));
+    if (!attached_once_) return;
+    if (const auto peers = std::exchange(peers_to_call_, {})) perform(agent_->call_peers(now(), *peers));
 }
 
 void Tenant::write_peers(host::JsonWriter& json) const {
