@@ -153,6 +153,9 @@ const char* code_of(const std::exception& error) {
             return "old_version";
         case Status::old_configuration:
             return "old_configuration";
+        case Status::stale_proof:
+        case Status::bad_record:
+            return "interrupted";
         default:
             return nullptr;
     }

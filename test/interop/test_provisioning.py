@@ -15,9 +15,12 @@ from enclavegw.provisioning import port
 from enclavegw.site.reader import read_site
 from enclavegw.tenant import channel, settings
 from enclavegw.tenant.evidence import Trust
+from enclavegw.tenant.keys import read_tenant_key
 from enclavegw.tenant.measurement import measure
 from enclavegw.tenant.policy import sign_policy
+from enclavegw.tenant.provisioner import Provisioner
 from enclavegw.tenant.remote import Remote
+from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.values import Port
 from enclavegw.wire.channel import MessageType, Role
 from harness import ike, pki
@@ -258,3 +261,25 @@ def test_sealed_state_is_opt_in_and_a_damaged_file_is_refused_and_kept(open_clou
     cloud.tables["policy"] = {"seal": False}
     cloud.provision()
     assert not sealed.exists()
+
+
+def test_a_provisioning_that_another_interrupts_starts_again(cloud, monkeypatch):
+    """As when a watch and a plain run come to one enclave at once."""
+    cloud.provision()
+    key = read_tenant_key(cloud.tenant.folder / "tenant.key")
+    trust = Trust(measure(cloud.installation.images, [cloud.backend]), None, True)
+    files = TenantFiles(cloud.tenant.folder / "site.toml", key, lambda: trust, True)
+    deliver, interruptions = channel.Channel.deliver, []
+
+    def after_another(*arguments):
+        if not interruptions:
+            interruptions.append(cloud.provision())
+        return deliver(*arguments)
+
+    monkeypatch.setattr(channel.Channel, "deliver", after_another)
+    monkeypatch.setattr(socket, "create_connection", lambda *_, **__: call(cloud))
+    (site,) = files.accept(files.read())
+    provisioner = Provisioner(files, site)
+    revision = provisioner.sign(site, 2**60)
+    provisioner.provision_machine(provisioner.machines[0], revision)
+    assert interruptions and provisioner.ask_host(provisioner.machines[0]).version == 2**60

@@ -124,7 +124,7 @@ def test_the_agents_socket_answers_a_bad_request_with_an_error(default_testbed):
     default_testbed.start_gateway()
     agent = default_testbed.gateway.agent
     for command, arguments, message in (
-        ("dance", {}, "expected status, tenants, down, connect, .* prepare or reload"),
+        ("dance", {}, "expected status, tenants, peers, role, down, connect, .* prepare or reload"),
         ("rekey", {"tunnel": "nowhere"}, "no such tunnel"),
         ("rekey", {"tunnel": "t"}, "the tunnel is down"),
         ("provision", {"message": "xyz"}, "expected hex digits"),

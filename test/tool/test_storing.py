@@ -94,6 +94,10 @@ def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
         "storing.py",
         "control.py",
         "client/updating.py",
+        "gateway/request_socket.py",
+        "gateway/upgrade/handing_over.py",
+        "gateway/upgrade/main_process.py",
+        "gateway/upgrade/succession.py",
         "guard/sysctl.py",
         "supervisor/service.py",
     }

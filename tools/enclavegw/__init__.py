@@ -17,6 +17,7 @@ class Code(StrEnum):
     QUOTING = "quoting"  # Intel's quote library is still at work
     OLD_VERSION = "old_version"
     OLD_CONFIGURATION = "old_configuration"
+    INTERRUPTED = "interrupted"  # another provisioning of the same enclave has come in between
     HAS_POLICY = "has_policy"
     UNFINISHED = "unfinished"  # a change was accepted, and is not yet wholly in force
     NEEDS_RESTART = "needs_restart"  # no new build can take over from this one

@@ -76,7 +76,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
             return self._to_enclave(message)
         # A proof would end the channel of a policy in mid-change, and a tenant must not fill the port's threads.
         if not self._receive_lock.acquire(blocking=False):
-            raise Failure("not ready: it is taking another policy", Code.NOT_READY)
+            raise Failure("not ready: it is taking another policy", Code.INTERRUPTED)
         try:
             if message.startswith(MessageType.RECORD):
                 return self._take_record(message, settings)

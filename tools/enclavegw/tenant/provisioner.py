@@ -1,5 +1,6 @@
 """The steps of provisioning one gateway's machines and endpoints. A plain run or a watch decides their order."""
 
+import random
 import time
 from collections.abc import Sequence
 from concurrent.futures import as_completed
@@ -24,7 +25,7 @@ from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 from enclavegw.wire.codec import encode
 
-GATEWAY_HEAD_START, CONFIRMATION_SECONDS, TAKEOVER_SECONDS = 3.0, 5.0, 120.0  # seconds
+GATEWAY_HEAD_START, CONFIRMATION_SECONDS, TURN_SECONDS, TAKEOVER_SECONDS = 3.0, 5.0, 5.0, 120.0  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +128,7 @@ class Provisioner:
         if (epoch := self._known.epoch(self.machines)) > site.epoch:
             raise Failure(f"it has had epoch {epoch}, and this file has {site.epoch}; an epoch only rises")
         its_settings = settings.for_gateway(site, policy.rule_sets, self.history.sign(policy.version, site))
-        delivery = retry_while_quoting(lambda: self._deliver(machine, revision, its_settings))
+        delivery = self._deliver_in_turn(machine, revision, its_settings)
         self._known.raise_epoch(machine, site.epoch)
         return delivery
 
@@ -139,7 +140,7 @@ class Provisioner:
         while 0 < self.ask_host(target).version < version and time.monotonic() < deadline:
             time.sleep(0.05)
         its_settings = settings.for_endpoint(site, target.endpoint, self.history.sign(version, site))
-        _report(target, retry_while_quoting(lambda: self._deliver(target, revision, its_settings)))
+        _report(target, self._deliver_in_turn(target, revision, its_settings))
 
     def _status(self, machine: Target, revision: Revision) -> SignedStatus:
         return signed_status.fetch(machine, self._key, self._name, revision.trust, revision.site.epoch)
@@ -195,6 +196,17 @@ class Provisioner:
                 self._known.expose(revision.site)
         opened.deliver(target.endpoint + target.tag, policy.seal, provisions, policy.version, policy.scope)
         return Delivery(revision, opened.enclave_id, opened.enclave.summary, remote.role)
+
+    def _deliver_in_turn(self, target: Target, revision: Revision, its_settings: str) -> Delivery:
+        """A plain run and a watch may come to one enclave at once, and it has one channel."""
+        deadline = time.monotonic() + TURN_SECONDS
+        while True:
+            try:
+                return retry_while_quoting(lambda: self._deliver(target, revision, its_settings))
+            except Failure as failure:
+                if failure.code != Code.INTERRUPTED or time.monotonic() > deadline:
+                    raise
+            time.sleep(random.uniform(0.05, 0.5))
 
     def _deliver(self, target: Target, revision: Revision, its_settings: str) -> Delivery:
         policy, trust = revision.policy, target.trust(self._files.read_trust())
