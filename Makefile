@@ -35,6 +35,7 @@ setup:
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/nginx nginx /usr/sbin/nginx)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/bird bird2 /usr/sbin/bird)
 	@$(if $(filter test,$(JOBS)),scripts/unpack-program build/keepalived keepalived /usr/sbin/keepalived)
+	@$(if $(filter test,$(JOBS)),scripts/unpack-suricata build/suricata)
 	@$(if $(filter strongswan,$(JOBS)),scripts/unpack-strongswan6 build/strongswan6)
 	@scripts/unpack-lwip build/lwip
 	@scripts/unpack-mlkem build/mlkem
@@ -58,7 +59,7 @@ quick: setup build/venv/run.installed build/venv/test.installed
 	@test -f build/quick/meson/build.ninja || scripts/quietly meson setup build/quick/meson --prefix "$$ENCLAVEGW_TEST_PREFIX" -Ddeveloper=true -Doptimization=1 -Dtests=true $(libraries)
 	@ninja -C build/quick/meson all unit-programs
 	@env -u DESTDIR meson install -C build/quick/meson --no-rebuild --only-changed --quiet
-	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird ../keepalived build/quick
+	@ln -sf ../venv ../strongswan ../strongswan6 ../nginx ../bird ../keepalived ../suricata build/quick
 	$(venv)/python -m pytest $(or $(TESTS),-m quick --numprocesses 4 --dist worksteal)
 
 check: JOBS = run test strongswan install deb lintian image

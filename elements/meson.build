@@ -16,6 +16,7 @@ element_sources = files(
   'fast/fastipoutput.cc',
   'dpdk/frameelement.cc',
   'dpdk/fromdpdkport.cc',
+  'functions/enclaveids.cc',
   'functions/functionelement.cc',
   'functions/functionhandlers.cc',
   'ip/ipdefragmenter.cc',

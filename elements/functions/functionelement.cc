@@ -152,10 +152,12 @@ void FunctionElement::push_batch(int port, PacketBatch* batch) {
 
 void FunctionElement::prepare(EnclaveBatch& enclave_batch, int input) const {
     size_t copies = 0;
-    if (shape_ == Shape::secure_bridge && setup_.outputs > 2) {
+    const size_t of_each =
+        shape_ == Shape::secure_bridge && setup_.outputs > 2 ? setup_.outputs - 1 : shared_->has_key_log.load();
+    if (of_each != 0) {
         for (size_t i = 0; i < enclave_batch.count; ++i)
-            copies += (sizeof(function::CopyHeader) + enclave_batch.slots[i].size + limits::macsec_growth) *
-                      (setup_.outputs - 1);
+            copies +=
+                (sizeof(function::CopyHeader) + enclave_batch.slots[i].size + limits::macsec_growth) * of_each;
         if (enclave_batch.copies_size < copies)
             enclave_batch.copies.reset(new uint8_t[enclave_batch.copies_size = copies]);
     }
@@ -198,12 +200,18 @@ void FunctionElement::push_results(EnclaveBatch& enclave_batch) {
     for (int port = 0; port <= setup_.outputs; ++port) outputs[port].push_to(*this, port);
 }
 
-// For a reject, and for a frame that goes to several outputs. A hot-swap may have taken a rule's output away.
+// For a reject, a deferred packet, and a frame that goes to several outputs. A hot-swap may have taken a rule's
+// output away.
 void FunctionElement::push_to_other_outputs(Packet* arrival, WritablePacket* result, const PacketVerdict& verdict,
                                             int input, Reader& copies, Outputs& outputs) {
     if (result != arrival && result != nullptr) result->kill();
-    const Reason reason =
-        verdict.reason == Reason::ok && verdict.output < function::copied ? Reason::no_route : verdict.reason;
+    if (verdict.reason == Reason::ok && verdict.output == function::deferred) {
+        push_copies(arrival, verdict.size, copies, outputs);
+        if (defer(arrival)) return;
+    }
+    const Reason reason = verdict.reason != Reason::ok || verdict.output > function::deferred ? verdict.reason
+                          : verdict.output == function::deferred                              ? Reason::no_room
+                                                                                              : Reason::no_route;
     ++shared_->counts[static_cast<size_t>(reason)];
     if (reason == Reason::enclave_failed || reason == Reason::unknown_sa) report_unlinked();
     if (reason != Reason::ok) return outputs[setup_.outputs].append(arrival);
@@ -211,15 +219,20 @@ void FunctionElement::push_to_other_outputs(Packet* arrival, WritablePacket* res
     for (int output = 0; verdict.output == function::flooded && output < setup_.outputs; ++output) {
         if (Packet* copy = output != input ? arrival->clone() : nullptr) outputs[output].append(copy);
     }
-    for (size_t left = verdict.output == function::copied ? verdict.size : 0; left != 0; --left) {
+    if (verdict.output == function::copied) push_copies(arrival, verdict.size, copies, outputs);
+    arrival->kill();
+}
+
+void FunctionElement::push_copies(const Packet* arrival, size_t count, Reader& copies, Outputs& outputs) const {
+    for (; count != 0; --count) {
         const auto heading = copies.take(sizeof(function::CopyHeader)).load<function::CopyHeader>(0);
-        if (Packet* copy =
+        if (WritablePacket* copy =
                 Packet::make(link_headroom, copies.take(heading.size).data(), heading.size, limits::esp_growth)) {
             copy->copy_annotations(arrival);
+            if (shape_ == Shape::filter) annotate_ip(copy);
             outputs[heading.output].append(copy);
         }
     }
-    arrival->kill();
 }
 
 void FunctionElement::report_unlinked() const {

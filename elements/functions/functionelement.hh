@@ -18,7 +18,8 @@ struct SharedFunction {
     host::FunctionEnclave enclave;
     std::optional<size_t> declared;  // a hash of the last graph's RULES
     std::atomic<uint64_t> counts[function::reason_count] = {};
-    Buffer last_reply;  // these three are the handlers'
+    std::atomic<bool> has_key_log{false};  // so the IDS may defer packets
+    Buffer last_reply;                     // these three are the handlers'
     Buffer last_report;
     MessageParts parts;
 };
@@ -58,6 +59,11 @@ protected:
 
     FunctionElement(const char* kind, Shape shape) : shape_(shape) { setup_.kind = kind; }
 
+    // Keeps a packet that the enclave has deferred. False if it cannot.
+    virtual bool defer(Packet* /*packet*/) { return false; }
+
+    SharedFunction& shared() const { return *shared_; }
+
 private:
     using Outputs = std::array<BatchBuilder, limits::function_ports + 1>;
 
@@ -68,6 +74,7 @@ private:
     void push_results(EnclaveBatch& enclave_batch);
     void push_to_other_outputs(Packet* arrival, WritablePacket* result, const function::PacketVerdict& verdict,
                                int input, Reader& copies, Outputs& outputs);
+    void push_copies(const Packet* arrival, size_t count, Reader& copies, Outputs& outputs) const;
     void report_unlinked() const;
 
     std::string query(function::QueryType type);

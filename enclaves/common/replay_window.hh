@@ -52,6 +52,11 @@ public:
         return true;
     }
 
+    // Makes an accepted number fresh again, if it is still in the window.
+    void forget(uint64_t number) {
+        if (top_.load(std::memory_order_relaxed) - number < size_) clear(number, 1);
+    }
+
 private:
     // Two SAs share no line, so threads with an SA each never wait for one another.
     static constexpr size_t words_in_line = cache_line / sizeof(uint64_t);
@@ -59,7 +64,7 @@ private:
         std::atomic<uint64_t> words[words_in_line];
     };
 
-    // For the numbers that were skipped. Their bits still tell of numbers that are a whole ring older.
+    // The bits of numbers that were skipped still tell of numbers that are a whole ring older.
     void clear(uint64_t first, uint64_t count) {
         for (count = std::min<uint64_t>(count, word_count_ * 64); count != 0;) {
             const uint64_t here = std::min(count, 64 - first % 64);

@@ -64,6 +64,10 @@ public:
         for (size_t i = 0; i < count_; ++i) {
             Packet& packet = packets_[i];
             const Origin& origin = origins_[i];
+            if (unlikely(packet.verdict.output == deferred) && packet.verdict.reason == Reason::ok) {
+                defer(packet, origin);
+                continue;
+            }
             if (staged_ && packet.verdict.reason == Reason::ok)
                 packet.reject(instance_.hops.encapsulate(packet, origin.hop_context));
             if (unlikely(packet.changed > origin.buffer.capacity())) packet.reject(Reason::bad_buffer);
@@ -85,6 +89,22 @@ private:
         size_t index;
         Hops::HopContext hop_context;
     };
+
+    // What has changed of it is the part that may pass now. In a chain, zeros fill that up to its old size.
+    void defer(Packet& packet, const Origin& origin) try {
+        const bool in_part = packet.changed != 0 &&
+                             (!staged_ || instance_.hops.encapsulate(packet, origin.hop_context) == Reason::ok);
+        if (in_part) {
+            const CopyHeader heading{0, static_cast<uint16_t>(packet.changed)};
+            const Buffer copy = join(Bytes(reinterpret_cast<const uint8_t*>(&heading), sizeof heading),
+                                     packet.bytes.first(packet.changed));
+            instance_.context.copies.insert(instance_.context.copies.end(), copy.begin(), copy.end());
+        }
+        if (staged_) Hops::expect_again(origin.hop_context);
+        rulings_[origin.index] = {0, in_part, deferred, Reason::ok};
+    } catch (const std::bad_alloc&) {
+        reject(origin.index, Reason::no_room);
+    }
 
     void reject(size_t index, Reason reason) {
         ++instance_.state.counts[static_cast<size_t>(reason)];
@@ -122,6 +142,7 @@ __attribute__((flatten)) Status serve_batch(Instance& instance, const void* host
     ++instance.changes;
     context.now = std::max(context.now, context.clock.read(batch_request.time));
     context.input = batch_request.input;
+    context.may_defer = batch_request.copies_size != 0;
     context.copies.clear();
     for (size_t done = 0; done < batch_request.count;) {
         Group group(instance, verdicts + done);

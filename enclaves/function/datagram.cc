@@ -23,10 +23,11 @@ void Datagram::read_key() {
         key.tag = icmp_query(ip.protocol, header[0]);
         if (key.tag != 0) key.source_port = key.destination_port = header.u16(4);
     }
+    key.tag ^= tunnel;
 }
 
-bool Datagram::read(MutableBytes start, size_t size) {
-    if (unlikely(!read_ip(ip, start, size))) return false;
+bool Datagram::read(MutableBytes start, size_t size, bool checksum) {
+    if (unlikely(!read_ip(ip, start, size, checksum))) return false;
     const MutableBytes rest = ip.payload();
     size_t header_size = 0;
     if (!ip.later_fragment && ip.protocol == protocol::tcp) {
@@ -53,10 +54,28 @@ std::optional<Datagram> Datagram::quoted() const {
     return inner;
 }
 
+void Datagram::cut_segment(size_t size) {
+    const MutableBytes bytes = ip.bytes;
+    std::fill(payload.begin() + size, payload.end(), 0);
+    ip.bytes = bytes.first(bytes.size() - (payload.size() - size));
+    payload = payload.first(size);
+    if (ip.version == 4) {
+        bytes.set_u16(2, ip.bytes.size());
+        bytes.set_u16(10, 0);
+        bytes.set_u16(10, Checksum().add(bytes.first(ip.payload_offset)).field());
+    } else {
+        bytes.set_u16(4, ip.bytes.size() - ipv6_header_size);
+    }
+    header[13] &= ~tcp::fin;
+    header.set_u16(16, 0);
+    header.set_u16(16, pseudo_header_sum(ip.header(), ip.payload().size()).add(ip.payload()).field());
+}
+
 // IpView has walked the same extension headers, and found them whole.
 Fragment Datagram::fragment() const {
     const Bytes bytes = ip.bytes;
     Fragment part{FlowKey::between(ip.source(), ip.destination())};
+    part.datagram.tag = tunnel;
     if (ip.version == 4) {
         part.datagram.source_port = bytes.u16(4);
         part.datagram.protocol = part.protocol = ip.protocol;

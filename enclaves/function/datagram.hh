@@ -62,15 +62,15 @@ struct Fragment {
 };
 
 // `start` may be less than the whole packet, whose size is given. False if the IP header is unsound.
-inline bool read_ip(IpPacket& ip, MutableBytes start, size_t size) {
+inline bool read_ip(IpPacket& ip, MutableBytes start, size_t size, bool checksum = true) {
     if (unlikely(!ip.read_headers(start) || ip.total_size() > size)) return false;
     ip.bytes = start.first(std::min(start.size(), ip.total_size()));
-    return ip.version != 4 || Checksum().add(start.first(ip.payload_offset)).field() == 0;
+    return ip.version != 4 || !checksum || Checksum().add(start.first(ip.payload_offset)).field() == 0;
 }
 
 struct Datagram {
     // As read_ip. It also wants the whole transport header, even in a first fragment (RFC 1858, RFC 7112).
-    bool read(MutableBytes start, size_t size);
+    bool read(MutableBytes start, size_t size, bool checksum = true);
 
     bool is_tcp() const { return ip.protocol == protocol::tcp && !header.empty(); }
     bool is_icmp() const { return egw::is_icmp(ip.protocol) && !header.empty(); }
@@ -82,12 +82,16 @@ struct Datagram {
     bool is_error() const { return is_icmp_error(ip.protocol, header); }
     std::optional<Datagram> quoted() const;
 
+    // Cuts a TCP segment in place, to so many bytes of data and no FIN. Zeros follow it.
+    void cut_segment(size_t size);
+
     Fragment fragment() const;  // only if it is one
 
     IpPacket ip;
     FlowKey key;
     MutableBytes header;  // none in a later fragment, or for an unknown protocol
     MutableBytes payload;
+    uint16_t tunnel = 0;  // set before `read`: tells the flows in one tunnel from those in another, or in none
 
 private:
     void read_key();

@@ -95,6 +95,11 @@ Buffer query(Bytes message) {
     return answer(live(), decode<Query>(message));
 }
 
+Buffer add_keys(Bytes message) {
+    changing().function->add_keys(message);
+    return {};
+}
+
 Buffer export_state(Bytes message) {
     Buffer reply = state.migration_source.take(live(), message);
     if (state.migration_source.retired()) state.instance = nullptr;
@@ -151,6 +156,10 @@ uint32_t function_channel_message(void* message, uint32_t size, void* reply_out)
 
 uint32_t function_query(void* message, uint32_t size, void* reply_out) {
     return function::message_call(message, size, limits::call_size, reply_out, function::query);
+}
+
+uint32_t function_add_keys(void* message, uint32_t size, void* reply_out) {
+    return function::message_call(message, size, limits::call_size, reply_out, function::add_keys);
 }
 
 uint32_t function_export_state(void* message, uint32_t size, void* reply_out) {

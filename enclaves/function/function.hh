@@ -39,8 +39,9 @@ protected:
 struct FunctionContext {
     Setup setup;
     Clock clock;
-    Time now = 1;        // from the clock, once for a batch; it never falls
-    uint16_t input = 0;  // that the batch came in by
+    Time now = 1;            // from the clock, once for a batch; it never falls
+    uint16_t input = 0;      // that the batch came in by
+    bool may_defer = false;  // the host will offer its deferred packets again
     Alerts alerts;
     std::vector<Migratable*> tables;
     Buffer copies;  // as wire/function_ecalls.hh has it
@@ -61,6 +62,9 @@ public:
 
     virtual void describe(Json& counters) = 0;
 
+    // Takes lines of a TLS key log.
+    virtual void add_keys(Bytes /*key_log*/) { throw Refused{Status::wrong_role}; }
+
 protected:
     template <typename Judge>
     static void filter_each(Packet* packets, size_t count, Judge decide) {
@@ -73,9 +77,10 @@ protected:
 struct Kind {
     const char* name;
     std::unique_ptr<Function> (*make)(FunctionContext& context);
-    size_t copy_size;  // how much of each packet is copied in
-    bool chains;       // it takes IP packets, and keeps their size
-    bool needs_rules;  // until then it drops all
+    size_t copy_size;           // how much of each packet is copied in
+    bool chains;                // it takes IP packets, and keeps their size
+    bool needs_rules;           // until then it drops all
+    uint16_t state_format = 2;  // of what an upgrade moves
 };
 
 const Kind* find_kind(const std::string& name);

@@ -88,7 +88,7 @@ Reason Hops::decapsulate(Packet& packet, HopContext& hop_context) {
     if (unlikely(trailer > payload.size())) return Reason::malformed;
     packet.bytes = payload.first(payload.size() - trailer);
     packet.size = packet.bytes.size();
-    hop_context = {outer, &from.onward};
+    hop_context = {outer, &from.onward, &from.window, sequence};
 
     // It may have come to another instance than the rest of its connection.
     IpPacket inner;

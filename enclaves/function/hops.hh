@@ -19,6 +19,8 @@ public:
     struct HopContext {
         MutableBytes outer;
         Side* onward;
+        ReplayWindow* window;
+        uint64_t sequence;
     };
 
     void add(const StageSaUpdate& sa_update);
@@ -27,6 +29,9 @@ public:
     // These work in place. The first leaves the inner packet as the Packet; the second makes that ESP again.
     Reason decapsulate(Packet& packet, HopContext& hop_context);
     Reason encapsulate(Packet& packet, const HopContext& hop_context);
+
+    // For a packet that the function has deferred: it will not count as a replay.
+    static void expect_again(const HopContext& hop_context) { hop_context.window->forget(hop_context.sequence); }
 
 private:
     struct DirectionKeys {

@@ -36,18 +36,30 @@ constexpr size_t datagram_fragments = 128;                      // of one
 constexpr size_t fragment_bytes = 4 << 20;                      // of all
 constexpr function::Time fragment_time = 2 * function::minute;  // longer than any receiver waits
 
-constexpr size_t stream_window = 4096;  // bytes of a stream that are always kept behind the newest
-constexpr size_t held_bytes = 1 << 20;  // of one stream, that came out of order
+constexpr size_t stream_window = 4096;            // bytes of a stream that are always kept behind the newest
+constexpr size_t body_window = 32 << 10;          // the same of an HTTP body, while memory is not short
+constexpr size_t body_start = 1024;               // and its first bytes are kept to its end
+constexpr int64_t any_length = int64_t{1} << 31;  // as the upper end of a rule's range
+constexpr size_t held_bytes = 1 << 20;            // of one stream, that came out of order
 constexpr size_t held_segments = 1024;
 constexpr size_t stream_bytes_for_an_entry = 384;  // times CAPACITY is what all streams together may use,
 constexpr size_t least_stream_bytes = 8 << 20, most_stream_bytes = 256 << 20;  // within these
 constexpr size_t http_head = 64 << 10;
 constexpr size_t http_stray_bytes = 64 << 10;  // after these, a message is looked for only where a segment starts
 constexpr size_t http_pipeline = 256;
+constexpr size_t http_joined_fields = 64;  // a repeated field is joined to one among the first so many
+constexpr size_t encapsulations = 4;       // around one packet
+
+constexpr size_t tls_record = (16 << 10) + 2048;  // RFC 5246 6.2.3
+constexpr size_t tls_hello = 64 << 10;
+constexpr function::Time key_wait = function::second / 4;  // for a program's key log, before the policy decides
+constexpr size_t tls_backlog = 64 << 10;     // of a connection that has passed unread, kept in case its keys come
+constexpr size_t logged_connections = 4096;  // whose secrets are kept,
+constexpr function::Time logged_time = 2 * function::minute;  // and for how long
 
 constexpr int64_t matching_steps = 4'000'000;   // for one packet; a step is about one byte compared
-constexpr int64_t steps_for_a_held_byte = 256;  // more, for the packet that fills a gap
-constexpr int64_t steps_for_a_message = 512;
+constexpr int64_t steps_for_a_held_byte = 256;  // more, for the packet that fills a gap or a body's window
+constexpr int64_t steps_for_a_message = 512, steps_for_a_name = 64;
 constexpr size_t rule_tests = 128;
 constexpr size_t rule_variables = 8;
 constexpr size_t flow_bits = 64;  // that are set on one flow

@@ -3,9 +3,7 @@
 namespace egw::function {
 namespace {
 
-// The state is in pieces: this, and then entries, each after the number of its table.
-constexpr uint16_t state_format = 2;
-
+// The state is in pieces: its format and this, and then entries, each after the number of its table.
 struct MigrationHeader {
     uint32_t capacity = 0;
     Time now = 0;
@@ -36,7 +34,7 @@ Buffer MigrationSource::take(Instance& instance, Bytes message) {
                                      context.clock.offset,
                                      context.alerts.total() - lines.size(),
                                      {lines.begin(), lines.end()}};
-        unsent_ = encode<SecretBytes>(state_format, header, instance.state);
+        unsent_ = encode<SecretBytes>(instance.kind.state_format, header, instance.state);
         return proof;
     }
     require(decode<uint64_t>(channel_.decrypt(message)) == replies_, Status::bad_record);
@@ -116,7 +114,7 @@ Buffer MigrationTarget::take(Instance& instance, Bytes message) {
 void MigrationTarget::restore(Instance& instance, Reader reader) {
     FunctionContext& context = instance.context;
     if (!std::exchange(has_state_, true)) {
-        require(reader.get<uint16_t>() == state_format, Status::bad_version);
+        require(reader.get<uint16_t>() == instance.kind.state_format, Status::bad_version);
         auto header = reader.get<MigrationHeader>();
         require(header.capacity == context.setup.capacity, Status::wrong_capacity);
         const channel::VerifiedManifest& manifest = channel_.manifest();

@@ -147,6 +147,11 @@ Buffer FunctionEnclave::query(const function::Query& query) {
     return exchange("function_query", encode(query), false);
 }
 
+void FunctionEnclave::add_keys(Bytes key_log) {
+    const std::lock_guard held(control_);
+    exchange("function_add_keys", key_log, false);
+}
+
 uint64_t FunctionEnclave::peak_heap() {
     const std::lock_guard held(control_);
     const Enclave& enclave = instance_->enclave;

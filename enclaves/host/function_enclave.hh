@@ -36,6 +36,7 @@ public:
     Buffer provision(Bytes message);
     Buffer process_channel_message(Bytes message);
     Buffer query(const function::Query& query);
+    void add_keys(Bytes key_log);
     void check_rules(Bytes rule_set, uint16_t outputs);
     void set_outputs(uint16_t outputs);
     uint64_t peak_heap();

@@ -32,6 +32,9 @@ uint32_t function_channel_message(void* message, uint32_t size, void* reply_out)
 // Takes a function::Query, and gives the answer.
 uint32_t function_query(void* message, uint32_t size, void* reply_out);
 
+// Takes lines of a TLS key log, for the IDS. If one is malformed, it takes none.
+uint32_t function_add_keys(void* message, uint32_t size, void* reply_out);
+
 // An upgrade. The old enclave's first call has no message. From then on, each is given the other's last reply,
 // until the new one's is empty. function/migration.hh has the steps.
 uint32_t function_export_state(void* message, uint32_t size, void* reply_out);
@@ -95,6 +98,10 @@ static_assert(reason_count == static_cast<size_t>(Reason::no_room) + 1);
 
 // In place of an output: all but the one that the packet came in by; or those of its copies in `copies_out`.
 constexpr uint8_t flooded = 0xff, copied = 0xfe;
+
+// Or it is left as it was, for the host to offer again. It may have one copy: the part of it that can pass now.
+// The IDS defers a packet only if the batch has room for copies.
+constexpr uint8_t deferred = 0xfd;
 
 // What became of one packet. One that is rejected is left as it was.
 struct PacketVerdict {

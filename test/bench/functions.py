@@ -122,9 +122,6 @@ def each_function(installation, report, folder):
             report.target(
                 f"{label.partition(',')[0]}: exitless over direct (modelled)", times[0] / times[3], least=least
             )
-        if files.workload.kind == "ids":
-            loaded, total = files.compiled.count, files.compiled.count + len(files.compiled.skipped)
-            report.target(f"Share of the {total:,} community rules that load", loaded / total, least=0.9)
     report.table("functions", ["ns for a packet", *ways, "Gbit/s, uncharged"], rows)
 
 

@@ -16,6 +16,7 @@ import esp
 import failover
 import graph
 import growth
+import ids
 import ike
 import kernel_mode
 import large
@@ -52,6 +53,7 @@ PARTS = {
     "memory": ike.memory,
     "tenants": tenants.tenants,
     "functions": functions.all_parts,
+    "ids": ids.beside_suricata,
     "sockets": sockets.beside_the_kernel,
     "clients": clients.crowd,
     "growth": growth.tenfold,

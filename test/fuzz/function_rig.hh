@@ -45,7 +45,8 @@ struct FunctionRig {
             Status::ok)
             return passed;
         for (size_t i = 0; i < slots.size(); ++i) {
-            if (verdicts[i].reason == function::Reason::ok && verdicts[i].output != function::copied)
+            if (verdicts[i].reason == function::Reason::ok && verdicts[i].output != function::copied &&
+                verdicts[i].output != function::deferred)
                 passed.push_back(copy_of(Bytes(packets[i]).first(verdicts[i].size)));
         }
         return passed;

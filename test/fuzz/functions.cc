@@ -86,6 +86,8 @@ void run_function(const Records& input) {
             batch.push_back((record.tag & 8) != 0 ? mended(record.data) : record.data);
         if (step == FunctionStep::segment) conversation.open(batch);
         if (step == FunctionStep::segment) batch.push_back(conversation.segment(port % 2 != 0, record.data));
+        if (step == FunctionStep::end_batch)  // with lines of a key log
+            test::status_of([&] { rig->enclave.exchange("function_add_keys", record.data); });
         if (step == FunctionStep::wait) rig->time += number_at(record.data, 0, 4) * 1'000'000;
         if (step == FunctionStep::send_back) batch = passed;
         if (step == FunctionStep::upgrade) upgrade(rig, kind);

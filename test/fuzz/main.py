@@ -56,7 +56,8 @@ AIMS = {
     ],
     "ids": [
         "enclaves/function/kinds/ids.cc",
-        "enclaves/function/inspection/[fhmprst]*",
+        "enclaves/function/inspection/[acefhlmprstw]*",
+        "enclaves/function/inspection/dns.hh",
         "enclaves/function/inspection/in*",
     ],
     "analyzer": ["enclaves/function/kinds/analyzer.cc", "enclaves/function/inspection/detectors.*"],

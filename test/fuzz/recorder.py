@@ -112,6 +112,11 @@ def _(function, text, *more, **options):
     function.__dict__.setdefault("said", []).append((0, function.compile(text).body))
 
 
+@watching(functions.Function, "give_keys")
+def _(function, lines):
+    function.__dict__.setdefault("said", []).append((7, lines.encode()))
+
+
 @watching(functions.Function, "wait")
 def _(function, seconds):
     function.__dict__.setdefault("said", []).append((3, min(int(abs(seconds) * 1000), 2**32 - 1).to_bytes(4)))
@@ -124,7 +129,7 @@ def _(function, packets, port=0):
         return
     frames = list(map(bytes, packets[:40]))
     segments = [
-        (2 + 16 * (packet[20:22] == b"\0P"), packet[40:])
+        (2 + 16 * (int.from_bytes(packet[20:22]) < 1024), packet[40:])
         for packet in frames
         if packet[9:10] == b"\6" and packet[40:]
     ]
@@ -135,7 +140,7 @@ def _(function, packets, port=0):
             keep(target, (newest[0], said[0][1]), *said[1:], *given)
             keep(target, newest, *given, (4 + 16, b""), (5, b""), *given[:2])
             if segments and target in ("ids", "analyzer"):
-                keep(target, newest, *segments)
+                keep(target, newest, *[one for one in said if one[0] == 7][-1:], *segments)
     said += given
 
 

@@ -59,20 +59,28 @@ class Function:
     def load(self, text, **options):
         self.control.write("it.rules", str(self.sign(text, **options)))
 
+    def give_keys(self, lines):
+        self.control.write("it.key_log", lines)
+
     def wait(self, seconds):
         self.now += seconds
 
     def _seen(self):
         return self.control.read_json("it.count") + self.control.read_json("it.drops")
 
-    def send(self, packets, port=0):
-        self._sent += 1
-        before, packets = self._seen(), list(packets)
+    def offer(self, packets, port=0):
+        """Does not wait. Returns a function that reads what has left by an output so far."""
+        self._sent = number = self._sent + 1
         write_pcap(self.folder / "in.pcap", packets, ETHERNET, self.now)
-        source = (self.folder / "in.pcap").rename(self.folder / f"{self._sent}.pcap")
-        self.control.hot_swap(self.graph(f"from_{self._sent} :: FromDump({source})", port))
+        source = (self.folder / "in.pcap").rename(self.folder / f"{number}.pcap")
+        self.control.hot_swap(self.graph(f"from_{number} :: FromDump({source})", port))
+        return lambda output=0: read_pcap(self.folder / f"{number}.{output}.pcap")
+
+    def send(self, packets, port=0):
+        before, packets = self._seen(), list(packets)
+        left_by = self.offer(packets, port)
         wait_until(lambda: self._seen() == before + len(packets), "the packets", timeout=120)
-        return [read_pcap(self.folder / f"{self._sent}.{number}.pcap") for number in range(self.outputs + 1)]
+        return list(map(left_by, range(self.outputs + 1)))
 
     def passes(self, *packets):
         """Returns whether a filter passes each packet. A packet must come out unchanged."""

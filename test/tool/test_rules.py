@@ -31,7 +31,7 @@ def samples(root):
         r"^## (\w+)\n\n```\n(.*?)```", (root / "docs/rules.md").read_text(), re.DOTALL | re.MULTILINE
     )
     return found + [
-        (path.stem.replace("client", "firewall"), path.read_text())
+        (path.stem.removeprefix("client-").replace("client", "firewall"), path.read_text())
         for path in sorted((root / "configs").glob("*.rules"))
     ]
 
@@ -127,6 +127,36 @@ def test_check_lists_what_is_left_out_and_sign_overwrites_only_a_rule_set(tmp_pa
     assert not Path("f.signed").exists() and run("sign", "f") and "version 9," in run("sign", "f", "--version", "9")
 
 
+def test_a_publishers_odd_rule_loads_or_is_listed_and_never_fails_its_file(compiled):
+    loading = ['tcp any any -> $AIM_SERVERS any (content:"k|3 a20|v";', 'tcp-pkt any any -> any any (pcre:"/k/";']
+    loading += ['http any any -> any any (pcre:"/k/V";', "tcp any any -> any $MODBUS_PORTS ("] * 3
+    listed = {
+        'tcp any any -> $NOWHERE any (content:"a";': "not defined",
+        'tcp any any -> any any (content:"abc"; depth:2;': "from 3 to",
+        'tcp any any -> any any (content:"a;': "quotes closed",
+        'tcp any any -> any any (pcre:"/k/J";': "unknown flag",
+        'tcp any any -> any any (file.data; strip_whitespace; content:!"a";': "whole of a transformed body",
+        'tls any any -> any any (tls.cert_subject; content:"a";': "only the server name",
+    }
+    lines = [
+        f"alert {one} classtype:unknown; rev:1; sid:{sid};)\n" for sid, one in enumerate([*listed, *loading], 1)
+    ]
+    result = compiled("".join(lines), "ids")[1]
+    assert result.count == len(loading)
+    for one, reason in zip(sorted(result.skipped, key=lambda one: one.sid), listed.values(), strict=True):
+        assert reason in one.reason
+    with pytest.raises(Failure, match="not defined"):  # most of the file fails
+        compiled(lines[0], "ids")
+
+
+def test_a_file_says_or_shows_that_it_is_suricatas(compiled):
+    rule = 'alert tcp any any -> any any (content:"a"; isdataat:!%d,relative; sid:1;)\n'
+    snorts = compiled(rule % 0)[1].body
+    assert compiled("config language: Suricata\n" + rule % 1)[1].body == snorts != compiled(rule % 1)[1].body
+    shown = "alert smb any any -> any any (sid:2;)\n"
+    assert compiled(rule % 1 + shown) == compiled("config language: suricata\n" + rule % 1 + shown)
+
+
 def test_nine_in_ten_of_the_community_rules_load():
     if not (path := os.environ.get("ENCLAVEGW_COMMUNITY_RULES")):
         pytest.skip("ENCLAVEGW_COMMUNITY_RULES does not name a file of Snort's community rules")
@@ -143,6 +173,7 @@ def test_nine_in_ten_of_the_community_rules_load():
         ('kind = "firewall"', 'kind = "switch"', "kind: switch stands only alone"),
         ('kind = "ids"', 'kind = "balancer"', "instances: expected 1"),
         ('"firewall.rules"', '"absent.rules"', "rules: cannot read"),
+        ('"ids.rules"', '"client-ids.rules"', "rules: .*is for a client's chain"),
         (
             '"firewall"\nrules = "firewall.rules"',
             '"balancer"\nrules = "outputs"',
@@ -152,7 +183,7 @@ def test_nine_in_ten_of_the_community_rules_load():
 )
 def test_a_mistake_in_a_chain_gets_its_line_and_key(tmp_path, pytestconfig, old, new, cause):
     configs = pytestconfig.rootpath / "configs"
-    for name in ("firewall.rules", "ids.rules"):
+    for name in ("firewall.rules", "ids.rules", "client-ids.rules"):
         (tmp_path / name).symlink_to(configs / name)
     for name in ("head-office.psk", "vm1.token"):
         keys.create_shared_key(tmp_path / name)

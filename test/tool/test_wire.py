@@ -22,7 +22,15 @@ MODULES = [one.name for one in pkgutil.iter_modules(wire.__path__) if one.name !
 INTEGERS = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t", "q": "int64_t"}
 
 # These have no C++ declaration of the same form, so each has a test of its own below.
-IRREGULAR = {"ALGORITHMS", "COMBINED_MODES", "CHAIN_ENDS_ADDRESS", "IdentityType", "IdsRules", "REPORT_SIZE"}
+IRREGULAR = {
+    "ALGORITHMS",
+    "APPLICATIONS",
+    "COMBINED_MODES",
+    "CHAIN_ENDS_ADDRESS",
+    "IdentityType",
+    "IdsRules",
+    "REPORT_SIZE",
+}
 
 
 def read(*paths):
@@ -130,7 +138,10 @@ def test_a_reports_parts_are_where_the_enclaves_look():
 def test_the_ids_reads_its_rules_in_our_order_and_finds_them_by_our_keys():
     cpp = cpp_of(ids)
     reads = re.findall(r"(?:reader\.get|decode)<(.*)>\(", read("function/inspection/ids_rules.cc"))
-    assert [kind for _, kind in python_fields(ids.IdsRules)] == list(map(cpp.type, reads))
+    assert {name: cpp.constant(name) for name in ids.APPLICATIONS} == ids.APPLICATIONS
+    assert [*(kind for _, kind in python_fields(ids.IdsRules)), cpp_type(ids.UnreadableTls)] == list(
+        map(cpp.type, reads)
+    )
     parts = {"subject": 2, "area": 3, "protocol": 257, "by": 1, "port": 443}
     terms = re.findall(
         r"(\w+)[)}]?(?: << (\d+))?\s*[|;]", re.search(r" key\(Input .*\s*return ([^;]*;)", cpp.text)[1]

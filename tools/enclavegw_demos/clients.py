@@ -21,7 +21,7 @@ from enclavegw_lab.capture import Capture
 from enclavegw_lab.client_network import INTRANET, TOPOLOGY, Client, ClientNetwork
 from enclavegw_lab.memory import search_router
 from enclavegw_lab.namespaces import Lab, Namespace
-from enclavegw_lab.nginx import Nginx
+from enclavegw_lab.nginx import SERVER_NAMES, Nginx
 from enclavegw_lab.traffic import curl, reaches
 
 RULESET = """\
@@ -51,13 +51,13 @@ class _ClientsDemo:
         self._network, self._tenant, self._intranet = network, network.tenant, network.intranet
         configs = network.installation.configs
         self._site = (configs / "clients.toml").read_text().replace("ed25519:" + "0" * 64, network.public_key)
-        for name in ("client.rules", "ids.rules"):
+        for name in ("client.rules", "client-ids.rules"):
             shutil.copy(configs / name, self._tenant.folder)
         (self._tenant.folder / "staff").mkdir()
         for name in TOKENS:
             self._tenant.enclavegw("keygen", "--psk", name)
         self._marker = secrets.token_hex(16).encode()
-        self._nginx = network.lab.enter_context(Nginx(network.installation, self._intranet, 8080))
+        self._nginx = network.lab.enter_context(Nginx(network.installation, self._intranet, 443, 8080))
         (self._nginx.folder / "secret").write_bytes(self._marker * 8192)
         self._server = network.machine()
 
@@ -177,6 +177,33 @@ class _ClientsDemo:
         wait_until(lambda: reaches(alice.namespace, INTRANET), "traffic through the whole chain")
         say("nothing passes until it is put back")
 
+    def tls(self) -> None:
+        step("Her IDS reads inside TLS, with the secrets that stock curl logs to a pipe. No certificate is forged")
+        alice, folder = self._alice, self._nginx.folder
+        (folder / BLOCKED_PATH[1:]).write_bytes(self._marker)
+        content = (folder / "secret").read_text()
+
+        def https(path: str, options: str = "", name: str = SERVER_NAMES[0], keys: bool = True) -> str | None:
+            arguments = (
+                f"{options} --cacert {folder}/server.pem --resolve {name}:443:{INTRANET} https://{name}{path}"
+            )
+            return curl(
+                alice.namespace, arguments, 10 if path == "/secret" else NO_ANSWER, alice.key_log if keys else None
+            )
+
+        say(f"SSLKEYLOGFILE={alice.key_log}")
+        for version in ("1.2", "1.3"):
+            options = f"--tlsv{version} --tls-max {version}"
+            expect(https("/secret", options) == content, f"a harmless request in TLS {version} got no answer")
+            expect(https(BLOCKED_PATH, options) is None, f"it passed in TLS {version}")
+            say(f"TLS {version}: nginx serves /secret, and GET {BLOCKED_PATH} gets no answer")
+        expect(https("/server.pem", keys=False) is None, "TLS passed unread")
+        say("without SSLKEYLOGFILE: no answer, since the rules say `config unreadable_tls: block`")
+        expect(https("/server.pem", name=SERVER_NAMES[1]) is None, "the blocked server name passed")
+        say(f"https://{SERVER_NAMES[1]}/: no answer, by a rule for its server name")
+        expect(alice.key_log.is_fifo(), "the secrets went to a file")
+        expect(BLOCKED_PATH not in (folder / "access.log").read_text(), "nginx had the blocked request")
+
     def mark(self) -> None:
         step("Traffic between two clients is inspected once, by the one with the lower address")
         low, high = sorted((self._alice, self._bob), key=lambda one: socket.inet_aton(one.address))
@@ -292,6 +319,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
             demo.sockets,
             demo.unmodified,
             demo.chain,
+            demo.tls,
             demo.mark,
             demo.update,
             demo.ending,

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from enclavegw.installation import Driver, Installation
@@ -34,6 +35,10 @@ class Client(Server):
     @property
     def address(self) -> str:
         return str(re.findall(r"up, at ([\d.]+)", self.log)[-1])
+
+    @property
+    def key_log(self) -> Path:
+        return Path(re.findall(r"SSLKEYLOGFILE=(.+)", self.log)[-1])
 
     def packets_seen_by(self, stage: str) -> int:
         with self.router() as router:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from enclavegw.installation import Installation
 from enclavegw.processes import Launch, stop, wait_until
+from enclavegw_lab.certificate import write_self_signed
 from enclavegw_lab.namespaces import Namespace
 from enclavegw_lab.processes import find_or_unpack, start_logged
 
@@ -19,17 +20,20 @@ http {{
     server {{ {listen} root .; }}
 }}
 """
+TLS = "listen 443 ssl; ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate server.pem; ssl_certificate_key server.pem;"
+SERVER_NAMES = ("intranet.example", "blocked.example")
 
 
 class Nginx(ExitStack):
-    """It serves the files in `folder`."""
+    """It serves the files in `folder`. Port 443 has TLS, with the certificate `server.pem` there."""
 
     def __init__(self, installation: Installation, namespace: Namespace, *ports: int) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="nginx-")))
-        (self.folder / "nginx.conf").write_text(
-            CONFIGURATION.format(listen="".join(f"listen {one};" for one in ports))
-        )
+        listen = "".join(TLS if one == 443 else f"listen {one};" for one in ports)
+        (self.folder / "nginx.conf").write_text(CONFIGURATION.format(listen=listen))
+        if 443 in ports:
+            write_self_signed(self.folder / "server.pem", *SERVER_NAMES)
         nginx = find_or_unpack(installation, "nginx", "/usr/sbin/nginx", self.folder)
         launch = Launch([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], os.environ)
         self.callback(stop, start_logged(launch, self.folder, namespace.wrapper))

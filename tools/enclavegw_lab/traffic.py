@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from enclavegw import Failure
@@ -43,9 +44,10 @@ def iperf3(
     return report["end"]["sum_received"]
 
 
-def curl(namespace: Namespace, arguments: str, seconds: float = 10) -> str | None:
+def curl(namespace: Namespace, arguments: str, seconds: float = 10, key_log: Path | None = None) -> str | None:
     """Returns the response's body, or None if there is no answer in time."""
     try:
-        return namespace.run(f"curl --silent --noproxy * --max-time {seconds} {arguments}")
+        logging = f"env SSLKEYLOGFILE={key_log} " if key_log else ""
+        return namespace.run(f"{logging}curl --silent --noproxy * --max-time {seconds} {arguments}")
     except Failure:
         return None

@@ -54,7 +54,6 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
     if (partial.received != partial.size) return Reason::ok;
 
     const Partial complete = std::exchange(partial, {{}, 0, 0, 0, true});
-    completed_ = fragment.datagram;
     unfinished -= unfinished != 0;
     memory_ -= std::min<size_t>(memory_, complete.size);
     whole.resize(header_size + complete.size);
@@ -66,10 +65,8 @@ Reason Fragments::add(const Datagram& datagram, Buffer& whole) {
     return Reason::ok;
 }
 
-// One that has not passed stays spoiled, so that its last fragment cannot come again alone.
-void Fragments::finish_datagram(bool passed) {
-    const auto* entry = partial_.find(completed_);
-    if (passed && entry != nullptr) partial_.erase(*entry);
+void Fragments::forget(const FlowKey& datagram) {
+    if (const auto* entry = partial_.find(datagram)) partial_.erase(*entry);
 }
 
 }  // namespace egw::function

@@ -14,8 +14,9 @@ public:
     // Fills `whole` if it is now complete. A fragment that overlaps another spoils their datagram (RFC 5722).
     Reason add(const Datagram& datagram, Buffer& whole);
 
-    // Of the datagram that was completed last.
-    void finish_datagram(bool passed);
+    // Of a complete datagram that has passed. One that has not stays spoiled, so that its last fragment cannot come
+    // again alone.
+    void forget(const FlowKey& datagram);
 
 private:
     struct Piece {
@@ -40,8 +41,7 @@ private:
     FunctionContext& context_;
     Table<FlowKey, Partial> partial_;
     Table<Address, uint32_t> unfinished_;  // by each source, since its count began
-    FlowKey completed_;
-    size_t memory_ = 0;  // at most; it is counted anew when it seems too much
+    size_t memory_ = 0;                    // at most; it is counted anew when it seems too much
     Time counted_ = 0;
 };
 

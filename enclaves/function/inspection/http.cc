@@ -8,39 +8,6 @@ using Phase = HttpMessage::Phase;
 
 constexpr size_t longest_method = 24;
 
-int hex_digit(char letter) {
-    const uint8_t small = lower(letter);
-    return small >= '0' && small <= '9' ? small - '0' : small >= 'a' && small <= 'f' ? small - 'a' + 10 : -1;
-}
-
-std::string without_percent_signs(Text text) {
-    std::string result;
-    result.reserve(text.size());
-    for (size_t i = 0; i < text.size(); ++i) {
-        const size_t digits = text[i] != '%' ? 0 : begins_like(text.substr(i), "%u00") ? i + 4 : i + 1;
-        if (digits != 0 && digits + 1 < text.size() && hex_digit(text[digits]) >= 0 &&
-            hex_digit(text[digits + 1]) >= 0) {
-            result += static_cast<char>(hex_digit(text[digits]) << 4 | hex_digit(text[digits + 1]));
-            i = digits + 1;
-        } else {
-            result += text[i];
-        }
-    }
-    return result;
-}
-
-// And ASCII that is spelled in two bytes of UTF-8, as some servers take it.
-std::string decoded_twice(Text text) {
-    std::string result = without_percent_signs(without_percent_signs(text));
-    size_t size = 0;
-    for (size_t i = 0; i < result.size(); ++i) {
-        const bool overlong = (result[i] & 0xfe) == 0xc0 && (result[i + 1] & 0xc0) == 0x80;
-        result[size++] = overlong ? static_cast<char>((result[i] & 1) << 6 | (result[i + 1] & 0x3f)) : result[i];
-        i += overlong;
-    }
-    return result.erase(size);
-}
-
 // Whether a head could begin so. Only its first line is looked at, and that may be unfinished.
 bool could_begin(Text head, bool response) {
     if (response) return Text("HTTP/1.").substr(0, head.size()) == head.substr(0, 7);
@@ -55,16 +22,31 @@ bool could_begin(Text head, bool response) {
            head.substr(0, 5) == "GET /";
 }
 
+std::string coding_of(const HttpMessage& message) {
+    return lowered(find_field(message.headers(), "content-encoding").value_or(""));
+}
+
 // What http-parser's callbacks work on.
 struct Parsing {
     static Parsing& of(http_parser* parser) { return *static_cast<Parsing*>(parser->data); }
 
     // Small chunks are shown together.
     bool add(Bytes piece) {
-        message.body.append(piece);
+        Buffer& bytes = message.body.bytes;
+        bytes.insert(bytes.end(), piece.begin(), piece.end());
         return (unshown += piece.size()) < limits::stream_window / 2 || show();
     }
-    bool show() { return unshown == 0 || listener.on_http(Event::body, message, std::exchange(unshown, 0)); }
+    bool show() {
+        if (unshown == 0) return true;
+        const bool more = listener.on_http(Event::body, message, std::exchange(unshown, 0));
+        Window& body = message.body;
+        const size_t kept = listener.body_window();
+        if (body.bytes.size() < 2 * kept) return more;
+        const bool still_more = more && listener.on_http(Event::body_full, message, 0);
+        if (body.forgotten == 0) message.body_start = copy_of(Bytes(body.bytes).first(limits::body_start));
+        body.keep_only(kept);
+        return still_more;
+    }
 
     static int on_headers(http_parser* parser) { return of(parser).bodiless ? 1 : 0; }
     static int on_end(http_parser* parser) {
@@ -78,11 +60,14 @@ struct Parsing {
         HttpMessage& message = self.message;
         const Bytes data = text_bytes(Text(start, size));
         if (data.empty()) return 0;
-        if (std::exchange(message.coded, false)) message.inflater = std::make_unique<Inflater>(data[0]);
+        if (std::exchange(message.coded, false) && (Inflater::has_header(data[0]) || coding_of(message).find("deflate") != Text::npos))
+            message.inflater = std::make_unique<Inflater>(data[0]);
         if (!message.inflater) return self.add(data), 0;
         const Inflater::Result result = message.inflater->feed(data, [&](Bytes piece) { return self.add(piece); });
         if (result != Inflater::Result::going) message.inflater = nullptr;
-        if (result == Inflater::Result::damaged) self.listener.on_http(Event::malformed, message, 0);
+        if (result != Inflater::Result::damaged) return 0;
+        if (message.body.end() == 0) self.add(data);  // it may never have been compressed
+        self.listener.on_http(Event::malformed, message, 0);
         return 0;
     } catch (const std::bad_alloc&) {
         return -1;
@@ -96,71 +81,10 @@ struct Parsing {
 
 }  // namespace
 
-std::optional<Text> find_field(Text headers, Text name) {
-    while (!headers.empty()) {
-        Text line = take_until(headers, '\n');
-        const Text its_name = trimmed(take_until(line, ':'));
-        if (its_name.size() != name.size() || !begins_like(its_name, name)) continue;
-        for (const char* start = line.data(); begins_like(headers, " ") || begins_like(headers, "\t");) {
-            const Text more = take_until(headers, '\n');
-            line = Text(start, more.data() + more.size() - start);
-        }
-        return trimmed(line);
-    }
-    return std::nullopt;
-}
-
-std::string normal_query(Text query) {
-    std::string spaced(query);
-    std::replace(spaced.begin(), spaced.end(), '+', ' ');
-    return decoded_twice(spaced);
-}
-
-std::string normal_uri(Text uri) {
-    const size_t query_at = std::min(uri.find('?'), uri.size());
-
-    std::string decoded = decoded_twice(uri.substr(0, query_at));
-    std::replace(decoded.begin(), decoded.end(), '\\', '/');
-
-    // RFC 3986 5.2.4, but what would climb above the root stays to be seen.
-    Text rest = decoded;
-    const size_t scheme = rest.substr(0, rest.find('/') + 2).find("://");
-    const size_t root = std::min(rest.find('/', scheme != Text::npos ? scheme + 3 : 0), rest.size());
-    std::string path(rest.substr(0, root));
-    rest.remove_prefix(root);
-    for (size_t depth = 0; !rest.empty();) {
-        const Text segment = rest.substr(0, rest.find('/', 1));
-        rest.remove_prefix(segment.size());
-        if (segment == "/.." && depth != 0) {
-            path.erase(path.rfind('/'));
-            --depth;
-        } else if (segment != "/" && segment != "/.") {
-            path += segment;
-            depth += segment != "/..";
-            continue;
-        }
-        if (rest.empty()) path += '/';
-    }
-    return path + normal_query(uri.substr(query_at));
-}
-
-std::string normal_headers(Text headers, std::string& cookies) {
-    std::string result;
-    result.reserve(headers.size());
-    while (!headers.empty()) {
-        const Text line = take_until(headers, '\n');
-        if (begins_like(line, "cookie:") || begins_like(line, "set-cookie:")) {
-            const size_t value_at = line.find(':') + 1;
-            cookies.append(cookies.empty() ? "" : "; ")
-                .append(without_percent_signs(trimmed(line.substr(value_at))));
-            result.append(line.substr(0, value_at)).append(" \r\n");
-        } else if (line.find('%') == Text::npos) {
-            result.append(line) += '\n';
-        } else {
-            result.append(without_percent_signs(line)) += '\n';
-        }
-    }
-    return result;
+std::optional<bool> is_response(Text data) {
+    const Text line = data.substr(0, data.find('\n') + 1);
+    if (line.empty() || !(could_begin(line, false) || could_begin(line, true))) return std::nullopt;
+    return could_begin(line, true);
 }
 
 // A URI with spaces in it is still one URI.
@@ -182,6 +106,13 @@ void HttpExchange::feed(bool response, Bytes data, Listener& listener) {
 
 void HttpExchange::pause(bool response, Listener& listener) {
     HttpMessage& message = messages_[response];
+    if (message.phase == Phase::head && message.next_head.find('\n') != Text::npos) {  // browsers take such a head
+        HttpMessage unfinished;
+        unfinished.response = response;
+        unfinished.seen = message.seen = true;
+        unfinished.head = message.next_head + "\n";
+        listener.on_http(Event::head, unfinished, 0);
+    }
     if (message.phase != Phase::body || message.ended) return;
     message.ended = true;
     listener.on_http(Event::end, message, 0);
@@ -219,7 +150,11 @@ Text HttpExchange::take_head(HttpMessage& message, Text data, Listener& listener
     head += line;
     if (first_line && !could_begin(head, message.response)) return stray(message, data, listener);
 
-    const bool simple = first_line && head.back() == '\n' && lowered(head).find("http/") == Text::npos;  // HTTP/0.9
+    // HTTP/0.9 has no headers, but some clients send them all the same.
+    const Text next = data.substr(line.size());
+    const size_t name_size = next.find_first_of(" :\n");
+    const bool simple = first_line && head.back() == '\n' && lowered(head).find("http/") == Text::npos &&
+                        (name_size == Text::npos || next[name_size] != ':');
     if (simple) head += "\r\n";
     if (ends_like(head, "\n\n") || ends_like(head, "\n\r\n")) {
         begin(message, listener);
@@ -232,15 +167,17 @@ Text HttpExchange::take_head(HttpMessage& message, Text data, Listener& listener
 
 void HttpExchange::begin(HttpMessage& message, Listener& listener) {
     message.head = std::exchange(message.next_head, {});
-    message.body = {};
+    message.forget_body();
     message.seen = true;
     message.certain |= message.non_http_bytes == 0;
     message.ended = false;
     message.phase = Phase::body;
-    const std::string coding = lowered(find_field(message.headers(), "content-encoding").value_or(""));
+    const std::string coding = coding_of(message);
     const auto [method, status, reason] = message.start_line();
     message.coded = (coding.find("gzip") != Text::npos || coding.find("deflate") != Text::npos) &&
                     !(message.response && status == "206");
+    message.undecoded =
+        !coding.empty() && coding != "identity" && (!message.coded || coding.find(',') != Text::npos);
     listener.on_http(Event::head, message, 0);
 
     // RFC 9112 6.3.
@@ -286,7 +223,7 @@ Text HttpExchange::parse(HttpMessage& message, Text data, Listener& listener, bo
     if (parser.http_errno == HPE_OK && taken == data.size()) return {};
     message.ended = true;
     listener.on_http(Event::end, message, 0);
-    message.body = {};
+    message.forget_body();
     if (parser.http_errno != HPE_PAUSED) return stray(message, data.substr(taken), listener);
     message.phase = Phase::head;
     message.inflater = nullptr;
@@ -297,7 +234,7 @@ size_t HttpExchange::memory() const {
     size_t size = asked_.capacity();
     for (const HttpMessage& one : messages_)
         size += one.head.capacity() + one.next_head.capacity() + one.body.bytes.capacity() +
-                (one.inflater ? Inflater::memory : 0);
+                one.body_start.capacity() + (one.inflater ? Inflater::memory : 0);
     return size;
 }
 

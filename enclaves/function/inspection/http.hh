@@ -7,23 +7,14 @@
 #include <array>
 #include <memory>
 
+#include "function/inspection/http_normalise.hh"
 #include "function/inspection/inflater.hh"
 #include "function/inspection/stream.hh"
-#include "function/inspection/text.hh"
 
 namespace egw::function {
 
-// The first such line's value, with any lines that continue it. `name` is in lower case.
-std::optional<Text> find_field(Text headers, Text name);
-
-// With spaces for its plus signs, and its percent signs undone twice.
-std::string normal_query(Text query);
-
-// With its percent signs undone twice, and its path simplified.
-std::string normal_uri(Text uri);
-
-// With their percent signs undone, and the values of cookies taken out and put in `cookies`.
-std::string normal_headers(Text headers, std::string& cookies);
+// Nothing unless the data starts with a whole start line.
+std::optional<bool> is_response(Text data);
 
 // The newest request, or the newest response.
 struct HttpMessage {
@@ -32,6 +23,7 @@ struct HttpMessage {
     // Method, URI and version; or version, status and reason.
     std::array<Text, 3> start_line() const;
     Text headers() const { return Text(head).substr(std::min(head.find('\n'), head.size() - 1) + 1); }
+    void forget_body() { body = {}, body_start = Buffer(); }
 
     bool response = false;
     Phase phase = Phase::head;
@@ -41,25 +33,36 @@ struct HttpMessage {
     bool ended = true;
     bool coded = false;
     std::string head;
-    std::string next_head;  // so far
-    Window body;            // without its chunks' framing, and unzipped
+    std::string next_head;   // so far
+    Window body;             // without its chunks' framing, and unzipped
+    Buffer body_start;       // once the window has left that behind
+    bool undecoded = false;  // the body has a coding that is not undone here
     std::array<uint8_t, offsetof(http_parser, data)> parser{};
     std::unique_ptr<Inflater> inflater;  // an upgrade cannot move it, and the rest of that body goes unread
 
     auto fields() {
         return std::tie(response, phase, seen, certain, non_http_bytes, ended, coded, head, next_head, body,
-                        parser);
+                        body_start, undecoded, parser);
     }
 };
 
 class HttpExchange {
 public:
-    enum class Event : uint8_t { head, body, end, malformed };
+    enum class Event : uint8_t {
+        head,
+        body,
+        body_full,  // the last look at the older part of the window
+        end,
+        malformed,
+    };
 
     class Listener {
     public:
         // With `body`, the window has grown by `fresh` bytes. False if it wants no more of this packet's.
         virtual bool on_http(Event event, HttpMessage& message, size_t fresh) = 0;
+
+        // How much of a body is to be kept behind the newest byte.
+        virtual size_t body_window() const { return limits::stream_window; }
 
     protected:
         ~Listener() = default;
@@ -72,6 +75,7 @@ public:
     void resynchronise(bool response);              // after a gap
 
     bool seen() const { return messages_[0].seen || messages_[1].seen; }
+    bool is_tunnel() const { return messages_[0].phase == HttpMessage::Phase::opaque; }
     const HttpMessage& request() const { return messages_[0]; }
     size_t memory() const;
 

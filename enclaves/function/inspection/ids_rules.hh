@@ -3,6 +3,7 @@
 
 #include "common/flat_map.hh"
 #include "function/alerts.hh"
+#include "function/inspection/address_index.hh"
 #include "function/inspection/flow_bits.hh"
 #include "function/inspection/matcher.hh"
 #include "function/inspection/prefilter.hh"
@@ -26,6 +27,7 @@ struct Check {
         icmp_code,
         icmp_id,
         icmp_sequence,
+        applications,  // of its flow
     };
 
     Field field = Field::payload_size;
@@ -36,10 +38,10 @@ struct Check {
 
     auto fields() { return std::tie(field, mask, least, most, negated); }
 
-    bool holds(const Datagram& datagram) const;
+    bool holds(const Datagram& datagram, uint8_t applications) const;
 };
 
-// Counts a rule's matches for each source or destination.
+// Counts a rule's matches.
 struct Threshold {
     enum class Kind : uint8_t {
         detection_filter,  // it matches only past the count
@@ -48,16 +50,18 @@ struct Threshold {
         both,              // at the count alone
     };
 
+    enum class Track : uint8_t { destination, source, both, rule, flow };
+
     Kind kind = Kind::detection_filter;
-    bool by_source = false;
+    Track track = Track::destination;
     uint32_t count = 1;
     uint32_t seconds = 0;
 
-    auto fields() { return std::tie(kind, by_source, count, seconds); }
+    auto fields() { return std::tie(kind, track, count, seconds); }
 };
 
 struct IdsRule {
-    enum class Action : uint8_t { pass, alert, drop };
+    enum class Action : uint8_t { pass, alert, drop, pass_flow };
     enum class Choice : uint8_t { either, yes, no };
 
     // What it is tried on.
@@ -66,6 +70,7 @@ struct IdsRule {
         data,         // packets, and the streams that they make
         stream_only,  // only what TCP has put in order
         http,
+        name,  // one that DNS asks for, or that a TLS client asks for
     };
 
     Signature signature;
@@ -78,9 +83,7 @@ struct IdsRule {
     Choice established = Choice::either;
     Subject subject = Subject::data;
     bool anchored = false;  // it counts from the start or to the end of the raw data
-    bool body_anchored = false;
-    bool reads_on = false;  // what follows an HTTP head may yet make it match
-    bool waits = false;     // for the whole of the body, since more of it could undo a match
+    std::array<bool, 3> reserved{};
     std::vector<Check> checks;
     std::vector<FlowBits> flow_bits;
     std::vector<Threshold> thresholds;
@@ -89,15 +92,14 @@ struct IdsRule {
 
     auto fields() {
         return std::tie(signature, action, silent, scope, both_ways, any_http_port, from_server, established,
-                        subject, anchored, body_anchored, reads_on, waits, checks, flow_bits, thresholds, tests,
-                        fast_pattern);
+                        subject, anchored, reserved, checks, flow_bits, thresholds, tests, fast_pattern);
     }
 };
 
 // Each rule is filed by its subject, by the area of its fast pattern, and by protocol and ports where it has few.
 struct RuleGroup {
-    enum class IndexedBy : uint8_t { nothing, destination_port, source_port, http };
-    enum class Input : uint8_t { packets, data, http };
+    enum class IndexedBy : uint8_t { nothing, destination_port, source_port, http, direction, application };
+    enum class Input : uint8_t { packets, data, http, name };
 
     static constexpr uint64_t key(Input subject, Area area, uint16_t protocol, IndexedBy by, uint16_t port) {
         return uint64_t{1} << 63 | uint64_t(subject) << 48 | uint64_t(area) << 40 | uint64_t(by) << 32 |
@@ -110,25 +112,36 @@ struct RuleGroup {
     auto fields() { return std::tie(keys, rules); }
 };
 
+// Whether the IDS decrypts TLS; and if so, what becomes of a connection that it cannot read.
+enum class UnreadableTls : uint8_t { not_decrypted, pass, block };
+
 class IdsRules {
 public:
     IdsRules() = default;
     explicit IdsRules(Bytes given);
 
     // Gives the indexes of the rules in one group whose fast pattern is in the text, or that have none.
-    void search(uint64_t key, Bytes text, Prefilter::Listener& listener, Budget& budget) const;
+    void search(uint64_t key, const FlowKey& flow, Bytes text, Prefilter::Listener& listener, Budget& budget) const;
+    bool has_group(uint64_t key) const { return by_key_.find(key) != nullptr; }
 
+    uint64_t digest = 0;  // tells these rules from others
     bool checksums = true;
-    bool reads_forms = false;
+    bool reads_bodies = false;
+    UnreadableTls unreadable_tls = UnreadableTls::not_decrypted;
     ScopeSets sets;
     std::vector<IdsRule> rules;  // in the order in which they are to be tried
     std::vector<uint32_t> dropping;
+    std::vector<uint32_t> needing_whole_body;
 
 private:
     struct Searcher {
         Prefilter prefilter;
         std::vector<uint32_t> unfiltered;
+        std::array<AddressIndex, 2> by_address;  // the source's, and the destination's
     };
+
+    void prepare(IdsRule& rule);
+    Searcher searcher_for(const RuleGroup& group) const;
 
     std::vector<Searcher> searchers_;
     FlatMap<uint32_t> by_key_;

@@ -15,10 +15,11 @@ public:
 
     static constexpr size_t memory = 40 << 10;
 
+    static bool has_header(uint8_t first_byte) { return first_byte == 0x1f || (first_byte & 0x8f) == Z_DEFLATED; }
+
     // A body that is called deflate has zlib's header as a rule, and sometimes none.
     explicit Inflater(uint8_t first_byte) {
-        const bool headed = first_byte == 0x1f || (first_byte & 0x8f) == Z_DEFLATED;
-        if (inflateInit2(&stream_, headed ? MAX_WBITS + 32 : -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+        if (inflateInit2(&stream_, has_header(first_byte) ? MAX_WBITS + 32 : -MAX_WBITS) != Z_OK) throw std::bad_alloc();
     }
     Inflater(const Inflater&) = delete;
     Inflater& operator=(const Inflater&) = delete;

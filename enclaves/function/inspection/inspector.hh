@@ -1,7 +1,10 @@
-// What the IDS and the analyser share: flows, with their fragments joined, their TCP streams in order and their
-// HTTP messages found. A subclass is shown each of those in turn, and keeps its `FlowData` with each flow.
+// What the IDS and the analyser share: flows, with their fragments joined, their tunnels opened, their TCP
+// streams in order and their HTTP messages found. A subclass is shown each of those in turn, and keeps its
+// `FlowData` with each flow.
 #pragma once
 
+#include "function/inspection/application.hh"
+#include "function/inspection/encapsulation.hh"
 #include "function/inspection/fragments.hh"
 #include "function/inspection/http.hh"
 
@@ -15,7 +18,11 @@ struct CurrentPacket {
     const Datagram* datagram = nullptr;
     bool from_server = false;
     bool established = false;
+    bool may_wait = false;  // the host can keep it, and offer it again
     bool drop = false;
+    std::optional<size_t> usable{};  // if it is withheld: so much of its payload can pass
+    bool waits = false;              // and it is to be offered again
+    Window* plaintext = nullptr;     // while what was decrypted is shown
 };
 
 // Summed in the CPU's own order, which comes to the same (RFC 1071 2).
@@ -42,8 +49,7 @@ public:
     void process(Packet* packets, size_t count) final {
         filter_each(packets, count, [&](Packet& packet) {
             const Reason reason = decide(packet);
-            while (memory_ > most_memory_ && flows_.used() != 0)
-                flows_.evict_heaviest([](const Boxed<Flow>& flow) { return flow ? flow->counted : 0; });
+            make_room();
             return reason;
         });
     }
@@ -59,6 +65,8 @@ protected:
         bool midstream = false;  // its start was not seen
         bool blocked = false;
         bool server_spoke_last = false;
+        bool encrypted = false;  // by TLS, so that HTTP is not in the stream itself
+        uint8_t applications = 0;
         FlowProgress progress;
         std::optional<bool> opener;     // from a SYN until its handshake is done: whether the server sent that
         bool disturbed = false;         // the opener has sent more than that one SYN
@@ -69,8 +77,8 @@ protected:
         size_t counted_held = 0;
 
         auto fields() {
-            return std::tie(client_ascends, midstream, blocked, server_spoke_last, progress, opener, disturbed,
-                            streams, http, data);
+            return std::tie(client_ascends, midstream, blocked, server_spoke_last, encrypted, applications,
+                            progress, opener, disturbed, streams, http, data);
         }
     };
 
@@ -81,6 +89,9 @@ protected:
     // Every packet. `alone` if its payload will not now be shown as part of a stream, and has not been before.
     virtual void on_packet(bool alone) = 0;
 
+    // The packet has shown that its flow has these application protocols.
+    virtual void on_recognised(uint8_t /*applications*/) {}
+
     // The stream's next bytes, which are also the end of its window. `again` if on_packet has shown them alone.
     virtual void on_stream(Bytes piece, bool again) = 0;
 
@@ -89,28 +100,131 @@ protected:
     // If it does not drop the packet, the flow is read on as well as it can be.
     virtual void on_anomaly(Anomaly anomaly) = 0;
 
+    // These four are for TLS. The first returns how much of the stream's next bytes may pass now.
+    virtual size_t before_stream(Bytes piece, bool /*may_withhold*/) { return piece.size(); }
+    virtual bool withholds_early_data() { return false; }
+    virtual void on_gap() {}
+    virtual void before_datagram(Bytes /*payload*/) {}
+
     void describe_flows(Json& counters) { flows_.describe(counters.number("stream_bytes", memory_), "flows"); }
     Stream& stream() const { return flow_->streams[current_.from_server]; }
+    Window& window() const { return current_.plaintext != nullptr ? *current_.plaintext : stream().window; }
+    bool begins_turn() const {
+        return flow_->server_spoke_last != current_.from_server || stream().window.end() == 0;
+    }
+    bool has_memory_to_spare() const { return memory_ < most_memory_ / 2; }
+    uint8_t applications() const { return flow_->applications | (flow_->http.seen() ? application::http : 0); }
+
+    FlowKey clients_key() const {
+        return current_.from_server ? current_.datagram->key.reversed() : current_.datagram->key;
+    }
+
+    void deliver_plaintext(Window& plaintext, Bytes piece) {
+        if (piece.empty() || current_.drop) return;
+        on_release(piece.size());
+        current_.plaintext = &plaintext;
+        plaintext.append(piece);
+        flow_->http.feed(current_.from_server, piece, *this);
+        on_stream(piece, false);
+        current_.plaintext = nullptr;
+    }
+
+    // As if the packet in hand went that way.
+    template <typename Work>
+    void in_direction(bool from_server, Work work) {
+        const Datagram* const datagram = current_.datagram;
+        Datagram turned = *datagram;
+        if (from_server != current_.from_server) turned.key = datagram->key.reversed();
+        current_.datagram = &turned;
+        std::swap(current_.from_server, from_server);
+        work();
+        current_.datagram = datagram;
+        current_.from_server = from_server;
+    }
+
+    // Works on a TCP flow between its packets, as if its client had sent an empty one. A drop ends the flow.
+    template <typename Work>
+    void revisit(const FlowKey& key, Work work) {
+        auto* const entry = flows_.find(key.either_way());
+        if (entry == nullptr || !entry->value || entry->value->blocked) return;
+        constexpr size_t header_size = 20;
+        Buffer packet(ip_header_size(key.version) + header_size);
+        write_ip_header(
+            packet, {key.source(), key.destination(), static_cast<uint32_t>(packet.size()), 0, protocol::tcp}, 0);
+        MutableBytes(packet).last(header_size)[12] = header_size / 4 << 4;
+        Datagram datagram;
+        if (!datagram.read(packet, packet.size())) return;
+        datagram.key = key;
+        flow_ = entry->value.get();
+        current_ = {&datagram, key.ascends() != flow_->client_ascends, true};
+        flow_->blocked = true;  // should memory run out
+        on_packet_start();
+        work();
+        flow_->blocked = current_.drop;
+        count_memory();
+        make_room();
+    }
 
     CurrentPacket current_;
     Flow* flow_ = nullptr;
     bool checksums_ = true;
 
 private:
-    Reason decide(const Packet& packet) {
+    void make_room() {
+        while (memory_ > most_memory_ && flows_.used() != 0)
+            flows_.evict_heaviest([](const Boxed<Flow>& flow) { return flow ? flow->counted : 0; });
+    }
+
+    void count_memory() {
+        const size_t size = sizeof(Flow) + flow_->streams[0].memory() + flow_->streams[1].memory() +
+                            flow_->http.memory() + flow_->data.memory();
+        memory_ += size - std::exchange(flow_->counted, size);
+        const size_t held = flow_->streams[0].held_size() + flow_->streams[1].held_size();
+        held_ += held - std::exchange(flow_->counted_held, held);
+    }
+
+    Reason decide(Packet& packet) {
         Datagram datagram;
-        if (!datagram.read(packet.bytes, packet.size)) return Reason::malformed;
-        if (!datagram.ip.fragment) return inspect(datagram);
-        Buffer whole;
-        if (const Reason reason = fragments_.add(datagram, whole); whole.empty()) return reason;
-        const Reason reason =
-            datagram.read(whole, whole.size()) && !datagram.ip.fragment ? inspect(datagram) : Reason::malformed;
-        fragments_.finish_datagram(reason == Reason::ok);
+        if (!datagram.read(packet.bytes, packet.size, checksums_)) return Reason::malformed;
+        current_.waits = false;
+        const Reason reason = reassemble(datagram, 0);
+        if (reason != Reason::ok || !current_.waits) return reason;
+        packet.verdict.output = deferred;
+        if (const size_t usable = current_.usable.value_or(0); usable != 0) {
+            datagram.cut_segment(usable);
+            packet.changed = datagram.ip.bytes.size();
+        }
         return reason;
     }
 
+    Reason reassemble(Datagram& datagram, size_t depth) {
+        if (!datagram.ip.fragment) return inspect_all(datagram, depth, depth == 0 && context_.may_defer);
+        Buffer whole;
+        if (const Reason reason = fragments_.add(datagram, whole); whole.empty()) return reason;
+        const FlowKey fragments = datagram.fragment().datagram;
+        const Reason reason = datagram.read(whole, whole.size()) && !datagram.ip.fragment
+                                  ? inspect_all(datagram, depth, false)
+                                  : Reason::malformed;
+        if (reason == Reason::ok) fragments_.forget(fragments);
+        return reason;
+    }
+
+    // The datagram, and then the packet that it carries.
+    Reason inspect_all(Datagram& datagram, size_t depth, bool may_wait) {
+        const Reason reason = inspect(datagram, may_wait);
+        if (reason != Reason::ok || datagram.is_tcp()) return reason;
+        const std::optional<Encapsulated> carried = find_encapsulated(datagram);
+        if (!carried) return reason;
+        FlowKey ends = datagram.key;
+        ends.source_port = ends.destination_port = 0;
+        Datagram inner;
+        inner.tunnel = 0x8000 | hash_value(ends.either_way(), carried->network);
+        if (!inner.read(carried->packet, carried->packet.size(), checksums_)) return Reason::malformed;
+        return depth < limits::encapsulations ? reassemble(inner, depth + 1) : Reason::invalid;
+    }
+
     // A segment that its receiver will ignore must not take the place of one that it will not.
-    Reason inspect(Datagram& datagram) {
+    Reason inspect(Datagram& datagram, bool may_wait) {
         const bool udp = datagram.ip.protocol == protocol::udp;
         if (udp && datagram.header.u16(4) != datagram.ip.payload().size()) return Reason::malformed;
         if (checksums_ && datagram.is_tcp() && !has_right_transport_checksum(datagram)) return Reason::malformed;
@@ -119,7 +233,7 @@ private:
         const bool fresh = !entry.value;
         if (fresh) start_flow(entry.value, datagram);
         flow_ = entry.value.get();
-        current_ = {&datagram, datagram.key.ascends() != flow_->client_ascends};
+        current_ = {&datagram, datagram.key.ascends() != flow_->client_ascends, false, may_wait};
         if (datagram.is_tcp()) follow_handshake(entry.value, datagram, fresh);
         entry.expires = context_.now + flow_->progress.note(datagram, current_.from_server);
         current_.established = datagram.is_tcp()
@@ -128,34 +242,36 @@ private:
         if (flow_->blocked) return datagram.opens() && datagram.payload.empty() ? Reason::ok : Reason::blocked;
 
         on_packet_start();
+        if (!datagram.payload.empty() && (udp || datagram.is_tcp()) && clients_key().destination_port == dns::port)
+            flow_->applications |= application::dns;
         if (datagram.is_tcp()) {
             flow_->blocked = true;  // should memory run out with the stream half read
             const bool lasting = follow_stream(datagram);
-            if ((datagram.tcp_flags() & (tcp::fin | tcp::rst)) != 0) flow_->http.pause(current_.from_server, *this);
+            if ((datagram.tcp_flags() & (tcp::fin | tcp::rst)) != 0 && !current_.usable)
+                flow_->http.pause(current_.from_server, *this);
             flow_->blocked = current_.drop && lasting;
             if (flow_->progress.finished == 3 && !flow_->streams[0].holding() && !flow_->streams[1].holding()) {
                 for (Stream& one : flow_->streams) one.window = {{}, 1};
             }
         } else {
+            if (udp) before_datagram(datagram.payload);
             on_packet(true);
         }
-        const size_t size = sizeof(Flow) + flow_->streams[0].memory() + flow_->streams[1].memory() +
-                            flow_->http.memory() + flow_->data.memory();
-        memory_ += size - std::exchange(flow_->counted, size);
-        const size_t held = flow_->streams[0].held_size() + flow_->streams[1].held_size();
-        held_ += held - std::exchange(flow_->counted_held, held);
-        return current_.drop ? Reason::blocked : Reason::ok;
+        count_memory();
+        return current_.drop || (current_.usable && !current_.waits) ? Reason::blocked : Reason::ok;
     }
 
-    // Without the handshake, the server is the one with the lower port.
+    // Without the handshake, the server is the one with the lower port, unless HTTP says otherwise.
     static void start_flow(Boxed<Flow>& flow, const Datagram& datagram) {
         flow.reset(new Flow);
         const FlowKey& key = datagram.key;
         const uint8_t flags = datagram.tcp_flags();
         flow->midstream = (flags & tcp::syn) == 0 && (flags & tcp::ack) != 0;
-        const bool from_server = (flags & tcp::syn) != 0
-                                     ? (flags & tcp::ack) != 0
-                                     : datagram.is_tcp() && key.source_port < key.destination_port;
+        const bool from_server =
+            (flags & tcp::syn) != 0
+                ? (flags & tcp::ack) != 0
+                : datagram.is_tcp() &&
+                      is_response(as_text(datagram.payload)).value_or(key.source_port < key.destination_port);
         flow->client_ascends = key.ascends() != from_server;
     }
 
@@ -194,14 +310,19 @@ private:
         const Bytes data = datagram.payload;
 
         // As from a tap that has lost a packet: the receiver has more than we have seen.
-        if (Stream& other = flow_->streams[!current_.from_server]; (flags & tcp::ack) != 0 && other.holding())
-            collect_ready(datagram, datagram.header.u32(8));
+        if (Stream& other = flow_->streams[!current_.from_server]; (flags & tcp::ack) != 0 && other.holding()) {
+            in_direction(!current_.from_server, [&] {
+                while (stream().holding() && skip_to(datagram.header.u32(8))) {
+                }
+            });
+        }
 
         // No receiver takes data from a reset, or from a segment with neither SYN nor ACK.
         if (data.empty() || (flags & tcp::rst) != 0 || (flags & (tcp::syn | tcp::ack)) == 0)
             return on_packet(true), true;
         if (!stream().started()) stream().start_at(sequence);
         Stream::SegmentKind fit = stream().fit(sequence, data);
+        if (fit == Stream::SegmentKind::early && withholds_early_data()) return current_.usable = 0, true;
         if (fit == Stream::SegmentKind::early && held_ + data.size() > most_memory_ / 2)
             fit = Stream::SegmentKind::no_room;
         if (fit == Stream::SegmentKind::conflict || fit == Stream::SegmentKind::no_room) {
@@ -213,26 +334,20 @@ private:
         on_packet(fit != Stream::SegmentKind::next && fit != Stream::SegmentKind::repeat);
         if (fit == Stream::SegmentKind::early) stream().hold(sequence, data);
         if (fit == Stream::SegmentKind::next) {
-            deliver(stream().take(sequence, data), false);
+            const Bytes piece = stream().unread(sequence, data);
+            const uint8_t known = applications();
+            const size_t withheld = piece.size() - deliver(piece, false);
+            if (withheld != 0) current_.usable = data.size() - withheld;
             release();
+            if (applications() != known && !current_.drop) on_recognised(applications() & ~known);
         }
         return true;
-    }
-
-    void collect_ready(const Datagram& datagram, uint32_t acknowledged) {
-        Datagram other = datagram;
-        other.key = datagram.key.reversed();
-        current_.datagram = &other;
-        current_.from_server = !current_.from_server;
-        while (stream().holding() && skip_to(acknowledged)) {
-        }
-        current_.datagram = &datagram;
-        current_.from_server = !current_.from_server;
     }
 
     bool skip_to(uint32_t sequence) {
         if (!stream().skip_to(sequence)) return false;
         flow_->http.resynchronise(current_.from_server);
+        on_gap();
         release();
         return true;
     }
@@ -244,14 +359,21 @@ private:
         }
     }
 
-    // The window's mark is where this end last began to speak.
-    void deliver(Bytes piece, bool again) {
-        if (piece.empty() || current_.drop) return;
+    // Returns how much of it the stream has taken. The window's mark is where this end last began to speak.
+    size_t deliver(Bytes piece, bool again) {
+        if (!piece.empty() && !current_.drop)
+            piece = piece.first(before_stream(piece, !again && !stream().holding()));
+        stream().advance(piece.size());
+        if (piece.empty() || current_.drop) return piece.size();
         Window& window = stream().window;
         if (std::exchange(flow_->server_spoke_last, current_.from_server) != current_.from_server) window.restart();
         window.append(piece);
-        flow_->http.feed(current_.from_server, piece, *this);
+        if (!flow_->encrypted) flow_->http.feed(current_.from_server, piece, *this);
+        if (const std::optional<Bytes> turn = window.since_mark(); turn && applications() == 0)
+            flow_->applications =
+                application_of(as_text(*turn), current_.from_server, clients_key().destination_port);
         on_stream(piece, again);
+        return piece.size();
     }
 
     static inline size_t held_ = 0;

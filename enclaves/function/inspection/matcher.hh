@@ -3,34 +3,11 @@
 
 #include <array>
 
+#include "function/inspection/areas.hh"
 #include "function/inspection/regex.hh"
-#include "function/inspection/text.hh"
+#include "function/inspection/transform.hh"
 
 namespace egw::function {
-
-// Snort calls them buffers. The first is the payload or the stream, and the rest are HTTP's.
-enum class Area : uint8_t {
-    raw,
-    method,
-    uri,
-    raw_uri,
-    header,
-    raw_header,
-    cookie,
-    status_code,
-    status_message,
-    client_body,
-    file_data,
-    form,  // the client's body, as Snort 3 has it: decoded like a query
-    count
-};
-constexpr size_t area_count = static_cast<size_t>(Area::count);
-
-// An area that is absent fails every test, even one that is negated.
-struct Areas : std::array<std::optional<Bytes>, area_count> {
-    std::optional<Bytes>& operator[](Area area) { return at(static_cast<size_t>(area)); }
-    const std::optional<Bytes>& operator[](Area area) const { return at(static_cast<size_t>(area)); }
-};
 
 struct Operand {
     int64_t value = 0;
@@ -40,7 +17,7 @@ struct Operand {
 };
 
 struct Test {
-    enum class Kind : uint8_t { content, pcre, byte_test, byte_jump, byte_extract, data_at, length };
+    enum class Kind : uint8_t { content, pcre, byte_test, byte_jump, byte_extract, data_at, length, transform };
     enum class Relation : uint8_t { equal, less, greater, shares_bits, differs };
     enum class Origin : uint8_t { number, start, end };  // of a jump
 
@@ -55,7 +32,8 @@ struct Test {
     Operand extent;  // content: depth or within, or below 0 for all; byte_test: the operand; byte_jump:
                      // post_offset; length: the most, with the least as `offset`
     Buffer pattern;
-    uint32_t options = 0;  // content: 1 if caseless, and then its pattern is in lower case; pcre: PCRE2's
+    uint32_t options = 0;  // content: 1 if caseless, and then its pattern is in lower case; pcre: PCRE2's;
+                           // transform: which
 
     // For reading a number.
     uint8_t size = 0;
@@ -69,6 +47,7 @@ struct Test {
     uint8_t variable = 0;  // to set
 
     std::shared_ptr<Regex> regex;
+    bool needs_whole_body = false;  // any later byte of the body may make it fail
 
     auto fields() {
         return std::tie(kind, area, field, negated, relative, retry, final, offset, extent, pattern, options, size,
@@ -78,7 +57,18 @@ struct Test {
     void prepare();  // once it has been read; throws Malformed
 };
 
-// False also if the budget has run out.
-bool matches(const std::vector<Test>& tests, const Areas& areas, Budget& budget);
+enum class Match : uint8_t {
+    no,      // also if the budget has run out, or if the answer lies in bytes that have not come or have gone
+    so_far,  // but for the tests that need the whole body, which has not ended
+    yes,
+};
+
+// A test that needs the whole body is taken to hold in the body's gap. The caller must have seen to that, with
+// `body_refutes`, before those bytes went.
+Match match(const std::vector<Test>& tests, Areas& areas, Budget& budget);
+
+// Whether one of the tests that need the whole body fails on what is here. A relative one is tried only if the rule
+// has matched so far, and then on what has come since the body had the size `matched_at`.
+bool body_refutes(const std::vector<Test>& tests, Areas& areas, std::optional<int64_t> matched_at, Budget& budget);
 
 }  // namespace egw::function

@@ -56,7 +56,7 @@ __attribute__((noinline)) void Prefilter::Pass::verify(uint32_t gram, Bytes text
             continue;
         const Bytes here = text.slice(at - offset, literal.bytes.size());
         if (literal.caseless ? begins_like(as_text(here), as_text(literal.bytes)) : same(here, literal.bytes))
-            listener.found(literal.number);
+            listener.on_found(literal.number);
     }
 }
 

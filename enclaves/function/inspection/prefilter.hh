@@ -26,7 +26,7 @@ public:
 
     struct Listener {
         virtual bool wants(uint32_t number) const = 0;
-        virtual void found(uint32_t number) = 0;
+        virtual void on_found(uint32_t number) = 0;
 
     protected:
         ~Listener() = default;

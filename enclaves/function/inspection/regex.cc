@@ -67,9 +67,14 @@ Regex::Regex(Bytes pattern, uint32_t options, uint32_t longest_repeat)
                               &offset, searching->compiling));
     if (error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
     expect(code_ != nullptr);
+
+    // The library calls `.*x` anchored too, since it need be tried only once.
+    uint32_t all_options = 0;
+    pcre2_pattern_info(code_.get(), PCRE2_INFO_ALLOPTIONS, &all_options);
+    anchored_ = (options & PCRE2_ANCHORED) != 0 || ((all_options & PCRE2_ANCHORED) != 0 && pattern[0] != '.');
 }
 
-std::optional<size_t> Regex::search(Bytes subject, size_t start, Budget& budget) const {
+std::optional<size_t> Regex::search(Bytes subject, size_t start, End end, Budget& budget) const {
     Searching& search = *searching;
     search.budget = &budget;
     search.pattern = pattern_;
@@ -79,8 +84,8 @@ std::optional<size_t> Regex::search(Bytes subject, size_t start, Budget& budget)
     budget -= 64 + (subject.size() - start) / 4;
     const uint8_t nothing = 0;
     const int result = pcre2_match(code_.get(), subject.empty() ? &nothing : subject.data(), subject.size(), start,
-                                   0, search.data, search.matching);
-    if (result >= 0) return pcre2_get_ovector_pointer(search.data)[1];
+                                   static_cast<uint32_t>(end), search.data, search.matching);
+    if (result >= 0 || result == PCRE2_ERROR_PARTIAL) return pcre2_get_ovector_pointer(search.data)[1];
     if (result != PCRE2_ERROR_NOMATCH) budget = -1;
     return std::nullopt;
 }

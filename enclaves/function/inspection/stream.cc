@@ -15,11 +15,14 @@ bool agree(int64_t at, Bytes one, int64_t other_at, Bytes other) {
 }  // namespace
 
 void Window::append(Bytes piece) {
-    if (bytes.size() >= 2 * limits::stream_window) {
-        forgotten += bytes.size() - limits::stream_window;
-        bytes.erase(bytes.begin(), bytes.end() - limits::stream_window);
-    }
+    if (bytes.size() >= 2 * limits::stream_window) keep_only(limits::stream_window);
     bytes.insert(bytes.end(), piece.begin(), piece.end());
+}
+
+void Window::keep_only(size_t newest) {
+    forgotten += bytes.size() - newest;
+    bytes.erase(bytes.begin(), bytes.end() - newest);
+    if (bytes.capacity() > 8 * newest) bytes.shrink_to_fit();
 }
 
 void Stream::start_at(uint32_t sequence) {
@@ -50,10 +53,8 @@ Stream::SegmentKind Stream::fit(uint32_t sequence, Bytes data) const {
                : SegmentKind::no_room;
 }
 
-Bytes Stream::take(uint32_t sequence, Bytes data) {
-    const Bytes fresh = data.from(std::min<size_t>(-offset_of(sequence), data.size()));
-    next_ += fresh.size();
-    return fresh;
+Bytes Stream::unread(uint32_t sequence, Bytes data) const {
+    return data.from(std::min<size_t>(-offset_of(sequence), data.size()));
 }
 
 void Stream::hold(uint32_t sequence, Bytes data) {
@@ -64,7 +65,7 @@ void Stream::hold(uint32_t sequence, Bytes data) {
 
 std::optional<Buffer> Stream::release() {
     if (held_.empty() || offset_of(held_.front().sequence) > 0) return std::nullopt;
-    Buffer fresh = copy_of(take(held_.front().sequence, held_.front().data));
+    Buffer fresh = copy_of(unread(held_.front().sequence, held_.front().data));
     held_size_ -= held_.front().data.size();
     held_.erase(held_.begin());
     if (held_.empty()) held_.shrink_to_fit();

@@ -15,7 +15,10 @@ namespace egw::function {
 // The end of a long run of bytes: the newest piece, and limits::stream_window or more before that.
 struct Window {
     void append(Bytes piece);
-    void restart() { mark = forgotten + bytes.size(); }
+    void keep_only(size_t newest);
+    void restart() { mark = end(); }
+
+    uint64_t end() const { return forgotten + bytes.size(); }
 
     // All since the last restart, if that is still here.
     std::optional<Bytes> since_mark() const {
@@ -25,9 +28,8 @@ struct Window {
     Buffer bytes;
     uint64_t forgotten = 0;
     uint64_t mark = 0;
-    bool has_pattern = false;  // for the IDS: a rule's pattern is in it
 
-    auto fields() { return std::tie(bytes, forgotten, mark, has_pattern); }
+    auto fields() { return std::tie(bytes, forgotten, mark); }
 };
 
 class Stream {
@@ -45,11 +47,12 @@ public:
     void start_at(uint32_t sequence);
     SegmentKind fit(uint32_t sequence, Bytes data) const;
 
-    // After `fit`. The first gives the part that is new, which the caller appends to the window.
-    Bytes take(uint32_t sequence, Bytes data);
+    // After `fit`. The first gives the part that is new. The caller advances past what it appends to the window.
+    Bytes unread(uint32_t sequence, Bytes data) const;
+    void advance(size_t size) { next_ += size; }
     void hold(uint32_t sequence, Bytes data);
 
-    // As `take`, for the first held segment, if its turn has come.
+    // As `unread`, for the first held segment, if its turn has come.
     std::optional<Buffer> release();
 
     // Gives up waiting for what lies before this number, or before the first held segment. False if nothing does.

@@ -7,8 +7,8 @@ namespace egw::function {
 namespace {
 
 constexpr uint32_t analyzer_generator = 9001;
-constexpr uint16_t dns_port = 53, ftp_port = 21;
-constexpr size_t dns_header_size = 12, longest_name = 255, longest_line = 512, opening_lines = 8, magic_size = 16;
+constexpr uint16_t ftp_port = 21;
+constexpr size_t longest_line = 512, opening_lines = 8, magic_size = 16;
 
 struct AnalyzerRules {
     CookieHijacking::Rules cookies;
@@ -55,20 +55,6 @@ uint8_t kind_of_content(Text start) {
                : 0;
 }
 
-// RFC 1035 4.1.2. A pointer ends a name here: what it points to has been counted.
-std::optional<std::string> read_dns_name(Bytes message, size_t& at) {
-    std::string name;
-    while (at < message.size() && name.size() <= longest_name) {
-        const size_t size = message[at++];
-        if (size >= 0xc0) ++at;
-        if (size == 0 || size >= 0xc0) return name;
-        if (size > 63 || at + size > message.size()) break;
-        name.append(name.empty() ? "" : ".").append(as_text(message.slice(at, size)));
-        at += size;
-    }
-    return std::nullopt;
-}
-
 class Analyzer final : public Inspector<AnalyzerFlowData> {
 public:
     using Inspector::Inspector;
@@ -90,10 +76,6 @@ private:
     using ApplicationProtocol = AnalyzerFlowData::ApplicationProtocol;
     enum Protocol : uint8_t { http, dns, ftp, ssh, irc };
     static constexpr const char* protocols[] = {"http", "dns", "ftp", "ssh", "irc"};
-
-    FlowKey clients_key() const {
-        return current_.from_server ? current_.datagram->key.reversed() : current_.datagram->key;
-    }
 
     template <typename Describe>
     void note_event(Protocol protocol, bool log, Describe describe) {
@@ -120,7 +102,8 @@ private:
 
     void on_packet(bool /*alone*/) override {
         const FlowKey& key = current_.datagram->key;
-        if (key.protocol == protocol::udp && key.destination_port == dns_port) read_dns(current_.datagram->payload);
+        if (key.protocol == protocol::udp && key.destination_port == function::dns::port)
+            read_dns(current_.datagram->payload);
     }
 
     // It can decide nothing about such a flow, and a detector's `drop` is no promise about every byte.
@@ -129,12 +112,9 @@ private:
     void on_stream(Bytes piece, bool /*again*/) override {
         AnalyzerFlowData& data = flow_->data;
         std::string& unfinished = data.unfinished[current_.from_server];
-        if (clients_key().destination_port == dns_port) {  // RFC 1035 4.2.2
-            if (current_.from_server) return;
-            Bytes rest = text_bytes(unfinished.append(as_text(piece)));
-            for (; rest.size() >= 2 && rest.size() - 2 >= rest.u16(0); rest = rest.from(2 + rest.u16(0)))
-                read_dns(rest.slice(2, rest.u16(0)));
-            unfinished.erase(0, unfinished.size() - rest.size());
+        if (clients_key().destination_port == function::dns::port) {
+            if (!current_.from_server)
+                function::dns::for_each_message(unfinished, piece, [&](Bytes message) { read_dns(message); });
             return;
         }
         if (flow_->http.seen()) data.talk = ApplicationProtocol::done;
@@ -147,23 +127,19 @@ private:
     }
 
     void read_dns(Bytes message) {
-        if (message.size() < dns_header_size || (message[2] & 0x80) != 0) return;
-        size_t at = dns_header_size;
-        for (size_t questions = message.u16(4); questions != 0; --questions, at += 4) {
-            const std::optional<std::string> name = read_dns_name(message, at);
-            if (!name || at + 4 > message.size()) return;
+        function::dns::for_each_question(message, [&](const std::string& name, uint16_t type) {
             note_event(dns, rules_.log_dns, [&] {
                 return Json()
                     .text("type", "query")
                     .number("id", message.u16(0))
-                    .text("rrname", *name)
-                    .number("rrtype", message.u16(at));
+                    .text("rrname", name)
+                    .number("rrtype", type);
             });
             bool first = false;
             const std::optional<Json> finding =
-                tunnels_.see(rules_.dns, current_.datagram->key.source(), lowered(*name), first);
+                tunnels_.see(rules_.dns, current_.datagram->key.source(), lowered(name), first);
             respond(rules_.dns.response, 2, "DNS tunnelling", finding, first);
-        }
+        });
     }
 
     void read_line(Text line) {
@@ -259,6 +235,6 @@ private:
 
 }  // namespace
 
-extern const Kind analyzer_kind{"analyzer", make<Analyzer>, limits::packet_size, true, true};
+extern const Kind analyzer_kind{"analyzer", make<Analyzer>, limits::packet_size, true, true, 3};
 
 }  // namespace egw::function

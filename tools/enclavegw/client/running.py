@@ -13,6 +13,7 @@ from typing import Any
 from enclavegw import Failure, devices, one_line, own_addresses, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
+from enclavegw.client.key_log import KeyLog
 from enclavegw.client.report_schedule import AFTER_DROPS, ReportSchedule
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.graphs import client as graphs
@@ -75,8 +76,11 @@ class RunningClient:
         self._retry_at, self._retry_delay = 0.0, MIN_RETRY_DELAY
         self._schedules: dict[Stage, ReportSchedule] = {}
 
-    def start(self, state_folder: Path) -> None:
+    def start(self, state_folder: Path, key_log: Path | None) -> None:
         supervisor = self._supervisor
+        self._key_log = supervisor.enter_context(
+            KeyLog(key_log, partial(supervisor.connect_to_router, 5), self._ids_elements)
+        )
         if self._program == graphs.TUN:
             self._device = TunDevice(self._tun)
             supervisor.callback(self._device.delete)
@@ -92,6 +96,9 @@ class RunningClient:
         supervisor.callback(self._leave)
         self._service.start()
         _retry_while_busy(lambda: self._connect_to_gateway(self._router()))
+
+    def _ids_elements(self) -> list[str]:
+        return [graphs.element_of(stage) for stage in self._stages if stage.kind == "ids"]
 
     def _locate_admission_service(self) -> None:
         port = self._guard.exempt_admission(self._admission_port) if self._guard else self._admission_port
@@ -133,7 +140,11 @@ class RunningClient:
 
     def _set_stages(self, stages: Sequence[Stage]) -> None:
         self._router().hot_swap(graphs.graph(self._gateway, self._program, self._arguments, stages, self._tun))
-        self._stages = stages
+        had_ids, self._stages = bool(self._ids_elements()), stages
+        for element in self._ids_elements():
+            self._router().write(f"{element}.key_log")  # from now on it waits for keys that are late
+        if self._ids_elements() and not had_ids and self._program == graphs.TUN:
+            say(f"if the IDS is to read TLS, programs need SSLKEYLOGFILE={self._key_log.path}")
 
     def _update(self, router: RouterControl, announced: int) -> None:
         assert self._admission is not None

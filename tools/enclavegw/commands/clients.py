@@ -55,6 +55,9 @@ def register(commands: options.Commands) -> None:
         "--tenant", required=True, type=options.checked(values.public_key), metavar="KEY", help="its public key"
     )
     options.add_file(parser, "--token", "if the application has a token_file")
+    options.add_file(
+        parser, "--key-log", "where to make the named pipe for SSLKEYLOGFILE; default: a temporary folder"
+    )
     options.add_tun(parser)
     options.add_driver_and_backend(parser)
     options.add_folder(parser, "--run-dir", "for its graph and socket; default: a temporary one")
@@ -103,7 +106,7 @@ def client(arguments: argparse.Namespace) -> None:
             supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
         )
         options.warn_of_simulation(backend)
-        running.start(arguments.state_dir or client_folder())
+        running.start(arguments.state_dir or client_folder(), arguments.key_log)
         running.run()
     if program != TUN:  # a signal has cut the program short
         raise SystemExit(128 + signal.SIGINT)

@@ -24,7 +24,7 @@ output = values.whole_number(0, limits.FUNCTION_PORTS - 1)
 
 @dataclass(frozen=True)
 class Skipped:
-    """A valid rule that is left out, because the enclave cannot enforce all of it."""
+    """A rule that is left out, because the enclave cannot enforce all of it."""
 
     place: str
     sid: int | None
@@ -42,6 +42,7 @@ class Compiled:
     warnings: tuple[str, ...] = ()
     transmit_keys: tuple[bytes, ...] = field(default=(), repr=False)
     has_keys: bool = False
+    decrypts_tls: bool = False
 
 
 def nanoseconds(text: str) -> int:

@@ -37,6 +37,10 @@ def read_functions(root: Table) -> dict[str, Function]:
             _, compiled = rules.compile_file(path, stage.kind, table["variables"], chained=True)
         except Failure as failure:
             table.fail("rules", f"\n{failure}" if str(failure).startswith(str(path)) else str(failure))
+        if compiled.decrypts_tls and name in chained_names(root):
+            table.fail(
+                "rules", "`config unreadable_tls` is for a client's chain; no program logs keys to a tunnel's"
+            )
         for warning in compiled.warnings:
             table.warn("rules", warning, (name, warning))
         if left := len(compiled.skipped):

@@ -1,7 +1,8 @@
 """The IDS's compiled rules. An enum that the C++ nests in a struct has the struct's name in front here.
 
 C++: function/inspection/ids_rules.hh, function/inspection/matcher.hh, function/inspection/flow_bits.hh,
-function/alerts.hh"""
+function/inspection/areas.hh, function/inspection/transform.hh, function/alerts.hh,
+function/inspection/application.hh"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,19 @@ from typing import NamedTuple
 from enclavegw.wire.codec import I64, U8, U32, U64
 from enclavegw.wire.rules import RuleScope, ScopeSets
 
+APPLICATIONS = {"http": 1, "tls": 2, "dns": 4, "ssh": 8, "ftp": 16, "smtp": 32, "smb": 64}
+
 
 class Area(IntEnum):
     RAW, METHOD, URI, RAW_URI, HEADER, RAW_HEADER, COOKIE = range(7)
-    STATUS_CODE, STATUS_MESSAGE, CLIENT_BODY, FILE_DATA, FORM, COUNT = range(7, 13)
+    STATUS_CODE, STATUS_MESSAGE, CLIENT_BODY, FILE_DATA, FORM = range(7, 12)
+    SURICATA_URI, SURICATA_HEADER, SURICATA_COOKIE, HEADER_NAMES, START_LINE, VERSION, HEAD = range(12, 19)
+    HOST, RAW_HOST, USER_AGENT, DNS_QUERY, SERVER_NAME, TRANSFORMED, COUNT = range(19, 26)
+
+
+class Transform(IntEnum):
+    EACH_LINE, BASE64_DECODE, DOT_PREFIX, TO_LOWERCASE, HEADER_LOWERCASE = range(5)
+    STRIP_WHITESPACE, COMPRESS_WHITESPACE, URL_DECODE, COUNT = range(5, 9)
 
 
 class Operand(NamedTuple):
@@ -23,7 +33,7 @@ class Operand(NamedTuple):
 
 
 class TestKind(IntEnum):
-    CONTENT, PCRE, BYTE_TEST, BYTE_JUMP, BYTE_EXTRACT, DATA_AT, LENGTH = range(7)
+    CONTENT, PCRE, BYTE_TEST, BYTE_JUMP, BYTE_EXTRACT, DATA_AT, LENGTH, TRANSFORM = range(8)
 
 
 class TestRelation(IntEnum):
@@ -62,7 +72,7 @@ class Test:
 
 class CheckField(IntEnum):
     PAYLOAD_SIZE, HOP_LIMIT, TRAFFIC_CLASS, IDENTIFICATION, PROTOCOL, TCP_FLAGS, SEQUENCE = range(7)
-    ACKNOWLEDGEMENT, WINDOW, ICMP_TYPE, ICMP_CODE, ICMP_ID, ICMP_SEQUENCE = range(7, 13)
+    ACKNOWLEDGEMENT, WINDOW, ICMP_TYPE, ICMP_CODE, ICMP_ID, ICMP_SEQUENCE, APPLICATIONS = range(7, 14)
 
 
 class Check(NamedTuple):
@@ -86,10 +96,14 @@ class ThresholdKind(IntEnum):
     DETECTION_FILTER, LIMIT, EACH, BOTH = range(4)
 
 
+class ThresholdTrack(IntEnum):
+    DESTINATION, SOURCE, BOTH, RULE, FLOW = range(5)
+
+
 @dataclass(frozen=True)
 class Threshold:  # a tuple cannot have a field named `count`
     kind: ThresholdKind
-    by_source: bool
+    track: ThresholdTrack
     count: U32
     seconds: U32
 
@@ -104,7 +118,7 @@ class Signature(NamedTuple):
 
 
 class IdsRuleAction(IntEnum):
-    PASS, ALERT, DROP = range(3)
+    PASS, ALERT, DROP, PASS_FLOW = range(4)
 
 
 class IdsRuleChoice(IntEnum):
@@ -112,7 +126,7 @@ class IdsRuleChoice(IntEnum):
 
 
 class IdsRuleSubject(IntEnum):
-    PACKETS, DATA, STREAM_ONLY, HTTP = range(4)
+    PACKETS, DATA, STREAM_ONLY, HTTP, NAME = range(5)
 
 
 class IdsRule(NamedTuple):
@@ -126,9 +140,7 @@ class IdsRule(NamedTuple):
     established: IdsRuleChoice
     subject: IdsRuleSubject
     anchored: bool
-    body_anchored: bool
-    reads_on: bool
-    waits: bool
+    reserved: tuple[bool, bool, bool]
     checks: Sequence[Check]
     flow_bits: Sequence[FlowBits]
     thresholds: Sequence[Threshold]
@@ -137,11 +149,11 @@ class IdsRule(NamedTuple):
 
 
 class RuleGroupIndexedBy(IntEnum):
-    NOTHING, DESTINATION_PORT, SOURCE_PORT, HTTP = range(4)
+    NOTHING, DESTINATION_PORT, SOURCE_PORT, HTTP, DIRECTION, APPLICATION = range(6)
 
 
 class RuleGroupInput(IntEnum):
-    PACKETS, DATA, HTTP = range(3)
+    PACKETS, DATA, HTTP, NAME = range(4)
 
 
 class RuleGroup(NamedTuple):
@@ -153,7 +165,13 @@ class RuleGroup(NamedTuple):
         return 1 << 63 | subject << 48 | area << 40 | by << 32 | protocol << 16 | port
 
 
+class UnreadableTls(IntEnum):
+    NOT_DECRYPTED, PASS, BLOCK = range(3)
+
+
 class IdsRules(NamedTuple):
+    """An UnreadableTls follows it, if TLS is to be decrypted."""
+
     checksums: bool
     sets: ScopeSets
     rules: Sequence[IdsRule]

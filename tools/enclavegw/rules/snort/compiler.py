@@ -1,20 +1,20 @@
-"""Reads a file of Snort's rules, with its variables and the files that it includes."""
+"""Reads a file of Snort's or Suricata's rules, with its variables and the files that it includes."""
 
+import difflib
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from enclavegw import Failure, files, one_line
+from enclavegw import Failure, files, one_line, values
 from enclavegw.rules.scopes import SetTable
-from enclavegw.rules.snort import options
+from enclavegw.rules.snort import language, options
 from enclavegw.rules.snort.groups import group_rules
 from enclavegw.rules.snort.header import Variables, read_header
-from enclavegw.rules.snort.model import Rule, UnsupportedError
+from enclavegw.rules.snort.model import Language, Options, Rule, UnsupportedError
 from enclavegw.rules.text import Compiled, Skipped, Source
 from enclavegw.wire.codec import encode
-from enclavegw.wire.ids import FlowBitsVerb, IdsRuleAction, IdsRules
+from enclavegw.wire.ids import FlowBitsVerb, IdsRuleAction, IdsRules, UnreadableTls
 
 MAX_RULES, MAX_FILES, MAX_RULE_SIZE = 65_536, 1024, 65_536
 DIRECTIVES = ("var", "ipvar", "portvar", "include", "config")
@@ -25,6 +25,7 @@ COMMENTS = re.compile(
     r"|(?P<open>/\*|(?i:#begin[ \t]*$))|#.*)",
     re.MULTILINE,
 )
+PUBLISHED = re.compile(r"(?=.*;\s*classtype\s*:)(?=.*;\s*rev\s*:)")
 MARGIN = " \t\x1a\udca0"  # with the end of a DOS file, and the no-break space of Windows-1252
 
 
@@ -60,24 +61,34 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
         yield start, " ".join(parts)
 
 
+def _header(rule: str) -> str:
+    return files.as_windows_1252(rule[: rule.index("(")]).replace("\N{NO-BREAK SPACE}", " ")
+
+
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.rules: dict[tuple[int, int], Rule] = {}
         self.skipped: list[Skipped] = []
         self.checksums = True
+        self.unreadable_tls = UnreadableTls.NOT_DECRYPTED
+        self._language: Language | None = None  # as `config language` has set it
         self.variables = Variables(source.variables)
         self._priorities = dict(options.PRIORITIES)
         self._files: set[Path] = set()
 
     def read(self, source: Source) -> None:
         self._files.add(source.path.resolve())
-        statements: list[tuple[int, str, options.Options | ValueError | None]] = []
+        statements: list[tuple[int, str, Options | ValueError | None]] = []
         for number, text in _statements(_without_comments(source)):
             if len(self.rules) + len(statements) >= MAX_RULES:
                 raise Failure(f"{source.path}:{number}: expected at most {MAX_RULES:,} rules")
             statements.append((number, text, self._split(text)))
-        votes = Counter(options.is_snort3(found) for _, _, found in statements if isinstance(found, list))
-        majority = None if votes[True] == votes[False] else votes[True] > votes[False]
+        shown = {
+            number: language.shown_by(_header(text).split(), found)
+            for number, text, found in statements
+            if isinstance(found, list)
+        }
+        of_file, faulty = language.of_file(list(shown.values())), []
         for number, text, found in statements:
             try:
                 if isinstance(found, ValueError):
@@ -85,15 +96,26 @@ class _Reader:
                 if found is None:
                     self._read_directive(source, files.as_windows_1252(text))
                 else:
-                    self._add(f"{source.path}:{number}", text, found, majority)
+                    spoken = self._language or language.of_rule(shown[number], of_file)
+                    self._add(f"{source.path}:{number}", text, found, spoken)
             except ValueError as error:
-                source.fail(number, error)
+                faulty.append((number, text, error))
             except UnsupportedError as reason:
-                sid = re.search(r"\bsid\s*:\s*(\d{1,10})", text)
-                self.skipped.append(Skipped(f"{source.path}:{number}", sid and int(sid[1]), one_line(reason)))
+                self._skip(source, number, text, reason)
+
+        # A publisher's file is not the user's to mend. But if most of it fails, the cause is likely the user's.
+        for number, text, fault in faulty:
+            if PUBLISHED.match(text) and 2 * len(faulty) <= len(statements):
+                self._skip(source, number, text, fault)
+            else:
+                source.fail(number, fault)
+
+    def _skip(self, source: Source, number: int, text: str, reason: Exception) -> None:
+        sid = re.search(r"\bsid\s*:\s*(\d{1,10})", text)
+        self.skipped.append(Skipped(f"{source.path}:{number}", sid and int(sid[1]), one_line(reason)))
 
     @staticmethod
-    def _split(text: str) -> options.Options | ValueError | None:
+    def _split(text: str) -> Options | ValueError | None:
         """Returns a rule's options, the error in them, or None for a directive."""
         if text.lower().partition(" ")[0] in DIRECTIVES + OTHER_DIRECTIVES:
             return None
@@ -126,6 +148,14 @@ class _Reader:
             self.read(replace(included, errors=source.errors))
         elif match := re.fullmatch(r"checksum_mode\s*:\s*(all|none|notcp)", rest):
             self.checksums = match[1] == "all"
+        elif match := re.fullmatch(r"(?i)language\b[\s:]*(.*)", rest):
+            self._language = Language(values.choice(match[1], tuple(one.value for one in Language)))
+        elif match := re.fullmatch(r"(?i)unreadable[_-]tls\b[\s:]*(.*?)[\s;]*", rest):
+            self.unreadable_tls = UnreadableTls[values.choice(match[1], ("pass", "block")).upper()]
+        elif word == "config" and difflib.get_close_matches(
+            re.split(r"[\s:]", rest)[0], ["unreadable_tls"], cutoff=0.7
+        ):
+            raise ValueError("unknown setting; did you mean unreadable_tls?")
         elif match := re.fullmatch(r"classification\s*:\s*([\w-]+)\s*,.*,\s*(\d{1,9})", rest):
             self._priorities[match[1]] = int(match[2])
         else:
@@ -133,13 +163,9 @@ class _Reader:
                 f"{' '.join(text.partition(':')[0].split()[: 1 + (word == 'config')])[:40]} is not supported"
             )
 
-    def _add(self, place: str, text: str, found: options.Options, majority: bool | None) -> None:
-        header = files.as_windows_1252(text[: text.index("(")]).replace("\N{NO-BREAK SPACE}", " ")
-        rule = read_header(header, place, self.variables)
-        sticky = options.is_snort3(found)
-        options.read_options(
-            rule, found, (len(header.split()) == 2 or majority) if sticky is None else sticky, self._priorities
-        )
+    def _add(self, place: str, text: str, found: Options, spoken: Language | None) -> None:
+        rule = read_header(_header(text), place, self.variables, spoken)
+        options.read_options(rule, found, spoken, self._priorities)
         other = self.rules.setdefault((rule.generator, rule.sid), rule)
         if other is not rule and other.revision == rule.revision:
             raise ValueError(f"sid {rule.sid} is also at {other.place}, with the same rev")
@@ -173,7 +199,7 @@ class _Reader:
 def _order(rule: Rule) -> tuple[bool, bool, bool]:
     """Pass rules come first, then rules that change a flowbit, then drop rules."""
     return (
-        rule.action != IdsRuleAction.PASS,
+        rule.action not in (IdsRuleAction.PASS, IdsRuleAction.PASS_FLOW),
         all(verb < FlowBitsVerb.SET for verb, _ in rule.flow_bits),
         rule.action != IdsRuleAction.DROP,
     )
@@ -187,6 +213,9 @@ def compile_rules(source: Source) -> Compiled:
     rules, sets = sorted(reader.rules.values(), key=_order), SetTable()
     records = [rule.record(sets) for rule in rules]
     body = encode(IdsRules(reader.checksums, sets.record(), records, group_rules(rules)))
+    body += encode(reader.unreadable_tls) if reader.unreadable_tls else b""
     warnings = [f"no rule uses ${name}" for name in source.variables if name not in reader.variables.used]
-    warnings += [] if rules else ["no rule loads, so all passes"]
-    return Compiled(body, len(rules), tuple(reader.skipped), tuple(warnings))
+    warnings += [] if rules or reader.unreadable_tls else ["no rule loads, so all passes"]
+    return Compiled(
+        body, len(rules), tuple(reader.skipped), tuple(warnings), decrypts_tls=bool(reader.unreadable_tls)
+    )

@@ -7,9 +7,9 @@ from functools import partial
 from enclavegw import values
 from enclavegw.rules import scopes
 from enclavegw.rules.scopes import ANY_ADDRESS, ANY_PORT, Scope, Spans
-from enclavegw.rules.snort.model import Rule, UnsupportedError
+from enclavegw.rules.snort.model import Language, Rule, UnsupportedError
 from enclavegw.rules.text import suggest
-from enclavegw.wire.ids import IdsRuleAction
+from enclavegw.wire.ids import APPLICATIONS, IdsRuleAction, IdsRuleSubject
 from enclavegw.wire.rules import ANY_ICMP, ANY_PROTOCOL
 
 ACTIONS = {
@@ -17,15 +17,46 @@ ACTIONS = {
     "pass": IdsRuleAction.PASS,
     **dict.fromkeys(("drop", "block", "sdrop"), IdsRuleAction.DROP),
 }
-OTHER_ACTIONS = ("reject", "reset", "react", "rewrite", "activate", "dynamic", "file_id")
-PROTOCOLS = {"ip": ANY_PROTOCOL, "icmp": ANY_ICMP, "tcp": scopes.TCP, "udp": scopes.UDP, "http": scopes.TCP}
+OTHER_ACTIONS = (
+    "reject",
+    "reset",
+    "react",
+    "rewrite",
+    "activate",
+    "dynamic",
+    "file_id",
+    "rejectsrc",
+    "rejectdst",
+    "rejectboth",
+)
+SUBJECTS = {"tcp-pkt": IdsRuleSubject.PACKETS, "tcp-stream": IdsRuleSubject.STREAM_ONLY}
+PROTOCOLS = {
+    **dict.fromkeys(("tcp", *SUBJECTS, *APPLICATIONS), scopes.TCP),
+    **dict.fromkeys(("ip", "dns"), ANY_PROTOCOL),
+    "icmp": ANY_ICMP,
+    "udp": scopes.UDP,
+}
+SYNONYMS = {"http1": "http", "ssl": "tls"}
+OTHER_PROTOCOLS = re.compile(
+    r"(ip|icmp)v?[46]|http2|ftp-data|sip|imap|tftp|ntp|rdp|rfb|snmp|sctp|dhcp|igmp|dnp3|mdns|nfs|.*:.*"
+)
 MAX_NESTING = 16
 
-# Snort 3's defaults.
+# Snort 3's defaults, and those that only Snort 2 or Suricata has.
 DEFAULT_VARIABLES = {
     "HOME_NET": "any",
     "EXTERNAL_NET": "any",
     **{f"{name}_SERVERS": "$HOME_NET" for name in ("DNS", "FTP", "HTTP", "SIP", "SMTP", "SQL", "SSH", "TELNET")},
+    **dict.fromkeys(("DC_SERVERS", "SNMP_SERVERS"), "$HOME_NET"),
+    **{f"{name}_{end}": "$HOME_NET" for name in ("DNP3", "ENIP", "MODBUS") for end in ("CLIENT", "SERVER")},
+    "AIM_SERVERS": "[64.12.24.0/23,64.12.28.0/23,64.12.161.0/24,64.12.163.0/24,64.12.200.0/24,205.188.3.0/24,"
+    "205.188.5.0/24,205.188.7.0/24,205.188.9.0/24,205.188.153.0/24,205.188.179.0/24,205.188.248.0/24]",
+    "DNP3_PORTS": "20000",
+    "GENEVE_PORTS": "6081",
+    "GTP_PORTS": "[2123,2152,3386]",
+    "MODBUS_PORTS": "502",
+    "TEREDO_PORTS": "3544",
+    "VXLAN_PORTS": "4789",
     "FTP_PORTS": "[21,2100,3535]",
     "HTTP_PORTS": "[80,81,311,383,591,593,901,1220,1414,1741,1830,2301,2381,2809,3037,3128,3702,4343,4848,5250,"
     "6988,7000,7001,7144,7145,7510,7777,7779,8000,8008,8014,8028,8080,8085,8088,8090,8118,8123,8180,8181,8243,8280,"
@@ -108,9 +139,10 @@ class Variables:
         return inner(self._values[item[1:]])
 
 
-def read_header(text: str, place: str, variables: Variables) -> Rule:
+def read_header(text: str, place: str, variables: Variables, language: Language | None) -> Rule:
     verb, *words = _split(re.sub(r"(->|<>)", r" \1 ", text), " \t") or [""]
     verb, protocol = verb.lower(), words[0].lower() if words else ""
+    protocol = SYNONYMS.get(protocol, protocol)
     if verb in OTHER_ACTIONS:
         raise UnsupportedError(f"action {verb}: it sends and rewrites no packet; `drop` blocks")
     if verb not in ACTIONS:
@@ -121,9 +153,9 @@ def read_header(text: str, place: str, variables: Variables) -> Rule:
         raise UnsupportedError("it is for one of Snort's inspectors")
     if protocol not in PROTOCOLS:
         advice = suggest(protocol, PROTOCOLS)
-        if advice.startswith("did") and protocol not in ("ftp", "http2", "sip", "imap", "tftp"):
+        if advice.startswith("did") and not OTHER_PROTOCOLS.fullmatch(protocol):
             raise ValueError(f"unknown protocol {protocol[:20]!r}; {advice}")
-        raise UnsupportedError(f"service {protocol[:20]}: only HTTP is recognised")
+        raise UnsupportedError(f"protocol {protocol[:20]} is not recognised")
 
     scope = Scope(PROTOCOLS[protocol])
     if len(words) == 6:
@@ -132,7 +164,10 @@ def read_header(text: str, place: str, variables: Variables) -> Rule:
             raise UnsupportedError(f"{protocol} has no ports")
         scope = Scope(scope.protocol, variables.addresses(words[1]), variables.addresses(words[4]), *ports)
     rule = Rule(place, ACTIONS[verb], scope, both_ways="<>" in words, silent=verb == "sdrop")
-    if protocol == "http":  # with no ports, it applies only where HTTP is found
-        rule.services, rule.any_http_port = {"http"}, True
+    rule.subject = SUBJECTS.get(protocol, rule.subject)
+    if protocol in APPLICATIONS:
+        rule.services, rule.applications = {protocol}, [APPLICATIONS[protocol]]
+    if protocol == "http" and language != Language.SURICATA:  # for Snort, the service overrides the ports
+        rule.any_http_port = True
         rule.scope = Scope(scope.protocol, scope.sources, scope.destinations, (), ())
     return rule

@@ -1,12 +1,19 @@
-"""A Snort rule once it has been parsed, and its conversion to the enclave's record."""
+"""A rule once it has been parsed, and its conversion to the enclave's record."""
 
 import json
 from dataclasses import dataclass, field
+from enum import Enum
 
 from enclavegw.rules.scopes import Scope, SetTable
 from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
 from enclavegw.wire.ids import Area, Operand, TestKind
+
+Options = list[tuple[str, str]]
+
+
+class Language(Enum):
+    SNORT_2, SNORT_3, SURICATA = "snort2", "snort3", "suricata"
 
 
 class UnsupportedError(Exception):
@@ -14,6 +21,7 @@ class UnsupportedError(Exception):
 
 
 BODIES = (Area.CLIENT_BODY, Area.FILE_DATA, Area.FORM)
+NAMES = (Area.DNS_QUERY, Area.SERVER_NAME)
 UNLIMITED = Operand(-1)
 CHOICES = {None: wire.IdsRuleChoice.EITHER, True: wire.IdsRuleChoice.YES, False: wire.IdsRuleChoice.NO}
 PCRE_FLAGS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 0x80000000, "E": 0x10, "G": 0x40000}  # as in pcre2.h
@@ -22,6 +30,7 @@ PCRE_FLAGS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 0x80000000, "E": 
 @dataclass
 class PayloadTest(wire.Test):
     modifiers: set[str] = field(default_factory=set)  # the names of those that the rule has given a content
+    source: Area = Area.RAW  # its area, before any transform
 
 
 @dataclass
@@ -39,6 +48,7 @@ class Rule:
     category: str = ""
     services: set[str] = field(default_factory=set)
     any_http_port: bool = False
+    applications: list[int] = field(default_factory=list)  # that its flow must have
     from_server: bool | None = None
     established: bool | None = None
     subject: wire.IdsRuleSubject = wire.IdsRuleSubject.DATA
@@ -47,11 +57,11 @@ class Rule:
     thresholds: list[wire.Threshold] = field(default_factory=list)
     tests: list[PayloadTest] = field(default_factory=list)
 
-    def _anchored(self, *areas: Area) -> bool:
-        """Says whether a test measures from the start of one of these areas. A relative test does so too, if no
+    def _anchored(self) -> bool:
+        """Says whether a test measures from the start of the raw data. A relative test does so too, if no
         match comes before it."""
         placed = False
-        for test in (one for one in self.tests if one.area in areas):
+        for test in (one for one in self.tests if one.area == Area.RAW):
             searches = test.kind in (TestKind.CONTENT, TestKind.PCRE)
             counts = (
                 (test.offset, test.extent) != (Operand(), UNLIMITED)
@@ -76,12 +86,13 @@ class Rule:
             index
             for index, test in enumerate(self.tests)
             if test.kind == TestKind.CONTENT and not test.negated and len(test.pattern) > 1
-            if (test.area != Area.RAW) == (self.subject == wire.IdsRuleSubject.HTTP)
+            if test.area != Area.TRANSFORMED
+            and (test.area != Area.RAW) == (self.subject >= wire.IdsRuleSubject.HTTP)
         ]
         return max(usable, key=score, default=None)
 
     def record(self, sets: SetTable) -> wire.IdsRule:
-        after_head = [test for test in self.tests if test.area in (*BODIES, Area.RAW)]
+        of_flow = [wire.Check(wire.CheckField.APPLICATIONS, bit, 0, 0, False) for bit in self.applications]
         texts = _json_string(self.message), _json_string(self.category)
         return wire.IdsRule(
             signature=wire.Signature(self.generator, self.sid, self.revision, self.priority or 3, *texts),
@@ -93,11 +104,9 @@ class Rule:
             from_server=CHOICES[self.from_server],
             established=CHOICES[self.established],
             subject=self.subject,
-            anchored=self._anchored(Area.RAW),
-            body_anchored=self._anchored(*BODIES),
-            reads_on=bool(after_head),
-            waits=any(test.negated or test.kind == TestKind.LENGTH for test in after_head if test.area in BODIES),
-            checks=self.checks,
+            anchored=self._anchored(),
+            reserved=(False, False, False),
+            checks=of_flow + self.checks,
             flow_bits=self.flow_bits,
             thresholds=self.thresholds,
             tests=self.tests,

@@ -7,15 +7,22 @@ from collections.abc import Callable, Mapping
 
 from enclavegw import files
 from enclavegw.rules import scopes
-from enclavegw.rules.snort import payload
-from enclavegw.rules.snort.model import BODIES, Rule, UnsupportedError
+from enclavegw.rules.snort import buffers, payload
+from enclavegw.rules.snort.model import BODIES, NAMES, Language, Options, Rule, UnsupportedError
 from enclavegw.rules.snort.payload import comparison, number
 from enclavegw.wire import ids as wire
 from enclavegw.wire import limits
-from enclavegw.wire.ids import Area, CheckField, FlowBitsVerb, IdsRuleSubject, TestKind, ThresholdKind
+from enclavegw.wire.ids import (
+    Area,
+    CheckField,
+    FlowBitsVerb,
+    IdsRuleSubject,
+    TestKind,
+    ThresholdKind,
+    ThresholdTrack,
+    Transform,
+)
 from enclavegw.wire.rules import ANY_PROTOCOL
-
-Options = list[tuple[str, str]]
 
 CHECKS = {  # the header field that each option tests, and its highest value
     "dsize": (CheckField.PAYLOAD_SIZE, 65535),
@@ -32,29 +39,31 @@ CHECKS = {  # the header field that each option tests, and its highest value
     "icmp_seq": (CheckField.ICMP_SEQUENCE, 65535),
 }
 TCP_FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "2": 64, "E": 64, "1": 128, "C": 128, "0": 0}
-IGNORED = ("reference", "rem", "target")
+IGNORED = ("reference", "rem", "target", "prefilter")
 THRESHOLDS = {"limit": ThresholdKind.LIMIT, "threshold": ThresholdKind.EACH, "both": ThresholdKind.BOTH}
+TRACKS = {
+    f"by_{name}": track for name, track in zip(("dst", "src", "both", "rule", "flow"), ThresholdTrack, strict=True)
+}
 OF_REQUESTS = {Area.METHOD, Area.URI, Area.RAW_URI, Area.CLIENT_BODY, Area.FORM}
 OF_RESPONSES = {Area.STATUS_CODE, Area.STATUS_MESSAGE, Area.FILE_DATA}
-OTHER_FILES = {"smtp", "imap", "pop3", "ftp", "ftp-data", "netbios-ssn"}
+OTHER_FILES = {"smtp", "imap", "pop3", "ftp", "ftp-data", "netbios-ssn", "smb"}
 UNSUPPORTED = {
     "dce_": "DCE/RPC is not decoded",
     "sip_": "SIP is not decoded",
-    "ssl_": "TLS is not decoded",
+    **dict.fromkeys(("ssl_", "tls.", "tls_", "ja3", "ja4"), "of TLS's handshake, only the server name is decoded"),
     "ber_": "BER is not decoded",
     "asn1": "ASN.1 is not decoded",
-    "base64_": "Base64 is not decoded",
     "frag": "fragments are seen only once they are joined",
     "tag": "packets are not logged",
 }
 CLASSES = {  # Snort's, by priority; the rest have 3
     1: "attempted-user unsuccessful-user successful-user attempted-admin successful-admin shellcode-detect "
     "trojan-activity web-application-attack inappropriate-content policy-violation file-format malware-cnc "
-    "client-side-exploit",
+    "client-side-exploit targeted-activity exploit-kit domain-c2 credential-theft command-and-control",
     2: "bad-unknown attempted-recon successful-recon-limited successful-recon-largescale attempted-dos "
     "successful-dos rpc-portmap-decode suspicious-filename-detect suspicious-login system-call-detect "
     "denial-of-service unusual-client-port-connection non-standard-protocol web-application-activity misc-attack "
-    "default-login-attempt sdf",
+    "default-login-attempt sdf external-ip-check pup-activity social-engineering coin-mining",
     4: "tcp-connection",
 }
 PRIORITIES = {name: priority for priority, names in CLASSES.items() for name in names.split()}
@@ -79,24 +88,6 @@ def split_options(exact: str) -> Options:
         options.append((name, value.strip()))
         at = match.end()
     return options
-
-
-def is_snort3(options: Options) -> bool | None:
-    """Returns None if the options would suit either Snort 2 or Snort 3."""
-    for index, (name, value) in enumerate(options):
-        if name in ("service", "bufferlen") or (name == "content" and not value.endswith('"')):
-            return True
-        if name in (*payload.MODIFIERS, "uricontent", "urilen") or (
-            name == "pcre" and set(value.rpartition("/")[2]) & {*payload.PCRE_BUFFERS}
-        ):
-            return False
-        if name in payload.BUFFERS and name.startswith("http_"):
-            before, after = (
-                [one for one, _ in part if one in payload.TESTS] for part in (options[:index], options[index:])
-            )
-            if value or before[-1:] != ["content"] or not after:
-                return bool(value or after)
-    return None
 
 
 def _text(value: str) -> str:
@@ -160,16 +151,25 @@ def _flowbits(rule: Rule, value: str) -> None:
 def _threshold(rule: Rule, value: str, filters: bool = False) -> None:
     given = {name: "".join(rest) for name, *rest in (part.lower().split() or [""] for part in value.split(","))}
     kind = ThresholdKind.DETECTION_FILTER if filters else THRESHOLDS.get(given.pop("type", ""))
-    if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in ("by_src", "by_dst"):
+    if kind is None or given.keys() != {"track", "count", "seconds"} or given["track"] not in TRACKS:
         raise ValueError(f"expected {'' if filters else 'a type, '}track by_src or by_dst, count and seconds")
     count, seconds = (number(given[name], 1, 2**31) for name in ("count", "seconds"))
-    threshold = wire.Threshold(kind, given["track"] == "by_src", count, seconds)
+    threshold = wire.Threshold(kind, TRACKS[given["track"]], count, seconds)
     rule.thresholds.insert(0 if filters else len(rule.thresholds), threshold)
 
 
 def _service(rule: Rule, value: str) -> None:
     rule.services |= {name.strip().lower() for name in value.split(",")}
     rule.any_http_port = "http" in rule.services
+
+
+def _application(rule: Rule, value: str) -> None:
+    name = value.removeprefix("!").strip()
+    if name not in wire.APPLICATIONS:
+        raise UnsupportedError(f"protocol {name[:20]} is not recognised")
+    if value.startswith("!"):
+        raise UnsupportedError("too few protocols are recognised to say that a flow has another")
+    rule.applications.append(wire.APPLICATIONS[name])
 
 
 def _set(name: str, parse: Callable[[str], object]) -> Callable[[Rule, str], None]:
@@ -188,14 +188,17 @@ READERS: dict[str, Callable[[Rule, str], None]] = {
     "flow": _flow,
     "flowbits": _flowbits,
     "flags": _flags,
+    "tcp.flags": _flags,
+    "noalert": _set("silent", lambda _: True),
+    "app-layer-protocol": _application,
     "threshold": _threshold,
     "detection_filter": lambda rule, value: _threshold(rule, value, filters=True),
 }
-PAYLOAD = (*payload.TESTS, *payload.MODIFIERS, *payload.BUFFERS)
-KNOWN = (*READERS, *CHECKS, *IGNORED, *PAYLOAD)
-NOT_TYPOS = re.compile(  # Snort's own, which look like ours
+KNOWN = (*READERS, *CHECKS, *IGNORED, *payload.OPTIONS)
+NOT_TYPOS = re.compile(  # Snort's and Suricata's own, which look like ours
     r"http_(raw_(body|cookie|request|status|trailer)|trailer|version|param|encode|true_ip|\w+_(test|match)|(num|max)_\w+)"
     r"|file_(type|meta|group)|(vba|js|cip|modbus|dnp3|mms)_\w+|byte_math|flowint|soid|so|ipopts|regex|sameip|session|resp|replace|rpc"
+    r"|file(name|ext|size|store)|xbits|hostbits|to_\w+|from_base64|app-layer-event|alert|icmpv6\w+|strip_\w+|urilen\w+|dataset"
 )
 
 
@@ -208,13 +211,13 @@ def _unknown(name: str) -> Exception:
     return UnsupportedError(f"option {name[:30]} is not supported")
 
 
-def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: Mapping[str, int]) -> None:
+def read_options(rule: Rule, options: Options, language: Language | None, priorities: Mapping[str, int]) -> None:
     """A rule that is both broken and unsupported counts as whichever shows first."""
-    if sticky is None and any(name in payload.BUFFERS and name.startswith("http_") for name, _ in options):
+    if language is None and any(name in buffers.MODIFIERS for name, _ in options):
         raise UnsupportedError(
             "nothing tells whether it is for Snort 2 or 3, which read its HTTP buffers differently"
         )
-    data = payload.Payload(bool(sticky))
+    data = payload.Payload(language)
     for name, value in options:
         try:
             unquoted = name in ("reference", "target", "classtype", "metadata", "service")
@@ -226,8 +229,10 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
                 if name == "ip_proto":
                     value = re.sub(r"[a-z]\w+", lambda it: str(scopes.PROTOCOLS.get(it[0], it[0])), value)
                 of, most = CHECKS[name]
-                _check(rule, of, 2**32 - 1, *comparison(value, most, name == "dsize" and sticky is False))
-            elif name in PAYLOAD:
+                _check(
+                    rule, of, 2**32 - 1, *comparison(value, most, name == "dsize" and language == Language.SNORT_2)
+                )
+            elif name in payload.OPTIONS:
                 data.read(name, value)
             elif name not in IGNORED:
                 raise _unknown(name)
@@ -237,23 +242,53 @@ def read_options(rule: Rule, options: Options, sticky: bool | None, priorities: 
         raise ValueError("sid: it is missing")
     rule.priority = rule.priority or priorities.get(rule.category)
     rule.tests = data.finish()
+    for from_server in data.directions:
+        if rule.from_server not in (None, from_server):
+            raise UnsupportedError("it has a buffer of the other direction")
+        rule.from_server = from_server
+    of_one_packet = rule.checks or rule.subject == IdsRuleSubject.PACKETS
+    if language == Language.SURICATA and rule.action == wire.IdsRuleAction.PASS and not of_one_packet:
+        rule.action = wire.IdsRuleAction.PASS_FLOW
+    _check_reach(rule)
     _choose_subject(rule)
 
 
-def _choose_subject(rule: Rule) -> None:
-    areas = {test.area for test in rule.tests}
+def _check_reach(rule: Rule) -> None:
+    """Only so much of a stream or a body is kept."""
+    in_stream = rule.scope.protocol == scopes.TCP and not rule.checks and rule.subject != IdsRuleSubject.PACKETS
     for test in rule.tests:
-        streamed = test.area in BODIES or (
-            test.area == Area.RAW and rule.scope.protocol == scopes.TCP and not rule.checks
-        )
-        ahead = max(abs(test.offset.value), test.extent.value * (test.kind == TestKind.LENGTH) % 2**31)
-        if streamed and ahead > limits.STREAM_WINDOW:
-            raise UnsupportedError(
-                f"it looks over {limits.STREAM_WINDOW:,} bytes ahead, which is more of a stream than is kept"
+        in_body = test.source in BODIES
+        if not in_body and not (in_stream and test.area == Area.RAW):
+            continue
+        kept, what = (limits.BODY_WINDOW, "a body") if in_body else (limits.STREAM_WINDOW, "a stream")
+        ahead = abs(test.offset.value)
+        if test.kind == TestKind.LENGTH:
+            ahead = 0 if in_body and not test.relative else max(ahead, test.extent.value % 2**31)
+        elif in_body and test.kind == TestKind.CONTENT and test.relative:
+            ahead = max(ahead, test.offset.value + test.extent.value)
+        if ahead > kept:
+            raise UnsupportedError(f"it looks over {kept:,} bytes ahead, which is more of {what} than is kept")
+        searches = test.kind in (TestKind.CONTENT, TestKind.PCRE)
+        needs_all = test.kind == TestKind.LENGTH or (searches and test.negated)
+        if (
+            needs_all
+            and test.area == Area.TRANSFORMED
+            and not any(
+                one.options == Transform.BASE64_DECODE and one.kind == TestKind.TRANSFORM for one in rule.tests
             )
+        ):
+            raise UnsupportedError("it needs the whole of a transformed body, and only part of a body is kept")
+
+
+def _choose_subject(rule: Rule) -> None:
+    areas = {test.source for test in rule.tests}
     if Area.FILE_DATA in areas and rule.services & OTHER_FILES:
         raise UnsupportedError("file_data is decoded only from HTTP, not from mail, FTP or SMB")
-    if areas - {Area.RAW}:
+    if names := areas & {*NAMES}:
+        if areas - {Area.RAW, names.pop()}:
+            raise UnsupportedError("it has the buffers of two protocols")
+        rule.subject = IdsRuleSubject.NAME
+    elif areas - {Area.RAW}:
         if rule.scope.protocol not in (scopes.TCP, ANY_PROTOCOL):
             raise UnsupportedError("HTTP is found only in TCP")
         if rule.checks or rule.subject == IdsRuleSubject.PACKETS:
