@@ -1,5 +1,6 @@
 #include "io/daemon.hh"
 
+#include "host/sa_text.hh"
 #include "host/text.hh"
 
 namespace egw::agent {

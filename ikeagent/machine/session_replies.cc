@@ -1,6 +1,7 @@
 // The half of Session that acts on what the enclave makes of the peer's messages.
 #include <algorithm>
 
+#include "host/sa_text.hh"
 #include "machine/session.hh"
 
 namespace egw::agent {
