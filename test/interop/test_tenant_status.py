@@ -76,10 +76,14 @@ def test_a_new_epoch_gives_new_secrets_and_certificates_and_cannot_fall(open_clo
     cloud.tables["policy"] = {"epoch": 0}
     cloud.provision_command()
     assert "the files have changed" in cloud.ask("status")
+    (key := cloud.tenant.folder / "key").rename(elsewhere := cloud.tenant.folder / "elsewhere")
+    assert "`provision` would refuse the files" in cloud.ask("status")
+    elsewhere.rename(key)
     (record := cloud.tenant.folder / ".site.toml.enclaves").rename(aside := cloud.tenant.folder / "aside")
     assert "the enclave has a policy of a later epoch" in cloud.refusal() and echo.works()
     aside.rename(record)
     cloud.gateway.agent.request("destroy")
+    cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
     assert "it has had epoch 1, and this file has 0" in cloud.refusal()
 
 

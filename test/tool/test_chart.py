@@ -152,6 +152,8 @@ def test_a_tenants_text_stays_text(render, key):
     [
         (with_acme(reaches=["10.96.0.20 }\n}\nflush ruleset"]), "reaches"),
         (with_acme(reaches=["10.96.0.20\n"]), "reaches"),
+        (with_acme(reaches=["10.96.0.0/24", "10.96.0.20/24"]), "host bits"),
+        (with_acme(reaches=["128.0.0.0/0"]), "host bits"),
         (LEAST | {"tenants": {'a"]\n[router': ACME}}, "tenants|propertyName"),
         (LEAST | {"tenants": {"a" * 61: ACME}}, "63"),
         (LEAST | {"tenants": {"a": ACME, "b": ACME}}, "tenant a has this address too"),
@@ -162,6 +164,14 @@ def test_a_tenants_text_stays_text(render, key):
 def test_values_that_cannot_work_are_refused(render, values, named, options):
     with pytest.raises(Refused, match=named):
         render(values, *options)
+
+
+def test_a_tenants_own_limit_keeps_the_default_requests(render):
+    usual, own = (
+        pod_of(render(values))["containers"][0]["resources"]
+        for values in (LEAST, with_acme(resources={"limits": {"memory": "2Gi"}}))
+    )
+    assert own == usual | {"limits": usual["limits"] | {"memory": "2Gi"}} and own["requests"]
 
 
 def test_there_is_no_value_for_a_secret(render):

@@ -46,6 +46,7 @@ def source(tmp_path):
 def test_every_file_names_the_same_version(source):
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == __version__
     assert re.search(r"\bversion: '(.*)'", (ROOT / "meson.build").read_text())[1] == __version__
+    assert f"\nversion: {__version__}\n" in (ROOT / "packaging/helm/enclavegw/Chart.yaml").read_text()
     assert package_version(source) == __version__
 
 

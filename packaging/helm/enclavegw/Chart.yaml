@@ -2,5 +2,5 @@ apiVersion: v2
 name: enclavegw
 description: An IPsec gateway for each tenant, with its keys in SGX enclaves
 type: application
-version: 0.1.0
+version: 0.2.0
 kubeVersion: ">=1.30.0-0"

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -175,18 +174,21 @@ class TenantStatus:
             self._failed[target], self._retries[target] = answer, in_background(_ask, view, target)
         return answer
 
-    def _read_sites(self) -> dict[str, Site]:
-        """The whole file, if its credentials are on this machine."""
-        with suppress(Failure):
+    def _read_sites(self) -> tuple[dict[str, Site], list[str]]:
+        """Returns the whole file, or a warning. A machine that has never provisioned may lack the credentials."""
+        try:
             tenant = self._views[0].machines[0].tenant
-            return {site.label: site for site in read_sites(self._path, tenant, peer_names.SHORT_TIMEOUT)}
-        return {}
+            return {site.label: site for site in read_sites(self._path, tenant, peer_names.SHORT_TIMEOUT)}, []
+        except Failure as failure:
+            provisions = any(History(self._path, view.key, view.name).version for view in self._views)
+            return {}, [f"`provision` would refuse the files as they are now: {one_line(failure)}"] * provisions
 
     def _warnings_of_files(self, view: TenantView, site: Site, version: int) -> list[str]:
         history = History(self._path, view.key, view.name)
         if history.version == version and not history.is_from(site):
             return [
-                f"gateway {view.label}: " * bool(view.label) + "the files have changed since they were provisioned"
+                f"gateway {view.label}: " * bool(view.label)
+                + "the files have changed since they were provisioned; run `enclavegw provision`"
             ]
         own = ((one.name, expiry.warnings(one.credentials.expiry)) for one in site.tunnels)
         return [f"{name}: {text}" for name, found in own for _, text in found]
@@ -221,7 +223,9 @@ class TenantStatus:
 
     def gather(self) -> Row:
         """Raises Failure if the file has one gateway on one machine, and that gives no status."""
-        status, *others = on_each(self._views, partial(self._gateway, self._read_sites()))
+        sites, warnings = self._read_sites()
+        status, *others = on_each(self._views, partial(self._gateway, sites))
+        status["warnings"] += warnings
         for other in others:
             status = {key: value + other[key] for key, value in status.items()}
         if self._views[0].machines[0].is_sole_gateway:

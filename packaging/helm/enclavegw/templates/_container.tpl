@@ -17,10 +17,10 @@ securityContext:
 {{- $epc := .tenant.epc | default $values.sgx.epc -}}
 {{- $limits = dict "sgx.intel.com/epc" $epc "sgx.intel.com/enclave" 1 "sgx.intel.com/provision" 1 -}}
 {{- else if eq $values.backend "sgx" -}}
-{{- fail "sgx.requestResources: the backend sgx gets its devices through these resources" -}}
+{{- fail "sgx.requestResources: the backend sgx gets its devices through these resources; for a trial without SGX, also set backend: soft" -}}
 {{- end -}}
 {{- with $values.tunResource -}}
 {{- $_ := set $limits . 1 -}}
 {{- end -}}
-{{- mergeOverwrite (deepCopy (.tenant.resources | default $values.resources)) (dict "limits" $limits) | toJson -}}
+{{- mergeOverwrite (deepCopy $values.resources) (deepCopy (.tenant.resources | default dict)) (dict "limits" $limits) | toJson -}}
 {{- end -}}

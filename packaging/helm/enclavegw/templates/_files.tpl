@@ -20,6 +20,15 @@ max_tunnels = {{ .tenant.maxTunnels | default 1000 | int }}
 {{- if not (regexMatch "^[0-9]+(\\.[0-9]+){3}(/[0-9]+)?$" (toString .)) -}}
 {{- fail (printf "tenants.%s.reaches: expected an IPv4 address or subnet, got %q" $.name (toString .)) -}}
 {{- end -}}
+{{- $subnet := splitList "/" (print . "/32") -}}
+{{- $rest := 0 -}}
+{{- range splitList "." (first $subnet) }}{{ $rest = add (mul $rest 256) (atoi .) }}{{ end -}}
+{{- range until (sub 32 (atoi (index $subnet 1)) | int) -}}
+{{- if mod $rest 2 -}}
+{{- fail (printf "tenants.%s.reaches: %s/%s has host bits set; expected the address alone, or its subnet" $.name (first $subnet) (index $subnet 1)) -}}
+{{- end -}}
+{{- $rest = div $rest 2 -}}
+{{- end -}}
 {{- end -}}
 table inet workloads
 delete table inet workloads

@@ -3,7 +3,7 @@
 {{- define "enclavegw.name" -}}
 {{- $name := printf "%s-%s" .root.Release.Name .name -}}
 {{- if not (regexMatch "^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$" $name) -}}
-{{- fail (printf "tenants: %q cannot name a Service; expected up to 63 lower-case letters, digits and dashes" $name) -}}
+{{- fail (printf "tenants: %q cannot name a Service; expected up to 63 lower-case letters, digits and dashes, with a letter first" $name) -}}
 {{- end -}}
 {{- quote $name -}}
 {{- end -}}
