@@ -60,6 +60,8 @@ constexpr function::Time logged_time = 2 * function::minute;  // and for how lon
 constexpr int64_t matching_steps = 4'000'000;   // for one packet; a step is about one byte compared
 constexpr int64_t steps_for_a_held_byte = 256;  // more, for the packet that fills a gap or a body's window
 constexpr int64_t steps_for_a_message = 512, steps_for_a_name = 64;
+constexpr size_t searched_before_joining = 1 << 20;  // bytes, after which groups of rules get one prefilter
+constexpr size_t group_combinations = 1024, joined_literals = 12'000;
 constexpr size_t rule_tests = 128;
 constexpr size_t rule_variables = 8;
 constexpr size_t flow_bits = 64;  // that are set on one flow

@@ -72,6 +72,24 @@ def test_parts_far_apart_in_a_body_are_dropped_before_it_ends_and_near_ones_at_o
     assert far[-1:] == [False] and near.index(False) == 4 + 53_050 // 8000
 
 
+def test_a_rule_for_a_protocol_sees_what_came_before_that_was_recognised(function):
+    it = function("ids", 'alert http any any -> any any (content:"/evil"; sid:1;)')
+    it.passes(*talk(b"GET /evil HTTP/1.1\r\n", b"Host: a\r\n\r\n", b"GET /next HTTP/1.1\r\n\r\n", port=9))
+    assert it.sids() == [1]
+
+
+def test_rules_match_alike_before_and_after_much_traffic_has_joined_their_groups(function):
+    heads = ["ip any any -> any any", "tcp any any -> any any", "tcp any 80 -> any any", "http any any -> any any"]
+    it = function(
+        "ids",
+        "".join(f'alert {head} (content:"word {sid}"; sid:{sid};)\n' for sid, head in enumerate(heads, 1))
+        + 'alert http any any -> any any (http.stat_code; content:"200"; pkt_data; content:"word 5"; sid:5;)',
+    )
+    for _ in range(2):
+        it.passes(*download(b"".join(b"word %d" % sid + b"." * 23_998 for sid in range(1, 6)).rjust(1_200_000)))
+    assert it.sids() == [1, 2, 3, 4, 5] * 2
+
+
 OUTER = IP(src="192.0.2.1", dst="192.0.2.2")
 LINK = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
 TUNNELS = {
@@ -82,6 +100,7 @@ TUNNELS = {
     "Ethernet in GRE": OUTER / GRE(proto=0x6558) / LINK / Dot1Q(vlan=5),
     "MPLS in GRE": OUTER / GRE(proto=0x8847) / MPLS(s=0) / MPLS(s=1),
     "ERSPAN": OUTER / GRE(proto=0x88BE, seqnum_present=1) / Raw(b"\x10" + bytes(7)) / LINK,
+    "WCCP": OUTER / GRE(proto=0x883E) / Raw(bytes(4)),
     "PPTP": IP(src="192.0.2.1", dst="192.0.2.2", proto=47)
     / Raw(bytes.fromhex("3001880b 00000001 00000001 ff030021")),
     "VXLAN": OUTER / UDP(sport=50000, dport=4789) / VXLAN(vni=1) / LINK,
@@ -121,6 +140,7 @@ def test_a_tunnel_hides_nothing_by_its_depth_or_by_posing_as_a_plain_flow(functi
     it, one = function("ids", EVIL), Connection()
     assert it.passes(TUNNELS["four deep"] / OUTER / IP() / UDP()) == [False]
     assert it.passes(OUTER / UDP(dport=4789) / bytes(100), OUTER / GRE(proto=0x1234) / bytes(100)) == [True] * 2
+    assert it.passes(TUNNELS["ERSPAN"] / bytes(IP() / UDP() / bytes(900))[:100]) == [True]  # a mirror has cut it
     opening, at = one.opening(), one.next[0]
     decoy = OUTER / one.segment(0, b"POST / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n".ljust(9000), at=at)
     assert it.passes(*opening, decoy, *one.ask(b"GET /evil HTTP/1.1\r\n\r\n")) == [True] * 4 + [False]

@@ -54,7 +54,7 @@ CASES = [
         'content:"hello"; http_server_body; isdataat:!1,relative;',
         'content:"hell"; http_server_body; isdataat:!1,relative;',
     ),
-    ("tcp-pkt", 'content:"t|3 a20|W";', 'content:"t|3a|W";'),
+    ("tcp-pkt", 'content:"t|3 a20|w";', 'content:"t|3a|w";'),
     ("dns", 'dns.query; content:"evil.example"; nocase; endswith;', 'dns_query; content:"evil"; depth:4; nocase;'),
     ("dns", 'dns_query; content:"over.tcp";', 'content:"Host";'),
     ("ssh", 'content:"libssh";', 'content:"EHLO";'),

@@ -3,6 +3,7 @@
 import gzip
 import random
 import ssl
+import time
 
 import pytest
 from scapy.all import IP, TCP, UDP
@@ -22,6 +23,7 @@ alert http any any -> any any (file.data; content:"secret word"; sid:2;)
 alert tcp any any -> any any (flow:to_server; content:"GET /page"; depth:9; sid:3;)
 drop tcp any any -> any any (flow:to_client; content:"poison"; sid:4;)
 """
+UNREADABLE = 5  # the anomaly
 BLOCK, PASS = (f"config unreadable_tls: {policy}\n{RULES}" for policy in ("block", "pass"))
 PAGE, EVIL = (b"GET /%s HTTP/1.1\r\nHost: www.example\r\n\r\n" % path for path in (b"page", b"evil"))
 BODY = gzip.compress(random.Random(0).randbytes(40_000) + b"secret word")
@@ -131,9 +133,32 @@ def test_blocking_holds_until_the_keys_come_and_passing_is_inspected_when_they_d
     assert it.passes(*page, *evil) == [True, False]
 
     it, one = function("ids", PASS), TlsConnection(*contexts(tmp_path))
-    assert all(it.passes(*one.opening(), *one.say(0, PAGE), *one.say(0, EVIL))) and it.events() == []
+    assert all(it.passes(*one.opening(), *one.say(0, PAGE), *one.say(0, EVIL))) and it.sids() == [UNREADABLE]
     it.give_keys(one.keys)
-    assert it.sids() == [3, 1] and it.passes(*one.say(1, b"HTTP/1.1 200 OK\r\n\r\n")) == [False]
+    assert it.sids() == [UNREADABLE, 3, 1] and it.passes(*one.say(1, b"HTTP/1.1 200 OK\r\n\r\n")) == [False]
+
+
+def test_a_key_that_comes_after_a_long_download_has_its_start_judged(function, tmp_path):
+    it, one = function("ids", PASS), TlsConnection(*contexts(tmp_path), step=8000)
+    assert all(it.passes(*one.opening(), *one.say(0, EVIL), *one.say(1, bytes(100_000)))) and it.sids() == [
+        UNREADABLE
+    ]
+    it.give_keys(one.keys)
+    assert it.sids() == [UNREADABLE, 1]
+
+
+def test_a_packet_that_waits_is_counted_once(function, tmp_path):
+    it = function("ids", f"{PASS}alert tcp any any -> any any (flow:to_client; dsize:>0; sid:7;)")
+    it.give_keys("")
+    one = TlsConnection(*contexts(tmp_path), step=60_000)
+    opening = one.opening()
+    passed = it.offer(opening[:5])
+    wait_until(lambda: len(passed()) == 5, "the ServerHello")
+    for keys in ("", "", one.keys):  # each has the packet offered again
+        it.give_keys(keys)
+        time.sleep(0.05)
+    wait_until(lambda: bytes(opening[4]) in passed(), "the end of its wait")
+    assert it.sids() == [7]
 
 
 def test_the_policy_decides_what_has_no_decoder(function, tmp_path):
@@ -143,15 +168,30 @@ def test_the_policy_decides_what_has_no_decoder(function, tmp_path):
         ends = contexts(tmp_path)
         one = TlsConnection(*ends)
         yield "HTTP/2", one.opening() + one.say(0, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), one.keys
-        one = TlsConnection(*ends)
-        brotli = b"HTTP/1.1 200 OK\r\nContent-Encoding: br\r\n\r\nxyz"
-        yield "content coding", one.opening() + one.say(0, b"GET / HTTP/1.1\r\n\r\n") + one.say(1, brotli), one.keys
+        for coding in (
+            b"Content-Encoding: br",
+            b"Content-Encoding: identity\r\nContent-Encoding: br",
+            b"Transfer-Encoding: br",
+        ):
+            one, response = TlsConnection(*ends), b"HTTP/1.1 200 OK\r\n%s\r\n\r\nxyz" % coding
+            yield (
+                "content coding",
+                one.opening() + one.say(0, b"GET / HTTP/1.1\r\n\r\n") + one.say(1, response),
+                one.keys,
+            )
         one = TlsConnection(*ends)
         packets = one.opening() + one.say(0, EVIL)
         yield "do not decrypt", packets, "\n".join(line[:-8] + "0" * 8 for line in one.keys.splitlines())
         one = TlsConnection(*ends)
         one.opening()
         yield "handshake was not seen", one.say(0, EVIL), ""
+        one = TlsConnection(*ends, tcp=Connection(port=8443))
+        yield (
+            "handshake was not seen",
+            [*one.tcp.opening(), *one.tcp.ask(b"PROXY UNKNOWN\r\n"), *one.flight(0), *one.flight(1)],
+            "",
+        )
+        yield "QUIC", [IP() / UDP(sport=443, dport=5) / b"A".ljust(100)], ""
         yield "QUIC", [IP() / UDP(dport=443) / b"\xc0\0\0\0\1".ljust(1200)], ""
 
     blocking, passing = function("ids", BLOCK), function("ids", PASS)
@@ -160,7 +200,10 @@ def test_the_policy_decides_what_has_no_decoder(function, tmp_path):
         passing.give_keys(keys)
         assert not blocking.passes(*packets)[-1] and reason in reasons(blocking)[-1]
         assert all(passing.passes(*packets))
-    assert passing.events() == [] and passing.read("counters")["tls"]["unreadable"] == 6
+    assert reasons(passing) == reasons(blocking) and {one["alert"]["action"] for one in passing.events()} == {
+        "allowed"
+    }
+    assert passing.read("counters")["tls"]["unreadable"] == 10
     assert all(
         blocking.passes(*talk(b"\x16 is not TLS", answers=[b"no"], port=443), *talk(b"GET / HTTP/1.0\r\n\r\n"))
     )

@@ -74,7 +74,9 @@ class Suricata:
 
     def alerts(self, rule_file, capture, folder):
         """None unless it loads every rule. Like the IDS, it reads one-sided flows and bodies of any length."""
-        unlimited = (f"app-layer.protocols.http.libhtp.default-config.{one}-body-limit=0" for one in ("request", "response"))
+        unlimited = (
+            f"app-layer.protocols.http.libhtp.default-config.{one}-body-limit=0" for one in ("request", "response")
+        )
         said = self.run(rule_file, capture, folder, "stream.async-oneside=true", *unlimited)
         return findings((folder / "eve.json").read_text().splitlines()) if ", 0 rules failed" in said else None
 

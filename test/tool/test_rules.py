@@ -80,6 +80,7 @@ def test_snorts_ways_to_lay_a_rule_out(compiled):
         ("ids", 'alert tcp any any -> any any (content:"|6|"; sid:2;)', "pairs of hex digits"),
         ("ids", 'alert tcp any any -> any any (pcre:"/(/"; sid:2;)', "missing closing parenthesis"),
         ("ids", 'alert tcp any any -> any any (content:"abc"; depth:2; sid:2;)', "from 3 to"),
+        ("ids", 'drop tcp any any -> any 80800 (content:"a"; classtype:x; sid:1000001; rev:1;)', "80800"),
         ("ids", 'alert tcp any any -> any any (classtype:x content:"a"; sid:2;)', "a semicolon before"),
         ("ids", 'alert tcp any any -> any any (http_url; content:"a"; sid:2;)', "did you mean http_uri"),
         ("ids", "alert tcp $NOWHERE any -> any any (sid:2;)", "not defined"),

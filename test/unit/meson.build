@@ -56,6 +56,8 @@ unit_tests = executable(
   'ike/wire_test.cc',
   'images.cc',
   'ml_kem_test.cc',
+  'prefilter_test.cc',
+  '../../enclaves/function/inspection/prefilter.cc',
   'reassembly_test.cc',
   'replay_window_test.cc',
   'route_table_test.cc',

@@ -1,4 +1,4 @@
-// Finds the rules that list an IPv4 address. Block lists come as thousands of rules that have nothing else to be
+// Finds the rules that list an address. Block lists come as thousands of rules that have nothing else to be
 // found by.
 #pragma once
 
@@ -8,23 +8,25 @@ namespace egw::function {
 
 class AddressIndex {
 public:
-    // False, with no change, unless the addresses are a list of small IPv4 networks.
-    bool add(uint32_t rule, const std::vector<Span<Address>>& addresses) {
-        const auto is_small = [](const Span<Address>& span) {
-            return span.first.version == 4 && span.last.version == 4 &&
-                   number_of(span.last) - number_of(span.first) < largest_span;
-        };
-        if (addresses.size() < fewest_spans || !std::all_of(addresses.begin(), addresses.end(), is_small))
-            return false;
-        for (const Span<Address>& span : addresses)
-            entries_.push_back({number_of(span.first), number_of(span.last), 0, rule});
-        return true;
+    // How many IPv4 addresses and IPv6 /32s these touch, if they are few enough to be worth an index.
+    static std::optional<uint64_t> size_of(const std::vector<Span<Address>>& addresses) {
+        uint64_t size = 0;
+        for (const Span<Address>& span : addresses) {
+            if (span.first.version != span.last.version || span.last.high < span.first.high) return std::nullopt;
+            size += ((span.last.high - span.first.high) >> 32) + 1;
+        }
+        return size != 0 && size <= most_addresses ? std::optional(size) : std::nullopt;
+    }
+
+    // The addresses must have a `size_of`.
+    void add(uint32_t rule, const std::vector<Span<Address>>& addresses) {
+        for (const Span<Address>& span : addresses) entries_.push_back({span.first.high, span.last.high, 0, rule});
     }
 
     void finish() {
         std::sort(entries_.begin(), entries_.end(),
                   [](const Entry& one, const Entry& other) { return one.first < other.first; });
-        uint32_t highest = 0;
+        uint64_t highest = 0;
         for (Entry& entry : entries_) entry.highest = highest = std::max(highest, entry.last);
         entries_.shrink_to_fit();
     }
@@ -32,22 +34,19 @@ public:
     // It may also give rules that do not list the address.
     template <typename Take>
     void find(const Address& address, Take take) const {
-        if (address.version != 4) return;
         auto entry = std::partition_point(entries_.begin(), entries_.end(),
-                                          [&](const Entry& one) { return one.first <= number_of(address); });
-        while (entry != entries_.begin() && (--entry)->highest >= number_of(address)) take(entry->rule);
+                                          [&](const Entry& one) { return one.first <= address.high; });
+        while (entry != entries_.begin() && (--entry)->highest >= address.high) take(entry->rule);
     }
 
 private:
-    static constexpr uint64_t largest_span = 1 << 22;
-    static constexpr size_t fewest_spans = 4;  // a shorter list may be the home network, which most packets have
+    static constexpr uint64_t most_addresses = 1 << 22;
 
-    static uint32_t number_of(const Address& address) { return address.high >> 32; }
-
+    // With the first 64 bits of addresses of either version.
     struct Entry {
-        uint32_t first;
-        uint32_t last;
-        uint32_t highest;  // of this `last` and all before it
+        uint64_t first;
+        uint64_t last;
+        uint64_t highest;  // of this `last` and all before it
         uint32_t rule;
     };
 

@@ -27,7 +27,7 @@ class Candidates final : private Prefilter::Listener {
 public:
     using Input = RuleGroup::Input;
 
-    Candidates(const IdsRules& rules, Budget& budget) : rules_(rules), budget_(budget) {}
+    Candidates(IdsRules& rules, Budget& budget) : rules_(rules), budget_(budget) {}
 
     // For rules that are about to be loaded.
     void reserve(size_t count) { last_search_.resize(std::max(count, last_search_.size())); }
@@ -39,22 +39,25 @@ public:
     void clear() { ++searches_, found.clear(); }
 
     void search_raw(Input input, Bytes text);
-    void search_area(Input input, Area area, Bytes text) { search(area_key(input, area), text); }
+    void search_area(Input input, Area area, Bytes text) {
+        rules_.search({area_key(input, area)}, facts_.key, text, *this, budget_);
+    }
     bool has_rules_for(Input input, Area area) const { return rules_.has_group(area_key(input, area)); }
     void add(uint32_t index) {
         if (wants(index)) on_found(index);
     }
 
-    bool applies(const IdsRule& rule) const;
+    bool applies(const IdsRule& rule) const { return applies(rule, facts_); }
+
+    // Whether it was tried on this flow while that had only these application protocols.
+    bool applied_with(const IdsRule& rule, uint8_t applications) const;
 
     std::vector<uint32_t> found;
 
 private:
+    bool applies(const IdsRule& rule, const FlowFacts& facts) const;
     uint64_t area_key(Input input, Area area) const {
         return RuleGroup::key(input, area, protocol::tcp, RuleGroup::IndexedBy::http, facts_.from_server);
-    }
-    void search(uint64_t group_key, Bytes text) {
-        if (budget_ >= 0) rules_.search(group_key, facts_.key, text, *this, budget_);
     }
     bool wants(uint32_t index) const override { return last_search_[index] != searches_; }
     void on_found(uint32_t index) override {
@@ -62,7 +65,7 @@ private:
         if (applies(rules_.rules[index])) found.push_back(index);
     }
 
-    const IdsRules& rules_;
+    IdsRules& rules_;
     Budget& budget_;
     FlowFacts facts_;
     uint64_t searches_ = 0;

@@ -8,7 +8,7 @@ constexpr uint16_t teredo_port = 3544, vxlan_port = 4789, linux_vxlan_port = 847
 
 namespace ether_type {
 constexpr uint16_t ipv4 = 0x0800, erspan_3 = 0x22eb, ethernet = 0x6558, vlan = 0x8100, ipv6 = 0x86dd, ppp = 0x880b,
-                   mpls = 0x8847, service_vlan = 0x88a8, erspan_2 = 0x88be;
+                   wccp = 0x883e, mpls = 0x8847, service_vlan = 0x88a8, erspan_2 = 0x88be;
 }
 
 // Empty if there are not so many.
@@ -34,6 +34,9 @@ std::optional<Encapsulated> ip_within(uint16_t type, MutableBytes rest, uint32_t
         } else if (type == ether_type::erspan_2 || type == ether_type::erspan_3) {
             size = type == ether_type::erspan_2 ? 8 : 12 + 8 * (rest[11] & 1);
             type = ether_type::ethernet;
+        } else if (type == ether_type::wccp) {  // version 2 has a header, and version 1 none
+            size = starts_as_ip(rest) ? 0 : 4;
+            type = ether_type::ipv4;
         } else if (type == ether_type::ppp) {  // RFC 1661 6.5 and 6.6 let it leave out the first three bytes
             size = rest.u16(0) == 0xff03 ? 2 : 0;
             size += rest[size] == 0;
@@ -47,6 +50,11 @@ std::optional<Encapsulated> ip_within(uint16_t type, MutableBytes rest, uint32_t
     return Encapsulated{rest, network};
 }
 
+std::optional<Encapsulated> if_whole(const std::optional<Encapsulated>& inner) {
+    IpPacket ip;
+    return inner && read_ip(ip, inner->packet, inner->packet.size(), false) ? inner : std::nullopt;
+}
+
 // RFC 2784, RFC 2890, and RFC 2637 4.1 for version 1.
 std::optional<Encapsulated> within_gre(MutableBytes gre) {
     constexpr uint16_t has_checksum = 0x8000, has_key = 0x2000, has_sequence = 0x1000, has_ack = 0x80;
@@ -56,9 +64,14 @@ std::optional<Encapsulated> within_gre(MutableBytes gre) {
     const auto word_for = [&](uint16_t flag) -> size_t { return (flags & flag) != 0 ? 4 : 0; };
     const size_t key_at = 4 + word_for(has_checksum);
     const size_t size = key_at + word_for(has_key) + word_for(has_sequence) + (pptp ? word_for(has_ack) : 0);
-    const bool erspan_1 = gre.u16(2) == ether_type::erspan_2 && (flags & has_sequence) == 0;
-    return ip_within(erspan_1 ? ether_type::ethernet : gre.u16(2), gre.from(size),
-                     (flags & has_key) != 0 && !pptp ? gre.u32(key_at) : 0);
+    const uint16_t type = gre.u16(2);
+    const bool erspan_1 = type == ether_type::erspan_2 && (flags & has_sequence) == 0;
+    const std::optional<Encapsulated> inner = ip_within(erspan_1 ? ether_type::ethernet : type, gre.from(size),
+                                                        (flags & has_key) != 0 && !pptp ? gre.u32(key_at) : 0);
+    // A mirror may cut its copies short, and MPLS does not say what it carries.
+    const bool may_be_other =
+        type == ether_type::erspan_2 || type == ether_type::erspan_3 || type == ether_type::mpls;
+    return may_be_other ? if_whole(inner) : inner;
 }
 
 // Another protocol may use these ports, so only a whole IP packet counts.
@@ -74,8 +87,7 @@ std::optional<Encapsulated> within_udp(const FlowKey& key, MutableBytes data) {
         if (data.size() >= 2 && data.u16(0) == 0) data = after(data, 8);
         inner = Encapsulated{data};
     }
-    IpPacket ip;
-    return inner && read_ip(ip, inner->packet, inner->packet.size(), false) ? inner : std::nullopt;
+    return if_whole(inner);
 }
 
 }  // namespace

@@ -22,8 +22,18 @@ bool could_begin(Text head, bool response) {
            head.substr(0, 5) == "GET /";
 }
 
+// The values of all lines with that name, in lower case and with commas between them.
+std::string codings_in(const HttpMessage& message, Text name) {
+    std::string codings;
+    for (Text rest = message.headers(); const std::optional<Text> value = find_field(rest, name);) {
+        codings += (codings.empty() ? "" : ",") + lowered(*value);
+        rest.remove_prefix(value->data() + value->size() - rest.data());
+    }
+    return codings;
+}
+
 std::string coding_of(const HttpMessage& message) {
-    return lowered(find_field(message.headers(), "content-encoding").value_or(""));
+    return codings_in(message, "content-encoding");
 }
 
 // What http-parser's callbacks work on.
@@ -60,7 +70,8 @@ struct Parsing {
         HttpMessage& message = self.message;
         const Bytes data = text_bytes(Text(start, size));
         if (data.empty()) return 0;
-        if (std::exchange(message.coded, false) && (Inflater::has_header(data[0]) || coding_of(message).find("deflate") != Text::npos))
+        if (std::exchange(message.coded, false) &&
+            (Inflater::has_header(data[0]) || coding_of(message).find("deflate") != Text::npos))
             message.inflater = std::make_unique<Inflater>(data[0]);
         if (!message.inflater) return self.add(data), 0;
         const Inflater::Result result = message.inflater->feed(data, [&](Bytes piece) { return self.add(piece); });
@@ -178,6 +189,8 @@ void HttpExchange::begin(HttpMessage& message, Listener& listener) {
                     !(message.response && status == "206");
     message.undecoded =
         !coding.empty() && coding != "identity" && (!message.coded || coding.find(',') != Text::npos);
+    const std::string transfer = codings_in(message, "transfer-encoding");
+    message.undecoded |= !transfer.empty() && transfer != "chunked" && transfer != "identity";
     listener.on_http(Event::head, message, 0);
 
     // RFC 9112 6.3.

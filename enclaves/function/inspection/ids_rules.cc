@@ -69,6 +69,10 @@ void IdsRules::prepare(IdsRule& rule) {
     bool needs_whole_body = false;
     for (Test& test : rule.tests) {
         test.prepare();
+        if (rule.subject == IdsRule::Subject::http && test.kind == Test::Kind::content && test.area == Area::raw &&
+            !test.negated &&
+            (!rule.raw_content || test.pattern.size() > rule.tests[*rule.raw_content].pattern.size()))
+            rule.raw_content = &test - rule.tests.data();
         reads_bodies |= is_body(test.area);
         needs_whole_body |= test.needs_whole_body;
     }
@@ -89,28 +93,75 @@ IdsRules::Searcher IdsRules::searcher_for(const RuleGroup& group) const {
             literals.push_back({index,
                                 Bytes(content.pattern).first(std::min(content.pattern.size(), Prefilter::longest)),
                                 content.options != 0});
-        } else if (rule.both_ways || !(by_address[0].add(index, sets.addresses[rule.scope.sources]) ||
-                                       by_address[1].add(index, sets.addresses[rule.scope.destinations]))) {
-            unfiltered.push_back(index);
+            continue;
         }
+        const std::array<uint32_t, 2> ends{rule.scope.sources, rule.scope.destinations};
+        const auto size_at = [&](size_t end) {
+            return ends[end] == 0 ? UINT64_MAX
+                                  : AddressIndex::size_of(sets.addresses[ends[end]]).value_or(UINT64_MAX);
+        };
+        const size_t narrower = size_at(0) <= size_at(1) ? 0 : 1;
+        if (size_at(narrower) == UINT64_MAX) {
+            unfiltered.push_back(index);
+            continue;
+        }
+        by_address[narrower].add(index, sets.addresses[ends[narrower]]);
+        if (rule.both_ways) by_address[1 - narrower].add(index, sets.addresses[ends[narrower]]);
     }
     for (AddressIndex& one : by_address) one.finish();
-    return {Prefilter(literals), std::move(unfiltered), std::move(by_address)};
+    Prefilter prefilter(literals);
+    return {std::move(literals), std::move(prefilter), std::move(unfiltered), std::move(by_address)};
 }
 
-void IdsRules::search(uint64_t key, const FlowKey& flow, Bytes text, Prefilter::Listener& listener,
-                      Budget& budget) const {
-    const uint32_t* index = by_key_.find(key);
-    if (index == nullptr) return;
-    const Searcher& searcher = searchers_[*index];
+// Nothing is ever evicted, so no traffic can make it build prefilters without end.
+const Prefilter* IdsRules::joined(const uint32_t* searchers, size_t count, size_t text_size) try {
+    const uint64_t key =
+        hash_bytes({reinterpret_cast<const uint8_t*>(searchers), count * sizeof *searchers}, 0) | 1;
+    Combination* combination = combinations_.find(key);
+    if (combination == nullptr) {
+        if (combination_count_ == limits::group_combinations) return nullptr;
+        ++combination_count_;
+        combination = &combinations_[key];
+        combination->searchers.assign(searchers, searchers + count);
+    }
+    if (!std::equal(searchers, searchers + count, combination->searchers.begin(), combination->searchers.end()))
+        return nullptr;
+    const bool was_due = combination->searched >= limits::searched_before_joining;
+    if (!was_due) combination->searched += text_size;
+    if (!was_due && combination->searched >= limits::searched_before_joining) {
+        std::vector<Prefilter::Literal> literals;
+        for (const uint32_t index : combination->searchers)
+            literals.insert(literals.end(), searchers_[index].literals.begin(), searchers_[index].literals.end());
+        if (joined_literals_ + literals.size() > limits::joined_literals) return nullptr;
+        joined_literals_ += literals.size();
+        combination->prefilter.emplace(literals);
+    }
+    return combination->prefilter ? &*combination->prefilter : nullptr;
+} catch (const std::bad_alloc&) {
+    return nullptr;
+}
+
+void IdsRules::search(const GroupKeys& keys, const FlowKey& flow, Bytes text, Prefilter::Listener& listener,
+                      Budget& budget) {
     const auto offer = [&](uint32_t rule) {
         --budget;
         if (listener.wants(rule)) listener.on_found(rule);
     };
-    std::for_each(searcher.unfiltered.begin(), searcher.unfiltered.end(), offer);
-    searcher.by_address[0].find(flow.source(), offer);
-    searcher.by_address[1].find(flow.destination(), offer);
-    searcher.prefilter.scan(text, listener, budget);
+    std::array<uint32_t, std::tuple_size_v<GroupKeys>> with_literals;
+    size_t count = 0;
+    for (size_t i = 0; i < keys.size() && keys[i] != 0 && budget >= 0; ++i) {
+        const uint32_t* index = by_key_.find(keys[i]);
+        if (index == nullptr) continue;
+        const Searcher& searcher = searchers_[*index];
+        std::for_each(searcher.unfiltered.begin(), searcher.unfiltered.end(), offer);
+        searcher.by_address[0].find(flow.source(), offer);
+        searcher.by_address[1].find(flow.destination(), offer);
+        if (!searcher.literals.empty() && !text.empty()) with_literals[count++] = *index;
+    }
+    if (const Prefilter* one = count > 1 ? joined(with_literals.data(), count, text.size()) : nullptr)
+        return one->scan(text, listener, budget);
+    for (size_t i = 0; i < count && budget >= 0; ++i)
+        searchers_[with_literals[i]].prefilter.scan(text, listener, budget);
 }
 
 }  // namespace egw::function

@@ -89,6 +89,7 @@ struct IdsRule {
     std::vector<Threshold> thresholds;
     std::vector<Test> tests;
     std::optional<uint8_t> fast_pattern;  // the content by which it is found
+    std::optional<uint8_t> raw_content;   // of an HTTP rule: the longest that the stream itself must have
 
     auto fields() {
         return std::tie(signature, action, silent, scope, both_ways, any_http_port, from_server, established,
@@ -112,6 +113,8 @@ struct RuleGroup {
     auto fields() { return std::tie(keys, rules); }
 };
 
+using GroupKeys = std::array<uint64_t, 15>;  // the rest are 0
+
 // Whether the IDS decrypts TLS; and if so, what becomes of a connection that it cannot read.
 enum class UnreadableTls : uint8_t { not_decrypted, pass, block };
 
@@ -120,8 +123,9 @@ public:
     IdsRules() = default;
     explicit IdsRules(Bytes given);
 
-    // Gives the indexes of the rules in one group whose fast pattern is in the text, or that have none.
-    void search(uint64_t key, const FlowKey& flow, Bytes text, Prefilter::Listener& listener, Budget& budget) const;
+    // Gives the indexes of the rules in these groups whose fast pattern is in the text, or that have none.
+    void search(const GroupKeys& keys, const FlowKey& flow, Bytes text, Prefilter::Listener& listener,
+                Budget& budget);
     bool has_group(uint64_t key) const { return by_key_.find(key) != nullptr; }
 
     uint64_t digest = 0;  // tells these rules from others
@@ -135,16 +139,28 @@ public:
 
 private:
     struct Searcher {
+        std::vector<Prefilter::Literal> literals;
         Prefilter prefilter;
         std::vector<uint32_t> unfiltered;
         std::array<AddressIndex, 2> by_address;  // the source's, and the destination's
     };
 
+    // Groups that much text has been searched for get one prefilter, which reads a text once.
+    struct Combination {
+        std::vector<uint32_t> searchers;
+        size_t searched = 0;  // bytes
+        std::optional<Prefilter> prefilter;
+    };
+
     void prepare(IdsRule& rule);
+    const Prefilter* joined(const uint32_t* searchers, size_t count, size_t text_size);
     Searcher searcher_for(const RuleGroup& group) const;
 
     std::vector<Searcher> searchers_;
     FlatMap<uint32_t> by_key_;
+    FlatMap<Combination> combinations_;  // by a hash of their searchers
+    size_t combination_count_ = 0;
+    size_t joined_literals_ = 0;
 };
 
 }  // namespace egw::function

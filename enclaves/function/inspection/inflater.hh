@@ -19,7 +19,8 @@ public:
 
     // A body that is called deflate has zlib's header as a rule, and sometimes none.
     explicit Inflater(uint8_t first_byte) {
-        if (inflateInit2(&stream_, has_header(first_byte) ? MAX_WBITS + 32 : -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+        if (inflateInit2(&stream_, has_header(first_byte) ? MAX_WBITS + 32 : -MAX_WBITS) != Z_OK)
+            throw std::bad_alloc();
     }
     Inflater(const Inflater&) = delete;
     Inflater& operator=(const Inflater&) = delete;

@@ -68,9 +68,10 @@ protected:
         bool encrypted = false;  // by TLS, so that HTTP is not in the stream itself
         uint8_t applications = 0;
         FlowProgress progress;
-        std::optional<bool> opener;     // from a SYN until its handshake is done: whether the server sent that
-        bool disturbed = false;         // the opener has sent more than that one SYN
-        std::array<Stream, 2> streams;  // from the client, and from the server
+        std::optional<bool> opener;          // from a SYN until its handshake is done: whether the server sent that
+        bool disturbed = false;              // the opener has sent more than that one SYN
+        std::array<uint64_t, 2> deferred{};  // a hash of each end's packet that is to be offered again
+        std::array<Stream, 2> streams;       // from the client, and from the server
         HttpExchange http;
         FlowData data;
         size_t counted = 0;
@@ -78,7 +79,7 @@ protected:
 
         auto fields() {
             return std::tie(client_ascends, midstream, blocked, server_spoke_last, encrypted, applications,
-                            progress, opener, disturbed, streams, http, data);
+                            progress, opener, disturbed, deferred, streams, http, data);
         }
     };
 
@@ -252,6 +253,7 @@ private:
             flow_->blocked = current_.drop && lasting;
             if (flow_->progress.finished == 3 && !flow_->streams[0].holding() && !flow_->streams[1].holding()) {
                 for (Stream& one : flow_->streams) one.window = {{}, 1};
+                flow_->data.forget_streams();
             }
         } else {
             if (udp) before_datagram(datagram.payload);
@@ -331,13 +333,16 @@ private:
             if (current_.drop) return false;
             while (fit == Stream::SegmentKind::no_room && skip_to(sequence)) fit = stream().fit(sequence, data);
         }
-        on_packet(fit != Stream::SegmentKind::next && fit != Stream::SegmentKind::repeat);
+        uint64_t& deferred_packet = flow_->deferred[current_.from_server];
+        if (deferred_packet == 0 || deferred_packet != hash_bytes(datagram.ip.bytes, 0))
+            on_packet(fit != Stream::SegmentKind::next && fit != Stream::SegmentKind::repeat);
         if (fit == Stream::SegmentKind::early) stream().hold(sequence, data);
         if (fit == Stream::SegmentKind::next) {
             const Bytes piece = stream().unread(sequence, data);
             const uint8_t known = applications();
             const size_t withheld = piece.size() - deliver(piece, false);
             if (withheld != 0) current_.usable = data.size() - withheld;
+            deferred_packet = current_.waits ? hash_bytes(datagram.ip.bytes, 0) : 0;
             release();
             if (applications() != known && !current_.drop) on_recognised(applications() & ~known);
         }

@@ -1,4 +1,4 @@
-// Finds one literal in a text, sixteen places at a time.
+// Finds one literal in a text, 32 places at a time.
 #pragma once
 
 #include "function/inspection/regex.hh"
@@ -24,11 +24,17 @@ inline std::optional<size_t> find_literal(Bytes text, Bytes literal, bool casele
     const Block folds = Block{} + fold;
     const Block firsts = Block{} + static_cast<char>(literal[0] | fold);
     const Block lasts = Block{} + static_cast<char>(literal[last] | fold);
+    const auto ends_match = [&](size_t at) {
+        Block here, there;
+        __builtin_memcpy(&here, text.data() + at, sizeof here);
+        __builtin_memcpy(&there, text.data() + at + last, sizeof there);
+        return static_cast<uint32_t>(
+            __builtin_ia32_pmovmskb128(((here | folds) == firsts) & ((there | folds) == lasts)));
+    };
     size_t at = 0;
-    for (; at + sizeof(Block) <= places && (budget -= 2) >= 0; at += sizeof(Block)) {
-        const Block ends_match =
-            ((text.load<Block>(at) | folds) == firsts) & ((text.load<Block>(at + last) | folds) == lasts);
-        for (unsigned found = __builtin_ia32_pmovmskb128(ends_match); found != 0; found &= found - 1) {
+    for (; at + 2 * sizeof(Block) <= places && (budget -= 4) >= 0; at += 2 * sizeof(Block)) {
+        for (uint32_t found = ends_match(at) | ends_match(at + sizeof(Block)) << 16; found != 0;
+             found &= found - 1) {
             if (is_at(at + __builtin_ctz(found))) return at + __builtin_ctz(found);
         }
     }

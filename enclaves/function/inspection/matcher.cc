@@ -163,7 +163,8 @@ private:
             const Bytes run = bytes_at(text, base + value_of(test.offset)).value_or(Bytes());
             input = {run.first(std::min<uint64_t>(run.size(), value_of(test.extent)))};
         }
-        if ((budget_ -= test_cost + 2 * (input.start.size() + input.rest.size())) < 0) return Result::all_refused;
+        budget_ -= test_cost + 2 * (input.start.size() + input.rest.size());
+        if (budget_ < 0) return Result::all_refused;
         const std::string start = transformed(transform, as_text(input.start));
         const std::string rest = transformed(transform, as_text(input.rest));
         if (rest.empty() && transform == Transform::base64_decode) return Result::miss;

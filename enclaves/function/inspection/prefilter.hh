@@ -1,12 +1,10 @@
-// Finds which of many literals a text has. A few bytes of each are in a bit table, which rules out most places at
-// the cost of a multiplication.
+// Finds which of many literals a text has. A few bytes of each are in a table, which rules out most places at the
+// cost of one look-up. Long literals need that look-up only at every fourth byte.
 //
 // Hyperscan would be faster, but its compiler does not fit an enclave, and its run-time library trusts the
 // databases that it is given. Anyone can be the tenant of a fresh enclave, and would so run code of their own under
 // our measurement.
 #pragma once
-
-#include <array>
 
 #include "common/flat_map.hh"
 #include "function/inspection/regex.hh"
@@ -43,20 +41,23 @@ private:
         size_t offset;  // in it, of the bytes that are in the table
     };
 
-    // For literals of at least `width + stride - 1` bytes: it reads `width` bytes at every `stride`.
-    struct Pass {
-        size_t width;
-        size_t stride;
-        unsigned shift = 0;
-        std::vector<uint64_t> bits{};
-        FlatMap<std::vector<Entry>> entries{};
+    void add(const Literal& literal, size_t offset, size_t width);
+    void add_long(const std::vector<Literal>& literals);
+    void add_short(const Literal& literal);
 
-        uint32_t gram(uint32_t word) const { return (word | 0x20202020) & ~uint32_t{0} >> (32 - 8 * width); }
-        uint32_t place(uint32_t gram) const { return gram * 0x9e3779b1 >> shift; }
-        void verify(uint32_t gram, Bytes text, size_t at, Listener& listener, Budget& budget) const;
-    };
+    void scan_long(Bytes text, Listener& listener, Budget& budget) const;
+    void scan_short(Bytes text, Listener& listener, Budget& budget) const;
+    void verify(Bytes text, size_t at, size_t width, Listener& listener, Budget& budget) const;
 
-    std::array<Pass, 3> passes_{{{4, 4}, {4, 1}, {2, 1}}};
+    FlatMap<std::vector<Entry>> entries_;  // by gram: a few bytes of the literal, with their case folded
+
+    // For long literals: a bit for the hash of each gram of eight bytes that may lie at a multiple of four.
+    std::vector<uint64_t> bits_;
+    unsigned shift_ = 54;
+
+    // Shift-or, for the others. They are in eight classes. For a pair of bytes, bit `8 * n + class` is clear if the
+    // pair may come 3 - n bytes after the gram of a literal in that class begins.
+    std::vector<uint32_t> pairs_;
 };
 
 }  // namespace egw::function

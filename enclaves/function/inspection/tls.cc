@@ -166,7 +166,8 @@ void Connection::read_handshake(bool from_server, Bytes data, Listener& listener
         } else {
             const size_t part = std::min<size_t>(data.size(), size - direction.skipped);
             data = data.from(part);
-            if ((direction.skipped += part) != size) return;
+            direction.skipped += part;
+            if (direction.skipped != size) return;
             direction.skipped = 0;
         }
         end_message(from_server, std::exchange(message, {}), listener);

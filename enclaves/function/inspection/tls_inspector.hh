@@ -26,10 +26,14 @@ struct TlsFlow {
     std::array<Time, 2> waiting_since{};
     std::vector<Piece> backlog;  // what has passed unread, in case its secrets come after all
     uint64_t backlog_size = 0;
+    bool backlog_full = false;  // so nothing after it can be read
 
     auto fields() {
-        return std::tie(connection, plaintext, server_spoke_last, decrypted, waiting_since, backlog, backlog_size);
+        return std::tie(connection, plaintext, server_spoke_last, decrypted, waiting_since, backlog, backlog_size,
+                        backlog_full);
     }
+
+    bool awaits_keys() const { return !backlog.empty() || waiting_since != std::array<Time, 2>{}; }
 
     size_t memory() const {
         return connection.memory() + plaintext[0].bytes.capacity() + plaintext[1].bytes.capacity() + backlog_size +
@@ -69,14 +73,13 @@ protected:
 
     void on_server_name(Text name) override = 0;
 
-    // The policy is to block it. It is dropped without the subclass's help.
+    // If the policy is to block it, it is dropped without the subclass's help.
     virtual void on_unreadable(const char* why) = 0;
 
     void report_unreadable(const char* why) {
         if (policy() == UnreadableTls::not_decrypted) return;
         unreadable_ += !std::exchange(flow_->data.unreadable, true);
-        if (policy() != UnreadableTls::block) return;
-        current_.drop = true;
+        current_.drop |= policy() == UnreadableTls::block;
         on_unreadable(why);
     }
 
@@ -117,17 +120,19 @@ private:
     void look_for_tls(Bytes piece) {
         if (flow_->encrypted) return report_unreadable("TLS that is no longer followed");
         if (flow_->http.seen() && !flow_->http.is_tunnel()) return;
-        if (!Base::begins_turn()) return;
-        if (piece[0] == tls::handshake && !current_.from_server) {
+        if (!Base::begins_turn() && !flow_->midstream) return;
+        const bool record = piece.size() >= 3 && piece[0] >= tls::change_cipher_spec &&
+                            piece[0] <= tls::application_data && piece.u16(1) == 0x0303;
+        if (piece[0] == tls::handshake && !current_.from_server && Base::begins_turn()) {
             flow_->data.tls.emplace().reset(new TlsFlow);
-        } else if ((piece.size() >= 3 && piece[0] == tls::application_data && piece.u16(1) == 0x0303) ||
-                   (flow_->midstream && Base::clients_key().destination_port == https_port)) {
+        } else if (record || (flow_->midstream && Base::clients_key().destination_port == https_port)) {
             report_unreadable("TLS whose handshake was not seen");
         }
     }
 
     size_t before_stream(Bytes piece, bool may_withhold) final {
         if (!undated_.empty()) start_expiry();
+        if (logged_.used() != 0 && context_.now - swept_at_ > second) swept_at_ = context_.now, logged_.sweep();
         if (tls() == nullptr) look_for_tls(piece);
         if (tls() != nullptr && !tls()->backlog.empty()) catch_up();
         TlsFlow* const flow = tls();
@@ -136,7 +141,7 @@ private:
         if (read != 0) flow->waiting_since[current_.from_server] = 0;
         if (read == piece.size()) return settle(), read;
 
-        if (policy() == UnreadableTls::not_decrypted) return flow_->data.tls.reset(), piece.size();
+        if (policy() == UnreadableTls::not_decrypted) return forget_connection(), piece.size();
         await_keys();
         if (may_withhold && flow->backlog.empty() && withholds()) {
             if (!current_.waits)
@@ -144,8 +149,11 @@ private:
             return read;
         }
         report_unreadable(no_keys);
-        flow->backlog.push_back({current_.from_server, copy_of(piece.from(read))});
-        if ((flow->backlog_size += piece.size() - read) > limits::tls_backlog) flow_->data.tls.reset();
+        flow->backlog_full |= flow->backlog_size >= limits::tls_backlog;
+        if (!flow->backlog_full) {
+            flow->backlog.push_back({current_.from_server, copy_of(piece.from(read))});
+            flow->backlog_size += piece.size() - read;
+        }
         return piece.size();
     }
 
@@ -170,12 +178,16 @@ private:
         settle();
     }
 
-    // RFC 9000 17.2.2 and RFC 9369 3.1: the first datagram of a QUIC connection. Browsers then fall back to TCP.
+    // The first datagram of a QUIC connection (RFC 9000 17.2.2 and RFC 9369 3.1), or a later one for HTTPS (RFC
+    // 9000 17.3.1). Browsers then fall back to TCP.
     void before_datagram(Bytes payload) final {
-        constexpr size_t least_initial = 1200;
-        if (payload.size() >= least_initial && payload[0] >= 0x80 &&
-            (payload.u32(1) == 1 || payload.u32(1) == 0x6b3343cf))
-            report_unreadable("QUIC, which is not decoded");
+        constexpr size_t least_initial = 1200, least_short = 21;
+        const FlowKey& key = current_.datagram->key;
+        const bool initial = payload.size() >= least_initial && payload[0] >= 0x80 &&
+                             (payload.u32(1) == 1 || payload.u32(1) == 0x6b3343cf);
+        const bool later = payload.size() >= least_short && payload[0] >> 6 == 1 &&
+                           (key.destination_port == https_port || key.source_port == https_port);
+        if (initial || later) report_unreadable("QUIC, which is not decoded");
     }
 
     size_t feed(Bytes piece) {
@@ -193,6 +205,15 @@ private:
         logged_.find_or_put(tls()->connection.client_random(), expires).value.flow = Base::clients_key();
     }
 
+    void forget_secrets() {
+        if (const auto* entry = logged_.find(tls()->connection.client_random())) logged_.erase(*entry);
+    }
+
+    void forget_connection() {
+        forget_secrets();
+        flow_->data.tls.reset();
+    }
+
     // Takes the keys that are there, and forgets a connection that can be read no further.
     void settle() {
         tls::Connection& connection = tls()->connection;
@@ -200,10 +221,10 @@ private:
         if (state == State::reading && policy() != UnreadableTls::not_decrypted) {
             const bool client_lacks = connection.lacks_keys(false, *this);
             if (connection.lacks_keys(true, *this) || client_lacks) return await_keys();
-            if (const auto* entry = logged_.find(connection.client_random())) logged_.erase(*entry);
+            forget_secrets();
         }
         if (state == State::reading || state == State::undecided) return;
-        flow_->data.tls.reset();
+        forget_connection();
         if (state != State::not_tls)
             report_unreadable(state == State::unsupported
                                   ? "TLS with a version, a suite or a renegotiation that is not supported"
@@ -223,7 +244,7 @@ private:
             if (!piece->data.empty()) break;
         }
         flow.backlog.erase(flow.backlog.begin(), piece);
-        if (flow.backlog.empty()) settle();
+        if (flow.backlog.empty()) flow.backlog_full ? forget_connection() : settle();
     }
 
     void on_plaintext(Bytes data) final {
@@ -239,6 +260,7 @@ private:
 
     Table<tls::Random, Logged> logged_{context_, limits::logged_connections};
     std::vector<tls::Random> undated_;
+    Time swept_at_ = 0;
     uint64_t decrypted_ = 0;
     uint64_t unreadable_ = 0;
 };

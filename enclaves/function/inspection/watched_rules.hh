@@ -18,9 +18,10 @@ public:
         uint64_t seen_at = 0;               // the end of the newest piece that had its pattern
         bool in_start = false;              // the start of the body had it
         std::optional<int64_t> matched_at;  // the body's size, when the rule had matched so far
-        bool settled = false;               // it is about to be removed
+        uint64_t raw_searched = 0;  // the stream lacks its raw content up to here; `to_the_end` once it has it
+        bool settled = false;       // it is about to be removed
 
-        auto fields() { return std::tie(rule, seen_at, in_start, matched_at); }
+        auto fields() { return std::tie(rule, seen_at, in_start, matched_at, raw_searched); }
     };
 
     // The entries name rules by their places. False, and it is empty, if those were in other rules.

@@ -34,6 +34,7 @@ struct AnalyzerFlowData {
     bool sniffed = false;
 
     auto fields() { return std::tie(talk, lines, unfinished, ssh_versions, asked, sniffed); }
+    void forget_streams() {}
     size_t memory() const { return unfinished[0].capacity() + unfinished[1].capacity(); }
 };
 

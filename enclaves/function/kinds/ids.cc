@@ -2,6 +2,7 @@
 // could match, and those are tried in order. Whatever keeps a drop rule from being decided drops the packet.
 #include "function/inspection/candidates.hh"
 #include "function/inspection/http_areas.hh"
+#include "function/inspection/literal.hh"
 #include "function/inspection/tls_inspector.hh"
 #include "function/inspection/watched_rules.hh"
 
@@ -17,8 +18,10 @@ struct IdsFlowData {
         WatchedRules in_stream;
         WatchedRules in_plaintext;
         WatchedRules in_message;
+        std::array<uint8_t, 2>
+            applications{};  // that the flow had at the last piece of the stream, and of the plaintext
 
-        auto fields() { return std::tie(early, decided, in_stream, in_plaintext, in_message); }
+        auto fields() { return std::tie(early, decided, in_stream, in_plaintext, in_message, applications); }
     };
 
     std::vector<uint64_t> bits;
@@ -30,6 +33,11 @@ struct IdsFlowData {
     bool passed = false;  // by a `pass` rule of Suricata's
 
     auto fields() { return std::tie(bits, directions, anomalies, dns_message, tls, unreadable, passed); }
+
+    void forget_streams() {
+        for (Direction& one : directions) one.in_stream = one.in_plaintext = one.in_message = {};
+        if (tls && !(*tls)->awaits_keys()) tls.reset();
+    }
 
     size_t memory() const {
         size_t size = bits.capacity() * sizeof(uint64_t) + dns_message.capacity() + (tls ? (*tls)->memory() : 0);
@@ -159,11 +167,13 @@ private:
             [&](const auto& one) { return one.seen_at + limits::stream_window < stream.end() - piece.size(); });
         for (const uint32_t index : candidates_.found) watched.add(index, stream.end());
         for (const auto& one : watched.entries) candidates_.add(one.rule);
+        const uint8_t before = std::exchange(data().applications[current_.plaintext != nullptr], applications());
         try_candidates([&](uint32_t /*index*/, const IdsRule& rule) {
             if (again && contains(data().early, rule.signature.id)) return false;
             const std::optional<Bytes> text = rule.anchored ? stream.since_mark() : Bytes(stream.bytes);
             if (matches(rule, piece)) return true;
             if (!text) return false;
+            if (before != applications() && !candidates_.applied_with(rule, before)) return matches(rule, *text);
 
             // An older match may hide a new one, so ever less of what is old is tried.
             for (size_t old = text->size() - piece.size();
@@ -192,10 +202,10 @@ private:
         if (event == Event::malformed) return on_anomaly(Anomaly::malformed_http), true;
         if (event == Event::body && message.undecoded && current_.plaintext != nullptr)
             report_unreadable("HTTP in TLS, with a content coding that is not decoded");
-        if (budget_ < 0) return report_overrun(), false;
-        budget_ -= fresh / 2 + limits::steps_for_a_message;
         WatchedRules& watched = data().in_message;
         if (event == Event::head) data().decided.clear(), watched = {};
+        if (budget_ < 0) return report_overrun(), false;
+        budget_ -= fresh / 2 + limits::steps_for_a_message;
         const Window& body = message.body;
         const bool whole = event == Event::body_full || event == Event::end;
         if (whole && !std::exchange(has_seen_whole_body_, true))
@@ -219,6 +229,7 @@ private:
             areas.raw = rule.anchored ? window().since_mark() : window().since_mark().value_or(window().bytes);
             if (event == Event::head && (!areas.raw || areas.raw->size() < message.head.size()))
                 areas.raw = text_bytes(message.head);
+            if (event != Event::head && lacks_raw_content(rule, areas.raw.value_or(Bytes()), entry)) return false;
             areas.asked_past_head = false;
             const Match result =
                 entry.matched_at && event == Event::end ? Match::yes : match(rule.tests, areas, budget_);
@@ -231,6 +242,17 @@ private:
             return one.settled || (one.seen_at < body.forgotten && !one.in_start && !one.matched_at);
         });
         return budget_ >= 0 && !current_.drop;
+    }
+
+    // It spares such a rule a search of the whole window for each packet.
+    bool lacks_raw_content(const IdsRule& rule, Bytes raw, WatchedRules::Entry& entry) {
+        if (!rule.raw_content || entry.raw_searched == WatchedRules::to_the_end) return false;
+        const Test& content = rule.tests[*rule.raw_content];
+        const uint64_t fresh = std::min<uint64_t>(window().end() - entry.raw_searched, raw.size());
+        const Bytes text = raw.last(std::min(fresh + content.pattern.size(), raw.size()));
+        const bool found = find_literal(text, content.pattern, content.options != 0, budget_).has_value();
+        entry.raw_searched = found ? WatchedRules::to_the_end : window().end();
+        return !found;
     }
 
     void search_head(HttpAreas& areas, WatchedRules& watched) {
@@ -299,7 +321,7 @@ private:
         if (!current_.drop) report_anomaly(4, "matching took too long", could_drop([](Subject) { return true; }));
     }
 
-    void on_unreadable(const char* why) override { alert_once(5, why, true); }
+    void on_unreadable(const char* why) override { alert_once(5, why, policy() == UnreadableTls::block); }
 
     void report_anomaly(uint32_t id, const char* message, bool drop) {
         current_.drop |= drop;

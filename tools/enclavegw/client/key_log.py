@@ -32,7 +32,7 @@ class KeyLog(ExitStack):
         super().__init__()
         self._connect, self._elements = connect, elements
         self._control: RouterControl | None = None
-        with ExitStack() as resources, as_failure(OSError, "--key-log: "):
+        with ExitStack() as resources, as_failure(OSError, f"--key-log {path}: " if path else "the key log: "):
             if path is None:
                 path = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="enclavegw-")), "key-log")
                 path.parent.chmod(0o711)

@@ -25,7 +25,7 @@ COMMENTS = re.compile(
     r"|(?P<open>/\*|(?i:#begin[ \t]*$))|#.*)",
     re.MULTILINE,
 )
-PUBLISHED = re.compile(r"(?=.*;\s*classtype\s*:)(?=.*;\s*rev\s*:)")
+PUBLISHED = re.compile(r"(?=.*;\s*classtype\s*:)(?=.*;\s*rev\s*:)(?!.*[;(]\s*sid\s*:\s*1\d{6}\b)")
 MARGIN = " \t\x1a\udca0"  # with the end of a DOS file, and the no-break space of Windows-1252
 
 

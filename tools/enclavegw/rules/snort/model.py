@@ -23,6 +23,7 @@ class UnsupportedError(Exception):
 BODIES = (Area.CLIENT_BODY, Area.FILE_DATA, Area.FORM)
 NAMES = (Area.DNS_QUERY, Area.SERVER_NAME)
 UNLIMITED = Operand(-1)
+LONG_PATTERN = 7  # bytes; the prefilter finds a shorter one more slowly, and more often by chance
 CHOICES = {None: wire.IdsRuleChoice.EITHER, True: wire.IdsRuleChoice.YES, False: wire.IdsRuleChoice.NO}
 PCRE_FLAGS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 0x80000000, "E": 0x10, "G": 0x40000}  # as in pcre2.h
 
@@ -80,7 +81,8 @@ class Rule:
         def score(index: int) -> tuple[bool, bool, bool, int]:
             test = self.tests[index]
             rarity = len(set(test.pattern.lower()) - set(b"\0\xff ")) * 4 + min(len(test.pattern), 16)
-            return test.area in BODIES, "fast_pattern" in test.modifiers, test.area != Area.METHOD, rarity
+            chosen = "fast_pattern" in test.modifiers and len(test.pattern) >= LONG_PATTERN
+            return test.area in BODIES, chosen, test.area != Area.METHOD, rarity
 
         usable = [
             index
