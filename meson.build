@@ -31,6 +31,9 @@ image_folder = get_option('libdir') / 'enclavegw'
 
 subdir('enclaves')
 subdir('programs')
+if get_option('lwip') != ''
+  subdir('enclaves/preload')
+endif
 subdir('tools/miniclick')
 subdir('elements')
 subdir('ikeagent')

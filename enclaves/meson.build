@@ -163,6 +163,7 @@ host_sources = wire_sources + ike_wire_sources + files(
   'host/json_writer.cc',
   'host/listing.cc',
   'host/path_mtu.cc',
+  'host/process_link.cc',
   'host/refusal.cc',
   'host/sa_lifetimes.cc',
   'host/sa_text.cc',

@@ -11,7 +11,8 @@ if get_option('lwip') != ''
     lwip_sources += lwip / 'core' / name + '.c'
   endforeach
   sockets_include += include_directories('../enclaves/sockets')
-  sockets_sources = files('../enclaves/sockets/guards.cc', '../enclaves/sockets/sockets.cc', '../enclaves/sockets/stack.cc')
+  stack_sources = files('../enclaves/sockets/guards.cc', '../enclaves/sockets/interface.cc', '../enclaves/sockets/tcp.cc')
+  sockets_sources = stack_sources + files('../enclaves/sockets/sockets.cc')
   foreach source : ['fetch.cc', 'httpd.cc'] + get_option('programs')
     name = import('fs').stem(source)
     assert(name not in programs and name.underscorify() == name.replace('-', '_'), source + ': expected a name of its own, of letters, digits and dashes')
@@ -34,14 +35,15 @@ soft_program = {
   'c_args': ['-fstack-protector-strong'] + program_args,
   'cpp_args': trusted_args + soft_args + program_args,
 }
-soft_client = static_library('soft-client', client_sources, soft_sources, kwargs: soft_program)
+soft_client = static_library('soft-client', client_sources, common_sources, files('../enclaves/platform/soft/platform.cc'), kwargs: soft_program)
+soft_attestation = static_library('soft-attestation', files('../enclaves/platform/soft/attestation.cc', '../enclaves/platform/soft/build_id.cc'), kwargs: soft_program)
 soft_sockets = lwip_sources.length() == 0 ? [] : static_library('soft-sockets', sockets_sources, lwip_sources, kwargs: soft_program)
 foreach name, source : programs
   shared_library(
     name + '.soft', source,
     name_prefix: '',
     dependencies: program_needs,
-    link_whole: name == 'tun' ? soft_client : [soft_client, soft_sockets],
+    link_whole: [soft_client, soft_attestation, name == 'tun' ? [] : soft_sockets],
     link_args: soft_link_args,
     install: true,
     install_dir: program_folder,

@@ -24,6 +24,7 @@ BELOW = {
     "enclaves/function": f"features/chains/flow_split.hh {MESSAGES} {SHARED}",
     "enclaves/client": f"features/endpoints/gateway_channel.hh esp/* {MESSAGES} {SHARED}",
     "enclaves/sockets": "client/* common/* wire/*",
+    "enclaves/preload": f"client/* sockets/* platform/soft/measurement.hh {MESSAGES}",
     "programs": "sockets/*",
     "enclaves/host": MESSAGES,
     "elements": f"host/* {MESSAGES}",
@@ -32,7 +33,7 @@ BELOW = {
 }
 
 # A report is checked, and soft's imitated, with the primitives that the platform's other files serve.
-EXCEPTIONS = {(f"enclaves/platform/{backend}/attestation.cc", "common/crypto.hh") for backend in ("sgx", "soft")}
+EXCEPTIONS = {(f"enclaves/platform/{one}/attestation.cc", "common/crypto.hh") for one in ("sgx", "soft", "gramine")}
 
 CORES = ("enclaves/esp", "enclaves/ike")
 FEATURE_WORDS = re.compile(r"endpoint|client|stage|manual", re.IGNORECASE)

@@ -38,6 +38,7 @@ def table() -> str:
         "The network functions' image, besides what is shared": count("function", *functions),
         "A client's image, besides EnclaveESP's core": count("client", clients),
         "The sockets library, without lwIP": count("sockets"),
+        "The preloaded library, besides that": count("preload"),
     }
     return tabulate(parts.items(), ["Part", "Lines"], "pipe", intfmt=",")
 

@@ -17,11 +17,14 @@ using namespace std::chrono_literals;
 
 // What outlives a graph.
 struct EnclaveClient::Shared {
-    Shared(const std::string& program, const host::EnclaveOptions& options, const client::Setup& setup)
-        : declared(encode(program, options.backend, setup)), enclave(program, options, setup) {}
+    template <typename... Arguments>
+    explicit Shared(Buffer declaration, const Arguments&... arguments)
+        : declared(std::move(declaration)), enclave(arguments...) {}
 
     // The alarm is moved only to sooner: one that goes off early finds nothing to do.
     void set_alarm() {
+        if (host::ProcessLink* process = enclave.process_link(); process != nullptr && process->has_output())
+            turn_at = Clock::now();
         const Clock::time_point due = lost ? Clock::time_point::max() : std::min(turn_at, link.deadline());
         if (due >= alarm_at) return;
         alarm_at = due;
@@ -84,6 +87,7 @@ int EnclaveClient::configure(Vector<String>& conf, ErrorHandler* errh) {
             .read_mp("PROGRAM", text_arg([](std::string_view text) { return std::string(text); }), program_)
             .read_p("GATEWAY", text_arg(host::parse_address), gateway_)
             .read("BACKEND", text_arg(host::parse_backend), backend)
+            .read("LISTENER", number_arg(0, INT32_MAX), listener_)
             .complete() < 0)
         return -1;
     if (gateway_.version == 6) return errh->error("GATEWAY: expected an IPv4 address");
@@ -92,11 +96,17 @@ int EnclaveClient::configure(Vector<String>& conf, ErrorHandler* errh) {
     return reporting_to(errh, [&] { options_.backend = backend ? *backend : host::default_backend(); });
 }
 
+Buffer EnclaveClient::fixed_arguments() const {
+    return encode(program_, options_.backend, setup_, static_cast<uint32_t>(listener_));
+}
+
 int EnclaveClient::initialize(ErrorHandler* errh) {
     return reporting_to(errh, [&] {
-        shared_ = client_enclaves.find_or_make(
-            name().c_str(), [&] { return std::make_unique<Shared>(program_, options_, setup_); });
-        if (shared_->declared != encode(program_, options_.backend, setup_))
+        shared_ = client_enclaves.find_or_make(name().c_str(), [&] {
+            return listener_ >= 0 ? std::make_unique<Shared>(fixed_arguments(), listener_, setup_)
+                                  : std::make_unique<Shared>(fixed_arguments(), program_, options_, setup_);
+        });
+        if (shared_->declared != fixed_arguments())
             throw std::invalid_argument(
                 "expected the arguments that it runs with, since a hot-swap cannot change them");
         task_.initialize(this, true);
@@ -106,6 +116,8 @@ int EnclaveClient::initialize(ErrorHandler* errh) {
 // Runs once, when the graph is live. Until then the old graph is listening.
 bool EnclaveClient::run_task(Task* /*task*/) {
     add_select(shared_->alarm.get(), SELECT_READ);
+    if (const host::ProcessLink* link = shared_->enclave.process_link())
+        add_select(link->descriptor(), SELECT_READ);
     return true;
 }
 
@@ -120,6 +132,10 @@ void EnclaveClient::with_enclave(Work work) {
             advance_link(outputs);
         } catch (const host::Refusal& refusal) {
             shared_->lost |= refusal.status == Status::enclave_failed;
+            if (shared_->lost) {
+                shared_->link.leave();
+                advance_link(outputs);
+            }
         }
         shared_->set_alarm();
     }
@@ -170,7 +186,8 @@ void EnclaveClient::push_batch(int port, PacketBatch* batch) {
 void EnclaveClient::selected(int descriptor, int /*mask*/) {
     with_enclave([&](Outputs& outputs) {
         uint64_t expirations = 0;
-        if (read(descriptor, &expirations, sizeof expirations) > 0) shared_->alarm_at = Clock::time_point::max();
+        if (descriptor == shared_->alarm.get() && read(descriptor, &expirations, sizeof expirations) > 0)
+            shared_->alarm_at = Clock::time_point::max();
         process({}, false, outputs);
     });
 }
@@ -225,6 +242,11 @@ void EnclaveClient::add_handlers() {
                [](Self& self) { return host::code_of(self.shared_->enclave.protection()); });
     add_reader(this, "drops", [](Self& self) { return total_of(self.drop_counts()); });
     add_reader(this, "drop_reasons", [](Self& self) { return json_of(self.drop_counts()); });
+    add_reader(this, "started", [](Self& self) {
+        const std::lock_guard held(self.shared_->mutex);
+        const host::ProcessLink* link = self.shared_->enclave.process_link();
+        return link == nullptr || link->started() ? "true" : "false";
+    });
     add_reader(this, "state", [](Self& self) {
         const std::lock_guard held(self.shared_->mutex);
         return self.shared_->link.to_json();

@@ -10,7 +10,7 @@
 /*
 =c
 
-EnclaveClient(PROGRAM [, GATEWAY, I<keywords> ARGUMENT, BACKEND])
+EnclaveClient(PROGRAM [, GATEWAY, I<keywords> ARGUMENT, BACKEND, LISTENER])
 
 =s ipsec
 
@@ -49,7 +49,17 @@ One command-line argument for the program. ARGUMENT may be repeated.
 
 The same as the BACKEND argument of EnclaveESP.
 
+=item LISTENER
+
+The number of a listening TCP socket that the router has inherited. The element then loads no image. Its enclave is
+the first process with the preloaded library that connects to this socket, and PROGRAM only names that program.
+When the process ends, the enclave is lost.
+
 =back
+
+=h started read-only
+
+C<true> once the enclave can take messages. With LISTENER, that is when the process has connected.
 
 =h state read-only
 
@@ -134,6 +144,7 @@ private:
 
     template <typename Work>
     void with_enclave(Work work);
+    Buffer fixed_arguments() const;
     void process(std::span<const Slot> slots, bool plain, Outputs& outputs);
     void advance_link(Outputs& outputs);
     void activate_chain(std::string_view text);
@@ -141,6 +152,7 @@ private:
 
     std::string program_;
     Address gateway_;
+    int listener_ = -1;
     client::Setup setup_;
     host::EnclaveOptions options_;
     std::shared_ptr<Shared> shared_;

@@ -52,10 +52,9 @@ Buffer start(Bytes message) {
     return encode(platform::protection());
 }
 
-using Arguments = std::optional<std::vector<std::string>>;
-
 // Once it has been provisioned, its program may have started with the arguments that it has.
-void check_arguments(const Arguments& fixed) {
+void check_policy(const PublicKey& tenant, const Arguments& fixed) {
+    state->plaintext_end->check_policy(tenant, fixed);
     const std::vector<std::string>& present = state->runtime.arguments;
     require(!fixed || *fixed == present || (present.empty() && !state->provisioning.provisioned()),
             Status::wrong_arguments);
@@ -66,12 +65,12 @@ void take_provisions(const channel::VerifiedManifest& manifest, Bytes provisions
     Arguments fixed;
     if (state->endpoint) {
         if (!provisions.empty()) fixed = decode<std::vector<std::string>>(provisions);
-        check_arguments(fixed);
+        check_policy(manifest.tenant, fixed);
         state->gateway_channel.on_provisioned(manifest);
     } else {
         require(!state->chain, Status::admitted_before);
         auto admission = decode<Admission>(provisions);
-        check_arguments(fixed = admission.arguments);
+        check_policy(manifest.tenant, fixed = admission.arguments);
         state->sessions.least_policy = admission.least_policy;
         state->chain = std::make_unique<Chain>(manifest.tenant, std::move(admission), state->runtime.data_path);
     }
@@ -171,6 +170,11 @@ uint32_t message_call(const void* message, uint32_t size, void* reply_out, Buffe
 }
 
 }  // namespace
+
+void stop() {
+    state = nullptr;
+}
+
 }  // namespace egw::client
 
 using namespace egw;

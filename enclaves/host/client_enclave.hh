@@ -6,6 +6,7 @@
 
 #include "features/clients/enclave_messages.hh"
 #include "host/enclave.hh"
+#include "host/process_link.hh"
 
 namespace egw::host {
 
@@ -14,14 +15,20 @@ public:
     // `program` is a name in the images' folder of programs, or a path to images without their endings.
     ClientEnclave(const std::string& program, EnclaveOptions options, client::Setup setup);
 
-    const EnclaveOptions& options() const { return enclave_.options(); }
-    Protection protection() const { return protection_; }
-    void destroy() { enclave_.destroy(); }
+    // The enclave is the first process with the preloaded library that connects to the listening socket.
+    ClientEnclave(int listener, client::Setup setup);
 
-    Buffer provision(Bytes message) { return enclave_.exchange("client_provision", message); }
-    Buffer process_channel_message(Bytes message) { return enclave_.exchange("client_channel_message", message); }
+    ProcessLink* process_link() { return link_ ? &*link_ : nullptr; }
+    Protection protection() const { return link_ ? link_->protection() : protection_; }
+    void destroy() { link_ ? link_->close() : enclave_->destroy(); }
+
+    Buffer provision(Bytes message) { return exchange("client_provision", client::FrameType::provision, message); }
+    Buffer process_channel_message(Bytes message) {
+        return exchange("client_channel_message", client::FrameType::channel_message, message);
+    }
     client::Reply call(client::Intent intent, Bytes data = {}) {
-        return decode<client::Reply>(enclave_.exchange("client_call", encode(client::Call{intent, data})));
+        return decode<client::Reply>(
+            exchange("client_call", client::FrameType::call, encode(client::Call{intent, data})));
     }
 
     // At most limits::batch. `take` is then given each item of the output.
@@ -29,8 +36,13 @@ public:
                            const std::function<void(client::OutputType, Bytes)>& take);
 
 private:
-    Enclave enclave_;
-    Ecall<decltype(client_process)> process_;
+    Buffer exchange(const char* ecall, client::FrameType frame_type, Bytes message) {
+        return link_ ? link_->exchange(frame_type, message) : enclave_->exchange(ecall, message);
+    }
+
+    std::unique_ptr<Enclave> enclave_;  // or the link
+    std::optional<ProcessLink> link_;
+    Ecall<decltype(client_process)> process_{};
     Protection protection_ = Protection::none;
     std::unique_ptr<uint8_t[]> output_ = std::make_unique_for_overwrite<uint8_t[]>(client::output_size);
 };

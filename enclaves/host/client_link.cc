@@ -36,7 +36,7 @@ void ClientLink::prove(Time now, uint64_t version) {
 }
 
 void ClientLink::leave() {
-    if (session_) send({0, session_->id}, enclave_.call(client::Intent::leave).messages.at(0));
+    if (session_ && !session_->leave_request.empty()) send({0, session_->id}, session_->leave_request);
     handshake_ = std::nullopt;
     session_ = std::nullopt;
     handshake_at_ = keepalive_at_ = Time::max();
@@ -133,6 +133,7 @@ std::vector<Buffer> ClientLink::advance(Time now) {
         Session& session = *session_;
         if (session.unanswered++ >= most_unanswered) start_handshake_soon(now);
         send({0, session.id}, enclave_.call(client::Intent::keepalive).messages.at(0));
+        session.leave_request = enclave_.call(client::Intent::leave).messages.at(0);
         keepalive_at_ = now + between_unanswered;
     }
     if (handshake_at_ <= now) {

@@ -24,7 +24,7 @@ public:
     void start(Time now);
     void receive(Time now, Bytes frame);
     void prove(Time now, uint64_t version);  // a configuration has come into force
-    void leave();
+    void leave();                            // this alone works without the enclave
 
     // Returns the frames to send.
     std::vector<Buffer> advance(Time now);
@@ -47,6 +47,7 @@ private:
         Time expires;
         unsigned unanswered = 0;
         ClientMessageParts parts{};
+        Buffer leave_request{};  // made ahead, since the enclave may be gone when it is needed
     };
 
     void receive_handshake(Time now, const ClientFrame& frame, Bytes message);

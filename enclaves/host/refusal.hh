@@ -16,9 +16,9 @@ struct Refusal : std::runtime_error {
     size_t failed_index;
 };
 
-// An enclave that was lost is being loaded again.
+// There is no enclave yet to take the call.
 struct NotReady : std::runtime_error {
-    NotReady() : std::runtime_error("the enclave was lost, and is being rebuilt") {}
+    explicit NotReady(const char* why = "the enclave was lost, and is being rebuilt") : std::runtime_error(why) {}
 };
 
 // For the errors that a program acts on, a word that stays the same whatever the message. Otherwise null.

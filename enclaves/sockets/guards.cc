@@ -1,10 +1,8 @@
-// Keeps lwIP from the states, each within a peer's reach, in which it goes wrong. A failed assertion ends the
-// enclave.
+#include "sockets/guards.hh"
+
 #include <lwip/priv/tcp_priv.h>
 
 #include <algorithm>
-
-#include "sockets/stack.hh"
 
 // lwIP calls this with each segment, whose header is by then in the host's byte order, and drops it on an error.
 int sockets_screen(const tcp_pcb* pcb, const tcp_hdr* header, uint8_t* options, uint32_t size) {

@@ -12,16 +12,15 @@
 
 namespace egw::sockets {
 
+class Tcp;
 struct Watch;
 
 // No call waits. Destroying a socket closes it: what has been sent is still delivered, unless some of what has
 // arrived is unread, which resets the connection.
 class Socket {
 public:
-    struct State;
-
     Socket();
-    explicit Socket(std::unique_ptr<State> state);
+    explicit Socket(std::unique_ptr<Tcp> tcp);
     Socket(Socket&& other) noexcept;
     Socket& operator=(Socket&& other) noexcept;
     ~Socket();
@@ -43,9 +42,7 @@ public:
 private:
     friend size_t poll(std::vector<Watch>& watches);
 
-    unsigned events() const;
-
-    std::unique_ptr<State> state_;
+    std::unique_ptr<Tcp> tcp_;
 };
 
 // It becomes writable when it is connected. If either fails, the socket says why.

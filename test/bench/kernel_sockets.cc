@@ -11,7 +11,8 @@
 
 namespace egw::sockets {
 
-struct Socket::State {
+class Tcp {
+public:
     host::Descriptor descriptor;
     bool ended = false;
     const char* failure = nullptr;
@@ -27,7 +28,7 @@ namespace {
 Socket wrap(int descriptor) {
     const int yes = 1;
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-    return Socket(std::make_unique<Socket::State>(Socket::State{host::Descriptor(descriptor, "socket")}));
+    return Socket(std::make_unique<Tcp>(Tcp{host::Descriptor(descriptor, "socket")}));
 }
 
 template <typename Call>
@@ -41,7 +42,7 @@ Socket open_at(uint32_t address, uint16_t port, Call call) {
 }  // namespace
 
 Socket::Socket() = default;
-Socket::Socket(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Socket::Socket(std::unique_ptr<Tcp> tcp) : tcp_(std::move(tcp)) {}
 Socket::Socket(Socket&& other) noexcept = default;
 Socket& Socket::operator=(Socket&& other) noexcept = default;
 Socket::~Socket() = default;
@@ -57,28 +58,27 @@ Socket listen(uint16_t port) {
 }
 
 std::optional<Socket> Socket::accept() {
-    const int accepted = accept4(state_->descriptor.get(), nullptr, nullptr, SOCK_NONBLOCK);
+    const int accepted = accept4(tcp_->descriptor.get(), nullptr, nullptr, SOCK_NONBLOCK);
     return accepted >= 0 ? std::optional(wrap(accepted)) : std::nullopt;
 }
 
 size_t Socket::send(Bytes bytes) {
-    return bytes.empty()
-               ? 0
-               : state_->moved(::send(state_->descriptor.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+    return bytes.empty() ? 0
+                         : tcp_->moved(::send(tcp_->descriptor.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
 }
 
 size_t Socket::receive(MutableBytes room) {
-    const ssize_t result = recv(state_->descriptor.get(), room.data(), room.size(), 0);
-    state_->ended |= result == 0;
-    return state_->moved(result);
+    const ssize_t result = recv(tcp_->descriptor.get(), room.data(), room.size(), 0);
+    tcp_->ended |= result == 0;
+    return tcp_->moved(result);
 }
 
 bool Socket::ended() const {
-    return state_->ended;
+    return tcp_->ended;
 }
 
 const char* Socket::failure() const {
-    return state_->failure;
+    return tcp_->failure;
 }
 
 Address Socket::peer() const {
@@ -91,7 +91,7 @@ size_t poll(std::vector<Watch>& watches) {
     descriptors.reserve(watches.size());
     for (const Watch& watch : watches)
         descriptors.push_back(
-            {watch.socket->state_->descriptor.get(), watch.wanted == readable ? short{POLLIN} : short{POLLOUT}, 0});
+            {watch.socket->tcp_->descriptor.get(), watch.wanted == readable ? short{POLLIN} : short{POLLOUT}, 0});
     const int count = ::poll(descriptors.data(), descriptors.size(), 100);
     for (size_t i = 0; i < watches.size(); ++i)
         watches[i].ready = descriptors[i].revents != 0 ? watches[i].wanted : 0;

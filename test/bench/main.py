@@ -26,6 +26,7 @@ import sizing
 import sockets
 import standby
 import tenants
+import unmodified
 import vpp
 from report import Report
 
@@ -55,6 +56,7 @@ PARTS = {
     "functions": functions.all_parts,
     "ids": ids.beside_suricata,
     "sockets": sockets.beside_the_kernel,
+    "unmodified": unmodified.beside_the_kernel,
     "clients": clients.crowd,
     "growth": growth.tenfold,
     "large": large.stays_quick,

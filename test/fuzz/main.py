@@ -63,6 +63,7 @@ AIMS = {
     "analyzer": ["enclaves/function/kinds/analyzer.cc", "enclaves/function/inspection/detectors.*"],
     "macsec": ["enclaves/function/kinds/macsec.cc"],
     "sockets": ["enclaves/sockets/*"],
+    "link": ["enclaves/features/clients/link_messages.hh"],
     "offload": ["elements/kernel/offload.*"],
     "click": ["tools/miniclick/language/*", "tools/miniclick/elements/*"],
     "control": ["tools/miniclick/driver/control_session.*"],

@@ -9,7 +9,7 @@ endforeach
 targets = sanitized_for_host + {'cpp_args': sanitizers + '-fno-access-control'}
 fuzz_program = {
   'link_whole': [
-    static_library('targets', 'channel.cc', 'ecalls.cc', 'esp.cc', 'functions.cc', 'ike.cc', 'platform.cc', 'target.cc', 'world.cc', kwargs: targets),
+    static_library('targets', 'channel.cc', 'ecalls.cc', 'esp.cc', 'functions.cc', 'ike.cc', 'link.cc', 'platform.cc', 'target.cc', 'world.cc', kwargs: targets),
     static_library('offload', 'offload.cc', kwargs: targets + {'dependencies': targets['dependencies'] + dpdk}),
     static_library('linked', 'linked.cc', kwargs: targets),
     static_library(

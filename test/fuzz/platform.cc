@@ -54,10 +54,6 @@ extern "C" int __wrap_EVP_CipherInit_ex2(EVP_CIPHER_CTX* context, const EVP_CIPH
 
 namespace egw::platform {
 
-Protection protection() {
-    return Protection::none;
-}
-
 bool is_host_memory(const void* start, size_t size) {
     if (!fuzz::fenced) return start != nullptr;
     return fuzz::checks_left != 0 && fuzz::checks_left-- != 0 && fuzz::within(*fuzz::fenced, start, size);

@@ -3,7 +3,8 @@
 #define make_plaintext_end make_stack  // tun.cc has the name
 #include "sockets/sockets.cc"
 #include "sockets/guards.cc"
-#include "sockets/stack.cc"
+#include "sockets/interface.cc"
+#include "sockets/tcp.cc"
 
 #include "esp/delivered_sa.hh"
 #include "host/sa_text.hh"

@@ -99,5 +99,6 @@ def test_whatever_lasts_is_written_in_that_one_way(pytestconfig):
         "gateway/upgrade/main_process.py",
         "gateway/upgrade/succession.py",
         "guard/sysctl.py",
+        "supervisor/preloaded_process.py",
         "supervisor/service.py",
     }

@@ -31,6 +31,7 @@ COMMAND_MODULES = {  # in the order of --help
     "verify_quote": ("verify-quote",),
     "endpoint": ("endpoint",),
     "clients": ("client", "admit", "publish", "sets"),
+    "manifest": ("manifest",),
     "rules": ("rules",),
     "alerts": ("alerts",),
     "demo": ("demo",),
@@ -77,7 +78,8 @@ def main() -> int:
     ):
         arguments.tunnel = unparsed.pop()  # argparse takes no optional positional argument after an option
     if unparsed and arguments.command not in ("client", "endpoint"):
-        parser.error(f"unrecognized arguments: {' '.join(unparsed)}")
+        hint = "; put -- before the program" * (arguments.command == "manifest")
+        parser.error(f"unrecognized arguments: {' '.join(unparsed)}{hint}")
     if unparsed:  # they are for the enclave's program, wherever they stand
         arguments.arguments += unparsed[unparsed[0] == "--" :]
     return execute(arguments)

@@ -24,6 +24,7 @@ class RouterSetup:
     files: Mapping[str, bytes] = field(default_factory=dict)  # that the graph reads
     standby: bool = False
     handover: Sequence[tuple[int, int, str]] = ()  # from the old router: each descriptor, its link and its name
+    descriptors: Sequence[int] = ()  # that the graph names
 
     def launch(self, driver: Driver, environment: Mapping[str, str]) -> Launch:
         """The router accepts hot-swaps, and has its ControlSocket in its folder."""
@@ -36,5 +37,5 @@ class RouterSetup:
             command,
             {**environment, **{name: value for name, value in variables.items() if value}},
             {**self.files, self.graph_file: self.graph.encode()},
-            [descriptor for one in self.handover for descriptor in one[:2]],
+            [*self.descriptors, *(descriptor for one in self.handover for descriptor in one[:2])],
         )

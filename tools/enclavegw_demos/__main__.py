@@ -5,13 +5,14 @@ import sys
 
 from enclavegw import cli
 from enclavegw.commands import options
-from enclavegw_demos import clients, forwarding, inspection, manual, standby, strongswan
+from enclavegw_demos import clients, forwarding, inspection, manual, standby, strongswan, unmodified
 
 DEMOS = {
     "strongswan": strongswan.run,
     "forwarding": forwarding.run,
     "inspect": inspection.run,
     "clients": clients.run,
+    "unmodified": unmodified.run,
     "standby": standby.run,
     "manual": manual.run,
 }

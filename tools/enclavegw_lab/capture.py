@@ -5,7 +5,7 @@ import select
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from enclavegw import Failure
 from enclavegw_lab.namespaces import Namespace
@@ -46,10 +46,15 @@ class Capture:
     """Looks for the marker in every frame on some links, either way, for as long as the `with` lasts. With no
     marker it finds every packet from or to 10.0.0.0/8, and counts no other frames."""
 
-    def __init__(self, links: Sequence[tuple[Namespace, str]], marker: bytes = b"") -> None:
+    def __init__(
+        self,
+        links: Sequence[tuple[Namespace, str]],
+        marker: bytes = b"",
+        on_frame: Callable[[bytes], object] = lambda _: None,
+    ) -> None:
         self.frames = self.matches = 0
         self.last_match = b""
-        self._marker, self._done = marker, False
+        self._marker, self._on_frame, self._done = marker, on_frame, False
         self._taps = [namespace.open_socket(socket.AF_PACKET, socket.SOCK_RAW) for namespace, _ in links]
         for tap, (_, interface) in zip(self._taps, links, strict=True):
             enlarge_receive_buffer(tap)
@@ -64,6 +69,7 @@ class Capture:
                 self.frames += 1
                 if self._marker in (frame := tap.recv(65536)):
                     self.matches, self.last_match = self.matches + 1, frame
+                self._on_frame(frame)
 
     def __enter__(self) -> "Capture":
         self._thread.start()

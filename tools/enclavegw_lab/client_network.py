@@ -67,6 +67,7 @@ class ClientNetwork:
         self.tenant = lab.enter_context(Machine(installation, self.switch))
         self.public_key = self.tenant.enclavegw("keygen", "tenant.key").strip()
         self.ports: list[str] = []
+        self.trust = trust_options(backend)
 
     def machine(self) -> Namespace:
         namespace = self.lab.namespace()
@@ -75,9 +76,9 @@ class ClientNetwork:
         namespace.run(f"ip address add 198.51.100.{20 + len(self.ports)}/24 dev eth0")
         return namespace
 
-    def client(self, namespace: Namespace, token: str | None) -> Client:
+    def client(self, namespace: Namespace, token: str | None, backend: str | None = None) -> Client:
         """Returns a client that is not running yet. It gets a copy of the tenant's file named `token`."""
-        client = self.lab.enter_context(Client(self.installation, namespace, self.driver, self.backend))
+        client = self.lab.enter_context(Client(self.installation, namespace, self.driver, backend or self.backend))
         client.options = ["--admission", ADMISSION, "--tenant", self.public_key]
         if token:
             client.write_secret("token", (self.tenant.folder / token).read_bytes())
@@ -90,10 +91,10 @@ class ClientNetwork:
 
     def as_tenant(self, command: str, site: str, *options: str) -> str:
         (self.tenant.folder / "site.toml").write_text(site)
-        return self.tenant.enclavegw(command, "site.toml", *trust_options(self.backend), *options)
+        return self.tenant.enclavegw(command, "site.toml", *self.trust, *options)
 
     def start_admission(self) -> None:
-        self.tenant.launch("admit", "site.toml", *trust_options(self.backend))
+        self.tenant.launch("admit", "site.toml", *self.trust)
         self.tenant.await_log("admitting", "`enclavegw admit` to start")
 
     def leases(self) -> dict[str, Any]:

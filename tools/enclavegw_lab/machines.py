@@ -40,6 +40,20 @@ class Machine(ExitStack):
         self.process = start_logged(launch, self.folder, self.namespace.wrapper)
         self.callback(stop, self.process)
 
+    def converse(self, *arguments: str) -> subprocess.Popen[str]:
+        """Starts a command with pipes for its standard input, output and error."""
+        process = subprocess.Popen(
+            [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments],
+            cwd=self.folder,
+            env=os.environ | self._own_state,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.callback(lambda: stop(process) if process.returncode is None else None)
+        return process
+
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command: Command = [*self.namespace.wrapper, *TIED_TO_PARENT, self._program, *arguments]
         return subprocess.run(

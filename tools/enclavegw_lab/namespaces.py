@@ -15,6 +15,8 @@ from enclavegw_lab.processes import finish
 # A link keeps its offloads, but for one that an older Linux cannot describe to a port's packet socket.
 PACKET_SOCKETS_TAKE_MERGED_UDP = [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [6, 2]
 
+SWITCH_MAC = "02:00:00:00:00:c8"
+
 OPEN_AND_PASS_BACK = """
 import socket, sys
 back, family, kind, protocol = map(int, sys.argv[1:])
@@ -82,7 +84,7 @@ class Namespace:
     def add_switch(self, address: str) -> None:
         """Adds a bridge named `switch`. Its MAC address is fixed, since a bridge otherwise takes the lowest address
         among its ports, and is unreachable for half a minute when that changes."""
-        self.run("ip link add switch address 02:00:00:00:00:c8 up type bridge")
+        self.run(f"ip link add switch address {SWITCH_MAC} up type bridge")
         self.run(f"ip address add {address} dev switch")
 
     def attach(self, other: "Namespace", interface: str, port: str) -> None:

@@ -12,7 +12,7 @@ from enclavegw_lab.namespaces import Namespace
 from enclavegw_lab.processes import find_or_unpack, start_logged
 
 CONFIGURATION = """\
-daemon off; master_process off; pid nginx.pid; user root;
+daemon off; master_process {master}; pid nginx.pid; user root;
 events {{ worker_connections 1024; }}
 http {{
     access_log access.log combined buffer=64k flush=100ms; keepalive_requests 1000000;
@@ -31,7 +31,7 @@ class Nginx(ExitStack):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="nginx-")))
         listen = "".join(TLS if one == 443 else f"listen {one};" for one in ports)
-        (self.folder / "nginx.conf").write_text(CONFIGURATION.format(listen=listen))
+        (self.folder / "nginx.conf").write_text(CONFIGURATION.format(listen=listen, master="off"))
         if 443 in ports:
             write_self_signed(self.folder / "server.pem", *SERVER_NAMES)
         nginx = find_or_unpack(installation, "nginx", "/usr/sbin/nginx", self.folder)

@@ -39,7 +39,7 @@ enum class Intent : uint8_t {
     receive_handshake,  // `data` is the gateway's message in the new session
     receive,            // `data` is its message in the current session
     keepalive,          // a LeaseRequest
-    leave,              // the last LeaseRequest
+    leave,              // a LeaseRequest that ends the lease, if it is sent before a later one
     configure,          // `data` is an encoded Configuration, which becomes the one to activate
     connect_stage,      // a hello for that configuration's next stage
     prove_stage,        // `data` is that stage's answer

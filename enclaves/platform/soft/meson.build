@@ -1,4 +1,4 @@
-soft_sources = common_sources + files('attestation.cc', 'platform.cc')
+soft_sources = common_sources + files('attestation.cc', 'build_id.cc', 'platform.cc')
 
 # A unique symbol would be shared by all instances, and keep the first from being unloaded.
 soft_args = cpp.get_supported_arguments('-fno-gnu-unique')

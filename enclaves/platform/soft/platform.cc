@@ -23,10 +23,6 @@ void copy(void* to, const void* from, size_t size) {
 
 }  // namespace
 
-Protection protection() {
-    return Protection::none;
-}
-
 // Heap and stack are the process's, so only the image counts as the enclave.
 bool is_host_memory(const void* start, size_t size) {
     const auto first = reinterpret_cast<uintptr_t>(start);

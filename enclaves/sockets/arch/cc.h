@@ -11,11 +11,13 @@ struct tcp_pcb;
 extern "C" {
 #endif
 uint32_t sockets_random(void);
+uint16_t sockets_checksum(const void* start, int size);
 int sockets_screen(const struct tcp_pcb* pcb, const struct tcp_hdr* header, uint8_t* options, uint32_t size);
 #ifdef __cplusplus
 }
 #endif
 
+#define LWIP_CHKSUM sockets_checksum
 #define LWIP_RAND() sockets_random()
 #define LWIP_PLATFORM_DIAG(text)
 #define LWIP_PLATFORM_ASSERT(text) abort()

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from enclavegw import Failure, devices, one_line, own_addresses, run_folder, say, warn
+from enclavegw import Code, Failure, devices, one_line, own_addresses, run_folder, say, warn
 from enclavegw.client import updating
 from enclavegw.client.admission_client import Admission, AdmissionClient, Busy, Unreachable
 from enclavegw.client.key_log import KeyLog
@@ -20,17 +20,19 @@ from enclavegw.graphs import client as graphs
 from enclavegw.guard import EndpointGuard
 from enclavegw.guard.tun_device import TunDevice, inner_mtu
 from enclavegw.iproute import ip
+from enclavegw.preload.manifest import Manifest
 from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.router import RouterSetup
 from enclavegw.site.model import Stage
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
+from enclavegw.supervisor.preloaded_process import PreloadedProcess
 from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.udp_ports import NAT_TRAVERSAL_PORT
 from enclavegw.values import Port
 
 GRAPH = "client.click"
-POLL_INTERVAL, MIN_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 0.5, 30.0  # seconds
+POLL_INTERVAL, START_INTERVAL, MIN_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 0.02, 0.5, 30.0  # seconds
 STAGE_CHECK_INTERVAL, OUTDATED_SECONDS, BUSY_SECONDS = 1.0, 5.0, 30.0
 
 
@@ -59,6 +61,7 @@ class RunningClient:
         self._control: RouterControl | None = None
         self._admission_port, self._tenant, self._token = admission_port, tenant, token
         self._program, self._arguments, self._tun = program, arguments, tun
+        self._process: PreloadedProcess | None = None
         self._guard: EndpointGuard | None = None
         self._device: TunDevice | None = None
         self._mtu = devices.DEFAULT_MTU
@@ -76,7 +79,7 @@ class RunningClient:
         self._retry_at, self._retry_delay = 0.0, MIN_RETRY_DELAY
         self._schedules: dict[Stage, ReportSchedule] = {}
 
-    def start(self, state_folder: Path, key_log: Path | None) -> None:
+    def start(self, state_folder: Path, key_log: Path | None, manifest: Manifest | None = None) -> None:
         supervisor = self._supervisor
         self._key_log = supervisor.enter_context(
             KeyLog(key_log, partial(supervisor.connect_to_router, 5), self._ids_elements)
@@ -91,11 +94,20 @@ class RunningClient:
         if self._guard and self._device:
             self._guard.exempt_gateway(self._gateway, NAT_TRAVERSAL_PORT)
             self._device.set_up(self._mtu)
-        setup = RouterSetup(GRAPH, graphs.graph(self._gateway, self._program, self._arguments, (), self._tun))
+        if manifest:
+            self._process = supervisor.enter_context(PreloadedProcess(manifest, self._arguments, supervisor.folder))
+        setup = RouterSetup(GRAPH, self._graph(()), descriptors=[self._process.listener] if self._process else [])
         self._service = supervisor.add_router(lambda: setup, self._on_router_start)
         supervisor.callback(self._leave)
         self._service.start()
-        _retry_while_busy(lambda: self._connect_to_gateway(self._router()))
+        if self._process:  # it is admitted when it first uses the network
+            supervisor.callback(self._process.stop)
+        else:
+            _retry_while_busy(lambda: self._connect_to_gateway(self._router()))
+
+    def _graph(self, stages: Sequence[Stage]) -> str:
+        listener = self._process.listener if self._process else None
+        return graphs.graph(self._gateway, self._program, self._arguments, stages, self._tun, listener)
 
     def _ids_elements(self) -> list[str]:
         return [graphs.element_of(stage) for stage in self._stages if stage.kind == "ids"]
@@ -127,7 +139,7 @@ class RunningClient:
             try:
                 return router.exchange("client.provision", message)
             except HandlerError as error:
-                raise Failure(error.reason) from None
+                raise (Unreachable if error.code == Code.NOT_READY else Failure)(error.reason) from None
 
         if self._admission is None:
             self._admission = retry_while_quoting(
@@ -139,7 +151,7 @@ class RunningClient:
         self._connected = True
 
     def _set_stages(self, stages: Sequence[Stage]) -> None:
-        self._router().hot_swap(graphs.graph(self._gateway, self._program, self._arguments, stages, self._tun))
+        self._router().hot_swap(self._graph(stages))
         had_ids, self._stages = bool(self._ids_elements()), stages
         for element in self._ids_elements():
             self._router().write(f"{element}.key_log")  # from now on it waits for keys that are late
@@ -228,14 +240,14 @@ class RunningClient:
         if self._guard:
             self._guard.reconcile()
         router = self._router()
-        enclave_program.exit_if_ended(router, "client", self._service)
+        (self._process or enclave_program).exit_if_ended(router, "client", self._service)
         state = router.read_json("client.state")
         if self._connected:
             self._follow_state(state)
         if reason := self._restart_reason(router, state["state"]):
             self._service.restart(reason)
             return
-        if time.monotonic() < self._retry_at:
+        if time.monotonic() < self._retry_at or not (self._connected or router.read_json("client.started")):
             return
         try:
             if self._last_error:
@@ -256,4 +268,8 @@ class RunningClient:
 
     def run(self) -> None:
         """Returns when a signal stops the client. Raises SystemExit when its program ends."""
-        self._supervisor.run(self._reconcile, interval=POLL_INTERVAL, stop_on_failure=True)
+
+        def wait(seconds: float) -> None:
+            time.sleep(seconds if self._connected else START_INTERVAL)
+
+        self._supervisor.run(self._reconcile, wait, POLL_INTERVAL, stop_on_failure=True)

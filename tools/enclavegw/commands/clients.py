@@ -4,6 +4,7 @@ import argparse
 import signal
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 from enclavegw import Failure, as_failure, one_line, say, values, warn
 from enclavegw.admission.admitter import Admitter
@@ -14,6 +15,7 @@ from enclavegw.commands.tenant import add_provisioning, read_key, trust_reader
 from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.graphs.client import TUN
 from enclavegw.guard.record import client_folder
+from enclavegw.preload.manifest import SUFFIX, Manifest
 from enclavegw.site import credentials
 from enclavegw.site.applications import read_clients, set_name
 from enclavegw.site.reader import read_clients_part
@@ -31,7 +33,7 @@ from enclavegw.terminal import duration, progress
 CLIENT = """Runs an attested client, in the foreground: it is admitted, leases an address, and keeps its
 configuration up to date. With no program, unmodified ones reach the network through a TUN device, which needs
 root; what is attested is then the client's enclave, and not those programs. Otherwise it ends with its program,
-and with that one's status."""
+and with that one's status. With a file from `enclavegw manifest`, an unmodified program is itself the enclave."""
 ADMIT = """Runs the admission service, in the foreground. It checks each client's evidence, certifies those of the
 site file's applications, and hands out what has been published. It prints their functions' alerts, as lines of
 JSON."""
@@ -42,7 +44,9 @@ SETS = "Prints an nftables set for each application's addresses, and one for all
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "client", client, "run an attested client", CLIENT, long_running=True)
-    parser.add_argument("program", nargs="?", default=TUN, help="a program's name, or the path of its image")
+    parser.add_argument(
+        "program", nargs="?", default=TUN, help="a program's name, the path of its image, or NAME.manifest"
+    )
     parser.add_argument("arguments", nargs="*", help="the program's")
     parser.add_argument(
         "--admission",
@@ -96,7 +100,10 @@ def register(commands: options.Commands) -> None:
 
 def client(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
-    program = enclave_program.find(installation, backend, arguments.program)
+    manifest = Manifest.read(Path(arguments.program)) if arguments.program.endswith(SUFFIX) else None
+    if manifest:
+        manifest.check(backend, arguments.tenant, arguments.arguments)
+    program = manifest.name if manifest else enclave_program.find(installation, backend, arguments.program)
     with as_failure(ValueError, "--token: "):
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
     if program == TUN and arguments.arguments:
@@ -106,7 +113,7 @@ def client(arguments: argparse.Namespace) -> None:
             supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun
         )
         options.warn_of_simulation(backend)
-        running.start(arguments.state_dir or client_folder(), arguments.key_log)
+        running.start(arguments.state_dir or client_folder(), arguments.key_log, manifest)
         running.run()
     if program != TUN:  # a signal has cut the program short
         raise SystemExit(128 + signal.SIGINT)

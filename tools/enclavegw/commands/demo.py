@@ -16,6 +16,8 @@ DEMOS = {
         them in the middle of a download.""",
     "clients": """Attested clients are admitted by their measurements, filtered by program with nftables, and held
         to a chain that runs on their own machines.""",
+    "unmodified": """Stock curl, iperf3, telnet and nginx work through the gateway with their sockets inside their
+        own processes, under Gramine if that is installed, while their machine sees only ESP.""",
     "standby": """Two gateways share their addresses through keepalived. The active one loses its power in the
         middle of a download from a strongSwan site, and the download survives.""",
     "manual": """Two gateways with manual keys carry ping and iperf3, and one's graph is hot-swapped in

@@ -9,6 +9,7 @@ from pathlib import Path
 from enclavegw import Failure, one_line, say
 from enclavegw.commands import options
 from enclavegw.endpoint.running import RunningEndpoint
+from enclavegw.preload.manifest import Manifest
 from enclavegw.site import endpoints
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.reader import read_parts
@@ -23,6 +24,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("site", type=Path, help="the tenant's site file")
     parser.add_argument("name", help="of its [endpoint.NAME] table")
     parser.add_argument("arguments", nargs="*", help="its program's")
+    options.add_file(parser, "--manifest", "from `enclavegw manifest`, if its program is an unmodified one")
     options.add_tun(parser)
     options.add_driver_and_backend(parser)
     options.add_folders(parser)
@@ -42,7 +44,14 @@ def read(site: Path, name: str) -> tuple[Endpoint, Tenant, list[IPv4Network]]:
 def run(arguments: argparse.Namespace) -> None:
     installation, driver, backend = options.driver_and_backend(arguments)
     endpoint, tenant, subnets = read(arguments.site, arguments.name)
-    if endpoint.program:
+    manifest = Manifest.read(arguments.manifest) if arguments.manifest else None
+    if manifest:
+        if manifest.name != endpoint.program:
+            raise Failure(
+                f'{arguments.site}: expected program = "{manifest.name}" under [endpoint.{endpoint.name}]'
+            )
+        manifest.check(backend, tenant.public_key, arguments.arguments)
+    elif endpoint.program:
         enclave_program.find(installation, backend, endpoint.program)
     elif arguments.arguments:
         raise Failure(
@@ -53,6 +62,6 @@ def run(arguments: argparse.Namespace) -> None:
         options.warn_of_simulation(backend)
         if not endpoint.program:
             say(f"plaintext passes through {arguments.tun}, where this VM's kernel and its host can read it")
-        running.start(options.state_folder(arguments))
+        running.start(options.state_folder(arguments), manifest)
         say(f"the tenant provisions at {endpoint.provisioning.address}")
         supervisor.run(running.reconcile)

@@ -32,7 +32,11 @@ EXAMPLES = {
     "write": ["write counter.reset", "write esp.delete_sa SPI 0x1002"],
     "graph": ["graph --out running.svg", "graph mine.click --out mine.png"],
     "keygen": ["keygen tenant.key", "keygen --psk head-office.psk"],
-    "measure": ["measure >measurements.toml"],
+    "measure": ["measure >measurements.toml", "measure --manifest nginx.manifest >measurements.toml"],
+    "manifest": [
+        f"manifest report.manifest --tenant ed25519:{'5a' * 32} -- curl http://10.3.0.80/report",
+        f"manifest web.manifest --tenant ed25519:{'5a' * 32} --read www -- nginx -p www -c nginx.conf",
+    ],
     "attest": ["attest tenant.toml --collateral collateral.json"],
     "provision": [
         "provision tenant.toml --collateral collateral.json --watch",

@@ -15,6 +15,7 @@ from enclavegw.commands import options
 from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.installation import Installation
+from enclavegw.preload.manifest import Manifest
 from enclavegw.site import applications, endpoints, peer_names
 from enclavegw.site.reader import GatewayPart, read_parts
 from enclavegw.storing import store
@@ -72,6 +73,14 @@ def register(commands: options.Commands) -> None:
         nargs="?",
         help="a checkout that has been built, or an install prefix; default: this one",
     )
+    parser.add_argument(
+        "--manifest",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="add an unmodified program, by its file from `enclavegw manifest`; repeatable",
+    )
 
     parser = options.add_command(
         commands, "attest", attest, "check the evidence of a gateway and its endpoints", ATTEST
@@ -112,6 +121,8 @@ def measure(arguments: argparse.Namespace) -> None:
     found = next(filter(None, map(measurement.measure, folders)), None)
     if found is None:
         raise Failure(f"there are no enclave images in {given or folders[0]}; run make")
+    for path in arguments.manifest:
+        measurement.add_manifest(found, Manifest.read(path))
     print(measurement.to_text(found), end="")
 
 

@@ -1,7 +1,7 @@
 """A tenant's endpoint on a VM: a router with a small graph, a TUN device or a program, and a provisioning port."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from enclavegw.graphs import client, fill
 from enclavegw.guard import EndpointGuard
 from enclavegw.guard.tun_device import TunDevice, inner_mtu
 from enclavegw.iproute import BYPASS
+from enclavegw.preload.manifest import Manifest
 from enclavegw.provisioning.port import ProvisioningPort
 from enclavegw.provisioning.quoting import quoter_for
 from enclavegw.provisioning.sealed import SealedFile
@@ -19,6 +20,7 @@ from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.site.network import Ports
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
+from enclavegw.supervisor.preloaded_process import PreloadedProcess
 from enclavegw.udp_ports import ENDPOINT_PORT, NAT_TRAVERSAL_PORT
 
 GRAPH = "endpoint.click"
@@ -45,13 +47,14 @@ class RunningEndpoint:
         self._endpoint, self._tenant, self._routes, self._arguments = endpoint, tenant, routes, arguments
         self._tun = None if endpoint.program else tun
         self._device: TunDevice | None = None
+        self._process: PreloadedProcess | None = None
         assert tenant.network.inside_address  # or its file could have no endpoint
         self._gateway = tenant.network.inside_address.ip
         if not devices.kernel_has_address(endpoint.address):
             raise Failure(f"this machine does not have {endpoint.address}, the address of endpoint {endpoint.name}")
         ipsec_ports.check_free([endpoint.address], PORTS)
 
-    def start(self, state_folder: Path) -> None:
+    def start(self, state_folder: Path, manifest: Manifest | None = None) -> None:
         supervisor, endpoint = self._supervisor, self._endpoint
         self._guard = supervisor.enter_context(guard_of(endpoint, self._tenant, state_folder))
         self._guard.cover(self._routes)
@@ -60,22 +63,28 @@ class RunningEndpoint:
             supervisor.callback(self._device.delete)
             self._set_up_device(self._device)
             self._guard.route_into(self._tun, endpoint.address)
+        if manifest:
+            self._process = supervisor.enter_context(PreloadedProcess(manifest, self._arguments, supervisor.folder))
         self._router = supervisor.add_router(self._router_setup)
         self._router.start()
+        if self._process:
+            supervisor.callback(self._process.stop)
         self._router.keep_running_in_background()
         file = SealedFile(state_folder / f"endpoint-{endpoint.name}.sealed")
         self._target = EndpointTarget(endpoint, self._tenant, self._guard, supervisor.connect_to_router, file)
-        self.reconcile()
+        with suppress(ConnectionError):  # an unmodified program has no enclave until it uses the network
+            self.reconcile()
         find = {self._tenant.public_key: self._target}.get
         port = ProvisioningPort(endpoint.provisioning.listen, find, quoter_for(supervisor.backend))
         supervisor.callback(port.close)
 
     def _router_setup(self) -> RouterSetup:
-        endpoint = self._endpoint
+        endpoint, listener = self._endpoint, self._process.listener if self._process else None
         if self._tun:
             enclave, plain_end = "EnclaveESP", fill("endpoint_esp", device=self._tun)
         else:
-            enclave = f"EnclaveClient({client.quoted(endpoint.program)}{client.program_arguments(self._arguments)})"
+            arguments = client.program_arguments(self._arguments, listener)
+            enclave = f"EnclaveClient({client.quoted(endpoint.program)}{arguments})"
             plain_end = "// The program is inside, and no plaintext leaves it.\nendpoint[1] -> esp -> wire;"
         graph = fill(
             "endpoint",
@@ -86,7 +95,7 @@ class RunningEndpoint:
             enclave=enclave,
             plain_end=plain_end,
         )
-        return RouterSetup(GRAPH, graph)
+        return RouterSetup(GRAPH, graph, descriptors=[] if listener is None else [listener])
 
     def _set_up_device(self, device: TunDevice) -> None:
         """Its MTU follows the route to the gateway."""
@@ -105,6 +114,6 @@ class RunningEndpoint:
                 self._router.restart(reason)
         if self._endpoint.program:
             with closing(self._supervisor.connect_to_router()) as router:
-                enclave_program.exit_if_ended(router, "esp", self._router)
+                (self._process or enclave_program).exit_if_ended(router, "esp", self._router)
         if not self._target.has_policy():
             self._target.restore()

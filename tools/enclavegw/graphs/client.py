@@ -25,7 +25,10 @@ def quoted(text: str) -> str:
     return f'"{text}"' if plain else f'"\\<{text.encode(errors="surrogateescape").hex()}>"'
 
 
-def program_arguments(arguments: Sequence[str]) -> str:
+def program_arguments(arguments: Sequence[str], listener: int | None = None) -> str:
+    """A program with the preloaded library has its arguments already, and calls at the listener."""
+    if listener is not None:
+        return f", LISTENER {listener}"
     return "".join(f", ARGUMENT {quoted(one)}" for one in arguments)
 
 
@@ -37,7 +40,13 @@ def rules_file(stage: Stage) -> str:
     return f"{element_of(stage)}.rules"
 
 
-def body(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: Iterable[Stage]) -> str:
+def body(
+    gateway: IPv4Address,
+    program: str,
+    arguments: Sequence[str],
+    chain: Iterable[Stage],
+    listener: int | None = None,
+) -> str:
     routes, lines = ["0.0.0.0/0 0", f"{stages.ENDS_ADDRESS}/32 1"], []
     for stage in chain:
         declaration = f"{rules.KINDS[stage.kind][0]}({rules_file(stage)}, CAPACITY {stage.capacity})"
@@ -47,16 +56,23 @@ def body(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: It
         "client",
         gateway=gateway,
         program=quoted(program),
-        arguments=program_arguments(arguments),
+        arguments=program_arguments(arguments, listener),
         routes=", ".join(routes),
         stages="\n".join(lines),
     )
 
 
-def graph(gateway: IPv4Address, program: str, arguments: Sequence[str], chain: Iterable[Stage], device: str) -> str:
+def graph(
+    gateway: IPv4Address,
+    program: str,
+    arguments: Sequence[str],
+    chain: Iterable[Stage],
+    device: str,
+    listener: int | None = None,
+) -> str:
     tun = (
         f"\n// The plaintext side.\nclient[1] -> tun :: TUNDevice({device}) -> [1] client;\n"
         if program == TUN
         else ""
     )
-    return HEADING + body(gateway, program, arguments, chain) + tun
+    return HEADING + body(gateway, program, arguments, chain, listener) + tun

@@ -16,11 +16,13 @@ def find(installation: Installation, backend: str, program: str) -> str:
             raise Failure(f"expected an image that ends in {ending}, or another --backend than {backend}")
         stem = Path(program.removesuffix(ending)).absolute()
         if not Path(f"{stem}{ending}").is_file():
-            raise Failure(f"there is no image {one_line(stem)}{ending}")
+            raise Failure(
+                f"there is no image {one_line(stem)}{ending}; an unmodified program needs `enclavegw manifest`"
+            )
         return str(stem)
     built = sorted(path.name.removesuffix(ending) for path in (installation.images / "programs").glob(f"*{ending}"))
     if program not in built:
-        has = f"this build has {', '.join(built)}, of which tun is for unmodified ones"
+        has = f"this build has {', '.join(built)}, and `enclavegw manifest` is for unmodified ones"
         raise Failure(f"there is no program {one_line(program)}; {has}")
     return program
 

@@ -113,10 +113,12 @@ class Service:
 
         threading.Thread(target=run, daemon=True).start()
 
-    def restart(self, reason: str) -> None:
+    def restart(self, reason: str, at_once: bool = False) -> None:
         with self._lock:
             if self._process is not None:
                 self._schedule_restart(reason)
+            if at_once:
+                self._restart_at, self._restart_delay = 0.0, MIN_RESTART_DELAY
 
     def _schedule_restart(self, reason: str) -> None:
         if not self._closed:

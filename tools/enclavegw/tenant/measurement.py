@@ -5,6 +5,7 @@ from pathlib import Path
 
 from enclavegw import Failure, values
 from enclavegw.installation import BACKENDS, Installation
+from enclavegw.preload.manifest import Manifest
 from enclavegw.site.table import Table
 
 FORMAT_VERSION = 1
@@ -41,6 +42,20 @@ def measure(images: Path, backends: Iterable[str] = BACKENDS) -> Measurements:
             if paths[0].exists():
                 found[backend, enclave] = [_of_image(path, soft) for path in paths]
     return found
+
+
+def add_manifest(measurements: Measurements, manifest: Manifest) -> None:
+    """On sgx, the MRENCLAVE is in the SIGSTRUCT that `gramine-sgx-sign` has written beside the manifest."""
+    key, signature = (manifest.backend, PROGRAMS + manifest.name), manifest.path.with_suffix(".sig")
+    if key in measurements:
+        raise Failure(f"{manifest.path}: another program has the name {manifest.name}")
+    if (manifest.backend, "ike") not in measurements:
+        raise Failure(f"{manifest.path} is for backend {manifest.backend}, which this build is without")
+    if manifest.backend == "sgx" and not signature.exists():
+        raise Failure(f"there is no {signature}; gramine-sgx-sign writes it")
+    if manifest.backend == "sgx" and signature.stat().st_mtime < manifest.path.stat().st_mtime:
+        raise Failure(f"{signature} is older than the manifest; run gramine-sgx-sign again")
+    measurements[key] = [_of_image(signature, soft=False) if manifest.backend == "sgx" else manifest.digest]
 
 
 def to_text(measurements: Measurements) -> str:

@@ -1,4 +1,5 @@
-// What the library's sources share.
+// Keeps lwIP from the states, each within a peer's reach, in which it goes wrong. A failed assertion ends the
+// enclave.
 #pragma once
 
 #include "wire/bytes.hh"
@@ -6,13 +7,6 @@
 struct tcp_pcb;
 
 namespace egw::sockets {
-
-// Whether the last `poll` found something.
-inline bool poll_found = false;
-
-// How many pieces one connection may have queued. The more connections, the fewer: so those whose peers have
-// stopped reading cannot take all the memory.
-inline unsigned send_share = 1;
 
 // The size of the pieces into which lwIP cuts what is written. Call it before each write.
 size_t segment_size(tcp_pcb& pcb);

@@ -1,0 +1,1 @@
+"""The manifests of unmodified programs, which run with the preloaded library."""
