@@ -93,7 +93,7 @@ enclaves = {
   'function': {
     'edl': files('function/function.edl'),
     'product': 3,
-    'heap': '0x5000000',
+    'heap': '0x7000000',  # an IDS with all of Emerging Threats' rules, at the usual capacity
     'stack': '0x80000',  # for PCRE2's compiler, at limits::pcre_groups
     'archives': ['pcre2-8', 'http_parser', 'z'],
     'options': grouped,

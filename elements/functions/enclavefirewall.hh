@@ -41,7 +41,7 @@ graph that it generates.
 =item CAPACITY
 
 The number of flows, addresses or token buckets to keep, up to 1048576. The default is 65536. Where an enclave's
-heap cannot grow, the heap is 80 MB for a CAPACITY of up to 65536, and 512 MB for more. A hot-swap cannot change
+heap cannot grow, the heap is 112 MB for a CAPACITY of up to 65536, and 512 MB for more. A hot-swap cannot change
 CAPACITY.
 
 =item CAPTURE_TIME
