@@ -81,7 +81,7 @@ def agreement(installation, report, peer, folder):
     rows = differing | {f"The other {compared - len(differing)} of {compared}": [0, 0]}
     report.table("agreement", ["suricata-verify's test", "Alerts only here", "Only in Suricata"], rows)
     report.target(
-        "IDS: share of suricata-verify's tests with the same alerts", 1 - len(differing) / compared, least=0.948
+        "IDS: share of suricata-verify's tests with the same alerts", 1 - len(differing) / compared, least=0.95
     )
 
 
