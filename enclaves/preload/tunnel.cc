@@ -28,6 +28,7 @@ struct Link {
     Reserved socket;
     uint64_t number = 0;
     bool has_address = false;
+    bool had_policy = false;  // over any link
     FrameBuffer incoming;
     FrameBuffer outgoing;
     std::vector<Slot> slots;
@@ -50,6 +51,7 @@ public:
     void check_policy(const PublicKey& tenant, const client::Arguments& fixed) const override {
         require(tenant == link().tenant, Status::wrong_tenant);
         require(!fixed || *fixed == link().arguments, Status::wrong_arguments);
+        link().had_policy = true;
     }
 
     void configure_interface(const client::InterfaceConfig& interface_config) override {
@@ -83,6 +85,11 @@ void process() {
 
 void answer(const client::Frame& frame) {
     expect(frame.type >= FrameType::start && frame.type <= FrameType::call);
+    // Trust rule 10: the process has outlived a policy, so no older one may come back from the host's disk.
+    if (link().had_policy && frame.type == FrameType::provision && !frame.content.empty() &&
+        message_type(frame.content) == MessageType::restore) {
+        return link().outgoing.add(FrameType::reply, encode(Status::has_policy));
+    }
     const auto ecall = frame.type == FrameType::start       ? client_start
                        : frame.type == FrameType::provision ? client_provision
                        : frame.type == FrameType::call      ? client_call

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -253,12 +254,13 @@ def test_the_library_takes_no_tenant_but_its_manifests(testbed):
 
 
 @pytest.mark.usefixtures("strongswan")
-def test_nginx_as_an_endpoint(lab, installation, gramine):
+def test_nginx_as_an_endpoint_which_takes_no_sealed_policy_once_it_has_had_one(lab, installation, gramine):
     cloud = CloudTestbed(lab, installation, installation.driver(), "soft", vms=1)
     key, options = values.spell_public_key(cloud.public_key), [] if gramine else ["--no-gramine"]
     manifests = Manifests(cloud.tenant, key, "soft", *options)
     path = manifests.add_nginx(installation, {"page": b"served"})
     cloud.tables["endpoint.vm1"]["program"], cloud.tunnel["action"] = "nginx", "relay"
+    cloud.tables["policy"] = {"seal": True}
     cloud.start_peer()
     cloud.gateway.serve("up", "site.toml")
     (cloud.vms["vm1"].folder / "site.toml").write_text(toml(cloud.tables))
@@ -266,4 +268,17 @@ def test_nginx_as_an_endpoint(lab, installation, gramine):
     cloud.provision(*manifests.measure())
     request = f"--interface {FAR_HOST} http://{cloud.address('vm1')}/page"
     wait_until(lambda: curl(cloud.peer, request, 1) == "served", "nginx's page")
+
+    vm = cloud.vms["vm1"]
+    os.kill(vm.pid("router"), signal.SIGKILL)
+    vm.await_log("starting it again", "another router")
+
+    def started():
+        with suppress(OSError), vm.router() as router:
+            return router.read_json("esp.started")
+
+    wait_until(started, "the same process to have a new link")
+    assert curl(cloud.peer, request, 3) is None and "is restored" not in vm.log
+    cloud.provision("--measurements", "measurements.toml")
+    wait_until(lambda: curl(cloud.peer, request, 1) == "served", "nginx's page again")
     cloud.stop_cleanly()
