@@ -2,6 +2,7 @@
 
 import logging
 import os
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import mkdtemp
@@ -92,6 +93,15 @@ def click(driver, backend, tmp_path):
 def soft_click(driver, tmp_path):
     """For what cannot depend on the backend."""
     return Click(driver, "soft", tmp_path)
+
+
+@pytest.fixture
+def enclavegw(installation, tmp_path):
+    def run(*arguments):
+        command = [installation.prefix / "bin/enclavegw", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+
+    return run
 
 
 @pytest.fixture

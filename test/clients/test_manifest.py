@@ -27,15 +27,6 @@ TENANT = "ed25519:" + "11" * 32
 
 
 @pytest.fixture
-def enclavegw(installation, tmp_path):
-    def run(*arguments):
-        command = [installation.prefix / "bin/enclavegw", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-
-    return run
-
-
-@pytest.fixture
 def manifest(enclavegw):
     return lambda *arguments, name="it.manifest": enclavegw(
         "manifest", name, "--tenant", TENANT, "--backend", "soft", *arguments

@@ -52,7 +52,8 @@ constexpr const char* entries[] = {"esp_start",
                                    "client_channel_message",
                                    "client_call",
                                    "client_process",
-                                   "ike_status"};
+                                   "ike_status",
+                                   "function_add_keys"};
 constexpr uint8_t entry_count = std::size(entries);
 
 // `write` has a 16-bit place and bytes. `pass_on` makes the last reply the next call's message. The rest are what
@@ -228,6 +229,11 @@ std::vector<Records> ecall_seeds() {
                      writing(first, client::BatchRequest{1, at<Slot>(second), at<uint8_t>(reply),
                                                          at<client::Result>(first), 1, 1}),
                      calling("client_process", {first})});
+    const Buffer ids = encode(function::Setup{"ids", 64, 1, imb_get_feature_flags()});
+    const Buffer key_log =
+        copy_of(text_bytes("CLIENT_RANDOM " + std::string(64, '0') + " " + std::string(96, '1')));
+    seeds.push_back({writing(first, ids), calling("function_start", {first, ids.size(), reply}),
+                     writing(first, key_log), calling("function_add_keys", {first, key_log.size(), reply})});
     for (const auto& [name, message] : std::vector<std::pair<const char*, Buffer>>{
              {"esp_provision", hello},
              {"ike_provision", hello},

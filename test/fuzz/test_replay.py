@@ -1,6 +1,7 @@
 """All that fuzzing has found, again: the C++ targets under AddressSanitizer and UBSan."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -33,3 +34,9 @@ def test_no_input_breaks_it(installation, tmp_path, target):
 
 def test_each_target_has_inputs(installation):
     assert {*replay(installation, "").stdout.split(), *parsers.TARGETS, "sockets"} == set(corpus.names())
+
+
+def test_the_target_for_ecalls_has_every_one(pytestconfig):
+    interfaces = "".join(path.read_text() for path in (pytestconfig.rootpath / "enclaves").rglob("*.edl"))
+    entries = re.search(r"entries\[\] = \{(.*?)\}", (corpus.FOLDER / "ecalls.cc").read_text(), re.DOTALL)[1]
+    assert set(re.findall(r'"(\w+)"', entries)) == set(re.findall(r"public \w+ (\w+)\(", interfaces))

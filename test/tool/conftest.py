@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 from enclavegw.site.reader import read_site
@@ -27,12 +25,3 @@ class SiteFolder:
 @pytest.fixture
 def folder(tmp_path):
     return SiteFolder(tmp_path)
-
-
-@pytest.fixture
-def enclavegw(installation, tmp_path):
-    def run(*arguments):
-        command = [installation.prefix / "bin/enclavegw", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-
-    return run

@@ -48,6 +48,24 @@ def test_a_mistake_is_named_with_its_place(folder, site, keys_given, cause):
     assert "site.toml" in str(failure.value) and "two" in str(failure.value)
 
 
+@pytest.mark.parametrize(
+    "programs",
+    [{"program": "httpd"}, {"program": ["tun", "fetch"]}, {"program": None, "measurements": "ab" * 32}],
+)
+def test_tls_inspection_is_refused_for_a_program_whose_host_cannot_see_its_traffic(folder, site, programs):
+    def text(keys_given):
+        two = application("tun", 2, token_file="b.token", chain="snort") | keys_given
+        return site(**{"application.two": two, "function.snort": {"kind": "ids", "rules": "ids.rules"}})
+
+    rule = "alert tcp any any -> any any (sid:1;)\n"
+    folder.write("ids.rules", rule)
+    assert folder.read(text(programs)).clients.applications[1].chain == ("snort",)
+    folder.write("ids.rules", f"config unreadable_tls: pass\n{rule}")
+    assert folder.read(text({})).clients.applications[1].chain == ("snort",)
+    with pytest.raises(Failure, match=r"only for tun; .* application two"):
+        folder.read(text(programs))
+
+
 def test_no_peer_may_send_from_an_applications_addresses(folder, site):
     with pytest.raises(Failure, match="pose as a client"):
         folder.read(site(**{"tunnel.t": TUNNEL | {"remote_subnets": "10.8.0.0/16"}}))
@@ -82,6 +100,7 @@ def test_the_commands_say_what_they_lack(folder, site, enclavegw):
         ((*client, "absent"), "this build has"),
         ((*client, "./absent"), "there is no image"),
         ((*client, "--token", "absent"), "--token"),
+        ((*client, "--key-log", "keys", "fetch"), "only for tun"),
     ):
         result = enclavegw(*arguments)
         assert result.returncode == 1 and cause in result.stderr, result.stderr

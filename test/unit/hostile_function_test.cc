@@ -90,6 +90,31 @@ TEST_F(HostileFunction, EveryPointerAndCountIsChecked) {
     }
 }
 
+TEST_F(HostileFunction, AKeyLogIsTakenOnlyByAnIdsAndOnlyFromTheHostsMemory) {
+    const std::string line = "CLIENT_RANDOM " + std::string(64, '0') + " " + std::string(96, '1') + "\n";
+    EXPECT_EQ(status_of([&] { old.call("function_add_keys", text_bytes(line)); }), Status::wrong_role);
+
+    const Located ids("function");
+    const auto add_keys = [&](const void* message, size_t size, void* reply_out) {
+        return ids.enclave->call(ids.enclave->find<decltype(function_add_keys)>("function_add_keys"),
+                                 const_cast<void*>(message), size, reply_out);
+    };
+    Buffer answer(limits::call_size, 0xa5);
+    EXPECT_EQ(add_keys(line.data(), line.size(), answer.data()), Status::wrong_state);
+    ids.enclave->exchange("function_start", encode(function::Setup{"ids", 64, 1, imb_get_feature_flags()}));
+    for (void* bad : ids.bad_pointers()) {
+        EXPECT_EQ(add_keys(bad, line.size(), answer.data()), Status::bad_argument);
+        EXPECT_EQ(add_keys(line.data(), line.size(), bad), Status::bad_argument);
+    }
+    EXPECT_EQ(add_keys(line.data(), limits::call_size + 1, answer.data()), Status::bad_argument);
+    EXPECT_EQ(add_keys(line.data(), line.size() - 2, answer.data()), Status::bad_message);
+    EXPECT_EQ(answer, Buffer(limits::call_size, 0xa5));
+
+    // Nor does the answer say whether the enclave has met that connection before.
+    for (int time = 0; time < 2; ++time)
+        EXPECT_EQ(ids.enclave->exchange("function_add_keys", text_bytes(line)), Buffer());
+}
+
 TEST_F(HostileFunction, StateMovesOnceAndOnlyOneEnclaveEverServesWithIt) {
     Switch next;
     const std::vector<Buffer> said = move(next);

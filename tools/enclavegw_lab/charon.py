@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -92,14 +93,18 @@ class Charon(ExitStack):
 
     def start(self) -> None:
         """Each charon gets a /run of its own, for its PID file."""
-        (self.folder / "vici").unlink(missing_ok=True)
         private = [program("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
         launch = Launch(self._charon, self._environment)
         process = self.process = start_logged(launch, self.folder, [*self._namespace.wrapper, *private])
-        wait_until(lambda: (self.folder / "vici").exists() or process.poll() is not None, "strongSwan to start")
+        wait_until(lambda: self._listens() or process.poll() is not None, "strongSwan to start")
         if process.returncode is not None:
             raise Failure(f"strongSwan did not start:\n{self.log}")
         self.swanctl("--load-all")
+
+    def _listens(self) -> bool:
+        """The socket's file exists a moment before charon listens on it."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.folder / "vici")) == 0
 
     def configure(self, swanctl_conf: str) -> None:
         (self.folder / "swanctl.conf").write_text(swanctl_conf)

@@ -72,6 +72,7 @@ class RunningClient:
         """Forgets the state that a restart of the router loses along with the enclave."""
         self._admission: Admission | None = None
         self._connected = False
+        self._key_log: KeyLog | None = None
         self._stages: Sequence[Stage] = ()
         self._version = 0
         self._routed: object = None
@@ -81,10 +82,10 @@ class RunningClient:
 
     def start(self, state_folder: Path, key_log: Path | None, manifest: Manifest | None = None) -> None:
         supervisor = self._supervisor
-        self._key_log = supervisor.enter_context(
-            KeyLog(key_log, partial(supervisor.connect_to_router, 5), self._ids_elements)
-        )
         if self._program == graphs.TUN:
+            self._key_log = supervisor.enter_context(
+                KeyLog(key_log, partial(supervisor.connect_to_router, 5), self._ids_elements)
+            )
             self._device = TunDevice(self._tun)
             supervisor.callback(self._device.delete)
             self._guard = supervisor.enter_context(EndpointGuard(state_folder, f"client {self._tun}"))
@@ -153,9 +154,11 @@ class RunningClient:
     def _set_stages(self, stages: Sequence[Stage]) -> None:
         self._router().hot_swap(self._graph(stages))
         had_ids, self._stages = bool(self._ids_elements()), stages
+        if self._key_log is None:
+            return
         for element in self._ids_elements():
             self._router().write(f"{element}.key_log")  # from now on it waits for keys that are late
-        if self._ids_elements() and not had_ids and self._program == graphs.TUN:
+        if self._ids_elements() and not had_ids:
             say(f"if the IDS is to read TLS, programs need SSLKEYLOGFILE={self._key_log.path}")
 
     def _update(self, router: RouterControl, announced: int) -> None:

@@ -60,7 +60,7 @@ def register(commands: options.Commands) -> None:
     )
     options.add_file(parser, "--token", "if the application has a token_file")
     options.add_file(
-        parser, "--key-log", "where to make the named pipe for SSLKEYLOGFILE; default: a temporary folder"
+        parser, "--key-log", "where tun makes the named pipe for SSLKEYLOGFILE; default: a temporary folder"
     )
     options.add_tun(parser)
     options.add_driver_and_backend(parser)
@@ -108,6 +108,8 @@ def client(arguments: argparse.Namespace) -> None:
         token = credentials.read_shared_key(arguments.token) if arguments.token else b""
     if program == TUN and arguments.arguments:
         raise Failure(f"unrecognized arguments, of which tun takes none: {one_line(' '.join(arguments.arguments))}")
+    if program != TUN and arguments.key_log:
+        raise Failure("--key-log is only for tun; a program in an enclave keeps its TLS secrets from the host")
     with Supervisor("client", driver, backend, arguments.run_dir) as supervisor:
         running = RunningClient(
             supervisor, arguments.admission, arguments.tenant, token, program, arguments.arguments, arguments.tun

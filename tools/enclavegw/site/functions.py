@@ -37,10 +37,8 @@ def read_functions(root: Table) -> dict[str, Function]:
             _, compiled = rules.compile_file(path, stage.kind, table["variables"], chained=True)
         except Failure as failure:
             table.fail("rules", f"\n{failure}" if str(failure).startswith(str(path)) else str(failure))
-        if compiled.decrypts_tls and name in chained_names(root):
-            table.fail(
-                "rules", "`config unreadable_tls` is for a client's chain; no program logs keys to a tunnel's"
-            )
+        if compiled.decrypts_tls:
+            _check_tls_inspection(root, table, name)
         for warning in compiled.warnings:
             table.warn("rules", warning, (name, warning))
         if left := len(compiled.skipped):
@@ -49,6 +47,23 @@ def read_functions(root: Table) -> dict[str, Function]:
             table.warn("instances", "each counts and correlates only its own share of the flows", (name, "split"))
         functions[name] = Function(stage, compiled.count, compiled.body)
     return functions
+
+
+def _check_tls_inspection(root: Table, function: Table, name: str) -> None:
+    """The host sees which packets wait for keys, and handles the keys. Only the host of `tun` learns nothing by
+    that (trust rule 8)."""
+    setting = "`config unreadable_tls`"
+    if name in chained_names(root):
+        function.fail("rules", f"{setting} is for a client's chain; no program logs keys to a tunnel's")
+    known = read_stages(root)
+    for application, table in root.named(schema.APPLICATION):
+        only_tun = set(table["program"]) == {"tun"} and not table["measurements"]
+        if not only_tun and name in read_chain(table, "relay", known):
+            function.fail(
+                "rules",
+                f"{setting} is only for tun; it would show the host when a program of application {application} "
+                "makes a TLS handshake",
+            )
 
 
 def chained_names(root: Table) -> set[str]:
