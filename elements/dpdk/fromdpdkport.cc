@@ -6,9 +6,11 @@
 namespace egw {
 namespace {
 
-// Empty polls before the thread sleeps. After a lone frame it polls for a few microseconds; after a stream for
-// about a hundred, since its pauses are shorter than a sleep and a wake-up.
-constexpr unsigned least_patience = 128, patience_for_a_frame = 32, most_patience = 4096;
+using namespace std::chrono_literals;
+
+// How long the thread polls in vain before it sleeps: longer after a stream, whose pauses are shorter than a sleep
+// and a wake-up. It is not a count of polls, since FastClick makes a system call between two of them.
+constexpr std::chrono::nanoseconds least_patience = 4us, patience_for_a_frame = 1us, most_patience = 128us;
 
 // With exitless workers, the next batch is read while they serve the last. Other tasks wait for this many at most.
 constexpr unsigned most_rounds = 8;
@@ -169,23 +171,25 @@ unsigned FromDPDKPort::read_queues() {
 // Only the element's own task listens to the port, so it is the last to sleep.
 bool FromDPDKPort::run_task(Task* task) {
     const unsigned reader = tasks_.number_of(task);
-    unsigned& polls_left = idle_[reader].polls_left;
+    auto& [patience, polled_at] = idle_[reader];
     if (reader == 0 && !listening_ && !poll_) listen();
     const bool last_look =
-        polls_left == 0 && !poll_ && (reader != 0 || (!tasks_.others_awake() && !SourceTask::must_poll()));
+        patience <= 0ns && !poll_ && (reader != 0 || (!tasks_.others_awake() && !SourceTask::must_poll()));
     if (last_look && reader == 0) set_armed(true);
     const unsigned frames = tasks_.threads == 1 ? read_queues() : read_shared_queues(reader);
     if (frames != 0) {
         tasks_.count(reader, frames);
         if (last_look && reader == 0) set_armed(false);
-        polls_left = std::clamp(polls_left + patience_for_a_frame * frames, least_patience, most_patience);
+        idle_[reader] = {std::clamp(patience + patience_for_a_frame * frames, least_patience, most_patience), {}};
     } else if (last_look) {
         if (reader == 0) return false;
-        polls_left = most_patience;  // for when it is woken
+        idle_[reader] = {most_patience, {}};  // for when it is woken
         tasks_.let_sleep(reader);
         return false;
-    } else if (polls_left != 0) {
-        --polls_left;
+    } else if (patience > 0ns && !poll_) {
+        const auto now = std::chrono::steady_clock::now();
+        patience = std::max(0ns, patience - (now - polled_at.value_or(now)));
+        polled_at = now;
     }
     task->fast_reschedule();
     return frames != 0;

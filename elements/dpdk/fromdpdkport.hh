@@ -159,8 +159,9 @@ private:
     std::vector<uint16_t> queues_;
     std::deque<ReadOrder> orders_;  // by queue
     struct alignas(64) {
-        unsigned polls_left = 0;
-    } idle_[limits::workers];  // by reader
+        std::chrono::nanoseconds patience{};
+        std::optional<std::chrono::steady_clock::time_point> polled_at;  // in vain, since the last frame
+    } idle_[limits::workers];                                            // by reader
     bool listening_ = false;
     ReaderTasks tasks_;
 };
