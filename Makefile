@@ -23,6 +23,8 @@
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
+# The system's own, not the first on the PATH: an installed copy runs on it, with compiled modules from build/venv.
+PYTHON = /usr/bin/python3
 venv := build/venv/bin
 libraries = -Dmlkem="$$PWD/build/mlkem" $(if $(wildcard build/lwip/version),-Dlwip="$$PWD/build/lwip")
 wireguard_go = golang.zx2c4.com/wireguard@v0.0.0-20261024220952-b3bc704ef0ee
@@ -66,7 +68,7 @@ check: JOBS = run test strongswan install deb lintian image
 check: test-programs build/venv/test.installed
 	@scripts/unpack-program build/promtool prometheus /usr/bin/promtool
 	@scripts/unpack-kubernetes build/kubernetes
-	$(venv)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
+	$(venv)/python -m pytest --numprocesses 4 --dist worksteal $(TESTS)
 
 interop-kernel: JOBS = run strongswan kernel
 interop-kernel: all build/venv/test.installed
@@ -148,7 +150,7 @@ build/configured: build/config.sh build/mlkem/unpacked $(wildcard build/lwip/ver
 	@touch $@
 
 $(venv)/python:
-	python3 -m venv build/venv
+	$(PYTHON) -m venv build/venv
 
 build/venv/%.installed: requirements/%.txt | $(venv)/python
 	$(venv)/python -m pip install --quiet --disable-pip-version-check -r $<

@@ -1,5 +1,6 @@
 """Runs each test on every driver and backend, and names those that this machine lacks."""
 
+import gc
 import logging
 import os
 import subprocess
@@ -39,6 +40,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("brief") and not (found := find_installation()).why_not("sgx-sim"):
         has_fastclick = found.driver().name == "fastclick"
         items[:] = [item for item in items if not brief.leaves_out(item, has_fastclick)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks Scapy and the thousands of tests
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,10 @@
 """Trust rules 1 and 9, against a host that runs key exchanges of its own and reads its processes' memory."""
 
 import os
-import re
 
 import pytest
 
+from enclavegw_lab.memory import ProcessMemory
 from harness import ike
 from harness.ike import KeyShare, Peer, Wire, notifies
 from harness.testbed import KEY, OURS, THEIRS
@@ -68,13 +68,9 @@ def test_the_host_gets_no_child_sa_and_no_auth_without_the_peers(testbed):
 
 def found_in(pid, secrets):
     """The names of those of which the process has 16 bytes, in or out of its enclave."""
-    found = set()
-    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for start, end in re.findall(r"^(\w+)-(\w+) rw", maps.read(), re.MULTILINE):
-            memory.seek(int(start, 16))
-            data = memory.read(int(end, 16) - int(start, 16))
-            found |= {name for name, secret in secrets.items() if secret[:16] in data or secret[16:32] in data}
-    return found
+    halves = {f"{name}/{at}": secret[at : at + 16] for name, secret in secrets.items() for at in (0, 16)}
+    memory = ProcessMemory(pid)
+    return {name.rpartition("/")[0] for name in memory.search(memory.outside([]), halves)[0]}
 
 
 @pytest.mark.parametrize("initiator", [True, False], ids=["as-responder", "as-initiator"])

@@ -35,7 +35,10 @@ Located::Located(const std::string& name, const std::string& interface) {
     enclave = std::make_unique<host::Enclave>(name, options(), interface);
     std::pair<size_t, uintptr_t> largest;
     for (const auto& [start, size] : mappings()) {
-        if (!before.contains(start)) largest = std::max(largest, {size, start});
+        const auto had_middle = [middle = start + size / 2](const auto& old) {
+            return middle - old.first < old.second;
+        };
+        if (std::ranges::none_of(before, had_middle)) largest = std::max(largest, {size, start});
     }
     const bool soft = options().backend == host::Backend::soft;
     inside = soft ? static_cast<uint8_t*>(

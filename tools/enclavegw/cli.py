@@ -1,6 +1,7 @@
 """The `enclavegw` command line."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ import argcomplete
 
 from enclavegw import Failure, __version__, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
+from enclavegw.garbage import collected_afterwards
 from enclavegw.processes import STOP_SIGNALS
 
 COMMAND_MODULES = {  # in the order of --help
@@ -65,7 +67,9 @@ def interrupt_once(*_: object) -> None:
 
 
 def main() -> int:
-    parser = make_parser("".join(sys.argv[1:2]))
+    with collected_afterwards():
+        parser = make_parser("".join(sys.argv[1:2]))
+        gc.freeze()  # the modules stay until the end, and walking them takes a fifth of a short command's time
     argcomplete.autocomplete(parser)
     if not sys.argv[1:]:
         parser.print_help(sys.stderr)

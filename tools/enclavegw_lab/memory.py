@@ -9,7 +9,8 @@ from enclavegw_lab.machines import Server
 
 METADATA = (0x86A80294635D0E4C).to_bytes(8, "little")  # the SGX SDK's mark on an image's layout
 ENCLAVE_SIZE, ELF_ENTRY = slice(40, 48), slice(24, 32)
-CHUNK = 16 << 20
+CHUNK = 256 << 10
+ZEROS = bytes(2 * CHUNK)
 
 
 class ProcessMemory:
@@ -78,11 +79,13 @@ class ProcessMemory:
                         continue
 
     def search(self, spans: Sequence[range], wanted: Mapping[str, bytes]) -> tuple[set[str], int]:
-        """Returns the names of the byte strings that were found, and how many bytes were read."""
+        """Returns the names of the byte strings that were found, and how many bytes were read. None may be all
+        zeros."""
         found, size = set(), 0
         for chunk in self._chunks(spans, max(map(len, wanted.values()))):
             size += len(chunk)
-            found |= {name for name, needle in wanted.items() if needle in chunk}
+            if not ZEROS.startswith(chunk):  # as most of DPDK's memory and of an enclave's heap is
+                found |= {name for name, needle in wanted.items() if needle in chunk}
         return found, size
 
 

@@ -108,12 +108,11 @@ class Lab(ExitStack):
     @staticmethod
     def link(one: Namespace, one_name: str, other: Namespace, other_name: str) -> None:
         one.run(f"ip link add {one_name} type veth peer name {other_name} netns {other.pid}")
-        for namespace, name in ((one, one_name), (other, other_name)):
+        ends = (one, one_name), (other, other_name)
+        for namespace, name in ends:
             if not PACKET_SOCKETS_TAKE_MERGED_UDP:
                 namespace.run(f"ethtool --offload {name} tx-udp-segmentation off")
-            if os.path.exists("/proc/net/if_inet6"):
-                namespace.run(f"ip link set {name} addrgenmode none")
-            namespace.run(f"ip link set {name} up")
+            no_address = [f"link set {name} addrgenmode none"] if os.path.exists("/proc/net/if_inet6") else []
+            namespace.ip(*no_address, f"link set {name} up")
         # Linux may take a second to notice the carrier.
-        ends = (one, one_name), (other, other_name)
         wait_until(lambda: all("state UP" in it.run(f"ip link show {name}") for it, name in ends), "the carrier")
