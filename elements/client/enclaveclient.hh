@@ -64,10 +64,11 @@ C<true> once the enclave can take messages. With LISTENER, that is when the proc
 =h state read-only
 
 A JSON object. C<state> is C<unadmitted>, C<connecting>, C<up>, C<blocked>, C<refused> or C<outdated>. The state is
-C<outdated> if the gateway runs a build that the client's admission does not name. C<error> gives the reason for the
-state. C<version> is the version of the client's configuration. C<newest> is the version that the gateway has
-announced. C<sessions> counts the client's leases. While the client has a lease, the object also has C<application>,
-C<address>, C<reaches> and C<mtu>.
+C<outdated> if the gateway runs a build that the client's admission does not name, or has withdrawn its epoch.
+C<error> gives the reason for the state, and C<unanswered> is true if that reason is the gateway's silence.
+C<version> is the version of the client's configuration. C<newest> is the version that the gateway has announced.
+C<sessions> counts the client's leases, and C<mtu> is the tunnel's MTU. While the client has a lease, the object
+also has C<application>, C<address> and C<reaches>.
 
 =h exit_status read-only
 

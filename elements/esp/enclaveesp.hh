@@ -49,7 +49,8 @@ otherwise C<soft>. Naming a backend that cannot run is an error. A hot-swap cann
 
 The number of SAs to make room for, up to 200000. The default is the number of SAs that the first graph declares.
 CAPACITY matters where an enclave's heap cannot grow, which is in C<sgx-sim> and on CPUs without SGX2. There the
-heap is 32 MB for up to 10000 SAs, and 512 MB for more. A hot-swap cannot raise CAPACITY past 10000.
+heap is 32 MB for up to 10000 SAs, and 512 MB for more SAs, or for more than 4 threads or workers. A hot-swap cannot
+raise CAPACITY past 10000.
 
 =item MODE
 

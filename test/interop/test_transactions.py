@@ -55,6 +55,23 @@ def with_each_step_failing(testbed, change, unchanged, in_force, revert):
         revert()
 
 
+def test_growing_past_the_usual_enclaves_is_refused_by_a_dry_run_too(backend_testbed, backend):
+    backend_testbed.start_gateway(start="respond")
+
+    def subnets(number):
+        return [f"10.{100 + number}.{2 * one}.0/24" for one in range(14)]
+
+    tunnels = {
+        f"t{one}": {"peer": f"192.0.2.{one}", "local_subnets": subnets(0), "remote_subnets": subnets(one)}
+        for one in range(1, 10)
+    }
+    (backend_testbed.gateway.folder / "site.toml").write_text(site_text(tunnels))
+    result = attempt(backend_testbed, "apply", "--dry-run")
+    assert (result.returncode, "pairs of subnets needs a restart" in result.stderr) == (
+        (0, False) if backend == "soft" else (1, True)
+    ), result.stderr
+
+
 def test_apply_with_a_failure_at_each_step(default_testbed, installation):
     testbed, gateway = default_testbed, default_testbed.gateway
     with_patch(gateway, installation, "failures")

@@ -186,7 +186,7 @@ def test_the_table_is_from_the_peers_side(write):
     [
         ("strongswan", ["copy_df = no", "copy_ecn = no", "copy_dscp = no"]),
         ("libreswan", ["nopmtudisc=yes", "dscp set 0"]),
-        ("enclavegw", ["DF clear", "dscp set 0"]),
+        ("enclavegw", ["dscp set 0"]),
         ("table", ["Copy DF, ECN and DSCP outward"]),
     ],
 )

@@ -64,6 +64,7 @@ class RunningClient:
         self._process: PreloadedProcess | None = None
         self._guard: EndpointGuard | None = None
         self._device: TunDevice | None = None
+        self._key_log: KeyLog | None = None
         self._mtu = devices.DEFAULT_MTU
         self._last_logged = self._last_error = ""
         self._reset()
@@ -72,7 +73,6 @@ class RunningClient:
         """Forgets the state that a restart of the router loses along with the enclave."""
         self._admission: Admission | None = None
         self._connected = False
-        self._key_log: KeyLog | None = None
         self._stages: Sequence[Stage] = ()
         self._version = 0
         self._routed: object = None

@@ -25,7 +25,7 @@ STATUS = """Shows every tunnel of a running gateway, up or down, and what its el
 site file, it asks the gateway from afar, and shows what the enclaves have signed."""
 CONNECT = """Starts a tunnel now, also one that was disconnected, and waits. It exits with 0 only if the tunnel is
 up. One that starts always goes on trying after a failure."""
-DISCONNECT = """Ends a tunnel, tells the peer, and keeps it down until `connect`, or until the agent restarts. Its
+DISCONNECT = """Ends a tunnel, tells the peer, and keeps it down until `connect`, or until `up` restarts. Its
 traffic is dropped."""
 REKEY = "Rekeys a tunnel's Child SAs or its IKE SA, and waits. It exits with 0 only if the new SAs are in use."
 WATCH_INTERVAL, START_SECONDS, PROBE_SECONDS = 1.0, 10.0, 10.0  # seconds

@@ -9,6 +9,7 @@ from enclavegw import Failure
 from enclavegw.gateway import kernel_checks
 from enclavegw.gateway.processes import GatewayProcesses
 from enclavegw.gateway.tenant import GatewayTenant
+from enclavegw.graphs.gateway import SAS_PER_SUBNET_PAIR, site_capacity
 from enclavegw.guard import GatewayGuard
 from enclavegw.site.model import Site
 from enclavegw.site.network import Kernel
@@ -28,17 +29,20 @@ class LocalTenant(GatewayTenant[Site]):
         self._key = Ed25519PrivateKey.generate()  # it lasts as long as the enclaves that pin it, and is not stored
         measurements = measure(processes.installation.images, [processes.supervisor.backend])
         self._trust = Trust(measurements, None, accept_simulated=True)
-        self._has_large_enclaves = (
-            len(site.tunnels) > limits.USUAL_TUNNELS or processes.supervisor.backend == "soft"
-        )
+        self._started_with = site
         self._delivered: Site | None = None
 
     def keeps_enclaves(self, entry: Site) -> bool:
         return True
 
     def check(self, entry: Site) -> None:
-        if len(entry.tunnels) > limits.USUAL_TUNNELS and not self._has_large_enclaves:
+        if self._processes.supervisor.backend == "soft":
+            return
+        if len(self._started_with.tunnels) <= limits.USUAL_TUNNELS < len(entry.tunnels):
             raise Failure(f"growing past {limits.USUAL_TUNNELS} tunnels needs a restart, for the larger enclaves")
+        if site_capacity(self._started_with) <= limits.USUAL_SAS < site_capacity(entry):
+            most = limits.USUAL_SAS // SAS_PER_SUBNET_PAIR
+            raise Failure(f"growing past {most} pairs of subnets needs a restart, for the larger enclaves")
 
     def cover(self, entry: Site) -> Callable[[], None]:
         tunnels = [tunnel.subnets for tunnel in entry.tunnels]

@@ -63,7 +63,6 @@ def _table(request: Request, tunnel: Tunnel, output: Output) -> Keys:
         output.need(f"a NAT rule that forwards UDP port {tunnel.peer_port} to its port {common.NAT_T_PORT}")
     if common.is_protected(tunnel):
         output.need(common.clearing_rules(common.NAT_T_PORT))
-        output.need("a graph of its own with `DF clear` on EnclaveESPEncap, to hide each packet's DF bit")
     never_udp = tunnel.encap == "never" and isinstance(request.site.network, Kernel)
     return {
         "peer": str(common.single_address(request.site, tunnel) or "any"),

@@ -102,7 +102,7 @@ ROUTER = Section(
         "threads",
         types.number(1, limits.WORKERS),
         "The number of [threads](graphs.md#threads) that forward packets. More than one needs FastClick, and a "
-        "core for each.",
+        "core for each. It cannot be combined with `workers`.",
         1,
     ),
     Key(

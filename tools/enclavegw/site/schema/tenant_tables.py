@@ -157,7 +157,7 @@ APPLICATION = Section(
         types.TOKEN_FILES,
         "The tokens that admit a client. A folder stands for the `*.token` files in it. `enclavegw keygen --psk "
         "FILE` makes a token. Applications that share a program need different tokens.",
-        default_text="required, unless simulation is accepted",
+        default_text="required, unless `admit_anyone` is set or simulation is accepted",
     ),
     Key(
         "admit_anyone",
