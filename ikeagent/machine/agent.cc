@@ -188,6 +188,7 @@ void Agent::dispatch(const ike::Header& header, const Datagram& datagram) {
     if (header.opens_sa()) return accept(header, datagram);
     if (const auto found = context_.tunnel_of_sa.find(spi); found != context_.tunnel_of_sa.end()) {
         Tunnel& tunnel = *found->second;
+        if (!start_queue_.empty() && header.response()) start_queue_.answered(tunnel, context_.now);
         return on_tunnel(tunnel, [&] { tunnel.receive(header, datagram); });
     }
     if (HalfOpen* half_open = half_open_table_.find(spi)) return authenticate(*half_open, header, datagram);

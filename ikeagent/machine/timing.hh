@@ -72,12 +72,14 @@ constexpr Duration chain_sas_outlast = 30s;  // its lifetime and a tenth, if it 
 struct QueueLimits {
     size_t at_once;
     size_t for_a_peer;
-    size_t for_a_cautious_peer;  // one with few tunnels left, or that has ignored one
-    Duration counts_for;         // one that has had no answer by then no longer counts
+    size_t for_a_cautious_peer;  // one of many, one with few tunnels left, or one that has ignored a tunnel
+    Duration late_after;         // at least; one that is late no longer counts towards `at_once`
+    Duration counts_for;         // at most
 };
-constexpr QueueLimits starting{256, 16, 5, 250ms};  // by default, strongSwan ignores a sixth from one address
-constexpr size_t few_tunnels = 100;                 // which are all up before one retransmission
-constexpr QueueLimits stopping{128, 64, 64, 50ms};
+// By default, strongSwan asks a fourth from one address for a cookie, and ignores a sixth.
+constexpr QueueLimits starting{256, 16, 3, 250ms, 2s};
+constexpr size_t few_tunnels = 100;  // which are all up before one retransmission
+constexpr QueueLimits stopping{128, 64, 64, 50ms, 50ms};
 constexpr Duration last_delete = 1s;  // a stopping agent waits this long after its last progress
 constexpr Duration longest_stop = 15s;
 constexpr Duration between_refusals = 5s;  // of a disconnected tunnel's peer, which may call again at once

@@ -53,6 +53,7 @@ unit_tests = executable(
   'ike/negotiation_test.cc',
   'ike/post_quantum_test.cc',
   'ike/tenants_test.cc',
+  'ike/tunnel_queue_test.cc',
   'ike/wire_test.cc',
   'images.cc',
   'ml_kem_test.cc',

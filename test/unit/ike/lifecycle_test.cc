@@ -72,31 +72,6 @@ TEST(Lifecycle, AChildSaThatCannotBeRekeyedIsReplacedOnceItIsExhausted) {
     EXPECT_TRUE(network.settled());
 }
 
-TEST(Lifecycle, PeersThatDoNotAnswerHoldUpNoOther) {
-    host::IkeEnclave ike(options());
-    ike::TunnelSection policy = Plan(1).policy();
-    agent::TenantSettings settings;
-    policy.tunnels.clear();
-    for (int i = 0; i < 300; ++i) {
-        Plan plan(1);
-        plan.rules.name = plan.settings.name = std::to_string(i);
-        plan.rules.peer = plan.settings.peer = host::parse_address(i < 299 ? "192.0.2.2" : "192.0.2.3");
-        policy.tunnels.push_back(plan.rules);
-        settings.tunnels.push_back(plan.settings);
-    }
-    Tenant().provision(ike, policy);
-    Gateway esp;
-    pair(ike, esp);
-    const agent::Instant now{agent::Time() + 1h, 0};
-    agent::Agent agent(ike, {{Plan(1).address}, 1500}, 1);
-    agent.configure(now, settings);
-    std::map<std::string, size_t> requests;
-    for (const agent::Action& action : agent.attach(now, {}))
-        ++requests[host::to_text(std::get<agent::Datagram>(action).path.remote)];
-    EXPECT_EQ(requests,
-              (std::map<std::string, size_t>{{"192.0.2.2", agent::timing::starting.for_a_peer}, {"192.0.2.3", 1}}));
-}
-
 TEST(Lifecycle, APacketThatWasOnItsWayDuringARekeyArrives) {
     Network network;
     network.connect();
