@@ -114,7 +114,7 @@ install: JOBS = run strongswan install
 install: all
 	. build/config.sh && scripts/install "$(DESTDIR)" "$$prefix"
 
-deb: JOBS = install deb
+deb: JOBS += install deb
 deb: all
 	rm -f build/enclavegw_*.deb
 	scripts/deb build
@@ -124,7 +124,7 @@ upgrade-test: deb build/venv/test.installed
 	@scripts/release-deb 72bf27f build/releases/72bf27f
 	$(venv)/python -m pytest test/upgrade -rP $(TESTS)
 
-image: JOBS = image
+image: JOBS += image
 image: all
 	/usr/bin/python3 -B scripts/image.py build build/enclavegw-image.tar
 
