@@ -14,7 +14,7 @@ from enclavegw.swanctl.syntax import MAX_DEPTH, MAX_FILES, MAX_SETTINGS, Section
 
 MAX_LINE, MAX_LINES = 8192, 500_000
 HEADER = re.compile(r'(?:(conn|ca)\s++("[^"]*+"|[^\s#="]++)|(config)\s++(setup))\s*+(?:#.*)?')
-SETTING = re.compile(r'([\w-]++)\s*+=((?:"(?:\\.|[^"\\])*+"|@#|[^"#])*+)(?:#.*)?')
+SETTING = re.compile(r'([\w-]++)\s*+=((?>"(?>\\.|[^"\\])*+"|@#|[^"#])*+)(?:#.*)?')
 INCLUDE = re.compile(r'include\s++("[^"]*+"|[^\s#=]++)\s*+(?:#.*)?')
 VERSION = re.compile(r"version\s++[\d.]++\s*+(?:#.*)?")
 SECRET_KIND = re.compile(

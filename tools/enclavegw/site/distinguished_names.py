@@ -24,7 +24,7 @@ ALPHABETS = {PRINTABLE_STRING: r"[A-Za-z0-9 '()+,./:=?-]*", IA5_STRING: r"[\0-\x
 
 LABEL = re.compile(r"(?:subject(?: name)? *[=:]|dirname:|asn1dn:|dn:) *", re.IGNORECASE)
 KEY = re.compile(r" *([\w.:-]+) *= *", re.ASCII)
-QUOTED = re.compile(r'"((?:\\.|""|[^"\\])*+)" *')
+QUOTED = re.compile(r'"((?>\\.|""|[^"\\])*+)" *')
 SEPARATOR = re.compile(r"\\.|[,;+/]")
 ESCAPE = re.compile(
     r"(?P<pairs>(?:\\[0-9A-Fa-f]{2})+)|\\(?:U(?P<short>[0-9A-F]{4})|W(?P<long>[0-9A-F]{8})|(?P<sign>[ -/:-@\\]))"

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 MAX_WARNINGS = 20
 MAX_KEY_PARTS = 64  # the standard parser's time and memory grow with their square
 LONG_KEY = re.compile(
-    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}""",
+    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?>[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}""",
     re.MULTILINE,
 )
 

@@ -15,7 +15,7 @@ STATEMENT = re.compile(
     rf"""(?P<blank>\s+|\#[^\n]*)
       | include[ \t]+(?P<include>{QUOTED}|[^\s#}}=]+)
       | (?P<key>{NAME})[ \t]*=(?P<value>(?:{QUOTED}|[^#}}"\n])*)
-      | (?P<section>{NAME})\s*+(?::(?P<references>[^{{}}=#]*+))?(?:\#[^\n]*\s*)*+\{{
+      | (?P<section>{NAME})\s*+(?::(?P<references>[^{{}}=#]*+))?(?>\#[^\n]*\s*)*+\{{
       | (?P<end>\}})""",
     re.VERBOSE | re.DOTALL,
 )

@@ -21,7 +21,7 @@ DIRECTIVES = ("var", "ipvar", "portvar", "include", "config")
 OTHER_DIRECTIVES = ("suppress", "event_filter", "rate_filter", "threshold", "preprocessor", "output")
 RULE_START = re.compile(r"(alert|log|pass|drop|block|sdrop|reject)(\s+\w+|\s*$)")
 COMMENTS = re.compile(
-    r'(?P<quoted>"(?:[^"\\\n]|\\.)*+")|(?<![^\s;(])(?:(?i:#begin[ \t]*$)(?s:.*?)(?i:#end)|/\*(?s:.*?)\*/'
+    r'(?P<quoted>"(?>[^"\\\n]|\\.)*+")|(?<![^\s;(])(?:(?i:#begin[ \t]*$)(?s:.*?)(?i:#end)|/\*(?s:.*?)\*/'
     r"|(?P<open>/\*|(?i:#begin[ \t]*$))|#.*)",
     re.MULTILINE,
 )

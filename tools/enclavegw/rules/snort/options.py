@@ -72,7 +72,7 @@ PRIORITIES = {name: priority for priority, names in CLASSES.items() for name in 
 def split_options(exact: str) -> Options:
     """A semicolon ends an option, unless it is escaped or in quotes. Only a pattern keeps its bytes."""
     body, options, at = files.as_windows_1252(exact), [], 0
-    one = re.compile(r'\s*([\w.-]+)\s*(?::((?:[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
+    one = re.compile(r'\s*([\w.-]+)\s*(?::((?>[^;"\\]|\\.|"(?:[^"\\]|\\.)*")*+))?(?:;|$)[\s;]*', re.DOTALL)
     # A pcre's quotes need no escape.
     pcre = re.compile(r'\s*(pcre)\s*:(\s*!?\s*"(?:[^;\\]|\\.)*")\s*(?:;|$)[\s;]*', re.DOTALL)
     while at < len(body.rstrip()):
