@@ -281,7 +281,7 @@ void Agent::handle_unknown_spi(const SaEvent& event) {
 // After both machines of a pair have been active, a peer may still send under the other one's SAs, while ours
 // answer its liveness checks. A peer prefers its newest SA, so a rekey mends that.
 void Agent::replace_other_agents_sas(const Address& source) {
-    if (!context_.settings.in_pair || !context_.knows_every_sa() || !start_queue_.empty()) return;
+    if (!context_.settings.in_pair || !context_.knows_every_sa() || start_queue_.has_tunnels_to(source)) return;
     if (unknown_spi_sources_.size() < timing::sources_of_unknown_spis) unknown_spi_sources_.insert(source);
     if (!unknown_spi_reviews_.allow(context_.now)) return;
     const std::set<Address> sources = std::exchange(unknown_spi_sources_, {});

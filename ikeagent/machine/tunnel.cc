@@ -27,15 +27,21 @@ void Tunnel::review() {
     for (Session& session : sessions_) session.review();
 }
 
+std::pair<Address, uint16_t> Tunnel::peer_to_call() const {
+    const auto [address, port] = known_peer_.value_or(KnownPeer{settings_.peer});
+    return {address, port != 0 ? port : settings_.peer_port};
+}
+
 void Tunnel::initiate() {
     if (!shared_.context.may_begin_sas()) return;
-    const auto [peer, port] = std::exchange(known_peer_, {}).value_or(KnownPeer{settings_.peer});
+    const auto [peer, port] = peer_to_call();
+    known_peer_.reset();
     had_viable_session_ = true;
     renewing_ = false;
     started_at_ = shared_.context.now;
     const std::optional<Address> source = shared_.context.source_for(peer);
     if (!source) return event_log_.fail("this machine has no route to " + host::to_text(peer));
-    sessions_.emplace_back(shared_).initiate(*source, peer, port != 0 ? port : settings_.peer_port);
+    sessions_.emplace_back(shared_).initiate(*source, peer, port);
 }
 
 // With another session sending, the new one may send only once the peer shows that it has it.

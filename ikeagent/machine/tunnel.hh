@@ -49,7 +49,7 @@ public:
     Time deadline() const;
 
     bool wants_to_start() const { return start_time() <= shared_.context.now; }
-    const Address& peer_to_call() const { return known_peer_ ? known_peer_->address : settings_.peer; }
+    std::pair<Address, uint16_t> peer_to_call() const;  // with its port
     bool stopped() const { return stopped_; }
     bool negotiating() const;
     bool up() const;       // with a Child SA

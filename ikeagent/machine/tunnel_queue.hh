@@ -20,6 +20,10 @@ public:
         if (is_waiting_.insert(&tunnel).second) waiting_[tunnel.peer_to_call()].push_back(&tunnel);
     }
     bool empty() const { return waiting_.empty(); }
+    bool has_tunnels_to(const Address& address) const {
+        const auto first = waiting_.lower_bound({address, 0});
+        return first != waiting_.end() && first->first.first == address;
+    }
     void clear() { *this = {limits_, busy_}; }
 
     // Slow answers mean that this machine or the path is overloaded, and more turns would only bring
@@ -56,10 +60,12 @@ public:
     Time deadline() const { return waiting_.empty() ? never : deadline_; }
 
 private:
+    using Peer = std::pair<Address, uint16_t>;  // several may be behind one NAT
+
     struct Turn {
         Time began;
         Tunnel* tunnel;
-        Address peer;
+        Peer peer;
     };
 
     // Returns how many still count towards `at_once`. One that is late makes room for another peer's, since its
@@ -87,11 +93,11 @@ private:
 
     timing::QueueLimits limits_;
     bool (Tunnel::*busy_)() const;
-    std::map<Address, std::deque<Tunnel*>> waiting_;
-    std::set<Address> cautious_;
+    std::map<Peer, std::deque<Tunnel*>> waiting_;
+    std::set<Peer> cautious_;
     std::set<Tunnel*> is_waiting_;
     std::deque<Turn> active_;
-    std::map<Address, size_t> turns_of_peer_;
+    std::map<Peer, size_t> turns_of_peer_;
     Duration answer_time_{};  // the longest among the recent ones, from the start of a turn
     Time answered_at_{};
     Time deadline_ = never;

@@ -119,8 +119,9 @@ void End::restart(const std::string& vm) {
 
 void End::renew_agent(uint32_t seed) {
     const Address inside = host::parse_address("10." + std::to_string(plan.address.high >> 32 & 0xff) + ".0.1");
-    agent =
-        std::make_unique<agent::Agent>(*ike, agent::Settings{{plan.address}, 1500, inside, plan.inside_mtu}, seed);
+    agent::Settings settings{{plan.address}, 1500, inside, plan.inside_mtu};
+    settings.in_pair = plan.in_pair;
+    agent = std::make_unique<agent::Agent>(*ike, settings, seed);
     agent->log_messages(logs_messages);
     agent->configure({}, plan.tenant_settings());
 }

@@ -36,6 +36,7 @@ struct Plan {
     bool feature_sections = true;  // in its policy
     std::vector<ike::RouteBasedRules> route_based;
     uint32_t inside_mtu = 1500;
+    bool in_pair = false;
     std::string ppk;
     std::string ppk_id = "first";
     std::vector<std::pair<ike::TunnelRules, agent::TunnelSettings>> others;

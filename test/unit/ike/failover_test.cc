@@ -96,6 +96,25 @@ TEST(Failover, AResponderThatHasRestartedTellsThePeerAtItsFirstPacket) {
     EXPECT_TRUE(network.carries()) << network.one.log;
 }
 
+TEST(Failover, APeerThatSendsUnderTheOtherMachinesSasIsRekeyedWhileTunnelsWaitForADeadPeer) {
+    Plan plan(1);
+    plan.in_pair = true;
+    for (int i = 0; i < 30; ++i) {
+        const std::string number = std::to_string(i);
+        plan.also(number, "10.1.0.0/16", ("10.3." + number + ".0/24").c_str(), agent::Start::always);
+        plan.others.back().first.peer = plan.others.back().second.peer = host::parse_address("192.0.2.99");
+    }
+    Network network(plan);
+    network.begin();
+    network.run_for(5s);
+    ASSERT_EQ(network.one.event_log().child_rekeys, 0U);
+    const SaEvent unknown{0,     SaEvent::Kind::unknown_spi, 0, network.two.plan.address, network.one.plan.address,
+                          0x1234};
+    network.take(network.one, network.one.agent->handle(network.now(), unknown));
+    network.run_for(1s);
+    EXPECT_EQ(network.one.event_log().child_rekeys, 1U);
+}
+
 TEST(Failover, NeitherAFifthLostEachWayNorALongRoundTripIsTakenForDeath) {
     for (const auto& [lost_in_100, delay] : {std::pair(20U, 0ms), std::pair(0U, 300ms)}) {
         Network network;

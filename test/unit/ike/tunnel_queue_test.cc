@@ -11,7 +11,7 @@ protected:
 
     // For so many tunnels, `peer_of` gives each one's peer as a number.
     template <typename PeerOf>
-    Counts start(int count, PeerOf peer_of) {
+    Counts start(int count, PeerOf peer_of, bool own_ports = false) {
         ike::TunnelSection policy = Plan(1).policy();
         agent::TenantSettings settings;
         policy.tunnels.clear();
@@ -19,6 +19,7 @@ protected:
             Plan plan(1);
             plan.rules.name = plan.settings.name = std::to_string(i);
             plan.rules.peer = plan.settings.peer = {uint64_t(0xc6120000 + peer_of(i)) << 32, 0, 4};
+            if (own_ports) plan.settings.peer_port = 10000 + i;
             policy.tunnels.push_back(plan.rules);
             settings.tunnels.push_back(plan.settings);
         }
@@ -36,10 +37,10 @@ protected:
     }
 
     Counts ask_the_first_for_a_cookie(agent::Duration time) {
-        ike::Header header = *ike::read_header(first_->message);
+        ike::Header header = present(ike::read_header(first_.message));
         header.flags = ike::Header::response_flag;
         const Buffer response = ike::PayloadWriter().notify(ike::NotifyType::cookie, Buffer(8)).message(header);
-        return new_requests(agent_.receive(at(time), {first_->path, response}));
+        return new_requests(agent_.receive(at(time), {first_.path, response}));
     }
 
 private:
@@ -51,7 +52,7 @@ private:
         for (const agent::Action& action : actions) {
             const auto* datagram = std::get_if<agent::Datagram>(&action);
             if (datagram == nullptr || !spis_.insert(Bytes(datagram->message).u64(0)).second) continue;
-            if (!first_) first_ = *datagram;
+            if (spis_.size() == 1) first_ = *datagram;
             ++counts[host::to_text(datagram->path.remote)];
         }
         return counts;
@@ -61,7 +62,7 @@ private:
     Gateway esp_;
     agent::Agent agent_{ike_, {{Plan(1).address}, 1500}, 1};
     std::set<uint64_t> spis_;
-    std::optional<agent::Datagram> first_;
+    agent::Datagram first_;
 };
 
 TEST_F(TunnelQueue, APeerThatDoesNotAnswerHoldsUpNoOtherAndIsNotFlooded) {
@@ -69,6 +70,12 @@ TEST_F(TunnelQueue, APeerThatDoesNotAnswerHoldsUpNoOtherAndIsNotFlooded) {
               (Counts{{"198.18.0.2", limits.for_a_peer}, {"198.18.0.3", 1}}));
     EXPECT_EQ(advance_to(limits.counts_for - 1ms), Counts());
     EXPECT_EQ(advance_to(limits.counts_for), (Counts{{"198.18.0.2", limits.for_a_cautious_peer}}));
+}
+
+TEST_F(TunnelQueue, PeersBehindOneAddressDoNotWaitForEachOther) {
+    EXPECT_EQ(start(
+                  100, [](int) { return 2; }, true),
+              (Counts{{"198.18.0.2", 100}}));
 }
 
 TEST_F(TunnelQueue, SilentPeersSoonMakeRoomForOthers) {
