@@ -7,7 +7,8 @@ RouteTable::RouteTable(std::vector<Route> routes) {
     const auto place = [](const Route& route) { return std::pair(route.prefix, route.length); };
     const auto end_of = [](const Route& route) { return route.prefix + (uint64_t{1} << (32 - route.length)); };
     std::ranges::stable_sort(routes, {}, place);
-    routes.erase(std::ranges::unique(routes, {}, place).begin(), routes.end());
+    const auto same_place = [&](const Route& one, const Route& other) { return place(one) == place(other); };
+    routes.erase(std::unique(routes.begin(), routes.end(), same_place), routes.end());
 
     std::vector<Route> enclosing{Route()};
     uint64_t next = 0;

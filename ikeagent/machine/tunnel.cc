@@ -1,7 +1,6 @@
 #include "machine/tunnel.hh"
 
 #include <algorithm>
-#include <ranges>
 
 #include "host/sa_text.hh"
 
@@ -160,10 +159,10 @@ void Tunnel::call_once(const std::optional<KnownPeer>& known) {
 }
 
 std::optional<KnownPeer> Tunnel::known_peer() const {
-    for (const Session& session : std::views::reverse(sessions_)) {
-        if (!session.up() || !session.viable() || !session.children().any_stays()) continue;
-        const bool mapped = session.nat().remote && settings_.start == Start::respond;
-        return KnownPeer{session.path().remote, mapped ? session.path().remote_port : uint16_t{0}};
+    for (auto session = sessions_.rbegin(); session != sessions_.rend(); ++session) {
+        if (!session->up() || !session->viable() || !session->children().any_stays()) continue;
+        const bool mapped = session->nat().remote && settings_.start == Start::respond;
+        return KnownPeer{session->path().remote, mapped ? session->path().remote_port : uint16_t{0}};
     }
     return std::nullopt;
 }
