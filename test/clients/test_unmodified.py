@@ -253,18 +253,35 @@ def test_the_library_takes_no_tenant_but_its_manifests(testbed):
     assert result.returncode == 1 and "belongs to another tenant" in result.stderr and not testbed.leases()
 
 
+def start_as_endpoint(cloud, program, path):
+    cloud.tables["endpoint.vm1"]["program"], cloud.tunnel["action"] = program, "relay"
+    cloud.gateway.serve("up", "site.toml")
+    (cloud.vms["vm1"].folder / "site.toml").write_text(toml(cloud.tables))
+    cloud.vms["vm1"].serve("endpoint", "site.toml", "vm1", "--manifest", path)
+
+
+@pytest.mark.parametrize("command", ["provision", "attest"])
+def test_the_tenant_waits_for_an_endpoint_whose_program_is_slow_to_start(lab, installation, command):
+    cloud = CloudTestbed(lab, installation, installation.driver(), "soft", vms=1)
+    manifests = Manifests(cloud.tenant, values.spell_public_key(cloud.public_key), "soft", "--no-gramine")
+    os.mkfifo(go := cloud.tenant.folder / "go")
+    script = f"import socket; open('{go}').read(); socket.create_server(('', 80)).accept()"
+    start_as_endpoint(cloud, "slow", manifests.add("slow", "--", str(PYTHON), "-BSc", script))
+    cloud.tenant.launch(command, *cloud.provision_command()[1:], *manifests.measure())
+    cloud.tenant.await_log("not ready: the program has not used the network yet; waiting", "the tenant to wait")
+    go.write_text("")
+    assert cloud.tenant.process.wait(60) == 0, cloud.tenant.log
+
+
 @pytest.mark.usefixtures("strongswan")
 def test_nginx_as_an_endpoint_which_takes_no_sealed_policy_once_it_has_had_one(lab, installation, gramine):
     cloud = CloudTestbed(lab, installation, installation.driver(), "soft", vms=1)
     key, options = values.spell_public_key(cloud.public_key), [] if gramine else ["--no-gramine"]
     manifests = Manifests(cloud.tenant, key, "soft", *options)
     path = manifests.add_nginx(installation, {"page": b"served"})
-    cloud.tables["endpoint.vm1"]["program"], cloud.tunnel["action"] = "nginx", "relay"
     cloud.tables["policy"] = {"seal": True}
     cloud.start_peer()
-    cloud.gateway.serve("up", "site.toml")
-    (cloud.vms["vm1"].folder / "site.toml").write_text(toml(cloud.tables))
-    cloud.vms["vm1"].serve("endpoint", "site.toml", "vm1", "--manifest", path)
+    start_as_endpoint(cloud, "nginx", path)
     cloud.provision(*manifests.measure())
     request = f"--interface {FAR_HOST} http://{cloud.address('vm1')}/page"
     wait_until(lambda: curl(cloud.peer, request, 1) == "served", "nginx's page")

@@ -108,14 +108,16 @@ def test_a_stages_report_confirms_nothing_while_an_earlier_enclave_has_sas(monke
     assert reason is None if sole else "an earlier enclave" in reason
 
 
-def test_provision_succeeds_straight_after_a_stage_or_enclave_ike_has_restarted(open_cloud):
+def test_provision_succeeds_straight_after_a_stage_enclave_ike_or_an_endpoints_enclave_is_lost(open_cloud):
     cloud = open_cloud(vms=1)
     connect_with_chain(cloud)
     with cloud.gateway.router() as router:
         router.write("tenant_acme/firewall_edge_1.destroy")
     cloud.provision()
     cloud.gateway.agent.request("destroy")
-    cloud.wait(lambda: not cloud.status()["provisioned"], "an empty enclave")
+    cloud.provision()
+    with cloud.vms["vm1"].router() as router:
+        router.write("esp.destroy")
     cloud.provision()
     cloud.echo("vm1").wait()
 

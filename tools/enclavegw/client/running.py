@@ -27,7 +27,7 @@ from enclavegw.site.model import Stage
 from enclavegw.supervisor import enclave_program
 from enclavegw.supervisor.loop import Supervisor
 from enclavegw.supervisor.preloaded_process import PreloadedProcess
-from enclavegw.tenant.quote_retry import retry_while_quoting
+from enclavegw.tenant.retry import retry_while
 from enclavegw.udp_ports import NAT_TRAVERSAL_PORT
 from enclavegw.values import Port
 
@@ -143,8 +143,8 @@ class RunningClient:
                 raise (Unreachable if error.code == Code.NOT_READY else Failure)(error.reason) from None
 
         if self._admission is None:
-            self._admission = retry_while_quoting(
-                lambda: self._service_client.admit(to_enclave, self._token, self._quoter)
+            self._admission = retry_while(
+                Code.QUOTING, "admission", lambda: self._service_client.admit(to_enclave, self._token, self._quoter)
             )
             say(f"admitted as client {self._admission.client} of application {self._admission.application}")
         self._update(router, 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure, log, one_line, say, values, warn
+from enclavegw import Code, Failure, log, one_line, say, values, warn
 from enclavegw.commands import options
 from enclavegw.commands.trust_options import add_tenant_options
 from enclavegw.commands.verify_quote import quote_rules
@@ -24,8 +24,8 @@ from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.known_enclaves import KnownEnclaves
 from enclavegw.tenant.parallel import Outcomes, in_background, on_each
 from enclavegw.tenant.quote import fetch_collateral
-from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.remote import HostRole
+from enclavegw.tenant.retry import retry_while
 from enclavegw.tenant.rollout import provision_all
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
@@ -143,7 +143,9 @@ def _attest_gateway(
             return channel.attest(remote.exchange, target.role), remote.role
 
     def examine(target: Target) -> None:
-        statement, role = retry_while_quoting(lambda: fetch(target))
+        statement, role = retry_while(
+            Code.NOT_READY, target, lambda: retry_while(Code.QUOTING, target, lambda: fetch(target))
+        )
         if arguments.save_quotes:
             _save_quote(arguments, target, statement.evidence.quote)
         finding = target.trust(trust).verify(statement.evidence)

@@ -5,7 +5,7 @@ import argparse
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclavegw import Failure
+from enclavegw import Code, Failure
 from enclavegw.commands.tenant import read_key, trust_reader
 from enclavegw.commands.verify_quote import quote_rules
 from enclavegw.site import endpoints, functions, schema
@@ -15,8 +15,8 @@ from enclavegw.tenant import channel, exposure, signed_status
 from enclavegw.tenant.evidence import Trust
 from enclavegw.tenant.keys import raw
 from enclavegw.tenant.known_enclaves import KnownEnclaves
-from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.remote import logged_in
+from enclavegw.tenant.retry import retry_while
 from enclavegw.tenant.signed_status import SignedStatus
 from enclavegw.tenant.targets import Target
 
@@ -64,7 +64,7 @@ class TenantView:
         """Returns the status, and a warning if the enclave is not the one that was last provisioned."""
         status = signed_status.fetch(target, self.key, self.name, self._trust, self._epoch, with_tunnels)
         if self._attests and status.claims.enclave not in self._attested:
-            statement = retry_while_quoting(lambda: self._attest(target))
+            statement = retry_while(Code.QUOTING, target, lambda: self._attest(target))
             target.trust(self._trust).verify(statement.evidence)
             if statement.enclave_id != status.claims.enclave:
                 raise Failure("the evidence is from another enclave than the status")

@@ -10,7 +10,7 @@ from enclavegw import Code, Failure
 from enclavegw.control import HandlerError, RouterControl
 from enclavegw.guard import EndpointGuard
 from enclavegw.provisioning.sealed import SealedFile
-from enclavegw.provisioning.target import ProvisioningTarget
+from enclavegw.provisioning.target import NotStarted, ProvisioningTarget
 from enclavegw.site.model import Endpoint, Tenant
 from enclavegw.tenant.channel import Reply, attest
 from enclavegw.transaction import Transaction
@@ -39,7 +39,7 @@ class EndpointTarget(ProvisioningTarget[list[IPv4Network]]):
                 return router.exchange("endpoint.provision", message)
             except HandlerError as error:
                 if error.code == Code.NOT_READY:
-                    raise ConnectionError(error.reason) from None
+                    raise NotStarted(error.reason) from None
                 raise Failure(error.reason, error.code) from None
 
     def _parse_settings(self, settings: str) -> list[IPv4Network]:

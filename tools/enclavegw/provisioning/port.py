@@ -22,6 +22,7 @@ from enclavegw import Code, Failure, port_protocol
 from enclavegw.line_server import Connection, LineServer, listen_tcp
 from enclavegw.port_protocol import binary
 from enclavegw.provisioning.quoting import Quoter, exchange_quoted, reply_line
+from enclavegw.provisioning.target import NotStarted
 from enclavegw.tenant.channel import NONCE_SIZE
 from enclavegw.tenant.reports import query_for
 from enclavegw.values import Port
@@ -159,8 +160,9 @@ class ProvisioningPort(LineServer):
             return future.result()
         except CancelledError:
             raise ConnectionAbortedError from None
-        except OSError:
-            raise Failure(f"not ready: {part} is starting", Code.NOT_READY) from None
+        except OSError as error:
+            cause = error if isinstance(error, NotStarted) else f"{part} is starting"
+            raise Failure(f"not ready: {cause}", Code.NOT_READY) from None
 
     def _answer(self, session: _Session, request: dict[str, str]) -> dict[str, str]:
         kind = request.get("request")

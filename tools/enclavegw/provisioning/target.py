@@ -20,6 +20,10 @@ MAX_RECORD_LENGTH = 1000
 Settings = TypeVar("Settings")
 
 
+class NotStarted(ConnectionError):
+    """The router runs, and its enclave does not yet. The message says why."""
+
+
 class ProvisioningTarget(ABC, Generic[Settings]):
     """Each policy comes with settings for the host, such as routes. `Settings` is their parsed form."""
 

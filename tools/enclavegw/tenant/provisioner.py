@@ -18,8 +18,8 @@ from enclavegw.tenant.known_enclaves import KnownEnclaves
 from enclavegw.tenant.manifest import new_version
 from enclavegw.tenant.parallel import in_background
 from enclavegw.tenant.policy import Policy, sign_policy
-from enclavegw.tenant.quote_retry import retry_while_quoting
 from enclavegw.tenant.remote import HostRole, Remote, logged_in
+from enclavegw.tenant.retry import retry_while
 from enclavegw.tenant.signed_status import SignedStatus
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
@@ -202,7 +202,7 @@ class Provisioner:
         deadline = time.monotonic() + TURN_SECONDS
         while True:
             try:
-                return retry_while_quoting(lambda: self._deliver(target, revision, its_settings))
+                return retry_while(Code.QUOTING, target, lambda: self._deliver(target, revision, its_settings))
             except Failure as failure:
                 if failure.code != Code.INTERRUPTED or time.monotonic() > deadline:
                     raise

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,7 @@ from enclavegw.site.model import Site
 from enclavegw.tenant.parallel import Outcomes, in_background, on_each
 from enclavegw.tenant.provisioner import TAKEOVER_SECONDS, Delivery, Provisioner, Revision, endless_upgrade
 from enclavegw.tenant.remote import HostRole
+from enclavegw.tenant.retry import retry_while
 from enclavegw.tenant.targets import Target
 from enclavegw.tenant.tenant_files import TenantFiles
 
@@ -31,15 +33,19 @@ class _Rollout:
 
     def run(self) -> None:
         provisioner = self._provisioner
-        machines = in_background(on_each, provisioner.machines, lambda it: self.outcomes.attempt(it, self._settle))
+        machines = in_background(on_each, provisioner.machines, lambda it: self._attempt(it, self._settle))
         wait([self._active_has_it, machines], return_when=FIRST_COMPLETED)
         if self._holders:  # the gateway may have dropped the endpoints' certificates
             revision = self._signed()
             on_each(
                 provisioner.endpoints(revision),
-                lambda one: self.outcomes.attempt(one, lambda it: provisioner.provision_endpoint(it, revision)),
+                lambda one: self._attempt(one, lambda it: provisioner.provision_endpoint(it, revision)),
             )
         machines.result()
+
+    def _attempt(self, target: Target, work: Callable[[Target], None]) -> None:
+        """A host's port opens before its enclave has started, and stays open while a lost enclave is rebuilt."""
+        self.outcomes.attempt(target, lambda it: retry_while(Code.NOT_READY, it, lambda: work(it)))
 
     def is_overtaken(self) -> bool:
         self._provisioner.history.read()
