@@ -133,7 +133,7 @@ def add_build(root: Root, build: Path, backends: Iterable[str]) -> None:
     for path in ("bin/miniclick", "bin/ikeagent", "lib/enclavegw.mo"):
         output_of("strip", "--strip-unneeded", "-o", root.place(f"usr/{path}"), build / path)
     root.place("usr/lib/enclavegw/click-path").touch()
-    shutil.copy(SOURCE / "LICENSE", root.place("usr/share/doc/enclavegw/LICENSE"))
+    output_of(SOURCE / "scripts/copyright", root.folder)
 
     (packages,) = (build / "venv/lib").glob("python3*/site-packages")
     wanted = [one for pattern in PYTHON_PACKAGES for one in packages.glob(pattern)]

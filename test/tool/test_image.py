@@ -65,6 +65,7 @@ def test_the_image_is_small_and_has_all_that_a_tenants_gateway_needs(
     for package in ("libc6", "libpython3.11-stdlib", "nftables"):
         assert (root / "var/lib/dpkg/status.d" / package).exists()
         assert (root / "usr/share/doc" / package / "copyright").exists()
+    assert "Intel Corporation" in (root / "usr/share/doc/enclavegw/third-party/libipsec-mb-dev").read_text()
     built, packed = (tomllib.loads(enclavegw("measure", *where).stdout)["soft"] for where in ([], [root / "usr"]))
     assert all(built[name] == packed[name] for name in ("esp", "ike", "function"))
 

@@ -31,6 +31,7 @@ def test_the_package_has_all_its_parts_and_runs_on_the_systems_python(installati
         r"libipsec-mb\d.*librte-net-af-packet\d", output("dpkg-deb", "--field", package, "Depends"), re.DOTALL
     )
     assert (root / "usr/share/enclavegw/alerts.yml").read_text() == (ROOT / "packaging/alerts.yml").read_text()
+    assert "Intel Corporation" in (root / "usr/share/doc/enclavegw/third-party/libipsec-mb-dev").read_text()
     assert not [path for path in root.rglob("*") if not path.resolve().is_relative_to(root)]
     version = output("dpkg-deb", "--field", package, "Version").strip()
     assert re.fullmatch(rf"{re.escape(__version__)}(\+git\d+\.[0-9a-f]+)?", version)
