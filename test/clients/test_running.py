@@ -190,6 +190,15 @@ def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_client_te
     wait_until(lambda: client.state()["version"] > version, "the newest")
 
 
+def test_publish_succeeds_straight_after_enclave_ike_is_lost(open_client_testbed):
+    testbed = open_client_testbed()
+    testbed.firewall_rules("allow icmp\n")
+    testbed.start(admitting=False, one=application("tun", 1, chain="edge"))
+    testbed.gateway.agent.request("destroy")
+    testbed.publish("--force")
+    assert testbed.gateway.agent.request("status", tenant="acme")["provisioned"]
+
+
 def test_with_a_default_route_it_still_reaches_its_gateway_and_revocation_ends_it(open_client_testbed):
     testbed = open_client_testbed().start(one=application("tun", 1, reaches="0.0.0.0/0", lease="4s"))
     machine = testbed.machine()

@@ -13,6 +13,7 @@ class Code(StrEnum):
 
     UNKNOWN = ""
     NOT_READY = "not_ready"  # it is starting or busy, and may answer in a moment
+    IO_ERROR = "io_error"  # the host cannot use a file, as when its disk is full
     NO_ANSWER = "no_answer"
     QUOTING = "quoting"  # Intel's quote library is still at work
     OLD_VERSION = "old_version"

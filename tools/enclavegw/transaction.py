@@ -11,10 +11,12 @@ from types import TracebackType
 from enclavegw import Code, Failure
 from enclavegw.storing import Draft
 
+RESTARTING = (FileNotFoundError, ConnectionError, TimeoutError)
+
 
 def cause_of(error: BaseException) -> str:
     """Describes an error from a file, or from the router's or the agent's socket."""
-    if isinstance(error, FileNotFoundError | ConnectionError | TimeoutError):
+    if isinstance(error, RESTARTING):
         return "the router or the agent is being started again"
     return str(getattr(error, "strerror", None) or error)
 
@@ -36,7 +38,7 @@ class Transaction:
         try:
             draft = Draft(path, content, secret)
         except OSError as error:
-            raise Failure(f"cannot write {path}: {error.strerror}", Code.NOT_READY) from None
+            raise Failure(f"cannot write {path}: {error.strerror}", Code.IO_ERROR) from None
         self._drafts.callback(draft.discard)
         self.on_commit(draft.commit)
         return draft.path
@@ -57,5 +59,7 @@ class Transaction:
             self._drafts.close()
         if self.committed and isinstance(error, Failure | OSError):
             raise Failure(f"the change is accepted, but not yet in force: {cause_of(error)}", Code.UNFINISHED)
-        if isinstance(error, OSError):
+        if isinstance(error, RESTARTING):
             raise Failure(f"not ready: {cause_of(error)}", Code.NOT_READY)
+        if isinstance(error, OSError):
+            raise Failure(cause_of(error), Code.IO_ERROR)

@@ -130,7 +130,7 @@ class ProvisioningTarget(ABC, Generic[Settings]):
             except Failure as failure:
                 if failure.code == Code.HAS_POLICY:  # the tenant is just now provisioning it
                     return
-                if failure.code in (Code.NOT_READY, Code.UNFINISHED):  # the file is not the cause
+                if failure.code in (Code.NOT_READY, Code.IO_ERROR, Code.UNFINISHED):  # the file is not the cause
                     raise
                 self._file.refuse()
                 warn(f"{self._file.path} is refused, and kept: {one_line(failure)}")

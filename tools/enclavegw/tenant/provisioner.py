@@ -84,10 +84,13 @@ class Provisioner:
     def check_gateway(self) -> None:
         """Checks that one of the machines answers, and that the options accept its protection."""
 
+        def attest(machine: Target) -> channel.Attestation:
+            with machine.connect() as remote:
+                return channel.attest(partial(remote.exchange, quote=False), machine.role)
+
         def check(machine: Target) -> None:
             with as_failure(Failure, f"{machine}: "):
-                with machine.connect() as remote:
-                    statement = channel.attest(partial(remote.exchange, quote=False), machine.role)
+                statement = retry_while(Code.NOT_READY, machine, lambda: attest(machine))
                 self._files.read_trust().check_protection(statement.evidence.protection)
 
         checks = [in_background(check, one) for one in self.machines]
