@@ -50,6 +50,12 @@ FATAL = [
 HARMLESS = [Site.step_the_clock, Site.kill_the_agent, Site.lose_enclave_ike]
 
 
+def allocated_megabytes(pid):
+    """It leaves out the pages of files. The kernel may reclaim those at any time, which would hide a leak."""
+    sizes = re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return sum(map(int, sizes)) / 1024
+
+
 class Routine(threading.Thread):
     """Each second, a hot-swap and a look at the processes."""
 
@@ -67,9 +73,9 @@ class Routine(threading.Thread):
             except (OSError, Failure) as failure:
                 self.refusals.append((time.monotonic(), failure))
             for name, pid in self._site.processes().items():
-                with suppress(OSError, TypeError):
-                    resident = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
-                    self.samples[name, pid].append((resident, len(os.listdir(f"/proc/{pid}/fd"))))
+                with suppress(OSError):
+                    if memory := allocated_megabytes(pid):  # a zombie has none
+                        self.samples[name, pid].append((memory, len(os.listdir(f"/proc/{pid}/fd"))))
             time.sleep(1 - time.monotonic() % 1)
 
     def growth(self):
@@ -204,7 +210,7 @@ def main():
             f"{routine.swaps:,} hot-swaps, and {wire.frames:,} frames inspected, under {wire.sas:,} SAs.\n"
             f"Lost with no fault to blame: {lost}. Plaintext, or a number or an IV used twice: {len(wire.faults)}.",
             table(["Fault", "Times", "Seconds until no more is lost, median", "At worst"], faults),
-            table(["Process", "Longest life, s", "Resident MB: early, late", "Descriptors: early, late"], lives),
+            table(["Process", "Longest life, s", "Allocated MB: early, late", "Descriptors: early, late"], lives),
         ]
     )
     print(text, *(f"BROKEN: {line}" for line in broken), sep="\n")

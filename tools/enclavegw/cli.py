@@ -11,7 +11,7 @@ from importlib import import_module
 
 import argcomplete
 
-from enclavegw import Failure, __version__, log, one_line, say
+from enclavegw import Failure, __version__, allocator, log, one_line, say
 from enclavegw.commands.examples import EXAMPLES
 from enclavegw.garbage import collected_afterwards
 from enclavegw.processes import STOP_SIGNALS
@@ -95,7 +95,9 @@ def execute(arguments: argparse.Namespace) -> int:
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, interrupt_once)
-    with log.buffered(2) if getattr(arguments, "long_running", False) and sys.stderr else nullcontext():
+    if long_running := getattr(arguments, "long_running", False):
+        allocator.return_freed_memory()
+    with log.buffered(2) if long_running and sys.stderr else nullcontext():
         return _run(arguments)
 
 
