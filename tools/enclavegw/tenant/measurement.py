@@ -1,6 +1,7 @@
 """The measurements of a build's enclave images, and the file in which a tenant keeps them."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from enclavegw import Failure, values
@@ -20,6 +21,13 @@ Measurements = dict[tuple[str, str], list[bytes]]  # by backend and enclave
 
 
 def _of_image(path: Path, soft: bool) -> bytes:
+    """A watch asks at each provisioning, and an image is large. So it is read again only when it has changed."""
+    status = path.stat()
+    return _read_measurement(path, soft, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=256)
+def _read_measurement(path: Path, soft: bool, _revision: tuple[int, int, int]) -> bytes:
     image = path.read_bytes()
     mark = image.find(BUILD_ID_NOTE) if soft else image.rfind(SIGSTRUCT)
     if mark < 0:
