@@ -47,7 +47,9 @@ FATAL = [
     Site.lose_enclave_esp,
     Site.lose_enclave_ike,
 ]
-HARMLESS = [Site.step_the_clock, Site.kill_the_agent, Site.lose_enclave_ike]
+NEW_ENCLAVE_IKE = [Site.kill_the_agent, Site.lose_enclave_ike]
+HARMLESS = [Site.step_the_clock, *NEW_ENCLAVE_IKE]
+PROVISIONED = "gateway: provisioned"
 
 
 def allocated_megabytes(pid):
@@ -108,9 +110,14 @@ class Soak:
 
     def inflict(self, fault):
         name, began = fault.__name__.replace("_", " "), time.monotonic()
+        provisionings = self._site.tenant.log.count(PROVISIONED)
         host = fault(self._site)
         ended = time.monotonic()
-        last = self.settle(began - IN_FLIGHT, ended)
+        if fault in NEW_ENCLAVE_IKE:  # the old SAs carry on until it is provisioned, so a calm means nothing yet
+            self._site.tenant.await_log(PROVISIONED, "the watch to provision the new EnclaveIKE", provisionings)
+            if (waited := time.monotonic() - ended) > RECOVERY:
+                self.broken.append(f"{name}: the gateway had no policy for {waited:.1f} s afterwards")
+        last = self.settle(began - IN_FLIGHT, time.monotonic())
         self.recoveries[name].append(took := max(last - ended, 0))
         lost = len(self._traffic.losses(began - IN_FLIGHT))
         print(f"{time.strftime('%X')} {name}: {lost} lost, and whole again after {took:.1f} s", flush=True)
