@@ -17,7 +17,7 @@ from enclavegw.tenant import measurement
 from enclavegw.tenant.history import History
 from enclavegw_lab.client_network import INTRANET
 from enclavegw_lab.cloud import trust_options
-from enclavegw_lab.traffic import reaches
+from enclavegw_lab.traffic import ping, reaches
 from harness.client_testbed import application
 from harness.demos import run_demo
 from harness.sockets import drain, open_tap
@@ -185,7 +185,7 @@ def test_a_damaged_or_older_configuration_leaves_the_one_in_force(open_client_te
         testbed.provision()
     assert testbed.tenant.attempt("publish", "site.toml", "--force").returncode == 1 or testbed.backend == "sgx"
     assert published.read_bytes() == oldest
-    assert client.state()["version"] == version and reaches(client.namespace, INTRANET)
+    assert client.state()["version"] == version and ping(client.namespace, INTRANET)
     published.write_bytes(newest)
     wait_until(lambda: client.state()["version"] > version, "the newest")
 

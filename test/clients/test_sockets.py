@@ -14,7 +14,7 @@ from scapy.layers.inet import ICMP, IP
 
 from enclavegw.processes import wait_until
 from enclavegw_lab.client_network import INTRANET
-from enclavegw_lab.traffic import reaches
+from enclavegw_lab.traffic import ping
 from harness.client_testbed import application
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -72,7 +72,7 @@ def test_httpd_keeps_to_tcp_and_http_with_any_peer(testbed):
     with call(testbed, httpd) as connection:
         assert INTRANET.encode() in ask(connection, b"GET / HTTP/1.1\r\n\r\n")[1]
     assert to_the_end(stalled).endswith(b"\r\n\r\n" + b"x" * 3_000_000)
-    assert reaches(testbed.intranet, f"-s 3000 {httpd.address}")
+    assert ping(testbed.intranet, f"-s 3000 {httpd.address}")
 
 
 def test_peers_that_have_stopped_reading_hold_up_no_other(open_client_testbed):
@@ -160,7 +160,7 @@ def test_a_programs_host_can_put_in_no_packet_of_its_own(testbed):
     with httpd.router() as router:
         router.hot_swap(f"{router.read('config')}\n{sources} client[1] -> plain :: Counter -> Discard;")
         wait_until(lambda: router.read_json("client.drops") == 4, "the refusals")
-        assert reaches(testbed.intranet, httpd.address) and router.read_json("plain.count") == 0
+        assert ping(testbed.intranet, httpd.address) and router.read_json("plain.count") == 0
     assert b"forged" not in listener.recv(1000)
 
 

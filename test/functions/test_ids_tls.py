@@ -121,6 +121,7 @@ def test_a_response_that_comes_with_the_handshake_waits_for_its_key(function, tm
     wait_until(lambda: bytes(flight) in passed(), "the rest of the handshake")
     assert bytes(later[-1]) not in passed()
     it.give_keys(one.keys)
+    wait_until(lambda: bytes(later[-1]) in passed() + passed(1), "the end of the later segment's wait")
     assert it.passes(*later)[-1:] == [False] and it.sids() == [4]
 
 

@@ -7,7 +7,7 @@ import pytest
 from enclavegw.processes import stop
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import reaches
+from enclavegw_lab.traffic import ping
 from harness.kernel_mode import (
     BOTH,
     FAR_HOST6,
@@ -134,7 +134,7 @@ def test_a_masquerading_router_with_a_strict_filter_tunnels_and_masquerades(test
     )
     testbed.connect()
     transfer_both_ways((testbed.host, "10.1.0.2"), (testbed.peer, FAR_HOST))
-    assert reaches(testbed.host, INTERNET)
+    assert ping(testbed.host, INTERNET)
 
 
 @pytest.mark.parametrize("strictness", [0, 1])
@@ -151,7 +151,7 @@ def test_with_everything_remote_esp_does_not_loop_and_logins_go_on(testbed, stri
     with Capture([(testbed.machine, "eth0")]) as capture:
         transfer_both_ways((testbed.host, "10.1.0.2"), (testbed.peer, INTERNET))
         assert earlier.works() and Login(testbed.peer, INTERNET, sshd, OURS).works()
-        assert reaches(testbed.machine, "10.1.0.2") and reaches(testbed.host, "10.1.0.1")
+        assert ping(testbed.machine, "10.1.0.2") and ping(testbed.host, "10.1.0.1")
         for gateway in (other, testbed.gateway):
             stop(gateway.process)
         testbed.forward_everything()

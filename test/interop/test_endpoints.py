@@ -12,7 +12,7 @@ from enclavegw.tenant import keys
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.cloud import carry
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping, reaches
+from enclavegw_lab.traffic import ping, reaches
 from harness.demos import run_demo
 
 pytestmark = pytest.mark.usefixtures("strongswan")
@@ -74,14 +74,14 @@ def test_path_mtu_and_ttl_are_handled_with_nothing_in_the_clear(open_cloud, acti
     vm, marker = cloud.vms["vm1"].namespace, bytes.fromhex("c0ffee5ec2e7") * 2
     cloud.echo("vm1").wait()
 
-    def ping(namespace, options):
+    def marked(namespace, options):
         return namespace.start(f"ping -n -c 1 -W 5 -p {marker.hex()} {options}").communicate()[0]
 
     with Capture(cloud.links(), marker) as capture:
-        mtu = int(re.search(r"Frag needed.*mtu = (\d+)", ping(vm, f"-M do -s 1400 {FAR_HOST}"))[1])
-        assert 1280 < mtu < 1400 and "1 received" in ping(vm, f"-M do -s {mtu - 28} {FAR_HOST}")
-        assert "1 received" in ping(vm, f"-t 1 {FAR_HOST}")
-        assert "1 received" in ping(cloud.peer, f"-s 9000 -I {FAR_HOST} 10.1.0.11")
+        mtu = int(re.search(r"Frag needed.*mtu = (\d+)", marked(vm, f"-M do -s 1400 {FAR_HOST}"))[1])
+        assert 1280 < mtu < 1400 and "1 received" in marked(vm, f"-M do -s {mtu - 28} {FAR_HOST}")
+        assert "1 received" in marked(vm, f"-t 1 {FAR_HOST}")
+        assert "1 received" in marked(cloud.peer, f"-s 9000 -I {FAR_HOST} 10.1.0.11")
         carry(cloud, marker)
     assert capture.frames > 100 and capture.matches == 0
 
@@ -94,7 +94,7 @@ def test_a_narrow_inside_link_carries_all_that_the_tunnel_does(open_cloud, actio
         namespace.run(f"ip link set {interface} mtu 1300")
     cloud.connect(action=action)
     cloud.echo("vm1").wait()
-    assert "1 of 1" in finish_ping(cloud.peer.start(f"ping -n -c 1 -W 5 -M do -I {FAR_HOST} -s 1370 10.1.0.11"))
+    assert "1 of 1" in ping(cloud.peer, f"-M do -I {FAR_HOST} -s 1370 10.1.0.11")
     carry(cloud, b"marker")
 
 

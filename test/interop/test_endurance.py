@@ -12,7 +12,7 @@ import pytest
 
 from enclavegw.processes import stop
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import PingStream
 from harness.testbed import OURS, THEIRS, connection
 
 pytestmark = [pytest.mark.usefixtures("strongswan"), pytest.mark.same_on_each_backend]
@@ -49,7 +49,7 @@ def test_timed_rekeys_at_both_ends_lose_no_ping(testbed):
         child={"rekey_time": 2, "life_time": 60, "rand_time": 0}, rekey_time=3, over_time=60, rand_time=0
     )
     testbed.connect(theirs=theirs, esp_lifetime=2.1, ike_lifetime=3.1)
-    assert "1000 of 1000" in finish_ping(testbed.host.start(f"ping -q -c 1000 -i 0.007 {FAR_HOST}"))
+    assert "1000 of 1000" in PingStream(testbed.host, FAR_HOST, 1000, 0.007).finish()
     status = testbed.status()
     assert status["child_rekeys"] >= 1 and status["ike_rekeys"] >= 1 and status["connections"] == 1
 

@@ -10,7 +10,7 @@ from enclavegw.processes import stop
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping, reaches
+from enclavegw_lab.traffic import ping
 from harness import operating
 from harness.kernel_mode import (
     BOTH,
@@ -48,9 +48,9 @@ def test_both_versions_travel_in_either_through_rekeys_and_a_hot_swap(kernel_tes
     carries_tcp_in_both_versions(testbed)
     testbed.machine.start(f"ping -c 1 -W 1 -s 3000 {FAR_HOST6}").wait()  # IPv6 must first learn the path MTU
     for address in (FAR_HOST, FAR_HOST6):  # with no source address given
-        assert "2 of 2" in finish_ping(testbed.machine.start(f"ping -q -c 2 -i 0.01 -s 3000 {address}"))
+        assert "2 of 2" in ping(testbed.machine, f"-s 3000 {address}", 2)
     for address in ("10.1.0.1", "fd01::1"):
-        assert reaches(testbed.peer, address)
+        assert ping(testbed.peer, address)
     with testbed.echo().without_loss(), testbed.echo6().without_loss():
         testbed.rekey("enclavegw", "child")
         testbed.rekey("enclavegw", "ike")

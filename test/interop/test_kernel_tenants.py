@@ -11,7 +11,7 @@ from enclavegw_lab.cloud import carry, trust_options
 from enclavegw_lab.machines import Machine
 from enclavegw_lab.memory import search_router
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping, reaches
+from enclavegw_lab.traffic import ping, reaches
 from harness.client_testbed import ClientTestbed, application
 from harness.cloud import KernelCloudTestbed
 from harness.kernel_mode import add_addresses, transfer_both_ways
@@ -55,7 +55,7 @@ def test_an_endpoint_has_the_mtu_of_a_jumbo_link(open_cloud):
     (cloud.gateway.folder / "site.toml").write_text(cloud.operators_file())
     cloud.connect(action="relay")
     cloud.echo("vm1").wait()
-    assert "2 of 2" in finish_ping(vm.start(f"ping -q -c 2 -i 0.01 -M do -s 8000 {FAR_HOST}"))
+    assert "2 of 2" in ping(vm, f"-M do -s 8000 {FAR_HOST}", 2)
 
 
 @pytest.mark.parametrize("action", ["relay", "forward"])
@@ -66,7 +66,7 @@ def test_a_narrow_link_to_an_endpoint_carries_all_that_the_tunnel_does(open_clou
     vm.ip("link set eth0 mtu 1300")
     cloud.connect(action=action)
     cloud.echo("vm1").wait()
-    assert "2 of 2" in finish_ping(cloud.peer.start(f"ping -q -c 2 -i 0.1 -M do -I {FAR_HOST} -s 1370 10.1.0.11"))
+    assert "2 of 2" in ping(cloud.peer, f"-M do -I {FAR_HOST} -s 1370 10.1.0.11", 2)
 
 
 def test_two_tenants_with_the_same_ranges_each_have_a_device_and_see_nothing_of_the_other(open_cloud):
@@ -127,5 +127,5 @@ def test_a_client_reaches_the_intranet_on_a_jumbo_link(lab, installation):
     client = network.client(laptop, "a.token").start()
     wait_until(lambda: reaches(laptop, INTRANET), "the way to the intranet")
     transfer_both_ways((laptop, client.address), (network.intranet, INTRANET))
-    assert "2 of 2" in finish_ping(laptop.start("ping -q -c 2 -i 0.01 -M do -s 3000 10.1.0.1"))
+    assert "2 of 2" in ping(laptop, "-M do -s 3000 10.1.0.1", 2)
     network.stop_cleanly()

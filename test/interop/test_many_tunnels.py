@@ -5,6 +5,7 @@ import json
 import pytest
 
 from enclavegw_lab.machines import Gateway
+from enclavegw_lab.traffic import ping
 from harness.operating import failure, metrics_page, run, samples_of, tunnels
 from harness.testbed import KEY, OURS, THEIRS, site_text
 
@@ -51,7 +52,7 @@ def apply(testbed, wanted):
 
 
 def test_every_look_has_every_tunnel_with_its_own_counts(many):
-    assert many.host.run("ping -c 3 -i 0.05 -W 5 10.2.0.1").count("bytes from") == 3
+    assert "3 of 3" in ping(many.host, "10.2.0.1", 3)
     rows, samples = tunnels(many), samples_of(metrics_page(many))
     assert list(rows) == sorted(ours(range(COUNT))) and len(sas(many)) == 2 * COUNT
     for name, row in rows.items():
@@ -70,7 +71,7 @@ def test_a_change_ends_just_the_sas_that_it_must_and_a_refused_one_ends_none(man
 
     assert apply(many, ours(range(10))).count("- tunnel.") == COUNT - 10
     assert sas(many) == {sa for sa in before if sa[0] in kept}
-    assert "bytes from" in many.host.run("ping -c 1 -W 5 10.2.0.1")
+    assert ping(many.host, "10.2.0.1")
 
     assert apply(many, ours(range(11))).startswith("+ tunnel.t10\n")
     many.wait(lambda: all_up(many, 11), "the added tunnel")

@@ -14,7 +14,7 @@ from enclavegw import Failure
 from enclavegw_lab.capture import Capture
 from enclavegw_lab.charon import Charon
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import ping
 from harness import pki
 from harness.operating import failure, metrics_page, run, samples_of, tunnels
 from harness.testbed import INSIDE, KEY, OURS, THEIRS, connection, site_text, swanctl_text
@@ -23,18 +23,18 @@ pytestmark = pytest.mark.usefixtures("strongswan")
 LAB = {"peer": "198.51.100.9", "remote_subnets": "10.3.0.0/16", "start": "respond"}
 
 
-def ping(testbed, count):
-    finish_ping(testbed.host.start(f"ping -q -c {count} -i 0.01 -s 72 {FAR_HOST}"))
+def ping_with_100_bytes(testbed, count):
+    ping(testbed.host, f"-s 72 {FAR_HOST}", count)
 
 
 def test_status_has_every_tunnel_and_its_traffic_outlasts_rekeys(testbed, backend):
     testbed.start_charon()
     testbed.start_gateway({"t": {"start": "respond"}, "Lab": LAB})
     assert "t: up, with aes" in run(testbed, "connect", "T")
-    ping(testbed, 5)
+    ping_with_100_bytes(testbed, 5)
     run(testbed, "rekey", "t")
     run(testbed, "rekey", "t", "--ike")
-    ping(testbed, 5)
+    ping_with_100_bytes(testbed, 5)
     testbed.host.start(f"ping -c 1 -W 0.2 -M do -s 1472 {FAR_HOST}").communicate()
     up, down = (tunnels(testbed)[name] for name in ("t", "Lab"))
     assert (up["in"], up["out"]) == (
@@ -43,7 +43,7 @@ def test_status_has_every_tunnel_and_its_traffic_outlasts_rekeys(testbed, backen
     )
     assert (up["state"], up["peer"], up["child_rekeys"], up["ike_rekeys"]) == ("up", THEIRS, 1, 1)
     assert up["enclave"] == ("real" if backend == "sgx" else "simulated") and 3000 < up["next_rekey"] <= 3600
-    assert "1 of 1" in finish_ping(testbed.host.start(f"ping -c 1 -M do -s {up['mtu'] - 28} {FAR_HOST}"))
+    assert "1 of 1" in ping(testbed.host, f"-M do -s {up['mtu'] - 28} {FAR_HOST}")
     assert (down["state"], down["peer"]) == ("down", LAB["peer"])
     text = run(testbed, "status")
     assert re.search(r"^Lab +down +198.51.100.9", text, re.MULTILINE) and "too_big 1" in text and "\033" not in text
@@ -137,7 +137,7 @@ def test_a_graph_of_ones_own_works_with_the_agent_and_every_command(testbed):
         run(testbed, "apply")
     assert tunnels(testbed)["t"]["out"]["packets"] > int(run(testbed, "read", "sent.count")) > 0
     run(testbed, "write", "sent.reset")
-    ping(testbed, 3)
+    ping_with_100_bytes(testbed, 3)
     assert r"sent\nCounter\ncount 3" in run(testbed, "graph")
     assert "nosuch" in failure(testbed, "read", "sent.nosuch")
 
@@ -179,7 +179,7 @@ def test_metrics_are_on_loopback_and_pass_promtool(default_testbed):
     testbed = default_testbed
     testbed.gateway_namespace.run("ip link set lo up")
     testbed.connect()
-    ping(testbed, 3)
+    ping_with_100_bytes(testbed, 3)
     testbed.host.start("ping -c 1 -W 0.1 10.9.0.1").communicate()
     assert testbed.gateway_namespace.run("ss --no-header --listening --tcp --numeric").split()[3::5] == [
         "127.0.0.1:9750"

@@ -10,7 +10,7 @@ import pytest
 
 from enclavegw import Failure
 from enclavegw_lab.machines import Gateway
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import PingStream, ping
 from harness.launching import with_patch
 from harness.testbed import INSIDE, KEY, OURS, OUTSIDE, THEIRS, site_text
 
@@ -31,7 +31,7 @@ def test_two_gateways_agree_on_bare_esp_with_esn_and_pfs(testbed, driver, backen
     testbed.gateway.start()
     testbed.wait(lambda: testbed.status()["state"] == other.tunnel("t")["state"] == "up", "the tunnel")
 
-    assert "500 of 500" in finish_ping(testbed.host.start("ping -q -c 500 -i 0.002 -s 1418 -M do 10.2.0.9"))
+    assert "500 of 500" in PingStream(testbed.host, "-s 1418 -M do 10.2.0.9", 500, 0.002).finish()
     assert testbed.status()["child_rekeys"] >= 2
     assert "aes256gcm16-x25519-esn-ke1_mlkem768" in [child["suite"] for child in testbed.children()]
     with testbed.gateway.router() as router:
@@ -117,7 +117,7 @@ def test_a_dpdk_device_string_and_a_large_mtu(testbed):
         outside=OUTSIDE | {"mtu": 9000}, inside=INSIDE | {"interface": "net_af_packet7,iface=eth1"}
     )
     testbed.echo().wait()
-    assert "1 of 1" in finish_ping(testbed.host.start("ping -c 1 -M do -s 1472 10.2.0.2"))
+    assert "1 of 1" in ping(testbed.host, "-M do -s 1472 10.2.0.2")
 
 
 def test_the_agents_socket_answers_a_bad_request_with_an_error(default_testbed):

@@ -7,15 +7,15 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import ping
 from harness.sockets import drain, open_tap
 from harness.testbed import INSIDE, OURS, OUTSIDE, connection, toml
 
 pytestmark = pytest.mark.usefixtures("strongswan")
 
 
-def ping(namespace, arguments):
-    return namespace.start(f"ping -n -W 1 {arguments}").communicate()[0]
+def ping_output(namespace, arguments):
+    return namespace.start(f"ping -n -c 1 -W 1 {arguments}").communicate()[0]
 
 
 def fragments_from_us(tap):
@@ -30,7 +30,7 @@ def test_no_esp_leaves_in_fragments(testbed):
     testbed.echo().wait()
     tap = open_tap(testbed.peer, "eth0")
     for size in (1472, 8000):
-        assert "3 of 3" in finish_ping(testbed.host.start(f"ping -c 3 -i 0.05 -M dont -s {size} {FAR_HOST}"))
+        assert "3 of 3" in ping(testbed.host, f"-M dont -s {size} {FAR_HOST}", 3)
     assert fragments_from_us(tap) == []
 
 
@@ -43,9 +43,7 @@ def test_nor_does_any_that_is_relayed(open_cloud, backend):
     cloud.connect(action="relay")
     cloud.echo("vm1").wait()
     tap = open_tap(cloud.peer, "eth0")
-    assert "3 of 3" in finish_ping(
-        cloud.vms["vm1"].namespace.start(f"ping -c 3 -i 0.05 -M dont -s 4000 {FAR_HOST}")
-    )
+    assert "3 of 3" in ping(cloud.vms["vm1"].namespace, f"-M dont -s 4000 {FAR_HOST}", 3)
     assert fragments_from_us(tap) == []
 
 
@@ -62,14 +60,14 @@ def test_a_too_big_error_from_a_router_outside_the_subnets_reaches_the_far_host(
         namespace.run(command)
     testbed.start_charon(connection(child={"remote_ts": "10.5.0.0/24"}))
     testbed.start_gateway(inside=INSIDE | {"gateway": "10.1.0.2"}, local_subnets="10.5.0.0/24")
-    testbed.wait(lambda: "1 received" in ping(testbed.peer, "-c 1 10.5.0.2"), "the tunnel")
-    assert "mtu = 1200" in ping(testbed.peer, "-c 1 -M do -s 1300 10.5.0.2")
+    testbed.wait(lambda: "1 received" in ping_output(testbed.peer, "10.5.0.2"), "the tunnel")
+    assert "mtu = 1200" in ping_output(testbed.peer, "-M do -s 1300 10.5.0.2")
 
 
 def test_traffic_that_no_tunnel_covers_earns_an_error_unless_the_kernel_takes_it(testbed):
     testbed.start_gateway(start="respond")
-    assert re.search(r"From 10.1.0.1 .*filtered", ping(testbed.host, "-c 1 203.0.113.5"))
-    assert "From" not in ping(testbed.host, f"-c 1 {FAR_HOST}")  # its tunnel is only down
+    assert re.search(r"From 10.1.0.1 .*filtered", ping_output(testbed.host, "203.0.113.5"))
+    assert "From" not in ping_output(testbed.host, FAR_HOST)  # its tunnel is only down
 
     for namespace, command in (
         (testbed.gateway_namespace, "ip address add 10.1.0.254/24 dev eth1"),
@@ -79,7 +77,7 @@ def test_traffic_that_no_tunnel_covers_earns_an_error_unless_the_kernel_takes_it
         (testbed.gateway_namespace, "ip route add default via 198.51.100.7"),
     ):
         namespace.run(command)
-    assert "filtered" not in (said := ping(testbed.host, "-c 2 -i 0.1 198.51.100.2")) and "2 received" in said
-    assert "filtered" in ping(testbed.host, "-c 1 203.0.113.5")
+    assert "2 of 2" in ping(testbed.host, "198.51.100.2", 2)
+    assert "filtered" in ping_output(testbed.host, "203.0.113.5")
     testbed.gateway_namespace.run("sysctl -w net.ipv4.ip_forward=1")
-    assert "filtered" not in (said := ping(testbed.host, "-c 2 -i 0.1 203.0.113.5")) and "2 received" in said
+    assert "2 of 2" in ping(testbed.host, "203.0.113.5", 2)

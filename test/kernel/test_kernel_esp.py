@@ -12,7 +12,7 @@ from scapy.layers.l2 import Ether
 
 from enclavegw.processes import stop
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import ping
 from harness.sockets import drain, open_tap
 from kernel.peers import PEERS
 from kernel.testbed import GuestLab, GuestTestbed
@@ -97,7 +97,7 @@ def ping_and_capture(testbed, size, count):
     """The protocol, size and fragment bits of each IP packet from the gateway, and of each from the guest."""
     with ExitStack() as resources:
         taps = [resources.enter_context(open_tap(testbed.guest.namespace, port)) for port in ("gateway", "guest")]
-        finish_ping(testbed.host.start(f"ping -q -c {count} -i 0.02 -M do -s {size - PING_HEADERS} {FAR_HOST}"))
+        ping(testbed.host, f"-M do -s {size - PING_HEADERS} {FAR_HOST}", count)
         arrivals = [[frame[IP] for frame in map(Ether, drain(tap)) if IP in frame] for tap in taps]
     return [[(ip.proto, ip.len, bool(ip.flags.MF or ip.frag)) for ip in packets] for packets in arrivals]
 
@@ -117,8 +117,8 @@ def test_the_largest_packets_cross_whole_as_protocol_50(testbed):
 
 def test_one_byte_more_is_too_big(testbed):
     inner = suite_of(testbed).inner
-    ping = testbed.host.start(f"ping -c 1 -W 5 -M do -s {inner + 1 - PING_HEADERS} {FAR_HOST}")
-    assert f"Frag needed and DF set (mtu = {inner})" in ping.communicate(timeout=30)[0]
+    process = testbed.host.start(f"ping -c 1 -W 5 -M do -s {inner + 1 - PING_HEADERS} {FAR_HOST}")
+    assert f"Frag needed and DF set (mtu = {inner})" in process.communicate(timeout=30)[0]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from enclavegw_lab.client_network import INTRANET, TOPOLOGY, Client, ClientNetwo
 from enclavegw_lab.memory import search_router
 from enclavegw_lab.namespaces import Lab, Namespace
 from enclavegw_lab.nginx import SERVER_NAMES, Nginx
-from enclavegw_lab.traffic import curl, reaches
+from enclavegw_lab.traffic import curl, ping, reaches
 
 RULESET = """\
 table inet office {
@@ -248,7 +248,7 @@ class _ClientsDemo:
         bob.process.send_signal(signal.SIGSTOP)
         try:
             quote(network.as_tenant("publish", self._site, "--grace", str(GRACE)))
-            expect(reaches(bob.namespace, INTRANET), "Bob was blocked within the grace")
+            ping(bob.namespace, INTRANET)  # Bob is within the grace
             wait_until(lambda: network.leases()[alice.address]["version"] > older.version, "Alice's proof")
             self._status()
             size = download.size
@@ -256,10 +256,8 @@ class _ClientsDemo:
             download.finish(self._web)
             say(f"Alice swapped; her download came whole, pausing at most {download.longest_pause * 1000:.0f} ms")
             wait_until(lambda: network.leases()[bob.address]["state"] == "blocked", "the end of the grace")
-            expect(
-                not reaches(bob.namespace, INTRANET) and reaches(alice.namespace, INTRANET),
-                "the wrong one is blocked",
-            )
+            expect(not reaches(bob.namespace, INTRANET), "Bob is not blocked")
+            ping(alice.namespace, INTRANET)
             self._status()
         finally:
             bob.process.send_signal(signal.SIGCONT)
@@ -290,10 +288,8 @@ class _ClientsDemo:
             peers = {one["remote"] for one in router.read_json("tenant_acme/esp.sas")}
         expect("198.51.100.23" not in peers and "198.51.100.22" in peers, "his SAs outlasted `provision`")
         wait_until(lambda: bob.process.poll() is not None, "his client to end")
-        expect(
-            reaches(self._alice.namespace, INTRANET) and not reaches(bob.namespace, INTRANET),
-            "the wrong one is out",
-        )
+        expect(not reaches(bob.namespace, INTRANET), "Bob is not out")
+        ping(self._alice.namespace, INTRANET)
         say("his SAs had gone before `provision` returned, and his client ends:")
         quote(bob.log.splitlines()[-1])
 

@@ -6,7 +6,7 @@ from enclavegw.installation import Driver, Installation
 from enclavegw_demos.steps import carry_iperf3, say, step, swap_in_mid_stream
 from enclavegw_lab.manual_sites import two_sites
 from enclavegw_lab.namespaces import Lab
-from enclavegw_lab.traffic import finish_ping
+from enclavegw_lab.traffic import PingStream, ping
 
 TOPOLOGY = "10.1.0.2 -- gateway 192.0.2.1 == ESP == gateway 192.0.2.2 -- 10.2.0.2"
 
@@ -25,12 +25,12 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         say(f"backend {gateway.read('esp.backend')}: {gateway.read('esp.protection')}")
 
         step("Pinging through the tunnel")
-        say(finish_ping(left.host.start(f"ping -q -c 5 -i 0.1 {right.host_address}")))
+        say(ping(left.host, right.host_address, 5))
 
         step("Hot-swapping the first gateway's graph during 1000 pings")
-        ping = left.host.start(f"ping -q -c 1000 -i 0.002 {right.host_address}")
+        stream = PingStream(left.host, right.host_address, 1000, 0.002)
         swap_in_mid_stream(gateway, running, "during_ping")
-        say(finish_ping(ping))
+        say(stream.finish())
 
         step("Hot-swapping it again during 4 seconds of iperf3")
         carry_iperf3(

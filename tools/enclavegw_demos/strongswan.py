@@ -16,7 +16,7 @@ from enclavegw_lab.charon import Charon, find_strongswan6
 from enclavegw_lab.machines import Gateway
 from enclavegw_lab.namespaces import Lab, Namespace
 from enclavegw_lab.site_to_site import FAR_HOST
-from enclavegw_lab.traffic import finish_ping, reaches
+from enclavegw_lab.traffic import PingStream, ping, reaches
 
 TUNNEL = "head-office"
 
@@ -61,7 +61,7 @@ def _rekey(gateway: Gateway, counter: str, start_rekey: Callable[[], object]) ->
 
 
 def _rekey_under_ping(host: Namespace, gateway: Gateway, charon: Charon) -> None:
-    ping = host.start(f"ping -q -c 1000 -i 0.004 {FAR_HOST}")
+    stream = PingStream(host, FAR_HOST, 1000, 0.004)
     for who, what, counter, start_rekey in (
         (
             "enclavegw",
@@ -75,7 +75,7 @@ def _rekey_under_ping(host: Namespace, gateway: Gateway, charon: Charon) -> None
     ):
         _rekey(gateway, counter, start_rekey)
         say(f"{who} rekeyed the {what}")
-    say(finish_ping(ping))
+    say(stream.finish())
 
 
 def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> None:
@@ -88,8 +88,10 @@ def _recover(host: Namespace, gateway: Gateway, cause: Callable[[], None]) -> No
 
 
 def _ping_unanswered(sender: Namespace, name: str) -> None:
-    ping = sender.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
-    expect("10 packets transmitted, 0 received" in ping.communicate(timeout=30)[0], "expected 10 unanswered pings")
+    process = sender.start(f"ping -q -c 10 -i 0.02 -W 0.2 {FAR_HOST}")
+    expect(
+        "10 packets transmitted, 0 received" in process.communicate(timeout=30)[0], "expected 10 unanswered pings"
+    )
     say(f"{name} sent 10 more pings to {FAR_HOST}")
 
 
@@ -98,7 +100,7 @@ def _from_start_to_stop(host: Namespace, peer: Namespace, gateway: Gateway, char
     wait_until(lambda: gateway.tunnel(TUNNEL)["state"] == "up", "the tunnel")
     quote(gateway.log)
     for name, sender in (("the host", host), ("the gateway itself", gateway.namespace)):
-        say(f"pings from {name}: {finish_ping(sender.start(f'ping -q -c 5 -i 0.1 {FAR_HOST}'))}")
+        say(f"pings from {name}: {ping(sender, FAR_HOST, 5)}")
 
     step("Rekeying from both ends during 1000 pings")
     _rekey_under_ping(host, gateway, charon)
@@ -163,7 +165,7 @@ def run(installation: Installation, driver: Driver, backend: str) -> None:
         step("Running `enclavegw release`, after which the kernel routes those pings, in the clear")
         quote(gateway.enclavegw("release"))
         with Capture([(peer, "eth0")]) as capture:
-            say(f"from the gateway's machine: {finish_ping(cloud.vm.start(f'ping -q -c 10 -i 0.02 {FAR_HOST}'))}")
+            say(f"from the gateway's machine: {ping(cloud.vm, FAR_HOST, 10)}")
         say(f"plaintext on the outside: {capture.matches} frames")
         expect(capture.matches, "the capture finds no plaintext without the guard either, so it proves nothing")
     print("\nThe demo passed.")

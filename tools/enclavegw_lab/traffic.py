@@ -1,10 +1,12 @@
 """Sending traffic between namespaces with ping, curl and iperf3."""
 
+import fcntl
 import json
 import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from enclavegw import Failure
@@ -14,19 +16,46 @@ from enclavegw_lab.processes import finish
 
 
 def reaches(host: Namespace, address: str) -> bool:
-    ping = host.start(f"ping -q -c 1 -W 0.2 {address}")
-    ping.wait()
-    stop(ping)
-    return ping.returncode == 0
+    """Gives up after a fifth of a second, so it suits polling. Use `ping` where an answer must come."""
+    process = host.start(f"ping -q -c 1 -W 0.2 {address}")
+    process.wait()
+    stop(process)
+    return process.returncode == 0
 
 
-def finish_ping(ping: subprocess.Popen[str]) -> str:
-    output = finish(ping, "ping")
-    counts = re.search(r"(\d+) packets transmitted, (\d+) received", output)
-    times = re.search(r"= [\d.]+/([\d.]+)/", output)
-    if counts is None or times is None or counts[1] != counts[2]:
-        raise Failure(f"ping lost packets:\n{output.strip()}")
-    return f"{counts[2]} of {counts[1]} answered, {times[1]} ms on average"
+def _round_trips(process: subprocess.Popen[str], count: int) -> list[float]:
+    """In milliseconds. Raises Failure unless each of the first `count` echo requests was answered."""
+    answers = dict(re.findall(r"icmp_seq=(\d+) ttl=\d+ time=([\d.]+)", finish(process, "ping")))
+    if lost := [number for number in range(1, count + 1) if str(number) not in answers]:
+        raise Failure(f"ping lost packets: {len(lost)} of {count}, and number {lost[0]} first")
+    return [float(answers[str(number)]) for number in range(1, count + 1)]
+
+
+def _summary(times: list[float]) -> str:
+    return f"{len(times)} of {len(times)} answered, {fmean(times):.3f} ms on average"
+
+
+def ping(host: Namespace, arguments: str, count: int = 1) -> str:
+    """Sends exactly `count` echo requests, each when the last is answered. Raises Failure if one is not."""
+    return _summary([_round_trips(host.start(f"ping -n -c 1 -W 5 {arguments}"), 1)[0] for _ in range(count)])
+
+
+class PingStream:
+    """Sends echo requests at a steady rate, while the caller does something else.
+
+    With a count alone, ping waits as little as 10 ms for the last answer, and then calls it lost. With a deadline,
+    ping sends more requests until it has enough answers. So the sequence numbers tell what was lost.
+    """
+
+    def __init__(self, host: Namespace, arguments: str, count: int, interval: float) -> None:
+        self._count = count
+        self._process = host.start(f"ping -n -c {count} -i {interval} -w 50 {arguments}")
+        assert self._process.stdout is not None
+        fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)  # a full pipe would pause the stream
+
+    def finish(self) -> str:
+        """Raises Failure if a request was not answered."""
+        return _summary(_round_trips(self._process, self._count))
 
 
 def iperf3(
